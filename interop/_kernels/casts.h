@@ -1,0 +1,111 @@
+/* Copies, byte swaps, and casts to and from the wide types: float32, float64 and int64. */
+
+#define COPY(size) \
+    STEP_KERNEL(copy##size) { for (int k = 0; k < size; k++) store(out + k * VECTOR_BYTES, load(a + k * VECTOR_BYTES)); }
+COPY(1)
+COPY(2)
+COPY(4)
+COPY(8)
+COPY(16)
+
+UNARY_LOOP(swap2, uint16, uint16, __builtin_bswap16(x))
+UNARY_LOOP(swap4, uint32, uint32, __builtin_bswap32(x))
+UNARY_LOOP(swap8, uint64, uint64, __builtin_bswap64(x))
+
+#define FLOAT_CAST(from, to) STEP_KERNEL(from##_to_##to) { store_##to(out, quiet_nans(load_##from(a))); }
+FLOAT_CAST(float16, float32)
+FLOAT_CAST(float32, float16)
+FLOAT_CAST(bfloat16, float32)
+FLOAT_CAST(float32, bfloat16)
+FLOAT_CAST(float16, bfloat16)
+FLOAT_CAST(bfloat16, float16)
+
+STEP_KERNEL(float8_to_float32) { store_float32(out, load_float8(a, params->format)); }
+STEP_KERNEL(float32_to_float8) { store_float8(out, load_float32(a), params->format); }
+STEP_KERNEL(float64_to_float32) { store_float32(out, quiet_nans(FLOATS(narrow_float64(a + 2 * k * VECTOR_BYTES, 0)))); }
+STEP_KERNEL(float64_to_odd_float32) { store_float32(out, quiet_nans(load_float64_as_odd(a))); }
+
+STEP_KERNEL(float32_to_float64) {
+    const Floats x = quiet_nans(load_float32(a));
+    EACH(k) widen_to_float64(out + 2 * k * VECTOR_BYTES, x.v[k]);
+}
+
+/* float8_e8m0fnu is a bare float32 exponent field, except that code 0 means 2^-127 and code 255 means NaN. */
+INLINE vi32 decode_exponent(vi32 code) { return code << 23 | (((code == 0) | (code == 255)) & 1 << 22); }
+
+STEP_KERNEL(exponent_to_float32) { store_float32(out, FLOATS(decode_exponent(widen_uint8(a + k * LANES)))); }
+
+INLINE uint8_t encode_exponent(double x) {
+    const int64_t code = (int64_t)((bits_of(x) + (UINT64_C(1) << 51)) >> 52) - (1023 - 127);
+    return x > 0 ? (uint8_t)MIN(MAX(code, 0), 255) : 255;
+}
+
+UNARY_LOOP(float64_to_exponent, uint8, float64, encode_exponent(x))
+
+#define SMALL_INTEGER(type, size, store_lanes, low, high)                                                  \
+    STEP_KERNEL(type##_to_float32) { store_float32(out, FLOATS(to_float(widen_##type(a + size * k * LANES)))); } \
+    STEP_KERNEL(float32_to_##type) {                                                                       \
+        const Floats x = load_float32(a);                                                                  \
+        store_lanes(out, FLOATS(to_integer(x.v[k], low, high) & (high - low)));                            \
+    }
+SMALL_INTEGER(uint8, 1, store_bytes, 0, UINT8_MAX)
+SMALL_INTEGER(int8, 1, store_bytes, INT8_MIN, INT8_MAX)
+SMALL_INTEGER(uint16, 2, store_halves, 0, UINT16_MAX)
+SMALL_INTEGER(int16, 2, store_halves, INT16_MIN, INT16_MAX)
+
+STEP_KERNEL(int32_to_float32) { store_float32(out, FLOATS(to_float((vi32)load(a + k * VECTOR_BYTES)))); }
+
+STEP_KERNEL(float32_to_int32) {
+    const Floats x = load_float32(a);
+    const float below_overflow = 0x1.fffffep30f;
+    store_float32(out, FLOATS(to_integer(x.v[k], -0x1p31f, below_overflow) | ((x.v[k] > below_overflow) & INT32_MAX)));
+}
+
+STEP_KERNEL(bool_to_float32) { store_float32(out, FLOATS(to_float(min_int(widen_uint8(a + k * LANES), splat(1))))); }
+
+STEP_KERNEL(float32_to_bool) {
+    const Floats x = load_float32(a);
+    store_bytes(out, FLOATS(min_int((vi32)magnitude(x.v[k]), splat(1))));
+}
+
+UNARY_LOOP(bool_to_bool, bool, bool, x != 0)
+UNARY_LOOP(bool_to_int64, int64, bool, x != 0)
+UNARY_LOOP(int64_to_bool, bool, int64, x != 0)
+UNARY_LOOP(float64_to_bool, bool, float64, x != 0)
+
+#define THROUGH_INT64(type, low, high)         \
+    UNARY_LOOP(type##_to_int64, int64, type, x) \
+    UNARY_LOOP(int64_to_##type, type, int64, (type##_t)MIN(MAX(x, (int64_t)(low)), (int64_t)(high)))
+THROUGH_INT64(int8, INT8_MIN, INT8_MAX)
+THROUGH_INT64(uint8, 0, UINT8_MAX)
+THROUGH_INT64(int16, INT16_MIN, INT16_MAX)
+THROUGH_INT64(uint16, 0, UINT16_MAX)
+THROUGH_INT64(int32, INT32_MIN, INT32_MAX)
+THROUGH_INT64(uint32, 0, UINT32_MAX)
+UNARY_LOOP(uint64_to_int64, int64, uint64, (int64_t)MIN(x, (uint64_t)INT64_MAX))
+UNARY_LOOP(int64_to_uint64, uint64, int64, (uint64_t)MAX(x, 0))
+
+UNARY_LOOP(int32_to_float64, float64, int32, x)
+UNARY_LOOP(uint32_to_float64, float64, uint32, x)
+UNARY_LOOP(int64_to_float64, float64, int64, (double)x)
+UNARY_LOOP(uint64_to_float64, float64, uint64, (double)x)
+UNARY_LOOP(int64_to_float32, float32, int64, (float)x)
+
+/* Exact below 2^53. Above, the low bits fold into one sticky bit, so that a later rounding is the only one. */
+INLINE double to_odd_float64(uint64_t x) { return (double)(x >> 53 ? (x | ((x & 0x7FF) + 0x7FF)) & ~UINT64_C(0x7FF) : x); }
+
+UNARY_LOOP(uint64_to_odd_float64, float64, uint64, to_odd_float64(x))
+UNARY_LOOP(int64_to_odd_float64, float64, int64, x < 0 ? -to_odd_float64(-(uint64_t)x) : to_odd_float64((uint64_t)x))
+
+INLINE double nearest_within(double x, double low, double high) {
+    x = x == x ? x : 0;
+    x = x < low ? low : x;
+    return rint(x > high ? high : x);
+}
+
+/* For integers of at most 16 bits: float32 holds every whole number in their range. */
+UNARY_LOOP(float64_to_whole_float32, float32, float64, (float)rint(x))
+UNARY_LOOP(float64_to_int32, int32, float64, (int32_t)nearest_within(x, INT32_MIN, INT32_MAX))
+UNARY_LOOP(float64_to_uint32, uint32, float64, (uint32_t)(int32_t)(nearest_within(x, 0, UINT32_MAX) - 0x1p31) ^ 1u << 31)
+UNARY_LOOP(float64_to_int64, int64, float64, x >= 0x1p63 ? INT64_MAX : (int64_t)nearest_within(x, -0x1p63, 0x1p63))
+UNARY_LOOP(float64_to_uint64, uint64, float64, x >= 0x1p64 ? UINT64_MAX : (uint64_t)nearest_within(x, 0, 0x1p64))

@@ -1,0 +1,158 @@
+/* Loads and stores between each narrow format and float32, one step at a time.
+ * A load may leave any NaN. A float store needs canonical ones: see quiet_nans() and positive_nans(). */
+
+typedef struct {
+    vf32 v[4];
+} Floats;
+
+#define EACH(k) for (int k = 0; k < 4; k++)
+
+/* Builds a Floats from a formula in k, the number of the vector. */
+#define FLOATS(formula)                         \
+    __extension__({                             \
+        Floats floats_;                         \
+        EACH(k) floats_.v[k] = (vf32)(formula); \
+        floats_;                                \
+    })
+
+enum { SIGN_BIT = INT32_MIN, MAGNITUDE_BITS = INT32_MAX, INFINITY_BITS = 0x7F800000, QUIET_NAN_BITS = 0x7FC00000 };
+
+INLINE vf32 to_float(vi32 x) { return __builtin_convertvector(x, vf32); }
+INLINE vf32 magnitude(vf32 x) { return (vf32)((vi32)x & MAGNITUDE_BITS); }
+INLINE vi32 sign_of(vf32 x) { return (vi32)x & SIGN_BIT; }
+INLINE vf32 with_sign(vf32 positive, vf32 like) { return (vf32)((vi32)positive | sign_of(like)); }
+INLINE vi32 is_nan(vf32 x) { return either_nan(x, x); }
+INLINE vf32 pick_float(vi32 mask, vf32 yes, vf32 no) { return (vf32)pick(mask, (vi32)yes, (vi32)no); }
+INLINE vf32 power_of_two(vi32 exponent) { return (vf32)((exponent + 127) << 23); }
+
+/* NaNs are rare, so one test of the whole step is cheaper than a blend of each vector. */
+INLINE Floats replace_nans(Floats x, int32_t kept_bits) {
+    if (UNLIKELY(any(either_nan(x.v[0], x.v[1]) | either_nan(x.v[2], x.v[3]))))
+        return FLOATS(pick(is_nan(x.v[k]), ((vi32)x.v[k] & kept_bits) | QUIET_NAN_BITS, (vi32)x.v[k]));
+    return x;
+}
+
+INLINE Floats quiet_nans(Floats x) { return replace_nans(x, SIGN_BIT); }
+INLINE Floats positive_nans(Floats x) { return replace_nans(x, 0); }
+
+INLINE Floats load_float32(const char *from) { return FLOATS(load(from + k * VECTOR_BYTES)); }
+
+INLINE void store_float32(char *to, Floats x) { EACH(k) store(to + k * VECTOR_BYTES, (vu32)x.v[k]); }
+
+/* These two take integers in the lanes. */
+INLINE void store_bytes(char *to, Floats x) {
+    store(to, pack_bytes((vi32)x.v[0], (vi32)x.v[1], (vi32)x.v[2], (vi32)x.v[3]));
+}
+
+INLINE void store_halves(char *to, Floats x) {
+    store(to, pack_halves((vi32)x.v[0], (vi32)x.v[1]));
+    store(to + VECTOR_BYTES, pack_halves((vi32)x.v[2], (vi32)x.v[3]));
+}
+
+/* Any float format with a sign and a range inside float32's, `width` bits wide. */
+INLINE vf32 decode_minifloat(vi32 code, FloatFormat format, int width) {
+    const int32_t sign = 1 << (width - 1), largest = (int32_t)format.largest_code;
+    const int32_t infinity = format.specials == SPECIALS_IEEE ? largest + 1 : -1;
+    const int32_t unsigned_nan = format.specials == SPECIALS_FNUZ ? sign : -1;
+    const vi32 size = code & (sign - 1);
+    const vi32 normal = (size << (23 - format.mantissa_bits)) + ((127 - format.bias) << 23);
+    const vf32 subnormal = to_float(size) * power_of_two(splat(1 - format.bias - format.mantissa_bits));
+    const vi32 signs = (vi32)((vu32)(code ^ size) << (32 - width));
+    const vi32 value = pick(splat(1 << format.mantissa_bits) > size, (vi32)subnormal, normal) | signs;
+    const vi32 special = (size > largest) | (code == unsigned_nan);
+    if (UNLIKELY(any(special))) {
+        const vi32 nan_or_infinity = pick(size == infinity, splat(INFINITY_BITS), splat(QUIET_NAN_BITS));
+        return (vf32)pick(special, nan_or_infinity | (signs & (code != unsigned_nan)), value);
+    }
+    return (vf32)value;
+}
+
+/* Adding `magic`, a power of two whose last float32 place is the format's last place at this exponent, makes the
+ * processor do the rounding, subnormals included. The sum's low bits then count those places:
+ *
+ *   |x|            1.mmm|rrrr...
+ *   magic   1.0...00000|
+ *   sum     1.0...01mmm|          the leading 1 carries into the exponent field, and is absent from a subnormal
+ */
+INLINE vi32 encode_minifloat(vf32 x, FloatFormat format, int width) {
+    const int shift = 23 - format.mantissa_bits;
+    const int32_t sign = 1 << (width - 1), overflow = (int32_t)format.largest_code + 1;
+    const int32_t smallest_normal = (128 - format.bias) << 23, beyond_any_format = (127 + 24) << 23;
+    const int32_t nan_bit = format.specials == SPECIALS_IEEE ? 1 << (format.mantissa_bits - 1) : 0;
+    const int32_t signless_code = format.specials == SPECIALS_FNUZ ? 0 : -1;
+    const vi32 size = min_int((vi32)magnitude(x), splat(beyond_any_format));
+    const vi32 exponent = max_int(size & INFINITY_BITS, splat(smallest_normal));
+    const vi32 magic = exponent + (shift << 23);
+    const vi32 places = (vi32)((vf32)size + (vf32)magic) - magic;
+    const vi32 code = min_int(places + ((exponent - smallest_normal) >> shift), splat(overflow));
+    const vi32 signs = (vi32)((vu32)x >> (32 - width)) & sign & ~(code == signless_code);
+    return code | (is_nan(x) & nan_bit) | signs;
+}
+
+INLINE Floats load_float8(const char *from, FloatFormat format) {
+    return FLOATS(decode_minifloat(widen_uint8(from + k * LANES), format, 8));
+}
+
+INLINE void store_float8(char *to, Floats x, FloatFormat format) {
+    store_bytes(to, FLOATS(encode_minifloat(x.v[k], format, 8)));
+}
+
+#if HAS_FLOAT16
+INLINE void store_float16(char *to, Floats x) { EACH(k) narrow_float16(to + 2 * k * LANES, x.v[k]); }
+#else
+#define FLOAT16 ((FloatFormat){10, 15, SPECIALS_IEEE, 0x7BFF})
+INLINE vf32 widen_float16(const char *from) { return decode_minifloat(widen_uint16(from), FLOAT16, 16); }
+INLINE void store_float16(char *to, Floats x) { store_halves(to, FLOATS(encode_minifloat(x.v[k], FLOAT16, 16))); }
+#endif
+
+INLINE Floats load_float16(const char *from) { return FLOATS(widen_float16(from + 2 * k * LANES)); }
+
+/* Leaves the nearest bfloat16, ties to even, in the high half. */
+INLINE vu32 round_to_bfloat16(vf32 x) { return (vu32)x + 0x7FFF + ((vu32)x >> 16 & 1); }
+
+INLINE Floats load_bfloat16(const char *from) { return FLOATS((vu32)widen_uint16(from + 2 * k * LANES) << 16); }
+INLINE void store_bfloat16(char *to, Floats x) { store_halves(to, FLOATS(round_to_bfloat16(x.v[k]) >> 16)); }
+
+/* bfloat16 needs no shuffle where the order of the lanes does not matter: take the even elements, then the odd. */
+INLINE vf32 bfloat16_of_parity(const char *from, int odd) {
+    return (vf32)(odd ? load(from) & 0xFFFF0000 : load(from) << 16);
+}
+
+INLINE Floats load_unordered_bfloat16(const char *from) {
+    return FLOATS(bfloat16_of_parity(from + k / 2 * VECTOR_BYTES, k % 2));
+}
+
+INLINE void store_unordered_bfloat16(char *to, Floats x) {
+    for (int k = 0; k < 2; k++)
+        store(to + k * VECTOR_BYTES,
+              round_to_bfloat16(x.v[2 * k]) >> 16 | (round_to_bfloat16(x.v[2 * k + 1]) & 0xFFFF0000));
+}
+
+INLINE Floats load_uint8(const char *from) { return FLOATS(to_float(widen_uint8(from + k * LANES))); }
+
+/* The nearest integer in [low, high], and 0 for NaN. */
+INLINE vi32 to_integer(vf32 x, float low, float high) {
+    return nearest_int(clamp((vf32)((vi32)x & ~is_nan(x)), splat_float(low), splat_float(high)));
+}
+
+INLINE uint64_t bits_of(double x) {
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+INLINE double from_bits(uint64_t bits) {
+    double x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+INLINE double positive_nan(double x) { return x == x ? x : from_bits(0x7FF8000000000000); }
+
+/* Rounding to odd at 16 significant bits, and then to 11 or fewer, equals rounding once. 16 bits is what a float32
+ * subnormal still holds at bfloat16's smallest tie, so the step to float32 cannot disturb the result. */
+#define BELOW_16_BITS ((UINT64_C(1) << 37) - 1)
+
+INLINE Floats load_float64_as_odd(const char *from) {
+    return FLOATS(narrow_float64(from + 2 * k * VECTOR_BYTES, BELOW_16_BITS));
+}

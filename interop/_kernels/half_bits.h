@@ -1,0 +1,86 @@
+/* float16 and bfloat16 functions that need only the bits. Both formats are a sign and an ordered magnitude. */
+
+static void look_up_loop(const Run *run) {
+    const uint16_t *table = run->params->table;
+    const any_uint16 *in = (const any_uint16 *)run->in[0];
+    any_uint16 *out = (any_uint16 *)run->out;
+    const size_t count = run->count;
+    size_t i = 0;
+    /* Wide loads and stores leave the load ports to the table. */
+    for (; i + 8 <= count; i += 8) {
+        for (size_t k = i; k < i + 8; k += 4) {
+            const uint64_t x = *(const any_uint64 *)(in + k);
+            const uint32_t low = (uint32_t)x, high = (uint32_t)(x >> 32);
+            *(any_uint32 *)(out + k) = table[low & 0xFFFF] | (uint32_t)table[low >> 16] << 16;
+            *(any_uint32 *)(out + k + 2) = table[high & 0xFFFF] | (uint32_t)table[high >> 16] << 16;
+        }
+    }
+    for (; i < count; i++) out[i] = table[in[i]];
+}
+
+INLINE vi16 size16(vi16 x) { return x & INT16_MAX; }
+INLINE vi16 pick16(vi16 mask, vi16 yes, vi16 no) { return (mask & yes) | (~mask & no); }
+INLINE int16_t infinity16(const Params *params) { return (int16_t)(params->format.largest_code + 1); }
+INLINE vi16 is_nan16(vi16 x, const Params *params) { return size16(x) > infinity16(params); }
+
+INLINE vi16 quiet_nan16(const Params *params) {
+    return (vi16){0} + (int16_t)(infinity16(params) | 1 << (params->format.mantissa_bits - 1));
+}
+
+/* An integer that orders as the value does, with both zeros at 0. */
+INLINE vi16 rank16(vi16 x) { return (size16(x) ^ (x >> 15)) - (x >> 15); }
+
+INLINE vi16 ordered16(vi16 x, vi16 y, const Params *params) { return ~(is_nan16(x, params) | is_nan16(y, params)); }
+
+/* Skips a NaN, and keeps x on a tie. */
+INLINE vi16 prefer16(vi16 x, vi16 y, vi16 y_is_better, const Params *params) {
+    const vi16 best = pick16(is_nan16(x, params) | (y_is_better & ~is_nan16(y, params)), y, x);
+    return pick16(is_nan16(best, params), quiet_nan16(params), best);
+}
+
+INLINE vi16 next_after16(vi16 x, vi16 y, const Params *params) {
+    const vi16 towards_zero = (rank16(y) < rank16(x)) ^ (x >> 15);
+    const vi16 stepped = (vi16)((vu16)x + (vu16)(towards_zero | 1));
+    const vi16 moved = pick16(size16(x) == 0, (y & INT16_MIN) | 1, stepped);
+    return pick16(ordered16(x, y, params), pick16(rank16(x) == rank16(y), y, moved), quiet_nan16(params));
+}
+
+INLINE vi16 within16(vi16 x, const Params *params) {
+    return ~((x < (int16_t)params->within.int64[0]) | (x > (int16_t)params->within.int64[1]));
+}
+
+/* The formula reads x, and y if `second` is b. */
+#define ON_BITS(results, second, formula)                         \
+    vi16 results[2];                                              \
+    for (int k = 0; k < 2; k++) {                                 \
+        const vi16 x = (vi16)load(a + k * VECTOR_BYTES);          \
+        const vi16 y UNUSED = (vi16)load(second + k * VECTOR_BYTES); \
+        results[k] = formula;                                     \
+    }
+
+#define BIT_FUNCTION(name, second, formula)                                             \
+    STEP_KERNEL(name) {                                                                 \
+        ON_BITS(results, second, formula)                                               \
+        for (int k = 0; k < 2; k++) store(out + k * VECTOR_BYTES, (vu32)results[k]);    \
+    }
+
+#define BIT_TEST(name, second, formula)                           \
+    STEP_KERNEL(name) {                                           \
+        ON_BITS(masks, second, formula)                           \
+        store(out, pack_masks(masks[0], masks[1]) & 0x01010101);  \
+    }
+
+BIT_FUNCTION(abs, a, size16(x))
+BIT_FUNCTION(negative, a, x ^ INT16_MIN)
+BIT_FUNCTION(copysign, b, size16(x) | (y & INT16_MIN))
+BIT_FUNCTION(fmin, b, prefer16(x, y, rank16(y) < rank16(x), params))
+BIT_FUNCTION(fmax, b, prefer16(x, y, rank16(y) > rank16(x), params))
+BIT_FUNCTION(nextafter, b, next_after16(x, y, params))
+BIT_TEST(signbit, a, x >> 15)
+BIT_TEST(magnitude_within, a, within16(size16(x), params))
+BIT_TEST(equal, b, ordered16(x, y, params) & (rank16(x) == rank16(y)))
+BIT_TEST(not_equal, b, ~(ordered16(x, y, params) & (rank16(x) == rank16(y))))
+BIT_TEST(less, b, ordered16(x, y, params) & (rank16(x) < rank16(y)))
+BIT_TEST(less_equal, b, ordered16(x, y, params) & (rank16(x) <= rank16(y)))
+BIT_TEST(greater, b, ordered16(x, y, params) & (rank16(x) > rank16(y)))
+BIT_TEST(greater_equal, b, ordered16(x, y, params) & (rank16(x) >= rank16(y)))

@@ -1,0 +1,163 @@
+/* float16 and bfloat16 arithmetic in float32. With 24 bits against at most 11, rounding a float32 sum, difference,
+ * product, quotient or square root a second time gives the correctly rounded result. */
+
+/* Hands the lanes that a vector formula does not cover to libm. */
+static __attribute__((noinline)) vf32 patch_lanes(vf32 result, vi32 lanes, float (*exact)(float, float), vf32 x, vf32 y) {
+    for (int lane = 0; lane < LANES; lane++)
+        if (lanes[lane]) result[lane] = exact(x[lane], y[lane]);
+    return result;
+}
+
+INLINE vf32 patched(vf32 result, vi32 covered, float (*exact)(float, float), vf32 x, vf32 y) {
+    return UNLIKELY(any(~covered)) ? patch_lanes(result, ~covered, exact, x, y) : result;
+}
+
+INLINE vi32 is_finite(vf32 x) { return magnitude(x) < INFINITY; }
+INLINE vi32 is_normal(vf32 x) { return is_finite(x) & (magnitude(x) >= 0x1p-126f); }
+
+INLINE vf32 round_away(vf32 x) { return round_to_zero(x + with_sign(splat_float(0x1.fffffep-2f), x)); }
+INLINE vf32 positive_difference(vf32 x, vf32 y) { return (vf32)((vi32)(x - y) & ~(x <= y)); }
+
+/* Below this quotient, the division cannot round across a whole or half number, and quotient * y is exact. */
+#define SMALL_QUOTIENT 0x1p11f
+
+INLINE vf32 left_over(vf32 x, vf32 y, vf32 quotient, float (*exact)(float, float)) {
+    const vf32 rest = x - quotient * y;
+    const vi32 covered = (magnitude(quotient) < SMALL_QUOTIENT) & is_finite(rest);
+    return patched(pick_float(rest == 0, (vf32)sign_of(x), rest), covered, exact, x, y);
+}
+
+static float exact_quotient(float x, float y) {
+    int quotient = 0;
+    return isnan(remquof(x, y, &quotient)) ? 0.0f : (float)(quotient % 8);
+}
+
+/* remquo's second result: the sign and the three low bits of the rounded quotient. */
+INLINE vi32 quotient_bits(vf32 x, vf32 y) {
+    const vf32 quotient = round_even(x / y), low_bits = quotient - 8 * round_to_zero(quotient / 8);
+    return nearest_int(patched(low_bits, magnitude(quotient) < SMALL_QUOTIENT, exact_quotient, x, y));
+}
+
+/* For normal x > 0: the atanh series, on the fraction in [sqrt(1/2), sqrt(2)). */
+INLINE vf32 binary_logarithm(vf32 x) {
+    const vi32 exponent = ((vi32)x - 0x3F3504F3) >> 23;
+    const vf32 fraction = (vf32)((vu32)x - ((vu32)exponent << 23));
+    const vf32 s = (fraction - 1) / (fraction + 1), square = s * s;
+    const vf32 series = s * (1 + square * (1.0f / 3 + square * (1.0f / 5 + square * (1.0f / 7))));
+    return to_float(exponent) + series * (float)(2 / M_LN2);
+}
+
+/* x * 2^exponent, for |exponent| <= 252. */
+INLINE vf32 scale_by(vf32 x, vi32 exponent) {
+    return x * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
+}
+
+INLINE vf32 binary_exponential(vf32 x) {
+    x = clamp(x, splat_float(-200), splat_float(200));
+    const vi32 whole = to_integer(x, -200, 200);
+    const vf32 t = (x - to_float(whole)) * (float)M_LN2;
+    return scale_by(1 + t * (1 + t * (0.5f + t * (1.0f / 6 + t * (1.0f / 24 + t * (1.0f / 120))))), whole);
+}
+
+INLINE vf32 power(vf32 x, vf32 y) {
+    const vi32 whole = round_to_zero(y) == y, odd = whole & (round_to_zero(y / 2) != y / 2);
+    const vi32 size = (vi32)binary_exponential(y * binary_logarithm(magnitude(x)));
+    const vi32 result = size | (sign_of(x) & odd) | ((x < 0) & ~whole & QUIET_NAN_BITS);
+    return patched((vf32)result, is_normal(x) & is_finite(y), powf, x, y);
+}
+
+/* The smaller magnitude over the larger, which neither overflows nor underflows harmfully. */
+INLINE vf32 slope_of(vf32 x, vf32 y, vf32 *larger) {
+    *larger = (vf32)max_int((vi32)magnitude(x), (vi32)magnitude(y));
+    const vf32 smaller = (vf32)min_int((vi32)magnitude(x), (vi32)magnitude(y));
+    return (vf32)((vi32)(smaller / *larger) & (*larger != 0));
+}
+
+INLINE vf32 hypotenuse(vf32 x, vf32 y) {
+    vf32 larger;
+    const vf32 slope = slope_of(x, y, &larger);
+    return patched(larger * square_root(1 + slope * slope), is_finite(larger), hypotf, x, y);
+}
+
+INLINE vf32 arctangent(vf32 y, vf32 x) {
+    vf32 larger;
+    const vf32 slope = slope_of(x, y, &larger);
+    const vi32 past_eighth = slope > (float)(M_SQRT2 - 1);
+    const vf32 t = pick_float(past_eighth, (slope - 1) / (slope + 1), slope), square = t * t;
+    vf32 angle = t * (1 - square * (1.0f / 3 - square * (1.0f / 5 - square * (1.0f / 7 - square * (1.0f / 9 - square / 11)))));
+    angle = pick_float(past_eighth, angle + (float)M_PI_4, angle);
+    angle = pick_float(magnitude(y) > magnitude(x), (float)M_PI_2 - angle, angle);
+    angle = pick_float((vi32)x < 0, (float)M_PI - angle, angle);
+    return patched(with_sign(angle, y), is_finite(larger), atan2f, y, x);
+}
+
+/* Exact wherever the result does not vanish in 16 bits. */
+INLINE vf32 load_exponent(vf32 x, vi32 exponent) {
+    exponent = min_int(max_int(exponent, splat(-400)), splat(400));
+    return scale_by(scale_by(x, exponent / 2), exponent - exponent / 2);
+}
+
+/* The product is exact in float64. The sum is rounded to odd, using its exact error, so that it is rounded only once. */
+INLINE Floats multiply_add(Floats x, Floats y, Floats z) {
+    float xs[STEP], ys[STEP], zs[STEP];
+    uint64_t sums[STEP];
+    store_float32((char *)xs, x);
+    store_float32((char *)ys, y);
+    store_float32((char *)zs, z);
+    for (int i = 0; i < STEP; i++) {
+        const double product = (double)xs[i] * ys[i], sum = product + zs[i], addend = sum - product;
+        const double error = (product - (sum - addend)) + (zs[i] - addend);
+        const uint64_t inexact = fabs(error) > 0 ? 1 : 0, overshot = (bits_of(error) ^ bits_of(sum)) >> 63;
+        sums[i] = (bits_of(sum) - (inexact & overshot)) | inexact;
+    }
+    return load_float64_as_odd((const char *)sums);
+}
+
+#define HALF_FUNCTION_IN(name, format, second, formula)                   \
+    STEP_KERNEL(name) {                                                   \
+        const Floats xs = load_##format(a), ys = load_##format(second);   \
+        Floats results;                                                   \
+        EACH(k) {                                                         \
+            const vf32 x = xs.v[k], y UNUSED = ys.v[k];                   \
+            results.v[k] = formula;                                       \
+        }                                                                 \
+        store_##format(out, positive_nans(results));                      \
+    }
+
+/* The formula reads x, and y if `second` is b. */
+#define HALF_FUNCTION(name, second, formula)                   \
+    HALF_FUNCTION_IN(name##_float16, float16, second, formula) \
+    HALF_FUNCTION_IN(name##_bfloat16, unordered_bfloat16, second, formula)
+
+HALF_FUNCTION(sqrt, a, square_root(x))
+HALF_FUNCTION(reciprocal, a, 1 / x)
+HALF_FUNCTION(ceil, a, round_up(x))
+HALF_FUNCTION(floor, a, round_down(x))
+HALF_FUNCTION(trunc, a, round_to_zero(x))
+HALF_FUNCTION(round, a, round_away(x))
+HALF_FUNCTION(rint, a, round_even(x))
+HALF_FUNCTION(add, b, x + y)
+HALF_FUNCTION(subtract, b, x - y)
+HALF_FUNCTION(multiply, b, x * y)
+HALF_FUNCTION(divide, b, x / y)
+HALF_FUNCTION(fdim, b, positive_difference(x, y))
+HALF_FUNCTION(fmod, b, left_over(x, y, round_to_zero(x / y), fmodf))
+HALF_FUNCTION(remainder, b, left_over(x, y, round_even(x / y), remainderf))
+HALF_FUNCTION(pow, b, power(x, y))
+HALF_FUNCTION(hypot, b, hypotenuse(x, y))
+HALF_FUNCTION(atan2, b, arctangent(x, y))
+
+#define MIXED_FUNCTIONS(format)                                                                                  \
+    STEP_KERNEL(quotient_bits_##format) {                                                                        \
+        const Floats x = load_##format(a), y = load_##format(b);                                                 \
+        store_float32(out, FLOATS(quotient_bits(x.v[k], y.v[k])));                                               \
+    }                                                                                                            \
+    STEP_KERNEL(ldexp_##format) {                                                                                \
+        const Floats x = load_##format(a);                                                                       \
+        store_##format(out, positive_nans(FLOATS(load_exponent(x.v[k], (vi32)load(b + k * VECTOR_BYTES)))));     \
+    }                                                                                                            \
+    STEP_KERNEL(fma_##format) {                                                                                  \
+        store_##format(out, positive_nans(multiply_add(load_##format(a), load_##format(b), load_##format(c))));  \
+    }
+MIXED_FUNCTIONS(float16)
+MIXED_FUNCTIONS(bfloat16)

@@ -1,0 +1,113 @@
+/* What the engine knows of the kernels: their two signatures and the table that holds them. */
+#ifndef INTEROP_KERNELS_H
+#define INTEROP_KERNELS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    MAX_INPUTS = 3,
+    UNIFORM_COUNT = 32, /* copies of its value that a uniform input holds: one step of the widest instruction set */
+    SHUFFLE_BYTES = 16,
+    MAX_SHUFFLE_VECTORS = 4,
+};
+
+/* How a float format spells its special values, named by the suffixes of ml_dtypes. */
+typedef enum {
+    SPECIALS_IEEE, /* infinities, and NaNs above them */
+    SPECIALS_FN,   /* no infinity; the all-ones magnitude is NaN */
+    SPECIALS_FNUZ, /* no infinity; the code of -0 is the only NaN */
+    SPECIALS_FNU,  /* powers of two alone: no sign, zero or infinity */
+} Specials;
+
+typedef struct {
+    int mantissa_bits;
+    int bias;
+    Specials specials;
+    uint64_t largest_code;
+} FloatFormat;
+
+/* Inclusive bounds, in the type that the kernel reads. */
+typedef union {
+    float float32[2];
+    double float64[2];
+    int64_t int64[2];
+    uint64_t uint64[2];
+} Interval;
+
+typedef struct {
+    FloatFormat format;
+    const uint16_t *table; /* 65,536 entries */
+    Interval within;       /* the range to clamp to, test for, or count as fitting */
+    Interval vanishing;    /* the values that a cast turns into zero */
+} Params;
+
+/* The accumulator of the survey kernels. */
+typedef struct {
+    Interval finite;
+    int64_t nan, inf, overflow, underflow;
+} Survey;
+
+/* `count` dense elements at any alignment. `out` may be exactly an input of the same item size. */
+typedef struct {
+    size_t count;
+    char *out;
+    const char *in[MAX_INPUTS];
+    size_t in_mask[MAX_INPUTS]; /* ANDed with byte offsets: all ones, or 0 for a uniform input */
+    const Params *params;
+    int64_t position, position_step; /* the index of element i is position + i * position_step */
+    bool stream;                     /* `out` is too large to be worth caching */
+} Run;
+
+/* Byte shuffles that turn `vectors` loads into `pixels` dense pixels. See shuffle.c. */
+typedef struct {
+    size_t vectors, pixels;
+    size_t reach;     /* pixels that must remain for the loads and the store to stay inside the tile */
+    ptrdiff_t window; /* where the loads start, from the first pixel's address */
+    uint8_t masks[MAX_SHUFFLE_VECTORS * MAX_SHUFFLE_VECTORS][SHUFFLE_BYTES];
+} Shuffle;
+
+/* A rows x cols copy. Strides are in bytes; a table of source offsets, where given, replaces that stride. */
+typedef struct {
+    char *dst;
+    const char *src;
+    size_t rows, cols, itemsize;
+    ptrdiff_t dst_row, dst_col, src_row, src_col;
+    const int64_t *row_offsets, *col_offsets;
+    const Shuffle *shuffle;
+} Tile;
+
+typedef void (*Kernel)(const Run *);
+typedef void (*Mover)(const Tile *);
+
+typedef enum {
+#define KERNEL(kind, name, out, a, b, c) KERNEL_##name,
+#include "list.h"
+#undef KERNEL
+    KERNEL_COUNT
+} KernelId;
+
+typedef struct {
+    const char *name;
+    bool folds; /* `out` is one accumulator for the whole run */
+    size_t out_size, in_size[MAX_INPUTS];
+} KernelInfo;
+
+typedef struct {
+    const char *name;
+    Kernel kernels[KERNEL_COUNT];
+    Mover move_elements;
+    Mover transpose, shuffle_runs, shuffle_pixels, interleave; /* NULL without vector shuffles */
+    void (*finish_streaming)(void);
+} InstructionSet;
+
+extern const KernelInfo interop_kernel_info[KERNEL_COUNT];
+
+/* The instruction sets that this CPU runs, best first; NULL past the last. */
+const InstructionSet *interop_instruction_set(size_t rank);
+
+/* The fastest mover for tiles with these strides and at most these extents. It may fill `shuffle` for its own use. */
+Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle);
+
+#endif

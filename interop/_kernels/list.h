@@ -1,0 +1,143 @@
+/* Every kernel, once: KERNEL(kind, name, bytes per output, bytes per input...). This list makes the ids, each
+ * instruction set's table, and the cross-architecture test.
+ *
+ * STEP    name_step() handles STEP elements; the loop and the tail are supplied
+ * STREAM  the same, with a second loop whose stores bypass the cache
+ * LOOP    name_loop() handles the whole run
+ * FOLD    name_loop() folds the whole run into the one accumulator at `out`
+ */
+
+#define FOR_HALVES(kind, name, out, a, b, c) \
+    KERNEL(kind, name##_float16, out, a, b, c) KERNEL(kind, name##_bfloat16, out, a, b, c)
+#define FOR_FLOATS(kind, name, out, a, b)                                                              \
+    FOR_HALVES(kind, name, out(2), a(2), b(2), 0) KERNEL(kind, name##_float32, out(4), a(4), b(4), 0) \
+    KERNEL(kind, name##_float64, out(8), a(8), b(8), 0)
+#define ITEM(size) size
+#define PAIR(size) 2 * size
+#define INDEX(size) 8
+#define NONE(size) 0
+#define THROUGH_FLOAT32(kind, type, size) \
+    KERNEL(kind, type##_to_float32, 4, size, 0, 0) KERNEL(kind, float32_to_##type, size, 4, 0, 0)
+#define THROUGH(wide, type, size) \
+    KERNEL(LOOP, type##_to_##wide, 8, size, 0, 0) KERNEL(LOOP, wide##_to_##type, size, 8, 0, 0)
+
+/* casts.h */
+KERNEL(STREAM, copy1, 1, 1, 0, 0)
+KERNEL(STREAM, copy2, 2, 2, 0, 0)
+KERNEL(STREAM, copy4, 4, 4, 0, 0)
+KERNEL(STREAM, copy8, 8, 8, 0, 0)
+KERNEL(STREAM, copy16, 16, 16, 0, 0)
+KERNEL(LOOP, swap2, 2, 2, 0, 0)
+KERNEL(LOOP, swap4, 4, 4, 0, 0)
+KERNEL(LOOP, swap8, 8, 8, 0, 0)
+THROUGH_FLOAT32(STREAM, float16, 2)
+THROUGH_FLOAT32(STREAM, bfloat16, 2)
+THROUGH_FLOAT32(STREAM, float8, 1)
+THROUGH_FLOAT32(STREAM, uint8, 1)
+THROUGH_FLOAT32(STREAM, int8, 1)
+THROUGH_FLOAT32(STEP, bool, 1)
+THROUGH_FLOAT32(STEP, uint16, 2)
+THROUGH_FLOAT32(STEP, int16, 2)
+THROUGH_FLOAT32(STEP, int32, 4)
+THROUGH_FLOAT32(STREAM, float64, 8)
+KERNEL(STEP, exponent_to_float32, 4, 1, 0, 0)
+KERNEL(LOOP, float64_to_exponent, 1, 8, 0, 0)
+KERNEL(STREAM, float16_to_bfloat16, 2, 2, 0, 0)
+KERNEL(STREAM, bfloat16_to_float16, 2, 2, 0, 0)
+KERNEL(STEP, float64_to_odd_float32, 4, 8, 0, 0)
+KERNEL(LOOP, float64_to_whole_float32, 4, 8, 0, 0)
+KERNEL(LOOP, int64_to_odd_float64, 8, 8, 0, 0)
+KERNEL(LOOP, uint64_to_odd_float64, 8, 8, 0, 0)
+KERNEL(LOOP, int64_to_float32, 4, 8, 0, 0)
+KERNEL(LOOP, float64_to_bool, 1, 8, 0, 0)
+KERNEL(LOOP, bool_to_bool, 1, 1, 0, 0)
+THROUGH(float64, int32, 4)
+THROUGH(float64, uint32, 4)
+THROUGH(float64, int64, 8)
+THROUGH(float64, uint64, 8)
+THROUGH(int64, bool, 1)
+THROUGH(int64, int8, 1)
+THROUGH(int64, uint8, 1)
+THROUGH(int64, int16, 2)
+THROUGH(int64, uint16, 2)
+THROUGH(int64, int32, 4)
+THROUGH(int64, uint32, 4)
+THROUGH(int64, uint64, 8)
+
+/* scaling.h */
+KERNEL(STEP, clamp_float32, 4, 4, 0, 0)
+KERNEL(LOOP, clamp_float64, 8, 8, 0, 0)
+KERNEL(STREAM, normalize_float32, 4, 4, 4, 4)
+KERNEL(LOOP, normalize_float64, 8, 8, 8, 8)
+KERNEL(STREAM, normalize_uint8_to_float32, 4, 1, 4, 4)
+KERNEL(STREAM, normalize_uint8_to_float16, 2, 1, 4, 4)
+KERNEL(STREAM, normalize_uint8_to_bfloat16, 2, 1, 4, 4)
+KERNEL(LOOP, dequantize_float64, 4, 8, 8, 4)
+KERNEL(STEP, divide_float32, 4, 4, 4, 0)
+KERNEL(LOOP, divide_float64, 8, 8, 8, 0)
+KERNEL(STEP, round_and_shift_float32, 4, 4, 0, 4)
+KERNEL(LOOP, round_and_shift_float64, 8, 8, 0, 8)
+
+/* half_bits.h: these serve both 16-bit formats */
+KERNEL(LOOP, look_up, 2, 2, 0, 0)
+KERNEL(STEP, abs, 2, 2, 0, 0)
+KERNEL(STEP, negative, 2, 2, 0, 0)
+KERNEL(STEP, copysign, 2, 2, 2, 0)
+KERNEL(STEP, fmin, 2, 2, 2, 0)
+KERNEL(STEP, fmax, 2, 2, 2, 0)
+KERNEL(STEP, nextafter, 2, 2, 2, 0)
+KERNEL(STEP, signbit, 1, 2, 0, 0)
+KERNEL(STEP, magnitude_within, 1, 2, 0, 0)
+KERNEL(STEP, equal, 1, 2, 2, 0)
+KERNEL(STEP, not_equal, 1, 2, 2, 0)
+KERNEL(STEP, less, 1, 2, 2, 0)
+KERNEL(STEP, less_equal, 1, 2, 2, 0)
+KERNEL(STEP, greater, 1, 2, 2, 0)
+KERNEL(STEP, greater_equal, 1, 2, 2, 0)
+
+/* half_math.h */
+FOR_HALVES(STEP, sqrt, 2, 2, 0, 0)
+FOR_HALVES(STEP, reciprocal, 2, 2, 0, 0)
+FOR_HALVES(STEP, ceil, 2, 2, 0, 0)
+FOR_HALVES(STEP, floor, 2, 2, 0, 0)
+FOR_HALVES(STEP, trunc, 2, 2, 0, 0)
+FOR_HALVES(STEP, round, 2, 2, 0, 0)
+FOR_HALVES(STEP, rint, 2, 2, 0, 0)
+FOR_HALVES(STREAM, add, 2, 2, 2, 0)
+FOR_HALVES(STREAM, subtract, 2, 2, 2, 0)
+FOR_HALVES(STREAM, multiply, 2, 2, 2, 0)
+FOR_HALVES(STEP, divide, 2, 2, 2, 0)
+FOR_HALVES(STEP, fdim, 2, 2, 2, 0)
+FOR_HALVES(STEP, fmod, 2, 2, 2, 0)
+FOR_HALVES(STEP, remainder, 2, 2, 2, 0)
+FOR_HALVES(STEP, quotient_bits, 4, 2, 2, 0)
+FOR_HALVES(STEP, pow, 2, 2, 2, 0)
+FOR_HALVES(STEP, hypot, 2, 2, 2, 0)
+FOR_HALVES(STEP, atan2, 2, 2, 2, 0)
+FOR_HALVES(STEP, ldexp, 2, 2, 4, 0)
+FOR_HALVES(STEP, fma, 2, 2, 2, 2)
+
+/* reductions.h: the accumulate_ kernels update one accumulator per element */
+FOR_HALVES(FOLD, sum, 8, 2, 0, 0)
+FOR_HALVES(FOLD, dot, 8, 2, 2, 0)
+KERNEL(FOLD, sum_float64, 8, 8, 0, 0)
+KERNEL(LOOP, accumulate_sum_float32, 8, 4, 0, 0)
+KERNEL(LOOP, accumulate_sum_float64, 8, 8, 0, 0)
+KERNEL(LOOP, squared_deviation, 8, 4, 8, 0)
+FOR_FLOATS(FOLD, range, PAIR, ITEM, NONE)
+FOR_FLOATS(LOOP, accumulate_range, PAIR, ITEM, NONE)
+FOR_FLOATS(FOLD, find, INDEX, ITEM, ITEM)
+FOR_FLOATS(LOOP, accumulate_find, INDEX, ITEM, ITEM)
+KERNEL(FOLD, survey_float32, sizeof(Survey), 4, 0, 0)
+KERNEL(FOLD, survey_float64, sizeof(Survey), 8, 0, 0)
+KERNEL(FOLD, survey_int64, sizeof(Survey), 8, 0, 0)
+KERNEL(FOLD, survey_uint64, sizeof(Survey), 8, 0, 0)
+
+#undef FOR_HALVES
+#undef FOR_FLOATS
+#undef ITEM
+#undef PAIR
+#undef INDEX
+#undef NONE
+#undef THROUGH_FLOAT32
+#undef THROUGH

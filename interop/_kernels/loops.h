@@ -1,0 +1,112 @@
+/* The loops that turn a formula into a kernel. */
+
+UNALIGNED(uint8_t, any_bool);
+UNALIGNED(int8_t, any_int8);
+UNALIGNED(uint8_t, any_uint8);
+UNALIGNED(int16_t, any_int16);
+UNALIGNED(uint16_t, any_uint16);
+UNALIGNED(int32_t, any_int32);
+UNALIGNED(uint32_t, any_uint32);
+UNALIGNED(int64_t, any_int64);
+UNALIGNED(uint64_t, any_uint64);
+UNALIGNED(float, any_float32);
+UNALIGNED(double, any_float64);
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* Element i of the output depends on element i of the inputs alone, so working in place is no obstacle. */
+#if defined(__clang__)
+#define INDEPENDENT
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+/* Kernels in plain C, for the compiler to vectorise: the formula reads x, and y and z where it has them. */
+#define UNARY_LOOP(name, Out, In, formula)                  \
+    static void name##_loop(const Run *run) {               \
+        any_##Out *out = (any_##Out *)run->out;             \
+        const any_##In *in = (const any_##In *)run->in[0];  \
+        const Params params = *run->params;                 \
+        const size_t count = run->count;                    \
+        (void)params;                                       \
+        INDEPENDENT for (size_t i = 0; i < count; i++) {    \
+            const any_##In x = in[i];                       \
+            out[i] = formula;                               \
+        }                                                   \
+    }
+
+#define INPUT_AT(type, k, start) (const any_##type *)(local.in[k] + (start * sizeof(any_##type) & local.in_mask[k]))
+
+#define MULTI_LOOP(name, Out, X, Y, Z, formula)                                        \
+    static void name##_loop(const Run *run) {                                          \
+        const Run local = *run;                                                        \
+        for (size_t start = 0; start < local.count; start += UNIFORM_COUNT) {          \
+            any_##Out *out = (any_##Out *)local.out + start;                           \
+            const any_##X *x = INPUT_AT(X, 0, start);                                  \
+            const any_##Y *y = INPUT_AT(Y, 1, start);                                  \
+            const any_##Z *z = INPUT_AT(Z, 2, start);                                  \
+            const size_t count = MIN(local.count - start, (size_t)UNIFORM_COUNT);      \
+            (void)y, (void)z;                                                          \
+            INDEPENDENT for (size_t i = 0; i < count; i++) out[i] = formula;           \
+        }                                                                              \
+    }
+
+/* Kernels in vector code: the body handles STEP elements. */
+#define UNUSED __attribute__((unused))
+#define STEP_KERNEL(name)                                                                        \
+    INLINE void name##_step(char *out, const char *a, const char *b UNUSED, const char *c UNUSED, \
+                            const Params *params UNUSED)
+
+typedef void (*Step)(char *, const char *, const char *, const char *, const Params *);
+
+enum { MAX_ITEMSIZE = 16, STREAM_ALIGNMENT = 16 };
+
+/* Runs the last, partial step without touching anything outside the arrays: over the step before it where computing
+ * those elements twice is harmless, and otherwise on padded copies. */
+static __attribute__((noinline)) void finish_tail(const Run *run, Kernel kernel, KernelId id) {
+    const KernelInfo *info = &interop_kernel_info[id];
+    const bool in_place = run->out == run->in[0] || run->out == run->in[1] || run->out == run->in[2];
+    const bool overlapping = run->count > STEP && !in_place;
+    const size_t rest = overlapping ? STEP : run->count % STEP, done = run->count - rest;
+    char inputs[MAX_INPUTS][STEP * MAX_ITEMSIZE], out[STEP * MAX_ITEMSIZE];
+    Run last = *run;
+    last.count = STEP;
+    last.out = overlapping ? run->out + done * info->out_size : out;
+    last.stream = false;
+    for (int k = 0; k < MAX_INPUTS; k++) {
+        const size_t size = info->in_size[k];
+        if (size == 0 || run->in_mask[k] == 0) continue;
+        last.in[k] += done * size;
+        if (!overlapping) last.in[k] = memcpy(memset(inputs[k], 0, STEP * size), last.in[k], rest * size);
+    }
+    kernel(&last);
+    if (!overlapping) memcpy(run->out + done * info->out_size, out, rest * info->out_size);
+}
+
+INLINE void run_steps(const Run *run, Step step, bool streaming, size_t out_size, size_t a, size_t b, size_t c) {
+    /* Local copies, since a store through `out` might otherwise have changed them. */
+    const Run local = *run;
+    const Params params = *run->params;
+    const size_t first_mask = b || c ? local.in_mask[0] : SIZE_MAX;
+    for (size_t i = 0; i + STEP <= local.count; i += STEP) {
+        vu32 staged[MAX_ITEMSIZE];
+        char *out = local.out + i * out_size;
+        step(streaming ? (char *)staged : out, local.in[0] + (i * a & first_mask),
+             b ? local.in[1] + (i * b & local.in_mask[1]) : NULL, c ? local.in[2] + (i * c & local.in_mask[2]) : NULL,
+             &params);
+#if HAS_STREAMING
+        if (streaming)
+            for (size_t k = 0; k < out_size; k++) stream(out + k * VECTOR_BYTES, staged[k]);
+#endif
+    }
+}
+
+#define DEFINE_STEPS(name, can_stream, ...)                                                \
+    static void name##_loop(const Run *run) {                                              \
+        if (can_stream && run->stream && (uintptr_t)run->out % STREAM_ALIGNMENT == 0)      \
+            run_steps(run, name##_step, true, __VA_ARGS__);                                \
+        else                                                                               \
+            run_steps(run, name##_step, false, __VA_ARGS__);                               \
+        if (run->count % STEP) finish_tail(run, name##_loop, KERNEL_##name);               \
+    }

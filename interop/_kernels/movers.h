@@ -1,0 +1,182 @@
+/* Movers copy a tile between strided memory and dense rows. interop_choose_mover() states what each one needs. */
+
+#define FOR_ITEMSIZE(function, tile)      \
+    switch ((tile)->itemsize) {           \
+    case 1: function(tile, 1); break;     \
+    case 2: function(tile, 2); break;     \
+    case 4: function(tile, 4); break;     \
+    case 8: function(tile, 8); break;     \
+    default: function(tile, 16); break;   \
+    }
+
+INLINE const char *source_row(const Tile *tile, size_t row) {
+    return tile->src + (tile->row_offsets ? tile->row_offsets[row] : (ptrdiff_t)row * tile->src_row);
+}
+
+INLINE ptrdiff_t column_offset(const Tile *tile, size_t col) {
+    return tile->col_offsets ? tile->col_offsets[col] : (ptrdiff_t)col * tile->src_col;
+}
+
+INLINE void move_line(char *dst, ptrdiff_t dst_step, const char *src, ptrdiff_t src_step, size_t count, size_t itemsize) {
+    _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < (ptrdiff_t)count; i++) {
+        char item[MAX_ITEMSIZE];
+        memcpy(item, src + i * src_step, itemsize);
+        memcpy(dst + i * dst_step, item, itemsize);
+    }
+}
+
+/* Short dense rows, as two overlapping pieces of a fixed size. */
+INLINE void move_short_rows(const Tile *tile, size_t bytes, size_t piece) {
+    for (size_t row = 0; row < tile->rows; row++) {
+        char *dst = tile->dst + (ptrdiff_t)row * tile->dst_row;
+        const char *src = source_row(tile, row);
+        memcpy(dst, src, piece);
+        memcpy(dst + bytes - piece, src + bytes - piece, piece);
+    }
+}
+
+static void move_dense_rows(const Tile *given) {
+    const Tile tile = *given;
+    const size_t bytes = tile.cols * tile.itemsize;
+    if (bytes > 64)
+        for (size_t row = 0; row < tile.rows; row++)
+            memcpy(tile.dst + (ptrdiff_t)row * tile.dst_row, source_row(&tile, row), bytes);
+    else if (bytes >= 32) move_short_rows(&tile, bytes, 32);
+    else if (bytes >= 16) move_short_rows(&tile, bytes, 16);
+    else if (bytes >= 8) move_short_rows(&tile, bytes, 8);
+    else if (bytes >= 4) move_short_rows(&tile, bytes, 4);
+    else if (bytes >= 2) move_short_rows(&tile, bytes, 2);
+    else if (bytes == 1) move_short_rows(&tile, bytes, 1);
+}
+
+INLINE void move_sized_elements(const Tile *given, size_t itemsize) {
+    const Tile tile = *given;
+    const bool short_rows = tile.cols < 16 && tile.rows > tile.cols;
+    if (!tile.row_offsets && (short_rows || tile.col_offsets))
+        for (size_t col = 0; col < tile.cols; col++)
+            move_line(tile.dst + (ptrdiff_t)col * tile.dst_col, tile.dst_row, tile.src + column_offset(&tile, col),
+                      tile.src_row, tile.rows, itemsize);
+    else
+        for (size_t row = 0; row < tile.rows; row++)
+            move_line(tile.dst + (ptrdiff_t)row * tile.dst_row, tile.dst_col, source_row(&tile, row), tile.src_col,
+                      tile.cols, itemsize);
+}
+
+static void move_elements(const Tile *tile) {
+    const ptrdiff_t itemsize = (ptrdiff_t)tile->itemsize;
+    if (tile->dst_col == itemsize && tile->src_col == itemsize && !tile->col_offsets) move_dense_rows(tile);
+    else FOR_ITEMSIZE(move_sized_elements, tile)
+}
+
+#if HAS_SHUFFLES
+/* Each 16-byte segment of a vector transposes its own square: log2(side) perfect shuffles do that. */
+INLINE void transpose_block(char *dst, ptrdiff_t dst_row, const char *src, ptrdiff_t src_col, size_t itemsize) {
+    const ptrdiff_t side = (ptrdiff_t)(SHUFFLE_BYTES / itemsize);
+    vu32 lines[SHUFFLE_BYTES], zipped[SHUFFLE_BYTES];
+    for (ptrdiff_t k = 0; k < side; k++) lines[k] = load_segments(src + k * src_col, side * src_col);
+    for (ptrdiff_t round = 1; round < side; round *= 2) {
+        for (ptrdiff_t k = 0; k < side; k++) zipped[k] = zip(lines[k / 2], lines[(k + side) / 2], itemsize, k % 2);
+        for (ptrdiff_t k = 0; k < side; k++) lines[k] = zipped[k];
+    }
+    for (ptrdiff_t k = 0; k < side; k++) store(dst + k * dst_row, lines[k]);
+}
+
+INLINE void transpose_sized(const Tile *given, size_t itemsize) {
+    Tile tile = *given;
+    const size_t height = SHUFFLE_BYTES / itemsize, width = VECTOR_BYTES / itemsize;
+    if (tile.rows < height || tile.cols < width) {
+        move_elements(given);
+        return;
+    }
+    if (tile.src_row < 0) {
+        tile.src += (ptrdiff_t)(tile.rows - 1) * tile.src_row;
+        tile.dst += (ptrdiff_t)(tile.rows - 1) * tile.dst_row;
+        tile.dst_row = -tile.dst_row;
+    }
+    /* The last block in each direction overlaps the one before, which leaves no ragged edge. */
+    for (size_t next_col = 0; next_col < tile.cols; next_col += width) {
+        const size_t col = MIN(next_col, tile.cols - width);
+        for (size_t next_row = 0; next_row < tile.rows; next_row += height) {
+            const size_t row = MIN(next_row, tile.rows - height);
+            transpose_block(tile.dst + (ptrdiff_t)row * tile.dst_row + col * itemsize, tile.dst_row,
+                            tile.src + (ptrdiff_t)col * tile.src_col + row * itemsize, tile.src_col, itemsize);
+        }
+    }
+}
+
+static void transpose(const Tile *tile) { FOR_ITEMSIZE(transpose_sized, tile) }
+
+#define FOR_VECTORS(vectors, function, ...)             \
+    ((vectors) == 1   ? function(1, __VA_ARGS__)        \
+     : (vectors) == 2 ? function(2, __VA_ARGS__)        \
+     : (vectors) == 3 ? function(3, __VA_ARGS__)        \
+                      : function(4, __VA_ARGS__))
+
+INLINE vbytes16 load_bytes(const void *from) { return *(const any_vbytes16 *)from; }
+
+/* Returns how many pixels it moved. A store may run into the next pixels, which the next store then overwrites. */
+INLINE size_t shuffle_line(size_t vectors, const Shuffle *shuffle, char *dst, size_t pixel_bytes, const char *src,
+                           ptrdiff_t stride, size_t count) {
+    const size_t pixels = shuffle->pixels, reach = shuffle->reach;
+    const ptrdiff_t window = shuffle->window;
+    vbytes16 masks[MAX_SHUFFLE_VECTORS];
+    for (size_t k = 0; k < vectors; k++) masks[k] = load_bytes(shuffle->masks[k]);
+    size_t done = 0;
+    _Pragma("GCC unroll 2") for (; done + reach <= count; done += pixels) {
+        const char *from = src + ((ptrdiff_t)done * stride + window);
+        vbytes16 dense = {0};
+        for (size_t k = 0; k < vectors; k++) dense |= shuffle_bytes(load_bytes(from + k * SHUFFLE_BYTES), masks[k]);
+        *(any_vbytes16 *)(dst + done * pixel_bytes) = dense;
+    }
+    return done;
+}
+
+INLINE void move_remainder(const Tile *tile, size_t rows_done, size_t cols_done) {
+    Tile rest = *tile;
+    rest.rows -= rows_done;
+    rest.cols -= cols_done;
+    if (rest.rows == 0 || rest.cols == 0) return;
+    rest.dst += (ptrdiff_t)rows_done * rest.dst_row + (ptrdiff_t)cols_done * rest.dst_col;
+    rest.src += (ptrdiff_t)rows_done * rest.src_row + (ptrdiff_t)cols_done * rest.src_col;
+    move_elements(&rest);
+}
+
+/* Each row is a run with a small stride: one channel of an image, or a reversed line. */
+static void shuffle_runs(const Tile *tile) {
+    size_t done = 0;
+    for (size_t row = 0; row < tile->rows; row++)
+        done = FOR_VECTORS(tile->shuffle->vectors, shuffle_line, tile->shuffle, tile->dst + (ptrdiff_t)row * tile->dst_row,
+                           tile->itemsize, source_row(tile, row), tile->src_col, tile->cols);
+    move_remainder(tile, 0, done);
+}
+
+/* Each row is a pixel, whose channels are picked or reordered. */
+static void shuffle_pixels(const Tile *tile) {
+    move_remainder(tile,
+                   FOR_VECTORS(tile->shuffle->vectors, shuffle_line, tile->shuffle, tile->dst, (size_t)tile->dst_row,
+                               tile->src, tile->src_row, tile->rows),
+                   0);
+}
+
+INLINE size_t interleave_planes(size_t planes, const Tile *tile) {
+    const size_t bytes = tile->rows * tile->itemsize / SHUFFLE_BYTES * SHUFFLE_BYTES;
+    const char *sources[MAX_SHUFFLE_VECTORS];
+    vbytes16 masks[MAX_SHUFFLE_VECTORS * MAX_SHUFFLE_VECTORS];
+    char *dst = tile->dst;
+    for (size_t plane = 0; plane < planes; plane++) sources[plane] = tile->src + column_offset(tile, plane);
+    for (size_t k = 0; k < planes * planes; k++) masks[k] = load_bytes(tile->shuffle->masks[k]);
+    for (size_t offset = 0; offset < bytes; offset += SHUFFLE_BYTES) {
+        vbytes16 lines[MAX_SHUFFLE_VECTORS];
+        for (size_t plane = 0; plane < planes; plane++) lines[plane] = load_bytes(sources[plane] + offset);
+        for (size_t k = 0; k < planes; k++) {
+            vbytes16 mixed = {0};
+            for (size_t plane = 0; plane < planes; plane++) mixed |= shuffle_bytes(lines[plane], masks[k * planes + plane]);
+            *(any_vbytes16 *)(dst + offset * planes + k * SHUFFLE_BYTES) = mixed;
+        }
+    }
+    return bytes / tile->itemsize;
+}
+
+/* Each column is a dense plane, and each row becomes a pixel. */
+static void interleave(const Tile *tile) { move_remainder(tile, FOR_VECTORS(tile->cols, interleave_planes, tile), 0); }
+#endif

@@ -1,0 +1,82 @@
+/* AArch64, where NEON and the float16 conversions are always present. */
+#if defined(__aarch64__)
+#include <arm_neon.h>
+
+#define ISA neon
+#define LANES 4
+#define HAS_FLOAT16 1
+#define HAS_SHUFFLES 1
+#define HAS_STREAMING 0 /* Arm cores notice long runs of stores and stop allocating cache lines by themselves */
+#include "vectors.h"
+
+INLINE uint8x8_t load32(const char *from) {
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return vreinterpret_u8_u32(vdup_n_u32(word));
+}
+
+INLINE uint8x8_t load64(const char *from) { return vld1_u8((const uint8_t *)from); }
+
+INLINE vi32 widen_uint8(const char *from) { return (vi32)vmovl_u16(vget_low_u16(vmovl_u8(load32(from)))); }
+INLINE vi32 widen_int8(const char *from) { return (vi32)vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)load32(from)))); }
+INLINE vi32 widen_uint16(const char *from) { return (vi32)vmovl_u16((uint16x4_t)load64(from)); }
+INLINE vi32 widen_int16(const char *from) { return (vi32)vmovl_s16((int16x4_t)load64(from)); }
+INLINE vf32 widen_float16(const char *from) { return (vf32)vcvt_f32_f16(vreinterpret_f16_u8(load64(from))); }
+INLINE void narrow_float16(char *to, vf32 x) { vst1_u8((uint8_t *)to, vreinterpret_u8_f16(vcvt_f16_f32(x))); }
+
+INLINE vu32 pack_halves(vi32 a, vi32 b) { return (vu32)vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b); }
+INLINE vu32 pack_masks(vi16 a, vi16 b) { return (vu32)vuzp1q_u8((uint8x16_t)a, (uint8x16_t)b); }
+
+INLINE vu32 pack_bytes(vi32 a, vi32 b, vi32 c, vi32 d) {
+    return pack_masks((vi16)pack_halves(a, b), (vi16)pack_halves(c, d));
+}
+
+INLINE vf32 narrow_float64(const char *from, uint64_t sticky) {
+    uint64x2_t low = vdupq_n_u64(sticky);
+    float32x2_t halves[2];
+    for (int k = 0; k < 2; k++) {
+        uint64x2_t bits = (uint64x2_t)load(from + k * VECTOR_BYTES);
+        if (sticky) bits = ~low & (bits | ((bits & low) + low));
+        halves[k] = vcvt_f32_f64((float64x2_t)bits);
+    }
+    return vcombine_f32(halves[0], halves[1]);
+}
+
+INLINE void widen_to_float64(char *to, vf32 x) {
+    store(to, (vu32)vcvt_f64_f32(vget_low_f32(x)));
+    store(to + VECTOR_BYTES, (vu32)vcvt_high_f64_f32(x));
+}
+
+INLINE bool any(vi32 mask) { return vmaxvq_u32((uint32x4_t)mask); }
+INLINE vi32 either_nan(vf32 a, vf32 b) { return ~((a == a) & (b == b)); }
+INLINE vi32 pick(vi32 mask, vi32 yes, vi32 no) { return vbslq_s32((uint32x4_t)mask, yes, no); }
+INLINE vi32 min_int(vi32 a, vi32 b) { return vminq_s32(a, b); }
+INLINE vi32 max_int(vi32 a, vi32 b) { return vmaxq_s32(a, b); }
+INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return vminq_f32(high, vmaxq_f32(low, x)); }
+INLINE vf32 square_root(vf32 x) { return vsqrtq_f32(x); }
+INLINE vi32 nearest_int(vf32 x) { return vcvtnq_s32_f32(x); }
+INLINE vf32 round_even(vf32 x) { return vrndnq_f32(x); }
+INLINE vf32 round_down(vf32 x) { return vrndmq_f32(x); }
+INLINE vf32 round_up(vf32 x) { return vrndpq_f32(x); }
+INLINE vf32 round_to_zero(vf32 x) { return vrndq_f32(x); }
+
+INLINE vbytes16 shuffle_bytes(vbytes16 bytes, vbytes16 mask) { return vqtbl1q_u8(bytes, mask); }
+
+INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
+    (void)distance;
+    return load(from);
+}
+
+#define ZIP(suffix, type) (vu32)(high ? vzip2q_##suffix((type)a, (type)b) : vzip1q_##suffix((type)a, (type)b))
+
+INLINE vu32 zip(vu32 a, vu32 b, size_t itemsize, bool high) {
+    switch (itemsize) {
+    case 1: return ZIP(u8, uint8x16_t);
+    case 2: return ZIP(u16, uint16x8_t);
+    case 4: return ZIP(u32, uint32x4_t);
+    default: return ZIP(u64, uint64x2_t);
+    }
+}
+
+#include "table.h"
+#endif

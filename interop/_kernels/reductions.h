@@ -1,0 +1,191 @@
+/* Sums, ranges, searches and surveys. Every instruction set adds the same terms in the same order: element i goes to
+ * column i % COLUMNS, and the columns are added pairwise at the end. */
+
+enum {
+    COLUMNS = 32,
+    COLUMN_VECTORS = COLUMNS / LANES,
+    ROW_BYTES = 2 * COLUMNS,
+    ROWS_IN_FLOAT32 = 16, /* 15 roundings of 2^-24 stay under the promised 1e-6 */
+};
+
+INLINE double add_columns(double *columns) {
+    for (int width = COLUMNS / 2; width > 0; width /= 2)
+        for (int k = 0; k < width; k++) columns[k] += columns[k + width];
+    return columns[0];
+}
+
+typedef vf32 (*RowReader)(const char *row, int vector);
+
+INLINE vf32 float16_in_row(const char *row, int vector) { return widen_float16(row + 2 * vector * LANES); }
+
+INLINE vf32 bfloat16_in_row(const char *row, int vector) {
+    return bfloat16_of_parity(row + vector % (COLUMN_VECTORS / 2) * VECTOR_BYTES, vector / (COLUMN_VECTORS / 2));
+}
+
+/* Products of 16-bit floats are exact in float32, unless bfloat16 leaves its range. */
+INLINE void add_rows(double *columns, const char *a, const char *b, size_t b_mask, size_t rows, RowReader read, bool dot) {
+    vf32 sums[COLUMN_VECTORS] = {{0}};
+    for (size_t offset = 0; offset < rows * ROW_BYTES; offset += ROW_BYTES)
+        for (int k = 0; k < COLUMN_VECTORS; k++)
+            sums[k] += dot ? read(a + offset, k) * read(b + (offset & b_mask), k) : read(a + offset, k);
+    for (int k = 0; k < COLUMN_VECTORS; k++) {
+        double wide[LANES];
+        widen_to_float64((char *)wide, sums[k]);
+        for (int lane = 0; lane < LANES; lane++) columns[k * LANES + lane] += wide[lane];
+    }
+}
+
+INLINE double sum_in_blocks(const Run *run, RowReader read, bool dot) {
+    const char *a = run->in[0], *b = dot ? run->in[1] : a;
+    const size_t rows = run->count / COLUMNS, rest = run->count % COLUMNS, b_mask = dot ? run->in_mask[1] : 0;
+    double columns[COLUMNS] = {0};
+    for (size_t row = 0; row < rows; row += ROWS_IN_FLOAT32)
+        add_rows(columns, a + row * ROW_BYTES, b + (row * ROW_BYTES & b_mask), b_mask,
+                 MIN(rows - row, (size_t)ROWS_IN_FLOAT32), read, dot);
+    if (rest) {
+        char last_a[ROW_BYTES] = {0}, last_b[ROW_BYTES] = {0};
+        memcpy(last_a, a + rows * ROW_BYTES, 2 * rest);
+        if (dot) memcpy(last_b, b + (rows * ROW_BYTES & b_mask), 2 * rest);
+        add_rows(columns, last_a, last_b, 0, 1, read, dot);
+    }
+    return add_columns(columns);
+}
+
+INLINE double bfloat16_at(const char *from, size_t i) {
+    const uint32_t bits = (uint32_t)((const any_uint16 *)from)[i] << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* Sums `term`, a formula in the element `start + k`, in float64. */
+#define SUM_IN_FLOAT64(count, term)                                                              \
+    __extension__({                                                                              \
+        double columns[COLUMNS] = {0};                                                           \
+        size_t start = 0;                                                                        \
+        for (; start + COLUMNS <= count; start += COLUMNS)                                       \
+            for (size_t k = 0; k < COLUMNS; k++) columns[k] += term;                             \
+        for (size_t k = 0; k < count - start; k++) columns[k] += term;                           \
+        add_columns(columns);                                                                    \
+    })
+
+INLINE void add_to_total(const Run *run, double sum) { *(any_float64 *)run->out += sum; }
+
+static void sum_float16_loop(const Run *run) { add_to_total(run, sum_in_blocks(run, float16_in_row, false)); }
+static void dot_float16_loop(const Run *run) { add_to_total(run, sum_in_blocks(run, float16_in_row, true)); }
+
+static void sum_bfloat16_loop(const Run *run) {
+    const double sum = sum_in_blocks(run, bfloat16_in_row, false);
+    add_to_total(run, isfinite(sum) ? sum : SUM_IN_FLOAT64(run->count, bfloat16_at(run->in[0], start + k)));
+}
+
+static void dot_bfloat16_loop(const Run *run) {
+    /* Whatever underflowed is negligible beside a sum this large. */
+    const double safely_large = 0x1p-90;
+    double sum = sum_in_blocks(run, bfloat16_in_row, true);
+    if (!isfinite(sum) || fabs(sum) < safely_large)
+        sum = SUM_IN_FLOAT64(run->count,
+                             bfloat16_at(run->in[0], start + k) * bfloat16_at(run->in[1], (start & run->in_mask[1]) + k));
+    add_to_total(run, sum);
+}
+
+static void sum_float64_loop(const Run *run) {
+    add_to_total(run, SUM_IN_FLOAT64(run->count, ((const any_float64 *)run->in[0])[start + k]));
+}
+
+UNARY_LOOP(accumulate_sum_float32, float64, float32, out[i] + x)
+UNARY_LOOP(accumulate_sum_float64, float64, float64, out[i] + x)
+MULTI_LOOP(squared_deviation, float64, float32, float64, uint8, (x[i] - y[i]) * (x[i] - y[i]))
+
+/* A range is a (lowest, highest) pair of elements, both NaN if any was. It is found on integer keys, which put -0 below
+ * +0 and the NaNs beyond the infinities. A search keeps the first index whose element is the target or a NaN. */
+#define ORDERED_KERNELS(format, Int, largest, infinity, quiet_nan)                                             \
+    INLINE Int##_t key_##format(Int##_t bits) { return (Int##_t)(bits ^ (bits < 0 ? largest : 0)); }           \
+    INLINE void widen_range_##format(any_##Int *range, Int##_t low, Int##_t high) {                            \
+        low = MIN(low, key_##format(range[0]));                                                                \
+        high = MAX(high, key_##format(range[1]));                                                              \
+        const bool has_nan = (high > infinity) | (low < -infinity - 1);                                        \
+        range[0] = has_nan ? quiet_nan : key_##format(low);                                                    \
+        range[1] = has_nan ? quiet_nan : key_##format(high);                                                   \
+    }                                                                                                          \
+    static void range_##format##_loop(const Run *run) {                                                        \
+        const any_##Int *in = (const any_##Int *)run->in[0];                                                   \
+        Int##_t low = largest, high = -largest - 1;                                                            \
+        _Pragma("GCC unroll 4") for (size_t i = 0; i < run->count; i++) {                                      \
+            const Int##_t key = key_##format(in[i]);                                                           \
+            low = MIN(low, key);                                                                               \
+            high = MAX(high, key);                                                                             \
+        }                                                                                                      \
+        widen_range_##format((any_##Int *)run->out, low, high);                                                \
+    }                                                                                                          \
+    static void accumulate_range_##format##_loop(const Run *run) {                                             \
+        const any_##Int *in = (const any_##Int *)run->in[0];                                                   \
+        any_##Int *ranges = (any_##Int *)run->out;                                                             \
+        const size_t count = run->count;                                                                       \
+        INDEPENDENT for (size_t i = 0; i < count; i++)                                                         \
+            widen_range_##format(ranges + 2 * i, key_##format(in[i]), key_##format(in[i]));                    \
+    }                                                                                                          \
+    INLINE Int##_t matches_##format(Int##_t x, Int##_t target) {                                               \
+        return (Int##_t)((x == target) | ((Int##_t)(x & largest) > infinity));                                 \
+    }                                                                                                          \
+    static void find_##format##_loop(const Run *run) {                                                         \
+        const any_##Int *in = (const any_##Int *)run->in[0], target = *(const any_##Int *)run->in[1];          \
+        any_int64 *first = (any_int64 *)run->out;                                                              \
+        if (*first < run->position) return;                                                                    \
+        size_t i = 0;                                                                                          \
+        for (; i + SEARCH_BLOCK <= run->count; i += SEARCH_BLOCK) {                                            \
+            Int##_t found = 0;                                                                                 \
+            for (size_t k = 0; k < SEARCH_BLOCK; k++) found |= matches_##format(in[i + k], target);            \
+            if (found) break;                                                                                  \
+        }                                                                                                      \
+        while (i < run->count && !matches_##format(in[i], target)) i++;                                        \
+        if (i < run->count) *first = MIN(*first, run->position + (int64_t)i * run->position_step);             \
+    }                                                                                                          \
+    MULTI_LOOP(accumulate_find_##format, int64, Int, Int, uint8,                                               \
+               MIN(out[i], matches_##format(x[i], y[i]) ? local.position : INT64_MAX))
+
+enum { SEARCH_BLOCK = 128 };
+
+ORDERED_KERNELS(float16, int16, INT16_MAX, 0x7C00, 0x7E00)
+ORDERED_KERNELS(bfloat16, int16, INT16_MAX, 0x7F80, 0x7FC0)
+ORDERED_KERNELS(float32, int32, INT32_MAX, INFINITY_BITS, QUIET_NAN_BITS)
+ORDERED_KERNELS(float64, int64, INT64_MAX, 0x7FF0000000000000, 0x7FF8000000000000)
+
+/* Floats are compared as keys here too, since compilers do not vectorise a floating-point minimum. */
+#define SURVEY(type, Int, key, is_nan, is_finite, is_zero)                                        \
+    static void survey_##type##_loop(const Run *run) {                                            \
+        const any_##Int *in = (const any_##Int *)run->in[0];                                      \
+        const any_##Int *within = (const any_##Int *)&run->params->within;                        \
+        const any_##Int *vanishing = (const any_##Int *)&run->params->vanishing;                  \
+        const Int##_t lowest = key(within[0]), highest = key(within[1]);                          \
+        const Int##_t zero_from = key(vanishing[0]), zero_to = key(vanishing[1]);                 \
+        Survey *survey = (Survey *)run->out;                                                      \
+        any_##Int *range = (any_##Int *)&survey->finite;                                          \
+        const Int##_t known_low = key(range[0]), known_high = key(range[1]);                      \
+        Int##_t low = known_low, high = known_high, nans = 0, finites = 0, overflows = 0, underflows = 0; \
+        for (size_t i = 0; i < run->count; i++) {                                                 \
+            const Int##_t x = in[i], ranked = key(x), finite = is_finite, keep = -finite;         \
+            const Int##_t for_low = (ranked & keep) | (known_low & ~keep);                        \
+            const Int##_t for_high = (ranked & keep) | (known_high & ~keep);                      \
+            low = MIN(low, for_low);                                                              \
+            high = MAX(high, for_high);                                                           \
+            nans += is_nan;                                                                       \
+            finites += finite;                                                                    \
+            overflows += finite & ((ranked < lowest) | (ranked > highest));                       \
+            underflows += (ranked >= zero_from) & (ranked <= zero_to) & !(is_zero);               \
+        }                                                                                         \
+        range[0] = key(low);                                                                      \
+        range[1] = key(high);                                                                     \
+        survey->nan += (int64_t)nans;                                                             \
+        survey->inf += (int64_t)run->count - (int64_t)finites - (int64_t)nans;                    \
+        survey->overflow += (int64_t)overflows;                                                   \
+        survey->underflow += (int64_t)underflows;                                                 \
+    }
+
+#define FLOAT_SURVEY(type, Int, largest, infinity) \
+    SURVEY(type, Int, key_##type, (x & largest) > infinity, (x & largest) < infinity, (x & largest) == 0)
+
+FLOAT_SURVEY(float32, int32, INT32_MAX, INFINITY_BITS)
+FLOAT_SURVEY(float64, int64, INT64_MAX, 0x7FF0000000000000)
+SURVEY(int64, int64, +, 0, 1, x == 0)
+SURVEY(uint64, uint64, +, 0, 1, x == 0)

@@ -1,0 +1,42 @@
+/* The arithmetic around a cast: saturation, normalisation and quantisation. Every operation is rounded on its own. */
+
+STEP_KERNEL(clamp_float32) {
+    const Floats x = load_float32(a);
+    const vf32 low = splat_float(params->within.float32[0]), high = splat_float(params->within.float32[1]);
+    store_float32(out, quiet_nans(FLOATS(clamp(x.v[k], low, high))));
+}
+
+INLINE double clamp_double(double x, const double *bounds) {
+    return x == x ? MIN(MAX(x, bounds[0]), bounds[1]) : copysign(positive_nan(x), x);
+}
+
+UNARY_LOOP(clamp_float64, float64, float64, clamp_double(x, params.within.float64))
+
+#define NORMALIZE(name, from, to)                                                          \
+    STEP_KERNEL(name) {                                                                    \
+        const Floats x = load_##from(a), subtract = load_float32(b), scale = load_float32(c); \
+        store_##to(out, positive_nans(FLOATS((x.v[k] - subtract.v[k]) * scale.v[k])));     \
+    }
+NORMALIZE(normalize_float32, float32, float32)
+NORMALIZE(normalize_uint8_to_float32, uint8, float32)
+NORMALIZE(normalize_uint8_to_float16, uint8, float16)
+NORMALIZE(normalize_uint8_to_bfloat16, uint8, bfloat16)
+MULTI_LOOP(normalize_float64, float64, float64, float64, float64, positive_nan((x[i] - y[i]) * z[i]))
+
+/* For 32-bit codes, whose difference from the zero point is exact only in float64. */
+MULTI_LOOP(dequantize_float64, float32, float64, float64, float32, (float)(x[i] - y[i]) * z[i])
+
+STEP_KERNEL(divide_float32) {
+    const Floats x = load_float32(a), scale = load_float32(b);
+    store_float32(out, positive_nans(FLOATS(x.v[k] / scale.v[k])));
+}
+
+MULTI_LOOP(divide_float64, float64, float64, float64, uint8, positive_nan(x[i] / y[i]))
+
+/* A NaN counts as zero, and so lands on the zero point. */
+STEP_KERNEL(round_and_shift_float32) {
+    const Floats x = load_float32(a), zero_point = load_float32(c);
+    store_float32(out, FLOATS(round_even((vf32)((vi32)x.v[k] & ~is_nan(x.v[k]))) + zero_point.v[k]));
+}
+
+MULTI_LOOP(round_and_shift_float64, float64, float64, uint8, float64, rint(x[i] == x[i] ? x[i] : 0) + z[i])

@@ -1,0 +1,77 @@
+/* Chooses a tile's mover, and works out the byte shuffles that it needs. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels.h"
+
+enum {
+    NO_BYTE = 0xFF, /* a mask entry that yields zero */
+    MAX_WINDOW = MAX_SHUFFLE_VECTORS * SHUFFLE_BYTES,
+    WORTH_A_SHUFFLE = 32, /* fewer elements than this do not repay making the masks */
+};
+
+static size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
+
+/* Pixels lie `stride` bytes apart, and have `channels` items at `offsets`. False if shuffles cannot beat plain moves. */
+static bool plan_gather(Shuffle *shuffle, size_t itemsize, ptrdiff_t stride, size_t channels, const ptrdiff_t *offsets) {
+    ptrdiff_t low = offsets[0], high = offsets[0];
+    for (size_t k = 1; k < channels; k++) {
+        if (offsets[k] < low) low = offsets[k];
+        if (offsets[k] > high) high = offsets[k];
+    }
+    high += (ptrdiff_t)itemsize;
+    const size_t pixel_bytes = channels * itemsize, span = (size_t)(high - low), distance = (size_t)labs(stride);
+    if (distance == 0 || distance > MAX_WINDOW || span > MAX_WINDOW) return false;
+    shuffle->pixels = SHUFFLE_BYTES / pixel_bytes;
+    shuffle->vectors = divide_up((shuffle->pixels - 1) * distance + span, SHUFFLE_BYTES);
+    if (shuffle->vectors > MAX_SHUFFLE_VECTORS || shuffle->vectors >= shuffle->pixels * channels) return false;
+
+    /* The window starts at the first pixel's outer edge, so that any excess lies over later pixels. */
+    const size_t window_bytes = shuffle->vectors * SHUFFLE_BYTES;
+    const size_t to_load = 1 + divide_up(window_bytes - span, distance), to_store = divide_up(SHUFFLE_BYTES, pixel_bytes);
+    shuffle->window = stride > 0 ? low : high - (ptrdiff_t)window_bytes;
+    shuffle->reach = to_load > to_store ? to_load : to_store;
+    memset(shuffle->masks, NO_BYTE, window_bytes);
+    size_t to = 0;
+    for (size_t pixel = 0; pixel < shuffle->pixels; pixel++)
+        for (size_t channel = 0; channel < channels; channel++)
+            for (size_t byte = 0; byte < itemsize; byte++) {
+                const size_t from = (size_t)((ptrdiff_t)pixel * stride + offsets[channel] - shuffle->window) + byte;
+                shuffle->masks[from / SHUFFLE_BYTES][to++] = from % SHUFFLE_BYTES;
+            }
+    return true;
+}
+
+/* Mask k * planes + p picks the bytes that plane p gives to output vector k. */
+static void plan_interleave(Shuffle *shuffle, size_t itemsize, size_t planes) {
+    memset(shuffle->masks, NO_BYTE, sizeof shuffle->masks);
+    size_t to = 0;
+    for (size_t item = 0; item < SHUFFLE_BYTES; item += itemsize)
+        for (size_t plane = 0; plane < planes; plane++)
+            for (size_t byte = 0; byte < itemsize; byte++, to++)
+                shuffle->masks[to / SHUFFLE_BYTES * planes + plane][to % SHUFFLE_BYTES] = (uint8_t)(item + byte);
+}
+
+Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle) {
+    const ptrdiff_t itemsize = (ptrdiff_t)tile->itemsize;
+    if (!isa->transpose || tile->dst_col != itemsize || tile->rows * tile->cols < WORTH_A_SHUFFLE)
+        return isa->move_elements;
+
+    const size_t row_bytes = tile->cols * tile->itemsize;
+    const bool to_pixels = tile->dst_row == (ptrdiff_t)row_bytes && !tile->row_offsets && tile->rows > tile->cols;
+    if (to_pixels && row_bytes <= SHUFFLE_BYTES) {
+        ptrdiff_t offsets[SHUFFLE_BYTES] = {0};
+        for (size_t col = 0; col < tile->cols; col++)
+            offsets[col] = tile->col_offsets ? tile->col_offsets[col] : (ptrdiff_t)col * tile->src_col;
+        if (plan_gather(shuffle, tile->itemsize, tile->src_row, tile->cols, offsets)) return isa->shuffle_pixels;
+    }
+    if (to_pixels && tile->src_row == itemsize && tile->cols <= MAX_SHUFFLE_VECTORS && itemsize <= 4) {
+        plan_interleave(shuffle, tile->itemsize, tile->cols);
+        return isa->interleave;
+    }
+    if (tile->col_offsets || tile->src_col == itemsize) return isa->move_elements;
+    if (tile->cols >= SHUFFLE_BYTES && plan_gather(shuffle, tile->itemsize, tile->src_col, 1, &(ptrdiff_t){0}))
+        return isa->shuffle_runs;
+    if (labs(tile->src_row) == itemsize && !tile->row_offsets) return isa->transpose;
+    return isa->move_elements;
+}

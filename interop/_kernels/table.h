@@ -1,0 +1,40 @@
+/* Builds one instruction set's table from the kernel list and the families below. */
+#include "loops.h"
+
+#include "formats.h"
+
+#include "casts.h"
+#include "half_bits.h"
+#include "half_math.h"
+#include "movers.h"
+#include "reductions.h"
+#include "scaling.h"
+
+#define DEFINE_STEP(name, ...) DEFINE_STEPS(name, false, __VA_ARGS__)
+#define DEFINE_STREAM(name, ...) DEFINE_STEPS(name, HAS_STREAMING, __VA_ARGS__)
+#define DEFINE_LOOP(name, ...)
+#define DEFINE_FOLD(name, ...)
+#define KERNEL(kind, name, out, a, b, c) DEFINE_##kind(name, out, a, b, c)
+#include "list.h"
+#undef KERNEL
+
+#define NAMED_TABLE(isa) const InstructionSet interop_##isa = {.name = #isa,
+#define OPEN_TABLE(isa) NAMED_TABLE(isa)
+
+OPEN_TABLE(ISA)
+    .kernels = {
+#define KERNEL(kind, name, out, a, b, c) name##_loop,
+#include "list.h"
+#undef KERNEL
+    },
+    .move_elements = move_elements,
+#if HAS_SHUFFLES
+    .transpose = transpose,
+    .shuffle_runs = shuffle_runs,
+    .shuffle_pixels = shuffle_pixels,
+    .interleave = interleave,
+#endif
+#if HAS_STREAMING
+    .finish_streaming = finish_streaming,
+#endif
+};
