@@ -1,0 +1,1 @@
+"""The compiled core: one module a concept. Nothing here is public."""

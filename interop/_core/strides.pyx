@@ -1,0 +1,173 @@
+"""Shape and stride arithmetic that is too long to inline."""
+from cpython.number cimport PyIndex_Check, PyNumber_Index
+from libc.stdint cimport INT64_MAX, INT64_MIN
+
+cdef int64_t ADDRESS_SPACE = 1LL << 57  # the widest virtual addresses of any 64-bit processor
+
+
+cdef tuple to_tuple(const int64_t* values, int count):
+    return tuple([values[index] for index in range(count)])
+
+
+cdef tuple as_integers(object values, str name):
+    """A shape or strides argument: a sequence of integers, or one alone."""
+    if PyIndex_Check(values) and not getattr(values, "ndim", 0):
+        values = (values,)
+    try:
+        integers = tuple([PyNumber_Index(value) for value in values])
+    except TypeError:
+        raise TypeError(f"{name} must be a sequence of integers, got {values!r}") from None
+    if len(integers) > MAX_RANK:
+        raise ValueError(f"{name} has {len(integers)} axes; the limit is {<int>MAX_RANK}")
+    if any([not INT64_MIN < integer <= INT64_MAX for integer in integers]):
+        raise OverflowError(f"{name} {integers} does not fit in 64 bits")
+    return integers
+
+
+cdef int64_t checked_nbytes(const Axes* axes, int64_t itemsize, str name) except -1:
+    """After this, no product of extents can overflow, even where one of them is zero."""
+    cdef int64_t product = itemsize
+    cdef bint empty = False
+    cdef int axis
+    for axis in range(axes.ndim):
+        if axes.shape[axis] < 0:
+            raise ValueError(f"{name} has a negative extent in shape {to_tuple(axes.shape, axes.ndim)}")
+        if axes.shape[axis] == 0:
+            empty = True
+        elif multiply_overflows(product, axes.shape[axis], &product):
+            raise OverflowError(f"{name} has shape {to_tuple(axes.shape, axes.ndim)}, whose size overflows 64 bits")
+    return 0 if empty else product
+
+
+cdef int check_span(const Axes* axes, int64_t itemsize, str name) except -1:
+    """After this, no element's offset can overflow."""
+    cdef int64_t total = itemsize, reach = 0
+    cdef int axis
+    for axis in range(axes.ndim):
+        if axes.shape[axis] > 1 and (
+            axes.strides[axis] == INT64_MIN
+            or multiply_overflows(magnitude(axes.strides[axis]), axes.shape[axis] - 1, &reach)
+            or add_overflows(total, reach, &total)
+            or total > ADDRESS_SPACE
+        ):
+            raise OverflowError(
+                f"{name} has shape {to_tuple(axes.shape, axes.ndim)} and byte strides "
+                f"{to_tuple(axes.strides, axes.ndim)}, which overflow the address space"
+            )
+    return 0
+
+
+cdef Span span_of(const Axes* axes, int64_t itemsize) noexcept nogil:
+    cdef Span span = Span(0, itemsize)
+    cdef int axis
+    if count_elements(axes) == 0:
+        return Span(0, 0)
+    for axis in range(axes.ndim):
+        if axes.strides[axis] < 0:
+            span.low += axes.strides[axis] * (axes.shape[axis] - 1)
+        else:
+            span.high += axes.strides[axis] * (axes.shape[axis] - 1)
+    return span
+
+
+cdef bint has_negative_stride(const Axes* axes) noexcept nogil:
+    cdef int axis
+    for axis in range(axes.ndim):
+        if axes.shape[axis] > 1 and axes.strides[axis] < 0:
+            return True
+    return False
+
+
+cdef bint strides_divide_by(const Axes* axes, int64_t itemsize) noexcept nogil:
+    cdef int axis
+    for axis in range(axes.ndim):
+        if axes.shape[axis] > 1 and axes.strides[axis] & (itemsize - 1):
+            return False
+    return True
+
+
+cdef int order_by_stride(const Axes* axes, int* order) noexcept nogil:
+    """Lists the axes longer than 1, fastest first, and returns how many there are."""
+    cdef int count = 0, axis, place
+    for axis in range(axes.ndim - 1, -1, -1):
+        if axes.shape[axis] > 1:
+            place = count
+            while place > 0 and slowness(axes.strides[order[place - 1]]) > slowness(axes.strides[axis]):
+                order[place] = order[place - 1]
+                place -= 1
+            order[place] = axis
+            count += 1
+    return count
+
+
+cdef bint is_dense_in_some_order(const Axes* axes, int64_t itemsize) noexcept nogil:
+    """Whether there are no gaps and no repeats. The directions of the axes are ignored."""
+    cdef int order[MAX_RANK]
+    cdef int place
+    for place in range(order_by_stride(axes, order)):
+        if magnitude(axes.strides[order[place]]) != itemsize:
+            return False
+        itemsize *= axes.shape[order[place]]
+    return True
+
+
+cdef bint may_overlap_itself(const Axes* axes, int64_t itemsize) noexcept nogil:
+    """False if each axis steps over everything that the axes with smaller strides cover."""
+    cdef int order[MAX_RANK]
+    cdef int64_t covered = itemsize, stride
+    cdef int place
+    if count_elements(axes) == 0:
+        return False
+    for place in range(order_by_stride(axes, order)):
+        stride = magnitude(axes.strides[order[place]])
+        if stride < covered:
+            return True
+        covered += stride * (axes.shape[order[place]] - 1)
+    return False
+
+
+cdef bint same_shape(const Axes* a, const Axes* b) noexcept nogil:
+    cdef int axis
+    if a.ndim != b.ndim:
+        return False
+    for axis in range(a.ndim):
+        if a.shape[axis] != b.shape[axis]:
+            return False
+    return True
+
+
+cdef bint broadcast_strides(const Axes* source, Axes* result) noexcept nogil:
+    """Fills in the strides that stretch `source` to the shape of `result`. False if it cannot be done."""
+    cdef int added = result.ndim - source.ndim, axis
+    if added < 0:
+        return False
+    for axis in range(result.ndim):
+        if axis >= added and source.shape[axis - added] == result.shape[axis]:
+            result.strides[axis] = source.strides[axis - added]
+        elif axis < added or source.shape[axis - added] == 1:
+            result.strides[axis] = 0
+        else:
+            return False
+    return True
+
+
+cdef bint reshape_strides(const Axes* source, Axes* result, int64_t itemsize) noexcept nogil:
+    """Fills in the strides that give `source` the shape of `result`, of equal size. False if that needs a copy."""
+    cdef int next_source = source.ndim - 1, axis
+    cdef int64_t unspent = 1, stride = itemsize  # an evenly spaced run of the source, being dealt out to new axes
+    if count_elements(source) == 0:
+        set_row_major(result, itemsize)
+        return True
+    for axis in range(result.ndim - 1, -1, -1):
+        while unspent % result.shape[axis]:
+            if source.shape[next_source] > 1:
+                if unspent == 1:
+                    stride = source.strides[next_source]
+                elif source.strides[next_source] != stride * unspent:
+                    return False
+                unspent *= source.shape[next_source]
+            next_source -= 1
+        result.strides[axis] = stride
+        stride *= result.shape[axis]
+        unspent //= result.shape[axis]
+    return True

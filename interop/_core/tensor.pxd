@@ -1,0 +1,53 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from .dtype cimport DType
+from .layout cimport Layout
+from .strides cimport Axes, count_elements, is_dense
+
+
+cdef enum:
+    HOST = -1
+    INLINE_RANK = 6
+
+
+@cython.no_gc
+cdef class Tensor:
+    cdef char* data
+    cdef Axes axes
+    cdef readonly DType dtype
+    cdef readonly Layout layout
+    cdef object owner  # keeps the memory alive, and is shared by every view
+    cdef int device_index  # HOST, or a CUDA ordinal
+    cdef readonly bint readonly
+    cdef bint swapped  # in foreign byte order; such a Tensor never reaches the user
+    cdef bint released
+    cdef int64_t inline_axes[2 * INLINE_RANK]
+    cdef object __weakref__
+
+
+cdef Tensor new_tensor(type cls, int ndim, DType dtype, object owner)
+cdef Tensor new_view(Tensor source, int ndim)
+cdef Tensor same_view(Tensor source)
+cdef Tensor relabelled(Tensor source, object layout)
+cdef Tensor rearranged(Tensor source, object layout)
+cdef Tensor broadcast(Tensor source, tuple shape, str name)
+cdef list split_tensor(Tensor source)
+cdef int set_shape(Tensor tensor, tuple shape) except -1
+cdef int check_description(Tensor tensor, str name) except -1
+cpdef int check_on_host(Tensor tensor, str operation) except -1
+cdef bint ranges_overlap(Tensor a, Tensor b) noexcept
+
+
+cdef inline int check_open(Tensor tensor) except -1:
+    if tensor.released:
+        raise ValueError("this buffer is closed")
+    return 0
+
+
+cdef inline int64_t nbytes_of(Tensor tensor) noexcept:
+    return count_elements(&tensor.axes) * tensor.dtype.itemsize
+
+
+cdef inline bint is_row_major_tensor(Tensor tensor) noexcept:
+    return is_dense(&tensor.axes, tensor.dtype.itemsize, True)
