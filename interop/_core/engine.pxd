@@ -1,0 +1,8 @@
+from .plan cimport Job, Plan
+from .tensor cimport Tensor
+
+
+cdef void start_job(Job* job, Tensor out) noexcept
+cdef int add_input(Job* job, Tensor tensor) except -1
+cdef int run_plan(const Plan* plan) except -1
+cdef int run_job(Job* job) except -1

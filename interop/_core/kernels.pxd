@@ -1,0 +1,75 @@
+# The C side, as _kernels/kernels.h declares and explains it.
+from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport int64_t, uint16_t, uint64_t
+
+
+cdef extern from "kernels.h" nogil:
+    enum:
+        MAX_INPUTS
+        UNIFORM_COUNT
+        MAX_SHUFFLE_VECTORS
+        KERNEL_COUNT
+
+    ctypedef enum Specials:
+        SPECIALS_IEEE
+        SPECIALS_FN
+        SPECIALS_FNUZ
+        SPECIALS_FNU
+
+    ctypedef struct FloatFormat:
+        int mantissa_bits
+        int bias
+        Specials specials
+        uint64_t largest_code
+
+    ctypedef union Interval:
+        float float32[2]
+        double float64[2]
+
+    ctypedef struct Params:
+        FloatFormat format
+        const uint16_t* table
+        Interval within
+        Interval vanishing
+
+    ctypedef struct Run:
+        size_t count
+        char* out
+        const char* inputs "in"[3]
+        size_t in_mask[3]
+        const Params* params
+        int64_t position
+        int64_t position_step
+        bint stream
+
+    ctypedef struct Shuffle:
+        pass
+
+    ctypedef struct Tile:
+        char* dst
+        const char* src
+        size_t rows
+        size_t cols
+        size_t itemsize
+        ptrdiff_t dst_row
+        ptrdiff_t dst_col
+        ptrdiff_t src_row
+        ptrdiff_t src_col
+        const int64_t* row_offsets
+        const int64_t* col_offsets
+        const Shuffle* shuffle
+
+    ctypedef void (*Kernel)(const Run*) noexcept nogil
+    ctypedef void (*Mover)(const Tile*) noexcept nogil
+
+    ctypedef struct KernelInfo:
+        const char* name
+        bint folds
+        size_t out_size
+        size_t in_size[3]
+
+    ctypedef struct InstructionSet:
+        const char* name
+        Kernel* kernels
+        Mover move_elements
+        void (*finish_streaming)() noexcept nogil

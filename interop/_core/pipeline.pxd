@@ -1,0 +1,32 @@
+cimport cython
+
+from .dtype cimport DType
+from .kernels cimport Params
+
+
+cdef enum:
+    MAX_STAGES = 16
+
+cdef struct Stage:
+    int kernel
+    int input  # which input it reads first, and replaces with its result
+    Params params
+
+cdef struct Stages:
+    int count
+    Stage items[MAX_STAGES]
+
+
+@cython.final
+cdef class Pipeline:
+    cdef Stages stages
+    cdef list tables
+
+
+cdef Stage* add_stage(Stages* stages, int kernel, int input) except NULL
+cdef int add_swap(Stages* stages, int input, Py_ssize_t itemsize) except -1
+cdef int add_copy(Stages* stages, Py_ssize_t itemsize) except -1
+cdef bint is_copy(const Stages* stages) noexcept nogil
+cdef int add_cast(Stages* stages, int input, DType source, DType result, bint saturate) except -1
+cdef int add_normalize(Stages* stages, DType source, DType working, DType result, bint saturate) except -1
+cdef int extend_stages(Stages* stages, const Stages* more) except -1
