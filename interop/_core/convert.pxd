@@ -1,0 +1,4 @@
+from .tensor cimport Tensor
+
+
+cdef Tensor dense_copy(Tensor source)

@@ -1,0 +1,3 @@
+from .._core.framework import Framework
+
+FRAMEWORK: Framework
