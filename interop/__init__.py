@@ -1,0 +1,66 @@
+"""Any array, to any framework, in any dtype and layout: no copy where that is safe, one pass where it is not."""
+
+import importlib as _importlib
+import typing as _typing
+
+try:
+    from ._core.runtime import get_num_threads, set_num_threads
+except ModuleNotFoundError as _error:
+    if _error.name != "interop._core.runtime":
+        raise
+    raise ImportError(
+        f"the compiled core of interop is not built in {__path__[0]}; run `pip install -e .` in the checkout, "
+        "or import an installed copy from another folder"
+    ) from None
+
+from . import _config
+from ._config import show_config
+from ._core import export as _export  # noqa: F401 (gives Tensor its C exchange table)
+from ._core.buffers import from_buffer
+from ._core.convert import convert
+from ._core.dtype import DType
+from ._core.exchange import (
+    contiguous,
+    explain,
+    is_column_major,
+    is_row_major,
+    may_share_memory,
+    split,
+    to_cupy,
+    to_jax,
+    to_like,
+    to_numpy,
+    to_torch,
+    view,
+)
+from ._core.layout import Layout
+from ._core.memory import empty
+from ._core.tensor import Tensor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DType",
+    "Layout",
+    "Tensor",
+    "contiguous",
+    "convert",
+    "empty",
+    "explain",
+    "from_buffer",
+    "get_num_threads",
+    "is_column_major",
+    "is_row_major",
+    "may_share_memory",
+    "set_num_threads",
+    "show_config",
+    "split",
+    "to_cupy",
+    "to_jax",
+    "to_like",
+    "to_numpy",
+    "to_torch",
+    "view",
+]
+
+_config.apply_environment()

@@ -1,0 +1,69 @@
+"""The settings that the environment gives, and the report of what is in use."""
+
+import math
+import os
+
+from ._core import runtime
+from ._core.framework import cuda_backend
+
+
+def _cgroup_cpu_limit() -> float:
+    """The tightest CPU quota, in cores, on this process's control groups of either version."""
+    limit = math.inf
+    for entry in _read("/proc/self/cgroup").splitlines():
+        _, controllers, group = entry.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        while True:
+            folder = f"/sys/fs/cgroup/{controllers}{group}"
+            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            match " ".join(_read(f"{folder}/{name}") for name in names).split():
+                case [quota, period] if quota.isdigit():
+                    limit = min(limit, int(quota) / int(period))
+            if group == os.path.dirname(group):
+                break
+            group = os.path.dirname(group)
+    return limit
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _default_threads() -> int:
+    ours = os.environ.get("INTEROP_NUM_THREADS", "").strip()
+    if ours:
+        if not ours.isdecimal() or int(ours) < 1:
+            raise ValueError(f"INTEROP_NUM_THREADS must be a positive integer, got {ours!r}")
+        return int(ours)
+    # OpenMP's variable may be a list, one entry a level of nesting. Other libraries judge a malformed one.
+    openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if openmp.isdecimal() and int(openmp) > 0:
+        return int(openmp)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, _cgroup_cpu_limit()))
+
+
+def apply_environment() -> None:
+    runtime.set_num_threads(min(_default_threads(), runtime.THREAD_LIMIT))
+    if name := os.environ.get("INTEROP_ISA", "").strip():
+        runtime.set_instruction_set(name.lower())
+
+
+def show_config() -> None:
+    """Print the version, the instruction set, the thread count, the frameworks found and the state of CUDA."""
+    from importlib import metadata
+
+    from . import __version__
+
+    providers = metadata.packages_distributions()
+    packages = [name for name in ("numpy", "ml_dtypes", "torch", "jax", "cupy", "pyarrow") if name in providers]
+    print(f"interop {__version__}")
+    print(f"instruction set: {runtime.get_instruction_set()} (available: {', '.join(runtime.instruction_sets())})")
+    print(f"threads: {runtime.get_num_threads()}")
+    print(f"frameworks: {', '.join(f'{name} {metadata.version(providers[name][0])}' for name in packages)}")
+    print(f"CUDA: {cuda_backend().status()}")

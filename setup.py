@@ -1,0 +1,43 @@
+"""Builds the compiled modules. Everything else about the package is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+KERNELS = Path("interop/_kernels")
+HEADERS = [str(path) for path in sorted(Path("interop").rglob("*.h"))]
+
+# Contraction would fuse a multiply and an add on some processors only. The two -fno- flags change no value; they let
+# the compiler vectorise loops that hold a square root or a comparison.
+FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden", "-pthread"]
+WARNINGS = ["-Wall", "-Wextra"]
+
+
+def extension(source: Path) -> Extension:
+    links_kernels = source.stem == "runtime"
+    return Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(source), *(str(path) for path in sorted(KERNELS.glob("*.c")) if links_kernels)],
+        include_dirs=[str(KERNELS), "interop/_core", numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
+        depends=[header for header in HEADERS if links_kernels],
+        extra_compile_args=FLAGS + WARNINGS + os.environ.get("INTEROP_CFLAGS", "").split(),
+        extra_link_args=["-pthread", *os.environ.get("INTEROP_CFLAGS", "").split()],
+        libraries=["m"],
+    )
+
+
+if __name__ == "__main__":
+    cores = os.cpu_count() or 1
+    setup(
+        ext_modules=cythonize(
+            [extension(source) for source in sorted(Path("interop").rglob("*.pyx"))],
+            build_dir="build/cython",
+            nthreads=cores,
+            compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
+        ),
+        options={"build_ext": {"parallel": cores}},
+    )
