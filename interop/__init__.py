@@ -37,14 +37,20 @@ from ._core.layout import Layout
 from ._core.memory import empty
 from ._core.tensor import Tensor
 
+if _typing.TYPE_CHECKING:
+    from ._cast_report import cast_report
+    from ._quantize import dequantize, quantization_scale, quantize
+
 __version__ = "0.1.0"
 
 __all__ = [
     "DType",
     "Layout",
     "Tensor",
+    "cast_report",
     "contiguous",
     "convert",
+    "dequantize",
     "empty",
     "explain",
     "from_buffer",
@@ -52,6 +58,8 @@ __all__ = [
     "is_column_major",
     "is_row_major",
     "may_share_memory",
+    "quantization_scale",
+    "quantize",
     "set_num_threads",
     "show_config",
     "split",
@@ -62,5 +70,28 @@ __all__ = [
     "to_torch",
     "view",
 ]
+
+# The names that are loaded on first use, to keep `import interop` quick, and their modules.
+_HOME_OF = {
+    "cast_report": "_cast_report",
+    "dequantize": "_quantize",
+    "quantization_scale": "_quantize",
+    "quantize": "_quantize",
+}
+
+
+def _load(name: str) -> object:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'interop' has no attribute {name!r}")
+    module = _importlib.import_module(f"interop.{_HOME_OF[name]}")
+    return globals().setdefault(name, module if _HOME_OF[name] == name else getattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not _typing.TYPE_CHECKING:  # a type checker would take every misspelt name for a lazy one
+    __getattr__ = _load
 
 _config.apply_environment()

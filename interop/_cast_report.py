@@ -1,6 +1,5 @@
 """What a cast would lose, found without making it."""
 
-from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from ._core.framework import read_array
 from ._core.pipeline import Pipeline
 from ._core.reduce import fold
 from ._core.runtime import DefaultFloatMode
-from ._core.tensor import Tensor, check_on_host
+from ._core.tensor import check_on_host
 from ._types import Array, DTypeLike
 
 INTERVAL_BYTES = 16  # the kernels' Survey is an Interval, then four int64 counts

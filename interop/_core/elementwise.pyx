@@ -79,7 +79,7 @@ def check_out(out, shape, dtype):
     """The writable host view of an `out` argument that must have this shape and dtype."""
     cdef Tensor target = writable_view(out)
     cdef int64_t extents[MAX_RANK]
-    cdef Axes axes = Axes(len(shape), extents, NULL)
+    cdef Axes axes = Axes(len(shape), &extents[0], NULL)
     check_on_host(target, "out")
     for axis in range(axes.ndim):
         extents[axis] = shape[axis]
@@ -91,7 +91,7 @@ def compute(Pipeline pipeline not None, tuple inputs not None, dtype, like, out)
     """Runs `pipeline` over the broadcast host Tensors in `inputs`. Returns `out`, or a new array of `like`'s kind."""
     cdef DType result_type = as_dtype(dtype)
     cdef int64_t extents[MAX_RANK]
-    cdef Axes axes = Axes(0, extents, NULL)
+    cdef Axes axes = Axes(0, &extents[0], NULL)
     cdef Framework framework = framework_of(like if out is None else out)
     cdef Tensor target = None, result, tensor
     cdef bint direct = out is not None
