@@ -130,7 +130,7 @@ cdef Tensor read_interface(object x, object interface, bint on_device, str name)
     dtype = from_numpy_dtype(described, name)
     shape, strides, data = interface["shape"], interface.get("strides"), interface.get("data")
     if isinstance(data, (tuple, list)):
-        if len(data) != 2 or not isinstance(data[0], int) or not 0 <= data[0] <= <uintptr_t>-1:
+        if len(data) != 2 or not isinstance(data[0], int) or not 0 <= data[0] < 2**64:
             raise ValueError(f"{name} has an array interface whose data, {data!r}, is not (address, read-only)")
         # NumPy's scalars hang their memory on the dict, so that is held too.
         tensor = with_geometry(Tensor, dtype, shape, strides, (x, interface), name)
