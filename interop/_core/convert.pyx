@@ -2,6 +2,7 @@
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.number cimport PyNumber_Index
+from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from .coefficients cimport number_tensor, read_coefficient, ready_for
@@ -11,7 +12,7 @@ from .engine cimport add_input, run_job, start_job
 from .framework cimport Framework, cuda_backend, framework_of, read_array, read_as
 from .layout cimport Layout, find_axis, split_layout_change
 from .memory cimport allocate_like, note_copy
-from .pipeline cimport add_cast, add_normalize
+from .pipeline cimport add_cast, add_clamp, add_normalize
 from .plan cimport SOURCE, Job
 from .strides cimport MAX_RANK, as_integers, checked_nbytes, count_elements
 from .tensor cimport HOST, broadcast, check_on_host, nbytes_of, ranges_overlap, rearranged, relabelled, same_view
@@ -176,6 +177,8 @@ cdef class Conversion:
         job.fresh = fresh
         add_input(&job, source)
         if subtract is None:
+            if source.dtype is target.dtype and self.source.dtype is not self.dtype:
+                add_clamp(&job.stages, 0, source.dtype, INFINITY)  # real to complex is a cast, so it quiets NaNs
             add_cast(&job.stages, 0, source.dtype, target.dtype, self.saturate)
         else:
             add_input(&job, subtract)
