@@ -1,0 +1,1 @@
+"""The CUDA source that `_nvrtc.py` compiles."""
