@@ -1,0 +1,126 @@
+"""A simulated CUDA driver for tests: `load()` it before the first driver call, and `cuda.bindings` uses it.
+
+It has two devices (sm_80 and sm_90) and is harsher than hardware: streams run only when the host waits for them, the
+host cannot read device memory, new memory is poisoned, and a use of freed memory or of a stale handle is a fault.
+
+Settings: CUDA_SIM_EAGER=1 runs work as it is queued, CUDA_SIM_DRIVER_VERSION=12040 plays an older driver, and
+CUDA_SIM_NO_DEVICE=1 plays a driver without a GPU.
+"""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import shlex
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+_HERE = Path(__file__).resolve().parent
+_ROOT = _HERE.parents[1]
+_KERNELS = _ROOT / "interop_cuda" / "_kernels"
+_FLAGS = (
+    "-std=gnu11 -O2 -shared -fPIC -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing "
+    "-Wall -Wextra -Werror -Wno-unknown-pragmas -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic"
+)
+_DEVICE_MEMORY, _PINNED_MEMORY = 1, 2
+_STREAM, _EVENT = 0, 1
+
+
+class Call(NamedTuple):
+    name: str
+    nbytes: int
+    stream: int
+
+
+class Usage(NamedTuple):
+    device_bytes: int
+    pinned_bytes: int
+    streams: int
+    events: int
+
+
+class _LogEntry(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("nbytes", ctypes.c_size_t), ("stream", ctypes.c_uint64))
+
+
+def _build():
+    inputs = sorted([*_HERE.glob("*.[ch]"), *_KERNELS.glob("*.cu")])
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs) + _FLAGS.encode()).hexdigest()
+    library = _ROOT / "build" / "cuda_sim" / digest[:16] / "libcuda.so.1"
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True)
+        partial = library.with_name(f"partial-{os.getpid()}")
+        compiler = shlex.split(os.environ.get("CC", "cc"))
+        sources = [path for path in inputs if path.suffix == ".c"]
+        libraries = ["-lm", "-ldl", "-pthread"]
+        subprocess.run([*compiler, *_FLAGS.split(), f"-I{_KERNELS}", *sources, *libraries, "-o", partial], check=True)
+        partial.replace(library)
+    return library
+
+
+@functools.cache
+def load():
+    """Build the driver if its sources changed, and load it into this process for good."""
+    library = ctypes.CDLL(str(_build()))
+    for name in ("sim_stop_log", "sim_bytes_held", "sim_open_handles", "sim_swap_capacity"):
+        getattr(library, name).restype = ctypes.c_size_t
+    library.sim_take_fault.restype = ctypes.c_char_p
+    return library
+
+
+def set_eager(eager):
+    load().sim_set_eager(int(eager))
+
+
+def finish_all():
+    """Run everything that is queued, on every device."""
+    load().sim_finish_all()
+
+
+def take_fault():
+    """Describe and clear the first fault. Until then every wait fails, as after a real one. Empty if there was none."""
+    return load().sim_take_fault().decode()
+
+
+def usage():
+    library = load()
+    return Usage(
+        library.sim_bytes_held(_DEVICE_MEMORY),
+        library.sim_bytes_held(_PINNED_MEMORY),
+        library.sim_open_handles(_STREAM),
+        library.sim_open_handles(_EVENT),
+    )
+
+
+@contextlib.contextmanager
+def call_log():
+    """Yield a list that holds, once the block has ended, every driver call made in it."""
+    calls = []
+    load().sim_start_log()
+    try:
+        yield calls
+    finally:
+        entries = ctypes.POINTER(_LogEntry)()
+        count = load().sim_stop_log(ctypes.byref(entries))
+        calls += [Call(entry.name.decode(), entry.nbytes, entry.stream) for entry in entries[:count]]
+
+
+@contextlib.contextmanager
+def failing_call(index, code):
+    """Make the block's driver call with this index do nothing and return `code`."""
+    load().sim_fail_after(ctypes.c_long(index), code)
+    try:
+        yield
+    finally:
+        load().sim_fail_after(ctypes.c_long(-1), 0)
+
+
+@contextlib.contextmanager
+def device_capacity(nbytes):
+    previous = load().sim_swap_capacity(ctypes.c_size_t(nbytes))
+    try:
+        yield
+    finally:
+        load().sim_swap_capacity(ctypes.c_size_t(previous))

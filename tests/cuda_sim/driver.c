@@ -1,0 +1,224 @@
+// Start-up, devices, contexts, the call log and injected failures.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "sim.h"
+
+enum { FIRST_CONTEXT = 0xC0, CONTEXT_STACK = 32 };
+
+typedef struct {
+    const char *name;
+    size_t bytes;
+    Handle stream;
+} Call;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pid_t initialized_in;
+static int retained[DEVICE_COUNT];
+static __thread Handle contexts[CONTEXT_STACK];
+static __thread int context_depth;
+static char fault[256];
+static Call *calls;
+static size_t call_count, call_capacity;
+static int logging;
+static long calls_before_failure = -1;
+static int failure_code;
+int eager;
+
+static int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+static int driver_version(void) { return setting("CUDA_SIM_DRIVER_VERSION", 13000); }
+static void acquire(void) { pthread_mutex_lock(&lock); }
+static void release(void) { pthread_mutex_unlock(&lock); }
+
+__attribute__((constructor)) static void start(void) {
+    eager = setting("CUDA_SIM_EAGER", 0);
+    pthread_atfork(acquire, release, release);
+}
+
+int begin_call(const char *name, int needs_context, size_t bytes, Handle stream) {
+    acquire();
+    if (logging) {
+        if (call_count == call_capacity)
+            calls = realloc(calls, (call_capacity = 2 * call_capacity + 64) * sizeof *calls);
+        calls[call_count++] = (Call){name, bytes, stream};
+    }
+    if (calls_before_failure >= 0 && calls_before_failure-- == 0) return failure_code;
+    if (initialized_in != getpid()) return NOT_INITIALIZED;
+    return needs_context && current_device() < 0 ? INVALID_CONTEXT : SUCCESS;
+}
+
+void end_call(const int *unused) {
+    (void)unused;
+    release();
+}
+
+void report_fault(const char *format, ...) {
+    if (fault[0]) return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(fault, sizeof fault, format, arguments);
+    va_end(arguments);
+}
+
+int fault_status(void) { return fault[0] ? ILLEGAL_ADDRESS : SUCCESS; }
+int compute_capability(int device) { return device == 0 ? 80 : 90; }
+Handle device_context(int device) { return FIRST_CONTEXT + device; }
+int current_device(void) { return context_depth ? context_device(contexts[context_depth - 1]) : -1; }
+
+int context_device(Handle context) {
+    Handle device = context - FIRST_CONTEXT;
+    return device < DEVICE_COUNT && retained[device] ? (int)device : -1;
+}
+
+static int check_device(int device) { return device >= 0 && device < DEVICE_COUNT ? SUCCESS : INVALID_DEVICE; }
+
+EXPORT int cuInit(unsigned flags) {
+    if (setting("CUDA_SIM_NO_DEVICE", 0)) return NO_DEVICE;
+    __sync_bool_compare_and_swap(&initialized_in, 0, getpid());
+    ENTER_WITH(0, 0, 0);
+    return flags ? INVALID_VALUE : SUCCESS;
+}
+
+EXPORT int cuDriverGetVersion(int *version) {
+    *version = driver_version();
+    return SUCCESS;
+}
+
+EXPORT int cuDeviceGetCount(int *count) {
+    ENTER_WITH(0, 0, 0);
+    *count = DEVICE_COUNT;
+    return SUCCESS;
+}
+
+EXPORT int cuDeviceGet(int *device, int ordinal) {
+    ENTER_WITH(0, 0, 0);
+    *device = ordinal;
+    return check_device(ordinal);
+}
+
+EXPORT int cuDeviceGetName(char *name, int length, int device) {
+    ENTER_WITH(0, 0, 0);
+    snprintf(name, length, "Simulated sm_%d", compute_capability(device));
+    return check_device(device);
+}
+
+EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
+    ENTER_WITH(0, 0, 0);
+    TRY(check_device(device));
+    if (attribute != CAPABILITY_MAJOR && attribute != CAPABILITY_MINOR) return NOT_SUPPORTED;
+    *value = attribute == CAPABILITY_MAJOR ? compute_capability(device) / 10 : compute_capability(device) % 10;
+    return SUCCESS;
+}
+
+EXPORT int cuDevicePrimaryCtxRetain(Handle *context, int device) {
+    ENTER_WITH(0, 0, 0);
+    TRY(check_device(device));
+    retained[device]++;
+    *context = device_context(device);
+    return SUCCESS;
+}
+
+EXPORT int cuDevicePrimaryCtxRelease(int device) {
+    ENTER_WITH(0, 0, 0);
+    TRY(check_device(device));
+    if (!retained[device]) return INVALID_CONTEXT;
+    retained[device]--;
+    return SUCCESS;
+}
+
+EXPORT int cuCtxPushCurrent(Handle context) {
+    ENTER_WITH(0, 0, 0);
+    if (context_device(context) < 0 || context_depth == CONTEXT_STACK) return INVALID_CONTEXT;
+    contexts[context_depth++] = context;
+    return SUCCESS;
+}
+
+EXPORT int cuCtxPopCurrent(Handle *context) {
+    ENTER_WITH(0, 0, 0);
+    if (!context_depth) return INVALID_CONTEXT;
+    context_depth--;
+    if (context) *context = contexts[context_depth];
+    return SUCCESS;
+}
+
+EXPORT int cuCtxSetCurrent(Handle context) {
+    ENTER_WITH(0, 0, 0);
+    if (context && context_device(context) < 0) return INVALID_CONTEXT;
+    if (context_depth) context_depth--;
+    if (context) contexts[context_depth++] = context;
+    return SUCCESS;
+}
+
+EXPORT int cuCtxGetCurrent(Handle *context) {
+    ENTER_WITH(0, 0, 0);
+    *context = context_depth ? contexts[context_depth - 1] : 0;
+    return SUCCESS;
+}
+
+EXPORT int cuCtxGetDevice(int *device) {
+    ENTER();
+    *device = current_device();
+    return SUCCESS;
+}
+
+static int not_supported(void) { return NOT_SUPPORTED; }
+
+EXPORT int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *found) {
+    (void)flags;
+    Dl_info self;
+    dladdr((void *)start, &self);
+    void *library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
+    *function = dlsym(library, name);
+    dlclose(library);
+    // These names stand for a second signature from a later version on.
+    int other_signature = (version >= 13000 && !strcmp(name, "cuCtxGetDevice")) ||
+                          (version >= 13000 && !strcmp(name, "cuCtxSynchronize")) ||
+                          (version >= 12050 && !strcmp(name, "cuStreamGetCtx"));
+    if (!*function || other_signature) *function = (void *)not_supported;
+    if (version > driver_version()) *function = NULL;
+    if (found) *found = *function ? 0 : 2;
+    return SUCCESS;
+}
+
+// NVRTC asks a loaded driver for its private tables, to reach the compilation cache.
+EXPORT int cuGetExportTable(const void **table, const void *identifier) {
+    (void)identifier;
+    *table = NULL;
+    return NOT_SUPPORTED;
+}
+
+EXPORT int cuGetErrorString(int code, const char **text) {
+    *text = code == ILLEGAL_ADDRESS && fault[0] ? fault : code == OUT_OF_MEMORY ? "out of memory" : "simulated error";
+    return SUCCESS;
+}
+
+EXPORT void sim_set_eager(int value) { eager = value; }
+
+EXPORT void sim_start_log(void) {
+    call_count = 0;
+    logging = 1;
+}
+
+EXPORT size_t sim_stop_log(Call **log) {
+    logging = 0;
+    *log = calls;
+    return call_count;
+}
+
+// A negative count cancels the failure.
+EXPORT void sim_fail_after(long count, int code) {
+    calls_before_failure = count;
+    failure_code = code;
+}
+
+EXPORT const char *sim_take_fault(void) {
+    static char taken[sizeof fault];
+    memcpy(taken, fault, sizeof fault);
+    fault[0] = 0;
+    return taken;
+}

@@ -1,0 +1,219 @@
+"""Stand-ins for other GPU libraries, written on the driver alone, so that they run on the simulator and on a GPU."""
+
+import contextlib
+import ctypes
+import functools
+import os
+
+import numpy as np
+from cuda.bindings import driver
+
+ON_GPU = os.environ.get("INTEROP_TEST_GPU") == "1"
+SCRIBBLE = 0xEE
+_STALL_BYTES = 1 << 30
+
+
+def call(function, *arguments):
+    status, *results = getattr(driver, function)(*arguments)
+    assert not status, f"{function}: {status!r}"
+    return results[0] if results else None
+
+
+@functools.cache
+def context_of(device):
+    call("cuInit", 0)
+    return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", device))
+
+
+@contextlib.contextmanager
+def on_device(device):
+    call("cuCtxPushCurrent", context_of(device))
+    try:
+        yield
+    finally:
+        call("cuCtxPopCurrent")
+
+
+@functools.cache
+def _stall_memory(device):
+    return call("cuMemAlloc", _STALL_BYTES)
+
+
+def stall(stream, device=0):
+    """Keep a GPU's stream busy for a while. A lazy simulated stream needs no help to be late."""
+    if ON_GPU:
+        handle = stream if isinstance(stream, int) else stream.handle
+        with on_device(device):
+            for _ in range(200):
+                call("cuMemsetD8Async", _stall_memory(device), 0, _STALL_BYTES, handle)
+
+
+def host_bytes(address, nbytes):
+    return np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(address))
+
+
+@functools.cache
+def _mailbox():
+    """Pinned up front, because pinning may wait for the GPU and so hide a race."""
+    with on_device(0):
+        return host_bytes(call("cuMemHostAlloc", 16 << 20, 1), 16 << 20).reshape(16, -1)
+
+
+class PeerStream:
+    """Another library's stream. `handle` 1 or 2 makes it a default stream."""
+
+    _reads = 0
+
+    def __init__(self, device=0, handle=None):
+        self.device = device
+        _mailbox()
+        with on_device(device):
+            self.handle = handle or int(call("cuStreamCreate", 1))
+
+    def __cuda_stream__(self):
+        return 0, self.handle
+
+    def call(self, function, *arguments):
+        with on_device(self.device):
+            return call(function, *arguments, self.handle)
+
+    def synchronize(self):
+        self.call("cuStreamSynchronize")
+
+    def destroy(self):
+        self.call("cuStreamDestroy")
+
+    def wait(self, event_handle):
+        with on_device(self.device):
+            call("cuStreamWaitEvent", self.handle, event_handle, 0)
+
+    def fill(self, address, byte, nbytes):
+        self.call("cuMemsetD8Async", address, byte, nbytes)
+
+    def read_later(self, address, like):
+        """Queue a read of as many bytes as `like` has. Calling the result waits for this stream and returns them."""
+        PeerStream._reads += 1
+        slot = _mailbox()[PeerStream._reads % len(_mailbox())][: like.nbytes]
+        self.call("cuMemcpyDtoHAsync", slot.ctypes.data, address, like.nbytes)
+
+        def result():
+            self.synchronize()
+            return slot.copy().view(like.dtype).reshape(like.shape)
+
+        return result
+
+    def read(self, address, like):
+        return self.read_later(address, like)()
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_Deleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+class _DLManagedTensor(ctypes.Structure):
+    _fields_ = (("tensor", _DLTensor), ("manager", ctypes.c_void_p), ("deleter", _Deleter))
+
+
+_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_CAPSULE_NAME = b"dltensor"
+_exports = {}
+
+
+@_Deleter
+def _delete_export(address):
+    del _exports[address]
+
+
+def tensor_in(capsule):
+    """The DLTensor of a legacy capsule, valid while the capsule lives."""
+    return _DLManagedTensor.from_address(_capsule_pointer(capsule, _CAPSULE_NAME)).tensor
+
+
+@contextlib.contextmanager
+def exported_through_table(array):
+    """The DLTensor that the type's C exchange table exports."""
+    table = _capsule_pointer(type(array).__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    export_type = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(ctypes.c_void_p))
+    managed = ctypes.c_void_p()
+    assert export_type.from_address(table + 24)(array, ctypes.byref(managed)) == 0
+    try:
+        yield _DLTensor.from_address(managed.value + 32)
+    finally:
+        _Deleter.from_address(managed.value + 16)(managed)
+
+
+class PeerArray:
+    """A device copy of `values`, still being written on `stream`.
+
+    Like torch's allocator, it hands its memory to the next user of its stream as soon as it is dropped.
+    """
+
+    def __init__(self, values, stream=None, *, managed=False):
+        self.values = values
+        self.stream = stream or PeerStream()
+        self.managed = managed
+        with on_device(self.stream.device):
+            allocation = call("cuMemAllocManaged", values.nbytes, 1) if managed else call("cuMemAlloc", values.nbytes)
+        self.address = int(allocation)
+        stall(self.stream, self.stream.device)
+        self.stream.call("cuMemcpyHtoDAsync", self.address, values.ctypes.data, values.nbytes)
+
+    def __del__(self):
+        self.stream.fill(self.address, SCRIBBLE, self.values.nbytes)
+
+    def read(self):
+        return self.stream.read(self.address, self.values)
+
+
+class DLPackArray(PeerArray):
+    def __dlpack_device__(self):
+        return (13, 0) if self.managed else (2, self.stream.device)
+
+    def __dlpack__(self, *, stream=None, **newer_options):
+        self.consumer_stream = stream
+        with on_device(self.stream.device):
+            event = call("cuEventCreate", 0)
+            call("cuEventRecord", event, self.stream.handle)
+            call("cuStreamWaitEvent", stream or 1, event, 0)
+            call("cuEventDestroy", event)
+        values = self.values
+        shape = (ctypes.c_int64 * values.ndim)(*values.shape)
+        kind = "iuf".index(values.dtype.kind)
+        tensor = _DLTensor(self.address, *self.__dlpack_device__(), values.ndim, kind, 8 * values.itemsize, 1, shape)
+        managed = _DLManagedTensor(tensor, None, _delete_export)
+        _exports[ctypes.addressof(managed)] = (self, managed, shape)
+        return _new_capsule(ctypes.addressof(managed), _CAPSULE_NAME, None)
+
+
+class InterfaceArray(PeerArray):
+    """Offers the CUDA Array Interface, whose entries `overrides` replaces."""
+
+    def __init__(self, values, stream=None, **overrides):
+        super().__init__(values, stream)
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "shape": values.shape,
+            "typestr": values.dtype.str,
+            "data": (self.address, False),
+            "stream": self.stream.handle,
+            **overrides,
+        }

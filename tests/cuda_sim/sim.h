@@ -1,0 +1,82 @@
+// A stand-in for libcuda.so.1. Every entry point runs under one lock, so the state here needs no other.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+enum {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NOT_INITIALIZED = 3,
+    NO_DEVICE = 100,
+    INVALID_DEVICE = 101,
+    INVALID_IMAGE = 200,
+    INVALID_CONTEXT = 201,
+    NO_BINARY_FOR_GPU = 209,
+    INVALID_HANDLE = 400,
+    NOT_FOUND = 500,
+    NOT_READY = 600,
+    ILLEGAL_ADDRESS = 700,
+    ALREADY_REGISTERED = 712,
+    NOT_REGISTERED = 713,
+    NOT_SUPPORTED = 801,
+};
+enum { DEVICE_COUNT = 2 };
+
+typedef uint64_t Handle;
+typedef uint64_t Address;
+
+// driver.c
+extern int eager;
+int begin_call(const char *name, int needs_context, size_t bytes, Handle stream);
+void end_call(const int *unused);
+void report_fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int fault_status(void);
+int current_device(void);
+int context_device(Handle context);
+Handle device_context(int device);
+int compute_capability(int device);
+
+// Locks until the function returns, logs the call, and returns early on a missing context or an injected failure.
+#define ENTER_WITH(needs_context, bytes, stream) \
+    const int entry_status __attribute__((cleanup(end_call))) = begin_call(__func__, needs_context, bytes, stream); \
+    if (entry_status) return entry_status
+#define ENTER() ENTER_WITH(1, 0, 0)
+#define TRY(call) \
+    do { \
+        int status = (call); \
+        if (status) return status; \
+    } while (0)
+
+// handles.c: a handle is never issued twice, so a stale one is always noticed.
+typedef enum { STREAM, EVENT, MODULE, FUNCTION } HandleKind;
+Handle open_handle(HandleKind kind, void *object);
+void *find_handle(HandleKind kind, Handle handle);
+void close_handle(Handle handle);
+
+// streams.c
+typedef void (*Action)(void *argument);
+int check_stream(Handle stream);
+// Queues action(argument) on a checked stream; the argument is freed once it has run.
+void enqueue(Handle stream, Action action, void *argument);
+int finish_stream(Handle stream);
+
+// memory.c
+typedef enum { PAGEABLE, DEVICE, PINNED, REGISTERED, MANAGED } MemoryKind;
+MemoryKind memory_kind(Address address);
+// Where the bytes really lie, or NULL unless they are all inside one live allocation that the device may touch.
+void *reach(Address address, size_t bytes, int device);
+
+// kernels.c
+typedef struct {
+    const char *name;
+    void (*run_thread)(const void *parameters);
+    size_t parameter_size;
+} Kernel;
+const Kernel *find_kernel(const char *name);
+void run_grid(const Kernel *kernel, const void *parameters, unsigned blocks, unsigned threads, int device);

@@ -1,0 +1,226 @@
+// Streams and events. Lazy streams run nothing until the host waits, and then only what that wait needs.
+#include "sim.h"
+
+enum { LEGACY = 1, PER_THREAD = 2, NON_BLOCKING = 1, POLLS_BEFORE_PROGRESS = 500 };
+
+typedef struct Task {
+    struct Task *next;
+    Action action;
+    void *argument;
+} Task;
+
+// Never freed, since its work may outlive its handle.
+typedef struct Stream {
+    struct Stream *older;
+    int device, blocking, polls;
+    uint64_t queued, finished;
+    Task *first, *last;
+} Stream;
+
+// The point at which a stream has finished this many tasks.
+typedef struct {
+    Stream *stream;
+    uint64_t tasks;
+} Mark;
+
+typedef struct {
+    int device, polls;
+    size_t mark_count;
+    Mark *marks;
+} Event;
+
+static Stream *newest, *legacy[DEVICE_COUNT];
+static __thread Stream *per_thread[DEVICE_COUNT];
+
+static Stream *new_stream(int blocking) {
+    Stream *stream = malloc(sizeof *stream);
+    *stream = (Stream){.older = newest, .device = current_device(), .blocking = blocking};
+    return newest = stream;
+}
+
+static Stream *find_stream(Handle handle) {
+    if (handle > PER_THREAD) return find_handle(STREAM, handle);
+    Stream **slot = handle == PER_THREAD ? &per_thread[current_device()] : &legacy[current_device()];
+    return *slot ? *slot : (*slot = new_stream(handle == PER_THREAD));
+}
+
+static Mark end_of(Stream *stream) { return (Mark){stream, stream->queued}; }
+static int is_reached(Mark mark) { return mark.stream->finished >= mark.tasks; }
+
+static void run_to(Mark mark) {
+    while (!is_reached(mark)) {
+        Task *task = mark.stream->first;
+        mark.stream->first = task->next;
+        task->action(task->argument);
+        mark.stream->finished++;
+        free(task->argument);
+        free(task);
+    }
+}
+
+static void append(Stream *stream, Action action, void *argument) {
+    Task *task = malloc(sizeof *task);
+    *task = (Task){NULL, action, argument};
+    *(stream->first ? &stream->last->next : &stream->first) = task;
+    stream->last = task;
+    stream->queued++;
+    if (eager) run_to(end_of(stream));
+}
+
+static void await_mark(void *mark) { run_to(*(Mark *)mark); }
+static void do_nothing(void *unused) { (void)unused; }
+
+static void order_after(Stream *stream, Mark mark) {
+    if (!is_reached(mark)) append(stream, await_mark, memcpy(malloc(sizeof mark), &mark, sizeof mark));
+}
+
+// The legacy stream and the blocking streams of its device wait for each other.
+static void order_implicitly(Stream *stream) {
+    Stream *own_legacy = legacy[stream->device];
+    if (stream->blocking && own_legacy) order_after(stream, end_of(own_legacy));
+    if (stream != own_legacy) return;
+    for (Stream *other = newest; other; other = other->older)
+        if (other->blocking && other->device == stream->device) order_after(stream, end_of(other));
+}
+
+int check_stream(Handle handle) {
+    Stream *stream = find_stream(handle);
+    return stream && stream->device == current_device() ? SUCCESS : INVALID_HANDLE;
+}
+
+void enqueue(Handle handle, Action action, void *argument) {
+    Stream *stream = find_stream(handle);
+    order_implicitly(stream);
+    append(stream, action, argument);
+}
+
+int finish_stream(Handle handle) {
+    Stream *stream = find_stream(handle);
+    if (!stream) return INVALID_HANDLE;
+    order_implicitly(stream);
+    run_to(end_of(stream));
+    return fault_status();
+}
+
+EXPORT int cuStreamCreate(Handle *handle, unsigned flags) {
+    ENTER();
+    *handle = open_handle(STREAM, new_stream(!(flags & NON_BLOCKING)));
+    return SUCCESS;
+}
+
+EXPORT int cuStreamDestroy(Handle handle) {
+    ENTER_WITH(1, 0, handle);
+    if (!find_handle(STREAM, handle)) return INVALID_HANDLE;
+    close_handle(handle);
+    return SUCCESS;
+}
+
+EXPORT int cuStreamGetCtx(Handle handle, Handle *context) {
+    ENTER_WITH(handle <= PER_THREAD, 0, handle);
+    Stream *stream = find_stream(handle);
+    if (!stream) return INVALID_HANDLE;
+    *context = device_context(stream->device);
+    return SUCCESS;
+}
+
+EXPORT int cuStreamSynchronize(Handle handle) {
+    ENTER_WITH(1, 0, handle);
+    return finish_stream(handle);
+}
+
+// A loop that only polls must end too.
+EXPORT int cuStreamQuery(Handle handle) {
+    ENTER_WITH(1, 0, handle);
+    Stream *stream = find_stream(handle);
+    if (!stream) return INVALID_HANDLE;
+    if (++stream->polls % POLLS_BEFORE_PROGRESS == 0) run_to(end_of(stream));
+    return is_reached(end_of(stream)) ? fault_status() : NOT_READY;
+}
+
+EXPORT int cuStreamWaitEvent(Handle handle, Handle event_handle, unsigned flags) {
+    ENTER_WITH(1, 0, handle);
+    Stream *stream = find_stream(handle);
+    Event *event = find_handle(EVENT, event_handle);
+    if (!stream || !event) return INVALID_HANDLE;
+    for (size_t i = 0; i < event->mark_count; i++) order_after(stream, event->marks[i]);
+    return flags ? INVALID_VALUE : SUCCESS;
+}
+
+// Newer streams go first, which is the order least likely to hide a missing wait.
+EXPORT int cuCtxSynchronize(void) {
+    ENTER();
+    for (Stream *stream = newest; stream; stream = stream->older)
+        if (stream->device == current_device()) run_to(end_of(stream));
+    return fault_status();
+}
+
+EXPORT int cuEventCreate(Handle *handle, unsigned flags) {
+    (void)flags;
+    ENTER();
+    Event *event = calloc(1, sizeof *event);
+    event->device = current_device();
+    *handle = open_handle(EVENT, event);
+    return SUCCESS;
+}
+
+EXPORT int cuEventDestroy(Handle handle) {
+    ENTER();
+    Event *event = find_handle(EVENT, handle);
+    if (!event) return INVALID_HANDLE;
+    close_handle(handle);
+    free(event->marks);
+    free(event);
+    return SUCCESS;
+}
+
+static void add_mark(Event *event, Stream *stream) {
+    event->marks = realloc(event->marks, (event->mark_count + 1) * sizeof(Mark));
+    event->marks[event->mark_count++] = end_of(stream);
+}
+
+EXPORT int cuEventRecord(Handle handle, Handle stream_handle) {
+    ENTER_WITH(1, 0, stream_handle);
+    Event *event = find_handle(EVENT, handle);
+    Stream *stream = find_stream(stream_handle);
+    if (!event || !stream || event->device != stream->device) return INVALID_HANDLE;
+    enqueue(stream_handle, do_nothing, NULL);
+    event->mark_count = event->polls = 0;
+    add_mark(event, stream);
+    return SUCCESS;
+}
+
+EXPORT int cuCtxRecordEvent(Handle context, Handle handle) {
+    ENTER();
+    Event *event = find_handle(EVENT, handle);
+    if (!event || event->device != context_device(context)) return INVALID_HANDLE;
+    event->mark_count = event->polls = 0;
+    for (Stream *stream = newest; stream; stream = stream->older)
+        if (stream->device == event->device && !is_reached(end_of(stream))) add_mark(event, stream);
+    return SUCCESS;
+}
+
+static void complete(Event *event) {
+    for (size_t i = 0; i < event->mark_count; i++) run_to(event->marks[i]);
+}
+
+EXPORT int cuEventSynchronize(Handle handle) {
+    ENTER();
+    Event *event = find_handle(EVENT, handle);
+    if (!event) return INVALID_HANDLE;
+    complete(event);
+    return fault_status();
+}
+
+EXPORT int cuEventQuery(Handle handle) {
+    ENTER();
+    Event *event = find_handle(EVENT, handle);
+    if (!event) return INVALID_HANDLE;
+    if (++event->polls == POLLS_BEFORE_PROGRESS) complete(event);
+    for (size_t i = 0; i < event->mark_count; i++)
+        if (!is_reached(event->marks[i])) return NOT_READY;
+    return fault_status();
+}
+
+EXPORT void sim_finish_all(void) {
+    for (Stream *stream = newest; stream; stream = stream->older) run_to(end_of(stream));
+}
