@@ -1,0 +1,72 @@
+"""These tests run on the simulated driver, or on a real GPU with INTEROP_TEST_GPU=1."""
+
+import gc
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import cuda_sim
+import pytest
+
+import interop_cuda
+
+ON_GPU = os.environ.get("INTEROP_TEST_GPU") == "1"
+ROOT = Path(__file__).resolve().parents[2]
+
+if sys.platform != "linux":
+    collect_ignore_glob = ["test_*.py"]
+elif not ON_GPU:
+    # Now, because the bindings keep the first driver that any test makes them look for.
+    cuda_sim.load()
+
+
+@pytest.fixture(autouse=True)
+def _fresh_cache_and_no_fault():
+    # A collection in mid-test would return earlier tests' memory, and hide a reference cycle of ours.
+    gc.disable()
+    interop_cuda.empty_cache()
+    yield
+    gc.enable()
+    if not ON_GPU:
+        cuda_sim.set_eager(False)
+        cuda_sim.finish_all()
+        assert cuda_sim.take_fault() == ""
+
+
+@pytest.fixture(params=["gpu"] if ON_GPU else ["lazy", "eager"])
+def _any_schedule(request):
+    if not ON_GPU:
+        cuda_sim.set_eager(request.param == "eager")
+
+
+@pytest.fixture
+def sim():
+    if ON_GPU:
+        pytest.skip("needs the simulated driver")
+    return cuda_sim
+
+
+@pytest.fixture
+def _two_devices():
+    if interop_cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Run code in a new process, on this run's driver or on none, and return what it printed."""
+
+    def run(code, *, simulated=not ON_GPU, **environment):
+        script = tmp_path / "script.py"
+        script.write_text(textwrap.dedent(code))
+        runner = [ROOT / "tests" / "cuda_sim" / "run.py"] if simulated else []
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment}
+        done = subprocess.run(
+            [sys.executable, *runner, script], env=environment, capture_output=True, text=True, timeout=120
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    return run

@@ -1,0 +1,155 @@
+import pickle
+
+import numpy as np
+import pytest
+from cuda.bindings import driver
+from cuda_sim.peers import DLPackArray, PeerStream, call
+from numpy.testing import assert_array_equal
+
+import interop
+from interop_cuda import CudaError, Stream, empty, empty_cache, memory_info, pinned_empty, to_cuda_buffer
+
+VALUES = np.arange(240, dtype=np.uint8).reshape(8, 10, 3)
+MIB = 1 << 20
+
+
+def names(calls):
+    return [call.name for call in calls]
+
+
+def test_memory_info_follows_a_buffers_life():
+    before = np.array(memory_info())
+    buffer, pinned = empty(MIB, "uint8"), pinned_empty(1000, "uint8")
+    assert_array_equal(memory_info() - before, (MIB, 0, 1000))
+    del buffer, pinned
+    assert_array_equal(memory_info() - before, (0, MIB, 1000))
+    empty_cache()
+    assert_array_equal(memory_info(), before)
+
+
+def test_a_stream_reuses_its_own_memory_at_once():
+    stream = Stream()
+    assert len({to_cuda_buffer(VALUES, stream=stream).data_ptr for _ in range(5)}) == 1
+
+
+def test_another_stream_reuses_memory_once_the_fence_has_passed(sim):
+    address = to_cuda_buffer(VALUES).data_ptr
+    meanwhile = to_cuda_buffer(VALUES, stream=Stream())
+    sim.finish_all()
+    assert to_cuda_buffer(VALUES, stream=Stream()).data_ptr == address != meanwhile.data_ptr
+
+
+def test_a_loop_of_exports_neither_grows_nor_blocks(sim):
+    with sim.call_log() as calls:
+        for _ in range(100):
+            empty(MIB, "uint8").__dlpack__()
+    assert names(calls).count("cuMemAlloc") == 3
+    assert not [name for name in names(calls) if "Synchronize" in name]
+
+
+def test_dropping_things_never_calls_the_driver(sim):
+    stream = Stream()
+    buffer = to_cuda_buffer(VALUES, stream=stream)
+    things = [stream, buffer, buffer.__dlpack__(), buffer.ready_event, pinned_empty(4, "uint8")]
+    del stream, buffer
+    with sim.call_log() as calls:
+        things.clear()
+    assert calls == []
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+@pytest.mark.parametrize("options", [{}, {"dtype": "float32", "subtract": (1, 2, 3), "axis": 2}], ids=["copy", "widen"])
+def test_a_warm_out_loop_allocates_nothing(sim, options, foreign):
+    stream = Stream()
+    blank = np.zeros(VALUES.shape, options.get("dtype", "uint8"))
+    out = DLPackArray(blank) if foreign else to_cuda_buffer(blank)
+
+    def loop(times):
+        with sim.call_log() as calls:
+            for _ in range(times):
+                to_cuda_buffer(VALUES, out=out, stream=stream, **options)
+        return names(calls)
+
+    loop(1)
+    assert not [name for name in loop(40) if "Alloc" in name or "Free" in name]
+    events = sim.usage().events
+    loop(100)
+    assert sim.usage().events == events
+
+
+def test_when_memory_runs_out_the_cache_is_released_first(sim):
+    consumer = PeerStream()
+    with sim.device_capacity(sim.usage().device_bytes + 10 * MIB):
+        buffer = to_cuda_buffer(np.full(6 * MIB, 7, np.uint8))
+        buffer.__dlpack__(stream=consumer.handle)
+        read = consumer.read_later(buffer.data_ptr, VALUES)
+        del buffer
+        assert empty(8 * MIB, "uint8").nbytes == 8 * MIB
+    assert (read() == 7).all()
+
+
+def test_out_of_memory_is_an_error_that_leaves_the_library_usable():
+    with pytest.raises(CudaError, match="bytes were wanted on cuda:0") as caught:
+        empty(1 << 44, "uint8")
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.code, error.name, str(error)) == (2, "CUDA_ERROR_OUT_OF_MEMORY", str(caught.value))
+    assert_array_equal(to_cuda_buffer(VALUES).to_host(), VALUES)
+
+
+def upload_from_pinned():
+    pinned = pinned_empty(VALUES.shape, "uint8")
+    interop.to_numpy(pinned)[...] = VALUES
+    return to_cuda_buffer(pinned, non_blocking=True)
+
+
+def reuse_exported():
+    for _ in range(3):
+        empty(VALUES.shape, "uint8").__dlpack__()
+    return to_cuda_buffer(VALUES)
+
+
+JOBS = {
+    "plain": lambda: to_cuda_buffer(VALUES),
+    "own stream": lambda: to_cuda_buffer(VALUES, stream=Stream(1)),
+    "widening": lambda: to_cuda_buffer(VALUES, "float32", scale=1),
+    "strided out": lambda: to_cuda_buffer(VALUES, out=empty(VALUES.shape, "uint8")[::-1]),
+    "pinned": upload_from_pinned,
+    "reuse": reuse_exported,
+    "two chunks": lambda: to_cuda_buffer(np.broadcast_to(VALUES, (36_000, 8, 10, 3)))[-1],
+}
+
+
+@pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
+def test_a_failure_at_any_driver_call_is_reported_and_leaks_nothing(sim, job):
+    job().to_host()
+    empty_cache()
+    before = sim.usage()
+    with sim.call_log() as calls:
+        job().to_host()
+    for index, failing in enumerate(calls):
+        empty_cache()
+        with sim.failing_call(index, 999), pytest.raises(CudaError, match=failing.name) as caught:
+            job().to_host()
+        assert (caught.value.code, caught.value.name) == (999, "CUDA_ERROR_UNKNOWN")
+        del caught
+        if failing.name == "cuCtxPopCurrent":
+            call("cuCtxPopCurrent")
+        assert int(call("cuCtxGetCurrent")) == 0
+        assert_array_equal(to_cuda_buffer(VALUES).to_host(), VALUES)
+        empty_cache()
+        assert sim.usage() == before
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_copy_whose_event_failed_does_not_read_its_source_later(monkeypatch, pinned):
+    source = interop.to_numpy(pinned_empty(VALUES.shape, "uint8")) if pinned else VALUES.copy()
+    out, stream = empty(VALUES.shape, "uint8"), PeerStream()
+    source[...] = VALUES
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "cuEventRecord", lambda *arguments: (driver.CUresult.CUDA_ERROR_UNKNOWN,))
+        with pytest.raises(CudaError, match="cuEventRecord"):
+            to_cuda_buffer(source, out=out, stream=stream, non_blocking=True)
+    source[...] = 0
+    for _ in range(40):
+        to_cuda_buffer(source)
+    assert_array_equal(stream.read(out.data_ptr, VALUES), VALUES)

@@ -1,0 +1,81 @@
+"""The simulated driver must notice the mistakes that the other tests rely on it to notice."""
+
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from cuda.bindings import driver
+from cuda_sim import run
+from cuda_sim.peers import InterfaceArray, PeerStream, call, on_device
+
+import interop
+import interop_cuda
+
+pytestmark = pytest.mark.usefixtures("sim")
+SEVENS = np.full(64, 7, np.uint8)
+Status = driver.CUresult
+
+
+@pytest.fixture
+def address():
+    with on_device(0):
+        return int(call("cuMemAlloc", SEVENS.nbytes))
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_only_an_eager_stream_runs_unasked(sim, address, eager):
+    sim.set_eager(eager)
+    writer = PeerStream()
+    writer.fill(address, 7, 64)
+    assert (PeerStream().read(address, SEVENS) == (7 if eager else 0xCD)).all()
+    assert (writer.read(address, SEVENS) == 7).all()
+
+
+def test_the_legacy_stream_waits_for_blocking_streams(address):
+    PeerStream(handle=2).fill(address, 7, 64)
+    assert (PeerStream(handle=1).read(address, SEVENS) == 7).all()
+
+
+def test_freeing_memory_under_queued_work_is_a_fault(sim, address):
+    stream = PeerStream()
+    stream.fill(address, 7, 64)
+    with on_device(0):
+        call("cuMemFree", address)
+        assert driver.cuStreamSynchronize(stream.handle) == (Status.CUDA_ERROR_ILLEGAL_ADDRESS,)
+    assert "was freed" in sim.take_fault()
+
+
+def test_a_stale_handle_is_a_fault(sim):
+    stream = PeerStream()
+    stream.destroy()
+    with on_device(0):
+        assert driver.cuStreamSynchronize(stream.handle) == (Status.CUDA_ERROR_INVALID_HANDLE,)
+    assert "stale" in sim.take_fault()
+
+
+def test_bounds_and_contexts_are_checked(address):
+    assert driver.cuMemsetD8Async(address, 0, 64, 1) == (Status.CUDA_ERROR_INVALID_CONTEXT,)
+    with on_device(0):
+        assert driver.cuMemsetD8Async(address, 0, 65, 1) == (Status.CUDA_ERROR_INVALID_VALUE,)
+    with on_device(1):
+        assert driver.cuMemsetD8Async(address, 0, 64, 1) == (Status.CUDA_ERROR_INVALID_VALUE,)
+
+
+def test_a_kernel_that_overruns_is_a_fault(sim):
+    too_long = interop_cuda.as_cuda_buffer(InterfaceArray(SEVENS, shape=(65,)))
+    with pytest.raises(interop_cuda.CudaError, match="ILLEGAL_ADDRESS"):
+        interop.convert(too_long, "float32").to_host()
+    assert "convert_rows touched 1 unallocated bytes" in sim.take_fault()
+
+
+def test_the_host_cannot_read_device_memory(tmp_path):
+    script = tmp_path / "peek.py"
+    script.write_text(
+        "import ctypes, resource\n"
+        "from cuda_sim.peers import call, on_device\n"
+        "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        "with on_device(0): ctypes.string_at(int(call('cuMemAlloc', 8)), 8)"
+    )
+    assert subprocess.run([sys.executable, run.__file__, script], check=False).returncode == -signal.SIGSEGV
