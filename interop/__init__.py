@@ -38,6 +38,7 @@ from ._core.memory import empty
 from ._core.tensor import Tensor
 
 if _typing.TYPE_CHECKING:
+    from ._batch import TensorBatch
     from ._cast_report import cast_report
     from ._quantize import dequantize, quantization_scale, quantize
 
@@ -47,6 +48,7 @@ __all__ = [
     "DType",
     "Layout",
     "Tensor",
+    "TensorBatch",
     "cast_report",
     "contiguous",
     "convert",
@@ -73,6 +75,7 @@ __all__ = [
 
 # The names that are loaded on first use, to keep `import interop` quick, and their modules.
 _HOME_OF = {
+    "TensorBatch": "_batch",
     "cast_report": "_cast_report",
     "dequantize": "_quantize",
     "quantization_scale": "_quantize",
