@@ -42,13 +42,14 @@ def add_up(x: Tensor, axes: tuple[int, ...]) -> Any:
 
 
 @cache
-def _multiplying(dtype: DType) -> Pipeline:
-    return Pipeline().kernel(f"dot_{dtype}")
+def _multiplying(dtype: DType) -> tuple[Pipeline, Pipeline]:
+    across = Pipeline().cast(dtype, FLOAT32).cast(dtype, FLOAT32, input=1).kernel("accumulate_dot")
+    return Pipeline().kernel(f"dot_{dtype}"), across
 
 
-def add_products(a: Tensor, b: Tensor) -> float:
-    """The sum of the products of two 16-bit float Tensors of one shape."""
-    return float(_add_parts(fold((a, b), tuple(range(a.ndim)), _multiplying(a.dtype), None, ZERO, FLOAT64)))
+def add_products(a: Tensor, b: Tensor, axes: tuple[int, ...]) -> Any:
+    """The float64 sums of the products of two 16-bit float Tensors of one shape."""
+    return _add_parts(fold((a, b), axes, *_multiplying(a.dtype), ZERO, FLOAT64))
 
 
 @cache

@@ -95,6 +95,7 @@ static void sum_float64_loop(const Run *run) {
 
 UNARY_LOOP(accumulate_sum_float32, float64, float32, out[i] + x)
 UNARY_LOOP(accumulate_sum_float64, float64, float64, out[i] + x)
+MULTI_LOOP(accumulate_dot, float64, float32, float32, uint8, out[i] + (double)x[i] * y[i])
 MULTI_LOOP(squared_deviation, float64, float32, float64, uint8, (x[i] - y[i]) * (x[i] - y[i]))
 
 /* A range is a (lowest, highest) pair of elements, both NaN if any was. It is found on integer keys, which put -0 below

@@ -1,0 +1,3 @@
+from .tensor import Tensor
+
+def apply_in_place(name: str, values: Tensor) -> None: ...

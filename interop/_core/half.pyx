@@ -1,0 +1,19 @@
+"""The float64 functions that the 16-bit tables need and NumPy lacks, from the C library."""
+from libc.math cimport erf, erfc, lgamma, tgamma
+
+from .dtype cimport FLOAT64
+from .strides cimport count_elements
+from .tensor cimport HOST, Tensor, is_row_major_tensor
+
+ctypedef double (*Function)(double) noexcept nogil
+
+
+def apply_in_place(str name not None, Tensor values not None):
+    """`name` is "erf", "erfc", "lgamma" or "tgamma"."""
+    cdef Function[4] functions = [erf, erfc, lgamma, tgamma]
+    cdef Function function = functions[<int>("erf", "erfc", "lgamma", "tgamma").index(name)]
+    cdef double* elements = <double*>values.data
+    if values.dtype is not FLOAT64 or values.device_index != HOST or values.readonly or not is_row_major_tensor(values):
+        raise ValueError(f"values must be writable, row-major float64 on the host, got {values}")
+    for index in range(count_elements(&values.axes)):
+        elements[index] = function(elements[index])

@@ -1,0 +1,98 @@
+"""Matrix products through NumPy's float32 BLAS, on widened blocks of bounded size."""
+
+from typing import Any
+
+import numpy
+
+from .._core.convert import convert
+from .._core.dtype import as_dtype
+from .._core.elementwise import check_out, copy_elements
+from .._core.exchange import may_share_memory, to_numpy, view
+from .._core.framework import framework_of, mark_written
+from .._core.memory import empty
+from .._core.runtime import DefaultFloatMode
+from .._core.tensor import Tensor
+from .._types import Array, DTypeLike
+from ._operands import FLOAT32, check_same_dtype, read_half
+
+BLOCK = 2**20  # elements in each float32 block; at most four are alive
+DEPTH = 1024  # of the shared axis, that a block should have room for
+
+
+def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) -> Array:
+    """The matrix product, with NumPy's rules for vectors and batches. It is summed in float32 and rounded once.
+
+    The result has the dtype of the operands, or is left unrounded with `dtype="float32"`.
+    """
+    left, right = read_half(a, "a"), read_half(b, "b")
+    half = check_same_dtype({"a": left, "b": right})
+    result_type = as_dtype(dtype) if dtype is not None else half if out is None else view(out).dtype
+    if result_type is not half and result_type is not FLOAT32:
+        raise TypeError(f"the result's dtype must be {half} or float32, got {result_type}")
+    shape = _result_shape(left.shape, right.shape)
+    target = None if out is None else check_out(out, shape, result_type)
+    in_place = target is not None and not (may_share_memory(target, left) or may_share_memory(target, right))
+    result = target if target is not None and in_place else empty(shape, result_type)
+
+    product = result
+    if right.ndim == 1:
+        right, product = right[:, None], product[..., None]
+    if left.ndim == 1:
+        left, product = left[None], product[..., None, :]
+    if product.size:
+        with DefaultFloatMode(), numpy.errstate(all="ignore"):
+            _fill(product, left[(None,) * (product.ndim - left.ndim)], right[(None,) * (product.ndim - right.ndim)])
+
+    if target is None:
+        return framework_of(a).wrap(result)
+    if not in_place:
+        copy_elements(target, result)
+    mark_written(out)
+    return out
+
+
+def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    if not a or not b:
+        raise ValueError(f"a and b need at least one axis, got shapes {a} and {b}; multiply scales by a number")
+    if a[-1] != b[-2 if len(b) > 1 else 0]:
+        raise ValueError(f"the columns of a, of shape {a}, do not match the rows of b, of shape {b}; transpose one")
+    try:
+        batch = numpy.broadcast_shapes(a[:-2], b[:-2]) if len(a) > 2 or len(b) > 2 else ()
+    except ValueError:
+        raise ValueError(f"the batch axes of shapes {a} and {b} do not broadcast; each must be equal or 1") from None
+    return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def _fill(product: Tensor, a: Tensor, b: Tensor) -> None:
+    """Halves the product until its blocks fit. All three have the same rank."""
+    depth = a.shape[-1]
+    lines = max(a.size, b.size) // max(depth, 1)
+    if max(product.size, lines * min(depth, DEPTH)) <= BLOCK:
+        _multiply(product, a, b, BLOCK // max(lines, 1))
+        return
+    rows, columns = product.ndim - 2, product.ndim - 1
+    batches = [axis for axis in range(rows) if product.shape[axis] > 1]
+    axis = batches[0] if batches else max(rows, columns, key=product.extent)
+    middle = product.shape[axis] // 2
+    for half in (slice(None, middle), slice(middle, None)):
+        part = (slice(None),) * axis + (half,)
+        _fill(
+            product[part],
+            a if axis == columns or a.shape[axis] == 1 else a[part],
+            b if axis == rows or b.shape[axis] == 1 else b[part],
+        )
+
+
+def _multiply(product: Tensor, a: Tensor, b: Tensor, step: int) -> None:
+    total = _widen(a[..., :step]) @ _widen(b[..., :step, :])
+    for start in range(step, a.shape[-1], step):
+        total += _widen(a[..., start : start + step]) @ _widen(b[..., start : start + step, :])
+    convert(total, scale=1, out=product)  # scaling makes every NaN the positive one
+
+
+def _widen(block: Tensor) -> Any:
+    """BLAS takes either order, so a transposed operand is widened as it lies."""
+    if block.shape[-2] > 1 and abs(block.strides[-2]) < abs(block.strides[-1]):
+        swapped = block.transpose(*range(block.ndim - 2), -1, -2)
+        return to_numpy(convert(swapped, FLOAT32)).mT
+    return to_numpy(convert(block, FLOAT32))

@@ -1,0 +1,183 @@
+"""The reductions. Over a whole array they give Python numbers; with `axis` or `keepdims`, arrays of its kind."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy
+
+from .._core.coefficients import cast_tensor
+from .._core.dtype import DType, as_dtype
+from .._core.exchange import to_numpy
+from .._core.framework import framework_of, read_array
+from .._core.layout import find_axis
+from .._core.runtime import DefaultFloatMode
+from .._core.tensor import Tensor, check_on_host
+from .._reductions import ORDERED_DTYPES, add_products, add_squared_deviations, add_up, find_first, find_range, shaped
+from .._types import Array, AxisLike
+from ._operands import FLOAT32, FLOAT64, INT32, check_same_dtype, read_half
+
+Axes: TypeAlias = AxisLike | Sequence[AxisLike] | None
+INT64 = as_dtype("int64")
+
+
+class _Reduction:
+    """Which axes of an array are reduced, and the form that the result takes."""
+
+    def __init__(self, x: Array, tensor: Tensor, axis: Axes, keepdims: bool) -> None:
+        self.x, self.tensor, self.keepdims = x, tensor, keepdims
+        self.gives_number = axis is None and not keepdims
+        if axis is None:
+            self.axes = tuple(range(tensor.ndim))
+            return
+        named: Any = axis if isinstance(axis, tuple | list) else (axis,)
+        self.axes = tuple(sorted(find_axis(each, tensor.layout, tensor.ndim, "axis") for each in named))
+        if len(set(self.axes)) != len(self.axes):
+            raise ValueError(f"axis {axis} names an axis twice")
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.tensor.shape[axis] for axis in self.axes)
+
+    def beside_input(self, values: Any, dtype: DType) -> Tensor:
+        """The values with every axis of the input, so that they broadcast to it."""
+        shape = tuple(1 if axis in self.axes else extent for axis, extent in enumerate(self.tensor.shape))
+        return shaped(values, shape, dtype).with_layout(self.tensor.layout)
+
+    def array(self, values: Any, dtype: DType) -> Array:
+        result = self.beside_input(values, dtype)
+        return framework_of(self.x).wrap(result if self.keepdims else result.squeeze(self.axes))
+
+    def total(self, values: Any) -> Any:
+        """The result of a sum. The sign of a NaN depends on the processor, so it is dropped."""
+        if self.gives_number:
+            return _positive_nan(float(values))
+        return self.array(numpy.where(numpy.isnan(values), math.nan, values), FLOAT32)
+
+
+def _positive_nan(value: float) -> float:
+    return math.nan if math.isnan(value) else value
+
+
+def _of_halves(x: Array, axis: Axes, keepdims: bool) -> _Reduction:
+    return _Reduction(x, read_half(x, "x"), axis, keepdims)
+
+
+def _divide(sums: Any, count: float) -> Any:
+    return sums / count if count > 0 else sums * math.nan
+
+
+def sum(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    """The sum, with an error of at most 1e-6 of the sum of the magnitudes. An array of results is float32."""
+    reduction = _of_halves(x, axis, keepdims)
+    with DefaultFloatMode():
+        return reduction.total(add_up(reduction.tensor, reduction.axes))
+
+
+def mean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    """The arithmetic mean, as accurate as `sum`. It is NaN where there are no elements."""
+    reduction = _of_halves(x, axis, keepdims)
+    with DefaultFloatMode():
+        return reduction.total(_divide(add_up(reduction.tensor, reduction.axes), reduction.count))
+
+
+def _variance(reduction: _Reduction, ddof: float) -> Any:
+    if not isinstance(ddof, numbers.Real):
+        raise TypeError(f"ddof must be a number, got {type(ddof).__name__}")
+    means = reduction.beside_input(_divide(add_up(reduction.tensor, reduction.axes), reduction.count), FLOAT64)
+    return _divide(add_squared_deviations(reduction.tensor, reduction.axes, means), reduction.count - float(ddof))
+
+
+def var(x: Array, axis: Axes = None, *, keepdims: bool = False, ddof: float = 0) -> Any:
+    """The variance: the squared deviations from the mean, summed in float64, over the count less `ddof`."""
+    reduction = _of_halves(x, axis, keepdims)
+    with DefaultFloatMode():
+        return reduction.total(_variance(reduction, ddof))
+
+
+def std(x: Array, axis: Axes = None, *, keepdims: bool = False, ddof: float = 0) -> Any:
+    """The standard deviation: the square root of `var`."""
+    reduction = _of_halves(x, axis, keepdims)
+    with DefaultFloatMode():
+        return reduction.total(numpy.sqrt(_variance(reduction, ddof)))
+
+
+def norm(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    """The Euclidean norm, with no overflow or underflow on the way."""
+    reduction = _of_halves(x, axis, keepdims)
+    with DefaultFloatMode():
+        return reduction.total(numpy.sqrt(add_products(reduction.tensor, reduction.tensor, reduction.axes)))
+
+
+def dot(a: Array, b: Array) -> float:
+    """The dot product of two vectors, as accurate as `sum`."""
+    first, second = read_half(a, "a"), read_half(b, "b")
+    if first.dtype is not second.dtype:
+        check_same_dtype({"a": first, "b": second})
+    if first.ndim != 1 or first.shape != second.shape:
+        raise ValueError(
+            f"a and b must be vectors of one length, got shapes {first.shape} and {second.shape}; matmul takes matrices"
+        )
+    with DefaultFloatMode():
+        return _positive_nan(add_products(first, second, (0,)))
+
+
+def _find_range(reduction: _Reduction) -> Tensor:
+    if reduction.tensor.size == 0:
+        raise ValueError(f"x is empty, with shape {reduction.tensor.shape}, so it has no smallest or largest element")
+    return find_range(reduction.tensor, reduction.axes)
+
+
+def _extremes(x: Array, axis: Axes, keepdims: bool, ends: tuple[int, ...]) -> list[Any]:
+    tensor = read_array(x, "x")
+    check_on_host(tensor, "interop.half")
+    if tensor.dtype.name not in ORDERED_DTYPES:
+        raise TypeError(f"x has dtype {tensor.dtype}, not {' or '.join(ORDERED_DTYPES)}; use interop.convert first")
+    reduction = _Reduction(x, tensor, axis, keepdims)
+    ranges = _find_range(reduction)
+    if reduction.gives_number:
+        pair = to_numpy(cast_tensor(ranges, FLOAT64)).tolist()
+        return [pair[end] for end in ends]
+    return [reduction.array(ranges[..., end], tensor.dtype) for end in ends]
+
+
+def min(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    """The smallest element, with -0 below +0, or NaN if there is one. It also takes float32 and float64."""
+    return _extremes(x, axis, keepdims, (0,))[0]
+
+
+def max(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    """The largest element, with +0 above -0, or NaN if there is one. It also takes float32 and float64."""
+    return _extremes(x, axis, keepdims, (1,))[0]
+
+
+def minmax(x: Array, axis: Axes = None, *, keepdims: bool = False) -> tuple[Any, Any]:
+    """`min` and `max`, in one pass."""
+    lowest, highest = _extremes(x, axis, keepdims, (0, 1))
+    return lowest, highest
+
+
+def _index_of(x: Array, axis: Axes, keepdims: bool, end: int) -> Any:
+    reduction = _of_halves(x, axis, keepdims)
+    targets = reduction.beside_input(_find_range(reduction)[..., end], reduction.tensor.dtype)
+    indices = find_first(reduction.tensor, reduction.axes, targets)
+    if reduction.gives_number:
+        return int(indices)
+    try:
+        framework_of(x).check_dtype(INT64)
+    except TypeError:  # JAX's default integer has 32 bits
+        if reduction.count > 2**31:
+            raise
+        return reduction.array(indices, INT32)
+    return reduction.array(indices, INT64)
+
+
+def argmin(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    """The first index of `min`, counted in row-major order over the reduced axes."""
+    return _index_of(x, axis, keepdims, 0)
+
+
+def argmax(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    """The first index of `max`, counted in row-major order over the reduced axes."""
+    return _index_of(x, axis, keepdims, 1)

@@ -1,0 +1,129 @@
+"""Functions of one 16-bit argument as tables of all 65,536 results, evaluated in float64 and rounded once.
+
+A table is built on first use and never changes. There is no lock for a fork to catch held: threads that race each build
+the same table.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, Protocol
+
+import numpy
+from numpy.typing import NDArray
+
+from .._core.convert import convert
+from .._core.dtype import DType, as_dtype
+from .._core.elementwise import compute
+from .._core.exchange import view
+from .._core.half import apply_in_place
+from .._core.pipeline import Pipeline
+from .._core.runtime import DefaultFloatMode
+from .._types import Array, DTypeLike
+from ._operands import BFLOAT16, FLOAT16, FLOAT64, INT32, read_half
+
+Doubles = NDArray[numpy.float64]
+Formula = Callable[[Doubles], Any]
+
+
+class TabulatedFunction(Protocol):
+    def __call__(self, x: Array, *, out: Array = None) -> Array: ...
+
+
+def _from_libm(name: str, x: Doubles) -> Doubles:
+    result = x.copy()
+    apply_in_place(name, view(result))
+    return result
+
+
+# exp2 and tgamma of some whole numbers are exact ties, which an error in libm's last place would tip.
+def _exp2(x: Doubles) -> Doubles:
+    whole = (x == numpy.rint(x)) & (abs(x) < 1000)
+    return numpy.where(whole, numpy.ldexp(1.0, numpy.where(whole, x, 0).astype(numpy.int32)), numpy.exp2(x))
+
+
+def _tgamma(x: Doubles) -> Doubles:
+    result = _from_libm("tgamma", x)
+    for whole in range(1, 20):
+        result[x == whole] = math.factorial(whole - 1)
+    return result
+
+
+def _gated(x: Doubles, gate: Doubles) -> Doubles:
+    """`x * gate`, for a gate that rises through 1/2 at 0.
+
+    For the tiniest x, float64 loses the gate's slope, and x/2 can be a tie. The true value lies just above it.
+    """
+    product = numpy.where(x == -numpy.inf, -0.0, x * gate)
+    return numpy.where((gate == 0.5) & (x != 0), numpy.nextafter(product, numpy.inf), product)
+
+
+def _sigmoid(x: Doubles) -> Doubles:
+    return 1 / (1 + numpy.exp(-x))
+
+
+def _logb(x: Doubles) -> Doubles:
+    return numpy.where(numpy.isfinite(x) & (x != 0), numpy.frexp(x)[1] - 1, numpy.log2(abs(x)))
+
+
+FORMULAS: dict[str, Formula] = {
+    **{name: getattr(numpy, name) for name in ("exp", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
+    **{name: getattr(numpy, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
+    **{name: getattr(numpy, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
+    **{name: partial(_from_libm, name) for name in ("erf", "erfc", "lgamma")},
+    "exp2": _exp2,
+    "tgamma": _tgamma,
+    "rsqrt": lambda x: 1 / numpy.sqrt(x),
+    "sigmoid": _sigmoid,
+    "gelu": lambda x: _gated(x, _from_libm("erfc", -x / math.sqrt(2)) / 2),
+    "silu": lambda x: _gated(x, _sigmoid(x)),
+    "logb": _logb,
+    "significand": lambda x: numpy.frexp(x)[0],
+    "fraction": lambda x: numpy.modf(x)[0],
+}
+
+
+def _look_up(formula: Formula, dtype: DType, entries: DTypeLike) -> Pipeline:
+    inputs = convert(numpy.arange(2**16, dtype=numpy.uint16).view(dtype.numpy), FLOAT64)
+    with DefaultFloatMode(), numpy.errstate(all="ignore"):
+        results = numpy.asarray(formula(inputs))
+        if results.shape != inputs.shape:
+            raise ValueError(f"fn must give one result for each input, but shape {inputs.shape} gave {results.shape}")
+        if results.dtype.kind not in "biuf":
+            raise TypeError(f"fn must give real numbers, got dtype {results.dtype}")
+        results = numpy.where(numpy.isnan(results), math.nan, results)  # drops a NaN's sign
+    return Pipeline().kernel("look_up", table=convert(view(results), entries))
+
+
+@cache
+def table(name: str, dtype: DType) -> Pipeline:
+    return _look_up(FORMULAS[name], dtype, dtype)
+
+
+@cache
+def exponent_table(dtype: DType) -> Pipeline:
+    """frexp's second result."""
+    return _look_up(lambda x: numpy.where(numpy.isfinite(x), numpy.frexp(x)[1], 0), dtype, "int16").cast("int16", INT32)
+
+
+def tabulate(fn: Formula, dtype: DTypeLike) -> TabulatedFunction:
+    """A function `f(x, *, out=None)` on arrays of `dtype` that is as fast as the built-in ones.
+
+    `fn` is called once, now, with a float64 NumPy array of all 65,536 inputs, infinities and NaNs among them.
+    Its results are rounded once.
+    """
+    half = as_dtype(dtype)
+    if half is not FLOAT16 and half is not BFLOAT16:
+        raise TypeError(f"dtype must be float16 or bfloat16, got {half}")
+    if not callable(fn):
+        raise TypeError(f"fn must be a function of a float64 array, got {type(fn).__name__}")
+    pipeline = _look_up(fn, half, half)
+
+    def tabulated(x: Array, *, out: Array = None) -> Array:
+        """Look up each element of `x` in the table that `tabulate` made."""
+        tensor = read_half(x, "x")
+        if tensor.dtype is not half:
+            raise TypeError(f"x is {tensor.dtype}, but this table is for {half}; convert x, or tabulate for its dtype")
+        return compute(pipeline, (tensor,), half, x, out)
+
+    return tabulated
