@@ -1,10 +1,10 @@
 /* float16 and bfloat16 arithmetic in float32. With 24 bits against at most 11, rounding a float32 sum, difference,
  * product, quotient or square root a second time gives the correctly rounded result. */
 
-/* Hands the lanes that a vector formula does not cover to libm. */
+/* Hands the lanes that a vector formula does not cover to libm, which would treat a signalling NaN differently. */
 static __attribute__((noinline)) vf32 patch_lanes(vf32 result, vi32 lanes, float (*exact)(float, float), vf32 x, vf32 y) {
     for (int lane = 0; lane < LANES; lane++)
-        if (lanes[lane]) result[lane] = exact(x[lane], y[lane]);
+        if (lanes[lane]) result[lane] = exact(isnan(x[lane]) ? NAN : x[lane], isnan(y[lane]) ? NAN : y[lane]);
     return result;
 }
 

@@ -58,7 +58,7 @@ def _gated(x: Doubles, gate: Doubles) -> Doubles:
     return numpy.where((gate == 0.5) & (x != 0), numpy.nextafter(product, numpy.inf), product)
 
 
-def _sigmoid(x: Doubles) -> Doubles:
+def _sigmoid(x: Doubles) -> Any:
     return 1 / (1 + numpy.exp(-x))
 
 

@@ -1,0 +1,77 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+
+from half_oracle import assert_codes, nearest_codes, wide
+from interop import half
+from support import bits, numpy_dtype
+
+
+def whole_numbers(shape, dtype, seed=0):
+    """float32 sums these exactly in any order, so the result does not depend on the BLAS."""
+    return np.random.default_rng(seed).integers(-9, 10, shape, dtype=np.int8).astype(numpy_dtype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((5, 700), (700, 3)),
+        ((700,), (700, 3)),
+        ((5, 700), (700,)),
+        ((700,), (700,)),
+        ((2, 1, 5, 70), (3, 70, 4)),
+        ((70,), (3, 70, 4)),
+        ((0, 4), (4, 3)),
+        ((2, 0), (0, 3)),
+        ((1300, 9), (9, 1700)),
+        ((3, 500_000), (500_000, 2)),
+        ((3000, 1100), (1100,)),
+        ((7, 1, 300, 200), (5, 200, 150)),
+    ],
+)
+def test_the_product_is_rounded_once(left, right, dtype):
+    a, b = whole_numbers(left, dtype), whole_numbers(right, dtype, 1)
+    exact = np.asarray(wide(a) @ wide(b))
+    np.testing.assert_array_equal(wide(half.matmul(a, b)), wide(nearest_codes(exact, dtype).view(a.dtype)), strict=True)
+    np.testing.assert_array_equal(half.matmul(a, b, dtype="float32"), exact.astype(np.float32), strict=True)
+
+
+def test_strides_frameworks_and_an_out_that_is_an_operand():
+    a = whole_numbers((1100, 1100), "float16")
+    expected = (wide(a.T) @ wide(a[::-1])).astype(np.float16)
+    assert half.matmul(torch.from_numpy(a).T, a[::-1]).equal(torch.from_numpy(expected))
+    assert half.matmul(a.T, a[::-1], out=a) is a
+    np.testing.assert_array_equal(a, expected)
+
+
+def test_a_nan_is_the_positive_one():
+    assert_codes(half.matmul(np.float16([[np.inf]]), np.float16([[0]])), [0x7E00])
+
+
+def test_extra_memory_is_bounded():
+    a, b = np.ones((20_000, 1500), np.float16), np.ones((1500, 16), np.float16)
+    tracemalloc.start()
+    product = half.matmul(a, b)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (product == 1500).all()
+    assert product.nbytes < peak < product.nbytes + 24 * 2**20
+
+
+def test_errors_write_nothing():
+    a, out = np.ones((2, 3), np.float16), np.zeros((2, 2), np.float16)
+    with pytest.raises(ValueError, match="do not match the rows"):
+        half.matmul(a, a, out=out)
+    with pytest.raises(ValueError, match="at least one axis"):
+        half.matmul(a, np.float16(1), out=out)
+    with pytest.raises(ValueError, match="batch axes"):
+        half.matmul(np.stack([a] * 2), np.stack([a.T] * 3), out=out)
+    with pytest.raises(TypeError, match="float16 or float32, got float64"):
+        half.matmul(a, a.T, dtype="float64")
+    with pytest.raises(ValueError, match="out has dtype float16"):
+        half.matmul(a, a.T, dtype="float32", out=out)
+    with pytest.raises(TypeError, match="share one dtype"):
+        half.matmul(a, a.T.astype(numpy_dtype("bfloat16")), out=out)
+    assert not bits(out).any()
