@@ -30,12 +30,13 @@ def memory_info() -> MemoryInfo:
 def empty_cache() -> None:
     """Wait for the GPUs, then give the driver back all memory that no live array uses."""
     devices = started_devices()
-    # Work on one device may hold memory of another.
+    # Pending work may be the last holder of some memory.
     synchronize_devices()
     for ring in RINGS:
         ring.drop_if_unused()
     for device in devices:
         with device.current():
+            release_finished()
             pool_of(device).release_idle()
     free_dropped()
     for device in devices:

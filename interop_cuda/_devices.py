@@ -3,7 +3,7 @@
 import operator
 import re
 from collections import deque
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, NamedTuple
 
 from ._driver import CudaError, bindings, call
 
@@ -93,7 +93,7 @@ def parse_device(device: object) -> Device | None:
     """The device that a `device=` argument names; None if it leaves the choice open."""
     if device is None:
         return None
-    if isinstance(device, SupportsIndex) and not isinstance(device, bool):
+    if hasattr(device, "__index__") and not isinstance(device, bool):
         return get_device(operator.index(device))
     if match := re.fullmatch(r"cuda(?::(\d+))?", str(device)):
         return get_device(int(match[1])) if match[1] else None

@@ -46,12 +46,8 @@ class Pool:
         return block or self._allocate(size)
 
     def release_idle(self) -> None:
-        # Finished work lets go of the memory that it held, which may be ours.
-        call("cuCtxSynchronize")
-        release_finished()
         with self._lock:
             self._shelve_returned()
-            # Another thread may have queued work on a block and returned it in the meantime.
             call("cuCtxSynchronize")
             for shelves in self._idle.values():
                 for home in list(shelves):

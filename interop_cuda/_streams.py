@@ -25,7 +25,6 @@ StreamLike = _HasCudaStream | SupportsIndex | None
 QueueKey = tuple[int, int]
 
 _held: dict[QueueKey, deque[tuple["Event", object]]] = {}
-# Reentrant, because releasing an object can run any code.
 _held_lock = threading.RLock()
 
 
@@ -164,7 +163,7 @@ def _handle_of(stream: StreamLike) -> int:
         return LEGACY_STREAM
     if hasattr(stream, "__cuda_stream__"):
         _, handle = stream.__cuda_stream__()
-    elif isinstance(stream, SupportsIndex) and not isinstance(stream, bool):
+    elif hasattr(stream, "__index__") and not isinstance(stream, bool):
         handle = operator.index(stream)
     else:
         raise TypeError(f"stream is {stream!r}; pass an object with __cuda_stream__, or an integer handle")
@@ -212,12 +211,13 @@ def release_finished() -> None:
     """Drop what was held for work that has finished since."""
     if not _held:
         return
+    finished = []  # dropped on return, outside the lock, since a deleter can run any code
     with _held_lock:
         for key, entries in list(_held.items()):
             while entries and has_finished(entries[0][0]):
-                entries.popleft()
-            if not _held.get(key):
-                _held.pop(key, None)
+                finished.append(entries.popleft())
+            if not entries:
+                del _held[key]
 
 
 def destroy_dropped_streams(device: Device) -> None:

@@ -3,7 +3,7 @@
 import operator
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, SupportsIndex
 
 from interop import Layout, Tensor
 from interop._device import Conversion, mark_written, note_copy
@@ -39,7 +39,7 @@ def to_cuda_buffer(
 
     On return the transfer may be under way, but `x` may be changed or dropped. Only with `non_blocking=True` is a
     pinned `x` read later; it must then stay unchanged until the result `is_ready()`. `out` is any framework's device
-    array, and the result is a view of it.
+    array; it is returned if it is a CudaBuffer, and otherwise a view of it is.
     """
     wanted_device = parse_device(device)
     with importing_on(stream):
@@ -80,8 +80,9 @@ def prefetch(
 
     By default they run on a stream of their own, beside the consumer's work. An error is raised in its array's turn.
     """
-    if operator.index(depth) < 0:
-        raise ValueError(f"depth is {depth}; pass the number of uploads that may run ahead, 0 or more")
+    if not isinstance(depth, SupportsIndex) or operator.index(depth) < 0:
+        error = ValueError if isinstance(depth, SupportsIndex) else TypeError
+        raise error(f"depth is {depth!r}; pass the number of uploads that may run ahead, 0 or more")
     upload_stream = Stream(device) if stream is None else stream
     ordinal = queue_on(upload_stream, parse_device(device)).device.ordinal
     uploads = (
@@ -141,7 +142,7 @@ def run_conversion(queue: Queue, conversion: Conversion, non_blocking: bool = Fa
     source = conversion.source
     with queue.device.current():
         if isinstance(conversion.out, CudaBuffer):
-            target = conversion.out if conversion.layout is None else conversion.out.with_layout(conversion.layout)
+            target = conversion.out
         else:
             target = allocate(CudaBuffer, queue, conversion.shape, conversion.dtype, conversion.layout)
         if not target.size:

@@ -39,7 +39,7 @@ def test_split_gives_buffers_that_share_memory_and_work():
     assert_array_equal(parts[1].to_host(), VALUES[1])
 
 
-@pytest.mark.parametrize("read", [CudaBuffer.tolist, CudaBuffer.as_bytes, np.asarray, pickle.dumps])
+@pytest.mark.parametrize("read", [CudaBuffer.tolist, CudaBuffer.as_bytes, np.asarray, pickle.dumps, interop.half.exp])
 def test_the_host_cannot_read_a_buffer(read):
     with pytest.raises(TypeError, match=r"to_host\(\)"):
         read(to_cuda_buffer(VALUES, "float16"))
@@ -64,6 +64,8 @@ def test_is_ready_follows_the_stream(sim):
     buffer = to_cuda_buffer(VALUES, stream=stream)
     assert not buffer.is_ready()
     stream.synchronize()
+    assert buffer.is_ready()
+    buffer.to_host()
     assert buffer.is_ready()
 
 
@@ -128,12 +130,13 @@ class TestTwoDevices:
         "choose", [lambda: {"device": 1}, lambda: {"device": "cuda:1"}, lambda: {"stream": PeerStream(1).handle}]
     )
     def test_work_on_one_device_leaves_the_other_current(self, choose):
+        before = int(call("cuCtxGetCurrent"))
         with on_device(0):
             buffer = to_cuda_buffer(VALUES, "float64", **choose())
             assert buffer.__dlpack_device__() == (2, 1)
             assert_array_equal(buffer.to_host(), VALUES)
             assert int(call("cuCtxGetCurrent")) == int(context_of(0))
-        assert int(call("cuCtxGetCurrent")) == 0
+        assert int(call("cuCtxGetCurrent")) == before
 
     def test_the_default_device_is_the_current_one(self):
         with on_device(1):
@@ -198,6 +201,7 @@ class TestTwoDevices:
         (ValueError, "negative", lambda buffer: empty((2, -1), "uint8")),
         (OverflowError, "shape|size", lambda buffer: pinned_empty((1 << 40, 1 << 40), "uint8")),
         (ValueError, "depth is -1", lambda buffer: prefetch([], depth=-1)),
+        (TypeError, "depth is 1.5", lambda buffer: prefetch([], depth=1.5)),
         (TypeError, "ready_event", lambda buffer: interop_cuda.Event()),
         (TypeError, "cannot be copied", lambda buffer: copy.copy(buffer.ready_event)),
         (TypeError, "cannot be copied", lambda buffer: copy.copy(Stream())),

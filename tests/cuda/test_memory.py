@@ -27,6 +27,14 @@ def test_memory_info_follows_a_buffers_life():
     assert_array_equal(memory_info(), before)
 
 
+@pytest.mark.usefixtures("_two_devices")
+def test_empty_cache_frees_what_only_pending_work_held():
+    before = memory_info()
+    to_cuda_buffer(to_cuda_buffer(pinned_empty(1000, "uint8"), non_blocking=True), device=1)
+    empty_cache()
+    assert memory_info() == before
+
+
 def test_a_stream_reuses_its_own_memory_at_once():
     stream = Stream()
     assert len({to_cuda_buffer(VALUES, stream=stream).data_ptr for _ in range(5)}) == 1

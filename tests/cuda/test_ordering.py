@@ -163,10 +163,27 @@ def test_two_threads_default_streams_are_different_streams():
     assert_array_equal(read(), FIRST)
 
 
+def test_a_new_stream_with_an_old_handle_waits_before_reusing_memory(sim):
+    old = PeerStream()
+    source = to_cuda_buffer(FIRST, stream=old)
+    source.synchronize()
+    result = interop.convert(source, "float64", scale=2)
+    del source
+    old.destroy()
+    sim.reissue(old.handle)
+    new = PeerStream()
+    assert new.handle == old.handle
+    # The first takes the block that held the scale, and the second the source's.
+    for values in (SECOND[:4], SECOND):
+        to_cuda_buffer(values, stream=new).synchronize()
+    assert_array_equal(result.to_host(), 2 * FIRST)
+
+
 def test_empty_gives_memory_that_its_stream_may_write_at_once():
     consumer, own = PeerStream(), PeerStream()
     buffers = [to_cuda_buffer(FIRST) for _ in range(4)]
     capsules = [buffer.__dlpack__(stream=consumer.handle) for buffer in buffers]
+    buffers[-1].synchronize()
     stall(consumer)
     reads = [consumer.read_later(buffer.data_ptr, FIRST) for buffer in buffers]
     del buffers, capsules

@@ -67,8 +67,8 @@ def test_download_into_a_view(view, make_host):
 def test_upload_into_a_view(view, source_type):
     buffer, expected = to_cuda_buffer(np.zeros_like(VALUES)), np.zeros_like(VALUES)
     view(expected)[...] = view(VALUES)
-    result = to_cuda_buffer(view(VALUES).astype(source_type), out=view(buffer))
-    assert result.shape == view(VALUES).shape
+    out = view(buffer)
+    assert to_cuda_buffer(view(VALUES).astype(source_type), out=out) is out
     assert_array_equal(buffer.to_host(), expected)
 
 

@@ -79,6 +79,11 @@ def finish_all():
     load().sim_finish_all()
 
 
+def reissue(destroyed_stream):
+    """Give the next new stream this handle again, as a real driver may."""
+    load().sim_reissue(ctypes.c_uint64(destroyed_stream))
+
+
 def take_fault():
     """Describe and clear the first fault. Until then every wait fails, as after a real one. Empty if there was none."""
     return load().sim_take_fault().decode()

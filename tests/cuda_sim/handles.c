@@ -7,8 +7,15 @@ static struct {
     void *object;
 } *table;
 static size_t issued, capacity;
+static Handle to_reissue;
 
 Handle open_handle(HandleKind kind, void *object) {
+    if (kind == STREAM && to_reissue) {
+        Handle handle = to_reissue;
+        to_reissue = 0;
+        table[(handle - FIRST_HANDLE) / SPACING].object = object;
+        return handle;
+    }
     if (issued == capacity) table = realloc(table, (capacity = 2 * capacity + 64) * sizeof *table);
     table[issued].kind = kind;
     table[issued].object = object;
@@ -24,6 +31,8 @@ void *find_handle(HandleKind kind, Handle handle) {
 }
 
 void close_handle(Handle handle) { table[(handle - FIRST_HANDLE) / SPACING].object = NULL; }
+
+EXPORT void sim_reissue(Handle destroyed_stream) { to_reissue = destroyed_stream; }
 
 EXPORT size_t sim_open_handles(HandleKind kind) {
     size_t count = 0;

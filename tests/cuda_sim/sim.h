@@ -53,7 +53,7 @@ int compute_capability(int device);
         if (status) return status; \
     } while (0)
 
-// handles.c: a handle is never issued twice, so a stale one is always noticed.
+// handles.c: a handle is issued twice only on request, so a stale one is always noticed.
 typedef enum { STREAM, EVENT, MODULE, FUNCTION } HandleKind;
 Handle open_handle(HandleKind kind, void *object);
 void *find_handle(HandleKind kind, Handle handle);
