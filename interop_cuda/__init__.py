@@ -1,5 +1,6 @@
 """Uploads, device conversion and stream-safe zero-copy exchange on NVIDIA GPUs. Importing makes no driver call."""
 
+from ._batch import BATCH_RECORD, export_batch
 from ._buffer import CudaBuffer, as_cuda_buffer, empty
 from ._cache import empty_cache, memory_info
 from ._devices import device_count, is_available
@@ -9,6 +10,7 @@ from ._streams import Event, Stream
 from ._upload import prefetch, to_cuda_buffer
 
 __all__ = [
+    "BATCH_RECORD",
     "CudaBuffer",
     "CudaError",
     "Event",
@@ -17,6 +19,7 @@ __all__ = [
     "device_count",
     "empty",
     "empty_cache",
+    "export_batch",
     "is_available",
     "memory_info",
     "pinned_empty",

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import interop
 import interop_cuda
+from interop import half
 from interop_cuda import CudaBuffer, Stream, as_cuda_buffer, empty, pinned_empty, prefetch, to_cuda_buffer
 
 VALUES = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
@@ -39,7 +40,7 @@ def test_split_gives_buffers_that_share_memory_and_work():
     assert_array_equal(parts[1].to_host(), VALUES[1])
 
 
-@pytest.mark.parametrize("read", [CudaBuffer.tolist, CudaBuffer.as_bytes, np.asarray, pickle.dumps, interop.half.exp])
+@pytest.mark.parametrize("read", [CudaBuffer.tolist, CudaBuffer.as_bytes, np.asarray, pickle.dumps, half.exp])
 def test_the_host_cannot_read_a_buffer(read):
     with pytest.raises(TypeError, match=r"to_host\(\)"):
         read(to_cuda_buffer(VALUES, "float16"))

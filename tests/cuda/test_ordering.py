@@ -123,6 +123,7 @@ EXPORTS = {
     "dlpack": lambda buffer, consumer: buffer.__dlpack__(stream=consumer.handle),
     "dlpack unordered": lambda buffer, consumer: buffer.__dlpack__(stream=-1),
     "array interface": lambda buffer, consumer: buffer.__cuda_array_interface__,
+    "batch": lambda buffer, consumer: interop_cuda.export_batch(interop.TensorBatch.of([buffer]), stream=consumer),
     "another stream for a while": lend,
 }
 
