@@ -1,8 +1,9 @@
 """Checks of the plain arguments that the toolkit's functions share."""
 
+import math
 import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, SupportsFloat
 
 from ._types import Array
 
@@ -32,3 +33,13 @@ def as_members(arrays: Iterable[Array]) -> list[Array]:
     except TypeError:
         raise TypeError(f"arrays must be a sequence of arrays, got {type(arrays).__name__}") from None
     return list(members)
+
+
+def as_number(value: Any, name: str, *, least: float = -math.inf, most: float = math.inf) -> float:
+    """A finite real number."""
+    if not isinstance(value, SupportsFloat):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    number = float(value)
+    if not (math.isfinite(number) and least <= number <= most):
+        raise ValueError(f"{name} must be a finite number in [{least}, {most}], got {number}")
+    return number

@@ -1,0 +1,137 @@
+import tracemalloc
+
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from support import DTYPES, numpy_dtype
+
+import interop
+from interop._device import wrap_memory
+
+
+def photos(*sizes):
+    rng = np.random.default_rng(0)
+    return [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_undoes_split(dtype):
+    x = np.arange(1, 25).reshape(2, 3, 4).astype(numpy_dtype(dtype))[:, ::-1]
+    stacked = interop.stack(interop.split(x))
+    assert (stacked.shape, stacked.dtype, stacked.tobytes()) == (x.shape, x.dtype, x.tobytes())
+
+
+@pytest.mark.parametrize("channels", [(2, 1, 0), (1, 2, 0)])
+def test_converts_and_pads_in_one_go(channels):
+    members, mean, scale = photos((5, 9), (8, 4), (0, 3), (8, 9)), (1.5, 2, 3), [0.1, 0.2, 0.3]
+    expected = np.full((4, 3, 8, 9), -7, np.float32)
+    for slot, member in zip(expected, members, strict=True):
+        values = (member[..., channels] - np.float32(mean)) * np.float32(scale)
+        slot[:, : member.shape[0], : member.shape[1]] = values.transpose(2, 0, 1)
+    result = interop.stack(members, "bf16", layout="HWC->CHW", channels=channels, subtract=mean, scale=scale, pad=-7)
+    np.testing.assert_array_equal(result, expected.astype(ml_dtypes.bfloat16), strict=True)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_padding_on_every_axis_into_a_strided_out(seed):
+    rng = np.random.default_rng(seed)
+    members = [rng.random(rng.integers(0, 4, seed % 5)) for _ in range(3)]
+    shape = np.max([member.shape for member in members], axis=0).astype(int)
+    expected = np.full((3, *shape), np.nan)
+    for index, member in enumerate(members):
+        expected[(index, *map(slice, member.shape))] = member
+    out = np.zeros(expected.shape[::-1]).T[::-1]
+    assert interop.stack(members, pad=np.nan, out=out) is out
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_pads_tokens_as_torch_does():
+    rows = [torch.arange(length) for length in (3, 1, 5)]
+    expected = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-100)
+    assert torch.equal(interop.stack(rows, pad=-100), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pad"), [("int64", 2**62 + 1), ("complex64", 1 + 2j), ("bool", True), ("float16", np.float32(-np.inf))]
+)
+def test_pad_is_written_as_it_is(dtype, pad):
+    assert interop.stack([np.zeros(0), np.zeros(1)], dtype, pad=pad, scale=3, saturate=True)[0, 0] == pad
+
+
+def test_the_result_is_of_the_first_members_kind():
+    members = [np.ones(2, "f4"), torch.ones(2), jnp.ones(2), interop.view(np.ones(2, "f4"))]
+    for first in members:
+        result = interop.stack([first, *members, np.ones(2, ">f4")])
+        assert type(result) is type(first)
+        assert result.tolist() == [[1, 1]] * 6
+    with pytest.raises(TypeError, match="x64"):
+        interop.stack([jnp.ones(2)], "float64")
+
+
+def test_labels_gain_a_batch_axis():
+    batch = interop.TensorBatch.of(photos((2, 2), (2, 2)), "HWC")
+    assert interop.stack(batch).layout == "NHWC"
+    assert interop.stack(batch, layout="CHW").layout == "NCHW"
+    assert interop.stack(batch, layout="NCHW").layout is None
+    with pytest.raises(ValueError, match="out has layout NCHW"):
+        interop.stack(batch, out=interop.empty((2, 2, 2, 3), "uint8", layout="NCHW"))
+
+
+def test_out_may_overlap_members_and_coefficients():
+    x = np.arange(12.0).reshape(4, 3)
+    expected = x[::-1].copy()
+    np.testing.assert_array_equal(interop.stack(list(x)[::-1], out=x), expected)
+    np.testing.assert_array_equal(interop.stack([np.ones(3)] * 4, subtract=x[0], out=x), [1 - expected[0]] * 4)
+
+
+def test_out_gives_the_dtype_and_autograd_notices():
+    out = torch.zeros(2, 1, dtype=torch.bfloat16)
+    interop.stack([np.ones(1, "u1"), np.full(1, 2.0)], out=out)
+    assert (out.tolist(), out._version) == ([[1], [2]], 1)
+
+
+def test_needs_no_temporary():
+    members, out = photos(*[(200, 200)] * 4), np.empty((4, 3, 200, 200), np.float32)
+    stack = interop.stack
+    tracemalloc.start()
+    stack(members, layout="HWC->CHW", scale=0.5, out=out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < out[0].nbytes / 4
+
+
+ROW = np.ones(3, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("members", "options", "error", "message"),
+    [
+        ([], {}, ValueError, "empty"),
+        (3, {}, TypeError, "sequence of arrays"),
+        ([ROW, [1, 2, 3]], {}, TypeError, r"arrays\[1\]"),
+        ([ROW, ROW[1:]], {}, ValueError, "pad="),
+        ([ROW, ROW[None]], {"pad": 0}, ValueError, "rank 2"),
+        ([ROW, ROW.astype("c8")], {}, TypeError, r"arrays\[1\]"),
+        ([ROW, interop.view(ROW, layout="W")], {}, ValueError, "layout W"),
+        ([ROW, ROW[1:]], {"pad": 0, "scale": (1, 2, 3), "axis": 0}, ValueError, r"arrays\[1\]"),
+        ([ROW, ROW], {"scale": [1, [2, 3]]}, ValueError, "flat sequence"),
+        ([ROW, ROW[1:]], {"pad": -1}, ValueError, "cannot hold"),
+        ([ROW, ROW[1:]], {"pad": 1j}, TypeError, "must be real"),
+        ([ROW, ROW[1:]], {"pad": ROW}, ValueError, "one number"),
+        ([ROW], {}, ValueError, "out has shape"),
+        ([ROW, ROW], {"dtype": "int8"}, ValueError, "out has dtype"),
+        ([ROW, wrap_memory(interop.Tensor, 0, 0, None, "uint8", device=0, owner=None)], {}, TypeError, "to_host"),
+    ],
+)
+def test_a_refused_call_writes_nothing(members, options, error, message):
+    out = np.zeros((2, 3), np.uint8)
+    with pytest.raises(error, match=message):
+        interop.stack(members, out=out, **options)
+    assert not out.any()
+
+
+def test_mixed_dtypes_are_never_narrowed_silently():
+    with pytest.raises(ValueError, match="give the dtype"):
+        interop.stack([ROW, ROW.astype("f4")])
