@@ -1,0 +1,41 @@
+"""What `cimport interop` calls. Built extensions name this module's functions, so they must never move or change."""
+
+from pathlib import Path
+
+from ._core.convert import convert
+from ._core.dtype import as_dtype, describe_dtype
+from ._core.elementwise import check_out
+from ._core.exchange import to_numpy
+from ._core.framework import mark_written, read_array
+from ._core.tensor import Tensor, check_on_host
+from ._types import Array, DTypeLike
+from ._via_numpy import NDArray
+
+
+def get_include() -> str:
+    """The folder to put in Cython's `include_path`, so that `cimport interop` is found."""
+    return str(Path(__file__).resolve().parent.parent)
+
+
+def readable(x: Array, dtype: DTypeLike) -> NDArray:
+    tensor, wanted = read_array(x, "x"), as_dtype(dtype)
+    check_on_host(tensor, "readable")
+    return _in_c_types(tensor if tensor.dtype is wanted and _is_aligned(tensor) else convert(tensor, wanted))
+
+
+def writable(out: Array, dtype: DTypeLike) -> NDArray:
+    tensor = check_out(out, read_array(out, "out").shape, dtype)
+    if not _is_aligned(tensor):
+        raise BufferError("out is misaligned for its dtype, so C cannot write it; give an aligned array")
+    mark_written(out)
+    return _in_c_types(tensor)
+
+
+def _is_aligned(tensor: Tensor) -> bool:
+    return not tensor.size or not any(step % tensor.dtype.itemsize for step in (tensor.data_ptr, *tensor.strides))
+
+
+def _in_c_types(tensor: Tensor) -> NDArray:
+    """C has no type for bool arrays or for floats under 32 bits, so those come as their bits."""
+    array, size = to_numpy(tensor), tensor.dtype.itemsize
+    return array.view(f"u{size}") if size < 4 and describe_dtype(tensor.dtype).kind in ("bool", "float") else array

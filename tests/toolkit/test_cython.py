@@ -1,0 +1,78 @@
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from support import ROOT
+
+import interop
+from interop._cython import readable, writable
+
+RAMP = np.arange(40, dtype=np.float32).reshape(5, 8)
+KERNEL = np.arange(1, 10, dtype=np.float32).reshape(3, 3)
+
+
+@pytest.fixture(scope="module")
+def convolve(tmp_path_factory):
+    folder = shutil.copytree(ROOT / "docs/examples/dilated_conv", tmp_path_factory.mktemp("cython") / "example")
+    search_path = os.pathsep.join(filter(None, [interop.get_include(), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"CFLAGS": "-O0", "PYTHONPATH": search_path}
+    subprocess.run([sys.executable, "setup.py", "-q", "build_ext", "-i"], cwd=folder, env=environment, check=True)
+    spec = importlib.util.spec_from_file_location("dilated_conv", next(folder.glob("*.so")))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.dilated_conv3x3
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.tensor, jnp.asarray, interop.view])
+def test_worked_convolution(convolve, kind):
+    image = kind(RAMP)
+    assert convolve(image, np.ones((3, 3)), 2).tolist() == [[162, 171, 180, 189]]
+    result = convolve(image, KERNEL, 2)
+    assert (type(result), result.tolist()) == (type(image), [[1110, 1155, 1200, 1245]])
+
+
+def test_any_strides_and_dtype(convolve):
+    x = np.random.default_rng(0).integers(0, 99, (11, 14)).astype("f4")
+    packed = np.zeros(x.shape, "u1,f4")["f1"]
+    packed[...] = x
+    for image in (x[::-1, ::2], x.T, np.broadcast_to(x[0], x.shape), packed, x.astype(">f4"), x.astype("u1")):
+        dense = torch.tensor(image.tolist(), dtype=torch.float32)
+        expected = torch.nn.functional.conv2d(dense[None], torch.tensor(KERNEL)[None, None], dilation=2)[0]
+        assert convolve(image, KERNEL, 2).tolist() == expected.tolist()
+
+
+def test_errors_reach_python(convolve):
+    with pytest.raises(TypeError, match="must be an array"):
+        convolve("image", KERNEL)
+    with pytest.raises(ValueError, match="dimensions"):
+        convolve(RAMP[0], KERNEL)
+    with pytest.raises(ValueError, match="dilation"):
+        convolve(RAMP, KERNEL, 3)
+
+
+def test_matching_memory_is_shared_and_narrow_floats_come_as_bits():
+    x = torch.ones(4, 2, dtype=torch.bfloat16).T
+    assert interop.may_share_memory(readable(x, "bfloat16"), x)
+    assert memoryview(readable(x, "bfloat16")).tolist() == [[0x3F80] * 4] * 2
+    writable(x, "bfloat16")[0, 0] = 0x4000
+    assert (x[0, 0].item(), x._version) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("out", "error", "message"),
+    [
+        (np.zeros(2), ValueError, "dtype float64"),
+        (np.broadcast_to(np.float32(0), 2), ValueError, "read-only"),
+        (np.zeros(2, "u1,f4")["f1"], BufferError, "misaligned"),
+        (np.zeros(2, ">f4"), BufferError, "byte order"),
+    ],
+)
+def test_writable_never_copies(out, error, message):
+    with pytest.raises(error, match=message):
+        writable(out, "float32")
