@@ -38,9 +38,14 @@ from ._core.memory import empty
 from ._core.tensor import Tensor
 
 if _typing.TYPE_CHECKING:
+    from . import half, npy, profiling, shapes, testing, vision
     from ._batch import TensorBatch
     from ._cast_report import cast_report
+    from ._cython import get_include
     from ._quantize import dequantize, quantization_scale, quantize
+    from ._spec import TensorSpec
+    from ._stack import stack
+    from ._torch_dtype import to_torch_dtype
 
 __version__ = "0.1.0"
 
@@ -49,6 +54,7 @@ __all__ = [
     "Layout",
     "Tensor",
     "TensorBatch",
+    "TensorSpec",
     "cast_report",
     "contiguous",
     "convert",
@@ -56,30 +62,49 @@ __all__ = [
     "empty",
     "explain",
     "from_buffer",
+    "get_include",
     "get_num_threads",
+    "half",
     "is_column_major",
     "is_row_major",
     "may_share_memory",
+    "npy",
+    "profiling",
     "quantization_scale",
     "quantize",
     "set_num_threads",
+    "shapes",
     "show_config",
     "split",
+    "stack",
+    "testing",
     "to_cupy",
     "to_jax",
     "to_like",
     "to_numpy",
     "to_torch",
+    "to_torch_dtype",
     "view",
+    "vision",
 ]
 
 # The names that are loaded on first use, to keep `import interop` quick, and their modules.
 _HOME_OF = {
     "TensorBatch": "_batch",
+    "TensorSpec": "_spec",
     "cast_report": "_cast_report",
     "dequantize": "_quantize",
+    "get_include": "_cython",
+    "half": "half",
+    "npy": "npy",
+    "profiling": "profiling",
     "quantization_scale": "_quantize",
     "quantize": "_quantize",
+    "shapes": "shapes",
+    "stack": "_stack",
+    "testing": "testing",
+    "to_torch_dtype": "_torch_dtype",
+    "vision": "vision",
 }
 
 

@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+import torch
+from support import run_python
+
+import interop
+
+
+def test_to_torch_dtype():
+    given = [np.uint16, np.dtype("uint64"), "bf16", interop.DType("float8_e5m2"), torch.bool]
+    expected = [torch.uint16, torch.uint64, torch.bfloat16, torch.float8_e5m2, torch.bool]
+    assert list(map(interop.to_torch_dtype, given)) == expected
+    with pytest.raises(TypeError, match="torch has no float8_e3m4"):
+        interop.to_torch_dtype("float8_e3m4")
+
+
+def test_the_toolkit_loads_on_first_use_and_imports_no_framework():
+    printed = run_python("""
+        import sys, interop
+        print(sorted({"interop.npy", "interop.half", "interop._stack"} & set(sys.modules)))
+        from interop import *
+        print(npy is interop.npy, sorted({"torch", "jax", "interop_cuda"} & set(sys.modules)))
+    """)
+    assert printed.splitlines() == ["[]", "True []"]
