@@ -143,13 +143,21 @@ def _read_pad(pad: complex, dtype: DType) -> Tensor:
     wanted, kind = given.tolist(), describe_dtype(dtype).kind
     if isinstance(wanted, complex) and kind != "complex":
         raise TypeError(f"pad is {wanted}, but must be real for dtype {dtype}")
-    filler = empty((), dtype)
-    Conversion(given, dtype).run(filler)
-    stored = filler.tolist()
-    held = cmath.isnan(stored) == cmath.isnan(wanted) if kind in ("float", "complex") else stored == wanted
+    filler = _cast_number(given, dtype)
+    if kind in ("float", "complex"):  # widened, since tolist would import ml_dtypes for a torch user's bfloat16
+        held = cmath.isnan(_cast_number(filler, "complex128").tolist()) == cmath.isnan(wanted)
+    else:
+        held = filler.tolist() == wanted
     if not held:
         raise ValueError(f"pad is {wanted}, which {dtype} cannot hold; give a value of that type")
     return filler
+
+
+def _cast_number(number: Tensor, dtype: DTypeLike) -> Tensor:
+    """`convert`, but not reported to the profiler as a copy."""
+    result = empty((), dtype)
+    Conversion(number, dtype).run(result)
+    return result
 
 
 def _fill(batch: Tensor, jobs: list[Conversion], shapes: list[tuple[int, ...]], filler: Tensor | None) -> Tensor:

@@ -23,7 +23,7 @@ class Photographs(Dataset):
 
     def __getitem__(self, index):
         """uint8 pixels in the order in which OpenCV decodes them: blue, green, red."""
-        return np.ascontiguousarray(getattr(skimage.data, self.names[index])()[..., ::-1])
+        return interop.to_torch(getattr(skimage.data, self.names[index])()[..., ::-1])
 
 
 def collate(photographs):
@@ -38,7 +38,7 @@ def collate(photographs):
             scale=1 / (255 * STD),
             pad=0,
         )
-        return interop.to_torch(batch), profile
+    return batch, profile
 
 
 def main():
@@ -52,7 +52,7 @@ def main():
 
     # The same steps, one at a time, give the same images.
     for index, image in enumerate(images):
-        rgb = photographs[index][..., ::-1]
+        rgb = photographs[index].numpy()[..., ::-1]
         expected = torch.zeros(image.shape)
         expected[:, : rgb.shape[0], : rgb.shape[1]] = torch.from_numpy((rgb / 255 - MEAN) / STD).permute(2, 0, 1)
         torch.testing.assert_close(image, expected.bfloat16())
