@@ -156,7 +156,7 @@ cdef DType from_name(str text, object given, str name):
         return known[text]
     if text in AMBIGUOUS:
         raise TypeError(f"{name} {given!r} is ambiguous; give the full name, such as 'float32' or 'float8_e4m3fn'")
-    raise TypeError(f"{name} {given!r} is not supported; use {SUPPORTED}")
+    raise TypeError(f"{name} is {given!r}, which is not supported; use {SUPPORTED}")
 
 
 cdef DType from_numpy_dtype(object dtype, str name):

@@ -3,14 +3,17 @@ from types import ModuleType
 
 from typing_extensions import disjoint_base
 
-from .._types import Array
+from .._types import Array, DTypeLike
 from .dtype import DType
 from .tensor import Tensor
 
 class CopyNeeded(BufferError):
     reason: str
     resolve: Callable[[], Array]
-    def __init__(self, name: str, reason: str, resolve: Callable[[], Array]) -> None: ...
+    dtype: DTypeLike | None
+    def __init__(
+        self, name: str, reason: str, resolve: Callable[[], Array], dtype: DTypeLike | None = None
+    ) -> None: ...
 
 @disjoint_base
 class Framework:

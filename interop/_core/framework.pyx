@@ -28,12 +28,16 @@ cdef dict by_type = {}
 
 
 class CopyNeeded(BufferError):
-    """Raised by a reader whose array has no strided form. `resolve()` gives a new array that has one."""
+    """Raised by a reader whose array has no strided form. `resolve()` gives a new array that has one.
 
-    def __init__(self, name, reason, resolve):
+    A reader that knows the `dtype` spares `explain` that copy.
+    """
+
+    def __init__(self, name, reason, resolve, dtype=None):
         super().__init__(f"{name} cannot be shared without a copy, because {reason}; interop.convert makes that copy")
         self.reason = reason
         self.resolve = resolve
+        self.dtype = dtype
 
     def __reduce__(self):
         return BufferError, self.args

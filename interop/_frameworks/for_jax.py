@@ -19,7 +19,9 @@ class Jax(Framework):
     def holds(self, x: Any, name: str) -> bool:
         if isinstance(x, jax.core.Tracer):
             raise TypeError(f"{name} is a JAX tracer, which has no memory; call interop outside jit, grad and vmap")
-        as_dtype(x.dtype, f"the dtype of {name}")
+        if not isinstance(x.dtype, numpy.dtype):
+            raise TypeError(f"{name} holds JAX's {x.dtype}, not numbers; jax.random.key_data gives the bits of a key")
+        as_dtype(x.dtype, name)
         return True
 
     def read(self, x: Any, name: str, describe_only: bool) -> Tensor:
@@ -27,7 +29,7 @@ class Jax(Framework):
         if x.is_deleted():
             raise ValueError(f"{name} is a JAX array that has been deleted or donated")
         if len(x.sharding.device_set) > 1:
-            raise CopyNeeded(name, "it is spread over several devices", partial(numpy.array, x))
+            raise CopyNeeded(name, "it is spread over several devices", partial(numpy.array, x), x.dtype)
         return read_dlpack(x, name, readonly=True)
 
     def check_dtype(self, dtype: DType) -> int:

@@ -1,6 +1,7 @@
 """torch tensors, through its C exchange table, with the checks that the table skips."""
 cimport cython
 from cpython.ref cimport Py_DECREF
+from libc.stdint cimport uintptr_t
 
 from .._core.dlpack cimport DEVICE_CPU, DLPackExchangeAPI, DLTensor, exchange_table_of, from_dltensor, to_managed
 from .._core.dtype cimport ALL_DTYPES, COMPLEX, DType, as_dtype
@@ -18,6 +19,7 @@ cdef const DLPackExchangeAPI* table = exchange_table_of(torch.Tensor)  # torch h
 cdef tuple TORCH_DTYPES = tuple([getattr(torch, dtype.name, None) for dtype in ALL_DTYPES])
 cdef object is_neg = torch.Tensor.is_neg
 cdef object storage_of = torch.Tensor.untyped_storage
+cdef uintptr_t LARGEST_STORAGE = 1ULL << 40
 
 
 def resolve(x):
@@ -39,7 +41,17 @@ cdef int check_readable(object x, str name, bint is_complex) except -1:
     if x.requires_grad and torch.is_grad_enabled():
         raise BufferError(f"{name} requires grad, and autograd cannot follow its data from here; pass {name}.detach()")
     if is_neg(x) or (is_complex and x.is_conj()):
-        raise CopyNeeded(name, "torch has a lazy conjugate or negation pending on it", partial(resolve, x))
+        raise CopyNeeded(name, "torch has a lazy conjugate or negation pending on it", partial(resolve, x), x.dtype)
+    return 0
+
+
+cdef int check_has_memory(object x, str name) except -1:
+    """torch describes a tensor without memory as lying at NULL plus its storage offset."""
+    if x.numel() and x.data_ptr() in (0, x.storage_offset() * x.element_size()):
+        raise TypeError(
+            f"{name} is a torch {type(x).__name__} without memory of its own (fake, a wrapper, or its storage freed); "
+            "pass the plain tensor that holds the elements"
+        )
     return 0
 
 
@@ -50,6 +62,7 @@ cdef Tensor read_slowly(object x, str name, bint describe_only):
         check_readable(x, name, True)
     try:
         storage = x.untyped_storage()
+        check_has_memory(x, name)
         x = x.detach().conj() if x.is_conj() else x.detach()
         if x.is_cuda:
             with torch.cuda.device(x.device):  # torch exports only from the current device
@@ -82,7 +95,11 @@ cdef class Torch(Framework):
             storage = None
         if storage is None or described.device.device_type != DEVICE_CPU:
             return read_slowly(x, name, describe_only)
+        if <uintptr_t>described.data < LARGEST_STORAGE:  # real addresses are seldom this low, so most calls skip this
+            check_has_memory(x, name)
         cdef Tensor tensor = from_dltensor(&described, storage, name)
+        if tensor.dtype.itemsize == 1 and x.dtype is not TORCH_DTYPES[tensor.dtype.index]:
+            check_strided(x, name)  # the table passes int4 and its like off as bytes
         if not describe_only:
             check_readable(x, name, tensor.dtype.kind == COMPLEX)
         return tensor
