@@ -3,6 +3,7 @@
 #include <Python.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 static atomic_bool exiting;
 static atomic_int deleters_running;
@@ -15,6 +16,31 @@ static void release_owner(void *owner) {
         PyGILState_Release(state);
     }
     atomic_fetch_sub(&deleters_running, 1);
+}
+
+typedef struct Waiting {
+    struct Waiting *next;
+    void *owner;
+} Waiting;
+
+static _Thread_local Waiting *waiting;
+static _Thread_local int releasing;
+
+/* Frees an export's malloc'd block and releases its owner. An owner may hold another export, and so on for as long as
+ * an array has been passed to and fro, so nested calls wait in a list instead of overflowing the stack. */
+static void release_export(void *block, void *owner) {
+    Waiting *entry = block;
+    entry->next = waiting;
+    entry->owner = owner;
+    waiting = entry;
+    if (releasing) return;
+    releasing = 1;
+    while ((entry = waiting)) {
+        waiting = entry->next;
+        release_owner(entry->owner);
+        free(entry);
+    }
+    releasing = 0;
 }
 
 /* Call without the GIL, so that the deleters already waiting for it can finish. */

@@ -3,8 +3,8 @@ cimport cython
 from cpython.exc cimport PyErr_Fetch, PyErr_Restore
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName
 from cpython.ref cimport Py_INCREF, PyObject
-from libc.stdint cimport uintptr_t
-from libc.stdlib cimport free, malloc
+from libc.stdint cimport INT64_MAX, uintptr_t
+from libc.stdlib cimport malloc
 
 from .dtype cimport from_dlpack_dtype
 from .strides cimport MAX_RANK, checked_nbytes, count_elements, multiply_overflows, set_row_major
@@ -15,7 +15,7 @@ import os
 
 
 cdef extern from "deleters.h" nogil:
-    void release_owner(void* owner)
+    void release_export(void* block, void* owner)
     void stop_releasing()
     void forget_other_threads()
 
@@ -90,7 +90,7 @@ cdef Tensor from_dltensor(const DLTensor* described, object owner, str name):
         set_row_major(&tensor.axes, tensor.dtype.itemsize)
     if described.data:
         tensor.data = <char*>(<uintptr_t>described.data + described.byte_offset)
-        if <uintptr_t>tensor.data < <uintptr_t>described.data:
+        if described.byte_offset > INT64_MAX or <uintptr_t>tensor.data < <uintptr_t>described.data:
             raise OverflowError(f"{name} has byte offset {described.byte_offset}, which overflows the address")
     check_description(tensor, name)
     return tensor
@@ -174,13 +174,11 @@ cdef void describe(Tensor tensor, DLTensor* described, int64_t* storage) noexcep
 
 
 cdef void delete_versioned(DLManagedTensorVersioned* managed) noexcept nogil:
-    release_owner(managed.manager_ctx)
-    free(managed)
+    release_export(managed, managed.manager_ctx)
 
 
 cdef void delete_legacy(DLManagedTensor* managed) noexcept nogil:
-    release_owner(managed.manager_ctx)
-    free(managed)
+    release_export(managed, managed.manager_ctx)
 
 
 cdef DLManagedTensorVersioned* to_managed(Tensor tensor, bint copied) except NULL:

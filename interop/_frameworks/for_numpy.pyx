@@ -50,6 +50,16 @@ cdef cnp.ndarray plain_array(object x, str name):
     return array
 
 
+cdef inline object owner_of(cnp.ndarray array):
+    """Skips a Tensor that the array was made from, so that repeated round trips build no chain of owners."""
+    cdef PyObject* base = cnp.PyArray_BASE(array)
+    while base and cnp.PyArray_CheckExact(<object>base):
+        base = cnp.PyArray_BASE(<cnp.ndarray>base)
+    if base and type(<object>base) is Tensor and not (<Tensor>base).released:
+        return (<Tensor>base).owner
+    return array
+
+
 @cython.final
 cdef class NumPy(Framework):
     cpdef bint claims(self, object cls) except -1:
@@ -61,7 +71,7 @@ cdef class NumPy(Framework):
 
     cpdef Tensor read(self, object x, str name, bint describe_only):
         cdef cnp.ndarray array = <cnp.ndarray>x if cnp.PyArray_CheckExact(x) else plain_array(x, name)
-        cdef Tensor tensor = new_tensor(Tensor, cnp.PyArray_NDIM(array), dtype_of(array, name), array)
+        cdef Tensor tensor = new_tensor(Tensor, cnp.PyArray_NDIM(array), dtype_of(array, name), owner_of(array))
         cdef int axis
         for axis in range(tensor.axes.ndim):
             tensor.axes.shape[axis] = cnp.PyArray_DIM(array, axis)
