@@ -67,7 +67,7 @@ cdef object bytes_of(object buffer):
             "interop.view(x).reinterpret(dtype) rereads an array"
         )
     memory = memoryview(buffer)
-    if memory.format == "O":
+    if "O" in "".join(memory.format.split(":")[::2]):  # the names of a record's fields stand between colons
         raise TypeError("buffer holds Python objects, whose bytes cannot be used as numbers")
     if not PyBuffer_IsContiguous(PyMemoryView_GET_BUFFER(memory), b"A"):
         raise ValueError(f"buffer must be contiguous, but has shape {memory.shape} and strides {memory.strides}")
@@ -130,11 +130,11 @@ cdef Tensor read_interface(object x, object interface, bint on_device, str name)
     dtype = from_numpy_dtype(described, name)
     shape, strides, data = interface["shape"], interface.get("strides"), interface.get("data")
     if isinstance(data, (tuple, list)):
-        if len(data) != 2 or not isinstance(data[0], int) or not 0 <= data[0] < 2**64:
+        if len(data) != 2 or not PyIndex_Check(data[0]) or not 0 <= PyNumber_Index(data[0]) < 2**64:
             raise ValueError(f"{name} has an array interface whose data, {data!r}, is not (address, read-only)")
         # NumPy's scalars hang their memory on the dict, so that is held too.
         tensor = with_geometry(Tensor, dtype, shape, strides, (x, interface), name)
-        tensor.data = <char*><uintptr_t>data[0]
+        tensor.data = <char*><uintptr_t>PyNumber_Index(data[0])
         tensor.readonly = data[1]
         check_description(tensor, name)
     elif on_device:

@@ -4,6 +4,7 @@ cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_CheckExact
 
 from .convert cimport dense_copy
+from .dtype cimport as_dtype
 from .framework cimport (ON_DEVICE, ON_HOST, READ_ONLY, Framework, cuda_backend, describe_array, find_obstacles,
                          framework_named, framework_of, obstacle_reasons, read_array, read_as, view_array)
 from .memory cimport note_copy
@@ -56,18 +57,23 @@ def contiguous(x):
             return x
     except CopyNeeded:
         pass
-    cdef Tensor result = dense_copy(read_as(framework, x, "x"))
-    note_copy(nbytes_of(result), "it is not row-major")
-    return framework.wrap(result)
+    cdef Tensor tensor = read_as(framework, x, "x")
+    framework.check_dtype(tensor.dtype)
+    if not is_row_major_tensor(tensor):  # reading may have made the copy already
+        tensor = dense_copy(tensor)
+        note_copy(nbytes_of(tensor), "it is not row-major")
+    return framework.wrap(tensor)
 
 
 def split(x):
     """The list of views of `x` along axis 0. They are of its kind, except that JAX cannot hold views."""
     cdef Framework framework = framework_of(x)
-    cdef list views = split_tensor(view_array(x, "x"))
-    if framework.has_views and framework.holds(x, "x"):
-        return [x[index, ...] for index in range(len(views))]
-    return views
+    if not (framework.has_views and framework.holds(x, "x") and x.ndim):
+        return split_tensor(view_array(x, "x"))
+    if isinstance(x, numpy.matrix):  # whose rows keep rank 2
+        x = numpy.asarray(x)
+    # The framework's own views carry what a Tensor cannot: autograd history, lazy bits and byte order.
+    return [x[index, ...] for index in range(x.shape[0])]
 
 
 cdef Tensor share_or_copy(Tensor tensor, int refused, object copy, str consumer):
@@ -192,12 +198,12 @@ def explain(x, to):
         raise ValueError(f"to must be one of {', '.join(map(repr, TARGETS))}, got {to!r}")
     cdef Framework source = framework_of(x), target = framework_named(f"for_{to}")
     cdef Tensor tensor
-    cdef tuple reasons = ()
     if source is target and target.holds(x, "x"):
-        return Explanation(target.name, reasons)
+        return Explanation(target.name, ())
     try:
         tensor = source.read(x, "x", PyCapsule_CheckExact(x))  # a capsule must stay usable
     except CopyNeeded as need:
-        tensor, reasons = read_as(source, x, "x"), (need.reason,)
+        target.check_dtype(describe_array(need.resolve(), "x").dtype if need.dtype is None else as_dtype(need.dtype))
+        return Explanation(target.name, (need.reason,))
     target.check_dtype(tensor.dtype)
-    return Explanation(target.name, reasons + obstacle_reasons(find_obstacles(tensor, target.refuses)))
+    return Explanation(target.name, obstacle_reasons(find_obstacles(tensor, target.refuses)))

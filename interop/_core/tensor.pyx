@@ -108,7 +108,7 @@ cdef class Tensor:
 
     def transpose(self, *axes):
         """A view with the axes in this order, given by index or label; reversed if none are given."""
-        if len(axes) == 1 and isinstance(axes[0], (tuple, list)):
+        if len(axes) == 1 and (isinstance(axes[0], (tuple, list, range)) or getattr(axes[0], "ndim", 0) == 1):
             axes = tuple(axes[0])
         elif not axes:
             axes = tuple(reversed(range(self.axes.ndim)))

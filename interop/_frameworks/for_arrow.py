@@ -15,36 +15,32 @@ from .._core.tensor import Tensor
 _NUMBER_TESTS = (pyarrow.types.is_integer, pyarrow.types.is_floating, pyarrow.types.is_boolean)
 
 
-def _flatten(column: Any, name: str) -> tuple[Any, tuple[int, ...]]:
-    """The innermost values of one chunk, with its slice offset applied, and their shape."""
-    shape = [len(column)]
+def _flatten(column: Any, name: str) -> tuple[Any, list[int], list[int]]:
+    """The innermost values of one chunk, with its slice offset applied; their stored shape; and its logical order."""
+    shape, order = [len(column)], [0]
     while True:
         if column.null_count:
             raise TypeError(f"{name} is an Arrow array with {column.null_count} nulls; call fill_null or drop_null")
         if isinstance(column.type, pyarrow.FixedShapeTensorType):
+            order += [len(shape) + axis for axis in column.type.permutation or range(len(column.type.shape))]
             shape += column.type.shape
             column = column.storage.flatten()
         elif pyarrow.types.is_fixed_size_list(column.type):
+            order.append(len(shape))
             shape.append(column.type.list_size)
             column = column.flatten()
         else:
             break
     if not any(test(column.type) for test in _NUMBER_TESTS):
         raise TypeError(f"{name} holds Arrow {column.type}; only numbers and fixed-size lists of them are arrays")
-    return column, tuple(shape)
+    return column, shape, order
 
 
-def _logical_order(x: Any, rank: int) -> list[int]:
-    """A tensor column may store its axes permuted."""
-    permutation = getattr(x.type, "permutation", None) or range(rank - 1)
-    return [0, *(axis + 1 for axis in permutation)]
-
-
-def _join(x: Any, pieces: list[Any], shape: tuple[int, ...]) -> Tensor:
+def _join(pieces: list[Any], shape: list[int], order: list[int]) -> Tensor:
     parts = [piece.to_numpy(zero_copy_only=False) for piece in pieces]
     joined = empty(shape, parts[0].dtype)
     numpy.concatenate(parts, out=to_numpy(joined).reshape(-1))
-    return joined.transpose(_logical_order(x, len(shape)))
+    return joined.transpose(order)
 
 
 class Arrow(Framework):
@@ -56,14 +52,15 @@ class Arrow(Framework):
             raise TypeError(f"{name} is an Arrow table; pass one of its columns, such as {name}[0]")
         chunks = [x] if isinstance(x, pyarrow.Array) else [chunk for chunk in x.chunks if len(chunk)]
         flattened = [_flatten(chunk, name) for chunk in chunks or [x.combine_chunks()]]
-        values, shape = flattened[0][0], (len(x), *flattened[0][1][1:])
+        values, shape, order = flattened[0]
+        shape[0] = len(x)
+        dtype = numpy.dtype(values.type.to_pandas_dtype())
         if len(flattened) > 1 or pyarrow.types.is_boolean(values.type):
             reason = f"it is in {len(chunks)} Arrow chunks" if len(chunks) > 1 else "Arrow packs its bools into bits"
-            raise CopyNeeded(name, reason, partial(_join, x, [piece for piece, _ in flattened], shape))
+            raise CopyNeeded(name, reason, partial(_join, [piece for piece, _, _ in flattened], shape, order), dtype)
         memory = memoryview(values.buffers()[1] or b"").toreadonly()
         offset = values.offset * values.type.byte_width if len(values) else 0
-        tensor = from_buffer(memory, numpy.dtype(values.type.to_pandas_dtype()), shape, offset=offset)
-        return tensor.transpose(_logical_order(x, len(shape)))
+        return from_buffer(memory, dtype, shape, offset=offset).transpose(order)
 
 
 FRAMEWORK = Arrow("a Tensor")

@@ -25,6 +25,8 @@ cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name):
     cdef DLManagedTensorVersioned* managed = NULL
     cdef void* stream = NULL
     table.managed_tensor_from_py_object_no_sync(<void*>x, &managed)
+    if not managed:
+        raise ValueError(f"{name} has a C exchange table that gave NULL for its tensor")
     cdef Tensor raw = from_managed(managed, name)
     if raw.device_index != HOST:
         table.current_work_stream(DEVICE_CUDA, max(raw.device_index, 0), &stream)
@@ -69,7 +71,7 @@ cdef class Protocols(Framework):
         if isinstance(x, type):
             raise TypeError(f"{name} must be an array, got the class {x.__name__}")
         cdef const DLPackExchangeAPI* table = exchange_table_of(type(x))
-        if table:
+        if table and table.managed_tensor_from_py_object_no_sync:
             return read_by_table(table, x, name)
         if hasattr(x, "__dlpack__"):
             try:
