@@ -1,0 +1,132 @@
+import gc
+
+import numpy as np
+import pytest
+import torch
+from exchange.handmade import offering
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+import interop
+
+READERS = (interop.view, interop.to_numpy, interop.to_jax, interop.convert, lambda x: interop.explain(x, "numpy"))
+
+
+def assert_refused(x, error, match):
+    for read in READERS:
+        with pytest.raises(error, match=match):
+            read(x)
+
+
+def test_data_that_requires_grad_is_read_only_with_grad_off():
+    weight = torch.nn.Parameter(torch.ones(2, 3))
+    assert_refused(weight, BufferError, r"x\.detach\(\)")
+    with pytest.raises(BufferError, match="detach"):
+        interop.to_torch(weight, copy=True)
+    with torch.no_grad():
+        assert interop.view(weight).data_ptr == weight.data_ptr()
+
+
+def test_what_reads_no_data_accepts_a_tensor_that_requires_grad():
+    weight = torch.nn.Parameter(torch.ones(2, 3))
+    assert interop.is_row_major(weight)
+    assert interop.may_share_memory(weight, weight[1])
+    assert interop.contiguous(weight) is weight
+    interop.split(weight)[1].sum().backward()
+    assert weight.grad.tolist() == [[0, 0, 0], [1, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    "replace",
+    [
+        lambda module: module.half(),
+        lambda module: module.weight.set_(torch.zeros(3)),
+        lambda module: setattr(module.weight, "data", torch.zeros(3)),
+        lambda module: module.weight.t_(),
+    ],
+)
+def test_a_view_outlives_changes_to_the_tensor(replace):
+    module = torch.nn.Linear(512, 256).requires_grad_(False)
+    expected, tensor = module.weight.numpy().copy(), interop.view(module.weight)
+    replace(module)
+    gc.collect()
+    torch.full((256, 512), 7.0)  # would reuse the freed block
+    assert np.array_equal(interop.to_numpy(tensor), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("make", "match"),
+    [
+        (lambda: torch.ones(2).to_sparse(), "to_dense"),
+        (lambda: torch.ones(2, 2).to_sparse_csr(), "to_dense"),
+        (lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]), "nested"),
+        (lambda: torch.quantize_per_tensor(torch.ones(2), 1.0, 0, torch.qint8), "dequantize"),
+        (lambda: torch.ones(2, device="meta"), "meta"),
+        (lambda: torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False])), "MaskedTensor"),
+        (lambda: torch._efficientzerotensor(4), "without memory"),
+        (lambda: torch.empty(2, dtype=torch.uint4), "uint4"),
+        (lambda: torch.empty(2, dtype=torch.int4), "int4"),
+        (lambda: torch.empty(2, dtype=torch.bits8), "bits8"),
+        (lambda: torch.empty(2, dtype=torch.complex32), "not supported"),
+        (lambda: torch.empty(2, dtype=torch.float4_e2m1fn_x2), "not supported"),
+    ],
+)
+def test_tensors_that_are_no_plain_arrays(make, match):
+    assert_refused(make(), TypeError, match)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("start", [0, 1, 50_000])
+def test_tensors_without_memory_are_refused_at_any_storage_offset(start):
+    freed = torch.ones(100_000)[start:]
+    freed.untyped_storage().resize_(0)
+    for x in (freed, FakeTensorMode().from_tensor(torch.ones(100_000)[start:])):
+        with pytest.raises(TypeError, match="without memory"):
+            interop.view(x)
+    with pytest.raises(TypeError, match="without memory"):
+        torch.func.functionalize(lambda x: interop.view(x[start:]))(torch.ones(100_000))
+
+
+def test_function_transforms_are_refused():
+    with pytest.raises(TypeError, match="without plain memory"):
+        torch.vmap(interop.view)(torch.ones(2, 3))
+    with pytest.raises(BufferError, match="requires grad"):
+        torch.func.grad(interop.view)(torch.ones(3))
+
+
+def test_inference_mode():
+    array = np.arange(3, dtype="f4")
+    with torch.inference_mode():
+        x = torch.zeros(3)
+        assert interop.to_torch(array).data_ptr() == array.ctypes.data
+    assert interop.convert(array, out=x) is x
+    assert interop.to_numpy(x).tolist() == [0, 1, 2]
+
+
+def test_autograd_notices_a_write_through_out():
+    weight, x = torch.ones(2, requires_grad=True), torch.ones(2)
+    loss = (weight * x).sum()
+    interop.convert(np.zeros(2), out=x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_subclass_is_read_as_a_tensor():
+    x = torch.arange(3).as_subclass(type("Mine", (torch.Tensor,), {}))
+    assert interop.view(x).data_ptr == x.data_ptr()
+    assert interop.to_torch(x) is x
+
+
+def test_torch_reads_a_tensor_in_its_own_dtype():
+    tensor = interop.view(np.arange(4, dtype=np.int32))
+    for read in (torch.asarray, torch.as_tensor, torch.from_dlpack):
+        assert (read(tensor).dtype, read(tensor).tolist()) == (torch.int32, [0, 1, 2, 3])
+    with pytest.raises(TypeError):
+        memoryview(tensor)
+
+
+def test_a_stranger_may_lend_torchs_capsule():
+    x = torch.arange(6).reshape(2, 3)
+    tensor = interop.view(offering(__dlpack__=staticmethod(x.__dlpack__)))
+    x.t_()  # the capsule points at the live shape and strides
+    assert tensor.tolist() == [[0, 1, 2], [3, 4, 5]]
