@@ -55,13 +55,6 @@ def test_what_kills_torch_elsewhere(tmp_path):
         producer = Producer((), byte_offset=64)
         assert interop.to_torch(producer).item() == 16
 
-        # Each trip adds a link to a chain of owners, which must not be freed by recursion.
-        x = np.arange(3)
-        for _ in range(30_000):
-            x = interop.to_numpy(interop.to_torch(x))
-        assert x.tolist() == [0, 1, 2]
-        del x
-
         alive_at_exit = [interop.to_torch(np.ones(3)), interop.view(torch.ones(3))]
         alive_at_exit.append(alive_at_exit)
     """)
@@ -116,4 +109,21 @@ def test_deleters_during_and_after_exit():
         last = export()
         ctypes.CDLL(None)["__cxa_atexit"](last.deleter, ctypes.c_void_p(ctypes.addressof(last)), None)
         never_consumed = interop.view(np.ones(3)).__dlpack__()
+    """)
+
+
+def test_a_long_chain_of_owners_is_freed_on_a_small_stack():
+    run_python("""
+        import threading, weakref, numpy as np, interop
+
+        threading.stack_size(512 * 1024)
+        for trip in np.from_dlpack, interop.to_numpy, interop.Tensor.__dlpack__:
+            held = [np.arange(3)]
+            first = weakref.ref(held[0])
+            for _ in range(30_000):
+                held.append(trip(interop.view(held.pop())))
+            thread = threading.Thread(target=held.clear)
+            thread.start()
+            thread.join()
+            assert first() is None
     """)
