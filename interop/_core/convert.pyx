@@ -206,15 +206,15 @@ cdef class Conversion:
             PyMem_Free(picks)
 
     cdef bint overlaps_out(self) noexcept:
-        # A complex result is written in two passes, and picked channels change places.
-        if self.channels is not None or self.dtype.kind == COMPLEX:
-            if ranges_overlap(self.out, self.source):
-                return True
-        elif would_clobber(self.out, self.source):
+        if would_clobber(self.out, self.source):
             return True
-        return self.subtract is not None and (
-            ranges_overlap(self.out, self.subtract) or ranges_overlap(self.out, self.scale)
-        )
+        if self.channels is not None and ranges_overlap(self.out, self.source):  # picked channels change places
+            return True
+        if self.subtract is None:
+            return False
+        if self.dtype.kind == COMPLEX and ranges_overlap(self.out, self.scale):  # each part's pass reads it
+            return True
+        return would_clobber(self.out, self.subtract) or would_clobber(self.out, self.scale)
 
     cdef Tensor perform(self):
         """Returns the new result, or fills `out`."""
