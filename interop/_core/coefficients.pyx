@@ -44,7 +44,10 @@ cpdef Tensor number_tensor(object value, DType dtype):
 cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
     """`value` as a real host Tensor that broadcasts to `like`. `axis` is -1 if there is none for a sequence."""
     if isinstance(value, (int, float)):
-        return number_tensor(value, FLOAT64)
+        try:
+            return number_tensor(value, FLOAT64)
+        except OverflowError:
+            raise OverflowError(f"{name} is an integer of {value.bit_length()} bits, too large for float64") from None
     if isinstance(value, (list, tuple, range, complex)):
         try:
             value = numpy.asarray(value)

@@ -3,16 +3,18 @@ from libc.stdint cimport int64_t
 
 from .dtype cimport as_dtype
 from .engine cimport add_input, run_job, start_job
-from .framework cimport Framework, framework_of, view_array
-from .memory cimport allocate_like
+from .framework cimport Framework, framework_of
+from .memory cimport allocate_like, note_copy
 from .pipeline cimport Pipeline, extend_stages
 from .plan cimport Job
 from .strides cimport MAX_RANK, checked_nbytes, may_overlap_itself, same_shape, to_tuple
-from .tensor cimport check_on_host, ranges_overlap
+from .tensor cimport check_on_host, nbytes_of, ranges_overlap
 
 
 cdef Tensor writable_view(object out):
-    cdef Tensor tensor = view_array(out, "out")
+    cdef Tensor tensor = framework_of(out).read(out, "out", False)
+    if tensor.swapped:
+        raise ValueError("out is in foreign byte order, but results are in native order; give a native array")
     if tensor.readonly:
         raise ValueError("out is read-only; give a writable array, or leave it out to get a new one")
     if may_overlap_itself(&tensor.axes, tensor.dtype.itemsize):
@@ -121,5 +123,6 @@ def compute(Pipeline pipeline not None, tuple inputs not None, dtype, like, out)
         return framework.wrap(result)
     if not direct:
         copy_elements(target, result)
+        note_copy(nbytes_of(result), "out overlaps an input")
     framework.mark_written(out)
     return out
