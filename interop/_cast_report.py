@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from ._core.convert import convert
+from ._core.coefficients import cast_tensor
 from ._core.dtype import DType, as_dtype, describe_dtype
-from ._core.exchange import to_numpy
+from ._core.exchange import to_numpy, view
 from ._core.framework import read_array
 from ._core.pipeline import Pipeline
 from ._core.reduce import fold
@@ -27,7 +27,7 @@ class CastReport(NamedTuple):
     nan: int
     inf: int
     overflow: int  # finite, but outside the range of the target
-    underflow: int  # not zero, but rounded to zero
+    underflow: int  # in range and not zero, but rounded to zero
 
 
 def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
@@ -60,7 +60,7 @@ def _component(dtype: DType) -> DType:
 
 @cache
 def _surveying(source: DType, target: DType) -> tuple[Pipeline, numpy.dtype[Any], bytes]:
-    """The bounds come from bisecting `convert` itself, so the report cannot disagree with it."""
+    """The bounds come from bisecting the cast itself, so the report cannot disagree with `convert`."""
     wide = (
         source
         if source.itemsize == 8
@@ -69,13 +69,16 @@ def _surveying(source: DType, target: DType) -> tuple[Pipeline, numpy.dtype[Any]
     line = _NumberLine(wide.numpy)
     limits = describe_dtype(target)
 
+    def rounded(value: Any, read_as: str) -> Any:
+        return to_numpy(cast_tensor(cast_tensor(view(value), target), as_dtype(read_as)))
+
     def fits(value: Any) -> bool:
         if limits.kind in ("int", "uint"):
             return bool(numpy.iinfo(target.numpy).min <= round(value.item()) <= numpy.iinfo(target.numpy).max)
-        return bool(numpy.isfinite(convert(convert(value, target), "float64")))
+        return bool(numpy.isfinite(rounded(value, "float64")))
 
     def vanishes(value: Any) -> bool:
-        return not convert(convert(value, target), "bool")
+        return fits(value) and not rounded(value, "bool")
 
     within, vanishing = line.interval(fits, around=1), line.interval(vanishes, around=0)
     pipeline = Pipeline().cast(source, wide).kernel(f"survey_{wide}", within=within, vanishing=vanishing)

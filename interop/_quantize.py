@@ -5,7 +5,6 @@ from functools import cache
 import numpy
 
 from ._core.coefficients import cast_tensor, read_coefficient
-from ._core.convert import convert
 from ._core.dtype import DType, as_dtype, describe_dtype
 from ._core.elementwise import compute
 from ._core.exchange import to_numpy
@@ -17,7 +16,7 @@ from ._core.tensor import Tensor, check_on_host
 from ._reductions import find_range
 from ._types import Array, AxisLike, Coefficient, DTypeLike
 
-FLOAT32, FLOAT64 = as_dtype("float32"), as_dtype("float64")
+BOOL, FLOAT32, FLOAT64 = as_dtype("bool"), as_dtype("float32"), as_dtype("float64")
 
 
 def quantize(
@@ -68,7 +67,7 @@ def dequantize(
 def quantization_scale(x: Array, dtype: DTypeLike, *, axis: AxisLike | None = None) -> Array:
     """The float32 scale that maps the largest magnitude in `x` to the largest value of `dtype`; 1 if all are zero.
 
-    The result has rank 0, or one entry for each index of `axis`.
+    The result has rank 0, or one entry for each index of `axis`. It is not finite where `x` is not.
     """
     values, codes = _read_real(x, "x", "quantization_scale"), _quantized_dtype(as_dtype(dtype), "dtype")
     kept = None if axis is None else find_axis(axis, values.layout, values.ndim, "axis")
@@ -81,7 +80,7 @@ def quantization_scale(x: Array, dtype: DTypeLike, *, axis: AxisLike | None = No
         # A scale that vanished in float32 would be refused by quantize.
         scale = numpy.maximum(peak / describe_dtype(codes).largest, numpy.finfo(numpy.float32).smallest_subnormal)
         scale = numpy.where(peak == 0, 1.0, scale)
-    return framework_of(x).wrap(convert(read_array(scale, "scale"), FLOAT32))
+    return framework_of(x).wrap(cast_tensor(read_array(scale, "scale"), FLOAT32))
 
 
 @cache
@@ -125,7 +124,7 @@ def _axis_of(tensor: Tensor, axis: AxisLike | None) -> int:
 
 def _read_scale(scale: Coefficient, like: Tensor, axis: int, working: DType) -> Tensor:
     tensor = cast_tensor(read_coefficient(scale, "scale", like, axis), working)
-    usable = numpy.isfinite(to_numpy(tensor)) & to_numpy(convert(tensor, "bool"))
+    usable = numpy.isfinite(to_numpy(tensor)) & to_numpy(cast_tensor(tensor, BOOL))
     if not usable.all():
         raise ValueError(f"scale must be finite and not zero in {working}, got {to_numpy(tensor)[~usable][0]}")
     return tensor
@@ -134,7 +133,7 @@ def _read_scale(scale: Coefficient, like: Tensor, axis: int, working: DType) -> 
 def _read_zero(zero_point: Coefficient, like: Tensor, axis: int, codes: DType, working: DType) -> Tensor:
     tensor = cast_tensor(read_coefficient(zero_point, "zero_point", like, axis), FLOAT64)
     given, is_float = to_numpy(tensor), describe_dtype(codes).kind == "float"
-    wrong = given != (0 if is_float else convert(given, codes))
+    wrong = given != (0 if is_float else to_numpy(cast_tensor(tensor, codes)))
     if wrong.any():
         wanted = f"0 for {codes}" if is_float else f"a whole number in the range of {codes}"
         raise ValueError(f"zero_point must be {wanted}, got {given[wrong][0]}")
