@@ -1,0 +1,152 @@
+/* Runs every kernel in list.h on the best instruction set and on the scalar one, and requires the same bytes.
+ * Prints the instruction set, then each kernel's name and a digest of its results. */
+#include <math.h>
+
+#include "harness.h"
+
+static const char *const NAMES[] = {
+#define KERNEL(kind, name, out, a, b, c) #name,
+#include "list.h"
+#undef KERNEL
+};
+
+static const FloatFormat FLOAT8_FORMATS[] = {
+    {4, 3, SPECIALS_IEEE, 0x6F}, {3, 7, SPECIALS_IEEE, 0x77},  {3, 11, SPECIALS_FNUZ, 0x7F}, {3, 7, SPECIALS_FN, 0x7E},
+    {3, 8, SPECIALS_FNUZ, 0x7F}, {2, 15, SPECIALS_IEEE, 0x7B}, {2, 16, SPECIALS_FNUZ, 0x7F},
+};
+static const FloatFormat HALF_FORMATS[] = {{10, 15, SPECIALS_IEEE, 0x7BFF}, {7, 127, SPECIALS_IEEE, 0x7F7F}};
+
+/* These write accumulators, or values that a later kernel reads, so the bits of their NaNs mean nothing. */
+static const char *const ANY_NAN[] = {"sum_", "dot_", "squared_deviation", "dequantize_", "round_and_shift_", "_whole_"};
+
+static const size_t LONG_COUNTS[] = {127, 128, 129, 257, 511, 512, 513, 1100};
+enum { EVERY_COUNT_UP_TO = 3 * UNIFORM_COUNT + 1, TRIALS = 2 * PLACEMENTS };
+
+typedef enum { ANY_BITS, EDGES, ORDINARY, SMALL_INTEGERS, FLAVOURS } Flavour;
+
+static uint16_t table[1 << 16];
+static char *input_rooms[MAX_INPUTS], *output_rooms[2];
+
+/* Runs of zeros and ones make the infinities, NaNs, subnormals, ties and integer limits of every format. */
+static uint64_t edge_bits(size_t size) {
+    const size_t width = 8 * size;
+    uint64_t bits = 0;
+    for (size_t flips = random_below(4); flips > 0; flips--) {
+        const size_t reach = random_below(2) ? width : width < 13 ? width : 13;
+        bits ^= UINT64_MAX >> (64 - width + random_below(reach));
+    }
+    return bits + random_below(3) - 1;
+}
+
+static void draw_item(char *item, size_t size, Flavour flavour) {
+    uint64_t bits = random_bits();
+    if (flavour == EDGES) bits = edge_bits(size);
+    if (flavour == SMALL_INTEGERS) bits = bits % 41 - 8;
+    if (flavour == ORDINARY) {
+        const double value = (double)(int16_t)bits / (double)(1 << (bits >> 60));
+        if (size == 8) memcpy(&bits, &value, 8);
+        if (size == 4) memcpy(&bits, &(float){(float)value}, 4);
+        if (size == 2) bits = (bits & 0x8000) | (0x3A00 + (bits >> 16) % 0xC00);
+    }
+    memcpy(item, &bits, size);
+}
+
+static void draw(char *array, size_t bytes, size_t itemsize, Flavour flavour) {
+    const size_t size = itemsize < 8 ? itemsize : 8;
+    for (size_t offset = 0; offset < bytes; offset += size) draw_item(array + offset, size, flavour);
+}
+
+static Interval interval_for(const char *name, double low, double high) {
+    if (strstr(name, "float32")) return (Interval){.float32 = {(float)low, (float)high}};
+    if (strstr(name, "float64")) return (Interval){.float64 = {low, high}};
+    return (Interval){.int64 = {strstr(name, "uint64") ? 0 : (int64_t)low, (int64_t)high}};
+}
+
+static Params params_for(const char *name) {
+    const FloatFormat format = strstr(name, "float8") ? FLOAT8_FORMATS[random_below(COUNT_OF(FLOAT8_FORMATS))]
+                                                      : HALF_FORMATS[random_below(COUNT_OF(HALF_FORMATS))];
+    return (Params){format, table, interval_for(name, -448, 448), interval_for(name, -2, 2)};
+}
+
+static void unify_nans(const char *name, char *array, size_t bytes, size_t size) {
+    bool any_nan = false;
+    for (size_t k = 0; k < COUNT_OF(ANY_NAN); k++) any_nan |= strstr(name, ANY_NAN[k]) != NULL;
+    for (size_t offset = 0; any_nan && offset < bytes; offset += size) {
+        union {
+            float narrow;
+            double wide;
+        } item = {0};
+        memcpy(&item, array + offset, size);
+        if (size == 4 ? isnan(item.narrow) : isnan(item.wide)) memset(array + offset, 0xFF, size);
+    }
+}
+
+static void draw_inputs(Run *run, const KernelInfo *info, Placement placement, Flavour flavour) {
+    for (int k = 0; k < MAX_INPUTS; k++) {
+        const size_t size = info->in_size[k];
+        const bool can_be_uniform = k > 0 || (info->in_size[1] && !info->folds);
+        const bool uniform = size == 0 || (can_be_uniform && random_below(3) == 0);
+        const size_t bytes = size * (uniform ? UNIFORM_COUNT : run->count);
+        char *array = place(input_rooms[k], bytes, placement);
+        draw(array, uniform ? size : bytes, size, flavour);
+        for (size_t offset = size; uniform && offset < bytes; offset += size) memcpy(array + offset, array, size);
+        run->in[k] = array;
+        run->in_mask[k] = uniform ? 0 : SIZE_MAX;
+    }
+}
+
+static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64_t digest) {
+    const InstructionSet *sets[] = {interop_instruction_set(0), interop_instruction_set(1)};
+    const KernelInfo *info = &interop_kernel_info[id];
+    const Params params = params_for(NAMES[id]);
+    const Flavour flavour = (Flavour)random_below(FLAVOURS);
+    Run run = {.count = count, .params = &params, .position = 5, .position_step = 3, .stream = random_below(2)};
+    draw_inputs(&run, info, placement, flavour);
+    const bool in_place = random_below(3) == 0 && !info->folds && run.in_mask[0] && info->out_size == info->in_size[0];
+
+    const size_t bytes = info->out_size * (info->folds ? 1 : count);
+    char *outputs[2];
+    for (int k = 0; k < 2; k++) outputs[k] = place(output_rooms[k], bytes, info->folds ? AT_END : placement);
+    const Surroundings around = surroundings(output_rooms[0], outputs[0], bytes);
+    memset(output_rooms[0] + around.offset, CANARY, around.bytes);
+    if (in_place) memcpy(outputs[0], run.in[0], bytes);
+    else draw(outputs[0], bytes, info->out_size, strstr(NAMES[id], "survey") ? SMALL_INTEGERS : flavour);
+    memcpy(output_rooms[1] + around.offset, output_rooms[0] + around.offset, around.bytes);
+
+    for (int k = 0; k < 2; k++) {
+        Run own = run;
+        own.out = outputs[k];
+        if (in_place && k == 0) own.in[0] = own.out;
+        sets[k]->kernels[id](&own);
+        if (sets[k]->finish_streaming) sets[k]->finish_streaming();
+        unify_nans(NAMES[id], outputs[k], bytes, info->out_size);
+        for (const char *at = output_rooms[k] + around.offset, *end = at + around.bytes; at < end; at++)
+            if ((at < outputs[k] || at >= outputs[k] + bytes) && (uint8_t)*at != CANARY)
+                FAIL("%s on %s wrote outside its %zu elements", NAMES[id], sets[k]->name, count);
+    }
+    if (memcmp(outputs[0], outputs[1], bytes))
+        FAIL("%s differs from scalar: count %zu, placement %d, flavour %d, in place %d", NAMES[id], count, placement,
+             flavour, in_place);
+    return add_to_digest(digest, outputs[0], bytes);
+}
+
+int main(void) {
+    puts(interop_instruction_set(0)->name);
+    if (!interop_instruction_set(1)) return 0;
+    for (size_t k = 0; k < COUNT_OF(table); k++) table[k] = (uint16_t)random_bits();
+    for (int k = 0; k < MAX_INPUTS; k++) input_rooms[k] = guarded_room();
+    for (int k = 0; k < 2; k++) output_rooms[k] = guarded_room();
+    for (KernelId id = 0; id < KERNEL_COUNT; id++) {
+        uint64_t digest = 0;
+        printf("%s ", NAMES[id]); /* flushed first, so that a fault names its kernel */
+        fflush(stdout);
+        for (int trial = 0; trial < TRIALS; trial++) {
+            for (size_t count = 1; count <= EVERY_COUNT_UP_TO; count++)
+                digest = check_run(id, count, trial % PLACEMENTS, digest);
+            for (size_t k = 0; k < COUNT_OF(LONG_COUNTS); k++)
+                digest = check_run(id, LONG_COUNTS[k], trial % PLACEMENTS, digest);
+        }
+        printf("%016llx\n", (unsigned long long)digest);
+    }
+    return 0;
+}

@@ -1,0 +1,51 @@
+/* What the kernel and mover checks share: guarded memory, seeded random numbers and a digest. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "kernels.h"
+
+enum { GUARD_BYTES = 64 * 1024, ROOM_BYTES = 256 * 1024, MARGIN_BYTES = 64, CANARY = 0xA5 };
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define FAIL(...) (fprintf(stderr, __VA_ARGS__), fputc('\n', stderr), exit(1))
+
+typedef enum { AT_START, AT_END, MISALIGNED, PLACEMENTS } Placement;
+
+/* ROOM_BYTES between two regions that fault when touched. */
+static inline char *guarded_room(void) {
+    char *all = mmap(NULL, ROOM_BYTES + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (all == MAP_FAILED || mprotect(all + GUARD_BYTES, ROOM_BYTES, PROT_READ | PROT_WRITE)) FAIL("no memory");
+    return all + GUARD_BYTES;
+}
+
+static inline char *place(char *room, size_t bytes, Placement placement) {
+    if (bytes + 2 * MARGIN_BYTES + 1 > ROOM_BYTES) FAIL("%zu bytes do not fit the room", bytes);
+    return placement == AT_START ? room : placement == AT_END ? room + ROOM_BYTES - bytes : room + MARGIN_BYTES + 1;
+}
+
+/* An array with the margins on either side of it, where those are not guards. */
+typedef struct {
+    size_t offset, bytes;
+} Surroundings;
+
+static inline Surroundings surroundings(const char *room, const char *array, size_t bytes) {
+    const size_t start = (size_t)(array - room), before = start ? MARGIN_BYTES : 0;
+    return (Surroundings){start - before, before + bytes + (start + bytes < ROOM_BYTES ? MARGIN_BYTES : 0)};
+}
+
+static uint64_t random_state;
+
+static inline uint64_t random_bits(void) {
+    random_state = random_state * UINT64_C(6364136223846793005) + 1;
+    const uint64_t mixed = (random_state ^ random_state >> 32) * UINT64_C(0x9E3779B97F4A7C15);
+    return mixed ^ mixed >> 29;
+}
+
+static inline size_t random_below(size_t limit) { return random_bits() % limit; }
+
+static inline uint64_t add_to_digest(uint64_t digest, const char *bytes, size_t count) {
+    for (size_t i = 0; i < count; i++) digest = (digest ^ (uint8_t)bytes[i]) * UINT64_C(0x100000001B3);
+    return digest;
+}

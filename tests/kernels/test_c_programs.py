@@ -1,0 +1,111 @@
+"""Builds and runs the C checks beside this file: natively, and for the other architecture under emulation."""
+
+import os
+import platform
+import runpy
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+HERE = Path(__file__).parent
+KERNELS = ROOT / "interop" / "_kernels"
+VECTOR_SET = {"x86_64": "avx2", "aarch64": "neon"}
+OTHER_MACHINE = "aarch64" if platform.machine() == "x86_64" else "x86_64"
+USES_LIBM = ("pow_", "hypot_", "atan2_")
+
+# The suite may run with a sanitizer preloaded, which the compilers and the emulator must not inherit.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+
+
+def run(*command, check=True):
+    done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=600)
+    if check:
+        assert done.returncode == 0, f"{command}: status {done.returncode}\n{done.stdout[-300:]}\n{done.stderr}"
+    return done
+
+
+@pytest.fixture(scope="module")
+def flags():
+    setup = runpy.run_path(str(ROOT / "setup.py"))
+    return [*setup["FLAGS"], *setup["WARNINGS"], "-Werror", f"-I{KERNELS}"]
+
+
+def run_checks(folder, compiler, emulator=()):
+    """The instruction set that ran, each kernel's digest, and each mover's count of tiles."""
+
+    def compile_object(source):
+        run(*compiler, "-c", source, "-o", folder / f"{source.stem}.o")
+        return folder / f"{source.stem}.o"
+
+    def report(program):
+        run(*compiler, HERE / f"{program}.c", *objects, "-lm", "-o", folder / program)
+        isa, *lines = run(*emulator, folder / program).stdout.splitlines()
+        return isa, dict(line.split() for line in lines)
+
+    with ThreadPoolExecutor() as pool:
+        objects = list(pool.map(compile_object, sorted(KERNELS.glob("*.c"))))
+        (isa, digests), (_, tiles) = pool.map(report, ["check_kernels", "check_movers"])
+    return isa, digests, tiles
+
+
+@pytest.fixture(scope="module")
+def native(tmp_path_factory, flags):
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler named cc")
+    return run_checks(tmp_path_factory.mktemp("native"), ["cc", *flags])
+
+
+@pytest.fixture(scope="module")
+def emulated(tmp_path_factory, flags):
+    compiler, emulator = f"{OTHER_MACHINE}-linux-gnu-gcc", f"qemu-{OTHER_MACHINE}"
+    if missing := [tool for tool in (compiler, emulator) if not shutil.which(tool)]:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {' and '.join(missing)}")
+    return run_checks(tmp_path_factory.mktemp("emulated"), [compiler, "-static", *flags], [emulator, "-cpu", "max"])
+
+
+def assert_everything_ran(digests, tiles):
+    assert {"copy1", "float32_to_float8", "fma_bfloat16", "survey_uint64"} <= digests.keys()
+    assert len(tiles) == 5
+    assert all(int(count) > 100 for count in tiles.values()), tiles
+
+
+def skip_without_vectors(isa):
+    if isa == "scalar":
+        pytest.skip("this CPU runs no vector instruction set")
+
+
+def test_native_vector_kernels_and_movers_match_scalar(native):
+    isa, digests, tiles = native
+    skip_without_vectors(isa)
+    assert_everything_ran(digests, tiles)
+
+
+def test_emulated_vector_kernels_and_movers_match_scalar(emulated):
+    isa, digests, tiles = emulated
+    assert isa == VECTOR_SET[OTHER_MACHINE]
+    assert_everything_ran(digests, tiles)
+
+
+def test_both_architectures_give_the_same_bits(native, emulated):
+    (isa, ours, _), (_, theirs, _) = native, emulated
+    skip_without_vectors(isa)
+    assert ours.keys() == theirs.keys()
+    assert [name for name in ours if ours[name] != theirs[name] and not name.startswith(USES_LIBM)] == []
+
+
+def test_pool_under_thread_sanitizer(tmp_path, flags):
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler named cc")
+    compiler, program = ["cc", *flags, "-g", "-fsanitize=thread"], tmp_path / "program"
+    (tmp_path / "empty.c").write_text("int main(void) { return 0; }\n")
+    for command in ([*compiler, tmp_path / "empty.c", "-o", program], [program]):
+        if (probe := run(*command, check=False)).returncode:
+            pytest.skip(f"ThreadSanitizer does not run here: {probe.stderr.strip()[:200]}")
+    run(*compiler, HERE / "stress_pool.c", KERNELS / "pool.c", "-o", program)
+    done = run(program)
+    assert "ThreadSanitizer" not in done.stderr
+    assert int(done.stdout) > 0, "no worker ever ran a task"
