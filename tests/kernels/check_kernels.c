@@ -17,7 +17,7 @@ static const FloatFormat FLOAT8_FORMATS[] = {
 static const FloatFormat HALF_FORMATS[] = {{10, 15, SPECIALS_IEEE, 0x7BFF}, {7, 127, SPECIALS_IEEE, 0x7F7F}};
 
 /* These write accumulators, or values that a later kernel reads, so the bits of their NaNs mean nothing. */
-static const char *const ANY_NAN[] = {"sum_", "dot_", "squared_deviation", "dequantize_", "round_and_shift_", "_whole_"};
+static const char *const ANY_NAN[] = {"sum", "dot", "squared_deviation", "dequantize_", "round_and_shift_", "_whole_"};
 
 static const size_t LONG_COUNTS[] = {127, 128, 129, 257, 511, 512, 513, 1100};
 enum { EVERY_COUNT_UP_TO = 3 * UNIFORM_COUNT + 1, TRIALS = 2 * PLACEMENTS };
