@@ -1,0 +1,89 @@
+"""docs/api.md lists every public name and signature, so a change to one shows in review as a change to that page.
+
+`python tests/test_public_api.py` rewrites the page. Names and parameters may be added, but never removed or changed.
+"""
+
+import importlib
+import inspect
+
+import pytest
+
+from support import ROOT
+
+PAGE = ROOT / "docs/api.md"
+SUBMODULES = ["half", "npy", "profiling", "shapes", "testing", "vision"]
+MODULES = ["interop", *(f"interop.{name}" for name in SUBMODULES), "interop_cuda"]
+PROTOCOLS = ["__array__", "__cuda_array_interface__", "__cuda_stream__", "__dlpack__", "__dlpack_device__"]
+INTRODUCTION = """\
+# API reference
+
+Every public name is here; anything else is private. The page is made from the docstrings by
+`python tests/test_public_api.py`.
+
+An *array* is anything that [exchange](exchange.md) lists. A *dtype* is a name such as `"bfloat16"` or `"bf16"`, a NumPy,
+ml_dtypes, torch or JAX dtype, or a `DType`. A result is of the kind of the first array argument: NumPy, torch, JAX or
+CuPy, and a `Tensor` for anything else. `out=` takes any writable array of the result's shape and dtype, and is returned.
+
+Errors are built-in types: TypeError for a non-array or an unusable dtype, ValueError for a bad shape, layout or
+argument, BufferError for memory that cannot be shared as asked, and IndexError, OverflowError and MemoryError.
+"""
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name not in ("self", "cls")]
+    return str(inspect.Signature(bare))
+
+
+def prose(member):
+    return inspect.cleandoc(member.__doc__ or "")
+
+
+def describe_members(cls):
+    for name, member in vars(cls).items():
+        if not name.startswith("_") or name in PROTOCOLS:
+            is_method = inspect.isroutine(getattr(cls, name)) and not inspect.isdatadescriptor(member)
+            text = " ".join(prose(getattr(cls, name)).split()) if is_method or inspect.isdatadescriptor(member) else ""
+            text = "" if text.startswith("Alias for field") else text
+            yield f"- `{name}{signature(getattr(cls, name)) if is_method else ''}`{text and ': '}{text}"
+
+
+def describe(name, member):
+    if inspect.isclass(member):
+        has_own = any(inspect.isfunction(getattr(member, method)) for method in ("__init__", "__new__"))
+        title, text = name + (signature(member) if has_own else ""), prose(member)
+        if text.startswith(f"{name}("):  # a compiled class gives its signature in its docstring
+            title, text = text.split("\n\n", 1)
+        return "\n\n".join(filter(None, [f"### `{title}`", text, "\n".join(describe_members(member))]))
+    if callable(member):
+        return f"### `{name}{signature(member)}`\n\n{prose(member)}"
+    return f"### `{name}`\n\n`{member!r}`"
+
+
+def reference():
+    parts = [INTRODUCTION.rstrip()]
+    for module in map(importlib.import_module, MODULES):
+        parts.append(f"## {module.__name__}\n\n{prose(module)}")
+        parts += [describe(name, getattr(module, name)) for name in module.__all__ if name not in SUBMODULES]
+    return "\n\n".join(parts) + "\n"
+
+
+def test_the_reference_matches_the_code():
+    assert reference().splitlines() == PAGE.read_text().splitlines()
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_every_public_function_and_class_is_described(name):
+    module = importlib.import_module(name)
+    members = {name: getattr(module, name) for name in module.__all__}
+    assert [name for name, member in members.items() if callable(member) and not member.__doc__] == []
+
+
+@pytest.mark.parametrize("name", ["interop", "interop.half", "interop_cuda"])
+def test_a_package_shows_no_name_outside_its_list(name):
+    package = importlib.import_module(name)
+    assert {name for name in dir(package) if not name.startswith("_")} == set(package.__all__)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference())
