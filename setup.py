@@ -23,7 +23,7 @@ def extension(source: Path) -> Extension:
         [str(source), *(str(path) for path in sorted(KERNELS.glob("*.c")) if links_kernels)],
         include_dirs=[str(KERNELS), "interop/_core", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
-        depends=[header for header in HEADERS if links_kernels],
+        depends=HEADERS,
         extra_compile_args=FLAGS + WARNINGS + os.environ.get("INTEROP_CFLAGS", "").split(),
         extra_link_args=["-pthread", *os.environ.get("INTEROP_CFLAGS", "").split()],
         libraries=["m"],
