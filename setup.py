@@ -13,7 +13,17 @@ HEADERS = [str(path) for path in sorted(Path("interop").rglob("*.h"))]
 # Contraction would fuse a multiply and an add on some processors only. The two -fno- flags change no value; they let
 # the compiler vectorise loops that hold a square root or a comparison.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden", "-pthread"]
+FLAGS += ["-fno-builtin-memset"]  # GCC would clear each new Tensor with `rep stos`, which is slow to start
 WARNINGS = ["-Wall", "-Wextra"]
+DIRECTIVES = {
+    "language_level": 3,
+    "cdivision": True,
+    "auto_pickle": False,
+    # Python calls its own kind of built-in function fastest, and reads such a function's signature from its docstring.
+    "binding": False,
+    "embedsignature": True,
+    "embedsignature.format": "clinic",
+}
 
 
 def extension(source: Path) -> Extension:
@@ -37,7 +47,7 @@ if __name__ == "__main__":
             [extension(source) for source in sorted(Path("interop").rglob("*.pyx"))],
             build_dir="build/cython",
             nthreads=cores,
-            compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
+            compiler_directives=DIRECTIVES,
         ),
         options={"build_ext": {"parallel": cores}},
     )

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from .coefficients cimport number_tensor, read_coefficient, ready_for
 from .dtype cimport COMPLEX, FLOAT, FLOAT32, FLOAT64, DType, as_dtype, component_of
 from .elementwise cimport check_matches, copy_elements, would_clobber, writable_view
-from .engine cimport add_input, run_job, start_job
+from .engine cimport add_input, cast_without_a_plan, run_job, start_job
 from .framework cimport Framework, cuda_backend, framework_of, read_array, read_as
 from .layout cimport Layout, find_axis, split_layout_change
 from .memory cimport allocate_like, note_copy
@@ -283,11 +283,18 @@ def convert(
     each is a number, a sequence along `axis`, or an array of the rank of `x` that broadcasts to it.
     """
     cdef Framework framework = framework_of(x)
-    cdef Conversion conversion = Conversion.__new__(Conversion)
-    conversion.resolve(read_as(framework, x, "x"), dtype, layout, channels, subtract, scale, axis, saturate, out)
+    cdef Tensor source = read_as(framework, x, "x"), result = None
+    cdef Conversion conversion
+    cdef DType wanted
     if out is None:
-        framework.check_dtype(conversion.dtype)
-    cdef Tensor result = conversion.perform()
+        wanted = source.dtype if dtype is None else as_dtype(dtype)
+        framework.check_dtype(wanted)
+        if layout is None and channels is None and subtract is None and scale is None and axis is None and not saturate:
+            result = cast_without_a_plan(source, wanted)
+    if result is None:
+        conversion = Conversion.__new__(Conversion)
+        conversion.resolve(source, dtype, layout, channels, subtract, scale, axis, saturate, out)
+        result = conversion.perform()
     note_copy(nbytes_of(result), "convert")
     if out is None:
         return framework.wrap(result)

@@ -68,7 +68,7 @@ cdef enum:
 
 cdef int device_index_of(int device_type, int device_id, str name) except? -1
 cdef Tensor blank_tensor(const DLTensor* described, object owner, str name)
-cdef Tensor from_dltensor(const DLTensor* described, object owner, str name)
+cdef Tensor from_trusted_dltensor(const DLTensor* described, object owner, str name)
 cdef Tensor from_managed(DLManagedTensorVersioned* managed, str name)
 cdef Tensor from_capsule(object capsule, bint consume, str name)
 cdef const DLPackExchangeAPI* exchange_table_of(object cls) except? NULL

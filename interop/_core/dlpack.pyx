@@ -75,8 +75,8 @@ cdef Tensor blank_tensor(const DLTensor* described, object owner, str name):
     return tensor
 
 
-cdef Tensor from_dltensor(const DLTensor* described, object owner, str name):
-    """Copies the shape and strides, since torch's point into the live tensor."""
+cdef Tensor from_trusted_dltensor(const DLTensor* described, object owner, str name):
+    """For elements known to lie in real memory. It copies the shape and strides, since torch's are live."""
     cdef Tensor tensor = blank_tensor(described, owner, name)
     cdef bint empty = checked_nbytes(&tensor.axes, tensor.dtype.itemsize, name) == 0
     cdef int axis
@@ -92,6 +92,11 @@ cdef Tensor from_dltensor(const DLTensor* described, object owner, str name):
         tensor.data = <char*>(<uintptr_t>described.data + described.byte_offset)
         if described.byte_offset > INT64_MAX or <uintptr_t>tensor.data < <uintptr_t>described.data:
             raise OverflowError(f"{name} has byte offset {described.byte_offset}, which overflows the address")
+    return tensor
+
+
+cdef Tensor from_dltensor(const DLTensor* described, object owner, str name):
+    cdef Tensor tensor = from_trusted_dltensor(described, owner, name)
     check_description(tensor, name)
     return tensor
 

@@ -16,7 +16,6 @@ cdef enum Kind:
 
 
 @cython.final
-@cython.no_gc
 cdef class DType:
     cdef readonly str name
     cdef readonly Py_ssize_t itemsize

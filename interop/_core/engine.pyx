@@ -2,11 +2,13 @@
 from libc.stdint cimport SIZE_MAX, int64_t
 
 from .kernels cimport MAX_INPUTS, UNIFORM_COUNT, Run, Tile
-from .pipeline cimport Stage, add_copy, add_swap
+from .memory cimport allocate_like
+from .pipeline cimport Stage, add_copy, add_swap, find_direct_cast
 from .plan cimport (BLOCK_BYTES, IN_PLACE, OPERAND_COUNT, OUT, POSITION, SOURCE, STAGED, TILE_BYTES, UNIFORM, Access,
                     Axis, choose_axes, choose_tiles)
-from .runtime cimport SCRATCH_BYTES, run_tasks
-from .strides cimport MAX_RANK
+from .runtime cimport SCRATCH_BYTES, FloatMode, active_isa, enter_default_float_mode, restore_float_mode, run_tasks
+from .strides cimport MAX_RANK, count_elements
+from .tensor cimport HOST, is_row_major_tensor
 
 cdef enum:
     STAGGER = 576  # keeps the buffers in scratch from competing for the same cache sets
@@ -69,6 +71,26 @@ cdef int run_job(Job* job) except -1:
     choose_axes(&plan, job)
     choose_tiles(&plan)
     return run_plan(&plan)
+
+
+cdef Tensor cast_without_a_plan(Tensor source, DType dtype):
+    """A small dense array is one run, and planning it would cost more than its kernel. None for any other."""
+    cdef Stage stage
+    cdef Run run
+    run.count = count_elements(&source.axes)
+    if run.count >= KEEP_GIL_BELOW or source.device_index != HOST or source.swapped:
+        return None
+    if not (run.count and is_row_major_tensor(source) and find_direct_cast(&stage, source.dtype, dtype)):
+        return None
+    cdef Tensor result = allocate_like(&source.axes, dtype)
+    result.layout = source.layout
+    run.out, run.params, run.stream = result.data, &stage.params, False
+    run.inputs[0], run.inputs[1], run.inputs[2] = source.data, NULL, NULL
+    run.in_mask[0] = SIZE_MAX
+    cdef FloatMode callers_mode = enter_default_float_mode()
+    active_isa.kernels[stage.kernel](&run)
+    restore_float_mode(callers_mode)
+    return result
 
 
 cdef int run_plan(const Plan* plan) except -1:

@@ -18,6 +18,7 @@ from .framework import CopyNeeded
 cnp.import_array()
 
 cdef Framework NUMPY = framework_named("for_numpy")
+cdef Framework torch = None  # looked up once, since a call of to_torch is short enough for that to show
 cdef tuple TARGETS = ("numpy", "torch", "jax", "cupy")
 
 
@@ -136,7 +137,9 @@ def to_torch(x, *, copy=None, share_readonly=False):
 
     torch has no read-only tensors, so read-only memory is copied, unless `share_readonly` promises not to write it.
     """
-    cdef Framework torch = framework_named("for_torch")
+    global torch
+    if torch is None:
+        torch = framework_named("for_torch")
     return hand_over(x, torch, torch.refuses & ~READ_ONLY if share_readonly else torch.refuses, copy)
 
 

@@ -25,6 +25,8 @@ cdef dict REASONS = {
 }
 cdef dict by_name = {}
 cdef dict by_type = {}
+cdef object last_type = None  # most calls are for the same type as the call before
+cdef Framework last_framework = None
 
 
 class CopyNeeded(BufferError):
@@ -91,8 +93,16 @@ cpdef Framework framework_named(str name):
 
 
 cpdef Framework framework_of(object x):
-    found = by_type.get(type(x))
-    return <Framework>found if found is not None else classify(type(x))
+    global last_type, last_framework
+    if type(x) is not last_type:
+        found = by_type.get(type(x))
+        if found is None:
+            return classify(type(x))
+        evicted = last_type  # freed only after both are set, since that may run Python code
+        last_type, last_framework = type(x), <Framework>found
+        del evicted
+        return <Framework>found
+    return last_framework
 
 
 cdef Framework classify(object cls):

@@ -27,6 +27,7 @@ cdef Stage* add_stage(Stages* stages, int kernel, int input) except NULL
 cdef int add_swap(Stages* stages, int input, Py_ssize_t itemsize) except -1
 cdef int add_copy(Stages* stages, Py_ssize_t itemsize) except -1
 cdef bint is_copy(const Stages* stages) noexcept nogil
+cdef bint find_direct_cast(Stage* stage, DType source, DType result) noexcept
 cdef int add_clamp(Stages* stages, int input, DType wide, double largest) except -1
 cdef int add_cast(Stages* stages, int input, DType source, DType result, bint saturate) except -1
 cdef int add_normalize(Stages* stages, DType source, DType working, DType result, bint saturate) except -1

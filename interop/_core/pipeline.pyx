@@ -93,18 +93,25 @@ cdef int add_clamp(Stages* stages, int input, DType wide, double largest) except
     return 0
 
 
+cdef bint find_direct_cast(Stage* stage, DType source, DType result) noexcept:
+    """Whether the pair has a kernel of its own, which `stage` then runs."""
+    stage.kernel = direct[source.index][result.index]
+    stage.params.format = source.format if result is FLOAT32 else result.format
+    return stage.kernel != NO_KERNEL
+
+
 cdef int add_cast(Stages* stages, int input, DType source, DType result, bint saturate) except -1:
     """Adds the stages that round a real `source` once to `result`: none, if they are the same."""
     cdef DType wide
-    cdef int kernel = direct[source.index][result.index]
+    cdef Stage stage
     if saturate and result.kind == FLOAT:
         # Clamping to the largest value before rounding is saturation. Integers always saturate.
         wide = FLOAT32 if fits_float32(source) and result is not FLOAT64 else FLOAT64
         add_exact_enough(stages, input, source, wide, result)
         add_clamp(stages, input, wide, result.largest)
         return add_cast(stages, input, wide, result, False)
-    if kernel != NO_KERNEL:
-        add_stage(stages, kernel, input).params.format = source.format if result is FLOAT32 else result.format
+    if find_direct_cast(&stage, source, result):
+        add_stage(stages, stage.kernel, input).params.format = stage.params.format
         return 0
     if source is result:
         return 0

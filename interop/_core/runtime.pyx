@@ -18,13 +18,6 @@ cdef extern from "pool.h" nogil:
     int interop_pool_size()
     void interop_pool_resize(int threads)
 
-cdef extern from "float_mode.h" nogil:
-    ctypedef struct FloatMode:
-        pass
-
-    FloatMode enter_default_float_mode()
-    void restore_float_mode(FloatMode saved)
-
 if not interop_pool_start():
     raise MemoryError("interop could not set up its thread pool")
 

@@ -1,4 +1,3 @@
-cimport cython
 from libc.stdint cimport int64_t
 
 from .dtype cimport DType
@@ -11,7 +10,6 @@ cdef enum:
     INLINE_RANK = 6
 
 
-@cython.no_gc
 cdef class Tensor:
     cdef char* data
     cdef Axes axes
@@ -23,6 +21,7 @@ cdef class Tensor:
     cdef bint swapped  # in foreign byte order; such a Tensor never reaches the user
     cdef bint released
     cdef int64_t inline_axes[2 * INLINE_RANK]
+    cdef bytearray spilled_axes  # past INLINE_RANK
     cdef object __weakref__
 
 

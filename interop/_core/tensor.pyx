@@ -1,6 +1,5 @@
 """Tensor and its views. The methods that hand data out import their modules late, since those build on this one."""
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdint cimport uintptr_t
@@ -17,10 +16,10 @@ cdef extern from *:
     """
     object construct(object cls, tuple arguments)
 
-cdef object PERMIT = object()  # so that no half-made Tensor can exist outside the core
-cdef tuple PERMITTED = (PERMIT,)
+cdef int constructing = 0  # so that no half-made Tensor can exist outside the core
 
 
+@cython.no_gc  # as NumPy's arrays are: tracking would slow every view
 @cython.freelist(16)
 cdef class Tensor:
     """An immutable description of an array's memory, which it keeps alive.
@@ -28,13 +27,9 @@ cdef class Tensor:
     `interop.view`, `interop.from_buffer` and `interop.empty` make one. Indexing and the other views never copy.
     """
 
-    def __cinit__(self, permit=None):
-        if permit is not PERMIT:
+    def __cinit__(self):
+        if not constructing:
             raise TypeError("a Tensor cannot be made directly; use interop.view, interop.from_buffer or interop.empty")
-
-    def __dealloc__(self):
-        if self.axes.shape != self.inline_axes:
-            PyMem_Free(self.axes.shape)
 
     @property
     def shape(self):
@@ -231,15 +226,20 @@ cdef class Tensor:
 
 
 cdef inline Tensor allocate_tensor(type cls, int ndim):
-    cdef Tensor tensor = <Tensor>(Tensor.__new__(Tensor, PERMIT) if cls is Tensor else construct(cls, PERMITTED))
+    global constructing
+    cdef Tensor tensor
+    constructing += 1
+    try:
+        tensor = <Tensor>(Tensor.__new__(Tensor) if cls is Tensor else construct(cls, ()))
+    finally:
+        constructing -= 1
     if ndim <= INLINE_RANK:
         tensor.axes.shape = tensor.inline_axes
     elif ndim > MAX_RANK:
         raise ValueError(f"the array would have rank {ndim}; the limit is {<int>MAX_RANK}")
     else:
-        tensor.axes.shape = <int64_t*>PyMem_Malloc(2 * ndim * sizeof(int64_t))
-        if not tensor.axes.shape:
-            raise MemoryError
+        tensor.spilled_axes = bytearray(2 * ndim * sizeof(int64_t))
+        tensor.axes.shape = <int64_t*><char*>tensor.spilled_axes
     tensor.axes.strides = tensor.axes.shape + ndim
     tensor.axes.ndim = ndim
     return tensor

@@ -3,7 +3,8 @@ cimport cython
 from cpython.ref cimport Py_DECREF
 from libc.stdint cimport uintptr_t
 
-from .._core.dlpack cimport DEVICE_CPU, DLPackExchangeAPI, DLTensor, exchange_table_of, from_dltensor, to_managed
+from .._core.dlpack cimport (DEVICE_CPU, DLPackExchangeAPI, DLTensor, exchange_table_of, from_trusted_dltensor,
+                             to_managed)
 from .._core.dtype cimport ALL_DTYPES, COMPLEX, DType, as_dtype
 from .._core.framework cimport Framework, read_dlpack
 from .._core.tensor cimport HOST, Tensor
@@ -15,8 +16,25 @@ import torch
 from .._core.export import Handover
 from .._core.framework import CopyNeeded
 
+
+# Each read asks torch three questions, so these two skip Python's lookups and argument passing.
+cdef extern from *:
+    """
+    static inline PyObject *call_method(PyObject *method, PyObject *self) {
+        if (Py_IS_TYPE(method, &PyMethodDescr_Type)) {
+            PyMethodDef *native = ((PyMethodDescrObject *)method)->d_method;
+            if (native->ml_flags == METH_NOARGS) return native->ml_meth(self, NULL);
+        }
+        return PyObject_CallOneArg(method, self);
+    }
+    #define read_property(property, self) Py_TYPE(property)->tp_descr_get(property, self, NULL)
+    """
+    object call_method(object method, object self)
+    object read_property(object property, object self)
+
 cdef const DLPackExchangeAPI* table = exchange_table_of(torch.Tensor)  # torch has one from 2.10 on
 cdef tuple TORCH_DTYPES = tuple([getattr(torch, dtype.name, None) for dtype in ALL_DTYPES])
+cdef object requires_grad = torch.Tensor.requires_grad
 cdef object is_neg = torch.Tensor.is_neg
 cdef object storage_of = torch.Tensor.untyped_storage
 cdef uintptr_t LARGEST_STORAGE = 1ULL << 40
@@ -38,9 +56,9 @@ cdef int check_strided(object x, str name) except -1:
 
 
 cdef int check_readable(object x, str name, bint is_complex) except -1:
-    if x.requires_grad and torch.is_grad_enabled():
+    if read_property(requires_grad, x) and torch.is_grad_enabled():
         raise BufferError(f"{name} requires grad, and autograd cannot follow its data from here; pass {name}.detach()")
-    if is_neg(x) or (is_complex and x.is_conj()):
+    if call_method(is_neg, x) or (is_complex and x.is_conj()):
         raise CopyNeeded(name, "torch has a lazy conjugate or negation pending on it", partial(resolve, x), x.dtype)
     return 0
 
@@ -89,7 +107,7 @@ cdef class Torch(Framework):
             return read_slowly(x, name, describe_only)
         try:
             # The storage outlives `set_` and `.data =`, which the tensor itself would follow.
-            storage = storage_of(x)
+            storage = call_method(storage_of, x)
             table.dltensor_from_py_object_no_sync(<void*>x, &described)
         except (RuntimeError, BufferError):
             storage = None
@@ -97,7 +115,7 @@ cdef class Torch(Framework):
             return read_slowly(x, name, describe_only)
         if <uintptr_t>described.data < LARGEST_STORAGE:  # real addresses are seldom this low, so most calls skip this
             check_has_memory(x, name)
-        cdef Tensor tensor = from_dltensor(&described, storage, name)
+        cdef Tensor tensor = from_trusted_dltensor(&described, storage, name)
         if tensor.dtype.itemsize == 1 and x.dtype is not TORCH_DTYPES[tensor.dtype.index]:
             check_strided(x, name)  # the table passes int4 and its like off as bytes
         if not describe_only:
