@@ -9,9 +9,8 @@ from typing import Any
 import numpy
 
 from ._core.coefficients import number_tensor
-from ._core.convert import convert
 from ._core.dtype import DType, as_dtype
-from ._core.exchange import to_numpy, view
+from ._core.exchange import to_numpy
 from ._core.pipeline import Pipeline
 from ._core.reduce import fold
 from ._core.tensor import Tensor
@@ -27,13 +26,15 @@ def _add_parts(parts: Tensor) -> Any:
     partial = to_numpy(parts)[..., 0]
     if partial.ndim == 1:
         return sum(partial.tolist())
+    if len(partial) == 1:
+        return partial[0]
     with numpy.errstate(invalid="ignore"):
-        return partial.sum(axis=0)
+        return numpy.add.reduce(partial)
 
 
 @cache
 def _summing(dtype: DType) -> tuple[Pipeline, Pipeline]:
-    return Pipeline().kernel(f"sum_{dtype}"), Pipeline().cast(dtype, FLOAT32).kernel("accumulate_sum_float32")
+    return Pipeline().kernel(f"sum_{dtype}"), Pipeline().kernel(f"accumulate_sum_{dtype}")
 
 
 def add_up(x: Tensor, axes: tuple[int, ...]) -> Any:
@@ -87,9 +88,3 @@ def _finding(dtype: DType) -> tuple[Pipeline, Pipeline]:
 def find_first(x: Tensor, axes: tuple[int, ...], targets: Tensor) -> Any:
     """The first row-major index over `axes` that holds the target's bits, or a NaN. `targets` broadcasts to `x`."""
     return to_numpy(fold((x, targets), axes, *_finding(x.dtype), NOT_FOUND, "int64"))[..., 0].min(axis=0)
-
-
-def shaped(values: Any, shape: tuple[int, ...], dtype: DType | str) -> Tensor:
-    """A result from this module, as a new row-major Tensor of its full shape."""
-    result: Tensor = convert(values if isinstance(values, Tensor) else view(numpy.asarray(values)), dtype)
-    return result.reshape(shape)

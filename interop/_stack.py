@@ -56,28 +56,29 @@ def stack(
                 saturate=saturate,
             )
             jobs.append(job)
+            if len(jobs) == 1 and job.serves(sources):
+                break
     except (TypeError, ValueError) as error:
         error.add_note(f"stack applies its options to each member; here x is arrays[{len(jobs)}], {source}")
         raise
 
     dtype, labels = jobs[0].dtype, _batch_layout(jobs)
-    shapes = [job.shape for job in jobs]
-    shape = (len(jobs), *_slot_shape(shapes, padded=pad is not None))
+    shape = (len(sources), *_slot_shape([job.shape for job in jobs], padded=pad is not None))
     filler = None if pad is None else _read_pad(pad, dtype)
     if out is None:
         framework = framework_of(members[0])
         framework.check_dtype(dtype)
-        return framework.wrap(_fill(empty(shape, dtype, layout=labels), jobs, shapes, filler))
+        return framework.wrap(_fill(empty(shape, dtype, layout=labels), jobs, sources, filler))
 
     target = check_out(out, shape, dtype)
     if target.layout is not None and labels not in (None, target.layout):
         raise ValueError(f"out has layout {target.layout}, but the result has layout {labels}")
-    inputs = (each for job in jobs for each in (job.source, job.subtract, job.scale) if each is not None)
-    if any(may_share_memory(target, each) for each in inputs):
-        copy_elements(target, _fill(empty(shape, dtype), jobs, shapes, filler))
+    coefficients = [each for job in jobs for each in (job.subtract, job.scale) if each is not None]
+    if any(may_share_memory(target, each) for each in sources + coefficients):
+        copy_elements(target, _fill(empty(shape, dtype), jobs, sources, filler))
         note_copy(target.nbytes, "out overlaps an input")
     else:
-        _fill(target, jobs, shapes, filler)
+        _fill(target, jobs, sources, filler)
     mark_written(out)
     return out
 
@@ -160,9 +161,13 @@ def _cast_number(number: Tensor, dtype: DTypeLike) -> Tensor:
     return result
 
 
-def _fill(batch: Tensor, jobs: list[Conversion], shapes: list[tuple[int, ...]], filler: Tensor | None) -> Tensor:
-    for slot, job, shape in zip(split(batch), jobs, shapes, strict=True):
-        job.run(slot if filler is None else _pad_around(slot, shape, filler))
+def _fill(batch: Tensor, jobs: list[Conversion], sources: list[Tensor], filler: Tensor | None) -> Tensor:
+    """There is a job for each source, or one that serves them all."""
+    if len(jobs) < len(sources):
+        jobs[0].run_stacked(batch, sources)
+    else:
+        for slot, job in zip(split(batch), jobs, strict=True):
+            job.run(slot if filler is None else _pad_around(slot, job.shape, filler))
     note_copy(batch.nbytes, "stack")
     return batch
 

@@ -1,12 +1,16 @@
 """Arguments such as `subtract` and `scale`: a number, a sequence along an axis, or an array that broadcasts."""
-from .dtype cimport COMPLEX, FLOAT64
+from libc.math cimport isfinite
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from .dtype cimport COMPLEX, FLOAT32, FLOAT64
 from .engine cimport add_input, run_job, start_job
 from .framework cimport read_array
 from .memory cimport allocate_elements, allocate_like
 from .pipeline cimport add_cast
 from .plan cimport Job
 from .strides cimport count_elements
-from .tensor cimport check_on_host, new_tensor, new_view
+from .tensor cimport check_on_host, is_row_major_tensor, new_tensor, new_view
 
 import numpy
 
@@ -80,6 +84,19 @@ cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
         spread.axes.shape[index] = tensor.axes.shape[0] if index == axis else 1
         spread.axes.strides[index] = tensor.axes.strides[0] if index == axis else 0
     return spread
+
+
+cdef bint is_known_finite(Tensor coefficient) noexcept:
+    """Looks only where that is cheap: at a small, dense float32 coefficient."""
+    cdef int64_t count = count_elements(&coefficient.axes), index
+    cdef float value
+    if coefficient.dtype is not FLOAT32 or count > CAST_AHEAD_UP_TO or not is_row_major_tensor(coefficient):
+        return False
+    for index in range(count):
+        memcpy(&value, coefficient.data + index * sizeof(value), sizeof(value))
+        if not isfinite(value):
+            return False
+    return True
 
 
 cdef Tensor ready_for(Tensor coefficient, DType working):

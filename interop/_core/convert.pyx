@@ -1,11 +1,10 @@
 """`convert`: its options, checked once, and the job that they make."""
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.number cimport PyNumber_Index
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
-from .coefficients cimport number_tensor, read_coefficient, ready_for
+from .coefficients cimport is_known_finite, number_tensor, read_coefficient, ready_for
 from .dtype cimport COMPLEX, FLOAT, FLOAT32, FLOAT64, DType, as_dtype, component_of
 from .elementwise cimport check_matches, copy_elements, would_clobber, writable_view
 from .engine cimport add_input, cast_without_a_plan, run_job, start_job
@@ -14,8 +13,10 @@ from .layout cimport Layout, find_axis, split_layout_change
 from .memory cimport allocate_like, note_copy
 from .pipeline cimport add_cast, add_clamp, add_normalize
 from .plan cimport SOURCE, Job
-from .strides cimport MAX_RANK, as_integers, checked_nbytes, count_elements
+from .strides cimport MAX_RANK, as_integers, checked_nbytes, count_elements, same_shape, same_strides
 from .tensor cimport HOST, broadcast, check_on_host, nbytes_of, ranges_overlap, rearranged, relabelled, same_view
+
+from array import array
 
 
 @cython.final
@@ -33,6 +34,7 @@ cdef class Conversion:
     cdef readonly DType dtype
     cdef readonly bint saturate
     cdef readonly Tensor out
+    cdef bint may_be_infinite  # or NaN, of either coefficient
     cdef Tensor shaped  # has the result's shape and labels; its memory means nothing
 
     def __init__(
@@ -120,6 +122,7 @@ cdef class Conversion:
 
     cdef Tensor spread(self, value, str name, int along):
         cdef Tensor coefficient = ready_for(read_coefficient(value, name, self.shaped, along), self.working)
+        self.may_be_infinite |= not is_known_finite(coefficient)
         coefficient = broadcast(coefficient, self.shaped.shape, name)
         coefficient.layout = self.shaped.layout
         return coefficient
@@ -151,59 +154,72 @@ cdef class Conversion:
                 raise ValueError(f"a box of shape {target.shape} at {start} leaves shape {self.shaped.shape}")
         self.write(target, corner, False)
 
+    def run_stacked(self, Tensor batch not None, list members not None):
+        """Converts each of the `members`, for which `serves` is true, into its slot of `batch`, all in one job."""
+        cdef Tensor first = members[0], member
+        if batch.dtype is not self.dtype or batch.readonly or batch.shape != (len(members), *self.shape):
+            raise ValueError(f"batch must be a writable {self.dtype} Tensor with a slot for each member, got {batch}")
+        distances = [<int64_t>(<size_t>member.data - <size_t>first.data) for member in members]
+        self.write_picked(batch, NULL, False, distances, 0)
+
+    def serves(self, list members not None):
+        """Whether host Tensors, for the first of which this was made, differ only in their addresses."""
+        cdef Tensor first = members[0], member
+        for member in members:
+            if member.dtype is not first.dtype or member.swapped != first.swapped or member.layout != first.layout:
+                return False
+            if not same_shape(&member.axes, &first.axes) or not same_strides(&member.axes, &first.axes):
+                return False
+        return self.channels is None  # a job has only one picked axis
+
     cdef int write(self, Tensor target, const int64_t* corner, bint fresh) except -1:
+        if self.channels is None:
+            return self.write_picked(target, corner, fresh, None, -1)
+        stride, first = self.source.axes.strides[self.channel_axis], corner[self.channel_axis] if corner else 0
+        picks = [channel * stride for channel in self.channels[first:]]
+        return self.write_picked(target, corner, fresh, picks, self.channel_axis)
+
+    cdef int write_picked(self, Tensor target, const int64_t* corner, bint fresh, list picks, int axis) except -1:
+        """Along `axis`, the source lies at the byte offsets in `picks`."""
+        cdef Job job
+        cdef Tensor part, source = self.source, subtract = self.subtract
+        cdef bint in_parts = self.dtype.kind == COMPLEX and not self.is_plain_copy()
+        offsets = None if picks is None else array("q", picks)
         if count_elements(&target.axes) == 0:
             return 0
-        if self.dtype.kind != COMPLEX or self.is_plain_copy():
-            return self.write_part(target, self.source, self.subtract, corner, fresh)
-        # The imaginary part has nothing subtracted from it.
-        zero = number_tensor(0.0, component_of(self.dtype))
-        self.write_part(part_of(target, 0), part_of(self.source, 0), self.subtract, corner, fresh)
-        if self.source.dtype.kind != COMPLEX:
-            return copy_elements(part_of(target, 1), zero)
-        no_shift = None if self.subtract is None else broadcast(zero, self.shaped.shape, "subtract")
-        return self.write_part(part_of(target, 1), part_of(self.source, 1), no_shift, corner, fresh)
+        for index in range(2 if in_parts else 1):
+            part = part_of(target, index) if in_parts else target
+            if in_parts:
+                source = part_of(self.source, index)
+            if index:  # the imaginary part, from which nothing is subtracted
+                zero = number_tensor(0.0, part.dtype)
+                if self.source.dtype.kind != COMPLEX:
+                    return copy_elements(part, zero)
+                subtract = None if subtract is None else zero
+            start_job(&job, part)
+            job.fresh = fresh
+            self.add_work(&job, source, subtract, part.dtype)
+            if corner:
+                move_to_corner(&job, corner, axis)
+            if offsets is not None:
+                pick_along(&job, axis, <const int64_t*><size_t>offsets.buffer_info()[0])
+            run_job(&job)
+        return 0
 
     cdef bint is_plain_copy(self) noexcept:
         return self.source.dtype is self.dtype and self.subtract is None and not (self.saturate or self.source.swapped)
 
-    cdef int write_part(
-        self, Tensor target, Tensor source, Tensor subtract, const int64_t* corner, bint fresh
-    ) except -1:
-        cdef Job job
-        cdef int64_t* picks = NULL
-        cdef Py_ssize_t index
-        start_job(&job, target)
-        job.fresh = fresh
-        add_input(&job, source)
+    cdef int add_work(self, Job* job, Tensor source, Tensor subtract, DType result) except -1:
+        add_input(job, source)
         if subtract is None:
-            if source.dtype is target.dtype and self.source.dtype is not self.dtype:
+            if source.dtype is result and self.source.dtype is not self.dtype:
                 add_clamp(&job.stages, 0, source.dtype, INFINITY)  # real to complex is a cast, so it quiets NaNs
-            add_cast(&job.stages, 0, source.dtype, target.dtype, self.saturate)
-        else:
-            add_input(&job, subtract)
-            add_input(&job, self.scale)
-            add_cast(&job.stages, 1, subtract.dtype, self.working, False)
-            add_cast(&job.stages, 2, self.scale.dtype, self.working, False)
-            add_normalize(&job.stages, source.dtype, self.working, target.dtype, self.saturate)
-        if corner:
-            move_to_corner(&job, corner, -1 if self.channels is None else self.channel_axis)
-        if self.channels is None:
-            return run_job(&job)
-
-        picks = <int64_t*>PyMem_Malloc(len(self.channels) * sizeof(int64_t))
-        if not picks:
-            raise MemoryError
-        try:
-            for index in range(len(self.channels)):
-                picks[index] = <int64_t>self.channels[index] * source.axes.strides[self.channel_axis]
-            job.picks = picks + (corner[self.channel_axis] if corner else 0)
-            job.axes[self.channel_axis].picked = True
-            if job.axes[self.channel_axis].extent == 1:  # the plan drops such an axis
-                job.data[SOURCE] += job.picks[0]
-            return run_job(&job)
-        finally:
-            PyMem_Free(picks)
+            return add_cast(&job.stages, 0, source.dtype, result, self.saturate)
+        add_input(job, subtract)
+        add_input(job, self.scale)
+        add_cast(&job.stages, 1, subtract.dtype, self.working, False)
+        add_cast(&job.stages, 2, self.scale.dtype, self.working, False)
+        return add_normalize(&job.stages, source.dtype, self.working, result, self.saturate, not self.may_be_infinite)
 
     cdef bint overlaps_out(self) noexcept:
         if would_clobber(self.out, self.source):
@@ -253,6 +269,13 @@ cdef Tensor part_of(Tensor tensor, int part):
     view.dtype = component_of(tensor.dtype)
     view.data += part * view.dtype.itemsize
     return view
+
+
+cdef void pick_along(Job* job, int axis, const int64_t* offsets) noexcept:
+    job.picks = offsets
+    job.axes[axis].picked = True
+    if job.axes[axis].extent == 1:  # the plan drops such an axis
+        job.data[SOURCE] += offsets[0]
 
 
 cdef void move_to_corner(Job* job, const int64_t* corner, int picked_axis) noexcept:

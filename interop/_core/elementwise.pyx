@@ -7,7 +7,7 @@ from .framework cimport Framework, framework_of
 from .memory cimport allocate_like, note_copy
 from .pipeline cimport Pipeline, extend_stages
 from .plan cimport Job
-from .strides cimport MAX_RANK, checked_nbytes, may_overlap_itself, same_shape, to_tuple
+from .strides cimport MAX_RANK, checked_nbytes, may_overlap_itself, same_shape, same_strides, to_tuple
 from .tensor cimport check_on_host, nbytes_of, ranges_overlap
 
 
@@ -35,17 +35,10 @@ cdef int check_matches(Tensor out, const Axes* axes, DType dtype) except -1:
 
 cdef bint would_clobber(Tensor out, Tensor source) noexcept:
     """Whether writing `out` could change elements of `source` before they are read."""
-    cdef int axis
-    if not ranges_overlap(out, source):
-        return False
-    if out.data != source.data or out.dtype.itemsize != source.dtype.itemsize:
-        return True
-    if not same_shape(&out.axes, &source.axes):
-        return True
-    for axis in range(out.axes.ndim):
-        if out.axes.shape[axis] > 1 and out.axes.strides[axis] != source.axes.strides[axis]:
-            return True
-    return False
+    return ranges_overlap(out, source) and not (
+        out.data == source.data and out.dtype.itemsize == source.dtype.itemsize
+        and same_shape(&out.axes, &source.axes) and same_strides(&out.axes, &source.axes)
+    )
 
 
 cpdef int copy_elements(Tensor out, Tensor source) except -1:

@@ -206,7 +206,8 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
 
     run.count = cursor.rows * cursor.cols if plan.flat else cursor.cols
     run.position_step = job.axes[plan.col_axis].strides[POSITION]
-    for row in range(1 if plan.flat else cursor.rows):
+    run.rows, run.row_pitch = cursor.rows if plan.adds_rows else 1, plan.access[SOURCE].row_pitch
+    for row in range(1 if plan.flat or plan.adds_rows else cursor.rows):
         run.position = cursor.offsets[POSITION] + row * job.axes[plan.row_axis].strides[POSITION]
         run_stages(plan, &run, rows, row, scratch + BLOCKS_START)
     if plan.access[OUT].mode == STAGED:

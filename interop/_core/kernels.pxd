@@ -9,6 +9,7 @@ cdef extern from "kernels.h" nogil:
         UNIFORM_COUNT
         MAX_SHUFFLE_VECTORS
         KERNEL_COUNT
+        KIND_ROWS
 
     ctypedef enum Specials:
         SPECIALS_IEEE
@@ -40,6 +41,8 @@ cdef extern from "kernels.h" nogil:
         const Params* params
         int64_t position
         int64_t position_step
+        size_t rows
+        ptrdiff_t row_pitch
         bint stream
 
     ctypedef struct Shuffle:
@@ -64,8 +67,7 @@ cdef extern from "kernels.h" nogil:
 
     ctypedef struct KernelInfo:
         const char* name
-        bint folds
-        size_t out_size
+        int kind
         size_t in_size[3]
 
     ctypedef struct InstructionSet:

@@ -30,5 +30,5 @@ cdef bint is_copy(const Stages* stages) noexcept nogil
 cdef bint find_direct_cast(Stage* stage, DType source, DType result) noexcept
 cdef int add_clamp(Stages* stages, int input, DType wide, double largest) except -1
 cdef int add_cast(Stages* stages, int input, DType source, DType result, bint saturate) except -1
-cdef int add_normalize(Stages* stages, DType source, DType working, DType result, bint saturate) except -1
+cdef int add_normalize(Stages* stages, DType source, DType working, DType result, bint saturate, bint finite) except -1
 cdef int extend_stages(Stages* stages, const Stages* more) except -1

@@ -50,6 +50,7 @@ cdef struct Plan:
     int row_axis
     int col_axis  # kernels run along it
     bint flat  # a whole tile is one run
+    bint adds_rows  # the kernel takes all of a tile's rows at once
     bint moves_only  # the source's mover writes the output, and no kernel runs
     bint stream
     Access access[POSITION]

@@ -3,14 +3,16 @@
 A tile has rows and columns. Kernels run along the columns, which are the output's fastest axis; the rows are the
 source's fastest axis where that differs, so that both sides use whole cache lines.
 """
-from .kernels cimport UNIFORM_COUNT
+from .kernels cimport KIND_ROWS, MAX_SHUFFLE_VECTORS, UNIFORM_COUNT
 from .pipeline cimport Stage, is_copy
 from .runtime cimport active_isa, choose_mover, kernel_info, thread_count
 from .strides cimport slowness
 
 cdef enum:
+    CACHE_LINE = 64
     SHORT_RUN = 64  # a kernel call costs more than this many elements
-    STAGED_ELEMENTS = 2048  # a tile that goes through scratch, with its results, stays in the first-level cache
+    STAGED_BYTES = 16 * 1024  # so that a tile that goes through scratch stays in the first-level cache
+    PIPELINED_ELEMENTS = 2048  # and so do the results between stages
     IN_PLACE_ELEMENTS = 32 * 1024
     TRANSPOSE_ROW_BYTES = 256
     TRANSPOSE_COL_BYTES = 256
@@ -90,13 +92,18 @@ cdef int longest_axis(const Job* job, int excluded) noexcept nogil:
     return longest
 
 
+cdef inline bint suits_rows(const Job* job, int axis, int col, int operand) noexcept nogil:
+    """A few rows fill no cache line. They pay only as the channels of close pixels, which a shuffle can separate."""
+    return job.axes[axis].extent > MAX_SHUFFLE_VECTORS or slowness(job.axes[col].strides[operand]) < CACHE_LINE
+
+
 cdef int transposed_axis(const Job* job, int col) noexcept nogil:
     """An axis on which some input is faster than it is along the columns, or -1."""
     cdef int operand, axis, fastest
     for operand in range(SOURCE, job.operands):
         fastest = col
         for axis in range(job.ndim):
-            if is_faster(&job.axes[axis], &job.axes[fastest], operand):
+            if is_faster(&job.axes[axis], &job.axes[fastest], operand) and suits_rows(job, axis, col, operand):
                 fastest = axis
         if fastest != col and job.axes[col].strides[operand] != 0:
             return fastest
@@ -177,24 +184,32 @@ cdef void size_tile(Plan* plan) noexcept nogil:
     cdef Job* job = plan.job
     cdef Axis* row = &job.axes[plan.row_axis]
     cdef Axis* col = &job.axes[plan.col_axis]
-    cdef int64_t limit = IN_PLACE_ELEMENTS if job.stages.count == 1 else STAGED_ELEMENTS, widest = 1
+    cdef int64_t staged_bytes = 0, widest_staged = 1
     cdef bint transposing = False
     cdef int operand
     for operand in range(job.operands):
-        widest = max(widest, job.itemsize[operand])
         if plan.access[operand].mode == STAGED:
-            limit = STAGED_ELEMENTS
+            staged_bytes += job.itemsize[operand]
+            widest_staged = max(widest_staged, job.itemsize[operand])
             transposing |= col.strides[operand] != 0 and is_faster(row, col, operand)
-    if transposing and not plan.flat and row.extent > 1:
+    cdef int64_t area = STAGED_BYTES // staged_bytes if staged_bytes else IN_PLACE_ELEMENTS
+    cdef int64_t longest_run = area
+    if job.stages.count > 1 or plan.adds_rows:
+        longest_run = min(area, <int64_t>PIPELINED_ELEMENTS)
+    if plan.flat:
+        col.tile = col.extent
+        row.tile = min(row.extent, longest_run // col.tile)
+        return
+    if transposing:
         row.tile = min(row.extent, TRANSPOSE_ROW_BYTES // job.itemsize[SOURCE])
-        col.tile = max(TRANSPOSE_COL_BYTES // min(job.itemsize[OUT], 4), limit // row.tile // SHORT_RUN * SHORT_RUN)
-        col.tile = min(col.extent, col.tile)
-        row.tile = min(row.tile, TILE_BYTES // (widest * max(col.tile, <int64_t>UNIFORM_COUNT)))
+        col.tile = max(TRANSPOSE_COL_BYTES // min(job.itemsize[OUT], 4), min(area // row.tile, longest_run))
     else:
-        col.tile = min(col.extent, limit)
-        row.tile = 1 if row.extent == 1 else min(row.extent, limit // col.tile)
-        if not plan.flat:  # leaves room for a uniform input's copies
-            row.tile = min(row.tile, TILE_BYTES // (8 * UNIFORM_COUNT))
+        col.tile = longest_run
+    col.tile = min(col.extent, col.tile // SHORT_RUN * SHORT_RUN)
+    if not transposing:
+        row.tile = min(row.extent, area // col.tile)
+    row.tile = min(row.tile, TILE_BYTES // (widest_staged * col.tile))
+    row.tile = min(row.tile, TILE_BYTES // (8 * UNIFORM_COUNT))  # leaves room for a uniform input's copies
 
 
 cdef void plan_access(Plan* plan, int operand) noexcept nogil:
@@ -263,6 +278,10 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
     plan.flat = not job.reduces and job.axes[plan.col_axis].extent < SHORT_RUN and job.axes[plan.row_axis].extent > 1
     for operand in range(job.operands):
         plan.access[operand].mode = choose_mode(plan, operand)
+    plan.adds_rows = (
+        job.stages.count == 1 and kernel_info[job.stages.items[0].kernel].kind == KIND_ROWS
+        and is_reduced(job, plan.row_axis)
+    )
     plan.stream = (
         not job.reduces and not job.fresh and plan.access[OUT].mode == IN_PLACE
         and plan.elements * job.itemsize[OUT] >= STREAM_FROM_BYTES

@@ -66,5 +66,6 @@ cdef bint is_dense_in_some_order(const Axes* axes, int64_t itemsize) noexcept no
 cdef bint may_overlap_itself(const Axes* axes, int64_t itemsize) noexcept nogil
 cdef int order_by_stride(const Axes* axes, int* order) noexcept nogil
 cdef bint same_shape(const Axes* a, const Axes* b) noexcept nogil
+cdef bint same_strides(const Axes* a, const Axes* b) noexcept nogil
 cdef bint broadcast_strides(const Axes* source, Axes* result) noexcept nogil
 cdef bint reshape_strides(const Axes* source, Axes* result, int64_t itemsize) noexcept nogil

@@ -136,6 +136,15 @@ cdef bint same_shape(const Axes* a, const Axes* b) noexcept nogil:
     return True
 
 
+cdef bint same_strides(const Axes* a, const Axes* b) noexcept nogil:
+    """Of two arrays of one shape. Axes of extent 1 do not count."""
+    cdef int axis
+    for axis in range(a.ndim):
+        if a.shape[axis] > 1 and a.strides[axis] != b.strides[axis]:
+            return False
+    return True
+
+
 cdef bint broadcast_strides(const Axes* source, Axes* result) noexcept nogil:
     """Fills in the strides that stretch `source` to the shape of `result`. False if it cannot be done."""
     cdef int added = result.ndim - source.ndim, axis

@@ -78,6 +78,8 @@ INLINE vbytes16 shuffle_bytes(vbytes16 bytes, vbytes16 mask) {
     return (vbytes16)_mm_shuffle_epi8((__m128i)bytes, (__m128i)mask);
 }
 
+INLINE vu32 shuffle_segments(vu32 bytes, vu32 mask) { return (vu32)_mm256_shuffle_epi8((__m256i)bytes, (__m256i)mask); }
+
 INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
     return (vu32)_mm256_set_m128i(load128(from + distance), load128(from));
 }
@@ -93,10 +95,7 @@ INLINE vu32 zip(vu32 left, vu32 right, size_t itemsize, bool high) {
 }
 
 /* In 16-byte pieces, which is all the alignment that NumPy's arrays have. */
-INLINE void stream(char *to, vu32 value) {
-    _mm_stream_si128((__m128i *)to, _mm256_castsi256_si128((__m256i)value));
-    _mm_stream_si128((__m128i *)to + 1, _mm256_extracti128_si256((__m256i)value, 1));
-}
+INLINE void stream(char *to, const char *from) { _mm_stream_si128((__m128i *)to, load128(from)); }
 
 static void finish_streaming(void) { _mm_sfence(); }
 

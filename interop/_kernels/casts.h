@@ -25,6 +25,9 @@ STEP_KERNEL(float32_to_float8) { store_float8(out, load_float32(a), params->form
 STEP_KERNEL(float64_to_float32) { store_float32(out, quiet_nans(FLOATS(narrow_float64(a + 2 * k * VECTOR_BYTES, 0)))); }
 STEP_KERNEL(float64_to_odd_float32) { store_float32(out, quiet_nans(load_float64_as_odd(a))); }
 
+STEP_KERNEL(float64_to_float16) { store_float16(out, quiet_nans(load_float64_as_odd(a))); }
+STEP_KERNEL(float64_to_bfloat16) { store_bfloat16(out, quiet_nans(load_float64_as_odd(a))); }
+
 STEP_KERNEL(float32_to_float64) {
     const Floats x = quiet_nans(load_float32(a));
     EACH(k) widen_to_float64(out + 2 * k * VECTOR_BYTES, x.v[k]);
@@ -73,15 +76,22 @@ UNARY_LOOP(bool_to_int64, int64, bool, x != 0)
 UNARY_LOOP(int64_to_bool, bool, int64, x != 0)
 UNARY_LOOP(float64_to_bool, bool, float64, x != 0)
 
-#define THROUGH_INT64(type, low, high)         \
+/* On the two halves, since vector units have few 64-bit comparisons. */
+INLINE int32_t clamp_to_int32(int64_t x) {
+    const int32_t low = (int32_t)x, high = (int32_t)((uint64_t)x >> 32);
+    return high == low >> 31 ? low : (high >> 31) ^ INT32_MAX;
+}
+
+#define THROUGH_INT64(type, low, high)          \
     UNARY_LOOP(type##_to_int64, int64, type, x) \
-    UNARY_LOOP(int64_to_##type, type, int64, (type##_t)MIN(MAX(x, (int64_t)(low)), (int64_t)(high)))
+    UNARY_LOOP(int64_to_##type, type, int64, (type##_t)MIN(MAX(clamp_to_int32(x), low), high))
 THROUGH_INT64(int8, INT8_MIN, INT8_MAX)
 THROUGH_INT64(uint8, 0, UINT8_MAX)
 THROUGH_INT64(int16, INT16_MIN, INT16_MAX)
 THROUGH_INT64(uint16, 0, UINT16_MAX)
 THROUGH_INT64(int32, INT32_MIN, INT32_MAX)
-THROUGH_INT64(uint32, 0, UINT32_MAX)
+UNARY_LOOP(uint32_to_int64, int64, uint32, x)
+UNARY_LOOP(int64_to_uint32, uint32, int64, (uint32_t)MIN(MAX(x, 0), (int64_t)UINT32_MAX))
 UNARY_LOOP(uint64_to_int64, int64, uint64, (int64_t)MIN(x, (uint64_t)INT64_MAX))
 UNARY_LOOP(int64_to_uint64, uint64, int64, (uint64_t)MAX(x, 0))
 

@@ -1,13 +1,8 @@
 /* Which instruction sets this CPU runs, and what is known of each kernel. */
 #include "kernels.h"
 
-#define FOLDS_STEP false
-#define FOLDS_STREAM false
-#define FOLDS_LOOP false
-#define FOLDS_FOLD true
-
 const KernelInfo interop_kernel_info[KERNEL_COUNT] = {
-#define KERNEL(kind, name, out, a, b, c) {#name, FOLDS_##kind, out, {a, b, c}},
+#define KERNEL(kind, name, out, a, b, c) {#name, KIND_##kind, out, {a, b, c}},
 #include "list.h"
 #undef KERNEL
 };

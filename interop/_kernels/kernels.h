@@ -57,10 +57,12 @@ typedef struct {
     size_t in_mask[MAX_INPUTS]; /* ANDed with byte offsets: all ones, or 0 for a uniform input */
     const Params *params;
     int64_t position, position_step; /* the index of element i is position + i * position_step */
+    size_t rows;                     /* a ROWS kernel adds this many runs of input 0, */
+    ptrdiff_t row_pitch;             /* this many bytes apart */
     bool stream;                     /* `out` is too large to be worth caching */
 } Run;
 
-/* Byte shuffles that turn `vectors` loads into `pixels` dense pixels. See shuffle.c. */
+/* Byte shuffles that turn `vectors` loads into `pixels` dense pixels, or as many items of each plane. See shuffle.c. */
 typedef struct {
     size_t vectors, pixels;
     size_t reach;     /* pixels that must remain for the loads and the store to stay inside the tile */
@@ -88,9 +90,11 @@ typedef enum {
     KERNEL_COUNT
 } KernelId;
 
+typedef enum { KIND_STEP, KIND_STREAM, KIND_LOOP, KIND_FOLD, KIND_ROWS } KernelKind; /* see list.h */
+
 typedef struct {
     const char *name;
-    bool folds; /* `out` is one accumulator for the whole run */
+    KernelKind kind;
     size_t out_size, in_size[MAX_INPUTS];
 } KernelInfo;
 
@@ -98,7 +102,7 @@ typedef struct {
     const char *name;
     Kernel kernels[KERNEL_COUNT];
     Mover move_elements;
-    Mover transpose, shuffle_runs, shuffle_pixels, interleave; /* NULL without vector shuffles */
+    Mover transpose, shuffle_runs, shuffle_pixels, deinterleave, interleave; /* NULL without vector shuffles */
     void (*finish_streaming)(void);
 } InstructionSet;
 

@@ -5,17 +5,13 @@
  * STREAM  the same, with a second loop whose stores bypass the cache
  * LOOP    name_loop() handles the whole run
  * FOLD    name_loop() folds the whole run into the one accumulator at `out`
+ * ROWS    name_loop() adds several runs to the same run of accumulators
  */
 
 #define FOR_HALVES(kind, name, out, a, b, c) \
     KERNEL(kind, name##_float16, out, a, b, c) KERNEL(kind, name##_bfloat16, out, a, b, c)
-#define FOR_FLOATS(kind, name, out, a, b)                                                              \
-    FOR_HALVES(kind, name, out(2), a(2), b(2), 0) KERNEL(kind, name##_float32, out(4), a(4), b(4), 0) \
-    KERNEL(kind, name##_float64, out(8), a(8), b(8), 0)
-#define ITEM(size) size
-#define PAIR(size) 2 * size
-#define INDEX(size) 8
-#define NONE(size) 0
+#define RANGE_OF_FLOATS(kind, name) \
+    FOR_HALVES(kind, name, 4, 2, 0, 0) KERNEL(kind, name##_float32, 8, 4, 0, 0) KERNEL(kind, name##_float64, 16, 8, 0, 0)
 #define THROUGH_FLOAT32(kind, type, size) \
     KERNEL(kind, type##_to_float32, 4, size, 0, 0) KERNEL(kind, float32_to_##type, size, 4, 0, 0)
 #define THROUGH(wide, type, size) \
@@ -44,6 +40,8 @@ KERNEL(STEP, exponent_to_float32, 4, 1, 0, 0)
 KERNEL(LOOP, float64_to_exponent, 1, 8, 0, 0)
 KERNEL(STREAM, float16_to_bfloat16, 2, 2, 0, 0)
 KERNEL(STREAM, bfloat16_to_float16, 2, 2, 0, 0)
+KERNEL(STREAM, float64_to_float16, 2, 8, 0, 0)
+KERNEL(STREAM, float64_to_bfloat16, 2, 8, 0, 0)
 KERNEL(STEP, float64_to_odd_float32, 4, 8, 0, 0)
 KERNEL(LOOP, float64_to_whole_float32, 4, 8, 0, 0)
 KERNEL(LOOP, int64_to_odd_float64, 8, 8, 0, 0)
@@ -121,24 +119,20 @@ FOR_HALVES(STEP, fma, 2, 2, 2, 2)
 FOR_HALVES(FOLD, sum, 8, 2, 0, 0)
 FOR_HALVES(FOLD, dot, 8, 2, 2, 0)
 KERNEL(FOLD, sum_float64, 8, 8, 0, 0)
-KERNEL(LOOP, accumulate_sum_float32, 8, 4, 0, 0)
+FOR_HALVES(ROWS, accumulate_sum, 8, 2, 0, 0)
 KERNEL(LOOP, accumulate_sum_float64, 8, 8, 0, 0)
 KERNEL(LOOP, accumulate_dot, 8, 4, 4, 0)
 KERNEL(LOOP, squared_deviation, 8, 4, 8, 0)
-FOR_FLOATS(FOLD, range, PAIR, ITEM, NONE)
-FOR_FLOATS(LOOP, accumulate_range, PAIR, ITEM, NONE)
-FOR_FLOATS(FOLD, find, INDEX, ITEM, ITEM)
-FOR_FLOATS(LOOP, accumulate_find, INDEX, ITEM, ITEM)
+RANGE_OF_FLOATS(FOLD, range)
+RANGE_OF_FLOATS(LOOP, accumulate_range)
+FOR_HALVES(FOLD, find, 8, 2, 2, 0)
+FOR_HALVES(LOOP, accumulate_find, 8, 2, 2, 0)
 KERNEL(FOLD, survey_float32, sizeof(Survey), 4, 0, 0)
 KERNEL(FOLD, survey_float64, sizeof(Survey), 8, 0, 0)
 KERNEL(FOLD, survey_int64, sizeof(Survey), 8, 0, 0)
 KERNEL(FOLD, survey_uint64, sizeof(Survey), 8, 0, 0)
 
 #undef FOR_HALVES
-#undef FOR_FLOATS
-#undef ITEM
-#undef PAIR
-#undef INDEX
-#undef NONE
+#undef RANGE_OF_FLOATS
 #undef THROUGH_FLOAT32
 #undef THROUGH

@@ -97,7 +97,8 @@ INLINE void run_steps(const Run *run, Step step, bool streaming, size_t out_size
              &params);
 #if HAS_STREAMING
         if (streaming)
-            for (size_t k = 0; k < out_size; k++) stream(out + k * VECTOR_BYTES, staged[k]);
+            _Pragma("GCC unroll 32") for (size_t k = 0; k < STEP * out_size; k += STREAM_ALIGNMENT)
+                stream(out + k, (const char *)staged + k);
 #endif
     }
 }

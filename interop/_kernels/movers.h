@@ -115,18 +115,18 @@ static void transpose(const Tile *tile) { FOR_ITEMSIZE(transpose_sized, tile) }
 INLINE vbytes16 load_bytes(const void *from) { return *(const any_vbytes16 *)from; }
 
 /* Returns how many pixels it moved. A store may run into the next pixels, which the next store then overwrites. */
-INLINE size_t shuffle_line(size_t vectors, const Shuffle *shuffle, char *dst, size_t pixel_bytes, const char *src,
-                           ptrdiff_t stride, size_t count) {
-    const size_t pixels = shuffle->pixels, reach = shuffle->reach;
-    const ptrdiff_t window = shuffle->window;
+INLINE size_t shuffle_to_pixels(size_t vectors, const Tile *given) {
+    const Tile tile = *given;
+    const size_t pixels = tile.shuffle->pixels, reach = tile.shuffle->reach;
+    const ptrdiff_t window = tile.shuffle->window;
     vbytes16 masks[MAX_SHUFFLE_VECTORS];
-    for (size_t k = 0; k < vectors; k++) masks[k] = load_bytes(shuffle->masks[k]);
+    for (size_t k = 0; k < vectors; k++) masks[k] = load_bytes(tile.shuffle->masks[k]);
     size_t done = 0;
-    _Pragma("GCC unroll 2") for (; done + reach <= count; done += pixels) {
-        const char *from = src + ((ptrdiff_t)done * stride + window);
+    _Pragma("GCC unroll 2") for (; done + reach <= tile.rows; done += pixels) {
+        const char *from = tile.src + ((ptrdiff_t)done * tile.src_row + window);
         vbytes16 dense = {0};
         for (size_t k = 0; k < vectors; k++) dense |= shuffle_bytes(load_bytes(from + k * SHUFFLE_BYTES), masks[k]);
-        *(any_vbytes16 *)(dst + done * pixel_bytes) = dense;
+        *(any_vbytes16 *)(tile.dst + (ptrdiff_t)done * tile.dst_row) = dense;
     }
     return done;
 }
@@ -141,21 +141,48 @@ INLINE void move_remainder(const Tile *tile, size_t rows_done, size_t cols_done)
     move_elements(&rest);
 }
 
-/* Each row is a run with a small stride: one channel of an image, or a reversed line. */
+/* Returns how many pixels it moved. Each 16-byte segment of a vector takes its own group of them. */
+INLINE size_t shuffle_to_planes(size_t vectors, size_t planes, const Tile *tile, char *dst, const char *src) {
+    const size_t itemsize = tile->itemsize, group = tile->shuffle->pixels, step = group * VECTOR_BYTES / SHUFFLE_BYTES;
+    const size_t reach = step - group + tile->shuffle->reach;
+    const ptrdiff_t stride = tile->src_col, plane_stride = tile->dst_row, window = tile->shuffle->window;
+    if (tile->cols < reach) return 0;
+    const size_t last = tile->cols - reach;
+    vu32 masks[MAX_SHUFFLE_VECTORS * MAX_SHUFFLE_VECTORS];
+    for (size_t k = 0; k < planes * vectors; k++) masks[k] = load_segments((const char *)tile->shuffle->masks[k], 0);
+    for (size_t next = 0; next < last + step; next += step) {
+        const size_t pixel = MIN(next, last);
+        const char *from = src + ((ptrdiff_t)pixel * stride + window);
+        vu32 lines[MAX_SHUFFLE_VECTORS];
+        for (size_t k = 0; k < vectors; k++) lines[k] = load_segments(from + k * SHUFFLE_BYTES, (ptrdiff_t)group * stride);
+        for (size_t plane = 0; plane < planes; plane++) {
+            vu32 dense = {0};
+            for (size_t k = 0; k < vectors; k++) dense |= shuffle_segments(lines[k], masks[plane * vectors + k]);
+            store(dst + (ptrdiff_t)plane * plane_stride + pixel * itemsize, dense);
+        }
+    }
+    return last + step;
+}
+
+/* Each row is a run with a small stride, such as a reversed line. */
 static void shuffle_runs(const Tile *tile) {
     size_t done = 0;
     for (size_t row = 0; row < tile->rows; row++)
-        done = FOR_VECTORS(tile->shuffle->vectors, shuffle_line, tile->shuffle, tile->dst + (ptrdiff_t)row * tile->dst_row,
-                           tile->itemsize, source_row(tile, row), tile->src_col, tile->cols);
+        done = FOR_VECTORS(tile->shuffle->vectors, shuffle_to_planes, 1, tile, tile->dst + (ptrdiff_t)row * tile->dst_row,
+                           source_row(tile, row));
     move_remainder(tile, 0, done);
 }
 
+INLINE size_t deinterleave_planes(size_t planes, const Tile *tile) {
+    return FOR_VECTORS(tile->shuffle->vectors, shuffle_to_planes, planes, tile, tile->dst, tile->src);
+}
+
+/* Each row is one channel of the same pixels, so the rows share their loads. */
+static void deinterleave(const Tile *tile) { move_remainder(tile, 0, FOR_VECTORS(tile->rows, deinterleave_planes, tile)); }
+
 /* Each row is a pixel, whose channels are picked or reordered. */
 static void shuffle_pixels(const Tile *tile) {
-    move_remainder(tile,
-                   FOR_VECTORS(tile->shuffle->vectors, shuffle_line, tile->shuffle, tile->dst, (size_t)tile->dst_row,
-                               tile->src, tile->src_row, tile->rows),
-                   0);
+    move_remainder(tile, FOR_VECTORS(tile->shuffle->vectors, shuffle_to_pixels, tile), 0);
 }
 
 INLINE size_t interleave_planes(size_t planes, const Tile *tile) {

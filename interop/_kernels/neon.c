@@ -62,6 +62,8 @@ INLINE vf32 round_to_zero(vf32 x) { return vrndq_f32(x); }
 
 INLINE vbytes16 shuffle_bytes(vbytes16 bytes, vbytes16 mask) { return vqtbl1q_u8(bytes, mask); }
 
+INLINE vu32 shuffle_segments(vu32 bytes, vu32 mask) { return (vu32)shuffle_bytes((vbytes16)bytes, (vbytes16)mask); }
+
 INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
     (void)distance;
     return load(from);

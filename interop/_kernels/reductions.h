@@ -8,8 +8,13 @@ enum {
     ROWS_IN_FLOAT32 = 16, /* 15 roundings of 2^-24 stay under the promised 1e-6 */
 };
 
+/* An initialiser would compile to `rep stos`, which takes as long as summing a short run. */
+INLINE void clear(void *memory, size_t bytes) {
+    for (size_t k = 0; k < bytes; k += VECTOR_BYTES) store((char *)memory + k, (vu32){0});
+}
+
 INLINE double add_columns(double *columns) {
-    for (int width = COLUMNS / 2; width > 0; width /= 2)
+    _Pragma("GCC unroll 5") for (int width = COLUMNS / 2; width > 0; width /= 2)
         for (int k = 0; k < width; k++) columns[k] += columns[k + width];
     return columns[0];
 }
@@ -24,7 +29,8 @@ INLINE vf32 bfloat16_in_row(const char *row, int vector) {
 
 /* Products of 16-bit floats are exact in float32, unless bfloat16 leaves its range. */
 INLINE void add_rows(double *columns, const char *a, const char *b, size_t b_mask, size_t rows, RowReader read, bool dot) {
-    vf32 sums[COLUMN_VECTORS] = {{0}};
+    vf32 sums[COLUMN_VECTORS];
+    clear(sums, sizeof sums);
     for (size_t offset = 0; offset < rows * ROW_BYTES; offset += ROW_BYTES)
         for (int k = 0; k < COLUMN_VECTORS; k++)
             sums[k] += dot ? read(a + offset, k) * read(b + (offset & b_mask), k) : read(a + offset, k);
@@ -38,7 +44,8 @@ INLINE void add_rows(double *columns, const char *a, const char *b, size_t b_mas
 INLINE double sum_in_blocks(const Run *run, RowReader read, bool dot) {
     const char *a = run->in[0], *b = dot ? run->in[1] : a;
     const size_t rows = run->count / COLUMNS, rest = run->count % COLUMNS, b_mask = dot ? run->in_mask[1] : 0;
-    double columns[COLUMNS] = {0};
+    double columns[COLUMNS];
+    clear(columns, sizeof columns);
     for (size_t row = 0; row < rows; row += ROWS_IN_FLOAT32)
         add_rows(columns, a + row * ROW_BYTES, b + (row * ROW_BYTES & b_mask), b_mask,
                  MIN(rows - row, (size_t)ROWS_IN_FLOAT32), read, dot);
@@ -93,14 +100,55 @@ static void sum_float64_loop(const Run *run) {
     add_to_total(run, SUM_IN_FLOAT64(run->count, ((const any_float64 *)run->in[0])[start + k]));
 }
 
-UNARY_LOOP(accumulate_sum_float32, float64, float32, out[i] + x)
+/* Adds up to ROWS_IN_FLOAT32 rows of one step to its accumulators. */
+INLINE void add_step_of_rows(char *totals, const char *first, ptrdiff_t pitch, size_t rows, bool is_bfloat16) {
+    Floats sums = FLOATS(splat_float(0));
+    double wide[STEP];
+    for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++) {
+        const Floats x = is_bfloat16 ? load_bfloat16(first + row * pitch) : load_float16(first + row * pitch);
+        EACH(k) sums.v[k] += x.v[k];
+    }
+    EACH(k) widen_to_float64((char *)(wide + k * LANES), sums.v[k]);
+    vi32 overflowed = splat(0);
+    EACH(k) overflowed |= ~is_finite(sums.v[k]);
+    if (is_bfloat16 && UNLIKELY(any(overflowed)))
+        for (size_t i = 0; i < STEP; i++) {
+            if (isfinite(wide[i])) continue;
+            wide[i] = 0;
+            for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++) wide[i] += bfloat16_at(first + row * pitch, i);
+        }
+    for (size_t i = 0; i < STEP; i++) ((any_float64 *)totals)[i] += wide[i];
+}
+
+INLINE void accumulate_rows(const Run *given, bool is_bfloat16) {
+    const Run run = *given;
+    const size_t rest = run.count % STEP, whole = run.count - rest;
+    for (size_t done = 0; done < run.rows; done += ROWS_IN_FLOAT32) {
+        const char *first = run.in[0] + (ptrdiff_t)done * run.row_pitch;
+        const size_t rows = MIN(run.rows - done, (size_t)ROWS_IN_FLOAT32);
+        for (size_t i = 0; i < whole; i += STEP)
+            add_step_of_rows(run.out + 8 * i, first + 2 * i, run.row_pitch, rows, is_bfloat16);
+        if (!rest) continue;
+        char padded[ROWS_IN_FLOAT32][2 * STEP], totals[8 * STEP];
+        memset(padded, 0, sizeof padded);
+        memcpy(memset(totals, 0, sizeof totals), run.out + 8 * whole, 8 * rest);
+        for (size_t row = 0; row < rows; row++)
+            memcpy(padded[row], first + (ptrdiff_t)row * run.row_pitch + 2 * whole, 2 * rest);
+        add_step_of_rows(totals, (const char *)padded, 2 * STEP, rows, is_bfloat16);
+        memcpy(run.out + 8 * whole, totals, 8 * rest);
+    }
+}
+
+static void accumulate_sum_float16_loop(const Run *run) { accumulate_rows(run, false); }
+static void accumulate_sum_bfloat16_loop(const Run *run) { accumulate_rows(run, true); }
+
 UNARY_LOOP(accumulate_sum_float64, float64, float64, out[i] + x)
 MULTI_LOOP(accumulate_dot, float64, float32, float32, uint8, out[i] + (double)x[i] * y[i])
 MULTI_LOOP(squared_deviation, float64, float32, float64, uint8, (x[i] - y[i]) * (x[i] - y[i]))
 
 /* A range is a (lowest, highest) pair of elements, both NaN if any was. It is found on integer keys, which put -0 below
- * +0 and the NaNs beyond the infinities. A search keeps the first index whose element is the target or a NaN. */
-#define ORDERED_KERNELS(format, Int, largest, infinity, quiet_nan)                                             \
+ * +0 and the NaNs beyond the infinities. */
+#define RANGE_KERNELS(format, Int, largest, infinity, quiet_nan)                                             \
     INLINE Int##_t key_##format(Int##_t bits) { return (Int##_t)(bits ^ (bits < 0 ? largest : 0)); }           \
     INLINE void widen_range_##format(any_##Int *range, Int##_t low, Int##_t high) {                            \
         low = MIN(low, key_##format(range[0]));                                                                \
@@ -125,32 +173,40 @@ MULTI_LOOP(squared_deviation, float64, float32, float64, uint8, (x[i] - y[i]) * 
         const size_t count = run->count;                                                                       \
         INDEPENDENT for (size_t i = 0; i < count; i++)                                                         \
             widen_range_##format(ranges + 2 * i, key_##format(in[i]), key_##format(in[i]));                    \
-    }                                                                                                          \
-    INLINE Int##_t matches_##format(Int##_t x, Int##_t target) {                                               \
-        return (Int##_t)((x == target) | ((Int##_t)(x & largest) > infinity));                                 \
-    }                                                                                                          \
-    static void find_##format##_loop(const Run *run) {                                                         \
-        const any_##Int *in = (const any_##Int *)run->in[0], target = *(const any_##Int *)run->in[1];          \
-        any_int64 *first = (any_int64 *)run->out;                                                              \
-        if (*first < run->position) return;                                                                    \
-        size_t i = 0;                                                                                          \
-        for (; i + SEARCH_BLOCK <= run->count; i += SEARCH_BLOCK) {                                            \
-            Int##_t found = 0;                                                                                 \
-            for (size_t k = 0; k < SEARCH_BLOCK; k++) found |= matches_##format(in[i + k], target);            \
-            if (found) break;                                                                                  \
-        }                                                                                                      \
-        while (i < run->count && !matches_##format(in[i], target)) i++;                                        \
-        if (i < run->count) *first = MIN(*first, run->position + (int64_t)i * run->position_step);             \
-    }                                                                                                          \
-    MULTI_LOOP(accumulate_find_##format, int64, Int, Int, uint8,                                               \
-               MIN(out[i], matches_##format(x[i], y[i]) ? local.position : INT64_MAX))
+    }
 
-enum { SEARCH_BLOCK = 128 };
+RANGE_KERNELS(float16, int16, INT16_MAX, 0x7C00, 0x7E00)
+RANGE_KERNELS(bfloat16, int16, INT16_MAX, 0x7F80, 0x7FC0)
+RANGE_KERNELS(float32, int32, INT32_MAX, INFINITY_BITS, QUIET_NAN_BITS)
+RANGE_KERNELS(float64, int64, INT64_MAX, 0x7FF0000000000000, 0x7FF8000000000000)
 
-ORDERED_KERNELS(float16, int16, INT16_MAX, 0x7C00, 0x7E00)
-ORDERED_KERNELS(bfloat16, int16, INT16_MAX, 0x7F80, 0x7FC0)
-ORDERED_KERNELS(float32, int32, INT32_MAX, INFINITY_BITS, QUIET_NAN_BITS)
-ORDERED_KERNELS(float64, int64, INT64_MAX, 0x7FF0000000000000, 0x7FF8000000000000)
+/* A search keeps the first index whose element has the target's bits, or is a NaN. */
+INLINE int16_t matches(int16_t x, int16_t target, int16_t infinity) {
+    return (int16_t)((x == target) | ((int16_t)(x & INT16_MAX) > infinity));
+}
+
+INLINE void find_first(const Run *run, int16_t infinity) {
+    const size_t block = 128;
+    const any_int16 *in = (const any_int16 *)run->in[0], target = *(const any_int16 *)run->in[1];
+    any_int64 *first = (any_int64 *)run->out;
+    if (*first < run->position) return;
+    size_t i = 0;
+    for (; i + block <= run->count; i += block) {
+        int16_t found = 0;
+        for (size_t k = 0; k < block; k++) found |= matches(in[i + k], target, infinity);
+        if (found) break;
+    }
+    while (i < run->count && !matches(in[i], target, infinity)) i++;
+    if (i < run->count) *first = MIN(*first, run->position + (int64_t)i * run->position_step);
+}
+
+#define SEARCH_KERNELS(format, infinity)                                             \
+    static void find_##format##_loop(const Run *run) { find_first(run, infinity); }  \
+    MULTI_LOOP(accumulate_find_##format, int64, int16, int16, uint8,                 \
+               MIN(out[i], matches(x[i], y[i], infinity) ? local.position : INT64_MAX))
+
+SEARCH_KERNELS(float16, 0x7C00)
+SEARCH_KERNELS(bfloat16, 0x7F80)
 
 /* Floats are compared as keys here too, since compilers do not vectorise a floating-point minimum. */
 #define SURVEY(type, Int, key, is_nan, is_finite, is_zero)                                        \

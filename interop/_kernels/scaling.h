@@ -12,15 +12,17 @@ INLINE double clamp_double(double x, const double *bounds) {
 
 UNARY_LOOP(clamp_float64, float64, float64, clamp_double(x, params.within.float64))
 
-#define NORMALIZE(name, from, to)                                                          \
-    STEP_KERNEL(name) {                                                                    \
-        const Floats x = load_##from(a), subtract = load_float32(b), scale = load_float32(c); \
-        store_##to(out, positive_nans(FLOATS((x.v[k] - subtract.v[k]) * scale.v[k])));     \
-    }
-NORMALIZE(normalize_float32, float32, float32)
-NORMALIZE(normalize_uint8_to_float32, uint8, float32)
-NORMALIZE(normalize_uint8_to_float16, uint8, float16)
-NORMALIZE(normalize_uint8_to_bfloat16, uint8, bfloat16)
+INLINE Floats normalized(Floats x, const char *subtract, const char *scale) {
+    return FLOATS((x.v[k] - (vf32)load(subtract + k * VECTOR_BYTES)) * (vf32)load(scale + k * VECTOR_BYTES));
+}
+
+STEP_KERNEL(normalize_float32) { store_float32(out, positive_nans(normalized(load_float32(a), b, c))); }
+
+/* These need finite coefficients, with which no byte gives a NaN. */
+STEP_KERNEL(normalize_uint8_to_float32) { store_float32(out, normalized(load_uint8(a), b, c)); }
+STEP_KERNEL(normalize_uint8_to_float16) { store_float16(out, normalized(load_uint8(a), b, c)); }
+STEP_KERNEL(normalize_uint8_to_bfloat16) { store_bfloat16(out, normalized(load_uint8(a), b, c)); }
+
 MULTI_LOOP(normalize_float64, float64, float64, float64, float64, positive_nan((x[i] - y[i]) * z[i]))
 
 /* For 32-bit codes, whose difference from the zero point is exact only in float64. */

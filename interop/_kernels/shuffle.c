@@ -12,15 +12,22 @@ enum {
 
 static size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
-/* Pixels lie `stride` bytes apart, and have `channels` items at `offsets`. False if shuffles cannot beat plain moves. */
-static bool plan_gather(Shuffle *shuffle, size_t itemsize, ptrdiff_t stride, size_t channels, const ptrdiff_t *offsets) {
+typedef enum { TO_PIXELS, TO_PLANES } Form;
+
+/* Pixels lie `stride` bytes apart. Their `channels` items are at the given offsets, or else `channel_stride` apart.
+ * False if shuffles cannot beat plain moves. */
+static bool plan_gather(Shuffle *shuffle, Form form, size_t itemsize, ptrdiff_t stride, size_t channels,
+                        const int64_t *given_offsets, ptrdiff_t channel_stride) {
+    ptrdiff_t offsets[SHUFFLE_BYTES] = {0};
+    for (size_t k = 0; k < channels; k++) offsets[k] = given_offsets ? given_offsets[k] : (ptrdiff_t)k * channel_stride;
     ptrdiff_t low = offsets[0], high = offsets[0];
     for (size_t k = 1; k < channels; k++) {
         if (offsets[k] < low) low = offsets[k];
         if (offsets[k] > high) high = offsets[k];
     }
     high += (ptrdiff_t)itemsize;
-    const size_t pixel_bytes = channels * itemsize, span = (size_t)(high - low), distance = (size_t)labs(stride);
+    const size_t pixel_bytes = form == TO_PIXELS ? channels * itemsize : itemsize;
+    const size_t span = (size_t)(high - low), distance = (size_t)labs(stride);
     if (distance == 0 || distance > MAX_WINDOW || span > MAX_WINDOW) return false;
     shuffle->pixels = SHUFFLE_BYTES / pixel_bytes;
     shuffle->vectors = divide_up((shuffle->pixels - 1) * distance + span, SHUFFLE_BYTES);
@@ -31,13 +38,14 @@ static bool plan_gather(Shuffle *shuffle, size_t itemsize, ptrdiff_t stride, siz
     const size_t to_load = 1 + divide_up(window_bytes - span, distance), to_store = divide_up(SHUFFLE_BYTES, pixel_bytes);
     shuffle->window = stride > 0 ? low : high - (ptrdiff_t)window_bytes;
     shuffle->reach = to_load > to_store ? to_load : to_store;
-    memset(shuffle->masks, NO_BYTE, window_bytes);
-    size_t to = 0;
+    memset(shuffle->masks, NO_BYTE, sizeof shuffle->masks);
     for (size_t pixel = 0; pixel < shuffle->pixels; pixel++)
         for (size_t channel = 0; channel < channels; channel++)
             for (size_t byte = 0; byte < itemsize; byte++) {
                 const size_t from = (size_t)((ptrdiff_t)pixel * stride + offsets[channel] - shuffle->window) + byte;
-                shuffle->masks[from / SHUFFLE_BYTES][to++] = from % SHUFFLE_BYTES;
+                const size_t to = pixel * pixel_bytes + (form == TO_PIXELS ? channel * itemsize : 0) + byte;
+                const size_t first_mask = form == TO_PIXELS ? 0 : channel * shuffle->vectors;
+                shuffle->masks[first_mask + from / SHUFFLE_BYTES][to] = from % SHUFFLE_BYTES;
             }
     return true;
 }
@@ -59,19 +67,23 @@ Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle 
 
     const size_t row_bytes = tile->cols * tile->itemsize;
     const bool to_pixels = tile->dst_row == (ptrdiff_t)row_bytes && !tile->row_offsets && tile->rows > tile->cols;
-    if (to_pixels && row_bytes <= SHUFFLE_BYTES) {
-        ptrdiff_t offsets[SHUFFLE_BYTES] = {0};
-        for (size_t col = 0; col < tile->cols; col++)
-            offsets[col] = tile->col_offsets ? tile->col_offsets[col] : (ptrdiff_t)col * tile->src_col;
-        if (plan_gather(shuffle, tile->itemsize, tile->src_row, tile->cols, offsets)) return isa->shuffle_pixels;
-    }
+    if (to_pixels && row_bytes <= SHUFFLE_BYTES &&
+        plan_gather(shuffle, TO_PIXELS, tile->itemsize, tile->src_row, tile->cols, tile->col_offsets, tile->src_col))
+        return isa->shuffle_pixels;
     if (to_pixels && tile->src_row == itemsize && tile->cols <= MAX_SHUFFLE_VECTORS && itemsize <= 4) {
         plan_interleave(shuffle, tile->itemsize, tile->cols);
         return isa->interleave;
     }
     if (tile->col_offsets || tile->src_col == itemsize) return isa->move_elements;
-    if (tile->cols >= SHUFFLE_BYTES && plan_gather(shuffle, tile->itemsize, tile->src_col, 1, &(ptrdiff_t){0}))
-        return isa->shuffle_runs;
+    if (tile->cols >= SHUFFLE_BYTES) {
+        /* The plan never cuts so short and fast an axis, so every tile has these same rows. */
+        const bool rows_are_channels =
+            tile->rows <= MAX_SHUFFLE_VECTORS && tile->src_row != 0 && labs(tile->src_row) < labs(tile->src_col);
+        if (rows_are_channels &&
+            plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, tile->rows, tile->row_offsets, tile->src_row))
+            return isa->deinterleave;
+        if (plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, 1, NULL, 0)) return isa->shuffle_runs;
+    }
     if (labs(tile->src_row) == itemsize && !tile->row_offsets) return isa->transpose;
     return isa->move_elements;
 }

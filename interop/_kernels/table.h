@@ -14,6 +14,7 @@
 #define DEFINE_STREAM(name, ...) DEFINE_STEPS(name, HAS_STREAMING, __VA_ARGS__)
 #define DEFINE_LOOP(name, ...)
 #define DEFINE_FOLD(name, ...)
+#define DEFINE_ROWS(name, ...)
 #define KERNEL(kind, name, out, a, b, c) DEFINE_##kind(name, out, a, b, c)
 #include "list.h"
 #undef KERNEL
@@ -32,6 +33,7 @@ OPEN_TABLE(ISA)
     .transpose = transpose,
     .shuffle_runs = shuffle_runs,
     .shuffle_pixels = shuffle_pixels,
+    .deinterleave = deinterleave,
     .interleave = interleave,
 #endif
 #if HAS_STREAMING

@@ -30,7 +30,7 @@ def read_half(x: Array, name: str) -> Tensor:
 
 
 def check_same_dtype(tensors: dict[str, Tensor]) -> DType:
-    dtype, *others = (tensor.dtype for tensor in tensors.values())
+    dtype, *others = [tensor.dtype for tensor in tensors.values()]
     for other in others:
         if other is not dtype:
             described = " and ".join(f"{name} is {tensor.dtype}" for name, tensor in tensors.items())
@@ -40,7 +40,7 @@ def check_same_dtype(tensors: dict[str, Tensor]) -> DType:
 
 def read_operands(**operands: Array) -> tuple[tuple[Tensor, ...], Array]:
     """The operands as Tensors of one dtype, to which Python numbers are rounded, and the first that is an array."""
-    arrays = {name: read_half(x, name) for name, x in operands.items() if not isinstance(x, int | float)}
+    arrays = {name: read_half(x, name) for name, x in operands.items() if not isinstance(x, (int, float))}
     if not arrays:
         raise TypeError(f"{' and '.join(operands)} are all Python numbers; one must be a float16 or bfloat16 array")
     dtype = check_same_dtype(arrays)

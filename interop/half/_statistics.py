@@ -8,13 +8,14 @@ from typing import Any, TypeAlias
 import numpy
 
 from .._core.coefficients import cast_tensor
+from .._core.convert import convert
 from .._core.dtype import DType, as_dtype
-from .._core.exchange import to_numpy
+from .._core.exchange import to_numpy, view
 from .._core.framework import framework_of, read_array
 from .._core.layout import find_axis
 from .._core.runtime import DefaultFloatMode
 from .._core.tensor import Tensor, check_on_host
-from .._reductions import ORDERED_DTYPES, add_products, add_squared_deviations, add_up, find_first, find_range, shaped
+from .._reductions import ORDERED_DTYPES, add_products, add_squared_deviations, add_up, find_first, find_range
 from .._types import Array, AxisLike
 from ._operands import FLOAT32, FLOAT64, INT32, check_same_dtype, read_half
 
@@ -31,8 +32,8 @@ class _Reduction:
         if axis is None:
             self.axes = tuple(range(tensor.ndim))
             return
-        named: Any = axis if isinstance(axis, tuple | list) else (axis,)
-        self.axes = tuple(sorted(find_axis(each, tensor.layout, tensor.ndim, "axis") for each in named))
+        named: Any = axis if isinstance(axis, (tuple, list)) else (axis,)
+        self.axes = tuple(sorted([find_axis(each, tensor.layout, tensor.ndim, "axis") for each in named]))
         if len(set(self.axes)) != len(self.axes):
             raise ValueError(f"axis {axis} names an axis twice")
 
@@ -40,14 +41,16 @@ class _Reduction:
     def count(self) -> int:
         return math.prod(self.tensor.shape[axis] for axis in self.axes)
 
-    def beside_input(self, values: Any, dtype: DType) -> Tensor:
-        """The values with every axis of the input, so that they broadcast to it."""
-        shape = tuple(1 if axis in self.axes else extent for axis, extent in enumerate(self.tensor.shape))
-        return shaped(values, shape, dtype).with_layout(self.tensor.layout)
+    def shaped(self, values: Any, dtype: DType, keepdims: bool = True) -> Tensor:
+        """The values as a new Tensor; by default with every axis of the input, so that they broadcast to it."""
+        extents, layout = self.tensor.shape, self.tensor.layout
+        kept = [axis for axis in range(len(extents)) if keepdims or axis not in self.axes]
+        shape = [1 if axis in self.axes else extents[axis] for axis in kept]
+        result: Tensor = convert(view(numpy.asarray(values).reshape(shape)), dtype)
+        return result if layout is None else result.with_layout("".join(layout[axis] for axis in kept))
 
     def array(self, values: Any, dtype: DType) -> Array:
-        result = self.beside_input(values, dtype)
-        return framework_of(self.x).wrap(result if self.keepdims else result.squeeze(self.axes))
+        return framework_of(self.x).wrap(self.shaped(values, dtype, self.keepdims))
 
     def total(self, values: Any) -> Any:
         """The result of a sum. The sign of a NaN depends on the processor, so it is dropped."""
@@ -85,7 +88,7 @@ def mean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
 def _variance(reduction: _Reduction, ddof: float) -> Any:
     if not isinstance(ddof, numbers.Real):
         raise TypeError(f"ddof must be a number, got {type(ddof).__name__}")
-    means = reduction.beside_input(_divide(add_up(reduction.tensor, reduction.axes), reduction.count), FLOAT64)
+    means = reduction.shaped(_divide(add_up(reduction.tensor, reduction.axes), reduction.count), FLOAT64)
     return _divide(add_squared_deviations(reduction.tensor, reduction.axes, means), reduction.count - float(ddof))
 
 
@@ -139,7 +142,7 @@ def _extremes(x: Array, axis: Axes, keepdims: bool, ends: tuple[int, ...]) -> li
     if reduction.gives_number:
         pair = to_numpy(cast_tensor(ranges, FLOAT64)).tolist()
         return [pair[end] for end in ends]
-    return [reduction.array(ranges[..., end], tensor.dtype) for end in ends]
+    return [reduction.array(to_numpy(ranges)[..., end], tensor.dtype) for end in ends]
 
 
 def min(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
@@ -160,7 +163,7 @@ def minmax(x: Array, axis: Axes = None, *, keepdims: bool = False) -> tuple[Any,
 
 def _index_of(x: Array, axis: Axes, keepdims: bool, end: int) -> Any:
     reduction = _of_halves(x, axis, keepdims)
-    targets = reduction.beside_input(_find_range(reduction)[..., end], reduction.tensor.dtype)
+    targets = reduction.shaped(to_numpy(_find_range(reduction))[..., end], reduction.tensor.dtype)
     indices = find_first(reduction.tensor, reduction.axes, targets)
     if reduction.gives_number:
         return int(indices)

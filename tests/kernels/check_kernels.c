@@ -84,9 +84,9 @@ static void unify_nans(const char *name, char *array, size_t bytes, size_t size)
 static void draw_inputs(Run *run, const KernelInfo *info, Placement placement, Flavour flavour) {
     for (int k = 0; k < MAX_INPUTS; k++) {
         const size_t size = info->in_size[k];
-        const bool can_be_uniform = k > 0 || (info->in_size[1] && !info->folds);
+        const bool can_be_uniform = k > 0 || (info->in_size[1] && info->kind != KIND_FOLD);
         const bool uniform = size == 0 || (can_be_uniform && random_below(3) == 0);
-        const size_t bytes = size * (uniform ? UNIFORM_COUNT : run->count);
+        const size_t bytes = size * (uniform ? UNIFORM_COUNT : run->count + run->rows - 1);
         char *array = place(input_rooms[k], bytes, placement);
         draw(array, uniform ? size : bytes, size, flavour);
         for (size_t offset = size; uniform && offset < bytes; offset += size) memcpy(array + offset, array, size);
@@ -99,14 +99,17 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
     const InstructionSet *sets[] = {interop_instruction_set(0), interop_instruction_set(1)};
     const KernelInfo *info = &interop_kernel_info[id];
     const Params params = params_for(NAMES[id]);
-    const Flavour flavour = (Flavour)random_below(FLAVOURS);
+    const bool folds = info->kind == KIND_FOLD, needs_finite = strstr(NAMES[id], "normalize_uint8");
+    const Flavour flavour = needs_finite ? ORDINARY : (Flavour)random_below(FLAVOURS);
     Run run = {.count = count, .params = &params, .position = 5, .position_step = 3, .stream = random_below(2)};
+    run.rows = info->kind == KIND_ROWS ? 1 + random_below(40) : 1;
+    run.row_pitch = (ptrdiff_t)info->in_size[0];
     draw_inputs(&run, info, placement, flavour);
-    const bool in_place = random_below(3) == 0 && !info->folds && run.in_mask[0] && info->out_size == info->in_size[0];
+    const bool in_place = random_below(3) == 0 && !folds && run.in_mask[0] && info->out_size == info->in_size[0];
 
-    const size_t bytes = info->out_size * (info->folds ? 1 : count);
+    const size_t bytes = info->out_size * (folds ? 1 : count);
     char *outputs[2];
-    for (int k = 0; k < 2; k++) outputs[k] = place(output_rooms[k], bytes, info->folds ? AT_END : placement);
+    for (int k = 0; k < 2; k++) outputs[k] = place(output_rooms[k], bytes, folds ? AT_END : placement);
     const Surroundings around = surroundings(output_rooms[0], outputs[0], bytes);
     memset(output_rooms[0] + around.offset, CANARY, around.bytes);
     if (in_place) memcpy(outputs[0], run.in[0], bytes);

@@ -63,8 +63,8 @@ static Mover check_tile(const InstructionSet *isa, Tile tile, Placement placemen
     Shuffle shuffle;
     tile.shuffle = &shuffle;
     const Mover mover = interop_choose_mover(isa, &tile, &shuffle);
-    /* The engine keeps one mover for all tiles, of which the last may be cut short. */
-    if (random_below(3) == 0) tile.rows = 1 + random_below(tile.rows);
+    /* The engine keeps one mover for all tiles, of which the last may be cut short, though not across channels. */
+    if (random_below(3) == 0 && mover != isa->deinterleave) tile.rows = 1 + random_below(tile.rows);
     if (random_below(3) == 0 && tile.cols > SHUFFLE_BYTES) tile.cols = 1 + random_below(tile.cols);
 
     const Span from = span_of(&tile, source_offset), to = span_of(&tile, target_offset);
@@ -94,7 +94,7 @@ int main(void) {
     } tally[] = {
         {"move_elements", best->move_elements, 0},   {"transpose", best->transpose, 0},
         {"shuffle_runs", best->shuffle_runs, 0},     {"shuffle_pixels", best->shuffle_pixels, 0},
-        {"interleave", best->interleave, 0},
+        {"interleave", best->interleave, 0},         {"deinterleave", best->deinterleave, 0},
     };
     source_room = guarded_room();
     for (int k = 0; k < 2; k++) rooms[k] = guarded_room();

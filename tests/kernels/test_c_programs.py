@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+
 from support import ROOT
 
 HERE = Path(__file__).parent
@@ -69,7 +70,7 @@ def emulated(tmp_path_factory, flags):
 
 def assert_everything_ran(digests, tiles):
     assert {"copy1", "float32_to_float8", "fma_bfloat16", "survey_uint64"} <= digests.keys()
-    assert len(tiles) == 5
+    assert len(tiles) == 6
     assert all(int(count) > 100 for count in tiles.values()), tiles
 
 

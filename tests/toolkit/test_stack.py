@@ -5,10 +5,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from support import DTYPES, numpy_dtype
 
 import interop
 from interop._device import wrap_memory
+from support import DTYPES, numpy_dtype
 
 
 def photos(*sizes):
@@ -135,3 +135,18 @@ def test_a_refused_call_writes_nothing(members, options, error, message):
 def test_mixed_dtypes_are_never_narrowed_silently():
     with pytest.raises(ValueError, match="give the dtype"):
         interop.stack([ROW, ROW.astype("f4")])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex64"])
+@pytest.mark.parametrize("shape", [(), (3,), (5000,), (70, 3), (3, 70)])
+@pytest.mark.parametrize("step", [1, 2, -3])
+def test_members_that_differ_only_in_address_may_lie_anywhere(dtype, shape, step, isa):
+    """Such members are one job. Here some interleave, one repeats, and others are in memory of their own."""
+    size = int(np.prod(shape))
+    pools = np.random.default_rng(0).integers(0, 256, (3, 4 * size + 4)).astype(dtype)
+    places = [(0, 0), (0, 1), (2, 0), (0, 1), (1, 2), (0, 2), (2, 1)]
+    members = [pools[pool, start:][::step][:size].reshape(shape).T for pool, start in places]
+    np.testing.assert_array_equal(interop.stack(members), np.stack(members), strict=True)
+    np.testing.assert_array_equal(
+        interop.stack(members, "complex128", subtract=1, scale=2), np.stack(members) * 2.0 - 2
+    )
