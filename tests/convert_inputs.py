@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+
 from convert_oracle import FORMATS, PART_OF, cast
 from support import bits, numpy_dtype
 

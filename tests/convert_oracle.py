@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+
 from support import bits, numpy_dtype
 
 U64 = np.uint64

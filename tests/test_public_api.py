@@ -20,9 +20,10 @@ INTRODUCTION = """\
 Every public name is here; anything else is private. The page is made from the docstrings by
 `python tests/test_public_api.py`.
 
-An *array* is anything that [exchange](exchange.md) lists. A *dtype* is a name such as `"bfloat16"` or `"bf16"`, a NumPy,
-ml_dtypes, torch or JAX dtype, or a `DType`. A result is of the kind of the first array argument: NumPy, torch, JAX or
-CuPy, and a `Tensor` for anything else. `out=` takes any writable array of the result's shape and dtype, and is returned.
+An *array* is anything that [exchange](exchange.md) lists. A *dtype* is a name such as `"bfloat16"` or `"bf16"`, a
+NumPy, ml_dtypes, torch or JAX dtype, or a `DType`. A result is of the kind of the first array argument: NumPy, torch,
+JAX or CuPy, and a `Tensor` for anything else. `out=` takes any writable array of the result's shape and dtype, and is
+returned.
 
 Errors are built-in types: TypeError for a non-array or an unusable dtype, ValueError for a bad shape, layout or
 argument, BufferError for memory that cannot be shared as asked, and IndexError, OverflowError and MemoryError.

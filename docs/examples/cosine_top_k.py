@@ -28,7 +28,7 @@ def write_index(path):
 
 
 def top_k(embeddings, norms, query):
-    """The rows most like `query`, best first, and their cosines. Scores stay float32, so close ones keep their order."""
+    """The rows most like `query`, best first, and their cosines. Scores stay float32, so close ones stay apart."""
     scores = interop.to_numpy(half.matmul(embeddings, query, dtype="float32")) / (norms * half.norm(query))
     best = np.argpartition(-scores, K)[:K]
     best = best[np.argsort(-scores[best])]

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from convert_oracle import assert_same_bits, cast, normalize
 
 import interop
+from convert_oracle import assert_same_bits, cast, normalize
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (2, 5, 7, 4), np.uint8)
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
+
+import interop
 from convert_inputs import MODE_BITS, every_code, float_mode, ties
 from convert_oracle import cast, decode
 from support import COMPLEX, DTYPES, INTEGERS, numpy_dtype
-
-import interop
 
 
 def expected_report(x, target):

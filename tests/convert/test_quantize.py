@@ -3,11 +3,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+
+import interop
 from convert_inputs import MODE_BITS, every_code, float_mode, random_values
 from convert_oracle import assert_same_bits, cast
 from support import FP8, numpy_dtype
-
-import interop
 
 INTEGER_CODES = ["int8", "uint8", "int16", "uint16", "int32", "uint32"]
 BYTES = np.array([100, 120, 130, 140, 150, 160, 170, 180, 190, 200, 210, 220], np.uint8).reshape(3, 4)

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from convert_inputs import random_bits, slow
-from convert_oracle import assert_same_bits, cast
-from support import run_python
 
 import interop
+from convert_inputs import random_bits, slow
+from convert_oracle import assert_same_bits, cast
 from interop import _config
+from support import run_python
 
 MEGABYTE = 1 << 20
 

@@ -7,9 +7,9 @@ import sys
 import textwrap
 from pathlib import Path
 
-import cuda_sim
 import pytest
 
+import cuda_sim
 import interop_cuda
 
 ON_GPU = os.environ.get("INTEROP_TEST_GPU") == "1"

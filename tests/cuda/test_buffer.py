@@ -3,11 +3,11 @@ import pickle
 
 import numpy as np
 import pytest
-from cuda_sim.peers import DLPackArray, InterfaceArray, PeerStream, call, context_of, on_device, tensor_in
 from numpy.testing import assert_array_equal
 
 import interop
 import interop_cuda
+from cuda_sim.peers import DLPackArray, InterfaceArray, PeerStream, call, context_of, on_device, tensor_in
 from interop import half
 from interop_cuda import CudaBuffer, Stream, as_cuda_buffer, empty, pinned_empty, prefetch, to_cuda_buffer
 

@@ -1,10 +1,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from cuda_sim.peers import InterfaceArray
 from numpy.testing import assert_array_equal
 
 import interop
+from cuda_sim.peers import InterfaceArray
 from interop_cuda import CudaBuffer, to_cuda_buffer
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

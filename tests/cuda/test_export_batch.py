@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from cuda_sim.peers import PeerStream, stall
 from numpy.testing import assert_array_equal
 
 import interop_cuda
+from cuda_sim.peers import PeerStream, stall
 from interop import TensorBatch
 from interop_cuda import BATCH_RECORD, Stream, empty, export_batch, to_cuda_buffer
 

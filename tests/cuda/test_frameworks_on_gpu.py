@@ -4,10 +4,10 @@ import os
 
 import numpy as np
 import pytest
-from cuda_sim.peers import ON_GPU, stall
 from numpy.testing import assert_array_equal
 
 import interop
+from cuda_sim.peers import ON_GPU, stall
 from interop_cuda import Stream, as_cuda_buffer, pinned_empty, to_cuda_buffer
 
 pytestmark = pytest.mark.skipif(not ON_GPU, reason="needs a GPU and INTEROP_TEST_GPU=1")

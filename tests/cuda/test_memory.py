@@ -3,10 +3,10 @@ import pickle
 import numpy as np
 import pytest
 from cuda.bindings import driver
-from cuda_sim.peers import DLPackArray, PeerStream, call
 from numpy.testing import assert_array_equal
 
 import interop
+from cuda_sim.peers import DLPackArray, PeerStream, call
 from interop_cuda import CudaError, Stream, empty, empty_cache, memory_info, pinned_empty, to_cuda_buffer
 
 VALUES = np.arange(240, dtype=np.uint8).reshape(8, 10, 3)

@@ -6,11 +6,11 @@ import weakref
 import numpy as np
 import pytest
 from cuda.bindings import driver
-from cuda_sim.peers import DLPackArray, InterfaceArray, PeerStream, exported_through_table, stall, tensor_in
 from numpy.testing import assert_array_equal
 
 import interop
 import interop_cuda
+from cuda_sim.peers import DLPackArray, InterfaceArray, PeerStream, exported_through_table, stall, tensor_in
 from interop_cuda import Stream, as_cuda_buffer, to_cuda_buffer
 
 pytestmark = pytest.mark.usefixtures("_any_schedule")
@@ -215,7 +215,7 @@ def test_dropped_pinned_memory_outlives_another_librarys_copy():
 @pytest.mark.parametrize("direction", ["up", "down"])
 def test_another_librarys_pinned_memory_lives_exactly_as_long_as_the_copy(sim, direction):
     sim.set_eager(False)
-    pinned = interop.to_numpy(interop_cuda.pinned_empty(256, "float32"))
+    pinned = np.frombuffer(interop_cuda.pinned_empty(256, "float32").as_bytes(), np.float32)
     alive = weakref.ref(pinned)
     if direction == "up":
         done = to_cuda_buffer(pinned, non_blocking=True).ready_event

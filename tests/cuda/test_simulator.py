@@ -7,11 +7,11 @@ import sys
 import numpy as np
 import pytest
 from cuda.bindings import driver
-from cuda_sim import run
-from cuda_sim.peers import InterfaceArray, PeerStream, call, on_device
 
 import interop
 import interop_cuda
+from cuda_sim import run
+from cuda_sim.peers import InterfaceArray, PeerStream, call, on_device
 
 pytestmark = pytest.mark.usefixtures("sim")
 SEVENS = np.full(64, 7, np.uint8)

@@ -4,11 +4,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from cuda_sim.peers import DLPackArray, InterfaceArray, PeerStream, stall
 from numpy.testing import assert_array_equal
 
 import interop
 import interop_cuda
+from cuda_sim.peers import DLPackArray, InterfaceArray, PeerStream, stall
 from interop_cuda import CudaBuffer, Stream, pinned_empty, prefetch, to_cuda_buffer
 
 pytestmark = pytest.mark.usefixtures("_any_schedule")

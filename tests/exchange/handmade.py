@@ -3,6 +3,7 @@
 import ctypes as c
 
 import numpy as np
+
 from support import ROOT
 
 # The first line of a subprocess that uses this module.

@@ -3,10 +3,10 @@ import itertools
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import INTEGERS
 
 import interop
 from interop._core.memory import set_copy_observer
+from support import INTEGERS
 
 
 def lists(values, *sizes):

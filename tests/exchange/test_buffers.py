@@ -7,10 +7,10 @@ import mmap
 import ml_dtypes
 import numpy as np
 import pytest
-from exchange.handmade import offering
 from PIL import Image
 
 import interop
+from exchange.handmade import offering
 
 
 @pytest.mark.parametrize("offset", range(4))

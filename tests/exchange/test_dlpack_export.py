@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import torch
 import tvm_ffi
+
+import interop
 from exchange.handmade import (
     COPIED,
     READ_ONLY,
@@ -26,8 +28,6 @@ from exchange.handmade import (
     offering,
 )
 from support import ROOT
-
-import interop
 
 TABLE = Table.from_address(capsule_pointer(interop.Tensor.__dlpack_c_exchange_api__, TABLE_NAME))
 MODERN = {"max_version": (1, 0)}

@@ -3,6 +3,8 @@ import threading
 
 import numpy as np
 import pytest
+
+import interop
 from exchange.handmade import (
     READ_ONLY,
     TABLE_NAME,
@@ -14,8 +16,6 @@ from exchange.handmade import (
     new_capsule,
     offering,
 )
-
-import interop
 
 kinds = pytest.mark.parametrize("kind", [Legacy, Versioned])
 

@@ -3,9 +3,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from support import DTYPES, numpy_dtype
 
 import interop
+from support import DTYPES, numpy_dtype
 
 
 @pytest.mark.parametrize("name", DTYPES)

@@ -3,10 +3,9 @@
 import shutil
 from pathlib import Path
 
+import interop
 from exchange.handmade import FIND_ME
 from support import run_python
-
-import interop
 
 
 def test_no_framework_is_imported_unasked():

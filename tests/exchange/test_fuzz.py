@@ -7,10 +7,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from exchange.handmade import Legacy, Producer, Versioned, offering
-from support import DTYPES, numpy_dtype
 
 import interop
+from exchange.handmade import Legacy, Producer, Versioned, offering
+from support import DTYPES, numpy_dtype
 
 EXTREMES = [-1, 2**31, 2**32, 2**57, 2**62 - 1, 2**63 - 1, -(2**63), -(2**62)]
 JUNK = [None, True, 1.5, "", "x", b"", (), [[]], {}, 2**64, -(2**70), object(), np.ones(2), (1,) * 65]

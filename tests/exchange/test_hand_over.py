@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 import torch
-from exchange.handmade import aligned, offering
-from support import DTYPES, FP8, numpy_dtype
 
 import interop
+from exchange.handmade import aligned, offering
+from support import DTYPES, FP8, numpy_dtype
 
 TARGETS = {"numpy": interop.to_numpy, "torch": interop.to_torch, "jax": interop.to_jax}
 KINDS = {"numpy": np.ndarray, "torch": torch.Tensor, "jax": jax.Array}

@@ -2,10 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from exchange.handmade import aligned
 from jax.experimental import sparse
 
 import interop
+from exchange.handmade import aligned
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint64", "float64", "complex128"])

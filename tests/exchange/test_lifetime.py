@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from exchange.handmade import aligned
 
 import interop
+from exchange.handmade import aligned
 
 TRIPS = {
     "view": (lambda x: interop.to_numpy(interop.view(x)[::-1]), 1_000_000),

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import DTYPES, numpy_dtype
 
 import interop
+from support import DTYPES, numpy_dtype
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)

@@ -3,10 +3,10 @@ import gc
 import numpy as np
 import pytest
 import torch
-from exchange.handmade import offering
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import interop
+from exchange.handmade import offering
 
 READERS = (interop.view, interop.to_numpy, interop.to_jax, interop.convert, lambda x: interop.explain(x, "numpy"))
 

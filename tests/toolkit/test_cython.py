@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from support import ROOT
 
 import interop
 from interop._cython import readable, writable
+from support import ROOT
 
 RAMP = np.arange(40, dtype=np.float32).reshape(5, 8)
 KERNEL = np.arange(1, 10, dtype=np.float32).reshape(3, 3)
@@ -70,7 +70,7 @@ def test_matching_memory_is_shared_and_narrow_floats_come_as_bits():
         (np.zeros(2), ValueError, "dtype float64"),
         (np.broadcast_to(np.float32(0), 2), ValueError, "read-only"),
         (np.zeros(2, "u1,f4")["f1"], BufferError, "misaligned"),
-        (np.zeros(2, ">f4"), BufferError, "byte order"),
+        (np.zeros(2, ">f4"), ValueError, "byte order"),
     ],
 )
 def test_writable_never_copies(out, error, message):

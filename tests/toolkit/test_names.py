@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from support import run_python
 
 import interop
+from support import run_python
 
 
 def test_to_torch_dtype():

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from support import DTYPES, FP8, numpy_dtype, run_python
 
 import interop
 from interop import npy
+from support import DTYPES, FP8, numpy_dtype, run_python
 
 FIXTURES = Path(__file__).parent / "fixtures"
 STORED = [[0.5, 1, -2], [3, -0.25, 8]]

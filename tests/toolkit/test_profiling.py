@@ -5,10 +5,10 @@ import threading
 import numpy as np
 import nvtx
 import pytest
-from support import run_python
 
 import interop
 from interop.profiling import Copy, Range, annotate, flatten_ranges, record
+from support import run_python
 
 X = np.zeros((4, 6), np.float32)
 

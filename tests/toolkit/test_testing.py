@@ -2,10 +2,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from support import DTYPES, FP8, HALVES, numpy_dtype
 
 from interop import npy
 from interop.testing import compare_npy, generate_data, load_or_generate, ulp_distance
+from support import DTYPES, FP8, HALVES, numpy_dtype
 
 
 @pytest.fixture
