@@ -137,7 +137,7 @@ cdef int add_exact_enough(Stages* stages, int input, DType source, DType wide, D
 
 
 cdef int add_normalize(Stages* stages, DType source, DType working, DType result, bint saturate, bint finite) except -1:
-    """(input 0 - input 1) * input 2, where the last two are already in the working type, and perhaps known to be `finite`."""
+    """(input 0 - input 1) * input 2, the last two being in the working type, and perhaps known to be `finite`."""
     if source is UINT8 and finite and not saturate and normalize_uint8[result.index] != NO_KERNEL:
         add_stage(stages, normalize_uint8[result.index], 0)
         return 0

@@ -16,12 +16,18 @@ enum {
     SPINS_BETWEEN_YIELDS = 64,
 };
 
+/* Each thread starts on its own share of the tasks, so that a repeated job finds its data in that core's cache. */
+typedef struct {
+    _Alignas(CACHE_LINE) atomic_int_least64_t next;
+    int64_t end;
+} Share;
+
 /* One job at a time. A thread reads the job only after it has claimed a task, which keeps the job from ending. */
 static struct {
     _Alignas(CACHE_LINE) atomic_int_least64_t unclaimed;
     Task task;
     const void *context;
-    int64_t count;
+    int share_count;
     _Alignas(CACHE_LINE) atomic_int_least64_t unfinished;
     _Alignas(CACHE_LINE) atomic_bool busy;
     atomic_int size, workers, sleepers;
@@ -29,6 +35,7 @@ static struct {
     pthread_cond_t wake;
 } pool = {.size = 1, .sleep_lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
 
+static Share shares[MAX_THREADS];
 static pthread_key_t scratch_key;
 
 static char *thread_scratch(void) {
@@ -56,11 +63,20 @@ static int64_t nanoseconds(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-static void run_claimed_tasks(char *scratch) {
+/* A claim guarantees that some share still has a task. */
+static int64_t take_task(int home) {
+    for (int share = home % pool.share_count;; share = (share + 1) % pool.share_count) {
+        if (atomic_load(&shares[share].next) >= shares[share].end) continue;
+        const int64_t index = atomic_fetch_add(&shares[share].next, 1);
+        if (index < shares[share].end) return index;
+    }
+}
+
+static void run_claimed_tasks(int home, char *scratch) {
     int64_t left = atomic_load(&pool.unclaimed);
     while (left > 0) {
         if (!atomic_compare_exchange_weak(&pool.unclaimed, &left, left - 1)) continue;
-        pool.task(pool.context, pool.count - left, scratch);
+        pool.task(pool.context, take_task(home), scratch);
         atomic_fetch_sub(&pool.unfinished, 1);
         left = atomic_load(&pool.unclaimed);
     }
@@ -89,9 +105,10 @@ static void wait_for_work(void) {
 }
 
 static void *work(void *scratch) {
+    const int home = *(int *)scratch;
     enter_default_float_mode();
     while (!retire_if_surplus()) {
-        run_claimed_tasks(scratch);
+        run_claimed_tasks(home, scratch);
         wait_for_work();
     }
     free(scratch);
@@ -106,7 +123,8 @@ static void hire(int wanted) {
     while (atomic_load(&pool.workers) < wanted) {
         pthread_t thread;
         char *scratch = aligned_alloc(CACHE_LINE, SCRATCH_BYTES);
-        atomic_fetch_add(&pool.workers, 1);
+        const int home = atomic_fetch_add(&pool.workers, 1) + 1;
+        if (scratch) *(int *)scratch = home;
         if (!scratch || pthread_create(&thread, NULL, work, scratch)) {
             atomic_fetch_sub(&pool.workers, 1);
             free(scratch);
@@ -127,13 +145,17 @@ static void wake(int count) {
 static void run_shared(Task task, const void *context, int64_t count, int helpers, char *scratch) {
     pool.task = task;
     pool.context = context;
-    pool.count = count;
+    pool.share_count = helpers + 1;
+    for (int share = 0; share <= helpers; share++) {
+        atomic_store_explicit(&shares[share].next, count * share / pool.share_count, memory_order_relaxed);
+        shares[share].end = count * (share + 1) / pool.share_count;
+    }
     atomic_store(&pool.unfinished, count);
     atomic_store(&pool.unclaimed, count);
     if (atomic_load(&pool.workers) < helpers) hire(helpers);
     const int awake = atomic_load(&pool.workers) - atomic_load(&pool.sleepers);
     if (awake < helpers) wake(helpers - awake);
-    run_claimed_tasks(scratch);
+    run_claimed_tasks(0, scratch);
     for (unsigned spins = 1; atomic_load(&pool.unfinished) > 0; spins++) relax(spins);
 }
 
