@@ -122,16 +122,25 @@ assert len(ALL_DTYPES) == DTYPE_COUNT
 UINT8, INT32, INT64, UINT64 = known["uint8"], known["int32"], known["int64"], known["uint64"]
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = known["float16"], known["bfloat16"], known["float32"], known["float64"]
 
+cdef object last_spelling = FLOAT32  # most calls name the same dtype as the call before
+cdef DType last_found = FLOAT32
+
 
 cpdef DType as_dtype(object dtype, str name="dtype"):
     """The library's own object for any spelling of a dtype. `name` is the argument's, for errors."""
+    global last_spelling, last_found
+    if dtype is last_spelling:
+        return last_found
     if type(dtype) is DType:
         return <DType>ALL_DTYPES[(<DType>dtype).index]
     try:
         found = known.get(dtype)
     except TypeError:
         found = None
-    return <DType>found if found is not None else look_up_dtype(dtype, name)
+    if found is None:
+        return look_up_dtype(dtype, name)
+    last_spelling, last_found = dtype, <DType>found
+    return <DType>found
 
 
 cdef DType look_up_dtype(object dtype, str name):

@@ -14,8 +14,8 @@ cdef enum:
     STAGED_BYTES = 16 * 1024  # so that a tile that goes through scratch stays in the first-level cache
     PIPELINED_ELEMENTS = 2048  # and so do the results between stages
     IN_PLACE_ELEMENTS = 32 * 1024
-    TRANSPOSE_ROW_BYTES = 256
-    TRANSPOSE_COL_BYTES = 256
+    TRANSPOSE_ROW_BYTES = 128  # read from each line of the source
+    TRANSPOSE_COL_BYTES = 1024  # written to each line of the output; short writes cost more than short reads
     MIN_TASK_BYTES = 192 * 1024  # of reads and writes; less does not repay handing it to another thread
     TASKS_PER_THREAD = 8
     MIN_PART_ELEMENTS = 64 * 1024
