@@ -55,7 +55,8 @@ typedef void (*DLPackErrorSetter)(void *context, const char *kind, const char *m
 /* Each function returns 0, or -1 with an error set. */
 typedef struct {
     DLPackExchangeAPIHeader header;
-    int (*managed_tensor_allocator)(DLTensor *prototype, DLManagedTensorVersioned **out, void *context, DLPackErrorSetter);
+    int (*managed_tensor_allocator)(DLTensor *prototype, DLManagedTensorVersioned **out, void *context,
+                                    DLPackErrorSetter);
     int (*managed_tensor_from_py_object_no_sync)(void *object, DLManagedTensorVersioned **out);
     int (*managed_tensor_to_py_object_no_sync)(DLManagedTensorVersioned *tensor, void **out);
     int (*dltensor_from_py_object_no_sync)(void *object, DLTensor *out);

@@ -1,7 +1,9 @@
 /* Copies, byte swaps, and casts to and from the wide types: float32, float64 and int64. */
 
-#define COPY(size) \
-    STEP_KERNEL(copy##size) { for (int k = 0; k < size; k++) store(out + k * VECTOR_BYTES, load(a + k * VECTOR_BYTES)); }
+#define COPY(size)                                                                                \
+    STEP_KERNEL(copy##size) {                                                                     \
+        for (int k = 0; k < size; k++) store(out + k * VECTOR_BYTES, load(a + k * VECTOR_BYTES)); \
+    }
 COPY(1)
 COPY(2)
 COPY(4)
@@ -12,7 +14,8 @@ UNARY_LOOP(swap2, uint16, uint16, __builtin_bswap16(x))
 UNARY_LOOP(swap4, uint32, uint32, __builtin_bswap32(x))
 UNARY_LOOP(swap8, uint64, uint64, __builtin_bswap64(x))
 
-#define FLOAT_CAST(from, to) STEP_KERNEL(from##_to_##to) { store_##to(out, quiet_nans(load_##from(a))); }
+#define FLOAT_CAST(from, to) \
+    STEP_KERNEL(from##_to_##to) { store_##to(out, quiet_nans(load_##from(a))); }
 FLOAT_CAST(float16, float32)
 FLOAT_CAST(float32, float16)
 FLOAT_CAST(bfloat16, float32)
@@ -45,11 +48,11 @@ INLINE uint8_t encode_exponent(double x) {
 
 UNARY_LOOP(float64_to_exponent, uint8, float64, encode_exponent(x))
 
-#define SMALL_INTEGER(type, size, store_lanes, low, high)                                                  \
+#define SMALL_INTEGER(type, size, store_lanes, low, high)                                                        \
     STEP_KERNEL(type##_to_float32) { store_float32(out, FLOATS(to_float(widen_##type(a + size * k * LANES)))); } \
-    STEP_KERNEL(float32_to_##type) {                                                                       \
-        const Floats x = load_float32(a);                                                                  \
-        store_lanes(out, FLOATS(to_integer(x.v[k], low, high) & (high - low)));                            \
+    STEP_KERNEL(float32_to_##type) {                                                                             \
+        const Floats x = load_float32(a);                                                                        \
+        store_lanes(out, FLOATS(to_integer(x.v[k], low, high) & (high - low)));                                  \
     }
 SMALL_INTEGER(uint8, 1, store_bytes, 0, UINT8_MAX)
 SMALL_INTEGER(int8, 1, store_bytes, INT8_MIN, INT8_MAX)
@@ -102,7 +105,9 @@ UNARY_LOOP(uint64_to_float64, float64, uint64, (double)x)
 UNARY_LOOP(int64_to_float32, float32, int64, (float)x)
 
 /* Exact below 2^53. Above, the low bits fold into one sticky bit, so that a later rounding is the only one. */
-INLINE double to_odd_float64(uint64_t x) { return (double)(x >> 53 ? (x | ((x & 0x7FF) + 0x7FF)) & ~UINT64_C(0x7FF) : x); }
+INLINE double to_odd_float64(uint64_t x) {
+    return (double)(x >> 53 ? (x | ((x & 0x7FF) + 0x7FF)) & ~UINT64_C(0x7FF) : x);
+}
 
 UNARY_LOOP(uint64_to_odd_float64, float64, uint64, to_odd_float64(x))
 UNARY_LOOP(int64_to_odd_float64, float64, int64, x < 0 ? -to_odd_float64(-(uint64_t)x) : to_odd_float64((uint64_t)x))
@@ -116,6 +121,7 @@ INLINE double nearest_within(double x, double low, double high) {
 /* For integers of at most 16 bits: float32 holds every whole number in their range. */
 UNARY_LOOP(float64_to_whole_float32, float32, float64, (float)rint(x))
 UNARY_LOOP(float64_to_int32, int32, float64, (int32_t)nearest_within(x, INT32_MIN, INT32_MAX))
-UNARY_LOOP(float64_to_uint32, uint32, float64, (uint32_t)(int32_t)(nearest_within(x, 0, UINT32_MAX) - 0x1p31) ^ 1u << 31)
+UNARY_LOOP(float64_to_uint32, uint32, float64,
+           (uint32_t)(int32_t)(nearest_within(x, 0, UINT32_MAX) - 0x1p31) ^ 1u << 31)
 UNARY_LOOP(float64_to_int64, int64, float64, x >= 0x1p63 ? INT64_MAX : (int64_t)nearest_within(x, -0x1p63, 0x1p63))
 UNARY_LOOP(float64_to_uint64, uint64, float64, x >= 0x1p64 ? UINT64_MAX : (uint64_t)nearest_within(x, 0, 0x1p64))

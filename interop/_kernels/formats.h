@@ -37,7 +37,9 @@ INLINE Floats positive_nans(Floats x) { return replace_nans(x, 0); }
 
 INLINE Floats load_float32(const char *from) { return FLOATS(load(from + k * VECTOR_BYTES)); }
 
-INLINE void store_float32(char *to, Floats x) { EACH(k) store(to + k * VECTOR_BYTES, (vu32)x.v[k]); }
+INLINE void store_float32(char *to, Floats x) {
+    EACH(k) store(to + k * VECTOR_BYTES, (vu32)x.v[k]);
+}
 
 /* These two take integers in the lanes. */
 INLINE void store_bytes(char *to, Floats x) {
@@ -98,7 +100,9 @@ INLINE void store_float8(char *to, Floats x, FloatFormat format) {
 }
 
 #if HAS_FLOAT16
-INLINE void store_float16(char *to, Floats x) { EACH(k) narrow_float16(to + 2 * k * LANES, x.v[k]); }
+INLINE void store_float16(char *to, Floats x) {
+    EACH(k) narrow_float16(to + 2 * k * LANES, x.v[k]);
+}
 #else
 #define FLOAT16 ((FloatFormat){10, 15, SPECIALS_IEEE, 0x7BFF})
 INLINE vf32 widen_float16(const char *from) { return decode_minifloat(widen_uint16(from), FLOAT16, 16); }

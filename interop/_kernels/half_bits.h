@@ -50,24 +50,24 @@ INLINE vi16 within16(vi16 x, const Params *params) {
 }
 
 /* The formula reads x, and y if `second` is b. */
-#define ON_BITS(results, second, formula)                         \
-    vi16 results[2];                                              \
-    for (int k = 0; k < 2; k++) {                                 \
-        const vi16 x = (vi16)load(a + k * VECTOR_BYTES);          \
+#define ON_BITS(results, second, formula)                            \
+    vi16 results[2];                                                 \
+    for (int k = 0; k < 2; k++) {                                    \
+        const vi16 x = (vi16)load(a + k * VECTOR_BYTES);             \
         const vi16 y UNUSED = (vi16)load(second + k * VECTOR_BYTES); \
-        results[k] = formula;                                     \
+        results[k] = formula;                                        \
     }
 
-#define BIT_FUNCTION(name, second, formula)                                             \
-    STEP_KERNEL(name) {                                                                 \
-        ON_BITS(results, second, formula)                                               \
-        for (int k = 0; k < 2; k++) store(out + k * VECTOR_BYTES, (vu32)results[k]);    \
+#define BIT_FUNCTION(name, second, formula)                                          \
+    STEP_KERNEL(name) {                                                              \
+        ON_BITS(results, second, formula)                                            \
+        for (int k = 0; k < 2; k++) store(out + k * VECTOR_BYTES, (vu32)results[k]); \
     }
 
-#define BIT_TEST(name, second, formula)                           \
-    STEP_KERNEL(name) {                                           \
-        ON_BITS(masks, second, formula)                           \
-        store(out, pack_masks(masks[0], masks[1]) & 0x01010101);  \
+#define BIT_TEST(name, second, formula)                          \
+    STEP_KERNEL(name) {                                          \
+        ON_BITS(masks, second, formula)                          \
+        store(out, pack_masks(masks[0], masks[1]) & 0x01010101); \
     }
 
 BIT_FUNCTION(abs, a, size16(x))

@@ -2,7 +2,8 @@
  * product, quotient or square root a second time gives the correctly rounded result. */
 
 /* Hands the lanes that a vector formula does not cover to libm, which would treat a signalling NaN differently. */
-static __attribute__((noinline)) vf32 patch_lanes(vf32 result, vi32 lanes, float (*exact)(float, float), vf32 x, vf32 y) {
+static __attribute__((noinline)) vf32 patch_lanes(vf32 result, vi32 lanes, float (*exact)(float, float), vf32 x,
+                                                  vf32 y) {
     for (int lane = 0; lane < LANES; lane++)
         if (lanes[lane]) result[lane] = exact(isnan(x[lane]) ? NAN : x[lane], isnan(y[lane]) ? NAN : y[lane]);
     return result;
@@ -84,7 +85,8 @@ INLINE vf32 arctangent(vf32 y, vf32 x) {
     const vf32 slope = slope_of(x, y, &larger);
     const vi32 past_eighth = slope > (float)(M_SQRT2 - 1);
     const vf32 t = pick_float(past_eighth, (slope - 1) / (slope + 1), slope), square = t * t;
-    vf32 angle = t * (1 - square * (1.0f / 3 - square * (1.0f / 5 - square * (1.0f / 7 - square * (1.0f / 9 - square / 11)))));
+    vf32 angle =
+        t * (1 - square * (1.0f / 3 - square * (1.0f / 5 - square * (1.0f / 7 - square * (1.0f / 9 - square / 11)))));
     angle = pick_float(past_eighth, angle + (float)M_PI_4, angle);
     angle = pick_float(magnitude(y) > magnitude(x), (float)M_PI_2 - angle, angle);
     angle = pick_float((vi32)x < 0, (float)M_PI - angle, angle);
@@ -97,7 +99,8 @@ INLINE vf32 load_exponent(vf32 x, vi32 exponent) {
     return scale_by(scale_by(x, exponent / 2), exponent - exponent / 2);
 }
 
-/* The product is exact in float64. The sum is rounded to odd, using its exact error, so that it is rounded only once. */
+/* The product is exact in float64. The sum is rounded to odd, using its exact error, so that it is rounded only once.
+ */
 INLINE Floats multiply_add(Floats x, Floats y, Floats z) {
     float xs[STEP], ys[STEP], zs[STEP];
     uint64_t sums[STEP];
@@ -113,15 +116,15 @@ INLINE Floats multiply_add(Floats x, Floats y, Floats z) {
     return load_float64_as_odd((const char *)sums);
 }
 
-#define HALF_FUNCTION_IN(name, format, second, formula)                   \
-    STEP_KERNEL(name) {                                                   \
-        const Floats xs = load_##format(a), ys = load_##format(second);   \
-        Floats results;                                                   \
-        EACH(k) {                                                         \
-            const vf32 x = xs.v[k], y UNUSED = ys.v[k];                   \
-            results.v[k] = formula;                                       \
-        }                                                                 \
-        store_##format(out, positive_nans(results));                      \
+#define HALF_FUNCTION_IN(name, format, second, formula)                 \
+    STEP_KERNEL(name) {                                                 \
+        const Floats xs = load_##format(a), ys = load_##format(second); \
+        Floats results;                                                 \
+        EACH(k) {                                                       \
+            const vf32 x = xs.v[k], y UNUSED = ys.v[k];                 \
+            results.v[k] = formula;                                     \
+        }                                                               \
+        store_##format(out, positive_nans(results));                    \
     }
 
 /* The formula reads x, and y if `second` is b. */
@@ -138,7 +141,7 @@ HALF_FUNCTION(round, a, round_away(x))
 HALF_FUNCTION(rint, a, round_even(x))
 HALF_FUNCTION(add, b, x + y)
 HALF_FUNCTION(subtract, b, x - y)
-HALF_FUNCTION(multiply, b, x * y)
+HALF_FUNCTION(multiply, b, x *y)
 HALF_FUNCTION(divide, b, x / y)
 HALF_FUNCTION(fdim, b, positive_difference(x, y))
 HALF_FUNCTION(fmod, b, left_over(x, y, round_to_zero(x / y), fmodf))
@@ -147,17 +150,17 @@ HALF_FUNCTION(pow, b, power(x, y))
 HALF_FUNCTION(hypot, b, hypotenuse(x, y))
 HALF_FUNCTION(atan2, b, arctangent(x, y))
 
-#define MIXED_FUNCTIONS(format)                                                                                  \
-    STEP_KERNEL(quotient_bits_##format) {                                                                        \
-        const Floats x = load_##format(a), y = load_##format(b);                                                 \
-        store_float32(out, FLOATS(quotient_bits(x.v[k], y.v[k])));                                               \
-    }                                                                                                            \
-    STEP_KERNEL(ldexp_##format) {                                                                                \
-        const Floats x = load_##format(a);                                                                       \
-        store_##format(out, positive_nans(FLOATS(load_exponent(x.v[k], (vi32)load(b + k * VECTOR_BYTES)))));     \
-    }                                                                                                            \
-    STEP_KERNEL(fma_##format) {                                                                                  \
-        store_##format(out, positive_nans(multiply_add(load_##format(a), load_##format(b), load_##format(c))));  \
+#define MIXED_FUNCTIONS(format)                                                                                 \
+    STEP_KERNEL(quotient_bits_##format) {                                                                       \
+        const Floats x = load_##format(a), y = load_##format(b);                                                \
+        store_float32(out, FLOATS(quotient_bits(x.v[k], y.v[k])));                                              \
+    }                                                                                                           \
+    STEP_KERNEL(ldexp_##format) {                                                                               \
+        const Floats x = load_##format(a);                                                                      \
+        store_##format(out, positive_nans(FLOATS(load_exponent(x.v[k], (vi32)load(b + k * VECTOR_BYTES)))));    \
+    }                                                                                                           \
+    STEP_KERNEL(fma_##format) {                                                                                 \
+        store_##format(out, positive_nans(multiply_add(load_##format(a), load_##format(b), load_##format(c)))); \
     }
 MIXED_FUNCTIONS(float16)
 MIXED_FUNCTIONS(bfloat16)

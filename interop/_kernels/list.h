@@ -11,7 +11,8 @@
 #define FOR_HALVES(kind, name, out, a, b, c) \
     KERNEL(kind, name##_float16, out, a, b, c) KERNEL(kind, name##_bfloat16, out, a, b, c)
 #define RANGE_OF_FLOATS(kind, name) \
-    FOR_HALVES(kind, name, 4, 2, 0, 0) KERNEL(kind, name##_float32, 8, 4, 0, 0) KERNEL(kind, name##_float64, 16, 8, 0, 0)
+    FOR_HALVES(kind, name, 4, 2, 0, 0) KERNEL(kind, name##_float32, 8, 4, 0, 0) \
+    KERNEL(kind, name##_float64, 16, 8, 0, 0)
 #define THROUGH_FLOAT32(kind, type, size) \
     KERNEL(kind, type##_to_float32, 4, size, 0, 0) KERNEL(kind, float32_to_##type, size, 4, 0, 0)
 #define THROUGH(wide, type, size) \
@@ -115,7 +116,7 @@ FOR_HALVES(STEP, atan2, 2, 2, 2, 0)
 FOR_HALVES(STEP, ldexp, 2, 2, 4, 0)
 FOR_HALVES(STEP, fma, 2, 2, 2, 2)
 
-/* reductions.h: the accumulate_ kernels update one accumulator per element */
+/* sums.h: here and below, the accumulate_ kernels update one accumulator per element */
 FOR_HALVES(FOLD, sum, 8, 2, 0, 0)
 FOR_HALVES(FOLD, dot, 8, 2, 2, 0)
 KERNEL(FOLD, sum_float64, 8, 8, 0, 0)
@@ -123,6 +124,8 @@ FOR_HALVES(ROWS, accumulate_sum, 8, 2, 0, 0)
 KERNEL(LOOP, accumulate_sum_float64, 8, 8, 0, 0)
 KERNEL(LOOP, accumulate_dot, 8, 4, 4, 0)
 KERNEL(LOOP, squared_deviation, 8, 4, 8, 0)
+
+/* extremes.h */
 RANGE_OF_FLOATS(FOLD, range)
 RANGE_OF_FLOATS(LOOP, accumulate_range)
 FOR_HALVES(FOLD, find, 8, 2, 2, 0)

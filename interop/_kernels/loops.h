@@ -23,38 +23,38 @@ UNALIGNED(double, any_float64);
 #endif
 
 /* Kernels in plain C, for the compiler to vectorise: the formula reads x, and y and z where it has them. */
-#define UNARY_LOOP(name, Out, In, formula)                  \
-    static void name##_loop(const Run *run) {               \
-        any_##Out *out = (any_##Out *)run->out;             \
-        const any_##In *in = (const any_##In *)run->in[0];  \
-        const Params params = *run->params;                 \
-        const size_t count = run->count;                    \
-        (void)params;                                       \
-        INDEPENDENT for (size_t i = 0; i < count; i++) {    \
-            const any_##In x = in[i];                       \
-            out[i] = formula;                               \
-        }                                                   \
+#define UNARY_LOOP(name, Out, In, formula)                 \
+    static void name##_loop(const Run *run) {              \
+        any_##Out *out = (any_##Out *)run->out;            \
+        const any_##In *in = (const any_##In *)run->in[0]; \
+        const Params params = *run->params;                \
+        const size_t count = run->count;                   \
+        (void)params;                                      \
+        INDEPENDENT for (size_t i = 0; i < count; i++) {   \
+            const any_##In x = in[i];                      \
+            out[i] = formula;                              \
+        }                                                  \
     }
 
 #define INPUT_AT(type, k, start) (const any_##type *)(local.in[k] + (start * sizeof(any_##type) & local.in_mask[k]))
 
-#define MULTI_LOOP(name, Out, X, Y, Z, formula)                                        \
-    static void name##_loop(const Run *run) {                                          \
-        const Run local = *run;                                                        \
-        for (size_t start = 0; start < local.count; start += UNIFORM_COUNT) {          \
-            any_##Out *out = (any_##Out *)local.out + start;                           \
-            const any_##X *x = INPUT_AT(X, 0, start);                                  \
-            const any_##Y *y = INPUT_AT(Y, 1, start);                                  \
-            const any_##Z *z = INPUT_AT(Z, 2, start);                                  \
-            const size_t count = MIN(local.count - start, (size_t)UNIFORM_COUNT);      \
-            (void)y, (void)z;                                                          \
-            INDEPENDENT for (size_t i = 0; i < count; i++) out[i] = formula;           \
-        }                                                                              \
+#define MULTI_LOOP(name, Out, X, Y, Z, formula)                                   \
+    static void name##_loop(const Run *run) {                                     \
+        const Run local = *run;                                                   \
+        for (size_t start = 0; start < local.count; start += UNIFORM_COUNT) {     \
+            any_##Out *out = (any_##Out *)local.out + start;                      \
+            const any_##X *x = INPUT_AT(X, 0, start);                             \
+            const any_##Y *y = INPUT_AT(Y, 1, start);                             \
+            const any_##Z *z = INPUT_AT(Z, 2, start);                             \
+            const size_t count = MIN(local.count - start, (size_t)UNIFORM_COUNT); \
+            (void)y, (void)z;                                                     \
+            INDEPENDENT for (size_t i = 0; i < count; i++) out[i] = formula;      \
+        }                                                                         \
     }
 
 /* Kernels in vector code: the body handles STEP elements. */
 #define UNUSED __attribute__((unused))
-#define STEP_KERNEL(name)                                                                        \
+#define STEP_KERNEL(name)                                                                         \
     INLINE void name##_step(char *out, const char *a, const char *b UNUSED, const char *c UNUSED, \
                             const Params *params UNUSED)
 
@@ -103,11 +103,10 @@ INLINE void run_steps(const Run *run, Step step, bool streaming, size_t out_size
     }
 }
 
-#define DEFINE_STEPS(name, can_stream, ...)                                                \
-    static void name##_loop(const Run *run) {                                              \
-        if (can_stream && run->stream && (uintptr_t)run->out % STREAM_ALIGNMENT == 0)      \
-            run_steps(run, name##_step, true, __VA_ARGS__);                                \
-        else                                                                               \
-            run_steps(run, name##_step, false, __VA_ARGS__);                               \
-        if (run->count % STEP) finish_tail(run, name##_loop, KERNEL_##name);               \
+#define DEFINE_STEPS(name, can_stream, ...)                                           \
+    static void name##_loop(const Run *run) {                                         \
+        if (can_stream && run->stream && (uintptr_t)run->out % STREAM_ALIGNMENT == 0) \
+            run_steps(run, name##_step, true, __VA_ARGS__);                           \
+        else run_steps(run, name##_step, false, __VA_ARGS__);                         \
+        if (run->count % STEP) finish_tail(run, name##_loop, KERNEL_##name);          \
     }

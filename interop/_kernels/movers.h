@@ -1,12 +1,12 @@
 /* Movers copy a tile between strided memory and dense rows. interop_choose_mover() states what each one needs. */
 
-#define FOR_ITEMSIZE(function, tile)      \
-    switch ((tile)->itemsize) {           \
-    case 1: function(tile, 1); break;     \
-    case 2: function(tile, 2); break;     \
-    case 4: function(tile, 4); break;     \
-    case 8: function(tile, 8); break;     \
-    default: function(tile, 16); break;   \
+#define FOR_ITEMSIZE(function, tile)    \
+    switch ((tile)->itemsize) {         \
+    case 1: function(tile, 1); break;   \
+    case 2: function(tile, 2); break;   \
+    case 4: function(tile, 4); break;   \
+    case 8: function(tile, 8); break;   \
+    default: function(tile, 16); break; \
     }
 
 INLINE const char *source_row(const Tile *tile, size_t row) {
@@ -17,7 +17,8 @@ INLINE ptrdiff_t column_offset(const Tile *tile, size_t col) {
     return tile->col_offsets ? tile->col_offsets[col] : (ptrdiff_t)col * tile->src_col;
 }
 
-INLINE void move_line(char *dst, ptrdiff_t dst_step, const char *src, ptrdiff_t src_step, size_t count, size_t itemsize) {
+INLINE void move_line(char *dst, ptrdiff_t dst_step, const char *src, ptrdiff_t src_step, size_t count,
+                      size_t itemsize) {
     _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < (ptrdiff_t)count; i++) {
         char item[MAX_ITEMSIZE];
         memcpy(item, src + i * src_step, itemsize);
@@ -106,10 +107,10 @@ INLINE void transpose_sized(const Tile *given, size_t itemsize) {
 
 static void transpose(const Tile *tile) { FOR_ITEMSIZE(transpose_sized, tile) }
 
-#define FOR_VECTORS(vectors, function, ...)             \
-    ((vectors) == 1   ? function(1, __VA_ARGS__)        \
-     : (vectors) == 2 ? function(2, __VA_ARGS__)        \
-     : (vectors) == 3 ? function(3, __VA_ARGS__)        \
+#define FOR_VECTORS(vectors, function, ...)      \
+    ((vectors) == 1   ? function(1, __VA_ARGS__) \
+     : (vectors) == 2 ? function(2, __VA_ARGS__) \
+     : (vectors) == 3 ? function(3, __VA_ARGS__) \
                       : function(4, __VA_ARGS__))
 
 INLINE vbytes16 load_bytes(const void *from) { return *(const any_vbytes16 *)from; }
@@ -154,7 +155,8 @@ INLINE size_t shuffle_to_planes(size_t vectors, size_t planes, const Tile *tile,
         const size_t pixel = MIN(next, last);
         const char *from = src + ((ptrdiff_t)pixel * stride + window);
         vu32 lines[MAX_SHUFFLE_VECTORS];
-        for (size_t k = 0; k < vectors; k++) lines[k] = load_segments(from + k * SHUFFLE_BYTES, (ptrdiff_t)group * stride);
+        for (size_t k = 0; k < vectors; k++)
+            lines[k] = load_segments(from + k * SHUFFLE_BYTES, (ptrdiff_t)group * stride);
         for (size_t plane = 0; plane < planes; plane++) {
             vu32 dense = {0};
             for (size_t k = 0; k < vectors; k++) dense |= shuffle_segments(lines[k], masks[plane * vectors + k]);
@@ -168,8 +170,8 @@ INLINE size_t shuffle_to_planes(size_t vectors, size_t planes, const Tile *tile,
 static void shuffle_runs(const Tile *tile) {
     size_t done = 0;
     for (size_t row = 0; row < tile->rows; row++)
-        done = FOR_VECTORS(tile->shuffle->vectors, shuffle_to_planes, 1, tile, tile->dst + (ptrdiff_t)row * tile->dst_row,
-                           source_row(tile, row));
+        done = FOR_VECTORS(tile->shuffle->vectors, shuffle_to_planes, 1, tile,
+                           tile->dst + (ptrdiff_t)row * tile->dst_row, source_row(tile, row));
     move_remainder(tile, 0, done);
 }
 
@@ -178,7 +180,9 @@ INLINE size_t deinterleave_planes(size_t planes, const Tile *tile) {
 }
 
 /* Each row is one channel of the same pixels, so the rows share their loads. */
-static void deinterleave(const Tile *tile) { move_remainder(tile, 0, FOR_VECTORS(tile->rows, deinterleave_planes, tile)); }
+static void deinterleave(const Tile *tile) {
+    move_remainder(tile, 0, FOR_VECTORS(tile->rows, deinterleave_planes, tile));
+}
 
 /* Each row is a pixel, whose channels are picked or reordered. */
 static void shuffle_pixels(const Tile *tile) {
@@ -197,7 +201,8 @@ INLINE size_t interleave_planes(size_t planes, const Tile *tile) {
         for (size_t plane = 0; plane < planes; plane++) lines[plane] = load_bytes(sources[plane] + offset);
         for (size_t k = 0; k < planes; k++) {
             vbytes16 mixed = {0};
-            for (size_t plane = 0; plane < planes; plane++) mixed |= shuffle_bytes(lines[plane], masks[k * planes + plane]);
+            for (size_t plane = 0; plane < planes; plane++)
+                mixed |= shuffle_bytes(lines[plane], masks[k * planes + plane]);
             *(any_vbytes16 *)(dst + offset * planes + k * SHUFFLE_BYTES) = mixed;
         }
     }

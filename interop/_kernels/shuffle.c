@@ -35,7 +35,8 @@ static bool plan_gather(Shuffle *shuffle, Form form, size_t itemsize, ptrdiff_t 
 
     /* The window starts at the first pixel's outer edge, so that any excess lies over later pixels. */
     const size_t window_bytes = shuffle->vectors * SHUFFLE_BYTES;
-    const size_t to_load = 1 + divide_up(window_bytes - span, distance), to_store = divide_up(SHUFFLE_BYTES, pixel_bytes);
+    const size_t to_load = 1 + divide_up(window_bytes - span, distance),
+                 to_store = divide_up(SHUFFLE_BYTES, pixel_bytes);
     shuffle->window = stride > 0 ? low : high - (ptrdiff_t)window_bytes;
     shuffle->reach = to_load > to_store ? to_load : to_store;
     memset(shuffle->masks, NO_BYTE, sizeof shuffle->masks);
@@ -79,8 +80,8 @@ Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle 
         /* The plan never cuts so short and fast an axis, so every tile has these same rows. */
         const bool rows_are_channels =
             tile->rows <= MAX_SHUFFLE_VECTORS && tile->src_row != 0 && labs(tile->src_row) < labs(tile->src_col);
-        if (rows_are_channels &&
-            plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, tile->rows, tile->row_offsets, tile->src_row))
+        if (rows_are_channels && plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, tile->rows,
+                                             tile->row_offsets, tile->src_row))
             return isa->deinterleave;
         if (plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, 1, NULL, 0)) return isa->shuffle_runs;
     }

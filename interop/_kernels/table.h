@@ -4,11 +4,12 @@
 #include "formats.h"
 
 #include "casts.h"
+#include "extremes.h"
 #include "half_bits.h"
 #include "half_math.h"
 #include "movers.h"
-#include "reductions.h"
 #include "scaling.h"
+#include "sums.h"
 
 #define DEFINE_STEP(name, ...) DEFINE_STEPS(name, false, __VA_ARGS__)
 #define DEFINE_STREAM(name, ...) DEFINE_STEPS(name, HAS_STREAMING, __VA_ARGS__)

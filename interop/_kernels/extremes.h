@@ -1,0 +1,102 @@
+/* Reductions that compare: ranges, searches and surveys. */
+
+/* A range is a (lowest, highest) pair of elements, both NaN if any was. It is found on integer keys, which put -0 below
+ * +0 and the NaNs beyond the infinities. */
+#define RANGE_KERNELS(format, Int, largest, infinity, quiet_nan)                                     \
+    INLINE Int##_t key_##format(Int##_t bits) { return (Int##_t)(bits ^ (bits < 0 ? largest : 0)); } \
+    INLINE void widen_range_##format(any_##Int *range, Int##_t low, Int##_t high) {                  \
+        low = MIN(low, key_##format(range[0]));                                                      \
+        high = MAX(high, key_##format(range[1]));                                                    \
+        const bool has_nan = (high > infinity) | (low < -infinity - 1);                              \
+        range[0] = has_nan ? quiet_nan : key_##format(low);                                          \
+        range[1] = has_nan ? quiet_nan : key_##format(high);                                         \
+    }                                                                                                \
+    static void range_##format##_loop(const Run *run) {                                              \
+        const any_##Int *in = (const any_##Int *)run->in[0];                                         \
+        Int##_t low = largest, high = -largest - 1;                                                  \
+        _Pragma("GCC unroll 4") for (size_t i = 0; i < run->count; i++) {                            \
+            const Int##_t key = key_##format(in[i]);                                                 \
+            low = MIN(low, key);                                                                     \
+            high = MAX(high, key);                                                                   \
+        }                                                                                            \
+        widen_range_##format((any_##Int *)run->out, low, high);                                      \
+    }                                                                                                \
+    static void accumulate_range_##format##_loop(const Run *run) {                                   \
+        const any_##Int *in = (const any_##Int *)run->in[0];                                         \
+        any_##Int *ranges = (any_##Int *)run->out;                                                   \
+        const size_t count = run->count;                                                             \
+        INDEPENDENT for (size_t i = 0; i < count; i++)                                               \
+            widen_range_##format(ranges + 2 * i, key_##format(in[i]), key_##format(in[i]));          \
+    }
+
+RANGE_KERNELS(float16, int16, INT16_MAX, 0x7C00, 0x7E00)
+RANGE_KERNELS(bfloat16, int16, INT16_MAX, 0x7F80, 0x7FC0)
+RANGE_KERNELS(float32, int32, INT32_MAX, INFINITY_BITS, QUIET_NAN_BITS)
+RANGE_KERNELS(float64, int64, INT64_MAX, 0x7FF0000000000000, 0x7FF8000000000000)
+
+/* A search keeps the first index whose element has the target's bits, or is a NaN. */
+INLINE int16_t matches(int16_t x, int16_t target, int16_t infinity) {
+    return (int16_t)((x == target) | ((int16_t)(x & INT16_MAX) > infinity));
+}
+
+INLINE void find_first(const Run *run, int16_t infinity) {
+    const size_t block = 128;
+    const any_int16 *in = (const any_int16 *)run->in[0], target = *(const any_int16 *)run->in[1];
+    any_int64 *first = (any_int64 *)run->out;
+    if (*first < run->position) return;
+    size_t i = 0;
+    for (; i + block <= run->count; i += block) {
+        int16_t found = 0;
+        for (size_t k = 0; k < block; k++) found |= matches(in[i + k], target, infinity);
+        if (found) break;
+    }
+    while (i < run->count && !matches(in[i], target, infinity)) i++;
+    if (i < run->count) *first = MIN(*first, run->position + (int64_t)i * run->position_step);
+}
+
+#define SEARCH_KERNELS(format, infinity)                                            \
+    static void find_##format##_loop(const Run *run) { find_first(run, infinity); } \
+    MULTI_LOOP(accumulate_find_##format, int64, int16, int16, uint8,                \
+               MIN(out[i], matches(x[i], y[i], infinity) ? local.position : INT64_MAX))
+
+SEARCH_KERNELS(float16, 0x7C00)
+SEARCH_KERNELS(bfloat16, 0x7F80)
+
+/* Floats are compared as keys here too, since compilers do not vectorise a floating-point minimum. */
+#define SURVEY(type, Int, key, is_nan, is_finite, is_zero)                                                \
+    static void survey_##type##_loop(const Run *run) {                                                    \
+        const any_##Int *in = (const any_##Int *)run->in[0];                                              \
+        const any_##Int *within = (const any_##Int *)&run->params->within;                                \
+        const any_##Int *vanishing = (const any_##Int *)&run->params->vanishing;                          \
+        const Int##_t lowest = key(within[0]), highest = key(within[1]);                                  \
+        const Int##_t zero_from = key(vanishing[0]), zero_to = key(vanishing[1]);                         \
+        Survey *survey = (Survey *)run->out;                                                              \
+        any_##Int *range = (any_##Int *)&survey->finite;                                                  \
+        const Int##_t known_low = key(range[0]), known_high = key(range[1]);                              \
+        Int##_t low = known_low, high = known_high, nans = 0, finites = 0, overflows = 0, underflows = 0; \
+        for (size_t i = 0; i < run->count; i++) {                                                         \
+            const Int##_t x = in[i], ranked = key(x), finite = is_finite, keep = -finite;                 \
+            const Int##_t for_low = (ranked & keep) | (known_low & ~keep);                                \
+            const Int##_t for_high = (ranked & keep) | (known_high & ~keep);                              \
+            low = MIN(low, for_low);                                                                      \
+            high = MAX(high, for_high);                                                                   \
+            nans += is_nan;                                                                               \
+            finites += finite;                                                                            \
+            overflows += finite & ((ranked < lowest) | (ranked > highest));                               \
+            underflows += (ranked >= zero_from) & (ranked <= zero_to) & !(is_zero);                       \
+        }                                                                                                 \
+        range[0] = key(low);                                                                              \
+        range[1] = key(high);                                                                             \
+        survey->nan += (int64_t)nans;                                                                     \
+        survey->inf += (int64_t)run->count - (int64_t)finites - (int64_t)nans;                            \
+        survey->overflow += (int64_t)overflows;                                                           \
+        survey->underflow += (int64_t)underflows;                                                         \
+    }
+
+#define FLOAT_SURVEY(type, Int, largest, infinity) \
+    SURVEY(type, Int, key_##type, (x & largest) > infinity, (x & largest) < infinity, (x & largest) == 0)
+
+FLOAT_SURVEY(float32, int32, INT32_MAX, INFINITY_BITS)
+FLOAT_SURVEY(float64, int64, INT64_MAX, 0x7FF0000000000000)
+SURVEY(int64, int64, +, 0, 1, x == 0)
+SURVEY(uint64, uint64, +, 0, 1, x == 0)

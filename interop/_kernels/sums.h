@@ -1,0 +1,149 @@
+/* Sums. Every instruction set adds the same terms in the same order: element i of a run goes to column i % COLUMNS,
+ * and the columns are added pairwise at the end. */
+
+enum {
+    COLUMNS = 32,
+    COLUMN_VECTORS = COLUMNS / LANES,
+    ROW_BYTES = 2 * COLUMNS,
+    ROWS_IN_FLOAT32 = 16, /* 15 roundings of 2^-24 stay under the promised 1e-6 */
+};
+
+/* An initialiser would compile to `rep stos`, which takes as long as summing a short run. */
+INLINE void clear(void *memory, size_t bytes) {
+    for (size_t k = 0; k < bytes; k += VECTOR_BYTES) store((char *)memory + k, (vu32){0});
+}
+
+INLINE double add_columns(double *columns) {
+#pragma GCC unroll 5
+    for (int width = COLUMNS / 2; width > 0; width /= 2)
+        for (int k = 0; k < width; k++) columns[k] += columns[k + width];
+    return columns[0];
+}
+
+typedef vf32 (*RowReader)(const char *row, int vector);
+
+INLINE vf32 float16_in_row(const char *row, int vector) { return widen_float16(row + 2 * vector * LANES); }
+
+INLINE vf32 bfloat16_in_row(const char *row, int vector) {
+    return bfloat16_of_parity(row + vector % (COLUMN_VECTORS / 2) * VECTOR_BYTES, vector / (COLUMN_VECTORS / 2));
+}
+
+/* Products of 16-bit floats are exact in float32, unless bfloat16 leaves its range. */
+INLINE void add_rows(double *columns, const char *a, const char *b, size_t b_mask, size_t rows, RowReader read,
+                     bool dot) {
+    vf32 sums[COLUMN_VECTORS];
+    clear(sums, sizeof sums);
+    for (size_t offset = 0; offset < rows * ROW_BYTES; offset += ROW_BYTES)
+        for (int k = 0; k < COLUMN_VECTORS; k++)
+            sums[k] += dot ? read(a + offset, k) * read(b + (offset & b_mask), k) : read(a + offset, k);
+    for (int k = 0; k < COLUMN_VECTORS; k++) {
+        double wide[LANES];
+        widen_to_float64((char *)wide, sums[k]);
+        for (int lane = 0; lane < LANES; lane++) columns[k * LANES + lane] += wide[lane];
+    }
+}
+
+INLINE double sum_in_blocks(const Run *run, RowReader read, bool dot) {
+    const char *a = run->in[0], *b = dot ? run->in[1] : a;
+    const size_t rows = run->count / COLUMNS, rest = run->count % COLUMNS, b_mask = dot ? run->in_mask[1] : 0;
+    double columns[COLUMNS];
+    clear(columns, sizeof columns);
+    for (size_t row = 0; row < rows; row += ROWS_IN_FLOAT32)
+        add_rows(columns, a + row * ROW_BYTES, b + (row * ROW_BYTES & b_mask), b_mask,
+                 MIN(rows - row, (size_t)ROWS_IN_FLOAT32), read, dot);
+    if (rest) {
+        char last_a[ROW_BYTES] = {0}, last_b[ROW_BYTES] = {0};
+        memcpy(last_a, a + rows * ROW_BYTES, 2 * rest);
+        if (dot) memcpy(last_b, b + (rows * ROW_BYTES & b_mask), 2 * rest);
+        add_rows(columns, last_a, last_b, 0, 1, read, dot);
+    }
+    return add_columns(columns);
+}
+
+INLINE double bfloat16_at(const char *from, size_t i) {
+    const uint32_t bits = (uint32_t)((const any_uint16 *)from)[i] << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* Sums `term`, a formula in the element `start + k`, in float64. */
+#define SUM_IN_FLOAT64(count, term)                                    \
+    __extension__({                                                    \
+        double columns[COLUMNS] = {0};                                 \
+        size_t start = 0;                                              \
+        for (; start + COLUMNS <= count; start += COLUMNS)             \
+            for (size_t k = 0; k < COLUMNS; k++) columns[k] += term;   \
+        for (size_t k = 0; k < count - start; k++) columns[k] += term; \
+        add_columns(columns);                                          \
+    })
+
+INLINE void add_to_total(const Run *run, double sum) { *(any_float64 *)run->out += sum; }
+
+static void sum_float16_loop(const Run *run) { add_to_total(run, sum_in_blocks(run, float16_in_row, false)); }
+static void dot_float16_loop(const Run *run) { add_to_total(run, sum_in_blocks(run, float16_in_row, true)); }
+
+static void sum_bfloat16_loop(const Run *run) {
+    const double sum = sum_in_blocks(run, bfloat16_in_row, false);
+    add_to_total(run, isfinite(sum) ? sum : SUM_IN_FLOAT64(run->count, bfloat16_at(run->in[0], start + k)));
+}
+
+static void dot_bfloat16_loop(const Run *run) {
+    /* Whatever underflowed is negligible beside a sum this large. */
+    const double safely_large = 0x1p-90;
+    double sum = sum_in_blocks(run, bfloat16_in_row, true);
+    if (!isfinite(sum) || fabs(sum) < safely_large)
+        sum = SUM_IN_FLOAT64(run->count, bfloat16_at(run->in[0], start + k) *
+                                             bfloat16_at(run->in[1], (start & run->in_mask[1]) + k));
+    add_to_total(run, sum);
+}
+
+static void sum_float64_loop(const Run *run) {
+    add_to_total(run, SUM_IN_FLOAT64(run->count, ((const any_float64 *)run->in[0])[start + k]));
+}
+
+/* Adds up to ROWS_IN_FLOAT32 rows of one step to its accumulators. */
+INLINE void add_step_of_rows(char *totals, const char *first, ptrdiff_t pitch, size_t rows, bool is_bfloat16) {
+    Floats sums = FLOATS(splat_float(0));
+    double wide[STEP];
+    for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++) {
+        const Floats x = is_bfloat16 ? load_bfloat16(first + row * pitch) : load_float16(first + row * pitch);
+        EACH(k) sums.v[k] += x.v[k];
+    }
+    EACH(k) widen_to_float64((char *)(wide + k * LANES), sums.v[k]);
+    vi32 overflowed = splat(0);
+    EACH(k) overflowed |= ~is_finite(sums.v[k]);
+    if (is_bfloat16 && UNLIKELY(any(overflowed)))
+        for (size_t i = 0; i < STEP; i++) {
+            if (isfinite(wide[i])) continue;
+            wide[i] = 0;
+            for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++) wide[i] += bfloat16_at(first + row * pitch, i);
+        }
+    for (size_t i = 0; i < STEP; i++) ((any_float64 *)totals)[i] += wide[i];
+}
+
+INLINE void accumulate_rows(const Run *given, bool is_bfloat16) {
+    const Run run = *given;
+    const size_t rest = run.count % STEP, whole = run.count - rest;
+    for (size_t done = 0; done < run.rows; done += ROWS_IN_FLOAT32) {
+        const char *first = run.in[0] + (ptrdiff_t)done * run.row_pitch;
+        const size_t rows = MIN(run.rows - done, (size_t)ROWS_IN_FLOAT32);
+        for (size_t i = 0; i < whole; i += STEP)
+            add_step_of_rows(run.out + 8 * i, first + 2 * i, run.row_pitch, rows, is_bfloat16);
+        if (!rest) continue;
+        char padded[ROWS_IN_FLOAT32][2 * STEP], totals[8 * STEP];
+        memset(padded, 0, sizeof padded);
+        memcpy(memset(totals, 0, sizeof totals), run.out + 8 * whole, 8 * rest);
+        for (size_t row = 0; row < rows; row++)
+            memcpy(padded[row], first + (ptrdiff_t)row * run.row_pitch + 2 * whole, 2 * rest);
+        add_step_of_rows(totals, (const char *)padded, 2 * STEP, rows, is_bfloat16);
+        memcpy(run.out + 8 * whole, totals, 8 * rest);
+    }
+}
+
+static void accumulate_sum_float16_loop(const Run *run) { accumulate_rows(run, false); }
+static void accumulate_sum_bfloat16_loop(const Run *run) { accumulate_rows(run, true); }
+
+UNARY_LOOP(accumulate_sum_float64, float64, float64, out[i] + x)
+MULTI_LOOP(accumulate_dot, float64, float32, float32, uint8, out[i] + (double)x[i] * y[i])
+MULTI_LOOP(squared_deviation, float64, float32, float64, uint8, (x[i] - y[i]) * (x[i] - y[i]))
