@@ -1,7 +1,7 @@
 """Many arrays into one batch, each converted straight into its place."""
 
 import cmath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import SupportsIndex
 
@@ -41,7 +41,9 @@ def stack(
     sources = _read_members(members)
     if dtype is None:
         dtype = _common_dtype(sources) if out is None else read_array(out, "out").dtype
-    subtract, scale = _as_array(subtract), _as_array(scale)
+    subtract, scale = _read_once(subtract, "subtract"), _read_once(scale, "scale")
+    if isinstance(channels, Iterator):
+        channels = tuple(channels)
     jobs: list[Conversion] = []
     try:
         for source in sources:
@@ -102,11 +104,14 @@ def _common_dtype(sources: list[Tensor]) -> DType:
     return sources[0].dtype
 
 
-def _as_array(coefficient: Coefficient | None) -> Coefficient | None:
-    """Reads a sequence once, not once for each member. `Conversion` reports one that is ragged."""
-    if isinstance(coefficient, list | tuple):
-        with suppress(ValueError):
-            return numpy.asarray(coefficient)
+def _read_once(coefficient: Coefficient | None, name: str) -> Coefficient | None:
+    """Not once for each member, since a capsule allows one reading. `Conversion` reports a ragged sequence."""
+    if coefficient is None or isinstance(coefficient, int | float | complex):
+        return coefficient
+    if not isinstance(coefficient, list | tuple | range):
+        return read_array(coefficient, name)
+    with suppress(ValueError):
+        return numpy.asarray(coefficient)
     return coefficient
 
 

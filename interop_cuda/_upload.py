@@ -83,6 +83,8 @@ def prefetch(
     if not isinstance(depth, SupportsIndex) or operator.index(depth) < 0:
         error = ValueError if isinstance(depth, SupportsIndex) else TypeError
         raise error(f"depth is {depth!r}; pass the number of uploads that may run ahead, 0 or more")
+    if isinstance(channels, Iterator):
+        channels = tuple(channels)
     upload_stream = Stream(device) if stream is None else stream
     ordinal = queue_on(upload_stream, parse_device(device)).device.ordinal
     uploads = (

@@ -203,3 +203,9 @@ def test_threads_share_the_rings_and_the_cache():
     for thread in threads:
         thread.join()
     assert right == [True] * 40
+
+
+def test_prefetch_picks_an_iterators_channels_from_every_array():
+    first, second = prefetch([VALUES, VALUES], channels=reversed(range(4)), axis=0)
+    assert_array_equal(first.to_host(), VALUES[::-1])
+    assert_array_equal(second.to_host(), VALUES[::-1])

@@ -150,3 +150,13 @@ def test_members_that_differ_only_in_address_may_lie_anywhere(dtype, shape, step
     np.testing.assert_array_equal(
         interop.stack(members, "complex128", subtract=1, scale=2), np.stack(members) * 2.0 - 2
     )
+
+
+def test_options_that_can_be_read_only_once_serve_every_member():
+    first, second = photos((2, 3), (3, 2))
+    scale = np.float32([1, 2, 3])
+    got = interop.stack(
+        [first, second], "float32", pad=0, channels=reversed(range(3)), scale=scale.__dlpack__(), axis=2
+    )
+    np.testing.assert_array_equal(got[0, :2], first[..., ::-1] * scale)
+    np.testing.assert_array_equal(got[1, :, :2], second[..., ::-1] * scale)
