@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ._core.convert import convert
 from ._core.dtype import as_dtype, describe_dtype
-from ._core.elementwise import check_out
+from ._core.elementwise import check_out, read_out
 from ._core.exchange import to_numpy
 from ._core.framework import mark_written, read_array
 from ._core.tensor import Tensor, check_on_host
@@ -24,7 +24,8 @@ def readable(x: Array, dtype: DTypeLike) -> NDArray:
 
 
 def writable(out: Array, dtype: DTypeLike) -> NDArray:
-    tensor = check_out(out, read_array(out, "out").shape, dtype)
+    tensor = read_out(out)
+    check_out(tensor, tensor.shape, dtype)
     if not _is_aligned(tensor):
         raise BufferError("out is misaligned for its dtype, so C cannot write it; give an aligned array")
     mark_written(out)

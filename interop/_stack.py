@@ -10,7 +10,7 @@ import numpy
 from ._arguments import as_members
 from ._core.convert import Conversion
 from ._core.dtype import DType, describe_dtype
-from ._core.elementwise import check_out, copy_elements
+from ._core.elementwise import check_out, copy_elements, read_out
 from ._core.exchange import may_share_memory, split
 from ._core.framework import framework_of, mark_written, read_array
 from ._core.layout import Layout
@@ -39,8 +39,9 @@ def stack(
     """
     members = as_members(arrays)
     sources = _read_members(members)
+    target = None if out is None else read_out(out)
     if dtype is None:
-        dtype = _common_dtype(sources) if out is None else read_array(out, "out").dtype
+        dtype = _common_dtype(sources) if target is None else target.dtype
     subtract, scale = _read_once(subtract, "subtract"), _read_once(scale, "scale")
     if isinstance(channels, Iterator):
         channels = tuple(channels)
@@ -67,12 +68,12 @@ def stack(
     dtype, labels = jobs[0].dtype, _batch_layout(jobs)
     shape = (len(sources), *_slot_shape([job.shape for job in jobs], padded=pad is not None))
     filler = None if pad is None else _read_pad(pad, dtype)
-    if out is None:
+    if target is None:
         framework = framework_of(members[0])
         framework.check_dtype(dtype)
         return framework.wrap(_fill(empty(shape, dtype, layout=labels), jobs, sources, filler))
 
-    target = check_out(out, shape, dtype)
+    check_out(target, shape, dtype)
     if target.layout is not None and labels not in (None, target.layout):
         raise ValueError(f"out has layout {target.layout}, but the result has layout {labels}")
     coefficients = [each for job in jobs for each in (job.subtract, job.scale) if each is not None]

@@ -10,9 +10,17 @@ from .plan cimport Job
 from .strides cimport MAX_RANK, checked_nbytes, may_overlap_itself, same_shape, same_strides, to_tuple
 from .tensor cimport check_on_host, nbytes_of, ranges_overlap
 
+from .framework import CopyNeeded
+
 
 cdef Tensor writable_view(object out):
-    cdef Tensor tensor = framework_of(out).read(out, "out", False)
+    cdef Tensor tensor
+    try:
+        tensor = framework_of(out).read(out, "out", False)
+    except CopyNeeded as need:
+        raise ValueError(
+            f"out cannot be written in place, because {need.reason}; give a plain array, or leave it out"
+        ) from None
     if tensor.swapped:
         raise ValueError("out is in foreign byte order, but results are in native order; give a native array")
     if tensor.readonly:
@@ -70,16 +78,20 @@ cdef int broadcast_shapes(tuple inputs, Axes* result) except -1:
     return 0
 
 
-def check_out(out, shape, dtype):
-    """The writable host view of an `out` argument that must have this shape and dtype."""
+def read_out(out):
+    """The writable host view of an `out` argument. Call it once: reading uses up a capsule."""
     cdef Tensor target = writable_view(out)
+    check_on_host(target, "out")
+    return target
+
+
+def check_out(Tensor target not None, shape, dtype):
+    """Raises unless what `read_out` gave has this shape and dtype."""
     cdef int64_t extents[MAX_RANK]
     cdef Axes axes = Axes(len(shape), &extents[0], NULL)
-    check_on_host(target, "out")
     for axis in range(axes.ndim):
         extents[axis] = shape[axis]
     check_matches(target, &axes, as_dtype(dtype))
-    return target
 
 
 def compute(Pipeline pipeline not None, tuple inputs not None, dtype, like, out):

@@ -6,8 +6,8 @@ import numpy
 
 from .._core.convert import convert
 from .._core.dtype import as_dtype
-from .._core.elementwise import check_out, copy_elements
-from .._core.exchange import may_share_memory, to_numpy, view
+from .._core.elementwise import check_out, copy_elements, read_out
+from .._core.exchange import may_share_memory, to_numpy
 from .._core.framework import framework_of, mark_written
 from .._core.memory import empty
 from .._core.runtime import DefaultFloatMode
@@ -26,11 +26,13 @@ def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) ->
     """
     left, right = read_half(a, "a"), read_half(b, "b")
     half = check_same_dtype({"a": left, "b": right})
-    result_type = as_dtype(dtype) if dtype is not None else half if out is None else view(out).dtype
+    target = None if out is None else read_out(out)
+    result_type = as_dtype(dtype) if dtype is not None else half if target is None else target.dtype
     if result_type is not half and result_type is not FLOAT32:
         raise TypeError(f"the result's dtype must be {half} or float32, got {result_type}")
     shape = _result_shape(left.shape, right.shape)
-    target = None if out is None else check_out(out, shape, result_type)
+    if target is not None:
+        check_out(target, shape, result_type)
     in_place = target is not None and not (may_share_memory(target, left) or may_share_memory(target, right))
     result = target if target is not None and in_place else empty(shape, result_type)
 

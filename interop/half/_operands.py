@@ -5,7 +5,7 @@ from functools import cache
 
 from .._core.coefficients import number_tensor
 from .._core.dtype import DType, as_dtype
-from .._core.elementwise import check_out, compute, copy_elements
+from .._core.elementwise import check_out, compute, copy_elements, read_out
 from .._core.exchange import may_share_memory, view
 from .._core.framework import mark_written, read_array
 from .._core.pipeline import Pipeline
@@ -78,7 +78,9 @@ def deliver_pair(results: tuple[Array, Array], out: tuple[Array, Array] | None) 
     if not isinstance(out, tuple) or len(out) != 2:
         raise TypeError(f"out must be a tuple of two arrays, one for each result, got {type(out).__name__}")
     tensors = [view(result) for result in results]
-    targets = [check_out(each, tensor.shape, tensor.dtype) for each, tensor in zip(out, tensors, strict=True)]
+    targets = [read_out(each) for each in out]
+    for target, tensor in zip(targets, tensors, strict=True):
+        check_out(target, tensor.shape, tensor.dtype)
     if may_share_memory(*targets):
         raise ValueError("the two arrays of out overlap; give each result memory of its own")
     for each, target, tensor in zip(out, targets, tensors, strict=True):
