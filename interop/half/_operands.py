@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
+
+import numpy
 
 from .._core.coefficients import number_tensor
 from .._core.dtype import DType, as_dtype
 from .._core.elementwise import check_out, compute, copy_elements, read_out
-from .._core.exchange import may_share_memory, view
+from .._core.exchange import to_numpy, view
 from .._core.framework import mark_written, read_array
 from .._core.pipeline import Pipeline
 from .._core.tensor import Tensor, check_on_host
@@ -14,6 +17,8 @@ from .._types import Array
 
 BOOL, INT32, FLOAT32, FLOAT64 = (as_dtype(name) for name in ("bool", "int32", "float32", "float64"))
 FLOAT16, BFLOAT16 = as_dtype("float16"), as_dtype("bfloat16")
+# The candidates that NumPy tries before it assumes an overlap. Its stubs wrongly allow only -1 and 0.
+OVERLAP_EFFORT: Any = 10_000
 
 PipelineMaker = Callable[[str, DType], Pipeline]
 
@@ -81,7 +86,7 @@ def deliver_pair(results: tuple[Array, Array], out: tuple[Array, Array] | None) 
     targets = [read_out(each) for each in out]
     for target, tensor in zip(targets, tensors, strict=True):
         check_out(target, tensor.shape, tensor.dtype)
-    if may_share_memory(*targets):
+    if numpy.may_share_memory(to_numpy(targets[0]), to_numpy(targets[1]), max_work=OVERLAP_EFFORT):
         raise ValueError("the two arrays of out overlap; give each result memory of its own")
     for each, target, tensor in zip(out, targets, tensors, strict=True):
         copy_elements(target, tensor)

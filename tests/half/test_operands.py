@@ -126,3 +126,9 @@ def test_a_refused_call_says_why_and_writes_nothing(call, error, message):
     with pytest.raises(error, match=message):
         call(out)
     assert (out == 7).all()
+
+
+def test_a_pair_of_results_may_interleave():
+    both = np.zeros((2, 2), np.float16)
+    half.modf(np.float16([1.5, -2.25]), out=(both[:, 0], both[:, 1]))
+    assert both.tolist() == [[0.5, 1], [-0.25, -2]]
