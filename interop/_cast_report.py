@@ -42,7 +42,8 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
             raise TypeError(
                 f"x is {values.dtype}, and {target} would lose its imaginary part; take the real part first"
             )
-        values = values.squeeze()[..., None].reinterpret(_component(values.dtype))
+        compact = values.squeeze() if values.size else values.reshape(0)  # leaves room for one more axis
+        values = compact[..., None].reinterpret(_component(values.dtype))
     pipeline, wide, start = _surveying(values.dtype, _component(target))
     surveys = to_numpy(fold((values,), tuple(range(values.ndim)), pipeline, None, start, "uint8"))
     nan, inf, overflow, underflow = surveys[:, INTERVAL_BYTES:].view(numpy.int64).sum(axis=0).tolist()

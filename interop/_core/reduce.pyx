@@ -16,7 +16,8 @@ def fold(tuple inputs not None, tuple axes not None, Pipeline along not None, Pi
 
     `along` folds a run into one accumulator, and `across` adds a run to as many accumulators. Each accumulator begins
     as the bytes `start`, which are fields of `dtype`. The result's axes are the parts, which the caller combines, then
-    the axes that were kept, then the fields. Rank 64 leaves no room for those, so axes of extent 1 are left out.
+    the axes that were kept, then the fields. Rank 64 leaves no room for those, so axes of extent 1 are left out,
+    and an empty result keeps just one empty axis.
     """
     cdef Tensor source = inputs[0], tensor
     cdef DType field = as_dtype(dtype)
@@ -26,6 +27,7 @@ def fold(tuple inputs not None, tuple axes not None, Pipeline along not None, Pi
     cdef Job job
     cdef Plan plan
     kept = [axis for axis in range(source.axes.ndim) if axis not in axes and source.axes.shape[axis] != 1]
+    kept = [axis for axis in kept if source.axes.shape[axis] == 0][:1] or kept
 
     start_job(&job, source)
     job.reduces, job.itemsize[OUT] = True, size
@@ -57,7 +59,7 @@ def fold(tuple inputs not None, tuple axes not None, Pipeline along not None, Pi
     cdef Tensor memory = new_tensor(Tensor, 2, field, None)
     memory.axes.shape[0], memory.axes.shape[1] = plan.parts, total // field.itemsize
     allocate_elements(memory)
-    memcpy(memory.data, <const char*>start, size)
+    memcpy(memory.data, <const char*>start, min(size, total))
     index = size
     while index < total * plan.parts:
         memcpy(memory.data + index, memory.data, min(index, total * plan.parts - index))

@@ -1,5 +1,6 @@
 """Matrix products through NumPy's float32 BLAS, on widened blocks of bounded size."""
 
+from itertools import zip_longest
 from typing import Any
 
 import numpy
@@ -58,10 +59,11 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
         raise ValueError(f"a and b need at least one axis, got shapes {a} and {b}; multiply scales by a number")
     if a[-1] != b[-2 if len(b) > 1 else 0]:
         raise ValueError(f"the columns of a, of shape {a}, do not match the rows of b, of shape {b}; transpose one")
-    try:
-        batch = numpy.broadcast_shapes(a[:-2], b[:-2]) if len(a) > 2 or len(b) > 2 else ()
-    except ValueError:
-        raise ValueError(f"the batch axes of shapes {a} and {b} do not broadcast; each must be equal or 1") from None
+    batch: list[int] = []
+    for first, second in zip_longest(a[-3::-1], b[-3::-1], fillvalue=1):  # numpy.broadcast_shapes stops at rank 32
+        if first != second and 1 not in (first, second):
+            raise ValueError(f"the batch axes of shapes {a} and {b} do not broadcast; each must be equal or 1")
+        batch.insert(0, second if first == 1 else first)
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 

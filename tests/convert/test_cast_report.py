@@ -68,3 +68,7 @@ def test_float_mode_changes_nothing(mode):
     with float_mode(mode):
         report = interop.cast_report(x, "complex64"), interop.cast_report(x, "bfloat16")
     assert report == ((0, float(x[3]), 0, 0, 0, 0), (0, float(x[3]), 0, 0, 0, 1))
+
+
+def test_an_empty_complex_array_of_rank_64():
+    assert interop.cast_report(np.empty((0,) * 64, np.complex128), "complex64") == (None, None, 0, 0, 0, 0)

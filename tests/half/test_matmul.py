@@ -75,3 +75,10 @@ def test_errors_write_nothing():
     with pytest.raises(TypeError, match="share one dtype"):
         half.matmul(a, a.T.astype(numpy_dtype("bfloat16")), out=out)
     assert not bits(out).any()
+
+
+def test_rank_64():
+    a, b = whole_numbers((2, 1, 3, 4), "float16"), whole_numbers((5, 4, 2), "float16")
+    got = half.matmul(a[(None,) * 60], b)
+    assert got.shape == (1,) * 60 + (2, 5, 3, 2)
+    np.testing.assert_array_equal(got[(0,) * 60], a @ b)

@@ -185,3 +185,10 @@ def test_errors():
         half.dot(x, x)
     with pytest.raises(TypeError, match="share one dtype"):
         half.dot(x[0], x[0].astype(BFLOAT16))
+
+
+@pytest.mark.parametrize("reduce", [half.sum, half.mean, half.var, half.norm])
+@pytest.mark.parametrize("axis", [(), 0, (1, 63)])
+def test_empty_results_of_high_rank(reduce, axis):
+    x = np.empty((2,) + (0,) * 63, np.float16)
+    assert reduce(x, axis).shape == x.sum(axis).shape
