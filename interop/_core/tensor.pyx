@@ -9,6 +9,8 @@ from .layout cimport as_layout, find_axis, make_layout
 from .strides cimport (MAX_RANK, Span, as_integers, broadcast_strides, check_span, checked_nbytes, reshape_strides,
                        same_shape, span_of, to_tuple)
 
+from .runtime import DefaultFloatMode
+
 
 cdef extern from *:
     """
@@ -177,7 +179,8 @@ cdef class Tensor:
     def tolist(self):
         """The elements as nested lists of Python numbers."""
         check_on_host(self, "tolist")
-        return self.__array__().tolist()
+        with DefaultFloatMode():  # widening would flush subnormals, if the caller has asked for that
+            return self.__array__().tolist()
 
     def as_bytes(self):
         """A memoryview of the bytes of a row-major Tensor, with no copy."""

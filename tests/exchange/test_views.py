@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import interop
+from convert_inputs import float_mode
 
 SEEDS = range(5)
 
@@ -196,3 +197,11 @@ def test_bytes_repr_and_size(batch):
     assert (batch.data_ptr % 64, str(batch.device)) == (0, "cpu")
     assert repr(batch[0, ::2]) == "Tensor(shape=(2, 1, 3), dtype=uint8, layout=HWC, strides=(6, 3, 1), device=cpu)"
     assert 20_000 < sys.getsizeof(interop.empty(10_000, "bfloat16")) < 21_000
+
+
+@pytest.mark.parametrize(("dtype", "code", "smallest"), [("float32", "u4", 2.0**-149), ("bfloat16", "u2", 2.0**-133)])
+def test_tolist_keeps_subnormals_under_flush_to_zero(dtype, code, smallest):
+    tensor = interop.view(np.ones(1, code)).reinterpret(dtype)
+    with float_mode("flush"):
+        values = tensor.tolist()
+    assert values == [smallest]
