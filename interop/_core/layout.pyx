@@ -1,5 +1,5 @@
 """Axis labels."""
-from cpython.number cimport PyIndex_Check, PyNumber_Index
+from cpython.number cimport PyNumber_Index
 
 cdef enum:
     MAX_LABELS = 15
@@ -157,9 +157,12 @@ cpdef int find_axis(object axis, Layout layout, int ndim, str name) except -1:
         if len(axis) != 1 or axis not in layout.labels:
             raise ValueError(f"{name} is {axis!r}, which is not a label of layout {layout.labels!r}")
         return layout.labels.index(axis)
-    if not PyIndex_Check(axis) or isinstance(axis, bool):
+    try:
+        index = PyNumber_Index(axis)
+    except TypeError:
+        index = None
+    if index is None or isinstance(axis, bool):
         raise TypeError(f"{name} must be an integer or an axis label, got {type(axis).__name__}")
-    index = PyNumber_Index(axis)
     if not -ndim <= index < ndim:
         # NumPy's error is both a ValueError and an IndexError, so either habit catches it.
         from numpy.exceptions import AxisError

@@ -32,7 +32,7 @@ class _Reduction:
         if axis is None:
             self.axes = tuple(range(tensor.ndim))
             return
-        named: Any = axis if isinstance(axis, (tuple, list)) else (axis,)
+        named: Any = axis if isinstance(axis, (tuple, list, range)) else (axis,)
         self.axes = tuple(sorted([find_axis(each, tensor.layout, tensor.ndim, "axis") for each in named]))
         if len(set(self.axes)) != len(self.axes):
             raise ValueError(f"axis {axis} names an axis twice")

@@ -192,3 +192,10 @@ def test_errors():
 def test_empty_results_of_high_rank(reduce, axis):
     x = np.empty((2,) + (0,) * 63, np.float16)
     assert reduce(x, axis).shape == x.sum(axis).shape
+
+
+def test_axes_may_be_a_range_but_not_an_array():
+    x = np.ones((2, 3, 4), np.float16)
+    assert half.sum(x, range(1, 3)).tolist() == [12, 12]
+    with pytest.raises(TypeError, match="axis must be an integer or an axis label, got ndarray"):
+        half.sum(x, np.array([1, 2]))
