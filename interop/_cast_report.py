@@ -10,7 +10,7 @@ from ._core.coefficients import cast_tensor
 from ._core.dtype import DType, as_dtype, describe_dtype
 from ._core.exchange import to_numpy, view
 from ._core.framework import read_array
-from ._core.pipeline import Pipeline
+from ._core.pipeline import Pipeline, fits_float32
 from ._core.reduce import fold
 from ._core.runtime import DefaultFloatMode
 from ._core.tensor import check_on_host
@@ -43,8 +43,8 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
                 f"x is {values.dtype}, and {target} would lose its imaginary part; take the real part first"
             )
         compact = values.squeeze() if values.size else values.reshape(0)  # leaves room for one more axis
-        values = compact[..., None].reinterpret(_component(values.dtype))
-    pipeline, wide, start = _surveying(values.dtype, _component(target))
+        values = compact[..., None].reinterpret(describe_dtype(values.dtype).component)
+    pipeline, wide, start = _surveying(values.dtype, describe_dtype(target).component)
     surveys = to_numpy(fold((values,), tuple(range(values.ndim)), pipeline, None, start, "uint8"))
     nan, inf, overflow, underflow = surveys[:, INTERVAL_BYTES:].view(numpy.int64).sum(axis=0).tolist()
     if nan + inf == values.size:
@@ -55,18 +55,10 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
         return CastReport(number(lows.min()), number(highs.max()), nan, inf, overflow, underflow)
 
 
-def _component(dtype: DType) -> DType:
-    return as_dtype(f"float{4 * dtype.itemsize}") if describe_dtype(dtype).kind == "complex" else dtype
-
-
 @cache
 def _surveying(source: DType, target: DType) -> tuple[Pipeline, numpy.dtype[Any], bytes]:
     """The bounds come from bisecting the cast itself, so the report cannot disagree with `convert`."""
-    wide = (
-        source
-        if source.itemsize == 8
-        else as_dtype("float32" if source.itemsize <= 2 or source == "float32" else "int64")
-    )
+    wide = source if source.itemsize == 8 else as_dtype("float32" if fits_float32(source) else "int64")
     line = _NumberLine(wide.numpy)
     limits = describe_dtype(target)
 

@@ -4,13 +4,13 @@ from functools import cache
 
 import numpy
 
-from ._core.coefficients import cast_tensor, read_coefficient
+from ._core.coefficients import cast_tensor, check_real, read_coefficient
 from ._core.dtype import DType, as_dtype, describe_dtype
 from ._core.elementwise import compute
 from ._core.exchange import to_numpy
 from ._core.framework import framework_of, read_array
 from ._core.layout import find_axis
-from ._core.pipeline import Pipeline
+from ._core.pipeline import Pipeline, fits_float32
 from ._core.runtime import DefaultFloatMode
 from ._core.tensor import Tensor, check_on_host
 from ._reductions import find_range
@@ -34,8 +34,8 @@ def quantize(
     for a float64 or 32- or 64-bit integer `x`. A NaN gives the zero point; for fp8, whose zero point is 0, a NaN.
     """
     values, codes = _read_real(x, "x", "quantize"), _quantized_dtype(as_dtype(dtype), "dtype")
-    dividing = FLOAT32 if _fits_float32(values.dtype) else FLOAT64
-    shifting = dividing if _fits_float32(codes) else FLOAT64
+    dividing = FLOAT32 if fits_float32(values.dtype) else FLOAT64
+    shifting = dividing if fits_float32(codes) else FLOAT64
     along = _axis_of(values, axis)
     inputs = values, _read_scale(scale, values, along, dividing), _read_zero(zero_point, values, along, codes, shifting)
     return compute(_quantizing(values.dtype, dividing, shifting, codes), inputs, codes, x, out)
@@ -58,7 +58,7 @@ def dequantize(
     _quantized_dtype(codes.dtype, "the dtype of q")
     if describe_dtype(result).kind != "float":
         raise TypeError(f"dtype must be a real float type, got {result}")
-    shifting, along = FLOAT32 if _fits_float32(codes.dtype) else FLOAT64, _axis_of(codes, axis)
+    shifting, along = FLOAT32 if fits_float32(codes.dtype) else FLOAT64, _axis_of(codes, axis)
     zero = _read_zero(zero_point, codes, along, codes.dtype, shifting)
     inputs = codes, zero, _read_scale(scale, codes, along, FLOAT32)
     return compute(_dequantizing(codes.dtype, shifting, result), inputs, result, q, out)
@@ -100,13 +100,7 @@ def _dequantizing(codes: DType, shifting: DType, result: DType) -> Pipeline:
 def _read_real(x: Array, name: str, function: str) -> Tensor:
     tensor = read_array(x, name)
     check_on_host(tensor, function)
-    if describe_dtype(tensor.dtype).kind == "complex":
-        raise TypeError(f"{name} has dtype {tensor.dtype}, but must be real")
-    return tensor
-
-
-def _fits_float32(dtype: DType) -> bool:
-    return dtype.itemsize <= 2 or dtype is FLOAT32
+    return check_real(tensor, name)
 
 
 def _quantized_dtype(dtype: DType, name: str) -> DType:

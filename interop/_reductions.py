@@ -11,7 +11,7 @@ import numpy
 from ._core.coefficients import number_tensor
 from ._core.dtype import DType, as_dtype
 from ._core.exchange import to_numpy
-from ._core.pipeline import Pipeline
+from ._core.pipeline import Pipeline, fits_float32
 from ._core.reduce import fold
 from ._core.tensor import Tensor
 
@@ -66,7 +66,7 @@ def add_squared_deviations(x: Tensor, axes: tuple[int, ...], centers: Tensor) ->
 
 @cache
 def _ranging(dtype: DType) -> tuple[Pipeline, Pipeline, bytes, DType]:
-    ordered = dtype if dtype.name in ORDERED_DTYPES else FLOAT32 if dtype.itemsize <= 2 else FLOAT64
+    ordered = dtype if dtype.name in ORDERED_DTYPES else FLOAT32 if fits_float32(dtype) else FLOAT64
     along, across = (Pipeline().cast(dtype, ordered) for _ in range(2))
     empty_range = b"".join(number_tensor(bound, ordered).as_bytes() for bound in (numpy.inf, -numpy.inf))
     return along.kernel(f"range_{ordered}"), across.kernel(f"accumulate_range_{ordered}"), empty_range, ordered

@@ -4,8 +4,9 @@ from typing import Any, TypeAlias
 
 import numpy
 
+from ._core.coefficients import check_real
 from ._core.convert import convert
-from ._core.dtype import DType, as_dtype, describe_dtype
+from ._core.dtype import DType, as_dtype
 from ._core.exchange import to_numpy
 from ._core.framework import framework_of, read_array
 from ._core.tensor import Tensor, check_on_host
@@ -22,10 +23,7 @@ def read_host(x: Array, name: str) -> Tensor:
 
 
 def read_real(x: Array, name: str) -> Tensor:
-    tensor = read_host(x, name)
-    if describe_dtype(tensor.dtype).kind == "complex":
-        raise TypeError(f"{name} has dtype {tensor.dtype}, but must be real")
-    return tensor
+    return check_real(read_host(x, name), name)
 
 
 def widened(x: Array) -> NDArray:

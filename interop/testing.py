@@ -156,18 +156,14 @@ def _integer_range(dtype: DType) -> tuple[int, int]:
     return (0, 1) if dtype == "bool" else (numpy.iinfo(dtype.numpy).min, numpy.iinfo(dtype.numpy).max)
 
 
-def _real_type(dtype: DType) -> DType:
-    return as_dtype(f"float{4 * dtype.itemsize}") if describe_dtype(dtype).kind == "complex" else dtype
-
-
 def _largest(dtype: DType) -> float:
-    return describe_dtype(_real_type(dtype)).largest
+    return describe_dtype(describe_dtype(dtype).component).largest
 
 
 def _uniform_floats(
     generator: numpy.random.Generator, shape: tuple[int, ...], dtype: DType, low: float, high: float | NDArray
 ) -> NDArray:
-    real = _real_type(dtype)
+    real = describe_dtype(dtype).component
     if real is not dtype:
         parts = [_uniform_floats(generator, shape, real, low, high) for _ in range(2)]
         return numpy.asarray(parts[0] + 1j * parts[1], dtype.numpy)

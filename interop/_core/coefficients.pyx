@@ -45,6 +45,12 @@ cpdef Tensor number_tensor(object value, DType dtype):
     return cast_tensor(wide, dtype)
 
 
+cpdef Tensor check_real(Tensor tensor, str name):
+    if tensor.dtype.kind == COMPLEX:
+        raise TypeError(f"{name} has dtype {tensor.dtype}, but must be real")
+    return tensor
+
+
 cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
     """`value` as a real host Tensor that broadcasts to `like`. `axis` is -1 if there is none for a sequence."""
     if isinstance(value, (int, float)):
@@ -60,8 +66,7 @@ cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
     cdef Tensor tensor = read_array(value, name), spread
     cdef int index
     check_on_host(tensor, name)
-    if tensor.dtype.kind == COMPLEX:
-        raise TypeError(f"{name} has dtype {tensor.dtype}, but must be real")
+    check_real(tensor, name)
     if tensor.axes.ndim == 0:
         return tensor
     if tensor.axes.ndim == like.axes.ndim:

@@ -24,6 +24,7 @@ class Description(NamedTuple):
     specials: str | None
     largest_code: int
     largest: float
+    component: DType  # of a complex type; a real type is its own
 
 def as_dtype(dtype: DTypeLike, name: str = "dtype") -> DType: ...
 def describe_dtype(dtype: DTypeLike) -> Description: ...

@@ -194,7 +194,7 @@ cdef DType component_of(DType dtype):
     return FLOAT32 if dtype.itemsize == 8 else FLOAT64
 
 
-Description = namedtuple("Description", "kind itemsize mantissa_bits bias specials largest_code largest")
+Description = namedtuple("Description", "kind itemsize mantissa_bits bias specials largest_code largest component")
 
 
 def describe_dtype(dtype):
@@ -208,4 +208,5 @@ def describe_dtype(dtype):
         ("ieee", "fn", "fnuz", "fnu")[<int>row.format.specials] if row.kind == FLOAT else None,
         row.format.largest_code,
         row.largest,
+        component_of(row),
     )

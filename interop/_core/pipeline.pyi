@@ -1,7 +1,10 @@
 from typing import Self, final
 
 from .._types import DTypeLike
+from .dtype import DType
 from .tensor import Tensor
+
+def fits_float32(dtype: DType) -> bool: ...
 
 @final
 class Pipeline:

@@ -80,7 +80,7 @@ cdef bint is_copy(const Stages* stages) noexcept nogil:
     return stages.count == 1 and copy_of_size[1] <= stages.items[0].kernel <= copy_of_size[16]
 
 
-cdef inline bint fits_float32(DType dtype) noexcept:
+cpdef bint fits_float32(DType dtype) noexcept:
     return dtype.itemsize <= 2 or dtype is FLOAT32
 
 

@@ -17,7 +17,8 @@ from .._core.runtime import DefaultFloatMode
 from .._core.tensor import Tensor, check_on_host
 from .._reductions import ORDERED_DTYPES, add_products, add_squared_deviations, add_up, find_first, find_range
 from .._types import Array, AxisLike
-from ._operands import FLOAT32, FLOAT64, INT32, check_same_dtype, read_half
+from .._via_numpy import index_dtype
+from ._operands import FLOAT32, FLOAT64, check_same_dtype, read_half
 
 Axes: TypeAlias = AxisLike | Sequence[AxisLike] | None
 INT64 = as_dtype("int64")
@@ -167,13 +168,9 @@ def _index_of(x: Array, axis: Axes, keepdims: bool, end: int) -> Any:
     indices = find_first(reduction.tensor, reduction.axes, targets)
     if reduction.gives_number:
         return int(indices)
-    try:
+    if reduction.count > 2**31:  # too many for JAX's default integer
         framework_of(x).check_dtype(INT64)
-    except TypeError:  # JAX's default integer has 32 bits
-        if reduction.count > 2**31:
-            raise
-        return reduction.array(indices, INT32)
-    return reduction.array(indices, INT64)
+    return reduction.array(indices, index_dtype(x))
 
 
 def argmin(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
