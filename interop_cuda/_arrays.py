@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from interop import Layout, Tensor
-from interop._device import Conversion, byte_range, wrap_memory
+from interop._device import Conversion, wrap_memory
 
 Box = tuple[tuple[int, ...], tuple[int, ...]]
 
@@ -44,11 +44,6 @@ def in_memory_order(leader: Tensor, follower: Tensor) -> tuple[Tensor, Tensor]:
     flips = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in leader.strides)
     order = memory_order(leader)
     return leader[flips].transpose(*order), follower[flips].transpose(*order)
-
-
-def overlap(first: Tensor, second: Tensor) -> bool:
-    (first_low, first_high), (second_low, second_high) = byte_range(first), byte_range(second)
-    return first_low < second_high and second_low < first_high
 
 
 def keeps_bits(conversion: Conversion) -> bool:

@@ -6,7 +6,7 @@ import interop
 from interop import DType, Tensor
 from interop._device import Conversion
 
-from ._arrays import keeps_bits, overlap
+from ._arrays import keeps_bits
 from ._copy import copy_on_device, scratch_like
 from ._launch import Axis, Cast, Place, launch
 from ._memory import ordered
@@ -17,7 +17,7 @@ from ._transfer import send
 def convert_on_device(queue: Queue, conversion: Conversion, source: Tensor, target: Tensor) -> None:
     """Fill the non-empty `target`. `source` is `conversion.source`, or a copy of it on the device."""
     in_place = conversion.channels is None and _placement(source) == _placement(target)
-    if overlap(source, target) and not in_place:
+    if interop.may_share_memory(source, target) and not in_place:
         result = scratch_like(queue, target)
         convert_on_device(queue, conversion, source, result)
         copy_on_device(queue, result, target)
