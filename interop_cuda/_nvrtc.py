@@ -26,7 +26,7 @@ def _load_module(device: Device, fixed_cast: str | None) -> Any:
     if target is None:
         raise CudaError(
             f"converting on the GPU needs an NVRTC that supports sm_{device.architecture}; "
-            "run: pip install 'array-interop[cuda13]' (or [cuda12], to match cuda-bindings)",
+            "install this project's cuda13 or cuda12 extra, to match cuda-bindings",
             _JIT_COMPILER_NOT_FOUND,
             "CUDA_ERROR_JIT_COMPILER_NOT_FOUND",
         )

@@ -70,6 +70,7 @@ def test_a_kernel_that_overruns_is_a_fault(sim):
     assert "convert_rows touched 1 unallocated bytes" in sim.take_fault()
 
 
+@pytest.mark.unsanitized
 def test_the_host_cannot_read_device_memory(tmp_path):
     script = tmp_path / "peek.py"
     script.write_text(

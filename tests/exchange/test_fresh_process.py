@@ -126,3 +126,18 @@ def test_a_long_chain_of_owners_is_freed_on_a_small_stack():
             thread.join()
             assert first() is None
     """)
+
+
+def test_a_torch_without_the_exchange_table():
+    run_python("""
+        import ml_dtypes, numpy as np, pytest, torch, interop
+        torch.Tensor.__dlpack_c_exchange_api__ = None
+
+        t = torch.arange(6.0).bfloat16().reshape(2, 3).T
+        a = interop.to_numpy(t)
+        assert (a.dtype, a.ctypes.data, a.tolist()) == (ml_dtypes.bfloat16, t.data_ptr(), t.tolist())
+        assert interop.to_torch(a).data_ptr() == t.data_ptr() and interop.to_torch(a[::-1]).equal(t.flip(0))
+        assert interop.to_numpy(torch.tensor([1 + 2j]).conj().imag).tolist() == [-2]
+        with pytest.raises(BufferError, match="detach"):
+            interop.view(torch.ones(1, requires_grad=True))
+    """)

@@ -81,6 +81,7 @@ def test_sums_have_the_same_bits_on_every_instruction_set_and_thread_count(dtype
     assert found == results()
 
 
+@pytest.mark.unsanitized
 def test_a_hundred_million_elements(dtype):
     pattern = np.abs(random(10_000, dtype))
     x = np.tile(pattern, (10_000, 1))
