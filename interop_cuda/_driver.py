@@ -46,7 +46,7 @@ def _start() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError as error:
-        raise CudaError("cuda-bindings is not installed; install it, or this project's cuda13 or cuda12 extra") from error
+        raise CudaError("cuda-bindings is not installed; run: pip install 'cuda-bindings<14'") from error
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError as error:
