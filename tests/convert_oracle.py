@@ -164,7 +164,7 @@ def normalize(x, name, subtract, scale, saturate=False):
 
 def assert_same_bits(got, expected, context=""):
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape), context
-    if got.tobytes() != expected.tobytes():
+    if got.ravel().tobytes() != expected.ravel().tobytes():
         rows = [native(array).view(np.uint8).reshape(array.size, -1)[:, ::-1] for array in (got, expected)]
         wrong = np.flatnonzero((rows[0] != rows[1]).any(axis=1))
         first = [bytes(array[wrong[0]]).hex() for array in rows]

@@ -11,6 +11,9 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# NumPy speaks DLPack 1.0, with its keywords and its read-only flag, from 2.1 on.
+NUMPY_HAS_DLPACK_1 = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FP8 = [
     f"float8_{name}" for name in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")

@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import gfloat
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -57,6 +58,7 @@ def test_oracle_agrees_with_gfloat(name, saturate):
     assert (np.signbit(got) == np.signbit(expected))[~np.isnan(got)].all()
 
 
+@pytest.mark.skipif(ml_dtypes.__version__ == "0.5.0", reason="this release rounds those ties to even")
 def test_oracle_agrees_with_ml_dtypes_on_powers_of_two():
     x = ties("float32", "float8_e8m0fnu")
     x = x[~(np.abs(x) < 2.0**-126) | (x == 0)]  # releases of ml_dtypes differ on subnormal input

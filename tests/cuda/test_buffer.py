@@ -10,6 +10,7 @@ import interop_cuda
 from cuda_sim.peers import DLPackArray, InterfaceArray, PeerStream, call, context_of, on_device, tensor_in
 from interop import half
 from interop_cuda import CudaBuffer, Stream, as_cuda_buffer, empty, pinned_empty, prefetch, to_cuda_buffer
+from support import NUMPY_HAS_DLPACK_1
 
 VALUES = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
 
@@ -78,6 +79,7 @@ def test_dlpack_describes_a_view():
     assert (tensor.data, tensor.shape[:3], tensor.strides[:3]) == (buffer.data_ptr, [2, 2, 2], [12, 4, 2])
 
 
+@pytest.mark.skipif(not NUMPY_HAS_DLPACK_1, reason="this NumPy cannot ask for a device")
 def test_dlpack_to_the_cpu_downloads():
     assert_array_equal(np.from_dlpack(to_cuda_buffer(VALUES), device="cpu"), VALUES)
 

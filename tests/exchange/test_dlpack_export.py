@@ -27,7 +27,7 @@ from exchange.handmade import (
     look_inside,
     offering,
 )
-from support import ROOT
+from support import NUMPY_HAS_DLPACK_1, ROOT
 
 TABLE = Table.from_address(capsule_pointer(interop.Tensor.__dlpack_c_exchange_api__, TABLE_NAME))
 MODERN = {"max_version": (1, 0)}
@@ -105,7 +105,8 @@ def test_bad_keywords_are_named(array, options, error):
 
 def test_real_consumers_share(array):
     tensor, address = interop.view(array), array.ctypes.data
-    assert np.from_dlpack(tensor, device="cpu", copy=False).ctypes.data == address
+    keywords = {"device": "cpu", "copy": False} if NUMPY_HAS_DLPACK_1 else {}
+    assert np.from_dlpack(tensor, **keywords).ctypes.data == address
     assert torch.from_dlpack(tensor).data_ptr() == address
     assert jax.dlpack.from_dlpack(tensor).unsafe_buffer_pointer() == address
     assert np.from_dlpack(tvm_ffi.from_dlpack(tensor)).ctypes.data == address

@@ -10,9 +10,11 @@ from support import run_python
 
 def test_no_framework_is_imported_unasked():
     loaded = run_python("""
-        import sys, numpy, interop
+        import sys
+        at_start = set(sys.modules)  # some releases of cuda-bindings import themselves from a .pth file
+        import numpy, interop
         interop.to_numpy(interop.view(b"ab")), interop.convert(numpy.ones(2), "bfloat16", out=interop.empty(2, "bf16"))
-        print(*sys.modules)
+        print(*set(sys.modules) - at_start)
     """).split()
     assert "interop" in loaded
     assert not {"torch", "jax", "cupy", "pyarrow", "PIL", "ml_dtypes", "interop_cuda", "cuda"} & set(loaded)

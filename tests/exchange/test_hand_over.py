@@ -7,7 +7,7 @@ import torch
 
 import interop
 from exchange.handmade import aligned, offering
-from support import DTYPES, FP8, numpy_dtype
+from support import DTYPES, FP8, NUMPY_HAS_DLPACK_1, numpy_dtype
 
 TARGETS = {"numpy": interop.to_numpy, "torch": interop.to_torch, "jax": interop.to_jax}
 KINDS = {"numpy": np.ndarray, "torch": torch.Tensor, "jax": jax.Array}
@@ -69,7 +69,7 @@ def sources(array, form):
     yield "__array__", offering(__array__=lambda self, copy=None: array)
     if array.dtype.type.__module__ == "numpy":
         yield "buffer", memoryview(array)
-        if form != "odd stride":
+        if form != "odd stride" and (array.flags.writeable or NUMPY_HAS_DLPACK_1):
             yield "dlpack", offering(__dlpack__=staticmethod(array.__dlpack__))
     if hasattr(torch, array.dtype.name) and "torch" not in FORMS[form][1] and form != "odd unit axes":
         yield "torch", torch_twin(array)

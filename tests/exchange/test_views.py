@@ -46,7 +46,7 @@ def assert_same(tensor, array):
     if array.size:
         assert tensor.data_ptr == array.ctypes.data
         assert all(n == 1 or a == b for n, a, b in zip(array.shape, tensor.strides, array.strides, strict=True))
-    assert interop.to_numpy(tensor).tobytes() == array.tobytes()
+    assert interop.to_numpy(tensor).ravel().tobytes() == array.ravel().tobytes()
 
 
 def random_index(rng, extent):

@@ -62,7 +62,7 @@ def test_extremes_and_their_first_places_on_every_set_of_axes(dtype, isa):
 
 
 def test_sums_have_the_same_bits_on_every_instruction_set_and_thread_count(dtype, isa, set_threads):
-    x = random((900, 1100), dtype) * random((900, 1100), dtype, 1) ** 3
+    x = (wide(random((900, 1100), dtype)) * wide(random((900, 1100), dtype, 1)) ** 3).astype(numpy_dtype(dtype))
 
     def results():
         arrays = [f(v, axis) for f in (half.sum, half.var, half.norm) for v in (x, x.T[::2]) for axis in (0, 1)]
