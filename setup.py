@@ -14,7 +14,7 @@ HEADERS = [str(path) for path in sorted(Path("interop").rglob("*.h"))]
 # the compiler vectorise loops that hold a square root or a comparison.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden", "-pthread"]
 FLAGS += ["-fno-builtin-memset"]  # GCC would clear each new Tensor with `rep stos`, which is slow to start
-WARNINGS = ["-Wall", "-Wextra"]
+WARNINGS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers"]  # Cython leaves new Pythons' type slots to default
 DIRECTIVES = {
     "language_level": 3,
     "cdivision": True,
