@@ -45,6 +45,12 @@ INLINE vu32 pack_masks(vi16 a, vi16 b) {
     return (vu32)_mm256_permute4x64_epi64(_mm256_packs_epi16((__m256i)a, (__m256i)b), 0xD8);
 }
 
+INLINE vi32 half_of_int64(const char *from, bool high) {
+    const __m256 a = (__m256)load(from), b = (__m256)load(from + VECTOR_BYTES);
+    const __m256 halves = high ? _mm256_shuffle_ps(a, b, 0xDD) : _mm256_shuffle_ps(a, b, 0x88);
+    return (vi32)_mm256_permute4x64_epi64((__m256i)halves, 0xD8);
+}
+
 INLINE vf32 narrow_float64(const char *from, uint64_t sticky) {
     __m256i low = _mm256_set1_epi64x((int64_t)sticky);
     __m128 halves[2];

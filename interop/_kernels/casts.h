@@ -80,19 +80,20 @@ UNARY_LOOP(int64_to_bool, bool, int64, x != 0)
 UNARY_LOOP(float64_to_bool, bool, float64, x != 0)
 
 /* On the two halves, since vector units have few 64-bit comparisons. */
-INLINE int32_t clamp_to_int32(int64_t x) {
-    const int32_t low = (int32_t)x, high = (int32_t)((uint64_t)x >> 32);
-    return high == low >> 31 ? low : (high >> 31) ^ INT32_MAX;
+INLINE vi32 load_int64_within(const char *from, int32_t least, int32_t most) {
+    const vi32 low = half_of_int64(from, false), high = half_of_int64(from, true);
+    const vi32 clamped = pick(high == low >> 31, low, (high >> 31) ^ INT32_MAX);
+    return most == INT32_MAX ? clamped : min_int(max_int(clamped, splat(least)), splat(most)) & (most - least);
 }
 
-#define THROUGH_INT64(type, low, high)          \
-    UNARY_LOOP(type##_to_int64, int64, type, x) \
-    UNARY_LOOP(int64_to_##type, type, int64, (type##_t)MIN(MAX(clamp_to_int32(x), low), high))
-THROUGH_INT64(int8, INT8_MIN, INT8_MAX)
-THROUGH_INT64(uint8, 0, UINT8_MAX)
-THROUGH_INT64(int16, INT16_MIN, INT16_MAX)
-THROUGH_INT64(uint16, 0, UINT16_MAX)
-THROUGH_INT64(int32, INT32_MIN, INT32_MAX)
+#define THROUGH_INT64(type, store_lanes, low, high) \
+    UNARY_LOOP(type##_to_int64, int64, type, x)     \
+    STEP_KERNEL(int64_to_##type) { store_lanes(out, FLOATS(load_int64_within(a + 2 * k * VECTOR_BYTES, low, high))); }
+THROUGH_INT64(int8, store_bytes, INT8_MIN, INT8_MAX)
+THROUGH_INT64(uint8, store_bytes, 0, UINT8_MAX)
+THROUGH_INT64(int16, store_halves, INT16_MIN, INT16_MAX)
+THROUGH_INT64(uint16, store_halves, 0, UINT16_MAX)
+THROUGH_INT64(int32, store_float32, INT32_MIN, INT32_MAX)
 UNARY_LOOP(uint32_to_int64, int64, uint32, x)
 UNARY_LOOP(int64_to_uint32, uint32, int64, (uint32_t)MIN(MAX(x, 0), (int64_t)UINT32_MAX))
 UNARY_LOOP(uint64_to_int64, int64, uint64, (int64_t)MIN(x, (uint64_t)INT64_MAX))

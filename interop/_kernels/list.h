@@ -15,8 +15,8 @@
     KERNEL(kind, name##_float64, 16, 8, 0, 0)
 #define THROUGH_FLOAT32(kind, type, size) \
     KERNEL(kind, type##_to_float32, 4, size, 0, 0) KERNEL(kind, float32_to_##type, size, 4, 0, 0)
-#define THROUGH(wide, type, size) \
-    KERNEL(LOOP, type##_to_##wide, 8, size, 0, 0) KERNEL(LOOP, wide##_to_##type, size, 8, 0, 0)
+#define THROUGH(kind, wide, type, size) \
+    KERNEL(LOOP, type##_to_##wide, 8, size, 0, 0) KERNEL(kind, wide##_to_##type, size, 8, 0, 0)
 
 /* casts.h */
 KERNEL(STREAM, copy1, 1, 1, 0, 0)
@@ -50,18 +50,18 @@ KERNEL(LOOP, uint64_to_odd_float64, 8, 8, 0, 0)
 KERNEL(LOOP, int64_to_float32, 4, 8, 0, 0)
 KERNEL(LOOP, float64_to_bool, 1, 8, 0, 0)
 KERNEL(LOOP, bool_to_bool, 1, 1, 0, 0)
-THROUGH(float64, int32, 4)
-THROUGH(float64, uint32, 4)
-THROUGH(float64, int64, 8)
-THROUGH(float64, uint64, 8)
-THROUGH(int64, bool, 1)
-THROUGH(int64, int8, 1)
-THROUGH(int64, uint8, 1)
-THROUGH(int64, int16, 2)
-THROUGH(int64, uint16, 2)
-THROUGH(int64, int32, 4)
-THROUGH(int64, uint32, 4)
-THROUGH(int64, uint64, 8)
+THROUGH(LOOP, float64, int32, 4)
+THROUGH(LOOP, float64, uint32, 4)
+THROUGH(LOOP, float64, int64, 8)
+THROUGH(LOOP, float64, uint64, 8)
+THROUGH(LOOP, int64, bool, 1)
+THROUGH(STEP, int64, int8, 1)
+THROUGH(STEP, int64, uint8, 1)
+THROUGH(STEP, int64, int16, 2)
+THROUGH(STEP, int64, uint16, 2)
+THROUGH(STEP, int64, int32, 4)
+THROUGH(LOOP, int64, uint32, 4)
+THROUGH(LOOP, int64, uint64, 8)
 
 /* scaling.h */
 KERNEL(STEP, clamp_float32, 4, 4, 0, 0)

@@ -31,6 +31,11 @@ INLINE vu32 pack_bytes(vi32 a, vi32 b, vi32 c, vi32 d) {
     return pack_masks((vi16)pack_halves(a, b), (vi16)pack_halves(c, d));
 }
 
+INLINE vi32 half_of_int64(const char *from, bool high) {
+    const uint32x4_t a = load(from), b = load(from + VECTOR_BYTES);
+    return (vi32)(high ? vuzp2q_u32(a, b) : vuzp1q_u32(a, b));
+}
+
 INLINE vf32 narrow_float64(const char *from, uint64_t sticky) {
     uint64x2_t low = vdupq_n_u64(sticky);
     float32x2_t halves[2];

@@ -20,6 +20,9 @@ INLINE vu32 pack_masks(vi16 a, vi16 b) {
     return pack_bytes(splat(a[0] & 0xFF), splat(a[1] & 0xFF), splat(b[0] & 0xFF), splat(b[1] & 0xFF));
 }
 
+/* Load the low or the high half of LANES 64-bit integers. */
+INLINE vi32 half_of_int64(const char *from, bool high) { return (vi32)load(from + (high ? 4 : 0)); }
+
 /* Load LANES doubles and round them to float, after folding the `sticky` low bits into the bit above them. */
 INLINE vf32 narrow_float64(const char *from, uint64_t sticky) {
     uint64_t bits;
