@@ -103,7 +103,16 @@ UNARY_LOOP(int32_to_float64, float64, int32, x)
 UNARY_LOOP(uint32_to_float64, float64, uint32, x)
 UNARY_LOOP(int64_to_float64, float64, int64, (double)x)
 UNARY_LOOP(uint64_to_float64, float64, uint64, (double)x)
-UNARY_LOOP(int64_to_float32, float32, int64, (float)x)
+
+/* Most 64-bit integers fit in 32 bits, which the vector units can convert. */
+STEP_KERNEL(int64_to_float32) {
+    const Floats low = FLOATS(half_of_int64(a + 2 * k * VECTOR_BYTES, false));
+    vi32 too_wide = splat(0);
+    EACH(k) too_wide |= half_of_int64(a + 2 * k * VECTOR_BYTES, true) != (vi32)low.v[k] >> 31;
+    if (!any(too_wide)) store_float32(out, FLOATS(to_float((vi32)low.v[k])));
+    else
+        for (int i = 0; i < STEP; i++) ((any_float32 *)out)[i] = (float)((const any_int64 *)a)[i];
+}
 
 /* Exact below 2^53. Above, the low bits fold into one sticky bit, so that a later rounding is the only one. */
 INLINE double to_odd_float64(uint64_t x) {
