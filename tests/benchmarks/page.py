@@ -46,8 +46,8 @@ def draw(sections, seconds):
             colours = ["#2a78b5" if ratio >= 1 else "#c8442f" for ratio in ratios]
             panel.barh([case.name for case in cases], [ratio - 1 for ratio in ratios], left=1, color=colours)
             for row, (peer, ratio) in enumerate(zip(peers, ratios, strict=True)):
-                panel.text(max(ratio, 1) * 1.05, row, f"{ratio:.1f} ({peer})", va="center", fontsize=8)
-            panel.set(title=title, xscale="log", xlim=(0.4, 100), ylim=(len(cases) - 0.4, -0.6))
+                panel.text(max(ratio, 1) * 1.05, row, f"{ratio:.2f} ({peer})", va="center", fontsize=8)
+            panel.set(title=title, xscale="log", xlim=(0.4, 250), ylim=(len(cases) - 0.4, -0.6))
             panel.set_xticks([0.5, 1, 2, 4, 8, 16, 32], ["0.5", "1", "2", "4", "8", "16", "32"])
             panel.minorticks_off()
             panel.tick_params(labelsize=8)

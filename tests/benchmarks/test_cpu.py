@@ -34,6 +34,7 @@ def as_floats(result):
     return np.asarray(result).astype(np.float64)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.benchmark(max_time=0.3, min_time=1e-4, min_rounds=7, warmup=True, warmup_iterations=3)
 @pytest.mark.parametrize(("case", "contender"), RUNS, ids=[f"{case.name}-{contender}" for case, contender in RUNS])
 def test_speed(case, contender, benchmark, medians):
