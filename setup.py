@@ -31,7 +31,7 @@ def extension(source: Path) -> Extension:
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source), *(str(path) for path in sorted(KERNELS.glob("*.c")) if links_kernels)],
-        include_dirs=[str(KERNELS), "interop/_core", numpy.get_include()],
+        include_dirs=[str(KERNELS), "interop/_exchange", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
         depends=HEADERS,
         extra_compile_args=FLAGS + WARNINGS + os.environ.get("INTEROP_CFLAGS", "").split(),

@@ -4,22 +4,24 @@ import importlib as _importlib
 import typing as _typing
 
 try:
-    from ._core.runtime import get_num_threads, set_num_threads
+    from ._cpu.runtime import get_num_threads, set_num_threads
 except ModuleNotFoundError as _error:
-    if _error.name != "interop._core.runtime":
+    if _error.name != "interop._cpu.runtime":
         raise
     raise ImportError(
         f"the compiled core of interop is not built in {__path__[0]}; run `pip install -e .` in the checkout, "
         "or import an installed copy from another folder"
     ) from None
 
-from . import _config
+from . import _config, _pickling
+from ._array.allocation import empty
+from ._array.dtype import DType
+from ._array.layout import Layout
+from ._array.tensor import Tensor
 from ._config import show_config
-from ._core import export as _export  # noqa: F401 (gives Tensor its C exchange table)
-from ._core.buffers import from_buffer
-from ._core.convert import convert
-from ._core.dtype import DType
-from ._core.exchange import (
+from ._exchange import export as _export  # noqa: F401 (gives Tensor its C exchange table)
+from ._exchange.buffers import from_buffer
+from ._exchange.handover import (
     contiguous,
     explain,
     is_column_major,
@@ -33,19 +35,17 @@ from ._core.exchange import (
     to_torch,
     view,
 )
-from ._core.layout import Layout
-from ._core.memory import empty
-from ._core.tensor import Tensor
+from ._ops.convert import convert
 
 if _typing.TYPE_CHECKING:
     from . import half, npy, profiling, shapes, testing, vision
-    from ._batch import TensorBatch
-    from ._cast_report import cast_report
     from ._cython import get_include
-    from ._quantize import dequantize, quantization_scale, quantize
-    from ._spec import TensorSpec
-    from ._stack import stack
-    from ._torch_dtype import to_torch_dtype
+    from ._ops.cast_report import cast_report
+    from ._ops.quantize import dequantize, quantization_scale, quantize
+    from ._ops.stack import stack
+    from ._toolkit.batch import TensorBatch
+    from ._toolkit.spec import TensorSpec
+    from ._toolkit.torch_dtype import to_torch_dtype
 
 __version__ = "0.1.0"
 
@@ -90,20 +90,20 @@ __all__ = [
 
 # The names that are loaded on first use, to keep `import interop` quick, and their modules.
 _HOME_OF = {
-    "TensorBatch": "_batch",
-    "TensorSpec": "_spec",
-    "cast_report": "_cast_report",
-    "dequantize": "_quantize",
+    "TensorBatch": "_toolkit.batch",
+    "TensorSpec": "_toolkit.spec",
+    "cast_report": "_ops.cast_report",
+    "dequantize": "_ops.quantize",
     "get_include": "_cython",
     "half": "half",
     "npy": "npy",
     "profiling": "profiling",
-    "quantization_scale": "_quantize",
-    "quantize": "_quantize",
+    "quantization_scale": "_ops.quantize",
+    "quantize": "_ops.quantize",
     "shapes": "shapes",
-    "stack": "_stack",
+    "stack": "_ops.stack",
     "testing": "testing",
-    "to_torch_dtype": "_torch_dtype",
+    "to_torch_dtype": "_toolkit.torch_dtype",
     "vision": "vision",
 }
 
@@ -112,7 +112,9 @@ def _load(name: str) -> object:
     if name not in _HOME_OF:
         raise AttributeError(f"module 'interop' has no attribute {name!r}")
     module = _importlib.import_module(f"interop.{_HOME_OF[name]}")
-    return globals().setdefault(name, module if _HOME_OF[name] == name else getattr(module, name))
+    member = module if _HOME_OF[name] == name else getattr(module, name)
+    _pickling.publish(__name__, [member])
+    return globals().setdefault(name, member)
 
 
 def __dir__() -> list[str]:
@@ -122,4 +124,5 @@ def __dir__() -> list[str]:
 if not _typing.TYPE_CHECKING:  # a type checker would take every misspelt name for a lazy one
     __getattr__ = _load
 
+_pickling.publish(__name__, [globals()[_name] for _name in __all__ if _name not in _HOME_OF])
 _config.apply_environment()

@@ -3,8 +3,8 @@
 import math
 import os
 
-from ._core import runtime
-from ._core.framework import cuda_backend
+from ._cpu import runtime
+from ._exchange.framework import cuda_backend
 
 
 def _cgroup_cpu_limit() -> float:

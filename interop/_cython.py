@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from ._core.convert import convert
-from ._core.dtype import as_dtype, describe_dtype
-from ._core.elementwise import check_out, read_out
-from ._core.exchange import to_numpy
-from ._core.framework import mark_written, read_array
-from ._core.tensor import Tensor, check_on_host
-from ._types import Array, DTypeLike
-from ._via_numpy import NDArray
+from ._array.dtype import as_dtype, describe_dtype
+from ._array.tensor import Tensor, check_on_host
+from ._array.types import Array, DTypeLike
+from ._exchange.framework import mark_written, read_array
+from ._exchange.handover import to_numpy
+from ._ops.convert import convert
+from ._ops.elementwise import check_out, read_out
+from ._toolkit.via_numpy import NDArray
 
 
 def get_include() -> str:

@@ -1,11 +1,12 @@
-"""All that interop_cuda may use beyond the public API. interop, in turn, calls only `interop_cuda._hook`."""
+"""All that interop_cuda may use beyond the public API. interop, in turn, calls only `interop_cuda._backend`."""
 
-from ._core.convert import Conversion
-from ._core.device import byte_range, device_index, owner_of, release, wrap_memory
-from ._core.dlpack import make_capsule
-from ._core.dtype import describe_dtype
-from ._core.framework import mark_written
-from ._core.memory import note_copy
+from ._array.allocation import note_copy
+from ._array.dtype import describe_dtype
+from ._exchange.addresses import byte_range, device_index, owner_of, release, wrap_memory
+from ._exchange.dlpack import make_capsule
+from ._exchange.framework import mark_written
+from ._ops.convert import Conversion
+from ._pickling import publish, stand_in_for
 
 __all__ = [
     "Conversion",
@@ -16,6 +17,8 @@ __all__ = [
     "mark_written",
     "note_copy",
     "owner_of",
+    "publish",
     "release",
+    "stand_in_for",
     "wrap_memory",
 ]

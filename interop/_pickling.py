@@ -1,16 +1,28 @@
-"""The pickled forms. Stored pickles name this module and its `load_` functions, so they must never move or change."""
+"""The pickled forms. Stored pickles name this module and what is in it, so they must never move or change."""
 
+import importlib
 import pickle
+import sys
+from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
-from ._core.buffers import from_buffer
-from ._core.convert import convert
-from ._core.dtype import DType, as_dtype
-from ._core.exchange import contiguous
-from ._core.layout import Layout
-from ._core.tensor import Tensor
+from ._array.dtype import DType, as_dtype
+from ._array.layout import Layout
+from ._array.tensor import Tensor
+from ._exchange.buffers import from_buffer
+from ._exchange.handover import contiguous
+from ._ops.convert import convert
 
 FORMAT_VERSION = 1
+
+# Types that reach users without having a public name. They give this module as theirs.
+_UNLISTED = {"CastReport": "interop._ops.cast_report", "ChannelError": "interop._ops.convert"}
+# Pickles of version 0.1 name these modules.
+_FORMER_MODULES = [
+    *("_batch", "_cast_report", "_core", "_quantize", "_spec", "_stack", "_torch_dtype"),
+    *(f"_core.{name}" for name in ("buffers", "convert", "dtype", "exchange", "layout", "memory", "runtime", "tensor")),
+]
 
 
 def reduce_tensor(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
@@ -37,3 +49,25 @@ def load_dtype(name: str) -> DType:
 
 def load_layout(labels: str) -> Layout:
     return Layout(labels)
+
+
+def publish(package: str, members: Iterable[object]) -> None:
+    """Makes functions and classes pickle under their public names, so that their private modules are free to move."""
+    for member in members:
+        if callable(member) and member.__module__ != package:
+            member.__module__ = package
+
+
+def _find(name: str) -> object:
+    home = importlib.import_module(_UNLISTED.get(name, "interop"))
+    if name not in _UNLISTED and name not in home.__all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(home, name)
+
+
+def stand_in_for(module: ModuleType, former_names: Iterable[str]) -> None:
+    sys.modules.update(dict.fromkeys(former_names, module))
+
+
+__getattr__ = _find
+stand_in_for(sys.modules[__name__], [f"interop.{name}" for name in _FORMER_MODULES])

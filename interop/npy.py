@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 import numpy
 import numpy.lib.format
 
-from ._core.buffers import from_buffer
-from ._core.dtype import DType, as_dtype
-from ._core.exchange import contiguous, to_numpy, view
-from ._core.framework import read_array
-from ._core.memory import empty
-from ._types import Array, DTypeLike
+from ._array.allocation import empty
+from ._array.dtype import DType, as_dtype
+from ._array.types import Array, DTypeLike
+from ._exchange.buffers import from_buffer
+from ._exchange.framework import read_array
+from ._exchange.handover import contiguous, to_numpy, view
 
 __all__ = ["load", "save"]
 

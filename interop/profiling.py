@@ -10,7 +10,7 @@ from contextlib import _GeneratorContextManager, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from ._core.memory import set_copy_observer
+from ._array.allocation import set_copy_observer
 
 try:
     import nvtx as _nvtx

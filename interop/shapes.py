@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import SupportsIndex, TypeAlias
 
-from ._arguments import as_integer, as_integers
-from ._core.layout import Layout, find_axis
-from ._types import LayoutLike, ShapeLike
+from ._array.arguments import as_integer, as_integers
+from ._array.layout import Layout, find_axis
+from ._array.types import LayoutLike, ShapeLike
 
 __all__ = [
     "batch_to_space",

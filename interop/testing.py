@@ -8,12 +8,12 @@ from typing import Any, SupportsIndex
 import numpy
 
 from . import npy, shapes
-from ._arguments import as_integer, as_integers, as_number
-from ._core.convert import convert
-from ._core.dtype import DType, as_dtype, describe_dtype
-from ._core.exchange import to_numpy
-from ._types import Array, DTypeLike, ShapeLike
-from ._via_numpy import NDArray, index_dtype, read_host, read_real, result_like, widened
+from ._array.arguments import as_integer, as_integers, as_number
+from ._array.dtype import DType, as_dtype, describe_dtype
+from ._array.types import Array, DTypeLike, ShapeLike
+from ._exchange.handover import to_numpy
+from ._ops.convert import convert
+from ._toolkit.via_numpy import NDArray, index_dtype, read_host, read_real, result_like, widened
 
 __all__ = ["Comparison", "compare_npy", "generate_data", "load_or_generate", "ulp_distance"]
 

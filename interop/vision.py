@@ -4,12 +4,12 @@ from typing import Literal, SupportsIndex
 
 import numpy
 
-from ._arguments import as_integer, as_number
-from ._core.coefficients import number_tensor
-from ._core.dtype import describe_dtype
-from ._core.tensor import Tensor
-from ._types import Array
-from ._via_numpy import NDArray, index_dtype, read_real, result_like, widened
+from ._array.arguments import as_integer, as_number
+from ._array.dtype import describe_dtype
+from ._array.tensor import Tensor
+from ._array.types import Array
+from ._ops.operands import number_tensor
+from ._toolkit.via_numpy import NDArray, index_dtype, read_real, result_like, widened
 
 __all__ = ["clamp_to_border", "clip_boxes", "grid_anchors", "nms", "resize_ratio"]
 

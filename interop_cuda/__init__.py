@@ -1,12 +1,15 @@
 """Uploads, device conversion and stream-safe zero-copy exchange on NVIDIA GPUs. Importing makes no driver call."""
 
+from interop._device import publish as _publish
+
+from . import _pickling  # noqa: F401
 from ._batch import BATCH_RECORD, export_batch
 from ._buffer import CudaBuffer, as_cuda_buffer, empty
-from ._cache import empty_cache, memory_info
-from ._devices import device_count, is_available
-from ._driver import CudaError
-from ._pinned import pinned_empty
-from ._streams import Event, Stream
+from ._memory.pinned import pinned_empty
+from ._memory.usage import empty_cache, memory_info
+from ._runtime.devices import device_count, is_available
+from ._runtime.driver import CudaError
+from ._runtime.streams import Event, Stream
 from ._upload import prefetch, to_cuda_buffer
 
 __all__ = [
@@ -26,3 +29,5 @@ __all__ = [
     "prefetch",
     "to_cuda_buffer",
 ]
+
+_publish(__name__, [globals()[_name] for _name in __all__])

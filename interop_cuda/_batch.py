@@ -9,10 +9,10 @@ from interop import Tensor, TensorBatch
 from interop._device import Conversion, note_copy
 
 from ._buffer import CudaBuffer
-from ._copy import allocate
-from ._memory import memory_of, order_on
-from ._streams import Queue, StreamLike, fence, queue_on
-from ._transfer import send
+from ._memory.owners import memory_of, order_on
+from ._runtime.streams import Queue, StreamLike, fence, queue_on
+from ._transfer.chunks import send
+from ._transfer.copy import allocate
 
 _MAX_RANK = 15
 

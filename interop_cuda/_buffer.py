@@ -9,14 +9,14 @@ import interop
 from interop import Layout, Tensor
 from interop._device import Conversion, mark_written, note_copy, release
 
-from ._arrays import describe
-from ._copy import allocate
-from ._devices import parse_device
-from ._driver import bindings
-from ._memory import memory_of, order_on, pending_event
-from ._pinned import is_pinned
-from ._streams import Event, StreamLike, queue_on
-from ._transfer import receive, receive_pinned
+from ._memory.arrays import describe
+from ._memory.owners import memory_of, order_on, pending_event
+from ._memory.pinned import is_pinned
+from ._runtime.devices import parse_device
+from ._runtime.driver import bindings
+from ._runtime.streams import Event, StreamLike, queue_on
+from ._transfer.chunks import receive, receive_pinned
+from ._transfer.copy import allocate
 
 # The stream on which the core, called from here, takes over another framework's array.
 requested_stream: ContextVar[StreamLike] = ContextVar("requested_stream", default=None)

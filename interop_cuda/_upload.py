@@ -8,16 +8,16 @@ from typing import Any, SupportsIndex
 from interop import Layout, Tensor
 from interop._device import Conversion, mark_written, note_copy
 
-from ._arrays import memory_order
 from ._buffer import CudaBuffer, importing_on
-from ._convert import convert_on_device
-from ._copy import allocate, dense_copy, scratch_like
-from ._devices import Device, parse_device
-from ._driver import call
-from ._memory import memory_of, order_on, ordered
-from ._nvrtc import can_compile
-from ._streams import Queue, Stream, StreamLike, queue_for, queue_on
-from ._transfer import send
+from ._jit.nvrtc import can_compile
+from ._memory.arrays import memory_order
+from ._memory.owners import memory_of, order_on, ordered
+from ._runtime.devices import Device, parse_device
+from ._runtime.driver import call
+from ._runtime.streams import Queue, Stream, StreamLike, queue_for, queue_on
+from ._transfer.chunks import send
+from ._transfer.convert import convert_on_device
+from ._transfer.copy import allocate, dense_copy, scratch_like
 
 
 def to_cuda_buffer(

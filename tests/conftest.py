@@ -1,7 +1,7 @@
 import pytest
 
 import interop
-from interop._core import runtime
+from interop._cpu import runtime
 
 
 @pytest.fixture(params=runtime.instruction_sets())

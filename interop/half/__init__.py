@@ -4,6 +4,7 @@ Names and meanings are C99's, and NumPy's where C99 has none. Operands broadcast
 of the kind of the first array argument, or goes into `out`.
 """
 
+from .._pickling import publish as _publish
 from ._binary import (
     add,
     atan2,
@@ -167,3 +168,5 @@ __all__ = [
     "trunc",
     "var",
 ]
+
+_publish(__name__, [globals()[_name] for _name in __all__])

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy
 
-from .._core.convert import convert
-from .._core.dtype import as_dtype
-from .._core.elementwise import check_out, copy_elements, read_out
-from .._core.exchange import may_share_memory, to_numpy
-from .._core.framework import framework_of, mark_written
-from .._core.memory import empty
-from .._core.runtime import DefaultFloatMode
-from .._core.tensor import Tensor
-from .._types import Array, DTypeLike
+from .._array.allocation import empty
+from .._array.dtype import as_dtype
+from .._array.tensor import Tensor
+from .._array.types import Array, DTypeLike
+from .._cpu.runtime import DefaultFloatMode
+from .._exchange.framework import framework_of, mark_written
+from .._exchange.handover import may_share_memory, to_numpy
+from .._ops.convert import convert
+from .._ops.elementwise import check_out, copy_elements, read_out
 from ._operands import FLOAT32, check_same_dtype, read_half
 
 BLOCK = 2**20  # elements in each float32 block; at most four are alive

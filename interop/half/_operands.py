@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy
 
-from .._core.coefficients import number_tensor
-from .._core.dtype import DType, as_dtype
-from .._core.elementwise import check_out, compute, copy_elements, read_out
-from .._core.exchange import to_numpy, view
-from .._core.framework import mark_written, read_array
-from .._core.pipeline import Pipeline
-from .._core.tensor import Tensor, check_on_host
-from .._types import Array
+from .._array.dtype import DType, as_dtype
+from .._array.tensor import Tensor, check_on_host
+from .._array.types import Array
+from .._cpu.pipeline import Pipeline
+from .._exchange.framework import mark_written, read_array
+from .._exchange.handover import to_numpy, view
+from .._ops.elementwise import check_out, compute, copy_elements, read_out
+from .._ops.operands import number_tensor
 
 BOOL, INT32, FLOAT32, FLOAT64 = (as_dtype(name) for name in ("bool", "int32", "float32", "float64"))
 FLOAT16, BFLOAT16 = as_dtype("float16"), as_dtype("bfloat16")

@@ -4,11 +4,11 @@ import numbers
 import struct
 from functools import cache, lru_cache
 
-from .._core.coefficients import cast_tensor, number_tensor
-from .._core.dtype import DType, describe_dtype
-from .._core.elementwise import compute
-from .._core.pipeline import Pipeline
-from .._types import Array
+from .._array.dtype import DType, describe_dtype
+from .._array.types import Array
+from .._cpu.pipeline import Pipeline
+from .._ops.elementwise import compute
+from .._ops.operands import cast_tensor, number_tensor
 from ._operands import BOOL, FLOAT32, binary, on_bits, read_half, unary
 
 

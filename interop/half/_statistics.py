@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 
 import numpy
 
-from .._core.coefficients import cast_tensor
-from .._core.convert import convert
-from .._core.dtype import DType, as_dtype
-from .._core.exchange import to_numpy, view
-from .._core.framework import framework_of, read_array
-from .._core.layout import find_axis
-from .._core.runtime import DefaultFloatMode
-from .._core.tensor import Tensor, check_on_host
-from .._reductions import ORDERED_DTYPES, add_products, add_squared_deviations, add_up, find_first, find_range
-from .._types import Array, AxisLike
-from .._via_numpy import index_dtype
+from .._array.dtype import DType, as_dtype
+from .._array.layout import find_axis
+from .._array.tensor import Tensor, check_on_host
+from .._array.types import Array, AxisLike
+from .._cpu.runtime import DefaultFloatMode
+from .._exchange.framework import framework_of, read_array
+from .._exchange.handover import to_numpy, view
+from .._ops.convert import convert
+from .._ops.operands import cast_tensor
+from .._ops.reductions import ORDERED_DTYPES, add_products, add_squared_deviations, add_up, find_first, find_range
+from .._toolkit.via_numpy import index_dtype
 from ._operands import FLOAT32, FLOAT64, check_same_dtype, read_half
 
 Axes: TypeAlias = AxisLike | Sequence[AxisLike] | None

@@ -12,14 +12,14 @@ from typing import Any, Protocol
 import numpy
 from numpy.typing import NDArray
 
-from .._core.convert import convert
-from .._core.dtype import DType, as_dtype
-from .._core.elementwise import compute
-from .._core.exchange import view
-from .._core.half import apply_in_place
-from .._core.pipeline import Pipeline
-from .._core.runtime import DefaultFloatMode
-from .._types import Array, DTypeLike
+from .._array.dtype import DType, as_dtype
+from .._array.types import Array, DTypeLike
+from .._cpu.libm import apply_in_place
+from .._cpu.pipeline import Pipeline
+from .._cpu.runtime import DefaultFloatMode
+from .._exchange.handover import view
+from .._ops.convert import convert
+from .._ops.elementwise import compute
 from ._operands import BFLOAT16, FLOAT16, FLOAT64, INT32, read_half
 
 Doubles = NDArray[numpy.float64]

@@ -1,7 +1,7 @@
 """The functions of one argument."""
 
-from .._core.elementwise import compute
-from .._types import Array
+from .._array.types import Array
+from .._ops.elementwise import compute
 from ._operands import INT32, arithmetic, deliver_pair, on_bits, read_half, unary
 from ._tables import exponent_table, table
 

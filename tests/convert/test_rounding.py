@@ -10,7 +10,7 @@ import pytest
 import interop
 from convert_inputs import every_code, midpoints, random_bits, slow, ties
 from convert_oracle import FORMATS, assert_same_bits, cast
-from interop._core import runtime
+from interop._cpu import runtime
 from support import COMPLEX, DTYPES, FP8, HALVES, INTEGERS, bits, numpy_dtype
 
 NARROW = [name for name in DTYPES if numpy_dtype(name).itemsize <= 2]

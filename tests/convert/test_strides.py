@@ -8,7 +8,7 @@ import pytest
 import interop
 from convert_inputs import MODE_BITS, GuardedRoom, float_mode, random_bits, random_values, ties
 from convert_oracle import assert_same_bits, cast, normalize
-from interop._core.convert import Conversion
+from interop._ops.convert import Conversion
 from support import COMPLEX, DTYPES, numpy_dtype
 
 ONE_OF_EACH_SIZE = ["uint8", "bfloat16", "float32", "int64", "complex128"]

@@ -97,7 +97,7 @@ def test_tiled_transposes(dtype):
 
 def test_more_work_than_the_grid_has_blocks(monkeypatch):
     # A real grid limit is too large to reach in a test.
-    monkeypatch.setattr("interop_cuda._launch._MAX_BLOCKS", 2)
+    monkeypatch.setattr("interop_cuda._jit.launch._MAX_BLOCKS", 2)
     host = np.arange(100 * 90, dtype=np.int32).reshape(100, 90)
     device = to_cuda_buffer(host)
     assert_array_equal(interop.convert(device.transpose(1, 0), "float32").to_host(), host.T)

@@ -218,4 +218,4 @@ def measure(header, constants, folder):
 def test_our_structs_match_the_official_header(tmp_path):
     official = measure(Path(torch.__file__).parent / "include/ATen/dlpack.h", CONSTANTS.values(), tmp_path)
     assert len(official) > 60
-    assert measure(ROOT / "interop/_core/dlpack_abi.h", CONSTANTS, tmp_path) == official
+    assert measure(ROOT / "interop/_exchange/dlpack_abi.h", CONSTANTS, tmp_path) == official

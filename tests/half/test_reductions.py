@@ -9,7 +9,7 @@ import torch
 import interop
 from half_oracle import wide
 from interop import half
-from interop._core import runtime
+from interop._cpu import runtime
 from support import bits, numpy_dtype
 
 BFLOAT16 = numpy_dtype("bfloat16")

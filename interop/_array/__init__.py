@@ -1,0 +1,1 @@
+"""Describes memory: dtypes, labels, strides, Tensor and new host arrays."""

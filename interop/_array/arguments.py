@@ -1,0 +1,45 @@
+"""Checks of the plain arguments that the toolkit's functions share."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, SupportsFloat
+
+from .types import Array
+
+
+def as_integer(value: Any, name: str, *, least: int | None = None) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if least is not None and number < least:
+        raise ValueError(f"{name} must be at least {least}, got {number}")
+    return number
+
+
+def as_integers(values: Any, name: str, *, least: int | None = None) -> tuple[int, ...]:
+    """As in NumPy, a lone integer stands for a sequence of one."""
+    try:
+        entries = tuple(values)
+    except TypeError:
+        return (as_integer(values, name, least=least),)
+    return tuple(as_integer(entry, f"each entry of {name}", least=least) for entry in entries)
+
+
+def as_members(arrays: Iterable[Array]) -> list[Array]:
+    try:
+        members = iter(arrays)
+    except TypeError:
+        raise TypeError(f"arrays must be a sequence of arrays, got {type(arrays).__name__}") from None
+    return list(members)
+
+
+def as_number(value: Any, name: str, *, least: float = -math.inf, most: float = math.inf) -> float:
+    """A finite real number."""
+    if not isinstance(value, SupportsFloat):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    number = float(value)
+    if not (math.isfinite(number) and least <= number <= most):
+        raise ValueError(f"{name} must be a finite number in [{least}, {most}], got {number}")
+    return number

@@ -1,0 +1,30 @@
+from typing import Any, NamedTuple, Self, final
+
+import numpy as np
+
+from .types import DTypeLike
+
+@final
+class DType:
+    def __new__(cls, dtype: DTypeLike) -> Self: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def itemsize(self) -> int: ...
+    @property
+    def numpy(self) -> np.dtype[Any]: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+class Description(NamedTuple):
+    kind: str
+    itemsize: int
+    mantissa_bits: int
+    bias: int
+    specials: str | None
+    largest_code: int
+    largest: float
+    component: DType  # of a complex type; a real type is its own
+
+def as_dtype(dtype: DTypeLike, name: str = "dtype") -> DType: ...
+def describe_dtype(dtype: DTypeLike) -> Description: ...

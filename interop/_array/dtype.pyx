@@ -1,0 +1,215 @@
+"""The table of element types, and every way to name one."""
+from cpython.ref cimport PyObject
+from libc.math cimport ldexp
+
+from .._kernels.declarations cimport SPECIALS_FN, SPECIALS_FNU, SPECIALS_FNUZ, SPECIALS_IEEE
+from .naming cimport name_publicly
+
+from collections import namedtuple
+
+import numpy
+
+# name, kind, bytes, DLPack code, and for real floats (mantissa bits, bias, specials, code of the largest finite value)
+cdef tuple TABLE = (
+    ("bool", BOOL, 1, 6, None),
+    ("int8", INT, 1, 0, None),
+    ("int16", INT, 2, 0, None),
+    ("int32", INT, 4, 0, None),
+    ("int64", INT, 8, 0, None),
+    ("uint8", UINT, 1, 1, None),
+    ("uint16", UINT, 2, 1, None),
+    ("uint32", UINT, 4, 1, None),
+    ("uint64", UINT, 8, 1, None),
+    ("float16", FLOAT, 2, 2, (10, 15, SPECIALS_IEEE, 0x7BFF)),
+    ("bfloat16", FLOAT, 2, 4, (7, 127, SPECIALS_IEEE, 0x7F7F)),
+    ("float32", FLOAT, 4, 2, (23, 127, SPECIALS_IEEE, 0x7F7FFFFF)),
+    ("float64", FLOAT, 8, 2, (52, 1023, SPECIALS_IEEE, 0x7FEFFFFFFFFFFFFF)),
+    ("complex64", COMPLEX, 8, 5, None),
+    ("complex128", COMPLEX, 16, 5, None),
+    ("float8_e3m4", FLOAT, 1, 7, (4, 3, SPECIALS_IEEE, 0x6F)),
+    ("float8_e4m3", FLOAT, 1, 8, (3, 7, SPECIALS_IEEE, 0x77)),
+    ("float8_e4m3b11fnuz", FLOAT, 1, 9, (3, 11, SPECIALS_FNUZ, 0x7F)),
+    ("float8_e4m3fn", FLOAT, 1, 10, (3, 7, SPECIALS_FN, 0x7E)),
+    ("float8_e4m3fnuz", FLOAT, 1, 11, (3, 8, SPECIALS_FNUZ, 0x7F)),
+    ("float8_e5m2", FLOAT, 1, 12, (2, 15, SPECIALS_IEEE, 0x7B)),
+    ("float8_e5m2fnuz", FLOAT, 1, 13, (2, 16, SPECIALS_FNUZ, 0x7F)),
+    ("float8_e8m0fnu", FLOAT, 1, 14, (0, 127, SPECIALS_FNU, 0xFE)),
+)
+cdef dict ALIASES = {
+    "bfloat16": ("bf16",),
+    "float16": ("fp16", "f16", "half"),
+    "float32": ("fp32", "f32", "single"),
+    "float64": ("fp64", "f64", "double"),
+}
+# These mean different types in different libraries.
+cdef tuple AMBIGUOUS = ("float", "int", "uint", "long", "complex", "f8", "fp8", "float8", "e4m3", "i8", "u8")
+cdef str SUPPORTED = "bool, int8 to uint64, float16, bfloat16, float32, float64, complex64, complex128 or a float8 type"
+
+cdef enum:
+    DLPACK_CODES = 15
+    MAX_ITEMSIZE = 16
+
+
+cdef class DType:
+    """DType(dtype)
+
+    An element type. `dtype` is a name such as "bfloat16" or "bf16", or a NumPy, ml_dtypes, torch or JAX dtype.
+    It equals its name and hashes as it.
+    """
+
+    def __cinit__(self, dtype):
+        cdef DType known
+        if ALL_DTYPES is not None:
+            known = as_dtype(dtype)
+            self.name, self.itemsize, self.index = known.name, known.itemsize, known.index
+
+    cdef object numpy_dtype(self):
+        if self.numpy_cache is None:
+            home = numpy
+            if not hasattr(numpy, self.name):
+                import ml_dtypes as home
+            self.numpy_cache = numpy.dtype(getattr(home, self.name))
+        return self.numpy_cache
+
+    @property
+    def numpy(self):
+        """The NumPy dtype, which for bfloat16 and fp8 comes from ml_dtypes."""
+        return self.numpy_dtype()
+
+    def __eq__(self, other):
+        if isinstance(other, str):
+            return self.name == other
+        try:
+            return self.index == as_dtype(other).index
+        except TypeError:
+            return NotImplemented
+
+    def __hash__(self):
+        return hash(self.name)
+
+    def __str__(self):
+        return self.name
+
+    def __repr__(self):
+        return f"DType({self.name!r})"
+
+    def __reduce__(self):
+        import interop._pickling
+        return interop._pickling.load_dtype, (self.name,)
+
+
+name_publicly(DType, "interop.DType")
+
+cdef dict known = {}  # by name, and by each foreign dtype object seen so far
+cdef PyObject* by_dlpack[DLPACK_CODES][MAX_ITEMSIZE + 1]
+
+
+cdef DType define(int index, str name, Kind kind, int itemsize, int dlpack_code, tuple float_format):
+    cdef DType dtype = DType(None)
+    dtype.index, dtype.name, dtype.kind, dtype.itemsize, dtype.dlpack_code = index, name, kind, itemsize, dlpack_code
+    if float_format is not None:
+        mantissa_bits, bias, specials, largest_code = float_format
+        dtype.format = FloatFormat(mantissa_bits, bias, specials, largest_code)
+        exponent, fraction = divmod(largest_code, 1 << mantissa_bits)
+        dtype.largest = ldexp((1 << mantissa_bits) + fraction, exponent - bias - mantissa_bits)
+    else:
+        dtype.largest = 1 if kind == BOOL else ldexp(1, 8 * itemsize - (kind == INT)) - 1
+    known.update(dict.fromkeys((name, *ALIASES.get(name, ())), dtype))
+    by_dlpack[dlpack_code][itemsize] = <PyObject*>dtype
+    return dtype
+
+
+ALL_DTYPES = None
+ALL_DTYPES = tuple([define(index, row[0], row[1], row[2], row[3], row[4]) for index, row in enumerate(TABLE)])
+assert len(ALL_DTYPES) == DTYPE_COUNT
+UINT8, INT32, INT64, UINT64 = known["uint8"], known["int32"], known["int64"], known["uint64"]
+FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = known["float16"], known["bfloat16"], known["float32"], known["float64"]
+
+cdef object last_spelling = FLOAT32  # most calls name the same dtype as the call before
+cdef DType last_found = FLOAT32
+
+
+cpdef DType as_dtype(object dtype, str name="dtype"):
+    """The library's own object for any spelling of a dtype. `name` is the argument's, for errors."""
+    global last_spelling, last_found
+    if dtype is last_spelling:
+        return last_found
+    if type(dtype) is DType:
+        return <DType>ALL_DTYPES[(<DType>dtype).index]
+    try:
+        found = known.get(dtype)
+    except TypeError:
+        found = None
+    if found is None:
+        return look_up_dtype(dtype, name)
+    last_spelling, last_found = dtype, <DType>found
+    return <DType>found
+
+
+cdef DType look_up_dtype(object dtype, str name):
+    if isinstance(dtype, str):
+        return from_name(dtype.lower(), dtype, name)
+    if dtype is bool or dtype is int or dtype is float or dtype is complex:
+        return from_name(dtype.__name__, dtype, name)
+    if type(dtype).__module__ == "torch" and type(dtype).__name__ == "dtype":
+        return known.setdefault(dtype, from_name(str(dtype).removeprefix("torch."), dtype, name))
+    # JAX's scalar types are classes with a NumPy dtype attached.
+    if isinstance(dtype, type) and (issubclass(dtype, numpy.generic) or dtype.__module__.startswith("jax")):
+        dtype = numpy.dtype(dtype)
+    if not isinstance(dtype, numpy.dtype):
+        raise TypeError(f"{name} must be a dtype or its name, such as 'float32', got {type(dtype).__name__}")
+    if not dtype.isnative:
+        raise TypeError(f"{name} is {dtype.str!r}, in foreign byte order; results are always in native order")
+    return known.setdefault(dtype, from_numpy_dtype(dtype, name))
+
+
+cdef DType from_name(str text, object given, str name):
+    if text in known:
+        return known[text]
+    if text in AMBIGUOUS:
+        raise TypeError(f"{name} {given!r} is ambiguous; give the full name, such as 'float32' or 'float8_e4m3fn'")
+    raise TypeError(f"{name} is {given!r}, which is not supported; use {SUPPORTED}")
+
+
+cdef DType from_numpy_dtype(object dtype, str name):
+    """Ignores byte order. ml_dtypes' types pose as void, so this goes by name and never by kind and size."""
+    found = known.get(dtype.type)
+    if found is None:
+        found = known.get(dtype.name)
+        if found is None:
+            raise TypeError(f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}")
+        known[dtype.type] = found
+    return <DType>found
+
+
+cdef DType from_dlpack_dtype(int code, int bits, int lanes, str name):
+    if lanes == 1 and code < DLPACK_CODES and bits % 8 == 0 and bits <= 8 * MAX_ITEMSIZE and by_dlpack[code][bits // 8]:
+        return <DType>by_dlpack[code][bits // 8]
+    raise TypeError(
+        f"{name} has DLPack dtype code {code} with {bits} bits and {lanes} lanes, which is not supported; "
+        f"use {SUPPORTED}"
+    )
+
+
+cdef DType component_of(DType dtype):
+    if dtype.kind != COMPLEX:
+        return dtype
+    return FLOAT32 if dtype.itemsize == 8 else FLOAT64
+
+
+Description = namedtuple("Description", "kind itemsize mantissa_bits bias specials largest_code largest component")
+
+
+def describe_dtype(dtype):
+    """A dtype's row of the table, for code outside the core."""
+    cdef DType row = as_dtype(dtype)
+    return Description(
+        ("bool", "int", "uint", "float", "complex")[<int>row.kind],
+        row.itemsize,
+        row.format.mantissa_bits,
+        row.format.bias,
+        ("ieee", "fn", "fnuz", "fnu")[<int>row.format.specials] if row.kind == FLOAT else None,
+        row.format.largest_code,
+        row.largest,
+        component_of(row),
+    )

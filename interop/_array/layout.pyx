@@ -1,0 +1,175 @@
+"""Axis labels."""
+from cpython.number cimport PyNumber_Index
+
+from .naming cimport name_publicly
+
+cdef enum:
+    MAX_LABELS = 15
+
+
+cdef class Layout:
+    """Layout(labels)
+
+    One label for each axis, outermost first, such as "NHWC". It equals its string and hashes as it.
+
+    N is the batch, C the channel, and D, H and W the depth, height and width. Other labels carry no meaning.
+    The questions about channels and order are all false for a layout that is not an image.
+    """
+
+    def __cinit__(self, labels):
+        self.labels = labels_of(labels, "layout")
+        if len(self.labels) > MAX_LABELS:
+            raise ValueError(f"layout {self.labels!r} has {len(self.labels)} labels; the limit is {<int>MAX_LABELS}")
+        if "->" in self.labels:
+            raise ValueError(f"layout {self.labels!r} is a change of layout; give one set of labels, such as 'NHWC'")
+        for index, label in enumerate(self.labels):
+            if self.labels.find(label) != index:
+                raise ValueError(f"layout {self.labels!r} repeats {label!r}; each axis needs a label of its own")
+
+    def __len__(self):
+        return len(self.labels)
+
+    def __iter__(self):
+        return iter(self.labels)
+
+    def __getitem__(self, index):
+        return Layout(self.labels[index]) if isinstance(index, slice) else self.labels[index]
+
+    def __eq__(self, other):
+        return self.labels == str(other) if isinstance(other, (str, Layout)) else NotImplemented
+
+    def __hash__(self):
+        return hash(self.labels)
+
+    def __str__(self):
+        return self.labels
+
+    def __repr__(self):
+        return f"Layout({self.labels!r})"
+
+    def __reduce__(self):
+        import interop._pickling
+        return interop._pickling.load_layout, (self.labels,)
+
+    def find(self, label, start=0):
+        """The axis of `label` at or after `start`, or -1, as `str.find` gives it."""
+        return self.labels.find(labels_of(label, "label"), start)
+
+    def startswith(self, prefix):
+        """Whether the outermost labels are `prefix`."""
+        return self.labels.startswith(labels_of(prefix, "prefix"))
+
+    def endswith(self, suffix):
+        """Whether the innermost labels are `suffix`."""
+        return self.labels.endswith(labels_of(suffix, "suffix"))
+
+    @property
+    def is_batch(self):
+        """N comes first."""
+        return self.labels.startswith("N")
+
+    @property
+    def is_image(self):
+        """There is a W."""
+        return "W" in self.labels
+
+    @property
+    def is_channel_first(self):
+        """An image whose C comes first, or directly after a leading N."""
+        return self.is_image and self.labels.removeprefix("N").startswith("C")
+
+    @property
+    def is_channel_last(self):
+        """An image whose C comes last or is absent."""
+        return self.is_image and "C" not in self.labels[:-1]
+
+    @property
+    def has_row_major_order(self):
+        """The labels end in W or WC. This says nothing of strides: see `is_row_major`."""
+        return self.labels.endswith(("W", "WC"))
+
+    @property
+    def is_planar(self):
+        """An image of whole rows, in one interleaved plane or in one plane for each channel."""
+        if not (self.has_row_major_order and (self.is_channel_first or self.is_channel_last)):
+            return False
+        plane = "HW" if "H" in self.labels else "W"
+        return (plane if self.is_channel_last else "C" + plane) in self.labels
+
+    @property
+    def channel_axis(self):
+        """The axis of C, or None."""
+        return optional_axis(self, "C")
+
+    @property
+    def depth_axis(self):
+        """The axis of D, or None."""
+        return optional_axis(self, "D")
+
+    @property
+    def height_axis(self):
+        """The axis of H, or None."""
+        return optional_axis(self, "H")
+
+    @property
+    def width_axis(self):
+        """The axis of W, or None."""
+        return optional_axis(self, "W")
+
+
+name_publicly(Layout, "interop.Layout")
+
+
+cdef str labels_of(object layout, str name):
+    if not isinstance(layout, (str, Layout)):
+        raise TypeError(f"{name} must be a string of axis labels or a Layout, got {type(layout).__name__}")
+    return str(layout)
+
+
+cdef object optional_axis(Layout layout, str label):
+    return layout.labels.index(label) if label in layout.labels else None
+
+
+cdef Layout make_layout(str labels):
+    """No labels means unlabelled, which is None."""
+    return Layout(labels) if labels else None
+
+
+cdef Layout as_layout(object layout, int ndim):
+    """The `layout` argument of an array of rank `ndim`."""
+    if layout is None:
+        return None
+    cdef Layout checked = make_layout(labels_of(layout, "layout"))
+    if checked is not None and len(checked.labels) != ndim:
+        raise ValueError(
+            f"layout {checked.labels!r} has {len(checked.labels)} labels, but the array has rank {ndim}; "
+            "give one label for each axis"
+        )
+    return checked
+
+
+cdef tuple split_layout_change(object layout):
+    """The labels before and after the arrow. Without an arrow, the first is None."""
+    before, arrow, after = labels_of(layout, "layout").rpartition("->")
+    return (before.strip(), after.strip()) if arrow else (None, after)
+
+
+cpdef int find_axis(object axis, Layout layout, int ndim, str name) except -1:
+    """An axis given by label, or by an index that may count from the end."""
+    if isinstance(axis, str):
+        if layout is None:
+            raise ValueError(f"{name} is the label {axis!r}, but the array has no layout; give it one, or use an index")
+        if len(axis) != 1 or axis not in layout.labels:
+            raise ValueError(f"{name} is {axis!r}, which is not a label of layout {layout.labels!r}")
+        return layout.labels.index(axis)
+    try:
+        index = PyNumber_Index(axis)
+    except TypeError:
+        index = None
+    if index is None or isinstance(axis, bool):
+        raise TypeError(f"{name} must be an integer or an axis label, got {type(axis).__name__}")
+    if not -ndim <= index < ndim:
+        # NumPy's error is both a ValueError and an IndexError, so either habit catches it.
+        from numpy.exceptions import AxisError
+        raise AxisError(f"{name} {index} is out of range for an array of rank {ndim}")
+    return index % ndim

@@ -1,0 +1,467 @@
+"""Tensor and its views. The methods that hand data out import their modules late, since those build on this one."""
+cimport cython
+from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
+from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
+from libc.stdint cimport uintptr_t
+
+from .dtype cimport UINT8, as_dtype
+from .layout cimport as_layout, find_axis, make_layout
+from .naming cimport name_publicly
+from .strides cimport (MAX_RANK, Span, as_integers, broadcast_strides, check_span, checked_nbytes, reshape_strides,
+                       same_shape, span_of, to_tuple)
+
+from .._cpu.runtime import DefaultFloatMode
+
+
+cdef extern from *:
+    """
+    #define construct(cls, arguments) ((PyTypeObject *)(cls))->tp_new((PyTypeObject *)(cls), arguments, NULL)
+    """
+    object construct(object cls, tuple arguments)
+
+cdef int constructing = 0  # so that no half-made Tensor can exist outside the core
+
+
+@cython.no_gc  # as NumPy's arrays are: tracking would slow every view
+@cython.freelist(16)
+cdef class Tensor:
+    """An immutable description of an array's memory, which it keeps alive.
+
+    `interop.view`, `interop.from_buffer` and `interop.empty` make one. Indexing and the other views never copy.
+    """
+
+    def __cinit__(self):
+        if not constructing:
+            raise TypeError("a Tensor cannot be made directly; use interop.view, interop.from_buffer or interop.empty")
+
+    @property
+    def shape(self):
+        """The extent of each axis."""
+        return to_tuple(self.axes.shape, self.axes.ndim)
+
+    @property
+    def strides(self):
+        """The step of each axis, in bytes."""
+        return to_tuple(self.axes.strides, self.axes.ndim)
+
+    @property
+    def ndim(self):
+        """The number of axes."""
+        return self.axes.ndim
+
+    @property
+    def size(self):
+        """The number of elements."""
+        return count_elements(&self.axes)
+
+    @property
+    def nbytes(self):
+        """The bytes that the elements would take if they were dense."""
+        return nbytes_of(self)
+
+    @property
+    def device(self):
+        """Where the memory is: "cpu", or "cuda:0" and so on."""
+        return "cpu" if self.device_index == HOST else f"cuda:{self.device_index}"
+
+    @property
+    def data_ptr(self):
+        """The address of the first element."""
+        check_open(self)
+        return <uintptr_t>self.data
+
+    @property
+    def is_row_major(self):
+        """Whether the strides are dense with the last axis fastest: NumPy's C flag."""
+        return is_row_major_tensor(self)
+
+    @property
+    def is_column_major(self):
+        """Whether the strides are dense with the first axis fastest: NumPy's F flag."""
+        return is_dense(&self.axes, self.dtype.itemsize, False)
+
+    @property
+    def num_samples(self):
+        """The extent of the first axis if it is labelled N, and otherwise 1."""
+        return self.axes.shape[0] if self.layout is not None and self.layout.is_batch else 1
+
+    def extent(self, label):
+        """The extent of the axis with this label or index."""
+        return self.axes.shape[find_axis(label, self.layout, self.axes.ndim, "label")]
+
+    def stride(self, label):
+        """The stride, in bytes, of the axis with this label or index."""
+        return self.axes.strides[find_axis(label, self.layout, self.axes.ndim, "label")]
+
+    def __len__(self):
+        if self.axes.ndim == 0:
+            raise TypeError("a Tensor of rank 0 has no length")
+        return self.axes.shape[0]
+
+    def __iter__(self):
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key):
+        return indexed(self, <tuple>key if isinstance(key, tuple) else (key,))
+
+    def transpose(self, *axes):
+        """A view with the axes in this order, given by index or label; reversed if none are given."""
+        if len(axes) == 1 and (isinstance(axes[0], (tuple, list, range)) or getattr(axes[0], "ndim", 0) == 1):
+            axes = tuple(axes[0])
+        elif not axes:
+            axes = tuple(reversed(range(self.axes.ndim)))
+        order = [find_axis(axis, self.layout, self.axes.ndim, "axis") for axis in axes]
+        if sorted(order) != list(range(self.axes.ndim)):
+            raise ValueError(f"axes {axes} must name each of the {self.axes.ndim} axes once")
+        return with_axes(self, order)
+
+    def to_layout(self, layout):
+        """A view with the axes permuted to `layout`. New labels get extent 1, and only such axes may be dropped."""
+        return rearranged(self, layout)
+
+    def with_layout(self, labels):
+        """The same view with other labels, or with none."""
+        return relabelled(self, labels)
+
+    def squeeze(self, axis=None):
+        """A view without the given axes of extent 1, or without all of them."""
+        if axis is None:
+            dropped = [index for index in range(self.axes.ndim) if self.axes.shape[index] == 1]
+        else:
+            named = axis if isinstance(axis, (tuple, list)) else (axis,)
+            dropped = [find_axis(each, self.layout, self.axes.ndim, "axis") for each in named]
+        if len(set(dropped)) != len(dropped) or any([self.axes.shape[index] != 1 for index in dropped]):
+            raise ValueError(f"axis {axis!r} must name axes of extent 1, once each, but the shape is {self.shape}")
+        return with_axes(self, [index for index in range(self.axes.ndim) if index not in dropped])
+
+    def expand_dims(self, axis):
+        """An unlabelled view with a new axis of extent 1 at `axis`. `to_layout` adds a labelled one."""
+        order = list(range(self.axes.ndim))
+        order.insert(find_axis(axis, None, self.axes.ndim + 1, "axis"), None)
+        return with_axes(self, order)
+
+    def reshape(self, shape):
+        """A view with this shape, in which one extent may be -1. Raises ValueError if that would need a copy."""
+        extents = resolve_unknown_extent(as_integers(shape, "shape"), self.size)
+        cdef Tensor view = new_view(self, len(extents))
+        set_shape(view, extents)
+        if checked_nbytes(&view.axes, self.dtype.itemsize, "the result") != nbytes_of(self):
+            raise ValueError(f"shape {extents} does not hold the {self.size} elements of shape {self.shape}")
+        if not reshape_strides(&self.axes, &view.axes, self.dtype.itemsize):
+            raise ValueError(
+                f"shape {extents} needs a copy, given shape {self.shape} and strides {self.strides}; "
+                "call interop.contiguous first"
+            )
+        if same_shape(&self.axes, &view.axes):
+            view.layout = self.layout
+        return view
+
+    def broadcast_to(self, shape):
+        """A read-only view stretched to `shape`. The labels stay if the rank does."""
+        return broadcast(self, as_integers(shape, "shape"), "the array")
+
+    def reinterpret(self, dtype):
+        """The same bytes as another dtype. If the item size differs, the last axis must be dense, and is rescaled."""
+        cdef Tensor view = same_view(self)
+        cdef int last = self.axes.ndim - 1
+        view.dtype = as_dtype(dtype)
+        if view.dtype.itemsize == self.dtype.itemsize:
+            return view
+        if last < 0 or (self.axes.shape[last] > 1 and self.size and self.axes.strides[last] != self.dtype.itemsize):
+            raise ValueError(f"dtype {view.dtype} differs in size from {self.dtype}, which needs a dense last axis")
+        cdef int64_t row_bytes = self.axes.shape[last] * self.dtype.itemsize
+        if row_bytes % view.dtype.itemsize:
+            raise ValueError(f"dtype {view.dtype} does not divide the {row_bytes} bytes of the last axis")
+        view.axes.shape[last] = row_bytes // view.dtype.itemsize
+        view.axes.strides[last] = view.dtype.itemsize
+        checked_nbytes(&view.axes, view.dtype.itemsize, "the result")
+        return view
+
+    def tolist(self):
+        """The elements as nested lists of Python numbers."""
+        check_on_host(self, "tolist")
+        with DefaultFloatMode():  # widening would flush subnormals, if the caller has asked for that
+            return self.__array__().tolist()
+
+    def as_bytes(self):
+        """A memoryview of the bytes of a row-major Tensor, with no copy."""
+        check_on_host(self, "as_bytes")
+        if not is_row_major_tensor(self):
+            raise BufferError(f"as_bytes needs row-major memory, not strides {self.strides}; use interop.contiguous")
+        return memoryview(self.reshape(self.size).reinterpret(UINT8).__array__())
+
+    def __array__(self, dtype=None, copy=None):
+        from .._exchange.handover import to_numpy
+        check_on_host(self, "conversion to a NumPy array")
+        if dtype is None or dtype == self.dtype.numpy_dtype():
+            return to_numpy(self, copy=copy)
+        if copy is False:
+            raise ValueError(f"dtype {dtype} differs from {self.dtype}, which needs a copy")
+        return to_numpy(self).astype(dtype)
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        """A DLPack capsule, as the array API standard describes. What a consumer might mishandle is copied first."""
+        from .._exchange.export import export_dlpack
+        return export_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self):
+        return 1 if self.device_index == HOST else 2, max(self.device_index, 0)
+
+    def __reduce_ex__(self, protocol):
+        from .._pickling import reduce_tensor
+        check_on_host(self, "pickling")
+        return reduce_tensor(self, protocol)
+
+    def __sizeof__(self):
+        return type(self).__basicsize__ + nbytes_of(self)
+
+    def __repr__(self):
+        parts = [f"shape={self.shape}", f"dtype={self.dtype}"]
+        if self.layout is not None:
+            parts.append(f"layout={self.layout}")
+        if not is_row_major_tensor(self):
+            parts.append(f"strides={self.strides}")
+        parts.append(f"device={self.device}")
+        if self.readonly:
+            parts.append("readonly")
+        if self.released:
+            parts.append("closed")
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+name_publicly(Tensor, "interop.Tensor")
+
+
+cdef inline Tensor allocate_tensor(type cls, int ndim):
+    global constructing
+    cdef Tensor tensor
+    constructing += 1
+    try:
+        tensor = <Tensor>(Tensor.__new__(Tensor) if cls is Tensor else construct(cls, ()))
+    finally:
+        constructing -= 1
+    if ndim <= INLINE_RANK:
+        tensor.axes.shape = tensor.inline_axes
+    elif ndim > MAX_RANK:
+        raise ValueError(f"the array would have rank {ndim}; the limit is {<int>MAX_RANK}")
+    else:
+        tensor.spilled_axes = bytearray(2 * ndim * sizeof(int64_t))
+        tensor.axes.shape = <int64_t*><char*>tensor.spilled_axes
+    tensor.axes.strides = tensor.axes.shape + ndim
+    tensor.axes.ndim = ndim
+    return tensor
+
+
+cdef Tensor new_tensor(type cls, int ndim, DType dtype, object owner):
+    """A writable, unlabelled host Tensor. The caller fills in the address, shape and strides."""
+    cdef Tensor tensor = allocate_tensor(cls, ndim)
+    tensor.dtype = dtype
+    tensor.owner = owner
+    tensor.device_index = HOST
+    return tensor
+
+
+cdef Tensor new_view(Tensor source, int ndim):
+    """An unlabelled view at the same address. The caller fills in the shape and strides."""
+    check_open(source)
+    cdef Tensor view = allocate_tensor(type(source), ndim)
+    view.data = source.data
+    view.dtype = source.dtype
+    view.owner = source.owner
+    view.device_index = source.device_index
+    view.readonly = source.readonly
+    view.swapped = source.swapped
+    return view
+
+
+cdef inline void copy_axes(Tensor view, int to, Tensor source, int start, int count) noexcept:
+    cdef int axis
+    for axis in range(count):
+        view.axes.shape[to + axis] = source.axes.shape[start + axis]
+        view.axes.strides[to + axis] = source.axes.strides[start + axis]
+
+
+cdef Tensor same_view(Tensor source):
+    cdef Tensor view = new_view(source, source.axes.ndim)
+    copy_axes(view, 0, source, 0, source.axes.ndim)
+    view.layout = source.layout
+    return view
+
+
+cdef Tensor relabelled(Tensor source, object layout):
+    cdef Tensor view = same_view(source)
+    view.layout = as_layout(layout, source.axes.ndim)
+    return view
+
+
+cdef Tensor with_axes(Tensor source, list order):
+    """A view of the listed axes, in which None is a new axis of extent 1."""
+    cdef Tensor view = new_view(source, len(order))
+    cdef int place
+    for place in range(view.axes.ndim):
+        if order[place] is None:
+            view.axes.shape[place], view.axes.strides[place] = 1, 0
+        else:
+            copy_axes(view, place, source, order[place], 1)
+    if source.layout is not None and None not in order:
+        view.layout = make_layout("".join([source.layout.labels[axis] for axis in order]))
+    return view
+
+
+cdef Tensor rearranged(Tensor source, object layout):
+    cdef Layout wanted = Layout(layout)
+    cdef str labels = "" if source.layout is None else source.layout.labels
+    if len(labels) != source.axes.ndim:
+        raise ValueError(
+            f"layout {wanted.labels!r} gives the new order, but the array has no labels to reorder; label it with "
+            f"view(x, layout=...), or give convert both orders, as in 'NHWC->NCHW'"
+        )
+    for axis, label in enumerate(labels):
+        if label not in wanted.labels and source.axes.shape[axis] != 1:
+            raise ValueError(
+                f"layout {wanted.labels!r} drops axis {label!r} of {labels!r}, whose extent is "
+                f"{source.axes.shape[axis]}; only an axis of extent 1 may be dropped"
+            )
+    cdef Tensor view = with_axes(source, [labels.index(label) if label in labels else None for label in wanted.labels])
+    view.layout = wanted if wanted.labels else None
+    return view
+
+
+cdef Tensor broadcast(Tensor source, tuple shape, str name):
+    cdef Tensor view = new_view(source, len(shape))
+    set_shape(view, shape)
+    checked_nbytes(&view.axes, view.dtype.itemsize, "the result")
+    if not broadcast_strides(&source.axes, &view.axes):
+        raise ValueError(f"{name} has shape {source.shape}, which does not broadcast to shape {shape}")
+    view.readonly = True
+    if view.axes.ndim == source.axes.ndim:
+        view.layout = source.layout
+    return view
+
+
+cdef tuple resolve_unknown_extent(tuple shape, object size):
+    if shape.count(-1) != 1:
+        return shape
+    known = 1
+    for extent in shape:
+        known *= abs(extent)
+    if known == 0 or size % known:
+        raise ValueError(f"shape {shape} cannot hold exactly {size} elements")
+    return tuple([size // known if extent == -1 else extent for extent in shape])
+
+
+cdef Tensor indexed(Tensor source, tuple key):
+    """NumPy's basic indexing."""
+    cdef Py_ssize_t integers = 0, slices = 0, added = 0, ellipses = 0, start, stop, step, extent
+    for item in key:
+        if type(item) is slice:
+            slices += 1
+        elif item is None:
+            added += 1
+        elif item is Ellipsis:
+            ellipses += 1
+        elif type(item) is int or (PyIndex_Check(item) and is_integer_scalar(item)):
+            integers += 1
+        else:
+            raise IndexError(f"a Tensor index must be an integer, a slice, None or ..., got {type(item).__name__}")
+    cdef Py_ssize_t unnamed = source.axes.ndim - integers - slices
+    if unnamed < 0:
+        raise IndexError(f"{integers + slices} indices are too many for a Tensor of rank {source.axes.ndim}")
+    if ellipses > 1:
+        raise IndexError("an index may hold only one ...")
+    if slices + added + unnamed > MAX_RANK:
+        raise IndexError(f"the index would give rank {slices + added + unnamed}; the limit is {<int>MAX_RANK}")
+
+    cdef Tensor view = new_view(source, slices + added + unnamed)
+    cdef int axis = 0, to = 0
+    cdef size_t offset = 0  # unsigned, as the strides of an empty array are arbitrary
+    cdef str labels = source.layout.labels if integers and not added and source.layout is not None else None
+    for item in key:
+        if type(item) is slice:
+            PySlice_Unpack(item, &start, &stop, &step)
+            extent = PySlice_AdjustIndices(source.axes.shape[axis], &start, &stop, step)
+            if extent:
+                offset += <size_t>start * <size_t>source.axes.strides[axis]
+            view.axes.shape[to] = extent
+            view.axes.strides[to] = <int64_t>(<size_t>source.axes.strides[axis] * <size_t>(step if extent > 1 else 1))
+            axis += 1
+            to += 1
+        elif item is None:
+            view.axes.shape[to], view.axes.strides[to] = 1, 0
+            to += 1
+        elif item is Ellipsis:
+            copy_axes(view, to, source, axis, unnamed)
+            axis += unnamed
+            to += unnamed
+        else:
+            start, extent = PyNumber_AsSsize_t(item, IndexError), source.axes.shape[axis]
+            if not -extent <= start < extent:
+                raise IndexError(f"index {start} is out of range for axis {axis} of extent {extent}")
+            offset += <size_t>(start + extent if start < 0 else start) * <size_t>source.axes.strides[axis]
+            if labels is not None:
+                labels = labels[:to] + labels[to + 1:]
+            axis += 1
+    copy_axes(view, to, source, axis, source.axes.ndim - axis)
+    view.data = <char*>(<uintptr_t>view.data + offset)
+    if labels is not None:
+        view.layout = make_layout(labels)
+    elif not added:
+        view.layout = source.layout
+    return view
+
+
+cdef bint is_integer_scalar(object item) except -1:
+    """NumPy reads a bool or an array as an advanced index, which would copy."""
+    return not getattr(item, "ndim", 0) and "bool" not in str(getattr(item, "dtype", type(item)))
+
+
+cdef list split_tensor(Tensor source):
+    if source.axes.ndim == 0:
+        raise ValueError("x has rank 0, so there is no axis to split")
+    cdef Layout layout = None if source.layout is None else make_layout(source.layout.labels[1:])
+    cdef list views = [None] * source.axes.shape[0]
+    cdef Tensor view
+    cdef size_t index
+    for index in range(<size_t>source.axes.shape[0]):
+        view = new_view(source, source.axes.ndim - 1)
+        copy_axes(view, 0, source, 1, view.axes.ndim)
+        view.data = <char*>(<uintptr_t>view.data + index * <size_t>source.axes.strides[0])
+        view.layout = layout
+        views[index] = view
+    return views
+
+
+cdef int set_shape(Tensor tensor, tuple shape) except -1:
+    cdef int axis
+    for axis in range(tensor.axes.ndim):
+        tensor.axes.shape[axis] = shape[axis]
+    return 0
+
+
+cdef int check_description(Tensor tensor, str name) except -1:
+    """Refuses a foreign description that no memory could match."""
+    if checked_nbytes(&tensor.axes, tensor.dtype.itemsize, name) == 0:
+        return 0
+    check_span(&tensor.axes, tensor.dtype.itemsize, name)
+    if not tensor.data:
+        raise ValueError(f"{name} has shape {tensor.shape}, but its elements are at address NULL")
+    cdef Span span = span_of(&tensor.axes, tensor.dtype.itemsize)
+    cdef uintptr_t address = <uintptr_t>tensor.data
+    if address <= <uintptr_t>(-span.low) or address + <uintptr_t>span.high < address:
+        raise OverflowError(f"{name} has strides {tensor.strides}, which from {address:#x} leave the address space")
+    return 0
+
+
+cpdef int check_on_host(Tensor tensor, str operation) except -1:
+    if tensor.device_index != HOST:
+        raise TypeError(f"{operation} needs host memory, but the array is on {tensor.device}; call to_host() first")
+    return 0
+
+
+cdef bint ranges_overlap(Tensor a, Tensor b) noexcept:
+    cdef Span first = span_of(&a.axes, a.dtype.itemsize), second = span_of(&b.axes, b.dtype.itemsize)
+    cdef int64_t distance = <int64_t>(<uintptr_t>b.data - <uintptr_t>a.data)
+    return (
+        a.device_index == b.device_index and first.high > 0 and second.high > 0
+        and first.low - second.high < distance < first.high - second.low
+    )

@@ -1,0 +1,14 @@
+"""Names for the loose arguments in signatures."""
+
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+from .layout import Layout
+
+# Arrays and dtypes come from frameworks that need not be installed, so these two cannot be narrower.
+Array: TypeAlias = Any
+DTypeLike: TypeAlias = Any
+LayoutLike: TypeAlias = str | Layout
+AxisLike: TypeAlias = SupportsIndex | str
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+Coefficient: TypeAlias = float | Sequence[float] | Array

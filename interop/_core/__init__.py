@@ -1,1 +1,0 @@
-"""The compiled core: one module a concept. Nothing here is public."""

@@ -1,7 +1,0 @@
-from .dtype cimport DType
-from .tensor cimport Tensor
-
-
-cdef Tensor with_geometry(type cls, DType dtype, object shape, object strides, object owner, str name)
-cdef Tensor read_buffer(object x, str name)
-cdef Tensor read_interface(object x, object interface, bint on_device, str name)

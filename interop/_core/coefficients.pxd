@@ -1,9 +1,0 @@
-from .dtype cimport DType
-from .tensor cimport Tensor
-
-
-cpdef Tensor number_tensor(object value, DType dtype)
-cpdef Tensor cast_tensor(Tensor source, DType dtype)
-cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis)
-cdef bint is_known_finite(Tensor coefficient) noexcept
-cdef Tensor ready_for(Tensor coefficient, DType working)

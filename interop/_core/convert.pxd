@@ -1,4 +1,0 @@
-from .tensor cimport Tensor
-
-
-cdef Tensor dense_copy(Tensor source)

@@ -1,9 +1,0 @@
-from .dtype cimport DType
-from .strides cimport Axes
-from .tensor cimport Tensor
-
-
-cdef Tensor writable_view(object out)
-cdef int check_matches(Tensor out, const Axes* axes, DType dtype) except -1
-cdef bint would_clobber(Tensor out, Tensor source) noexcept
-cpdef int copy_elements(Tensor out, Tensor source) except -1

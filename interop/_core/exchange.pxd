@@ -1,4 +1,0 @@
-from .tensor cimport Tensor
-
-
-cdef Tensor share_or_copy(Tensor tensor, int refused, object copy, str consumer)

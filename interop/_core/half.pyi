@@ -1,3 +1,0 @@
-from .tensor import Tensor
-
-def apply_in_place(name: str, values: Tensor) -> None: ...

@@ -1,0 +1,243 @@
+"""The one strided loop: walks a plan's tiles, and hands the kernels dense runs."""
+from libc.stdint cimport SIZE_MAX, int64_t
+
+from .._array.allocation cimport allocate_like
+from .._array.strides cimport MAX_RANK, count_elements
+from .._array.tensor cimport HOST, is_row_major_tensor
+from .._kernels.declarations cimport MAX_INPUTS, UNIFORM_COUNT, Run, Tile
+from .pipeline cimport Stage, add_copy, add_swap, find_direct_cast
+from .runtime cimport SCRATCH_BYTES, FloatMode, active_isa, enter_default_float_mode, restore_float_mode, run_tasks
+from .tiles cimport (BLOCK_BYTES, IN_PLACE, OPERAND_COUNT, OUT, POSITION, SOURCE, STAGED, TILE_BYTES, UNIFORM, Access,
+                     Axis, choose_axes, choose_tiles)
+
+cdef enum:
+    STAGGER = 576  # keeps the buffers in scratch from competing for the same cache sets
+    TILE_PITCH = TILE_BYTES + STAGGER
+    BLOCK_PITCH = BLOCK_BYTES + STAGGER
+    BLOCKS_START = POSITION * TILE_PITCH
+    KEEP_GIL_BELOW = 16 * 1024  # elements; getting the GIL back can take longer than such a job
+
+assert BLOCKS_START + 2 * MAX_INPUTS * BLOCK_PITCH <= SCRATCH_BYTES
+
+cdef struct Cursor:
+    int64_t index[MAX_RANK]  # of the tile's first element
+    int64_t offsets[OPERAND_COUNT]
+    int64_t rows
+    int64_t cols
+    Tile staged[POSITION]  # what each input's scratch holds
+
+
+cdef void start_job(Job* job, Tensor out) noexcept:
+    """A job of the output's shape, with no inputs or stages yet."""
+    cdef int axis, operand
+    job.ndim = out.axes.ndim
+    for axis in range(job.ndim):
+        job.axes[axis].extent = out.axes.shape[axis]
+        job.axes[axis].picked = False
+        for operand in range(OPERAND_COUNT):
+            job.axes[axis].strides[operand] = 0
+        job.axes[axis].strides[OUT] = out.axes.strides[axis]
+    job.operands = 1
+    job.data[OUT] = out.data
+    job.itemsize[OUT] = out.dtype.itemsize
+    job.picks = NULL
+    job.reduces = job.fresh = False
+    job.stages.count = 0
+
+
+cdef int add_input(Job* job, Tensor tensor) except -1:
+    """Broadcasts `tensor`, whose shape the caller has checked. Add all inputs before any stage."""
+    cdef int operand = job.operands, added = job.ndim - tensor.axes.ndim, axis
+    for axis in range(tensor.axes.ndim):
+        if tensor.axes.shape[axis] > 1:
+            job.axes[added + axis].strides[operand] = tensor.axes.strides[axis]
+    job.data[operand] = tensor.data
+    job.itemsize[operand] = tensor.dtype.itemsize
+    job.operands += 1
+    if tensor.swapped:
+        add_swap(&job.stages, operand - SOURCE, tensor.dtype.itemsize)
+    return 0
+
+
+cdef int run_job(Job* job) except -1:
+    """Plans and runs an element-wise job. With no stages, it copies."""
+    cdef Plan plan
+    cdef int axis
+    for axis in range(job.ndim):
+        if job.axes[axis].extent == 0:
+            return 0
+    if job.stages.count == 0:
+        add_copy(&job.stages, job.itemsize[OUT])
+    choose_axes(&plan, job)
+    choose_tiles(&plan)
+    return run_plan(&plan)
+
+
+cdef Tensor cast_without_a_plan(Tensor source, DType dtype):
+    """A small dense array is one run, and planning it would cost more than its kernel. None for any other."""
+    cdef Stage stage
+    cdef Run run
+    run.count = count_elements(&source.axes)
+    if run.count >= KEEP_GIL_BELOW or source.device_index != HOST or source.swapped:
+        return None
+    if not (run.count and is_row_major_tensor(source) and find_direct_cast(&stage, source.dtype, dtype)):
+        return None
+    cdef Tensor result = allocate_like(&source.axes, dtype)
+    result.layout = source.layout
+    run.out, run.params, run.stream = result.data, &stage.params, False
+    run.inputs[0], run.inputs[1], run.inputs[2] = source.data, NULL, NULL
+    run.in_mask[0] = SIZE_MAX
+    cdef FloatMode callers_mode = enter_default_float_mode()
+    active_isa.kernels[stage.kernel](&run)
+    restore_float_mode(callers_mode)
+    return result
+
+
+cdef int run_plan(const Plan* plan) except -1:
+    cdef bint ran
+    if plan.elements < KEEP_GIL_BELOW:
+        ran = run_tasks(run_task, plan, plan.tasks)
+    else:
+        with nogil:
+            ran = run_tasks(run_task, plan, plan.tasks)
+    if not ran:
+        raise MemoryError("cannot allocate this thread's working memory")
+    return 0
+
+
+cdef void run_task(const void* context, int64_t task, char* scratch) noexcept nogil:
+    cdef const Plan* plan = <const Plan*>context
+    cdef int64_t first = task * plan.tiles_per_task, last, part = 0
+    cdef Cursor cursor
+    cdef int operand
+    if plan.parts > 1:
+        part = task % plan.parts
+        first = task // plan.parts * plan.reduced_tiles
+        last = first + plan.reduced_tiles * (part + 1) // plan.parts
+        first += plan.reduced_tiles * part // plan.parts
+    else:
+        last = min(first + plan.tiles_per_task, plan.tiles)
+    for operand in range(POSITION):
+        cursor.staged[operand].src = NULL
+    seek(plan.job, &cursor, first)
+    while first < last:
+        locate(plan, &cursor)
+        if part:
+            cursor.offsets[OUT] += part * plan.part_stride
+        run_tile(plan, &cursor, scratch)
+        advance(plan.job, &cursor)
+        first += 1
+    if plan.stream and plan.isa.finish_streaming:
+        plan.isa.finish_streaming()
+
+
+cdef inline void seek(const Job* job, Cursor* cursor, int64_t tile) noexcept nogil:
+    cdef int64_t count
+    cdef int axis
+    for axis in range(job.ndim - 1, -1, -1):
+        cursor.index[axis] = 0
+        if tile:
+            count = (job.axes[axis].extent + job.axes[axis].tile - 1) // job.axes[axis].tile
+            cursor.index[axis] = tile % count * job.axes[axis].tile
+            tile //= count
+
+
+cdef inline void advance(const Job* job, Cursor* cursor) noexcept nogil:
+    cdef int axis
+    for axis in range(job.ndim - 1, -1, -1):
+        cursor.index[axis] += job.axes[axis].tile
+        if cursor.index[axis] < job.axes[axis].extent:
+            return
+        cursor.index[axis] = 0
+
+
+cdef inline void locate(const Plan* plan, Cursor* cursor) noexcept nogil:
+    """Finds the tile's offsets and extents. A picked axis inside the tile is left to the mover."""
+    cdef const Job* job = plan.job
+    cdef const Axis* along
+    cdef int axis, operand
+    for operand in range(OPERAND_COUNT):
+        cursor.offsets[operand] = 0
+    for axis in range(job.ndim):
+        along = &job.axes[axis]
+        for operand in range(OPERAND_COUNT):
+            cursor.offsets[operand] += cursor.index[axis] * along.strides[operand]
+        if along.picked:
+            cursor.offsets[SOURCE] -= cursor.index[axis] * along.strides[SOURCE]
+            if axis != plan.row_axis and axis != plan.col_axis:
+                cursor.offsets[SOURCE] += job.picks[cursor.index[axis]]
+    cursor.rows = min(job.axes[plan.row_axis].tile, job.axes[plan.row_axis].extent - cursor.index[plan.row_axis])
+    cursor.cols = min(job.axes[plan.col_axis].tile, job.axes[plan.col_axis].extent - cursor.index[plan.col_axis])
+
+
+cdef void move_tile(const Plan* plan, Cursor* cursor, int operand, char* dst, const char* src) noexcept nogil:
+    cdef const Access* access = &plan.access[operand]
+    cdef Tile* held = &cursor.staged[operand]
+    cdef Tile tile = access.tile
+    tile.dst, tile.src = dst, src
+    tile.rows = cursor.rows if access.row_pitch else 1
+    tile.cols = UNIFORM_COUNT if access.mode == UNIFORM else cursor.cols
+    if tile.row_offsets:
+        tile.row_offsets += cursor.index[plan.row_axis]
+    elif tile.col_offsets:
+        tile.col_offsets += cursor.index[plan.col_axis]
+    elif operand != OUT and held.src == src and held.dst == dst and held.rows >= tile.rows and held.cols >= tile.cols:
+        return  # a broadcast input, whose last tile was the same
+    access.mover(&tile)
+    held[0] = tile
+
+
+cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexcept nogil:
+    cdef const Job* job = plan.job
+    cdef char* rows[POSITION]
+    cdef int operand
+    cdef int64_t row
+    cdef Run run
+    for operand in range(job.operands):
+        rows[operand] = job.data[operand] + cursor.offsets[operand]
+    if plan.moves_only:
+        move_tile(plan, cursor, SOURCE, rows[OUT], rows[SOURCE])
+        return
+    for operand in range(job.operands):
+        if plan.access[operand].mode != IN_PLACE:
+            if operand != OUT:
+                move_tile(plan, cursor, operand, scratch + operand * TILE_PITCH, rows[operand])
+            rows[operand] = scratch + operand * TILE_PITCH
+
+    run.count = cursor.rows * cursor.cols if plan.flat else cursor.cols
+    run.position_step = job.axes[plan.col_axis].strides[POSITION]
+    run.rows, run.row_pitch = cursor.rows if plan.adds_rows else 1, plan.access[SOURCE].row_pitch
+    for row in range(1 if plan.flat or plan.adds_rows else cursor.rows):
+        run.position = cursor.offsets[POSITION] + row * job.axes[plan.row_axis].strides[POSITION]
+        run_stages(plan, &run, rows, row, scratch + BLOCKS_START)
+    if plan.access[OUT].mode == STAGED:
+        move_tile(plan, cursor, OUT, job.data[OUT] + cursor.offsets[OUT], rows[OUT])
+
+
+cdef inline void run_stages(const Plan* plan, Run* run, char** rows, int64_t row, char* blocks) noexcept nogil:
+    """Each stage but the last replaces one input with its result, in one of that input's two blocks."""
+    cdef const Job* job = plan.job
+    cdef const Stage* stage
+    cdef const char* inputs[MAX_INPUTS]
+    cdef size_t masks[MAX_INPUTS]
+    cdef int index, last = job.stages.count - 1
+    for index in range(MAX_INPUTS):
+        if SOURCE + index < job.operands:
+            inputs[index] = rows[SOURCE + index] + row * plan.access[SOURCE + index].row_pitch
+            masks[index] = 0 if plan.access[SOURCE + index].mode == UNIFORM else SIZE_MAX
+        else:
+            inputs[index], masks[index] = blocks - 1, 0
+    for index in range(last + 1):
+        stage = &job.stages.items[index]
+        run.inputs[0], run.inputs[1], run.inputs[2] = inputs[stage.input], inputs[1], inputs[2]
+        run.in_mask[0], run.in_mask[1], run.in_mask[2] = masks[stage.input], masks[1], masks[2]
+        run.params = &stage.params
+        run.stream = index == last and plan.stream
+        if index == last:
+            run.out = rows[OUT] + row * plan.access[OUT].row_pitch
+        else:
+            run.out = blocks + 2 * stage.input * BLOCK_PITCH
+            if run.out == inputs[stage.input]:
+                run.out += BLOCK_PITCH
+        plan.isa.kernels[stage.kernel](run)
+        inputs[stage.input], masks[stage.input] = run.out, SIZE_MAX

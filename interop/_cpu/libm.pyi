@@ -1,0 +1,3 @@
+from .._array.tensor import Tensor
+
+def apply_in_place(name: str, values: Tensor) -> None: ...

@@ -1,0 +1,74 @@
+"""Reductions on the strided engine: jobs whose output is an array of accumulators."""
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from .._array.allocation cimport allocate_elements
+from .._array.dtype cimport DType, as_dtype
+from .._array.strides cimport MAX_RANK, count_elements, multiply_overflows, order_by_stride
+from .._array.tensor cimport Tensor, new_tensor
+from .engine cimport add_input, run_plan, start_job
+from .pipeline cimport Pipeline, extend_stages
+from .tiles cimport OUT, POSITION, Job, Plan, choose_axes, choose_tiles
+
+
+def fold(tuple inputs not None, tuple axes not None, Pipeline along not None, Pipeline across, bytes start, dtype):
+    """Reduces the host Tensor `inputs[0]` over `axes`; any other input broadcasts to it.
+
+    `along` folds a run into one accumulator, and `across` adds a run to as many accumulators. Each accumulator begins
+    as the bytes `start`, which are fields of `dtype`. The result's axes are the parts, which the caller combines, then
+    the axes that were kept, then the fields. Rank 64 leaves no room for those, so axes of extent 1 are left out,
+    and an empty result keeps just one empty axis.
+    """
+    cdef Tensor source = inputs[0], tensor
+    cdef DType field = as_dtype(dtype)
+    cdef int64_t size = len(start), total = size, position = 1, index
+    cdef int order[MAX_RANK]
+    cdef int axis, place
+    cdef Job job
+    cdef Plan plan
+    kept = [axis for axis in range(source.axes.ndim) if axis not in axes and source.axes.shape[axis] != 1]
+    kept = [axis for axis in kept if source.axes.shape[axis] == 0][:1] or kept
+
+    start_job(&job, source)
+    job.reduces, job.itemsize[OUT] = True, size
+    for axis in range(job.ndim - 1, -1, -1):
+        job.axes[axis].strides[OUT] = 0
+        if axis in axes:
+            job.axes[axis].strides[POSITION] = position
+            position *= job.axes[axis].extent
+    # The accumulators lie in the order of the source's memory, so that those of a run are dense.
+    for place in range(order_by_stride(&source.axes, order)):
+        if order[place] in kept:
+            job.axes[order[place]].strides[OUT] = total
+            if multiply_overflows(total, job.axes[order[place]].extent, &total):
+                raise OverflowError(f"the result of reducing shape {source.shape} is too large")
+    cdef Tensor result = new_tensor(Tensor, len(kept) + 2, field, None)
+    for place, axis in enumerate(kept, 1):
+        result.axes.shape[place], result.axes.strides[place] = job.axes[axis].extent, job.axes[axis].strides[OUT]
+
+    cdef bint empty = count_elements(&source.axes) == 0
+    plan.parts = 1
+    if not empty:
+        for tensor in inputs:
+            add_input(&job, tensor)
+        choose_axes(&plan, &job)
+        folds = across is None or job.axes[plan.col_axis].strides[OUT] == 0
+        extend_stages(&job.stages, &along.stages if folds else &across.stages)
+        choose_tiles(&plan)
+
+    cdef Tensor memory = new_tensor(Tensor, 2, field, None)
+    memory.axes.shape[0], memory.axes.shape[1] = plan.parts, total // field.itemsize
+    allocate_elements(memory)
+    memcpy(memory.data, <const char*>start, min(size, total))
+    index = size
+    while index < total * plan.parts:
+        memcpy(memory.data + index, memory.data, min(index, total * plan.parts - index))
+        index *= 2
+    if not empty:
+        job.data[OUT], plan.part_stride = memory.data, total
+        run_plan(&plan)
+
+    result.data, result.owner = memory.data, memory.owner
+    result.axes.shape[0], result.axes.strides[0] = plan.parts, total
+    result.axes.shape[len(kept) + 1], result.axes.strides[len(kept) + 1] = size // field.itemsize, field.itemsize
+    return result

@@ -1,0 +1,25 @@
+from libc.stdint cimport int64_t
+
+from .._kernels.declarations cimport InstructionSet, KernelInfo, Mover, Shuffle, Tile
+
+
+cdef extern from "pool.h" nogil:
+    enum:
+        SCRATCH_BYTES
+
+    ctypedef void (*Task)(const void* context, int64_t index, char* scratch) noexcept nogil
+
+cdef extern from "float_mode.h" nogil:
+    ctypedef struct FloatMode:
+        pass
+
+    FloatMode enter_default_float_mode()
+    void restore_float_mode(FloatMode saved)
+
+cdef const InstructionSet* active_isa
+cdef const KernelInfo* kernel_info
+
+cdef int kernel_id(str name) except -1
+cdef Mover choose_mover(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle) noexcept nogil
+cdef bint run_tasks(Task task, const void* context, int64_t count) noexcept nogil
+cdef int thread_count() noexcept nogil

@@ -1,0 +1,90 @@
+"""The one module that links the C kernels and the thread pool: which instruction set runs, and on how many threads."""
+from .._kernels.declarations cimport KERNEL_COUNT
+
+import operator
+
+
+cdef extern from "kernels.h" nogil:
+    const KernelInfo interop_kernel_info[]
+    const InstructionSet* interop_instruction_set(size_t rank)
+    Mover interop_choose_mover(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle)
+
+cdef extern from "pool.h" nogil:
+    enum:
+        MAX_THREADS
+
+    bint interop_pool_start()
+    bint interop_pool_run(Task task, const void* context, int64_t count)
+    int interop_pool_size()
+    void interop_pool_resize(int threads)
+
+if not interop_pool_start():
+    raise MemoryError("interop could not set up its thread pool")
+
+active_isa = interop_instruction_set(0)
+kernel_info = &interop_kernel_info[0]
+THREAD_LIMIT = MAX_THREADS
+
+cdef dict kernel_ids = {kernel_info[index].name.decode(): index for index in range(<int>KERNEL_COUNT)}
+
+
+cdef int kernel_id(str name) except -1:
+    return kernel_ids[name]
+
+
+cdef Mover choose_mover(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle) noexcept nogil:
+    return interop_choose_mover(isa, tile, shuffle)
+
+
+cdef bint run_tasks(Task task, const void* context, int64_t count) noexcept nogil:
+    return interop_pool_run(task, context, count)
+
+
+cdef int thread_count() noexcept nogil:
+    return interop_pool_size()
+
+
+def instruction_sets():
+    """The names of the instruction sets that this CPU runs, best first."""
+    names = []
+    while interop_instruction_set(len(names)):
+        names.append(interop_instruction_set(len(names)).name.decode())
+    return tuple(names)
+
+
+def get_instruction_set():
+    return active_isa.name.decode()
+
+
+def set_instruction_set(name):
+    global active_isa
+    names = instruction_sets()
+    if name not in names:
+        raise ValueError(f"INTEROP_ISA is {name!r}, but this CPU runs only {' and '.join(names)}")
+    active_isa = interop_instruction_set(names.index(name))
+
+
+def get_num_threads():
+    """The number of threads that a large operation uses, the caller's included."""
+    return interop_pool_size()
+
+
+def set_num_threads(n):
+    """Use up to `n` threads, the caller's included. Results do not depend on it."""
+    if not hasattr(n, "__index__"):
+        raise TypeError(f"n must be an integer, got {type(n).__name__}")
+    if not 1 <= operator.index(n) <= MAX_THREADS:
+        raise ValueError(f"n must be between 1 and {THREAD_LIMIT}, got {n}")
+    interop_pool_resize(operator.index(n))
+
+
+cdef class DefaultFloatMode:
+    """A context in which this thread rounds to nearest and keeps subnormals, for arithmetic outside the kernels."""
+
+    cdef FloatMode saved
+
+    def __enter__(self):
+        self.saved = enter_default_float_mode()
+
+    def __exit__(self, *_):
+        restore_float_mode(self.saved)

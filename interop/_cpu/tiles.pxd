@@ -1,0 +1,67 @@
+from libc.stdint cimport int64_t
+
+from .._array.strides cimport MAX_RANK
+from .._kernels.declarations cimport InstructionSet, Mover, Shuffle, Tile
+from .pipeline cimport Stages
+
+
+cdef enum:
+    # A job's operands. POSITION has strides but no memory: its offset is an element's index, for searches.
+    OUT = 0
+    SOURCE = 1
+    POSITION = 4
+    OPERAND_COUNT = 5
+
+    TILE_BYTES = 64 * 1024  # the scratch of one operand's tile
+    BLOCK_BYTES = 32 * 1024  # the scratch of one result between two stages
+
+cdef struct Axis:
+    int64_t extent
+    int64_t strides[OPERAND_COUNT]
+    bint picked  # the source is at `Job.picks` along it, not at multiples of its stride
+    int64_t tile  # elements to a tile
+
+cdef struct Job:
+    int ndim
+    Axis axes[MAX_RANK]
+    int operands  # the output and the inputs
+    char* data[POSITION]
+    int64_t itemsize[POSITION]
+    const int64_t* picks  # byte offsets
+    bint reduces  # the output holds accumulators, and has stride 0 on the axes being reduced
+    bint fresh  # the output has just been allocated
+    Stages stages
+
+cdef enum Mode:
+    IN_PLACE  # the kernels work on the operand's own memory
+    STAGED  # each tile is moved through scratch
+    UNIFORM  # constant along a run, so scratch holds just UNIFORM_COUNT copies
+
+cdef struct Access:
+    Mode mode
+    int64_t row_pitch  # bytes between the rows that the kernels see
+    Mover mover
+    Tile tile  # but for the addresses and extents of the tile at hand
+    Shuffle shuffle
+
+cdef struct Plan:
+    Job* job
+    const InstructionSet* isa
+    int row_axis
+    int col_axis  # kernels run along it
+    bint flat  # a whole tile is one run
+    bint adds_rows  # the kernel takes all of a tile's rows at once
+    bint moves_only  # the source's mover writes the output, and no kernel runs
+    bint stream
+    Access access[POSITION]
+    int64_t elements
+    int64_t tiles
+    int64_t tasks
+    int64_t tiles_per_task
+    # Where the output has too few tiles to share out, each one's `reduced_tiles` are cut into parts.
+    int64_t reduced_tiles
+    int64_t parts
+    int64_t part_stride  # bytes between the parts' accumulators
+
+cdef void choose_axes(Plan* plan, Job* job) noexcept nogil
+cdef void choose_tiles(Plan* plan) noexcept nogil

@@ -1,0 +1,298 @@
+"""Turns a job into a plan: merges and orders its axes, then picks tiles, movers and tasks.
+
+A tile has rows and columns. Kernels run along the columns, which are the output's fastest axis; the rows are the
+source's fastest axis where that differs, so that both sides use whole cache lines.
+"""
+from .._array.strides cimport slowness
+from .._kernels.declarations cimport KIND_ROWS, MAX_SHUFFLE_VECTORS, UNIFORM_COUNT
+from .pipeline cimport Stage, is_copy
+from .runtime cimport active_isa, choose_mover, kernel_info, thread_count
+
+cdef enum:
+    CACHE_LINE = 64
+    SHORT_RUN = 64  # a kernel call costs more than this many elements
+    STAGED_BYTES = 16 * 1024  # so that a tile that goes through scratch stays in the first-level cache
+    PIPELINED_ELEMENTS = 2048  # and so do the results between stages
+    IN_PLACE_ELEMENTS = 32 * 1024
+    TRANSPOSE_ROW_BYTES = 128  # read from each line of the source
+    TRANSPOSE_COL_BYTES = 1024  # written to each line of the output; short writes cost more than short reads
+    MIN_TASK_BYTES = 192 * 1024  # of reads and writes; less does not repay handing it to another thread
+    TASKS_PER_THREAD = 8
+    MIN_PART_ELEMENTS = 64 * 1024
+    MAX_PARTS = 64
+    STREAM_FROM_BYTES = 24 * 1024 * 1024
+
+
+cdef inline int64_t divide_up(int64_t a, int64_t b) noexcept nogil:
+    return 1 if a <= b else (a + b - 1) // b
+
+
+cdef inline bint is_reduced(const Job* job, int axis) noexcept nogil:
+    return job.reduces and job.axes[axis].strides[OUT] == 0
+
+
+cdef void sort_axes(Job* job, int leader) noexcept nogil:
+    """Drops the axes of extent 1, and puts the leading operand's fastest axis last."""
+    cdef int kept = 0, axis, place
+    cdef Axis moving
+    for axis in range(job.ndim):
+        moving = job.axes[axis]
+        if moving.extent == 1:
+            continue
+        place = kept
+        while place > 0 and is_faster(&job.axes[place - 1], &moving, leader):
+            job.axes[place] = job.axes[place - 1]
+            place -= 1
+        job.axes[place] = moving
+        kept += 1
+    job.ndim = kept
+
+
+cdef inline bint is_faster(const Axis* axis, const Axis* other, int operand) noexcept nogil:
+    return slowness(axis.strides[operand]) < slowness(other.strides[operand])
+
+
+cdef bint can_merge(const Axis* outer, const Axis* inner) noexcept nogil:
+    cdef int operand
+    for operand in range(OPERAND_COUNT):
+        if outer.strides[operand] != inner.strides[operand] * inner.extent:
+            return False
+    return not (outer.picked or inner.picked)
+
+
+cdef void merge_axes(Job* job) noexcept nogil:
+    """Also pads the job to the two axes of a tile."""
+    cdef int kept = 0, axis, operand
+    cdef int64_t extent
+    for axis in range(job.ndim):
+        extent = job.axes[axis].extent
+        if kept and can_merge(&job.axes[kept - 1], &job.axes[axis]):
+            kept -= 1
+            extent *= job.axes[kept].extent
+        job.axes[kept] = job.axes[axis]
+        job.axes[kept].extent = extent
+        kept += 1
+    while kept < 2:
+        job.axes[1] = job.axes[0]
+        job.axes[0].extent, job.axes[0].picked = 1, False
+        for operand in range(OPERAND_COUNT):
+            job.axes[0].strides[operand] = 0
+        if kept == 0:
+            for operand in range(job.operands):
+                job.axes[0].strides[operand] = job.itemsize[operand]
+        kept += 1
+    job.ndim = kept
+
+
+cdef int longest_axis(const Job* job, int excluded) noexcept nogil:
+    cdef int longest = 1 if excluded == 0 else 0, axis
+    for axis in range(job.ndim):
+        if axis != excluded and job.axes[axis].extent >= job.axes[longest].extent:
+            longest = axis
+    return longest
+
+
+cdef inline bint suits_rows(const Job* job, int axis, int col, int operand) noexcept nogil:
+    """A few rows fill no cache line. They pay only as the channels of close pixels, which a shuffle can separate."""
+    return job.axes[axis].extent > MAX_SHUFFLE_VECTORS or slowness(job.axes[col].strides[operand]) < CACHE_LINE
+
+
+cdef int transposed_axis(const Job* job, int col) noexcept nogil:
+    """An axis on which some input is faster than it is along the columns, or -1."""
+    cdef int operand, axis, fastest
+    for operand in range(SOURCE, job.operands):
+        fastest = col
+        for axis in range(job.ndim):
+            if is_faster(&job.axes[axis], &job.axes[fastest], operand) and suits_rows(job, axis, col, operand):
+                fastest = axis
+        if fastest != col and job.axes[col].strides[operand] != 0:
+            return fastest
+    return -1
+
+
+cdef void choose_elementwise_axes(Plan* plan, Job* job) noexcept nogil:
+    cdef int col = job.ndim - 1, row = transposed_axis(job, col)
+    if row < 0:
+        row = col - 1
+    if job.axes[row].extent * job.axes[col].extent < SHORT_RUN:
+        row = longest_axis(job, col)
+    plan.row_axis, plan.col_axis = row, col
+
+
+cdef void choose_reduction_axes(Plan* plan, Job* job) noexcept nogil:
+    """Also moves the reduced axes inside the others, so that each accumulator's tiles are consecutive."""
+    cdef int col = job.ndim - 1, row = col - 1, axis, placed = 0, reduced_pass
+    cdef Axis ordered[MAX_RANK]
+    # A short fastest axis becomes the rows. Accumulators are never staged, so the columns' must be dense, or just one.
+    for axis in range(job.ndim - 2, -1, -1):
+        if job.axes[col].extent < min(<int64_t>SHORT_RUN, job.axes[axis].extent):
+            if job.axes[axis].strides[OUT] in (0, job.itemsize[OUT]):
+                row, col = job.ndim - 1, axis
+    for reduced_pass in range(2):
+        for axis in range(job.ndim):
+            if is_reduced(job, axis) == reduced_pass:
+                if axis == row:
+                    plan.row_axis = placed
+                if axis == col:
+                    plan.col_axis = placed
+                ordered[placed] = job.axes[axis]
+                placed += 1
+    for axis in range(job.ndim):
+        job.axes[axis] = ordered[axis]
+
+
+cdef void choose_axes(Plan* plan, Job* job) noexcept nogil:
+    """The first half of planning. It does not look at the stages, so a reduction can choose them afterwards."""
+    plan.job = job
+    plan.isa = active_isa
+    sort_axes(job, SOURCE if job.reduces else OUT)
+    merge_axes(job)
+    if job.reduces:
+        choose_reduction_axes(plan, job)
+    else:
+        choose_elementwise_axes(plan, job)
+
+
+cdef bint can_be_uniform(const Job* job, int operand) noexcept nogil:
+    """Only kernels of several inputs know of uniform ones."""
+    cdef int index
+    cdef const Stage* stage
+    for index in range(job.stages.count):
+        stage = &job.stages.items[index]
+        if stage.input == operand - SOURCE:
+            return not job.reduces and kernel_info[stage.kernel].in_size[1] > 0
+    return True
+
+
+cdef Mode choose_mode(const Plan* plan, int operand) noexcept nogil:
+    cdef const Job* job = plan.job
+    cdef const Axis* row = &job.axes[plan.row_axis]
+    cdef const Axis* col = &job.axes[plan.col_axis]
+    cdef int64_t itemsize = job.itemsize[operand], row_stride = row.strides[operand], col_stride = col.strides[operand]
+    if operand == OUT and job.reduces:
+        return IN_PLACE
+    if operand == SOURCE and (row.picked or col.picked):
+        return STAGED
+    if col_stride == itemsize and not (plan.flat and row_stride != col.extent * itemsize):
+        return IN_PLACE
+    if col_stride == 0 and not (plan.flat and row_stride != 0) and can_be_uniform(job, operand):
+        return UNIFORM
+    return STAGED
+
+
+cdef void size_tile(Plan* plan) noexcept nogil:
+    cdef Job* job = plan.job
+    cdef Axis* row = &job.axes[plan.row_axis]
+    cdef Axis* col = &job.axes[plan.col_axis]
+    cdef int64_t staged_bytes = 0, widest_staged = 1
+    cdef bint transposing = False
+    cdef int operand
+    for operand in range(job.operands):
+        if plan.access[operand].mode == STAGED:
+            staged_bytes += job.itemsize[operand]
+            widest_staged = max(widest_staged, job.itemsize[operand])
+            transposing |= col.strides[operand] != 0 and is_faster(row, col, operand)
+    cdef int64_t area = STAGED_BYTES // staged_bytes if staged_bytes else IN_PLACE_ELEMENTS
+    cdef int64_t longest_run = area
+    if job.stages.count > 1 or plan.adds_rows:
+        longest_run = min(area, <int64_t>PIPELINED_ELEMENTS)
+    if plan.flat:
+        col.tile = col.extent
+        row.tile = min(row.extent, longest_run // col.tile)
+        return
+    if transposing:
+        row.tile = min(row.extent, TRANSPOSE_ROW_BYTES // job.itemsize[SOURCE])
+        col.tile = max(TRANSPOSE_COL_BYTES // min(job.itemsize[OUT], 4), min(area // row.tile, longest_run))
+    else:
+        col.tile = longest_run
+    col.tile = min(col.extent, col.tile // SHORT_RUN * SHORT_RUN)
+    if not transposing:
+        row.tile = min(row.extent, area // col.tile)
+    row.tile = min(row.tile, TILE_BYTES // (widest_staged * col.tile))
+    row.tile = min(row.tile, TILE_BYTES // (8 * UNIFORM_COUNT))  # leaves room for a uniform input's copies
+
+
+cdef void plan_access(Plan* plan, int operand) noexcept nogil:
+    cdef const Job* job = plan.job
+    cdef const Axis* row = &job.axes[plan.row_axis]
+    cdef const Axis* col = &job.axes[plan.col_axis]
+    cdef Access* access = &plan.access[operand]
+    cdef Tile* tile = &access.tile
+    if access.mode == IN_PLACE:
+        access.row_pitch = row.strides[operand]
+        return
+    tile.itemsize = job.itemsize[operand]
+    tile.rows = row.tile
+    tile.cols = UNIFORM_COUNT if access.mode == UNIFORM else col.tile
+    tile.row_offsets = job.picks if operand == SOURCE and row.picked else NULL
+    tile.col_offsets = job.picks if operand == SOURCE and col.picked else NULL
+    tile.shuffle = &access.shuffle
+    access.row_pitch = tile.cols * tile.itemsize
+    if access.mode == UNIFORM and row.strides[operand] == 0:
+        access.row_pitch = 0
+    if operand == OUT:
+        tile.src_row, tile.src_col = access.row_pitch, tile.itemsize
+    else:
+        tile.src_row, tile.src_col = row.strides[operand], col.strides[operand]
+    if operand == OUT or plan.moves_only:
+        tile.dst_row, tile.dst_col = row.strides[OUT], col.strides[OUT]
+    else:
+        tile.dst_row, tile.dst_col = access.row_pitch, tile.itemsize
+    access.mover = choose_mover(plan.isa, tile, &access.shuffle)
+
+
+cdef void share_out(Plan* plan) noexcept nogil:
+    """A reduction's parts depend on its shape alone, so that its sums do not depend on the thread count."""
+    cdef const Job* job = plan.job
+    cdef int64_t item_work = 0, tiles, outputs
+    cdef int axis, index
+    plan.tiles = plan.reduced_tiles = plan.parts = 1
+    for axis in range(job.ndim):
+        tiles = divide_up(job.axes[axis].extent, job.axes[axis].tile)
+        plan.tiles *= tiles
+        if is_reduced(job, axis):
+            plan.reduced_tiles *= tiles
+    plan.tasks, plan.tiles_per_task = 1, plan.tiles
+    if plan.tiles == 1:
+        return
+    outputs = plan.tiles // plan.reduced_tiles
+    plan.parts = max(1, min(plan.reduced_tiles, min(plan.elements // MIN_PART_ELEMENTS, MAX_PARTS) // outputs))
+    if plan.parts > 1:
+        plan.tasks = outputs * plan.parts
+        return
+    for index in range(job.operands):
+        item_work += job.itemsize[index]
+    tiles = min(plan.elements // (MIN_TASK_BYTES // (item_work * job.stages.count)), thread_count() * TASKS_PER_THREAD)
+    plan.tiles_per_task = divide_up(outputs, max(tiles, 1)) * plan.reduced_tiles
+    plan.tasks = divide_up(plan.tiles, plan.tiles_per_task)
+
+
+cdef void choose_tiles(Plan* plan) noexcept nogil:
+    """The second half of planning."""
+    cdef Job* job = plan.job
+    cdef int axis, operand
+    plan.elements = 1
+    for axis in range(job.ndim):
+        job.axes[axis].tile = 1
+        plan.elements *= job.axes[axis].extent
+    plan.flat = not job.reduces and job.axes[plan.col_axis].extent < SHORT_RUN and job.axes[plan.row_axis].extent > 1
+    for operand in range(job.operands):
+        plan.access[operand].mode = choose_mode(plan, operand)
+    plan.adds_rows = (
+        job.stages.count == 1 and kernel_info[job.stages.items[0].kernel].kind == KIND_ROWS
+        and is_reduced(job, plan.row_axis)
+    )
+    plan.stream = (
+        not job.reduces and not job.fresh and plan.access[OUT].mode == IN_PLACE
+        and plan.elements * job.itemsize[OUT] >= STREAM_FROM_BYTES
+    )
+    plan.moves_only = (
+        (plan.access[SOURCE].mode == STAGED or plan.access[OUT].mode == STAGED)
+        and not plan.stream and is_copy(&job.stages)
+    )
+    if plan.moves_only:
+        plan.access[OUT].mode, plan.access[SOURCE].mode = IN_PLACE, STAGED
+    size_tile(plan)
+    for operand in range(job.operands):
+        plan_access(plan, operand)
+    share_out(plan)

@@ -1,0 +1,24 @@
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from .._array.tensor import Tensor
+from .._array.types import DTypeLike, LayoutLike, ShapeLike
+
+_T = TypeVar("_T", bound=Tensor)
+
+def wrap_memory(
+    cls: type[_T],
+    address: int,
+    shape: ShapeLike,
+    strides: Sequence[int] | None,
+    dtype: DTypeLike,
+    *,
+    layout: LayoutLike | None = None,
+    readonly: bool = False,
+    device: int,
+    owner: object,
+) -> _T: ...
+def owner_of(tensor: Tensor) -> Any: ...
+def device_index(tensor: Tensor) -> int: ...
+def release(tensor: Tensor) -> None: ...
+def byte_range(tensor: Tensor) -> tuple[int, int]: ...

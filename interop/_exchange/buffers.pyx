@@ -1,0 +1,150 @@
+"""Arrays described by Python's buffer protocol, by an interface dict, or by the caller."""
+from cpython.buffer cimport PyBuffer_IsContiguous, PyObject_CheckBuffer
+from cpython.number cimport PyIndex_Check, PyNumber_Index
+from libc.stdint cimport int64_t, uintptr_t
+
+from .._array.dtype cimport as_dtype, from_numpy_dtype
+from .._array.layout cimport as_layout
+from .._array.strides cimport Span, as_integers, check_span, checked_nbytes, set_row_major, span_of
+from .._array.tensor cimport check_description, new_tensor, set_shape
+from .dlpack cimport UNKNOWN_DEVICE
+
+import numpy
+
+
+cdef extern from "Python.h":
+    Py_buffer* PyMemoryView_GET_BUFFER(object memory)
+
+cdef dict FORMAT_KINDS = {
+    "?": "b", "Zf": "c", "Zd": "c",
+    **dict.fromkeys("bhilqn", "i"), **dict.fromkeys("BHILQNc", "u"), **dict.fromkeys("efd", "f"),
+}
+
+
+cdef Tensor with_geometry(type cls, DType dtype, object shape, object strides, object owner, str name):
+    cdef tuple extents = as_integers(shape, "shape"), steps
+    cdef Tensor tensor = new_tensor(cls, len(extents), dtype, owner)
+    set_shape(tensor, extents)
+    cdef int64_t nbytes = checked_nbytes(&tensor.axes, dtype.itemsize, name)
+    if strides is None:
+        set_row_major(&tensor.axes, dtype.itemsize)
+    else:
+        steps = as_integers(strides, "strides")
+        if len(steps) != len(extents):
+            raise ValueError(f"strides {steps} and shape {extents} differ in length")
+        for axis in range(tensor.axes.ndim):
+            tensor.axes.strides[axis] = steps[axis]
+    if nbytes:
+        check_span(&tensor.axes, dtype.itemsize, name)
+    return tensor
+
+
+cdef Tensor read_buffer(object x, str name):
+    """The memoryview holds the export, so that a bytearray cannot be resized nor an mmap closed under the view."""
+    memory = memoryview(x)
+    cdef Py_buffer* buffer = PyMemoryView_GET_BUFFER(memory)
+    kind = FORMAT_KINDS.get(memory.format.lstrip("@=<>!"))
+    if kind is None or buffer.suboffsets:
+        raise TypeError(
+            f"{name} is a buffer of format {memory.format!r}, which is not a plain array of numbers; "
+            "interop.from_buffer reads its bytes as any dtype"
+        )
+    dtype = from_numpy_dtype(numpy.dtype(f"{kind}{buffer.itemsize}"), name)
+    cdef Tensor tensor = with_geometry(Tensor, dtype, memory.shape, memory.strides, memory, name)
+    tensor.data = <char*>buffer.buf
+    tensor.readonly = buffer.readonly
+    tensor.swapped = buffer.itemsize > 1 and memory.format[0] in ">!"
+    return tensor
+
+
+cdef object bytes_of(object buffer):
+    """A memoryview of a buffer without gaps."""
+    if isinstance(buffer, numpy.ndarray) and buffer.flags.forc and not buffer.dtype.hasobject:
+        buffer = buffer.reshape(-1, order="A").view(numpy.uint8)  # NumPy exports no buffer for ml_dtypes' types
+    if not PyObject_CheckBuffer(buffer):
+        raise TypeError(
+            f"buffer must be bytes, an mmap or another buffer, got {type(buffer).__name__}; "
+            "interop.view(x).reinterpret(dtype) rereads an array"
+        )
+    memory = memoryview(buffer)
+    if "O" in "".join(memory.format.split(":")[::2]):  # the names of a record's fields stand between colons
+        raise TypeError("buffer holds Python objects, whose bytes cannot be used as numbers")
+    if not PyBuffer_IsContiguous(PyMemoryView_GET_BUFFER(memory), b"A"):
+        raise ValueError(f"buffer must be contiguous, but has shape {memory.shape} and strides {memory.strides}")
+    return memory
+
+
+def from_buffer(buffer, dtype, shape=None, *, strides=None, offset=0, layout=None):
+    """A Tensor over the bytes of `buffer`, with no copy, after checking that every element lies inside it.
+
+    The first element is `offset` bytes in, at any alignment, and `strides` are in bytes. Without a shape, the Tensor
+    is the vector of all the bytes that follow.
+    """
+    cdef DType element = as_dtype(dtype)
+    memory = bytes_of(buffer)
+    cdef Py_buffer* exported = PyMemoryView_GET_BUFFER(memory)
+    if not PyIndex_Check(offset):
+        raise TypeError(f"offset must be an integer, got {type(offset).__name__}")
+    if not 0 <= PyNumber_Index(offset) <= exported.len:
+        raise ValueError(f"offset {offset} is outside the buffer of {exported.len} bytes")
+    cdef int64_t start = PyNumber_Index(offset), remaining = exported.len - start
+    if shape is None:
+        if strides is not None:
+            raise ValueError("strides need a shape to go with them")
+        if remaining % element.itemsize:
+            raise ValueError(f"buffer has {remaining} bytes after the offset, which is no whole number of {element}s")
+        shape = remaining // element.itemsize
+    cdef Tensor tensor = with_geometry(Tensor, element, shape, strides, memory, "the array")
+    cdef Span span = span_of(&tensor.axes, element.itemsize)
+    if span.low < -start or span.high > remaining:
+        raise ValueError(
+            f"shape {tensor.shape} of {element} with strides {tensor.strides} at offset {start} needs bytes "
+            f"{start + span.low} to {start + span.high}, but the buffer has {exported.len}"
+        )
+    tensor.data = <char*>exported.buf + start
+    tensor.readonly = exported.readonly
+    tensor.layout = as_layout(layout, tensor.axes.ndim)
+    return tensor
+
+
+cdef object interface_dtype(object x, object typestr, str name):
+    """A typestr cannot name bfloat16 or fp8, so for those the array's own dtype is asked."""
+    if not isinstance(typestr, str) or len(typestr) < 3 or typestr[0] not in "<>|=" or not typestr[1:].isalnum():
+        raise TypeError(f"{name} has typestr {typestr!r}, which names no supported dtype")
+    own = getattr(x, "dtype", None)
+    if isinstance(own, numpy.dtype) and own.str[1:] == typestr[1:] and own.type.__module__ == "ml_dtypes":
+        return own
+    if typestr[1] not in "biufc":
+        raise TypeError(f"{name} has typestr {typestr!r}, which names no supported dtype")
+    return numpy.dtype(typestr)
+
+
+cdef Tensor read_interface(object x, object interface, bint on_device, str name):
+    """Reads an `__array_interface__` or a `__cuda_array_interface__`."""
+    cdef Tensor tensor
+    if not isinstance(interface, dict) or "shape" not in interface or "typestr" not in interface:
+        raise TypeError(f"{name} has an array interface that is not a dict with 'shape' and 'typestr'")
+    if interface.get("mask") is not None:
+        raise TypeError(f"{name} is masked; fill in its masked elements first")
+    described = interface_dtype(x, interface["typestr"], name)
+    dtype = from_numpy_dtype(described, name)
+    shape, strides, data = interface["shape"], interface.get("strides"), interface.get("data")
+    if isinstance(data, (tuple, list)):
+        if len(data) != 2 or not PyIndex_Check(data[0]) or not 0 <= PyNumber_Index(data[0]) < 2**64:
+            raise ValueError(f"{name} has an array interface whose data, {data!r}, is not (address, read-only)")
+        # NumPy's scalars hang their memory on the dict, so that is held too.
+        tensor = with_geometry(Tensor, dtype, shape, strides, (x, interface), name)
+        tensor.data = <char*><uintptr_t>PyNumber_Index(data[0])
+        tensor.readonly = data[1]
+        check_description(tensor, name)
+    elif on_device:
+        raise TypeError(f"{name} has a CUDA array interface whose data is {type(data).__name__}, not a tuple")
+    else:
+        shape, offset = as_integers(shape, "shape"), interface.get("offset", 0)
+        tensor = from_buffer(x if data is None else data, dtype, shape, strides=strides, offset=offset)
+    tensor.swapped = not described.isnative
+    if on_device:
+        if tensor.swapped:
+            raise BufferError(f"{name} is device memory in foreign byte order, which is not supported")
+        tensor.device_index = UNKNOWN_DEVICE
+    return tensor

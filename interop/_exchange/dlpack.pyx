@@ -1,0 +1,233 @@
+"""DLPack's structs and capsules, in both directions. Whether sharing is safe is decided elsewhere."""
+cimport cython
+from cpython.exc cimport PyErr_Fetch, PyErr_Restore
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName
+from cpython.ref cimport Py_INCREF, PyObject
+from libc.stdint cimport INT64_MAX, uintptr_t
+from libc.stdlib cimport malloc
+
+from .._array.dtype cimport from_dlpack_dtype
+from .._array.strides cimport MAX_RANK, checked_nbytes, count_elements, multiply_overflows, set_row_major
+from .._array.tensor cimport HOST, check_description, check_open, new_tensor
+
+import atexit
+import os
+
+
+cdef extern from "deleters.h" nogil:
+    void release_export(void* block, void* owner)
+    void stop_releasing()
+    void forget_other_threads()
+
+cdef const char* LEGACY = "dltensor"
+cdef const char* VERSIONED = "dltensor_versioned"
+cdef const char* USED_LEGACY = "used_dltensor"
+cdef const char* USED_VERSIONED = "used_dltensor_versioned"
+
+
+cdef void call_deleter(DLManagedTensor* legacy, DLManagedTensorVersioned* versioned) noexcept:
+    """A deleter may run Python code, which must not meet an exception that is on its way up."""
+    cdef PyObject* kind
+    cdef PyObject* value
+    cdef PyObject* traceback
+    PyErr_Fetch(&kind, &value, &traceback)
+    if legacy and legacy.deleter:
+        legacy.deleter(legacy)
+    if versioned and versioned.deleter:
+        versioned.deleter(versioned)
+    PyErr_Restore(kind, value, traceback)
+
+
+@cython.final
+@cython.freelist(8)
+@cython.internal
+cdef class Imported:
+    """Owns a producer's managed tensor, of either kind."""
+
+    cdef DLManagedTensor* legacy
+    cdef DLManagedTensorVersioned* versioned
+
+    def __dealloc__(self):
+        call_deleter(self.legacy, self.versioned)
+
+
+cdef int device_index_of(int device_type, int device_id, str name) except? -1:
+    if device_type == DEVICE_CPU or device_type == DEVICE_PINNED:
+        return HOST
+    if device_type == DEVICE_CUDA and device_id >= 0:
+        return device_id
+    if device_type == DEVICE_MANAGED:
+        return UNKNOWN_DEVICE
+    raise BufferError(f"{name} is on DLPack device ({device_type}, {device_id}); move it to the CPU or a CUDA device")
+
+
+cdef Tensor blank_tensor(const DLTensor* described, object owner, str name):
+    """A Tensor with the described dtype, shape and device, but no address or strides yet."""
+    cdef int axis
+    if not 0 <= described.ndim <= MAX_RANK:
+        raise ValueError(f"{name} claims rank {described.ndim}; it must be between 0 and {<int>MAX_RANK}")
+    if described.ndim and not described.shape:
+        raise ValueError(f"{name} claims rank {described.ndim}, but its shape is NULL")
+    dtype = from_dlpack_dtype(described.dtype.code, described.dtype.bits, described.dtype.lanes, name)
+    cdef Tensor tensor = new_tensor(Tensor, described.ndim, dtype, owner)
+    tensor.device_index = device_index_of(described.device.device_type, described.device.device_id, name)
+    for axis in range(described.ndim):
+        tensor.axes.shape[axis] = described.shape[axis]
+    return tensor
+
+
+cdef Tensor from_trusted_dltensor(const DLTensor* described, object owner, str name):
+    """For elements known to lie in real memory. It copies the shape and strides, since torch's are live."""
+    cdef Tensor tensor = blank_tensor(described, owner, name)
+    cdef bint empty = checked_nbytes(&tensor.axes, tensor.dtype.itemsize, name) == 0
+    cdef int axis
+    if described.strides:
+        for axis in range(described.ndim):
+            if multiply_overflows(described.strides[axis], tensor.dtype.itemsize, &tensor.axes.strides[axis]):
+                if described.shape[axis] > 1 and not empty:
+                    raise OverflowError(f"{name} has a stride of {described.strides[axis]} elements, which overflows")
+                tensor.axes.strides[axis] = 0
+    else:
+        set_row_major(&tensor.axes, tensor.dtype.itemsize)
+    if described.data:
+        tensor.data = <char*>(<uintptr_t>described.data + described.byte_offset)
+        if described.byte_offset > INT64_MAX or <uintptr_t>tensor.data < <uintptr_t>described.data:
+            raise OverflowError(f"{name} has byte offset {described.byte_offset}, which overflows the address")
+    return tensor
+
+
+cdef Tensor from_dltensor(const DLTensor* described, object owner, str name):
+    cdef Tensor tensor = from_trusted_dltensor(described, owner, name)
+    check_description(tensor, name)
+    return tensor
+
+
+cdef Tensor from_versioned(const DLManagedTensorVersioned* managed, object owner, str name):
+    if managed.version.major != DLPACK_MAJOR:
+        raise BufferError(f"{name} uses DLPack {managed.version.major}.{managed.version.minor}; only 1.x is supported")
+    cdef Tensor tensor = from_dltensor(&managed.dl_tensor, owner, name)
+    tensor.readonly = managed.flags & FLAG_READ_ONLY
+    return tensor
+
+
+cdef Tensor from_managed(DLManagedTensorVersioned* managed, str name):
+    """Takes ownership, even when it refuses the tensor."""
+    cdef Imported owner = Imported.__new__(Imported)
+    owner.versioned = managed
+    return from_versioned(managed, owner, name)
+
+
+cdef Tensor from_capsule(object capsule, bint consume, str name):
+    """Unless it is consumed, the capsule stays usable, and the Tensor is good only for its description."""
+    cdef DLManagedTensorVersioned* versioned
+    cdef DLManagedTensor* legacy
+    cdef Imported owner
+    if PyCapsule_IsValid(capsule, VERSIONED):
+        versioned = <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, VERSIONED)
+        if not consume:
+            return from_versioned(versioned, capsule, name)
+        PyCapsule_SetName(capsule, USED_VERSIONED)
+        return from_managed(versioned, name)
+    if PyCapsule_IsValid(capsule, LEGACY):
+        legacy = <DLManagedTensor*>PyCapsule_GetPointer(capsule, LEGACY)
+        if not consume:
+            return from_dltensor(&legacy.dl_tensor, capsule, name)
+        owner = Imported.__new__(Imported)
+        PyCapsule_SetName(capsule, USED_LEGACY)
+        owner.legacy = legacy
+        return from_dltensor(&legacy.dl_tensor, owner, name)
+    if PyCapsule_IsValid(capsule, USED_VERSIONED) or PyCapsule_IsValid(capsule, USED_LEGACY):
+        raise ValueError(f"{name} is a DLPack capsule that has been consumed; each can be used only once")
+    raise TypeError(f"{name} must be or give a DLPack capsule, got {capsule!r}")
+
+
+cdef const DLPackExchangeAPI* exchange_table_of(object cls) except? NULL:
+    """The type's C exchange table in our major version, or NULL."""
+    capsule = getattr(cls, "__dlpack_c_exchange_api__", None)
+    if not PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
+        return NULL
+    header = <DLPackExchangeAPIHeader*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
+    while header and header.version.major != DLPACK_MAJOR:
+        header = header.prev_api
+    return <const DLPackExchangeAPI*>header
+
+
+cdef void* allocate_export(Tensor tensor, size_t struct_size) except NULL:
+    """Room for the struct, and after it the shape and strides."""
+    check_open(tensor)
+    cdef void* block = malloc(struct_size + 2 * tensor.axes.ndim * sizeof(int64_t))
+    if not block:
+        raise MemoryError
+    Py_INCREF(tensor.owner)
+    return block
+
+
+cdef void describe(Tensor tensor, DLTensor* described, int64_t* storage) noexcept:
+    cdef bint empty = count_elements(&tensor.axes) == 0
+    cdef int64_t itemsize = tensor.dtype.itemsize, stride, dense = 1
+    cdef int axis
+    described.data = NULL if empty else tensor.data
+    described.device = DLDevice(DEVICE_CPU if tensor.device_index == HOST else DEVICE_CUDA, max(tensor.device_index, 0))
+    described.ndim = tensor.axes.ndim
+    described.dtype = DLDataType(tensor.dtype.dlpack_code, 8 * itemsize, 1)
+    described.shape, described.strides = storage, storage + tensor.axes.ndim
+    described.byte_offset = 0
+    for axis in range(tensor.axes.ndim - 1, -1, -1):
+        # A stride that addresses nothing may be anything, and consumers choke on negative ones.
+        stride = dense if empty or tensor.axes.shape[axis] == 1 else tensor.axes.strides[axis] // itemsize
+        described.shape[axis], described.strides[axis] = tensor.axes.shape[axis], stride
+        dense *= max(tensor.axes.shape[axis], 1)
+
+
+cdef void delete_versioned(DLManagedTensorVersioned* managed) noexcept nogil:
+    release_export(managed, managed.manager_ctx)
+
+
+cdef void delete_legacy(DLManagedTensor* managed) noexcept nogil:
+    release_export(managed, managed.manager_ctx)
+
+
+cdef DLManagedTensorVersioned* to_managed(Tensor tensor, bint copied) except NULL:
+    """The strides must be whole elements."""
+    cdef DLManagedTensorVersioned* managed = <DLManagedTensorVersioned*>allocate_export(tensor, sizeof(managed[0]))
+    managed.version = DLPackVersion(DLPACK_MAJOR, DLPACK_MINOR)
+    managed.manager_ctx = <void*>tensor.owner
+    managed.deleter = delete_versioned
+    managed.flags = (FLAG_READ_ONLY if tensor.readonly else 0) | (FLAG_COPIED if copied else 0)
+    describe(tensor, &managed.dl_tensor, <int64_t*>(managed + 1))
+    return managed
+
+
+cdef DLManagedTensor* to_legacy(Tensor tensor) except NULL:
+    cdef DLManagedTensor* managed = <DLManagedTensor*>allocate_export(tensor, sizeof(managed[0]))
+    managed.manager_ctx = <void*>tensor.owner
+    managed.deleter = delete_legacy
+    describe(tensor, &managed.dl_tensor, <int64_t*>(managed + 1))
+    return managed
+
+
+cdef void delete_unless_consumed(object capsule) noexcept:
+    if PyCapsule_IsValid(capsule, VERSIONED):
+        call_deleter(NULL, <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, VERSIONED))
+    elif PyCapsule_IsValid(capsule, LEGACY):
+        call_deleter(<DLManagedTensor*>PyCapsule_GetPointer(capsule, LEGACY), NULL)
+
+
+cpdef object make_capsule(Tensor tensor, bint versioned, bint copied=False):
+    """A capsule that keeps the tensor's owner alive. It checks nothing and orders nothing."""
+    if versioned:
+        return PyCapsule_New(to_managed(tensor, copied), VERSIONED, delete_unless_consumed)
+    return PyCapsule_New(to_legacy(tensor), LEGACY, delete_unless_consumed)
+
+
+def stop_deleters():
+    with nogil:
+        stop_releasing()
+
+
+def reset_deleters():
+    forget_other_threads()
+
+
+atexit.register(stop_deleters)
+os.register_at_fork(after_in_child=reset_deleters)

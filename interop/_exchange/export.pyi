@@ -1,0 +1,15 @@
+from typing_extensions import CapsuleType, disjoint_base
+
+from .._array.tensor import Tensor
+
+def export_dlpack(
+    tensor: Tensor, stream: object, max_version: object, dl_device: object, copy: object
+) -> CapsuleType: ...
+
+@disjoint_base
+class Handover:
+    def __init__(self, tensor: Tensor) -> None: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __dlpack__(
+        self, *, stream: int | None = None, max_version: object = None, dl_device: object = None, copy: object = None
+    ) -> CapsuleType: ...

@@ -1,0 +1,3 @@
+from ..framework import Framework
+
+FRAMEWORK: Framework

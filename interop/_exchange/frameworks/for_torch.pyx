@@ -1,0 +1,150 @@
+"""torch tensors, through its C exchange table, with the checks that the table skips."""
+cimport cython
+from cpython.ref cimport Py_DECREF
+from libc.stdint cimport uintptr_t
+
+from ..._array.dtype cimport ALL_DTYPES, COMPLEX, DType, as_dtype
+from ..._array.tensor cimport HOST, Tensor
+from ..dlpack cimport DEVICE_CPU, DLPackExchangeAPI, DLTensor, exchange_table_of, from_trusted_dltensor, to_managed
+from ..framework cimport Framework, read_dlpack
+
+from functools import partial
+
+import torch
+
+from ..export import Handover
+from ..framework import CopyNeeded
+
+
+# Each read asks torch three questions, so these two skip Python's lookups and argument passing.
+cdef extern from *:
+    """
+    static inline PyObject *call_method(PyObject *method, PyObject *self) {
+        if (Py_IS_TYPE(method, &PyMethodDescr_Type)) {
+            PyMethodDef *native = ((PyMethodDescrObject *)method)->d_method;
+            if (native->ml_flags == METH_NOARGS) return native->ml_meth(self, NULL);
+        }
+        return PyObject_CallOneArg(method, self);
+    }
+    #define read_property(property, self) Py_TYPE(property)->tp_descr_get(property, self, NULL)
+    """
+    object call_method(object method, object self)
+    object read_property(object property, object self)
+
+cdef const DLPackExchangeAPI* table = exchange_table_of(torch.Tensor)  # torch has one from 2.10 on
+cdef tuple TORCH_DTYPES = tuple([getattr(torch, dtype.name, None) for dtype in ALL_DTYPES])
+cdef object requires_grad = torch.Tensor.requires_grad
+cdef object is_neg = torch.Tensor.is_neg
+cdef object storage_of = torch.Tensor.untyped_storage
+cdef uintptr_t LARGEST_STORAGE = 1ULL << 40
+
+
+def resolve(x):
+    return x.resolve_conj().resolve_neg().detach()
+
+
+cdef int check_strided(object x, str name) except -1:
+    if x.layout is not torch.strided or x.is_nested:
+        raise TypeError(f"{name} is a sparse or nested torch tensor; call .to_dense() or .to_padded_tensor() first")
+    if x.is_quantized:
+        raise TypeError(f"{name} is a quantized torch tensor; call .dequantize() or .int_repr() first")
+    if x.is_meta:
+        raise TypeError(f"{name} is a torch tensor on the meta device, so it has no elements to read")
+    as_dtype(x.dtype, f"the dtype of {name}")
+    return 0
+
+
+cdef int check_readable(object x, str name, bint is_complex) except -1:
+    if read_property(requires_grad, x) and torch.is_grad_enabled():
+        raise BufferError(f"{name} requires grad, and autograd cannot follow its data from here; pass {name}.detach()")
+    if call_method(is_neg, x) or (is_complex and x.is_conj()):
+        raise CopyNeeded(name, "torch has a lazy conjugate or negation pending on it", partial(resolve, x), x.dtype)
+    return 0
+
+
+cdef int check_has_memory(object x, str name) except -1:
+    """torch describes a tensor without memory as lying at NULL plus its storage offset."""
+    if x.numel() and x.data_ptr() in (0, x.storage_offset() * x.element_size()):
+        raise TypeError(
+            f"{name} is a torch {type(x).__name__} without memory of its own (fake, a wrapper, or its storage freed); "
+            "pass the plain tensor that holds the elements"
+        )
+    return 0
+
+
+cdef Tensor read_slowly(object x, str name, bint describe_only):
+    """For a device, an old torch, or a tensor that the table has refused."""
+    check_strided(x, name)
+    if not describe_only:
+        check_readable(x, name, True)
+    try:
+        storage = x.untyped_storage()
+        check_has_memory(x, name)
+        x = x.detach().conj() if x.is_conj() else x.detach()
+        if x.is_cuda:
+            with torch.cuda.device(x.device):  # torch exports only from the current device
+                return read_dlpack(x, name, False, storage)
+        return read_dlpack(x, name, False, storage)
+    except RuntimeError as error:
+        if type(error).__module__.startswith("interop"):
+            raise
+        raise TypeError(f"{name} is a torch tensor without plain memory of its own: {error}") from None
+
+
+@cython.final
+@cython.internal
+cdef class Torch(Framework):
+    cpdef bint claims(self, object cls) except -1:
+        return issubclass(cls, torch.Tensor)
+
+    cpdef bint holds(self, object x, str name) except -1:
+        check_strided(x, name)
+        return True
+
+    cpdef Tensor read(self, object x, str name, bint describe_only):
+        cdef DLTensor described
+        if not table or not table.dltensor_from_py_object_no_sync:
+            return read_slowly(x, name, describe_only)
+        try:
+            # The storage outlives `set_` and `.data =`, which the tensor itself would follow.
+            storage = call_method(storage_of, x)
+            table.dltensor_from_py_object_no_sync(<void*>x, &described)
+        except (RuntimeError, BufferError):
+            storage = None
+        if storage is None or described.device.device_type != DEVICE_CPU:
+            return read_slowly(x, name, describe_only)
+        if <uintptr_t>described.data < LARGEST_STORAGE:  # real addresses are seldom this low, so most calls skip this
+            check_has_memory(x, name)
+        cdef Tensor tensor = from_trusted_dltensor(&described, storage, name)
+        if tensor.dtype.itemsize == 1 and x.dtype is not TORCH_DTYPES[tensor.dtype.index]:
+            check_strided(x, name)  # the table passes int4 and its like off as bytes
+        if not describe_only:
+            check_readable(x, name, tensor.dtype.kind == COMPLEX)
+        return tensor
+
+    cpdef int check_dtype(self, DType dtype) except -1:
+        if TORCH_DTYPES[dtype.index] is None:
+            raise TypeError(f"torch has no {dtype}; convert to a dtype that it has, such as 'bfloat16'")
+        return 0
+
+    cpdef object wrap(self, Tensor tensor):
+        cdef void* made = NULL
+        if not table or tensor.device_index != HOST:
+            return torch.from_dlpack(Handover(tensor))
+        table.managed_tensor_to_py_object_no_sync(to_managed(tensor, False), &made)
+        result = <object>made
+        Py_DECREF(result)
+        return result
+
+    cpdef int mark_written(self, object x) except -1:
+        torch.autograd.graph.increment_version(x)
+        return 0
+
+
+FRAMEWORK = Torch("torch", negative_strides=False, readonly=False, misaligned=False)
+
+
+def to_torch_dtype(dtype):
+    cdef DType known = as_dtype(dtype)
+    FRAMEWORK.check_dtype(known)
+    return TORCH_DTYPES[known.index]

@@ -1,0 +1,212 @@
+"""Views of any array, and hand-overs between frameworks."""
+cimport cython
+cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_CheckExact
+
+from .._array.allocation cimport note_copy
+from .._array.dtype cimport as_dtype
+from .._array.strides cimport is_dense
+from .._array.tensor cimport is_row_major_tensor, nbytes_of, ranges_overlap, relabelled, split_tensor
+from .._ops.convert cimport dense_copy
+from .framework cimport (ON_DEVICE, ON_HOST, READ_ONLY, Framework, cuda_backend, describe_array, find_obstacles,
+                         framework_named, framework_of, obstacle_reasons, read_array, read_as, view_array)
+
+import numpy
+
+from .framework import CopyNeeded
+
+cnp.import_array()
+
+cdef Framework NUMPY = framework_named("for_numpy")
+cdef Framework torch = None  # looked up once, since a call of to_torch is short enough for that to show
+cdef tuple TARGETS = ("numpy", "torch", "jax", "cupy")
+
+
+def view(x, *, layout=None):
+    """A Tensor over the memory of any array. It never copies, and raises BufferError where it would have to."""
+    cdef Tensor tensor = view_array(x, "x")
+    return tensor if layout is None else relabelled(tensor, layout)
+
+
+cdef inline bint is_plain_ndarray(object x) noexcept:
+    return cnp.PyArray_CheckExact(x) and cnp.PyArray_TYPE(<cnp.ndarray>x) <= cnp.NPY_DOUBLE
+
+
+def is_row_major(x):
+    """Whether the strides of `x` are dense with the last axis fastest: exactly NumPy's C flag."""
+    if is_plain_ndarray(x):
+        return cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>x)
+    return is_row_major_tensor(describe_array(x, "x"))
+
+
+def is_column_major(x):
+    """Whether the strides of `x` are dense with the first axis fastest: exactly NumPy's F flag."""
+    cdef Tensor tensor = describe_array(x, "x")
+    return is_dense(&tensor.axes, tensor.dtype.itemsize, False)
+
+
+def may_share_memory(a, b):
+    """Whether the byte ranges of two arrays, of any frameworks, overlap."""
+    return ranges_overlap(describe_array(a, "a"), describe_array(b, "b"))
+
+
+def contiguous(x):
+    """`x` itself if it is row-major, and otherwise a row-major copy of the same kind."""
+    cdef Framework framework = framework_of(x)
+    try:
+        if is_row_major_tensor(framework.read(x, "x", True)):
+            return x
+    except CopyNeeded:
+        pass
+    cdef Tensor tensor = read_as(framework, x, "x")
+    framework.check_dtype(tensor.dtype)
+    if not is_row_major_tensor(tensor):  # reading may have made the copy already
+        tensor = dense_copy(tensor)
+        note_copy(nbytes_of(tensor), "it is not row-major")
+    return framework.wrap(tensor)
+
+
+def split(x):
+    """The list of views of `x` along axis 0. They are of its kind, except that JAX cannot hold views."""
+    cdef Framework framework = framework_of(x)
+    if not (framework.has_views and framework.holds(x, "x") and x.ndim):
+        return split_tensor(view_array(x, "x"))
+    if isinstance(x, numpy.matrix):  # whose rows keep rank 2
+        x = numpy.asarray(x)
+    # The framework's own views carry what a Tensor cannot: autograd history, lazy bits and byte order.
+    return [x[index, ...] for index in range(x.shape[0])]
+
+
+cdef Tensor share_or_copy(Tensor tensor, int refused, object copy, str consumer):
+    """`tensor` itself, or one copy that has none of the `refused` obstacles."""
+    cdef int obstacles = find_obstacles(tensor, refused)
+    if copy is None and not obstacles:
+        return tensor
+    copy = checked_copy(copy)
+    if not (copy or obstacles):
+        return tensor
+    reason = " and ".join(obstacle_reasons(obstacles)) or "copy=True"
+    if copy is False:
+        raise refusal(consumer, reason)
+    if obstacles & ON_DEVICE:
+        return read_array(cuda_backend().download(tensor), "x")
+    if obstacles & ON_HOST:
+        return cuda_backend().upload(tensor)
+    cdef Tensor result = dense_copy(tensor)
+    note_copy(nbytes_of(result), reason)
+    return result
+
+
+cdef object checked_copy(object copy):
+    if copy is not None and not isinstance(copy, (bool, numpy.bool_)):
+        raise TypeError(f"copy must be True, False or None, got {copy!r}")
+    return copy if copy is None else bool(copy)
+
+
+cdef object refusal(str consumer, str reason):
+    return BufferError(f"x cannot be shared with {consumer}, because {reason}; pass copy=None to allow a copy")
+
+
+cdef object hand_over(object x, Framework target, int refused, object copy):
+    cdef Framework source = framework_of(x)
+    cdef Tensor tensor
+    if copy is not None:
+        copy = checked_copy(copy)
+    if source is target and copy is not True and target.holds(x, "x"):
+        return x
+    try:
+        tensor = source.read(x, "x", False)
+    except CopyNeeded as need:
+        if copy is False:
+            raise refusal(target.name, need.reason) from None
+        tensor, copy = read_as(source, x, "x"), None
+    target.check_dtype(tensor.dtype)
+    return target.wrap(share_or_copy(tensor, refused, copy, target.name))
+
+
+def to_numpy(x, *, copy=None):
+    """`x` as a NumPy array, with bfloat16 and fp8 as ml_dtypes' types. Device memory is downloaded.
+
+    `copy=None` shares where that is safe, `copy=False` raises BufferError where it is not, and `copy=True` copies.
+    """
+    return hand_over(x, NUMPY, NUMPY.refuses, copy)
+
+
+def to_torch(x, *, copy=None, share_readonly=False):
+    """`x` as a torch tensor on the same device; `copy` is as in `to_numpy`.
+
+    torch has no read-only tensors, so read-only memory is copied, unless `share_readonly` promises not to write it.
+    """
+    global torch
+    if torch is None:
+        torch = framework_named("for_torch")
+    return hand_over(x, torch, torch.refuses & ~READ_ONLY if share_readonly else torch.refuses, copy)
+
+
+def to_jax(x, *, copy=None):
+    """`x` as a JAX array on the same device; `copy` is as in `to_numpy`.
+
+    JAX reads shared memory asynchronously, so a buffer that will be refilled needs `copy=True`.
+    """
+    cdef Framework jax = framework_named("for_jax")
+    return hand_over(x, jax, jax.refuses, copy)
+
+
+def to_cupy(x, *, copy=None):
+    """`x` as a CuPy array; `copy` is as in `to_numpy`. Host memory is uploaded."""
+    cdef Framework cupy = framework_named("for_cupy")
+    return hand_over(x, cupy, cupy.refuses, copy)
+
+
+def to_like(x, other, *, copy=None):
+    """`x` as the kind of array that `other` is: NumPy, torch, JAX or CuPy, and a Tensor for anything else."""
+    cdef Framework target = framework_of(other)
+    if not target.holds(other, "other"):
+        try:
+            target.read(other, "other", True)
+        except CopyNeeded:
+            pass
+    return hand_over(x, target, target.refuses, copy)
+
+
+@cython.final
+cdef class Explanation:
+    """What a hand-over would do: `zero_copy`, or else the `reasons` for its copy."""
+
+    cdef str target
+    cdef readonly tuple reasons
+
+    def __cinit__(self, str target not None, tuple reasons not None):
+        self.target, self.reasons = target, reasons
+
+    @property
+    def zero_copy(self):
+        return not self.reasons
+
+    def __str__(self):
+        if not self.reasons:
+            return f"shared with {self.target}, with no copy"
+        return f"copied for {self.target}, because {' and '.join(self.reasons)}"
+
+    def __repr__(self):
+        return f"<Explanation: {self}>"
+
+
+def explain(x, to):
+    """Whether `to_numpy`, `to_torch`, `to_jax` or `to_cupy` would share or copy `x`, and why.
+
+    `to` is "numpy", "torch", "jax" or "cupy". What that function would refuse raises the same error here.
+    """
+    if not isinstance(to, str) or to not in TARGETS:
+        raise ValueError(f"to must be one of {', '.join(map(repr, TARGETS))}, got {to!r}")
+    cdef Framework source = framework_of(x), target = framework_named(f"for_{to}")
+    cdef Tensor tensor
+    if source is target and target.holds(x, "x"):
+        return Explanation(target.name, ())
+    try:
+        tensor = source.read(x, "x", PyCapsule_CheckExact(x))  # a capsule must stay usable
+    except CopyNeeded as need:
+        target.check_dtype(describe_array(need.resolve(), "x").dtype if need.dtype is None else as_dtype(need.dtype))
+        return Explanation(target.name, (need.reason,))
+    target.check_dtype(tensor.dtype)
+    return Explanation(target.name, obstacle_reasons(find_obstacles(tensor, target.refuses)))

@@ -1,3 +1,0 @@
-from .._core.framework import Framework
-
-FRAMEWORK: Framework

@@ -1,0 +1,1 @@
+"""The C kernels and the thread pool, which know nothing of Python."""

@@ -1,0 +1,1 @@
+"""One file an operation. Each checks its options and builds a Program."""

@@ -1,0 +1,119 @@
+"""What a cast would lose, found without making it."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy
+
+from .._array.dtype import DType, as_dtype, describe_dtype
+from .._array.tensor import check_on_host
+from .._array.types import Array, DTypeLike
+from .._cpu.pipeline import Pipeline, fits_float32
+from .._cpu.reduce import fold
+from .._cpu.runtime import DefaultFloatMode
+from .._exchange.framework import read_array
+from .._exchange.handover import to_numpy, view
+from .operands import cast_tensor
+
+INTERVAL_BYTES = 16  # the kernels' Survey is an Interval, then four int64 counts
+
+
+class CastReport(NamedTuple):
+    """`min` and `max` are over the finite values, and None if there are none. The other fields count elements."""
+
+    min: float | None
+    max: float | None
+    nan: int
+    inf: int
+    overflow: int  # finite, but outside the range of the target
+    underflow: int  # in range and not zero, but rounded to zero
+
+
+CastReport.__module__ = "interop._pickling"
+
+
+def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
+    """What `convert(x, dtype)` would meet and lose, found in one pass with no result array.
+
+    The two parts of a complex number are counted as two elements.
+    """
+    values, target = read_array(x, "x"), as_dtype(dtype)
+    check_on_host(values, "cast_report")
+    if describe_dtype(values.dtype).kind == "complex":
+        if describe_dtype(target).kind != "complex":
+            raise TypeError(
+                f"x is {values.dtype}, and {target} would lose its imaginary part; take the real part first"
+            )
+        compact = values.squeeze() if values.size else values.reshape(0)  # leaves room for one more axis
+        values = compact[..., None].reinterpret(describe_dtype(values.dtype).component)
+    pipeline, wide, start = _surveying(values.dtype, describe_dtype(target).component)
+    surveys = to_numpy(fold((values,), tuple(range(values.ndim)), pipeline, None, start, "uint8"))
+    nan, inf, overflow, underflow = surveys[:, INTERVAL_BYTES:].view(numpy.int64).sum(axis=0).tolist()
+    if nan + inf == values.size:
+        return CastReport(None, None, nan, inf, overflow, underflow)
+    number = float if describe_dtype(values.dtype).kind == "float" else int
+    with DefaultFloatMode():
+        lows, highs = surveys[:, : 2 * wide.itemsize].view(wide).T
+        return CastReport(number(lows.min()), number(highs.max()), nan, inf, overflow, underflow)
+
+
+@cache
+def _surveying(source: DType, target: DType) -> tuple[Pipeline, numpy.dtype[Any], bytes]:
+    """The bounds come from bisecting the cast itself, so the report cannot disagree with `convert`."""
+    wide = source if source.itemsize == 8 else as_dtype("float32" if fits_float32(source) else "int64")
+    line = _NumberLine(wide.numpy)
+    limits = describe_dtype(target)
+
+    def rounded(value: Any, read_as: str) -> Any:
+        return to_numpy(cast_tensor(cast_tensor(view(value), target), as_dtype(read_as)))
+
+    def fits(value: Any) -> bool:
+        if limits.kind in ("int", "uint"):
+            return bool(numpy.iinfo(target.numpy).min <= round(value.item()) <= numpy.iinfo(target.numpy).max)
+        return bool(numpy.isfinite(rounded(value, "float64")))
+
+    def vanishes(value: Any) -> bool:
+        return fits(value) and not rounded(value, "bool")
+
+    within, vanishing = line.interval(fits, around=1), line.interval(vanishes, around=0)
+    pipeline = Pipeline().cast(source, wide).kernel(f"survey_{wide}", within=within, vanishing=vanishing)
+    return pipeline, wide.numpy, line.no_interval().ljust(INTERVAL_BYTES + 4 * 8, b"\0")
+
+
+class _NumberLine:
+    """The finite values of a float or integer type, numbered in order."""
+
+    def __init__(self, dtype: numpy.dtype[Any]) -> None:
+        self.dtype = dtype
+        self.bits = numpy.dtype(f"i{dtype.itemsize}")
+        if dtype.kind == "f":
+            self.last = self.place_of(numpy.finfo(dtype).max)
+            self.first = ~self.last
+        else:
+            self.first, self.last = numpy.iinfo(dtype).min, numpy.iinfo(dtype).max
+
+    def place_of(self, positive: Any) -> int:
+        return int(numpy.array(positive, self.dtype).view(self.bits) if self.dtype.kind == "f" else positive)
+
+    def value_at(self, place: int) -> Any:
+        if self.dtype.kind != "f":
+            return numpy.array(place, self.dtype)
+        return numpy.array(place if place >= 0 else place ^ numpy.iinfo(self.bits).max, self.bits).view(self.dtype)
+
+    def no_interval(self) -> bytes:
+        return bytes(self.value_at(self.last).tobytes() + self.value_at(self.first).tobytes())
+
+    def interval(self, holds: Callable[[Any], bool], around: int) -> bytes:
+        """The ends of the run of values, next to `around`, for which `holds` is true."""
+        center = self.place_of(around)
+        if not holds(self.value_at(center)):
+            return self.no_interval()
+        return b"".join(self.value_at(self.farthest(holds, center, end)).tobytes() for end in (self.first, self.last))
+
+    def farthest(self, holds: Callable[[Any], bool], inside: int, end: int) -> int:
+        outside = end + (1 if end > inside else -1)
+        while abs(outside - inside) > 1:
+            middle = (inside + outside) // 2
+            inside, outside = (middle, outside) if holds(self.value_at(middle)) else (inside, middle)
+        return inside

@@ -1,0 +1,4 @@
+from .._array.tensor cimport Tensor
+
+
+cdef Tensor dense_copy(Tensor source)

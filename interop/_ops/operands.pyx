@@ -1,0 +1,108 @@
+"""Arguments such as `subtract` and `scale`: a number, a sequence along an axis, or an array that broadcasts."""
+from libc.math cimport isfinite
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from .._array.allocation cimport allocate_elements, allocate_like
+from .._array.dtype cimport COMPLEX, FLOAT32, FLOAT64
+from .._array.strides cimport count_elements
+from .._array.tensor cimport check_on_host, is_row_major_tensor, new_tensor, new_view
+from .._cpu.engine cimport add_input, run_job, start_job
+from .._cpu.pipeline cimport add_cast
+from .._cpu.tiles cimport Job
+from .._exchange.framework cimport read_array
+
+import numpy
+
+cdef enum:
+    CAST_AHEAD_UP_TO = 16 * 1024  # elements; larger coefficients are cast tile by tile, with no temporary
+
+
+cpdef Tensor cast_tensor(Tensor source, DType dtype):
+    """A real host Tensor in a real dtype: itself, or a new one."""
+    cdef Job job
+    if source.dtype is dtype and not source.swapped:
+        return source
+    cdef Tensor result = allocate_like(&source.axes, dtype)
+    start_job(&job, result)
+    job.fresh = True
+    add_input(&job, source)
+    add_cast(&job.stages, 0, source.dtype, dtype, False)
+    run_job(&job)
+    return result
+
+
+cpdef Tensor number_tensor(object value, DType dtype):
+    """A Python number, rounded once to `dtype`."""
+    cdef Tensor wide = new_tensor(Tensor, 0, FLOAT64, None)
+    allocate_elements(wide)
+    if isinstance(value, int) and value.bit_length() > 53 and dtype is not FLOAT64:
+        # Rounding to odd, so that the cast below is the only rounding. Past 2^1000, every narrower float is infinite.
+        size = min(abs(value), 1 << <object>1000)
+        excess = size.bit_length() - 53
+        value = ((size >> excess | (size & ((1 << excess) - 1) != 0)) << excess) * (1 if value > 0 else -1)
+    (<double*>wide.data)[0] = value
+    return cast_tensor(wide, dtype)
+
+
+cpdef Tensor check_real(Tensor tensor, str name):
+    if tensor.dtype.kind == COMPLEX:
+        raise TypeError(f"{name} has dtype {tensor.dtype}, but must be real")
+    return tensor
+
+
+cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
+    """`value` as a real host Tensor that broadcasts to `like`. `axis` is -1 if there is none for a sequence."""
+    if isinstance(value, (int, float)):
+        try:
+            return number_tensor(value, FLOAT64)
+        except OverflowError:
+            raise OverflowError(f"{name} is an integer of {value.bit_length()} bits, too large for float64") from None
+    if isinstance(value, (list, tuple, range, complex)):
+        try:
+            value = numpy.asarray(value)
+        except ValueError:
+            raise ValueError(f"{name} must be a number, a flat sequence or an array, got {value!r}") from None
+    cdef Tensor tensor = read_array(value, name), spread
+    cdef int index
+    check_on_host(tensor, name)
+    check_real(tensor, name)
+    if tensor.axes.ndim == 0:
+        return tensor
+    if tensor.axes.ndim == like.axes.ndim:
+        for index in range(like.axes.ndim):
+            if tensor.axes.shape[index] not in (1, like.axes.shape[index]):
+                raise ValueError(f"{name} has shape {tensor.shape}, which does not broadcast to shape {like.shape}")
+        return tensor
+    if tensor.axes.ndim != 1:
+        raise ValueError(
+            f"{name} has shape {tensor.shape}; it must be a number, a sequence along the axis, or an array of rank "
+            f"{like.axes.ndim} that broadcasts to shape {like.shape}"
+        )
+    if tensor.axes.shape[0] != 1:
+        if axis < 0:
+            raise ValueError(f"{name} is a sequence, but along which axis? Give axis=, or a layout with a C in it")
+        if tensor.axes.shape[0] != like.axes.shape[axis]:
+            raise ValueError(f"{name} has {tensor.axes.shape[0]} entries, but axis {axis} has {like.axes.shape[axis]}")
+    spread = new_view(tensor, like.axes.ndim)
+    for index in range(like.axes.ndim):
+        spread.axes.shape[index] = tensor.axes.shape[0] if index == axis else 1
+        spread.axes.strides[index] = tensor.axes.strides[0] if index == axis else 0
+    return spread
+
+
+cdef bint is_known_finite(Tensor coefficient) noexcept:
+    """Looks only where that is cheap: at a small, dense float32 coefficient."""
+    cdef int64_t count = count_elements(&coefficient.axes), index
+    cdef float value
+    if coefficient.dtype is not FLOAT32 or count > CAST_AHEAD_UP_TO or not is_row_major_tensor(coefficient):
+        return False
+    for index in range(count):
+        memcpy(&value, coefficient.data + index * sizeof(value), sizeof(value))
+        if not isfinite(value):
+            return False
+    return True
+
+
+cdef Tensor ready_for(Tensor coefficient, DType working):
+    return cast_tensor(coefficient, working) if count_elements(&coefficient.axes) <= CAST_AHEAD_UP_TO else coefficient

@@ -1,0 +1,1 @@
+"""Plain Python on top of the operations."""

@@ -1,0 +1,132 @@
+"""A list of Tensors that differ only in shape and strides."""
+
+import operator
+from collections.abc import Iterable, Iterator, MutableSequence
+from typing import Any, Self, SupportsIndex, overload
+
+from .._array.arguments import as_integer, as_members
+from .._array.dtype import DType
+from .._array.layout import Layout
+from .._array.tensor import Tensor
+from .._array.types import Array, LayoutLike
+from .._exchange.handover import view
+
+_SHARED = {"ndim": "rank", "dtype": "dtype", "layout": "layout", "device": "device"}
+
+
+class TensorBatch(MutableSequence[Tensor]):
+    """A mutable sequence of at most `capacity` Tensors of one rank, dtype, layout and device.
+
+    Any array may be added, and is held as a view: no element is copied. A call that fails changes nothing.
+    `user_data` is the caller's own.
+    """
+
+    def __init__(self, capacity: SupportsIndex) -> None:
+        self._capacity = as_integer(capacity, "capacity", least=0)
+        self._members: list[Tensor] = []
+        self.user_data: Any = None
+
+    @classmethod
+    def of(cls, arrays: Iterable[Array], layout: LayoutLike | None = None) -> Self:
+        """A full batch of views of `arrays`, each labelled with `layout` if that is given."""
+        members = [view(array, layout=layout) for array in as_members(arrays)]
+        batch = cls(len(members))
+        batch.extend(members)
+        return batch
+
+    @property
+    def capacity(self) -> int:
+        """The most members that the batch can hold."""
+        return self._capacity
+
+    @property
+    def ndim(self) -> int | None:
+        """The rank of every member; None while the batch is empty."""
+        return self._members[0].ndim if self._members else None
+
+    @property
+    def dtype(self) -> DType | None:
+        """The dtype of every member; None while the batch is empty."""
+        return self._members[0].dtype if self._members else None
+
+    @property
+    def layout(self) -> Layout | None:
+        """The layout of every member; None if they are unlabelled, and while the batch is empty."""
+        return self._members[0].layout if self._members else None
+
+    @property
+    def device(self) -> str | None:
+        """The device of every member; None while the batch is empty."""
+        return self._members[0].device if self._members else None
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self._members)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Tensor: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Tensor]: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Tensor | list[Tensor]:
+        return self._members[index] if isinstance(index, slice) else self._members[self._position(index)]
+
+    def __setitem__(self, index: SupportsIndex | slice, value: Array) -> None:
+        if isinstance(index, slice):
+            self._members[index] = self._admit(as_members(value), replaced=len(self._members[index]))
+        else:
+            position = self._position(index)
+            (self._members[position],) = self._admit([value], replaced=1)
+
+    def __delitem__(self, index: SupportsIndex | slice) -> None:
+        del self._members[index if isinstance(index, slice) else self._position(index)]
+
+    def insert(self, index: SupportsIndex, value: Array) -> None:
+        """Adds an array before `index`."""
+        self._members.insert(index, *self._admit([value]))
+
+    def append(self, value: Array) -> None:
+        """Adds an array at the end."""
+        self._members += self._admit([value])
+
+    def extend(self, values: Iterable[Array]) -> None:
+        """Adds all the arrays at the end, or none of them."""
+        self._members += self._admit(as_members(values))
+
+    def __copy__(self) -> Self:
+        twin = type(self)(self._capacity)
+        twin._members, twin.user_data = self._members.copy(), self.user_data
+        return twin
+
+    def __repr__(self) -> str:
+        parts = [f"{len(self)} of {self._capacity}"]
+        parts += [f"{name}={value}" for name in _SHARED if (value := getattr(self, name)) is not None]
+        return f"TensorBatch({', '.join(parts)})"
+
+    def _position(self, index: SupportsIndex) -> int:
+        position = operator.index(index)
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"index {position} is out of range for a batch of {len(self)} members")
+        return position
+
+    def _admit(self, arrays: list[Array], replaced: int = 0) -> list[Tensor]:
+        """Views of `arrays`, if they all fit and match."""
+        length = len(self) - replaced + len(arrays)
+        if length > self._capacity:
+            raise OverflowError(
+                f"the batch would hold {length} members, but its capacity is {self._capacity}; "
+                "pop some, or make a larger batch"
+            )
+        tensors = [view(array) for array in arrays]
+        for tensor in tensors:
+            _check_alike(tensor, (self._members or tensors)[0])
+        return tensors
+
+
+def _check_alike(tensor: Tensor, model: Tensor) -> None:
+    for attribute, word in _SHARED.items():
+        given, wanted = getattr(tensor, attribute), getattr(model, attribute)
+        if given != wanted:
+            remedy = "label it with interop.view(x, layout=...)" if word == "layout" else "use another batch for it"
+            raise ValueError(f"an array of {word} {given} cannot join a batch of {word} {wanted}; {remedy}")

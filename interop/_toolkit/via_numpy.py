@@ -1,0 +1,51 @@
+"""For the small functions that compute in NumPy: any host array in, and the caller's kind back."""
+
+from typing import Any, TypeAlias
+
+import numpy
+
+from .._array.dtype import DType, as_dtype
+from .._array.tensor import Tensor, check_on_host
+from .._array.types import Array, DTypeLike
+from .._exchange.framework import framework_of, read_array
+from .._exchange.handover import to_numpy
+from .._ops.convert import convert
+from .._ops.operands import check_real
+
+NDArray: TypeAlias = numpy.ndarray[Any, Any]
+
+
+def read_host(x: Array, name: str) -> Tensor:
+    """A list or a tuple of numbers counts as a NumPy array."""
+    tensor = read_array(_as_array(x), name)
+    check_on_host(tensor, name)
+    return tensor
+
+
+def read_real(x: Array, name: str) -> Tensor:
+    return check_real(read_host(x, name), name)
+
+
+def widened(x: Array) -> NDArray:
+    """A new float64 array."""
+    return to_numpy(convert(x, "float64"))
+
+
+def result_like(values: NDArray, dtype: DTypeLike, like: Array) -> Array:
+    """`values`, rounded or clamped to `dtype`, as the kind of array that `like` is."""
+    framework = framework_of(_as_array(like))
+    framework.check_dtype(as_dtype(dtype))
+    return framework.wrap(convert(read_array(values, "the result"), dtype))
+
+
+def index_dtype(like: Array) -> DType:
+    """int64, or int32 for a framework that cannot hold that."""
+    try:
+        framework_of(like).check_dtype(as_dtype("int64"))
+    except TypeError:
+        return as_dtype("int32")
+    return as_dtype("int64")
+
+
+def _as_array(x: Array) -> Array:
+    return numpy.asarray(x) if isinstance(x, list | tuple) else x

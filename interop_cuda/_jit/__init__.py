@@ -1,0 +1,1 @@
+"""Lowers a Program to CUDA source, compiles it, and launches it."""

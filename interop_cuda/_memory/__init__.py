@@ -1,0 +1,1 @@
+"""Device memory, pinned memory, and the order of the work on them."""

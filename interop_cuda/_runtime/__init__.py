@@ -1,0 +1,1 @@
+"""The driver, devices, streams and events."""

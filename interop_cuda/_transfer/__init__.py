@@ -1,0 +1,1 @@
+"""Moves arrays to, from and between devices."""
