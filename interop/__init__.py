@@ -14,12 +14,13 @@ except ModuleNotFoundError as _error:
     ) from None
 
 from . import _config, _pickling
+from ._array import hooks as _hooks
 from ._array.allocation import empty
 from ._array.dtype import DType
 from ._array.layout import Layout
 from ._array.tensor import Tensor
 from ._config import show_config
-from ._exchange import export as _export  # noqa: F401 (gives Tensor its C exchange table)
+from ._exchange import export as _export
 from ._exchange.buffers import from_buffer
 from ._exchange.handover import (
     contiguous,
@@ -124,5 +125,8 @@ def __dir__() -> list[str]:
 if not _typing.TYPE_CHECKING:  # a type checker would take every misspelt name for a lazy one
     __getattr__ = _load
 
+_hooks.to_numpy, _hooks.export_dlpack = to_numpy, _export.export_dlpack
+_hooks.reduce_tensor = _pickling.reduce_tensor
+_hooks.load_dtype, _hooks.load_layout = _pickling.load_dtype, _pickling.load_layout
 _pickling.publish(__name__, [globals()[_name] for _name in __all__ if _name not in _HOME_OF])
 _config.apply_environment()

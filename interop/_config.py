@@ -4,7 +4,8 @@ import math
 import os
 
 from ._cpu import runtime
-from ._exchange.framework import cuda_backend
+from ._exchange.cuda import cuda_backend
+from ._exchange.frameworks import REGISTRY
 
 
 def _cgroup_cpu_limit() -> float:
@@ -61,7 +62,8 @@ def show_config() -> None:
     from . import __version__
 
     providers = metadata.packages_distributions()
-    packages = [name for name in ("numpy", "ml_dtypes", "torch", "jax", "cupy", "pyarrow") if name in providers]
+    known = [entry.packages[0] for entry in REGISTRY.values() if entry.packages]
+    packages = [name for name in (*known, "ml_dtypes") if name in providers]
     print(f"interop {__version__}")
     print(f"instruction set: {runtime.get_instruction_set()} (available: {', '.join(runtime.instruction_sets())})")
     print(f"threads: {runtime.get_num_threads()}")

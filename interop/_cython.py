@@ -5,8 +5,8 @@ from pathlib import Path
 from ._array.dtype import as_dtype, describe_dtype
 from ._array.tensor import Tensor, check_on_host
 from ._array.types import Array, DTypeLike
-from ._exchange.framework import mark_written, read_array
 from ._exchange.handover import to_numpy
+from ._exchange.reading import mark_written, read_array
 from ._ops.convert import convert
 from ._ops.elementwise import check_out, read_out
 from ._toolkit.via_numpy import NDArray

@@ -4,12 +4,14 @@ from ._array.allocation import note_copy
 from ._array.dtype import describe_dtype
 from ._exchange.addresses import byte_range, device_index, owner_of, release, wrap_memory
 from ._exchange.dlpack import make_capsule
-from ._exchange.framework import mark_written
+from ._exchange.framework import Reading
+from ._exchange.reading import mark_written, view_array
 from ._ops.convert import Conversion
 from ._pickling import publish, stand_in_for
 
 __all__ = [
     "Conversion",
+    "Reading",
     "byte_range",
     "describe_dtype",
     "device_index",
@@ -20,5 +22,6 @@ __all__ = [
     "publish",
     "release",
     "stand_in_for",
+    "view_array",
     "wrap_memory",
 ]

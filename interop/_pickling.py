@@ -54,7 +54,7 @@ def load_layout(labels: str) -> Layout:
 def publish(package: str, members: Iterable[object]) -> None:
     """Makes functions and classes pickle under their public names, so that their private modules are free to move."""
     for member in members:
-        if callable(member) and member.__module__ != package:
+        if getattr(member, "__module__", package) != package and callable(member):
             member.__module__ = package
 
 

@@ -21,8 +21,8 @@ from ._array.allocation import empty
 from ._array.dtype import DType, as_dtype
 from ._array.types import Array, DTypeLike
 from ._exchange.buffers import from_buffer
-from ._exchange.framework import read_array
 from ._exchange.handover import contiguous, to_numpy, view
+from ._exchange.reading import read_array
 
 __all__ = ["load", "save"]
 

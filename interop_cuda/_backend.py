@@ -5,7 +5,7 @@ from typing import Any
 from interop import Tensor
 from interop._device import Conversion, wrap_memory
 
-from ._buffer import CudaBuffer, export_on_host, requested_stream
+from ._buffer import CudaBuffer, export_on_host
 from ._memory.owners import ForeignMemory, memory_of
 from ._runtime.devices import Device, current_device, describe_pointer, device_count, get_device
 from ._runtime.driver import CudaError, call
@@ -15,18 +15,18 @@ from ._upload import run_conversion, to_cuda_buffer
 _NO_ORDERING = -1
 
 
-def import_stream(device: int) -> int:
+def import_stream(device: int, stream: Any) -> int:
     """The stream that a DLPack producer must order after its work. `device` is -1 for managed memory."""
-    return _import_queue(current_device() if device < 0 else get_device(device)).handle
+    return _import_queue(current_device() if device < 0 else get_device(device), stream).handle
 
 
-def adopt(raw: Tensor, device: int | None, producer_stream: int | None) -> CudaBuffer:
+def adopt(raw: Tensor, device: int | None, producer_stream: int | None, stream: Any) -> CudaBuffer:
     """Wrap foreign device memory, which `raw` describes and keeps alive."""
-    home = _device_holding(raw) if device is None else get_device(device)
+    home = _device_holding(raw, stream) if device is None else get_device(device)
     if producer_stream == 0:
         raise ValueError("x's __cuda_array_interface__ names stream 0, which is forbidden; it must say 1, 2 or None")
-    producer = _import_queue(home) if producer_stream is None else queue_for(producer_stream, home)
-    memory = ForeignMemory(producer if producer.device is home else _import_queue(home), producer, raw)
+    producer = _import_queue(home, stream) if producer_stream is None else queue_for(producer_stream, home)
+    memory = ForeignMemory(producer if producer.device is home else _import_queue(home, stream), producer, raw)
     with producer.device.current():
         memory.event = producer.record()
     return wrap_memory(
@@ -79,14 +79,14 @@ def status() -> str:
     return f"driver {version // 1000}.{version % 1000 // 10}; {', '.join(names)}"
 
 
-def _import_queue(device: Device) -> Queue:
-    queue = queue_for(requested_stream.get(), device)
+def _import_queue(device: Device, stream: Any) -> Queue:
+    queue = queue_for(stream, device)
     return queue if queue.device is device else Queue(device, LEGACY_STREAM)
 
 
-def _device_holding(raw: Tensor) -> Device:
+def _device_holding(raw: Tensor, stream: Any) -> Device:
     if not raw.size:
-        return queue_for(requested_stream.get(), None).device
+        return queue_for(stream, None).device
     pointer = describe_pointer(raw.data_ptr)
     if pointer is None:
         raise BufferError(f"x claims to be on a GPU, but CUDA does not know its address {raw.data_ptr:#x}")

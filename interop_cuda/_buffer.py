@@ -1,13 +1,10 @@
 """CudaBuffer, and the ways to get one without an upload."""
 
-import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import Any, Self
 
 import interop
 from interop import Layout, Tensor
-from interop._device import Conversion, mark_written, note_copy, release
+from interop._device import Conversion, Reading, mark_written, note_copy, release, view_array
 
 from ._memory.arrays import describe
 from ._memory.owners import memory_of, order_on, pending_event
@@ -17,9 +14,6 @@ from ._runtime.driver import bindings
 from ._runtime.streams import Event, StreamLike, queue_on
 from ._transfer.chunks import receive, receive_pinned
 from ._transfer.copy import allocate
-
-# The stream on which the core, called from here, takes over another framework's array.
-requested_stream: ContextVar[StreamLike] = ContextVar("requested_stream", default=None)
 
 
 class CudaBuffer(Tensor):
@@ -96,15 +90,6 @@ def export_on_host(buffer: Tensor) -> None:
     pending_event(buffer).synchronize()
 
 
-@contextlib.contextmanager
-def importing_on(stream: StreamLike) -> Iterator[None]:
-    token = requested_stream.set(stream)
-    try:
-        yield
-    finally:
-        requested_stream.reset(token)
-
-
 def empty(
     shape: Any, dtype: Any, *, layout: Layout | str | None = None, device: object = None, stream: StreamLike = None
 ) -> CudaBuffer:
@@ -120,8 +105,7 @@ def empty(
 def as_cuda_buffer(x: Any, *, stream: StreamLike = None) -> CudaBuffer:
     """View any framework's device array without a copy. `stream` becomes its stream, ordered after pending work."""
     bindings()
-    with importing_on(stream):
-        buffer = interop.view(x)
+    buffer = view_array(x, "x", Reading(lasts=True, stream=stream))
     if not isinstance(buffer, CudaBuffer):
         raise TypeError(f"x is a {type(x).__name__} in host memory; upload it with to_cuda_buffer")
     if stream is not None:

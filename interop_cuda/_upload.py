@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex
 from interop import Layout, Tensor
 from interop._device import Conversion, mark_written, note_copy
 
-from ._buffer import CudaBuffer, importing_on
+from ._buffer import CudaBuffer
 from ._jit.nvrtc import can_compile
 from ._memory.arrays import memory_order
 from ._memory.owners import memory_of, order_on, ordered
@@ -42,18 +42,18 @@ def to_cuda_buffer(
     array; it is returned if it is a CudaBuffer, and otherwise a view of it is.
     """
     wanted_device = parse_device(device)
-    with importing_on(stream):
-        conversion = Conversion(
-            x,
-            dtype,
-            layout=layout,
-            channels=channels,
-            subtract=subtract,
-            scale=scale,
-            axis=axis,
-            saturate=saturate,
-            out=out,
-        )
+    conversion = Conversion(
+        x,
+        dtype,
+        layout=layout,
+        channels=channels,
+        subtract=subtract,
+        scale=scale,
+        axis=axis,
+        saturate=saturate,
+        out=out,
+        stream=stream,
+    )
     result = run_conversion(_choose_queue(conversion, wanted_device, stream), conversion, non_blocking)
     note_copy(result.nbytes, "upload")
     if out is not None:

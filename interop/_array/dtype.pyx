@@ -9,6 +9,8 @@ from collections import namedtuple
 
 import numpy
 
+from . import hooks
+
 # name, kind, bytes, DLPack code, and for real floats (mantissa bits, bias, specials, code of the largest finite value)
 cdef tuple TABLE = (
     ("bool", BOOL, 1, 6, None),
@@ -94,8 +96,7 @@ cdef class DType:
         return f"DType({self.name!r})"
 
     def __reduce__(self):
-        import interop._pickling
-        return interop._pickling.load_dtype, (self.name,)
+        return hooks.load_dtype, (self.name,)
 
 
 name_publicly(DType, "interop.DType")

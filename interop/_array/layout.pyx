@@ -3,6 +3,10 @@ from cpython.number cimport PyNumber_Index
 
 from .naming cimport name_publicly
 
+from numpy.exceptions import AxisError
+
+from . import hooks
+
 cdef enum:
     MAX_LABELS = 15
 
@@ -48,8 +52,7 @@ cdef class Layout:
         return f"Layout({self.labels!r})"
 
     def __reduce__(self):
-        import interop._pickling
-        return interop._pickling.load_layout, (self.labels,)
+        return hooks.load_layout, (self.labels,)
 
     def find(self, label, start=0):
         """The axis of `label` at or after `start`, or -1, as `str.find` gives it."""
@@ -170,6 +173,5 @@ cpdef int find_axis(object axis, Layout layout, int ndim, str name) except -1:
         raise TypeError(f"{name} must be an integer or an axis label, got {type(axis).__name__}")
     if not -ndim <= index < ndim:
         # NumPy's error is both a ValueError and an IndexError, so either habit catches it.
-        from numpy.exceptions import AxisError
         raise AxisError(f"{name} {index} is out of range for an array of rank {ndim}")
     return index % ndim

@@ -1,4 +1,4 @@
-"""Tensor and its views. The methods that hand data out import their modules late, since those build on this one."""
+"""Tensor and its views."""
 cimport cython
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
@@ -10,7 +10,8 @@ from .naming cimport name_publicly
 from .strides cimport (MAX_RANK, Span, as_integers, broadcast_strides, check_span, checked_nbytes, reshape_strides,
                        same_shape, span_of, to_tuple)
 
-from .._cpu.runtime import DefaultFloatMode
+from . import hooks
+from .float_mode import DefaultFloatMode
 
 
 cdef extern from *:
@@ -191,26 +192,23 @@ cdef class Tensor:
         return memoryview(self.reshape(self.size).reinterpret(UINT8).__array__())
 
     def __array__(self, dtype=None, copy=None):
-        from .._exchange.handover import to_numpy
         check_on_host(self, "conversion to a NumPy array")
         if dtype is None or dtype == self.dtype.numpy_dtype():
-            return to_numpy(self, copy=copy)
+            return hooks.to_numpy(self, copy=copy)
         if copy is False:
             raise ValueError(f"dtype {dtype} differs from {self.dtype}, which needs a copy")
-        return to_numpy(self).astype(dtype)
+        return hooks.to_numpy(self).astype(dtype)
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         """A DLPack capsule, as the array API standard describes. What a consumer might mishandle is copied first."""
-        from .._exchange.export import export_dlpack
-        return export_dlpack(self, stream, max_version, dl_device, copy)
+        return hooks.export_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self):
         return 1 if self.device_index == HOST else 2, max(self.device_index, 0)
 
     def __reduce_ex__(self, protocol):
-        from .._pickling import reduce_tensor
         check_on_host(self, "pickling")
-        return reduce_tensor(self, protocol)
+        return hooks.reduce_tensor(self, protocol)
 
     def __sizeof__(self):
         return type(self).__basicsize__ + nbytes_of(self)

@@ -4,9 +4,10 @@ from libc.stdint cimport SIZE_MAX, int64_t
 from .._array.allocation cimport allocate_like
 from .._array.strides cimport MAX_RANK, count_elements
 from .._array.tensor cimport HOST, is_row_major_tensor
-from .._kernels.declarations cimport MAX_INPUTS, UNIFORM_COUNT, Run, Tile
+from .._kernels.declarations cimport (MAX_INPUTS, UNIFORM_COUNT, FloatMode, Run, Tile, enter_default_float_mode,
+                                      restore_float_mode)
 from .pipeline cimport Stage, add_copy, add_swap, find_direct_cast
-from .runtime cimport SCRATCH_BYTES, FloatMode, active_isa, enter_default_float_mode, restore_float_mode, run_tasks
+from .runtime cimport SCRATCH_BYTES, active_isa, run_tasks
 from .tiles cimport (BLOCK_BYTES, IN_PLACE, OPERAND_COUNT, OUT, POSITION, SOURCE, STAGED, TILE_BYTES, UNIFORM, Access,
                      Axis, choose_axes, choose_tiles)
 

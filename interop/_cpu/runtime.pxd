@@ -9,13 +9,6 @@ cdef extern from "pool.h" nogil:
 
     ctypedef void (*Task)(const void* context, int64_t index, char* scratch) noexcept nogil
 
-cdef extern from "float_mode.h" nogil:
-    ctypedef struct FloatMode:
-        pass
-
-    FloatMode enter_default_float_mode()
-    void restore_float_mode(FloatMode saved)
-
 cdef const InstructionSet* active_isa
 cdef const KernelInfo* kernel_info
 

@@ -76,15 +76,3 @@ def set_num_threads(n):
     if not 1 <= operator.index(n) <= MAX_THREADS:
         raise ValueError(f"n must be between 1 and {THREAD_LIMIT}, got {n}")
     interop_pool_resize(operator.index(n))
-
-
-cdef class DefaultFloatMode:
-    """A context in which this thread rounds to nearest and keeps subnormals, for arithmetic outside the kernels."""
-
-    cdef FloatMode saved
-
-    def __enter__(self):
-        self.saved = enter_default_float_mode()
-
-    def __exit__(self, *_):
-        restore_float_mode(self.saved)

@@ -8,10 +8,12 @@ from libc.stdint cimport int32_t
 
 from .._array.allocation cimport allocate_elements
 from .._array.tensor cimport HOST, Tensor, check_open
+from .cuda cimport adopt, cuda_backend
 from .dlpack cimport (DEVICE_CPU, DLPACK_MAJOR, DLPACK_MINOR, DLManagedTensorVersioned, DLPackErrorSetter,
                       DLPackExchangeAPI, DLPackVersion, DLTensor, blank_tensor, from_managed, make_capsule, to_managed)
-from .framework cimport MISALIGNED, NEGATIVE_STRIDES, ON_DEVICE, READ_ONLY, adopt, cuda_backend
+from .framework cimport VIEWING
 from .handover cimport share_or_copy
+from .obstacles cimport MISALIGNED, NEGATIVE_STRIDES, ON_DEVICE, READ_ONLY
 
 cdef enum:
     UNSAFE_FOR_SOME = NEGATIVE_STRIDES | MISALIGNED  # torch aborts on the first, and DLPack cannot say the second
@@ -86,7 +88,7 @@ cdef int from_object(void* x, DLManagedTensorVersioned** out) except -1:
 
 
 cdef int to_object(DLManagedTensorVersioned* managed, void** out) except -1:
-    cdef Tensor tensor = adopt(from_managed(managed, "the tensor"), 1)  # the stream that current_work_stream names
+    cdef Tensor tensor = adopt(from_managed(managed, "the tensor"), 1, VIEWING)  # current_work_stream names 1
     Py_INCREF(tensor)
     out[0] = <void*>tensor
     return 0

@@ -8,23 +8,26 @@ from .._array.dtype cimport as_dtype
 from .._array.strides cimport is_dense
 from .._array.tensor cimport is_row_major_tensor, nbytes_of, ranges_overlap, relabelled, split_tensor
 from .._ops.convert cimport dense_copy
-from .framework cimport (ON_DEVICE, ON_HOST, READ_ONLY, Framework, cuda_backend, describe_array, find_obstacles,
-                         framework_named, framework_of, obstacle_reasons, read_array, read_as, view_array)
+from .cuda cimport cuda_backend
+from .framework cimport DESCRIBING, VIEWING, WORKING, Framework
+from .lookup cimport framework_named, framework_of
+from .obstacles cimport ON_DEVICE, ON_HOST, READ_ONLY, find_obstacles, obstacle_reasons
+from .reading cimport describe_array, read_array, read_as, view_array
 
 import numpy
 
 from .framework import CopyNeeded
+from .frameworks import TARGETS
 
 cnp.import_array()
 
-cdef Framework NUMPY = framework_named("for_numpy")
+cdef Framework NUMPY = framework_named("numpy")
 cdef Framework torch = None  # looked up once, since a call of to_torch is short enough for that to show
-cdef tuple TARGETS = ("numpy", "torch", "jax", "cupy")
 
 
 def view(x, *, layout=None):
     """A Tensor over the memory of any array. It never copies, and raises BufferError where it would have to."""
-    cdef Tensor tensor = view_array(x, "x")
+    cdef Tensor tensor = view_array(x, "x", VIEWING)
     return tensor if layout is None else relabelled(tensor, layout)
 
 
@@ -54,11 +57,11 @@ def contiguous(x):
     """`x` itself if it is row-major, and otherwise a row-major copy of the same kind."""
     cdef Framework framework = framework_of(x)
     try:
-        if is_row_major_tensor(framework.read(x, "x", True)):
+        if is_row_major_tensor(framework.read(x, "x", DESCRIBING)):
             return x
     except CopyNeeded:
         pass
-    cdef Tensor tensor = read_as(framework, x, "x")
+    cdef Tensor tensor = read_as(framework, x, "x", WORKING)
     framework.check_dtype(tensor.dtype)
     if not is_row_major_tensor(tensor):  # reading may have made the copy already
         tensor = dense_copy(tensor)
@@ -70,7 +73,7 @@ def split(x):
     """The list of views of `x` along axis 0. They are of its kind, except that JAX cannot hold views."""
     cdef Framework framework = framework_of(x)
     if not (framework.has_views and framework.holds(x, "x") and x.ndim):
-        return split_tensor(view_array(x, "x"))
+        return split_tensor(view_array(x, "x", VIEWING))
     if isinstance(x, numpy.matrix):  # whose rows keep rank 2
         x = numpy.asarray(x)
     # The framework's own views carry what a Tensor cannot: autograd history, lazy bits and byte order.
@@ -115,11 +118,11 @@ cdef object hand_over(object x, Framework target, int refused, object copy):
     if source is target and copy is not True and target.holds(x, "x"):
         return x
     try:
-        tensor = source.read(x, "x", False)
+        tensor = source.read(x, "x", VIEWING)
     except CopyNeeded as need:
         if copy is False:
             raise refusal(target.name, need.reason) from None
-        tensor, copy = read_as(source, x, "x"), None
+        tensor, copy = read_as(source, x, "x", VIEWING), None
     target.check_dtype(tensor.dtype)
     return target.wrap(share_or_copy(tensor, refused, copy, target.name))
 
@@ -139,7 +142,7 @@ def to_torch(x, *, copy=None, share_readonly=False):
     """
     global torch
     if torch is None:
-        torch = framework_named("for_torch")
+        torch = framework_named("torch")
     return hand_over(x, torch, torch.refuses & ~READ_ONLY if share_readonly else torch.refuses, copy)
 
 
@@ -148,13 +151,13 @@ def to_jax(x, *, copy=None):
 
     JAX reads shared memory asynchronously, so a buffer that will be refilled needs `copy=True`.
     """
-    cdef Framework jax = framework_named("for_jax")
+    cdef Framework jax = framework_named("jax")
     return hand_over(x, jax, jax.refuses, copy)
 
 
 def to_cupy(x, *, copy=None):
     """`x` as a CuPy array; `copy` is as in `to_numpy`. Host memory is uploaded."""
-    cdef Framework cupy = framework_named("for_cupy")
+    cdef Framework cupy = framework_named("cupy")
     return hand_over(x, cupy, cupy.refuses, copy)
 
 
@@ -163,7 +166,7 @@ def to_like(x, other, *, copy=None):
     cdef Framework target = framework_of(other)
     if not target.holds(other, "other"):
         try:
-            target.read(other, "other", True)
+            target.read(other, "other", DESCRIBING)
         except CopyNeeded:
             pass
     return hand_over(x, target, target.refuses, copy)
@@ -199,12 +202,12 @@ def explain(x, to):
     """
     if not isinstance(to, str) or to not in TARGETS:
         raise ValueError(f"to must be one of {', '.join(map(repr, TARGETS))}, got {to!r}")
-    cdef Framework source = framework_of(x), target = framework_named(f"for_{to}")
+    cdef Framework source = framework_of(x), target = framework_named(to)
     cdef Tensor tensor
     if source is target and target.holds(x, "x"):
         return Explanation(target.name, ())
     try:
-        tensor = source.read(x, "x", PyCapsule_CheckExact(x))  # a capsule must stay usable
+        tensor = source.read(x, "x", DESCRIBING if PyCapsule_CheckExact(x) else VIEWING)  # a capsule must stay usable
     except CopyNeeded as need:
         target.check_dtype(describe_array(need.resolve(), "x").dtype if need.dtype is None else as_dtype(need.dtype))
         return Explanation(target.name, (need.reason,))

@@ -75,3 +75,10 @@ cdef extern from "kernels.h" nogil:
         Kernel* kernels
         Mover move_elements
         void (*finish_streaming)() noexcept nogil
+
+cdef extern from "float_mode.h" nogil:
+    ctypedef struct FloatMode:
+        pass
+
+    FloatMode enter_default_float_mode()
+    void restore_float_mode(FloatMode saved)

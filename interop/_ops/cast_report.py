@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy
 
 from .._array.dtype import DType, as_dtype, describe_dtype
+from .._array.float_mode import DefaultFloatMode
 from .._array.tensor import check_on_host
 from .._array.types import Array, DTypeLike
 from .._cpu.pipeline import Pipeline, fits_float32
 from .._cpu.reduce import fold
-from .._cpu.runtime import DefaultFloatMode
-from .._exchange.framework import read_array
 from .._exchange.handover import to_numpy, view
+from .._exchange.reading import read_array
 from .operands import cast_tensor
 
 INTERVAL_BYTES = 16  # the kernels' Survey is an Interval, then four int64 counts

@@ -20,6 +20,7 @@ class Conversion:
         axis: AxisLike | None = None,
         saturate: bool = False,
         out: Array = None,
+        stream: object = None,
     ) -> None: ...
     @property
     def source(self) -> Tensor: ...

@@ -13,7 +13,10 @@ from .._array.tensor cimport (HOST, broadcast, check_on_host, nbytes_of, ranges_
 from .._cpu.engine cimport add_input, cast_without_a_plan, run_job, start_job
 from .._cpu.pipeline cimport add_cast, add_clamp, add_normalize
 from .._cpu.tiles cimport SOURCE, Job
-from .._exchange.framework cimport Framework, cuda_backend, framework_of, read_array, read_as
+from .._exchange.cuda cimport cuda_backend
+from .._exchange.framework cimport WORKING, Framework, Reading
+from .._exchange.lookup cimport framework_of
+from .._exchange.reading cimport read_as
 from .elementwise cimport check_matches, copy_elements, would_clobber, writable_view
 from .operands cimport is_known_finite, number_tensor, read_coefficient, ready_for
 
@@ -40,9 +43,11 @@ cdef class Conversion:
 
     def __init__(
         self, x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False,
-        out=None,
+        out=None, stream=None,
     ):
-        self.resolve(read_array(x, "x"), dtype, layout, channels, subtract, scale, axis, saturate, out)
+        cdef Reading how = Reading(stream=stream)
+        cdef Tensor source = read_as(framework_of(x), x, "x", how)
+        self.resolve(source, dtype, layout, channels, subtract, scale, axis, saturate, out, how)
 
     @property
     def shape(self):
@@ -56,9 +61,11 @@ cdef class Conversion:
     def source_swapped(self):
         return self.source.swapped
 
-    cdef int resolve(self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate, out) except -1:
+    cdef int resolve(
+        self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate, out, Reading how
+    ) except -1:
         if out is not None:
-            self.out = writable_view(out)
+            self.out = writable_view(out, how)
         self.dtype = as_dtype(dtype) if dtype is not None else x.dtype if out is None else self.out.dtype
         if x.dtype.kind == COMPLEX and self.dtype.kind != COMPLEX:
             raise TypeError(f"x is {x.dtype}, and {self.dtype} would lose its imaginary part; take the real part first")
@@ -292,7 +299,7 @@ cdef void move_to_corner(Job* job, const int64_t* corner, int picked_axis) noexc
 cdef Tensor dense_copy(Tensor source):
     """A new row-major Tensor on the same device, in native byte order. The caller tells the profiler why."""
     cdef Conversion conversion = Conversion.__new__(Conversion)
-    conversion.resolve(source, None, None, None, None, None, None, False, None)
+    conversion.resolve(source, None, None, None, None, None, None, False, None, WORKING)
     return conversion.perform()
 
 
@@ -309,7 +316,7 @@ def convert(
     each is a number, a sequence along `axis`, or an array of the rank of `x` that broadcasts to it.
     """
     cdef Framework framework = framework_of(x)
-    cdef Tensor source = read_as(framework, x, "x"), result = None
+    cdef Tensor source = read_as(framework, x, "x", WORKING), result = None
     cdef Conversion conversion
     cdef DType wanted
     if out is None:
@@ -319,7 +326,7 @@ def convert(
             result = cast_without_a_plan(source, wanted)
     if result is None:
         conversion = Conversion.__new__(Conversion)
-        conversion.resolve(source, dtype, layout, channels, subtract, scale, axis, saturate, out)
+        conversion.resolve(source, dtype, layout, channels, subtract, scale, axis, saturate, out, WORKING)
         result = conversion.perform()
     note_copy(nbytes_of(result), "convert")
     if out is None:

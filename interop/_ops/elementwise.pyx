@@ -8,15 +8,16 @@ from .._array.tensor cimport check_on_host, nbytes_of, ranges_overlap
 from .._cpu.engine cimport add_input, run_job, start_job
 from .._cpu.pipeline cimport Pipeline, extend_stages
 from .._cpu.tiles cimport Job
-from .._exchange.framework cimport Framework, framework_of
+from .._exchange.framework cimport WORKING, Framework
+from .._exchange.lookup cimport framework_of
 
 from .._exchange.framework import CopyNeeded
 
 
-cdef Tensor writable_view(object out):
+cdef Tensor writable_view(object out, Reading how):
     cdef Tensor tensor
     try:
-        tensor = framework_of(out).read(out, "out", False)
+        tensor = framework_of(out).read(out, "out", how)
     except CopyNeeded as need:
         raise ValueError(
             f"out cannot be written in place, because {need.reason}; give a plain array, or leave it out"
@@ -80,7 +81,7 @@ cdef int broadcast_shapes(tuple inputs, Axes* result) except -1:
 
 def read_out(out):
     """The writable host view of an `out` argument. Call it once: reading uses up a capsule."""
-    cdef Tensor target = writable_view(out)
+    cdef Tensor target = writable_view(out, WORKING)
     check_on_host(target, "out")
     return target
 
@@ -108,7 +109,7 @@ def compute(Pipeline pipeline not None, tuple inputs not None, dtype, like, out)
     if out is None:
         framework.check_dtype(result_type)
     else:
-        target = writable_view(out)
+        target = writable_view(out, WORKING)
         check_on_host(target, "out")
         check_matches(target, &axes, result_type)
         for tensor in inputs:

@@ -10,7 +10,7 @@ from .._array.tensor cimport check_on_host, is_row_major_tensor, new_tensor, new
 from .._cpu.engine cimport add_input, run_job, start_job
 from .._cpu.pipeline cimport add_cast
 from .._cpu.tiles cimport Job
-from .._exchange.framework cimport read_array
+from .._exchange.reading cimport read_array
 
 import numpy
 

@@ -5,13 +5,14 @@ from functools import cache
 import numpy
 
 from .._array.dtype import DType, as_dtype, describe_dtype
+from .._array.float_mode import DefaultFloatMode
 from .._array.layout import find_axis
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike
 from .._cpu.pipeline import Pipeline, fits_float32
-from .._cpu.runtime import DefaultFloatMode
-from .._exchange.framework import framework_of, read_array
 from .._exchange.handover import to_numpy
+from .._exchange.lookup import framework_of
+from .._exchange.reading import read_array
 from .elementwise import compute
 from .operands import cast_tensor, check_real, read_coefficient
 from .reductions import find_range

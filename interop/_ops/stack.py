@@ -13,8 +13,9 @@ from .._array.dtype import DType, describe_dtype
 from .._array.layout import Layout
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
-from .._exchange.framework import framework_of, mark_written, read_array
 from .._exchange.handover import may_share_memory, split
+from .._exchange.lookup import framework_of
+from .._exchange.reading import mark_written, read_array
 from .convert import Conversion
 from .elementwise import check_out, copy_elements, read_out
 

@@ -7,8 +7,9 @@ import numpy
 from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array, DTypeLike
-from .._exchange.framework import framework_of, read_array
 from .._exchange.handover import to_numpy
+from .._exchange.lookup import framework_of
+from .._exchange.reading import read_array
 from .._ops.convert import convert
 from .._ops.operands import check_real
 

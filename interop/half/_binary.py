@@ -6,7 +6,7 @@ from .._array.dtype import DType, describe_dtype
 from .._array.tensor import check_on_host
 from .._array.types import Array
 from .._cpu.pipeline import Pipeline
-from .._exchange.framework import read_array
+from .._exchange.reading import read_array
 from .._ops.elementwise import compute
 from .._ops.operands import number_tensor
 from ._operands import INT32, arithmetic, binary, deliver_pair, on_bits, read_half, read_operands

@@ -7,11 +7,12 @@ import numpy
 
 from .._array.allocation import empty
 from .._array.dtype import as_dtype
+from .._array.float_mode import DefaultFloatMode
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
-from .._cpu.runtime import DefaultFloatMode
-from .._exchange.framework import framework_of, mark_written
 from .._exchange.handover import may_share_memory, to_numpy
+from .._exchange.lookup import framework_of
+from .._exchange.reading import mark_written
 from .._ops.convert import convert
 from .._ops.elementwise import check_out, copy_elements, read_out
 from ._operands import FLOAT32, check_same_dtype, read_half

@@ -10,8 +10,8 @@ from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array
 from .._cpu.pipeline import Pipeline
-from .._exchange.framework import mark_written, read_array
 from .._exchange.handover import to_numpy, view
+from .._exchange.reading import mark_written, read_array
 from .._ops.elementwise import check_out, compute, copy_elements, read_out
 from .._ops.operands import number_tensor
 

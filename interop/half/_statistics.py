@@ -8,12 +8,13 @@ from typing import Any, TypeAlias
 import numpy
 
 from .._array.dtype import DType, as_dtype
+from .._array.float_mode import DefaultFloatMode
 from .._array.layout import find_axis
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array, AxisLike
-from .._cpu.runtime import DefaultFloatMode
-from .._exchange.framework import framework_of, read_array
 from .._exchange.handover import to_numpy, view
+from .._exchange.lookup import framework_of
+from .._exchange.reading import read_array
 from .._ops.convert import convert
 from .._ops.operands import cast_tensor
 from .._ops.reductions import ORDERED_DTYPES, add_products, add_squared_deviations, add_up, find_first, find_range

@@ -13,10 +13,10 @@ import numpy
 from numpy.typing import NDArray
 
 from .._array.dtype import DType, as_dtype
+from .._array.float_mode import DefaultFloatMode
 from .._array.types import Array, DTypeLike
 from .._cpu.libm import apply_in_place
 from .._cpu.pipeline import Pipeline
-from .._cpu.runtime import DefaultFloatMode
 from .._exchange.handover import view
 from .._ops.convert import convert
 from .._ops.elementwise import compute

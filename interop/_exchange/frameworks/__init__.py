@@ -1,11 +1,20 @@
-"""One module a framework, each with a `FRAMEWORK` object. A module is loaded when its first array or name is met."""
+"""The one registry of frameworks. `for_<name>` has a FRAMEWORK, and loads when its first array or name is met."""
 
-# The module that reads the types of each top-level package. Every other type goes to `for_protocols`.
-MODULE_BY_PACKAGE = {
-    "numpy": "for_numpy",
-    "torch": "for_torch",
-    "jax": "for_jax",
-    "jaxlib": "for_jax",
-    "cupy": "for_cupy",
-    "pyarrow": "for_arrow",
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    packages: tuple[str, ...]  # whose types it reads; the first is the one that users install
+    is_target: bool = True
+
+
+REGISTRY = {
+    "numpy": Entry(("numpy",)),
+    "torch": Entry(("torch",)),
+    "jax": Entry(("jax", "jaxlib")),
+    "cupy": Entry(("cupy",)),
+    "arrow": Entry(("pyarrow",), is_target=False),
+    "tensor": Entry((), is_target=False),  # reads every other type
 }
+BY_PACKAGE = {package: name for name, entry in REGISTRY.items() for package in entry.packages}
+TARGETS = tuple(name for name, entry in REGISTRY.items() if entry.is_target)

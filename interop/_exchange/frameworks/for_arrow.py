@@ -9,7 +9,7 @@ import pyarrow
 from ..._array.allocation import empty
 from ..._array.tensor import Tensor
 from ..buffers import from_buffer
-from ..framework import CopyNeeded, Framework
+from ..framework import CopyNeeded, Framework, Reading
 from ..handover import to_numpy
 
 _NUMBER_TESTS = (pyarrow.types.is_integer, pyarrow.types.is_floating, pyarrow.types.is_boolean)
@@ -47,7 +47,7 @@ class Arrow(Framework):
     def claims(self, cls: type) -> bool:
         return issubclass(cls, pyarrow.Array | pyarrow.ChunkedArray | pyarrow.Table | pyarrow.RecordBatch)
 
-    def read(self, x: Any, name: str, describe_only: bool) -> Tensor:
+    def read(self, x: Any, name: str, how: Reading) -> Tensor:
         if isinstance(x, pyarrow.Table | pyarrow.RecordBatch):
             raise TypeError(f"{name} is an Arrow table; pass one of its columns, such as {name}[0]")
         chunks = [x] if isinstance(x, pyarrow.Array) else [chunk for chunk in x.chunks if len(chunk)]

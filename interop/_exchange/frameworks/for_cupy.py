@@ -5,7 +5,8 @@ from typing import Any
 from ..._array.dtype import DType
 from ..._array.tensor import Tensor
 from ..export import Handover
-from ..framework import Framework, read_dlpack
+from ..framework import Framework, Reading
+from ..reading import read_dlpack
 
 
 class CuPy(Framework):
@@ -17,9 +18,9 @@ class CuPy(Framework):
     def holds(self, x: Any, name: str) -> bool:
         return True
 
-    def read(self, x: Any, name: str, describe_only: bool) -> Tensor:
+    def read(self, x: Any, name: str, how: Reading) -> Tensor:
         with x.device:  # CuPy orders the export after the current device's stream
-            return read_dlpack(x, name)
+            return read_dlpack(x, name, how)
 
     def check_dtype(self, dtype: DType) -> int:
         if dtype.name.startswith("float8"):

@@ -9,7 +9,8 @@ import numpy
 from ..._array.dtype import DType, as_dtype
 from ..._array.tensor import Tensor
 from ..export import Handover
-from ..framework import CopyNeeded, Framework, read_dlpack
+from ..framework import CopyNeeded, Framework, Reading
+from ..reading import read_dlpack
 
 
 class Jax(Framework):
@@ -24,13 +25,13 @@ class Jax(Framework):
         as_dtype(x.dtype, name)
         return True
 
-    def read(self, x: Any, name: str, describe_only: bool) -> Tensor:
+    def read(self, x: Any, name: str, how: Reading) -> Tensor:
         self.holds(x, name)
         if x.is_deleted():
             raise ValueError(f"{name} is a JAX array that has been deleted or donated")
         if len(x.sharding.device_set) > 1:
             raise CopyNeeded(name, "it is spread over several devices", partial(numpy.array, x), x.dtype)
-        return read_dlpack(x, name, readonly=True)
+        return read_dlpack(x, name, how, readonly=True)
 
     def check_dtype(self, dtype: DType) -> int:
         if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:

@@ -2,12 +2,12 @@
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyTypeObject
-from cpython.ref cimport Py_INCREF, PyObject
+from cpython.ref cimport PyObject, Py_INCREF
 
 from ..._array.allocation cimport Allocation
 from ..._array.dtype cimport DType, from_numpy_dtype
 from ..._array.tensor cimport Tensor, check_description, new_tensor
-from ..framework cimport Framework
+from ..framework cimport Framework, Reading
 
 import sys
 
@@ -70,7 +70,7 @@ cdef class NumPy(Framework):
         dtype_of(<cnp.ndarray>x if cnp.PyArray_CheckExact(x) else plain_array(x, name), name)
         return cnp.PyArray_Check(x)
 
-    cpdef Tensor read(self, object x, str name, bint describe_only):
+    cpdef Tensor read(self, object x, str name, Reading how):
         cdef cnp.ndarray array = <cnp.ndarray>x if cnp.PyArray_CheckExact(x) else plain_array(x, name)
         cdef Tensor tensor = new_tensor(Tensor, cnp.PyArray_NDIM(array), dtype_of(array, name), owner_of(array))
         cdef int axis

@@ -6,7 +6,8 @@ from libc.stdint cimport uintptr_t
 from ..._array.dtype cimport ALL_DTYPES, COMPLEX, DType, as_dtype
 from ..._array.tensor cimport HOST, Tensor
 from ..dlpack cimport DEVICE_CPU, DLPackExchangeAPI, DLTensor, exchange_table_of, from_trusted_dltensor, to_managed
-from ..framework cimport Framework, read_dlpack
+from ..framework cimport Framework, Reading
+from ..reading cimport read_dlpack
 
 from functools import partial
 
@@ -39,7 +40,7 @@ cdef object storage_of = torch.Tensor.untyped_storage
 cdef uintptr_t LARGEST_STORAGE = 1ULL << 40
 
 
-def resolve(x):
+def _resolve(x):
     return x.resolve_conj().resolve_neg().detach()
 
 
@@ -58,7 +59,7 @@ cdef int check_readable(object x, str name, bint is_complex) except -1:
     if read_property(requires_grad, x) and torch.is_grad_enabled():
         raise BufferError(f"{name} requires grad, and autograd cannot follow its data from here; pass {name}.detach()")
     if call_method(is_neg, x) or (is_complex and x.is_conj()):
-        raise CopyNeeded(name, "torch has a lazy conjugate or negation pending on it", partial(resolve, x), x.dtype)
+        raise CopyNeeded(name, "torch has a lazy conjugate or negation pending on it", partial(_resolve, x), x.dtype)
     return 0
 
 
@@ -72,10 +73,10 @@ cdef int check_has_memory(object x, str name) except -1:
     return 0
 
 
-cdef Tensor read_slowly(object x, str name, bint describe_only):
+cdef Tensor read_slowly(object x, str name, Reading how):
     """For a device, an old torch, or a tensor that the table has refused."""
     check_strided(x, name)
-    if not describe_only:
+    if not how.describes:
         check_readable(x, name, True)
     try:
         storage = x.untyped_storage()
@@ -83,8 +84,8 @@ cdef Tensor read_slowly(object x, str name, bint describe_only):
         x = x.detach().conj() if x.is_conj() else x.detach()
         if x.is_cuda:
             with torch.cuda.device(x.device):  # torch exports only from the current device
-                return read_dlpack(x, name, False, storage)
-        return read_dlpack(x, name, False, storage)
+                return read_dlpack(x, name, how, False, storage)
+        return read_dlpack(x, name, how, False, storage)
     except RuntimeError as error:
         if type(error).__module__.startswith("interop"):
             raise
@@ -101,10 +102,10 @@ cdef class Torch(Framework):
         check_strided(x, name)
         return True
 
-    cpdef Tensor read(self, object x, str name, bint describe_only):
+    cpdef Tensor read(self, object x, str name, Reading how):
         cdef DLTensor described
         if not table or not table.dltensor_from_py_object_no_sync:
-            return read_slowly(x, name, describe_only)
+            return read_slowly(x, name, how)
         try:
             # The storage outlives `set_` and `.data =`, which the tensor itself would follow.
             storage = call_method(storage_of, x)
@@ -112,13 +113,13 @@ cdef class Torch(Framework):
         except (RuntimeError, BufferError):
             storage = None
         if storage is None or described.device.device_type != DEVICE_CPU:
-            return read_slowly(x, name, describe_only)
+            return read_slowly(x, name, how)
         if <uintptr_t>described.data < LARGEST_STORAGE:  # real addresses are seldom this low, so most calls skip this
             check_has_memory(x, name)
         cdef Tensor tensor = from_trusted_dltensor(&described, storage, name)
         if tensor.dtype.itemsize == 1 and x.dtype is not TORCH_DTYPES[tensor.dtype.index]:
             check_strided(x, name)  # the table passes int4 and its like off as bytes
-        if not describe_only:
+        if not how.describes:
             check_readable(x, name, tensor.dtype.kind == COMPLEX)
         return tensor
 

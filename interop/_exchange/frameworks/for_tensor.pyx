@@ -6,9 +6,12 @@ from libc.stdint cimport uintptr_t
 
 from ..._array.tensor cimport HOST, Tensor, check_open
 from ..buffers cimport read_buffer, read_interface
+from ..cuda cimport adopt
 from ..dlpack cimport (DEVICE_CUDA, DLManagedTensorVersioned, DLPackExchangeAPI, exchange_table_of, from_capsule,
                        from_managed)
-from ..framework cimport Framework, adopt, framework_of, read_dlpack
+from ..framework cimport Framework, Reading
+from ..lookup cimport framework_of
+from ..reading cimport read_dlpack
 
 from functools import partial
 
@@ -20,7 +23,7 @@ cdef enum:
     LEGACY_STREAM = 1
 
 
-cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name):
+cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name, Reading how):
     """The table orders nothing: whatever is pending lies on the producer's current stream."""
     cdef DLManagedTensorVersioned* managed = NULL
     cdef void* stream = NULL
@@ -30,10 +33,10 @@ cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name):
     cdef Tensor raw = from_managed(managed, name)
     if raw.device_index != HOST:
         table.current_work_stream(DEVICE_CUDA, max(raw.device_index, 0), &stream)
-    return adopt(raw, <uintptr_t>stream or LEGACY_STREAM)
+    return adopt(raw, <uintptr_t>stream or LEGACY_STREAM, how)
 
 
-cdef Tensor read_by_array_method(object x, str name, bint describe_only):
+cdef Tensor read_by_array_method(object x, str name, Reading how):
     try:
         array = x.__array__(copy=False)
     except TypeError:  # a producer from before NumPy 2
@@ -42,47 +45,47 @@ cdef Tensor read_by_array_method(object x, str name, bint describe_only):
         raise CopyNeeded(name, "its __array__ cannot avoid one", partial(numpy.array, x, subok=True)) from None
     if not isinstance(array, numpy.ndarray):
         raise TypeError(f"{name} has an __array__ that returned {type(array).__name__}, not a NumPy array")
-    return framework_of(array).read(array, name, describe_only)
+    return framework_of(array).read(array, name, how)
 
 
-cdef Tensor read_without_dlpack(object x, str name, bint describe_only):
+cdef Tensor read_without_dlpack(object x, str name, Reading how):
     """None if there is no other protocol."""
     if PyObject_CheckBuffer(x):
         return read_buffer(x, name)
     interface = getattr(x, "__cuda_array_interface__", None)
     if interface is not None:
         raw = read_interface(x, interface, True, name)
-        return adopt(raw, interface.get("stream"))
+        return adopt(raw, interface.get("stream"), how)
     interface = getattr(x, "__array_interface__", None)
     if interface is not None:
         return read_interface(x, interface, False, name)
-    return read_by_array_method(x, name, describe_only) if hasattr(x, "__array__") else None
+    return read_by_array_method(x, name, how) if hasattr(x, "__array__") else None
 
 
 @cython.final
 @cython.internal
 cdef class Protocols(Framework):
-    cpdef Tensor read(self, object x, str name, bint describe_only):
+    cpdef Tensor read(self, object x, str name, Reading how):
         cdef Tensor tensor
         if isinstance(x, Tensor):
             check_open(<Tensor>x)
             return <Tensor>x
         if PyCapsule_CheckExact(x):
-            return adopt(from_capsule(x, not describe_only, name), None)
+            return adopt(from_capsule(x, not how.describes, name), None, how)
         if isinstance(x, type):
             raise TypeError(f"{name} must be an array, got the class {x.__name__}")
         cdef const DLPackExchangeAPI* table = exchange_table_of(type(x))
         if table and table.managed_tensor_from_py_object_no_sync:
-            return read_by_table(table, x, name)
+            return read_by_table(table, x, name, how)
         if hasattr(x, "__dlpack__"):
             try:
-                return read_dlpack(x, name)
+                return read_dlpack(x, name, how)
             except BufferError:  # another protocol may say what DLPack cannot, such as a byte order
-                tensor = read_without_dlpack(x, name, describe_only)
+                tensor = read_without_dlpack(x, name, how)
                 if tensor is None:
                     raise
                 return tensor
-        tensor = read_without_dlpack(x, name, describe_only)
+        tensor = read_without_dlpack(x, name, how)
         if tensor is None:
             raise TypeError(
                 f"{name} must be an array (with DLPack, the buffer protocol, an array interface or __array__), "

@@ -1,0 +1,5 @@
+from .framework cimport Framework
+
+
+cpdef Framework framework_named(str name)
+cpdef Framework framework_of(object x)

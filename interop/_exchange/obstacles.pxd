@@ -1,0 +1,16 @@
+from .._array.tensor cimport Tensor
+
+
+cdef enum Obstacle:  # to sharing memory as it lies
+    FOREIGN_ORDER = 1
+    NEGATIVE_STRIDES = 2
+    NOT_DENSE = 4
+    READ_ONLY = 8
+    MISALIGNED = 16
+    NOT_ALIGNED_TO_64 = 32
+    ON_DEVICE = 64
+    ON_HOST = 128
+
+
+cdef int find_obstacles(Tensor tensor, int refused) noexcept
+cdef tuple obstacle_reasons(int obstacles)

@@ -1,0 +1,9 @@
+from .._array.tensor cimport Tensor
+from .framework cimport Framework, Reading
+
+
+cdef Tensor describe_array(object x, str name)
+cpdef Tensor view_array(object x, str name, Reading how)
+cpdef Tensor read_array(object x, str name)
+cdef Tensor read_as(Framework framework, object x, str name, Reading how)
+cpdef Tensor read_dlpack(object x, str name, Reading how, bint readonly=*, object keep=*)
