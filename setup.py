@@ -8,7 +8,8 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 KERNELS = Path("interop/_kernels")
-HEADERS = [str(path) for path in sorted(Path("interop").rglob("*.h"))]
+PACKAGES = [Path("interop"), Path("interop_cuda")]
+HEADERS = [str(path) for package in PACKAGES for path in sorted(package.rglob("*.h"))]
 
 # Contraction would fuse a multiply and an add on some processors only. The two -fno- flags change no value; they let
 # the compiler vectorise loops that hold a square root or a comparison.
@@ -31,7 +32,7 @@ def extension(source: Path) -> Extension:
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source), *(str(path) for path in sorted(KERNELS.glob("*.c")) if links_kernels)],
-        include_dirs=[str(KERNELS), "interop/_exchange", numpy.get_include()],
+        include_dirs=[str(KERNELS), "interop/_exchange", "interop_cuda/_kernels", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
         depends=HEADERS,
         extra_compile_args=FLAGS + WARNINGS + os.environ.get("INTEROP_CFLAGS", "").split(),
@@ -44,7 +45,7 @@ if __name__ == "__main__":
     cores = os.cpu_count() or 1
     setup(
         ext_modules=cythonize(
-            [extension(source) for source in sorted(Path("interop").rglob("*.pyx"))],
+            [extension(source) for package in PACKAGES for source in sorted(package.rglob("*.pyx"))],
             build_dir="build/cython",
             nthreads=cores,
             compiler_directives=DIRECTIVES,

@@ -23,7 +23,6 @@ from ._config import show_config
 from ._exchange import export as _export
 from ._exchange.buffers import from_buffer
 from ._exchange.handover import (
-    contiguous,
     explain,
     is_column_major,
     is_row_major,
@@ -36,7 +35,7 @@ from ._exchange.handover import (
     to_torch,
     view,
 )
-from ._ops.convert import convert
+from ._ops.convert import contiguous, convert
 
 if _typing.TYPE_CHECKING:
     from . import half, npy, profiling, shapes, testing, vision

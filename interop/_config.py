@@ -4,7 +4,7 @@ import math
 import os
 
 from ._cpu import runtime
-from ._exchange.cuda import cuda_backend
+from ._exchange.devices import cuda
 from ._exchange.frameworks import REGISTRY
 
 
@@ -68,4 +68,4 @@ def show_config() -> None:
     print(f"instruction set: {runtime.get_instruction_set()} (available: {', '.join(runtime.instruction_sets())})")
     print(f"threads: {runtime.get_num_threads()}")
     print(f"frameworks: {', '.join(f'{name} {metadata.version(providers[name][0])}' for name in packages)}")
-    print(f"CUDA: {cuda_backend().status()}")
+    print(f"CUDA: {cuda().status()}")

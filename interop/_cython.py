@@ -6,9 +6,9 @@ from ._array.dtype import as_dtype, describe_dtype
 from ._array.tensor import Tensor, check_on_host
 from ._array.types import Array, DTypeLike
 from ._exchange.handover import to_numpy
-from ._exchange.reading import mark_written, read_array
+from ._exchange.reading import read_array
 from ._ops.convert import convert
-from ._ops.elementwise import check_out, read_out
+from ._ops.result import Result
 from ._toolkit.via_numpy import NDArray
 
 
@@ -24,11 +24,14 @@ def readable(x: Array, dtype: DTypeLike) -> NDArray:
 
 
 def writable(out: Array, dtype: DTypeLike) -> NDArray:
-    tensor = read_out(out)
-    check_out(tensor, tensor.shape, dtype)
+    result = Result(out, out)
+    if result.given is None:
+        raise TypeError("out must be an array, got None")
+    check_on_host(result.given, "out")
+    tensor = result.prepare(result.given.shape, as_dtype(dtype), None, (result.given,), in_step=True)
     if not _is_aligned(tensor):
         raise BufferError("out is misaligned for its dtype, so C cannot write it; give an aligned array")
-    mark_written(out)
+    result.finish()
     return _in_c_types(tensor)
 
 

@@ -1,27 +1,22 @@
-"""All that interop_cuda may use beyond the public API. interop, in turn, calls only `interop_cuda._backend`."""
+"""All that interop_cuda's Python modules may use beyond the public API. `_device.pxd` lists the rest."""
 
-from ._array.allocation import note_copy
-from ._array.dtype import describe_dtype
-from ._exchange.addresses import byte_range, device_index, owner_of, release, wrap_memory
-from ._exchange.dlpack import make_capsule
-from ._exchange.framework import Reading
-from ._exchange.reading import mark_written, view_array
-from ._ops.convert import Conversion
+from ._array.dtype import as_dtype, describe_dtype
+from ._exchange.addresses import owner_of, wrap_memory
+from ._exchange.devices import Platform
 from ._pickling import publish, stand_in_for
+from ._plan.program import Program, Step
+from ._plan.route import expand_casts, fits_float32
 
 __all__ = [
-    "Conversion",
-    "Reading",
-    "byte_range",
+    "Platform",
+    "Program",
+    "Step",
+    "as_dtype",
     "describe_dtype",
-    "device_index",
-    "make_capsule",
-    "mark_written",
-    "note_copy",
+    "expand_casts",
+    "fits_float32",
     "owner_of",
     "publish",
-    "release",
     "stand_in_for",
-    "view_array",
     "wrap_memory",
 ]

@@ -11,8 +11,7 @@ from ._array.dtype import DType, as_dtype
 from ._array.layout import Layout
 from ._array.tensor import Tensor
 from ._exchange.buffers import from_buffer
-from ._exchange.handover import contiguous
-from ._ops.convert import convert
+from ._ops.convert import contiguous, convert
 
 FORMAT_VERSION = 1
 

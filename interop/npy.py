@@ -21,8 +21,9 @@ from ._array.allocation import empty
 from ._array.dtype import DType, as_dtype
 from ._array.types import Array, DTypeLike
 from ._exchange.buffers import from_buffer
-from ._exchange.handover import contiguous, to_numpy, view
+from ._exchange.handover import to_numpy, view
 from ._exchange.reading import read_array
+from ._ops.convert import contiguous
 
 __all__ = ["load", "save"]
 

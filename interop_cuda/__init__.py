@@ -7,10 +7,12 @@ from ._batch import BATCH_RECORD, export_batch
 from ._buffer import CudaBuffer, as_cuda_buffer, empty
 from ._memory.pinned import pinned_empty
 from ._memory.usage import empty_cache, memory_info
+from ._prefetch import prefetch
 from ._runtime.devices import device_count, is_available
-from ._runtime.driver import CudaError
-from ._runtime.streams import Event, Stream
-from ._upload import prefetch, to_cuda_buffer
+from ._runtime.errors import CudaError
+from ._runtime.events import Event
+from ._runtime.streams import Stream
+from ._upload import to_cuda_buffer
 
 __all__ = [
     "BATCH_RECORD",

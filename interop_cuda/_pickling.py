@@ -4,8 +4,10 @@ import sys
 
 from interop._device import stand_in_for
 
+from . import _upload
 from ._memory.pinned import pinned_empty
 from ._memory.usage import MemoryInfo, empty_cache, memory_info
+from ._prefetch import prefetch
 from ._runtime.devices import device_count, is_available
 
 __all__ = [
@@ -17,6 +19,6 @@ __all__ = [
     "pinned_empty",
 ]
 
-MemoryInfo.__module__ = __name__
 # Pickles of version 0.1 name these modules.
 stand_in_for(sys.modules[__name__], ["interop_cuda._cache", "interop_cuda._devices", "interop_cuda._pinned"])
+vars(_upload)["prefetch"] = prefetch  # and this place

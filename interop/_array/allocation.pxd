@@ -15,4 +15,5 @@ cdef class Allocation:
 
 cdef Tensor allocate_like(const Axes* axes, DType dtype)
 cdef int allocate_elements(Tensor tensor) except -1
+cdef Tensor describe_new(type cls, object shape, object dtype, object layout)
 cpdef int note_copy(int64_t nbytes, str reason) except -1

@@ -67,12 +67,18 @@ cdef Tensor allocate_like(const Axes* axes, DType dtype):
     return tensor
 
 
-def empty(shape, dtype, *, layout=None):
-    """A new row-major Tensor, 64-byte aligned, whose elements are not initialised."""
+cdef Tensor describe_new(type cls, object shape, object dtype, object layout):
+    """The arguments of an `empty`, as a Tensor that has no strides or memory yet."""
     extents = as_integers(shape, "shape")
-    cdef Tensor tensor = new_tensor(Tensor, len(extents), as_dtype(dtype), None)
+    cdef Tensor tensor = new_tensor(cls, len(extents), as_dtype(dtype), None)
     set_shape(tensor, extents)
     tensor.layout = as_layout(layout, tensor.axes.ndim)
+    return tensor
+
+
+def empty(shape, dtype, *, layout=None):
+    """A new row-major Tensor, 64-byte aligned, whose elements are not initialised."""
+    cdef Tensor tensor = describe_new(Tensor, shape, dtype, layout)
     allocate_elements(tensor)
     return tensor
 

@@ -8,7 +8,10 @@ from numpy.exceptions import AxisError
 from . import hooks
 
 cdef enum:
-    MAX_LABELS = 15
+    MAX_REMEMBERED = 1024  # spellings; most programs use a handful, again and again
+
+cdef dict layouts = {}
+cdef dict changes = {}
 
 
 cdef class Layout:
@@ -124,6 +127,8 @@ name_publicly(Layout, "interop.Layout")
 
 
 cdef str labels_of(object layout, str name):
+    if type(layout) is str:
+        return <str>layout
     if not isinstance(layout, (str, Layout)):
         raise TypeError(f"{name} must be a string of axis labels or a Layout, got {type(layout).__name__}")
     return str(layout)
@@ -135,7 +140,16 @@ cdef object optional_axis(Layout layout, str label):
 
 cdef Layout make_layout(str labels):
     """No labels means unlabelled, which is None."""
-    return Layout(labels) if labels else None
+    found = layouts.get(labels)
+    if found is None and labels:
+        found = remember(layouts, labels, Layout(labels))
+    return <Layout>found
+
+
+cdef object remember(dict memory, object key, object value):
+    if len(memory) >= MAX_REMEMBERED:
+        memory.clear()
+    return memory.setdefault(key, value)
 
 
 cdef Layout as_layout(object layout, int ndim):
@@ -151,10 +165,39 @@ cdef Layout as_layout(object layout, int ndim):
     return checked
 
 
-cdef tuple split_layout_change(object layout):
-    """The labels before and after the arrow. Without an arrow, the first is None."""
-    before, arrow, after = labels_of(layout, "layout").rpartition("->")
-    return (before.strip(), after.strip()) if arrow else (None, after)
+cdef LayoutChange change_of(Layout current, object layout):
+    """`layout` is "NCHW" or "NHWC->NCHW", for an array with the `current` labels, if any."""
+    cdef str text = labels_of(layout, "layout")
+    key = text if current is None else (text, current.labels)
+    found = changes.get(key)
+    return <LayoutChange>(remember(changes, key, parse_change(current, text)) if found is None else found)
+
+
+cdef LayoutChange parse_change(Layout current, str text):
+    cdef LayoutChange change = LayoutChange.__new__(LayoutChange)
+    before, arrow, after = text.rpartition("->")
+    if arrow:
+        before, after = before.strip(), after.strip()
+        if current is not None and current.labels != before:
+            raise ValueError(f"layout {text!r} does not start from {current.labels!r}, the layout of x")
+    elif current is not None:
+        before = current.labels
+    change.before, change.after = make_layout(before), make_layout(after)
+    change.source_rank, change.rank, change.channel_axis = len(before), len(after), before.find("C")
+    for place, label in enumerate(after):
+        change.origins[place] = before.find(label)
+    change.dropped = sum([1 << axis for axis, label in enumerate(before) if label not in after])
+    return change
+
+
+cdef int check_rank(LayoutChange change, int ndim) except -1:
+    if change.source_rank == ndim:
+        return 0
+    as_layout(change.before, ndim)
+    raise ValueError(
+        f"layout {str(change.after or '')!r} gives the new order, but the array has no labels to reorder; label it "
+        "with view(x, layout=...), or give convert both orders, as in 'NHWC->NCHW'"
+    )
 
 
 cpdef int find_axis(object axis, Layout layout, int ndim, str name) except -1:

@@ -1,1 +1,1 @@
-# Only other compiled modules use this one, through strides.pxd.
+# Only other compiled modules use this one, through its .pxd file.

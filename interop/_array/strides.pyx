@@ -1,4 +1,5 @@
 """Shape and stride arithmetic that is too long to inline."""
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from libc.stdint cimport INT64_MAX, INT64_MIN
 
@@ -9,8 +10,18 @@ cdef tuple to_tuple(const int64_t* values, int count):
     return tuple([values[index] for index in range(count)])
 
 
+cdef inline bint are_plain_integers(tuple values) except -1:
+    cdef int overflow = 0
+    for value in values:
+        if type(value) is not int or PyLong_AsLongLongAndOverflow(value, &overflow) == INT64_MIN or overflow:
+            return False
+    return len(values) <= MAX_RANK
+
+
 cdef tuple as_integers(object values, str name):
     """A shape or strides argument: a sequence of integers, or one alone."""
+    if type(values) is tuple and are_plain_integers(<tuple>values):
+        return <tuple>values
     if PyIndex_Check(values) and not getattr(values, "ndim", 0):
         values = (values,)
     try:

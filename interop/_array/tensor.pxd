@@ -1,7 +1,8 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 from .dtype cimport DType
-from .layout cimport Layout
+from .layout cimport Layout, LayoutChange
 from .strides cimport Axes, count_elements, is_dense
 
 
@@ -10,6 +11,7 @@ cdef enum:
     INLINE_RANK = 6
 
 
+@cython.no_gc  # here too, or a subclass in another module would take it for tracked
 cdef class Tensor:
     cdef char* data
     cdef Axes axes
@@ -29,8 +31,7 @@ cdef Tensor new_tensor(type cls, int ndim, DType dtype, object owner)
 cdef Tensor new_view(Tensor source, int ndim)
 cdef Tensor same_view(Tensor source)
 cdef Tensor relabelled(Tensor source, object layout)
-cdef Tensor rearranged(Tensor source, object layout)
-cdef Tensor broadcast(Tensor source, tuple shape, str name)
+cdef Tensor rearranged(Tensor source, LayoutChange change)
 cdef list split_tensor(Tensor source)
 cdef int set_shape(Tensor tensor, tuple shape) except -1
 cdef int check_description(Tensor tensor, str name) except -1

@@ -5,7 +5,7 @@ from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdint cimport uintptr_t
 
 from .dtype cimport UINT8, as_dtype
-from .layout cimport as_layout, find_axis, make_layout
+from .layout cimport as_layout, change_of, check_rank, find_axis, make_layout
 from .naming cimport name_publicly
 from .strides cimport (MAX_RANK, Span, as_integers, broadcast_strides, check_span, checked_nbytes, reshape_strides,
                        same_shape, span_of, to_tuple)
@@ -118,7 +118,9 @@ cdef class Tensor:
 
     def to_layout(self, layout):
         """A view with the axes permuted to `layout`. New labels get extent 1, and only such axes may be dropped."""
-        return rearranged(self, layout)
+        change = change_of(self.layout, Layout(layout))
+        check_rank(change, self.axes.ndim)
+        return rearranged(self, change)
 
     def with_layout(self, labels):
         """The same view with other labels, or with none."""
@@ -306,22 +308,22 @@ cdef Tensor with_axes(Tensor source, list order):
     return view
 
 
-cdef Tensor rearranged(Tensor source, object layout):
-    cdef Layout wanted = Layout(layout)
-    cdef str labels = "" if source.layout is None else source.layout.labels
-    if len(labels) != source.axes.ndim:
-        raise ValueError(
-            f"layout {wanted.labels!r} gives the new order, but the array has no labels to reorder; label it with "
-            f"view(x, layout=...), or give convert both orders, as in 'NHWC->NCHW'"
-        )
-    for axis, label in enumerate(labels):
-        if label not in wanted.labels and source.axes.shape[axis] != 1:
+cdef Tensor rearranged(Tensor source, LayoutChange change):
+    """`source` has the rank that `change` starts from."""
+    cdef Tensor view = new_view(source, change.rank)
+    cdef int axis
+    for axis in range(source.axes.ndim):
+        if change.dropped >> axis & 1 and source.axes.shape[axis] != 1:
             raise ValueError(
-                f"layout {wanted.labels!r} drops axis {label!r} of {labels!r}, whose extent is "
-                f"{source.axes.shape[axis]}; only an axis of extent 1 may be dropped"
+                f"layout {str(change.after or '')!r} drops axis {change.before[axis]!r} of {change.before.labels!r}, "
+                f"whose extent is {source.axes.shape[axis]}; only an axis of extent 1 may be dropped"
             )
-    cdef Tensor view = with_axes(source, [labels.index(label) if label in labels else None for label in wanted.labels])
-    view.layout = wanted if wanted.labels else None
+    for axis in range(change.rank):
+        if change.origins[axis] < 0:
+            view.axes.shape[axis], view.axes.strides[axis] = 1, 0
+        else:
+            copy_axes(view, axis, source, change.origins[axis], 1)
+    view.layout = change.after
     return view
 
 

@@ -1,10 +1,10 @@
-from .._array.dtype cimport DType
-from .._array.tensor cimport Tensor
-from .tiles cimport Job, Plan
+from .._plan.job cimport Job
+from .pipeline cimport Stages
+from .tiles cimport Plan
 
 
-cdef void start_job(Job* job, Tensor out) noexcept
-cdef int add_input(Job* job, Tensor tensor) except -1
+cdef enum:
+    KEEP_GIL_BELOW = 16 * 1024  # elements; getting the GIL back can take longer than such a job
+
 cdef int run_plan(const Plan* plan) except -1
-cdef int run_job(Job* job) except -1
-cdef Tensor cast_without_a_plan(Tensor source, DType dtype)
+cdef bint run_without_gil(const Stages* stages, Job* job) noexcept nogil

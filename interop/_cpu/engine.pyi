@@ -1,1 +1,1 @@
-# Only other compiled modules use this one, through engine.pxd.
+# Only other compiled modules use this one, through its .pxd file.

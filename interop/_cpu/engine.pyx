@@ -1,97 +1,36 @@
 """The one strided loop: walks a plan's tiles, and hands the kernels dense runs."""
 from libc.stdint cimport SIZE_MAX, int64_t
 
-from .._array.allocation cimport allocate_like
-from .._array.strides cimport MAX_RANK, count_elements
-from .._array.tensor cimport HOST, is_row_major_tensor
-from .._kernels.declarations cimport (MAX_INPUTS, UNIFORM_COUNT, FloatMode, Run, Tile, enter_default_float_mode,
-                                      restore_float_mode)
-from .pipeline cimport Stage, add_copy, add_swap, find_direct_cast
-from .runtime cimport SCRATCH_BYTES, active_isa, run_tasks
-from .tiles cimport (BLOCK_BYTES, IN_PLACE, OPERAND_COUNT, OUT, POSITION, SOURCE, STAGED, TILE_BYTES, UNIFORM, Access,
-                     Axis, choose_axes, choose_tiles)
+from .._array.strides cimport MAX_RANK
+from .._kernels.declarations cimport MAX_INPUTS, UNIFORM_COUNT, Run, Tile
+from .._plan.job cimport OPERAND_COUNT, OUT, POSITION, SOURCE, Axis
+from .pipeline cimport Stage
+from .runtime cimport SCRATCH_BYTES, run_tasks
+from .tiles cimport BLOCK_BYTES, IN_PLACE, STAGED, TILE_BYTES, UNIFORM, Access, choose_axes, choose_tiles
 
 cdef enum:
     STAGGER = 576  # keeps the buffers in scratch from competing for the same cache sets
     TILE_PITCH = TILE_BYTES + STAGGER
     BLOCK_PITCH = BLOCK_BYTES + STAGGER
     BLOCKS_START = POSITION * TILE_PITCH
-    KEEP_GIL_BELOW = 16 * 1024  # elements; getting the GIL back can take longer than such a job
 
 assert BLOCKS_START + 2 * MAX_INPUTS * BLOCK_PITCH <= SCRATCH_BYTES
 
 cdef struct Cursor:
-    int64_t index[MAX_RANK]  # of the tile's first element
+    int64_t index[MAX_RANK + 1]  # of the tile's first element
     int64_t offsets[OPERAND_COUNT]
     int64_t rows
     int64_t cols
     Tile staged[POSITION]  # what each input's scratch holds
 
 
-cdef void start_job(Job* job, Tensor out) noexcept:
-    """A job of the output's shape, with no inputs or stages yet."""
-    cdef int axis, operand
-    job.ndim = out.axes.ndim
-    for axis in range(job.ndim):
-        job.axes[axis].extent = out.axes.shape[axis]
-        job.axes[axis].picked = False
-        for operand in range(OPERAND_COUNT):
-            job.axes[axis].strides[operand] = 0
-        job.axes[axis].strides[OUT] = out.axes.strides[axis]
-    job.operands = 1
-    job.data[OUT] = out.data
-    job.itemsize[OUT] = out.dtype.itemsize
-    job.picks = NULL
-    job.reduces = job.fresh = False
-    job.stages.count = 0
-
-
-cdef int add_input(Job* job, Tensor tensor) except -1:
-    """Broadcasts `tensor`, whose shape the caller has checked. Add all inputs before any stage."""
-    cdef int operand = job.operands, added = job.ndim - tensor.axes.ndim, axis
-    for axis in range(tensor.axes.ndim):
-        if tensor.axes.shape[axis] > 1:
-            job.axes[added + axis].strides[operand] = tensor.axes.strides[axis]
-    job.data[operand] = tensor.data
-    job.itemsize[operand] = tensor.dtype.itemsize
-    job.operands += 1
-    if tensor.swapped:
-        add_swap(&job.stages, operand - SOURCE, tensor.dtype.itemsize)
-    return 0
-
-
-cdef int run_job(Job* job) except -1:
-    """Plans and runs an element-wise job. With no stages, it copies."""
+cdef bint run_without_gil(const Stages* stages, Job* job) noexcept nogil:
+    """Plans and runs an element-wise job, also from a task of the pool. False if there was no memory to work in."""
     cdef Plan plan
-    cdef int axis
-    for axis in range(job.ndim):
-        if job.axes[axis].extent == 0:
-            return 0
-    if job.stages.count == 0:
-        add_copy(&job.stages, job.itemsize[OUT])
+    plan.stages = stages
     choose_axes(&plan, job)
     choose_tiles(&plan)
-    return run_plan(&plan)
-
-
-cdef Tensor cast_without_a_plan(Tensor source, DType dtype):
-    """A small dense array is one run, and planning it would cost more than its kernel. None for any other."""
-    cdef Stage stage
-    cdef Run run
-    run.count = count_elements(&source.axes)
-    if run.count >= KEEP_GIL_BELOW or source.device_index != HOST or source.swapped:
-        return None
-    if not (run.count and is_row_major_tensor(source) and find_direct_cast(&stage, source.dtype, dtype)):
-        return None
-    cdef Tensor result = allocate_like(&source.axes, dtype)
-    result.layout = source.layout
-    run.out, run.params, run.stream = result.data, &stage.params, False
-    run.inputs[0], run.inputs[1], run.inputs[2] = source.data, NULL, NULL
-    run.in_mask[0] = SIZE_MAX
-    cdef FloatMode callers_mode = enter_default_float_mode()
-    active_isa.kernels[stage.kernel](&run)
-    restore_float_mode(callers_mode)
-    return result
+    return run_tasks(run_task, &plan, plan.tasks)
 
 
 cdef int run_plan(const Plan* plan) except -1:
@@ -206,6 +145,7 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
             rows[operand] = scratch + operand * TILE_PITCH
 
     run.count = cursor.rows * cursor.cols if plan.flat else cursor.cols
+    run.table = plan.table
     run.position_step = job.axes[plan.col_axis].strides[POSITION]
     run.rows, run.row_pitch = cursor.rows if plan.adds_rows else 1, plan.access[SOURCE].row_pitch
     for row in range(1 if plan.flat or plan.adds_rows else cursor.rows):
@@ -221,7 +161,7 @@ cdef inline void run_stages(const Plan* plan, Run* run, char** rows, int64_t row
     cdef const Stage* stage
     cdef const char* inputs[MAX_INPUTS]
     cdef size_t masks[MAX_INPUTS]
-    cdef int index, last = job.stages.count - 1
+    cdef int index, last = plan.stages.count - 1
     for index in range(MAX_INPUTS):
         if SOURCE + index < job.operands:
             inputs[index] = rows[SOURCE + index] + row * plan.access[SOURCE + index].row_pitch
@@ -229,7 +169,7 @@ cdef inline void run_stages(const Plan* plan, Run* run, char** rows, int64_t row
         else:
             inputs[index], masks[index] = blocks - 1, 0
     for index in range(last + 1):
-        stage = &job.stages.items[index]
+        stage = &plan.stages.items[index]
         run.inputs[0], run.inputs[1], run.inputs[2] = inputs[stage.input], inputs[1], inputs[2]
         run.in_mask[0], run.in_mask[1], run.in_mask[2] = masks[stage.input], masks[1], masks[2]
         run.params = &stage.params

@@ -1,12 +1,1 @@
-from .._array.tensor import Tensor
-from .._array.types import DTypeLike
-from .pipeline import Pipeline
-
-def fold(
-    inputs: tuple[Tensor, ...],
-    axes: tuple[int, ...],
-    along: Pipeline,
-    across: Pipeline | None,
-    start: bytes,
-    dtype: DTypeLike,
-) -> Tensor: ...
+# Only other compiled modules use this one, through its .pxd file.

@@ -3,24 +3,17 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from .._array.allocation cimport allocate_elements
-from .._array.dtype cimport DType, as_dtype
 from .._array.strides cimport MAX_RANK, count_elements, multiply_overflows, order_by_stride
-from .._array.tensor cimport Tensor, new_tensor
-from .engine cimport add_input, run_plan, start_job
-from .pipeline cimport Pipeline, extend_stages
-from .tiles cimport OUT, POSITION, Job, Plan, choose_axes, choose_tiles
+from .._array.tensor cimport new_tensor
+from .._plan.job cimport OUT, POSITION, Job, add_input, start_job
+from .._plan.program cimport with_swaps
+from .engine cimport run_plan
+from .pipeline cimport stages_for
+from .tiles cimport Plan, choose_axes, choose_tiles
 
 
-def fold(tuple inputs not None, tuple axes not None, Pipeline along not None, Pipeline across, bytes start, dtype):
-    """Reduces the host Tensor `inputs[0]` over `axes`; any other input broadcasts to it.
-
-    `along` folds a run into one accumulator, and `across` adds a run to as many accumulators. Each accumulator begins
-    as the bytes `start`, which are fields of `dtype`. The result's axes are the parts, which the caller combines, then
-    the axes that were kept, then the fields. Rank 64 leaves no room for those, so axes of extent 1 are left out,
-    and an empty result keeps just one empty axis.
-    """
+cdef Tensor fold_on_host(Program program, tuple inputs, tuple axes, bytes start, DType field):
     cdef Tensor source = inputs[0], tensor
-    cdef DType field = as_dtype(dtype)
     cdef int64_t size = len(start), total = size, position = 1, index
     cdef int order[MAX_RANK]
     cdef int axis, place
@@ -52,8 +45,9 @@ def fold(tuple inputs not None, tuple axes not None, Pipeline along not None, Pi
         for tensor in inputs:
             add_input(&job, tensor)
         choose_axes(&plan, &job)
-        folds = across is None or job.axes[plan.col_axis].strides[OUT] == 0
-        extend_stages(&job.stages, &along.stages if folds else &across.stages)
+        if job.swapped:
+            program = with_swaps(program, job.swapped)
+        plan.stages = stages_for(program, len(kept) > 0 and job.axes[plan.col_axis].strides[OUT] != 0)
         choose_tiles(&plan)
 
     cdef Tensor memory = new_tensor(Tensor, 2, field, None)

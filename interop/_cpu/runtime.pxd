@@ -12,7 +12,6 @@ cdef extern from "pool.h" nogil:
 cdef const InstructionSet* active_isa
 cdef const KernelInfo* kernel_info
 
-cdef int kernel_id(str name) except -1
 cdef Mover choose_mover(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle) noexcept nogil
 cdef bint run_tasks(Task task, const void* context, int64_t count) noexcept nogil
 cdef int thread_count() noexcept nogil

@@ -1,5 +1,6 @@
 from typing import SupportsIndex
 
+KERNEL_IDS: dict[str, int]
 THREAD_LIMIT: int
 
 def instruction_sets() -> tuple[str, ...]: ...

@@ -24,12 +24,7 @@ if not interop_pool_start():
 active_isa = interop_instruction_set(0)
 kernel_info = &interop_kernel_info[0]
 THREAD_LIMIT = MAX_THREADS
-
-cdef dict kernel_ids = {kernel_info[index].name.decode(): index for index in range(<int>KERNEL_COUNT)}
-
-
-cdef int kernel_id(str name) except -1:
-    return kernel_ids[name]
+KERNEL_IDS = {kernel_info[index].name.decode(): index for index in range(<int>KERNEL_COUNT)}
 
 
 cdef Mover choose_mover(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle) noexcept nogil:

@@ -1,36 +1,13 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint16_t
 
-from .._array.strides cimport MAX_RANK
 from .._kernels.declarations cimport InstructionSet, Mover, Shuffle, Tile
+from .._plan.job cimport POSITION, Job
 from .pipeline cimport Stages
 
 
 cdef enum:
-    # A job's operands. POSITION has strides but no memory: its offset is an element's index, for searches.
-    OUT = 0
-    SOURCE = 1
-    POSITION = 4
-    OPERAND_COUNT = 5
-
     TILE_BYTES = 64 * 1024  # the scratch of one operand's tile
     BLOCK_BYTES = 32 * 1024  # the scratch of one result between two stages
-
-cdef struct Axis:
-    int64_t extent
-    int64_t strides[OPERAND_COUNT]
-    bint picked  # the source is at `Job.picks` along it, not at multiples of its stride
-    int64_t tile  # elements to a tile
-
-cdef struct Job:
-    int ndim
-    Axis axes[MAX_RANK]
-    int operands  # the output and the inputs
-    char* data[POSITION]
-    int64_t itemsize[POSITION]
-    const int64_t* picks  # byte offsets
-    bint reduces  # the output holds accumulators, and has stride 0 on the axes being reduced
-    bint fresh  # the output has just been allocated
-    Stages stages
 
 cdef enum Mode:
     IN_PLACE  # the kernels work on the operand's own memory
@@ -46,6 +23,8 @@ cdef struct Access:
 
 cdef struct Plan:
     Job* job
+    const Stages* stages
+    const uint16_t* table
     const InstructionSet* isa
     int row_axis
     int col_axis  # kernels run along it

@@ -1,1 +1,1 @@
-# Only other compiled modules use this one, through plan.pxd.
+# Only other compiled modules use this one, through its .pxd file.

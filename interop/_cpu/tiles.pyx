@@ -1,11 +1,15 @@
-"""Turns a job into a plan: merges and orders its axes, then picks tiles, movers and tasks.
+"""Turns a job into a plan: picks tiles, movers and tasks.
 
 A tile has rows and columns. Kernels run along the columns, which are the output's fastest axis; the rows are the
 source's fastest axis where that differs, so that both sides use whole cache lines.
 """
-from .._array.strides cimport slowness
+from libc.string cimport memset
+
+from .._array.strides cimport MAX_RANK, slowness
+from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport KIND_ROWS, MAX_SHUFFLE_VECTORS, UNIFORM_COUNT
-from .pipeline cimport Stage, is_copy
+from .._plan.job cimport OUT, SOURCE, Axis, divide_up, is_faster, simplify_axes
+from .pipeline cimport Stage
 from .runtime cimport active_isa, choose_mover, kernel_info, thread_count
 
 cdef enum:
@@ -23,65 +27,15 @@ cdef enum:
     STREAM_FROM_BYTES = 24 * 1024 * 1024
 
 
-cdef inline int64_t divide_up(int64_t a, int64_t b) noexcept nogil:
-    return 1 if a <= b else (a + b - 1) // b
-
-
 cdef inline bint is_reduced(const Job* job, int axis) noexcept nogil:
     return job.reduces and job.axes[axis].strides[OUT] == 0
 
 
-cdef void sort_axes(Job* job, int leader) noexcept nogil:
-    """Drops the axes of extent 1, and puts the leading operand's fastest axis last."""
-    cdef int kept = 0, axis, place
-    cdef Axis moving
-    for axis in range(job.ndim):
-        moving = job.axes[axis]
-        if moving.extent == 1:
-            continue
-        place = kept
-        while place > 0 and is_faster(&job.axes[place - 1], &moving, leader):
-            job.axes[place] = job.axes[place - 1]
-            place -= 1
-        job.axes[place] = moving
-        kept += 1
-    job.ndim = kept
-
-
-cdef inline bint is_faster(const Axis* axis, const Axis* other, int operand) noexcept nogil:
-    return slowness(axis.strides[operand]) < slowness(other.strides[operand])
-
-
-cdef bint can_merge(const Axis* outer, const Axis* inner) noexcept nogil:
-    cdef int operand
-    for operand in range(OPERAND_COUNT):
-        if outer.strides[operand] != inner.strides[operand] * inner.extent:
-            return False
-    return not (outer.picked or inner.picked)
-
-
-cdef void merge_axes(Job* job) noexcept nogil:
-    """Also pads the job to the two axes of a tile."""
-    cdef int kept = 0, axis, operand
-    cdef int64_t extent
-    for axis in range(job.ndim):
-        extent = job.axes[axis].extent
-        if kept and can_merge(&job.axes[kept - 1], &job.axes[axis]):
-            kept -= 1
-            extent *= job.axes[kept].extent
-        job.axes[kept] = job.axes[axis]
-        job.axes[kept].extent = extent
-        kept += 1
-    while kept < 2:
+cdef inline void pad_to_two_axes(Job* job) noexcept nogil:
+    if job.ndim == 1:
         job.axes[1] = job.axes[0]
-        job.axes[0].extent, job.axes[0].picked = 1, False
-        for operand in range(OPERAND_COUNT):
-            job.axes[0].strides[operand] = 0
-        if kept == 0:
-            for operand in range(job.operands):
-                job.axes[0].strides[operand] = job.itemsize[operand]
-        kept += 1
-    job.ndim = kept
+        memset(&job.axes[0], 0, sizeof(Axis))
+        job.axes[0].extent, job.ndim = 1, 2
 
 
 cdef int longest_axis(const Job* job, int excluded) noexcept nogil:
@@ -122,7 +76,7 @@ cdef void choose_elementwise_axes(Plan* plan, Job* job) noexcept nogil:
 cdef void choose_reduction_axes(Plan* plan, Job* job) noexcept nogil:
     """Also moves the reduced axes inside the others, so that each accumulator's tiles are consecutive."""
     cdef int col = job.ndim - 1, row = col - 1, axis, placed = 0, reduced_pass
-    cdef Axis ordered[MAX_RANK]
+    cdef Axis ordered[MAX_RANK + 1]
     # A short fastest axis becomes the rows. Accumulators are never staged, so the columns' must be dense, or just one.
     for axis in range(job.ndim - 2, -1, -1):
         if job.axes[col].extent < min(<int64_t>SHORT_RUN, job.axes[axis].extent):
@@ -145,22 +99,23 @@ cdef void choose_axes(Plan* plan, Job* job) noexcept nogil:
     """The first half of planning. It does not look at the stages, so a reduction can choose them afterwards."""
     plan.job = job
     plan.isa = active_isa
-    sort_axes(job, SOURCE if job.reduces else OUT)
-    merge_axes(job)
+    plan.table = <const uint16_t*>(<Tensor>job.table).data if job.table else NULL
+    simplify_axes(job, SOURCE if job.reduces else OUT)
+    pad_to_two_axes(job)
     if job.reduces:
         choose_reduction_axes(plan, job)
     else:
         choose_elementwise_axes(plan, job)
 
 
-cdef bint can_be_uniform(const Job* job, int operand) noexcept nogil:
+cdef bint can_be_uniform(const Plan* plan, int operand) noexcept nogil:
     """Only kernels of several inputs know of uniform ones."""
     cdef int index
     cdef const Stage* stage
-    for index in range(job.stages.count):
-        stage = &job.stages.items[index]
+    for index in range(plan.stages.count):
+        stage = &plan.stages.items[index]
         if stage.input == operand - SOURCE:
-            return not job.reduces and kernel_info[stage.kernel].in_size[1] > 0
+            return not plan.job.reduces and kernel_info[stage.kernel].in_size[1] > 0
     return True
 
 
@@ -175,7 +130,7 @@ cdef Mode choose_mode(const Plan* plan, int operand) noexcept nogil:
         return STAGED
     if col_stride == itemsize and not (plan.flat and row_stride != col.extent * itemsize):
         return IN_PLACE
-    if col_stride == 0 and not (plan.flat and row_stride != 0) and can_be_uniform(job, operand):
+    if col_stride == 0 and not (plan.flat and row_stride != 0) and can_be_uniform(plan, operand):
         return UNIFORM
     return STAGED
 
@@ -194,7 +149,7 @@ cdef void size_tile(Plan* plan) noexcept nogil:
             transposing |= col.strides[operand] != 0 and is_faster(row, col, operand)
     cdef int64_t area = STAGED_BYTES // staged_bytes if staged_bytes else IN_PLACE_ELEMENTS
     cdef int64_t longest_run = area
-    if job.stages.count > 1 or plan.adds_rows:
+    if plan.stages.count > 1 or plan.adds_rows:
         longest_run = min(area, <int64_t>PIPELINED_ELEMENTS)
     if plan.flat:
         col.tile = col.extent
@@ -262,7 +217,7 @@ cdef void share_out(Plan* plan) noexcept nogil:
         return
     for index in range(job.operands):
         item_work += job.itemsize[index]
-    tiles = min(plan.elements // (MIN_TASK_BYTES // (item_work * job.stages.count)), thread_count() * TASKS_PER_THREAD)
+    tiles = min(plan.elements // (MIN_TASK_BYTES // (item_work * plan.stages.count)), thread_count() * TASKS_PER_THREAD)
     plan.tiles_per_task = divide_up(outputs, max(tiles, 1)) * plan.reduced_tiles
     plan.tasks = divide_up(plan.tiles, plan.tiles_per_task)
 
@@ -279,7 +234,7 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
     for operand in range(job.operands):
         plan.access[operand].mode = choose_mode(plan, operand)
     plan.adds_rows = (
-        job.stages.count == 1 and kernel_info[job.stages.items[0].kernel].kind == KIND_ROWS
+        plan.stages.count == 1 and kernel_info[plan.stages.items[0].kernel].kind == KIND_ROWS
         and is_reduced(job, plan.row_axis)
     )
     plan.stream = (
@@ -288,7 +243,7 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
     )
     plan.moves_only = (
         (plan.access[SOURCE].mode == STAGED or plan.access[OUT].mode == STAGED)
-        and not plan.stream and is_copy(&job.stages)
+        and not plan.stream and plan.stages.copies
     )
     if plan.moves_only:
         plan.access[OUT].mode, plan.access[SOURCE].mode = IN_PLACE, STAGED

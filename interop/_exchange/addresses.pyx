@@ -1,9 +1,8 @@
-"""Tensors over memory that interop_cuda owns."""
+"""Tensors over memory that is known by its address."""
 from libc.stdint cimport uintptr_t
 
 from .._array.dtype cimport as_dtype
 from .._array.layout cimport as_layout
-from .._array.strides cimport Span, span_of
 from .._array.tensor cimport Tensor, check_description, check_open
 from .buffers cimport with_geometry
 
@@ -24,20 +23,3 @@ def wrap_memory(type cls, uintptr_t address, shape, strides, dtype, *, layout=No
 def owner_of(Tensor tensor not None):
     check_open(tensor)
     return tensor.owner
-
-
-def device_index(Tensor tensor not None):
-    return tensor.device_index
-
-
-def release(Tensor tensor not None):
-    """Drops this object's reference to its memory. Its description stays readable."""
-    tensor.released = True
-    tensor.owner = None
-
-
-def byte_range(Tensor tensor not None):
-    """The lowest address of the elements, and the address past the highest."""
-    check_open(tensor)
-    cdef Span span = span_of(&tensor.axes, tensor.dtype.itemsize)
-    return <uintptr_t>tensor.data + <uintptr_t>span.low, <uintptr_t>tensor.data + <uintptr_t>span.high

@@ -4,11 +4,11 @@ from cpython.object cimport PyTypeObject
 from cpython.pycapsule cimport PyCapsule_New
 from cpython.ref cimport Py_INCREF
 from cpython.type cimport PyType_Modified
-from libc.stdint cimport int32_t
+from libc.stdint cimport UINT64_MAX, int32_t
 
 from .._array.allocation cimport allocate_elements
 from .._array.tensor cimport HOST, Tensor, check_open
-from .cuda cimport adopt, cuda_backend
+from .devices cimport LEGACY_STREAM, NO_ORDERING, UNKNOWN_STREAM, adopt, cuda
 from .dlpack cimport (DEVICE_CPU, DLPACK_MAJOR, DLPACK_MINOR, DLManagedTensorVersioned, DLPackErrorSetter,
                       DLPackExchangeAPI, DLPackVersion, DLTensor, blank_tensor, from_managed, make_capsule, to_managed)
 from .framework cimport VIEWING
@@ -34,8 +34,14 @@ def export_dlpack(Tensor tensor not None, stream, max_version, dl_device, copy):
             raise ValueError(f"stream must be None for memory on the CPU, got {stream}")
     cdef Tensor exported = share_or_copy(tensor, refused, copy, "DLPack")
     if exported.device_index != HOST:
-        cuda_backend().before_export(exported, stream)
+        order_consumer(exported, stream)
     return make_capsule(exported, versioned, exported is not tensor)
+
+
+cdef int order_consumer(Tensor tensor, object stream) except -1:
+    if stream is not None and not (stream == NO_ORDERING or 0 < stream <= UINT64_MAX):
+        raise ValueError(f"stream is {stream}; DLPack takes a stream handle, 1 or 2 for a default stream, or -1")
+    return cuda().export_to(tensor, UNKNOWN_STREAM if stream == NO_ORDERING else stream or LEGACY_STREAM)
 
 
 cdef tuple integer_pair(object pair, str name):
@@ -57,7 +63,7 @@ cdef class Handover:
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         if self.tensor.device_index != HOST:
-            cuda_backend().before_export(self.tensor, stream)
+            order_consumer(self.tensor, stream)
         return make_capsule(self.tensor, max_version is not None)
 
 
@@ -82,20 +88,20 @@ cdef int from_object(void* x, DLManagedTensorVersioned** out) except -1:
     cdef Tensor tensor = <Tensor?><object>x
     cdef Tensor exported = share_or_copy(tensor, UNSAFE_FOR_SOME, None, "DLPack")
     if exported.device_index != HOST:
-        cuda_backend().before_unordered_export(exported)
+        cuda().export_through_table(exported)
     out[0] = to_managed(exported, exported is not tensor)
     return 0
 
 
 cdef int to_object(DLManagedTensorVersioned* managed, void** out) except -1:
-    cdef Tensor tensor = adopt(from_managed(managed, "the tensor"), 1, VIEWING)  # current_work_stream names 1
+    cdef Tensor tensor = adopt(from_managed(managed, "the tensor"), LEGACY_STREAM, None, VIEWING)
     Py_INCREF(tensor)
     out[0] = <void*>tensor
     return 0
 
 
 cdef int current_work_stream(int32_t device_type, int32_t device_id, void** out) except -1:
-    """The default stream will do, since an export through this table has already waited for pending work."""
+    """The legacy stream, which an export through this table makes the buffer's own."""
     out[0] = NULL
     return 0
 

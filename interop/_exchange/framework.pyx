@@ -1,5 +1,5 @@
 """What interop knows of a framework."""
-from .obstacles cimport (FOREIGN_ORDER, MISALIGNED, NEGATIVE_STRIDES, NOT_ALIGNED_TO_64, NOT_DENSE, ON_DEVICE, ON_HOST,
+from .obstacles cimport (FOREIGN_ORDER, MISALIGNED, NARROWLY_ALIGNED, NEGATIVE_STRIDES, NOT_DENSE, ON_DEVICE, ON_HOST,
                          READ_ONLY)
 
 
@@ -22,11 +22,12 @@ class CopyNeeded(BufferError):
 cdef class Reading:
     """Why an array is read."""
 
-    def __init__(self, *, bint describes=False, bint lasts=False, stream=None):
-        self.describes, self.lasts, self.stream = describes, lasts, stream
+    def __init__(self, *, bint describes=False, bint ignores_values=False, bint lasts=False, stream=None):
+        self.describes, self.ignores_values, self.lasts, self.stream = describes, ignores_values, lasts, stream
 
 
-DESCRIBING, VIEWING, WORKING = Reading(describes=True), Reading(lasts=True), Reading()
+DESCRIBING, EXPLAINING = Reading(describes=True, ignores_values=True), Reading(describes=True)
+VIEWING, WORKING = Reading(lasts=True), Reading()
 
 
 cdef class Framework:
@@ -34,13 +35,14 @@ cdef class Framework:
 
     def __init__(
         self, str name, *, bint negative_strides=True, bint gaps=True, bint readonly=True, bint misaligned=True,
-        bint needs_64_byte_alignment=False, bint host=True, bint cuda=True, bint has_views=True,
+        bint needs_wide_alignment=False, bint host=True, bint cuda=True, bint has_views=True,
+        bint has_streams=False,
     ):
         self.name = name
-        self.has_views = has_views
+        self.has_views, self.has_streams = has_views, has_streams
         self.refuses = (
             FOREIGN_ORDER | NEGATIVE_STRIDES * (not negative_strides) | NOT_DENSE * (not gaps)
-            | READ_ONLY * (not readonly) | MISALIGNED * (not misaligned) | NOT_ALIGNED_TO_64 * needs_64_byte_alignment
+            | READ_ONLY * (not readonly) | MISALIGNED * (not misaligned) | NARROWLY_ALIGNED * needs_wide_alignment
             | ON_HOST * (not host) | ON_DEVICE * (not cuda)
         )
 
@@ -63,6 +65,14 @@ cdef class Framework:
     cpdef object wrap(self, Tensor tensor):
         """The framework's array over memory that it can take."""
         return tensor
+
+    cpdef object empty_on_device(self, tuple shape, DType dtype, int device):
+        """With `has_streams`: a new row-major array from its allocator, for use on its current stream."""
+        raise NotImplementedError
+
+    cpdef uintptr_t current_stream(self, int device) except? 0:
+        """With `has_streams`: the driver's handle."""
+        raise NotImplementedError
 
     cpdef int mark_written(self, object x) except -1:
         """Called after the elements of `x` have been changed behind the framework's back."""

@@ -1,23 +1,23 @@
 """Views of any array, and hand-overs between frameworks."""
 cimport cython
 cimport numpy as cnp
-from cpython.pycapsule cimport PyCapsule_CheckExact
 
 from .._array.allocation cimport note_copy
 from .._array.dtype cimport as_dtype
 from .._array.strides cimport is_dense
 from .._array.tensor cimport is_row_major_tensor, nbytes_of, ranges_overlap, relabelled, split_tensor
-from .._ops.convert cimport dense_copy
-from .cuda cimport cuda_backend
-from .framework cimport DESCRIBING, VIEWING, WORKING, Framework
+from .._plan.backend cimport Backend, run_over
+from .._plan.program cimport casting
+from .devices cimport backend_of, cuda
+from .framework cimport DESCRIBING, EXPLAINING, VIEWING, Framework
 from .lookup cimport framework_named, framework_of
 from .obstacles cimport ON_DEVICE, ON_HOST, READ_ONLY, find_obstacles, obstacle_reasons
-from .reading cimport describe_array, read_array, read_as, view_array
+from .reading cimport describe_array, read_as, view_array
 
 import numpy
 
+from . import frameworks
 from .framework import CopyNeeded
-from .frameworks import TARGETS
 
 cnp.import_array()
 
@@ -53,22 +53,6 @@ def may_share_memory(a, b):
     return ranges_overlap(describe_array(a, "a"), describe_array(b, "b"))
 
 
-def contiguous(x):
-    """`x` itself if it is row-major, and otherwise a row-major copy of the same kind."""
-    cdef Framework framework = framework_of(x)
-    try:
-        if is_row_major_tensor(framework.read(x, "x", DESCRIBING)):
-            return x
-    except CopyNeeded:
-        pass
-    cdef Tensor tensor = read_as(framework, x, "x", WORKING)
-    framework.check_dtype(tensor.dtype)
-    if not is_row_major_tensor(tensor):  # reading may have made the copy already
-        tensor = dense_copy(tensor)
-        note_copy(nbytes_of(tensor), "it is not row-major")
-    return framework.wrap(tensor)
-
-
 def split(x):
     """The list of views of `x` along axis 0. They are of its kind, except that JAX cannot hold views."""
     cdef Framework framework = framework_of(x)
@@ -92,10 +76,13 @@ cdef Tensor share_or_copy(Tensor tensor, int refused, object copy, str consumer)
     if copy is False:
         raise refusal(consumer, reason)
     if obstacles & ON_DEVICE:
-        return read_array(cuda_backend().download(tensor), "x")
+        return cuda().download(tensor)
     if obstacles & ON_HOST:
-        return cuda_backend().upload(tensor)
-    cdef Tensor result = dense_copy(tensor)
+        return cuda().upload(tensor)
+    cdef Backend backend = backend_of(tensor, None)
+    cdef Tensor result = backend.allocate(&tensor.axes, tensor.dtype)
+    result.layout = tensor.layout
+    run_over(backend, casting(tensor.dtype, tensor.dtype, False), result, tensor, True)
     note_copy(nbytes_of(result), reason)
     return result
 
@@ -200,14 +187,14 @@ def explain(x, to):
 
     `to` is "numpy", "torch", "jax" or "cupy". What that function would refuse raises the same error here.
     """
-    if not isinstance(to, str) or to not in TARGETS:
-        raise ValueError(f"to must be one of {', '.join(map(repr, TARGETS))}, got {to!r}")
+    if not isinstance(to, str) or to not in frameworks.TARGETS:
+        raise ValueError(f"to must be one of {', '.join(map(repr, frameworks.TARGETS))}, got {to!r}")
     cdef Framework source = framework_of(x), target = framework_named(to)
     cdef Tensor tensor
     if source is target and target.holds(x, "x"):
         return Explanation(target.name, ())
     try:
-        tensor = source.read(x, "x", DESCRIBING if PyCapsule_CheckExact(x) else VIEWING)  # a capsule must stay usable
+        tensor = source.read(x, "x", EXPLAINING)
     except CopyNeeded as need:
         target.check_dtype(describe_array(need.resolve(), "x").dtype if need.dtype is None else as_dtype(need.dtype))
         return Explanation(target.name, (need.reason,))

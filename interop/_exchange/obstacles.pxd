@@ -7,9 +7,11 @@ cdef enum Obstacle:  # to sharing memory as it lies
     NOT_DENSE = 4
     READ_ONLY = 8
     MISALIGNED = 16
-    NOT_ALIGNED_TO_64 = 32
-    ON_DEVICE = 64
-    ON_HOST = 128
+    ON_DEVICE = 32
+    ON_HOST = 64
+    NOT_ALIGNED_TO_64 = 128  # on the host
+    NOT_ALIGNED_TO_16 = 256  # on a device
+    NARROWLY_ALIGNED = NOT_ALIGNED_TO_64 | NOT_ALIGNED_TO_16
 
 
 cdef int find_obstacles(Tensor tensor, int refused) noexcept

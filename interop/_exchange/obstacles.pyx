@@ -11,6 +11,7 @@ cdef dict REASONS = {
     READ_ONLY: "it is read-only",
     MISALIGNED: "it is misaligned: its address or a stride is not a multiple of the item size",
     NOT_ALIGNED_TO_64: "its address is not aligned to 64 bytes",
+    NOT_ALIGNED_TO_16: "its address is not aligned to 16 bytes",
     ON_DEVICE: "it is on a CUDA device",
     ON_HOST: "it is in host memory",
 }
@@ -27,6 +28,8 @@ cdef int find_obstacles(Tensor tensor, int refused) noexcept:
         found |= READ_ONLY
     if address % 64 and tensor.device_index == HOST:
         found |= NOT_ALIGNED_TO_64
+    if address % 16 and tensor.device_index != HOST:
+        found |= NOT_ALIGNED_TO_16
     if refused & NEGATIVE_STRIDES and has_negative_stride(&tensor.axes):
         found |= NEGATIVE_STRIDES
     if refused & MISALIGNED and (address & (itemsize - 1) or not strides_divide_by(&tensor.axes, itemsize)):

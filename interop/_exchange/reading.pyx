@@ -1,7 +1,7 @@
 """Any array as a Tensor."""
 from .._array.allocation cimport note_copy
 from .._array.tensor cimport HOST, nbytes_of
-from .cuda cimport adopt, cuda_backend
+from .devices cimport NO_ORDERING, UNKNOWN_STREAM, adopt, cuda
 from .dlpack cimport device_index_of, from_capsule
 from .framework cimport DESCRIBING, WORKING
 from .lookup cimport framework_of
@@ -27,35 +27,34 @@ cpdef Tensor read_array(object x, str name):
     return read_as(framework_of(x), x, name, WORKING)
 
 
+cdef Tensor read_resolved(object x, str name, Reading how):
+    return read_as(framework_of(x), x, name, how)
+
+
 cdef Tensor read_as(Framework framework, object x, str name, Reading how):
     try:
         return framework.read(x, name, how)
     except CopyNeeded as need:
-        tensor = read_array(need.resolve(), name)
+        tensor = read_resolved(need.resolve(), name, how)
         tensor.readonly = False
         note_copy(nbytes_of(tensor), need.reason)
         return tensor
 
 
-cpdef Tensor read_dlpack(object x, str name, Reading how, bint readonly=False, object keep=None):
-    """Reads `x` through `__dlpack__`. A framework may know that it is `readonly`, or what else to `keep` alive."""
+cpdef Tensor read_dlpack(object x, str name, Reading how, bint readonly=False, bint takes_no_stream=True):
+    """Reads `x` through `__dlpack__`. A framework may know that it is `readonly`, or that it mistakes stream -1."""
     options = {}
     if hasattr(x, "__dlpack_device__"):
         device_type, device_id = x.__dlpack_device__()
         device = device_index_of(device_type, device_id, name)
-        if device != HOST:
-            options["stream"] = cuda_backend().import_stream(max(device, -1), how.stream)
+        if device != HOST and not how.describes:
+            options["stream"] = cuda().import_stream(device, how.stream)
+        elif device != HOST and takes_no_stream:
+            options["stream"] = NO_ORDERING
     try:
         capsule = x.__dlpack__(max_version=(1, 3), **options)
     except TypeError:  # a producer from before DLPack 1.0
         capsule = x.__dlpack__(**options)
     cdef Tensor raw = from_capsule(capsule, True, name)
     raw.readonly |= readonly
-    if keep is not None:
-        raw.owner = (raw.owner, keep)
-    return adopt(raw, None, how)
-
-
-def mark_written(x):
-    """Tells the framework of `x`, an `out` argument, that its elements have changed."""
-    framework_of(x).mark_written(x)
+    return adopt(raw, UNKNOWN_STREAM, None, how)

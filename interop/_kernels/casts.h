@@ -135,3 +135,13 @@ UNARY_LOOP(float64_to_uint32, uint32, float64,
            (uint32_t)(int32_t)(nearest_within(x, 0, UINT32_MAX) - 0x1p31) ^ 1u << 31)
 UNARY_LOOP(float64_to_int64, int64, float64, x >= 0x1p63 ? INT64_MAX : (int64_t)nearest_within(x, -0x1p63, 0x1p63))
 UNARY_LOOP(float64_to_uint64, uint64, float64, x >= 0x1p64 ? UINT64_MAX : (uint64_t)nearest_within(x, 0, 0x1p64))
+
+/* These two only add the imaginary zero. */
+UNARY_LOOP(float32_to_complex64, uint64, uint32, x)
+
+static void float64_to_complex128_loop(const Run *run) {
+    any_uint64 *out = (any_uint64 *)run->out;
+    const any_uint64 *in = (const any_uint64 *)run->in[0];
+    const size_t count = run->count;
+    INDEPENDENT for (size_t i = 0; i < count; i++) out[2 * i] = in[i], out[2 * i + 1] = 0;
+}

@@ -26,10 +26,10 @@ cdef extern from "kernels.h" nogil:
     ctypedef union Interval:
         float float32[2]
         double float64[2]
+        int64_t int64[2]
 
     ctypedef struct Params:
         FloatFormat format
-        const uint16_t* table
         Interval within
         Interval vanishing
 
@@ -39,6 +39,7 @@ cdef extern from "kernels.h" nogil:
         const char* inputs "in"[3]
         size_t in_mask[3]
         const Params* params
+        const uint16_t* table
         int64_t position
         int64_t position_step
         size_t rows

@@ -1,7 +1,7 @@
 /* float16 and bfloat16 functions that need only the bits. Both formats are a sign and an ordered magnitude. */
 
 static void look_up_loop(const Run *run) {
-    const uint16_t *table = run->params->table;
+    const uint16_t *table = run->table;
     const any_uint16 *in = (const any_uint16 *)run->in[0];
     any_uint16 *out = (any_uint16 *)run->out;
     const size_t count = run->count;
@@ -78,6 +78,7 @@ BIT_FUNCTION(fmax, b, prefer16(x, y, rank16(y) > rank16(x), params))
 BIT_FUNCTION(nextafter, b, next_after16(x, y, params))
 BIT_TEST(signbit, a, x >> 15)
 BIT_TEST(magnitude_within, a, within16(size16(x), params))
+BIT_TEST(magnitude_at_most, b, size16(x) <= size16(y))
 BIT_TEST(equal, b, ordered16(x, y, params) & (rank16(x) == rank16(y)))
 BIT_TEST(not_equal, b, ~(ordered16(x, y, params) & (rank16(x) == rank16(y))))
 BIT_TEST(less, b, ordered16(x, y, params) & (rank16(x) < rank16(y)))

@@ -38,9 +38,8 @@ typedef union {
 
 typedef struct {
     FloatFormat format;
-    const uint16_t *table; /* 65,536 entries */
-    Interval within;       /* the range to clamp to, test for, or count as fitting */
-    Interval vanishing;    /* the values that a cast turns into zero */
+    Interval within;    /* the range to clamp to, test for, or count as fitting */
+    Interval vanishing; /* the values that a cast turns into zero */
 } Params;
 
 /* The accumulator of the survey kernels. */
@@ -56,6 +55,7 @@ typedef struct {
     const char *in[MAX_INPUTS];
     size_t in_mask[MAX_INPUTS]; /* ANDed with byte offsets: all ones, or 0 for a uniform input */
     const Params *params;
+    const uint16_t *table;           /* 65,536 entries, for look_up */
     int64_t position, position_step; /* the index of element i is position + i * position_step */
     size_t rows;                     /* a ROWS kernel adds this many runs of input 0, */
     ptrdiff_t row_pitch;             /* this many bytes apart */

@@ -42,3 +42,12 @@ STEP_KERNEL(round_and_shift_float32) {
 }
 
 MULTI_LOOP(round_and_shift_float64, float64, float64, uint8, float64, rint(x[i] == x[i] ? x[i] : 0) + z[i])
+
+/* A scale that vanished in float32 could not be divided by, so it stays above zero. */
+INLINE float scale_for_range(double low, double high, double largest) {
+    const double peak = MAX(fabs(low), fabs(high));
+    if (low != low || high != high) return NAN;
+    return peak == 0 ? 1 : (float)MAX(peak / largest, 0x1p-149);
+}
+
+MULTI_LOOP(scale_for_range_float64, float32, float64, float64, float64, scale_for_range(x[i], y[i], z[i]))

@@ -10,10 +10,11 @@ from .._array.dtype import DType, as_dtype, describe_dtype
 from .._array.float_mode import DefaultFloatMode
 from .._array.tensor import check_on_host
 from .._array.types import Array, DTypeLike
-from .._cpu.pipeline import Pipeline, fits_float32
-from .._cpu.reduce import fold
+from .._exchange.devices import backend_of
 from .._exchange.handover import to_numpy, view
 from .._exchange.reading import read_array
+from .._plan.program import Program
+from .._plan.route import fits_float32
 from .operands import cast_tensor
 
 INTERVAL_BYTES = 16  # the kernels' Survey is an Interval, then four int64 counts
@@ -47,8 +48,8 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
             )
         compact = values.squeeze() if values.size else values.reshape(0)  # leaves room for one more axis
         values = compact[..., None].reinterpret(describe_dtype(values.dtype).component)
-    pipeline, wide, start = _surveying(values.dtype, describe_dtype(target).component)
-    surveys = to_numpy(fold((values,), tuple(range(values.ndim)), pipeline, None, start, "uint8"))
+    program, wide, start = _surveying(values.dtype, describe_dtype(target).component)
+    surveys = to_numpy(backend_of(values, None).fold(program, (values,), tuple(range(values.ndim)), start, as_dtype("uint8")))
     nan, inf, overflow, underflow = surveys[:, INTERVAL_BYTES:].view(numpy.int64).sum(axis=0).tolist()
     if nan + inf == values.size:
         return CastReport(None, None, nan, inf, overflow, underflow)
@@ -59,7 +60,7 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
 
 
 @cache
-def _surveying(source: DType, target: DType) -> tuple[Pipeline, numpy.dtype[Any], bytes]:
+def _surveying(source: DType, target: DType) -> tuple[Program, numpy.dtype[Any], bytes]:
     """The bounds come from bisecting the cast itself, so the report cannot disagree with `convert`."""
     wide = source if source.itemsize == 8 else as_dtype("float32" if fits_float32(source) else "int64")
     line = _NumberLine(wide.numpy)
@@ -77,8 +78,8 @@ def _surveying(source: DType, target: DType) -> tuple[Pipeline, numpy.dtype[Any]
         return fits(value) and not rounded(value, "bool")
 
     within, vanishing = line.interval(fits, around=1), line.interval(vanishes, around=0)
-    pipeline = Pipeline().cast(source, wide).kernel(f"survey_{wide}", within=within, vanishing=vanishing)
-    return pipeline, wide.numpy, line.no_interval().ljust(INTERVAL_BYTES + 4 * 8, b"\0")
+    program = Program.of(source).cast(wide).then("survey", constants=(within, vanishing))
+    return program, wide.numpy, line.no_interval().ljust(INTERVAL_BYTES + 4 * 8, b"\0")
 
 
 class _NumberLine:

@@ -1,4 +1,30 @@
+cimport cython
+
+from .._array.dtype cimport DType
+from .._array.layout cimport LayoutChange
 from .._array.tensor cimport Tensor
+from .._plan.job cimport Job
+from .._plan.program cimport Program
+from .result cimport Result
 
 
-cdef Tensor dense_copy(Tensor source)
+@cython.final
+cdef class Conversion:
+    cdef Tensor source
+    cdef Tensor shaped  # has the result's shape and labels; its memory means nothing
+    cdef readonly DType dtype
+    cdef readonly tuple inputs  # the source, and the coefficients if there are any
+    cdef Program program
+    cdef bytearray picks  # the byte offsets of channels that no view can pick
+    cdef int picked_axis
+
+    cdef int resolve(self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate) except -1
+    cdef int pick(self, channels, int along) except -1
+    cdef int normalize(self, subtract, scale, int along, bint saturate) except -1
+    cdef int rearrange(self, LayoutChange change) except -1
+    cdef int fill_job(self, Job* job, Tensor target) except -1
+    cpdef int write(self, Result result, Tensor target) except -1
+    cdef int write_whole(self, Result result) except -1
+
+
+cdef Conversion conversion_for(Result result, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate)

@@ -1,53 +1,36 @@
-"""`convert`: its options, checked once, and the job that they make."""
+"""`convert`: its options, checked once, and the Program and the Job that they make."""
 cimport cython
 from cpython.number cimport PyNumber_Index
-from libc.math cimport INFINITY
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
-from .._array.allocation cimport allocate_like, note_copy
-from .._array.dtype cimport COMPLEX, FLOAT, FLOAT32, FLOAT64, DType, as_dtype, component_of
-from .._array.layout cimport Layout, find_axis, split_layout_change
-from .._array.strides cimport MAX_RANK, as_integers, checked_nbytes, count_elements, same_shape, same_strides
-from .._array.tensor cimport (HOST, broadcast, check_on_host, nbytes_of, ranges_overlap, rearranged, relabelled,
-                              same_view)
-from .._cpu.engine cimport add_input, cast_without_a_plan, run_job, start_job
-from .._cpu.pipeline cimport add_cast, add_clamp, add_normalize
-from .._cpu.tiles cimport SOURCE, Job
-from .._exchange.cuda cimport cuda_backend
-from .._exchange.framework cimport WORKING, Framework, Reading
+from .._array.allocation cimport note_copy
+from .._array.dtype cimport COMPLEX, DTYPE_COUNT, FLOAT, FLOAT32, FLOAT64, UINT8, as_dtype, component_of
+from .._array.layout cimport change_of, check_rank, find_axis
+from .._array.strides cimport checked_nbytes, same_shape, same_strides
+from .._array.tensor cimport is_row_major_tensor, nbytes_of, rearranged, same_view
+from .._cpu.backend cimport cast_at_once
+from .._exchange.framework cimport DESCRIBING, WORKING, Framework
 from .._exchange.lookup cimport framework_of
 from .._exchange.reading cimport read_as
-from .elementwise cimport check_matches, copy_elements, would_clobber, writable_view
-from .operands cimport is_known_finite, number_tensor, read_coefficient, ready_for
+from .._plan.backend cimport run_job
+from .._plan.job cimport add_input, start_job
+from .._plan.program cimport casting
+from .operands cimport cast_tensor, is_known_finite, read_coefficient, ready_for
+from .result cimport open_result
 
-from array import array
+from .._exchange.framework import CopyNeeded
+
+cdef dict normalizing_programs = {}
 
 
-@cython.final
 @cython.no_gc
 @cython.freelist(4)
 cdef class Conversion:
     """The options of `convert`, checked against `x`, with every operand in the axis order of the result."""
 
-    cdef readonly Tensor source
-    cdef readonly tuple channels  # entries still to be picked along `channel_axis`, if no view can pick them
-    cdef readonly int channel_axis
-    cdef readonly Tensor subtract
-    cdef readonly Tensor scale
-    cdef readonly DType working
-    cdef readonly DType dtype
-    cdef readonly bint saturate
-    cdef readonly Tensor out
-    cdef bint may_be_infinite  # or NaN, of either coefficient
-    cdef Tensor shaped  # has the result's shape and labels; its memory means nothing
-
-    def __init__(
-        self, x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False,
-        out=None, stream=None,
-    ):
-        cdef Reading how = Reading(stream=stream)
-        cdef Tensor source = read_as(framework_of(x), x, "x", how)
-        self.resolve(source, dtype, layout, channels, subtract, scale, axis, saturate, out, how)
+    def __init__(self, Tensor x not None, dtype, layout, channels, subtract, scale, axis, bint saturate):
+        self.resolve(x, dtype, layout, channels, subtract, scale, axis, saturate)
 
     @property
     def shape(self):
@@ -57,208 +40,128 @@ cdef class Conversion:
     def layout(self):
         return self.shaped.layout
 
-    @property
-    def source_swapped(self):
-        return self.source.swapped
-
-    cdef int resolve(
-        self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate, out, Reading how
-    ) except -1:
-        if out is not None:
-            self.out = writable_view(out, how)
-        self.dtype = as_dtype(dtype) if dtype is not None else x.dtype if out is None else self.out.dtype
+    cdef int resolve(self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate) except -1:
+        cdef LayoutChange change = None
+        cdef int along = -1
+        self.dtype = x.dtype if dtype is None else as_dtype(dtype)
         if x.dtype.kind == COMPLEX and self.dtype.kind != COMPLEX:
             raise TypeError(f"x is {x.dtype}, and {self.dtype} would lose its imaginary part; take the real part first")
-        self.saturate = saturate
-        self.working = FLOAT64 if needs_float64(x.dtype) or needs_float64(self.dtype) else FLOAT32
         self.source = self.shaped = x
-        if not (layout is None and channels is None and subtract is None and scale is None and axis is None):
-            self.resolve_axes(layout, channels, subtract, scale, axis)
-        checked_nbytes(&self.shaped.axes, self.dtype.itemsize, "the result")
-        if out is not None:
-            check_matches(self.out, &self.shaped.axes, self.dtype)
-            if self.out.layout is not None and self.shaped.layout not in (None, self.out.layout):
-                raise ValueError(f"out has layout {self.out.layout}, but the result has layout {self.shaped.layout}")
-        return 0
-
-    cdef int resolve_axes(self, layout, channels, subtract, scale, axis) except -1:
-        cdef Tensor x = self.source
-        cdef int along = -1
-        before, after = (None, None) if layout is None else split_layout_change(layout)
-        if before is not None:
-            if x.layout is not None and x.layout.labels != before:
-                raise ValueError(f"layout {layout!r} does not start from {x.layout.labels!r}, the layout of x")
-            x = self.source = self.shaped = relabelled(x, before)
-        if axis is not None:
-            along = find_axis(axis, x.layout, x.axes.ndim, "axis")
+        if layout is not None:
+            change = change_of(x.layout, layout)
+            check_rank(change, x.axes.ndim)
+            along = change.channel_axis
         elif x.layout is not None:
             along = x.layout.labels.find("C")
+        if axis is not None:
+            along = find_axis(axis, x.layout if change is None else change.before, x.axes.ndim, "axis")
 
         if channels is not None:
             self.pick(channels, along)
-        if subtract is not None or scale is not None:
-            self.subtract = self.spread(0.0 if subtract is None else subtract, "subtract", along)
-            self.scale = self.spread(1.0 if scale is None else scale, "scale", along)
-        if after is not None:
-            self.rearrange(Layout(after))
+        if subtract is None and scale is None:
+            self.inputs, self.program = (self.source,), casting(x.dtype, self.dtype, saturate)
+        else:
+            self.normalize(0.0 if subtract is None else subtract, 1.0 if scale is None else scale, along, saturate)
+        if change is not None:
+            self.rearrange(change)
+        checked_nbytes(&self.shaped.axes, self.dtype.itemsize, "the result")
         return 0
 
     cdef int pick(self, channels, int along) except -1:
         """Evenly spaced channels are just a view."""
         if along < 0:
             raise ValueError("channels are picked along which axis? Give axis=, or a layout with a C in it")
-        extent = self.source.axes.shape[along]
+        cdef int64_t extent = self.source.axes.shape[along], stride = self.source.axes.strides[along]
         try:
             picks = [PyNumber_Index(channel) for channel in channels]
         except TypeError:
             raise TypeError(f"channels must be a sequence of integers, got {channels!r}") from None
         if picks and not -extent <= min(picks) <= max(picks) < extent:
             raise ChannelError(f"channels {tuple(picks)} are out of range for axis {along} of extent {extent}")
-        picks = [channel % extent for channel in picks]
+        picks = [channel + extent if channel < 0 else channel for channel in picks]
         step = picks[1] - picks[0] if len(picks) > 1 else 1
         self.shaped = same_view(self.source)
         self.shaped.axes.shape[along] = len(picks)
         checked_nbytes(&self.shaped.axes, self.shaped.dtype.itemsize, "the result")
         if any([channel != picks[0] + place * step for place, channel in enumerate(picks)]):
-            self.channels, self.channel_axis = tuple(picks), along
-        elif picks:
-            self.shaped.data += <int64_t>picks[0] * self.shaped.axes.strides[along]
+            self.picks, self.picked_axis = packed_offsets([channel * stride for channel in picks]), along
+            return 0
+        if picks:
+            self.shaped.data += <int64_t>picks[0] * stride
             self.shaped.axes.strides[along] *= <int64_t>step
-        if self.channels is None:
-            self.source = self.shaped
+        self.source = self.shaped
         return 0
 
-    cdef Tensor spread(self, value, str name, int along):
-        cdef Tensor coefficient = ready_for(read_coefficient(value, name, self.shaped, along), self.working)
-        self.may_be_infinite |= not is_known_finite(coefficient)
-        coefficient = broadcast(coefficient, self.shaped.shape, name)
-        coefficient.layout = self.shaped.layout
-        return coefficient
+    cdef int normalize(self, subtract, scale, int along, bint saturate) except -1:
+        cdef DType source = self.source.dtype
+        cdef DType working = FLOAT64 if needs_float64(source) or needs_float64(self.dtype) else FLOAT32
+        cdef Tensor shift = ready_for(read_coefficient(subtract, "subtract", self.shaped, along), working)
+        cdef Tensor factor = ready_for(read_coefficient(scale, "scale", self.shaped, along), working)
+        if source.kind == COMPLEX:  # nothing is subtracted from the imaginary part
+            shift = cast_tensor(shift, as_dtype("complex128" if working is FLOAT64 else "complex64"))
+        cdef bint finite = source is UINT8 and is_known_finite(shift) and is_known_finite(factor)
+        cdef int key = 2 * saturate + finite
+        for dtype in (source, shift.dtype, factor.dtype, self.dtype):
+            key = key * DTYPE_COUNT + (<DType>dtype).index
+        found = normalizing_programs.get(key)
+        if found is None:
+            found = normalizing(source, shift.dtype, factor.dtype, working, self.dtype, saturate, finite)
+            normalizing_programs[key] = found
+        self.inputs, self.program = (self.source, shift, factor), <Program>found
+        return 0
 
-    cdef int rearrange(self, Layout wanted) except -1:
-        labelled = self.shaped.layout
-        self.shaped = rearranged(self.shaped, wanted)
-        if self.channels is None:
-            self.source = self.shaped
+    cdef int rearrange(self, LayoutChange change) except -1:
+        self.shaped = rearranged(self.shaped, change)
+        self.source = self.shaped if self.picks is None else rearranged(self.source, change)
+        if self.picks is not None:
+            self.picked_axis = change.after.labels.index(change.before.labels[self.picked_axis])
+        if len(self.inputs) == 1:
+            self.inputs = (self.source,)
         else:
-            self.source = rearranged(self.source, wanted)
-            self.channel_axis = wanted.labels.index(labelled[self.channel_axis])
-        if self.subtract is not None:
-            self.subtract, self.scale = rearranged(self.subtract, wanted), rearranged(self.scale, wanted)
+            shift, factor = rearranged_if_spread(self.inputs[1], change), rearranged_if_spread(self.inputs[2], change)
+            self.inputs = self.source, shift, factor
         return 0
-
-    def run(self, Tensor target not None, start=None):
-        """Computes, on the CPU, the box of the result that begins at `start` and has the shape of `target`."""
-        cdef int64_t corner[MAX_RANK]
-        cdef int ndim = self.shaped.axes.ndim, axis
-        check_on_host(self.source, "Conversion.run")
-        check_on_host(target, "Conversion.run")
-        start = (0,) * ndim if start is None else as_integers(start, "start")
-        if target.dtype is not self.dtype or target.readonly or target.axes.ndim != ndim or len(start) != ndim:
-            raise ValueError(f"target must be a writable {self.dtype} Tensor of rank {ndim}, got {target}")
-        for axis in range(ndim):
-            corner[axis] = start[axis]
-            if not 0 <= corner[axis] <= self.shaped.axes.shape[axis] - target.axes.shape[axis]:
-                raise ValueError(f"a box of shape {target.shape} at {start} leaves shape {self.shaped.shape}")
-        self.write(target, corner, False)
-
-    def run_stacked(self, Tensor batch not None, list members not None):
-        """Converts each of the `members`, for which `serves` is true, into its slot of `batch`, all in one job."""
-        cdef Tensor first = members[0], member
-        if batch.dtype is not self.dtype or batch.readonly or batch.shape != (len(members), *self.shape):
-            raise ValueError(f"batch must be a writable {self.dtype} Tensor with a slot for each member, got {batch}")
-        distances = [<int64_t>(<size_t>member.data - <size_t>first.data) for member in members]
-        self.write_picked(batch, NULL, False, distances, 0)
 
     def serves(self, list members not None):
-        """Whether host Tensors, for the first of which this was made, differ only in their addresses."""
+        """Whether Tensors, for the first of which this was made, differ only in their addresses."""
         cdef Tensor first = members[0], member
         for member in members:
             if member.dtype is not first.dtype or member.swapped != first.swapped or member.layout != first.layout:
                 return False
             if not same_shape(&member.axes, &first.axes) or not same_strides(&member.axes, &first.axes):
                 return False
-        return self.channels is None  # a job has only one picked axis
+        return self.picks is None  # a job has only one picked axis
 
-    cdef int write(self, Tensor target, const int64_t* corner, bint fresh) except -1:
-        if self.channels is None:
-            return self.write_picked(target, corner, fresh, None, -1)
-        stride, first = self.source.axes.strides[self.channel_axis], corner[self.channel_axis] if corner else 0
-        picks = [channel * stride for channel in self.channels[first:]]
-        return self.write_picked(target, corner, fresh, picks, self.channel_axis)
-
-    cdef int write_picked(self, Tensor target, const int64_t* corner, bint fresh, list picks, int axis) except -1:
-        """Along `axis`, the source lies at the byte offsets in `picks`."""
-        cdef Job job
-        cdef Tensor part, source = self.source, subtract = self.subtract
-        cdef bint in_parts = self.dtype.kind == COMPLEX and not self.is_plain_copy()
-        offsets = None if picks is None else array("q", picks)
-        if count_elements(&target.axes) == 0:
-            return 0
-        for index in range(2 if in_parts else 1):
-            part = part_of(target, index) if in_parts else target
-            if in_parts:
-                source = part_of(self.source, index)
-            if index:  # the imaginary part, from which nothing is subtracted
-                zero = number_tensor(0.0, part.dtype)
-                if self.source.dtype.kind != COMPLEX:
-                    return copy_elements(part, zero)
-                subtract = None if subtract is None else zero
-            start_job(&job, part)
-            job.fresh = fresh
-            self.add_work(&job, source, subtract, part.dtype)
-            if corner:
-                move_to_corner(&job, corner, axis)
-            if offsets is not None:
-                pick_along(&job, axis, <const int64_t*><size_t>offsets.buffer_info()[0])
-            run_job(&job)
+    cdef int fill_job(self, Job* job, Tensor target) except -1:
+        start_job(job, target)
+        for tensor in self.inputs:
+            add_input(job, <Tensor>tensor)
         return 0
 
-    cdef bint is_plain_copy(self) noexcept:
-        return self.source.dtype is self.dtype and self.subtract is None and not (self.saturate or self.source.swapped)
+    cpdef int write(self, Result result, Tensor target) except -1:
+        """`target` has this conversion's shape, and is the result's Tensor or a part of it."""
+        cdef Job job
+        self.fill_job(&job, target)
+        job.fresh = result.tensor is not result.given
+        if self.picks is not None:
+            job.picks, job.axes[self.picked_axis].picked = <const int64_t*><char*>self.picks, True
+        return run_job(result.backend, self.program, &job)
 
-    cdef int add_work(self, Job* job, Tensor source, Tensor subtract, DType result) except -1:
-        add_input(job, source)
-        if subtract is None:
-            if source.dtype is result and self.source.dtype is not self.dtype:
-                add_clamp(&job.stages, 0, source.dtype, INFINITY)  # real to complex is a cast, so it quiets NaNs
-            return add_cast(&job.stages, 0, source.dtype, result, self.saturate)
-        add_input(job, subtract)
-        add_input(job, self.scale)
-        add_cast(&job.stages, 1, subtract.dtype, self.working, False)
-        add_cast(&job.stages, 2, self.scale.dtype, self.working, False)
-        return add_normalize(&job.stages, source.dtype, self.working, result, self.saturate, not self.may_be_infinite)
+    def write_stacked(self, Result result not None, list members not None):
+        """Converts each of the `members`, which this `serves`, into its slot of the result, all in one job."""
+        cdef Tensor first = members[0], member
+        cdef Job job
+        distances = packed_offsets([<int64_t>(<size_t>member.data - <size_t>first.data) for member in members])
+        self.fill_job(&job, result.tensor)
+        job.fresh = result.tensor is not result.given
+        job.picks, job.axes[0].picked, job.members = <const int64_t*><char*>distances, True, <PyObject*>members
+        run_job(result.backend, self.program, &job)
 
-    cdef bint overlaps_out(self) noexcept:
-        if would_clobber(self.out, self.source):
-            return True
-        if self.channels is not None and ranges_overlap(self.out, self.source):  # picked channels change places
-            return True
-        if self.subtract is None:
-            return False
-        if self.dtype.kind == COMPLEX and ranges_overlap(self.out, self.scale):  # each part's pass reads it
-            return True
-        return would_clobber(self.out, self.subtract) or would_clobber(self.out, self.scale)
-
-    cdef Tensor perform(self):
-        """Returns the new result, or fills `out`."""
-        if self.out is not None and self.out.device_index != self.source.device_index:
-            raise ValueError(
-                f"out is on {self.out.device}, but x is on {self.source.device}; "
-                "interop_cuda.to_cuda_buffer uploads, and to_host downloads"
-            )
-        if self.source.device_index != HOST:
-            return cuda_backend().convert(self)
-        if self.out is not None and not self.overlaps_out():
-            self.write(self.out, NULL, False)
-            return self.out
-        cdef Tensor result = allocate_like(&self.shaped.axes, self.dtype)
-        result.layout = self.shaped.layout
-        self.write(result, NULL, True)
-        if self.out is not None:
-            copy_elements(self.out, result)
-            note_copy(nbytes_of(result), "out overlaps an input")
-        return result
+    cdef int write_whole(self, Result result) except -1:
+        # Picked channels change places, and both parts of a complex number read one scale.
+        cdef bint in_step = self.picks is None and (len(self.inputs) == 1 or self.dtype.kind != COMPLEX)
+        target = result.prepare_for(&self.shaped.axes, self.dtype, self.shaped.layout, self.inputs, in_step)
+        return self.write(result, target)
 
 
 class ChannelError(ValueError, IndexError):
@@ -273,34 +176,33 @@ cdef inline bint needs_float64(DType dtype) noexcept:
     return dtype.itemsize >= (8 if dtype.kind == FLOAT else 4)
 
 
-cdef Tensor part_of(Tensor tensor, int part):
-    """The real (0) or imaginary (1) part."""
-    cdef Tensor view = same_view(tensor)
-    view.dtype = component_of(tensor.dtype)
-    view.data += part * view.dtype.itemsize
-    return view
+cdef Program normalizing(
+    DType source, DType shift, DType factor, DType working, DType result, bint saturate, bint finite
+):
+    """The step's constant says that no NaN can arise: the source holds bytes, and the coefficients are finite."""
+    program = Program.of(component_of(source), component_of(shift), factor).cast(working, slot=1).cast(working, slot=2)
+    program = program.cast(working).then("normalize", constants=(finite,)).cast(component_of(result), saturate=saturate)
+    return program.cast(result) if result.kind == COMPLEX and source.kind != COMPLEX else program
 
 
-cdef void pick_along(Job* job, int axis, const int64_t* offsets) noexcept:
-    job.picks = offsets
-    job.axes[axis].picked = True
-    if job.axes[axis].extent == 1:  # the plan drops such an axis
-        job.data[SOURCE] += offsets[0]
+cdef inline Tensor rearranged_if_spread(Tensor coefficient, LayoutChange change):
+    return rearranged(coefficient, change) if coefficient.axes.ndim else coefficient
 
 
-cdef void move_to_corner(Job* job, const int64_t* corner, int picked_axis) noexcept:
-    cdef int axis, operand
-    for axis in range(job.ndim):
-        for operand in range(SOURCE, job.operands):
-            if operand != SOURCE or axis != picked_axis:
-                job.data[operand] += corner[axis] * job.axes[axis].strides[operand]
+cdef bytearray packed_offsets(list offsets):
+    cdef bytearray packed = bytearray(len(offsets) * sizeof(int64_t))
+    cdef Py_ssize_t index
+    for index in range(len(offsets)):
+        (<int64_t*><char*>packed)[index] = offsets[index]
+    return packed
 
 
-cdef Tensor dense_copy(Tensor source):
-    """A new row-major Tensor on the same device, in native byte order. The caller tells the profiler why."""
+cdef Conversion conversion_for(Result result, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate):
     cdef Conversion conversion = Conversion.__new__(Conversion)
-    conversion.resolve(source, None, None, None, None, None, None, False, None, WORKING)
-    return conversion.perform()
+    if dtype is None and result.given is not None:
+        dtype = result.given.dtype
+    conversion.resolve(x, dtype, layout, channels, subtract, scale, axis, saturate)
+    return conversion
 
 
 def convert(
@@ -316,20 +218,35 @@ def convert(
     each is a number, a sequence along `axis`, or an array of the rank of `x` that broadcasts to it.
     """
     cdef Framework framework = framework_of(x)
-    cdef Tensor source = read_as(framework, x, "x", WORKING), result = None
-    cdef Conversion conversion
+    cdef Tensor source = read_as(framework, x, "x", WORKING), small
     cdef DType wanted
-    if out is None:
+    if out is None and layout is None and channels is None and subtract is None and scale is None and axis is None:
         wanted = source.dtype if dtype is None else as_dtype(dtype)
         framework.check_dtype(wanted)
-        if layout is None and channels is None and subtract is None and scale is None and axis is None and not saturate:
-            result = cast_without_a_plan(source, wanted)
-    if result is None:
-        conversion = Conversion.__new__(Conversion)
-        conversion.resolve(source, dtype, layout, channels, subtract, scale, axis, saturate, out, WORKING)
-        result = conversion.perform()
-    note_copy(nbytes_of(result), "convert")
-    if out is None:
-        return framework.wrap(result)
-    framework_of(out).mark_written(out)
-    return out
+        small = None if saturate else cast_at_once(source, wanted)
+        if small is not None:
+            note_copy(nbytes_of(small), "convert")
+            return framework.wrap(small)
+    cdef Result result = open_result(framework, out, WORKING)
+    conversion_for(result, source, dtype, layout, channels, subtract, scale, axis, saturate).write_whole(result)
+    array = result.finish()
+    note_copy(nbytes_of(result.tensor), "convert")
+    return array
+
+
+def contiguous(x):
+    """`x` itself if it is row-major, and otherwise a row-major copy of the same kind."""
+    cdef Framework framework = framework_of(x)
+    try:
+        if is_row_major_tensor(framework.read(x, "x", DESCRIBING)):
+            return x
+    except CopyNeeded:
+        pass
+    cdef Tensor tensor = read_as(framework, x, "x", WORKING)
+    if is_row_major_tensor(tensor):  # reading has made the copy already
+        framework.check_dtype(tensor.dtype)
+        return framework.wrap(tensor)
+    cdef Result result = open_result(framework, None, WORKING)
+    conversion_for(result, tensor, None, None, None, None, None, None, False).write_whole(result)
+    note_copy(nbytes_of(tensor), "it is not row-major")
+    return result.finish()

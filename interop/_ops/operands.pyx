@@ -3,14 +3,15 @@ from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from .._array.allocation cimport allocate_elements, allocate_like
+from .._array.allocation cimport allocate_elements
 from .._array.dtype cimport COMPLEX, FLOAT32, FLOAT64
 from .._array.strides cimport count_elements
-from .._array.tensor cimport check_on_host, is_row_major_tensor, new_tensor, new_view
-from .._cpu.engine cimport add_input, run_job, start_job
-from .._cpu.pipeline cimport add_cast
-from .._cpu.tiles cimport Job
+from .._array.tensor cimport HOST, is_row_major_tensor, new_tensor, new_view
+from .._cpu.backend cimport cast_at_once
+from .._exchange.devices cimport backend_of
 from .._exchange.reading cimport read_array
+from .._plan.backend cimport Backend, run_over
+from .._plan.program cimport casting
 
 import numpy
 
@@ -19,16 +20,15 @@ cdef enum:
 
 
 cpdef Tensor cast_tensor(Tensor source, DType dtype):
-    """A real host Tensor in a real dtype: itself, or a new one."""
-    cdef Job job
+    """`source` itself, or a new Tensor on its device. The profiler is not told."""
     if source.dtype is dtype and not source.swapped:
         return source
-    cdef Tensor result = allocate_like(&source.axes, dtype)
-    start_job(&job, result)
-    job.fresh = True
-    add_input(&job, source)
-    add_cast(&job.stages, 0, source.dtype, dtype, False)
-    run_job(&job)
+    cdef Tensor result = cast_at_once(source, dtype)
+    cdef Backend backend
+    if result is None:
+        backend = backend_of(source, None)
+        result = backend.allocate(&source.axes, dtype)
+        run_over(backend, casting(source.dtype, dtype, False), result, source, True)
     return result
 
 
@@ -52,7 +52,7 @@ cpdef Tensor check_real(Tensor tensor, str name):
 
 
 cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
-    """`value` as a real host Tensor that broadcasts to `like`. `axis` is -1 if there is none for a sequence."""
+    """`value` as a real Tensor that broadcasts to `like`. `axis` is -1 if there is none for a sequence."""
     if isinstance(value, (int, float)):
         try:
             return number_tensor(value, FLOAT64)
@@ -65,7 +65,6 @@ cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
             raise ValueError(f"{name} must be a number, a flat sequence or an array, got {value!r}") from None
     cdef Tensor tensor = read_array(value, name), spread
     cdef int index
-    check_on_host(tensor, name)
     check_real(tensor, name)
     if tensor.axes.ndim == 0:
         return tensor
@@ -92,10 +91,12 @@ cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
 
 
 cdef bint is_known_finite(Tensor coefficient) noexcept:
-    """Looks only where that is cheap: at a small, dense float32 coefficient."""
+    """Looks only where that is cheap: at a small, dense float32 coefficient on the host."""
     cdef int64_t count = count_elements(&coefficient.axes), index
     cdef float value
-    if coefficient.dtype is not FLOAT32 or count > CAST_AHEAD_UP_TO or not is_row_major_tensor(coefficient):
+    if coefficient.device_index != HOST or coefficient.dtype is not FLOAT32:
+        return False
+    if count > CAST_AHEAD_UP_TO or not is_row_major_tensor(coefficient):
         return False
     for index in range(count):
         memcpy(&value, coefficient.data + index * sizeof(value), sizeof(value))
@@ -105,4 +106,6 @@ cdef bint is_known_finite(Tensor coefficient) noexcept:
 
 
 cdef Tensor ready_for(Tensor coefficient, DType working):
-    return cast_tensor(coefficient, working) if count_elements(&coefficient.axes) <= CAST_AHEAD_UP_TO else coefficient
+    if coefficient.device_index != HOST or count_elements(&coefficient.axes) > CAST_AHEAD_UP_TO:
+        return coefficient
+    return cast_tensor(coefficient, working)

@@ -5,19 +5,22 @@ from functools import cache
 import numpy
 
 from .._array.dtype import DType, as_dtype, describe_dtype
-from .._array.float_mode import DefaultFloatMode
 from .._array.layout import find_axis
-from .._array.tensor import Tensor, check_on_host
+from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike
-from .._cpu.pipeline import Pipeline, fits_float32
 from .._exchange.handover import to_numpy
 from .._exchange.lookup import framework_of
 from .._exchange.reading import read_array
-from .elementwise import compute
-from .operands import cast_tensor, check_real, read_coefficient
+from .._plan.program import Program
+from .._plan.route import FLOAT32, FLOAT64, fits_float32
+from .elementwise import compute, is_on_host
+from .operands import cast_tensor, check_real, number_tensor, read_coefficient
 from .reductions import find_range
+from .result import Result
 
-BOOL, FLOAT32, FLOAT64 = as_dtype("bool"), as_dtype("float32"), as_dtype("float64")
+BOOL = as_dtype("bool")
+# Between these, neither a scale nor its reciprocal is near the ends of float32.
+TAME_SCALES = 2.0**-40, 2.0**40
 
 
 def quantize(
@@ -34,12 +37,14 @@ def quantize(
     `scale` and `zero_point` are each a number or a sequence along `axis`. The division is in float32, or in float64
     for a float64 or 32- or 64-bit integer `x`. A NaN gives the zero point; for fp8, whose zero point is 0, a NaN.
     """
-    values, codes = _read_real(x, "x", "quantize"), _quantized_dtype(as_dtype(dtype), "dtype")
+    values, codes = _read_real(x, "x"), _quantized_dtype(as_dtype(dtype), "dtype")
     dividing = FLOAT32 if fits_float32(values.dtype) else FLOAT64
     shifting = dividing if fits_float32(codes) else FLOAT64
     along = _axis_of(values, axis)
-    inputs = values, _read_scale(scale, values, along, dividing), _read_zero(zero_point, values, along, codes, shifting)
-    return compute(_quantizing(values.dtype, dividing, shifting, codes), inputs, codes, x, out)
+    divisor, tame = _read_scale(scale, values, along, dividing)
+    zero = _read_zero(zero_point, values, along, codes, shifting)
+    program = _quantizing(values.dtype, divisor.dtype, zero.dtype, dividing, shifting, codes, tame)
+    return compute(program, (values, divisor, zero), x, out)
 
 
 def dequantize(
@@ -55,14 +60,14 @@ def dequantize(
 
     `scale` and `zero_point` are each a number or a sequence along `axis`.
     """
-    codes, result = _read_real(q, "q", "dequantize"), as_dtype(dtype)
+    codes, result = _read_real(q, "q"), as_dtype(dtype)
     _quantized_dtype(codes.dtype, "the dtype of q")
     if describe_dtype(result).kind != "float":
         raise TypeError(f"dtype must be a real float type, got {result}")
     shifting, along = FLOAT32 if fits_float32(codes.dtype) else FLOAT64, _axis_of(codes, axis)
     zero = _read_zero(zero_point, codes, along, codes.dtype, shifting)
-    inputs = codes, zero, _read_scale(scale, codes, along, FLOAT32)
-    return compute(_dequantizing(codes.dtype, shifting, result), inputs, result, q, out)
+    factor, _ = _read_scale(scale, codes, along, FLOAT32)
+    return compute(_dequantizing(codes.dtype, zero.dtype, factor.dtype, shifting, result), (codes, zero, factor), q, out)
 
 
 def quantization_scale(x: Array, dtype: DTypeLike, *, axis: AxisLike | None = None) -> Array:
@@ -70,38 +75,45 @@ def quantization_scale(x: Array, dtype: DTypeLike, *, axis: AxisLike | None = No
 
     The result has rank 0, or one entry for each index of `axis`. It is not finite where `x` is not.
     """
-    values, codes = _read_real(x, "x", "quantization_scale"), _quantized_dtype(as_dtype(dtype), "dtype")
+    values, codes = _read_real(x, "x"), _quantized_dtype(as_dtype(dtype), "dtype")
     kept = None if axis is None else find_axis(axis, values.layout, values.ndim, "axis")
-    shape = () if kept is None else (values.shape[kept],)
-    peak = numpy.zeros(shape)
-    with DefaultFloatMode(), numpy.errstate(all="ignore"):
-        if values.size:
-            ranges = find_range(values, tuple(index for index in range(values.ndim) if index != kept))
-            peak = numpy.abs(to_numpy(cast_tensor(ranges, FLOAT64))).max(axis=-1).reshape(shape)
-        # A scale that vanished in float32 would be refused by quantize.
-        scale = numpy.maximum(peak / describe_dtype(codes).largest, numpy.finfo(numpy.float32).smallest_subnormal)
-        scale = numpy.where(peak == 0, 1.0, scale)
-    return framework_of(x).wrap(cast_tensor(read_array(scale, "scale"), FLOAT32))
+    result = Result(x, None)
+    result.prepare(() if kept is None else (values.shape[kept],), FLOAT32, None, (values,))
+    low = high = number_tensor(0.0, FLOAT64)
+    if values.size:
+        ranges = find_range(values, tuple(index for index in range(values.ndim) if index != kept), framework_of(x))
+        low, high = ranges[..., 0], ranges[..., 1]
+    result.write(_scaling(low.dtype), (low, high, number_tensor(describe_dtype(codes).largest, FLOAT64)))
+    return result.finish()
 
 
 @cache
-def _quantizing(source: DType, dividing: DType, shifting: DType, codes: DType) -> Pipeline:
-    pipeline = Pipeline().cast(source, dividing).kernel(f"divide_{dividing}")
+def _quantizing(
+    source: DType, scale: DType, zero: DType, dividing: DType, shifting: DType, codes: DType, tame: bool
+) -> Program:
+    """The division's constant says that the scale is tame, and that only quotients in a tame range are told apart."""
+    program = Program.of(source, scale, zero).cast(dividing, slot=1).cast(shifting, slot=2).cast(dividing)
+    program = program.then("divide", constants=(tame and describe_dtype(codes).specials != "fnu",))
     if describe_dtype(codes).kind == "float":
-        return pipeline.cast(dividing, codes, saturate=True)
-    return pipeline.cast(dividing, shifting).kernel(f"round_and_shift_{shifting}").cast(shifting, codes)
+        return program.cast(codes, saturate=True)
+    return program.cast(shifting).then("round_and_shift").cast(codes)
 
 
 @cache
-def _dequantizing(codes: DType, shifting: DType, result: DType) -> Pipeline:
-    kernel = "normalize_float32" if shifting is FLOAT32 else "dequantize_float64"
-    return Pipeline().cast(codes, shifting).kernel(kernel).cast(FLOAT32, result)
+def _dequantizing(codes: DType, zero: DType, scale: DType, shifting: DType, result: DType) -> Program:
+    program = Program.of(codes, zero, scale).cast(shifting, slot=1).cast(FLOAT32, slot=2).cast(shifting)
+    if shifting is FLOAT32:
+        return program.then("normalize", constants=(False,)).cast(result)
+    return program.then("dequantize", FLOAT32).cast(result)
 
 
-def _read_real(x: Array, name: str, function: str) -> Tensor:
-    tensor = read_array(x, name)
-    check_on_host(tensor, function)
-    return check_real(tensor, name)
+@cache
+def _scaling(ends: DType) -> Program:
+    return Program.of(ends, ends, FLOAT64).cast(FLOAT64, slot=1).cast(FLOAT64).then("scale_for_range", FLOAT32)
+
+
+def _read_real(x: Array, name: str) -> Tensor:
+    return check_real(read_array(x, name), name)
 
 
 def _quantized_dtype(dtype: DType, name: str) -> DType:
@@ -117,16 +129,29 @@ def _axis_of(tensor: Tensor, axis: AxisLike | None) -> int:
     return -1 if tensor.layout is None else tensor.layout.find("C")
 
 
-def _read_scale(scale: Coefficient, like: Tensor, axis: int, working: DType) -> Tensor:
-    tensor = cast_tensor(read_coefficient(scale, "scale", like, axis), working)
-    usable = numpy.isfinite(to_numpy(tensor)) & to_numpy(cast_tensor(tensor, BOOL))
+def _read_scale(scale: Coefficient, like: Tensor, axis: int, working: DType) -> tuple[Tensor, bool]:
+    """The scale, and whether it is known to be tame. One on a GPU is not checked, as that would wait for the GPU."""
+    tensor = read_coefficient(scale, "scale", like, axis)
+    if not is_on_host(tensor):
+        return tensor, False
+    tensor = cast_tensor(tensor, working)
+    values = to_numpy(tensor)
+    low, high = (values.item(),) * 2 if values.size == 1 else (values.min(initial=1), values.max(initial=1))
+    if TAME_SCALES[0] <= low and high <= TAME_SCALES[1]:
+        return tensor, True
+    usable = numpy.isfinite(values) & to_numpy(cast_tensor(tensor, BOOL))
     if not usable.all():
-        raise ValueError(f"scale must be finite and not zero in {working}, got {to_numpy(tensor)[~usable][0]}")
-    return tensor
+        raise ValueError(f"scale must be finite and not zero in {working}, got {values[~usable][0]}")
+    return tensor, False
 
 
 def _read_zero(zero_point: Coefficient, like: Tensor, axis: int, codes: DType, working: DType) -> Tensor:
-    tensor = cast_tensor(read_coefficient(zero_point, "zero_point", like, axis), FLOAT64)
+    if type(zero_point) is int and zero_point == 0:
+        return number_tensor(0.0, working)
+    tensor = read_coefficient(zero_point, "zero_point", like, axis)
+    if not is_on_host(tensor):
+        return tensor
+    tensor = cast_tensor(tensor, FLOAT64)
     given, is_float = to_numpy(tensor), describe_dtype(codes).kind == "float"
     wrong = given != (0 if is_float else to_numpy(cast_tensor(tensor, codes)))
     if wrong.any():

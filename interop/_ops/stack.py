@@ -7,17 +7,18 @@ from typing import SupportsIndex
 
 import numpy
 
-from .._array.allocation import empty, note_copy
+from .._array.allocation import note_copy
 from .._array.arguments import as_members
-from .._array.dtype import DType, describe_dtype
+from .._array.dtype import DType, as_dtype, describe_dtype
 from .._array.layout import Layout
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
-from .._exchange.handover import may_share_memory, split
-from .._exchange.lookup import framework_of
-from .._exchange.reading import mark_written, read_array
+from .._exchange.handover import split
+from .._exchange.reading import read_array
+from .._plan.program import Program
 from .convert import Conversion
-from .elementwise import check_out, copy_elements, read_out
+from .operands import cast_tensor
+from .result import Result
 
 
 def stack(
@@ -33,32 +34,23 @@ def stack(
     axis: AxisLike | None = None,
     saturate: bool = False,
 ) -> Array:
-    """Join host arrays along a new first axis, in one pass, as an array of the first one's kind or into `out`.
+    """Join arrays along a new first axis, in one pass, as an array of the first one's kind or into `out`.
 
     The options are `convert`'s, and describe one member, as in `layout="HWC->CHW"`. With `pad`, members may differ in
     shape: each sits at the origin of its slot, and the rest is set to `pad`, which is not shifted or scaled.
     """
     members = as_members(arrays)
     sources = _read_members(members)
-    target = None if out is None else read_out(out)
+    result = Result(members[0], out)
     if dtype is None:
-        dtype = _common_dtype(sources) if target is None else target.dtype
+        dtype = _common_dtype(sources) if result.given is None else result.given.dtype
     subtract, scale = _read_once(subtract, "subtract"), _read_once(scale, "scale")
     if isinstance(channels, Iterator):
         channels = tuple(channels)
     jobs: list[Conversion] = []
     try:
         for source in sources:
-            job = Conversion(
-                source,
-                dtype,
-                layout=layout,
-                channels=channels,
-                subtract=subtract,
-                scale=scale,
-                axis=axis,
-                saturate=saturate,
-            )
+            job = Conversion(source, dtype, layout, channels, subtract, scale, axis, saturate)
             jobs.append(job)
             if len(jobs) == 1 and job.serves(sources):
                 break
@@ -69,30 +61,28 @@ def stack(
     dtype, labels = jobs[0].dtype, _batch_layout(jobs)
     shape = (len(sources), *_slot_shape([job.shape for job in jobs], padded=pad is not None))
     filler = None if pad is None else _read_pad(pad, dtype)
-    if target is None:
-        framework = framework_of(members[0])
-        framework.check_dtype(dtype)
-        return framework.wrap(_fill(empty(shape, dtype, layout=labels), jobs, sources, filler))
-
-    check_out(target, shape, dtype)
-    if target.layout is not None and labels not in (None, target.layout):
-        raise ValueError(f"out has layout {target.layout}, but the result has layout {labels}")
-    coefficients = [each for job in jobs for each in (job.subtract, job.scale) if each is not None]
-    if any(may_share_memory(target, each) for each in sources + coefficients):
-        copy_elements(target, _fill(empty(shape, dtype), jobs, sources, filler))
-        note_copy(target.nbytes, "out overlaps an input")
+    batch = result.prepare(shape, dtype, labels, (*sources, *(each for job in jobs for each in job.inputs[1:])))
+    if len(jobs) < len(sources):
+        jobs[0].write_stacked(result, sources)
     else:
-        _fill(target, jobs, sources, filler)
-    mark_written(out)
-    return out
+        for slot, job in zip(split(batch), jobs, strict=True):
+            job.write(result, slot if filler is None else slot[(*map(slice, job.shape), ...)])
+            if filler is not None:
+                _pad_around(result, slot, job.shape, filler)
+    note_copy(batch.nbytes, "stack")
+    return result.finish()
 
 
 def _read_members(members: list[Array]) -> list[Tensor]:
     if not members:
         raise ValueError("arrays is empty, so the result has no shape; give at least one array")
     sources = [read_array(member, f"arrays[{index}]") for index, member in enumerate(members)]
-    for source in sources:
-        check_on_host(source, "stack")
+    for index, source in enumerate(sources):
+        if source.device != sources[0].device:
+            raise TypeError(
+                f"arrays[{index}] is on {source.device}, but arrays[0] is on {sources[0].device}; "
+                "move them to one device with to_cuda_buffer or to_host()"
+            )
     return sources
 
 
@@ -151,9 +141,9 @@ def _read_pad(pad: complex, dtype: DType) -> Tensor:
     wanted, kind = given.tolist(), describe_dtype(dtype).kind
     if isinstance(wanted, complex) and kind != "complex":
         raise TypeError(f"pad is {wanted}, but must be real for dtype {dtype}")
-    filler = _cast_number(given, dtype)
+    filler = cast_tensor(given, dtype)
     if kind in ("float", "complex"):  # widened, since tolist would import ml_dtypes for a torch user's bfloat16
-        held = cmath.isnan(_cast_number(filler, "complex128").tolist()) == cmath.isnan(wanted)
+        held = cmath.isnan(cast_tensor(filler, as_dtype("complex128")).tolist()) == cmath.isnan(wanted)
     else:
         held = filler.tolist() == wanted
     if not held:
@@ -161,29 +151,10 @@ def _read_pad(pad: complex, dtype: DType) -> Tensor:
     return filler
 
 
-def _cast_number(number: Tensor, dtype: DTypeLike) -> Tensor:
-    """`convert`, but not reported to the profiler as a copy."""
-    result = empty((), dtype)
-    Conversion(number, dtype).run(result)
-    return result
-
-
-def _fill(batch: Tensor, jobs: list[Conversion], sources: list[Tensor], filler: Tensor | None) -> Tensor:
-    """There is a job for each source, or one that serves them all."""
-    if len(jobs) < len(sources):
-        jobs[0].run_stacked(batch, sources)
-    else:
-        for slot, job in zip(split(batch), jobs, strict=True):
-            job.run(slot if filler is None else _pad_around(slot, job.shape, filler))
-    note_copy(batch.nbytes, "stack")
-    return batch
-
-
-def _pad_around(slot: Tensor, shape: tuple[int, ...], filler: Tensor) -> Tensor:
-    """Fills the part of `slot` past `shape`, one axis's margin at a time, and returns the part within it."""
+def _pad_around(result: Result, slot: Tensor, shape: tuple[int, ...], filler: Tensor) -> None:
+    """Fills the part of `slot` past `shape`, one axis's margin at a time."""
     for axis, (extent, room) in enumerate(zip(shape, slot.shape, strict=True)):
         if extent < room:
             outer = (slice(None),) * axis
-            copy_elements(slot[(*outer, slice(extent, None))], filler)
+            result.write(Program.of(filler.dtype), (filler,), part=slot[(*outer, slice(extent, None))])
             slot = slot[(*outer, slice(extent))]
-    return slot

@@ -3,102 +3,101 @@
 from functools import cache
 
 from .._array.dtype import DType, describe_dtype
-from .._array.tensor import check_on_host
 from .._array.types import Array
-from .._cpu.pipeline import Pipeline
 from .._exchange.reading import read_array
-from .._ops.elementwise import compute
+from .._ops.elementwise import compute, compute_pair
 from .._ops.operands import number_tensor
-from ._operands import INT32, arithmetic, binary, deliver_pair, on_bits, read_half, read_operands
+from .._plan.program import Program
+from ._operands import INT32, applying, binary, leading_operand, read_half, read_operands
 
 
 def add(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a + b`, correctly rounded."""
-    return binary(arithmetic, "add", a, b, out)
+    return binary("add", a, b, out)
 
 
 def subtract(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a - b`, correctly rounded."""
-    return binary(arithmetic, "subtract", a, b, out)
+    return binary("subtract", a, b, out)
 
 
 def multiply(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a * b`, correctly rounded."""
-    return binary(arithmetic, "multiply", a, b, out)
+    return binary("multiply", a, b, out)
 
 
 def divide(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a / b`, correctly rounded."""
-    return binary(arithmetic, "divide", a, b, out)
+    return binary("divide", a, b, out)
 
 
 def fdim(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a - b` if that is positive, and otherwise 0, correctly rounded."""
-    return binary(arithmetic, "fdim", a, b, out)
+    return binary("fdim", a, b, out)
 
 
 def fmod(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a - n * b`, exactly, where `n` is `a / b` without its fraction. It has the sign of `a`."""
-    return binary(arithmetic, "fmod", a, b, out)
+    return binary("fmod", a, b, out)
 
 
 def remainder(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a - n * b`, exactly, where `n` is the whole number nearest `a / b`. This is C's, not `%`: (5, 3) gives -1."""
-    return binary(arithmetic, "remainder", a, b, out)
+    return binary("remainder", a, b, out)
 
 
 def pow(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a` to the power `b`, within one unit in the last place."""
-    return binary(arithmetic, "pow", a, b, out)
+    return binary("pow", a, b, out)
 
 
 def hypot(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`sqrt(a * a + b * b)` without overflow on the way, within one unit in the last place."""
-    return binary(arithmetic, "hypot", a, b, out)
+    return binary("hypot", a, b, out)
 
 
 def atan2(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """The angle, in radians, of the point whose y is `a` and whose x is `b`, within one unit in the last place."""
-    return binary(arithmetic, "atan2", a, b, out)
+    return binary("atan2", a, b, out)
 
 
 def fmin(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """The smaller operand: `a` on a tie, and the other one where one is NaN."""
-    return binary(on_bits, "fmin", a, b, out)
+    return binary("fmin", a, b, out)
 
 
 def fmax(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """The larger operand: `a` on a tie, and the other one where one is NaN."""
-    return binary(on_bits, "fmax", a, b, out)
+    return binary("fmax", a, b, out)
 
 
 def copysign(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a` with the sign bit of `b`."""
-    return binary(on_bits, "copysign", a, b, out)
+    return binary("copysign", a, b, out)
 
 
 def nextafter(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """The value next to `a` in the direction of `b`, or `b` where they are equal."""
-    return binary(on_bits, "nextafter", a, b, out)
+    return binary("nextafter", a, b, out)
 
 
 def fma(a: Array | float, b: Array | float, c: Array | float, *, out: Array = None) -> Array:
     """`a * b + c`, rounded once."""
     tensors, like = read_operands(a=a, b=b, c=c)
-    return compute(arithmetic("fma", tensors[0].dtype), tensors, tensors[0].dtype, like, out)
+    return compute(applying("fma", tensors[0].dtype, 3), tensors, like, out)
 
 
 def remquo(a: Array | float, b: Array | float, *, out: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
     """`remainder(a, b)`, and an int32 with the sign and the three lowest bits of its quotient `n`."""
     tensors, like = read_operands(a=a, b=b)
     dtype = tensors[0].dtype
-    rest = compute(arithmetic("remainder", dtype), tensors, dtype, like, None)
-    return deliver_pair((rest, compute(arithmetic("quotient_bits", dtype), tensors, INT32, like, None)), out)
+    programs = applying("remainder", dtype, 2), applying("quotient_bits", dtype, 2, INT32)
+    return compute_pair(programs, tensors, like, out)
 
 
 @cache
-def _scaling(dtype: DType, exponent: DType) -> Pipeline:
-    return Pipeline().cast(exponent, INT32, input=1).kernel(f"ldexp_{dtype}")
+def _scaling(dtype: DType, exponent: DType) -> Program:
+    return Program.of(dtype, exponent).cast(INT32, slot=1).then("ldexp")
 
 
 def ldexp(x: Array, exponent: Array | int, *, out: Array = None) -> Array:
@@ -107,7 +106,7 @@ def ldexp(x: Array, exponent: Array | int, *, out: Array = None) -> Array:
     if isinstance(exponent, float):
         raise TypeError(f"exponent must be an integer, got {exponent!r}; pow takes other exponents")
     powers = number_tensor(exponent, INT32) if isinstance(exponent, int) else read_array(exponent, "exponent")
-    check_on_host(powers, "interop.half")
     if describe_dtype(powers.dtype).kind not in ("int", "uint"):
         raise TypeError(f"exponent has dtype {powers.dtype}, but must hold integers; pow takes other exponents")
-    return compute(_scaling(tensor.dtype, powers.dtype), (tensor, powers), tensor.dtype, x, out)
+    like = x if leading_operand({"x": tensor, "exponent": powers}) == "x" else exponent
+    return compute(_scaling(tensor.dtype, powers.dtype), (tensor, powers), like, out)

@@ -5,17 +5,14 @@ from typing import Any
 
 import numpy
 
-from .._array.allocation import empty
 from .._array.dtype import as_dtype
 from .._array.float_mode import DefaultFloatMode
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
-from .._exchange.handover import may_share_memory, to_numpy
-from .._exchange.lookup import framework_of
-from .._exchange.reading import mark_written
+from .._exchange.handover import to_numpy
 from .._ops.convert import convert
-from .._ops.elementwise import check_out, copy_elements, read_out
-from ._operands import FLOAT32, check_same_dtype, read_half
+from .._ops.result import Result
+from ._operands import FLOAT32, check_same_dtype, read_host_half
 
 BLOCK = 2**20  # elements in each float32 block; at most four are alive
 DEPTH = 1024  # of the shared axis, that a block should have room for
@@ -26,19 +23,13 @@ def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) ->
 
     The result has the dtype of the operands, or is left unrounded with `dtype="float32"`.
     """
-    left, right = read_half(a, "a"), read_half(b, "b")
+    left, right = read_host_half(a, "a", "matmul"), read_host_half(b, "b", "matmul")
     half = check_same_dtype({"a": left, "b": right})
-    target = None if out is None else read_out(out)
-    result_type = as_dtype(dtype) if dtype is not None else half if target is None else target.dtype
+    result = Result(a, out)
+    result_type = as_dtype(dtype) if dtype is not None else half if result.given is None else result.given.dtype
     if result_type is not half and result_type is not FLOAT32:
         raise TypeError(f"the result's dtype must be {half} or float32, got {result_type}")
-    shape = _result_shape(left.shape, right.shape)
-    if target is not None:
-        check_out(target, shape, result_type)
-    in_place = target is not None and not (may_share_memory(target, left) or may_share_memory(target, right))
-    result = target if target is not None and in_place else empty(shape, result_type)
-
-    product = result
+    product = result.prepare(_result_shape(left.shape, right.shape), result_type, None, (left, right))
     if right.ndim == 1:
         right, product = right[:, None], product[..., None]
     if left.ndim == 1:
@@ -46,13 +37,7 @@ def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) ->
     if product.size:
         with DefaultFloatMode(), numpy.errstate(all="ignore"):
             _fill(product, left[(None,) * (product.ndim - left.ndim)], right[(None,) * (product.ndim - right.ndim)])
-
-    if target is None:
-        return framework_of(a).wrap(result)
-    if not in_place:
-        copy_elements(target, result)
-    mark_written(out)
-    return out
+    return result.finish()
 
 
 def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:

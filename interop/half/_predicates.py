@@ -1,24 +1,20 @@
 """The tests and comparisons, whose results are bool. With a NaN, every comparison but `not_equal` is false."""
 
 import numbers
-import struct
 from functools import cache, lru_cache
 
-from .._array.dtype import DType, describe_dtype
+from .._array.dtype import DType, as_dtype, describe_dtype
+from .._array.tensor import Tensor
 from .._array.types import Array
-from .._cpu.pipeline import Pipeline
 from .._ops.elementwise import compute
 from .._ops.operands import cast_tensor, number_tensor
-from ._operands import BOOL, FLOAT32, binary, on_bits, read_half, unary
-
-
-def _magnitude_within(low: int, high: int) -> Pipeline:
-    """The bounds are bit patterns without a sign."""
-    return Pipeline().kernel("magnitude_within", within=struct.pack("qq", low, high))
+from .._plan.program import Program
+from ._operands import BOOL, FLOAT32, applying, binary, read_half, unary
 
 
 @cache
-def _classifying(name: str, dtype: DType) -> Pipeline:
+def _classifying(name: str, dtype: DType) -> Program:
+    """The bounds are bit patterns without a sign."""
     form = describe_dtype(dtype)
     smallest_normal, infinity = 1 << form.mantissa_bits, form.largest_code + 1
     classes = {
@@ -27,41 +23,46 @@ def _classifying(name: str, dtype: DType) -> Pipeline:
         "isfinite": (0, form.largest_code),
         "isnormal": (smallest_normal, form.largest_code),
     }
-    return _magnitude_within(*classes[name])
+    return Program.of(dtype).then("magnitude_within", BOOL, constants=classes[name])
+
+
+def _classify(name: str, x: Array, out: Array) -> Array:
+    tensor = read_half(x, "x")
+    return compute(_classifying(name, tensor.dtype), (tensor,), x, out)
 
 
 @lru_cache(maxsize=64)
-def _at_most(eps: float, dtype: DType) -> Pipeline:
+def _at_most(eps: float, dtype: DType) -> Tensor:
     """Magnitudes order as their bits do, so no comparison here depends on the thread's floating-point mode."""
     limit = number_tensor(abs(eps), FLOAT32)
     nearest = cast_tensor(limit, dtype)
     rounded_up = cast_tensor(nearest, FLOAT32).reinterpret("int32").tolist() > limit.reinterpret("int32").tolist()
-    return _magnitude_within(0, nearest.reinterpret("int16").tolist() - rounded_up)
+    return number_tensor(nearest.reinterpret("int16").tolist() - rounded_up, as_dtype("int16")).reinterpret(dtype)
 
 
 def isnan(x: Array, *, out: Array = None) -> Array:
     """Whether each element is a NaN."""
-    return unary(_classifying, "isnan", x, out, BOOL)
+    return _classify("isnan", x, out)
 
 
 def isinf(x: Array, *, out: Array = None) -> Array:
     """Whether each element is infinite."""
-    return unary(_classifying, "isinf", x, out, BOOL)
+    return _classify("isinf", x, out)
 
 
 def isfinite(x: Array, *, out: Array = None) -> Array:
     """Whether each element is neither infinite nor a NaN."""
-    return unary(_classifying, "isfinite", x, out, BOOL)
+    return _classify("isfinite", x, out)
 
 
 def isnormal(x: Array, *, out: Array = None) -> Array:
     """Whether each element is finite, and neither zero nor subnormal."""
-    return unary(_classifying, "isnormal", x, out, BOOL)
+    return _classify("isnormal", x, out)
 
 
 def signbit(x: Array, *, out: Array = None) -> Array:
     """Whether each element has its sign bit set, as -0 and some NaNs do."""
-    return unary(on_bits, "signbit", x, out, BOOL)
+    return unary("signbit", x, out, BOOL)
 
 
 def is_zero(x: Array, eps: float = 1e-5, *, out: Array = None) -> Array:
@@ -71,34 +72,35 @@ def is_zero(x: Array, eps: float = 1e-5, *, out: Array = None) -> Array:
         raise TypeError(f"eps must be a number, got {type(eps).__name__}")
     if not float(eps) >= 0:
         raise ValueError(f"eps must be zero or positive, got {eps}")
-    return compute(_at_most(float(eps), tensor.dtype), (tensor,), BOOL, x, out)
+    bound = _at_most(float(eps), tensor.dtype)
+    return compute(applying("magnitude_at_most", tensor.dtype, 2, BOOL), (tensor, bound), x, out)
 
 
 def equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a == b`, under which the two zeros are equal."""
-    return binary(on_bits, "equal", a, b, out, BOOL)
+    return binary("equal", a, b, out, BOOL)
 
 
 def not_equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a != b`, which is true for a NaN."""
-    return binary(on_bits, "not_equal", a, b, out, BOOL)
+    return binary("not_equal", a, b, out, BOOL)
 
 
 def less(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a < b`."""
-    return binary(on_bits, "less", a, b, out, BOOL)
+    return binary("less", a, b, out, BOOL)
 
 
 def less_equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a <= b`."""
-    return binary(on_bits, "less_equal", a, b, out, BOOL)
+    return binary("less_equal", a, b, out, BOOL)
 
 
 def greater(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a > b`."""
-    return binary(on_bits, "greater", a, b, out, BOOL)
+    return binary("greater", a, b, out, BOOL)
 
 
 def greater_equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a >= b`."""
-    return binary(on_bits, "greater_equal", a, b, out, BOOL)
+    return binary("greater_equal", a, b, out, BOOL)

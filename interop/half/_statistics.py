@@ -19,7 +19,7 @@ from .._ops.convert import convert
 from .._ops.operands import cast_tensor
 from .._ops.reductions import ORDERED_DTYPES, add_products, add_squared_deviations, add_up, find_first, find_range
 from .._toolkit.via_numpy import index_dtype
-from ._operands import FLOAT32, FLOAT64, check_same_dtype, read_half
+from ._operands import FLOAT32, FLOAT64, check_same_dtype, read_host_half
 
 Axes: TypeAlias = AxisLike | Sequence[AxisLike] | None
 INT64 = as_dtype("int64")
@@ -66,7 +66,7 @@ def _positive_nan(value: float) -> float:
 
 
 def _of_halves(x: Array, axis: Axes, keepdims: bool) -> _Reduction:
-    return _Reduction(x, read_half(x, "x"), axis, keepdims)
+    return _Reduction(x, read_host_half(x, "x", "a reduction"), axis, keepdims)
 
 
 def _divide(sums: Any, count: float) -> Any:
@@ -117,7 +117,7 @@ def norm(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
 
 def dot(a: Array, b: Array) -> float:
     """The dot product of two vectors, as accurate as `sum`."""
-    first, second = read_half(a, "a"), read_half(b, "b")
+    first, second = read_host_half(a, "a", "dot"), read_host_half(b, "b", "dot")
     if first.dtype is not second.dtype:
         check_same_dtype({"a": first, "b": second})
     if first.ndim != 1 or first.shape != second.shape:

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 from .._array.dtype import DType, as_dtype
 from .._array.float_mode import DefaultFloatMode
+from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
 from .._cpu.libm import apply_in_place
-from .._cpu.pipeline import Pipeline
-from .._exchange.handover import view
-from .._ops.convert import convert
+from .._exchange.handover import to_numpy, view
 from .._ops.elementwise import compute
-from ._operands import BFLOAT16, FLOAT16, FLOAT64, INT32, read_half
+from .._ops.operands import cast_tensor
+from ._operands import BFLOAT16, FLOAT16, FLOAT64, applying, read_half
 
 Doubles = NDArray[numpy.float64]
 Formula = Callable[[Doubles], Any]
@@ -83,8 +83,8 @@ FORMULAS: dict[str, Formula] = {
 }
 
 
-def _look_up(formula: Formula, dtype: DType, entries: DTypeLike) -> Pipeline:
-    inputs = convert(numpy.arange(2**16, dtype=numpy.uint16).view(dtype.numpy), FLOAT64)
+def _evaluate(formula: Formula, dtype: DType, entries: DType) -> Tensor:
+    inputs = to_numpy(cast_tensor(view(numpy.arange(2**16, dtype=numpy.uint16)).reinterpret(dtype), FLOAT64))
     with DefaultFloatMode(), numpy.errstate(all="ignore"):
         results = numpy.asarray(formula(inputs))
         if results.shape != inputs.shape:
@@ -92,18 +92,23 @@ def _look_up(formula: Formula, dtype: DType, entries: DTypeLike) -> Pipeline:
         if results.dtype.kind not in "biuf":
             raise TypeError(f"fn must give real numbers, got dtype {results.dtype}")
         results = numpy.where(numpy.isnan(results), math.nan, results)  # drops a NaN's sign
-    return Pipeline().kernel("look_up", table=convert(view(results), entries))
+    return cast_tensor(view(results.astype(numpy.float64)), entries)
 
 
 @cache
-def table(name: str, dtype: DType) -> Pipeline:
-    return _look_up(FORMULAS[name], dtype, dtype)
+def table(name: str, dtype: DType) -> Tensor:
+    return _evaluate(FORMULAS[name], dtype, dtype)
 
 
 @cache
-def exponent_table(dtype: DType) -> Pipeline:
+def exponent_table(dtype: DType) -> Tensor:
     """frexp's second result."""
-    return _look_up(lambda x: numpy.where(numpy.isfinite(x), numpy.frexp(x)[1], 0), dtype, "int16").cast("int16", INT32)
+    return _evaluate(lambda x: numpy.where(numpy.isfinite(x), numpy.frexp(x)[1], 0), dtype, as_dtype("int16"))
+
+
+def look_up(name: str, x: Array, out: Array) -> Array:
+    tensor = read_half(x, "x")
+    return compute(applying("look_up", tensor.dtype), (tensor,), x, out, table(name, tensor.dtype))
 
 
 def tabulate(fn: Formula, dtype: DTypeLike) -> TabulatedFunction:
@@ -117,13 +122,13 @@ def tabulate(fn: Formula, dtype: DTypeLike) -> TabulatedFunction:
         raise TypeError(f"dtype must be float16 or bfloat16, got {half}")
     if not callable(fn):
         raise TypeError(f"fn must be a function of a float64 array, got {type(fn).__name__}")
-    pipeline = _look_up(fn, half, half)
+    entries = _evaluate(fn, half, half)
 
     def tabulated(x: Array, *, out: Array = None) -> Array:
         """Look up each element of `x` in the table that `tabulate` made."""
         tensor = read_half(x, "x")
         if tensor.dtype is not half:
             raise TypeError(f"x is {tensor.dtype}, but this table is for {half}; convert x, or tabulate for its dtype")
-        return compute(pipeline, (tensor,), half, x, out)
+        return compute(applying("look_up", half), (tensor,), x, out, entries)
 
     return tabulated

@@ -1,59 +1,57 @@
-"""Compiles the kernels at run time, straight to a cubin: an older driver would refuse a newer NVRTC's PTX."""
+"""Compiles a kernel: straight to a cubin where NVRTC knows the GPU, since an older driver would refuse its PTX."""
 
 import functools
-from importlib import resources
+import hashlib
+from collections.abc import Iterator
 from typing import Any
 
-from .._runtime.devices import Device
-from .._runtime.driver import CudaError, call
+from .._runtime.errors import CudaError
+from . import disk
 
 _JIT_COMPILER_NOT_FOUND = 221
 
 
-def can_compile(device: Device) -> bool:
-    return _target_for(device.architecture) is not None
+def has_compiler(architecture: int) -> bool:
+    return _target_for(architecture) is not None
 
 
-@functools.cache
-def load_kernel(device: Device, fixed_cast: str | None, name: str) -> Any:
-    """The device must be current."""
-    return call("cuModuleGetFunction", _load_module(device, fixed_cast), name.encode())
-
-
-@functools.cache
-def _load_module(device: Device, fixed_cast: str | None) -> Any:
-    target = _target_for(device.architecture)
+def images_of(source: str, architecture: int) -> Iterator[bytes]:
+    """The stored image if there is one, and then, should the driver refuse that, a new one."""
+    target = _target_for(architecture)
     if target is None:
         raise CudaError(
-            f"converting on the GPU needs an NVRTC that supports sm_{device.architecture}; "
+            f"work on the GPU needs an NVRTC that supports sm_{architecture}; "
             "install this project's cuda13 or cuda12 extra, to match cuda-bindings",
             _JIT_COMPILER_NOT_FOUND,
             "CUDA_ERROR_JIT_COMPILER_NOT_FOUND",
         )
-    return call("cuModuleLoadData", _compile(target, fixed_cast))
+    options = [f"--gpu-architecture={target}", "--fmad=false"]
+    key = hashlib.sha256(f"{_call('nvrtcVersion')} {options}\n{source}".encode()).hexdigest()
+    if (stored := disk.load(key)) is not None:
+        yield stored
+    image = _compile(source, options, "CUBIN" if target.startswith("sm") else "PTX")
+    disk.store(key, image)
+    yield image
 
 
 @functools.cache
-def _target_for(architecture: int) -> int | None:
+def _target_for(architecture: int) -> str | None:
     try:
-        supported: list[int] = _call("nvrtcGetSupportedArchs")
+        (supported,) = _call("nvrtcGetSupportedArchs")
     except (ImportError, RuntimeError):
         return None
-    # A cubin also runs on later GPUs of the same major version.
-    return max((target for target in supported if architecture // 10 * 10 <= target <= architecture), default=None)
+    if architecture in supported:
+        return f"sm_{architecture}"
+    # Not every cubin runs on the later GPUs of its family, but the driver can compile any older PTX.
+    older = [known for known in supported if known < architecture]
+    return f"compute_{max(older)}" if older else None
 
 
-@functools.cache
-def _compile(target: int, fixed_cast: str | None) -> bytes:
-    folder = resources.files("interop_cuda") / "_kernels"
-    source, header = (folder / "convert.cu").read_bytes(), (folder / "cast.cu").read_bytes()
-    options = [f"--gpu-architecture=sm_{target}".encode(), b"--fmad=false"]
-    if fixed_cast is not None:
-        options.append(f"-DFIXED_CAST={fixed_cast}".encode())
-    program = _call("nvrtcCreateProgram", source, b"convert.cu", 1, [header], [b"cast.cu"])
+def _compile(source: str, options: list[str], form: str) -> bytes:
+    (program,) = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
     try:
-        _call("nvrtcCompileProgram", program, len(options), options)
-        return _read(program, "CUBIN")
+        _call("nvrtcCompileProgram", program, len(options), [option.encode() for option in options])
+        return _read(program, form)
     except CudaError as error:
         error.add_note(_read(program, "ProgramLog").rstrip(b"\0").decode())
         raise
@@ -62,15 +60,15 @@ def _compile(target: int, fixed_cast: str | None) -> bytes:
 
 
 def _read(program: Any, what: str) -> bytes:
-    contents = bytearray(_call(f"nvrtcGet{what}Size", program))
+    contents = bytearray(*_call(f"nvrtcGet{what}Size", program))
     _call(f"nvrtcGet{what}", program, contents)
     return bytes(contents)
 
 
-def _call(function: str, *arguments: object) -> Any:
+def _call(function: str, *arguments: object) -> list[Any]:
     from cuda.bindings import nvrtc
 
-    results = getattr(nvrtc, function)(*arguments)
-    if results[0]:
-        raise CudaError(f"{function} failed with {results[0].name}", int(results[0]), results[0].name)
-    return results[-1]
+    status, *results = getattr(nvrtc, function)(*arguments)
+    if status:
+        raise CudaError(f"{function} failed with {status.name}", int(status), status.name)
+    return results

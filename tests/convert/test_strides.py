@@ -8,7 +8,6 @@ import pytest
 import interop
 from convert_inputs import MODE_BITS, GuardedRoom, float_mode, random_bits, random_values, ties
 from convert_oracle import assert_same_bits, cast, normalize
-from interop._ops.convert import Conversion
 from support import COMPLEX, DTYPES, numpy_dtype
 
 ONE_OF_EACH_SIZE = ["uint8", "bfloat16", "float32", "int64", "complex128"]
@@ -164,11 +163,6 @@ def test_random_conversions(cases, most, isa, set_threads):
         out, buffer = scattered(np.random.default_rng(seed), np.zeros(expected.shape, expected.dtype))
         assert interop.convert(x, **options, out=out) is out
         assert_same_bits(buffer, scattered(np.random.default_rng(seed), expected)[1], context)
-
-        box = [slice(*sorted(rng.integers(extent + 1, size=2).tolist())) for extent in expected.shape]
-        part = np.zeros_like(expected[(*box, ...)])
-        Conversion(x, **options).run(interop.view(part), [cut.start for cut in box])
-        assert_same_bits(part, expected[(*box, ...)], context)
 
 
 def test_random_overlaps(isa, set_threads):

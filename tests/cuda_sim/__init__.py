@@ -3,26 +3,22 @@
 It has two devices (sm_80 and sm_90) and is harsher than hardware: streams run only when the host waits for them, the
 host cannot read device memory, new memory is poisoned, and a use of freed memory or of a stale handle is a fault.
 
-Settings: CUDA_SIM_EAGER=1 runs work as it is queued, CUDA_SIM_DRIVER_VERSION=12040 plays an older driver, and
-CUDA_SIM_NO_DEVICE=1 plays a driver without a GPU.
+Settings: CUDA_SIM_EAGER=1 runs work as it is queued, CUDA_SIM_DRIVER_VERSION=12040 plays an older driver,
+CUDA_SIM_NO_DEVICE=1 a driver without a GPU, CUDA_SIM_ARCHITECTURE=103 another first GPU, and CUDA_SIM_REFUSE_IMAGES=1
+a driver that can load no kernel.
 """
 
 import contextlib
 import ctypes
 import functools
 import hashlib
-import os
-import shlex
-import subprocess
-from pathlib import Path
 from typing import NamedTuple
 
-_HERE = Path(__file__).resolve().parent
-_ROOT = _HERE.parents[1]
-_KERNELS = _ROOT / "interop_cuda" / "_kernels"
+from . import compiler
+
 _FLAGS = (
     "-std=gnu11 -O2 -shared -fPIC -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing "
-    "-Wall -Wextra -Werror -Wno-unknown-pragmas -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic"
+    "-Wall -Wextra -Werror -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic"
 )
 _DEVICE_MEMORY, _PINNED_MEMORY = 1, 2
 _STREAM, _EVENT = 0, 1
@@ -46,18 +42,10 @@ class _LogEntry(ctypes.Structure):
 
 
 def _build():
-    inputs = sorted([*_HERE.glob("*.[ch]"), *_KERNELS.glob("*.cu")])
+    inputs = sorted(compiler.HERE.glob("*.[ch]"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs) + _FLAGS.encode()).hexdigest()
-    library = _ROOT / "build" / "cuda_sim" / digest[:16] / "libcuda.so.1"
-    if not library.exists():
-        library.parent.mkdir(parents=True, exist_ok=True)
-        partial = library.with_name(f"partial-{os.getpid()}")
-        compiler = shlex.split(os.environ.get("CC", "cc"))
-        sources = [path for path in inputs if path.suffix == ".c"]
-        libraries = ["-lm", "-ldl", "-pthread"]
-        subprocess.run([*compiler, *_FLAGS.split(), f"-I{_KERNELS}", *sources, *libraries, "-o", partial], check=True)
-        partial.replace(library)
-    return library
+    sources = [path for path in inputs if path.suffix == ".c"]
+    return compiler.build_library(compiler.BUILDS / digest[:16] / "libcuda.so.1", [*_FLAGS.split(), *sources, "-pthread"])
 
 
 @functools.cache
@@ -67,6 +55,8 @@ def load():
     for name in ("sim_stop_log", "sim_bytes_held", "sim_open_handles", "sim_swap_capacity"):
         getattr(library, name).restype = ctypes.c_size_t
     library.sim_take_fault.restype = ctypes.c_char_p
+    library.sim_set_builder(compiler.build_kernel)
+    compiler.install()
     return library
 
 
@@ -120,6 +110,46 @@ def failing_call(index, code):
         yield
     finally:
         load().sim_fail_after(ctypes.c_long(-1), 0)
+
+
+def interrupted_call(index):
+    """Send Ctrl-C during the block's driver call with this index."""
+    return failing_call(index, 0)
+
+
+@contextlib.contextmanager
+def before_call(name, action):
+    """Run `action` just before the block's first driver call of this name."""
+    kept = name.encode(), ctypes.CFUNCTYPE(None)(action)
+    load().sim_before_call(*kept)
+    try:
+        yield
+    finally:
+        load().sim_before_call(None, None)
+
+
+@contextlib.contextmanager
+def _setting(function, value):
+    function(value)
+    try:
+        yield
+    finally:
+        function(0)
+
+
+def only_end_blocks(count):
+    """Run just the first and the last `count` blocks of each grid, for arrays too large to go through."""
+    return _setting(load().sim_run_only_end_blocks, count)
+
+
+def dropping_launches():
+    """Check each launch and run none, to time the host alone."""
+    return _setting(load().sim_drop_launches, 1)
+
+
+def skipping_nvrtc():
+    """Build kernels for the CPU alone, for sweeps over hundreds of them."""
+    return _setting(functools.partial(setattr, compiler, "skips_nvrtc"), True)
 
 
 @contextlib.contextmanager

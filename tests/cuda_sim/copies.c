@@ -69,8 +69,15 @@ static int queue_snapshot(Address target, const void *bytes, int fill, size_t si
     return SUCCESS;
 }
 
+static void read_stale_memory(void *unused) {
+    (void)unused;
+    report_fault("a graph replayed an upload from pageable memory");
+}
+
 static int upload(Address target, Address source, size_t size, Handle stream) {
     if (memory_kind(source) == DEVICE) return INVALID_VALUE;
+    TRY(check_stream(stream));
+    if (memory_kind(source) == PAGEABLE && *capture_of(stream)) return enqueue(stream, read_stale_memory, NULL), SUCCESS;
     if (memory_kind(source) == PAGEABLE) return queue_snapshot(target, (void *)source, 0, size, stream);
     return queue_copy(here(target), here(source), size, 1, stream);
 }
@@ -128,15 +135,16 @@ EXPORT int cuMemcpyPeerAsync(Address target, Handle target_context, Address sour
     return to.device < 0 || from.device < 0 ? INVALID_CONTEXT : queue_copy(to, from, size, 1, stream);
 }
 
-EXPORT int cuMemcpy2DAsync(const Copy2D *copy, Handle stream) {
+// The asynchronous 2-D copy is left out: within a device it is promised only for the driver's own pitches.
+EXPORT int cuMemcpy2DUnaligned(const Copy2D *copy) {
     enum { TYPE_DEVICE = 2 };
-    ENTER_WITH(1, copy->width * copy->height, stream);
+    ENTER_WITH(1, copy->width * copy->height, 0);
     if (copy->source.memory_type != TYPE_DEVICE || copy->target.memory_type != TYPE_DEVICE) return NOT_SUPPORTED;
     if (copy->source.x || copy->source.y || copy->target.x || copy->target.y) return NOT_SUPPORTED;
     Side to = {copy->target.device, current_device(), copy->target.pitch};
     Side from = {copy->source.device, current_device(), copy->source.pitch};
     if (to.pitch < copy->width || from.pitch < copy->width || (to.pitch | from.pitch) > INT32_MAX) return INVALID_VALUE;
-    return queue_copy(to, from, copy->width, copy->height, stream);
+    return queue_copy(to, from, copy->width, copy->height, 0);
 }
 
 EXPORT int cuMemsetD8Async(Address target, unsigned char value, size_t size, Handle stream) {

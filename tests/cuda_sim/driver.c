@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -17,7 +18,7 @@ typedef struct {
 } Call;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pid_t initialized_in;
+static int initialized;  // 1, or -1 in a child forked after that
 static int retained[DEVICE_COUNT];
 static __thread Handle contexts[CONTEXT_STACK];
 static __thread int context_depth;
@@ -27,27 +28,41 @@ static size_t call_count, call_capacity;
 static int logging;
 static long calls_before_failure = -1;
 static int failure_code;
+static const char *awaited_name;
+static void (*on_awaited_call)(void);
 int eager;
 
-static int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 static int driver_version(void) { return setting("CUDA_SIM_DRIVER_VERSION", 13000); }
 static void acquire(void) { pthread_mutex_lock(&lock); }
 static void release(void) { pthread_mutex_unlock(&lock); }
 
+static void release_in_child(void) {
+    initialized = -abs(initialized);
+    release();
+}
+
 __attribute__((constructor)) static void start(void) {
     eager = setting("CUDA_SIM_EAGER", 0);
-    pthread_atfork(acquire, release, release);
+    pthread_atfork(acquire, release, release_in_child);
 }
 
 int begin_call(const char *name, int needs_context, size_t bytes, Handle stream) {
+    if (awaited_name && !strcmp(name, awaited_name)) {
+        awaited_name = NULL;
+        on_awaited_call();
+    }
     acquire();
     if (logging) {
         if (call_count == call_capacity)
             calls = realloc(calls, (call_capacity = 2 * call_capacity + 64) * sizeof *calls);
         calls[call_count++] = (Call){name, bytes, stream};
     }
-    if (calls_before_failure >= 0 && calls_before_failure-- == 0) return failure_code;
-    if (initialized_in != getpid()) return NOT_INITIALIZED;
+    if (calls_before_failure >= 0 && calls_before_failure-- == 0) {
+        if (failure_code) return failure_code;
+        kill(getpid(), SIGINT);
+    }
+    if (initialized != 1) return NOT_INITIALIZED;
     return needs_context && current_device() < 0 ? INVALID_CONTEXT : SUCCESS;
 }
 
@@ -65,7 +80,7 @@ void report_fault(const char *format, ...) {
 }
 
 int fault_status(void) { return fault[0] ? ILLEGAL_ADDRESS : SUCCESS; }
-int compute_capability(int device) { return device == 0 ? 80 : 90; }
+int compute_capability(int device) { return device == 0 ? setting("CUDA_SIM_ARCHITECTURE", 80) : 90; }
 Handle device_context(int device) { return FIRST_CONTEXT + device; }
 int current_device(void) { return context_depth ? context_device(contexts[context_depth - 1]) : -1; }
 
@@ -78,7 +93,7 @@ static int check_device(int device) { return device >= 0 && device < DEVICE_COUN
 
 EXPORT int cuInit(unsigned flags) {
     if (setting("CUDA_SIM_NO_DEVICE", 0)) return NO_DEVICE;
-    __sync_bool_compare_and_swap(&initialized_in, 0, getpid());
+    __sync_bool_compare_and_swap(&initialized, 0, 1);
     ENTER_WITH(0, 0, 0);
     return flags ? INVALID_VALUE : SUCCESS;
 }
@@ -185,6 +200,10 @@ EXPORT int cuGetProcAddress_v2(const char *name, void **function, int version, u
     return SUCCESS;
 }
 
+EXPORT int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags, int *found) {
+    return version > driver_version() ? INVALID_VALUE : cuGetProcAddress_v2(name, function, version, flags, found);
+}
+
 // NVRTC asks a loaded driver for its private tables, to reach the compilation cache.
 EXPORT int cuGetExportTable(const void **table, const void *identifier) {
     (void)identifier;
@@ -210,7 +229,12 @@ EXPORT size_t sim_stop_log(Call **log) {
     return call_count;
 }
 
-// A negative count cancels the failure.
+EXPORT void sim_before_call(const char *name, void (*action)(void)) {
+    on_awaited_call = action;
+    awaited_name = name;
+}
+
+// A negative count cancels the failure. Code 0 is Ctrl-C, with the call made as usual.
 EXPORT void sim_fail_after(long count, int code) {
     calls_before_failure = count;
     failure_code = code;

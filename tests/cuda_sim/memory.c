@@ -4,7 +4,7 @@
 
 #include "sim.h"
 
-enum { POISON = 0xCD, PORTABLE = 1, GUARD = 4096 };
+enum { POISON = 0xCD, PORTABLE = 1, GUARD = 4096, LARGEST_POISONED = 1 << 30 };
 
 typedef struct Allocation {
     struct Allocation *next;
@@ -43,21 +43,31 @@ void *reach(Address address, size_t bytes, int device) {
     return allocation->bytes + (address - allocation->address);
 }
 
+Window window_on(Address address) { return (Window){find(address)->address, find(address)->size, find(address)->bytes}; }
+
 static void track(MemoryKind kind, int portable, Address address, size_t size, char *bytes) {
     Allocation *allocation = malloc(sizeof *allocation);
     *allocation = (Allocation){live, kind, current_device(), portable, address, size, bytes};
     live = allocation;
 }
 
+// A huge allocation takes memory only where it is written.
+static char *device_bytes(size_t size) {
+    if (size <= LARGEST_POISONED) return malloc(size);
+    char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return bytes == MAP_FAILED ? NULL : bytes;
+}
+
 static int allocate(Address *address, size_t size, MemoryKind kind, int portable) {
     if (!size) return INVALID_VALUE;
+    TRY(check_unsafe_call());
     size_t limit = kind == DEVICE ? capacity : HOST_CAPACITY;
     if (size > limit || bytes_held(kind, current_device()) + size > limit) return OUT_OF_MEMORY;
     char *reserved = mmap(NULL, size + GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (reserved == MAP_FAILED) return OUT_OF_MEMORY;
-    char *bytes = kind == DEVICE ? malloc(size) : reserved;
+    char *bytes = kind == DEVICE ? device_bytes(size) : reserved;
     if (!bytes || (kind != DEVICE && mprotect(bytes, size, PROT_READ | PROT_WRITE))) return OUT_OF_MEMORY;
-    track(kind, portable, *address = (Address)reserved, size, memset(bytes, POISON, size));
+    track(kind, portable, *address = (Address)reserved, size, size > LARGEST_POISONED ? bytes : memset(bytes, POISON, size));
     return SUCCESS;
 }
 
@@ -67,7 +77,9 @@ static int release(Address address, MemoryKind kind) {
     while (*link && ((*link)->address != address || (*link)->kind != kind)) link = &(*link)->next;
     Allocation *allocation = *link;
     if (!allocation) return INVALID_VALUE;
-    if (kind == DEVICE) free(allocation->bytes);
+    TRY(check_unsafe_call());
+    if (kind == DEVICE && allocation->size > LARGEST_POISONED) munmap(allocation->bytes, allocation->size);
+    else if (kind == DEVICE) free(allocation->bytes);
     else if (kind != REGISTERED)
         mmap(allocation->bytes, allocation->size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     *link = allocation->next;

@@ -87,6 +87,13 @@ class PeerStream:
         with on_device(self.device):
             call("cuStreamWaitEvent", self.handle, event_handle, 0)
 
+    def order_before(self, other_handle):
+        with on_device(self.device):
+            event = call("cuEventCreate", 0)
+            call("cuEventRecord", event, self.handle)
+            call("cuStreamWaitEvent", other_handle, event, 0)
+            call("cuEventDestroy", event)
+
     def fill(self, address, byte, nbytes):
         self.call("cuMemsetD8Async", address, byte, nbytes)
 
@@ -190,11 +197,8 @@ class DLPackArray(PeerArray):
 
     def __dlpack__(self, *, stream=None, **newer_options):
         self.consumer_stream = stream
-        with on_device(self.stream.device):
-            event = call("cuEventCreate", 0)
-            call("cuEventRecord", event, self.stream.handle)
-            call("cuStreamWaitEvent", stream or 1, event, 0)
-            call("cuEventDestroy", event)
+        if stream != -1:
+            self.stream.order_before(stream or 1)
         values = self.values
         shape = (ctypes.c_int64 * values.ndim)(*values.shape)
         kind = "iuf".index(values.dtype.kind)

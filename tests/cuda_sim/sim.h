@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernel_abi.h"
+
 #define EXPORT __attribute__((visibility("default")))
 
 enum {
@@ -25,6 +27,10 @@ enum {
     ALREADY_REGISTERED = 712,
     NOT_REGISTERED = 713,
     NOT_SUPPORTED = 801,
+    CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901,
+    CAPTURE_ISOLATION = 905,
+    CAPTURED_EVENT = 907,
 };
 enum { DEVICE_COUNT = 2 };
 
@@ -33,6 +39,7 @@ typedef uint64_t Address;
 
 // driver.c
 extern int eager;
+int setting(const char *name, int otherwise);
 int begin_call(const char *name, int needs_context, size_t bytes, Handle stream);
 void end_call(const int *unused);
 void report_fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -54,13 +61,16 @@ int compute_capability(int device);
     } while (0)
 
 // handles.c: a handle is issued twice only on request, so a stale one is always noticed.
-typedef enum { STREAM, EVENT, MODULE, FUNCTION } HandleKind;
+typedef enum { STREAM, EVENT, MODULE, FUNCTION, GRAPH } HandleKind;
 Handle open_handle(HandleKind kind, void *object);
 void *find_handle(HandleKind kind, Handle handle);
 void close_handle(Handle handle);
 
 // streams.c
 typedef void (*Action)(void *argument);
+typedef struct Capture Capture;
+// Where the stream keeps the capture that it is in; NULL for a bad handle.
+Capture **capture_of(Handle stream);
 int check_stream(Handle stream);
 // Queues action(argument) on a checked stream; the argument is freed once it has run.
 void enqueue(Handle stream, Action action, void *argument);
@@ -71,12 +81,16 @@ typedef enum { PAGEABLE, DEVICE, PINNED, REGISTERED, MANAGED } MemoryKind;
 MemoryKind memory_kind(Address address);
 // Where the bytes really lie, or NULL unless they are all inside one live allocation that the device may touch.
 void *reach(Address address, size_t bytes, int device);
+Window window_on(Address address);
 
-// kernels.c
-typedef struct {
-    const char *name;
-    void (*run_thread)(const void *parameters);
-    size_t parameter_size;
-} Kernel;
-const Kernel *find_kernel(const char *name);
-void run_grid(const Kernel *kernel, const void *parameters, unsigned blocks, unsigned threads, int device);
+// grids.c
+void run_grid(Kernel *kernel, void *const *parameters, unsigned blocks, unsigned threads, int device);
+
+// graphs.c
+void add_node(Capture *capture, Action action, void *argument);
+int is_active(const Capture *capture);
+int capture_status(const Capture *capture);
+int spoil(Capture *capture, int status);
+// For calls that spoil captures unless the thread's mode is relaxed, and for those that do even then.
+int check_unsafe_call(void);
+int check_context_wide_call(int device);

@@ -13,7 +13,8 @@ typedef struct Task {
 typedef struct Stream {
     struct Stream *older;
     int device, blocking, polls;
-    uint64_t queued, finished;
+    uint64_t identity, queued, finished;
+    Capture *capture;
     Task *first, *last;
 } Stream;
 
@@ -27,6 +28,7 @@ typedef struct {
     int device, polls;
     size_t mark_count;
     Mark *marks;
+    Capture *capture;  // in which it was recorded
 } Event;
 
 static Stream *newest, *legacy[DEVICE_COUNT];
@@ -35,6 +37,7 @@ static __thread Stream *per_thread[DEVICE_COUNT];
 static Stream *new_stream(int blocking) {
     Stream *stream = malloc(sizeof *stream);
     *stream = (Stream){.older = newest, .device = current_device(), .blocking = blocking};
+    stream->identity = newest ? newest->identity + 1 : 0;
     return newest = stream;
 }
 
@@ -83,20 +86,38 @@ static void order_implicitly(Stream *stream) {
         if (other->blocking && other->device == stream->device) order_after(stream, end_of(other));
 }
 
+Capture **capture_of(Handle handle) { return find_stream(handle) ? &find_stream(handle)->capture : NULL; }
+
+// For the calls that no captured stream takes.
+static int check_not_captured(Stream *stream) {
+    return !stream ? INVALID_HANDLE : stream->capture ? spoil(stream->capture, CAPTURE_UNSUPPORTED) : SUCCESS;
+}
+
+static int check_event(Event *event) {
+    if (!event) return INVALID_HANDLE;
+    if (event->capture) return is_active(event->capture) ? spoil(event->capture, CAPTURED_EVENT) : INVALID_VALUE;
+    return check_unsafe_call();
+}
+
 int check_stream(Handle handle) {
     Stream *stream = find_stream(handle);
-    return stream && stream->device == current_device() ? SUCCESS : INVALID_HANDLE;
+    return stream && stream->device == current_device() ? capture_status(stream->capture) : INVALID_HANDLE;
 }
 
 void enqueue(Handle handle, Action action, void *argument) {
     Stream *stream = find_stream(handle);
+    if (stream->capture) {
+        add_node(stream->capture, action, argument);
+        return;
+    }
     order_implicitly(stream);
     append(stream, action, argument);
 }
 
 int finish_stream(Handle handle) {
     Stream *stream = find_stream(handle);
-    if (!stream) return INVALID_HANDLE;
+    TRY(check_not_captured(stream));
+    TRY(check_unsafe_call());
     order_implicitly(stream);
     run_to(end_of(stream));
     return fault_status();
@@ -118,8 +139,16 @@ EXPORT int cuStreamDestroy(Handle handle) {
 EXPORT int cuStreamGetCtx(Handle handle, Handle *context) {
     ENTER_WITH(handle <= PER_THREAD, 0, handle);
     Stream *stream = find_stream(handle);
-    if (!stream) return INVALID_HANDLE;
+    TRY(check_not_captured(stream));
     *context = device_context(stream->device);
+    return SUCCESS;
+}
+
+EXPORT int cuStreamGetId(Handle handle, uint64_t *identity) {
+    ENTER_WITH(handle <= PER_THREAD, 0, handle);
+    Stream *stream = find_stream(handle);
+    TRY(check_not_captured(stream));
+    *identity = stream->identity;
     return SUCCESS;
 }
 
@@ -132,7 +161,9 @@ EXPORT int cuStreamSynchronize(Handle handle) {
 EXPORT int cuStreamQuery(Handle handle) {
     ENTER_WITH(1, 0, handle);
     Stream *stream = find_stream(handle);
-    if (!stream) return INVALID_HANDLE;
+    TRY(check_not_captured(stream));
+    TRY(check_unsafe_call());
+    order_implicitly(stream);
     if (++stream->polls % POLLS_BEFORE_PROGRESS == 0) run_to(end_of(stream));
     return is_reached(end_of(stream)) ? fault_status() : NOT_READY;
 }
@@ -142,6 +173,8 @@ EXPORT int cuStreamWaitEvent(Handle handle, Handle event_handle, unsigned flags)
     Stream *stream = find_stream(handle);
     Event *event = find_handle(EVENT, event_handle);
     if (!stream || !event) return INVALID_HANDLE;
+    if (stream->capture && event->capture != stream->capture) return spoil(stream->capture, CAPTURE_ISOLATION);
+    if (event->capture != stream->capture) return spoil(event->capture, CAPTURE_ISOLATION);
     for (size_t i = 0; i < event->mark_count; i++) order_after(stream, event->marks[i]);
     return flags ? INVALID_VALUE : SUCCESS;
 }
@@ -149,6 +182,7 @@ EXPORT int cuStreamWaitEvent(Handle handle, Handle event_handle, unsigned flags)
 // Newer streams go first, which is the order least likely to hide a missing wait.
 EXPORT int cuCtxSynchronize(void) {
     ENTER();
+    TRY(check_context_wide_call(current_device()));
     for (Stream *stream = newest; stream; stream = stream->older)
         if (stream->device == current_device()) run_to(end_of(stream));
     return fault_status();
@@ -183,8 +217,9 @@ EXPORT int cuEventRecord(Handle handle, Handle stream_handle) {
     Event *event = find_handle(EVENT, handle);
     Stream *stream = find_stream(stream_handle);
     if (!event || !stream || event->device != stream->device) return INVALID_HANDLE;
-    enqueue(stream_handle, do_nothing, NULL);
     event->mark_count = event->polls = 0;
+    if ((event->capture = stream->capture)) return capture_status(stream->capture);
+    enqueue(stream_handle, do_nothing, NULL);
     add_mark(event, stream);
     return SUCCESS;
 }
@@ -193,6 +228,8 @@ EXPORT int cuCtxRecordEvent(Handle context, Handle handle) {
     ENTER();
     Event *event = find_handle(EVENT, handle);
     if (!event || event->device != context_device(context)) return INVALID_HANDLE;
+    TRY(check_context_wide_call(event->device));
+    event->capture = NULL;
     event->mark_count = event->polls = 0;
     for (Stream *stream = newest; stream; stream = stream->older)
         if (stream->device == event->device && !is_reached(end_of(stream))) add_mark(event, stream);
@@ -206,7 +243,7 @@ static void complete(Event *event) {
 EXPORT int cuEventSynchronize(Handle handle) {
     ENTER();
     Event *event = find_handle(EVENT, handle);
-    if (!event) return INVALID_HANDLE;
+    TRY(check_event(event));
     complete(event);
     return fault_status();
 }
@@ -214,7 +251,7 @@ EXPORT int cuEventSynchronize(Handle handle) {
 EXPORT int cuEventQuery(Handle handle) {
     ENTER();
     Event *event = find_handle(EVENT, handle);
-    if (!event) return INVALID_HANDLE;
+    TRY(check_event(event));
     if (++event->polls == POLLS_BEFORE_PROGRESS) complete(event);
     for (size_t i = 0; i < event->mark_count; i++)
         if (!is_reached(event->marks[i])) return NOT_READY;

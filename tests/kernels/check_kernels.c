@@ -65,7 +65,7 @@ static Interval interval_for(const char *name, double low, double high) {
 static Params params_for(const char *name) {
     const FloatFormat format = strstr(name, "float8") ? FLOAT8_FORMATS[random_below(COUNT_OF(FLOAT8_FORMATS))]
                                                       : HALF_FORMATS[random_below(COUNT_OF(HALF_FORMATS))];
-    return (Params){format, table, interval_for(name, -448, 448), interval_for(name, -2, 2)};
+    return (Params){format, interval_for(name, -448, 448), interval_for(name, -2, 2)};
 }
 
 static void unify_nans(const char *name, char *array, size_t bytes, size_t size) {
@@ -102,6 +102,7 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
     const bool folds = info->kind == KIND_FOLD, needs_finite = strstr(NAMES[id], "normalize_uint8");
     const Flavour flavour = needs_finite ? ORDINARY : (Flavour)random_below(FLAVOURS);
     Run run = {.count = count, .params = &params, .position = 5, .position_step = 3, .stream = random_below(2)};
+    run.table = table;
     run.rows = info->kind == KIND_ROWS ? 1 + random_below(40) : 1;
     run.row_pitch = (ptrdiff_t)info->in_size[0];
     draw_inputs(&run, info, placement, flavour);

@@ -2,25 +2,28 @@
 
 from typing import Any
 
-from ..._array.dtype import DType
+from ..._array.dtype import DType, as_dtype
 from ..._array.tensor import Tensor
+from ..addresses import wrap_memory
+from ..devices import adopt_from
 from ..export import Handover
 from ..framework import Framework, Reading
-from ..reading import read_dlpack
 
 
 class CuPy(Framework):
     def claims(self, cls: type) -> bool:
         import cupy
 
-        return issubclass(cls, cupy.ndarray)
+        return issubclass(cls, cupy.ndarray) and not cupy.cuda.runtime.is_hip
 
     def holds(self, x: Any, name: str) -> bool:
         return True
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
-        with x.device:  # CuPy orders the export after the current device's stream
-            return read_dlpack(x, name, how)
+        # Not by DLPack, in which CuPy 13.4 to 14.2 garble a negative stride.
+        dtype = as_dtype(x.dtype, f"the dtype of {name}")
+        raw = wrap_memory(Tensor, x.data.ptr, x.shape, x.strides, dtype, device=x.device.id, owner=x)
+        return adopt_from(self, raw, how)
 
     def check_dtype(self, dtype: DType) -> int:
         if dtype.name.startswith("float8"):
@@ -33,5 +36,16 @@ class CuPy(Framework):
         with cupy.cuda.Device(tensor.__dlpack_device__()[1]):
             return cupy.from_dlpack(Handover(tensor))
 
+    def empty_on_device(self, shape: tuple[int, ...], dtype: DType, device: int) -> Any:
+        import cupy
 
-FRAMEWORK = CuPy("CuPy", readonly=False, misaligned=False, host=False)
+        with cupy.cuda.Device(device):
+            return cupy.empty(shape, dtype.numpy)
+
+    def current_stream(self, device: int) -> int:
+        import cupy
+
+        return int(cupy.cuda.get_current_stream(device).ptr)
+
+
+FRAMEWORK = CuPy("CuPy", readonly=False, misaligned=False, host=False, has_streams=True)

@@ -1,4 +1,4 @@
-"""JAX arrays, which are immutable, and share only dense memory aligned to 64 bytes."""
+"""JAX arrays, which are immutable, and share only dense memory aligned to 64 bytes, or to 16 on a GPU."""
 
 from functools import partial
 from typing import Any
@@ -31,7 +31,7 @@ class Jax(Framework):
             raise ValueError(f"{name} is a JAX array that has been deleted or donated")
         if len(x.sharding.device_set) > 1:
             raise CopyNeeded(name, "it is spread over several devices", partial(numpy.array, x), x.dtype)
-        return read_dlpack(x, name, how, readonly=True)
+        return read_dlpack(x, name, how, readonly=True, takes_no_stream=False)
 
     def check_dtype(self, dtype: DType) -> int:
         if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
@@ -46,5 +46,5 @@ class Jax(Framework):
 
 
 FRAMEWORK = Jax(
-    "JAX", negative_strides=False, gaps=False, misaligned=False, needs_64_byte_alignment=True, has_views=False
+    "JAX", negative_strides=False, gaps=False, misaligned=False, needs_wide_alignment=True, has_views=False
 )

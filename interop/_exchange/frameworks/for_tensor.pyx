@@ -6,7 +6,7 @@ from libc.stdint cimport uintptr_t
 
 from ..._array.tensor cimport HOST, Tensor, check_open
 from ..buffers cimport read_buffer, read_interface
-from ..cuda cimport adopt
+from ..devices cimport LEGACY_STREAM, UNKNOWN_STREAM, adopt
 from ..dlpack cimport (DEVICE_CUDA, DLManagedTensorVersioned, DLPackExchangeAPI, exchange_table_of, from_capsule,
                        from_managed)
 from ..framework cimport Framework, Reading
@@ -19,9 +19,6 @@ import numpy
 
 from ..framework import CopyNeeded
 
-cdef enum:
-    LEGACY_STREAM = 1
-
 
 cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name, Reading how):
     """The table orders nothing: whatever is pending lies on the producer's current stream."""
@@ -31,9 +28,9 @@ cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name, Re
     if not managed:
         raise ValueError(f"{name} has a C exchange table that gave NULL for its tensor")
     cdef Tensor raw = from_managed(managed, name)
-    if raw.device_index != HOST:
+    if raw.device_index != HOST and not how.describes:
         table.current_work_stream(DEVICE_CUDA, max(raw.device_index, 0), &stream)
-    return adopt(raw, <uintptr_t>stream or LEGACY_STREAM, how)
+    return adopt(raw, <uintptr_t>stream or LEGACY_STREAM, None, how)
 
 
 cdef Tensor read_by_array_method(object x, str name, Reading how):
@@ -55,7 +52,10 @@ cdef Tensor read_without_dlpack(object x, str name, Reading how):
     interface = getattr(x, "__cuda_array_interface__", None)
     if interface is not None:
         raw = read_interface(x, interface, True, name)
-        return adopt(raw, interface.get("stream"), how)
+        stream = interface.get("stream")
+        if stream == 0:
+            raise ValueError(f"{name}'s __cuda_array_interface__ names stream 0, which is forbidden; it must say 1 or 2")
+        return adopt(raw, stream or UNKNOWN_STREAM, None, how)
     interface = getattr(x, "__array_interface__", None)
     if interface is not None:
         return read_interface(x, interface, False, name)
@@ -71,7 +71,7 @@ cdef class Protocols(Framework):
             check_open(<Tensor>x)
             return <Tensor>x
         if PyCapsule_CheckExact(x):
-            return adopt(from_capsule(x, not how.describes, name), None, how)
+            return adopt(from_capsule(x, not how.describes, name), UNKNOWN_STREAM, None, how)
         if isinstance(x, type):
             raise TypeError(f"{name} must be an array, got the class {x.__name__}")
         cdef const DLPackExchangeAPI* table = exchange_table_of(type(x))

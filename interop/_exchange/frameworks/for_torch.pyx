@@ -5,15 +5,15 @@ from libc.stdint cimport uintptr_t
 
 from ..._array.dtype cimport ALL_DTYPES, COMPLEX, DType, as_dtype
 from ..._array.tensor cimport HOST, Tensor
-from ..dlpack cimport DEVICE_CPU, DLPackExchangeAPI, DLTensor, exchange_table_of, from_trusted_dltensor, to_managed
+from ..devices cimport LEGACY_STREAM, adopt_from, cuda
+from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, DLPackExchangeAPI, DLTensor, exchange_table_of, from_capsule,
+                       from_trusted_dltensor, make_capsule, to_managed)
 from ..framework cimport Framework, Reading
-from ..reading cimport read_dlpack
 
 from functools import partial
 
 import torch
 
-from ..export import Handover
 from ..framework import CopyNeeded
 
 
@@ -37,6 +37,7 @@ cdef tuple TORCH_DTYPES = tuple([getattr(torch, dtype.name, None) for dtype in A
 cdef object requires_grad = torch.Tensor.requires_grad
 cdef object is_neg = torch.Tensor.is_neg
 cdef object storage_of = torch.Tensor.untyped_storage
+cdef dict cuda_devices = {}
 cdef uintptr_t LARGEST_STORAGE = 1ULL << 40
 
 
@@ -74,22 +75,51 @@ cdef int check_has_memory(object x, str name) except -1:
 
 
 cdef Tensor read_slowly(object x, str name, Reading how):
-    """For a device, an old torch, or a tensor that the table has refused."""
+    """For an old torch, or a tensor that the table has refused."""
+    cdef Tensor raw
     check_strided(x, name)
-    if not how.describes:
+    if not how.ignores_values:
         check_readable(x, name, True)
     try:
         storage = x.untyped_storage()
         check_has_memory(x, name)
-        x = x.detach().conj() if x.is_conj() else x.detach()
-        if x.is_cuda:
-            with torch.cuda.device(x.device):  # torch exports only from the current device
-                return read_dlpack(x, name, how, False, storage)
-        return read_dlpack(x, name, how, False, storage)
+        capsule = torch.utils.dlpack.to_dlpack(x.detach().conj() if x.is_conj() else x.detach())
     except RuntimeError as error:
-        if type(error).__module__.startswith("interop"):
-            raise
         raise TypeError(f"{name} is a torch tensor without plain memory of its own: {error}") from None
+    raw = from_capsule(capsule, True, name)
+    raw.owner = (raw.owner, storage)
+    return raw
+
+
+cdef Tensor read_memory(object x, str name, Reading how):
+    cdef DLTensor described
+    if not table or not table.dltensor_from_py_object_no_sync:
+        return read_slowly(x, name, how)
+    try:
+        # The storage outlives `set_` and `.data =`, which the tensor itself would follow.
+        storage = call_method(storage_of, x)
+        table.dltensor_from_py_object_no_sync(<void*>x, &described)
+    except (RuntimeError, BufferError):
+        storage = None
+    if storage is None or described.device.device_type not in (DEVICE_CPU, DEVICE_CUDA):
+        return read_slowly(x, name, how)
+    if <uintptr_t>described.data < LARGEST_STORAGE:  # real addresses are seldom this low, so most calls skip this
+        check_has_memory(x, name)
+    cdef Tensor tensor = from_trusted_dltensor(&described, storage, name)
+    if tensor.dtype.itemsize == 1 and x.dtype is not TORCH_DTYPES[tensor.dtype.index]:
+        check_strided(x, name)  # the table passes int4 and its like off as bytes
+    if not how.ignores_values:
+        check_readable(x, name, tensor.dtype.kind == COMPLEX)
+    return tensor
+
+
+cdef object cuda_device(int index):
+    """Also starts torch's CUDA state, which neither its table nor a capsule does."""
+    found = cuda_devices.get(index)
+    if found is None:
+        torch.cuda.init()
+        found = cuda_devices[index] = torch.device("cuda", index)
+    return found
 
 
 @cython.final
@@ -103,25 +133,8 @@ cdef class Torch(Framework):
         return True
 
     cpdef Tensor read(self, object x, str name, Reading how):
-        cdef DLTensor described
-        if not table or not table.dltensor_from_py_object_no_sync:
-            return read_slowly(x, name, how)
-        try:
-            # The storage outlives `set_` and `.data =`, which the tensor itself would follow.
-            storage = call_method(storage_of, x)
-            table.dltensor_from_py_object_no_sync(<void*>x, &described)
-        except (RuntimeError, BufferError):
-            storage = None
-        if storage is None or described.device.device_type != DEVICE_CPU:
-            return read_slowly(x, name, how)
-        if <uintptr_t>described.data < LARGEST_STORAGE:  # real addresses are seldom this low, so most calls skip this
-            check_has_memory(x, name)
-        cdef Tensor tensor = from_trusted_dltensor(&described, storage, name)
-        if tensor.dtype.itemsize == 1 and x.dtype is not TORCH_DTYPES[tensor.dtype.index]:
-            check_strided(x, name)  # the table passes int4 and its like off as bytes
-        if not how.describes:
-            check_readable(x, name, tensor.dtype.kind == COMPLEX)
-        return tensor
+        cdef Tensor raw = read_memory(x, name, how)
+        return raw if raw.device_index == HOST else adopt_from(self, raw, how)
 
     cpdef int check_dtype(self, DType dtype) except -1:
         if TORCH_DTYPES[dtype.index] is None:
@@ -130,19 +143,33 @@ cdef class Torch(Framework):
 
     cpdef object wrap(self, Tensor tensor):
         cdef void* made = NULL
-        if not table or tensor.device_index != HOST:
-            return torch.from_dlpack(Handover(tensor))
+        if tensor.device_index != HOST:
+            cuda().export_to(tensor, self.current_stream(tensor.device_index) or LEGACY_STREAM)
+        if not table:
+            return torch.from_dlpack(make_capsule(tensor, False))
         table.managed_tensor_to_py_object_no_sync(to_managed(tensor, False), &made)
         result = <object>made
         Py_DECREF(result)
         return result
+
+    cpdef object empty_on_device(self, tuple shape, DType dtype, int device):
+        # Not the table's allocator, on whose memory `record_stream` does nothing.
+        return torch.empty(shape, dtype=TORCH_DTYPES[dtype.index], device=cuda_device(device))
+
+    cpdef uintptr_t current_stream(self, int device) except? 0:
+        cdef void* stream = NULL
+        place = cuda_device(device)
+        if not table:
+            return torch.cuda.current_stream(place).cuda_stream
+        table.current_work_stream(DEVICE_CUDA, device, &stream)
+        return <uintptr_t>stream
 
     cpdef int mark_written(self, object x) except -1:
         torch.autograd.graph.increment_version(x)
         return 0
 
 
-FRAMEWORK = Torch("torch", negative_strides=False, readonly=False, misaligned=False)
+FRAMEWORK = Torch("torch", negative_strides=False, readonly=False, misaligned=False, has_streams=True)
 
 
 def to_torch_dtype(dtype):

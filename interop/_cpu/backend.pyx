@@ -1,0 +1,60 @@
+"""The Backend for host memory."""
+cimport cython
+from libc.stdint cimport SIZE_MAX
+
+from .._array.allocation cimport allocate_like
+from .._array.dtype cimport COMPLEX
+from .._array.strides cimport Axes, count_elements
+from .._array.tensor cimport HOST, is_row_major_tensor
+from .._kernels.declarations cimport FloatMode, Run, enter_default_float_mode, restore_float_mode
+from .._plan.job cimport Job
+from .._plan.program cimport Program, casting
+from .engine cimport KEEP_GIL_BELOW, run_plan
+from .pipeline cimport Stages, stages_for
+from .reduce cimport fold_on_host
+from .runtime cimport active_isa
+from .tiles cimport Plan, choose_axes, choose_tiles
+
+
+@cython.final
+@cython.internal
+cdef class Cpu(Backend):
+    cdef Tensor allocate(self, const Axes* axes, DType dtype):
+        return allocate_like(axes, dtype)
+
+    cdef int run(self, Program program, Job* job) except -1:
+        cdef Plan plan
+        plan.stages = stages_for(program, False)
+        choose_axes(&plan, job)
+        choose_tiles(&plan)
+        return run_plan(&plan)
+
+    cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
+        return fold_on_host(program, inputs, axes, start, field)
+
+
+CPU = Cpu()
+CPU.device_index = HOST
+
+
+cdef Tensor cast_at_once(Tensor source, DType dtype):
+    """A small dense host array is one run, and planning it would cost more than its kernel. None for any other."""
+    cdef Run run
+    run.count = count_elements(&source.axes)
+    if run.count >= KEEP_GIL_BELOW or source.device_index != HOST or source.swapped or source.dtype.kind == COMPLEX:
+        return None
+    if not (run.count and is_row_major_tensor(source)):
+        return None
+    cdef const Stages* stages = stages_for(casting(source.dtype, dtype, False), False)
+    if stages.count > 1:
+        return None
+    cdef Tensor result = allocate_like(&source.axes, dtype)
+    result.layout = source.layout
+    run.out, run.stream = result.data, False
+    run.params = &stages.items[0].params
+    run.inputs[0], run.inputs[1], run.inputs[2] = source.data, NULL, NULL
+    run.in_mask[0] = SIZE_MAX
+    cdef FloatMode callers_mode = enter_default_float_mode()
+    active_isa.kernels[stages.items[0].kernel](&run)
+    restore_float_mode(callers_mode)
+    return result

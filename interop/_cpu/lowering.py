@@ -1,0 +1,61 @@
+"""Chooses the kernels for a Program. The kernel list alone says which casts and fusions exist."""
+
+from typing import NamedTuple
+
+from .._array.dtype import DType, describe_dtype
+from .._plan.program import Program, Step
+from .._plan.route import FLOAT32, expand_casts
+from .runtime import KERNEL_IDS
+
+
+class Stage(NamedTuple):
+    kernel: str
+    slot: int
+    format: DType  # what a kernel that serves several formats is told
+    constants: tuple[object, ...] = ()
+
+
+def lower(program: Program, across: bool) -> list[Stage]:
+    """With `across`, a fold adds a run to as many accumulators, and not into one."""
+    if not program.steps:
+        return [Stage(f"copy{program.result.itemsize}", 0, program.result)]
+    steps = _spread_fold(program.steps) if across else program.steps
+    return _fuse_normalize([_stage(step) for step in expand_casts(steps, _has_cast)])
+
+
+def _family(dtype: DType) -> str:
+    facts = describe_dtype(dtype)
+    if facts.specials == "fnu":
+        return "exponent"
+    return "float8" if facts.kind == "float" and dtype.itemsize == 1 else dtype.name
+
+
+def _has_cast(source: DType, result: DType) -> bool:
+    return f"{_family(source)}_to_{_family(result)}" in KERNEL_IDS
+
+
+def _stage(step: Step) -> Stage:
+    op, slot, source, result, constants = step
+    if op == "cast":
+        return Stage(f"{_family(source)}_to_{_family(result)}", slot, source if result is FLOAT32 else result)
+    names = (f"{source}_{op}_{result}", f"{op}_{source}", f"{op}{source.itemsize}", op)
+    return Stage(next(name for name in names if name in KERNEL_IDS), slot, source, constants)
+
+
+def _spread_fold(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    *before, fold = steps
+    if fold.op == "dot":  # one kernel serves both 16-bit formats
+        before += [Step("cast", slot, fold.source, FLOAT32) for slot in (0, 1)]
+    return (*before, fold._replace(op=f"accumulate_{fold.op}"))
+
+
+def _fuse_normalize(stages: list[Stage]) -> list[Stage]:
+    """Bytes go to a float in one kernel, if the coefficients are known to be finite."""
+    for index, stage in enumerate(stages[1:]):
+        if stages[index].kernel == "uint8_to_float32" and (stage.kernel, stage.constants) == ("normalize_float32", (True,)):
+            rest = stages[index + 2 :]
+            fused = f"normalize_uint8_{rest[0].kernel.removeprefix('float32_')}" if rest else ""
+            if fused in KERNEL_IDS:
+                return [*stages[:index], stage._replace(kernel=fused), *rest[1:]]
+            return [*stages[:index], stage._replace(kernel="normalize_uint8_to_float32"), *rest]
+    return stages

@@ -1,3 +1,0 @@
-from types import ModuleType
-
-def cuda_backend() -> ModuleType: ...

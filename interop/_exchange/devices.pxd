@@ -1,0 +1,28 @@
+from libc.stdint cimport uintptr_t
+
+from .._array.tensor cimport Tensor
+from .._plan.backend cimport Backend
+from .framework cimport Framework, Reading
+
+
+cdef enum:
+    NO_ORDERING = -1  # DLPack's word for it
+    UNKNOWN_STREAM = 0
+    LEGACY_STREAM = 1
+    PER_THREAD_STREAM = 2
+
+
+cdef class Platform:
+    cdef Backend backend_for(self, Tensor tensor, Framework allocator)
+    cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Framework producer, Reading how)
+    cdef uintptr_t import_stream(self, int device, object stream) except 0
+    cdef int export_to(self, Tensor tensor, uintptr_t stream) except -1
+    cdef int export_through_table(self, Tensor tensor) except -1
+    cdef Tensor upload(self, Tensor tensor)
+    cdef Tensor download(self, Tensor tensor)
+
+
+cpdef Platform cuda()
+cpdef Backend backend_of(Tensor tensor, Framework allocator)
+cdef Tensor adopt(Tensor raw, uintptr_t stream, Framework producer, Reading how)
+cpdef Tensor adopt_from(Framework producer, Tensor raw, Reading how)

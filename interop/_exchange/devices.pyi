@@ -1,0 +1,13 @@
+from typing_extensions import disjoint_base
+
+from .._array.tensor import Tensor
+from .._plan.backend import Backend
+from .framework import Framework, Reading
+
+@disjoint_base
+class Platform:
+    def status(self) -> str: ...
+
+def cuda() -> Platform: ...
+def backend_of(tensor: Tensor, allocator: Framework | None) -> Backend: ...
+def adopt_from(producer: Framework, raw: Tensor, how: Reading) -> Tensor: ...

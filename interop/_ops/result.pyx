@@ -1,0 +1,147 @@
+"""Where an operation's result goes: the one home of the rules for `out=`, overlap, labels and wrapping."""
+cimport cython
+from cpython.ref cimport PyObject
+
+from .._array.allocation cimport describe_new, note_copy
+from .._array.strides cimport checked_nbytes, may_overlap_itself, same_shape, same_strides, to_tuple
+from .._array.tensor cimport HOST, check_on_host, nbytes_of, ranges_overlap
+from .._exchange.devices cimport backend_of
+from .._exchange.framework cimport WORKING
+from .._exchange.lookup cimport framework_of
+from .._plan.backend cimport run_job, run_over
+from .._plan.job cimport Job, add_input, start_job
+from .._plan.program cimport Program, copying
+
+from .._exchange.framework import CopyNeeded
+
+
+@cython.no_gc
+@cython.freelist(4)
+cdef class Result:
+    """Make one, `prepare` it once the shape is known, write its `tensor` on its `backend`, and return `finish()`."""
+
+    def __init__(self, like, out):
+        start_result(self, framework_of(like), out, WORKING)
+
+    def prepare(self, shape, DType dtype not None, Layout layout, tuple inputs not None, bint in_step=False):
+        """Checks `out`, and gives the Tensor to write. The work runs where the first device array of `inputs` is.
+
+        `in_step` says that each element of the result reads only the same element of each input.
+        """
+        cdef Tensor shaped = describe_new(Tensor, shape, dtype, None)
+        return self.prepare_for(&shaped.axes, dtype, layout, inputs, in_step)
+
+    def write(self, Program program not None, tuple inputs not None, Tensor table=None, Tensor part=None):
+        """Runs `program` into the result, or into a `part` of it. The inputs broadcast."""
+        cdef Job job
+        start_job(&job, self.tensor if part is None else part)
+        job.fresh = self.tensor is not self.given
+        for tensor in inputs:
+            add_input(&job, <Tensor?>tensor)
+        if table is not None:
+            job.table = <PyObject*>table
+        run_job(self.backend, program, &job)
+
+    cdef int choose_backend(self, tuple inputs) except -1:
+        cdef Tensor leader = <Tensor>inputs[0], tensor
+        for tensor in inputs:
+            if tensor.device_index != leader.device_index and tensor.device_index != HOST:
+                if leader.device_index == HOST:
+                    check_on_host(tensor, "work on a host array")
+                raise ValueError(f"the arrays are on {leader.device} and {tensor.device}; move them to one device")
+        if self.given is not None:
+            if self.given.device_index != leader.device_index:
+                raise ValueError(
+                    f"out is on {self.given.device}, but the input is on {leader.device}; "
+                    "interop_cuda.to_cuda_buffer uploads, and to_host downloads"
+                )
+            if self.framework.has_streams:
+                leader = self.given
+        self.backend = backend_of(leader, self.framework)
+        return 0
+
+    cdef int check_given(self, const Axes* axes, DType dtype, Layout layout) except -1:
+        cdef Tensor out = self.given
+        if out.dtype is not dtype:
+            raise ValueError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
+        if not same_shape(&out.axes, axes):
+            raise ValueError(f"out has shape {out.shape}, but the result has shape {to_tuple(axes.shape, axes.ndim)}")
+        if out.layout is not None and layout is not None and out.layout.labels != layout.labels:
+            raise ValueError(f"out has layout {out.layout}, but the result has layout {layout}")
+        return 0
+
+    cdef Tensor prepare_for(self, const Axes* axes, DType dtype, Layout layout, tuple inputs, bint in_step):
+        checked_nbytes(axes, dtype.itemsize, "the result")
+        if self.given is None:
+            self.framework.check_dtype(dtype)
+        else:
+            self.check_given(axes, dtype, layout)
+        if self.backend is None:
+            self.choose_backend(inputs)
+        if self.given is not None and not clobbers_any(self.given, inputs, in_step):
+            self.tensor = self.given
+            return self.tensor
+        if self.backend.device_index != HOST and self.framework.has_streams:
+            made = self.framework.empty_on_device(to_tuple(axes.shape, axes.ndim), dtype, self.backend.device_index)
+            self.tensor = self.framework.read(made, "the result", WORKING)
+            if self.given is None:
+                self.array = made
+        else:
+            self.tensor = self.backend.allocate(axes, dtype)
+        self.tensor.layout = layout
+        return self.tensor
+
+    cpdef object finish(self):
+        if self.given is None:
+            return self.framework.wrap(self.tensor) if self.array is None else self.array
+        if self.tensor is not self.given:
+            run_over(self.backend, copying(self.given.dtype), self.given, self.tensor, False)
+            note_copy(nbytes_of(self.tensor), "out overlaps an input")
+        self.framework.mark_written(self.array)
+        return self.array
+
+
+cdef Result open_result(Framework like, object out, Reading how):
+    cdef Result result = Result.__new__(Result)
+    start_result(result, like, out, how)
+    return result
+
+
+cdef inline int start_result(Result result, Framework like, object out, Reading how) except -1:
+    result.framework = like if out is None else framework_of(out)
+    if out is not None:
+        result.array, result.given = out, writable_view(result.framework, out, how)
+    return 0
+
+
+cdef Tensor writable_view(Framework framework, object out, Reading how):
+    cdef Tensor tensor
+    try:
+        tensor = framework.read(out, "out", how)
+    except CopyNeeded as need:
+        raise ValueError(
+            f"out cannot be written in place, because {need.reason}; give a plain array, or leave it out"
+        ) from None
+    if tensor.swapped:
+        raise ValueError("out is in foreign byte order, but results are in native order; give a native array")
+    if tensor.readonly:
+        raise ValueError("out is read-only; give a writable array, or leave it out to get a new one")
+    if may_overlap_itself(&tensor.axes, tensor.dtype.itemsize):
+        raise ValueError(
+            f"out has shape {tensor.shape} and strides {tensor.strides}, so its elements may overlap one another; "
+            "give an array in which each has its own place"
+        )
+    return tensor
+
+
+cdef bint clobbers_any(Tensor out, tuple inputs, bint in_step) noexcept:
+    """Whether writing `out` could change an element of an input before it is read."""
+    cdef Tensor source
+    for item in inputs:
+        source = <Tensor>item
+        if ranges_overlap(out, source) and not (
+            in_step and out.data == source.data and out.dtype.itemsize == source.dtype.itemsize
+            and same_shape(&out.axes, &source.axes) and same_strides(&out.axes, &source.axes)
+        ):
+            return True
+    return False

@@ -1,0 +1,17 @@
+from .._array.dtype cimport DType
+from .._array.strides cimport Axes
+from .._array.tensor cimport Tensor
+from .job cimport Job
+from .program cimport Program
+
+
+cdef class Backend:
+    cdef int device_index
+
+    cdef Tensor allocate(self, const Axes* axes, DType dtype)
+    cdef int run(self, Program program, Job* job) except -1
+    cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field)
+
+
+cdef int run_job(Backend backend, Program program, Job* job) except -1
+cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, bint fresh) except -1

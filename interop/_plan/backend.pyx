@@ -1,0 +1,41 @@
+"""What a device must do for the operations. A backend knows no operation, and an operation no device."""
+from .job cimport OUT, add_input, count_work, split_into_parts, start_job
+from .program cimport with_swaps
+
+
+cdef class Backend:
+    cdef Tensor allocate(self, const Axes* axes, DType dtype):
+        """A new row-major Tensor of this shape."""
+        raise NotImplementedError
+
+    cdef int run(self, Program program, Job* job) except -1:
+        """Runs a job that is not empty, and may change it. Call `run_job` instead."""
+        raise NotImplementedError
+
+    cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
+        """Reduces `inputs[0]` over `axes` by the program's last step. Any other input broadcasts to it.
+
+        Each accumulator begins as the bytes `start`, which are fields of one dtype. The result's axes are the parts,
+        which the caller combines, then the axes that were kept, then the fields. Rank 64 leaves no room for those, so
+        axes of extent 1 are left out, and an empty result keeps just one empty axis.
+        """
+        raise NotImplementedError
+
+
+cdef int run_job(Backend backend, Program program, Job* job) except -1:
+    if count_work(job) == 0:
+        return 0
+    if job.swapped:
+        program = with_swaps(program, job.swapped)
+    if job.itemsize[OUT] != program.result.itemsize:
+        split_into_parts(job, program)
+    return backend.run(program, job)
+
+
+cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, bint fresh) except -1:
+    """Runs a program of one input, which broadcasts to `out`."""
+    cdef Job job
+    start_job(&job, out)
+    add_input(&job, source)
+    job.fresh = fresh
+    return run_job(backend, program, &job)

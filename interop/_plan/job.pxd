@@ -1,0 +1,52 @@
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t
+
+from .._array.strides cimport MAX_RANK, slowness
+from .._array.tensor cimport Tensor
+from .program cimport Program
+
+
+cdef enum:
+    # A job's operands. POSITION has strides but no memory: its offset is an element's index, for searches.
+    OUT = 0
+    SOURCE = 1
+    POSITION = 4
+    OPERAND_COUNT = 5
+
+cdef struct Axis:
+    int64_t extent
+    int64_t strides[OPERAND_COUNT]
+    bint picked  # the source is at `Job.picks` along it, not at multiples of its stride
+    int64_t tile  # the backend's own: how many elements it takes at a time
+
+cdef struct Job:  # the memory that a Program runs over. It borrows its objects from whoever made it.
+    int ndim
+    int operands  # the output and the inputs
+    char* data[POSITION]
+    int64_t itemsize[POSITION]
+    PyObject* tensors[POSITION]
+    PyObject* members  # a list of the Tensors that the picks lead to, where they are not all in the source; or NULL
+    PyObject* table  # the Tensor of a `look_up` step, on the host; or NULL
+    const int64_t* picks  # byte offsets
+    int swapped  # a mask of the inputs in foreign byte order
+    bint reduces  # the output holds accumulators, and has stride 0 on the axes being reduced
+    bint fresh  # the output has just been allocated
+    Axis axes[MAX_RANK + 1]  # and one for the parts of complex numbers
+
+cdef void start_job(Job* job, Tensor out) noexcept
+cdef void add_input(Job* job, Tensor tensor) noexcept
+cdef void split_into_parts(Job* job, Program program) noexcept
+cdef void copy_job(Job* copy, const Job* job) noexcept nogil
+cdef int64_t count_work(const Job* job) noexcept nogil
+cdef void simplify_axes(Job* job, int leader) noexcept nogil
+cdef void face_forwards(Job* job, int leader) noexcept nogil
+cdef bint is_dense_operand(const Job* job, int operand) noexcept nogil
+cdef void narrow_axis(Job* job, int axis, int64_t start, int64_t extent) noexcept nogil
+
+
+cdef inline bint is_faster(const Axis* axis, const Axis* other, int operand) noexcept nogil:
+    return slowness(axis.strides[operand]) < slowness(other.strides[operand])
+
+
+cdef inline int64_t divide_up(int64_t a, int64_t b) noexcept nogil:
+    return 1 if a <= b else (a + b - 1) // b

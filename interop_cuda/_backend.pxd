@@ -1,0 +1,18 @@
+cimport cython
+
+from interop._device cimport Framework, Job, Program
+
+from ._memory.workspace cimport Workspace
+from ._runtime.streams cimport Queue
+
+
+@cython.final
+cdef class CudaBackend(Workspace):
+    cdef bint uploads  # a source on the host is the user's array, and not a number or a fill
+    cdef bint non_blocking
+
+    cdef int route(self, Program program, Job* job) except -1
+    cdef int run_kernel(self, Program program, Job* job) except -1
+
+
+cdef CudaBackend backend_on(Queue queue, Framework allocator)

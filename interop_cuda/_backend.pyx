@@ -1,0 +1,115 @@
+"""The Backend for a GPU: one stream of one device. It takes operands from anywhere."""
+cimport cython
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from interop._device cimport (HOST, OUT, SOURCE, Axes, DType, Tensor, check_on_host, copy_job, face_forwards,
+                              new_tensor, simplify_axes)
+
+from ._buffer cimport CudaBuffer
+from ._jit.launch cimport can_run_kernels, launch_job
+from ._jit.shapes cimport MAX_CONSTANT_BYTES
+from ._memory.ordering cimport MARKS_END, await_job, note_job
+from ._memory.owners cimport allocate_from_pool
+from ._ranges cimport find_ranges
+from ._runtime.devices cimport OnDevice, Scope, enter_device, leave_device
+from ._transfer.operands cimport bring_operand, distinct_bytes, place_in_constants, table_on
+from ._transfer.upload cimport send_job
+from ._transfer.within cimport copy_within
+
+from ._runtime.errors import CudaError
+
+cdef enum:
+    CONSTANT_ALIGNMENT = 16
+
+
+@cython.no_gc
+cdef class CudaBackend(Workspace):
+    cdef Tensor allocate(self, const Axes* axes, DType dtype):
+        cdef Tensor buffer = new_tensor(CudaBuffer, axes.ndim, dtype, None)
+        cdef Scope scope
+        memcpy(buffer.axes.shape, axes.shape, axes.ndim * sizeof(int64_t))
+        enter_device(self.queue.device, &scope)
+        try:
+            allocate_from_pool(buffer, self.queue, True)
+        finally:
+            leave_device(&scope)
+        return buffer
+
+    cdef int run(self, Program program, Job* job) except -1:
+        cdef Scope scope
+        enter_device(self.queue.device, &scope)
+        try:
+            return self.route(program, job)
+        finally:
+            leave_device(&scope)
+
+    cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
+        if program.steps[-1].op != "range":
+            check_on_host(inputs[0], "this reduction")
+        with OnDevice(self.queue.device):
+            return find_ranges(self, program, inputs[0], axes)
+
+    cdef int route(self, Program program, Job* job) except -1:
+        """The narrower of an upload's two dtypes crosses the bus."""
+        cdef Job attempt
+        simplify_axes(job, OUT)
+        face_forwards(job, OUT)
+        if not (self.uploads and all_inputs_on_host(job)):
+            return self.run_kernel(program, job)
+        if widens(job) and can_run_kernels(self.queue.device):
+            copy_job(&attempt, job)
+            try:
+                return self.run_kernel(program, &attempt)
+            except CudaError:
+                if can_run_kernels(self.queue.device):
+                    raise
+        return send_job(self, program, job, self.non_blocking)
+
+    cdef int run_kernel(self, Program program, Job* job) except -1:
+        cdef char constants[MAX_CONSTANT_BYTES]
+        cdef int64_t used = 0, nbytes, since
+        cdef int operand, place, mask = 0
+        cdef Tensor table = None
+        cdef list brought = None
+        for operand in range(job.operands - 1, OUT, -1):
+            place = (<Tensor>job.tensors[operand]).device_index
+            if place == self.device_index:
+                continue
+            nbytes = distinct_bytes(job, operand)
+            if place == HOST and used + nbytes <= MAX_CONSTANT_BYTES and not (operand == SOURCE and self.uploads):
+                place_in_constants(job, operand, constants, used)
+                used += (nbytes + CONSTANT_ALIGNMENT - 1) & -CONSTANT_ALIGNMENT
+                mask |= 1 << operand
+            else:
+                brought = brought or []
+                brought.append(bring_operand(self, job, operand, self.non_blocking and operand == SOURCE))
+        if brought is not None:
+            simplify_axes(job, OUT)
+        if not (program.steps or mask):
+            return copy_within(self.queue, job)
+        if job.table:
+            table = table_on(self.queue.device, <Tensor>job.table)
+        since = await_job(self.queue, job)
+        try:
+            return launch_job(self.queue, program, job, NULL if table is None else table.data, constants, mask)
+        finally:
+            note_job(self.queue, job, since, MARKS_END if self.non_blocking else 0)
+
+
+cdef inline bint all_inputs_on_host(const Job* job) noexcept:
+    cdef int operand
+    for operand in range(SOURCE, job.operands):
+        if (<Tensor>job.tensors[operand]).device_index != HOST:
+            return False
+    return True
+
+
+cdef inline bint widens(const Job* job) noexcept:
+    return job.itemsize[SOURCE] < job.itemsize[OUT]
+
+
+cdef CudaBackend backend_on(Queue queue, Framework allocator):
+    cdef CudaBackend backend = CudaBackend.__new__(CudaBackend)
+    backend.queue, backend.allocator, backend.device_index = queue, allocator, queue.device.ordinal
+    return backend

@@ -1,0 +1,138 @@
+"""CudaBuffer, and the ways to get one without an upload."""
+cimport cython
+
+from interop._device cimport (CPU, HOST, VIEWING, WORKING, Reading, Result, check_open, describe_new, framework_named,
+                              is_row_major_tensor, name_publicly, nbytes_of, note_copy, open_result, same_view,
+                              view_array)
+
+from ._memory.ordering cimport move_home, ready_event_of
+from ._memory.owners cimport allocate_from_pool, memory_of
+from ._memory.pinned cimport is_pinned
+from ._memory.workspace cimport Workspace
+from ._runtime.devices cimport OnDevice, Scope, enter_device, get_device, leave_device, parse_device
+from ._runtime.driver cimport start_driver
+from ._runtime.streams cimport Queue, queue_on
+from ._transfer.download cimport receive, receive_later
+
+
+@cython.no_gc
+cdef class CudaBuffer(Tensor):
+    """A Tensor in device memory. Its views share the memory, its stream and its pending work."""
+
+    @property
+    def ready_event(self):
+        """The end of the work that this package has queued on the memory so far."""
+        return ready_event_of(self)
+
+    def is_ready(self):
+        """Whether that work has finished. Never blocks."""
+        return ready_event_of(self).is_ready()
+
+    def synchronize(self):
+        """Block until that work has finished."""
+        ready_event_of(self).synchronize()
+
+    def to_host(self, *, out=None, wait=True):
+        """Download, on the buffer's stream, to a new NumPy array or to `out`, and return that.
+
+        With `wait=False`, `out` must be pinned and row-major, and the result is an Event to wait for before reading it.
+        """
+        check_open(self)
+        cdef Result result = open_result(framework_named("numpy"), out, WORKING)
+        if result.given is not None and result.given.device_index != HOST:
+            raise ValueError(
+                f"out is on {result.given.device}; to_host fills host arrays, and interop.convert device arrays"
+            )
+        result.backend = CPU
+        cdef Tensor target = result.prepare_for(&self.axes, self.dtype, self.layout, (), True)
+        if wait:
+            download_to(self, target)
+            return result.finish()
+        if out is None or not (is_row_major_tensor(target) and (not target.size or is_pinned(target.data, target.nbytes))):
+            raise ValueError("wait=False needs an out that is pinned and row-major; get one from pinned_empty")
+        space = workspace_of(self)
+        with OnDevice(space.queue.device):
+            event = receive_later(space, self, target)
+        note_copy(nbytes_of(self), "download")
+        result.finish()
+        return event
+
+    def close(self):
+        """Drop this object's reference to the memory. Views and exported arrays keep theirs."""
+        self.released = True
+        self.owner = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+
+    @property
+    def __cuda_array_interface__(self):
+        """Version 3. Waits on the host, because some consumers ignore the stream entry."""
+        # NumPy's own types are built in; those of ml_dtypes have no type string.
+        if self.dtype.numpy.isbuiltin != 1:
+            raise AttributeError(f"the CUDA Array Interface cannot name {self.dtype}; use DLPack")
+        export_on_host(self)
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.numpy.str,
+            "data": (self.data_ptr if self.size else 0, self.readonly),
+            "strides": None if self.is_row_major else self.strides,
+            "stream": None,
+        }
+
+
+name_publicly(CudaBuffer, "interop_cuda.CudaBuffer")
+
+
+cdef Workspace workspace_of(Tensor buffer):
+    cdef Workspace space = Workspace.__new__(Workspace)
+    space.queue, space.device_index = memory_of(buffer).queue(), buffer.device_index
+    return space
+
+
+cdef Tensor download_to(Tensor buffer, Tensor target):
+    cdef Workspace space = workspace_of(buffer)
+    cdef Scope scope
+    source = same_view(buffer)  # another thread may close the buffer meanwhile
+    enter_device(space.queue.device, &scope)
+    try:
+        receive(space, source, target)
+    finally:
+        leave_device(&scope)
+    note_copy(nbytes_of(buffer), "download")
+    return target
+
+
+cdef int export_on_host(Tensor buffer) except -1:
+    """Prepares for a consumer whose stream is unknown."""
+    memory_of(buffer).needs_fence = True
+    ready_event_of(buffer).synchronize()
+    return 0
+
+
+def empty(shape, dtype, *, layout=None, device=None, stream=None):
+    """An uninitialised row-major buffer that work on `stream` may use at once."""
+    cdef Tensor buffer = describe_new(CudaBuffer, shape, dtype, layout)
+    cdef Queue queue = queue_on(stream, parse_device(device))
+    cdef Scope scope
+    enter_device(queue.device, &scope)
+    try:
+        allocate_from_pool(buffer, queue, True)
+    finally:
+        leave_device(&scope)
+    return buffer
+
+
+def as_cuda_buffer(x, *, stream=None):
+    """View any framework's device array without a copy. `stream` becomes its stream, ordered after pending work."""
+    start_driver()
+    cdef Tensor buffer = view_array(x, "x", VIEWING if stream is None else Reading(lasts=True, stream=stream))
+    if buffer.device_index == HOST:
+        raise TypeError(f"x is a {type(x).__name__} in host memory; upload it with to_cuda_buffer")
+    if stream is not None:
+        move_home(buffer, queue_on(stream, get_device(buffer.device_index)))
+    return buffer

@@ -1,0 +1,82 @@
+from libc.stdint cimport int16_t, int64_t, int8_t, uint8_t
+
+from interop._device cimport MAX_RANK, Job
+
+
+cdef extern from "arguments.h":
+    enum:
+        THREADS
+        KERNEL_OPERANDS
+        MAX_PICKS
+        MAX_CONSTANT_BYTES
+        MAX_CHANNELS
+        NOT_PICKED
+        INNER_AXIS
+
+    ctypedef enum Reach:
+        STRIDED
+        MISALIGNED_BYTES "MISALIGNED"
+        REPEATED
+        ADJACENT
+        PACKED
+        INTERLEAVED
+
+    ctypedef struct KernelAxis:
+        unsigned long long extent
+        unsigned magic
+        unsigned shift
+        long long strides[4]
+
+    ctypedef struct KernelHeader:
+        unsigned long long data[4]
+        unsigned long long table
+        unsigned long long count
+        unsigned long long width
+        unsigned long long height
+        KernelAxis inner
+
+cdef enum LoopShape:
+    ROWS
+    TILES
+    PIXELS
+    RANGES
+
+cdef struct OperandVariant:
+    uint8_t size
+    uint8_t reach
+    uint8_t reach_axis
+    uint8_t pixel_items
+    uint8_t in_constants
+    uint8_t is_one_number
+    int16_t places[MAX_CHANNELS]
+
+cdef struct Variant:  # all that one build of a kernel depends on: never a size, a stride or a value
+    int program
+    int device
+    int16_t tile_width
+    int16_t tile_height
+    int8_t picked_axis
+    uint8_t shape
+    uint8_t rank
+    uint8_t operands
+    uint8_t wide
+    uint8_t pack
+    uint8_t unroll
+    uint8_t wraps
+    uint8_t out_pack
+    uint8_t channels
+    uint8_t has_gaps
+    uint8_t reads_pairs
+    OperandVariant operand[KERNEL_OPERANDS]
+
+cdef struct Launch:
+    Variant variant
+    int64_t blocks
+    KernelHeader header
+    KernelAxis axes[MAX_RANK + 1]  # the fastest first
+    int64_t picks[MAX_PICKS]
+    int pick_count
+
+cdef void describe_launch(Launch* launch, const Job* job, int in_constants) noexcept
+cdef void choose_shape(Launch* launch) noexcept
+cdef void choose_ranges(Launch* launch, int64_t count, int64_t stride, bint reads_pairs) noexcept

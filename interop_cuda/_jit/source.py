@@ -1,0 +1,38 @@
+"""Puts together one kernel's whole source: a Program's steps, a loop shape, and the constants of its variant."""
+
+from collections.abc import Iterable
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from interop._device import Program
+
+from .steps import compute_function
+
+_SHAPES = ("rows", "tiles", "pixels", "ranges")  # in the order of LoopShape
+_NUMBERS = (
+    *("rank", "operands", "wide", "picked_axis", "pack", "unroll", "wraps"),
+    *("out_pack", "tile_width", "tile_height", "channels", "has_gaps", "reads_pairs"),
+)
+_BY_OPERAND = ("size", "reach", "reach_axis", "pixel_items", "in_constants", "is_one_number")
+
+
+def kernel_source(program: Program, variant: dict[str, Any]) -> str:
+    """`variant` has the fields of the struct Variant."""
+    operands = variant["operand"][: variant["operands"]]
+    lines = [f"// {program}", *(f"#define {name.upper()} ({variant[name]})" for name in _NUMBERS)]
+    lines += [f"#define {name.upper()}(k) {_choice('k', (each[name] for each in operands))}" for name in _BY_OPERAND]
+    places = (_choice("c", each["places"][: variant["channels"]]) for each in operands)
+    lines.append(f"#define PLACE(k, c) {_choice('k', places)}")
+    library = [_read(name) for name in ("arguments.h", "basics.cu", "codecs.cu", "arithmetic.cu")]
+    loop = [_read("access.cu"), _read(f"{_SHAPES[variant['shape']]}.cu")]
+    return "\n".join([*lines, *library, compute_function(program), *loop])
+
+
+def _choice(index: str, values: Iterable[object]) -> str:
+    return f"({''.join(f'({index}) == {place} ? {value} : ' for place, value in enumerate(values))}0)"
+
+
+@cache
+def _read(name: str) -> str:
+    return (resources.files("interop_cuda") / "_kernels" / name).read_text("utf-8")

@@ -1,0 +1,156 @@
+// Finding, loading and storing elements. Operand 0 is the output, and axis 0 the fastest.
+//
+// The macros of an operand's number, such as SIZE and REACH, are constants of the build, so once the loops are unrolled
+// none of the choices here is left to make.
+
+#if WIDE
+typedef u64 Index;
+typedef i64 Stride;
+#else
+typedef u32 Index;
+typedef i32 Stride;
+#endif
+
+typedef struct {
+    KernelAxis at[RANK];
+} Axes;
+
+typedef struct {
+    i64 at[PICKED_AXIS == NOT_PICKED ? 1 : MAX_PICKS];
+} Picks;
+
+typedef struct {
+    uint4 at[IN_CONSTANTS(1) || IN_CONSTANTS(2) || IN_CONSTANTS(3) ? MAX_CONSTANT_BYTES / 16 : 1];
+} Constants;
+
+typedef struct {
+    const KernelHeader *header;
+    const Axes *axes;
+    const Picks *picks;
+    const Constants *constants;
+} Launch;
+
+#define ENTRY_POINT(body)                                                                                  \
+    KERNEL run(PARAMETER KernelHeader header, PARAMETER Axes axes, PARAMETER Picks picks,                  \
+               PARAMETER Constants constants) {                                                            \
+        const Launch launch = {&header, &axes, &picks, &constants};                                        \
+        body(launch);                                                                                      \
+    }
+
+#define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)
+#define EACH_INPUT(k) UNROLLED for (int k = 1; k < OPERANDS; k++)
+
+INLINE void split_index(Launch launch, Index flat, Index *index) {
+    EACH(axis, RANK - 1) {
+        const KernelAxis *along = &launch.axes->at[axis];
+        const Index rest = WIDE ? flat / (Index)along->extent : (__umulhi((u32)flat, along->magic) + flat) >> along->shift;
+        index[axis] = flat - rest * (Index)along->extent;
+        flat = rest;
+    }
+    index[RANK - 1] = flat;
+}
+
+// An operand's reach is along one axis, whose stride it may fix.
+INLINE Stride stride_of(Launch launch, int k, int axis) {
+    if (axis == REACH_AXIS(k) && REACH(k) != STRIDED && REACH(k) != MISALIGNED)
+        return REACH(k) == REPEATED ? 0 : REACH(k) == INTERLEAVED ? PIXEL_ITEMS(k) * SIZE(k) : SIZE(k);
+    return IS_ONE_NUMBER(k) ? 0 : (Stride)launch.axes->at[axis].strides[k];
+}
+
+INLINE u64 address_of(Launch launch, int k, const Index *index) {
+    u64 address = launch.header->data[k];
+    EACH(axis, RANK) {
+        if (k == 1 && axis == PICKED_AXIS) address += launch.picks->at[index[axis]];
+        else address += (i64)(Stride)index[axis] * stride_of(launch, k, axis);
+    }
+    return address;
+}
+
+#define READ_WORDS(AT, address, bytes, words)                                         \
+    if (bytes == 16) {                                                                \
+        const uint4 read = AT(const uint4, address);                                  \
+        (words)[0] = read.x, (words)[1] = read.y, (words)[2] = read.z, (words)[3] = read.w; \
+    } else if (bytes == 8) {                                                          \
+        const uint2 read = AT(const uint2, address);                                  \
+        (words)[0] = read.x, (words)[1] = read.y;                                     \
+    } else (words)[0] = bytes == 4 ? AT(const u32, address) : bytes == 2 ? AT(const u16, address) : AT(const u8, address)
+
+#define WRITE_WORDS(AT, address, bytes, words)                                                    \
+    if (bytes == 16) AT(uint4, address) = make_uint4((words)[0], (words)[1], (words)[2], (words)[3]); \
+    else if (bytes == 8) AT(uint2, address) = make_uint2((words)[0], (words)[1]);                 \
+    else if (bytes == 4) AT(u32, address) = (words)[0];                                           \
+    else if (bytes == 2) AT(u16, address) = (u16)(words)[0];                                      \
+    else AT(u8, address) = (u8)(words)[0]
+
+#define POINTED_TO(type, pointer) (*(type *)(pointer))
+
+INLINE Item load_item(Launch launch, int k, u64 address) {
+    Item item = {{0, 0, 0, 0}};
+    if (IN_CONSTANTS(k)) {
+        READ_WORDS(POINTED_TO, (const u8 *)launch.constants + (u32)address, SIZE(k), item.words);
+    } else if (REACH(k) == MISALIGNED) {
+        EACH(byte, SIZE(k)) item.words[byte / 4] |= (u32)GLOBAL(const u8, address + byte) << byte % 4 * 8;
+    } else {
+        READ_WORDS(GLOBAL, address, SIZE(k), item.words);
+    }
+    return item;
+}
+
+INLINE void store_item(u64 address, Item item) {
+    if (REACH(0) == MISALIGNED) {
+        EACH(byte, SIZE(0)) GLOBAL(u8, address + byte) = (u8)(item.words[byte / 4] >> byte % 4 * 8);
+    } else {
+        WRITE_WORDS(GLOBAL, address, SIZE(0), item.words);
+    }
+}
+
+enum { MAX_PACK_WORDS = 32 };
+
+// The widest access that divides a pack.
+INLINE int access_bytes(int bytes) { return (bytes | 16) & -(bytes | 16); }
+
+INLINE void load_pack(u64 address, int size, int count, Item *items) {
+    const int step = access_bytes(size * count);
+    u32 words[MAX_PACK_WORDS];
+    EACH(part, size * count / step) { READ_WORDS(GLOBAL, address + part * step, step, words + part * step / 4); }
+    EACH(i, count) {
+        items[i] = item_of(0, 0);
+        if (size < 4) items[i].words[0] = words[i * size / 4] >> i * size % 4 * 8 & ((1u << size % 4 * 8) - 1);
+        EACH(word, size / 4) items[i].words[word] = words[i * size / 4 + word];
+    }
+}
+
+// Byte permutes need no masking, whatever lies in an item's upper bits.
+INLINE u32 join_halves(u32 low, u32 high) { return __byte_perm(low, high, 0x5410); }
+INLINE u32 join_bytes(u32 low, u32 high) { return __byte_perm(low, high, 0x0040); }
+
+INLINE u32 word_of(const Item *items, int size, int count, int word) {
+    if (size >= 4) return items[word * 4 / size].words[word % ((size + 3) / 4)];
+    const Item *first = items + word * 4 / size;
+    if (count == 1) return first[0].words[0];
+    if (size == 2) return join_halves(first[0].words[0], first[1].words[0]);
+    const u32 low = join_bytes(first[0].words[0], first[1].words[0]);
+    return count == 2 ? low : join_halves(low, join_bytes(first[2].words[0], first[3].words[0]));
+}
+
+INLINE void store_pack(u64 address, int count, const Item *items) {
+    const int bytes = SIZE(0) * count, step = access_bytes(bytes);
+    u32 words[MAX_PACK_WORDS];
+    EACH(word, (bytes + 3) / 4) words[word] = word_of(items, SIZE(0), count, word);
+    EACH(part, bytes / step) { WRITE_WORDS(GLOBAL, address + part * step, step, words + part * step / 4); }
+}
+
+// `count` neighbours along an axis.
+INLINE void load_run(Launch launch, int k, u64 address, int axis, int count, Item *items) {
+    if (REACH(k) == PACKED) load_pack(address, SIZE(k), count, items);
+    else EACH(i, count) items[i] = load_item(launch, k, address + (i64)i * stride_of(launch, k, axis));
+}
+
+INLINE void store_run(Launch launch, u64 address, int count, const Item *items) {
+    if (REACH(0) == PACKED) store_pack(address, count, items);
+    else EACH(i, count) store_item(address + (i64)i * stride_of(launch, 0, 0), items[i]);
+}
+
+// `inputs` is an array of arrays, by operand; those that the program lacks are never read.
+#define COMPUTE(launch, inputs, i) \
+    compute(inputs[1][i], inputs[OPERANDS > 2 ? 2 : 1][i], inputs[OPERANDS > 3 ? 3 : 1][i], launch.header->table)

@@ -1,0 +1,66 @@
+// The steps around a cast, and the 16-bit functions that are more than one operator.
+
+INLINE float clamp_float32(float x, float largest) { return fabsf(x) > largest ? copysignf(largest, x) : x; }
+INLINE double clamp_float64(double x, double largest) { return fabs(x) > largest ? copysign(largest, x) : x; }
+
+// For a positive divisor far from the ends of float32. With its correctly rounded reciprocal, which neighbouring
+// elements share, one correction gives the correctly rounded quotient. Huge and tiny quotients are only close.
+INLINE float divide_by_tame(float x, float divisor) {
+    const float reciprocal = 1.0f / divisor, rough = x * reciprocal;
+    return fabsf(rough) < 1e18f ? fmaf(-fmaf(rough, divisor, -x), reciprocal, rough) : rough;
+}
+
+INLINE float scale_for_range(double low, double high, double largest) {
+    const double peak = fmax(fabs(low), fabs(high));
+    if (low != low || high != high) return as_float(0x7FC00000);
+    return peak == 0 ? 1.0f : (float)fmax(peak / largest, (double)as_float(1));
+}
+
+INLINE float round_away(float x) { return truncf(x + copysignf(as_float(0x3EFFFFFF), x)); }
+
+// The magnitude of x, less whole multiples of 8 |y|, leaves a quotient that float32 divides exactly enough.
+INLINE float reduced(float x, float y) { return fmodf(fabsf(x), 8 * fabsf(y)); }
+INLINE float low_quotient(float x, float y) { return rintf(reduced(x, y) / fabsf(y)); }
+
+INLINE float nearest_remainder(float x, float y) {
+    const float quotient = low_quotient(x, y);
+    const float rest = quotient == 0 ? reduced(x, y) : fmaf(-quotient, fabsf(y), reduced(x, y));
+    return as_float(float_bits(rest) ^ (float_bits(x) & SIGN));
+}
+
+INLINE i32 quotient_bits(float x, float y) {
+    const float quotient = low_quotient(x, y);
+    const i32 bits = quotient == quotient ? (i32)quotient & 7 : 0;
+    return (float_bits(x) ^ float_bits(y)) & SIGN ? -bits : bits;
+}
+
+INLINE float load_exponent(float x, i32 exponent) {
+    return (float)(x * as_double((u64)(1023 + (exponent < -400 ? -400 : exponent > 400 ? 400 : exponent)) << 52));
+}
+
+// The product is exact in float64. The sum is rounded to odd, using its exact error, so that it is rounded only once.
+INLINE float multiply_add(float x, float y, float z) {
+    const double product = (double)x * y, sum = product + z, addend = sum - product;
+    const double error = (product - (sum - addend)) + (z - addend);
+    const u64 inexact = fabs(error) > 0, overshot = (double_bits(error) ^ double_bits(sum)) >> 63;
+    return narrow_to_odd(as_double((double_bits(sum) - (inexact & overshot)) | inexact), POSITIVE_NANS);
+}
+
+// The rest work on the bits of either 16-bit format: a sign and an ordered magnitude.
+
+INLINE u32 size16(u32 x) { return x & 0x7FFF; }
+INLINE i32 rank16(u32 x) { return x & 0x8000 ? -(i32)size16(x) : (i32)x; }
+INLINE int ordered16(u32 x, u32 y, u32 infinity) { return size16(x) <= infinity && size16(y) <= infinity; }
+
+// Skips a NaN, and keeps x on a tie.
+INLINE u32 prefer16(u32 x, u32 y, int y_is_better, u32 infinity, u32 quiet) {
+    const u32 best = size16(x) > infinity || (y_is_better && size16(y) <= infinity) ? y : x;
+    return size16(best) > infinity ? quiet : best;
+}
+
+INLINE u32 next_after16(u32 x, u32 y, u32 infinity, u32 quiet) {
+    if (!ordered16(x, y, infinity)) return quiet;
+    if (rank16(x) == rank16(y)) return y;
+    if (size16(x) == 0) return (y & 0x8000) | 1;
+    return (rank16(y) < rank16(x)) != (x >= 0x8000) ? x - 1 : x + 1;
+}

@@ -1,0 +1,46 @@
+// Types, and the few things that differ between a GPU and the CPU build on which the tests run this same source.
+// Every file here is in the common subset of C and CUDA C++.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef int i32;
+typedef long long i64;
+
+#ifdef __CUDACC__
+#define INLINE static __device__ __forceinline__
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#define GLOBAL(type, address) (*(type *)__cvta_global_to_generic(address))
+#if __CUDA_ARCH__ >= 700
+#define PARAMETER const __grid_constant__  // or indexing one would copy it to local memory
+#else
+#define PARAMETER const
+#endif
+#endif
+
+// The bits of one element, lowest first. Bits past its size are zero.
+typedef struct {
+    u32 words[4];
+} Item;
+
+INLINE float as_float(u32 bits) { return __uint_as_float(bits); }
+INLINE u32 float_bits(float x) { return __float_as_uint(x); }
+INLINE double as_double(u64 bits) { return __longlong_as_double((i64)bits); }
+INLINE u64 double_bits(double x) { return (u64)__double_as_longlong(x); }
+
+INLINE Item item_of(u64 low, u64 high) {
+    const Item item = {{(u32)low, (u32)(low >> 32), (u32)high, (u32)(high >> 32)}};
+    return item;
+}
+
+INLINE u64 low_bits(Item item) { return item.words[0] | (u64)item.words[1] << 32; }
+INLINE u64 high_bits(Item item) { return item.words[2] | (u64)item.words[3] << 32; }
+
+INLINE Item swap_bytes(Item item, int size) {
+    u64 swapped = 0;
+    UNROLLED for (int byte = 0; byte < size; byte++) swapped = swapped << 8 | (low_bits(item) >> 8 * byte & 255);
+    return item_of(swapped, 0);
+}

@@ -1,0 +1,135 @@
+// Casts to and from float32 and float64, with the bits that the CPU's kernels give.
+
+// What a NaN in a value stands for. It is made the target's quiet NaN only when it is stored.
+enum { NO_NANS, SIGNED_NANS, POSITIVE_NANS };
+enum { SPECIALS_IEEE, SPECIALS_FN, SPECIALS_FNUZ };
+
+#define SIGN 0x80000000u
+#define SIGN64 0x8000000000000000ull
+
+// A hardware cast does not keep a NaN's sign.
+INLINE float signed_as(float x, u32 sign, int nans) {
+    return nans == SIGNED_NANS ? as_float((float_bits(x) & ~SIGN) | (sign & SIGN)) : x;
+}
+
+// `code`, or the quiet NaN of a format that is `width` bits wide.
+INLINE u32 unless_nan(float x, u32 code, u32 quiet, int width, int nans) {
+    if (nans == NO_NANS || x == x) return code;
+    return nans == SIGNED_NANS ? (float_bits(x) & SIGN) >> (32 - width) | quiet : quiet;
+}
+
+INLINE u32 encode_float32(float x, int nans) { return unless_nan(x, float_bits(x), 0x7FC00000, 32, nans); }
+
+INLINE u64 encode_float64(double x, int nans) {
+    if (nans == NO_NANS || x == x) return double_bits(x);
+    return (nans == SIGNED_NANS ? double_bits(x) & SIGN64 : 0) | 0x7FF8000000000000ull;
+}
+
+INLINE float narrow(double x, int nans) { return signed_as((float)x, (u32)(double_bits(x) >> 32), nans); }
+
+INLINE double widen(float x, int nans) {
+    if (nans != SIGNED_NANS) return x;
+    return as_double((double_bits(x) & ~SIGN64) | (u64)(float_bits(x) & SIGN) << 32);
+}
+
+// Rounding to odd at 16 significant bits, and then to 11 or fewer, equals rounding once.
+INLINE float narrow_to_odd(double x, int nans) {
+    const u64 bits = double_bits(x), dropped = (1ull << 37) - 1;
+    return narrow(as_double((bits | ((bits & dropped) + dropped)) & ~dropped), nans);
+}
+
+// Exact below 2^53. Above, the low bits fold into one sticky bit.
+INLINE double unsigned_to_odd(u64 x) { return (double)(x >> 53 ? (x | ((x & 0x7FF) + 0x7FF)) & ~0x7FFull : x); }
+INLINE double signed_to_odd(i64 x) { return x < 0 ? -unsigned_to_odd(-(u64)x) : unsigned_to_odd((u64)x); }
+
+// For a format with a sign, and a range inside float32's. Multiplying moves the exponent, subnormals included.
+INLINE float decode_minifloat(u32 code, int width, int mantissa_bits, int bias, int specials, u32 largest_code) {
+    const u32 sign = 1u << (width - 1), size = code & (sign - 1);
+    u32 bits = float_bits(as_float(size << (23 - mantissa_bits)) * as_float((u32)(254 - bias) << 23));
+    if (specials == SPECIALS_FNUZ && code == sign) return as_float(0x7FC00000);
+    if (size > largest_code) bits = specials == SPECIALS_IEEE && size == largest_code + 1 ? 0x7F800000 : 0x7FC00000;
+    return as_float(bits | (code << (32 - width) & SIGN));
+}
+
+// Adding a power of two whose last float32 place is the format's last place makes the processor round, subnormals
+// included, and the sum's low bits count those places. A few more places in that power supply the bias.
+//
+//   |x|             1.mmm|rrrr...
+//   power    1.0...0bbbbb|
+//   sum      1.0...0bbbbb| + 1mmm     the leading 1 carries into the exponent field, and is absent from a subnormal
+INLINE u32 encode_minifloat(float x, int width, int mantissa_bits, int bias, int specials, u32 largest_code,
+                            int saturates, int nans) {
+    const int shift = 23 - mantissa_bits;
+    const u32 sign = 1u << (width - 1), mask = 2 * sign - 1, smallest_normal = (u32)(128 - bias) << 23;
+    const u32 last_code = saturates ? largest_code : largest_code + 1;
+    const float size = fminf(fabsf(x), as_float((last_code << shift) + ((u32)(127 - bias) << 23)));
+    const float exponent = fmaxf(as_float(float_bits(size) & 0x7F800000), as_float(smallest_normal));
+    const float power = as_float((u32)(127 + shift) << 23 | (-(smallest_normal >> shift) & mask));
+    const u32 code = (float_bits(fmaf(exponent, power, size)) + (float_bits(exponent) >> shift)) & mask;
+    const u32 signs = specials == SPECIALS_FNUZ && code == 0 ? 0 : float_bits(x) >> (32 - width) & sign;
+    const u32 quiet = (largest_code + 1) | (specials == SPECIALS_IEEE ? 1u << (mantissa_bits - 1) : 0);
+    if (nans == SIGNED_NANS && last_code == quiet) return code | signs;  // a NaN has gone the way of an overflow
+    return unless_nan(x, code | signs, quiet, width, nans);
+}
+
+#ifdef __CUDACC__
+INLINE float convert_from_float16(u32 code) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((u16)code));
+    return x;
+}
+
+INLINE u32 convert_to_float16(float x) {
+    u16 code;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(code) : "f"(x));
+    return code;
+}
+#else  // the same in plain C, down to the NaNs
+INLINE float convert_from_float16(u32 code) {
+    return (code & 0x7FFF) > 0x7C00 ? as_float(0x7FFFFFFF) : decode_minifloat(code, 16, 10, 15, SPECIALS_IEEE, 0x7BFF);
+}
+
+INLINE u32 convert_to_float16(float x) {
+    return x == x ? encode_minifloat(x, 16, 10, 15, SPECIALS_IEEE, 0x7BFF, 0, NO_NANS) : 0x7FFF;
+}
+#endif
+
+INLINE float decode_float16(u32 code, int nans) { return signed_as(convert_from_float16(code), code << 16, nans); }
+INLINE u32 encode_float16(float x, int nans) { return unless_nan(x, convert_to_float16(x), 0x7E00, 16, nans); }
+INLINE float decode_bfloat16(u32 code) { return as_float(code << 16); }
+
+INLINE u32 encode_bfloat16(float x, int nans) {
+    return unless_nan(x, (float_bits(x) + 0x7FFF + (float_bits(x) >> 16 & 1)) >> 16, 0x7FC0, 16, nans);
+}
+
+// float8_e8m0fnu is a bare float32 exponent field, except that code 0 means 2^-127 and code 255 means NaN.
+INLINE float decode_exponent(u32 code) { return as_float(code << 23 | (code == 0 || code == 255 ? 1u << 22 : 0)); }
+
+INLINE u32 encode_exponent(double x) {
+    const i32 code = (i32)((double_bits(x) + (1ull << 51)) >> 52) - (1023 - 127);
+    return !(x > 0) || code > 255 ? 255 : code < 0 ? 0 : code;
+}
+
+// Adding 1.5 * 2^23 rounds to an integer without the slow conversion unit.
+INLINE i32 nearest_small_integer(float x, float low, float high) {
+    const float within = fminf(fmaxf(low == 0 || x == x ? x : 0.0f, low), high);
+    return (i32)(float_bits(within + 12582912.0f) - 0x4B400000);
+}
+
+INLINE i32 nearest_int32(float x) {
+    return x >= 2147483648.0f ? 2147483647 : (i32)rintf(fmaxf(x == x ? x : 0.0f, -2147483648.0f));
+}
+
+INLINE double nearest_within(double x, double low, double high) {
+    return rint(x != x ? 0 : x < low ? low : x > high ? high : x);
+}
+
+INLINE i64 nearest_int64(double x) {
+    const double beyond = 9223372036854775808.0;
+    return x >= beyond ? (i64)~SIGN64 : (i64)nearest_within(x, -beyond, beyond);
+}
+
+INLINE u64 nearest_uint64(double x) {
+    const double beyond = 18446744073709551616.0;
+    return x >= beyond ? ~0ull : (u64)nearest_within(x, 0, beyond);
+}

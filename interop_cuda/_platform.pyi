@@ -1,0 +1,3 @@
+from interop._device import Platform
+
+PLATFORM: Platform

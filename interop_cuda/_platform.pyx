@@ -1,0 +1,105 @@
+"""Everything that the core package calls here."""
+cimport cython
+from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcpy
+
+from interop._device cimport (LEGACY_STREAM, UNKNOWN_STREAM, Backend, Framework, Platform, Reading, Tensor,
+                              allocate_like, count_elements, new_tensor)
+
+from ._backend cimport backend_on
+from ._buffer cimport CudaBuffer, download_to, export_on_host
+from ._memory.ordering cimport await_memory
+from ._memory.owners cimport ForeignMemory, Memory, memory_of
+from ._runtime.devices cimport Device, OnDevice, Pointer, current_device, describe_pointer, get_device
+from ._runtime.streams cimport Queue, make_queue, queue_for
+
+from ._runtime.devices import device_count
+from ._runtime.driver import call
+from ._runtime.errors import CudaError
+from ._upload import to_cuda_buffer
+
+
+@cython.final
+@cython.internal
+cdef class Cuda(Platform):
+    cdef Backend backend_for(self, Tensor tensor, Framework allocator):
+        return backend_on(memory_of(tensor).queue(), allocator)
+
+    cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Framework producer, Reading how):
+        cdef Device device = device_holding(raw, how) if raw.device_index < 0 else get_device(raw.device_index)
+        raw.device_index = device.ordinal
+        if how.describes:
+            return raw
+        cdef ForeignMemory memory = ForeignMemory.__new__(ForeignMemory)
+        memory.keep, memory.reused_in_order = raw.owner, producer is not None
+        if producer is not None:
+            memory.producer = make_queue(device, stream)
+        elif stream != UNKNOWN_STREAM:
+            memory.producer = queue_for(stream, device)
+        else:
+            memory.settles = not (how.lasts or raw.readonly)
+        memory.last = memory.producer or import_queue(device, how.stream)
+        memory.home = memory.last if memory.last.device is device else import_queue(device, how.stream)
+        if memory.last.thread:
+            memory.pending()
+        cdef Tensor buffer = new_tensor(CudaBuffer, raw.axes.ndim, raw.dtype, memory)
+        memcpy(buffer.axes.shape, raw.axes.shape, 2 * raw.axes.ndim * sizeof(int64_t))  # and the strides
+        buffer.data, buffer.device_index = raw.data, device.ordinal
+        buffer.readonly, buffer.swapped = raw.readonly, raw.swapped
+        return buffer
+
+    cdef uintptr_t import_stream(self, int device, object stream) except 0:
+        return import_queue(current_device() if device < 0 else get_device(device), stream).stream
+
+    cdef int export_to(self, Tensor tensor, uintptr_t stream) except -1:
+        cdef Memory memory = memory_of(tensor)
+        memory.needs_fence = True
+        if stream == UNKNOWN_STREAM:
+            return 0
+        cdef Queue consumer = make_queue(memory.home.device, stream)
+        if not consumer.is_same(memory.last):
+            with OnDevice(consumer.device):
+                await_memory(consumer, memory)
+        return 0
+
+    cdef int export_through_table(self, Tensor tensor) except -1:
+        """The consumer is told to work on the legacy stream, so what it queues there must count as pending."""
+        cdef Memory memory = memory_of(tensor)
+        export_on_host(tensor)
+        memory.home = memory.last = make_queue(memory.home.device, LEGACY_STREAM)
+        memory.event = None
+        return 0
+
+    cdef Tensor upload(self, Tensor tensor):
+        return to_cuda_buffer(tensor)
+
+    cdef Tensor download(self, Tensor tensor):
+        return download_to(tensor, allocate_like(&tensor.axes, tensor.dtype))
+
+    def status(self):
+        try:
+            # Asking by handle starts no context, which would take memory on every GPU.
+            handles = [call("cuDeviceGet", ordinal) for ordinal in range(device_count())]
+            names = [call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode() for handle in handles]
+            version = call("cuDriverGetVersion")
+        except CudaError as error:
+            return f"not available: {error}"
+        return f"driver {version // 1000}.{version % 1000 // 10}; {', '.join(names)}"
+
+
+PLATFORM = Cuda()
+
+
+cdef Queue import_queue(Device device, object stream):
+    cdef Queue queue = queue_for(stream, device)
+    return queue if queue.device is device else make_queue(device, LEGACY_STREAM)
+
+
+cdef Device device_holding(Tensor raw, Reading how):
+    cdef Pointer pointer
+    if not count_elements(&raw.axes):
+        return queue_for(how.stream, None).device
+    describe_pointer(raw.data, &pointer)
+    if not pointer.is_known:
+        raise BufferError(f"x claims to be on a GPU, but CUDA does not know its address {raw.data_ptr:#x}")
+    return get_device(pointer.ordinal)

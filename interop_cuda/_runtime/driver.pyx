@@ -1,0 +1,109 @@
+"""The CUDA driver, which starts on first use. cuda-python finds it, hands over its entry points, and makes rare calls."""
+
+import os
+
+from .errors import NOT_INITIALIZED, CudaError
+
+cdef enum:
+    BASE_VERSION = 12000  # later versions give some of the same names other arguments
+    CONTEXT_EVENTS_VERSION = 12050
+    WITH_LEGACY_DEFAULT_STREAM = 1
+
+cdef str FORK_ADVICE = "use the 'spawn' start method, or fork before the first CUDA call"
+cdef object started = None
+cdef bint forked = False
+
+
+cdef int start_driver() except -1:
+    global started
+    if started is not None:
+        return 0
+    if forked:
+        raise CudaError(f"CUDA cannot be used in a process forked after CUDA started; {FORK_ADVICE}")
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise CudaError("cuda-bindings is not installed; run: pip install 'cuda-bindings<14'") from error
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError as error:
+        raise CudaError("no NVIDIA driver was found (libcuda could not be loaded); install one to use a GPU") from error
+    if status:
+        advice = f"if this process was forked, {FORK_ADVICE}" if status == NOT_INITIALIZED else "no GPU is usable"
+        raise CudaError(f"cuInit failed with {status.name}: {advice}", int(status), status.name)
+    find_entry_points(driver)
+    started = driver
+    return 0
+
+
+cdef int find(object driver, void* entry, bytes name, int version=BASE_VERSION) except -1:
+    status, address, _ = driver.cuGetProcAddress(name, version, WITH_LEGACY_DEFAULT_STREAM)
+    if status or not address:
+        raise CudaError(f"the NVIDIA driver has no {name.decode()}; install one for CUDA 12 or later")
+    (<void**>entry)[0] = <void*><uintptr_t>int(address)
+    return 0
+
+
+cdef int find_entry_points(object driver) except -1:
+    find(driver, &cu.cuCtxGetCurrent, b"cuCtxGetCurrent")
+    find(driver, &cu.cuCtxGetDevice, b"cuCtxGetDevice")
+    find(driver, &cu.cuCtxPopCurrent, b"cuCtxPopCurrent")
+    find(driver, &cu.cuCtxPushCurrent, b"cuCtxPushCurrent")
+    find(driver, &cu.cuCtxSynchronize, b"cuCtxSynchronize")
+    find(driver, &cu.cuEventCreate, b"cuEventCreate")
+    find(driver, &cu.cuEventDestroy, b"cuEventDestroy")
+    find(driver, &cu.cuEventQuery, b"cuEventQuery")
+    find(driver, &cu.cuEventRecord, b"cuEventRecord")
+    find(driver, &cu.cuEventSynchronize, b"cuEventSynchronize")
+    find(driver, &cu.cuLaunchKernel, b"cuLaunchKernel")
+    find(driver, &cu.cuMemAlloc, b"cuMemAlloc")
+    find(driver, &cu.cuMemFree, b"cuMemFree")
+    find(driver, &cu.cuMemFreeHost, b"cuMemFreeHost")
+    find(driver, &cu.cuMemHostAlloc, b"cuMemHostAlloc")
+    find(driver, &cu.cuMemcpyDtoDAsync, b"cuMemcpyDtoDAsync")
+    find(driver, &cu.cuMemcpyDtoHAsync, b"cuMemcpyDtoHAsync")
+    find(driver, &cu.cuMemcpyHtoDAsync, b"cuMemcpyHtoDAsync")
+    find(driver, &cu.cuMemcpyPeerAsync, b"cuMemcpyPeerAsync")
+    find(driver, &cu.cuPointerGetAttributes, b"cuPointerGetAttributes")
+    find(driver, &cu.cuStreamCreate, b"cuStreamCreate")
+    find(driver, &cu.cuStreamDestroy, b"cuStreamDestroy")
+    find(driver, &cu.cuStreamGetCtx, b"cuStreamGetCtx")
+    find(driver, &cu.cuStreamGetId, b"cuStreamGetId")
+    find(driver, &cu.cuStreamIsCapturing, b"cuStreamIsCapturing")
+    find(driver, &cu.cuStreamQuery, b"cuStreamQuery")
+    find(driver, &cu.cuStreamSynchronize, b"cuStreamSynchronize")
+    find(driver, &cu.cuStreamWaitEvent, b"cuStreamWaitEvent")
+    find(driver, &cu.cuThreadExchangeStreamCaptureMode, b"cuThreadExchangeStreamCaptureMode")
+    if driver.cuDriverGetVersion()[1] >= CONTEXT_EVENTS_VERSION:
+        find(driver, &cu.cuCtxRecordEvent, b"cuCtxRecordEvent", CONTEXT_EVENTS_VERSION)
+    return 0
+
+
+cdef int raise_failure(int status, const char* function) except -1:
+    code = started.CUresult(status)
+    _, description = started.cuGetErrorString(code)
+    detail = f": {description.decode()}" if description else ""
+    raise CudaError(f"{function.decode()} failed with {code.name}{detail}", status, code.name)
+
+
+def bindings():
+    """The module `cuda.bindings.driver`, with the driver started."""
+    start_driver()
+    return started
+
+
+def call(str function, *arguments):
+    """Calls a driver function through cuda-python, and returns its result if it has one."""
+    results = getattr(bindings(), function)(*arguments)
+    check(results[0], function.encode())
+    return results[-1]
+
+
+def disown_in_child():
+    global started, forked
+    forked |= started is not None
+    started = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=disown_in_child)

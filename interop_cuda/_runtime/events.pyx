@@ -1,0 +1,131 @@
+"""Events, and objects that must outlive queued work. The C functions need a device to be entered."""
+cimport cython
+
+from interop._device cimport name_publicly
+
+from .devices cimport OnDevice, synchronize_device
+from .driver cimport NOT_READY, check, cu
+
+from collections import deque
+
+cdef enum:
+    DISABLE_TIMING = 2
+
+cdef dict held = {}  # for each stream, the (event, value) pairs in the order in which they will finish
+
+
+@cython.no_gc
+cdef class Event:
+    """The end of some queued work, from `CudaBuffer.ready_event` or `to_host(wait=False)`."""
+
+    def __init__(self):
+        raise TypeError("an Event comes from CudaBuffer.ready_event or CudaBuffer.to_host(wait=False)")
+
+    def __dealloc__(self):
+        if self.event:
+            self.device.spare_events.append(self.event)
+
+    def __reduce__(self):
+        raise TypeError("an Event cannot be copied or pickled")
+
+    @property
+    def handle(self):
+        """The driver's CUevent, valid while this object lives."""
+        return self.event
+
+    def is_ready(self):
+        """Whether the work has finished. Never blocks."""
+        with OnDevice(self.device):
+            self.has_finished()
+            release_finished()
+        return self.done
+
+    def synchronize(self):
+        """Block until the work has finished."""
+        with OnDevice(self.device):
+            self.wait_on_host()
+            release_finished()
+
+    cdef bint has_finished(self) except -1:
+        cdef int status
+        if not self.done:
+            status = cu.cuEventQuery(self.event)
+            if status != NOT_READY:
+                check(status, "cuEventQuery")
+                self.done = True
+        return self.done
+
+    cdef int wait_on_host(self) except -1:
+        cdef int status
+        if not self.done:
+            with nogil:
+                status = cu.cuEventSynchronize(self.event)
+            check(status, "cuEventSynchronize")
+            self.done = True
+        return 0
+
+
+name_publicly(Event, "interop_cuda.Event")
+
+
+cdef Event new_event(Device device):
+    """It has yet to be recorded."""
+    cdef Event event = Event.__new__(Event)
+    cdef Handle made = 0
+    event.device = device
+    if device.spare_events:
+        made = device.spare_events.pop()
+    else:
+        check(cu.cuEventCreate(&made, DISABLE_TIMING), "cuEventCreate")
+    event.event = made
+    return event
+
+
+cdef Event fence_context(Device device):
+    """An event after all work now queued on the device, whoever queued it. It spoils any capture under way there."""
+    cdef Event event = new_event(device)
+    cdef int status
+    if not cu.cuCtxRecordEvent:
+        synchronize_device(device)
+        event.done = True
+        return event
+    with nogil:
+        status = cu.cuCtxRecordEvent(device.context, event.event)
+    check(status, "cuCtxRecordEvent")
+    return event
+
+
+cdef int hold_until(object line, Event event, object value) except -1:
+    """Keeps `value` alive until `event` has finished. `line` names the stream on which it was recorded."""
+    held.setdefault(line, deque()).append((event, value))
+    return 0
+
+
+cdef int release_finished() except -1:
+    """Drops what was held for work that has finished since."""
+    cdef Event event
+    if not held:
+        return 0
+    finished = []  # dropped last, since a deleter can run any code
+    for line, entries in list(held.items()):
+        while entries:
+            event = entries[0][0]
+            try:
+                if not event.has_finished():
+                    break
+            except BaseException:
+                # An event that cannot be asked would fail every later call too.
+                finished.append(entries.popleft())
+                event.wait_on_host()
+                raise
+            finished.append(entries.popleft())
+        if not entries and held.get(line) is entries:
+            del held[line]
+    return 0
+
+
+cdef int destroy_spare_events(Device device) except -1:
+    while device.spare_events:
+        check(cu.cuEventDestroy(device.spare_events[-1]), "cuEventDestroy")
+        device.spare_events.pop()
+    return 0

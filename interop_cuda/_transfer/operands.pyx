@@ -1,0 +1,136 @@
+"""Puts an input where a kernel can read it. Only its distinct elements move, and in the order of their memory."""
+from cpython.ref cimport PyObject
+from libc.string cimport memcpy
+
+from interop._device cimport (CPU, HOST, LEGACY_STREAM, MAX_RANK, OUT, SOURCE, Axes, add_input, copy_job, copying,
+                              copying_items, count_work, face_forwards, is_dense_operand, nbytes_of, order_by_stride,
+                              simplify_axes, start_job)
+
+from .._jit.shapes cimport MAX_CONSTANT_BYTES
+from .._memory.ordering cimport await_job, note_job
+from .._memory.owners cimport Memory, memory_of
+from .._runtime.devices cimport OnDevice
+from .._runtime.driver cimport check, cu
+from .._runtime.streams cimport Queue, Stream, make_queue, queue_for
+from .upload cimport send_job
+from .within cimport copy_within, replace_with_scratch, take_as_source
+
+import weakref
+from functools import partial
+
+cdef dict tables = {}  # by device and the id of the host's table: (a reference that removes the entry, the copy)
+
+
+cdef inline bint varies(const Job* job, int operand, int axis) noexcept:
+    return job.axes[axis].strides[operand] != 0 or (operand == SOURCE and job.axes[axis].picked)
+
+
+cdef int64_t distinct_bytes(const Job* job, int operand) noexcept:
+    cdef int64_t nbytes = job.itemsize[operand]
+    cdef int axis
+    for axis in range(job.ndim):
+        if varies(job, operand, axis):
+            nbytes *= job.axes[axis].extent
+    return nbytes
+
+
+cdef void plan_gather(Job* job, int operand, Job* gather, char* place) noexcept:
+    """Makes `gather` the copy of the operand to `place`, and has `job` read it there."""
+    cdef int64_t shape[MAX_RANK + 1]
+    cdef int64_t strides[MAX_RANK + 1]
+    cdef int order[MAX_RANK + 1]
+    cdef Axes axes = Axes(job.ndim, &shape[0], &strides[0])
+    cdef int64_t stride = job.itemsize[operand]
+    cdef int axis, rank
+    take_as_source(gather, job, operand)
+    for axis in range(job.ndim):
+        shape[axis] = gather.axes[axis].extent = job.axes[axis].extent if varies(job, operand, axis) else 1
+        strides[axis] = job.axes[axis].strides[operand]
+    for rank in range(order_by_stride(&axes, order)):
+        axis = order[rank]
+        if strides[axis] < 0 and not gather.axes[axis].picked:
+            place += (shape[axis] - 1) * stride
+            job.axes[axis].strides[operand] = gather.axes[axis].strides[OUT] = -stride
+        else:
+            job.axes[axis].strides[operand] = gather.axes[axis].strides[OUT] = stride
+        job.axes[axis].picked &= operand != SOURCE
+        stride *= shape[axis]
+    gather.data[OUT] = job.data[operand] = place
+    gather.itemsize[OUT], gather.tensors[OUT] = job.itemsize[operand], NULL
+    if operand == SOURCE:
+        job.picks = NULL
+    simplify_axes(gather, OUT)
+    face_forwards(gather, OUT)
+
+
+cdef int place_in_constants(Job* job, int operand, char* constants, int64_t offset) except -1:
+    """Copies a small host input among the kernel's arguments. Its address in the job becomes an offset."""
+    cdef Job gather
+    plan_gather(job, operand, &gather, constants + offset)
+    job.data[operand] = <char*>(job.data[operand] - constants)
+    if is_dense_operand(&gather, SOURCE):
+        memcpy(gather.data[OUT], gather.data[SOURCE], count_work(&gather) * gather.itemsize[OUT])
+        return 0
+    return CPU.run(copying_items(gather.itemsize[OUT]), &gather)
+
+
+cdef Tensor bring_operand(Workspace space, Job* job, int operand, bint non_blocking):
+    """Copies an input from the host or another device. Keep the result until the job has been queued."""
+    cdef Job gather
+    cdef Tensor original = <Tensor>job.tensors[operand]
+    if original.device_index != HOST:
+        space.queue.refuse_capture("a copy from another device")
+    elif not non_blocking:
+        space.queue.refuse_capture(f"an upload; put coefficients of over {<int>MAX_CONSTANT_BYTES} bytes on the device")
+    cdef Tensor scratch = space.scratch(distinct_bytes(job, operand))
+    plan_gather(job, operand, &gather, scratch.data)
+    gather.tensors[OUT] = job.tensors[operand] = <PyObject*>scratch
+    if original.device_index == HOST:
+        send_job(space, copying_items(gather.itemsize[OUT]), &gather, non_blocking)
+    else:
+        fetch_from_peer(space.queue, &gather, memory_of(original).queue())
+    return scratch
+
+
+cdef int fetch_from_peer(Queue queue, Job* job, Queue home) except -1:
+    """The job's output is dense."""
+    cdef Workspace there = Workspace.__new__(Workspace)
+    cdef Job gather
+    cdef int status
+    if not is_dense_operand(job, SOURCE):
+        there.queue, there.device_index = home, home.device.ordinal
+        copy_job(&gather, job)
+        with OnDevice(home.device):
+            scratch = replace_with_scratch(there, &gather, OUT)
+            job.data[SOURCE], job.tensors[SOURCE] = gather.data[OUT], <PyObject*>scratch
+            copy_within(home, &gather)
+    cdef int64_t since = await_job(queue, job), nbytes = count_work(job) * job.itemsize[OUT]
+    try:
+        with nogil:
+            status = cu.cuMemcpyPeerAsync(
+                job.data[OUT], queue.device.context, job.data[SOURCE], home.device.context, nbytes, queue.stream
+            )
+        return check(status, "cuMemcpyPeerAsync")
+    finally:
+        note_job(queue, job, since, 0)
+
+
+cdef Tensor table_on(Device device, Tensor table):
+    """A copy that any stream may read, for as long as the host's table lives."""
+    key = device.ordinal, id(table)
+    found = tables.get(key)
+    if found is not None:
+        return found[1]
+    # On a stream of its own, so that waiting for it holds up no other work, and spoils no capture.
+    cdef Workspace space = Workspace.__new__(Workspace)
+    cdef Job job
+    space.queue, space.device_index = queue_for(Stream(device.ordinal), None), device.ordinal
+    cdef Tensor copy = space.scratch(nbytes_of(table))
+    start_job(&job, table)
+    add_input(&job, table)
+    job.data[OUT], job.tensors[OUT] = copy.data, <PyObject*>copy
+    send_job(space, copying(table.dtype), &job, False)
+    space.queue.drain()
+    cdef Memory memory = memory_of(copy)
+    memory.needs_fence, memory.home, memory.last = True, make_queue(device, LEGACY_STREAM), None
+    return tables.setdefault(key, (weakref.ref(table, partial(tables.pop, key)), copy))[1]

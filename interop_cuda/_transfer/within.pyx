@@ -1,0 +1,99 @@
+"""Copies on one device, which must be entered."""
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.ref cimport PyObject
+from libc.stdint cimport INT32_MAX, int64_t, uintptr_t
+
+from interop._device cimport (OPERAND_COUNT, OUT, SOURCE, UINT8, copy_job, copying, count_work, face_forwards,
+                              is_dense_operand, simplify_axes)
+
+from .._jit.launch cimport can_run_kernels, launch_job
+from .._memory.ordering cimport await_job, note_job
+from .._runtime.devices cimport synchronize_device
+from .._runtime.driver cimport check, cu
+
+from itertools import product
+
+from .._runtime.driver import bindings, call
+from .._runtime.errors import CudaError
+
+
+cdef int copy_within(Queue queue, Job* job) except -1:
+    """Copies the bits of the source to the output, which it overlaps either exactly or not at all."""
+    simplify_axes(job, OUT)
+    face_forwards(job, OUT)
+    cdef int64_t since = await_job(queue, job)
+    try:
+        queue_copy(queue, job)
+    finally:
+        note_job(queue, job, since, 0)
+    return 0
+
+
+cdef int queue_copy(Queue queue, Job* job) except -1:
+    cdef int status = 0
+    if is_dense_operand(job, OUT) and is_dense_operand(job, SOURCE):
+        if job.data[OUT] != job.data[SOURCE]:
+            with nogil:
+                status = cu.cuMemcpyDtoDAsync(
+                    job.data[OUT], job.data[SOURCE], count_work(job) * job.itemsize[OUT], queue.stream
+                )
+        return check(status, "cuMemcpyDtoDAsync")
+    try:
+        if can_run_kernels(queue.device) or job.picks:
+            return launch_job(queue, copying(UINT8), job, NULL, NULL, 0)
+    except CudaError:
+        if can_run_kernels(queue.device) or job.picks:
+            raise
+    return copy_rectangles(queue, job)
+
+
+cdef int copy_rectangles(Queue queue, const Job* job) except -1:
+    """The slow way, for want of a kernel. Only the blocking 2-D copy takes any pitch within a device."""
+    queue.refuse_capture("a strided copy without NVRTC")
+    axes = [(job.axes[i].extent, job.axes[i].strides[SOURCE], job.axes[i].strides[OUT]) for i in range(job.ndim)]
+    width = job.itemsize[OUT]
+    if axes[-1][1:] == (width, width):
+        width *= axes.pop()[0]
+    rows = max([axis for axis in axes if width <= min(axis[1:]) <= max(axis[1:]) <= INT32_MAX], default=None)
+    others = [axis for axis in axes if axis is not rows]
+    copy = bindings().CUDA_MEMCPY2D()
+    copy.srcMemoryType = copy.dstMemoryType = bindings().CUmemorytype.CU_MEMORYTYPE_DEVICE
+    copy.WidthInBytes, (copy.Height, copy.srcPitch, copy.dstPitch) = width, rows or (1, width, width)
+    queue.drain()
+    try:
+        for index in product(*[range(axis[0]) for axis in others]):
+            copy.srcDevice = <uintptr_t>job.data[SOURCE] + sum([i * axis[1] for i, axis in zip(index, others)])
+            copy.dstDevice = <uintptr_t>job.data[OUT] + sum([i * axis[2] for i, axis in zip(index, others)])
+            call("cuMemcpy2DUnaligned", copy)
+            PyErr_CheckSignals()
+    finally:
+        synchronize_device(queue.device)
+    return 0
+
+
+cdef Tensor replace_with_scratch(Workspace space, Job* job, int operand):
+    """Points an operand at working memory that is dense over the axes as they stand. Keep the result while it is used."""
+    cdef int64_t stride = job.itemsize[operand]
+    cdef Tensor scratch = space.scratch(count_work(job) * stride)
+    cdef int axis
+    for axis in range(job.ndim - 1, -1, -1):
+        job.axes[axis].strides[operand] = stride
+        stride *= job.axes[axis].extent
+    job.data[operand], job.tensors[operand] = scratch.data, <PyObject*>scratch
+    return scratch
+
+
+cdef void take_as_source(Job* copy, const Job* job, int operand) noexcept:
+    """Makes `copy` a job with `job`'s output and axes, whose only input is that operand."""
+    cdef int axis, other
+    copy_job(copy, job)
+    copy.operands, copy.swapped, copy.table = 2, 0, NULL
+    copy.data[SOURCE], copy.itemsize[SOURCE] = job.data[operand], job.itemsize[operand]
+    copy.tensors[SOURCE] = job.tensors[operand]
+    if operand != SOURCE:
+        copy.picks, copy.members = NULL, NULL
+    for axis in range(job.ndim):
+        copy.axes[axis].strides[SOURCE] = job.axes[axis].strides[operand]
+        copy.axes[axis].picked &= operand == SOURCE
+        for other in range(SOURCE + 1, OPERAND_COUNT):
+            copy.axes[axis].strides[other] = 0

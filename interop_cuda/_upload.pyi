@@ -1,0 +1,21 @@
+from typing import Any
+
+from interop import Layout
+
+from ._buffer import CudaBuffer
+
+def to_cuda_buffer(
+    x: Any,
+    dtype: Any = None,
+    *,
+    layout: Layout | str | None = None,
+    channels: Any = None,
+    subtract: Any = None,
+    scale: Any = None,
+    axis: Any = None,
+    saturate: bool = False,
+    device: object = None,
+    stream: object = None,
+    non_blocking: bool = False,
+    out: Any = None,
+) -> CudaBuffer: ...
