@@ -1,13 +1,13 @@
 """All that interop_cuda's Python modules may use beyond the public API. `_device.pxd` lists the rest."""
 
-from ._array.dtype import as_dtype, describe_dtype
-from ._exchange.addresses import owner_of, wrap_memory
+from ._array.dtype import DTYPE_NAMES, as_dtype, describe_dtype
 from ._exchange.devices import Platform
 from ._pickling import publish, stand_in_for
 from ._plan.program import Program, Step
 from ._plan.route import expand_casts, fits_float32
 
 __all__ = [
+    "DTYPE_NAMES",
     "Platform",
     "Program",
     "Step",
@@ -15,8 +15,6 @@ __all__ = [
     "describe_dtype",
     "expand_casts",
     "fits_float32",
-    "owner_of",
     "publish",
     "stand_in_for",
-    "wrap_memory",
 ]

@@ -13,7 +13,8 @@ from ._memory.owners cimport ForeignMemory, Memory, memory_of
 from ._runtime.devices cimport Device, OnDevice, Pointer, current_device, describe_pointer, get_device
 from ._runtime.streams cimport Queue, make_queue, queue_for
 
-from ._runtime.devices import device_count
+from ._check import run_checks
+from ._runtime.devices import device_count, is_available
 from ._runtime.driver import call
 from ._runtime.errors import CudaError
 from ._upload import to_cuda_buffer
@@ -85,6 +86,9 @@ cdef class Cuda(Platform):
         except CudaError as error:
             return f"not available: {error}"
         return f"driver {version // 1000}.{version % 1000 // 10}; {', '.join(names)}"
+
+    def check(self):
+        return is_available() and run_checks()
 
 
 PLATFORM = Cuda()

@@ -4,6 +4,8 @@ import numpy as np
 
 from .types import DTypeLike
 
+DTYPE_NAMES: tuple[str, ...]
+
 @final
 class DType:
     def __new__(cls, dtype: DTypeLike) -> Self: ...

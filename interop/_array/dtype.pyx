@@ -123,6 +123,7 @@ cdef DType define(int index, str name, Kind kind, int itemsize, int dlpack_code,
 ALL_DTYPES = None
 ALL_DTYPES = tuple([define(index, row[0], row[1], row[2], row[3], row[4]) for index, row in enumerate(TABLE)])
 assert len(ALL_DTYPES) == DTYPE_COUNT
+DTYPE_NAMES = tuple([row[0] for row in TABLE])
 UINT8, INT32, INT64, UINT64 = known["uint8"], known["int32"], known["int64"], known["uint64"]
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = known["float16"], known["bfloat16"], known["float32"], known["float64"]
 

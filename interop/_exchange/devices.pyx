@@ -38,6 +38,10 @@ cdef class Platform:
     def status(self):
         raise NotImplementedError
 
+    def check(self):
+        """Compares the GPU with the CPU, prints what it finds, and returns whether all was right."""
+        raise NotImplementedError
+
 
 cpdef Platform cuda():
     global loaded

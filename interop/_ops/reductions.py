@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from .._array.dtype import DType, as_dtype
+from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._exchange.devices import backend_of
 from .._exchange.framework import Framework

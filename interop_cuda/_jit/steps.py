@@ -1,7 +1,7 @@
 """Lowers a Program to the C function `compute`, which makes one element."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from interop import DType
 from interop._device import Program, Step, as_dtype, describe_dtype, expand_casts, fits_float32
@@ -58,6 +58,8 @@ class _Value:
     name: str
     dtype: DType
     nans: str  # how a NaN in it is to be stored; see codecs.cu
+    is_bfloat16: bool = False  # a float32 with nothing in its low half, and a quiet NaN if any
+    sign_and_magnitude: str = ""  # cheaper stand-ins for the fp8 encoder
 
 
 def compute_function(program: Program) -> str:
@@ -124,7 +126,8 @@ class _Body:
         self.lines: list[str] = []
 
     def run(self, steps: list[Step], inputs: list[tuple[str, DType]]) -> str:
-        slots = [self.read(item, dtype) for item, dtype in inputs]
+        loses_signs = _is_integer(steps[-1].result) or any(step.op in _ARITHMETIC for step in steps)
+        slots = [self.read(item, dtype, "POSITIVE_NANS" if loses_signs else "SIGNED_NANS") for item, dtype in inputs]
         while steps:
             step, steps = steps[0], steps[1:]
             if step.op == "clamp" and steps and self.saturates(step, steps[0]):
@@ -145,11 +148,11 @@ class _Body:
         self.lines.append(f"const {_c_type(dtype)} {name} = {expression};")
         return _Value(name, dtype, nans)
 
-    def read(self, item: str, dtype: DType) -> _Value:
+    def read(self, item: str, dtype: DType, nans: str) -> _Value:
         facts = describe_dtype(dtype)
         bits = f"low_bits({item})" if dtype.itemsize == 8 else f"{item}.words[0]"
         if facts.kind == "float":
-            return self.define(dtype, f"as_{_c_type(dtype)}({bits})" if dtype.itemsize >= 4 else bits, "SIGNED_NANS")
+            return self.define(dtype, f"as_{_c_type(dtype)}({bits})" if dtype.itemsize >= 4 else bits, nans)
         if facts.kind == "int":
             return self.define(dtype, f"({ {1: 'signed char', 2: 'short', 4: 'i32', 8: 'i64'}[dtype.itemsize] }){bits}")
         return self.define(dtype, f"{bits} != 0" if facts.kind == "bool" else bits)
@@ -157,8 +160,8 @@ class _Body:
     @staticmethod
     def bits(value: _Value) -> str:
         if value.dtype is FLOAT32 or value.dtype is FLOAT64:
-            return f"encode_{value.dtype}({value.name}, {value.nans})"
-        return f"({ {1: 'u8', 2: 'u16', 4: 'u32', 8: 'u64'}[value.dtype.itemsize] }){value.name}"
+            return f"encode_{value.dtype}({value.name}, {'NO_NANS' if value.is_bfloat16 else value.nans})"
+        return f"({'u64' if value.dtype.itemsize == 8 else 'u32'}){value.name}"
 
     def item(self, value: _Value) -> str:
         return value.name if _c_type(value.dtype) == "Item" else f"item_of({self.bits(value)}, 0)"
@@ -187,10 +190,12 @@ class _Body:
     def calculate(self, step: Step, slots: list[_Value]) -> _Value:
         on_halves = step.source.itemsize == 2
         if on_halves:
-            slots = [self.to_float32(slot, "POSITIVE_NANS") if slot.dtype is step.source else slot for slot in slots]
+            slots = [self.to_float32(slot) if slot.dtype is step.source else slot for slot in slots]
         formula, is_sure = _ARITHMETIC[step.op], step.constants == (True,)
         if step.op == "divide" and is_sure and step.source is FLOAT32:
-            formula = "divide_by_tame({x}, {y})"
+            x, y = slots[0].name, slots[1].name
+            quotient = self.define(FLOAT32, f"divide_by_tame({x}, {y})", "POSITIVE_NANS")
+            return replace(quotient, sign_and_magnitude=f"{x}, tame_quotient({x}, {y})")
         names = dict(zip("xyz", (slot.name for slot in slots), strict=False))
         expression = formula.format(**names, f="" if step.source is FLOAT64 else "f")
         if on_halves and step.result is step.source:
@@ -208,7 +213,7 @@ class _Body:
         if source is FLOAT32:
             return self.from_float32(value, result)
         if source is not FLOAT64:
-            return self.to_float32(value, nans)
+            return self.to_float32(value)
         if result is FLOAT32:
             return self.define(result, f"narrow({x}, {nans})", nans)
         if _is_bare_exponent(result):
@@ -225,14 +230,15 @@ class _Body:
         expression = f"{x} > ({wide}){high}ull ? ({wide}){high}ull : {x}" if high < most else x
         return f"{x} < ({wide}){low}ll ? ({wide}){low}ll : {expression}" if low > least else expression
 
-    def to_float32(self, value: _Value, nans: str) -> _Value:
+    def to_float32(self, value: _Value) -> _Value:
+        code, nans = value.name, value.nans
         if value.dtype.name == "float16":
-            return self.define(FLOAT32, f"decode_float16({value.name}, {nans})", nans)
+            return self.define(FLOAT32, f"decode_float16({code}, {nans})", nans)
         if value.dtype.name == "bfloat16":
-            return self.define(FLOAT32, f"decode_bfloat16({value.name})", nans)
+            return self.define(FLOAT32, f"decode_bfloat16({code})", nans)
         if _is_bare_exponent(value.dtype):
-            return self.define(FLOAT32, f"decode_exponent({value.name})", nans)
-        return self.define(FLOAT32, f"decode_minifloat({value.name}, {_format(value.dtype)})", nans)
+            return replace(self.define(FLOAT32, f"decode_exponent({code})", nans), is_bfloat16=True)
+        return replace(self.define(FLOAT32, f"decode_minifloat({code}, {_format(value.dtype)})", nans), is_bfloat16=True)
 
     def from_float32(self, value: _Value, result: DType, saturate: bool = False) -> _Value:
         x, nans = value.name, value.nans
@@ -242,7 +248,10 @@ class _Body:
             return self.define(result, f"nearest_int32({x})")
         if _is_integer(result):
             low, high = _limits(result)
-            return self.define(result, f"nearest_small_integer({x}, {low}.0f, {high}.0f)")
+            return self.define(result, f"encode_small_integer({x}, {low}.0f, {high}.0f)")
+        if result.name == "bfloat16" and value.is_bfloat16:
+            return self.define(result, f"float_bits({x}) >> 16")
         if result.itemsize == 2:
             return self.define(result, f"encode_{result}({x}, {nans})")
-        return self.define(result, f"encode_minifloat({x}, {_format(result)}, {int(saturate)}, {nans})")
+        operands = value.sign_and_magnitude or f"{x}, {x}"
+        return self.define(result, f"encode_minifloat({operands}, {_format(result)}, {int(saturate)}, {nans})")

@@ -120,7 +120,7 @@ INLINE void load_pack(u64 address, int size, int count, Item *items) {
     }
 }
 
-// Byte permutes need no masking, whatever lies in an item's upper bits.
+// Byte permutes need no masking, whatever lies in a result's upper bits.
 INLINE u32 join_halves(u32 low, u32 high) { return __byte_perm(low, high, 0x5410); }
 INLINE u32 join_bytes(u32 low, u32 high) { return __byte_perm(low, high, 0x0040); }
 

@@ -4,10 +4,15 @@ INLINE float clamp_float32(float x, float largest) { return fabsf(x) > largest ?
 INLINE double clamp_float64(double x, double largest) { return fabs(x) > largest ? copysign(largest, x) : x; }
 
 // For a positive divisor far from the ends of float32. With its correctly rounded reciprocal, which neighbouring
-// elements share, one correction gives the correctly rounded quotient. Huge and tiny quotients are only close.
-INLINE float divide_by_tame(float x, float divisor) {
+// elements share, one correction gives the correctly rounded quotient. A tiny one is only close, and an infinite one NaN.
+INLINE float tame_quotient(float x, float divisor) {
     const float reciprocal = 1.0f / divisor, rough = x * reciprocal;
-    return fabsf(rough) < 1e18f ? fmaf(-fmaf(rough, divisor, -x), reciprocal, rough) : rough;
+    return fmaf(-fmaf(rough, divisor, -x), reciprocal, rough);
+}
+
+INLINE float divide_by_tame(float x, float divisor) {
+    const float quotient = tame_quotient(x, divisor);
+    return quotient == quotient ? quotient : x * as_float(0x7F800000);
 }
 
 INLINE float scale_for_range(double low, double high, double largest) {

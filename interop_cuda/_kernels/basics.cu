@@ -21,7 +21,7 @@ typedef long long i64;
 #endif
 #endif
 
-// The bits of one element, lowest first. Bits past its size are zero.
+// The bits of one element, lowest first. Bits past its size are zero in an input, and anything in a result.
 typedef struct {
     u32 words[4];
 } Item;

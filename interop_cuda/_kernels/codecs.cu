@@ -57,19 +57,22 @@ INLINE float decode_minifloat(u32 code, int width, int mantissa_bits, int bias, 
 //   |x|             1.mmm|rrrr...
 //   power    1.0...0bbbbb|
 //   sum      1.0...0bbbbb| + 1mmm     the leading 1 carries into the exponent field, and is absent from a subnormal
-INLINE u32 encode_minifloat(float x, int width, int mantissa_bits, int bias, int specials, u32 largest_code,
-                            int saturates, int nans) {
+//
+// `x` gives the sign, and says whether it is a NaN. `magnitude` is x, or else has x's magnitude, with NaN for infinity.
+INLINE u32 encode_minifloat(float x, float magnitude, int width, int mantissa_bits, int bias, int specials,
+                            u32 largest_code, int saturates, int nans) {
     const int shift = 23 - mantissa_bits;
     const u32 sign = 1u << (width - 1), mask = 2 * sign - 1, smallest_normal = (u32)(128 - bias) << 23;
     const u32 last_code = saturates ? largest_code : largest_code + 1;
-    const float size = fminf(fabsf(x), as_float((last_code << shift) + ((u32)(127 - bias) << 23)));
+    const float size = fminf(fabsf(magnitude), as_float((last_code << shift) + ((u32)(127 - bias) << 23)));
     const float exponent = fmaxf(as_float(float_bits(size) & 0x7F800000), as_float(smallest_normal));
     const float power = as_float((u32)(127 + shift) << 23 | (-(smallest_normal >> shift) & mask));
-    const u32 code = (float_bits(fmaf(exponent, power, size)) + (float_bits(exponent) >> shift)) & mask;
-    const u32 signs = specials == SPECIALS_FNUZ && code == 0 ? 0 : float_bits(x) >> (32 - width) & sign;
+    const u32 places = float_bits(fmaf(exponent, power, size)) + (float_bits(exponent) >> shift);
+    const int is_signless = specials == SPECIALS_FNUZ && (places & (sign - 1)) == 0;
+    const u32 code = is_signless ? places : (places & (sign - 1)) | (float_bits(x) >> (32 - width) & ~(sign - 1));
     const u32 quiet = (largest_code + 1) | (specials == SPECIALS_IEEE ? 1u << (mantissa_bits - 1) : 0);
-    if (nans == SIGNED_NANS && last_code == quiet) return code | signs;  // a NaN has gone the way of an overflow
-    return unless_nan(x, code | signs, quiet, width, nans);
+    if (nans == SIGNED_NANS && last_code == quiet) return code;  // a NaN has gone the way of an overflow
+    return unless_nan(x, code, quiet, width, nans);
 }
 
 #ifdef __CUDACC__
@@ -90,7 +93,7 @@ INLINE float convert_from_float16(u32 code) {
 }
 
 INLINE u32 convert_to_float16(float x) {
-    return x == x ? encode_minifloat(x, 16, 10, 15, SPECIALS_IEEE, 0x7BFF, 0, NO_NANS) : 0x7FFF;
+    return x == x ? encode_minifloat(x, x, 16, 10, 15, SPECIALS_IEEE, 0x7BFF, 0, NO_NANS) : 0x7FFF;
 }
 #endif
 
@@ -110,10 +113,9 @@ INLINE u32 encode_exponent(double x) {
     return !(x > 0) || code > 255 ? 255 : code < 0 ? 0 : code;
 }
 
-// Adding 1.5 * 2^23 rounds to an integer without the slow conversion unit.
-INLINE i32 nearest_small_integer(float x, float low, float high) {
-    const float within = fminf(fmaxf(low == 0 || x == x ? x : 0.0f, low), high);
-    return (i32)(float_bits(within + 12582912.0f) - 0x4B400000);
+// Adding 1.5 * 2^23 leaves the nearest integer in the low 16 bits, without the slow conversion unit.
+INLINE u32 encode_small_integer(float x, float low, float high) {
+    return float_bits(fminf(fmaxf(low == 0 || x == x ? x : 0.0f, low), high) + 12582912.0f);
 }
 
 INLINE i32 nearest_int32(float x) {

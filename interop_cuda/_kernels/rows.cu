@@ -21,13 +21,11 @@ INLINE void run_one(Launch launch, Index element) {
     store_item(address_of(launch, 0, index), COMPUTE(launch, inputs, 0));
 }
 
-INLINE void run_rows(Launch launch) {
-    const Index count = (Index)launch.header->count, first = ((Index)blockIdx.x * UNROLL * THREADS + threadIdx.x) * PACK;
+INLINE void run_packs(Launch launch, Index first, int count) {
     Item inputs[UNROLL][OPERANDS][PACK];
     u64 targets[UNROLL];
-    EACH(u, UNROLL) {
+    EACH(u, count) {
         const Index element = first + u * THREADS * PACK;
-        if (element + PACK > count) continue;
         if (WRAPS) {
             load_wrapping(launch, element, inputs[u]);
             targets[u] = launch.header->data[0] + (u64)element * SIZE(0);
@@ -38,12 +36,18 @@ INLINE void run_rows(Launch launch) {
             targets[u] = address_of(launch, 0, index);
         }
     }
-    EACH(u, UNROLL) {
-        if (first + u * THREADS * PACK + PACK > count) continue;
+    EACH(u, count) {
         Item results[PACK];
         EACH(i, PACK) results[i] = COMPUTE(launch, inputs[u], i);
         store_run(launch, targets[u], PACK, results);
     }
+}
+
+INLINE void run_rows(Launch launch) {
+    const Index count = (Index)launch.header->count, step = THREADS * PACK;
+    const Index first = (Index)blockIdx.x * UNROLL * step + threadIdx.x * PACK;
+    if (first + (UNROLL - 1) * step + PACK <= count) run_packs(launch, first, UNROLL);
+    else if (UNROLL > 1) ROLLED for (Index at = first; at + PACK <= count; at += step) run_packs(launch, at, 1);
     // The first few threads also take the elements that fill no pack.
     if ((RANK == 1 || WRAPS) && first < count % PACK * PACK) run_one(launch, count - 1 - threadIdx.x);
 }

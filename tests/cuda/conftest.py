@@ -1,5 +1,6 @@
 """These tests run on the simulated driver, or on a real GPU with INTEROP_TEST_GPU=1."""
 
+import contextlib
 import gc
 import os
 import subprocess
@@ -46,6 +47,24 @@ def sim():
     if ON_GPU:
         pytest.skip("needs the simulated driver")
     return cuda_sim
+
+
+@pytest.fixture
+def _many_kernels():
+    with contextlib.nullcontext() if ON_GPU else cuda_sim.skipping_nvrtc():
+        yield
+
+
+@pytest.fixture
+def huge():
+    """Over 2³² bytes, of which the simulator backs only what is touched."""
+    with contextlib.nullcontext() if ON_GPU else cuda_sim.device_capacity(20 << 30):
+        yield interop_cuda.empty(5 << 30, "uint8")
+
+
+@pytest.fixture
+def end_blocks_only():
+    return contextlib.nullcontext() if ON_GPU else cuda_sim.only_end_blocks(2)
 
 
 @pytest.fixture

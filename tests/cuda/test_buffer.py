@@ -41,7 +41,7 @@ def test_split_gives_buffers_that_share_memory_and_work():
     assert_array_equal(parts[1].to_host(), VALUES[1])
 
 
-@pytest.mark.parametrize("read", [CudaBuffer.tolist, CudaBuffer.as_bytes, np.asarray, pickle.dumps, half.exp])
+@pytest.mark.parametrize("read", [CudaBuffer.tolist, CudaBuffer.as_bytes, np.asarray, pickle.dumps, half.sum])
 def test_the_host_cannot_read_a_buffer(read):
     with pytest.raises(TypeError, match=r"to_host\(\)"):
         read(to_cuda_buffer(VALUES, "float16"))
@@ -89,8 +89,22 @@ def test_dlpack_never_blocks_the_host(sim, stream, waits):
     buffer = to_cuda_buffer(VALUES, stream=Stream())
     with sim.call_log() as calls:
         buffer.__dlpack__(stream=stream)
-    assert [call.name for call in calls if not call.name.endswith("Current")] == ["cuStreamWaitEvent"] * waits
+    assert [call.name for call in calls if "Wait" in call.name or "Synchronize" in call.name] == [
+        "cuStreamWaitEvent"
+    ] * waits
     assert not buffer.is_ready()
+
+
+def test_jax_gets_only_memory_aligned_to_16_bytes():
+    buffer = to_cuda_buffer(VALUES).reshape(-1)
+    assert interop.explain(buffer[4:], "jax").zero_copy
+    assert interop.explain(buffer[1:], "jax").reasons == ("its address is not aligned to 16 bytes",)
+
+
+def test_asking_about_a_shape_orders_no_stream():
+    array = DLPackArray(VALUES)
+    assert interop.is_row_major(array)
+    assert array.consumer_stream == -1
 
 
 def test_array_interface():

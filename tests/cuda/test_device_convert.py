@@ -1,3 +1,5 @@
+import os
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ FLOAT8 = [
 ]
 COMPLEX = ["complex64", "complex128"]
 DTYPES = ["bool", *INTEGERS, *FLOAT8, "float16", "bfloat16", "float32", "float64", *COMPLEX]
-LARGE = 1 << 18  # gets a kernel built for its cast
+SLOW = os.environ.get("INTEROP_SLOW_TESTS") == "1"
 
 
 def bits(array):
@@ -51,13 +53,18 @@ def assert_as_on_the_cpu(host, device, *arguments, **options):
     assert_array_equal(bits(result.to_host()), bits(expected), err_msg=f"{host.dtype} {arguments} {options}")
 
 
+@pytest.mark.unsanitized
+@pytest.mark.usefixtures("_many_kernels")
 @pytest.mark.parametrize("source", DTYPES)
 def test_every_cast_gives_the_cpus_bits(source):
+    """Each is a kernel to build, so the options are tried on all pairs only in the slow run."""
     host = hard_values(source)
     device = to_cuda_buffer(bits(host).view(np.uint8)).reinterpret(source)
-    for target in COMPLEX if source in COMPLEX else DTYPES:
-        for options in ({}, {"saturate": True}, {"subtract": 0.3, "scale": -1 / 0.7}):
-            assert_as_on_the_cpu(host, device, target, **options)
+    for index, target in enumerate(COMPLEX if source in COMPLEX else DTYPES):
+        assert_as_on_the_cpu(host, device, target)
+        for turn, options in enumerate([{"saturate": True}, {"subtract": 0.3, "scale": -1 / 0.7}]):
+            if SLOW or source in COMPLEX or (index + DTYPES.index(source)) % 8 == 4 * turn:
+                assert_as_on_the_cpu(host, device, target, **options)
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
@@ -70,7 +77,6 @@ def test_16_bit_floats_agree_with_numpy_on_every_code_and_every_tie(name):
         finite = np.sort(wide[np.isfinite(wide)])
         ties = finite[:-1] + np.diff(finite) / 2
         values = np.r_[ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), finite, ties]
-        assert values.size >= LARGE
         assert_array_equal(bits(interop.convert(to_cuda_buffer(values), name).to_host()), bits(values.astype(dtype)))
 
 
@@ -79,11 +85,13 @@ def test_16_bit_floats_agree_with_numpy_on_every_code_and_every_tie(name):
     [
         ("uint8", "bfloat16", {"subtract": 127.5, "scale": 1 / 58.4}),
         ("float64", "float8_e4m3fn", {"saturate": True}),
+        ("float32", "float8_e5m2", {"saturate": True}),
+        ("bfloat16", "float8_e4m3fnuz", {"saturate": True}),
         ("complex128", "complex64", {}),
     ],
 )
-def test_a_kernel_built_for_one_cast(source, target, options):
-    host = np.resize(hard_values(source), LARGE + 3)
+def test_casts_with_options_over_many_blocks(source, target, options):
+    host = np.resize(hard_values(source), 50_003)
     assert_as_on_the_cpu(host, to_cuda_buffer(host), target, **options)
 
 
@@ -93,15 +101,6 @@ def test_tiled_transposes(dtype):
     result = interop.convert(to_cuda_buffer(host), layout="NHW->NWH")
     assert result.layout == "NWH"
     assert_array_equal(bits(result.to_host()), bits(host.transpose(0, 2, 1)))
-
-
-def test_more_work_than_the_grid_has_blocks(monkeypatch):
-    # A real grid limit is too large to reach in a test.
-    monkeypatch.setattr("interop_cuda._jit.launch._MAX_BLOCKS", 2)
-    host = np.arange(100 * 90, dtype=np.int32).reshape(100, 90)
-    device = to_cuda_buffer(host)
-    assert_array_equal(interop.convert(device.transpose(1, 0), "float32").to_host(), host.T)
-    assert_array_equal(interop.convert(device, "float32").to_host(), host)
 
 
 def random_view(rng, shape):
@@ -176,11 +175,3 @@ def test_ranks_and_empty_arrays(shape):
     host = np.arange(np.prod(shape), dtype=np.int16).reshape(shape)
     device = to_cuda_buffer(host).transpose(*reversed(range(len(shape))))
     assert_array_equal(interop.convert(device, "float32", scale=2).to_host(), host.T * np.float32(2), strict=True)
-
-
-def test_kernels_are_compiled_once(sim):
-    device = to_cuda_buffer(np.ones(4, np.uint8))
-    interop.convert(device, "float32")
-    with sim.call_log() as calls:
-        interop.convert(device, "float16")
-    assert [call.name for call in calls if "Module" in call.name or "Launch" in call.name] == ["cuLaunchKernel"]

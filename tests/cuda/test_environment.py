@@ -1,6 +1,10 @@
 """Behaviour that depends on what is installed and on the process's history. Each test has a process of its own."""
 
+import re
+
 import pytest
+
+from cuda_sim.peers import ON_GPU
 
 EVERYTHING_FAILS = """
     import numpy as np, interop_cuda as ic
@@ -123,3 +127,39 @@ def test_exit_with_live_buffers_and_pending_work_is_silent(run_script):
         interop.show_config()
     """)
     assert "driver 1" in printed
+
+
+CHECK = """
+    import runpy, sys
+    sys.argv[1:] = ["--check"]
+    {}
+    try:
+        runpy.run_module("interop", run_name="__main__")
+    except SystemExit as exit:
+        print("exit", exit.code)
+"""
+
+
+@pytest.mark.unsanitized
+def test_the_check_passes(run_script):
+    stand_in = "" if ON_GPU else "import cuda_sim.stand_ins.cupy as cupy; sys.modules['cupy'] = cupy"
+    printed = run_script(CHECK.format(stand_in))
+    for name in ("upload", "download", "rows: half.gelu", "tiles: float32", "pixels: from planes"):
+        assert re.search(rf"^{name} +ok +[\d.]+ GB/s$", printed, re.MULTILINE), name
+    assert re.search(r"^codec: float8_e4m3fn +ok$", printed, re.MULTILINE)
+    assert ON_GPU or re.search(r"^exchange: cupy +ok$", printed, re.MULTILINE)
+    assert re.search(r"^(\d+) of \1 checks gave the CPU's bits\n\Z", printed, re.MULTILINE)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.usefixtures("sim")
+def test_the_check_says_what_differs(run_script):
+    printed = run_script(CHECK.format("sys.modules.update(torch=None, jax=None); import cuda_sim; cuda_sim.load().sim_drop_launches(1)"))
+    assert re.search(r"^codec: bfloat16 +FAILED .* from float32, \d+ of 262144 elements differ", printed, re.MULTILINE)
+    assert printed.endswith("exit 1\n")
+
+
+def test_the_check_fails_without_a_gpu(run_script):
+    printed = run_script(CHECK.format(""), CUDA_SIM_NO_DEVICE="1", CUDA_VISIBLE_DEVICES="")
+    assert "CUDA: not available" in printed
+    assert printed.endswith("exit 1\n")

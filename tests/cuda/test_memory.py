@@ -2,11 +2,10 @@ import pickle
 
 import numpy as np
 import pytest
-from cuda.bindings import driver
 from numpy.testing import assert_array_equal
 
 import interop
-from cuda_sim.peers import DLPackArray, PeerStream, call
+from cuda_sim.peers import DLPackArray, PeerStream
 from interop_cuda import CudaError, Stream, empty, empty_cache, memory_info, pinned_empty, to_cuda_buffer
 
 VALUES = np.arange(240, dtype=np.uint8).reshape(8, 10, 3)
@@ -104,60 +103,40 @@ def test_out_of_memory_is_an_error_that_leaves_the_library_usable():
     assert_array_equal(to_cuda_buffer(VALUES).to_host(), VALUES)
 
 
-def upload_from_pinned():
-    pinned = pinned_empty(VALUES.shape, "uint8")
-    interop.to_numpy(pinned)[...] = VALUES
-    return to_cuda_buffer(pinned, non_blocking=True)
-
-
-def reuse_exported():
-    for _ in range(3):
-        empty(VALUES.shape, "uint8").__dlpack__()
-    return to_cuda_buffer(VALUES)
-
-
-JOBS = {
-    "plain": lambda: to_cuda_buffer(VALUES),
-    "own stream": lambda: to_cuda_buffer(VALUES, stream=Stream(1)),
-    "widening": lambda: to_cuda_buffer(VALUES, "float32", scale=1),
-    "strided out": lambda: to_cuda_buffer(VALUES, out=empty(VALUES.shape, "uint8")[::-1]),
-    "pinned": upload_from_pinned,
-    "reuse": reuse_exported,
-    "two chunks": lambda: to_cuda_buffer(np.broadcast_to(VALUES, (36_000, 8, 10, 3)))[-1],
-}
-
-
-@pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
-def test_a_failure_at_any_driver_call_is_reported_and_leaks_nothing(sim, job):
-    job().to_host()
-    empty_cache()
-    before = sim.usage()
+def test_one_fence_serves_many_small_blocks(sim):
     with sim.call_log() as calls:
-        job().to_host()
-    for index, failing in enumerate(calls):
-        empty_cache()
-        with sim.failing_call(index, 999), pytest.raises(CudaError, match=failing.name) as caught:
-            job().to_host()
-        assert (caught.value.code, caught.value.name) == (999, "CUDA_ERROR_UNKNOWN")
-        del caught
-        if failing.name == "cuCtxPopCurrent":
-            call("cuCtxPopCurrent")
-        assert int(call("cuCtxGetCurrent")) == 0
-        assert_array_equal(to_cuda_buffer(VALUES).to_host(), VALUES)
-        empty_cache()
-        assert sim.usage() == before
+        for _ in range(200):
+            empty(4096, "uint8").__dlpack__()
+    assert 0 < names(calls).count("cuCtxRecordEvent") < 20
+    assert memory_info().cached < 20 * 4096
 
 
-@pytest.mark.parametrize("pinned", [False, True])
-def test_a_copy_whose_event_failed_does_not_read_its_source_later(monkeypatch, pinned):
-    source = interop.to_numpy(pinned_empty(VALUES.shape, "uint8")) if pinned else VALUES.copy()
-    out, stream = empty(VALUES.shape, "uint8"), PeerStream()
-    source[...] = VALUES
-    with monkeypatch.context() as patch:
-        patch.setattr(driver, "cuEventRecord", lambda *arguments: (driver.CUresult.CUDA_ERROR_UNKNOWN,))
-        with pytest.raises(CudaError, match="cuEventRecord"):
-            to_cuda_buffer(source, out=out, stream=stream, non_blocking=True)
-    source[...] = 0
-    for _ in range(40):
-        to_cuda_buffer(source)
-    assert_array_equal(stream.read(out.data_ptr, VALUES), VALUES)
+@pytest.mark.parametrize(
+    ("work", "expected"),
+    [
+        (lambda buffer: empty(100, "uint8"), []),
+        (lambda buffer: to_cuda_buffer(VALUES), ["cuMemcpyHtoDAsync"]),
+        (lambda buffer: buffer.to_host(), ["cuMemcpyDtoHAsync", "cuStreamSynchronize"]),
+        (lambda buffer: interop.convert(buffer, "float16"), ["cuLaunchKernel"]),
+        (lambda buffer: interop.convert(buffer, "float16", layout="HWC->CHW", scale=(1, 2, 3)), ["cuLaunchKernel"]),
+        (lambda buffer: buffer.__dlpack__(), []),
+    ],
+)
+def test_a_warm_small_call_asks_the_driver_for_just_its_work(sim, work, expected):
+    buffer = to_cuda_buffer(VALUES)
+    work(buffer)
+    with sim.call_log() as calls:
+        work(buffer)
+    assert [name for name in names(calls) if not name.endswith(("Current", "CaptureMode"))] == expected
+
+
+def test_dropped_pinned_memory_is_reused_without_waiting_and_stays_bounded(sim):
+    before = memory_info().pinned
+    with sim.call_log() as calls:
+        for _ in range(50):
+            pinned_empty(MIB, "uint8")
+    assert names(calls).count("cuMemHostAlloc") == 1
+    assert not [name for name in names(calls) if "Synchronize" in name]
+    for size in range(40, 110, 10):
+        pinned_empty(size * MIB, "uint8")
+    assert memory_info().pinned - before <= (256 + 100) * MIB

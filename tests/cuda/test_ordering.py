@@ -5,7 +5,6 @@ import weakref
 
 import numpy as np
 import pytest
-from cuda.bindings import driver
 from numpy.testing import assert_array_equal
 
 import interop
@@ -55,6 +54,41 @@ def test_the_c_exchange_table_waits_on_the_host():
         assert_array_equal(PeerStream().read(tensor.data, FIRST), FIRST)
 
 
+def test_a_consumer_of_the_c_table_writes_on_the_stream_that_it_names():
+    buffer = to_cuda_buffer(FIRST, stream=Stream())
+    with exported_through_table(buffer) as tensor:
+        stall(1)
+        PeerStream(handle=1).fill(tensor.data, 0, FIRST.nbytes)
+    assert not buffer.to_host().any()
+
+
+@pytest.mark.parametrize("foreign", [DLPackArray, InterfaceArray])
+def test_any_producer_sees_what_was_written_to_its_array_and_may_overwrite_what_was_read(foreign):
+    out, source = foreign(SECOND), foreign(FIRST)
+    to_cuda_buffer(FIRST, out=out, stream=busy_stream())
+    assert_array_equal(out.read(), FIRST)
+    copy = to_cuda_buffer(source, stream=busy_stream())
+    source.stream.fill(source.address, 0, FIRST.nbytes)
+    source.stream.synchronize()
+    assert_array_equal(copy.to_host(), FIRST)
+
+
+def test_a_prefetched_buffer_is_ready_before_the_later_ones(sim):
+    sim.set_eager(False)
+    buffers = interop_cuda.prefetch([FIRST] * 3)
+    next(buffers).synchronize()
+    assert not next(buffers).is_ready()
+
+
+def test_another_thread_waits_for_work_on_a_per_thread_stream():
+    stall(2)
+    buffer, seen = to_cuda_buffer(FIRST, stream=2), []
+    other = threading.Thread(target=lambda: seen.append(buffer.to_host()))
+    other.start()
+    other.join()
+    assert_array_equal(seen, [FIRST])
+
+
 def test_ready_event_orders_any_stream():
     buffer, consumer = to_cuda_buffer(FIRST, stream=busy_stream()), PeerStream()
     consumer.wait(buffer.ready_event.handle)
@@ -77,19 +111,16 @@ def test_a_write_waits_for_an_earlier_read():
     assert_array_equal(wide.to_host(), FIRST)
 
 
-def test_a_write_that_starts_during_another_is_not_forgotten(monkeypatch):
+def test_a_write_that_starts_during_another_is_not_forgotten(sim):
     buffer = interop_cuda.empty((2, 256), "float32")
-    launch = driver.cuMemcpyHtoDAsync
 
-    def launch_and_let_another_thread_in(*arguments):
-        monkeypatch.undo()
+    def let_another_thread_in():
         other = threading.Thread(target=lambda: to_cuda_buffer(SECOND, out=buffer[1], stream=busy_stream()))
         other.start()
         other.join()
-        return launch(*arguments)
 
-    monkeypatch.setattr(driver, "cuMemcpyHtoDAsync", launch_and_let_another_thread_in)
-    to_cuda_buffer(FIRST, out=buffer[0], stream=Stream())
+    with sim.before_call("cuMemcpyHtoDAsync", let_another_thread_in):
+        to_cuda_buffer(FIRST, out=buffer[0], stream=Stream())
     assert_array_equal(buffer.to_host(), [FIRST, SECOND])
 
 
@@ -100,18 +131,21 @@ def test_as_cuda_buffer_takes_in_the_callers_own_work():
     assert (consumer.read(tensor_in(capsule).data, np.empty(64, np.uint8)) == 7).all()
 
 
-def test_a_staging_chunk_is_refilled_only_after_its_copy():
-    stream = busy_stream()
-    buffers = [to_cuda_buffer(FIRST + index, stream=stream) for index in range(40)]
-    assert [buffer.to_host()[0] for buffer in buffers] == list(range(40))
+STAGED = np.zeros(50_000, np.float32)  # too large for one driver call
 
 
-def test_a_download_does_not_overwrite_a_chunk_that_is_still_uploading():
-    ready = to_cuda_buffer(SECOND)
+def test_a_staging_slot_is_refilled_only_after_its_copy():
     stream = busy_stream()
-    buffers = [to_cuda_buffer(FIRST + index, stream=stream) for index in range(40)]
-    assert_array_equal(ready.to_host(), SECOND)
-    assert [buffer.to_host()[0] for buffer in buffers] == list(range(40))
+    buffers = [to_cuda_buffer(STAGED + index, stream=stream) for index in range(40)]
+    assert [buffer[0].to_host() for buffer in buffers] == list(range(40))
+
+
+def test_a_download_does_not_overwrite_a_slot_that_is_still_uploading():
+    ready = to_cuda_buffer(STAGED - 1)
+    stream = busy_stream()
+    buffers = [to_cuda_buffer(STAGED + index, stream=stream) for index in range(40)]
+    assert_array_equal(ready.to_host(), STAGED - 1)
+    assert [buffer[0].to_host() for buffer in buffers] == list(range(40))
 
 
 def lend(buffer, consumer):
@@ -174,9 +208,8 @@ def test_a_new_stream_with_an_old_handle_waits_before_reusing_memory(sim):
     sim.reissue(old.handle)
     new = PeerStream()
     assert new.handle == old.handle
-    # The first takes the block that held the scale, and the second the source's.
-    for values in (SECOND[:4], SECOND):
-        to_cuda_buffer(values, stream=new).synchronize()
+    to_cuda_buffer(SECOND, stream=new).synchronize()
+    sim.finish_all()
     assert_array_equal(result.to_host(), 2 * FIRST)
 
 

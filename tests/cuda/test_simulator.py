@@ -11,7 +11,7 @@ from cuda.bindings import driver
 import interop
 import interop_cuda
 from cuda_sim import run
-from cuda_sim.peers import InterfaceArray, PeerStream, call, on_device
+from cuda_sim.peers import Graph, InterfaceArray, PeerStream, call, context_of, on_device
 
 pytestmark = pytest.mark.usefixtures("sim")
 SEVENS = np.full(64, 7, np.uint8)
@@ -67,7 +67,61 @@ def test_a_kernel_that_overruns_is_a_fault(sim):
     too_long = interop_cuda.as_cuda_buffer(InterfaceArray(SEVENS, shape=(65,)))
     with pytest.raises(interop_cuda.CudaError, match="ILLEGAL_ADDRESS"):
         interop.convert(too_long, "float32").to_host()
-    assert "convert_rows touched 1 unallocated bytes" in sim.take_fault()
+    assert "a kernel touched 1 unallocated bytes" in sim.take_fault()
+
+
+def relaxed(action):
+    mode = call("cuThreadExchangeStreamCaptureMode", driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        return action()
+    finally:
+        call("cuThreadExchangeStreamCaptureMode", mode)
+
+
+def recorded(stream):
+    event = call("cuEventCreate", 0)
+    call("cuEventRecord", event, stream)
+    return event
+
+
+@pytest.mark.parametrize(
+    ("code", "action"),
+    [
+        (900, lambda stream, event: driver.cuMemAlloc(8)),
+        (900, lambda stream, event: driver.cuMemHostAlloc(8, 0)),
+        (900, lambda stream, event: driver.cuEventQuery(event)),
+        (900, lambda stream, event: driver.cuEventSynchronize(event)),
+        (900, lambda stream, event: driver.cuStreamSynchronize(1)),
+        (900, lambda stream, event: driver.cuCtxSynchronize()),
+        (900, lambda stream, event: relaxed(lambda: driver.cuCtxRecordEvent(context_of(0), event))),
+        (905, lambda stream, event: driver.cuStreamWaitEvent(stream, event, 0)),
+        (907, lambda stream, event: driver.cuEventQuery(recorded(stream))),
+        (0, lambda stream, event: relaxed(lambda: driver.cuMemAlloc(8))),
+        (0, lambda stream, event: relaxed(lambda: driver.cuEventQuery(event))),
+    ],
+)
+def test_a_capture_is_spoilt_by_what_spoilt_one_on_an_h200(sim, code, action):
+    stream = PeerStream().handle
+    with on_device(0):
+        event = recorded(1)
+        sim.finish_all()
+        call("cuStreamBeginCapture", stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+        status = action(stream, event)[0]
+        assert (status, driver.cuStreamEndCapture(stream)[0]) == (code, 901 if code else 0)
+
+
+def test_captured_work_runs_only_when_replayed_and_a_pageable_upload_is_then_a_fault(sim, address):
+    stream = PeerStream()
+    with Graph(stream) as fill:
+        stream.fill(address, 7, 64)
+    assert (stream.read(address, SEVENS) == 0xCD).all()
+    fill.replay()
+    assert (stream.read(address, SEVENS) == 7).all()
+    with Graph(stream) as upload:
+        stream.call("cuMemcpyHtoDAsync", address, SEVENS.ctypes.data, 64)
+    upload.replay()
+    sim.finish_all()
+    assert "pageable" in sim.take_fault()
 
 
 @pytest.mark.unsanitized
@@ -75,7 +129,7 @@ def test_the_host_cannot_read_device_memory(tmp_path):
     script = tmp_path / "peek.py"
     script.write_text(
         "import ctypes, resource\n"
-        "from cuda_sim.peers import call, on_device\n"
+        "from cuda_sim.peers import call, context_of, on_device\n"
         "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
         "with on_device(0): ctypes.string_at(int(call('cuMemAlloc', 8)), 8)"
     )

@@ -1,3 +1,4 @@
+import sys
 import threading
 
 import ml_dtypes
@@ -80,12 +81,12 @@ def test_upload_into_another_frameworks_array(foreign):
 
 
 @pytest.mark.parametrize("shape", [(-1,), (3, -1), (1, 9, 5, -1)])
-def test_arrays_of_many_chunks(shape):
+def test_arrays_of_many_pieces(shape):
     values = noise(45 << 19).reshape(shape)
     assert np.array_equal(to_cuda_buffer(values).to_host(), values)
 
 
-def test_an_array_larger_than_the_ring_stays_within_the_staging_limit():
+def test_an_array_larger_than_the_slots_stays_within_the_staging_limit():
     row = noise(1 << 20)
     values = np.lib.stride_tricks.sliding_window_view(row, row.size - 159)
     buffer = to_cuda_buffer(values)
@@ -188,7 +189,7 @@ def test_prefetch_raises_in_the_bad_arrays_turn():
         next(buffers)
 
 
-def test_threads_share_the_rings_and_the_cache():
+def test_threads_share_the_slots_and_the_cache():
     right = []
 
     def work(seed):
@@ -209,3 +210,27 @@ def test_prefetch_picks_an_iterators_channels_from_every_array():
     first, second = prefetch([VALUES, VALUES], channels=reversed(range(4)), axis=0)
     assert_array_equal(first.to_host(), VALUES[::-1])
     assert_array_equal(second.to_host(), VALUES[::-1])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_large_transfers_with_any_strides_picks_and_threads(set_threads, seed):
+    rng = np.random.default_rng(seed)
+    set_threads(int(rng.choice([1, 2, 5])))
+    host = rng.integers(0, 100, rng.permutation([3, 517, 1200])).astype(np.float32).transpose(rng.permutation(3))
+    axis = int(rng.integers(3))
+    picks, shift = rng.permutation(host.shape[axis]).tolist(), rng.integers(0, 9, (host.shape[0], 1, 1))
+    expected = (host.take(picks, axis) - shift).astype(np.float16)
+    buffer = to_cuda_buffer(host, "float16", channels=picks, axis=axis, subtract=shift, stream=[None, 2][seed % 2])
+    out = np.zeros(expected.shape[::-1], np.float16).T[:, ::-1]
+    assert np.array_equal(buffer.to_host(out=out), expected)
+
+
+def test_a_large_transfer_runs_no_python():
+    values, called = noise(20 << 20), []
+    to_cuda_buffer(values).to_host()
+    sys.setprofile(lambda frame, event, argument: called.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        to_cuda_buffer(values).to_host()
+    finally:
+        sys.setprofile(None)
+    assert called == []

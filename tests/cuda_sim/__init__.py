@@ -112,6 +112,10 @@ def failing_call(index, code):
         load().sim_fail_after(ctypes.c_long(-1), 0)
 
 
+def fail_next_call(code):
+    load().sim_fail_after(ctypes.c_long(0), code)
+
+
 def interrupted_call(index):
     """Send Ctrl-C during the block's driver call with this index."""
     return failing_call(index, 0)

@@ -87,6 +87,9 @@ class PeerStream:
         with on_device(self.device):
             call("cuStreamWaitEvent", self.handle, event_handle, 0)
 
+    def is_capturing(self):
+        return bool(self.call("cuStreamIsCapturing"))
+
     def order_before(self, other_handle):
         with on_device(self.device):
             event = call("cuEventCreate", 0)
@@ -113,7 +116,29 @@ class PeerStream:
         return self.read_later(address, like)()
 
 
-class _DLTensor(ctypes.Structure):
+class Graph:
+    """Captures what a `with` block queues on a stream: by default in global mode, as torch does."""
+
+    def __init__(self, stream, relaxed=False):
+        self.stream, self.mode = stream, driver.CUstreamCaptureMode(2 if relaxed else 0)
+
+    def __enter__(self):
+        with on_device(self.stream.device):
+            call("cuStreamBeginCapture", self.stream.handle, self.mode)
+        return self
+
+    def __exit__(self, *exception):
+        self.graph = self.stream.call("cuStreamEndCapture")
+
+    def node_count(self):
+        return driver.cuGraphGetNodes(self.graph)[-1]
+
+    def replay(self):
+        with on_device(self.stream.device):
+            self.stream.call("cuGraphLaunch", call("cuGraphInstantiate", self.graph, 0))
+
+
+class DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_uint64),
         ("device_type", ctypes.c_int32),
@@ -132,22 +157,51 @@ _Deleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 class _DLManagedTensor(ctypes.Structure):
-    _fields_ = (("tensor", _DLTensor), ("manager", ctypes.c_void_p), ("deleter", _Deleter))
+    _fields_ = (("tensor", DLTensor), ("manager", ctypes.c_void_p), ("deleter", _Deleter))
 
 
-_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 _CAPSULE_NAME = b"dltensor"
+_USED_NAME = b"used_dltensor"
 _exports = {}
 
 
 @_Deleter
 def _delete_export(address):
     del _exports[address]
+
+
+def describe_in(address, device, dtype, shape, strides=None):
+    return DLTensor(address, *device, len(shape), "iuf".index(dtype.kind), 8 * dtype.itemsize, 1, shape, strides)
+
+
+def export_capsule(tensor, keep):
+    managed = _DLManagedTensor(tensor, None, _delete_export)
+    _exports[ctypes.addressof(managed)] = (keep, managed)
+    return new_capsule(ctypes.addressof(managed), _CAPSULE_NAME, None)
+
+
+class Managed:
+    """Owns a producer's managed tensor."""
+
+    def __init__(self, address, versioned):
+        self.address = address
+        self.tensor = DLTensor.from_address(address + 32 * versioned)
+        self.deleter = _Deleter.from_address(address + (16 if versioned else _DLManagedTensor.deleter.offset))
+
+    def __del__(self):
+        self.deleter(self.address)
+
+
+def consume_capsule(capsule):
+    managed = Managed(_capsule_pointer(capsule, _CAPSULE_NAME), versioned=False)
+    ctypes.pythonapi.PyCapsule_SetName(ctypes.py_object(capsule), _USED_NAME)
+    return managed.tensor, managed
 
 
 def tensor_in(capsule):
@@ -162,10 +216,7 @@ def exported_through_table(array):
     export_type = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(ctypes.c_void_p))
     managed = ctypes.c_void_p()
     assert export_type.from_address(table + 24)(array, ctypes.byref(managed)) == 0
-    try:
-        yield _DLTensor.from_address(managed.value + 32)
-    finally:
-        _Deleter.from_address(managed.value + 16)(managed)
+    yield (_owner := Managed(managed.value, versioned=True)).tensor
 
 
 class PeerArray:
@@ -199,13 +250,8 @@ class DLPackArray(PeerArray):
         self.consumer_stream = stream
         if stream != -1:
             self.stream.order_before(stream or 1)
-        values = self.values
-        shape = (ctypes.c_int64 * values.ndim)(*values.shape)
-        kind = "iuf".index(values.dtype.kind)
-        tensor = _DLTensor(self.address, *self.__dlpack_device__(), values.ndim, kind, 8 * values.itemsize, 1, shape)
-        managed = _DLManagedTensor(tensor, None, _delete_export)
-        _exports[ctypes.addressof(managed)] = (self, managed, shape)
-        return _new_capsule(ctypes.addressof(managed), _CAPSULE_NAME, None)
+        shape = (ctypes.c_int64 * self.values.ndim)(*self.values.shape)
+        return export_capsule(describe_in(self.address, self.__dlpack_device__(), self.values.dtype, shape), (self, shape))
 
 
 class InterfaceArray(PeerArray):

@@ -1,0 +1,306 @@
+"""torch and CuPy arrays are worked on as their framework would, in and out of graphs.
+
+On a GPU these tests take the real frameworks. On the simulator they take stand-ins, and torch's in a process of its own.
+"""
+
+import contextlib
+import importlib
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import interop
+import interop_cuda
+from cuda_sim.peers import ON_GPU, Graph, PeerStream, stall
+from interop_cuda import CudaError, Stream, as_cuda_buffer, prefetch, to_cuda_buffer
+
+STAND_IN_TORCH = os.environ.get("STAND_IN_TORCH")
+FIRST = np.arange(256, dtype=np.float32)
+SECOND = -FIRST - 1
+PHOTOS = np.random.default_rng(0).integers(0, 256, (2, 8, 16, 3), np.uint8)
+
+
+class Framework:
+    """What the tests need of either one. Its own work is played by driver calls on its current stream."""
+
+    def peer(self):
+        return PeerStream(handle=self.current_handle() or 1)
+
+    def array(self, values):
+        x = self.empty(values.shape, values.dtype.name)
+        self.write(x, values)
+        return x
+
+    def write(self, x, values):
+        self.peer().call("cuMemcpyHtoDAsync", self.address(x), values.ctypes.data, values.nbytes)
+
+    def read(self, x, like=FIRST):
+        return self.peer().read(self.address(x), like)
+
+    @contextlib.contextmanager
+    def busy_side_stream(self):
+        stream = self.new_stream()
+        with self.use(stream):
+            stall(self.current_handle())
+            yield stream
+
+    def graph(self):
+        return Graph(self.peer())
+
+
+class Torch(Framework):
+    name = "torch"
+
+    def __init__(self, torch):
+        if not torch.cuda.is_available():
+            pytest.skip("torch was built without CUDA")
+        torch.cuda.init()
+        self.module, self.kind, self.place = torch, torch.Tensor, torch.device("cuda", 0)
+        self.new_stream, self.use, self.address = torch.cuda.Stream, torch.cuda.stream, torch.Tensor.data_ptr
+
+    def empty(self, shape, dtype):
+        return self.module.empty(shape, dtype=getattr(self.module, dtype), device=self.place)
+
+    def current_handle(self):
+        return self.module.cuda.current_stream(self.place).cuda_stream
+
+    @contextlib.contextmanager
+    def graph(self):
+        if not ON_GPU:
+            with super().graph() as graph:
+                yield graph
+            return
+        graph = self.module.cuda.CUDAGraph()
+        with self.module.cuda.graph(graph, stream=self.module.cuda.current_stream()):
+            yield graph
+
+
+class CuPy(Framework):
+    name = "cupy"
+
+    def __init__(self, cupy):
+        self.module, self.kind, self.empty, self.use = cupy, cupy.ndarray, cupy.empty, lambda stream: stream
+
+    def new_stream(self):
+        return self.module.cuda.Stream(non_blocking=True)
+
+    def address(self, x):
+        return x.data.ptr
+
+    def current_handle(self):
+        return self.module.cuda.get_current_stream().ptr
+
+    @contextlib.contextmanager
+    def graph(self):
+        # CuPy's allocator calls cudaMalloc when it must, which only a relaxed capture allows.
+        with Graph(self.peer(), relaxed=ON_GPU) as graph:
+            yield graph
+
+
+@pytest.fixture(params=["torch", "cupy"] if ON_GPU else ["torch" if STAND_IN_TORCH else "cupy"])
+def framework(request, monkeypatch):
+    if not ON_GPU:
+        monkeypatch.setitem(sys.modules, request.param, importlib.import_module(f"cuda_sim.stand_ins.{request.param}"))
+    return {"torch": Torch, "cupy": CuPy}[request.param](pytest.importorskip(request.param))
+
+
+@pytest.mark.unsanitized
+@pytest.mark.skipif(ON_GPU or bool(STAND_IN_TORCH), reason="this process has its torch already")
+@pytest.mark.parametrize("age", ["new", "old"])
+def test_all_of_these_with_the_stand_in_for_torch(age):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    done = subprocess.run(command, env=os.environ | {"STAND_IN_TORCH": age}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def driver_work(calls):
+    bookkeeping = ("Current", "CaptureMode", "IsCapturing")
+    return [call.name for call in calls if not call.name.endswith(bookkeeping)]
+
+
+def normalise(x, **options):
+    return interop.convert(x, "float16", layout="NHWC->NCHW", subtract=(1, 2, 3), scale=0.5, **options)
+
+
+OPERATIONS = {
+    "convert": (PHOTOS, normalise),
+    "contiguous copy": (FIRST, interop.convert),
+    "stack": (FIRST, lambda x: interop.stack([x, x], "float16")),
+    "quantize": (FIRST, lambda x: interop.quantize(x, "int8", 3)),
+    "quantize by its own scale": (FIRST, lambda x: interop.quantize(x, "int8", interop.quantization_scale(x, "int8"))),
+    "dequantize": (PHOTOS, lambda x: interop.dequantize(x, 0.25, 7)),
+    "gelu": (FIRST.astype(np.float16), interop.half.gelu),
+    "add": (FIRST.astype(np.float16), lambda x: interop.half.add(x, 1.5)),
+}
+each_operation = pytest.mark.parametrize(("values", "operation"), OPERATIONS.values(), ids=OPERATIONS)
+
+
+@each_operation
+def test_work_runs_on_the_current_stream_with_the_frameworks_memory(framework, values, operation):
+    expected = operation(values)
+    operation(framework.array(values))
+    before = interop_cuda.memory_info()[:2]
+    with framework.busy_side_stream():
+        result = operation(framework.array(values))
+        assert isinstance(result, framework.kind)
+        assert_array_equal(framework.read(result, expected), expected)
+    assert interop_cuda.memory_info()[:2] == before
+
+
+def test_a_warm_call_is_one_launch_on_that_stream(framework, sim):
+    with framework.busy_side_stream():
+        x = framework.array(PHOTOS)
+        out = normalise(x)
+        with sim.call_log() as calls:
+            normalise(x, out=out)
+        assert driver_work(calls) == ["cuLaunchKernel"]
+        assert {call.stream for call in calls} == {0, framework.current_handle()}
+
+
+@pytest.mark.parametrize("source", ["own", "host", "buffer"])
+def test_out_is_written_in_the_order_of_the_current_stream(framework, source):
+    with framework.busy_side_stream():
+        out = framework.array(SECOND)
+        if source == "host":
+            to_cuda_buffer(FIRST, out=out)
+        else:
+            interop.convert(framework.array(FIRST) if source == "own" else to_cuda_buffer(FIRST, stream=Stream()), out=out)
+        assert_array_equal(framework.read(out), FIRST)
+
+
+def test_an_explicit_stream_and_the_current_one_wait_for_each_other(framework):
+    with framework.busy_side_stream():
+        out = framework.array(SECOND)
+        to_cuda_buffer(FIRST, out=out, stream=Stream())
+        assert_array_equal(framework.read(out), FIRST)
+
+
+@pytest.mark.parametrize("copy", [lambda x: to_cuda_buffer(x, stream=Stream()), lambda x: next(prefetch([x]))])
+def test_the_source_may_be_overwritten_after_a_copy_on_another_stream(framework, copy):
+    with framework.busy_side_stream():
+        x = framework.array(FIRST)
+        buffer = copy(x)
+        framework.write(x, SECOND)
+        framework.peer().synchronize()
+    assert_array_equal(buffer.to_host(), FIRST)
+
+
+def test_a_view_stays_ordered_with_the_stream_that_it_was_taken_on(framework):
+    with framework.busy_side_stream():
+        view = interop.view(framework.array(FIRST))
+    assert_array_equal(interop.convert(view, "float64").to_host(), FIRST)
+
+
+def test_a_buffer_is_handed_over_to_the_current_stream(framework):
+    upload = PeerStream()
+    stall(upload)
+    buffer = to_cuda_buffer(FIRST, stream=upload)
+    with framework.use(framework.new_stream()):
+        x = getattr(interop, f"to_{framework.name}")(buffer)
+        assert framework.address(x) == buffer.data_ptr
+        assert_array_equal(framework.read(x), FIRST)
+
+
+def test_the_frameworks_streams_are_taken(framework):
+    stream = framework.new_stream()
+    given = [stream]
+    if framework.name == "torch":
+        given.append(framework.module.Stream(stream.stream_id, stream.device_index, stream.device_type))
+    with framework.use(stream):
+        for each in given:
+            stall(framework.current_handle())
+            assert_array_equal(framework.peer().read(to_cuda_buffer(FIRST, stream=each).data_ptr, FIRST), FIRST)
+
+
+def test_the_per_thread_stream_may_be_asked_for(framework):
+    with framework.busy_side_stream():
+        buffer = as_cuda_buffer(framework.array(FIRST), stream=2)
+        assert_array_equal(PeerStream(handle=2).read(buffer.data_ptr, FIRST), FIRST)
+
+
+def test_a_flipped_cupy_array(framework):
+    if framework.name != "cupy":
+        pytest.skip("torch has no negative strides")
+    assert_array_equal(framework.read(interop.contiguous(framework.array(FIRST)[::-1])), FIRST[::-1])
+
+
+def test_asking_about_a_shape_calls_no_driver(framework, sim):
+    with framework.busy_side_stream():
+        x = framework.array(FIRST)
+        with sim.call_log() as calls:
+            assert interop.is_row_major(x) and interop.is_column_major(x) and interop.may_share_memory(x, x)
+            assert interop.contiguous(x) is x
+            assert not interop.explain(x, "numpy").zero_copy
+    assert calls == []
+
+
+@each_operation
+def test_a_graph_replays_on_new_values(framework, values, operation):
+    expected = operation(values)
+    with framework.use(framework.new_stream()):
+        x = framework.array(values[::-1].copy())
+        operation(x)
+        with framework.graph() as graph:
+            assert interop.is_row_major(x)
+            result = operation(x)
+        framework.write(x, values)
+        graph.replay()
+        assert_array_equal(framework.read(result, expected), expected)
+
+
+REFUSED = {
+    "a pageable upload": lambda x, stream: to_cuda_buffer(SECOND, out=x),
+    "a widening upload": lambda x, stream: to_cuda_buffer(SECOND.astype(np.float16), out=x),
+    "large host coefficients": lambda x, stream: interop.convert(x, scale=SECOND, out=x),
+    "a result of ours": lambda x, stream: to_cuda_buffer(x),
+    "a buffer of ours": lambda x, stream: interop_cuda.empty(4, "uint8", stream=stream),
+    "a download": lambda x, stream: interop.to_numpy(x),
+    "another stream": lambda x, stream: to_cuda_buffer(x, out=x, scale=2, stream=1),
+    "a wait": lambda x, stream: interop.view(x).synchronize(),
+}
+
+
+@pytest.mark.parametrize("refused", REFUSED.values(), ids=REFUSED)
+def test_what_cannot_be_captured_is_refused_and_spoils_nothing(framework, refused):
+    with framework.use(stream := framework.new_stream()):
+        x = framework.array(FIRST)
+        interop.convert(x, scale=2, out=x)
+        with framework.graph() as graph:
+            with pytest.raises(CudaError, match="CUDA graph"):
+                refused(x, stream)
+            interop.convert(x, scale=2, out=x)
+        graph.replay()
+        assert_array_equal(framework.read(x), 4 * FIRST)
+
+
+def test_a_loader_threads_uploads_spoil_no_capture(framework):
+    large = np.arange(1 << 20, dtype=np.float32)
+    pinned = interop_cuda.pinned_empty(FIRST.shape, "float32")
+    interop.convert(FIRST, out=pinned)
+    jobs = [(FIRST, False), (FIRST.astype(np.uint8), False), (large, False), (pinned, True)]
+    loader, outs = Stream(), [interop_cuda.empty(source.shape, "float32") for source, _ in jobs]
+    for dropped in FIRST, FIRST.astype(np.uint8):  # blocks that only a fence could free
+        to_cuda_buffer(dropped).__dlpack__()
+
+    def load():
+        for (source, non_blocking), out in zip(jobs, outs, strict=True):
+            to_cuda_buffer(source, out=out, stream=loader, non_blocking=non_blocking).is_ready()
+        loaded.extend(out.to_host() for out in outs)
+
+    loaded = []
+    with framework.use(framework.new_stream()):
+        x = framework.array(FIRST)
+        interop.convert(x, scale=2, out=x)
+        with framework.graph() as graph:
+            interop.convert(x, scale=2, out=x)
+            thread = threading.Thread(target=load)
+            thread.start()
+            thread.join()
+        graph.replay()
+        assert_array_equal(framework.read(x), 4 * FIRST)
+    assert [values.tolist() for values in loaded] == [np.asarray(source).tolist() for source, _ in jobs]

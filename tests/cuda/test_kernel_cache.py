@@ -1,0 +1,75 @@
+"""Which kernels get built, and the cache of them on disk."""
+
+import os
+
+import numpy as np
+import pytest
+
+import interop
+from interop_cuda import to_cuda_buffer
+
+pytestmark = pytest.mark.unsanitized
+CONVERT = """
+    import numpy as np, interop, interop_cuda
+    from cuda.bindings import nvrtc
+
+    compiled, compile_program = [], nvrtc.nvrtcCompileProgram
+    nvrtc.nvrtcCompileProgram = lambda *arguments: compiled.append(arguments[2][0]) or compile_program(*arguments)
+    values = np.arange(100, dtype=np.uint8)
+    assert (interop_cuda.to_cuda_buffer(values, "float32", scale=3).to_host() == 3.0 * values).all()
+    print(*(option.decode().partition("=")[2] for option in compiled))
+"""
+
+
+def test_a_kernel_serves_any_sizes_strides_and_coefficients(sim):
+    def normalise(count, side, mean):
+        photos = to_cuda_buffer(np.ones((2 * count, side, side, 3), np.uint8))[::2]
+        interop.convert(photos, "float16", layout="NHWC->NCHW", subtract=mean, scale=1 / mean)
+
+    normalise(2, 8, np.float32([1, 2, 3]))
+    with sim.call_log() as calls:
+        normalise(5, 20, np.float32([7, 8, 9]))
+    assert [call.name for call in calls if "Module" in call.name or "Launch" in call.name] == ["cuLaunchKernel"]
+
+
+def test_a_second_process_compiles_nothing_and_a_damaged_file_is_rebuilt(run_script, tmp_path):
+    def compilations():
+        return len(run_script(CONVERT, INTEROP_CACHE_DIR=str(tmp_path / "cache")).split())
+
+    assert [compilations(), compilations()] == [1, 0]
+    (stored,) = (tmp_path / "cache").iterdir()
+    whole = stored.read_bytes()
+    for damaged in (b"", whole[:-9], whole[:99] + b"?" + whole[100:]):
+        stored.write_bytes(damaged)
+        assert compilations() == 1
+        assert stored.read_bytes() == whole
+
+
+def test_a_stored_image_that_the_driver_refuses_is_rebuilt(run_script, tmp_path):
+    run_script(CONVERT, INTEROP_CACHE_DIR=str(tmp_path / "cache"))
+    (stored,) = (tmp_path / "cache").iterdir()
+    replace = f"from interop_cuda._jit import disk; disk.store({stored.stem!r}, bytes(99))"
+    run_script(replace, INTEROP_CACHE_DIR=str(tmp_path / "cache"))
+    assert len(run_script(CONVERT, INTEROP_CACHE_DIR=str(tmp_path / "cache")).split()) == 1
+
+
+def test_a_cache_that_cannot_be_written_does_no_harm(run_script):
+    assert len(run_script(CONVERT, INTEROP_CACHE_DIR=os.path.join(os.devnull, "cache")).split()) == 1
+
+
+def test_the_default_cache_is_the_users(run_script, tmp_path):
+    run_script(CONVERT, INTEROP_CACHE_DIR="", XDG_CACHE_HOME=str(tmp_path))
+    assert len(list((tmp_path / "interop").iterdir())) == 1
+
+
+@pytest.mark.usefixtures("sim")
+@pytest.mark.parametrize(("architecture", "target"), [("91", "compute_90"), ("990", "compute_1")])
+def test_a_gpu_that_nvrtc_does_not_know_gets_ptx(run_script, tmp_path, architecture, target):
+    assert run_script(CONVERT, INTEROP_CACHE_DIR=str(tmp_path), CUDA_SIM_ARCHITECTURE=architecture).startswith(target)
+
+
+@pytest.mark.usefixtures("sim")
+def test_uploads_and_copies_do_without_a_kernel_that_will_not_load(run_script):
+    assert run_script(f"{CONVERT}    print('done')", CUDA_SIM_REFUSE_IMAGES="1").endswith("done\n")
+    code = "import numpy, interop_cuda; print(interop_cuda.to_cuda_buffer(numpy.arange(5))[::2].to_host())"
+    assert run_script(code, CUDA_SIM_REFUSE_IMAGES="1") == "[0 2 4]\n"

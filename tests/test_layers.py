@@ -1,0 +1,69 @@
+"""Each folder uses only those below it, in Python and in Cython, at the top of a file or inside a function."""
+
+import graphlib
+import re
+
+import pytest
+
+from support import ROOT
+
+# Lowest first. Whatever else is in a package is its face, and lies above them all.
+LAYERS = {
+    "interop": ["_kernels", "_array", "_plan", "_cpu", "_exchange", "_ops", "_toolkit"],
+    "interop_cuda": ["_kernels", "_runtime", "_memory", "_jit", "_transfer"],
+}
+FROM = re.compile(r"^\s*from\s+([.\w]+)\s+c?import\s+(\([^)]*\)|.*)", re.MULTILINE)
+PLAIN = re.compile(r"^\s*c?import\s+(interop[.\w]*)", re.MULTILINE)
+FILES = [path for package in LAYERS for path in sorted((ROOT / package).rglob("*")) if path.suffix in (".py", ".pyx", ".pxd")]
+
+
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {module_of(path) for path in FILES}
+
+
+def imports_of(path):
+    text = re.sub(r'""".*?"""', "", path.read_text(), flags=re.DOTALL)
+    yield from PLAIN.findall(text)
+    for module, names in FROM.findall(text):
+        dots = len(module) - len(module.lstrip("."))
+        folders = path.relative_to(ROOT).parts[:-dots] if dots else ()
+        base = ".".join(filter(None, [*folders, module[dots:]]))
+        for name in re.findall(r"(\w+)(?: as \w+)?", names.partition("#")[0]):
+            yield f"{base}.{name}" if f"{base}.{name}" in MODULES else base
+
+
+IMPORTS = {path: {name for name in imports_of(path) if name in MODULES} for path in FILES}
+
+
+def height(module):
+    package, _, rest = module.partition(".")
+    layers, folder = LAYERS[package], rest.partition(".")[0]
+    return layers.index(folder) if folder in layers else len(layers)
+
+
+def test_the_reader_sees_cython():
+    assert "interop._plan.job" in IMPORTS[ROOT / "interop/_cpu/tiles.pxd"]
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_no_folder_uses_a_higher_one(package):
+    edges = [(module_of(path), used) for path in FILES for used in IMPORTS[path]]
+    inside = [edge for edge in edges if {name.partition(".")[0] for name in edge} == {package}]
+    assert [(user, used) for user, used in inside if height(used) > height(user)] == []
+
+
+def test_the_packages_meet_only_at_their_declared_doors():
+    used = {package: set().union(*(IMPORTS[path] for path in FILES if ROOT / package in path.parents)) for package in LAYERS}
+    assert {name for name in used["interop"] if name.startswith("interop_cuda")} == set()
+    assert {name for name in used["interop_cuda"] if name.startswith("interop.")} == {"interop._device"}
+
+
+def test_no_modules_import_each_other():
+    graph = {module: set() for module in MODULES}
+    for path in FILES:
+        if path.name != "__init__.pxd":  # it is compiled into users' extensions
+            graph[module_of(path)] |= IMPORTS[path] - {module_of(path)}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
