@@ -47,7 +47,7 @@ if _typing.TYPE_CHECKING:
     from ._toolkit.spec import TensorSpec
     from ._toolkit.torch_dtype import to_torch_dtype
 
-__version__ = "0.1.0"
+__version__ = _config.__version__
 
 __all__ = [
     "DType",

@@ -7,6 +7,8 @@ from ._cpu import runtime
 from ._exchange.devices import cuda
 from ._exchange.frameworks import REGISTRY
 
+__version__ = "0.1.0"
+
 
 def _cgroup_cpu_limit() -> float:
     """The tightest CPU quota, in cores, on this process's control groups of either version."""
@@ -58,8 +60,6 @@ def apply_environment() -> None:
 def show_config() -> None:
     """Print the version, the instruction set, the thread count, the frameworks found and the state of CUDA."""
     from importlib import metadata
-
-    from . import __version__
 
     providers = metadata.packages_distributions()
     known = [entry.packages[0] for entry in REGISTRY.values() if entry.packages]

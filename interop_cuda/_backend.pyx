@@ -48,7 +48,8 @@ cdef class CudaBackend(Workspace):
         if program.steps[-1].op != "range":
             check_on_host(inputs[0], "this reduction")
         with OnDevice(self.queue.device):
-            return find_ranges(self, program, inputs[0], axes)
+            ranges = find_ranges(self, program, inputs[0], axes)
+        return ranges
 
     cdef int route(self, Program program, Job* job) except -1:
         """The narrower of an upload's two dtypes crosses the bus."""

@@ -48,7 +48,10 @@ cdef class CudaBuffer(Tensor):
         if wait:
             download_to(self, target)
             return result.finish()
-        if out is None or not (is_row_major_tensor(target) and (not target.size or is_pinned(target.data, target.nbytes))):
+        if (
+            out is None
+            or not (is_row_major_tensor(target) and (not target.size or is_pinned(target.data, target.nbytes)))
+        ):
             raise ValueError("wait=False needs an out that is pinned and row-major; get one from pinned_empty")
         space = workspace_of(self)
         with OnDevice(space.queue.device):

@@ -135,7 +135,7 @@ def _check_loop(work: Work) -> str:
 
 
 def _check_codec(name: str) -> str:
-    """Every 16-bit pattern, in the high half of a float32 and with each kind of low half: exact, a tie, and beside one."""
+    """Every high half of a float32, with low halves that make it exact, inexact, and a tie in 16 bits."""
     highs = numpy.arange(2**16, dtype=numpy.uint32)[:, None] << 16
     wide = interop.view(highs | numpy.array([0, 1, 0x1000, 0x8000], numpy.uint32)).reinterpret("float32")
     narrow = _noise(_SMALL_ROWS).reinterpret(name)
@@ -147,7 +147,9 @@ def _check_codec(name: str) -> str:
 def _check_exchange(name: str) -> str:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     framework = importlib.import_module(name)
-    if (name == "torch" and not framework.cuda.is_available()) or (name == "jax" and framework.default_backend() != "gpu"):
+    if (name == "torch" and not framework.cuda.is_available()) or (
+        name == "jax" and framework.default_backend() != "gpu"
+    ):
         return "(not tried: this build has no CUDA)"
     host = _noise(_SMALL_ROWS).reinterpret("float32")
     buffer = to_cuda_buffer(host)

@@ -67,7 +67,8 @@ cdef Tensor run_pass(Workspace space, Program program, Job* job, bint reads_pair
     copy_job(&one, job)
     if any([job.axes[axis].strides[OUT] == 0 and job.axes[axis].extent > 1 for axis in range(job.ndim)]):
         partial = replace_with_scratch(space, &one, OUT)
-        job.data[SOURCE], job.itemsize[SOURCE], job.tensors[SOURCE] = partial.data, job.itemsize[OUT], <PyObject*>partial
+        job.data[SOURCE], job.tensors[SOURCE] = partial.data, <PyObject*>partial
+        job.itemsize[SOURCE] = job.itemsize[OUT]
         for axis in range(job.ndim):
             job.axes[axis].strides[SOURCE] = one.axes[axis].strides[OUT]
     simplify_axes(&one, SOURCE)

@@ -22,7 +22,9 @@ def to_cuda_buffer(
     cdef Reading how = WORKING if stream is None else Reading(stream=stream)
     cdef Tensor source = read_as(framework_of(x), x, "x", how)
     cdef Result result = open_result(BUFFERS, out, how)
-    cdef Conversion conversion = conversion_for(result, source, dtype, layout, channels, subtract, scale, axis, saturate)
+    cdef Conversion conversion = conversion_for(
+        result, source, dtype, layout, channels, subtract, scale, axis, saturate
+    )
     cdef Framework allocator = result.framework if result.framework.has_streams and stream is None else None
     cdef CudaBackend backend = backend_on(choose_queue(source, result.given, wanted, stream), allocator)
     backend.uploads, backend.non_blocking = True, non_blocking

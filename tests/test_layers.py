@@ -14,7 +14,9 @@ LAYERS = {
 }
 FROM = re.compile(r"^\s*from\s+([.\w]+)\s+c?import\s+(\([^)]*\)|.*)", re.MULTILINE)
 PLAIN = re.compile(r"^\s*c?import\s+(interop[.\w]*)", re.MULTILINE)
-FILES = [path for package in LAYERS for path in sorted((ROOT / package).rglob("*")) if path.suffix in (".py", ".pyx", ".pxd")]
+FILES = [
+    path for package in LAYERS for path in sorted((ROOT / package).rglob("*")) if path.suffix in (".py", ".pyx", ".pxd")
+]
 
 
 def module_of(path):
@@ -56,7 +58,9 @@ def test_no_folder_uses_a_higher_one(package):
 
 
 def test_the_packages_meet_only_at_their_declared_doors():
-    used = {package: set().union(*(IMPORTS[path] for path in FILES if ROOT / package in path.parents)) for package in LAYERS}
+    used = {
+        package: set().union(*(IMPORTS[path] for path in FILES if ROOT / package in path.parents)) for package in LAYERS
+    }
     assert {name for name in used["interop"] if name.startswith("interop_cuda")} == set()
     assert {name for name in used["interop_cuda"] if name.startswith("interop.")} == {"interop._device"}
 

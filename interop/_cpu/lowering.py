@@ -52,7 +52,10 @@ def _spread_fold(steps: tuple[Step, ...]) -> tuple[Step, ...]:
 def _fuse_normalize(stages: list[Stage]) -> list[Stage]:
     """Bytes go to a float in one kernel, if the coefficients are known to be finite."""
     for index, stage in enumerate(stages[1:]):
-        if stages[index].kernel == "uint8_to_float32" and (stage.kernel, stage.constants) == ("normalize_float32", (True,)):
+        if stages[index].kernel == "uint8_to_float32" and (stage.kernel, stage.constants) == (
+            "normalize_float32",
+            (True,),
+        ):
             rest = stages[index + 2 :]
             fused = f"normalize_uint8_{rest[0].kernel.removeprefix('float32_')}" if rest else ""
             if fused in KERNEL_IDS:

@@ -17,7 +17,9 @@ class CopyNeeded(BufferError):
 
 @final
 class Reading:
-    def __init__(self, *, describes: bool = False, ignores_values: bool = False, lasts: bool = False, stream: object = None) -> None: ...
+    def __init__(
+        self, *, describes: bool = False, ignores_values: bool = False, lasts: bool = False, stream: object = None
+    ) -> None: ...
     @property
     def describes(self) -> bool: ...
     @property

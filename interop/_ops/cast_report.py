@@ -49,7 +49,9 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
         compact = values.squeeze() if values.size else values.reshape(0)  # leaves room for one more axis
         values = compact[..., None].reinterpret(describe_dtype(values.dtype).component)
     program, wide, start = _surveying(values.dtype, describe_dtype(target).component)
-    surveys = to_numpy(backend_of(values, None).fold(program, (values,), tuple(range(values.ndim)), start, as_dtype("uint8")))
+    surveys = to_numpy(
+        backend_of(values, None).fold(program, (values,), tuple(range(values.ndim)), start, as_dtype("uint8"))
+    )
     nan, inf, overflow, underflow = surveys[:, INTERVAL_BYTES:].view(numpy.int64).sum(axis=0).tolist()
     if nan + inf == values.size:
         return CastReport(None, None, nan, inf, overflow, underflow)

@@ -8,7 +8,7 @@ from .._array.allocation cimport note_copy
 from .._array.dtype cimport COMPLEX, DTYPE_COUNT, FLOAT, FLOAT32, FLOAT64, UINT8, as_dtype, component_of
 from .._array.layout cimport change_of, check_rank, find_axis
 from .._array.strides cimport checked_nbytes, same_shape, same_strides
-from .._array.tensor cimport is_row_major_tensor, nbytes_of, rearranged, same_view
+from .._array.tensor cimport is_row_major_tensor, nbytes_of, ranges_overlap, rearranged, same_view
 from .._cpu.backend cimport cast_at_once
 from .._exchange.framework cimport DESCRIBING, WORKING, Framework
 from .._exchange.lookup cimport framework_of
@@ -158,8 +158,9 @@ cdef class Conversion:
         run_job(result.backend, self.program, &job)
 
     cdef int write_whole(self, Result result) except -1:
-        # Picked channels change places, and both parts of a complex number read one scale.
-        cdef bint in_step = self.picks is None and (len(self.inputs) == 1 or self.dtype.kind != COMPLEX)
+        cdef bint in_step = self.picks is None  # picked channels change places
+        if self.dtype.kind == COMPLEX and len(self.inputs) > 1 and result.given is not None:
+            in_step &= not ranges_overlap(result.given, self.inputs[2])  # both parts read one scale
         target = result.prepare_for(&self.shaped.axes, self.dtype, self.shaped.layout, self.inputs, in_step)
         return self.write(result, target)
 

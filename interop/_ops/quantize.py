@@ -67,7 +67,9 @@ def dequantize(
     shifting, along = FLOAT32 if fits_float32(codes.dtype) else FLOAT64, _axis_of(codes, axis)
     zero = _read_zero(zero_point, codes, along, codes.dtype, shifting)
     factor, _ = _read_scale(scale, codes, along, FLOAT32)
-    return compute(_dequantizing(codes.dtype, zero.dtype, factor.dtype, shifting, result), (codes, zero, factor), q, out)
+    return compute(
+        _dequantizing(codes.dtype, zero.dtype, factor.dtype, shifting, result), (codes, zero, factor), q, out
+    )
 
 
 def quantization_scale(x: Array, dtype: DTypeLike, *, axis: AxisLike | None = None) -> Array:

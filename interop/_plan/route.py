@@ -17,8 +17,8 @@ def fits_float32(dtype: DType) -> bool:
 def expand_casts(steps: Iterable[Step], has_cast: HasCast) -> Iterator[Step]:
     """Breaks each cast into those that the backend has, with the steps `to_odd`, `to_whole` and `clamp` between them.
 
-    A backend must have: to and from float32, every type that fits in it (but for the way to float8_e8m0fnu, which is from
-    float64); to and from float64, every wider real type; and to and from int64, every integer. Any other is a shortcut.
+    A backend must cast each type that fits float32 to and from it (but float8_e8m0fnu is made from float64), each wider
+    real type to and from float64, and each integer to and from int64. Any other cast that it has is a shortcut.
     """
     for step in steps:
         if step.op == "saturate":

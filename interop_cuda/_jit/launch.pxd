@@ -6,5 +6,7 @@ from .shapes cimport Launch
 
 
 cdef bint can_run_kernels(Device device) except -1
-cdef int launch_job(Queue queue, Program program, Job* job, const char* table, const char* constants, int mask) except -1
+cdef int launch_job(
+    Queue queue, Program program, Job* job, const char* table, const char* constants, int mask
+) except -1
 cdef int start_kernel(Queue queue, Program program, Launch* launch, const char* constants) except -1

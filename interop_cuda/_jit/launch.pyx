@@ -29,7 +29,9 @@ cdef bint can_run_kernels(Device device) except -1:
     return found
 
 
-cdef int launch_job(Queue queue, Program program, Job* job, const char* table, const char* constants, int mask) except -1:
+cdef int launch_job(
+    Queue queue, Program program, Job* job, const char* table, const char* constants, int mask
+) except -1:
     """`job` is simplified. Its operands in `mask` lie in `constants`, and the rest on the device."""
     cdef Launch launch
     cdef Job part

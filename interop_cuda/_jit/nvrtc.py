@@ -71,4 +71,4 @@ def _call(function: str, *arguments: object) -> list[Any]:
     status, *results = getattr(nvrtc, function)(*arguments)
     if status:
         raise CudaError(f"{function} failed with {status.name}", int(status), status.name)
-    return results
+    return list(results)

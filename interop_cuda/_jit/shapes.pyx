@@ -243,7 +243,10 @@ cdef int channel_axis_of(const Launch* launch) noexcept:
     """A short axis that is the fastest of the output or of the source, and that rows would not fill; or -1."""
     cdef int fastest = fastest_axis(launch, SOURCE), size = launch.variant.operand[OUT].size
     if launch.axes[0].extent <= MAX_CHANNELS:
-        if launch.axes[0].extent * size % WIDEST_ACCESS or launch.axes[0].strides[SOURCE] != launch.variant.operand[SOURCE].size:
+        if (
+            launch.axes[0].extent * size % WIDEST_ACCESS
+            or launch.axes[0].strides[SOURCE] != launch.variant.operand[SOURCE].size
+        ):
             return 0
     elif fastest and launch.axes[fastest].extent <= MAX_CHANNELS and launch.axes[0].strides[SOURCE]:
         return fastest
@@ -296,7 +299,9 @@ cdef bint interleave(Launch* launch, int k, bint commit) noexcept:
         lowest, highest = min(lowest, offsets[index]), max(highest, offsets[index])
     if highest - lowest >= pitch or pitch > MAX_CHANNELS * operand.size or (k == OUT and pitch != count * operand.size):
         return False
-    if not is_aligned_for((launch.header.data[k] + lowest) | offset_bits(launch, k, 0, channel), PIXELS_TO_A_THREAD * pitch):
+    if not is_aligned_for(
+        (launch.header.data[k] + lowest) | offset_bits(launch, k, 0, channel), PIXELS_TO_A_THREAD * pitch
+    ):
         return False
     if commit:
         launch.header.data[k] += lowest

@@ -107,7 +107,9 @@ def _c_type(dtype: DType) -> str:
 
 def _limits(dtype: DType) -> tuple[int, int]:
     kind, bits = describe_dtype(dtype).kind, 8 * dtype.itemsize
-    return (0, 1) if kind == "bool" else (0, 2**bits - 1) if kind == "uint" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    return (
+        (0, 1) if kind == "bool" else (0, 2**bits - 1) if kind == "uint" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    )
 
 
 def _literal(number: float, dtype: DType) -> str:
@@ -178,12 +180,16 @@ class _Body:
         if step.op == "to_whole":
             return self.define(FLOAT32, f"(float)rint({x})", nans)
         if step.op == "clamp":
-            return self.define(step.result, f"clamp_{step.source}({x}, {_literal(step.constants[0], step.source)})", nans)
+            return self.define(
+                step.result, f"clamp_{step.source}({x}, {_literal(step.constants[0], step.source)})", nans
+            )
         if step.op in _ON_BITS:
             facts = describe_dtype(step.source)
             infinity = facts.largest_code + 1
             quiet = infinity | 1 << (facts.mantissa_bits - 1)
-            expression = _ON_BITS[step.op].format(*step.constants, x=x, y=slots[-1].name, infinity=infinity, quiet=quiet)
+            expression = _ON_BITS[step.op].format(
+                *step.constants, x=x, y=slots[-1].name, infinity=infinity, quiet=quiet
+            )
             return self.define(step.result, f"(short)({expression})" if step.result.name == "int16" else expression)
         return self.calculate(step, slots)
 
@@ -200,7 +206,9 @@ class _Body:
         expression = formula.format(**names, f="" if step.source is FLOAT64 else "f")
         if on_halves and step.result is step.source:
             return self.from_float32(self.define(FLOAT32, expression, "POSITIVE_NANS"), step.result)
-        return self.define(step.result, expression, "NO_NANS" if step.op == "normalize" and is_sure else "POSITIVE_NANS")
+        return self.define(
+            step.result, expression, "NO_NANS" if step.op == "normalize" and is_sure else "POSITIVE_NANS"
+        )
 
     def cast(self, value: _Value, result: DType) -> _Value:
         source, x, nans = value.dtype, value.name, value.nans
@@ -209,7 +217,9 @@ class _Body:
         if _c_type(result) == "Item":
             return self.define(result, f"item_of({self.bits(value)}, 0)")
         if _is_integer(source):
-            return self.define(result, f"({_c_type(result)})({self.clamped(value, result) if _is_integer(result) else x})")
+            return self.define(
+                result, f"({_c_type(result)})({self.clamped(value, result) if _is_integer(result) else x})"
+            )
         if source is FLOAT32:
             return self.from_float32(value, result)
         if source is not FLOAT64:
@@ -238,7 +248,9 @@ class _Body:
             return self.define(FLOAT32, f"decode_bfloat16({code})", nans)
         if _is_bare_exponent(value.dtype):
             return replace(self.define(FLOAT32, f"decode_exponent({code})", nans), is_bfloat16=True)
-        return replace(self.define(FLOAT32, f"decode_minifloat({code}, {_format(value.dtype)})", nans), is_bfloat16=True)
+        return replace(
+            self.define(FLOAT32, f"decode_minifloat({code}, {_format(value.dtype)})", nans), is_bfloat16=True
+        )
 
     def from_float32(self, value: _Value, result: DType, saturate: bool = False) -> _Value:
         x, nans = value.name, value.nans

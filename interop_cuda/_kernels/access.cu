@@ -30,11 +30,11 @@ typedef struct {
     const Constants *constants;
 } Launch;
 
-#define ENTRY_POINT(body)                                                                                  \
-    KERNEL run(PARAMETER KernelHeader header, PARAMETER Axes axes, PARAMETER Picks picks,                  \
-               PARAMETER Constants constants) {                                                            \
-        const Launch launch = {&header, &axes, &picks, &constants};                                        \
-        body(launch);                                                                                      \
+#define ENTRY_POINT(body)                                                                 \
+    KERNEL run(PARAMETER KernelHeader header, PARAMETER Axes axes, PARAMETER Picks picks, \
+               PARAMETER Constants constants) {                                           \
+        const Launch launch = {&header, &axes, &picks, &constants};                       \
+        body(launch);                                                                     \
     }
 
 #define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)
@@ -43,7 +43,8 @@ typedef struct {
 INLINE void split_index(Launch launch, Index flat, Index *index) {
     EACH(axis, RANK - 1) {
         const KernelAxis *along = &launch.axes->at[axis];
-        const Index rest = WIDE ? flat / (Index)along->extent : (__umulhi((u32)flat, along->magic) + flat) >> along->shift;
+        const Index rest =
+            WIDE ? flat / (Index)along->extent : (__umulhi((u32)flat, along->magic) + flat) >> along->shift;
         index[axis] = flat - rest * (Index)along->extent;
         flat = rest;
     }
@@ -66,20 +67,21 @@ INLINE u64 address_of(Launch launch, int k, const Index *index) {
     return address;
 }
 
-#define READ_WORDS(AT, address, bytes, words)                                         \
-    if (bytes == 16) {                                                                \
-        const uint4 read = AT(const uint4, address);                                  \
+#define READ_WORDS(AT, address, bytes, words)                                               \
+    if (bytes == 16) {                                                                      \
+        const uint4 read = AT(const uint4, address);                                        \
         (words)[0] = read.x, (words)[1] = read.y, (words)[2] = read.z, (words)[3] = read.w; \
-    } else if (bytes == 8) {                                                          \
-        const uint2 read = AT(const uint2, address);                                  \
-        (words)[0] = read.x, (words)[1] = read.y;                                     \
-    } else (words)[0] = bytes == 4 ? AT(const u32, address) : bytes == 2 ? AT(const u16, address) : AT(const u8, address)
+    } else if (bytes == 8) {                                                                \
+        const uint2 read = AT(const uint2, address);                                        \
+        (words)[0] = read.x, (words)[1] = read.y;                                           \
+    } else                                                                                  \
+        (words)[0] = bytes == 4 ? AT(const u32, address) : bytes == 2 ? AT(const u16, address) : AT(const u8, address)
 
-#define WRITE_WORDS(AT, address, bytes, words)                                                    \
+#define WRITE_WORDS(AT, address, bytes, words)                                                        \
     if (bytes == 16) AT(uint4, address) = make_uint4((words)[0], (words)[1], (words)[2], (words)[3]); \
-    else if (bytes == 8) AT(uint2, address) = make_uint2((words)[0], (words)[1]);                 \
-    else if (bytes == 4) AT(u32, address) = (words)[0];                                           \
-    else if (bytes == 2) AT(u16, address) = (u16)(words)[0];                                      \
+    else if (bytes == 8) AT(uint2, address) = make_uint2((words)[0], (words)[1]);                     \
+    else if (bytes == 4) AT(u32, address) = (words)[0];                                               \
+    else if (bytes == 2) AT(u16, address) = (u16)(words)[0];                                          \
     else AT(u8, address) = (u8)(words)[0]
 
 #define POINTED_TO(type, pointer) (*(type *)(pointer))
@@ -112,7 +114,9 @@ INLINE int access_bytes(int bytes) { return (bytes | 16) & -(bytes | 16); }
 INLINE void load_pack(u64 address, int size, int count, Item *items) {
     const int step = access_bytes(size * count);
     u32 words[MAX_PACK_WORDS];
-    EACH(part, size * count / step) { READ_WORDS(GLOBAL, address + part * step, step, words + part * step / 4); }
+    EACH(part, size * count / step) {
+        READ_WORDS(GLOBAL, address + part * step, step, words + part * step / 4);
+    }
     EACH(i, count) {
         items[i] = item_of(0, 0);
         if (size < 4) items[i].words[0] = words[i * size / 4] >> i * size % 4 * 8 & ((1u << size % 4 * 8) - 1);
@@ -137,18 +141,22 @@ INLINE void store_pack(u64 address, int count, const Item *items) {
     const int bytes = SIZE(0) * count, step = access_bytes(bytes);
     u32 words[MAX_PACK_WORDS];
     EACH(word, (bytes + 3) / 4) words[word] = word_of(items, SIZE(0), count, word);
-    EACH(part, bytes / step) { WRITE_WORDS(GLOBAL, address + part * step, step, words + part * step / 4); }
+    EACH(part, bytes / step) {
+        WRITE_WORDS(GLOBAL, address + part * step, step, words + part * step / 4);
+    }
 }
 
 // `count` neighbours along an axis.
 INLINE void load_run(Launch launch, int k, u64 address, int axis, int count, Item *items) {
     if (REACH(k) == PACKED) load_pack(address, SIZE(k), count, items);
-    else EACH(i, count) items[i] = load_item(launch, k, address + (i64)i * stride_of(launch, k, axis));
+    else
+        EACH(i, count) items[i] = load_item(launch, k, address + (i64)i * stride_of(launch, k, axis));
 }
 
 INLINE void store_run(Launch launch, u64 address, int count, const Item *items) {
     if (REACH(0) == PACKED) store_pack(address, count, items);
-    else EACH(i, count) store_item(address + (i64)i * stride_of(launch, 0, 0), items[i]);
+    else
+        EACH(i, count) store_item(address + (i64)i * stride_of(launch, 0, 0), items[i]);
 }
 
 // `inputs` is an array of arrays, by operand; those that the program lacks are never read.

@@ -4,7 +4,8 @@ INLINE float clamp_float32(float x, float largest) { return fabsf(x) > largest ?
 INLINE double clamp_float64(double x, double largest) { return fabs(x) > largest ? copysign(largest, x) : x; }
 
 // For a positive divisor far from the ends of float32. With its correctly rounded reciprocal, which neighbouring
-// elements share, one correction gives the correctly rounded quotient. A tiny one is only close, and an infinite one NaN.
+// elements share, one correction gives the correctly rounded quotient. A tiny one is only close, and an infinite one
+// NaN.
 INLINE float tame_quotient(float x, float divisor) {
     const float reciprocal = 1.0f / divisor, rough = x * reciprocal;
     return fmaf(-fmaf(rough, divisor, -x), reciprocal, rough);

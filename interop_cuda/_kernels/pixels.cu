@@ -14,14 +14,16 @@ INLINE void run_pack(Launch launch, const Index *index) {
         if (REACH(k) == INTERLEAVED) {
             Item items[PACK * MAX_CHANNELS];
             load_pack(pixel, SIZE(k), PACK * PIXEL_ITEMS(k), items);
-            EACH(c, CHANNELS) EACH(i, PACK) inputs[c][k][i] = items[i * PIXEL_ITEMS(k) + PLACE(k, c)];
+            EACH(c, CHANNELS)
+                EACH(i, PACK) inputs[c][k][i] = items[i * PIXEL_ITEMS(k) + PLACE(k, c)];
         } else {
             EACH(c, CHANNELS) load_run(launch, k, channel_address(launch, k, pixel, c), 0, PACK, inputs[c][k]);
         }
     }
     const u64 pixel = address_of(launch, 0, index);
     if (REACH(0) == INTERLEAVED) {
-        EACH(c, CHANNELS) EACH(i, PACK) results[i * CHANNELS + PLACE(0, c)] = COMPUTE(launch, inputs[c], i);
+        EACH(c, CHANNELS)
+            EACH(i, PACK) results[i * CHANNELS + PLACE(0, c)] = COMPUTE(launch, inputs[c], i);
         store_pack(pixel, PACK * CHANNELS, results);
         return;
     }
@@ -34,8 +36,10 @@ INLINE void run_pack(Launch launch, const Index *index) {
 INLINE void run_pixel(Launch launch, const Index *index) {
     Item inputs[OPERANDS][CHANNELS];
     EACH_INPUT(k)
-    EACH(c, CHANNELS) inputs[k][c] = load_item(launch, k, channel_address(launch, k, address_of(launch, k, index), c));
-    EACH(c, CHANNELS) store_item(channel_address(launch, 0, address_of(launch, 0, index), c), COMPUTE(launch, inputs, c));
+        EACH(c, CHANNELS)
+            inputs[k][c] = load_item(launch, k, channel_address(launch, k, address_of(launch, k, index), c));
+    EACH(c, CHANNELS)
+        store_item(channel_address(launch, 0, address_of(launch, 0, index), c), COMPUTE(launch, inputs, c));
 }
 
 INLINE void run_pixels(Launch launch) {

@@ -43,7 +43,9 @@ INLINE void run_tiles(Launch launch) {
     EACH(w, WRITES) {
         const u8 *cells = (const u8 *)tile + write_x * PITCH + (write_y + w * write_step) * SIZE(0);
         Item results[OUT_PACK];
-        EACH(i, OUT_PACK) { READ_WORDS(POINTED_TO, cells + i * PITCH, SIZE(0), results[i].words); }
+        EACH(i, OUT_PACK) {
+            READ_WORDS(POINTED_TO, cells + i * PITCH, SIZE(0), results[i].words);
+        }
         if (write_y + w * write_step < height && write_x < width) store_run(launch, address, OUT_PACK, results);
         address += write_step * down;
     }

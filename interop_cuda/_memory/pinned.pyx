@@ -98,7 +98,8 @@ cdef int free_dropped(int64_t kept_bytes) except -1:
                     event.synchronize()
                 unpin(block)
             except BaseException:
-                dropped.insert(0, block)
+                if block.address:
+                    dropped.insert(0, block)
                 raise
     return 0
 

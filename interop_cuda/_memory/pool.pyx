@@ -14,7 +14,8 @@ from .._runtime.errors import CudaError
 cdef enum:
     SMALLEST_STEP = 512
     LARGEST_STEP = 64 << 20
-    # Waiting for a fence ties a stream to all the others, so this many blocks may sit behind theirs before one is taken.
+    # Waiting for a fence ties a stream to all the others, so this many blocks may sit behind theirs before one is
+    # taken.
     BLOCKS_LEFT_PENDING = 2
     # Where blocks keep needing fences, up to this much may gather, so that one fence serves them all.
     GATHERED_BLOCKS = 16

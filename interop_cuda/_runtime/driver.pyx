@@ -1,4 +1,5 @@
-"""The CUDA driver, which starts on first use. cuda-python finds it, hands over its entry points, and makes rare calls."""
+"""The CUDA driver, which starts on first use. cuda-python finds it, hands over its entry points, and makes rare calls.
+"""
 
 import os
 

@@ -32,7 +32,8 @@ cdef int send_job(Workspace space, Program program, Job* job, bint non_blocking)
     cdef Tensor scratch = replace_with_scratch(space, &dense, OUT)
     take_as_source(&scatter, &dense, OUT)
     send_dense(space.queue, program, &dense, non_blocking)
-    scatter.data[OUT], scatter.tensors[OUT], scatter.tensors[SOURCE] = job.data[OUT], job.tensors[OUT], <PyObject*>scratch
+    scatter.data[OUT], scatter.tensors[OUT] = job.data[OUT], job.tensors[OUT]
+    scatter.tensors[SOURCE] = <PyObject*>scratch
     cdef int axis
     for axis in range(job.ndim):
         scatter.axes[axis].strides[OUT] = job.axes[axis].strides[OUT]
@@ -41,7 +42,9 @@ cdef int send_job(Workspace space, Program program, Job* job, bint non_blocking)
 
 cdef inline int refuse_staging(Queue queue) except -1:
     """The driver would accept the copy, and a replay would read memory that is long gone."""
-    return queue.refuse_capture("this upload; only a plain copy of pinned memory with non_blocking=True can be replayed")
+    return queue.refuse_capture(
+        "this upload; only a plain copy of pinned memory with non_blocking=True can be replayed"
+    )
 
 
 cdef bint is_pinned_copy(Program program, const Job* job) except -1:

@@ -72,7 +72,10 @@ cdef int copy_rectangles(Queue queue, const Job* job) except -1:
 
 
 cdef Tensor replace_with_scratch(Workspace space, Job* job, int operand):
-    """Points an operand at working memory that is dense over the axes as they stand. Keep the result while it is used."""
+    """Points an operand at working memory that is dense over the axes as they stand.
+
+    Keep the result while it is used.
+    """
     cdef int64_t stride = job.itemsize[operand]
     cdef Tensor scratch = space.scratch(count_work(job) * stride)
     cdef int axis

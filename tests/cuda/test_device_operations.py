@@ -10,9 +10,37 @@ from interop_cuda import CudaBuffer, Stream, memory_info, to_cuda_buffer
 from support import FP8, HALVES, bits, numpy_dtype
 
 RNG = np.random.default_rng(0)
-UNARY = ["exp", "gelu", "logb", "sqrt", "reciprocal", "abs", "negative", "ceil", "floor", "trunc", "round", "rint", "frexp", "modf"]
+UNARY = [
+    "exp",
+    "gelu",
+    "logb",
+    "sqrt",
+    "reciprocal",
+    "abs",
+    "negative",
+    "ceil",
+    "floor",
+    "trunc",
+    "round",
+    "rint",
+    "frexp",
+    "modf",
+]
 TESTS = ["isnan", "isinf", "isfinite", "isnormal", "signbit", "is_zero"]
-BINARY = ["add", "subtract", "multiply", "divide", "fdim", "fmod", "remainder", "remquo", "fmin", "fmax", "copysign", "nextafter"]
+BINARY = [
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "fdim",
+    "fmod",
+    "remainder",
+    "remquo",
+    "fmin",
+    "fmax",
+    "copysign",
+    "nextafter",
+]
 COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
 
 
@@ -30,7 +58,9 @@ def assert_as_on_the_cpu(function, *arguments, **options):
 
 
 def every_code(name):
-    return np.arange(1 << 8 * numpy_dtype(name).itemsize).astype(f"u{numpy_dtype(name).itemsize}").view(numpy_dtype(name))
+    return (
+        np.arange(1 << 8 * numpy_dtype(name).itemsize).astype(f"u{numpy_dtype(name).itemsize}").view(numpy_dtype(name))
+    )
 
 
 def hard_operands(name, count):
@@ -39,7 +69,9 @@ def hard_operands(name, count):
     special = np.r_[bits(special), bits(special) | 0x8000, 1, 0x7FFF, 0xFD01].astype(np.uint16)
     grid = [axis.ravel() for axis in np.meshgrid(*[special] * count)]
     near = RNG.integers(0, 1 << 16, 20_000)
-    columns = (np.r_[each, RNG.integers(0, 1 << 16, 20_000), near + RNG.integers(-1500, 1500, near.size)] for each in grid)
+    columns = (
+        np.r_[each, RNG.integers(0, 1 << 16, 20_000), near + RNG.integers(-1500, 1500, near.size)] for each in grid
+    )
     return [column.astype(np.uint16).view(numpy_dtype(name)) for column in columns]
 
 

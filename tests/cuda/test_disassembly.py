@@ -105,7 +105,9 @@ def measure(name):
     job()
     lines = disassemble(compiler.compiled[-1].image)
     whole = [
-        path for path in paths(lines) if (accesses(path, "LDG"), accesses(path, "STG")) == (Counter(loads), Counter(stores))
+        path
+        for path in paths(lines)
+        if (accesses(path, "LDG"), accesses(path, "STG")) == (Counter(loads), Counter(stores))
     ]
     assert whole, f"no thread of {name} makes just those loads and stores"
     return max(map(len, whole)) / (sum(loads) + sum(stores) - TABLE_LOADS.get(name, 0)), lines

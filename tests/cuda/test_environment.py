@@ -154,7 +154,9 @@ def test_the_check_passes(run_script):
 @pytest.mark.unsanitized
 @pytest.mark.usefixtures("sim")
 def test_the_check_says_what_differs(run_script):
-    printed = run_script(CHECK.format("sys.modules.update(torch=None, jax=None); import cuda_sim; cuda_sim.load().sim_drop_launches(1)"))
+    printed = run_script(
+        CHECK.format("sys.modules.update(torch=None, jax=None); import cuda_sim; cuda_sim.load().sim_drop_launches(1)")
+    )
     assert re.search(r"^codec: bfloat16 +FAILED .* from float32, \d+ of 262144 elements differ", printed, re.MULTILINE)
     assert printed.endswith("exit 1\n")
 

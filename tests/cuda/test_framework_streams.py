@@ -1,6 +1,7 @@
 """torch and CuPy arrays are worked on as their framework would, in and out of graphs.
 
-On a GPU these tests take the real frameworks. On the simulator they take stand-ins, and torch's in a process of its own.
+On a GPU these tests take the real frameworks. On the simulator they take stand-ins, and torch's in a process of its
+own.
 """
 
 import contextlib
@@ -169,7 +170,9 @@ def test_out_is_written_in_the_order_of_the_current_stream(framework, source):
         if source == "host":
             to_cuda_buffer(FIRST, out=out)
         else:
-            interop.convert(framework.array(FIRST) if source == "own" else to_cuda_buffer(FIRST, stream=Stream()), out=out)
+            interop.convert(
+                framework.array(FIRST) if source == "own" else to_cuda_buffer(FIRST, stream=Stream()), out=out
+            )
         assert_array_equal(framework.read(out), FIRST)
 
 
@@ -233,7 +236,7 @@ def test_asking_about_a_shape_calls_no_driver(framework, sim):
     with framework.busy_side_stream():
         x = framework.array(FIRST)
         with sim.call_log() as calls:
-            assert interop.is_row_major(x) and interop.is_column_major(x) and interop.may_share_memory(x, x)
+            assert all([interop.is_row_major(x), interop.is_column_major(x), interop.may_share_memory(x, x)])
             assert interop.contiguous(x) is x
             assert not interop.explain(x, "numpy").zero_copy
     assert calls == []

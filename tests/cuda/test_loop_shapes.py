@@ -61,7 +61,8 @@ def test_tiles_with_coefficients_along_each_axis():
 
 @pytest.mark.parametrize("width", [16, 19, 1028])
 @pytest.mark.parametrize(
-    ("count", "channels"), [(2, None), (3, None), (3, (2, 1, 0)), (4, (2, 1, 0)), (4, (1, 2, 3)), (4, (3, 0, 0)), (8, None)]
+    ("count", "channels"),
+    [(2, None), (3, None), (3, (2, 1, 0)), (4, (2, 1, 0)), (4, (1, 2, 3)), (4, (3, 0, 0)), (8, None)],
 )
 def test_pixels(width, count, channels):
     host = noise((2, width, count), "uint8")

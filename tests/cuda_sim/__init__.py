@@ -45,7 +45,9 @@ def _build():
     inputs = sorted(compiler.HERE.glob("*.[ch]"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs) + _FLAGS.encode()).hexdigest()
     sources = [path for path in inputs if path.suffix == ".c"]
-    return compiler.build_library(compiler.BUILDS / digest[:16] / "libcuda.so.1", [*_FLAGS.split(), *sources, "-pthread"])
+    return compiler.build_library(
+        compiler.BUILDS / digest[:16] / "libcuda.so.1", [*_FLAGS.split(), *sources, "-pthread"]
+    )
 
 
 @functools.cache

@@ -14,7 +14,9 @@ from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 BUILDS = HERE.parents[1] / "build" / "cuda_sim"
-_KERNEL_FLAGS = "-std=gnu11 -O0 -shared -fPIC -pipe -ffp-contract=off -fno-strict-aliasing -Wl,-Bsymbolic -Werror=implicit"
+_KERNEL_FLAGS = (
+    "-std=gnu11 -O0 -shared -fPIC -pipe -ffp-contract=off -fno-strict-aliasing -Wl,-Bsymbolic -Werror=implicit"
+)
 
 
 class Compiled(NamedTuple):
@@ -54,7 +56,9 @@ def build_kernel(source, path):
 def _wrap(nvrtc):
     """NVRTC still compiles each source, but the image that it hands out holds that source."""
     create, compile_program = nvrtc.nvrtcCreateProgram, nvrtc.nvrtcCompileProgram
-    real = {form: (getattr(nvrtc, f"nvrtcGet{form}Size"), getattr(nvrtc, f"nvrtcGet{form}")) for form in ("CUBIN", "PTX")}
+    real = {
+        form: (getattr(nvrtc, f"nvrtcGet{form}Size"), getattr(nvrtc, f"nvrtcGet{form}")) for form in ("CUBIN", "PTX")
+    }
     success, sources, images = nvrtc.nvrtcResult.NVRTC_SUCCESS, {}, {}
 
     def create_program(source, *arguments):

@@ -77,7 +77,8 @@ static void read_stale_memory(void *unused) {
 static int upload(Address target, Address source, size_t size, Handle stream) {
     if (memory_kind(source) == DEVICE) return INVALID_VALUE;
     TRY(check_stream(stream));
-    if (memory_kind(source) == PAGEABLE && *capture_of(stream)) return enqueue(stream, read_stale_memory, NULL), SUCCESS;
+    if (memory_kind(source) == PAGEABLE && *capture_of(stream))
+        return enqueue(stream, read_stale_memory, NULL), SUCCESS;
     if (memory_kind(source) == PAGEABLE) return queue_snapshot(target, (void *)source, 0, size, stream);
     return queue_copy(here(target), here(source), size, 1, stream);
 }

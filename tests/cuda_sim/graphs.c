@@ -1,5 +1,5 @@
-// Stream capture and replay, with the rules for spoiling a capture that were measured on an H200. A capture here has one
-// stream: where a real one would draw a second stream in, this one is spoilt.
+// Stream capture and replay, with the rules for spoiling a capture that were measured on an H200. A capture here has
+// one stream: where a real one would draw a second stream in, this one is spoilt.
 #include "sim.h"
 
 enum { GLOBAL_MODE, THREAD_MODE, RELAXED_MODE };
@@ -101,7 +101,8 @@ EXPORT int cuGraphInstantiateWithFlags(Handle *executable, Handle graph, uint64_
 
 static void replay(void *argument) {
     const Capture *capture = *(Capture **)argument;
-    for (size_t index = 0; index < capture->count; index++) capture->nodes[index].action(capture->nodes[index].argument);
+    for (size_t index = 0; index < capture->count; index++)
+        capture->nodes[index].action(capture->nodes[index].argument);
 }
 
 EXPORT int cuGraphLaunch(Handle executable, Handle stream) {

@@ -57,7 +57,8 @@ static void start(unsigned thread) {
 static void run_block(unsigned threads) {
     start(0);
     if (coroutines[0].finished) {
-        for (unsigned *thread = &running->machine.thread.x; ++*thread < threads;) running->run_thread(running_parameters);
+        for (unsigned *thread = &running->machine.thread.x; ++*thread < threads;)
+            running->run_thread(running_parameters);
         return;
     }
     for (unsigned thread = 1; thread < threads; thread++) start(thread);

@@ -29,7 +29,12 @@ static void *checked(uint64_t address, size_t size) {
 #define blockIdx sim_kernel.machine.block
 #define threadIdx sim_kernel.machine.thread
 
-#define REINTERPRET(From, To, x) (((union { From from; To to; }){x}).to)
+#define REINTERPRET(From, To, x) \
+    (((union {                   \
+         From from;              \
+         To to;                  \
+     }){x})                      \
+         .to)
 #define __uint_as_float(x) REINTERPRET(unsigned, float, x)
 #define __float_as_uint(x) REINTERPRET(float, unsigned, x)
 #define __longlong_as_double(x) REINTERPRET(long long, double, x)
@@ -46,19 +51,39 @@ static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice)
 }
 
 // Declared here, as reading math.h would take longer than the rest of the build.
-#define OF_BOTH(name, ...) float name##f(__VA_ARGS__ float); double name(double __VA_OPT__(, double))
-OF_BOTH(fabs); OF_BOTH(rint); OF_BOTH(trunc); OF_BOTH(ceil); OF_BOTH(floor); OF_BOTH(sqrt);
-OF_BOTH(copysign, float, ); OF_BOTH(fmod, float, );
+#define OF_BOTH(name, ...)            \
+    float name##f(__VA_ARGS__ float); \
+    double name(double __VA_OPT__(, double))
+OF_BOTH(fabs);
+OF_BOTH(rint);
+OF_BOTH(trunc);
+OF_BOTH(ceil);
+OF_BOTH(floor);
+OF_BOTH(sqrt);
+OF_BOTH(copysign, float, );
+OF_BOTH(fmod, float, );
 float fmaf(float, float, float);
 
 // A GPU skips a signalling NaN too.
-#define fminf(a, b) ({ const float a_ = a, b_ = b; a_ != a_ || b_ < a_ ? b_ : a_; })
-#define fmaxf(a, b) ({ const float a__ = a, b__ = b; a__ != a__ || b__ > a__ ? b__ : a__; })
-#define fmax(a, b) ({ const double a_ = a, b_ = b; a_ != a_ || b_ > a_ ? b_ : a_; })
+#define fminf(a, b)                    \
+    ({                                 \
+        const float a_ = a, b_ = b;    \
+        a_ != a_ || b_ < a_ ? b_ : a_; \
+    })
+#define fmaxf(a, b)                          \
+    ({                                       \
+        const float a__ = a, b__ = b;        \
+        a__ != a__ || b__ > a__ ? b__ : a__; \
+    })
+#define fmax(a, b)                     \
+    ({                                 \
+        const double a_ = a, b_ = b;   \
+        a_ != a_ || b_ > a_ ? b_ : a_; \
+    })
 
-#define EXPORT_KERNEL                                                                                        \
-    static void run_thread(void *const *at) {                                                                \
-        run(*(KernelHeader *)at[0], *(Axes *)at[1], *(Picks *)at[2], *(Constants *)at[3]);                   \
-    }                                                                                                        \
+#define EXPORT_KERNEL                                                                                               \
+    static void run_thread(void *const *at) {                                                                       \
+        run(*(KernelHeader *)at[0], *(Axes *)at[1], *(Picks *)at[2], *(Constants *)at[3]);                          \
+    }                                                                                                               \
     Kernel sim_kernel = {.parameter_sizes = {sizeof(KernelHeader), sizeof(Axes), sizeof(Picks), sizeof(Constants)}, \
                          .run_thread = run_thread};

@@ -43,7 +43,9 @@ void *reach(Address address, size_t bytes, int device) {
     return allocation->bytes + (address - allocation->address);
 }
 
-Window window_on(Address address) { return (Window){find(address)->address, find(address)->size, find(address)->bytes}; }
+Window window_on(Address address) {
+    return (Window){find(address)->address, find(address)->size, find(address)->bytes};
+}
 
 static void track(MemoryKind kind, int portable, Address address, size_t size, char *bytes) {
     Allocation *allocation = malloc(sizeof *allocation);
@@ -67,7 +69,8 @@ static int allocate(Address *address, size_t size, MemoryKind kind, int portable
     if (reserved == MAP_FAILED) return OUT_OF_MEMORY;
     char *bytes = kind == DEVICE ? device_bytes(size) : reserved;
     if (!bytes || (kind != DEVICE && mprotect(bytes, size, PROT_READ | PROT_WRITE))) return OUT_OF_MEMORY;
-    track(kind, portable, *address = (Address)reserved, size, size > LARGEST_POISONED ? bytes : memset(bytes, POISON, size));
+    track(kind, portable, *address = (Address)reserved, size,
+          size > LARGEST_POISONED ? bytes : memset(bytes, POISON, size));
     return SUCCESS;
 }
 
@@ -140,8 +143,8 @@ EXPORT int cuMemGetInfo(size_t *available, size_t *total) {
 static int read_attribute(void *value, int attribute, Address address) {
     enum { CONTEXT = 1, MEMORY_TYPE = 2, IS_MANAGED = 8, DEVICE_ORDINAL = 9, RANGE_START = 11, RANGE_SIZE = 12 };
     enum { TYPE_HOST = 1, TYPE_DEVICE = 2 };
-    const unsigned types[] = {[DEVICE] = TYPE_DEVICE, [PINNED] = TYPE_HOST, [REGISTERED] = TYPE_HOST,
-                              [MANAGED] = TYPE_DEVICE};
+    const unsigned types[] = {
+        [DEVICE] = TYPE_DEVICE, [PINNED] = TYPE_HOST, [REGISTERED] = TYPE_HOST, [MANAGED] = TYPE_DEVICE};
     const Allocation none = {.device = -2}, *found = find(address) ? find(address) : &none;
     switch (attribute) {
     case CONTEXT: *(Handle *)value = found->kind ? device_context(found->device) : 0; break;

@@ -30,7 +30,8 @@ EXPORT int cuModuleLoadData(Handle *handle, const char *image) {
     char form[8], path[PATH_BYTES];
     int architecture, length = 0;
     // Before the lock is taken, since the builder is Python.
-    const int built = sscanf(image, "simulated %7[a-z]_%d%n", form, &architecture, &length) == 2 && build(image + length + 1, path);
+    const int built =
+        sscanf(image, "simulated %7[a-z]_%d%n", form, &architecture, &length) == 2 && build(image + length + 1, path);
     ENTER();
     void *library = built ? dlopen(path, RTLD_NOW) : NULL;
     if (!library) return INVALID_IMAGE;

@@ -251,7 +251,9 @@ class DLPackArray(PeerArray):
         if stream != -1:
             self.stream.order_before(stream or 1)
         shape = (ctypes.c_int64 * self.values.ndim)(*self.values.shape)
-        return export_capsule(describe_in(self.address, self.__dlpack_device__(), self.values.dtype, shape), (self, shape))
+        return export_capsule(
+            describe_in(self.address, self.__dlpack_device__(), self.values.dtype, shape), (self, shape)
+        )
 
 
 class InterfaceArray(PeerArray):

@@ -45,6 +45,4 @@ class Jax(Framework):
         return jax.dlpack.from_dlpack(Handover(tensor))
 
 
-FRAMEWORK = Jax(
-    "JAX", negative_strides=False, gaps=False, misaligned=False, needs_wide_alignment=True, has_views=False
-)
+FRAMEWORK = Jax("JAX", negative_strides=False, gaps=False, misaligned=False, needs_wide_alignment=True, has_views=False)

@@ -54,7 +54,9 @@ cdef Tensor read_without_dlpack(object x, str name, Reading how):
         raw = read_interface(x, interface, True, name)
         stream = interface.get("stream")
         if stream == 0:
-            raise ValueError(f"{name}'s __cuda_array_interface__ names stream 0, which is forbidden; it must say 1 or 2")
+            raise ValueError(
+                f"{name}'s __cuda_array_interface__ names stream 0, which is forbidden; it must say 1 or 2"
+            )
         return adopt(raw, stream or UNKNOWN_STREAM, None, how)
     interface = getattr(x, "__array_interface__", None)
     if interface is not None:

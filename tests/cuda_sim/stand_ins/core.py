@@ -31,7 +31,10 @@ class Stream(PeerStream):
 
 
 class Block:
-    """Once dropped it is the next user's, on the stream that it was made for. A graph's memory is the graph's for good."""
+    """Once dropped it is the next user's, on the stream that it was made for.
+
+    A graph's memory is the graph's for good.
+    """
 
     def __init__(self, nbytes, device):
         self.stream, self.nbytes = current_stream(device), max(nbytes, 1)
