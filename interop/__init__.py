@@ -43,6 +43,7 @@ if _typing.TYPE_CHECKING:
     from ._ops.cast_report import cast_report
     from ._ops.quantize import dequantize, quantization_scale, quantize
     from ._ops.stack import stack
+    from ._ops.to import to
     from ._toolkit.batch import TensorBatch
     from ._toolkit.spec import TensorSpec
     from ._toolkit.torch_dtype import to_torch_dtype
@@ -78,6 +79,7 @@ __all__ = [
     "split",
     "stack",
     "testing",
+    "to",
     "to_cupy",
     "to_jax",
     "to_like",
@@ -103,6 +105,7 @@ _HOME_OF = {
     "shapes": "shapes",
     "stack": "_ops.stack",
     "testing": "testing",
+    "to": "_ops.to",
     "to_torch_dtype": "_toolkit.torch_dtype",
     "vision": "vision",
 }

@@ -36,7 +36,9 @@ def writable(out: Array, dtype: DTypeLike) -> NDArray:
 
 
 def _is_aligned(tensor: Tensor) -> bool:
-    return not tensor.size or not any(step % tensor.dtype.itemsize for step in (tensor.data_ptr, *tensor.strides))
+    steps = [stride for stride, extent in zip(tensor.strides, tensor.shape, strict=True) if extent > 1]
+    alignment = describe_dtype(tensor.dtype).component.itemsize
+    return not tensor.size or not any(step % alignment for step in (tensor.data_ptr, *steps))
 
 
 def _in_c_types(tensor: Tensor) -> NDArray:

@@ -4,15 +4,13 @@ import ast
 import math
 import os
 import re
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BufferedReader, BufferedWriter
+import stat
+import warnings
+from contextlib import nullcontext, suppress
+from io import TextIOBase
 from mmap import ACCESS_READ
 from mmap import mmap as _map_file
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy
 import numpy.lib.format
@@ -21,12 +19,14 @@ from ._array.allocation import empty
 from ._array.dtype import DType, as_dtype
 from ._array.types import Array, DTypeLike
 from ._exchange.buffers import from_buffer
-from ._exchange.handover import to_numpy, view
+from ._exchange.handover import to_numpy
 from ._exchange.reading import read_array
-from ._ops.convert import contiguous
+from ._toolkit.files import replacing, write_elements
 
 __all__ = ["load", "save"]
 
+_PATHS = (str, bytes, os.PathLike)
+_READ_BYTES = 4 << 20
 _MAX_HEADER_BYTES = 10_000  # NumPy's limit too: parsing a longer literal is not safe
 _HEADER_FORMS = {(1, 0): (2, "latin1"), (2, 0): (4, "latin1"), (3, 0): (4, "utf8")}  # bytes of length, and encoding
 
@@ -37,38 +37,62 @@ class _Header(NamedTuple):
     shape: tuple[int, ...]
 
 
-def save(path: str | os.PathLike[str], x: Array) -> None:
-    """Write any array to exactly `path`. A reader, or a failure, finds the old file or the new one, whole."""
-    tensor = view(to_numpy(read_array(x, "x")))  # in host memory and native byte order
+def save(path: str | os.PathLike[str] | BinaryIO, x: Array) -> None:
+    """Write any array to exactly `path`, or to a binary file. A reader of `path` finds the old file or the new, whole."""
+    tensor = read_array(x, "x")
     fortran_order = tensor.is_column_major and not tensor.is_row_major
-    elements = contiguous(tensor.transpose() if fortran_order else tensor)
     descr = _record_of(tensor.dtype) if _needs_record(tensor.dtype) else tensor.dtype.numpy.str
-    with _replacing(path) as file:
+    with replacing(path) if isinstance(path, _PATHS) else nullcontext(_checked(path, "write")) as file:
         numpy.lib.format.write_array_header_1_0(file, _Header(descr, fortran_order, tensor.shape)._asdict())
-        file.write(elements.as_bytes())  # NumPy's own writer misses a full disk when the array is small
+        write_elements(file, tensor.transpose() if fortran_order else tensor)
 
 
-def load(path: str | os.PathLike[str], *, dtype: DTypeLike = None, mmap: bool = False) -> numpy.ndarray[Any, Any]:
-    """Read a `.npy` file into a new NumPy array, or with `mmap`, map it read-only.
+def load(
+    path: str | os.PathLike[str] | BinaryIO, *, dtype: DTypeLike = None, mmap: bool = False
+) -> numpy.ndarray[Any, Any]:
+    """Read a `.npy` file, by its path or as a binary file, into a new NumPy array; or with `mmap`, map it read-only.
 
     `dtype` names the type of a file in which `numpy.save` lost it (`V2`, `V1` or `<f1`). Any other file must have it.
     """
-    name, wanted = os.fsdecode(path), None if dtype is None else as_dtype(dtype)
-    with open(name, "rb") as file:
+    wanted = None if dtype is None else as_dtype(dtype)
+    name = os.fsdecode(path) if isinstance(path, _PATHS) else "the file"
+    with open(path, "rb") if isinstance(path, _PATHS) else nullcontext(_checked(path, "read")) as file:
         header = _read_header(file, name)
         element, swapped = _element_type(header.descr, wanted, name)
         shape = header.shape[::-1] if header.fortran_order else header.shape
-        nbytes, start = math.prod(shape) * element.itemsize, file.tell()
-        _check_length(name, nbytes, os.fstat(file.fileno()).st_size - start)
+        nbytes, status = math.prod(shape) * element.itemsize, os.fstat(file.fileno()) if path is not file else None
+        if status is not None and stat.S_ISREG(status.st_mode):
+            _check_length(name, nbytes, status.st_size - file.tell())
+        elif mmap:
+            raise ValueError("mmap=True needs the path of a regular file; leave it out to read this one")
         if mmap:
-            tensor = from_buffer(_map_file(file.fileno(), 0, access=ACCESS_READ), element, shape, offset=start)
+            tensor = from_buffer(_map_file(file.fileno(), 0, access=ACCESS_READ), element, shape, offset=file.tell())
         else:
             tensor = empty(shape, element)
-            _check_length(name, nbytes, file.readinto(tensor.as_bytes()))
+            _check_length(name, nbytes, _fill(file, tensor.as_bytes()))
     array = to_numpy(tensor)
     if swapped:
         array = array.view(array.dtype.newbyteorder()) if mmap else array.byteswap(inplace=True)
     return array.T if header.fortran_order else array
+
+
+def _checked(file: Any, method: str) -> Any:
+    if not hasattr(file, method) or isinstance(file, TextIOBase):
+        raise TypeError(f"path must be a path, or a file opened in binary mode, got {type(file).__name__}")
+    return file
+
+
+def _fill(file: Any, memory: memoryview) -> int:
+    """A pipe gives a little at a time, and an archive's member would buffer all that is asked for."""
+    filled = 0
+    while filled < len(memory) and (count := file.readinto(memory[filled : filled + _READ_BYTES])):
+        filled += count
+    return filled
+
+
+def _read_exactly(file: BinaryIO, count: int) -> bytes:
+    text = memoryview(bytearray(count))
+    return bytes(text[: _fill(file, text)])
 
 
 def _needs_record(dtype: DType) -> bool:
@@ -80,29 +104,7 @@ def _record_of(dtype: DType) -> list[tuple[str, str]]:
     return [(dtype.name, numpy.dtype(f"u{dtype.itemsize}").str)]
 
 
-@contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[BufferedWriter]:
-    target = Path(os.fsdecode(path)).resolve()  # so that a link stays a link
-    if target.exists() and not target.is_file():
-        refusal = IsADirectoryError if target.is_dir() else ValueError
-        raise refusal(f"path {str(target)!r} is not a regular file, so it cannot be replaced")
-    draft = target.with_name(f".{secrets.token_hex(8)}.npy.tmp")
-    try:
-        with open(draft, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        error.filename = os.fspath(path)
-        raise
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _read_header(file: BufferedReader, name: str) -> _Header:
+def _read_header(file: BinaryIO, name: str) -> _Header:
     """NumPy's readers are not used, as they refuse `<f1`, and none is public for version 3."""
     try:
         version = numpy.lib.format.read_magic(file)
@@ -111,10 +113,10 @@ def _read_header(file: BufferedReader, name: str) -> _Header:
     if version not in _HEADER_FORMS:
         raise ValueError(f"{name} has .npy format version {version}; versions 1 to 3 can be read")
     width, encoding = _HEADER_FORMS[version]
-    length = int.from_bytes(file.read(width), "little")
+    length = int.from_bytes(_read_exactly(file, width), "little")
     if length > _MAX_HEADER_BYTES:
         raise ValueError(f"{name} claims a header of {length} bytes, which no array of numbers needs")
-    text = file.read(length)
+    text = _read_exactly(file, length)
     try:
         # Python 2 wrote its integers as 3L.
         header = _Header(**ast.literal_eval(re.sub(r"(?<=\d)L\b", "", text.decode(encoding))))
@@ -133,8 +135,8 @@ def _element_type(descr: object, wanted: DType | None, name: str) -> tuple[DType
             raise ValueError(f"{name} holds pickled Python objects, which are never loaded")
         case str() if re.fullmatch(r"[<>|=]?(V1|V2|f1)", descr):
             typestr, stored = descr, _recovered_type(descr, wanted, name)
-        case str() if re.fullmatch(r"[<>|=]?(b1|[iu][1248]|f[248]|c8|c16)", descr):
-            typestr, stored = descr, as_dtype(numpy.dtype(descr).name)
+        case str() if (plain := _plain_type(descr)) is not None:
+            typestr, stored = numpy.dtype(descr).str, plain
         case [(str(field), str(typestr))] if _is_record(field, typestr):
             stored = as_dtype(field)
         case _:
@@ -142,6 +144,12 @@ def _element_type(descr: object, wanted: DType | None, name: str) -> tuple[DType
     if wanted not in (None, stored):
         raise ValueError(f"dtype is {wanted}, but {name} holds {stored}; load it as it is, then convert or reinterpret")
     return stored, typestr.startswith(">") and stored.itemsize > 1
+
+
+def _plain_type(descr: str) -> DType | None:
+    with suppress(TypeError, ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+        return as_dtype(numpy.dtype(descr).name)
+    return None
 
 
 def _recovered_type(descr: str, wanted: DType | None, name: str) -> DType:

@@ -1,11 +1,12 @@
 """Boxes, anchors and sampling for detection and resizing. A box is (xmin, ymin, xmax, ymax)."""
 
+import math
 from typing import Literal, SupportsIndex
 
 import numpy
 
 from ._array.arguments import as_integer, as_number
-from ._array.dtype import describe_dtype
+from ._array.dtype import DType, describe_dtype
 from ._array.tensor import Tensor
 from ._array.types import Array
 from ._ops.operands import number_tensor
@@ -117,8 +118,19 @@ def _read_boxes(boxes: Array, name: str) -> Tensor:
 
 
 def _clamp(tensor: Tensor, low: float, right: float, bottom: float, like: Array) -> Array:
+    low, right, bottom = (_inside(bound, tensor.dtype) for bound in (low, right, bottom))
     highs = numpy.tile([right, bottom], tensor.shape[-1] // 2)
     return result_like(widened(tensor).clip(low, highs), tensor.dtype, like)
+
+
+def _inside(bound: float, dtype: DType) -> float:
+    """The value of `dtype` nearest to `bound` on the side of zero, so that rounding cannot carry a result past it."""
+    facts = describe_dtype(dtype)
+    if facts.kind != "float" or not bound:
+        return float(math.trunc(bound))
+    size = min(abs(bound), facts.largest)
+    spacing = 2.0 ** (max(math.frexp(size)[1] - 1, 1 - facts.bias) - facts.mantissa_bits)
+    return math.copysign(size - size % spacing, bound)
 
 
 def _suppress(boxes: NDArray, scores: NDArray, overlap: float, limit: int) -> NDArray:

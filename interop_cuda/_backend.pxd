@@ -10,6 +10,7 @@ from ._runtime.streams cimport Queue
 cdef class CudaBackend(Workspace):
     cdef bint uploads  # a source on the host is the user's array, and not a number or a fill
     cdef bint non_blocking
+    cdef bint marks_end  # of each result with an event at once
 
     cdef int route(self, Program program, Job* job) except -1
     cdef int run_kernel(self, Program program, Job* job) except -1

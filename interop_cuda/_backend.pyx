@@ -3,16 +3,17 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from interop._device cimport (HOST, OUT, SOURCE, Axes, DType, Tensor, check_on_host, copy_job, face_forwards,
+from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, DType, Tensor, check_on_host, copy_job, face_forwards,
                               new_tensor, simplify_axes)
 
 from ._buffer cimport CudaBuffer
 from ._jit.launch cimport can_run_kernels, launch_job
 from ._jit.shapes cimport MAX_CONSTANT_BYTES
-from ._memory.ordering cimport MARKS_END, await_job, note_job
+from ._memory.ordering cimport MARKS_END, await_job, move_home, note_job
 from ._memory.owners cimport allocate_from_pool
 from ._ranges cimport find_ranges
 from ._runtime.devices cimport OnDevice, Scope, enter_device, leave_device
+from ._transfer.bundles cimport send_in_bundles
 from ._transfer.operands cimport bring_operand, distinct_bytes, place_in_constants, table_on
 from ._transfer.upload cimport send_job
 from ._transfer.within cimport copy_within
@@ -43,6 +44,14 @@ cdef class CudaBackend(Workspace):
             return self.route(program, job)
         finally:
             leave_device(&scope)
+
+    cdef int run_copies(self, list pairs) except -1:
+        with OnDevice(self.queue.device):
+            left = send_in_bundles(self, pairs, MARKS_END if self.marks_end else 0)
+        Backend.run_copies(self, left)
+        for pair in left if self.marks_end else ():
+            move_home(pair[0], self.queue)
+        return 0
 
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
         if program.steps[-1].op != "range":

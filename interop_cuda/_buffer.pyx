@@ -38,7 +38,7 @@ cdef class CudaBuffer(Tensor):
         With `wait=False`, `out` must be pinned and row-major, and the result is an Event to wait for before reading it.
         """
         check_open(self)
-        cdef Result result = open_result(framework_named("numpy"), out, WORKING)
+        cdef Result result = open_result(framework_named("numpy"), None, out, WORKING)
         if result.given is not None and result.given.device_index != HOST:
             raise ValueError(
                 f"out is on {result.given.device}; to_host fills host arrays, and interop.convert device arrays"

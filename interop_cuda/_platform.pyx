@@ -6,18 +6,17 @@ from libc.string cimport memcpy
 from interop._device cimport (LEGACY_STREAM, UNKNOWN_STREAM, Backend, Framework, Platform, Reading, Tensor,
                               allocate_like, count_elements, new_tensor)
 
-from ._backend cimport backend_on
+from ._backend cimport CudaBackend, backend_on
 from ._buffer cimport CudaBuffer, download_to, export_on_host
 from ._memory.ordering cimport await_memory
 from ._memory.owners cimport ForeignMemory, Memory, memory_of
-from ._runtime.devices cimport Device, OnDevice, Pointer, current_device, describe_pointer, get_device
-from ._runtime.streams cimport Queue, make_queue, queue_for
+from ._runtime.devices cimport Device, OnDevice, Pointer, current_device, describe_pointer, get_device, parse_device
+from ._runtime.streams cimport Queue, make_queue, queue_for, queue_on
 
 from ._check import run_checks
 from ._runtime.devices import device_count, is_available
 from ._runtime.driver import call
 from ._runtime.errors import CudaError
-from ._upload import to_cuda_buffer
 
 
 @cython.final
@@ -71,8 +70,14 @@ cdef class Cuda(Platform):
         memory.event = None
         return 0
 
-    cdef Tensor upload(self, Tensor tensor):
-        return to_cuda_buffer(tensor)
+    cdef Backend uploader(self, object device, Framework target, object stream):
+        cdef Queue queue = queue_on(stream, parse_device(device))
+        cdef bint is_theirs = target.has_streams and stream is None
+        if is_theirs:
+            queue = make_queue(queue.device, target.current_stream(queue.device.ordinal) or LEGACY_STREAM)
+        cdef CudaBackend backend = backend_on(queue, target if is_theirs else None)
+        backend.uploads, backend.marks_end = True, stream is not None
+        return backend
 
     cdef Tensor download(self, Tensor tensor):
         return download_to(tensor, allocate_like(&tensor.axes, tensor.dtype))

@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, SupportsIndex
 
+import interop
 from interop import Layout
+from interop._device import is_nest, move, target_named
 
-from ._buffer import CudaBuffer, as_cuda_buffer
+from ._buffer import as_cuda_buffer
 from ._runtime.devices import parse_device
 from ._runtime.streams import Stream, queue_on
 from ._upload import to_cuda_buffer
@@ -18,6 +20,7 @@ def prefetch(
     dtype: Any = None,
     *,
     depth: int = 2,
+    to: str | None = None,
     layout: Layout | str | None = None,
     channels: Any = None,
     subtract: Any = None,
@@ -27,10 +30,13 @@ def prefetch(
     device: object = None,
     stream: object = None,
     non_blocking: bool = False,
-) -> Iterator[CudaBuffer]:
+) -> Iterator[Any]:
     """Yield `to_cuda_buffer` of each array, with the next `depth` uploads already queued.
 
     By default they run on a stream of their own, beside the consumer's work. An error is raised in its array's turn.
+
+    With `to`, such as "torch", that framework's arrays are yielded, ready on its current stream. An item may be a nest,
+    as in `interop.to`; it then takes only `dtype`.
     """
     if not isinstance(depth, SupportsIndex) or operator.index(depth) < 0:
         error = ValueError if isinstance(depth, SupportsIndex) else TypeError
@@ -39,28 +45,29 @@ def prefetch(
         channels = tuple(channels)
     upload_stream = Stream(device) if stream is None else stream
     ordinal = queue_on(upload_stream, parse_device(device)).device.ordinal
-    uploads = (
-        to_cuda_buffer(
-            array,
-            dtype,
-            layout=layout,
-            channels=channels,
-            subtract=subtract,
-            scale=scale,
-            axis=axis,
-            saturate=saturate,
-            device=ordinal,
-            stream=upload_stream,
-            non_blocking=non_blocking,
-        )
-        for array in arrays
-    )
-    # Marking each one's end now keeps its consumer from waiting for the uploads queued after it.
-    return _run_ahead((as_cuda_buffer(buffer, stream=upload_stream) for buffer in uploads), depth)
+    options: dict[str, Any] = {"layout": layout, "channels": channels, "subtract": subtract, "scale": scale, "axis": axis}
+    given = [name for name, value in (*options.items(), ("saturate", saturate or None)) if value is not None]
+
+    def upload(item: Any) -> Any:
+        if not is_nest(item):
+            buffer = to_cuda_buffer(
+                item, dtype, **options, saturate=saturate, device=ordinal, stream=upload_stream, non_blocking=non_blocking
+            )
+            # Marking its end now keeps its consumer from waiting for the uploads queued after it.
+            return as_cuda_buffer(buffer, stream=upload_stream)
+        if given:
+            raise ValueError(f"{given[0]} is for single arrays, but an item is a {type(item).__name__}; give only dtype")
+        return move(item, "tensor", dtype, f"cuda:{ordinal}", True, upload_stream)
+
+    uploads = _run_ahead(map(upload, arrays), depth)
+    if to is None:
+        return uploads
+    target_named(to, "to")
+    return (interop.to(item, to) for item in uploads)
 
 
-def _run_ahead(uploads: Iterator[CudaBuffer], depth: int) -> Iterator[CudaBuffer]:
-    queued: deque[CudaBuffer] = deque()
+def _run_ahead(uploads: Iterator[Any], depth: int) -> Iterator[Any]:
+    queued: deque[Any] = deque()
     while True:
         try:
             queued.append(next(uploads))
@@ -73,6 +80,6 @@ def _run_ahead(uploads: Iterator[CudaBuffer], depth: int) -> Iterator[CudaBuffer
     yield from _hand_over(queued, 0)
 
 
-def _hand_over(queued: deque[CudaBuffer], keep: int) -> Iterator[CudaBuffer]:
+def _hand_over(queued: deque[Any], keep: int) -> Iterator[Any]:
     while len(queued) > keep:
         yield queued.popleft()

@@ -21,7 +21,7 @@ def to_cuda_buffer(
     cdef Device wanted = parse_device(device)
     cdef Reading how = WORKING if stream is None else Reading(stream=stream)
     cdef Tensor source = read_as(framework_of(x), x, "x", how)
-    cdef Result result = open_result(BUFFERS, out, how)
+    cdef Result result = open_result(BUFFERS, None, out, how)
     cdef Conversion conversion = conversion_for(
         result, source, dtype, layout, channels, subtract, scale, axis, saturate
     )

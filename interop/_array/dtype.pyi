@@ -6,6 +6,8 @@ from .types import DTypeLike
 
 DTYPE_NAMES: tuple[str, ...]
 
+class NoNumbers(TypeError): ...
+
 @final
 class DType:
     def __new__(cls, dtype: DTypeLike) -> Self: ...

@@ -52,6 +52,13 @@ cdef enum:
     MAX_ITEMSIZE = 16
 
 
+class NoNumbers(TypeError):
+    """For what is no array, or one of strings or objects. Inside a nest it passes unchanged."""
+
+    def __reduce__(self):
+        return TypeError, self.args
+
+
 cdef class DType:
     """DType(dtype)
 
@@ -155,6 +162,8 @@ cdef DType look_up_dtype(object dtype, str name):
         return from_name(dtype.__name__, dtype, name)
     if type(dtype).__module__ == "torch" and type(dtype).__name__ == "dtype":
         return known.setdefault(dtype, from_name(str(dtype).removeprefix("torch."), dtype, name))
+    if type(dtype).__name__.lower() == "dtype" and type(dtype).__module__.startswith(("tensorflow.", "mlx.")):
+        return from_name(str(getattr(dtype, "name", dtype)).removeprefix("mlx.core."), dtype, name)
     # JAX's scalar types are classes with a NumPy dtype attached.
     if isinstance(dtype, type) and (issubclass(dtype, numpy.generic) or dtype.__module__.startswith("jax")):
         dtype = numpy.dtype(dtype)
@@ -179,7 +188,8 @@ cdef DType from_numpy_dtype(object dtype, str name):
     if found is None:
         found = known.get(dtype.name)
         if found is None:
-            raise TypeError(f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}")
+            error = NoNumbers if dtype.kind in "OSTU" else TypeError
+            raise error(f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}")
         known[dtype.type] = found
     return <DType>found
 

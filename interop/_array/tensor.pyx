@@ -1,6 +1,7 @@
 """Tensor and its views."""
 cimport cython
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
+from cpython.ref cimport PyObject
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdint cimport uintptr_t
 
@@ -9,6 +10,10 @@ from .layout cimport as_layout, change_of, check_rank, find_axis, make_layout
 from .naming cimport name_publicly
 from .strides cimport (MAX_RANK, Span, as_integers, broadcast_strides, check_span, checked_nbytes, reshape_strides,
                        same_shape, span_of, to_tuple)
+
+import numbers
+
+import numpy
 
 from . import hooks
 from .float_mode import DefaultFloatMode
@@ -19,8 +24,14 @@ cdef extern from *:
     #define construct(cls, arguments) ((PyTypeObject *)(cls))->tp_new((PyTypeObject *)(cls), arguments, NULL)
     """
     object construct(object cls, tuple arguments)
+    Py_ssize_t Py_REFCNT(PyObject* item)
+
+cdef enum:
+    MAX_NESTED_RELEASES = 32
 
 cdef int constructing = 0  # so that no half-made Tensor can exist outside the core
+cdef int nested_releases = 0
+cdef list postponed = []
 
 
 @cython.no_gc  # as NumPy's arrays are: tracking would slow every view
@@ -34,6 +45,10 @@ cdef class Tensor:
     def __cinit__(self):
         if not constructing:
             raise TypeError("a Tensor cannot be made directly; use interop.view, interop.from_buffer or interop.empty")
+
+    def __dealloc__(self):
+        if Py_REFCNT(<PyObject*>self.owner) == 1:
+            release_last_reference(self)
 
     @property
     def shape(self):
@@ -105,6 +120,11 @@ cdef class Tensor:
     def __getitem__(self, key):
         return indexed(self, <tuple>key if isinstance(key, tuple) else (key,))
 
+    @property
+    def T(self):
+        """A view with the axes reversed."""
+        return self.transpose()
+
     def transpose(self, *axes):
         """A view with the axes in this order, given by index or label; reversed if none are given."""
         if len(axes) == 1 and (isinstance(axes[0], (tuple, list, range)) or getattr(axes[0], "ndim", 0) == 1):
@@ -143,9 +163,9 @@ cdef class Tensor:
         order.insert(find_axis(axis, None, self.axes.ndim + 1, "axis"), None)
         return with_axes(self, order)
 
-    def reshape(self, shape):
+    def reshape(self, shape, *more):
         """A view with this shape, in which one extent may be -1. Raises ValueError if that would need a copy."""
-        extents = resolve_unknown_extent(as_integers(shape, "shape"), self.size)
+        extents = resolve_unknown_extent(as_integers((shape, *more) if more else shape, "shape"), self.size)
         cdef Tensor view = new_view(self, len(extents))
         set_shape(view, extents)
         if checked_nbytes(&view.axes, self.dtype.itemsize, "the result") != nbytes_of(self):
@@ -185,6 +205,42 @@ cdef class Tensor:
         check_on_host(self, "tolist")
         with DefaultFloatMode():  # widening would flush subnormals, if the caller has asked for that
             return self.__array__().tolist()
+
+    def item(self):
+        """The only element, as a Python number."""
+        check_on_host(self, "reading a value")
+        if self.size != 1:
+            raise ValueError(f"only a Tensor of one element gives a number, and this has shape {self.shape}")
+        return self.reshape(()).tolist()
+
+    def __float__(self):
+        return float(only_element(self))
+
+    def __int__(self):
+        return int(only_element(self))
+
+    def __complex__(self):
+        return complex(only_element(self))
+
+    def __bool__(self):
+        if self.axes.ndim == 0 or (self.device_index == HOST and self.size == 1):
+            return bool(self.item())
+        return self.axes.shape[0] != 0
+
+    def __eq__(self, other):
+        return self.__array__() == other if is_number(other) else NotImplemented
+
+    def __ne__(self, other):
+        return self.__array__() != other if is_number(other) else NotImplemented
+
+    def __hash__(self):
+        return object.__hash__(self)
+
+    def __contains__(self, value):
+        return is_number(value) and value in self.__array__()
+
+    def __str__(self):
+        return repr(self) if self.device_index != HOST else str(self.__array__())
 
     def as_bytes(self):
         """A memoryview of the bytes of a row-major Tensor, with no copy."""
@@ -230,6 +286,30 @@ cdef class Tensor:
 
 
 name_publicly(Tensor, "interop.Tensor")
+
+
+cdef object only_element(Tensor tensor):
+    try:
+        return tensor.item()
+    except ValueError as error:
+        raise TypeError(str(error)) from None
+
+
+cdef bint is_number(object value) except -1:
+    return isinstance(value, (numbers.Number, numpy.generic)) and not isinstance(value, (str, bytes))
+
+
+cdef void release_last_reference(Tensor tensor) noexcept:
+    """An owner may hold a Tensor, and so on for every round trip that an array has made, which would exhaust the stack."""
+    global nested_releases
+    if nested_releases >= MAX_NESTED_RELEASES and postponed is not None:
+        postponed.append(tensor.owner)
+        return
+    nested_releases += 1
+    tensor.owner = None
+    while nested_releases == 1 and postponed:
+        postponed.pop()
+    nested_releases -= 1
 
 
 cdef inline Tensor allocate_tensor(type cls, int ndim):

@@ -11,6 +11,8 @@ from .dlpack cimport UNKNOWN_DEVICE
 
 import numpy
 
+from .._array.dtype import NoNumbers
+
 
 cdef extern from "Python.h":
     Py_buffer* PyMemoryView_GET_BUFFER(object memory)
@@ -44,10 +46,11 @@ cdef Tensor read_buffer(object x, str name):
     memory = memoryview(x)
     cdef Py_buffer* buffer = PyMemoryView_GET_BUFFER(memory)
     kind = FORMAT_KINDS.get(memory.format.lstrip("@=<>!"))
-    if kind is None or buffer.suboffsets:
+    # ctypes calls a packed struct a wide byte.
+    if kind is None or buffer.suboffsets != NULL or (memory.format == "B" and buffer.itemsize > 1):
         raise TypeError(
-            f"{name} is a buffer of format {memory.format!r}, which is not a plain array of numbers; "
-            "interop.from_buffer reads its bytes as any dtype"
+            f"{name} is a {type(x).__name__} whose items, of {buffer.itemsize} bytes and format {memory.format!r}, are "
+            "records or the like, not plain numbers; interop.from_buffer reads its bytes as any dtype"
         )
     dtype = from_numpy_dtype(numpy.dtype(f"{kind}{buffer.itemsize}"), name)
     cdef Tensor tensor = with_geometry(Tensor, dtype, memory.shape, memory.strides, memory, name)
@@ -109,13 +112,13 @@ def from_buffer(buffer, dtype, shape=None, *, strides=None, offset=0, layout=Non
 
 cdef object interface_dtype(object x, object typestr, str name):
     """A typestr cannot name bfloat16 or fp8, so for those the array's own dtype is asked."""
-    if not isinstance(typestr, str) or len(typestr) < 3 or typestr[0] not in "<>|=" or not typestr[1:].isalnum():
+    if not isinstance(typestr, str) or len(typestr) < 2 or typestr[0] not in "<>|=" or not typestr[1:].isalnum():
         raise TypeError(f"{name} has typestr {typestr!r}, which names no supported dtype")
     own = getattr(x, "dtype", None)
     if isinstance(own, numpy.dtype) and own.str[1:] == typestr[1:] and own.type.__module__ == "ml_dtypes":
         return own
     if typestr[1] not in "biufc":
-        raise TypeError(f"{name} has typestr {typestr!r}, which names no supported dtype")
+        raise (NoNumbers if typestr[1] in "OSU" else TypeError)(f"{name} has typestr {typestr!r}, which names no supported dtype")
     return numpy.dtype(typestr)
 
 

@@ -18,7 +18,7 @@ cdef class Platform:
     cdef uintptr_t import_stream(self, int device, object stream) except 0
     cdef int export_to(self, Tensor tensor, uintptr_t stream) except -1
     cdef int export_through_table(self, Tensor tensor) except -1
-    cdef Tensor upload(self, Tensor tensor)
+    cdef Backend uploader(self, object device, Framework target, object stream)
     cdef Tensor download(self, Tensor tensor)
 
 

@@ -29,7 +29,8 @@ cdef class Platform:
     cdef int export_through_table(self, Tensor tensor) except -1:
         raise NotImplementedError
 
-    cdef Tensor upload(self, Tensor tensor):
+    cdef Backend uploader(self, object device, Framework target, object stream):
+        """It brings arrays from anywhere to that device, or to the current one, for use by `target`."""
         raise NotImplementedError
 
     cdef Tensor download(self, Tensor tensor):

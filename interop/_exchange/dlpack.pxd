@@ -74,3 +74,4 @@ cdef Tensor from_capsule(object capsule, bint consume, str name)
 cdef const DLPackExchangeAPI* exchange_table_of(object cls) except? NULL
 cdef DLManagedTensorVersioned* to_managed(Tensor tensor, bint copied) except NULL
 cpdef object make_capsule(Tensor tensor, bint versioned, bint copied=*)
+cdef bint is_flagged_as_copy(object capsule) except -1

@@ -141,6 +141,13 @@ cdef Tensor from_capsule(object capsule, bint consume, str name):
     raise TypeError(f"{name} must be or give a DLPack capsule, got {capsule!r}")
 
 
+cdef bint is_flagged_as_copy(object capsule) except -1:
+    if not PyCapsule_IsValid(capsule, VERSIONED):
+        return False
+    cdef DLManagedTensorVersioned* managed = <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, VERSIONED)
+    return managed.version.major == DLPACK_MAJOR and managed.flags & FLAG_COPIED != 0
+
+
 cdef const DLPackExchangeAPI* exchange_table_of(object cls) except? NULL:
     """The type's C exchange table in our major version, or NULL."""
     capsule = getattr(cls, "__dlpack_c_exchange_api__", None)

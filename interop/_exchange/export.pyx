@@ -50,6 +50,13 @@ cdef tuple integer_pair(object pair, str name):
     return tuple(pair)
 
 
+def settled_capsule(Tensor tensor not None):
+    """A legacy capsule for a framework that is known to take the memory as it lies, but names no stream."""
+    if tensor.device_index != HOST:
+        cuda().export_through_table(tensor)
+    return make_capsule(tensor, False)
+
+
 cdef class Handover:
     """Offers a Tensor, as it lies, to a framework that is known to take it."""
 

@@ -5,18 +5,17 @@ cimport numpy as cnp
 from .._array.allocation cimport note_copy
 from .._array.dtype cimport as_dtype
 from .._array.strides cimport is_dense
-from .._array.tensor cimport is_row_major_tensor, nbytes_of, ranges_overlap, relabelled, split_tensor
+from .._array.tensor cimport HOST, is_row_major_tensor, nbytes_of, ranges_overlap, relabelled, split_tensor
 from .._plan.backend cimport Backend, run_over
 from .._plan.program cimport casting
 from .devices cimport backend_of, cuda
-from .framework cimport DESCRIBING, EXPLAINING, VIEWING, Framework
-from .lookup cimport framework_named, framework_of
+from .framework cimport DESCRIBING, EXPLAINING, HANDING_OVER, VIEWING, WORKING
+from .lookup cimport framework_named, framework_of, target_named
 from .obstacles cimport ON_DEVICE, ON_HOST, READ_ONLY, find_obstacles, obstacle_reasons
-from .reading cimport describe_array, read_as, view_array
+from .reading cimport describe_array, resolve_copy, view_array
 
 import numpy
 
-from . import frameworks
 from .framework import CopyNeeded
 
 cnp.import_array()
@@ -77,8 +76,6 @@ cdef Tensor share_or_copy(Tensor tensor, int refused, object copy, str consumer)
         raise refusal(consumer, reason)
     if obstacles & ON_DEVICE:
         return cuda().download(tensor)
-    if obstacles & ON_HOST:
-        return cuda().upload(tensor)
     cdef Backend backend = backend_of(tensor, None)
     cdef Tensor result = backend.allocate(&tensor.axes, tensor.dtype)
     result.layout = tensor.layout
@@ -97,6 +94,29 @@ cdef object refusal(str consumer, str reason):
     return BufferError(f"x cannot be shared with {consumer}, because {reason}; pass copy=None to allow a copy")
 
 
+cdef bint belongs_to(object x, Framework source, Framework target) except -1:
+    return (source is target or source is target.reader) and target.holds(x, "x")
+
+
+cdef object deliver(Tensor tensor, Framework target, int refused, object copy):
+    """The target's array, for a Tensor of a dtype that it has."""
+    cdef Backend uploader
+    cdef Tensor uploaded
+    if target.reader is not None and (reason := target.own_copy(tensor)) is not None:
+        if copy is False:
+            raise refusal(target.name, reason)
+        note_copy(nbytes_of(tensor), reason)
+        copy = None
+    if refused & ON_HOST and tensor.device_index == HOST and copy is not False:
+        uploader = cuda().uploader(None, target, None)
+        array = target.empty_on_device(tensor.shape, tensor.dtype, uploader.device_index)
+        uploaded = target.read(array, "the result", WORKING)
+        uploader.run_copies([(uploaded, tensor)])
+        note_copy(nbytes_of(tensor), "upload")
+        return array
+    return target.wrap(share_or_copy(tensor, refused, copy, target.name))
+
+
 cdef object hand_over(object x, Framework target, int refused, object copy):
     cdef Framework source = framework_of(x)
     cdef Tensor tensor
@@ -105,13 +125,14 @@ cdef object hand_over(object x, Framework target, int refused, object copy):
     if source is target and copy is not True and target.holds(x, "x"):
         return x
     try:
-        tensor = source.read(x, "x", VIEWING)
+        tensor = source.read(x, "x", HANDING_OVER)
     except CopyNeeded as need:
         if copy is False:
             raise refusal(target.name, need.reason) from None
-        tensor, copy = read_as(source, x, "x", VIEWING), None
+        tensor = resolve_copy(need, "x", HANDING_OVER)
+        copy = copy if tensor.readonly else None
     target.check_dtype(tensor.dtype)
-    return target.wrap(share_or_copy(tensor, refused, copy, target.name))
+    return deliver(tensor, target, refused, copy)
 
 
 def to_numpy(x, *, copy=None):
@@ -183,20 +204,19 @@ cdef class Explanation:
 
 
 def explain(x, to):
-    """Whether `to_numpy`, `to_torch`, `to_jax` or `to_cupy` would share or copy `x`, and why.
+    """Whether handing `x` to a framework would share or copy it, and why.
 
-    `to` is "numpy", "torch", "jax" or "cupy". What that function would refuse raises the same error here.
+    `to` is one of the targets of `interop.to`. What the hand-over would refuse raises the same error here.
     """
-    if not isinstance(to, str) or to not in frameworks.TARGETS:
-        raise ValueError(f"to must be one of {', '.join(map(repr, frameworks.TARGETS))}, got {to!r}")
-    cdef Framework source = framework_of(x), target = framework_named(to)
+    cdef Framework source = framework_of(x), target = target_named(to, "to")
     cdef Tensor tensor
-    if source is target and target.holds(x, "x"):
+    if belongs_to(x, source, target):
         return Explanation(target.name, ())
     try:
         tensor = source.read(x, "x", EXPLAINING)
     except CopyNeeded as need:
-        target.check_dtype(describe_array(need.resolve(), "x").dtype if need.dtype is None else as_dtype(need.dtype))
+        target.check_dtype(resolve_copy(need, "x", DESCRIBING).dtype if need.dtype is None else as_dtype(need.dtype))
         return Explanation(target.name, (need.reason,))
     target.check_dtype(tensor.dtype)
-    return Explanation(target.name, obstacle_reasons(find_obstacles(tensor, target.refuses)))
+    reasons, own = obstacle_reasons(find_obstacles(tensor, target.refuses)), target.own_copy(tensor)
+    return Explanation(target.name, reasons if own is None else (*reasons, own))

@@ -8,6 +8,7 @@ cdef enum:
     MAX_CACHED_TYPES = 256  # some programs make classes without end
 
 cdef dict by_name = {}
+cdef dict targets = {}
 cdef dict by_type = {}
 cdef object last_type = None  # most calls are for the same type as the call before
 cdef Framework last_framework = None
@@ -18,6 +19,15 @@ cpdef Framework framework_named(str name):
     if found is None:
         found = by_name[name] = import_module(f"interop._exchange.frameworks.for_{name}").FRAMEWORK
     return <Framework>found
+
+
+cpdef Framework target_named(object name, str argument):
+    if not isinstance(name, str) or name not in frameworks.TARGETS:
+        raise ValueError(f"{argument} must be one of {', '.join(map(repr, frameworks.TARGETS))}, got {name!r}")
+    if name not in targets:
+        module = import_module(f"interop._exchange.frameworks.for_{name}")
+        targets[name] = getattr(module, "TARGET", module.FRAMEWORK)
+    return <Framework>targets[name]
 
 
 cpdef Framework framework_of(object x):

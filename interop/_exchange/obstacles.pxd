@@ -11,6 +11,7 @@ cdef enum Obstacle:  # to sharing memory as it lies
     ON_HOST = 64
     NOT_ALIGNED_TO_64 = 128  # on the host
     NOT_ALIGNED_TO_16 = 256  # on a device
+    NOT_ROW_MAJOR = 512
     NARROWLY_ALIGNED = NOT_ALIGNED_TO_64 | NOT_ALIGNED_TO_16
 
 

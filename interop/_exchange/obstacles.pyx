@@ -2,12 +2,13 @@
 from libc.stdint cimport uintptr_t
 
 from .._array.strides cimport count_elements, has_negative_stride, is_dense_in_some_order, strides_divide_by
-from .._array.tensor cimport HOST
+from .._array.tensor cimport HOST, is_row_major_tensor
 
 cdef dict REASONS = {
     FOREIGN_ORDER: "it is in foreign byte order",
     NEGATIVE_STRIDES: "it has negative strides",
     NOT_DENSE: "it has gaps or zero strides",
+    NOT_ROW_MAJOR: "it is not row-major",
     READ_ONLY: "it is read-only",
     MISALIGNED: "it is misaligned: its address or a stride is not a multiple of the item size",
     NOT_ALIGNED_TO_64: "its address is not aligned to 64 bytes",
@@ -36,6 +37,8 @@ cdef int find_obstacles(Tensor tensor, int refused) noexcept:
         found |= MISALIGNED
     if refused & NOT_DENSE and not is_dense_in_some_order(&tensor.axes, itemsize):
         found |= NOT_DENSE
+    if refused & NOT_ROW_MAJOR and not is_row_major_tensor(tensor):
+        found |= NOT_ROW_MAJOR
     return found & refused
 
 

@@ -35,32 +35,30 @@ RANGE_KERNELS(float32, int32, INT32_MAX, INFINITY_BITS, QUIET_NAN_BITS)
 RANGE_KERNELS(float64, int64, INT64_MAX, 0x7FF0000000000000, 0x7FF8000000000000)
 
 /* A search keeps the first index whose element has the target's bits, or is a NaN. */
-INLINE int16_t matches(int16_t x, int16_t target, int16_t infinity) {
-    return (int16_t)((x == target) | ((int16_t)(x & INT16_MAX) > infinity));
-}
+#define SEARCH_KERNELS(format, Int, largest, infinity)                                                       \
+    INLINE Int##_t matches_##format(Int##_t x, Int##_t target) {                                             \
+        return (Int##_t)((x == target) | ((Int##_t)(x & largest) > infinity));                               \
+    }                                                                                                        \
+    static void find_##format##_loop(const Run *run) {                                                       \
+        const size_t block = 128;                                                                            \
+        const any_##Int *in = (const any_##Int *)run->in[0], target = *(const any_##Int *)run->in[1];        \
+        any_int64 *first = (any_int64 *)run->out;                                                            \
+        if (*first < run->position) return;                                                                  \
+        size_t i = 0;                                                                                        \
+        for (; i + block <= run->count; i += block) {                                                        \
+            Int##_t found = 0;                                                                               \
+            for (size_t k = 0; k < block; k++) found |= matches_##format(in[i + k], target);                 \
+            if (found) break;                                                                                \
+        }                                                                                                    \
+        while (i < run->count && !matches_##format(in[i], target)) i++;                                      \
+        if (i < run->count) *first = MIN(*first, run->position + (int64_t)i * run->position_step);           \
+    }                                                                                                        \
+    MULTI_LOOP(accumulate_find_##format, int64, Int, Int, uint8,                                             \
+               MIN(out[i], matches_##format(x[i], y[i]) ? local.position : INT64_MAX))
 
-INLINE void find_first(const Run *run, int16_t infinity) {
-    const size_t block = 128;
-    const any_int16 *in = (const any_int16 *)run->in[0], target = *(const any_int16 *)run->in[1];
-    any_int64 *first = (any_int64 *)run->out;
-    if (*first < run->position) return;
-    size_t i = 0;
-    for (; i + block <= run->count; i += block) {
-        int16_t found = 0;
-        for (size_t k = 0; k < block; k++) found |= matches(in[i + k], target, infinity);
-        if (found) break;
-    }
-    while (i < run->count && !matches(in[i], target, infinity)) i++;
-    if (i < run->count) *first = MIN(*first, run->position + (int64_t)i * run->position_step);
-}
-
-#define SEARCH_KERNELS(format, infinity)                                            \
-    static void find_##format##_loop(const Run *run) { find_first(run, infinity); } \
-    MULTI_LOOP(accumulate_find_##format, int64, int16, int16, uint8,                \
-               MIN(out[i], matches(x[i], y[i], infinity) ? local.position : INT64_MAX))
-
-SEARCH_KERNELS(float16, 0x7C00)
-SEARCH_KERNELS(bfloat16, 0x7F80)
+SEARCH_KERNELS(float16, int16, INT16_MAX, 0x7C00)
+SEARCH_KERNELS(bfloat16, int16, INT16_MAX, 0x7F80)
+SEARCH_KERNELS(float32, int32, INT32_MAX, INFINITY_BITS)
 
 /* Floats are compared as keys here too, since compilers do not vectorise a floating-point minimum. */
 #define SURVEY(type, Int, key, is_nan, is_finite, is_zero)                                                \

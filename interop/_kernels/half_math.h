@@ -99,6 +99,32 @@ INLINE vf32 load_exponent(vf32 x, vi32 exponent) {
     return scale_by(scale_by(x, exponent / 2), exponent - exponent / 2);
 }
 
+/* The sum's exact error says which way it was rounded. Rounded to odd instead, it can be rounded again to 16 bits. */
+INLINE vf32 add_to_odd(vf32 x, vf32 y) {
+    const vf32 sum = x + y, addend = sum - x, error = (x - (sum - addend)) + (y - addend);
+    const vi32 inexact = (magnitude(error) > 0) & 1, overshot = (vi32)((vu32)((vi32)error ^ (vi32)sum) >> 31);
+    return (vf32)(((vi32)sum - (inexact & overshot)) | inexact);
+}
+
+STEP_KERNEL(add_to_odd_float32) {
+    const Floats x = load_float32(a), y = load_float32(b);
+    store_float32(out, positive_nans(FLOATS(add_to_odd(x.v[k], y.v[k]))));
+}
+
+STEP_KERNEL(subtract_to_odd_float32) {
+    const Floats x = load_float32(a), y = load_float32(b);
+    store_float32(out, positive_nans(FLOATS(add_to_odd(x.v[k], -y.v[k]))));
+}
+
+/* exp(x) * scale for x <= 0, to 1e-5. Adding 1.5 * 2^23 rounds, and leaves the whole number in the low bits. */
+INLINE vf32 scaled_exponential(vf32 x, vf32 scale) {
+    const vf32 power = clamp(x * (float)M_LOG2E, splat_float(-180), splat_float(0)), rounded = power + 0x1.8p23f;
+    const vf32 t = power - (rounded - 0x1.8p23f);
+    const vf32 series = 1 + t * (0.69312420f + t * (0.24022649f + t * (0.05590643f + t * 0.00966637f)));
+    const vf32 raised = (vf32)(((vu32)rounded + 127 + 64) << 23); /* 2^64 times too large, to stay normal */
+    return series * scale * raised * 0x1p-64f;
+}
+
 /* The product is exact in float64. The sum is rounded to odd, using its exact error, so that it is rounded only once.
  */
 INLINE Floats multiply_add(Floats x, Floats y, Floats z) {
@@ -158,6 +184,10 @@ HALF_FUNCTION(atan2, b, arctangent(x, y))
     STEP_KERNEL(ldexp_##format) {                                                                               \
         const Floats x = load_##format(a);                                                                      \
         store_##format(out, positive_nans(FLOATS(load_exponent(x.v[k], (vi32)load(b + k * VECTOR_BYTES)))));    \
+    }                                                                                                           \
+    STEP_KERNEL(scaled_exp_##format) {                                                                          \
+        const Floats x = load_##format(a), peak = load_float32(b), scale = load_float32(c);                     \
+        store_float32(out, positive_nans(FLOATS(scaled_exponential(x.v[k] - peak.v[k], scale.v[k]))));          \
     }                                                                                                           \
     STEP_KERNEL(fma_##format) {                                                                                 \
         store_##format(out, positive_nans(multiply_add(load_##format(a), load_##format(b), load_##format(c)))); \

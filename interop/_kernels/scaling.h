@@ -33,6 +33,7 @@ STEP_KERNEL(divide_float32) {
     store_float32(out, positive_nans(FLOATS(x.v[k] / scale.v[k])));
 }
 
+MULTI_LOOP(multiply_float64, float64, float64, float64, uint8, positive_nan(x[i] * y[i]))
 MULTI_LOOP(divide_float64, float64, float64, float64, uint8, positive_nan(x[i] / y[i]))
 
 /* A NaN counts as zero, and so lands on the zero point. */

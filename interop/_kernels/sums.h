@@ -98,6 +98,10 @@ static void dot_bfloat16_loop(const Run *run) {
     add_to_total(run, sum);
 }
 
+static void sum_float32_loop(const Run *run) {
+    add_to_total(run, SUM_IN_FLOAT64(run->count, ((const any_float32 *)run->in[0])[start + k]));
+}
+
 static void sum_float64_loop(const Run *run) {
     add_to_total(run, SUM_IN_FLOAT64(run->count, ((const any_float64 *)run->in[0])[start + k]));
 }
@@ -144,6 +148,7 @@ INLINE void accumulate_rows(const Run *given, bool is_bfloat16) {
 static void accumulate_sum_float16_loop(const Run *run) { accumulate_rows(run, false); }
 static void accumulate_sum_bfloat16_loop(const Run *run) { accumulate_rows(run, true); }
 
+UNARY_LOOP(accumulate_sum_float32, float64, float32, out[i] + x)
 UNARY_LOOP(accumulate_sum_float64, float64, float64, out[i] + x)
 MULTI_LOOP(accumulate_dot, float64, float32, float32, uint8, out[i] + (double)x[i] * y[i])
 MULTI_LOOP(squared_deviation, float64, float32, float64, uint8, (x[i] - y[i]) * (x[i] - y[i]))

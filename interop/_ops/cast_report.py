@@ -11,6 +11,7 @@ from .._array.float_mode import DefaultFloatMode
 from .._array.tensor import check_on_host
 from .._array.types import Array, DTypeLike
 from .._exchange.devices import backend_of
+from .._exchange.framework import Reading
 from .._exchange.handover import to_numpy, view
 from .._exchange.reading import read_array
 from .._plan.program import Program
@@ -39,7 +40,7 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
 
     The two parts of a complex number are counted as two elements.
     """
-    values, target = read_array(x, "x"), as_dtype(dtype)
+    values, target = read_array(x, "x", Reading(ignores_grad=True)), as_dtype(dtype)
     check_on_host(values, "cast_report")
     if describe_dtype(values.dtype).kind == "complex":
         if describe_dtype(target).kind != "complex":

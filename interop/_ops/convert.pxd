@@ -16,7 +16,7 @@ cdef class Conversion:
     cdef readonly tuple inputs  # the source, and the coefficients if there are any
     cdef Program program
     cdef bytearray picks  # the byte offsets of channels that no view can pick
-    cdef int picked_axis
+    cdef readonly int axis  # of the result, along which channels and coefficients lie; or -1
 
     cdef int resolve(self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate) except -1
     cdef int pick(self, channels, int along) except -1

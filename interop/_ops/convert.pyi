@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import SupportsIndex, final
 
 from .._array.dtype import DType
+from .._array.kinds import keeps_kind
 from .._array.layout import Layout
 from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
@@ -25,6 +26,8 @@ class Conversion:
     @property
     def dtype(self) -> DType: ...
     @property
+    def axis(self) -> int: ...
+    @property
     def shape(self) -> tuple[int, ...]: ...
     @property
     def layout(self) -> Layout | None: ...
@@ -32,7 +35,9 @@ class Conversion:
     def write(self, result: Result, target: Tensor) -> int: ...
     def write_stacked(self, result: Result, members: list[Tensor]) -> None: ...
 
+@keeps_kind
 def contiguous(x: Array) -> Array: ...
+@keeps_kind
 def convert(
     x: Array,
     dtype: DTypeLike = None,

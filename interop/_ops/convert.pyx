@@ -56,6 +56,7 @@ cdef class Conversion:
         if axis is not None:
             along = find_axis(axis, x.layout if change is None else change.before, x.axes.ndim, "axis")
 
+        self.axis = along
         if channels is not None:
             self.pick(channels, along)
         if subtract is None and scale is None:
@@ -84,7 +85,7 @@ cdef class Conversion:
         self.shaped.axes.shape[along] = len(picks)
         checked_nbytes(&self.shaped.axes, self.shaped.dtype.itemsize, "the result")
         if any([channel != picks[0] + place * step for place, channel in enumerate(picks)]):
-            self.picks, self.picked_axis = packed_offsets([channel * stride for channel in picks]), along
+            self.picks = packed_offsets([channel * stride for channel in picks])
             return 0
         if picks:
             self.shaped.data += <int64_t>picks[0] * stride
@@ -113,8 +114,8 @@ cdef class Conversion:
     cdef int rearrange(self, LayoutChange change) except -1:
         self.shaped = rearranged(self.shaped, change)
         self.source = self.shaped if self.picks is None else rearranged(self.source, change)
-        if self.picks is not None:
-            self.picked_axis = change.after.labels.index(change.before.labels[self.picked_axis])
+        if self.axis >= 0:
+            self.axis = -1 if change.after is None else change.after.labels.find(change.before.labels[self.axis])
         if len(self.inputs) == 1:
             self.inputs = (self.source,)
         else:
@@ -144,7 +145,7 @@ cdef class Conversion:
         self.fill_job(&job, target)
         job.fresh = result.tensor is not result.given
         if self.picks is not None:
-            job.picks, job.axes[self.picked_axis].picked = <const int64_t*><char*>self.picks, True
+            job.picks, job.axes[self.axis].picked = <const int64_t*><char*>self.picks, True
         return run_job(result.backend, self.program, &job)
 
     def write_stacked(self, Result result not None, list members not None):
@@ -227,8 +228,8 @@ def convert(
         small = None if saturate else cast_at_once(source, wanted)
         if small is not None:
             note_copy(nbytes_of(small), "convert")
-            return framework.wrap(small)
-    cdef Result result = open_result(framework, out, WORKING)
+            return framework.wrap_like(small, x)
+    cdef Result result = open_result(framework, x, out, WORKING)
     conversion_for(result, source, dtype, layout, channels, subtract, scale, axis, saturate).write_whole(result)
     array = result.finish()
     note_copy(nbytes_of(result.tensor), "convert")
@@ -246,8 +247,8 @@ def contiguous(x):
     cdef Tensor tensor = read_as(framework, x, "x", WORKING)
     if is_row_major_tensor(tensor):  # reading has made the copy already
         framework.check_dtype(tensor.dtype)
-        return framework.wrap(tensor)
-    cdef Result result = open_result(framework, None, WORKING)
+        return framework.wrap_like(tensor, x)
+    cdef Result result = open_result(framework, x, None, WORKING)
     conversion_for(result, tensor, None, None, None, None, None, None, False).write_whole(result)
     note_copy(nbytes_of(tensor), "it is not row-major")
     return result.finish()

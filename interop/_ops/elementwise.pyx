@@ -48,7 +48,7 @@ cdef Result prepared(Program program, tuple inputs, object like, object out, bin
             layout = tensor.layout
     if (<Tensor>inputs[0]).device_index == HOST and (<Tensor>inputs[0]).axes.ndim == 0:
         inputs = tuple(sorted(inputs, key=is_on_host)) if not all(map(is_on_host, inputs)) else inputs
-    cdef Result result = open_result(framework_of(like), out, WORKING)
+    cdef Result result = open_result(framework_of(like), like, out, WORKING)
     result.prepare_for(&axes, program.result, layout, inputs, in_step)
     return result
 

@@ -7,3 +7,4 @@ cpdef Tensor cast_tensor(Tensor source, DType dtype)
 cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis)
 cdef bint is_known_finite(Tensor coefficient) noexcept
 cdef Tensor ready_for(Tensor coefficient, DType working)
+cpdef Tensor copy_tensor(Tensor source, DType dtype)

@@ -21,8 +21,11 @@ cdef enum:
 
 cpdef Tensor cast_tensor(Tensor source, DType dtype):
     """`source` itself, or a new Tensor on its device. The profiler is not told."""
-    if source.dtype is dtype and not source.swapped:
-        return source
+    return source if source.dtype is dtype and not source.swapped else copy_tensor(source, dtype)
+
+
+cpdef Tensor copy_tensor(Tensor source, DType dtype):
+    """`cast_tensor`, but always a new, row-major Tensor."""
     cdef Tensor result = cast_at_once(source, dtype)
     cdef Backend backend
     if result is None:

@@ -7,15 +7,16 @@ import numpy
 from .._array.dtype import DType, as_dtype, describe_dtype
 from .._array.layout import find_axis
 from .._array.tensor import Tensor
+from .._array.kinds import keeps_kind
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike
-from .._exchange.handover import to_numpy
+from .._exchange.handover import to_numpy, view
 from .._exchange.lookup import framework_of
 from .._exchange.reading import read_array
 from .._plan.program import Program
 from .._plan.route import FLOAT32, FLOAT64, fits_float32
 from .elementwise import compute, is_on_host
 from .operands import cast_tensor, check_real, number_tensor, read_coefficient
-from .reductions import find_range
+from .reductions import find_range, slabs
 from .result import Result
 
 BOOL = as_dtype("bool")
@@ -23,6 +24,7 @@ BOOL = as_dtype("bool")
 TAME_SCALES = 2.0**-40, 2.0**40
 
 
+@keeps_kind
 def quantize(
     x: Array,
     dtype: DTypeLike,
@@ -47,6 +49,7 @@ def quantize(
     return compute(program, (values, divisor, zero), x, out)
 
 
+@keeps_kind
 def dequantize(
     q: Array,
     scale: Coefficient,
@@ -72,6 +75,7 @@ def dequantize(
     )
 
 
+@keeps_kind
 def quantization_scale(x: Array, dtype: DTypeLike, *, axis: AxisLike | None = None) -> Array:
     """The float32 scale that maps the largest magnitude in `x` to the largest value of `dtype`; 1 if all are zero.
 
@@ -80,12 +84,13 @@ def quantization_scale(x: Array, dtype: DTypeLike, *, axis: AxisLike | None = No
     values, codes = _read_real(x, "x"), _quantized_dtype(as_dtype(dtype), "dtype")
     kept = None if axis is None else find_axis(axis, values.layout, values.ndim, "axis")
     result = Result(x, None)
-    result.prepare(() if kept is None else (values.shape[kept],), FLOAT32, None, (values,))
-    low = high = number_tensor(0.0, FLOAT64)
-    if values.size:
-        ranges = find_range(values, tuple(index for index in range(values.ndim) if index != kept), framework_of(x))
-        low, high = ranges[..., 0], ranges[..., 1]
-    result.write(_scaling(low.dtype), (low, high, number_tensor(describe_dtype(codes).largest, FLOAT64)))
+    scales = result.prepare(() if kept is None else (values.shape[kept],), FLOAT32, None, (values,))
+    axes = tuple(index for index in range(values.ndim) if index != kept)
+    largest = number_tensor(describe_dtype(codes).largest, FLOAT64)
+    for slab in slabs(values, axes):
+        ranges = find_range(values[slab], axes, framework_of(x)) if values.size else view(numpy.zeros(2))
+        part = scales[slab[kept]] if slab and kept is not None else scales
+        result.write(_scaling(ranges.dtype), (ranges[..., 0], ranges[..., 1], largest), part=part)
     return result.finish()
 
 

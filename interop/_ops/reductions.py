@@ -4,6 +4,8 @@ Each takes a Tensor and a sorted tuple of axes, and leaves those axes, and any o
 Only `find_range` runs on a GPU.
 """
 
+import math
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -19,8 +21,25 @@ from .._plan.route import FLOAT32, FLOAT64, INT64, fits_float32
 from .operands import number_tensor
 
 ORDERED_DTYPES = ("float16", "bfloat16", "float32", "float64")
+SLAB_RESULTS = 2**16
 ZERO = bytes(8)
 NOT_FOUND = numpy.int64(numpy.iinfo(numpy.int64).max).tobytes()
+
+
+def slabs(x: Tensor, axes: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
+    """Indices that cut the kept axes of `x`, so that no reduction needs more than a few MiB of accumulators."""
+    shape, strides = x.shape, x.strides
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    results = math.prod([shape[axis] for axis in kept])
+    if results <= SLAB_RESULTS or x.device != "cpu":
+        yield ()
+        return
+    outer = max((axis for axis in kept if shape[axis] > 1), key=lambda axis: abs(strides[axis]))
+    step = max(1, SLAB_RESULTS * shape[outer] // results)
+    for start in range(0, shape[outer], step):
+        index = [slice(start, start + step) if axis == outer else slice(None) for axis in range(x.ndim)]
+        for inner in slabs(x[tuple(index)], axes):
+            yield tuple([index[axis] if axis == outer or not inner else inner[axis] for axis in range(x.ndim)])
 
 
 def _add_parts(parts: Tensor) -> Any:
@@ -44,23 +63,35 @@ def _fold(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...], s
 
 
 def add_up(x: Tensor, axes: tuple[int, ...]) -> Any:
-    """The float64 sums of a 16-bit float Tensor."""
+    """The float64 sums of a Tensor of 16- or 32-bit floats."""
     return _add_parts(_fold(_folding("sum", x.dtype), (x,), axes, ZERO, FLOAT64))
 
 
+def add_up_with(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...]) -> Any:
+    """The float64 sums of what a program gives. The other inputs broadcast to the first."""
+    return _add_parts(_fold(program.then("sum"), inputs, axes, ZERO, FLOAT64))
+
+
+@cache
+def _multiplying(a: DType, b: DType) -> Program:
+    return Program.of(a, b).cast(FLOAT64, slot=1).cast(FLOAT64).then("multiply")
+
+
 def add_products(a: Tensor, b: Tensor, axes: tuple[int, ...]) -> Any:
-    """The float64 sums of the products of two 16-bit float Tensors of one shape."""
+    """The float64 sums of the products of two Tensors of one shape, of 16- or 32-bit floats."""
+    if a.dtype is FLOAT32 or b.dtype is FLOAT32:
+        return add_up_with(_multiplying(a.dtype, b.dtype), (a, b), axes)
     return _add_parts(_fold(_folding("dot", a.dtype, b.dtype), (a, b), axes, ZERO, FLOAT64))
 
 
 @cache
 def _deviating(dtype: DType) -> Program:
-    return Program.of(dtype, FLOAT64).cast(FLOAT32).then("squared_deviation", FLOAT64).then("sum")
+    return Program.of(dtype, FLOAT64).cast(FLOAT32).then("squared_deviation", FLOAT64)
 
 
 def add_squared_deviations(x: Tensor, axes: tuple[int, ...], centers: Tensor) -> Any:
     """The sums of `(x - centers) ** 2`, all in float64. `centers` broadcasts to `x`."""
-    return _add_parts(_fold(_deviating(x.dtype), (x, centers), axes, ZERO, FLOAT64))
+    return add_up_with(_deviating(x.dtype), (x, centers), axes)
 
 
 @cache
@@ -71,7 +102,7 @@ def _ranging(dtype: DType) -> tuple[Program, bytes]:
 
 
 def find_range(x: Tensor, axes: tuple[int, ...], allocator: Framework | None = None) -> Tensor:
-    """The lowest and the highest element, on a new last axis: NaN if any is. Other types come back as floats."""
+    """The lowest and the highest element, on a new last axis, as floats. A NaN gives NaN: on a GPU, at one end."""
     backend = backend_of(x, allocator)
     while True:
         program, start = _ranging(x.dtype)

@@ -11,6 +11,7 @@ from .._plan.backend cimport Backend
 @cython.final
 cdef class Result:
     cdef Framework framework  # of what is returned
+    cdef object like  # the array whose kind and placement a new result takes; None for a target
     cdef object array  # the `out` argument, or a new array from the framework's own allocator
     cdef readonly Tensor given  # the view of `out`, if there is one
     cdef readonly Tensor tensor  # what the operation writes
@@ -22,4 +23,4 @@ cdef class Result:
     cpdef object finish(self)
 
 
-cdef Result open_result(Framework like, object out, Reading how)
+cdef Result open_result(Framework framework, object like, object out, Reading how)

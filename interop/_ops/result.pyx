@@ -21,7 +21,7 @@ cdef class Result:
     """Make one, `prepare` it once the shape is known, write its `tensor` on its `backend`, and return `finish()`."""
 
     def __init__(self, like, out):
-        start_result(self, framework_of(like), out, WORKING)
+        start_result(self, framework_of(like), like, out, WORKING)
 
     def prepare(self, shape, DType dtype not None, Layout layout, tuple inputs not None, bint in_step=False):
         """Checks `out`, and gives the Tensor to write. The work runs where the first device array of `inputs` is.
@@ -93,7 +93,11 @@ cdef class Result:
 
     cpdef object finish(self):
         if self.given is None:
-            return self.framework.wrap(self.tensor) if self.array is None else self.array
+            if self.array is not None:
+                return self.array
+            if self.like is None:
+                return self.framework.wrap(self.tensor)
+            return self.framework.wrap_like(self.tensor, self.like)
         if self.tensor is not self.given:
             run_over(self.backend, copying(self.given.dtype), self.given, self.tensor, False)
             note_copy(nbytes_of(self.tensor), "out overlaps an input")
@@ -101,14 +105,14 @@ cdef class Result:
         return self.array
 
 
-cdef Result open_result(Framework like, object out, Reading how):
+cdef Result open_result(Framework framework, object like, object out, Reading how):
     cdef Result result = Result.__new__(Result)
-    start_result(result, like, out, how)
+    start_result(result, framework, like, out, how)
     return result
 
 
-cdef inline int start_result(Result result, Framework like, object out, Reading how) except -1:
-    result.framework = like if out is None else framework_of(out)
+cdef inline int start_result(Result result, Framework framework, object like, object out, Reading how) except -1:
+    result.framework, result.like = framework if out is None else framework_of(out), like
     if out is not None:
         result.array, result.given = out, writable_view(result.framework, out, how)
     return 0

@@ -3,29 +3,32 @@
 import cmath
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy
 
 from .._array.allocation import note_copy
 from .._array.arguments import as_members
 from .._array.dtype import DType, as_dtype, describe_dtype
+from .._array.kinds import keeps_members_kind
 from .._array.layout import Layout
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
+from .._exchange.buffers import from_buffer
 from .._exchange.handover import split
 from .._exchange.reading import read_array
 from .._plan.program import Program
 from .convert import Conversion
-from .operands import cast_tensor
+from .operands import cast_tensor, number_tensor
 from .result import Result
 
 
+@keeps_members_kind
 def stack(
     arrays: Iterable[Array],
     dtype: DTypeLike = None,
     *,
-    pad: complex | None = None,
+    pad: complex | Sequence[complex] | None = None,
     out: Array = None,
     layout: LayoutLike | None = None,
     channels: Sequence[SupportsIndex] | None = None,
@@ -38,6 +41,7 @@ def stack(
 
     The options are `convert`'s, and describe one member, as in `layout="HWC->CHW"`. With `pad`, members may differ in
     shape: each sits at the origin of its slot, and the rest is set to `pad`, which is not shifted or scaled.
+    `pad` is a number, or one for each channel.
     """
     members = as_members(arrays)
     sources = _read_members(members)
@@ -60,7 +64,7 @@ def stack(
 
     dtype, labels = jobs[0].dtype, _batch_layout(jobs)
     shape = (len(sources), *_slot_shape([job.shape for job in jobs], padded=pad is not None))
-    filler = None if pad is None else _read_pad(pad, dtype)
+    filler = None if pad is None else _read_pad(pad, dtype, shape[1:], jobs[0].axis)
     batch = result.prepare(shape, dtype, labels, (*sources, *(each for job in jobs for each in job.inputs[1:])))
     if len(jobs) < len(sources):
         jobs[0].write_stacked(result, sources)
@@ -133,19 +137,40 @@ def _slot_shape(shapes: list[tuple[int, ...]], padded: bool) -> tuple[int, ...]:
     return tuple(map(max, zip(*shapes, strict=True))) if padded else first
 
 
-def _read_pad(pad: complex, dtype: DType) -> Tensor:
-    given = read_array(numpy.asarray(pad) if isinstance(pad, int | float | complex) else pad, "pad")
-    check_on_host(given, "pad")
-    if given.ndim:
-        raise ValueError(f"pad must be one number, got an array of shape {given.shape}")
-    wanted, kind = given.tolist(), describe_dtype(dtype).kind
+def _read_pad(pad: Any, dtype: DType, slot_shape: tuple[int, ...], axis: int) -> Tensor:
+    """A number, or one for each channel, spread over a slot."""
+    if isinstance(pad, list | tuple | range):
+        numbers = [each if isinstance(each, int | float | complex) else read_array(each, "pad").item() for each in pad]
+    elif isinstance(pad, int | float | complex):
+        return _pad_value(pad, dtype).broadcast_to(slot_shape)
+    else:
+        given = read_array(pad, "pad")
+        check_on_host(given, "pad")
+        if given.ndim > 1:
+            raise ValueError(f"pad must be one number, or one for each channel, got an array of shape {given.shape}")
+        if not given.ndim:
+            return _pad_value(given.item(), dtype).broadcast_to(slot_shape)
+        numbers = given.tolist()
+    if axis < 0:
+        raise ValueError("pad is a sequence, but along which axis? Give one number, axis=, or a layout with a C in it")
+    if len(numbers) != slot_shape[axis]:
+        raise ValueError(f"pad has {len(numbers)} entries, but there are {slot_shape[axis]} channels")
+    values = from_buffer(b"".join(_pad_value(number, dtype).as_bytes() for number in numbers), dtype)
+    return values.reshape([-1 if index == axis else 1 for index in range(len(slot_shape))]).broadcast_to(slot_shape)
+
+
+def _pad_value(wanted: complex, dtype: DType) -> Tensor:
+    kind = describe_dtype(dtype).kind
     if isinstance(wanted, complex) and kind != "complex":
         raise TypeError(f"pad is {wanted}, but must be real for dtype {dtype}")
-    filler = cast_tensor(given, dtype)
-    if kind in ("float", "complex"):  # widened, since tolist would import ml_dtypes for a torch user's bfloat16
-        held = cmath.isnan(cast_tensor(filler, as_dtype("complex128")).tolist()) == cmath.isnan(wanted)
+    if isinstance(wanted, int) and not -(2**63) <= wanted < 2**64:
+        filler = number_tensor(wanted, dtype)
     else:
-        held = filler.tolist() == wanted
+        filler = cast_tensor(read_array(numpy.asarray(wanted), "pad"), dtype)
+    if kind in ("float", "complex"):  # widened, since item would import ml_dtypes for a torch user's bfloat16
+        held = cmath.isnan(cast_tensor(filler, as_dtype("complex128")).item()) == (wanted != wanted)
+    else:
+        held = filler.item() == wanted
     if not held:
         raise ValueError(f"pad is {wanted}, which {dtype} cannot hold; give a value of that type")
     return filler
@@ -155,6 +180,6 @@ def _pad_around(result: Result, slot: Tensor, shape: tuple[int, ...], filler: Te
     """Fills the part of `slot` past `shape`, one axis's margin at a time."""
     for axis, (extent, room) in enumerate(zip(shape, slot.shape, strict=True)):
         if extent < room:
-            outer = (slice(None),) * axis
-            result.write(Program.of(filler.dtype), (filler,), part=slot[(*outer, slice(extent, None))])
-            slot = slot[(*outer, slice(extent))]
+            margin, within = ((*(slice(None),) * axis, part) for part in (slice(extent, None), slice(extent)))
+            result.write(Program.of(filler.dtype), (filler[margin],), part=slot[margin])
+            slot, filler = slot[within], filler[within]

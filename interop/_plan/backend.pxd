@@ -10,6 +10,7 @@ cdef class Backend:
 
     cdef Tensor allocate(self, const Axes* axes, DType dtype)
     cdef int run(self, Program program, Job* job) except -1
+    cdef int run_copies(self, list pairs) except -1
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field)
 
 

@@ -1,6 +1,6 @@
 """What a device must do for the operations. A backend knows no operation, and an operation no device."""
 from .job cimport OUT, add_input, count_work, split_into_parts, start_job
-from .program cimport with_swaps
+from .program cimport casting, with_swaps
 
 
 cdef class Backend:
@@ -11,6 +11,13 @@ cdef class Backend:
     cdef int run(self, Program program, Job* job) except -1:
         """Runs a job that is not empty, and may change it. Call `run_job` instead."""
         raise NotImplementedError
+
+    cdef int run_copies(self, list pairs) except -1:
+        """Casts the second Tensor of each pair into the first, which is new."""
+        cdef Tensor out, source
+        for out, source in pairs:
+            run_over(self, casting(source.dtype, out.dtype, False), out, source, True)
+        return 0
 
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
         """Reduces `inputs[0]` over `axes` by the program's last step. Any other input broadcasts to it.

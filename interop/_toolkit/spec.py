@@ -9,7 +9,8 @@ from .._array.dtype import DType, as_dtype
 from .._array.layout import Layout
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike, LayoutLike
-from .._exchange.handover import view
+from .._exchange.framework import Reading
+from .._exchange.reading import view_array
 
 UNKNOWN = -1
 
@@ -71,7 +72,7 @@ class TensorSpec:
 
     def check(self, x: Array) -> Tensor:
         """A view of `x`, which takes this layout if it has none. A ValueError lists everything that differs."""
-        tensor = view(x)
+        tensor = view_array(x, "x", Reading(lasts=True, ignores_grad=True))
         differences = []
         if self.ndim not in (None, tensor.ndim):
             differences.append(f"shape {tensor.shape} of rank {tensor.ndim}, not rank {self.ndim}")

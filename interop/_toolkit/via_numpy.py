@@ -10,8 +10,7 @@ from .._array.types import Array, DTypeLike
 from .._exchange.handover import to_numpy
 from .._exchange.lookup import framework_of
 from .._exchange.reading import read_array
-from .._ops.convert import convert
-from .._ops.operands import check_real
+from .._ops.operands import check_real, copy_tensor
 
 NDArray: TypeAlias = numpy.ndarray[Any, Any]
 
@@ -29,14 +28,14 @@ def read_real(x: Array, name: str) -> Tensor:
 
 def widened(x: Array) -> NDArray:
     """A new float64 array."""
-    return to_numpy(convert(x, "float64"))
+    return to_numpy(copy_tensor(check_real(read_array(x, "x"), "x"), as_dtype("float64")))
 
 
 def result_like(values: NDArray, dtype: DTypeLike, like: Array) -> Array:
     """`values`, rounded or clamped to `dtype`, as the kind of array that `like` is."""
     framework = framework_of(_as_array(like))
     framework.check_dtype(as_dtype(dtype))
-    return framework.wrap(convert(read_array(values, "the result"), dtype))
+    return framework.wrap_like(copy_tensor(read_array(values, "the result"), as_dtype(dtype)), like)
 
 
 def index_dtype(like: Array) -> DType:

@@ -39,6 +39,7 @@ from ._predicates import (
     not_equal,
     signbit,
 )
+from ._softmax import softmax
 from ._statistics import argmax, argmin, dot, max, mean, min, minmax, norm, std, sum, var
 from ._tables import tabulate
 from ._unary import (
@@ -157,6 +158,7 @@ __all__ = [
     "silu",
     "sin",
     "sinh",
+    "softmax",
     "sqrt",
     "std",
     "subtract",

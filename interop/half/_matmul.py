@@ -8,16 +8,19 @@ import numpy
 from .._array.dtype import as_dtype
 from .._array.float_mode import DefaultFloatMode
 from .._array.tensor import Tensor
+from .._array.kinds import keeps_kind
 from .._array.types import Array, DTypeLike
-from .._exchange.handover import to_numpy
-from .._ops.convert import convert
+from .._exchange.handover import to_numpy, view
+from .._ops.operands import copy_tensor, number_tensor
 from .._ops.result import Result
+from .._plan.program import Program
 from ._operands import FLOAT32, check_same_dtype, read_host_half
 
 BLOCK = 2**20  # elements in each float32 block; at most four are alive
 DEPTH = 1024  # of the shared axis, that a block should have room for
 
 
+@keeps_kind
 def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) -> Array:
     """The matrix product, with NumPy's rules for vectors and batches. It is summed in float32 and rounded once.
 
@@ -36,7 +39,7 @@ def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) ->
         left, product = left[None], product[..., None, :]
     if product.size:
         with DefaultFloatMode(), numpy.errstate(all="ignore"):
-            _fill(product, left[(None,) * (product.ndim - left.ndim)], right[(None,) * (product.ndim - right.ndim)])
+            _fill(result, product, left[(None,) * (product.ndim - left.ndim)], right[(None,) * (product.ndim - right.ndim)])
     return result.finish()
 
 
@@ -53,12 +56,12 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-def _fill(product: Tensor, a: Tensor, b: Tensor) -> None:
+def _fill(result: Result, product: Tensor, a: Tensor, b: Tensor) -> None:
     """Halves the product until its blocks fit. All three have the same rank."""
     depth = a.shape[-1]
     lines = max(a.size, b.size) // max(depth, 1)
     if max(product.size, lines * min(depth, DEPTH)) <= BLOCK:
-        _multiply(product, a, b, BLOCK // max(lines, 1))
+        _multiply(result, product, a, b, BLOCK // max(lines, 1))
         return
     rows, columns = product.ndim - 2, product.ndim - 1
     batches = [axis for axis in range(rows) if product.shape[axis] > 1]
@@ -67,22 +70,25 @@ def _fill(product: Tensor, a: Tensor, b: Tensor) -> None:
     for half in (slice(None, middle), slice(middle, None)):
         part = (slice(None),) * axis + (half,)
         _fill(
+            result,
             product[part],
             a if axis == columns or a.shape[axis] == 1 else a[part],
             b if axis == rows or b.shape[axis] == 1 else b[part],
         )
 
 
-def _multiply(product: Tensor, a: Tensor, b: Tensor, step: int) -> None:
+def _multiply(result: Result, product: Tensor, a: Tensor, b: Tensor, step: int) -> None:
     total = _widen(a[..., :step]) @ _widen(b[..., :step, :])
     for start in range(step, a.shape[-1], step):
         total += _widen(a[..., start : start + step]) @ _widen(b[..., start : start + step, :])
-    convert(total, scale=1, out=product)  # scaling makes every NaN the positive one
+    # Scaling makes every NaN the positive one.
+    program = Program.of(FLOAT32, FLOAT32, FLOAT32).then("normalize", constants=(False,)).cast(product.dtype)
+    result.write(program, (view(total), number_tensor(0.0, FLOAT32), number_tensor(1.0, FLOAT32)), part=product)
 
 
 def _widen(block: Tensor) -> Any:
     """BLAS takes either order, so a transposed operand is widened as it lies."""
     if block.shape[-2] > 1 and abs(block.strides[-2]) < abs(block.strides[-1]):
         swapped = block.transpose(*range(block.ndim - 2), -1, -2)
-        return to_numpy(convert(swapped, FLOAT32)).mT
-    return to_numpy(convert(block, FLOAT32))
+        return to_numpy(copy_tensor(swapped, FLOAT32)).mT
+    return to_numpy(copy_tensor(block, FLOAT32))

@@ -16,7 +16,10 @@ HOST_ONLY = ("pow", "hypot", "atan2")  # they lean on the C library, so a GPU co
 
 
 def read_half(x: Array, name: str) -> Tensor:
-    tensor = read_array(x, name)
+    return _check_half(read_array(x, name), name)
+
+
+def _check_half(tensor: Tensor, name: str) -> Tensor:
     if tensor.dtype is not FLOAT16 and tensor.dtype is not BFLOAT16:
         raise TypeError(
             f"{name} has dtype {tensor.dtype}, but interop.half takes float16 or bfloat16; "
@@ -54,12 +57,13 @@ def check_same_dtype(tensors: dict[str, Tensor]) -> DType:
     return dtype
 
 
-def read_operands(**operands: Array) -> tuple[tuple[Tensor, ...], Array]:
+def read_operands(*, may_be_float32: bool = False, **operands: Array) -> tuple[tuple[Tensor, ...], Array]:
     """The operands as Tensors of one dtype, to which Python numbers are rounded, and the leading one as it came."""
-    arrays = {name: read_half(x, name) for name, x in operands.items() if not isinstance(x, (int, float))}
+    arrays = {name: read_array(x, name) for name, x in operands.items() if not isinstance(x, (int, float))}
     if not arrays:
         raise TypeError(f"{' and '.join(operands)} are all Python numbers; one must be a float16 or bfloat16 array")
-    dtype = check_same_dtype(arrays)
+    halves = {name: tensor for name, tensor in arrays.items() if tensor.dtype is not FLOAT32} if may_be_float32 else arrays
+    dtype = check_same_dtype({name: _check_half(tensor, name) for name, tensor in (halves or arrays).items()})
     tensors = tuple([arrays[name] if name in arrays else number_tensor(x, dtype) for name, x in operands.items()])
     return tensors, operands[leading_operand(arrays)]
 

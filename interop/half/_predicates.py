@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 
 from .._array.dtype import DType, as_dtype, describe_dtype
 from .._array.tensor import Tensor
+from .._array.kinds import keeps_kind
 from .._array.types import Array
 from .._ops.elementwise import compute
 from .._ops.operands import cast_tensor, number_tensor
@@ -40,31 +41,37 @@ def _at_most(eps: float, dtype: DType) -> Tensor:
     return number_tensor(nearest.reinterpret("int16").tolist() - rounded_up, as_dtype("int16")).reinterpret(dtype)
 
 
+@keeps_kind
 def isnan(x: Array, *, out: Array = None) -> Array:
     """Whether each element is a NaN."""
     return _classify("isnan", x, out)
 
 
+@keeps_kind
 def isinf(x: Array, *, out: Array = None) -> Array:
     """Whether each element is infinite."""
     return _classify("isinf", x, out)
 
 
+@keeps_kind
 def isfinite(x: Array, *, out: Array = None) -> Array:
     """Whether each element is neither infinite nor a NaN."""
     return _classify("isfinite", x, out)
 
 
+@keeps_kind
 def isnormal(x: Array, *, out: Array = None) -> Array:
     """Whether each element is finite, and neither zero nor subnormal."""
     return _classify("isnormal", x, out)
 
 
+@keeps_kind
 def signbit(x: Array, *, out: Array = None) -> Array:
     """Whether each element has its sign bit set, as -0 and some NaNs do."""
     return unary("signbit", x, out, BOOL)
 
 
+@keeps_kind
 def is_zero(x: Array, eps: float = 1e-5, *, out: Array = None) -> Array:
     """`abs(x) <= eps`, with `eps` rounded to float32."""
     tensor = read_half(x, "x")
@@ -76,31 +83,37 @@ def is_zero(x: Array, eps: float = 1e-5, *, out: Array = None) -> Array:
     return compute(applying("magnitude_at_most", tensor.dtype, 2, BOOL), (tensor, bound), x, out)
 
 
+@keeps_kind
 def equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a == b`, under which the two zeros are equal."""
     return binary("equal", a, b, out, BOOL)
 
 
+@keeps_kind
 def not_equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a != b`, which is true for a NaN."""
     return binary("not_equal", a, b, out, BOOL)
 
 
+@keeps_kind
 def less(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a < b`."""
     return binary("less", a, b, out, BOOL)
 
 
+@keeps_kind
 def less_equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a <= b`."""
     return binary("less_equal", a, b, out, BOOL)
 
 
+@keeps_kind
 def greater(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a > b`."""
     return binary("greater", a, b, out, BOOL)
 
 
+@keeps_kind
 def greater_equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a >= b`."""
     return binary("greater_equal", a, b, out, BOOL)

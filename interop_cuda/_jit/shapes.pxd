@@ -40,6 +40,7 @@ cdef enum LoopShape:
     TILES
     PIXELS
     RANGES
+    SCATTER
 
 cdef struct OperandVariant:
     uint8_t size

@@ -9,7 +9,7 @@ from interop._device import Program
 
 from .steps import compute_function
 
-_SHAPES = ("rows", "tiles", "pixels", "ranges")  # in the order of LoopShape
+_SHAPES = ("rows", "tiles", "pixels", "ranges", "scatter")  # in the order of LoopShape
 _NUMBERS = (
     *("rank", "operands", "wide", "picked_axis", "pack", "unroll", "wraps"),
     *("out_pack", "tile_width", "tile_height", "channels", "has_gaps", "reads_pairs"),

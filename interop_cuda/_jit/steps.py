@@ -22,6 +22,8 @@ _ARITHMETIC = {
     "fmod": "fmodf({x}, {y})",
     "remainder": "nearest_remainder({x}, {y})",
     "quotient_bits": "quotient_bits({x}, {y})",
+    "add_to_odd": "multiply_add({x}, 1.0f, {y})",
+    "subtract_to_odd": "multiply_add({y}, -1.0f, {x})",
     "fma": "multiply_add({x}, {y}, {z})",
     "ldexp": "load_exponent({x}, {y})",
     "sqrt": "sqrtf({x})",

@@ -74,7 +74,7 @@ cdef int note_job(Queue queue, const Job* job, int64_t since, int flags) except 
                 note_work(queue, memory, since, flags | WRITES if operand == OUT else 0)
         if job.members:
             for member in <list>job.members:
-                note_work(queue, memory_of(<Tensor>member), since, 0)
+                note_work(queue, memory_of(<Tensor>member), since, flags)
     except BaseException:
         # No event covers what was queued, so let it finish before its memory is given up.
         with suppress(CudaError):

@@ -95,6 +95,14 @@ def test_functions_of_two_arguments(name, dtype):
     assert_as_on_the_cpu(getattr(half, name), *hard_operands(dtype, 2))
 
 
+@pytest.mark.parametrize("name", BINARY[:4])
+def test_a_float32_operand(name):
+    a, b = hard_operands("bfloat16", 2)
+    wide = (bits(b).astype(np.uint32) << 16 | RNG.choice(np.uint32([0, 0x8000, 0x1234]), b.size)).view(np.float32)
+    assert_as_on_the_cpu(getattr(half, name), a, wide)
+    assert_as_on_the_cpu(getattr(half, name), wide, a.view(np.float16))
+
+
 @pytest.mark.parametrize("dtype", HALVES)
 def test_fma_and_ldexp(dtype):
     assert_as_on_the_cpu(half.fma, *hard_operands(dtype, 3))
@@ -199,6 +207,7 @@ def test_contiguous():
         lambda x: half.hypot(x, x),
         lambda x: half.atan2(1, x),
         half.sum,
+        half.softmax,
         half.max,
         half.argmax,
         lambda x: half.dot(x, x),

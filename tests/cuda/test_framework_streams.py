@@ -226,6 +226,26 @@ def test_the_per_thread_stream_may_be_asked_for(framework):
         assert_array_equal(PeerStream(handle=2).read(buffer.data_ptr, FIRST), FIRST)
 
 
+@pytest.mark.parametrize("batch", [[FIRST], [FIRST, SECOND]], ids=["alone", "bundled"])
+def test_to_uses_the_frameworks_stream_and_memory(framework, batch):
+    before = interop_cuda.memory_info()[:2]
+    with framework.busy_side_stream():
+        for x, values in zip(interop.to(batch, framework.name, device="cuda"), batch, strict=True):
+            assert isinstance(x, framework.kind)
+            assert_array_equal(framework.read(x), values)
+        narrow = interop.to(x, framework.name, dtype="float16")
+        assert_array_equal(framework.read(narrow, values.astype(np.float16)), values)
+    assert interop_cuda.memory_info()[:2] == before
+
+
+def test_prefetch_yields_arrays_that_are_ready_on_the_current_stream(framework):
+    upload = PeerStream()
+    stall(upload)
+    with framework.use(framework.new_stream()):
+        single, nest = prefetch([FIRST, {"a": SECOND, "b": FIRST}], to=framework.name, stream=upload)
+        assert_array_equal([framework.read(single), framework.read(nest["a"])], [FIRST, SECOND])
+
+
 def test_a_flipped_cupy_array(framework):
     if framework.name != "cupy":
         pytest.skip("torch has no negative strides")

@@ -160,3 +160,17 @@ def test_options_that_can_be_read_only_once_serve_every_member():
     )
     np.testing.assert_array_equal(got[0, :2], first[..., ::-1] * scale)
     np.testing.assert_array_equal(got[1, :, :2], second[..., ::-1] * scale)
+
+
+@pytest.mark.parametrize("pad", [(0.5, 1, 2), np.array([0.5, 1, 2]), torch.tensor([0.5, 1, 2])])
+def test_a_pad_for_each_channel(pad):
+    batch = interop.stack([np.zeros((2, 2, 3)), np.zeros((1, 1, 3))], layout="HWC->CHW", pad=pad)
+    assert (batch[1, :, 1, 0].tolist(), batch[1, :, 0, 1].tolist(), batch[1, :, 0, 0].tolist()) == ([0.5, 1, 2], [0.5, 1, 2], [0] * 3)
+    with pytest.raises(ValueError, match="along which axis"):
+        interop.stack([np.zeros((2, 3))], pad=pad)
+
+
+def test_a_huge_pad_is_refused_only_where_it_does_not_fit():
+    assert interop.stack([np.zeros(1), np.zeros(0)], pad=2**64)[1, 0] == 2.0**64
+    with pytest.raises(ValueError, match="which int64 cannot hold"):
+        interop.stack([np.zeros(1, np.int64)], pad=2**64)

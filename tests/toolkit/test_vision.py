@@ -116,3 +116,10 @@ BOXES, SCORES = detections()
 def test_refusals(compute, message):
     with pytest.raises(ValueError, match=message):
         compute()
+
+
+def test_a_bound_that_the_dtype_lacks_gives_the_nearest_value_inside():
+    far = np.array([-5000, 5000, 5000, -5000])
+    assert vision.clip_boxes(interop.convert(far, "bfloat16"), 1023, 511).tolist() == [0, 510, 1020, 0]
+    assert vision.clamp_to_border(far.astype(np.float16), 3839, 3839).tolist() == [-1, 3838, 3838, -1]
+    assert vision.clip_boxes(far, 9.7, 9.7).tolist() == [0, 9, 9, 0]

@@ -1,4 +1,8 @@
-"""The one registry of frameworks. `for_<name>` has a FRAMEWORK, and loads when its first array or name is met."""
+"""The one registry of frameworks. `for_<name>` loads when its first array or its name is met.
+
+That module's FRAMEWORK reads the arrays, and wraps the results of calls on them. Where those results are plain Tensors,
+a TARGET beside it makes the framework's own arrays for `interop.to`.
+"""
 
 from typing import NamedTuple
 
@@ -13,8 +17,16 @@ REGISTRY = {
     "torch": Entry(("torch",)),
     "jax": Entry(("jax", "jaxlib")),
     "cupy": Entry(("cupy",)),
-    "arrow": Entry(("pyarrow",), is_target=False),
-    "tensor": Entry((), is_target=False),  # reads every other type
+    "tensorflow": Entry(("tensorflow",)),
+    "mlx": Entry(("mlx",)),
+    "onnxruntime": Entry(("onnxruntime",)),
+    "arrow": Entry(("pyarrow",)),
+    "pillow": Entry(("PIL",)),
+    "pandas": Entry(("pandas",), is_target=False),
+    "polars": Entry(("polars",), is_target=False),
+    "dask": Entry(("dask",), is_target=False),
+    "xarray": Entry(("xarray",), is_target=False),
+    "tensor": Entry(()),  # reads every other type
 }
 BY_PACKAGE = {package: name for name, entry in REGISTRY.items() for package in entry.packages}
 TARGETS = tuple(name for name, entry in REGISTRY.items() if entry.is_target)

@@ -1,66 +1,119 @@
-"""Arrow columns of numbers, and of fixed-size lists of them. They are read-only, and results for them are Tensors."""
+"""Arrow columns of numbers, and of lists of one length. They are read-only, and results for them are Tensors."""
 
+import math
 from functools import partial
 from typing import Any
 
 import numpy
 import pyarrow
+from pyarrow import types
 
 from ..._array.allocation import empty
+from ..._array.dtype import DType, NoNumbers, describe_dtype
 from ..._array.tensor import Tensor
 from ..buffers import from_buffer
 from ..framework import CopyNeeded, Framework, Reading
 from ..handover import to_numpy
 
-_NUMBER_TESTS = (pyarrow.types.is_integer, pyarrow.types.is_floating, pyarrow.types.is_boolean)
+_NUMBER_TESTS = (types.is_integer, types.is_floating, types.is_boolean)
+_LIST_TESTS = (types.is_list, types.is_large_list, types.is_list_view, types.is_large_list_view)
+_TEXT = ("string", "binary")
 
 
-def _flatten(column: Any, name: str) -> tuple[Any, list[int], list[int]]:
-    """The innermost values of one chunk, with its slice offset applied; their stored shape; and its logical order."""
-    shape, order = [len(column)], [0]
+def _common_length(chunks: list[Any], name: str, outer: list[int]) -> int:
+    lengths = numpy.concatenate([chunk.value_lengths().to_numpy() for chunk in chunks])
+    (odd,) = (lengths != lengths[:1]).nonzero()
+    if odd.size:
+        raise ValueError(
+            f"{name} holds lists of different lengths: {lengths[odd[0]]} in row {odd[0] // math.prod(outer[1:])}, "
+            f"but {lengths[0]} in row 0; interop.stack with pad= joins such rows"
+        )
+    return int(lengths[0]) if lengths.size else 0
+
+
+def _flatten(chunks: list[Any], name: str) -> tuple[list[Any], list[int], list[int]]:
+    """Each chunk's innermost values, with its slice offset applied; the stored shape; and its logical order."""
+    shape, order = [sum(map(len, chunks))], [0]
+    if any(word in str(chunks[0].type) for word in _TEXT):
+        raise NoNumbers(f"{name} holds Arrow {chunks[0].type}; only numbers and lists of them are arrays")
     while True:
-        if column.null_count:
-            raise TypeError(f"{name} is an Arrow array with {column.null_count} nulls; call fill_null or drop_null")
-        if isinstance(column.type, pyarrow.FixedShapeTensorType):
-            order += [len(shape) + axis for axis in column.type.permutation or range(len(column.type.shape))]
-            shape += column.type.shape
-            column = column.storage.flatten()
-        elif pyarrow.types.is_fixed_size_list(column.type):
+        kind = chunks[0].type
+        if nulls := sum(chunk.null_count for chunk in chunks):
+            raise TypeError(f"{name} is an Arrow array with {nulls} nulls; call fill_null or drop_null")
+        if isinstance(kind, pyarrow.FixedShapeTensorType):
+            order += [len(shape) + axis for axis in kind.permutation or range(len(kind.shape))]
+            shape += kind.shape
+            chunks = [chunk.storage for chunk in chunks]
+        elif types.is_fixed_size_list(kind) or any(test(kind) for test in _LIST_TESTS):
             order.append(len(shape))
-            shape.append(column.type.list_size)
-            column = column.flatten()
+            shape.append(kind.list_size if types.is_fixed_size_list(kind) else _common_length(chunks, name, shape))
+        elif any(test(kind) for test in _NUMBER_TESTS):
+            return chunks, shape, order
         else:
-            break
-    if not any(test(column.type) for test in _NUMBER_TESTS):
-        raise TypeError(f"{name} holds Arrow {column.type}; only numbers and fixed-size lists of them are arrays")
-    return column, shape, order
+            raise TypeError(f"{name} holds Arrow {kind}; only numbers and lists of them are arrays")
+        chunks = [chunk.flatten() for chunk in chunks]
 
 
-def _join(pieces: list[Any], shape: list[int], order: list[int]) -> Tensor:
+def _chunks_of(x: Any, name: str) -> list[Any]:
+    """A scalar becomes a column of one row."""
+    if isinstance(x, pyarrow.ChunkedArray):
+        return [chunk for chunk in x.chunks if len(chunk)] or [pyarrow.nulls(0, x.type)]
+    if isinstance(x, pyarrow.Array):
+        return [x]
+    if not x.is_valid:
+        raise TypeError(f"{name} is an Arrow null; fill or drop the nulls of its column first")
+    if isinstance(x, pyarrow.ExtensionScalar):
+        return [pyarrow.ExtensionArray.from_storage(x.type, _chunks_of(x.value, name)[0].cast(x.type.storage_type))]
+    if isinstance(x, pyarrow.ListScalar):
+        return [pyarrow.LargeListArray.from_arrays([0, len(x.values)], x.values)]
+    return [pyarrow.repeat(x, 1)]
+
+
+def _join(pieces: list[Any], shape: list[int], order: list[int], row: Any) -> Tensor:
     parts = [piece.to_numpy(zero_copy_only=False) for piece in pieces]
     joined = empty(shape, parts[0].dtype)
     numpy.concatenate(parts, out=to_numpy(joined).reshape(-1))
-    return joined.transpose(order)
+    return joined.transpose(order)[row]
 
 
-class Arrow(Framework):
+class Reader(Framework):
     def claims(self, cls: type) -> bool:
-        return issubclass(cls, pyarrow.Array | pyarrow.ChunkedArray | pyarrow.Table | pyarrow.RecordBatch)
+        return issubclass(cls, pyarrow.Array | pyarrow.ChunkedArray | pyarrow.Scalar | pyarrow.Table | pyarrow.RecordBatch)
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
         if isinstance(x, pyarrow.Table | pyarrow.RecordBatch):
             raise TypeError(f"{name} is an Arrow table; pass one of its columns, such as {name}[0]")
-        chunks = [x] if isinstance(x, pyarrow.Array) else [chunk for chunk in x.chunks if len(chunk)]
-        flattened = [_flatten(chunk, name) for chunk in chunks or [x.combine_chunks()]]
-        values, shape, order = flattened[0]
-        shape[0] = len(x)
+        pieces, shape, order = _flatten(_chunks_of(x, name), name)
+        values, row = pieces[0], 0 if isinstance(x, pyarrow.Scalar) else ...
         dtype = numpy.dtype(values.type.to_pandas_dtype())
-        if len(flattened) > 1 or pyarrow.types.is_boolean(values.type):
-            reason = f"it is in {len(chunks)} Arrow chunks" if len(chunks) > 1 else "Arrow packs its bools into bits"
-            raise CopyNeeded(name, reason, partial(_join, [piece for piece, _, _ in flattened], shape, order), dtype)
+        if len(pieces) > 1 or types.is_boolean(values.type):
+            reason = f"it is in {len(pieces)} Arrow chunks" if len(pieces) > 1 else "Arrow packs its bools into bits"
+            raise CopyNeeded(name, reason, partial(_join, pieces, shape, order, row), dtype)
         memory = memoryview(values.buffers()[1] or b"").toreadonly()
         offset = values.offset * values.type.byte_width if len(values) else 0
-        return from_buffer(memory, dtype, shape, offset=offset).transpose(order)
+        return from_buffer(memory, dtype, shape, offset=offset).transpose(order)[row]
 
 
-FRAMEWORK = Arrow("a Tensor")
+class Arrow(Framework):
+    def holds(self, x: Any, name: str) -> bool:
+        return not isinstance(x, pyarrow.Table | pyarrow.RecordBatch)
+
+    def check_dtype(self, dtype: DType) -> int:
+        if describe_dtype(dtype).kind == "complex" or not hasattr(numpy, dtype.name):
+            raise TypeError(f"Arrow has no {dtype}; convert to a dtype that it has, such as 'float32'")
+        return 0
+
+    def own_copy(self, tensor: Tensor) -> str | None:
+        return "Arrow packs its bools into bits" if tensor.dtype == "bool" else None
+
+    def wrap(self, tensor: Tensor) -> Any:
+        values = pyarrow.array(to_numpy(tensor).reshape(-1))
+        if tensor.ndim < 2:
+            return values if tensor.ndim else values[0]
+        kind = pyarrow.fixed_shape_tensor(values.type, tensor.shape[1:])
+        rows = pyarrow.Array.from_buffers(kind.storage_type, len(tensor), [None], children=[values])
+        return pyarrow.ExtensionArray.from_storage(kind, rows)
+
+
+FRAMEWORK = Reader("a Tensor")
+TARGET = Arrow("Arrow", reader=FRAMEWORK, any_order=False, misaligned=False, cuda=False)

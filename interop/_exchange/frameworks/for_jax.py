@@ -31,7 +31,7 @@ class Jax(Framework):
             raise ValueError(f"{name} is a JAX array that has been deleted or donated")
         if len(x.sharding.device_set) > 1:
             raise CopyNeeded(name, "it is spread over several devices", partial(numpy.array, x), x.dtype)
-        return read_dlpack(x, name, how, readonly=True, takes_no_stream=False)
+        return read_dlpack(x, name, how, readonly=True)
 
     def check_dtype(self, dtype: DType) -> int:
         if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
@@ -40,6 +40,26 @@ class Jax(Framework):
                 "call jax.config.update('jax_enable_x64', True), or convert to a 32-bit dtype"
             )
         return 0
+
+    def stand_in_for(self, dtype: DType) -> DType:
+        narrowed = as_dtype(jax.dtypes.canonicalize_dtype(dtype.numpy))
+        if narrowed is not dtype and dtype.numpy.kind not in "iu":
+            raise TypeError(
+                f"x is {dtype}, which JAX would silently narrow while jax_enable_x64 is off; "
+                f"pass dtype={{'{dtype}': '{narrowed}'}}, or turn that on"
+            )
+        return narrowed
+
+    def wrap_like(self, tensor: Tensor, like: Any) -> Any:
+        """The result lies where `like` does, or on each of its devices if the shapes differ."""
+        result, sharding = self.wrap(tensor), like.sharding
+        if sharding.device_set == result.sharding.device_set:
+            return result
+        if len(sharding.device_set) > 1 and like.shape != result.shape:
+            if not hasattr(sharding, "mesh"):
+                return jax.numpy.asarray(numpy.asarray(result))  # committed to no device
+            sharding = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec())
+        return jax.device_put(result, sharding)
 
     def wrap(self, tensor: Tensor) -> Any:
         return jax.dlpack.from_dlpack(Handover(tensor))

@@ -9,8 +9,6 @@ from ..._array.dtype cimport DType, from_numpy_dtype
 from ..._array.tensor cimport Tensor, check_description, new_tensor
 from ..framework cimport Framework, Reading
 
-import sys
-
 import numpy
 
 
@@ -39,10 +37,15 @@ cdef inline DType dtype_of(cnp.ndarray array, str name):
     return dtype
 
 
+cdef bint is_masked(object x) except -1:
+    """NumPy's masked arrays, and astropy's."""
+    return hasattr(type(x), "mask") and hasattr(type(x), "filled")
+
+
 cdef cnp.ndarray plain_array(object x, str name):
     """`x` is a scalar, or of a subclass."""
-    if "numpy.ma" in sys.modules and isinstance(x, numpy.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array, and its mask would be lost; call .filled(value) first")
+    if is_masked(x) and (hidden := numpy.count_nonzero(x.mask)):
+        raise TypeError(f"{name} is a masked array that hides {hidden} elements; call .filled(value) first")
     if cnp.PyArray_Check(x):
         return <cnp.ndarray>x
     array = numpy.asarray(x)
@@ -68,7 +71,7 @@ cdef class NumPy(Framework):
 
     cpdef bint holds(self, object x, str name) except -1:
         dtype_of(<cnp.ndarray>x if cnp.PyArray_CheckExact(x) else plain_array(x, name), name)
-        return cnp.PyArray_Check(x)
+        return cnp.PyArray_CheckExact(x) or (cnp.PyArray_Check(x) and not is_masked(x))
 
     cpdef Tensor read(self, object x, str name, Reading how):
         cdef cnp.ndarray array = <cnp.ndarray>x if cnp.PyArray_CheckExact(x) else plain_array(x, name)

@@ -1,23 +1,60 @@
-"""Our own Tensors, and any other object that speaks an array protocol. Results for these are Tensors."""
-cimport cython
+"""Our own Tensors, and any other object that speaks an array protocol. Results for these are Tensors.
+
+A copy that a producer makes for us is not its memory. It is reported as CopyNeeded, so that it is neither written as an
+`out` nor called shared.
+"""
+cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.pycapsule cimport PyCapsule_CheckExact
+from cpython.ref cimport PyObject
 from libc.stdint cimport uintptr_t
 
+from ..._array.strides cimport count_elements
 from ..._array.tensor cimport HOST, Tensor, check_open
 from ..buffers cimport read_buffer, read_interface
 from ..devices cimport LEGACY_STREAM, UNKNOWN_STREAM, adopt
-from ..dlpack cimport (DEVICE_CUDA, DLManagedTensorVersioned, DLPackExchangeAPI, exchange_table_of, from_capsule,
-                       from_managed)
-from ..framework cimport Framework, Reading
+from ..dlpack cimport (DEVICE_CUDA, FLAG_COPIED, DLManagedTensorVersioned, DLPackExchangeAPI, exchange_table_of,
+                       from_capsule, from_managed, is_flagged_as_copy)
+from ..framework cimport VIEWING, Framework, Reading
 from ..lookup cimport framework_of
-from ..reading cimport read_dlpack
+from ..reading cimport ask_for_capsule
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy
 
+from ..._array.dtype import NoNumbers
 from ..framework import CopyNeeded
+
+
+cdef extern from "Python.h":
+    Py_ssize_t Py_REFCNT(PyObject* item)
+
+cnp.import_array()
+
+cdef str COPIED = "its library hands out only a copy"
+
+
+def _itself(array):
+    return array
+
+
+cdef Tensor unless_copied(Tensor tensor, bint copied, str name, Reading how):
+    if copied and not how.ignores_values:
+        raise CopyNeeded(name, COPIED, partial(_itself, tensor), tensor.dtype)
+    return tensor
+
+
+cdef Tensor read_capsule(object capsule, str name, Reading how):
+    """A refusal leaves the capsule usable."""
+    if is_flagged_as_copy(capsule) and not how.ignores_values:
+        raise CopyNeeded(name, COPIED, partial(_take_capsule, capsule, name), from_capsule(capsule, False, name).dtype)
+    return adopt(from_capsule(capsule, not how.describes, name), UNKNOWN_STREAM, None, how)
+
+
+def _take_capsule(capsule, name):
+    return adopt(from_capsule(capsule, True, name), UNKNOWN_STREAM, None, VIEWING)
 
 
 cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name, Reading how):
@@ -30,23 +67,63 @@ cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name, Re
     cdef Tensor raw = from_managed(managed, name)
     if raw.device_index != HOST and not how.describes:
         table.current_work_stream(DEVICE_CUDA, max(raw.device_index, 0), &stream)
-    return adopt(raw, <uintptr_t>stream or LEGACY_STREAM, None, how)
+    return unless_copied(adopt(raw, <uintptr_t>stream or LEGACY_STREAM, None, how), managed.flags & FLAG_COPIED, name, how)
+
+
+cdef object call_array_method(object x):
+    try:
+        return x.__array__(copy=False)
+    except TypeError:  # a producer from before NumPy 2
+        return x.__array__()
+
+
+cdef bint is_held_by_caller_alone(PyObject* array) noexcept:
+    """Whether nothing else can reach an array's memory."""
+    while Py_REFCNT(array) == 1 and cnp.PyArray_Check(<object>array):
+        if cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, cnp.NPY_ARRAY_OWNDATA):
+            return True
+        array = cnp.PyArray_BASE(<cnp.ndarray>array)
+        if not array:
+            break
+    return False
 
 
 cdef Tensor read_by_array_method(object x, str name, Reading how):
+    """Many producers ignore `copy=False`. Their own memory is what two calls agree on."""
     try:
-        array = x.__array__(copy=False)
-    except TypeError:  # a producer from before NumPy 2
-        array = x.__array__()
+        array = call_array_method(x)
     except (ValueError, RuntimeError):
-        raise CopyNeeded(name, "its __array__ cannot avoid one", partial(numpy.array, x, subok=True)) from None
+        dtype = getattr(x, "dtype", None)
+        known = dtype if isinstance(dtype, numpy.dtype) else None
+        raise CopyNeeded(name, "its __array__ cannot avoid one", partial(numpy.array, x, subok=True), known) from None
     if not isinstance(array, numpy.ndarray):
         raise TypeError(f"{name} has an __array__ that returned {type(array).__name__}, not a NumPy array")
-    return framework_of(array).read(array, name, how)
+    cdef bint fresh = is_held_by_caller_alone(<PyObject*>array)
+    cdef Tensor tensor = framework_of(array).read(array, name, how)
+    if fresh or how.ignores_values or not count_elements(&tensor.axes):
+        return unless_copied(tensor, fresh and count_elements(&tensor.axes), name, how)
+    again = call_array_method(x)
+    if cnp.PyArray_Check(again) and cnp.PyArray_DATA(<cnp.ndarray>again) == <void*>tensor.data:
+        return tensor
+    raise CopyNeeded(name, COPIED, partial(numpy.array, array), tensor.dtype)
 
 
-cdef Tensor read_without_dlpack(object x, str name, Reading how):
-    """None if there is no other protocol."""
+cdef object refusal_of(object x, str name):
+    if hasattr(x, "toarray") or hasattr(x, "todense"):
+        method = "toarray" if hasattr(x, "toarray") else "todense"
+        return TypeError(f"{name} is a sparse {type(x).__name__}; call .{method}() first")
+    if isinstance(x, Mapping):
+        advice = "pass one of its values, or give the whole of it to interop.to"
+    else:
+        advice = "numpy.asarray makes one from a list or a number"
+    return NoNumbers(
+        f"{name} must be an array (with DLPack, the buffer protocol, an array interface or __array__), "
+        f"got {type(x).__name__}; {advice}"
+    )
+
+
+cdef Tensor read_other_protocols(object x, str name, Reading how):
+    """None if there is none."""
     if PyObject_CheckBuffer(x):
         return read_buffer(x, name)
     interface = getattr(x, "__cuda_array_interface__", None)
@@ -54,9 +131,7 @@ cdef Tensor read_without_dlpack(object x, str name, Reading how):
         raw = read_interface(x, interface, True, name)
         stream = interface.get("stream")
         if stream == 0:
-            raise ValueError(
-                f"{name}'s __cuda_array_interface__ names stream 0, which is forbidden; it must say 1 or 2"
-            )
+            raise ValueError(f"{name}'s __cuda_array_interface__ names stream 0, which is forbidden; it must say 1 or 2")
         return adopt(raw, stream or UNKNOWN_STREAM, None, how)
     interface = getattr(x, "__array_interface__", None)
     if interface is not None:
@@ -64,35 +139,42 @@ cdef Tensor read_without_dlpack(object x, str name, Reading how):
     return read_by_array_method(x, name, how) if hasattr(x, "__array__") else None
 
 
-@cython.final
-@cython.internal
+cdef Tensor read_by_dlpack(object x, str name, Reading how):
+    """Another protocol may say what DLPack cannot, such as a byte order."""
+    cdef Tensor tensor
+    cdef bint copied
+    try:
+        capsule = ask_for_capsule(x, name, how, True)
+    except Exception:
+        tensor = read_other_protocols(x, name, how)
+        if tensor is None:
+            raise
+        return tensor
+    copied, tensor = is_flagged_as_copy(capsule), from_capsule(capsule, True, name)
+    tensor.owner = (tensor.owner, x)  # some capsules do not keep their memory alive
+    return unless_copied(adopt(tensor, UNKNOWN_STREAM, None, how), copied, name, how)
+
+
 cdef class Protocols(Framework):
     cpdef Tensor read(self, object x, str name, Reading how):
-        cdef Tensor tensor
         if isinstance(x, Tensor):
             check_open(<Tensor>x)
             return <Tensor>x
         if PyCapsule_CheckExact(x):
-            return adopt(from_capsule(x, not how.describes, name), UNKNOWN_STREAM, None, how)
+            return read_capsule(x, name, how)
         if isinstance(x, type):
-            raise TypeError(f"{name} must be an array, got the class {x.__name__}")
+            raise NoNumbers(f"{name} must be an array, got the class {x.__name__}")
         cdef const DLPackExchangeAPI* table = exchange_table_of(type(x))
         if table and table.managed_tensor_from_py_object_no_sync:
             return read_by_table(table, x, name, how)
         if hasattr(x, "__dlpack__"):
-            try:
-                return read_dlpack(x, name, how)
-            except BufferError:  # another protocol may say what DLPack cannot, such as a byte order
-                tensor = read_without_dlpack(x, name, how)
-                if tensor is None:
-                    raise
-                return tensor
-        tensor = read_without_dlpack(x, name, how)
+            return read_by_dlpack(x, name, how)
+        return self.read_without_dlpack(x, name, how)
+
+    def read_without_dlpack(self, x, str name, Reading how not None):
+        tensor = read_other_protocols(x, name, how)
         if tensor is None:
-            raise TypeError(
-                f"{name} must be an array (with DLPack, the buffer protocol, an array interface or __array__), "
-                f"got {type(x).__name__}; numpy.asarray makes one from a list or a number"
-            )
+            raise refusal_of(x, name)
         return tensor
 
 

@@ -1,15 +1,17 @@
 """torch tensors, through its C exchange table, with the checks that the table skips."""
 cimport cython
 from cpython.ref cimport Py_DECREF
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 
 from ..._array.dtype cimport ALL_DTYPES, COMPLEX, DType, as_dtype
+from ..._array.strides cimport span_of
 from ..._array.tensor cimport HOST, Tensor
 from ..devices cimport LEGACY_STREAM, adopt_from, cuda
 from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, DLPackExchangeAPI, DLTensor, exchange_table_of, from_capsule,
                        from_trusted_dltensor, make_capsule, to_managed)
-from ..framework cimport Framework, Reading
+from ..framework cimport VIEWING, Framework, Reading
 
+import warnings
 from functools import partial
 
 import torch
@@ -17,7 +19,7 @@ import torch
 from ..framework import CopyNeeded
 
 
-# Each read asks torch three questions, so these two skip Python's lookups and argument passing.
+# Each read asks torch five questions, so these two skip Python's lookups and argument passing.
 cdef extern from *:
     """
     static inline PyObject *call_method(PyObject *method, PyObject *self) {
@@ -37,6 +39,10 @@ cdef tuple TORCH_DTYPES = tuple([getattr(torch, dtype.name, None) for dtype in A
 cdef object requires_grad = torch.Tensor.requires_grad
 cdef object is_neg = torch.Tensor.is_neg
 cdef object storage_of = torch.Tensor.untyped_storage
+cdef object storage_offset = torch.Tensor.storage_offset
+cdef object size_of_storage = torch.UntypedStorage.nbytes
+cdef object is_tracing = torch._C._is_tracing
+cdef dict forward_mode = vars(torch.autograd.forward_ad)
 cdef dict cuda_devices = {}
 cdef uintptr_t LARGEST_STORAGE = 1ULL << 40
 
@@ -56,11 +62,32 @@ cdef int check_strided(object x, str name) except -1:
     return 0
 
 
-cdef int check_readable(object x, str name, bint is_complex) except -1:
-    if read_property(requires_grad, x) and torch.is_grad_enabled():
+cdef inline int check_readable(object x, str name, bint is_complex, Reading how) except -1:
+    if read_property(requires_grad, x) and not how.ignores_grad and torch.is_grad_enabled():
         raise BufferError(f"{name} requires grad, and autograd cannot follow its data from here; pass {name}.detach()")
     if call_method(is_neg, x) or (is_complex and x.is_conj()):
         raise CopyNeeded(name, "torch has a lazy conjugate or negation pending on it", partial(_resolve, x), x.dtype)
+    # A bare view is too brief a call to afford the questions.
+    if how is not VIEWING and not how.describes and (is_tracing() or forward_mode["_current_level"] >= 0):
+        warn_of_lost_history(x, name)
+    return 0
+
+
+cdef int warn_of_lost_history(object x, str name) except -1:
+    if is_tracing():
+        message = f"interop reads {name} outside the trace, which will hold the result as a constant"
+        warnings.warn(message, torch.jit.TracerWarning, stacklevel=1)
+    elif torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
+        warnings.warn(f"{name} has a forward-mode tangent, which interop drops; pass {name}.detach()", stacklevel=1)
+    return 0
+
+
+cdef inline int check_within_storage(object x, object storage, Tensor tensor, str name) except -1:
+    """A storage can be made smaller under its tensors."""
+    cdef int64_t end = span_of(&tensor.axes, tensor.dtype.itemsize).high
+    cdef int64_t start = <int64_t>call_method(storage_offset, x) * tensor.dtype.itemsize
+    if end and start + end > <int64_t>call_method(size_of_storage, storage):
+        raise ValueError(f"{name} reaches past its torch storage, which has been resized to {storage.nbytes()} bytes")
     return 0
 
 
@@ -79,7 +106,7 @@ cdef Tensor read_slowly(object x, str name, Reading how):
     cdef Tensor raw
     check_strided(x, name)
     if not how.ignores_values:
-        check_readable(x, name, True)
+        check_readable(x, name, True, how)
     try:
         storage = x.untyped_storage()
         check_has_memory(x, name)
@@ -88,10 +115,11 @@ cdef Tensor read_slowly(object x, str name, Reading how):
         raise TypeError(f"{name} is a torch tensor without plain memory of its own: {error}") from None
     raw = from_capsule(capsule, True, name)
     raw.owner = (raw.owner, storage)
+    check_within_storage(x, storage, raw, name)
     return raw
 
 
-cdef Tensor read_memory(object x, str name, Reading how):
+cdef inline Tensor read_memory(object x, str name, Reading how):
     cdef DLTensor described
     if not table or not table.dltensor_from_py_object_no_sync:
         return read_slowly(x, name, how)
@@ -106,10 +134,11 @@ cdef Tensor read_memory(object x, str name, Reading how):
     if <uintptr_t>described.data < LARGEST_STORAGE:  # real addresses are seldom this low, so most calls skip this
         check_has_memory(x, name)
     cdef Tensor tensor = from_trusted_dltensor(&described, storage, name)
+    check_within_storage(x, storage, tensor, name)
     if tensor.dtype.itemsize == 1 and x.dtype is not TORCH_DTYPES[tensor.dtype.index]:
         check_strided(x, name)  # the table passes int4 and its like off as bytes
     if not how.ignores_values:
-        check_readable(x, name, tensor.dtype.kind == COMPLEX)
+        check_readable(x, name, tensor.dtype.kind == COMPLEX, how)
     return tensor
 
 
@@ -176,3 +205,11 @@ def to_torch_dtype(dtype):
     cdef DType known = as_dtype(dtype)
     FRAMEWORK.check_dtype(known)
     return TORCH_DTYPES[known.index]
+
+
+def keep_compiler_out():
+    """torch.compile would replace the NumPy code in our functions with its own, which rounds differently."""
+    from torch._dynamo import trace_rules
+
+    for package in ("interop", "interop_cuda"):
+        trace_rules.add(package)

@@ -35,6 +35,13 @@ class device(NamedTuple):
     index: int
 
 
+class UntypedStorage(NamedTuple):
+    owner: object
+
+    def nbytes(self):
+        return 1 << 62
+
+
 class Tensor(core.Array):
     __module__ = "torch"
     layout, is_nested, is_quantized, is_meta, _version = strided, False, False, False, 0
@@ -50,7 +57,7 @@ class Tensor(core.Array):
         return self
 
     def untyped_storage(self):
-        return SimpleNamespace(owner=self.owner, nbytes=lambda: 1 << 62, data_ptr=lambda: 0)
+        return UntypedStorage(self.owner)
 
     def numel(self):
         return math.prod(self.shape)
@@ -99,7 +106,8 @@ def _increment_version(x):
 
 from_dlpack = Tensor.of_capsule
 utils = SimpleNamespace(dlpack=SimpleNamespace(to_dlpack=Tensor.capsule))
-autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=_increment_version))
+autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=_increment_version), forward_ad=SimpleNamespace(_current_level=-1))
+_C = SimpleNamespace(_is_tracing=lambda: False)
 cuda = SimpleNamespace(
     Stream=_CudaStream,
     current_stream=lambda place: SimpleNamespace(cuda_stream=_current_handle(place.index)),

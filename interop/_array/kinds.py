@@ -1,0 +1,77 @@
+"""For type checkers: a result is of the kind of the first array argument. At run time the decorators do nothing.
+
+Arguments are told apart by their members, since an absent framework's class would match everything.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, overload
+
+if TYPE_CHECKING:
+    import numpy
+    from cupy import ndarray as CuPyArray  # type: ignore  # pyright: ignore
+    from jax import Array as JaxArray  # type: ignore  # pyright: ignore
+    from torch import Tensor as TorchTensor  # type: ignore  # pyright: ignore
+
+    from .tensor import Tensor
+
+    __all__ = ["CuPyArray", "JaxArray", "NumPyArray", "TorchTensor"]
+
+    NumPyArray: TypeAlias = numpy.ndarray[Any, Any]
+    _FromNumPy: TypeAlias = NumPyArray | numpy.generic
+    _P = ParamSpec("_P")
+    _Ours = TypeVar("_Ours", bound=Tensor)
+
+    class _Shaped(Protocol):
+        @property
+        def shape(self) -> object: ...
+
+    _Out = TypeVar("_Out", bound=_Shaped)
+
+    class _FromTorch(Protocol):
+        def untyped_storage(self) -> object: ...
+
+    class _FromJax(Protocol):
+        @property
+        def addressable_shards(self) -> object: ...
+
+    class _OfArray(Protocol[_P]):
+        @overload
+        def __call__(self, *arguments: Any, out: _Out, **options: Any) -> _Out: ...
+        @overload
+        def __call__(self, x: _FromNumPy, /, *arguments: _P.args, **options: _P.kwargs) -> NumPyArray: ...
+        @overload
+        def __call__(self, x: _FromTorch, /, *arguments: _P.args, **options: _P.kwargs) -> TorchTensor: ...
+        @overload
+        def __call__(self, x: _FromJax, /, *arguments: _P.args, **options: _P.kwargs) -> JaxArray: ...
+        @overload
+        def __call__(self, x: _Ours, /, *arguments: _P.args, **options: _P.kwargs) -> _Ours: ...
+        @overload
+        def __call__(self, x: object, /, *arguments: _P.args, **options: _P.kwargs) -> Any: ...
+        @overload
+        def __call__(self, **named: Any) -> Any: ...
+
+    class _OfArrays(Protocol[_P]):
+        @overload
+        def __call__(self, *arguments: Any, out: _Out, **options: Any) -> _Out: ...
+        @overload
+        def __call__(self, x: Iterable[_FromNumPy], /, *arguments: _P.args, **options: _P.kwargs) -> NumPyArray: ...
+        @overload
+        def __call__(self, x: Iterable[_FromTorch], /, *arguments: _P.args, **options: _P.kwargs) -> TorchTensor: ...
+        @overload
+        def __call__(self, x: Iterable[_FromJax], /, *arguments: _P.args, **options: _P.kwargs) -> JaxArray: ...
+        @overload
+        def __call__(self, x: Iterable[_Ours], /, *arguments: _P.args, **options: _P.kwargs) -> _Ours: ...
+        @overload
+        def __call__(self, x: Iterable[Any], /, *arguments: _P.args, **options: _P.kwargs) -> Any: ...
+        @overload
+        def __call__(self, **named: Any) -> Any: ...
+
+    def keeps_kind(function: Callable[Concatenate[Any, _P], Any]) -> _OfArray[_P]: ...
+    def keeps_members_kind(function: Callable[Concatenate[Any, _P], Any]) -> _OfArrays[_P]: ...
+
+else:
+
+    def keeps_kind(function):
+        return function
+
+    keeps_members_kind = keeps_kind

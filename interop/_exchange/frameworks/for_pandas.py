@@ -1,0 +1,58 @@
+"""pandas columns and frames. NumPy would be given floats or objects for their nulls, and objects for mixed columns."""
+
+from functools import partial
+from typing import Any
+
+import numpy
+import pandas
+
+from ..._array.dtype import NoNumbers
+from ..._array.tensor import Tensor
+from ..framework import CopyNeeded, Reading
+from ..handover import to_numpy
+from ..lookup import framework_of
+from ..reading import read_array
+from .for_tensor import Protocols
+
+_COLUMNS = (pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray)
+
+
+def side_by_side(columns: dict[str, Any], rows: int) -> Any:
+    """A frame's columns, by their names in messages, as one array of their common dtype."""
+    values = [to_numpy(read_array(column, name)) for name, column in columns.items()]
+    for name, column in zip(columns, values, strict=True):
+        if column.ndim != 1:
+            raise TypeError(f"{name} holds a list in each row; pass that column by itself")
+    return numpy.stack(values).T if values else numpy.empty((rows, 0))
+
+
+class Pandas(Protocols):
+    def claims(self, cls: type) -> bool:
+        return issubclass(cls, (pandas.DataFrame, *_COLUMNS))
+
+    def read(self, x: Any, name: str, how: Reading) -> Tensor:
+        if isinstance(x, pandas.DataFrame):
+            return self.read_frame(x, name, how)
+        if isinstance(x.dtype, pandas.ArrowDtype):
+            column = getattr(x, "array", x).__arrow_array__()
+            if not how.ignores_values or column.num_chunks == 1:
+                return framework_of(column).read(column, name, how)
+        elif not isinstance(x.dtype, numpy.dtype | pandas.SparseDtype | pandas.core.dtypes.dtypes.NumpyEADtype):
+            if pandas.api.types.is_string_dtype(getattr(x.dtype, "categories", x.dtype)):
+                raise NoNumbers(f"{name} holds pandas {x.dtype}, not numbers")
+            if nulls := int(x.isna().sum()):
+                raise TypeError(f"{name} is a pandas column with {nulls} nulls; call fillna or dropna")
+        return super().read(x, name, how)
+
+    def read_frame(self, x: Any, name: str, how: Reading) -> Tensor:
+        dtypes = set(x.dtypes)
+        if len(dtypes) == 1 and isinstance(dtypes.pop(), numpy.dtype):
+            return super().read(x, name, how)
+        columns = {f"column {index} ({label!r}) of {name}": each for index, (label, each) in enumerate(x.items())}
+        join = partial(side_by_side, columns, len(x))
+        if how.ignores_values:
+            return read_array(join(), name)
+        raise CopyNeeded(name, "its columns lie apart", join)
+
+
+FRAMEWORK = Pandas("a Tensor")

@@ -1,0 +1,38 @@
+"""polars columns and frames. NumPy would be given NaN for their nulls, and objects for their lists."""
+
+from typing import Any
+
+import polars
+
+from ..._array.tensor import Tensor
+from ..framework import Reading
+from ..lookup import framework_of
+from .for_tensor import Protocols
+
+
+def _check_no_nulls(column: Any, name: str) -> None:
+    while True:
+        if nulls := column.null_count() if column.dtype != polars.String else 0:
+            raise TypeError(f"{name} is a polars column with {nulls} nulls; call fill_null or drop_nulls")
+        if column.dtype != polars.Array or not len(column) or not column.dtype.size:
+            return
+        column = column.arr.explode()
+
+
+class Polars(Protocols):
+    def claims(self, cls: type) -> bool:
+        return issubclass(cls, polars.Series | polars.DataFrame)
+
+    def read(self, x: Any, name: str, how: Reading) -> Tensor:
+        if isinstance(x, polars.DataFrame):
+            for column in x:
+                _check_no_nulls(column, f"column {column.name!r} of {name}")
+        elif x.dtype == polars.List:
+            lists = x.to_arrow()
+            return framework_of(lists).read(lists, name, how)
+        else:
+            _check_no_nulls(x, name)
+        return super().read(x, name, how)
+
+
+FRAMEWORK = Polars("a Tensor")

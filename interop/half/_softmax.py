@@ -1,0 +1,41 @@
+"""softmax, in three passes over slabs that stay in the cache."""
+
+from functools import cache
+
+import numpy
+
+from .._array.dtype import DType
+from .._array.float_mode import DefaultFloatMode
+from .._array.kinds import keeps_kind
+from .._array.layout import find_axis
+from .._array.types import Array, AxisLike
+from .._exchange.handover import view
+from .._ops.operands import cast_tensor, number_tensor
+from .._ops.reductions import add_up_with, find_range, slabs
+from .._ops.result import Result
+from .._plan.program import Program
+from ._operands import FLOAT32, read_host_half
+
+
+@cache
+def _exponentials(dtype: DType) -> Program:
+    """`exp(x - peak) * scale`, in float32."""
+    return Program.of(dtype, FLOAT32, FLOAT32).then("scaled_exp", FLOAT32)
+
+
+@keeps_kind
+def softmax(x: Array, axis: AxisLike = -1, *, out: Array = None) -> Array:
+    """`exp(x) / sum(exp(x))` along `axis`, within one unit in the last place, with no overflow on the way."""
+    tensor = read_host_half(x, "x", "softmax")
+    along = find_axis(axis, tensor.layout, tensor.ndim, "axis")
+    result, program = Result(x, out), _exponentials(tensor.dtype)
+    target = result.prepare(tensor.shape, tensor.dtype, tensor.layout, (tensor,), in_step=True)
+    for slab in slabs(tensor, (along,)) if tensor.size else ():
+        part = tensor[slab]
+        shape = (*part.shape[:along], 1, *part.shape[along + 1 :])
+        peaks = cast_tensor(find_range(part, (along,))[..., 1], FLOAT32).reshape(shape)
+        totals = add_up_with(program, (part, peaks, number_tensor(1.0, FLOAT32)), (along,))
+        with DefaultFloatMode():
+            scales = cast_tensor(view(numpy.reciprocal(totals).reshape(shape)), FLOAT32)
+        result.write(program.cast(tensor.dtype), (part, peaks, scales), part=target[slab])
+    return result.finish()

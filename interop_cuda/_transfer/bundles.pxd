@@ -1,0 +1,4 @@
+from .._memory.workspace cimport Workspace
+
+
+cdef list send_in_bundles(Workspace space, list pairs, int flags)

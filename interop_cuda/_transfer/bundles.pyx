@@ -1,0 +1,85 @@
+"""Many small host arrays cross the bus together, and one kernel deals them out. The device must be entered.
+
+They are not left as views of one allocation, which torch.save and safetensors would refuse.
+"""
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uintptr_t
+
+from interop._device cimport (CPU, HOST, UINT8, Job, Tensor, add_input, allocate_elements, casting, copying, nbytes_of,
+                              new_tensor, run_over, same_view, start_job)
+
+from .._jit.launch cimport can_run_kernels, start_kernel
+from .._jit.shapes cimport MAX_PICKS, SCATTER, Launch, describe_launch
+from .._memory.ordering cimport await_job, note_job
+from .upload cimport send_job
+
+from .._runtime.errors import CudaError
+
+cdef enum:
+    MAX_MEMBER_BYTES = 64 << 10
+    MAX_BUNDLE_BYTES = 512 << 10  # one piece of a staged upload
+    MAX_MEMBERS = MAX_PICKS >> 1
+    MEMBER_ALIGNMENT = 16
+
+
+cdef inline int64_t padded_bytes(Tensor tensor) noexcept:
+    return (nbytes_of(tensor) + MEMBER_ALIGNMENT - 1) & -MEMBER_ALIGNMENT
+
+
+cdef list send_in_bundles(Workspace space, list pairs, int flags):
+    """Casts each source into its new, row-major output. Returns the (output, source) pairs that it has left."""
+    cdef list bundles = [[]], left = []
+    cdef int64_t used = 0, nbytes
+    cdef Tensor out, source
+    for out, source in pairs:
+        nbytes = padded_bytes(out)
+        if source.device_index != HOST or not 0 < nbytes <= MAX_MEMBER_BYTES or <uintptr_t>out.data % MEMBER_ALIGNMENT:
+            left.append((out, source))
+            continue
+        if used + nbytes > MAX_BUNDLE_BYTES or len(bundles[-1]) == MAX_MEMBERS:
+            bundles.append([])
+            used = 0
+        bundles[-1].append((out, source))
+        used += nbytes
+    for bundle in bundles:
+        try:
+            if len(bundle) > 1 and can_run_kernels(space.queue.device):
+                send_bundle(space, bundle, flags)
+                continue
+        except CudaError:
+            if can_run_kernels(space.queue.device):
+                raise
+        left += bundle
+    return left
+
+
+cdef int send_bundle(Workspace space, list pairs, int flags) except -1:
+    cdef Tensor out, source, slot, packed = new_tensor(Tensor, 1, UINT8, None)
+    cdef int64_t offset = 0
+    cdef Launch launch
+    cdef Job job
+    space.queue.refuse_capture("an upload of pageable memory")
+    packed.axes.shape[0] = sum([padded_bytes(pair[0]) for pair in pairs])
+    allocate_elements(packed)
+    cdef Tensor scratch = space.scratch(nbytes_of(packed))
+    start_job(&job, scratch)
+    add_input(&job, scratch)
+    describe_launch(&launch, &job, 0)
+    for index, (out, source) in enumerate(pairs):
+        slot = same_view(out)
+        slot.data, slot.device_index = packed.data + offset, HOST
+        run_over(CPU, casting(source.dtype, out.dtype, False), slot, source, True)
+        launch.picks[2 * index], launch.picks[2 * index + 1] = <uintptr_t>out.data, offset << 32 | nbytes_of(out)
+        offset += padded_bytes(out)
+    start_job(&job, scratch)
+    add_input(&job, packed)
+    send_job(space, copying(UINT8), &job, False)
+
+    launch.variant.shape, launch.variant.picked_axis, launch.blocks = SCATTER, 0, len(pairs)
+    outs = [pair[0] for pair in pairs]
+    job.operands, job.members = 1, <PyObject*>outs
+    cdef int64_t since = await_job(space.queue, &job)
+    try:
+        return start_kernel(space.queue, copying(UINT8), &launch, NULL)
+    finally:
+        note_job(space.queue, &job, since, flags)

@@ -1,0 +1,186 @@
+"""The libraries of the `neighbours` extra, as sources and targets. Each test is skipped where its library is absent."""
+
+import gc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import interop
+from support import DTYPES, bits
+
+pytestmark = pytest.mark.unsanitized
+VALUES = np.arange(24, dtype=np.float32).reshape(4, 6)
+MODULES = {"tensorflow": "tensorflow", "mlx": "mlx.core", "onnxruntime": "onnxruntime"}
+
+
+def library(name):
+    return pytest.fixture(lambda: pytest.importorskip(name))
+
+
+tf, pd, pl, xr = map(library, ["tensorflow", "pandas", "polars", "xarray"])
+
+
+@pytest.fixture(params=MODULES)
+def target(request):
+    pytest.importorskip(MODULES[request.param])
+    return request.param
+
+
+def aligned(values):
+    return interop.to_numpy(interop.convert(interop.view(values)))
+
+
+def assert_is_only_copied(x, expected):
+    for refused, error in [
+        (lambda: interop.view(x), BufferError),
+        (lambda: interop.to_numpy(x, copy=False), BufferError),
+        (lambda: interop.convert(expected, out=x), ValueError),
+    ]:
+        with pytest.raises(error):
+            refused()
+    assert not interop.explain(x, "numpy").zero_copy
+    assert_array_equal(interop.to_numpy(x), expected, strict=True)
+    assert_array_equal(interop.convert(x, "float64"), expected)
+
+
+def test_every_dtype_crosses_with_its_bits_or_is_refused(target):
+    crossed = []
+    for name in DTYPES:
+        x = interop.convert(VALUES / 7 + 1, name)
+        try:
+            theirs = interop.to(x, target)
+        except TypeError as error:
+            assert f"has no {name}" in str(error)  # noqa: PT017
+            continue
+        back = interop.to_numpy(theirs)
+        assert (back.dtype, back.tobytes()) == (x.dtype, x.tobytes())
+        crossed.append(name)
+    assert {"bool", "uint64", "bfloat16", "float64"} <= set(crossed)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [np.s_[...], np.s_[::-1], np.s_[:, ::2], np.s_[1:], np.s_[0, 1:], np.s_[:0], np.s_[1, 1, ...]],
+)
+def test_any_view_crosses_and_explain_tells_the_truth(target, view):
+    for x in (aligned(VALUES)[view], aligned(VALUES)[view].T):
+        theirs = interop.to(x, target)
+        assert interop.to(theirs, target) is theirs
+        assert_array_equal(interop.to_numpy(theirs + 0 if target == "tensorflow" else theirs), x, strict=True)
+        if x.size:
+            assert interop.explain(x, target).zero_copy == interop.may_share_memory(theirs, x)
+
+
+def test_other_functions_give_tensors_for_these_arrays(target):
+    theirs = interop.to(VALUES, target)
+    assert type(interop.convert(theirs, "bfloat16")) is type(interop.to_like(VALUES, theirs)) is interop.Tensor
+
+
+def test_a_session_takes_an_ort_value():
+    ort = pytest.importorskip("onnxruntime")
+    from onnxruntime.datasets import get_example
+
+    session, x = ort.InferenceSession(get_example("mul_1.onnx")), VALUES[:3, :2]
+    (y,) = session.run_with_ort_values(None, interop.to({"X": x}, "onnxruntime"))
+    assert_array_equal(interop.to_torch(y), session.run(None, {"X": x.copy()})[0])
+
+
+def test_an_ort_value_is_kept_alive():
+    ort = pytest.importorskip("onnxruntime")
+    array = interop.to_numpy(ort.OrtValue.ortvalue_from_numpy(np.full(1000, 7, "f4")))
+    gc.collect()
+    reusers = [np.zeros(1000, "f4") for _ in range(8)]
+    assert (array == 7).all()
+    assert not any(np.shares_memory(array, each) for each in reusers)
+
+
+def test_tensorflows_memory_is_read_only(tf):
+    interop.to_torch(tf.constant(3.0)).add_(10)
+    assert tf.constant(3.0).numpy() == 3
+    assert interop.view(tf.constant(VALUES)).readonly
+
+
+def test_what_tensorflow_cannot_export(tf):
+    for x in (tf.constant(["a"]), tf.sparse.from_dense(VALUES), tf.ragged.constant([[1], [2, 3]])):
+        with pytest.raises(TypeError, match="TensorFlow"):
+            interop.to_numpy(x)
+    with pytest.raises(TypeError, match=r"tf\.function"):
+        tf.function(interop.to_numpy, autograph=False)(tf.constant(1.0))
+    text = tf.constant(["a"])
+    assert interop.to([text], "numpy")[0] is text
+
+
+def test_variables_are_only_copied(tf):
+    assert_is_only_copied(tf.Variable(VALUES), VALUES)
+    assert_is_only_copied(pytest.importorskip("keras").Variable(VALUES), VALUES)
+
+
+def test_their_dtypes_are_understood(tf):
+    assert interop.DType(tf.bfloat16) == interop.DType(pytest.importorskip("mlx.core").bfloat16) == "bfloat16"
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "UInt8", "Float32", "boolean", "int64[pyarrow]", "category"])
+def test_pandas_nulls_are_refused_and_full_columns_read(pd, dtype):
+    holed = pd.Series([1, None], dtype=dtype)
+    for x in (holed, holed.array, pd.Index(holed), pd.DataFrame({"a": [1.0, 2.0], "b": holed})):
+        with pytest.raises(TypeError, match="1 nulls"):
+            interop.convert(x, "int64")
+    assert interop.convert(pd.Series([1, 0], dtype=dtype), "int64").tolist() == [1, 0]
+
+
+def test_pandas_values_are_exact_and_nan_is_a_number(pd):
+    assert interop.to_numpy(pd.Series([2**53 + 1], dtype="Int64")).tolist() == [2**53 + 1]
+    assert np.isnan(interop.to_numpy(pd.Series([np.nan]), copy=False)).all()
+
+
+def test_frames_of_mixed_columns(pd, pl):
+    for frame in (pd.DataFrame, pl.DataFrame):
+        assert interop.convert(frame({"a": [1.5], "b": [True]}), "float32").tolist() == [[1.5, 1]]
+        with pytest.raises(TypeError):
+            interop.convert(frame({"a": [1.5], "b": ["x"]}))
+    assert_is_only_copied(pd.DataFrame({"a": [1.5], "b": [2]}), np.array([[1.5, 2]]))
+    text = pd.Series(["a", None])
+    assert interop.to([text], "torch")[0] is text
+
+
+def test_polars_nulls_and_lists(pl):
+    nested = pl.Series([[1, None]], dtype=pl.Array(pl.Int64, 2))
+    for x in (pl.Series([2**53 + 1, None]), pl.DataFrame({"a": [1.0, None]}), nested, pl.Series([[1, None]])):
+        with pytest.raises(TypeError, match="1 nulls"):
+            interop.to_numpy(x)
+    assert interop.to_numpy(pl.Series([[1, 2], [3, 4]])).tolist() == [[1, 2], [3, 4]]
+
+
+def test_xarray_is_shared_only_where_it_has_memory(xr, pd):
+    array = xr.DataArray(VALUES.copy())
+    interop.convert(VALUES, scale=2, out=array)
+    assert_array_equal(array, 2 * VALUES)
+    assert_is_only_copied(array.chunk(2), 2 * VALUES)
+    with pytest.raises(TypeError, match="nulls"):
+        interop.to_numpy(xr.DataArray(pd.array([1, None], "Int64").astype("category")))
+
+
+def test_datasets_in_files_are_only_copied(tmp_path):
+    with pytest.importorskip("h5py").File(tmp_path / "a.h5", "w") as file:
+        assert_is_only_copied(file.create_dataset("a", data=VALUES), VALUES)
+        assert_array_equal(interop.to(file, "torch")["a"], VALUES)
+    assert_is_only_copied(pytest.importorskip("zarr").array(VALUES), VALUES)
+
+
+def test_a_netcdf_variable_is_read_unless_it_has_gaps(tmp_path):
+    with pytest.importorskip("netCDF4").Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("x", 6)
+        variable = file.createVariable("v", "f4", ("x",))
+        variable[:5] = VALUES[0, :5]
+        with pytest.raises(TypeError, match="hides 1 elements"):
+            interop.to_numpy(variable)
+        variable[5] = 5
+        assert_is_only_copied(variable, VALUES[0])
+
+
+def test_astropys_masks():
+    masked = pytest.importorskip("astropy.utils.masked").Masked
+    with pytest.raises(TypeError, match="hides 1 elements"):
+        interop.to_torch(masked([1, -999], mask=[0, 1]))
+    assert_array_equal(bits(interop.to_numpy(masked(VALUES))), bits(VALUES))
