@@ -38,7 +38,10 @@ class _Header(NamedTuple):
 
 
 def save(path: str | os.PathLike[str] | BinaryIO, x: Array) -> None:
-    """Write any array to exactly `path`, or to a binary file. A reader of `path` finds the old file or the new, whole."""
+    """Write any array to exactly `path`, or to a binary file.
+
+    A reader of `path` finds the old file or the new, whole.
+    """
     tensor = read_array(x, "x")
     fortran_order = tensor.is_column_major and not tensor.is_row_major
     descr = _record_of(tensor.dtype) if _needs_record(tensor.dtype) else tensor.dtype.numpy.str

@@ -45,18 +45,32 @@ def prefetch(
         channels = tuple(channels)
     upload_stream = Stream(device) if stream is None else stream
     ordinal = queue_on(upload_stream, parse_device(device)).device.ordinal
-    options: dict[str, Any] = {"layout": layout, "channels": channels, "subtract": subtract, "scale": scale, "axis": axis}
+    options: dict[str, Any] = {
+        "layout": layout,
+        "channels": channels,
+        "subtract": subtract,
+        "scale": scale,
+        "axis": axis,
+    }
     given = [name for name, value in (*options.items(), ("saturate", saturate or None)) if value is not None]
 
     def upload(item: Any) -> Any:
         if not is_nest(item):
             buffer = to_cuda_buffer(
-                item, dtype, **options, saturate=saturate, device=ordinal, stream=upload_stream, non_blocking=non_blocking
+                item,
+                dtype,
+                **options,
+                saturate=saturate,
+                device=ordinal,
+                stream=upload_stream,
+                non_blocking=non_blocking,
             )
             # Marking its end now keeps its consumer from waiting for the uploads queued after it.
             return as_cuda_buffer(buffer, stream=upload_stream)
         if given:
-            raise ValueError(f"{given[0]} is for single arrays, but an item is a {type(item).__name__}; give only dtype")
+            raise ValueError(
+                f"{given[0]} is for single arrays, but an item is a {type(item).__name__}; give only dtype"
+            )
         return move(item, "tensor", dtype, f"cuda:{ordinal}", True, upload_stream)
 
     uploads = _run_ahead(map(upload, arrays), depth)

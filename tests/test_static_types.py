@@ -18,14 +18,15 @@ import numpy as np
 import interop
 from interop import Tensor, half
 
-def check(a: np.ndarray[Any, Any], ours: Tensor) -> None:
-    assert_type(interop.convert(a, "float16", scale=2), np.ndarray[Any, Any])
+def check(a: np.ndarray[Any, Any], ours: Tensor, known: np.ndarray[tuple[int], np.dtype[np.uint8]]) -> None:
+    assert_type(interop.convert(known, "float16", scale=2), np.ndarray[Any, Any])
     assert_type(interop.to_numpy(ours), np.ndarray[Any, Any])
     assert_type(half.gelu(ours), Tensor)
     assert_type(interop.stack([ours, ours], pad=0), Tensor)
-    assert_type(interop.convert(a, out=ours), Tensor)
+    assert_type(interop.convert(known, out=ours), Tensor)
     assert_type(interop.to(a, "tensor"), Tensor)
     interop.to_torch(a).anything_goes_if_it_is_absent  # type: ignore
+    interop.to({"a": a}, "jax")
     interop.convert(x=a, dtype="float16")
 """
 WITH_FRAMEWORKS = """

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeAli
 
 if TYPE_CHECKING:
     import numpy
-    from cupy import ndarray as CuPyArray  # type: ignore  # pyright: ignore
-    from jax import Array as JaxArray  # type: ignore  # pyright: ignore
-    from torch import Tensor as TorchTensor  # type: ignore  # pyright: ignore
+    from cupy import ndarray as CuPyArray  # type: ignore[import, unused-ignore]
+    from jax import Array as JaxArray  # type: ignore[import, unused-ignore]
+    from torch import Tensor as TorchTensor  # type: ignore[import, unused-ignore]
 
     from .tensor import Tensor
 

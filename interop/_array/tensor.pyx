@@ -300,7 +300,8 @@ cdef bint is_number(object value) except -1:
 
 
 cdef void release_last_reference(Tensor tensor) noexcept:
-    """An owner may hold a Tensor, and so on for every round trip that an array has made, which would exhaust the stack."""
+    """An owner may hold a Tensor, and so on for every round trip that an array has made, which would exhaust the stack.
+    """
     global nested_releases
     if nested_releases >= MAX_NESTED_RELEASES and postponed is not None:
         postponed.append(tensor.owner)

@@ -118,7 +118,9 @@ cdef object interface_dtype(object x, object typestr, str name):
     if isinstance(own, numpy.dtype) and own.str[1:] == typestr[1:] and own.type.__module__ == "ml_dtypes":
         return own
     if typestr[1] not in "biufc":
-        raise (NoNumbers if typestr[1] in "OSU" else TypeError)(f"{name} has typestr {typestr!r}, which names no supported dtype")
+        raise (NoNumbers if typestr[1] in "OSU" else TypeError)(
+            f"{name} has typestr {typestr!r}, which names no supported dtype"
+        )
     return numpy.dtype(typestr)
 
 

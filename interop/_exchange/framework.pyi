@@ -18,7 +18,14 @@ class CopyNeeded(BufferError):
 @final
 class Reading:
     def __init__(
-        self, *, describes: bool = False, ignores_values: bool = False, ignores_grad: bool = False, hands_over: bool = False, lasts: bool = False, stream: object = None
+        self,
+        *,
+        describes: bool = False,
+        ignores_values: bool = False,
+        ignores_grad: bool = False,
+        hands_over: bool = False,
+        lasts: bool = False,
+        stream: object = None,
     ) -> None: ...
     @property
     def describes(self) -> bool: ...

@@ -30,7 +30,9 @@ def casts_for(dtype: DTypeLike) -> dict[DType, DType]:
 
 def check_fits(x: Tensor, dtype: DType) -> None:
     """For an integer `dtype`. With an array on a GPU, this waits for it."""
-    if not x.size or (x.dtype.itemsize <= 8 and x.dtype.numpy.kind in "biu" and numpy.can_cast(x.dtype.numpy, dtype.numpy)):
+    if not x.size or (
+        x.dtype.itemsize <= 8 and x.dtype.numpy.kind in "biu" and numpy.can_cast(x.dtype.numpy, dtype.numpy)
+    ):
         return
     report = cast_report(x if is_on_host(x) else to_numpy(find_range(x, tuple(range(x.ndim)))), dtype)
     if report.overflow or report.inf or report.nan:

@@ -5,9 +5,9 @@ from functools import cache
 import numpy
 
 from .._array.dtype import DType, as_dtype, describe_dtype
+from .._array.kinds import keeps_kind
 from .._array.layout import find_axis
 from .._array.tensor import Tensor
-from .._array.kinds import keeps_kind
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike
 from .._exchange.handover import to_numpy, view
 from .._exchange.lookup import framework_of

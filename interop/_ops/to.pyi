@@ -1,22 +1,52 @@
-from typing import Any, Literal, Protocol, overload
+from collections.abc import Mapping, Sequence
+from mmap import mmap
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias, overload
+
+from typing_extensions import CapsuleType
 
 from .._array.kinds import CuPyArray, JaxArray, NumPyArray, TorchTensor
 from .._array.tensor import Tensor
 from .._array.types import DTypeLike
 
-class _Array(Protocol):  # and no nest
+class _ByMethod(Protocol):
     def __array__(self) -> Any: ...
 
+class _ByInterface(Protocol):
+    @property
+    def __array_interface__(self) -> Any: ...
+
+class _ByDLPack(Protocol):
+    def __dlpack_device__(self) -> Any: ...
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+# mypy gives Any where an array's type holds Any and two overloads differ on it, so none takes a plain `object`.
+_Array: TypeAlias = _ByMethod | _ByInterface | _ByDLPack
+_Other: TypeAlias = Mapping[Any, Any] | Sequence[Any] | _Dataclass | CapsuleType | mmap
+
 @overload
-def to(x: _Array, target: Literal["numpy"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> NumPyArray: ...
+def to(
+    x: _Array, target: Literal["numpy"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None
+) -> NumPyArray: ...
 @overload
-def to(x: _Array, target: Literal["torch"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> TorchTensor: ...
+def to(
+    x: _Array, target: Literal["torch"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None
+) -> TorchTensor: ...
 @overload
-def to(x: _Array, target: Literal["jax"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> JaxArray: ...
+def to(
+    x: _Array, target: Literal["jax"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None
+) -> JaxArray: ...
 @overload
-def to(x: _Array, target: Literal["cupy"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> CuPyArray: ...
+def to(
+    x: _Array, target: Literal["cupy"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None
+) -> CuPyArray: ...
 @overload
-def to(x: _Array, target: Literal["tensor"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> Tensor: ...
+def to(
+    x: _Array, target: Literal["tensor"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None
+) -> Tensor: ...
 @overload
-def to(x: object, target: str, *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> Any: ...
+def to(x: _Array, target: str, *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> Any: ...
+@overload
+def to(x: _Other, target: str, *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> Any: ...
 def move(x: object, target: str, dtype: DTypeLike, device: object, copy: bool | None, stream: object) -> Any: ...

@@ -7,8 +7,8 @@ import numpy
 
 from .._array.dtype import as_dtype
 from .._array.float_mode import DefaultFloatMode
-from .._array.tensor import Tensor
 from .._array.kinds import keeps_kind
+from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
 from .._exchange.handover import to_numpy, view
 from .._ops.operands import copy_tensor, number_tensor
@@ -39,7 +39,12 @@ def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) ->
         left, product = left[None], product[..., None, :]
     if product.size:
         with DefaultFloatMode(), numpy.errstate(all="ignore"):
-            _fill(result, product, left[(None,) * (product.ndim - left.ndim)], right[(None,) * (product.ndim - right.ndim)])
+            _fill(
+                result,
+                product,
+                left[(None,) * (product.ndim - left.ndim)],
+                right[(None,) * (product.ndim - right.ndim)],
+            )
     return result.finish()
 
 

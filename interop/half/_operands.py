@@ -62,7 +62,9 @@ def read_operands(*, may_be_float32: bool = False, **operands: Array) -> tuple[t
     arrays = {name: read_array(x, name) for name, x in operands.items() if not isinstance(x, (int, float))}
     if not arrays:
         raise TypeError(f"{' and '.join(operands)} are all Python numbers; one must be a float16 or bfloat16 array")
-    halves = {name: tensor for name, tensor in arrays.items() if tensor.dtype is not FLOAT32} if may_be_float32 else arrays
+    halves = (
+        {name: tensor for name, tensor in arrays.items() if tensor.dtype is not FLOAT32} if may_be_float32 else arrays
+    )
     dtype = check_same_dtype({name: _check_half(tensor, name) for name, tensor in (halves or arrays).items()})
     tensors = tuple([arrays[name] if name in arrays else number_tensor(x, dtype) for name, x in operands.items()])
     return tensors, operands[leading_operand(arrays)]

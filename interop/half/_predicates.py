@@ -4,8 +4,8 @@ import numbers
 from functools import cache, lru_cache
 
 from .._array.dtype import DType, as_dtype, describe_dtype
-from .._array.tensor import Tensor
 from .._array.kinds import keeps_kind
+from .._array.tensor import Tensor
 from .._array.types import Array
 from .._ops.elementwise import compute
 from .._ops.operands import cast_tensor, number_tensor

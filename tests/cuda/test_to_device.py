@@ -51,7 +51,10 @@ def test_between_devices_and_back():
 
 
 def test_integers_on_a_device_are_checked_too():
-    assert interop.to(to_cuda_buffer(np.array([5, 127])), "tensor", dtype={"int64": "int8"}).to_host().tolist() == [5, 127]
+    assert interop.to(to_cuda_buffer(np.array([5, 127])), "tensor", dtype={"int64": "int8"}).to_host().tolist() == [
+        5,
+        127,
+    ]
     with pytest.raises(OverflowError):
         interop.to(to_cuda_buffer(np.array([5, 128])), "tensor", dtype={"int64": "int8"})
 

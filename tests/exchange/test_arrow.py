@@ -74,7 +74,7 @@ def test_nulls_outside_the_slice_do_not_matter():
     "x",
     [
         pa.array(["a"]),
-        pa.array([[1], [2]]),
+        pa.array([{"a": 1}]),
         pa.array([1], pa.timestamp("s")),
         pa.array([1]).dictionary_encode(),
         pa.table({"a": [1]}),

@@ -132,7 +132,7 @@ def test_a_bare_capsule_is_consumed_once_and_not_by_questions(kind):
 
 
 def test_the_read_only_flag():
-    producers = Producer(flags=READ_ONLY), Producer(flags=2)
+    producers = Producer(flags=READ_ONLY), Producer(flags=4)
     assert [interop.view(producer).readonly for producer in producers] == [True, False]
 
 

@@ -213,7 +213,7 @@ def test_explanations_read_well():
 def test_bad_arguments():
     x = sample("int8")
     with pytest.raises(ValueError, match="to must be one of"):
-        interop.explain(x, "tensorflow")
+        interop.explain(x, "keras")
     for hand_over in TARGETS.values():
         with pytest.raises(TypeError, match="copy must be"):
             hand_over(x, copy="no")

@@ -207,12 +207,23 @@ def test_a_long_chain_of_views_is_freed(step):
 
 def test_a_tensor_has_a_numpy_users_manners():
     zero, matrix = interop.view(np.zeros(1, "f2")), interop.view(VALUES).reshape(3, 2)
-    assert (bool(half.isnan(zero)), zero[0] == 0, 0 in zero, 1 in zero, "a" in zero) == (False, True, True, False, False)
+    assert (bool(half.isnan(zero)), zero[0] == 0, 0 in zero, 1 in zero, "a" in zero) == (
+        False,
+        True,
+        True,
+        False,
+        False,
+    )
     assert (float(matrix[2, 1]), int(matrix[1:2, :1]), matrix[0, 1].item()) == (5.0, 2, 1.0)
     assert_array_equal(matrix != np.float32(3), VALUES.reshape(3, 2) != 3)
     assert (matrix.T.shape, str(matrix)) == ((2, 3), str(VALUES.reshape(3, 2)))
     assert str(interop.convert(matrix, "bfloat16")[2]) == "[4 5]"
-    assert (bool(matrix), bool(matrix[:0]), matrix == matrix[:], len({matrix, matrix, matrix[:]})) == (True, False, False, 2)
+    assert (bool(matrix), bool(matrix[:0]), matrix == matrix[:], len({matrix, matrix, matrix[:]})) == (
+        True,
+        False,
+        False,
+        2,
+    )
     with pytest.raises(TypeError, match="one element"):
         float(matrix)
     with pytest.raises(ValueError, match="one element"):

@@ -52,10 +52,16 @@ def test_a_nest_is_rebuilt_with_its_types_and_is_not_changed():
         g=torch.Size([1, 2]),
     )
     result = interop.to(nest, "torch")
-    assert [type(each) for each in (result, *result.values(), *result["a"])] == [
-        type(each) for each in (nest, *nest.values(), *nest["a"])
+    assert [type(each) for each in (result, *result.values(), *result["a"][1:])] == [
+        type(each) for each in (nest, *nest.values(), *nest["a"][1:])
     ]
-    leaves = [result["a"][0], result["a"][1][0], result["a"][2].first, result["c"].image, *(result[k]["k"] for k in "bde")]
+    leaves = [
+        result["a"][0],
+        result["a"][1][0],
+        result["a"][2].first,
+        result["c"].image,
+        *(result[k]["k"] for k in "bde"),
+    ]
     assert all(leaf is leaves[0] and leaf.data_ptr() == x.ctypes.data for leaf in leaves)
     assert (result["b"]["new"], result["c"].count, result["g"]) == ([], 7, (1, 2))
     assert all(leaf is x for leaf in (nest["a"][0], nest["b"]["k"], nest["c"].image, nest["e"]["k"]))
@@ -118,7 +124,9 @@ def test_a_float_dtype_leaves_integers_and_fp8_alone():
 def test_integers_are_never_clamped(values, source, result, fits):
     batch = {"ids": np.array(values, source)}
     if fits:
-        assert_array_equal(interop.to(batch, "numpy", dtype={source: result})["ids"], np.array(values, result), strict=True)
+        assert_array_equal(
+            interop.to(batch, "numpy", dtype={source: result})["ids"], np.array(values, result), strict=True
+        )
     else:
         with pytest.raises(OverflowError, match=rf"x\['ids'\] holds .* {result}"):
             interop.to(batch, "numpy", dtype={source: result})
@@ -159,7 +167,12 @@ def looped():
         (TypeError, "or a mapping", VALUES, {"dtype": "int32"}),
         (TypeError, "imaginary", VALUES, {"dtype": {"complex64": "float32"}}),
         (TypeError, "copy must be", VALUES, {"copy": "yes"}),
-        (BufferError, r"x\['a'\]\[1\]\.second requires grad", {"a": [0, Pair(0, torch.ones(1, requires_grad=True))]}, {}),
+        (
+            BufferError,
+            r"x\['a'\]\[1\]\.second requires grad",
+            {"a": [0, Pair(0, torch.ones(1, requires_grad=True))]},
+            {},
+        ),
         (TypeError, r"x\[0\]\.image is an Arrow array with 1 nulls", [Sample(pa.array([1, None]), "")], {}),
         (TypeError, r"x\[0\]: torch has no", [interop.convert(VALUES, "float8_e3m4")], {"target": "torch"}),
         (TypeError, "datetime64", [np.array(["2020"], "datetime64[Y]")], {}),

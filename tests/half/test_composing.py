@@ -14,7 +14,12 @@ from interop import half, profiling
 from support import HALVES, bits, numpy_dtype
 
 RNG = np.random.default_rng(0)
-OPERATORS = {"add": Fraction.__add__, "subtract": Fraction.__sub__, "multiply": Fraction.__mul__, "divide": Fraction.__truediv__}
+OPERATORS = {
+    "add": Fraction.__add__,
+    "subtract": Fraction.__sub__,
+    "multiply": Fraction.__mul__,
+    "divide": Fraction.__truediv__,
+}
 
 
 def nearest(exact, name):
@@ -25,7 +30,9 @@ def nearest(exact, name):
     for number in exact:
         above = min(int(np.searchsorted(values, float(abs(number)))), len(values) - 1)
         near = range(max(above - 1, 0), min(above + 2, len(values)))
-        codes.append(min(near, key=lambda code: (abs(Fraction(values[code]) - abs(number)), code % 2)) | (number < 0) << 15)
+        codes.append(
+            min(near, key=lambda code: (abs(Fraction(values[code]) - abs(number)), code % 2)) | (number < 0) << 15
+        )
     return np.array(codes, np.uint16)
 
 
@@ -46,7 +53,11 @@ def test_a_reduction_feeds_arithmetic():
     centred = half.subtract(x, half.mean(x, 1, keepdims=True))
     assert centred.dtype == torch.bfloat16
     assert abs(half.mean(half.mean(centred, 1))) < 0.01
-    for refused in (lambda: half.add(x.float(), x.float()), lambda: half.add(x.float(), 1), lambda: half.fmod(x, x.float())):
+    for refused in (
+        lambda: half.add(x.float(), x.float()),
+        lambda: half.add(x.float(), 1),
+        lambda: half.fmod(x, x.float()),
+    ):
         with pytest.raises(TypeError, match="float16 or bfloat16"):
             refused()
 
@@ -66,7 +77,9 @@ def test_dot_takes_float32_beyond_its_range():
 
 
 @pytest.mark.parametrize("dtype", HALVES)
-@pytest.mark.parametrize(("shape", "axis"), [((5000,), 0), ((40, 300), 1), ((40, 300), 0), ((3, 4, 5), 1), ((70_000, 2), -1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((5000,), 0), ((40, 300), 1), ((40, 300), 0), ((3, 4, 5), 1), ((70_000, 2), -1)]
+)
 @pytest.mark.parametrize("spread", [1, 30])
 def test_softmax_is_within_one_ulp(dtype, shape, axis, spread, isa):
     x = (RNG.standard_normal(shape) * spread + 1000 * (spread > 1)).astype(numpy_dtype(dtype))

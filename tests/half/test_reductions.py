@@ -178,8 +178,8 @@ def test_errors():
         half.sum(x, 2)
     with pytest.raises(ValueError, match="names an axis twice"):
         half.sum(x, (1, -1))
-    with pytest.raises(TypeError, match="x has dtype float32"):
-        half.sum(x.astype("f4"))
+    with pytest.raises(TypeError, match="x has dtype float64"):
+        half.sum(x.astype("f8"))
     with pytest.raises(TypeError, match="x has dtype int32"):
         half.max(x.astype("i4"))
     with pytest.raises(ValueError, match="vectors of one length"):

@@ -76,3 +76,11 @@ def test_matching_memory_is_shared_and_narrow_floats_come_as_bits():
 def test_writable_never_copies(out, error, message):
     with pytest.raises(error, match=message):
         writable(out, "float32")
+
+
+def test_writable_takes_what_numpy_calls_aligned():
+    wide = np.zeros(5, np.float64)
+    wide = wide[1:] if wide.ctypes.data % 16 == 0 else wide[:-1]
+    row = np.lib.stride_tricks.as_strided(np.zeros(3, np.float32), (1, 3), (5, 4))
+    for out in (wide.view(np.complex128), row):
+        assert interop.may_share_memory(writable(out, out.dtype), out)

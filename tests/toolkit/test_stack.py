@@ -165,7 +165,11 @@ def test_options_that_can_be_read_only_once_serve_every_member():
 @pytest.mark.parametrize("pad", [(0.5, 1, 2), np.array([0.5, 1, 2]), torch.tensor([0.5, 1, 2])])
 def test_a_pad_for_each_channel(pad):
     batch = interop.stack([np.zeros((2, 2, 3)), np.zeros((1, 1, 3))], layout="HWC->CHW", pad=pad)
-    assert (batch[1, :, 1, 0].tolist(), batch[1, :, 0, 1].tolist(), batch[1, :, 0, 0].tolist()) == ([0.5, 1, 2], [0.5, 1, 2], [0] * 3)
+    assert (batch[1, :, 1, 0].tolist(), batch[1, :, 0, 1].tolist(), batch[1, :, 0, 0].tolist()) == (
+        [0.5, 1, 2],
+        [0.5, 1, 2],
+        [0] * 3,
+    )
     with pytest.raises(ValueError, match="along which axis"):
         interop.stack([np.zeros((2, 3))], pad=pad)
 

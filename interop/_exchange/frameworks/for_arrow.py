@@ -78,7 +78,9 @@ def _join(pieces: list[Any], shape: list[int], order: list[int], row: Any) -> Te
 
 class Reader(Framework):
     def claims(self, cls: type) -> bool:
-        return issubclass(cls, pyarrow.Array | pyarrow.ChunkedArray | pyarrow.Scalar | pyarrow.Table | pyarrow.RecordBatch)
+        return issubclass(
+            cls, pyarrow.Array | pyarrow.ChunkedArray | pyarrow.Scalar | pyarrow.Table | pyarrow.RecordBatch
+        )
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
         if isinstance(x, pyarrow.Table | pyarrow.RecordBatch):

@@ -16,7 +16,9 @@ def read_lazy(x: Any, name: str, how: Reading) -> Tensor:
         computed = _compute(x)
         return framework_of(computed).read(computed, name, how)
     dtype = getattr(x, "dtype", None)
-    raise CopyNeeded(name, "it is yet to be computed", partial(_compute, x), dtype if isinstance(dtype, numpy.dtype) else None)
+    raise CopyNeeded(
+        name, "it is yet to be computed", partial(_compute, x), dtype if isinstance(dtype, numpy.dtype) else None
+    )
 
 
 def _compute(x: Any) -> Any:

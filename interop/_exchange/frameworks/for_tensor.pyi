@@ -1,8 +1,5 @@
-from ..._array.tensor import Tensor
-from ..._array.types import Array
-from ..framework import Framework, Reading
+from ..framework import Framework
 
-class Protocols(Framework):
-    def read_without_dlpack(self, x: Array, name: str, how: Reading) -> Tensor: ...
+class Protocols(Framework): ...
 
 FRAMEWORK: Framework

@@ -67,7 +67,9 @@ cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name, Re
     cdef Tensor raw = from_managed(managed, name)
     if raw.device_index != HOST and not how.describes:
         table.current_work_stream(DEVICE_CUDA, max(raw.device_index, 0), &stream)
-    return unless_copied(adopt(raw, <uintptr_t>stream or LEGACY_STREAM, None, how), managed.flags & FLAG_COPIED, name, how)
+    return unless_copied(
+        adopt(raw, <uintptr_t>stream or LEGACY_STREAM, None, how), managed.flags & FLAG_COPIED, name, how
+    )
 
 
 cdef object call_array_method(object x):
@@ -131,7 +133,9 @@ cdef Tensor read_other_protocols(object x, str name, Reading how):
         raw = read_interface(x, interface, True, name)
         stream = interface.get("stream")
         if stream == 0:
-            raise ValueError(f"{name}'s __cuda_array_interface__ names stream 0, which is forbidden; it must say 1 or 2")
+            raise ValueError(
+                f"{name}'s __cuda_array_interface__ names stream 0, which is forbidden; it must say 1 or 2"
+            )
         return adopt(raw, stream or UNKNOWN_STREAM, None, how)
     interface = getattr(x, "__array_interface__", None)
     if interface is not None:
@@ -169,9 +173,6 @@ cdef class Protocols(Framework):
             return read_by_table(table, x, name, how)
         if hasattr(x, "__dlpack__"):
             return read_by_dlpack(x, name, how)
-        return self.read_without_dlpack(x, name, how)
-
-    def read_without_dlpack(self, x, str name, Reading how not None):
         tensor = read_other_protocols(x, name, how)
         if tensor is None:
             raise refusal_of(x, name)

@@ -7,11 +7,12 @@ import tensorflow
 from ..._array.dtype import DType, NoNumbers, as_dtype
 from ..._array.tensor import Tensor
 from ..export import settled_capsule
-from ..framework import Framework, Reading
+from ..framework import CopyNeeded, Framework, Reading
 from ..handover import to_numpy
-from ..reading import read_dlpack
+from ..reading import read_array, read_dlpack
 from .for_tensor import Protocols
 
+_FP8 = "TensorFlow shares no fp8 memory"
 _SPARSE = (tensorflow.SparseTensor, tensorflow.RaggedTensor, tensorflow.IndexedSlices)
 
 
@@ -25,7 +26,9 @@ def _checked_dtype(x: Any, name: str) -> DType:
     if x.dtype == tensorflow.string:
         raise NoNumbers(f"{name} is a TensorFlow tensor of strings, not numbers")
     if tensorflow.is_symbolic_tensor(x):
-        raise TypeError(f"{name} is a symbolic TensorFlow tensor, which has no memory; call interop outside tf.function")
+        raise TypeError(
+            f"{name} is a symbolic TensorFlow tensor, which has no memory; call interop outside tf.function"
+        )
     return as_dtype(x.dtype, f"the dtype of {name}")
 
 
@@ -34,9 +37,12 @@ class Reader(Protocols):
         return issubclass(cls, (tensorflow.Tensor, *_SPARSE))
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
-        if _is_beyond_dlpack(_checked_dtype(x, name)):
-            return self.read_without_dlpack(x, name, how)
-        return read_dlpack(x, name, how, readonly=True)
+        dtype = _checked_dtype(x, name)
+        if not _is_beyond_dlpack(dtype):
+            return read_dlpack(x, name, how, readonly=True)
+        if how.ignores_values:
+            return read_array(x.numpy(), name)
+        raise CopyNeeded(name, _FP8, x.numpy, dtype)
 
 
 class TensorFlow(Framework):
@@ -49,7 +55,7 @@ class TensorFlow(Framework):
         return 0
 
     def own_copy(self, tensor: Tensor) -> str | None:
-        return "TensorFlow shares no fp8 memory" if _is_beyond_dlpack(tensor.dtype) else None
+        return _FP8 if _is_beyond_dlpack(tensor.dtype) else None
 
     def wrap(self, tensor: Tensor) -> Any:
         if _is_beyond_dlpack(tensor.dtype):

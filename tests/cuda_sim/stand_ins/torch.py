@@ -106,7 +106,9 @@ def _increment_version(x):
 
 from_dlpack = Tensor.of_capsule
 utils = SimpleNamespace(dlpack=SimpleNamespace(to_dlpack=Tensor.capsule))
-autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=_increment_version), forward_ad=SimpleNamespace(_current_level=-1))
+autograd = SimpleNamespace(
+    graph=SimpleNamespace(increment_version=_increment_version), forward_ad=SimpleNamespace(_current_level=-1)
+)
 _C = SimpleNamespace(_is_tracing=lambda: False)
 cuda = SimpleNamespace(
     Stream=_CudaStream,
