@@ -44,3 +44,9 @@ def run_python(code, *, timeout=120, **environment):
     )
     assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done.stdout
+
+
+def jax_x64(enabled):
+    import jax.experimental
+
+    return (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)(enabled)

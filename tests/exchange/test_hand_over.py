@@ -7,7 +7,7 @@ import torch
 
 import interop
 from exchange.handmade import aligned, offering
-from support import DTYPES, FP8, NUMPY_HAS_DLPACK_1, numpy_dtype
+from support import DTYPES, FP8, NUMPY_HAS_DLPACK_1, jax_x64, numpy_dtype
 
 TARGETS = {"numpy": interop.to_numpy, "torch": interop.to_torch, "jax": interop.to_jax}
 KINDS = {"numpy": np.ndarray, "torch": torch.Tensor, "jax": jax.Array}
@@ -109,7 +109,7 @@ def test_every_source_and_form(target, dtype):
             with pytest.raises(TypeError, match=f"torch has no {dtype}"):
                 call(sample(dtype))
         return
-    with jax.enable_x64(True):
+    with jax_x64(True):
         for form, (make, copiers) in FORMS.items():
             array = make(sample(dtype))
             if array.itemsize == 1 and form in ("odd address", "odd stride"):
@@ -121,7 +121,7 @@ def test_every_source_and_form(target, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_jax_as_source(dtype):
-    with jax.enable_x64(True):
+    with jax_x64(True):
         for array in (sample(dtype), sample(dtype)[0, 0, 0, ...], sample(dtype)[:0]):
             x = jax.device_put(array)
             for target in TARGETS:

@@ -6,15 +6,16 @@ from jax.experimental import sparse
 
 import interop
 from exchange.handmade import aligned
+from support import jax_x64
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint64", "float64", "complex128"])
 def test_nothing_is_narrowed_without_x64(dtype):
     x = aligned(np.full((2, 2), 2**40 + 5, dtype))
-    with jax.enable_x64(True):
+    with jax_x64(True):
         transposed = interop.to_jax(x.T)
         assert transposed.tolist() == x.tolist()
-    with jax.enable_x64(False):
+    with jax_x64(False):
         for call in (
             lambda: interop.to_jax(x),
             lambda: interop.explain(x, "jax"),

@@ -10,6 +10,8 @@ from exchange.handmade import offering
 
 READERS = (interop.view, interop.to_numpy, interop.to_jax, interop.convert, lambda x: interop.explain(x, "numpy"))
 
+needs_recent_torch = pytest.mark.skipif(torch.__version__ < "2.10", reason="an older torch lacks what this tries")
+
 
 def assert_refused(x, error, match):
     for read in READERS:
@@ -65,10 +67,10 @@ def test_a_view_outlives_changes_to_the_tensor(replace):
         (lambda: torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False])), "MaskedTensor"),
         (lambda: torch._efficientzerotensor(4), "without memory"),
         (lambda: torch.empty(2, dtype=torch.uint4), "uint4"),
-        (lambda: torch.empty(2, dtype=torch.int4), "int4"),
+        pytest.param(lambda: torch.empty(2, dtype=torch.int4), "int4", marks=needs_recent_torch),
         (lambda: torch.empty(2, dtype=torch.bits8), "bits8"),
         (lambda: torch.empty(2, dtype=torch.complex32), "not supported"),
-        (lambda: torch.empty(2, dtype=torch.float4_e2m1fn_x2), "not supported"),
+        pytest.param(lambda: torch.empty(2, dtype=torch.float4_e2m1fn_x2), "not supported", marks=needs_recent_torch),
     ],
 )
 def test_tensors_that_are_no_plain_arrays(make, match):
@@ -117,6 +119,7 @@ def test_a_subclass_is_read_as_a_tensor():
     assert interop.to_torch(x) is x
 
 
+@needs_recent_torch
 def test_torch_reads_a_tensor_in_its_own_dtype():
     tensor = interop.view(np.arange(4, dtype=np.int32))
     for read in (torch.asarray, torch.as_tensor, torch.from_dlpack):

@@ -19,7 +19,7 @@ import torch
 from ..framework import CopyNeeded
 
 
-# Each read asks torch five questions, so these two skip Python's lookups and argument passing.
+# Each read asks torch several questions, so these two skip Python's lookups and argument passing.
 cdef extern from *:
     """
     static inline PyObject *call_method(PyObject *method, PyObject *self) {
@@ -40,7 +40,6 @@ cdef object requires_grad = torch.Tensor.requires_grad
 cdef object is_neg = torch.Tensor.is_neg
 cdef object storage_of = torch.Tensor.untyped_storage
 cdef object storage_offset = torch.Tensor.storage_offset
-cdef object size_of_storage = torch.UntypedStorage.nbytes
 cdef object is_tracing = torch._C._is_tracing
 cdef dict forward_mode = vars(torch.autograd.forward_ad)
 cdef dict cuda_devices = {}
@@ -82,11 +81,9 @@ cdef int warn_of_lost_history(object x, str name) except -1:
     return 0
 
 
-cdef inline int check_within_storage(object x, object storage, Tensor tensor, str name) except -1:
-    """A storage can be made smaller under its tensors."""
-    cdef int64_t end = span_of(&tensor.axes, tensor.dtype.itemsize).high
-    cdef int64_t start = <int64_t>call_method(storage_offset, x) * tensor.dtype.itemsize
-    if end and start + end > <int64_t>call_method(size_of_storage, storage):
+cdef inline int check_within_storage(object x, object storage, int64_t reach, int itemsize, str name) except -1:
+    """A storage can be made smaller under its tensors. `reach` is the bytes from the first element to the end."""
+    if reach and <int64_t>call_method(storage_offset, x) * itemsize + reach > len(storage):
         raise ValueError(f"{name} reaches past its torch storage, which has been resized to {storage.nbytes()} bytes")
     return 0
 
@@ -110,12 +107,14 @@ cdef Tensor read_slowly(object x, str name, Reading how):
     try:
         storage = x.untyped_storage()
         check_has_memory(x, name)
+        if x.numel():  # before detach, which fails in an old torch
+            last = sum([(size - 1) * stride for size, stride in zip(x.shape, x.stride())])
+            check_within_storage(x, storage, (last + 1) * x.element_size(), x.element_size(), name)
         capsule = torch.utils.dlpack.to_dlpack(x.detach().conj() if x.is_conj() else x.detach())
     except RuntimeError as error:
         raise TypeError(f"{name} is a torch tensor without plain memory of its own: {error}") from None
     raw = from_capsule(capsule, True, name)
     raw.owner = (raw.owner, storage)
-    check_within_storage(x, storage, raw, name)
     return raw
 
 
@@ -134,7 +133,7 @@ cdef inline Tensor read_memory(object x, str name, Reading how):
     if <uintptr_t>described.data < LARGEST_STORAGE:  # real addresses are seldom this low, so most calls skip this
         check_has_memory(x, name)
     cdef Tensor tensor = from_trusted_dltensor(&described, storage, name)
-    check_within_storage(x, storage, tensor, name)
+    check_within_storage(x, storage, span_of(&tensor.axes, tensor.dtype.itemsize).high, tensor.dtype.itemsize, name)
     if tensor.dtype.itemsize == 1 and x.dtype is not TORCH_DTYPES[tensor.dtype.index]:
         check_strided(x, name)  # the table passes int4 and its like off as bytes
     if not how.ignores_values:
