@@ -9,7 +9,7 @@ from ._array.tensor cimport (HOST, Tensor, check_on_host, check_open, is_row_maj
 from ._cpu.backend cimport CPU
 from ._cpu.engine cimport run_without_gil
 from ._cpu.pipeline cimport Stages, stages_for
-from ._cpu.runtime cimport run_tasks, thread_count
+from ._cpu.runtime cimport run_tasks, take_next, thread_count
 from ._exchange.devices cimport LEGACY_STREAM, PER_THREAD_STREAM, UNKNOWN_STREAM, Platform
 from ._exchange.framework cimport VIEWING, WORKING, Framework, Reading
 from ._exchange.lookup cimport framework_named, framework_of

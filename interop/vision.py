@@ -9,6 +9,8 @@ from ._array.arguments import as_integer, as_number
 from ._array.dtype import DType, describe_dtype
 from ._array.tensor import Tensor
 from ._array.types import Array
+from ._cpu.suppression import survivors
+from ._exchange.handover import view
 from ._ops.operands import number_tensor
 from ._toolkit.via_numpy import NDArray, index_dtype, read_real, result_like, widened
 
@@ -45,12 +47,9 @@ def nms(
     table[~(table >= lowest)] = -numpy.inf  # NaNs too
     indices = classes = numpy.empty(0, numpy.int64)
     if table.size and per_class:
-        kept = [_suppress(corners, column, overlap, min(limit, class_limit)) for column in table.T]
-        indices, classes = numpy.concatenate(kept), numpy.repeat(range(len(kept)), [len(each) for each in kept])
-        best = numpy.lexsort((classes, indices, -table[indices, classes]))[:limit]
-        indices, classes = indices[best], classes[best]
+        indices, classes = numpy.divmod(_suppress(corners, table, overlap, limit, class_limit), table.shape[1])
     elif table.size:
-        indices = _suppress(corners, table.max(axis=1), overlap, limit)
+        indices = _suppress(corners, table.max(axis=1, keepdims=True), overlap, limit, limit)
         classes = table[indices].argmax(axis=1)
     integer = index_dtype(boxes)
     return (
@@ -133,27 +132,6 @@ def _inside(bound: float, dtype: DType) -> float:
     return math.copysign(size - size % spacing, bound)
 
 
-def _suppress(boxes: NDArray, scores: NDArray, overlap: float, limit: int) -> NDArray:
-    """The indices of the survivors, best first and then lowest first. A score of -inf is no candidate."""
-    waiting = numpy.flatnonzero(scores > -numpy.inf)
-    waiting = waiting[numpy.argsort(-scores[waiting], kind="stable")]
-    kept: list[int] = []
-    while waiting.size and len(kept) < limit:
-        best, rest = waiting[0], waiting[1:]
-        kept.append(best)
-        waiting = rest[~(_iou(boxes[best], boxes[rest]) > overlap)]
-    return numpy.array(kept, numpy.int64)
-
-
-def _iou(box: NDArray, others: NDArray) -> NDArray:
-    """Zero or NaN for a box without area, which therefore exceeds no threshold."""
-    with numpy.errstate(all="ignore"):
-        common = _area(numpy.maximum(box[:2], others[:, :2]), numpy.minimum(box[2:], others[:, 2:]))
-        ratio: NDArray = common / (_area(box[:2], box[2:]) + _area(others[:, :2], others[:, 2:]) - common)
-    return ratio
-
-
-def _area(low: NDArray, high: NDArray) -> NDArray:
-    sides = numpy.maximum(high - low, 0)
-    area: NDArray = sides[..., 0] * sides[..., 1]
-    return area
+def _suppress(boxes: NDArray, scores: NDArray, overlap: float, limit: int, class_limit: int) -> NDArray:
+    dense = view(numpy.ascontiguousarray(boxes)), view(numpy.ascontiguousarray(scores))
+    return survivors(*dense, overlap, min(limit, scores.size), min(limit, class_limit, len(boxes)))

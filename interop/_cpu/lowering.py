@@ -38,6 +38,9 @@ def _stage(step: Step) -> Stage:
     op, slot, source, result, constants = step
     if op == "cast":
         return Stage(f"{_family(source)}_to_{_family(result)}", slot, source if result is FLOAT32 else result)
+    if op == "look_up":  # its constant, if any, names the function, which a kernel may know how to compute
+        computed = "_".join(map(str, (op, *constants, source)))
+        return Stage(computed if computed in KERNEL_IDS else op, slot, source)
     names = (f"{source}_{op}_{result}", f"{op}_{source}", f"{op}{source.itemsize}", op)
     return Stage(next(name for name in names if name in KERNEL_IDS), slot, source, constants)
 

@@ -8,6 +8,7 @@ cdef extern from "pool.h" nogil:
         SCRATCH_BYTES
 
     ctypedef void (*Task)(const void* context, int64_t index, char* scratch) noexcept nogil
+    int64_t take_next(int64_t* counter)
 
 cdef const InstructionSet* active_isa
 cdef const KernelInfo* kernel_info

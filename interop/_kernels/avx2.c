@@ -1,13 +1,13 @@
-/* x86-64 with AVX2 and F16C. Only this file is compiled for them; dispatch.c checks the CPU first. */
+/* x86-64 with AVX2, F16C and FMA. Only this file is compiled for them; dispatch.c checks the CPU first. */
 #if defined(__x86_64__)
 #include <immintrin.h>
 #include <math.h>
 #include <string.h>
 
 #if defined(__clang__)
-#pragma clang attribute push(__attribute__((target("avx2,f16c"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,f16c,fma"))), apply_to = function)
 #else
-#pragma GCC target("avx2,f16c")
+#pragma GCC target("avx2,f16c,fma")
 #endif
 
 #define ISA avx2
@@ -15,6 +15,7 @@
 #define HAS_FLOAT16 1
 #define HAS_SHUFFLES 1
 #define HAS_STREAMING 1
+#define HAS_AVX512 0
 #include "vectors.h"
 
 INLINE __m128i load64(const char *from) { return _mm_loadl_epi64((const __m128i_u *)from); }
@@ -73,6 +74,8 @@ INLINE vi32 pick(vi32 mask, vi32 yes, vi32 no) { return (vi32)_mm256_blendv_ps((
 INLINE vi32 min_int(vi32 a, vi32 b) { return (vi32)_mm256_min_epi32((__m256i)a, (__m256i)b); }
 INLINE vi32 max_int(vi32 a, vi32 b) { return (vi32)_mm256_max_epi32((__m256i)a, (__m256i)b); }
 INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return _mm256_min_ps(high, _mm256_max_ps(low, x)); }
+INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) { return any(either_nan(a, b) | either_nan(c, d)); }
+INLINE vf32 fused(vf32 x, vf32 y, vf32 z) { return _mm256_fmadd_ps(x, y, z); }
 INLINE vf32 square_root(vf32 x) { return _mm256_sqrt_ps(x); }
 INLINE vi32 nearest_int(vf32 x) { return (vi32)_mm256_cvtps_epi32(x); }
 INLINE vf32 round_even(vf32 x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }

@@ -10,6 +10,9 @@ cdef extern from "kernels.h" nogil:
         MAX_SHUFFLE_VECTORS
         KERNEL_COUNT
         KIND_ROWS
+        MAX_DEPTH
+        MAX_VECTORS
+        PRODUCT_TILE_BYTES
 
     ctypedef enum Specials:
         SPECIALS_IEEE
@@ -63,6 +66,20 @@ cdef extern from "kernels.h" nogil:
         const int64_t* col_offsets
         const Shuffle* shuffle
 
+    ctypedef struct Product:
+        const char* a
+        const char* b
+        ptrdiff_t a_pitch
+        ptrdiff_t b_pitch
+        char* totals
+        char* scratch
+        size_t totals_pitch
+        size_t rows
+        size_t cols
+        size_t depth
+        bint is_bfloat16
+        bint needs_widening
+
     ctypedef void (*Kernel)(const Run*) noexcept nogil
     ctypedef void (*Mover)(const Tile*) noexcept nogil
 
@@ -75,6 +92,8 @@ cdef extern from "kernels.h" nogil:
         const char* name
         Kernel* kernels
         Mover move_elements
+        void (*multiply_block)(Product*) noexcept nogil
+        void (*multiply_by_vectors)(Product*) noexcept nogil
         void (*finish_streaming)() noexcept nogil
 
 cdef extern from "float_mode.h" nogil:

@@ -7,25 +7,41 @@ const KernelInfo interop_kernel_info[KERNEL_COUNT] = {
 #undef KERNEL
 };
 
-extern const InstructionSet interop_scalar, interop_avx2, interop_neon;
+extern const InstructionSet interop_scalar, interop_avx2, interop_avx512, interop_neon;
+
+static bool always(void) { return true; }
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-static const InstructionSet *vector_set(void) {
+/* The builtin also checks that the operating system saves the wide registers. */
+static bool has_avx2(void) {
     unsigned a, b, features = 0, d;
     __get_cpuid(1, &a, &b, &features, &d);
-    /* The builtin also checks that the operating system saves the wide registers. */
-    return __builtin_cpu_supports("avx2") && features & bit_F16C ? &interop_avx2 : NULL;
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && features & bit_F16C;
 }
-#elif defined(__aarch64__)
-static const InstructionSet *vector_set(void) { return &interop_neon; }
-#else
-static const InstructionSet *vector_set(void) { return NULL; }
+
+static bool has_avx512(void) {
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
 #endif
 
+static const struct {
+    const InstructionSet *set;
+    bool (*runs_here)(void);
+} BEST_FIRST[] = {
+#if defined(__x86_64__)
+    {&interop_avx512, has_avx512},
+    {&interop_avx2, has_avx2},
+#elif defined(__aarch64__)
+    {&interop_neon, always},
+#endif
+    {&interop_scalar, always},
+};
+
 const InstructionSet *interop_instruction_set(size_t rank) {
-    const InstructionSet *vector = vector_set();
-    if (vector && rank == 0) return vector;
-    return rank == (vector ? 1 : 0) ? &interop_scalar : NULL;
+    for (size_t k = 0; k < sizeof BEST_FIRST / sizeof *BEST_FIRST; k++)
+        if (BEST_FIRST[k].runs_here() && rank-- == 0) return BEST_FIRST[k].set;
+    return NULL;
 }

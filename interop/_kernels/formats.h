@@ -27,7 +27,7 @@ INLINE vf32 power_of_two(vi32 exponent) { return (vf32)((exponent + 127) << 23);
 
 /* NaNs are rare, so one test of the whole step is cheaper than a blend of each vector. */
 INLINE Floats replace_nans(Floats x, int32_t kept_bits) {
-    if (UNLIKELY(any(either_nan(x.v[0], x.v[1]) | either_nan(x.v[2], x.v[3]))))
+    if (UNLIKELY(any_nan_in(x.v[0], x.v[1], x.v[2], x.v[3])))
         return FLOATS(pick(is_nan(x.v[k]), ((vi32)x.v[k] & kept_bits) | QUIET_NAN_BITS, (vi32)x.v[k]));
     return x;
 }

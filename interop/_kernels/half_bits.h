@@ -1,10 +1,9 @@
 /* float16 and bfloat16 functions that need only the bits. Both formats are a sign and an ordered magnitude. */
 
-static void look_up_loop(const Run *run) {
+static void look_up_elements(const Run *run, size_t start, size_t count) {
     const uint16_t *table = run->table;
-    const any_uint16 *in = (const any_uint16 *)run->in[0];
-    any_uint16 *out = (any_uint16 *)run->out;
-    const size_t count = run->count;
+    const any_uint16 *in = (const any_uint16 *)run->in[0] + start;
+    any_uint16 *out = (any_uint16 *)run->out + start;
     size_t i = 0;
     /* Wide loads and stores leave the load ports to the table. */
     for (; i + 8 <= count; i += 8) {
@@ -17,6 +16,8 @@ static void look_up_loop(const Run *run) {
     }
     for (; i < count; i++) out[i] = table[in[i]];
 }
+
+static void look_up_loop(const Run *run) { look_up_elements(run, 0, run->count); }
 
 INLINE vi16 size16(vi16 x) { return x & INT16_MAX; }
 INLINE vi16 pick16(vi16 mask, vi16 yes, vi16 no) { return (mask & yes) | (~mask & no); }

@@ -8,7 +8,7 @@
 
 enum {
     MAX_INPUTS = 3,
-    UNIFORM_COUNT = 32, /* copies of its value that a uniform input holds: one step of the widest instruction set */
+    UNIFORM_COUNT = 64, /* copies of its value that a uniform input holds: one step of the widest instruction set */
     SHUFFLE_BYTES = 16,
     MAX_SHUFFLE_VECTORS = 4,
 };
@@ -80,6 +80,24 @@ typedef struct {
     const Shuffle *shuffle;
 } Tile;
 
+enum {
+    MAX_DEPTH = 1024,
+    MAX_VECTORS = 4,
+    PRODUCT_LINE_BYTES = 4 * MAX_DEPTH + 64, /* a cache line more, so that lines fall in different cache sets */
+    PRODUCT_TILE_BYTES = 12 * PRODUCT_LINE_BYTES,
+};
+
+/* Adds a block of a matrix product to float32 `totals`, which have room for an even number of rows and whole panels.
+ * Rows are dense, and pitches are in bytes. For `multiply_by_vectors`, each row of `b` is one of the `cols` vectors. */
+typedef struct {
+    const char *a, *b;
+    ptrdiff_t a_pitch, b_pitch;
+    char *totals, *scratch; /* PRODUCT_TILE_BYTES of scratch, and then room for `b` in float32 */
+    size_t totals_pitch, rows, cols, depth;
+    bool is_bfloat16;
+    bool needs_widening; /* stays set for later blocks of the same totals, which may be subnormal by then */
+} Product;
+
 typedef void (*Kernel)(const Run *);
 typedef void (*Mover)(const Tile *);
 
@@ -103,6 +121,7 @@ typedef struct {
     Kernel kernels[KERNEL_COUNT];
     Mover move_elements;
     Mover transpose, shuffle_runs, shuffle_pixels, deinterleave, interleave; /* NULL without vector shuffles */
+    void (*multiply_block)(Product *), (*multiply_by_vectors)(Product *);
     void (*finish_streaming)(void);
 } InstructionSet;
 

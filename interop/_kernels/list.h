@@ -83,6 +83,11 @@ KERNEL(LOOP, scale_for_range_float64, 4, 8, 8, 8)
 
 /* half_bits.h: these serve both 16-bit formats */
 KERNEL(LOOP, look_up, 2, 2, 0, 0)
+KERNEL(LOOP, look_up_exp_float16, 2, 2, 0, 0)
+KERNEL(LOOP, look_up_exp_bfloat16, 2, 2, 0, 0)
+KERNEL(LOOP, look_up_tanh_float16, 2, 2, 0, 0)
+KERNEL(LOOP, look_up_tanh_bfloat16, 2, 2, 0, 0)
+KERNEL(LOOP, look_up_gelu_bfloat16, 2, 2, 0, 0)
 KERNEL(STEP, abs, 2, 2, 0, 0)
 KERNEL(STEP, negative, 2, 2, 0, 0)
 KERNEL(STEP, copysign, 2, 2, 2, 0)

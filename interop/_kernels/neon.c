@@ -7,6 +7,7 @@
 #define HAS_FLOAT16 1
 #define HAS_SHUFFLES 1
 #define HAS_STREAMING 0 /* Arm cores notice long runs of stores and stop allocating cache lines by themselves */
+#define HAS_AVX512 0
 #include "vectors.h"
 
 INLINE uint8x8_t load32(const char *from) {
@@ -58,6 +59,8 @@ INLINE vi32 pick(vi32 mask, vi32 yes, vi32 no) { return vbslq_s32((uint32x4_t)ma
 INLINE vi32 min_int(vi32 a, vi32 b) { return vminq_s32(a, b); }
 INLINE vi32 max_int(vi32 a, vi32 b) { return vmaxq_s32(a, b); }
 INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return vminq_f32(high, vmaxq_f32(low, x)); }
+INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) { return any(either_nan(a, b) | either_nan(c, d)); }
+INLINE vf32 fused(vf32 x, vf32 y, vf32 z) { return vfmaq_f32(z, x, y); }
 INLINE vf32 square_root(vf32 x) { return vsqrtq_f32(x); }
 INLINE vi32 nearest_int(vf32 x) { return vcvtnq_s32_f32(x); }
 INLINE vf32 round_even(vf32 x) { return vrndnq_f32(x); }

@@ -21,4 +21,7 @@ bool interop_pool_run(Task task, const void *context, int64_t count);
 int interop_pool_size(void);
 void interop_pool_resize(int threads);
 
+/* For tasks that share out work among themselves. */
+#define take_next(counter) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED)
+
 #endif

@@ -4,6 +4,7 @@
 #define HAS_FLOAT16 0
 #define HAS_SHUFFLES 0
 #define HAS_STREAMING 0
+#define HAS_AVX512 0
 #include "vectors.h"
 
 /* Load LANES narrow integers. */
@@ -44,6 +45,8 @@ INLINE vi32 max_int(vi32 a, vi32 b) { return splat(a[0] > b[0] ? a[0] : b[0]); }
 /* A NaN stays a NaN. */
 INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return x[0] < low[0] ? low : x[0] > high[0] ? high : x; }
 
+INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) { return any(either_nan(a, b) | either_nan(c, d)); }
+INLINE vf32 fused(vf32 x, vf32 y, vf32 z) { return (vf32){fmaf(x[0], y[0], z[0])}; }
 INLINE vf32 square_root(vf32 x) { return (vf32){sqrtf(x[0])}; }
 
 /* x must lie in int32's range. */

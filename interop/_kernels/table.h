@@ -8,8 +8,11 @@
 #include "half_bits.h"
 #include "half_math.h"
 #include "movers.h"
+#include "products.h"
 #include "scaling.h"
 #include "sums.h"
+
+#include "computed.h"
 
 #define DEFINE_STEP(name, ...) DEFINE_STEPS(name, false, __VA_ARGS__)
 #define DEFINE_STREAM(name, ...) DEFINE_STEPS(name, HAS_STREAMING, __VA_ARGS__)
@@ -30,6 +33,8 @@ OPEN_TABLE(ISA)
 #undef KERNEL
     },
     .move_elements = move_elements,
+    .multiply_block = multiply_block,
+    .multiply_by_vectors = multiply_by_vectors,
 #if HAS_SHUFFLES
     .transpose = transpose,
     .shuffle_runs = shuffle_runs,

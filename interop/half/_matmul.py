@@ -1,15 +1,17 @@
-"""Matrix products through NumPy's float32 BLAS, on widened blocks of bounded size."""
+"""Matrix products: on our own kernels where those are faster, and else through BLAS on widened blocks."""
 
+from functools import cache
 from itertools import zip_longest
 from typing import Any
 
 import numpy
 
-from .._array.dtype import as_dtype
+from .._array.dtype import DType, as_dtype
 from .._array.float_mode import DefaultFloatMode
 from .._array.kinds import keeps_kind
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
+from .._cpu.products import beats_blas, multiply
 from .._exchange.handover import to_numpy, view
 from .._ops.operands import copy_tensor, number_tensor
 from .._ops.result import Result
@@ -38,13 +40,16 @@ def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) ->
     if left.ndim == 1:
         left, product = left[None], product[..., None, :]
     if product.size:
-        with DefaultFloatMode(), numpy.errstate(all="ignore"):
-            _fill(
-                result,
-                product,
-                left[(None,) * (product.ndim - left.ndim)],
-                right[(None,) * (product.ndim - right.ndim)],
-            )
+        left, right = (tensor[(None,) * (product.ndim - tensor.ndim)] for tensor in (left, right))
+        if right.size == right.shape[-2] * right.shape[-1] and left.is_row_major and product.is_row_major:
+            rows = product.size // product.shape[-1]  # a batch against one matrix is one product
+            left, product = left.reshape(rows, left.shape[-1]), product.reshape(rows, -1)
+            right = right[(0,) * (right.ndim - 2)]
+        if beats_blas(product, left, right):
+            multiply(product, left, right, _rounding(product.dtype))
+        else:
+            with DefaultFloatMode(), numpy.errstate(all="ignore"):
+                _fill(result, product, left, right)
     return result.finish()
 
 
@@ -86,9 +91,14 @@ def _multiply(result: Result, product: Tensor, a: Tensor, b: Tensor, step: int) 
     total = _widen(a[..., :step]) @ _widen(b[..., :step, :])
     for start in range(step, a.shape[-1], step):
         total += _widen(a[..., start : start + step]) @ _widen(b[..., start : start + step, :])
-    # Scaling makes every NaN the positive one.
-    program = Program.of(FLOAT32, FLOAT32, FLOAT32).then("normalize", constants=(False,)).cast(product.dtype)
-    result.write(program, (view(total), number_tensor(0.0, FLOAT32), number_tensor(1.0, FLOAT32)), part=product)
+    coefficients = number_tensor(0.0, FLOAT32), number_tensor(1.0, FLOAT32)
+    result.write(_rounding(product.dtype), (view(total), *coefficients), part=product)
+
+
+@cache
+def _rounding(dtype: DType) -> Program:
+    """Scaling makes every NaN the positive one."""
+    return Program.of(FLOAT32, FLOAT32, FLOAT32).then("normalize", constants=(False,)).cast(dtype)
 
 
 def _widen(block: Tensor) -> Any:

@@ -20,6 +20,7 @@ from .._cpu.libm import apply_in_place
 from .._exchange.handover import to_numpy, view
 from .._ops.elementwise import compute
 from .._ops.operands import cast_tensor
+from .._plan.program import Program
 from ._operands import BFLOAT16, FLOAT16, FLOAT64, applying, read_half
 
 Doubles = NDArray[numpy.float64]
@@ -106,9 +107,14 @@ def exponent_table(dtype: DType) -> Tensor:
     return _evaluate(lambda x: numpy.where(numpy.isfinite(x), numpy.frexp(x)[1], 0), dtype, as_dtype("int16"))
 
 
+@cache
+def _looking_up(name: str, dtype: DType) -> Program:
+    return Program.of(dtype).then("look_up", constants=(name,))
+
+
 def look_up(name: str, x: Array, out: Array) -> Array:
     tensor = read_half(x, "x")
-    return compute(applying("look_up", tensor.dtype), (tensor,), x, out, table(name, tensor.dtype))
+    return compute(_looking_up(name, tensor.dtype), (tensor,), x, out, table(name, tensor.dtype))
 
 
 def tabulate(fn: Formula, dtype: DTypeLike) -> TabulatedFunction:

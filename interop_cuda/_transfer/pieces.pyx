@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from interop._device cimport (OUT, SOURCE, Stages, copy_job, count_work, divide_up, narrow_axis, run_tasks,
-                              run_without_gil, stages_for, thread_count)
+                              run_without_gil, stages_for, take_next, thread_count)
 
 from .._memory.staging cimport MAX_SLOTS, SLOT_BYTES, Slot, give_back_slots, take_slots
 from .._runtime.devices cimport Scope, enter_context, leave_context
@@ -18,12 +18,6 @@ from contextlib import suppress
 
 from .._runtime.errors import CudaError
 
-
-cdef extern from * nogil:
-    """
-    #define take_next(counter) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED)
-    """
-    int64_t take_next(int64_t* counter)
 
 cdef enum:
     MIN_PIECE_BYTES = 512 << 10  # smaller copies leave the bus idle

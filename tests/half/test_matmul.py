@@ -28,10 +28,11 @@ def whole_numbers(shape, dtype, seed=0):
         ((1300, 9), (9, 1700)),
         ((3, 500_000), (500_000, 2)),
         ((3000, 1100), (1100,)),
+        ((6, 50, 70), (70, 33)),
         ((7, 1, 300, 200), (5, 200, 150)),
     ],
 )
-def test_the_product_is_rounded_once(left, right, dtype):
+def test_the_product_is_rounded_once(left, right, dtype, isa):
     a, b = whole_numbers(left, dtype), whole_numbers(right, dtype, 1)
     exact = np.asarray(wide(a) @ wide(b))
     np.testing.assert_array_equal(wide(half.matmul(a, b)), wide(nearest_codes(exact, dtype).view(a.dtype)), strict=True)
@@ -46,7 +47,37 @@ def test_strides_frameworks_and_an_out_that_is_an_operand():
     np.testing.assert_array_equal(a, expected)
 
 
-def test_a_nan_is_the_positive_one():
+def test_any_sizes_and_strides(dtype, isa):
+    rng = np.random.default_rng(0)
+
+    def matrix(rows, columns):
+        a = whole_numbers((2 * rows, 2 * columns), dtype, rng.integers(99))
+        a = np.asfortranarray(a) if rng.integers(2) else a
+        down, across = rng.choice([1, 1, 1, -1, 2], 2)
+        return a[::down, ::across][:rows, :columns]
+
+    for _ in range(150):
+        rows, depth, columns = rng.choice([1, 2, 3, 4, 5, 11, 13, 31, 33, 64, 65, 259, 1030], 3, replace=False)
+        a, b = matrix(rows, depth), matrix(depth, columns)
+        out = np.empty((rows, columns), np.float32, order=rng.choice(["C", "F"]))
+        np.testing.assert_array_equal(half.matmul(a, b, out=out), wide(a) @ wide(b))
+
+
+@pytest.mark.parametrize(("small", "large"), [(-133, 100), (-70, -70), (-64, -64), (-56, -56)])
+def test_subnormals_are_not_flushed(small, large, isa):
+    a, b = np.full((40, 2100), 2.0**small), np.full((2100, 40), 2.0**large)
+    a[:, 7:], b[7:] = 0, 1
+    for left, right in ((a, b), (b.T, a.T)):
+        product = half.matmul(*(x.astype(numpy_dtype("bfloat16"), order="C") for x in (left, right)), dtype="float32")
+        assert (product == 7 * 2.0 ** (small + large)).all()
+
+
+def test_foreign_byte_order(isa):
+    a = whole_numbers((5, 40), "float16")
+    np.testing.assert_array_equal(half.matmul(a.astype(">f2"), a.T), a @ a.T)
+
+
+def test_a_nan_is_the_positive_one(isa):
     assert_codes(half.matmul(np.float16([[np.inf]]), np.float16([[0]])), [0x7E00])
 
 
@@ -57,7 +88,7 @@ def test_extra_memory_is_bounded():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (product == 1500).all()
-    assert product.nbytes < peak < product.nbytes + 24 * 2**20
+    assert product.nbytes <= peak < product.nbytes + 24 * 2**20
 
 
 def test_errors_write_nothing():

@@ -25,6 +25,7 @@ enum { EVERY_COUNT_UP_TO = 3 * UNIFORM_COUNT + 1, TRIALS = 2 * PLACEMENTS };
 typedef enum { ANY_BITS, EDGES, ORDINARY, SMALL_INTEGERS, FLAVOURS } Flavour;
 
 static uint16_t table[1 << 16];
+static const InstructionSet *tested;
 static char *input_rooms[MAX_INPUTS], *output_rooms[2];
 
 /* Runs of zeros and ones make the infinities, NaNs, subnormals, ties and integer limits of every format. */
@@ -96,7 +97,7 @@ static void draw_inputs(Run *run, const KernelInfo *info, Placement placement, F
 }
 
 static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64_t digest) {
-    const InstructionSet *sets[] = {interop_instruction_set(0), interop_instruction_set(1)};
+    const InstructionSet *sets[] = {tested, scalar_set()};
     const KernelInfo *info = &interop_kernel_info[id];
     const Params params = params_for(NAMES[id]);
     const bool folds = info->kind == KIND_FOLD, needs_finite = strstr(NAMES[id], "normalize_uint8");
@@ -134,13 +135,14 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
     return add_to_digest(digest, outputs[0], bytes);
 }
 
-int main(void) {
-    puts(interop_instruction_set(0)->name);
-    if (!interop_instruction_set(1)) return 0;
+int main(int argc, char **argv) {
+    tested = chosen_set(argc, argv);
+    if (tested == scalar_set()) return 0;
     for (size_t k = 0; k < COUNT_OF(table); k++) table[k] = (uint16_t)random_bits();
     for (int k = 0; k < MAX_INPUTS; k++) input_rooms[k] = guarded_room();
     for (int k = 0; k < 2; k++) output_rooms[k] = guarded_room();
     for (KernelId id = 0; id < KERNEL_COUNT; id++) {
+        if (strstr(NAMES[id], "look_up_")) continue; /* these need their function's real table: see test_unary.py */
         uint64_t digest = 0;
         printf("%s ", NAMES[id]); /* flushed first, so that a fault names its kernel */
         fflush(stdout);

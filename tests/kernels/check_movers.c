@@ -83,10 +83,9 @@ static Mover check_tile(const InstructionSet *isa, Tile tile, Placement placemen
     return mover;
 }
 
-int main(void) {
-    const InstructionSet *best = interop_instruction_set(0), *scalar = interop_instruction_set(1);
-    puts(best->name);
-    if (!scalar) return 0;
+int main(int argc, char **argv) {
+    const InstructionSet *best = chosen_set(argc, argv), *scalar = scalar_set();
+    if (best == scalar) return 0;
     struct {
         const char *name;
         Mover mover;

@@ -49,3 +49,16 @@ static inline uint64_t add_to_digest(uint64_t digest, const char *bytes, size_t 
     for (size_t i = 0; i < count; i++) digest = (digest ^ (uint8_t)bytes[i]) * UINT64_C(0x100000001B3);
     return digest;
 }
+
+static inline const InstructionSet *scalar_set(void) {
+    size_t rank = 0;
+    while (interop_instruction_set(rank + 1)) rank++;
+    return interop_instruction_set(rank);
+}
+
+/* The set whose rank is the program's argument. Its name is the first line of the report. */
+static inline const InstructionSet *chosen_set(int argc, char **argv) {
+    const InstructionSet *set = interop_instruction_set(argc > 1 ? (size_t)atoi(argv[1]) : 0);
+    puts(set->name);
+    return set;
+}

@@ -36,7 +36,7 @@ def flags():
 
 
 def run_checks(folder, compiler, emulator=()):
-    """The instruction set that ran, each kernel's digest, and each mover's count of tiles."""
+    """For each vector instruction set that runs here: each kernel's digest, and each mover's count of tiles."""
 
     def compile_object(source):
         run(*compiler, "-c", source, "-o", folder / f"{source.stem}.o")
@@ -44,13 +44,17 @@ def run_checks(folder, compiler, emulator=()):
 
     def report(program):
         run(*compiler, HERE / f"{program}.c", *objects, "-lm", "-o", folder / program)
-        isa, *lines = run(*emulator, folder / program).stdout.splitlines()
-        return isa, dict(line.split() for line in lines)
+        reports = {}
+        while True:
+            isa, *lines = run(*emulator, folder / program, str(len(reports))).stdout.splitlines()
+            if isa == "scalar":
+                return reports
+            reports[isa] = dict(line.split() for line in lines)
 
     with ThreadPoolExecutor() as pool:
         objects = list(pool.map(compile_object, sorted(KERNELS.glob("*.c"))))
-        (isa, digests), (_, tiles) = pool.map(report, ["check_kernels", "check_movers"])
-    return isa, digests, tiles
+        digests, tiles = pool.map(report, ["check_kernels", "check_movers"])
+    return {isa: (digests[isa], tiles[isa]) for isa in digests}
 
 
 @pytest.fixture(scope="module")
@@ -74,28 +78,24 @@ def assert_everything_ran(digests, tiles):
     assert all(int(count) > 100 for count in tiles.values()), tiles
 
 
-def skip_without_vectors(isa):
-    if isa == "scalar":
-        pytest.skip("this CPU runs no vector instruction set")
-
-
 def test_native_vector_kernels_and_movers_match_scalar(native):
-    isa, digests, tiles = native
-    skip_without_vectors(isa)
-    assert_everything_ran(digests, tiles)
+    if not native:
+        pytest.skip("this CPU runs no vector instruction set")
+    for digests, tiles in native.values():
+        assert_everything_ran(digests, tiles)
 
 
 def test_emulated_vector_kernels_and_movers_match_scalar(emulated):
-    isa, digests, tiles = emulated
-    assert isa == VECTOR_SET[OTHER_MACHINE]
-    assert_everything_ran(digests, tiles)
+    assert_everything_ran(*emulated[VECTOR_SET[OTHER_MACHINE]])
 
 
 def test_both_architectures_give_the_same_bits(native, emulated):
-    (isa, ours, _), (_, theirs, _) = native, emulated
-    skip_without_vectors(isa)
-    assert ours.keys() == theirs.keys()
-    assert [name for name in ours if ours[name] != theirs[name] and not name.startswith(USES_LIBM)] == []
+    if not native:
+        pytest.skip("this CPU runs no vector instruction set")
+    theirs, _ = emulated[VECTOR_SET[OTHER_MACHINE]]
+    for ours, _ in native.values():
+        assert ours.keys() == theirs.keys()
+        assert [name for name in ours if ours[name] != theirs[name] and not name.startswith(USES_LIBM)] == []
 
 
 def test_pool_under_thread_sanitizer(tmp_path, flags):

@@ -1,0 +1,170 @@
+/* Blocks of a matrix product of 16-bit floats, summed in float32.
+ *
+ * The columns of b are packed into panels, two vectors wide. A tile of rows of a is then run against each panel, with
+ * the totals in registers. */
+
+enum { PANEL = 2 * LANES, TILE_ROWS = HAS_AVX512 ? 12 : 6, FEW_ROWS = 2, DOT_ROWS = 4 };
+
+#define UNROLLED _Pragma("GCC unroll 16")
+
+INLINE vf32 widen_half(const char *from, bool is_bfloat16) {
+    return is_bfloat16 ? (vf32)((vu32)widen_uint16(from) << 16) : widen_float16(from);
+}
+
+/* `count` items at `from`, or a copy of them that zeros fill out to a panel's width. */
+INLINE const char *whole_panel(const char *from, size_t count, char *padded) {
+    return count >= PANEL ? from : memcpy(memset(padded, 0, 2 * PANEL), from, 2 * count);
+}
+
+INLINE void widen_line(char *to, size_t to_step, const char *from, size_t count, bool is_bfloat16) {
+    char padded[2 * PANEL];
+    for (size_t i = 0; i < count; i += PANEL, to += to_step) {
+        const char *items = whole_panel(from + 2 * i, count - i, padded);
+        for (int k = 0; k < 2; k++) store(to + k * VECTOR_BYTES, (vu32)widen_half(items + 2 * k * LANES, is_bfloat16));
+    }
+}
+
+/* `add` takes the totals, one 4-byte item of a in every lane, and a vector of the panel. */
+#define TILE_FUNCTION(name, attributes, add)                                                                  \
+    INLINE attributes void name##_rows(size_t height, char *totals, size_t totals_pitch, const char *a,       \
+                                       ptrdiff_t a_pitch, const char *panel, size_t depth) {                  \
+        vf32 sums[TILE_ROWS][2];                                                                              \
+        UNROLLED for (size_t row = 0; row < height; row++) for (int k = 0; k < 2; k++) sums[row][k] =         \
+            (vf32)load(totals + row * totals_pitch + k * VECTOR_BYTES);                                       \
+        for (size_t step = 0; step < depth; step++, a += 4, panel += 2 * VECTOR_BYTES) {                      \
+            const vu32 left = load(panel), right = load(panel + VECTOR_BYTES);                                \
+            UNROLLED for (size_t row = 0; row < height; row++) {                                              \
+                const vi32 item = splat(*(const any_int32 *)(a + (ptrdiff_t)row * a_pitch));                  \
+                sums[row][0] = add(sums[row][0], item, left), sums[row][1] = add(sums[row][1], item, right);  \
+            }                                                                                                 \
+        }                                                                                                     \
+        UNROLLED for (size_t row = 0; row < height; row++) for (int k = 0; k < 2; k++)                        \
+            store(totals + row * totals_pitch + k * VECTOR_BYTES, (vu32)sums[row][k]);                        \
+    }                                                                                                         \
+    static attributes void name(const Product *p, size_t first, size_t height, const char *a, size_t depth) { \
+        for (size_t col = 0; col < p->cols; col += PANEL) {                                                   \
+            char *totals = p->totals + first * p->totals_pitch + 4 * col;                                     \
+            const char *panel = p->scratch + PRODUCT_TILE_BYTES + 4 * col * depth;                            \
+            if (height == TILE_ROWS)                                                                          \
+                name##_rows(TILE_ROWS, totals, p->totals_pitch, a, PRODUCT_LINE_BYTES, panel, depth);         \
+            else                                                                                              \
+                for (size_t row = 0; row < height; row += FEW_ROWS)                                           \
+                    name##_rows(FEW_ROWS, totals + row * p->totals_pitch, p->totals_pitch,                    \
+                                a + row * PRODUCT_LINE_BYTES, PRODUCT_LINE_BYTES, panel, depth);              \
+        }                                                                                                     \
+    }
+
+#define ADD_PRODUCT(sum, item, vector) fused((vf32)item, (vf32)vector, sum)
+TILE_FUNCTION(multiply_tile, , ADD_PRODUCT)
+
+INLINE void multiply_widened(const Product *p, bool is_bfloat16) {
+    for (size_t step = 0; step < p->depth; step++)
+        widen_line(p->scratch + PRODUCT_TILE_BYTES + step * 4 * PANEL, p->depth * 4 * PANEL,
+                   p->b + (ptrdiff_t)step * p->b_pitch, p->cols, is_bfloat16);
+    for (size_t first = 0; first < p->rows; first += TILE_ROWS) {
+        const size_t height = MIN(p->rows - first, (size_t)TILE_ROWS);
+        for (size_t row = 0; row < height; row++)
+            widen_line(p->scratch + row * PRODUCT_LINE_BYTES, 4 * PANEL, p->a + (ptrdiff_t)(first + row) * p->a_pitch,
+                       p->depth, is_bfloat16);
+        if (height % FEW_ROWS) memset(p->scratch + height * PRODUCT_LINE_BYTES, 0, 4 * p->depth);
+        multiply_tile(p, first, height, p->scratch, p->depth);
+    }
+}
+
+#if HAS_AVX512
+#define WITH_BFLOAT16 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,f16c,fma,avx512bf16")))
+#define ADD_PAIRS(sum, item, vector) _mm512_dpbf16_ps(sum, (__m512bh)item, (__m512bh)vector)
+TILE_FUNCTION(multiply_tile_in_pairs, WITH_BFLOAT16, ADD_PAIRS)
+
+/* The instruction flushes subnormals. If no value but zero is below 2^-56, no product or sum can be one. */
+static bool is_clear_of_subnormals(const char *first, ptrdiff_t pitch, size_t rows, size_t count) {
+    __m512i lowest = _mm512_set1_epi16(-1);
+    char padded[2 * PANEL];
+    for (size_t row = 0; row < rows; row++)
+        for (size_t i = 0; i < count; i += PANEL) {
+            const vu16 items = (vu16)load(whole_panel(first + (ptrdiff_t)row * pitch + 2 * i, count - i, padded));
+            lowest = _mm512_min_epu16(lowest, (__m512i)(items + items - 1));
+        }
+    return !_mm512_cmplt_epu16_mask(lowest, _mm512_set1_epi16(((127 - 56) << 8) - 1));
+}
+
+static void multiply_in_pairs(const Product *p) {
+    const size_t pairs = (p->depth + 1) / 2;
+    char padded[2][2 * PANEL];
+    for (size_t pair = 0; pair < pairs; pair++)
+        for (size_t col = 0; col < p->cols; col += PANEL) {
+            const char *even = p->b + (ptrdiff_t)(2 * pair) * p->b_pitch + 2 * col;
+            const bool has_odd = 2 * pair + 1 < p->depth;
+            const char *odd = whole_panel(has_odd ? even + p->b_pitch : even, has_odd ? p->cols - col : 0, padded[1]);
+            char *to = p->scratch + PRODUCT_TILE_BYTES + 4 * (col * pairs + pair * PANEL);
+            even = whole_panel(even, p->cols - col, padded[0]);
+            for (int k = 0; k < 2; k++)
+                store(to + k * VECTOR_BYTES,
+                      (vu32)widen_uint16(even + 2 * k * LANES) | (vu32)widen_uint16(odd + 2 * k * LANES) << 16);
+        }
+    for (size_t first = 0; first < p->rows; first += TILE_ROWS) {
+        const size_t height = MIN(p->rows - first, (size_t)TILE_ROWS);
+        for (size_t row = 0; row < height; row++) {
+            char *line = memcpy(p->scratch + row * PRODUCT_LINE_BYTES, p->a + (ptrdiff_t)(first + row) * p->a_pitch,
+                                2 * p->depth);
+            *(any_uint16 *)(line + 2 * p->depth) = 0;
+        }
+        if (height % FEW_ROWS) memset(p->scratch + height * PRODUCT_LINE_BYTES, 0, 4 * pairs);
+        multiply_tile_in_pairs(p, first, height, p->scratch, pairs);
+    }
+}
+#endif
+
+static void multiply_block(Product *p) {
+#if HAS_AVX512
+    p->needs_widening = p->needs_widening || !p->is_bfloat16 || !__builtin_cpu_supports("avx512bf16") ||
+                        !is_clear_of_subnormals(p->b, p->b_pitch, p->depth, p->cols) ||
+                        !is_clear_of_subnormals(p->a, p->a_pitch, p->rows, p->depth);
+    if (!p->needs_widening) {
+        multiply_in_pairs(p);
+        return;
+    }
+#endif
+    if (p->is_bfloat16) multiply_widened(p, true);
+    else multiply_widened(p, false);
+}
+
+INLINE float add_lanes(vf32 sums) {
+    float lanes[LANES];
+    store((char *)lanes, (vu32)sums);
+    UNROLLED for (int width = LANES / 2; width > 0; width /= 2) for (int k = 0; k < width; k++) lanes[k] +=
+        lanes[k + width];
+    return lanes[0];
+}
+
+/* Several rows at once, which keeps several streams of memory in flight. Past the last row, it is read again. */
+INLINE void add_dots(const Product *p, size_t first, size_t col, bool is_bfloat16) {
+    const char *vector = p->scratch + col * PRODUCT_LINE_BYTES, *lines[DOT_ROWS];
+    vf32 sums[DOT_ROWS][2] = {{{0}}};
+    char padded[2 * PANEL];
+    UNROLLED for (size_t row = 0; row < DOT_ROWS; row++) lines[row] =
+        p->a + (ptrdiff_t)MIN(first + row, p->rows - 1) * p->a_pitch;
+    size_t i = 0;
+#define ADD_DOT_STEP(items)                                                                                \
+    UNROLLED for (size_t row = 0; row < DOT_ROWS; row++) for (int k = 0; k < 2; k++) sums[row][k] = fused( \
+        widen_half((items) + 2 * k * LANES, is_bfloat16), (vf32)load(vector + 4 * i + k * VECTOR_BYTES), sums[row][k])
+    for (; i + PANEL <= p->depth; i += PANEL) {
+        UNROLLED for (size_t row = 0; row < DOT_ROWS; row++) __builtin_prefetch(
+            (const void *)((uintptr_t)(lines[row] + 2 * i) + (uintptr_t)(2 * DOT_ROWS * p->a_pitch)));
+        ADD_DOT_STEP(lines[row] + 2 * i);
+    }
+    if (i < p->depth) ADD_DOT_STEP(whole_panel(lines[row] + 2 * i, p->depth - i, padded));
+    UNROLLED for (size_t row = 0; row < DOT_ROWS; row++) if (first + row < p->rows) *
+        (any_float32 *)(p->totals + (first + row) * p->totals_pitch + 4 * col) +=
+        add_lanes(sums[row][0] + sums[row][1]);
+}
+
+static void multiply_by_vectors(Product *p) {
+    for (size_t col = 0; col < p->cols; col++)
+        widen_line(p->scratch + col * PRODUCT_LINE_BYTES, 4 * PANEL, p->b + (ptrdiff_t)col * p->b_pitch, p->depth,
+                   p->is_bfloat16);
+    for (size_t first = 0; first < p->rows; first += DOT_ROWS)
+        for (size_t col = 0; col < p->cols; col++)
+            if (p->is_bfloat16) add_dots(p, first, col, true);
+            else add_dots(p, first, col, false);
+}
