@@ -49,4 +49,4 @@ def run_python(code, *, timeout=120, **environment):
 def jax_x64(enabled):
     import jax.experimental
 
-    return (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)(enabled)
+    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(enabled)

@@ -2,10 +2,14 @@
 
 from typing import NamedTuple
 
-from .._array.dtype import DType, describe_dtype
+import numpy
+
+from .._array.dtype import DType, as_dtype, describe_dtype
 from .._plan.program import Program, Step
 from .._plan.route import FLOAT32, expand_casts
 from .runtime import KERNEL_IDS
+
+BOOL = as_dtype("bool")
 
 
 class Stage(NamedTuple):
@@ -30,12 +34,29 @@ def _family(dtype: DType) -> str:
     return "float8" if facts.kind == "float" and dtype.itemsize == 1 else dtype.name
 
 
+def _is_clamp(source: DType, result: DType) -> bool:
+    kinds = {describe_dtype(dtype).kind for dtype in (source, result)}
+    return source.itemsize < 8 and not kinds & {"float", "complex"} and (source is not result or source is BOOL)
+
+
+def _clamp(step: Step) -> Stage:
+    """Read as unsigned, anything but zero clamps to true."""
+    if BOOL in (step.source, step.result):
+        read, bounds = f"uint{8 * step.source.itemsize}", (0, 1)
+    else:
+        source, result = numpy.iinfo(step.source.name), numpy.iinfo(step.result.name)
+        read, bounds = step.source.name, (max(source.min, result.min), min(source.max, result.max))
+    return Stage(f"{read}_within{step.result.itemsize}", step.slot, step.source, bounds)
+
+
 def _has_cast(source: DType, result: DType) -> bool:
-    return f"{_family(source)}_to_{_family(result)}" in KERNEL_IDS
+    return _is_clamp(source, result) or f"{_family(source)}_to_{_family(result)}" in KERNEL_IDS
 
 
 def _stage(step: Step) -> Stage:
     op, slot, source, result, constants = step
+    if op == "cast" and _is_clamp(source, result):
+        return _clamp(step)
     if op == "cast":
         return Stage(f"{_family(source)}_to_{_family(result)}", slot, source if result is FLOAT32 else result)
     if op == "look_up":  # its constant, if any, names the function, which a kernel may know how to compute

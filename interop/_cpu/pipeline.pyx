@@ -44,7 +44,7 @@ cdef int set_constants(Params* params, str kernel, tuple constants) except -1:
         params.within.float32[0], params.within.float32[1] = -constants[0], constants[0]
     elif kernel == "clamp_float64":
         params.within.float64[0], params.within.float64[1] = -constants[0], constants[0]
-    elif kernel == "magnitude_within":
+    elif "_within" in kernel:
         params.within.int64[0], params.within.int64[1] = constants
     elif kernel.startswith("survey"):
         memcpy(&params.within, <const char*><bytes>constants[0], len(constants[0]))

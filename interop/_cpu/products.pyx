@@ -198,7 +198,8 @@ cdef void move(
         job.operands = 4
         job.data[SOURCE + 1], job.data[SOURCE + 2] = <char*>&UNCHANGED[0], <char*>&UNCHANGED[1]
         job.itemsize[SOURCE + 1] = job.itemsize[SOURCE + 2] = sizeof(float)
-    job.data[OUT], job.itemsize[OUT], job.data[SOURCE], job.itemsize[SOURCE] = out.data, out_size, source.data, source_size
+    job.data[OUT], job.data[SOURCE] = out.data, source.data
+    job.itemsize[OUT], job.itemsize[SOURCE] = out_size, source_size
     job.axes[0].extent, job.axes[0].strides[OUT], job.axes[0].strides[SOURCE] = rows, out.row_stride, source.row_stride
     job.axes[1].extent, job.axes[1].strides[OUT], job.axes[1].strides[SOURCE] = cols, out.col_stride, source.col_stride
     if not run_without_gil(stages, &job):

@@ -8,6 +8,7 @@ from .pipeline cimport Stages
 cdef enum:
     TILE_BYTES = 64 * 1024  # the scratch of one operand's tile
     BLOCK_BYTES = 32 * 1024  # the scratch of one result between two stages
+    MAX_MERGED = 256
 
 cdef enum Mode:
     IN_PLACE  # the kernels work on the operand's own memory
@@ -33,6 +34,7 @@ cdef struct Plan:
     bint moves_only  # the source's mover writes the output, and no kernel runs
     bint stream
     Access access[POSITION]
+    int64_t merged_picks[MAX_MERGED]  # see merge_short_axes
     int64_t elements
     int64_t tiles
     int64_t tasks

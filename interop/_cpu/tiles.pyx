@@ -8,7 +8,7 @@ from libc.string cimport memset
 from .._array.strides cimport MAX_RANK, slowness
 from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport KIND_ROWS, MAX_SHUFFLE_VECTORS, UNIFORM_COUNT
-from .._plan.job cimport OUT, SOURCE, Axis, divide_up, is_faster, simplify_axes
+from .._plan.job cimport OUT, SOURCE, Axis, count_work, divide_up, is_faster, simplify_axes
 from .pipeline cimport Stage
 from .runtime cimport active_isa, choose_mover, kernel_info, thread_count
 
@@ -64,12 +64,36 @@ cdef int transposed_axis(const Job* job, int col) noexcept nogil:
     return -1
 
 
+cdef bint merge_short_axes(Plan* plan, Job* job) noexcept nogil:
+    """Where every axis is short, the output's fastest ones become one axis, with a table of the source's offsets."""
+    cdef int64_t count = 1, index, step = job.axes[job.ndim - 1].strides[OUT]
+    cdef int first = job.ndim
+    cdef Axis* axis
+    if job.picks or job.operands > 2 or count_work(job) < 4 * MAX_MERGED:
+        return False
+    plan.merged_picks[0] = 0
+    while first > 1 and job.axes[first - 1].strides[OUT] == count * step:
+        axis = &job.axes[first - 1]
+        if count * axis.extent > MAX_MERGED:
+            break
+        for index in range(count, count * axis.extent):
+            plan.merged_picks[index] = plan.merged_picks[index - count] + axis.strides[SOURCE]
+        first, count = first - 1, count * axis.extent
+    if count < SHORT_RUN:
+        return False
+    axis, job.ndim, job.picks = &job.axes[first], first + 1, plan.merged_picks
+    axis.extent, axis.strides[OUT], axis.strides[SOURCE], axis.picked = count, step, 0, True
+    return True
+
+
 cdef void choose_elementwise_axes(Plan* plan, Job* job) noexcept nogil:
     cdef int col = job.ndim - 1, row = transposed_axis(job, col)
     if row < 0:
         row = col - 1
     if job.axes[row].extent * job.axes[col].extent < SHORT_RUN:
         row = longest_axis(job, col)
+    if job.axes[row].extent * job.axes[col].extent < SHORT_RUN and merge_short_axes(plan, job):
+        row, col = job.ndim - 2, job.ndim - 1
     plan.row_axis, plan.col_axis = row, col
 
 

@@ -25,6 +25,7 @@ INLINE vi32 widen_uint8(const char *from) { return (vi32)_mm256_cvtepu8_epi32(lo
 INLINE vi32 widen_int8(const char *from) { return (vi32)_mm256_cvtepi8_epi32(load64(from)); }
 INLINE vi32 widen_uint16(const char *from) { return (vi32)_mm256_cvtepu16_epi32(load128(from)); }
 INLINE vi32 widen_int16(const char *from) { return (vi32)_mm256_cvtepi16_epi32(load128(from)); }
+INLINE vi16 widen_int8_to_16(const char *from) { return (vi16)_mm256_cvtepi8_epi16(load128(from)); }
 INLINE vf32 widen_float16(const char *from) { return _mm256_cvtph_ps(load128(from)); }
 
 INLINE void narrow_float16(char *to, vf32 x) {

@@ -74,8 +74,18 @@ STEP_KERNEL(float32_to_bool) {
     store_bytes(out, FLOATS(min_int((vi32)magnitude(x.v[k]), splat(1))));
 }
 
-UNARY_LOOP(bool_to_bool, bool, bool, x != 0)
-UNARY_LOOP(bool_to_int64, int64, bool, x != 0)
+/* Every cast from a narrow integer or bool is a clamp in the source's own type, and then a change of size. */
+#define WITHIN(type, size, Out)                \
+    UNARY_LOOP(type##_within##size, Out, type, \
+               (any_##Out)MIN(MAX(x, (type##_t)params.within.int64[0]), (type##_t)params.within.int64[1]))
+#define WITHIN_ANY_SIZE(type) WITHIN(type, 1, int8) WITHIN(type, 2, int16) WITHIN(type, 4, int32) WITHIN(type, 8, int64)
+WITHIN_ANY_SIZE(int8)
+WITHIN_ANY_SIZE(uint8)
+WITHIN_ANY_SIZE(int16)
+WITHIN_ANY_SIZE(uint16)
+WITHIN_ANY_SIZE(int32)
+WITHIN_ANY_SIZE(uint32)
+
 UNARY_LOOP(int64_to_bool, bool, int64, x != 0)
 UNARY_LOOP(float64_to_bool, bool, float64, x != 0)
 
@@ -86,19 +96,18 @@ INLINE vi32 load_int64_within(const char *from, int32_t least, int32_t most) {
     return most == INT32_MAX ? clamped : min_int(max_int(clamped, splat(least)), splat(most)) & (most - least);
 }
 
-#define THROUGH_INT64(type, store_lanes, low, high) \
-    UNARY_LOOP(type##_to_int64, int64, type, x)     \
+#define FROM_INT64(type, store_lanes, low, high) \
     STEP_KERNEL(int64_to_##type) { store_lanes(out, FLOATS(load_int64_within(a + 2 * k * VECTOR_BYTES, low, high))); }
-THROUGH_INT64(int8, store_bytes, INT8_MIN, INT8_MAX)
-THROUGH_INT64(uint8, store_bytes, 0, UINT8_MAX)
-THROUGH_INT64(int16, store_halves, INT16_MIN, INT16_MAX)
-THROUGH_INT64(uint16, store_halves, 0, UINT16_MAX)
-THROUGH_INT64(int32, store_float32, INT32_MIN, INT32_MAX)
-UNARY_LOOP(uint32_to_int64, int64, uint32, x)
+FROM_INT64(int8, store_bytes, INT8_MIN, INT8_MAX)
+FROM_INT64(uint8, store_bytes, 0, UINT8_MAX)
+FROM_INT64(int16, store_halves, INT16_MIN, INT16_MAX)
+FROM_INT64(uint16, store_halves, 0, UINT16_MAX)
+FROM_INT64(int32, store_float32, INT32_MIN, INT32_MAX)
 UNARY_LOOP(int64_to_uint32, uint32, int64, (uint32_t)MIN(MAX(x, 0), (int64_t)UINT32_MAX))
 UNARY_LOOP(uint64_to_int64, int64, uint64, (int64_t)MIN(x, (uint64_t)INT64_MAX))
 UNARY_LOOP(int64_to_uint64, uint64, int64, (uint64_t)MAX(x, 0))
 
+UNARY_LOOP(uint32_to_float32, float32, uint32, (float)x)
 UNARY_LOOP(int32_to_float64, float64, int32, x)
 UNARY_LOOP(uint32_to_float64, float64, uint32, x)
 UNARY_LOOP(int64_to_float64, float64, int64, (double)x)
@@ -135,6 +144,17 @@ UNARY_LOOP(float64_to_uint32, uint32, float64,
            (uint32_t)(int32_t)(nearest_within(x, 0, UINT32_MAX) - 0x1p31) ^ 1u << 31)
 UNARY_LOOP(float64_to_int64, int64, float64, x >= 0x1p63 ? INT64_MAX : (int64_t)nearest_within(x, -0x1p63, 0x1p63))
 UNARY_LOOP(float64_to_uint64, uint64, float64, x >= 0x1p64 ? UINT64_MAX : (uint64_t)nearest_within(x, 0, 0x1p64))
+
+INLINE float nearest_float_within(float x, float low, float high) {
+    x = x == x ? x : 0;
+    x = x < low ? low : x;
+    return rintf(x > high ? high : x);
+}
+
+UNARY_LOOP(float32_to_uint32, uint32, float32,
+           (uint32_t)nearest_float_within(x, 0, 0x1.fffffep31f) | (x >= 0x1p32f ? UINT32_MAX : 0))
+UNARY_LOOP(float32_to_int64, int64, float32,
+           (int64_t)nearest_float_within(x, -0x1p63f, 0x1.fffffep62f) | (x >= 0x1p63f ? INT64_MAX : 0))
 
 /* These two only add the imaginary zero. */
 UNARY_LOOP(float32_to_complex64, uint64, uint32, x)

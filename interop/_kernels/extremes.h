@@ -2,32 +2,39 @@
 
 /* A range is a (lowest, highest) pair of elements, both NaN if any was. It is found on integer keys, which put -0 below
  * +0 and the NaNs beyond the infinities. */
-#define RANGE_KERNELS(format, Int, largest, infinity, quiet_nan)                                     \
-    INLINE Int##_t key_##format(Int##_t bits) { return (Int##_t)(bits ^ (bits < 0 ? largest : 0)); } \
-    INLINE void widen_range_##format(any_##Int *range, Int##_t low, Int##_t high) {                  \
-        low = MIN(low, key_##format(range[0]));                                                      \
-        high = MAX(high, key_##format(range[1]));                                                    \
-        const bool has_nan = (high > infinity) | (low < -infinity - 1);                              \
-        range[0] = has_nan ? quiet_nan : key_##format(low);                                          \
-        range[1] = has_nan ? quiet_nan : key_##format(high);                                         \
-    }                                                                                                \
-    static void range_##format##_loop(const Run *run) {                                              \
-        const any_##Int *in = (const any_##Int *)run->in[0];                                         \
-        Int##_t low = largest, high = -largest - 1;                                                  \
-        _Pragma("GCC unroll 4") for (size_t i = 0; i < run->count; i++) {                            \
-            const Int##_t key = key_##format(in[i]);                                                 \
-            low = MIN(low, key);                                                                     \
-            high = MAX(high, key);                                                                   \
-        }                                                                                            \
-        widen_range_##format((any_##Int *)run->out, low, high);                                      \
-    }                                                                                                \
-    static void accumulate_range_##format##_loop(const Run *run) {                                   \
-        const any_##Int *in = (const any_##Int *)run->in[0];                                         \
-        any_##Int *ranges = (any_##Int *)run->out;                                                   \
-        const size_t count = run->count;                                                             \
-        INDEPENDENT for (size_t i = 0; i < count; i++)                                               \
-            widen_range_##format(ranges + 2 * i, key_##format(in[i]), key_##format(in[i]));          \
-    }
+#define RANGE_KERNELS(format, Int, largest, infinity, quiet_nan)                                              \
+    INLINE Int##_t key_##format(Int##_t bits) { return (Int##_t)(bits ^ (bits < 0 ? largest : 0)); }          \
+    INLINE void widen_range_##format(any_##Int *range, Int##_t low, Int##_t high) {                           \
+        low = MIN(low, key_##format(range[0]));                                                               \
+        high = MAX(high, key_##format(range[1]));                                                             \
+        const bool has_nan = (high > infinity) | (low < -infinity - 1);                                       \
+        range[0] = has_nan ? quiet_nan : key_##format(low);                                                   \
+        range[1] = has_nan ? quiet_nan : key_##format(high);                                                  \
+    }                                                                                                         \
+    static void range_##format##_loop(const Run *run) {                                                       \
+        const any_##Int *in = (const any_##Int *)run->in[0];                                                  \
+        Int##_t low = largest, high = -largest - 1;                                                           \
+        _Pragma("GCC unroll 4") for (size_t i = 0; i < run->count; i++) {                                     \
+            const Int##_t key = key_##format(in[i]);                                                          \
+            low = MIN(low, key);                                                                              \
+            high = MAX(high, key);                                                                            \
+        }                                                                                                     \
+        widen_range_##format((any_##Int *)run->out, low, high);                                               \
+    }                                                                                                         \
+    INLINE void add_to_ranges_##format(const Run *run, size_t start, size_t count) {                          \
+        Int##_t low[BLOCK_COLUMNS], high[BLOCK_COLUMNS];                                                      \
+        for (size_t i = 0; i < count; i++) low[i] = largest, high[i] = -largest - 1;                          \
+        for (ptrdiff_t row = 0; row < (ptrdiff_t)run->rows; row++) {                                          \
+            const any_##Int *in = (const any_##Int *)(run->in[0] + row * run->row_pitch) + start;             \
+            for (size_t i = 0; i < count; i++) {                                                              \
+                const Int##_t key = key_##format(in[i]);                                                      \
+                low[i] = MIN(low[i], key), high[i] = MAX(high[i], key);                                       \
+            }                                                                                                 \
+        }                                                                                                     \
+        any_##Int *ranges = (any_##Int *)run->out + 2 * start;                                                \
+        INDEPENDENT for (size_t i = 0; i < count; i++) widen_range_##format(ranges + 2 * i, low[i], high[i]); \
+    }                                                                                                         \
+    static void accumulate_range_##format##_loop(const Run *run) { FOR_BLOCKS_OF_COLUMNS(run, add_to_ranges_##format) }
 
 RANGE_KERNELS(float16, int16, INT16_MAX, 0x7C00, 0x7E00)
 RANGE_KERNELS(bfloat16, int16, INT16_MAX, 0x7F80, 0x7FC0)
@@ -35,25 +42,25 @@ RANGE_KERNELS(float32, int32, INT32_MAX, INFINITY_BITS, QUIET_NAN_BITS)
 RANGE_KERNELS(float64, int64, INT64_MAX, 0x7FF0000000000000, 0x7FF8000000000000)
 
 /* A search keeps the first index whose element has the target's bits, or is a NaN. */
-#define SEARCH_KERNELS(format, Int, largest, infinity)                                                       \
-    INLINE Int##_t matches_##format(Int##_t x, Int##_t target) {                                             \
-        return (Int##_t)((x == target) | ((Int##_t)(x & largest) > infinity));                               \
-    }                                                                                                        \
-    static void find_##format##_loop(const Run *run) {                                                       \
-        const size_t block = 128;                                                                            \
-        const any_##Int *in = (const any_##Int *)run->in[0], target = *(const any_##Int *)run->in[1];        \
-        any_int64 *first = (any_int64 *)run->out;                                                            \
-        if (*first < run->position) return;                                                                  \
-        size_t i = 0;                                                                                        \
-        for (; i + block <= run->count; i += block) {                                                        \
-            Int##_t found = 0;                                                                               \
-            for (size_t k = 0; k < block; k++) found |= matches_##format(in[i + k], target);                 \
-            if (found) break;                                                                                \
-        }                                                                                                    \
-        while (i < run->count && !matches_##format(in[i], target)) i++;                                      \
-        if (i < run->count) *first = MIN(*first, run->position + (int64_t)i * run->position_step);           \
-    }                                                                                                        \
-    MULTI_LOOP(accumulate_find_##format, int64, Int, Int, uint8,                                             \
+#define SEARCH_KERNELS(format, Int, largest, infinity)                                                \
+    INLINE Int##_t matches_##format(Int##_t x, Int##_t target) {                                      \
+        return (Int##_t)((x == target) | ((Int##_t)(x & largest) > infinity));                        \
+    }                                                                                                 \
+    static void find_##format##_loop(const Run *run) {                                                \
+        const size_t block = 128;                                                                     \
+        const any_##Int *in = (const any_##Int *)run->in[0], target = *(const any_##Int *)run->in[1]; \
+        any_int64 *first = (any_int64 *)run->out;                                                     \
+        if (*first < run->position) return;                                                           \
+        size_t i = 0;                                                                                 \
+        for (; i + block <= run->count; i += block) {                                                 \
+            Int##_t found = 0;                                                                        \
+            for (size_t k = 0; k < block; k++) found |= matches_##format(in[i + k], target);          \
+            if (found) break;                                                                         \
+        }                                                                                             \
+        while (i < run->count && !matches_##format(in[i], target)) i++;                               \
+        if (i < run->count) *first = MIN(*first, run->position + (int64_t)i * run->position_step);    \
+    }                                                                                                 \
+    MULTI_LOOP(accumulate_find_##format, int64, Int, Int, uint8,                                      \
                MIN(out[i], matches_##format(x[i], y[i]) ? local.position : INT64_MAX))
 
 SEARCH_KERNELS(float16, int16, INT16_MAX, 0x7C00)

@@ -92,6 +92,23 @@ INLINE vi32 encode_minifloat(vf32 x, FloatFormat format, int width) {
 }
 
 INLINE Floats load_float8(const char *from, FloatFormat format) {
+#if HAS_FLOAT16
+    /* Shifted into a float16, a finite code is its value times a power of two, subnormals included. */
+    const int shift = 10 - format.mantissa_bits;
+    const int16_t magnitude_bits = (int16_t)(0x7F << shift);
+    const int16_t largest = (int16_t)MIN(format.largest_code << shift, 0x7BFFu);
+    const int16_t unsigned_nan = format.specials == SPECIALS_FNUZ ? INT16_MIN : -1;
+    vi16 halves[2], special = {0};
+    for (int k = 0; k < 2; k++) {
+        halves[k] =
+            (vi16)((vu16)widen_int8_to_16(from + 2 * k * LANES) << shift) & (int16_t)(magnitude_bits | INT16_MIN);
+        special |= ((halves[k] & magnitude_bits) > largest) | (halves[k] == unsigned_nan);
+    }
+    if (!UNLIKELY(any((vi32)((vu32)special | (vu32)special << 16)))) {
+        const vf32 scale = power_of_two(splat(15 - format.bias));
+        return FLOATS(widen_float16((const char *)halves + 2 * k * LANES) * scale);
+    }
+#endif
     return FLOATS(decode_minifloat(widen_uint8(from + k * LANES), format, 8));
 }
 

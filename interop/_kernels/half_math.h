@@ -60,11 +60,20 @@ INLINE vf32 binary_exponential(vf32 x) {
     return scale_by(1 + t * (1 + t * (0.5f + t * (1.0f / 6 + t * (1.0f / 24 + t * (1.0f / 120))))), whole);
 }
 
-INLINE vf32 power(vf32 x, vf32 y) {
+INLINE vf32 any_power(vf32 x, vf32 y) {
     const vi32 whole = round_to_zero(y) == y, odd = whole & (round_to_zero(y / 2) != y / 2);
     const vi32 size = (vi32)binary_exponential(y * binary_logarithm(magnitude(x)));
     const vi32 result = size | (sign_of(x) & odd) | ((x < 0) & ~whole & QUIET_NAN_BITS);
     return patched((vf32)result, is_normal(x) & is_finite(y), powf, x, y);
+}
+
+/* Squares, cubes and fourth powers are products in every lane, so no result depends on its neighbours. */
+INLINE vf32 power(vf32 x, vf32 y) {
+    const vf32 square = x * x;
+    if (!any(y != 2)) return square;
+    const vi32 is_small = (y == 2) | (y == 3) | (y == 4);
+    const vf32 product = pick_float(y == 2, square, square * pick_float(y == 3, x, square));
+    return any(~is_small) ? pick_float(is_small, product, any_power(x, y)) : product;
 }
 
 /* The smaller magnitude over the larger, which neither overflows nor underflows harmfully. */
@@ -127,7 +136,7 @@ INLINE vf32 scaled_exponential(vf32 x, vf32 scale) {
 
 /* The product is exact in float64. The sum is rounded to odd, using its exact error, so that it is rounded only once.
  */
-INLINE Floats multiply_add(Floats x, Floats y, Floats z) {
+static __attribute__((noinline)) Floats multiply_add_in_float64(Floats x, Floats y, Floats z) {
     float xs[STEP], ys[STEP], zs[STEP];
     uint64_t sums[STEP];
     store_float32((char *)xs, x);
@@ -141,6 +150,26 @@ INLINE Floats multiply_add(Floats x, Floats y, Floats z) {
     }
     return load_float64_as_odd((const char *)sums);
 }
+
+/* The product is exact in float32 too, unless it is of two bfloat16 values and near the ends of the range. */
+INLINE Floats multiply_add(Floats x, Floats y, Floats z, bool is_bfloat16) {
+    const Floats products = FLOATS(x.v[k] * y.v[k]);
+    vi32 is_exact = splat(-1);
+    EACH(k) {
+        const vf32 size = magnitude(products.v[k]);
+        is_exact &= (size < 0x1p126f) & ((size > 0x1p-126f) | (x.v[k] == 0) | (y.v[k] == 0));
+    }
+    if (is_bfloat16 && UNLIKELY(any(~is_exact))) return multiply_add_in_float64(x, y, z);
+    return FLOATS(add_to_odd(products.v[k], z.v[k]));
+}
+
+#define FMA(name, format, is_bfloat16)                                                                            \
+    STEP_KERNEL(name) {                                                                                           \
+        store_##format(                                                                                           \
+            out, positive_nans(multiply_add(load_##format(a), load_##format(b), load_##format(c), is_bfloat16))); \
+    }
+FMA(fma_float16, float16, false)
+FMA(fma_bfloat16, unordered_bfloat16, true)
 
 #define HALF_FUNCTION_IN(name, format, second, formula)                 \
     STEP_KERNEL(name) {                                                 \
@@ -176,21 +205,18 @@ HALF_FUNCTION(pow, b, power(x, y))
 HALF_FUNCTION(hypot, b, hypotenuse(x, y))
 HALF_FUNCTION(atan2, b, arctangent(x, y))
 
-#define MIXED_FUNCTIONS(format)                                                                                 \
-    STEP_KERNEL(quotient_bits_##format) {                                                                       \
-        const Floats x = load_##format(a), y = load_##format(b);                                                \
-        store_float32(out, FLOATS(quotient_bits(x.v[k], y.v[k])));                                              \
-    }                                                                                                           \
-    STEP_KERNEL(ldexp_##format) {                                                                               \
-        const Floats x = load_##format(a);                                                                      \
-        store_##format(out, positive_nans(FLOATS(load_exponent(x.v[k], (vi32)load(b + k * VECTOR_BYTES)))));    \
-    }                                                                                                           \
-    STEP_KERNEL(scaled_exp_##format) {                                                                          \
-        const Floats x = load_##format(a), peak = load_float32(b), scale = load_float32(c);                     \
-        store_float32(out, positive_nans(FLOATS(scaled_exponential(x.v[k] - peak.v[k], scale.v[k]))));          \
-    }                                                                                                           \
-    STEP_KERNEL(fma_##format) {                                                                                 \
-        store_##format(out, positive_nans(multiply_add(load_##format(a), load_##format(b), load_##format(c)))); \
+#define MIXED_FUNCTIONS(format)                                                                              \
+    STEP_KERNEL(quotient_bits_##format) {                                                                    \
+        const Floats x = load_##format(a), y = load_##format(b);                                             \
+        store_float32(out, FLOATS(quotient_bits(x.v[k], y.v[k])));                                           \
+    }                                                                                                        \
+    STEP_KERNEL(ldexp_##format) {                                                                            \
+        const Floats x = load_##format(a);                                                                   \
+        store_##format(out, positive_nans(FLOATS(load_exponent(x.v[k], (vi32)load(b + k * VECTOR_BYTES))))); \
+    }                                                                                                        \
+    STEP_KERNEL(scaled_exp_##format) {                                                                       \
+        const Floats x = load_##format(a), peak = load_float32(b), scale = load_float32(c);                  \
+        store_float32(out, positive_nans(FLOATS(scaled_exponential(x.v[k] - peak.v[k], scale.v[k]))));       \
     }
 MIXED_FUNCTIONS(float16)
 MIXED_FUNCTIONS(bfloat16)

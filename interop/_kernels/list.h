@@ -15,6 +15,9 @@
     KERNEL(kind, name##_float64, 16, 8, 0, 0)
 #define THROUGH_FLOAT32(kind, type, size) \
     KERNEL(kind, type##_to_float32, 4, size, 0, 0) KERNEL(kind, float32_to_##type, size, 4, 0, 0)
+#define CLAMPS_OF(type, size)                                                                     \
+    KERNEL(LOOP, type##_within1, 1, size, 0, 0) KERNEL(LOOP, type##_within2, 2, size, 0, 0) \
+    KERNEL(LOOP, type##_within4, 4, size, 0, 0) KERNEL(LOOP, type##_within8, 8, size, 0, 0)
 #define THROUGH(kind, wide, type, size) \
     KERNEL(LOOP, type##_to_##wide, 8, size, 0, 0) KERNEL(kind, wide##_to_##type, size, 8, 0, 0)
 
@@ -49,21 +52,28 @@ KERNEL(LOOP, int64_to_odd_float64, 8, 8, 0, 0)
 KERNEL(LOOP, uint64_to_odd_float64, 8, 8, 0, 0)
 KERNEL(STEP, int64_to_float32, 4, 8, 0, 0)
 KERNEL(LOOP, float64_to_bool, 1, 8, 0, 0)
-KERNEL(LOOP, bool_to_bool, 1, 1, 0, 0)
+THROUGH_FLOAT32(LOOP, uint32, 4)
+KERNEL(LOOP, float32_to_int64, 8, 4, 0, 0)
 KERNEL(LOOP, float32_to_complex64, 8, 4, 0, 0)
 KERNEL(LOOP, float64_to_complex128, 16, 8, 0, 0)
 THROUGH(LOOP, float64, int32, 4)
 THROUGH(LOOP, float64, uint32, 4)
 THROUGH(LOOP, float64, int64, 8)
 THROUGH(LOOP, float64, uint64, 8)
-THROUGH(LOOP, int64, bool, 1)
-THROUGH(STEP, int64, int8, 1)
-THROUGH(STEP, int64, uint8, 1)
-THROUGH(STEP, int64, int16, 2)
-THROUGH(STEP, int64, uint16, 2)
-THROUGH(STEP, int64, int32, 4)
-THROUGH(LOOP, int64, uint32, 4)
+KERNEL(LOOP, int64_to_bool, 1, 8, 0, 0)
+KERNEL(STEP, int64_to_int8, 1, 8, 0, 0)
+KERNEL(STEP, int64_to_uint8, 1, 8, 0, 0)
+KERNEL(STEP, int64_to_int16, 2, 8, 0, 0)
+KERNEL(STEP, int64_to_uint16, 2, 8, 0, 0)
+KERNEL(STEP, int64_to_int32, 4, 8, 0, 0)
+KERNEL(LOOP, int64_to_uint32, 4, 8, 0, 0)
 THROUGH(LOOP, int64, uint64, 8)
+CLAMPS_OF(int8, 1)
+CLAMPS_OF(uint8, 1)
+CLAMPS_OF(int16, 2)
+CLAMPS_OF(uint16, 2)
+CLAMPS_OF(int32, 4)
+CLAMPS_OF(uint32, 4)
 
 /* scaling.h */
 KERNEL(STEP, clamp_float32, 4, 4, 0, 0)
@@ -135,14 +145,14 @@ FOR_HALVES(FOLD, dot, 8, 2, 2, 0)
 KERNEL(FOLD, sum_float32, 8, 4, 0, 0)
 KERNEL(FOLD, sum_float64, 8, 8, 0, 0)
 FOR_HALVES(ROWS, accumulate_sum, 8, 2, 0, 0)
-KERNEL(LOOP, accumulate_sum_float32, 8, 4, 0, 0)
-KERNEL(LOOP, accumulate_sum_float64, 8, 8, 0, 0)
+KERNEL(ROWS, accumulate_sum_float32, 8, 4, 0, 0)
+KERNEL(ROWS, accumulate_sum_float64, 8, 8, 0, 0)
 KERNEL(LOOP, accumulate_dot, 8, 4, 4, 0)
 KERNEL(LOOP, squared_deviation, 8, 4, 8, 0)
 
 /* extremes.h */
 RANGE_OF_FLOATS(FOLD, range)
-RANGE_OF_FLOATS(LOOP, accumulate_range)
+RANGE_OF_FLOATS(ROWS, accumulate_range)
 FOR_HALVES(FOLD, find, 8, 2, 2, 0)
 FOR_HALVES(LOOP, accumulate_find, 8, 2, 2, 0)
 KERNEL(FOLD, find_float32, 8, 4, 4, 0)
@@ -156,3 +166,4 @@ KERNEL(FOLD, survey_uint64, sizeof(Survey), 8, 0, 0)
 #undef RANGE_OF_FLOATS
 #undef THROUGH_FLOAT32
 #undef THROUGH
+#undef CLAMPS_OF

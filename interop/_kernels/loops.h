@@ -52,6 +52,14 @@ UNALIGNED(double, any_float64);
         }                                                                         \
     }
 
+/* For ROWS kernels in plain C. A constant count lets a block's accumulators stay in registers across the rows. */
+enum { BLOCK_COLUMNS = 64 };
+#define FOR_BLOCKS_OF_COLUMNS(run, add_block)                                                                     \
+    const Run local = *run;                                                                                       \
+    size_t start = 0;                                                                                             \
+    for (; start + BLOCK_COLUMNS <= local.count; start += BLOCK_COLUMNS) add_block(&local, start, BLOCK_COLUMNS); \
+    add_block(&local, start, local.count % BLOCK_COLUMNS);
+
 /* Kernels in vector code: the body handles STEP elements. */
 #define UNUSED __attribute__((unused))
 #define STEP_KERNEL(name)                                                                         \

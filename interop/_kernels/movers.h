@@ -26,6 +26,26 @@ INLINE void move_line(char *dst, ptrdiff_t dst_step, const char *src, ptrdiff_t 
     }
 }
 
+INLINE void gather_line(char *dst, ptrdiff_t dst_step, const char *src, const int64_t *offsets, size_t count,
+                        size_t itemsize) {
+    _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < (ptrdiff_t)count; i++)
+        move_line(dst + i * dst_step, 0, src + offsets[i], 0, 1, itemsize);
+}
+
+INLINE void fill_line(char *dst, const char *src, size_t count, size_t itemsize) {
+    enum { PATTERN_BYTES = 64 };
+    char pattern[PATTERN_BYTES];
+    const size_t bytes = count * itemsize;
+    if (bytes < PATTERN_BYTES) {
+        move_line(dst, (ptrdiff_t)itemsize, src, 0, count, itemsize);
+        return;
+    }
+    for (size_t k = 0; k < PATTERN_BYTES; k += itemsize) memcpy(pattern + k, src, itemsize);
+    for (size_t done = 0; done + PATTERN_BYTES < bytes; done += PATTERN_BYTES)
+        for (size_t k = 0; k < PATTERN_BYTES; k += VECTOR_BYTES) store(dst + done + k, load(pattern + k));
+    memcpy(dst + bytes - PATTERN_BYTES, pattern, PATTERN_BYTES);
+}
+
 /* Short dense rows, as two overlapping pieces of a fixed size. */
 INLINE void move_short_rows(const Tile *tile, size_t bytes, size_t piece) {
     for (size_t row = 0; row < tile->rows; row++) {
@@ -53,7 +73,14 @@ static void move_dense_rows(const Tile *given) {
 INLINE void move_sized_elements(const Tile *given, size_t itemsize) {
     const Tile tile = *given;
     const bool short_rows = tile.cols < 16 && tile.rows > tile.cols;
-    if (!tile.row_offsets && (short_rows || tile.col_offsets))
+    if (tile.col_offsets && !short_rows && tile.cols >= 16)
+        for (size_t row = 0; row < tile.rows; row++)
+            gather_line(tile.dst + (ptrdiff_t)row * tile.dst_row, tile.dst_col, source_row(&tile, row),
+                        tile.col_offsets, tile.cols, itemsize);
+    else if (tile.src_col == 0 && !tile.col_offsets && !short_rows && tile.dst_col == (ptrdiff_t)itemsize)
+        for (size_t row = 0; row < tile.rows; row++)
+            fill_line(tile.dst + (ptrdiff_t)row * tile.dst_row, source_row(&tile, row), tile.cols, itemsize);
+    else if (!tile.row_offsets && (short_rows || tile.col_offsets))
         for (size_t col = 0; col < tile.cols; col++)
             move_line(tile.dst + (ptrdiff_t)col * tile.dst_col, tile.dst_row, tile.src + column_offset(&tile, col),
                       tile.src_row, tile.rows, itemsize);
@@ -105,15 +132,16 @@ INLINE void transpose_sized(const Tile *given, size_t itemsize) {
     }
 }
 
-static void transpose(const Tile *tile) { FOR_ITEMSIZE(transpose_sized, tile) }
-
+static void transpose(const Tile *tile){FOR_ITEMSIZE(transpose_sized, tile)}
 #define FOR_VECTORS(vectors, function, ...)      \
     ((vectors) == 1   ? function(1, __VA_ARGS__) \
      : (vectors) == 2 ? function(2, __VA_ARGS__) \
      : (vectors) == 3 ? function(3, __VA_ARGS__) \
                       : function(4, __VA_ARGS__))
 
-INLINE vbytes16 load_bytes(const void *from) { return *(const any_vbytes16 *)from; }
+INLINE vbytes16 load_bytes(const void *from) {
+    return *(const any_vbytes16 *)from;
+}
 
 /* Returns how many pixels it moved. A store may run into the next pixels, which the next store then overwrites. */
 INLINE size_t shuffle_to_pixels(size_t vectors, const Tile *given) {
@@ -126,6 +154,8 @@ INLINE size_t shuffle_to_pixels(size_t vectors, const Tile *given) {
     _Pragma("GCC unroll 2") for (; done + reach <= tile.rows; done += pixels) {
         const char *from = tile.src + ((ptrdiff_t)done * tile.src_row + window);
         vbytes16 dense = {0};
+        /* Processors do not foresee the next line of a mirrored image, so it is fetched upwards meanwhile. */
+        if (tile.src_row < 0) __builtin_prefetch((const void *)((uintptr_t)from - 2 * done * (size_t)tile.src_row + 1));
         for (size_t k = 0; k < vectors; k++) dense |= shuffle_bytes(load_bytes(from + k * SHUFFLE_BYTES), masks[k]);
         *(any_vbytes16 *)(tile.dst + (ptrdiff_t)done * tile.dst_row) = dense;
     }

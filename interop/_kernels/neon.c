@@ -22,6 +22,7 @@ INLINE vi32 widen_uint8(const char *from) { return (vi32)vmovl_u16(vget_low_u16(
 INLINE vi32 widen_int8(const char *from) { return (vi32)vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)load32(from)))); }
 INLINE vi32 widen_uint16(const char *from) { return (vi32)vmovl_u16((uint16x4_t)load64(from)); }
 INLINE vi32 widen_int16(const char *from) { return (vi32)vmovl_s16((int16x4_t)load64(from)); }
+INLINE vi16 widen_int8_to_16(const char *from) { return (vi16)vmovl_s8((int8x8_t)load64(from)); }
 INLINE vf32 widen_float16(const char *from) { return (vf32)vcvt_f32_f16(vreinterpret_f16_u8(load64(from))); }
 INLINE void narrow_float16(char *to, vf32 x) { vst1_u8((uint8_t *)to, vreinterpret_u8_f16(vcvt_f16_f32(x))); }
 

@@ -16,26 +16,32 @@ enum {
     SPINS_BETWEEN_YIELDS = 64,
 };
 
-/* Each thread starts on its own share of the tasks, so that a repeated job finds its data in that core's cache. */
-typedef struct {
-    _Alignas(CACHE_LINE) atomic_int_least64_t next;
-    int64_t end;
-} Share;
+/* The caller moves a seat to INVITED, and back to IDLE if its worker has not come by the end of the job. The worker
+ * reads the job only while it is WORKING, which keeps the job from ending. */
+enum { VACANT, IDLE, INVITED, WORKING };
 
-/* One job at a time. A thread reads the job only after it has claimed a task, which keeps the job from ending. */
-static struct {
-    _Alignas(CACHE_LINE) atomic_int_least64_t unclaimed;
-    Task task;
-    const void *context;
-    int share_count;
-    _Alignas(CACHE_LINE) atomic_int_least64_t unfinished;
-    _Alignas(CACHE_LINE) atomic_bool busy;
-    atomic_int size, workers, sleepers;
+/* Each thread has a cache line to wait on and its own share of the tasks, so threads contend only when they steal, and
+ * a repeated job finds its data in the same core's cache. Seat 0 is the caller's. */
+typedef struct {
+    _Alignas(CACHE_LINE) atomic_int state;
+    atomic_bool asleep;
+    atomic_int_least64_t next;
+    int64_t end;
     pthread_mutex_t sleep_lock;
     pthread_cond_t wake;
-} pool = {.size = 1, .sleep_lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+    char *scratch; /* handed to a new worker */
+} Seat;
 
-static Share shares[MAX_THREADS];
+/* One job at a time. */
+static struct {
+    _Alignas(CACHE_LINE) Task task;
+    const void *context;
+    int seats_in_use;
+    _Alignas(CACHE_LINE) atomic_bool busy;
+    _Alignas(CACHE_LINE) atomic_int size;
+} pool = {.size = 1};
+
+static Seat seats[MAX_THREADS];
 static pthread_key_t scratch_key;
 
 static char *thread_scratch(void) {
@@ -63,100 +69,91 @@ static int64_t nanoseconds(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-/* A claim guarantees that some share still has a task. */
-static int64_t take_task(int home) {
-    for (int share = home % pool.share_count;; share = (share + 1) % pool.share_count) {
-        if (atomic_load(&shares[share].next) >= shares[share].end) continue;
-        const int64_t index = atomic_fetch_add(&shares[share].next, 1);
-        if (index < shares[share].end) return index;
+static void rouse(Seat *seat) {
+    if (!atomic_load(&seat->asleep)) return;
+    pthread_mutex_lock(&seat->sleep_lock);
+    pthread_cond_signal(&seat->wake);
+    pthread_mutex_unlock(&seat->sleep_lock);
+}
+
+/* Each thread wakes two others, since a wake is a system call. Then it runs its own share, and what is left of the
+ * rest. */
+static void take_part(int home, char *scratch) {
+    const int count = pool.seats_in_use;
+    for (int child = 2 * home + 1; child <= 2 * home + 2 && child < count; child++) rouse(&seats[child]);
+    for (int k = 0; k < count; k++) {
+        Seat *share = &seats[(home + k) % count];
+        while (atomic_load(&share->next) < share->end) {
+            const int64_t index = atomic_fetch_add(&share->next, 1);
+            if (index < share->end) pool.task(pool.context, index, scratch);
+        }
     }
 }
 
-static void run_claimed_tasks(int home, char *scratch) {
-    int64_t left = atomic_load(&pool.unclaimed);
-    while (left > 0) {
-        if (!atomic_compare_exchange_weak(&pool.unclaimed, &left, left - 1)) continue;
-        pool.task(pool.context, take_task(home), scratch);
-        atomic_fetch_sub(&pool.unfinished, 1);
-        left = atomic_load(&pool.unclaimed);
-    }
+static bool change_state(Seat *seat, int from, int to) {
+    return atomic_load(&seat->state) == from && atomic_compare_exchange_strong(&seat->state, &from, to);
 }
 
-static bool has_surplus(void) { return atomic_load(&pool.workers) >= atomic_load(&pool.size); }
+static bool is_surplus(const Seat *seat) { return seat - seats >= atomic_load(&pool.size); }
 
-static bool retire_if_surplus(void) {
-    int workers = atomic_load(&pool.workers);
-    while (workers >= atomic_load(&pool.size))
-        if (atomic_compare_exchange_weak(&pool.workers, &workers, workers - 1)) return true;
-    return false;
-}
-
-static void wait_for_work(void) {
+static void wait_for_invitation(Seat *seat) {
     const int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
     for (unsigned spins = 1; spins % SPINS_BETWEEN_YIELDS || nanoseconds() < deadline; spins++) {
-        if (atomic_load(&pool.unclaimed) > 0) return;
+        if (atomic_load(&seat->state) == INVITED) return;
         relax(spins);
     }
-    pthread_mutex_lock(&pool.sleep_lock);
-    atomic_fetch_add(&pool.sleepers, 1);
-    if (atomic_load(&pool.unclaimed) == 0 && !has_surplus()) pthread_cond_wait(&pool.wake, &pool.sleep_lock);
-    atomic_fetch_sub(&pool.sleepers, 1);
-    pthread_mutex_unlock(&pool.sleep_lock);
+    pthread_mutex_lock(&seat->sleep_lock);
+    atomic_store(&seat->asleep, true);
+    if (atomic_load(&seat->state) == IDLE && !is_surplus(seat)) pthread_cond_wait(&seat->wake, &seat->sleep_lock);
+    atomic_store(&seat->asleep, false);
+    pthread_mutex_unlock(&seat->sleep_lock);
 }
 
-static void *work(void *scratch) {
-    const int home = *(int *)scratch;
+static void *work(void *own_seat) {
+    Seat *seat = own_seat;
+    char *scratch = seat->scratch;
     enter_default_float_mode();
-    while (!retire_if_surplus()) {
-        run_claimed_tasks(home, scratch);
-        wait_for_work();
+    while (!(is_surplus(seat) && change_state(seat, IDLE, VACANT))) {
+        if (change_state(seat, INVITED, WORKING)) {
+            take_part((int)(seat - seats), scratch);
+            atomic_store(&seat->state, IDLE);
+        }
+        wait_for_invitation(seat);
     }
     free(scratch);
     return NULL;
 }
 
 /* If the system refuses a thread, the job simply runs on fewer. */
-static void hire(int wanted) {
+static void hire(Seat *seat) {
     sigset_t all_signals, callers_signals;
+    pthread_t thread;
     sigfillset(&all_signals);
     pthread_sigmask(SIG_SETMASK, &all_signals, &callers_signals);
-    while (atomic_load(&pool.workers) < wanted) {
-        pthread_t thread;
-        char *scratch = aligned_alloc(CACHE_LINE, SCRATCH_BYTES);
-        const int home = atomic_fetch_add(&pool.workers, 1) + 1;
-        if (scratch) *(int *)scratch = home;
-        if (!scratch || pthread_create(&thread, NULL, work, scratch)) {
-            atomic_fetch_sub(&pool.workers, 1);
-            free(scratch);
-            break;
-        }
-        pthread_detach(thread);
-        if (atomic_load(&pool.size) <= wanted) break;
+    seat->scratch = aligned_alloc(CACHE_LINE, SCRATCH_BYTES);
+    if (seat->scratch && !pthread_create(&thread, NULL, work, seat)) pthread_detach(thread);
+    else {
+        free(seat->scratch);
+        atomic_store(&seat->state, VACANT);
     }
     pthread_sigmask(SIG_SETMASK, &callers_signals, NULL);
-}
-
-static void wake(int count) {
-    pthread_mutex_lock(&pool.sleep_lock);
-    while (count-- > 0) pthread_cond_signal(&pool.wake);
-    pthread_mutex_unlock(&pool.sleep_lock);
 }
 
 static void run_shared(Task task, const void *context, int64_t count, int helpers, char *scratch) {
     pool.task = task;
     pool.context = context;
-    pool.share_count = helpers + 1;
-    for (int share = 0; share <= helpers; share++) {
-        atomic_store_explicit(&shares[share].next, count * share / pool.share_count, memory_order_relaxed);
-        shares[share].end = count * (share + 1) / pool.share_count;
+    pool.seats_in_use = helpers + 1;
+    for (int k = 0; k <= helpers; k++) {
+        atomic_store_explicit(&seats[k].next, count * k / pool.seats_in_use, memory_order_relaxed);
+        seats[k].end = count * (k + 1) / pool.seats_in_use;
     }
-    atomic_store(&pool.unfinished, count);
-    atomic_store(&pool.unclaimed, count);
-    if (atomic_load(&pool.workers) < helpers) hire(helpers);
-    const int awake = atomic_load(&pool.workers) - atomic_load(&pool.sleepers);
-    if (awake < helpers) wake(helpers - awake);
-    run_claimed_tasks(0, scratch);
-    for (unsigned spins = 1; atomic_load(&pool.unfinished) > 0; spins++) relax(spins);
+    for (int k = 1; k <= helpers; k++)
+        if (atomic_exchange(&seats[k].state, INVITED) == VACANT) hire(&seats[k]);
+    take_part(0, scratch);
+    for (int k = 1; k <= helpers; k++) {
+        if (change_state(&seats[k], INVITED, IDLE)) continue;
+        for (unsigned spins = 1; atomic_load(&seats[k].state) == WORKING; spins++) relax(spins);
+    }
 }
 
 bool interop_pool_run(Task task, const void *context, int64_t count) {
@@ -178,19 +175,18 @@ int interop_pool_size(void) { return atomic_load(&pool.size); }
 
 void interop_pool_resize(int threads) {
     atomic_store(&pool.size, threads);
-    if (has_surplus()) wake(atomic_load(&pool.workers));
+    for (int k = threads; k < MAX_THREADS; k++) rouse(&seats[k]);
 }
 
-/* The child has no workers, and another thread's job or lock may have been caught halfway. */
-static void reset_in_child(void) {
-    pool.unclaimed = pool.unfinished = 0;
-    pool.workers = pool.sleepers = 0;
+/* Also in a child, which has no workers, and may have caught another thread's job or lock halfway. */
+static void reset(void) {
     pool.busy = false;
     pool.size = 1;
-    pool.sleep_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    pool.wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    for (int k = 0; k < MAX_THREADS; k++)
+        seats[k] = (Seat){.sleep_lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
 }
 
 bool interop_pool_start(void) {
-    return pthread_key_create(&scratch_key, free) == 0 && pthread_atfork(NULL, NULL, reset_in_child) == 0;
+    reset();
+    return pthread_key_create(&scratch_key, free) == 0 && pthread_atfork(NULL, NULL, reset) == 0;
 }

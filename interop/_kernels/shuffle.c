@@ -77,6 +77,7 @@ Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle 
     }
     if (tile->col_offsets || tile->src_col == itemsize) return isa->move_elements;
     if (tile->cols >= SHUFFLE_BYTES) {
+        if (tile->src_col == 0) return isa->move_elements;
         /* The plan never cuts so short and fast an axis, so every tile has these same rows. */
         const bool rows_are_channels =
             tile->rows <= MAX_SHUFFLE_VECTORS && tile->src_row != 0 && labs(tile->src_row) < labs(tile->src_col);

@@ -93,8 +93,8 @@ static void dot_bfloat16_loop(const Run *run) {
     const double safely_large = 0x1p-90;
     double sum = sum_in_blocks(run, bfloat16_in_row, true);
     if (!isfinite(sum) || fabs(sum) < safely_large)
-        sum = SUM_IN_FLOAT64(run->count, bfloat16_at(run->in[0], start + k) *
-                                             bfloat16_at(run->in[1], (start & run->in_mask[1]) + k));
+        sum = SUM_IN_FLOAT64(
+            run->count, bfloat16_at(run->in[0], start + k) * bfloat16_at(run->in[1], (start & run->in_mask[1]) + k));
     add_to_total(run, sum);
 }
 
@@ -148,7 +148,19 @@ INLINE void accumulate_rows(const Run *given, bool is_bfloat16) {
 static void accumulate_sum_float16_loop(const Run *run) { accumulate_rows(run, false); }
 static void accumulate_sum_bfloat16_loop(const Run *run) { accumulate_rows(run, true); }
 
-UNARY_LOOP(accumulate_sum_float32, float64, float32, out[i] + x)
-UNARY_LOOP(accumulate_sum_float64, float64, float64, out[i] + x)
+#define ACCUMULATE_SUM(type)                                                                     \
+    INLINE void add_to_sums_##type(const Run *run, size_t start, size_t count) {                 \
+        any_float64 *out = (any_float64 *)run->out + start;                                      \
+        double sums[BLOCK_COLUMNS];                                                              \
+        for (size_t i = 0; i < count; i++) sums[i] = out[i];                                     \
+        for (ptrdiff_t row = 0; row < (ptrdiff_t)run->rows; row++)                               \
+            for (size_t i = 0; i < count; i++)                                                   \
+                sums[i] += ((const any_##type *)(run->in[0] + row * run->row_pitch))[start + i]; \
+        for (size_t i = 0; i < count; i++) out[i] = sums[i];                                     \
+    }                                                                                            \
+    static void accumulate_sum_##type##_loop(const Run *run) { FOR_BLOCKS_OF_COLUMNS(run, add_to_sums_##type) }
+ACCUMULATE_SUM(float32)
+ACCUMULATE_SUM(float64)
+
 MULTI_LOOP(accumulate_dot, float64, float32, float32, uint8, out[i] + (double)x[i] * y[i])
 MULTI_LOOP(squared_deviation, float64, float32, float64, uint8, (x[i] - y[i]) * (x[i] - y[i]))

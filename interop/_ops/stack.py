@@ -19,8 +19,11 @@ from .._exchange.handover import split
 from .._exchange.reading import read_array
 from .._plan.program import Program
 from .convert import Conversion
+from .members import common_dtype, common_layout, read_members, slot_shape, write_slots
 from .operands import cast_tensor, number_tensor
 from .result import Result
+
+FILL_WHOLE_BYTES = 64 * 1024  # slots this small are quicker to fill whole than margin by margin
 
 
 @keeps_members_kind
@@ -44,10 +47,10 @@ def stack(
     `pad` is a number, or one for each channel.
     """
     members = as_members(arrays)
-    sources = _read_members(members)
+    sources = read_members(members)
     result = Result(members[0], out)
     if dtype is None:
-        dtype = _common_dtype(sources) if result.given is None else result.given.dtype
+        dtype = common_dtype(sources) if result.given is None else result.given.dtype
     subtract, scale = _read_once(subtract, "subtract"), _read_once(scale, "scale")
     if isinstance(channels, Iterator):
         channels = tuple(channels)
@@ -62,42 +65,21 @@ def stack(
         error.add_note(f"stack applies its options to each member; here x is arrays[{len(jobs)}], {source}")
         raise
 
-    dtype, labels = jobs[0].dtype, _batch_layout(jobs)
-    shape = (len(sources), *_slot_shape([job.shape for job in jobs], padded=pad is not None))
+    dtype, labels = jobs[0].dtype, _batch_layout(common_layout(jobs))
+    shape = (len(sources), *slot_shape(jobs, pad is not None))
     filler = None if pad is None else _read_pad(pad, dtype, shape[1:], jobs[0].axis)
     batch = result.prepare(shape, dtype, labels, (*sources, *(each for job in jobs for each in job.inputs[1:])))
     if len(jobs) < len(sources):
         jobs[0].write_stacked(result, sources)
     else:
-        for slot, job in zip(split(batch), jobs, strict=True):
-            job.write(result, slot if filler is None else slot[(*map(slice, job.shape), ...)])
-            if filler is not None:
+        if filler is not None and batch.nbytes <= FILL_WHOLE_BYTES * len(jobs):
+            result.write(Program.of(dtype), (filler,))
+        elif filler is not None:
+            for slot, job in zip(split(batch), jobs, strict=True):
                 _pad_around(result, slot, job.shape, filler)
+        write_slots(result, jobs)
     note_copy(batch.nbytes, "stack")
     return result.finish()
-
-
-def _read_members(members: list[Array]) -> list[Tensor]:
-    if not members:
-        raise ValueError("arrays is empty, so the result has no shape; give at least one array")
-    sources = [read_array(member, f"arrays[{index}]") for index, member in enumerate(members)]
-    for index, source in enumerate(sources):
-        if source.device != sources[0].device:
-            raise TypeError(
-                f"arrays[{index}] is on {source.device}, but arrays[0] is on {sources[0].device}; "
-                "move them to one device with to_cuda_buffer or to_host()"
-            )
-    return sources
-
-
-def _common_dtype(sources: list[Tensor]) -> DType:
-    for index, source in enumerate(sources):
-        if source.dtype is not sources[0].dtype:
-            raise ValueError(
-                f"arrays[{index}] has dtype {source.dtype}, but arrays[0] has {sources[0].dtype}; "
-                "give the dtype to convert them all to"
-            )
-    return sources[0].dtype
 
 
 def _read_once(coefficient: Coefficient | None, name: str) -> Coefficient | None:
@@ -111,52 +93,32 @@ def _read_once(coefficient: Coefficient | None, name: str) -> Coefficient | None
     return coefficient
 
 
-def _batch_layout(jobs: list[Conversion]) -> Layout | None:
-    first = jobs[0].layout
-    for index, job in enumerate(jobs):
-        if job.layout != first:
-            raise ValueError(
-                f"arrays[{index}] has layout {job.layout}, but arrays[0] has {first}; "
-                "label them all, and give layout= the order that you want"
-            )
+def _batch_layout(member: Layout | None) -> Layout | None:
     with suppress(ValueError):  # members that have an N already, or no room for it, give an unlabelled result
-        return None if first is None else Layout(f"N{first}")
+        return None if member is None else Layout(f"N{member}")
     return None
 
 
-def _slot_shape(shapes: list[tuple[int, ...]], padded: bool) -> tuple[int, ...]:
-    first = shapes[0]
-    for index, shape in enumerate(shapes):
-        if len(shape) != len(first):
-            raise ValueError(f"arrays[{index}] has rank {len(shape)}, but arrays[0] has rank {len(first)}")
-        if not padded and shape != first:
-            raise ValueError(
-                f"arrays[{index}] gives shape {shape}, but arrays[0] gives {first}; "
-                "pass pad=value to pad them to one shape"
-            )
-    return tuple(map(max, zip(*shapes, strict=True))) if padded else first
-
-
-def _read_pad(pad: Any, dtype: DType, slot_shape: tuple[int, ...], axis: int) -> Tensor:
+def _read_pad(pad: Any, dtype: DType, shape: tuple[int, ...], axis: int) -> Tensor:
     """A number, or one for each channel, spread over a slot."""
     if isinstance(pad, list | tuple | range):
         numbers = [each if isinstance(each, int | float | complex) else read_array(each, "pad").item() for each in pad]
     elif isinstance(pad, int | float | complex):
-        return _pad_value(pad, dtype).broadcast_to(slot_shape)
+        return _pad_value(pad, dtype).broadcast_to(shape)
     else:
         given = read_array(pad, "pad")
         check_on_host(given, "pad")
         if given.ndim > 1:
             raise ValueError(f"pad must be one number, or one for each channel, got an array of shape {given.shape}")
         if not given.ndim:
-            return _pad_value(given.item(), dtype).broadcast_to(slot_shape)
+            return _pad_value(given.item(), dtype).broadcast_to(shape)
         numbers = given.tolist()
     if axis < 0:
         raise ValueError("pad is a sequence, but along which axis? Give one number, axis=, or a layout with a C in it")
-    if len(numbers) != slot_shape[axis]:
-        raise ValueError(f"pad has {len(numbers)} entries, but there are {slot_shape[axis]} channels")
+    if len(numbers) != shape[axis]:
+        raise ValueError(f"pad has {len(numbers)} entries, but there are {shape[axis]} channels")
     values = from_buffer(b"".join(_pad_value(number, dtype).as_bytes() for number in numbers), dtype)
-    return values.reshape([-1 if index == axis else 1 for index in range(len(slot_shape))]).broadcast_to(slot_shape)
+    return values.reshape([-1 if index == axis else 1 for index in range(len(shape))]).broadcast_to(shape)
 
 
 def _pad_value(wanted: complex, dtype: DType) -> Tensor:

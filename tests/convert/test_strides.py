@@ -251,3 +251,26 @@ def test_large_transpose_into_out():
 def test_rank_64():
     x = np.arange(4096, dtype=np.int16).reshape((2,) * 12 + (1,) * 52).transpose(np.arange(64) * 5 % 64)
     assert_same_bits(interop.convert(x, "float32", scale=2), x.astype(np.float32) * 2)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])
+@pytest.mark.parametrize("shape", [(2,) * 14, (3, 2, 2, 3, 2, 5, 2, 3, 2)])
+def test_many_short_axes_in_any_order(shape, dtype, isa):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 100, shape).astype(dtype)
+    for _ in range(20):
+        turned = np.flip(x.transpose(rng.permutation(x.ndim)), int(rng.integers(x.ndim)))
+        np.testing.assert_array_equal(interop.contiguous(turned), turned)
+        np.testing.assert_array_equal(interop.convert(turned, "complex64"), turned)
+        out = np.zeros((*turned.shape, 2), "complex128")[..., 0]
+        np.testing.assert_array_equal(interop.convert(turned, out=out), turned)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64", "complex128"])
+def test_broadcast_numbers_fill_rows_of_any_length(dtype, isa):
+    column = np.arange(1, 4, dtype=dtype)[:, None]
+    for length in range(1, 200):
+        out = np.zeros((3, length + 1), dtype)
+        interop.convert(np.broadcast_to(column, (3, length)), out=out[:, :-1])
+        assert (out[:, :-1] == column).all()
+        assert not out[:, -1].any()

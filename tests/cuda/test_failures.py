@@ -99,7 +99,7 @@ def test_a_failure_on_a_thread_of_the_pool_is_reported(sim, set_threads):
     set_threads(4)
     values = np.arange(2 << 20, dtype=np.float32)
     buffer = to_cuda_buffer(values)
-    for index in range(8, 40, 3):
+    for index in range(8, 24):  # the number of calls varies with the threads' timing, but is never fewer
         for transfer in (buffer.to_host, lambda: to_cuda_buffer(values, out=buffer)):
             with sim.failing_call(index, 999), pytest.raises(CudaError, match="CUDA_ERROR_UNKNOWN"):
                 transfer()

@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import signal
 from typing import NamedTuple
 
 from . import compiler
@@ -118,9 +119,15 @@ def fail_next_call(code):
     load().sim_fail_after(ctypes.c_long(0), code)
 
 
+@contextlib.contextmanager
 def interrupted_call(index):
     """Send Ctrl-C during the block's driver call with this index."""
-    return failing_call(index, 0)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+    try:
+        with failing_call(index, 0):
+            yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 @contextlib.contextmanager

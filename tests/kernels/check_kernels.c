@@ -66,6 +66,8 @@ static Interval interval_for(const char *name, double low, double high) {
 static Params params_for(const char *name) {
     const FloatFormat format = strstr(name, "float8") ? FLOAT8_FORMATS[random_below(COUNT_OF(FLOAT8_FORMATS))]
                                                       : HALF_FORMATS[random_below(COUNT_OF(HALF_FORMATS))];
+    if (strstr(name, "int") && strstr(name, "_within"))
+        return (Params){format, interval_for(name, *name == 'u' ? 0 : -100, 100)};
     return (Params){format, interval_for(name, -448, 448), interval_for(name, -2, 2)};
 }
 

@@ -1,0 +1,73 @@
+"""The parts of `stack` that run once for each member."""
+from .._array.strides cimport same_shape
+from .._array.tensor cimport Tensor, same_view
+from .._exchange.reading cimport read_array
+from .convert cimport Conversion
+from .result cimport Result
+
+
+def read_members(list members not None):
+    if not members:
+        raise ValueError("arrays is empty, so the result has no shape; give at least one array")
+    cdef list sources = [read_array(member, f"arrays[{index}]", None) for index, member in enumerate(members)]
+    cdef Tensor first = sources[0], source
+    for index, source in enumerate(sources):
+        if source.device_index != first.device_index:
+            raise TypeError(
+                f"arrays[{index}] is on {source.device}, but arrays[0] is on {first.device}; "
+                "move them to one device with to_cuda_buffer or to_host()"
+            )
+    return sources
+
+
+def common_dtype(list sources not None):
+    cdef Tensor first = sources[0], source
+    for index, source in enumerate(sources):
+        if source.dtype is not first.dtype:
+            raise ValueError(
+                f"arrays[{index}] has dtype {source.dtype}, but arrays[0] has {first.dtype}; "
+                "give the dtype to convert them all to"
+            )
+    return first.dtype
+
+
+def common_layout(list jobs not None):
+    first = (<Conversion?>jobs[0]).shaped.layout
+    cdef Conversion job
+    for index, job in enumerate(jobs):
+        if job.shaped.layout != first:
+            raise ValueError(
+                f"arrays[{index}] has layout {job.layout}, but arrays[0] has {first}; "
+                "label them all, and give layout= the order that you want"
+            )
+    return first
+
+
+def slot_shape(list jobs not None, bint padded):
+    cdef Tensor slot = same_view((<Conversion?>jobs[0]).shaped), member
+    cdef Conversion job
+    cdef int axis
+    for index, job in enumerate(jobs):
+        member = job.shaped
+        if member.axes.ndim != slot.axes.ndim:
+            raise ValueError(f"arrays[{index}] has rank {member.ndim}, but arrays[0] has rank {slot.ndim}")
+        if not padded and not same_shape(&member.axes, &slot.axes):
+            raise ValueError(
+                f"arrays[{index}] gives shape {member.shape}, but arrays[0] gives {slot.shape}; "
+                "pass pad=value to pad them to one shape"
+            )
+        for axis in range(slot.axes.ndim):
+            slot.axes.shape[axis] = max(slot.axes.shape[axis], member.axes.shape[axis])
+    return slot.shape
+
+
+def write_slots(Result result not None, list jobs not None):
+    """Converts each member to the origin of its slot."""
+    cdef Tensor corner = result.tensor[0]
+    cdef Conversion job
+    cdef int axis
+    for job in jobs:
+        for axis in range(corner.axes.ndim):
+            corner.axes.shape[axis] = job.shaped.axes.shape[axis]
+        job.write(result, corner)
+        corner.data += result.tensor.axes.strides[0]
