@@ -67,6 +67,17 @@ STEP_KERNEL(float32_to_int32) {
     store_float32(out, FLOATS(to_integer(x.v[k], -0x1p31f, below_overflow) | ((x.v[k] > below_overflow) & INT32_MAX)));
 }
 
+INLINE vi32 to_unsigned(vf32 x) {
+    const vi32 is_high = x >= 0x1p31f;
+    const vi32 low_bits = to_integer(x - (vf32)((vi32)splat_float(0x1p31f) & is_high), 0, 0x1.fffffep30f);
+    return low_bits | (is_high & INT32_MIN) | (x >= 0x1p32f);
+}
+
+STEP_KERNEL(float32_to_uint32) {
+    const Floats x = load_float32(a);
+    store_float32(out, FLOATS(to_unsigned(x.v[k])));
+}
+
 STEP_KERNEL(bool_to_float32) { store_float32(out, FLOATS(to_float(min_int(widen_uint8(a + k * LANES), splat(1))))); }
 
 STEP_KERNEL(float32_to_bool) {
@@ -78,13 +89,30 @@ STEP_KERNEL(float32_to_bool) {
 #define WITHIN(type, size, Out)                \
     UNARY_LOOP(type##_within##size, Out, type, \
                (any_##Out)MIN(MAX(x, (type##_t)params.within.int64[0]), (type##_t)params.within.int64[1]))
-#define WITHIN_ANY_SIZE(type) WITHIN(type, 1, int8) WITHIN(type, 2, int16) WITHIN(type, 4, int32) WITHIN(type, 8, int64)
+#define WITHIN_WIDE_SIZES(type) WITHIN(type, 4, int32) WITHIN(type, 8, int64)
+#define WITHIN_ANY_SIZE(type) WITHIN(type, 1, int8) WITHIN(type, 2, int16) WITHIN_WIDE_SIZES(type)
 WITHIN_ANY_SIZE(int8)
 WITHIN_ANY_SIZE(uint8)
 WITHIN_ANY_SIZE(int16)
 WITHIN_ANY_SIZE(uint16)
-WITHIN_ANY_SIZE(int32)
-WITHIN_ANY_SIZE(uint32)
+WITHIN_WIDE_SIZES(int32)
+WITHIN_WIDE_SIZES(uint32)
+
+/* Compilers narrow 32-bit lanes poorly. */
+INLINE vi32 int32_within(vi32 x, const Params *params) {
+    return min_int(max_int(x, splat((int32_t)params->within.int64[0])), splat((int32_t)params->within.int64[1]));
+}
+
+INLINE vi32 uint32_within(vi32 x, const Params *params) { return int32_within((x | x >> 31) & INT32_MAX, params); }
+
+#define PACKED_WITHIN(type, size, store_lanes)                                                                     \
+    STEP_KERNEL(type##_within##size) {                                                                             \
+        store_lanes(out, FLOATS(type##_within((vi32)load(a + k * VECTOR_BYTES), params) & ((1 << 8 * size) - 1))); \
+    }
+PACKED_WITHIN(int32, 1, store_bytes)
+PACKED_WITHIN(int32, 2, store_halves)
+PACKED_WITHIN(uint32, 1, store_bytes)
+PACKED_WITHIN(uint32, 2, store_halves)
 
 UNARY_LOOP(int64_to_bool, bool, int64, x != 0)
 UNARY_LOOP(float64_to_bool, bool, float64, x != 0)
@@ -139,9 +167,15 @@ INLINE double nearest_within(double x, double low, double high) {
 
 /* For integers of at most 16 bits: float32 holds every whole number in their range. */
 UNARY_LOOP(float64_to_whole_float32, float32, float64, (float)rint(x))
-UNARY_LOOP(float64_to_int32, int32, float64, (int32_t)nearest_within(x, INT32_MIN, INT32_MAX))
-UNARY_LOOP(float64_to_uint32, uint32, float64,
-           (uint32_t)(int32_t)(nearest_within(x, 0, UINT32_MAX) - 0x1p31) ^ 1u << 31)
+
+/* Adding 1.5 * 2^52 rounds, and leaves the whole number in the low bits. */
+INLINE uint32_t nearest_32_bits(double x, double low, double high) {
+    const double above = MAX(x, low), within = MIN(above, high);
+    return (uint32_t)(bits_of(within + 0x1.8p52) & -(uint64_t)(x == x));
+}
+
+UNARY_LOOP(float64_to_int32, uint32, float64, nearest_32_bits(x, INT32_MIN, INT32_MAX))
+UNARY_LOOP(float64_to_uint32, uint32, float64, nearest_32_bits(x, 0, UINT32_MAX))
 UNARY_LOOP(float64_to_int64, int64, float64, x >= 0x1p63 ? INT64_MAX : (int64_t)nearest_within(x, -0x1p63, 0x1p63))
 UNARY_LOOP(float64_to_uint64, uint64, float64, x >= 0x1p64 ? UINT64_MAX : (uint64_t)nearest_within(x, 0, 0x1p64))
 
@@ -151,8 +185,6 @@ INLINE float nearest_float_within(float x, float low, float high) {
     return rintf(x > high ? high : x);
 }
 
-UNARY_LOOP(float32_to_uint32, uint32, float32,
-           (uint32_t)nearest_float_within(x, 0, 0x1.fffffep31f) | (x >= 0x1p32f ? UINT32_MAX : 0))
 UNARY_LOOP(float32_to_int64, int64, float32,
            (int64_t)nearest_float_within(x, -0x1p63f, 0x1.fffffep62f) | (x >= 0x1p63f ? INT64_MAX : 0))
 

@@ -3,12 +3,6 @@
  */
 
 #if HAS_AVX512
-INLINE vf32 polynomial(vf32 x, const float *coefficients, int count) {
-    vf32 sum = splat_float(coefficients[0]);
-    _Pragma("GCC unroll 8") for (int k = 1; k < count; k++) sum = fused(sum, x, splat_float(coefficients[k]));
-    return sum;
-}
-
 /* exp(x) is 2^whole * (1 + the result). */
 INLINE vf32 reduced_expm1(vf32 x, vf32 *whole) {
     static const float series[] = {0.00138581581f, 0.00836668141f, 0.0416675968f, 0.166665419f, 0.499999967f};
@@ -30,16 +24,6 @@ INLINE vf32 computed_tanh(vf32 x) {
     const vf32 rest = reduced_expm1(_mm512_min_ps(magnitude(x + x), splat_float(20)), &whole);
     const vf32 power = _mm512_scalef_ps(splat_float(1), whole), growth = fused(rest, power, power - 1);
     return with_sign(growth / (growth + 2), x);
-}
-
-/* The normal distribution's tail beyond a is exp(-a^2 / 2) times a polynomial in 1 / (1 + 0.3 a). */
-INLINE vf32 computed_gelu(vf32 x) {
-    static const float series[] = {0.0354760828f, -0.15629826f, 0.20466939f,  -0.0520292568f,
-                                   0.127639099f,  0.100204342f, 0.120706102f, 0.119632464f};
-    const vf32 size = _mm512_min_ps(magnitude(x), splat_float(14.5f));
-    const vf32 t = 1 / fused(size, splat_float(0.3f), splat_float(1));
-    const vf32 loss = size * t * polynomial(t, series, 8) * exponential(size * size * -0.5f);
-    return with_sign(_mm512_max_ps(x, splat_float(0)) - loss, x);
 }
 
 /* `dropped` is the number of float32 bits that the format lacks, and `doubt` the formula's error in the last of them.
@@ -71,4 +55,3 @@ COMPUTED(exp, float16, float16, 13, 1)
 COMPUTED(exp, bfloat16, unordered_bfloat16, 16, 1)
 COMPUTED(tanh, float16, float16, 13, 1)
 COMPUTED(tanh, bfloat16, unordered_bfloat16, 16, 1)
-COMPUTED(gelu, bfloat16, unordered_bfloat16, 16, 8)

@@ -70,7 +70,6 @@ INLINE vf32 any_power(vf32 x, vf32 y) {
 /* Squares, cubes and fourth powers are products in every lane, so no result depends on its neighbours. */
 INLINE vf32 power(vf32 x, vf32 y) {
     const vf32 square = x * x;
-    if (!any(y != 2)) return square;
     const vi32 is_small = (y == 2) | (y == 3) | (y == 4);
     const vf32 product = pick_float(y == 2, square, square * pick_float(y == 3, x, square));
     return any(~is_small) ? pick_float(is_small, product, any_power(x, y)) : product;
@@ -125,11 +124,18 @@ STEP_KERNEL(subtract_to_odd_float32) {
     store_float32(out, positive_nans(FLOATS(add_to_odd(x.v[k], -y.v[k]))));
 }
 
+/* The highest power comes first. */
+INLINE vf32 polynomial(vf32 x, const float *coefficients, int count) {
+    vf32 sum = splat_float(coefficients[0]);
+    _Pragma("GCC unroll 8") for (int k = 1; k < count; k++) sum = fused(sum, x, splat_float(coefficients[k]));
+    return sum;
+}
+
 /* exp(x) * scale for x <= 0, to 1e-5. Adding 1.5 * 2^23 rounds, and leaves the whole number in the low bits. */
 INLINE vf32 scaled_exponential(vf32 x, vf32 scale) {
     const vf32 power = clamp(x * (float)M_LOG2E, splat_float(-180), splat_float(0)), rounded = power + 0x1.8p23f;
     const vf32 t = power - (rounded - 0x1.8p23f);
-    const vf32 series = 1 + t * (0.69312420f + t * (0.24022649f + t * (0.05590643f + t * 0.00966637f)));
+    const vf32 series = polynomial(t, (const float[]){0.00966637f, 0.05590643f, 0.24022649f, 0.69312420f, 1}, 5);
     const vf32 raised = (vf32)(((vu32)rounded + 127 + 64) << 23); /* 2^64 times too large, to stay normal */
     return series * scale * raised * 0x1p-64f;
 }
@@ -201,9 +207,19 @@ HALF_FUNCTION(divide, b, x / y)
 HALF_FUNCTION(fdim, b, positive_difference(x, y))
 HALF_FUNCTION(fmod, b, left_over(x, y, round_to_zero(x / y), fmodf))
 HALF_FUNCTION(remainder, b, left_over(x, y, round_even(x / y), remainderf))
-HALF_FUNCTION(pow, b, power(x, y))
+HALF_FUNCTION(general_pow, b, power(x, y))
 HALF_FUNCTION(hypot, b, hypotenuse(x, y))
 HALF_FUNCTION(atan2, b, arctangent(x, y))
+
+/* Both formats write 2 as 0x4000. */
+#define POW(format)                                                                                             \
+    STEP_KERNEL(pow_##format) {                                                                                 \
+        const vu32 twos = (vu32)splat(0x40004000), others = (load(b) ^ twos) | (load(b + VECTOR_BYTES) ^ twos); \
+        if (any(others != 0)) general_pow_##format##_step(out, a, b, c, params);                                \
+        else multiply_##format##_step(out, a, a, c, params);                                                    \
+    }
+POW(float16)
+POW(bfloat16)
 
 #define MIXED_FUNCTIONS(format)                                                                              \
     STEP_KERNEL(quotient_bits_##format) {                                                                    \

@@ -15,8 +15,8 @@
     KERNEL(kind, name##_float64, 16, 8, 0, 0)
 #define THROUGH_FLOAT32(kind, type, size) \
     KERNEL(kind, type##_to_float32, 4, size, 0, 0) KERNEL(kind, float32_to_##type, size, 4, 0, 0)
-#define CLAMPS_OF(type, size)                                                                     \
-    KERNEL(LOOP, type##_within1, 1, size, 0, 0) KERNEL(LOOP, type##_within2, 2, size, 0, 0) \
+#define CLAMPS_OF(narrowing, type, size)                                                                 \
+    KERNEL(narrowing, type##_within1, 1, size, 0, 0) KERNEL(narrowing, type##_within2, 2, size, 0, 0) \
     KERNEL(LOOP, type##_within4, 4, size, 0, 0) KERNEL(LOOP, type##_within8, 8, size, 0, 0)
 #define THROUGH(kind, wide, type, size) \
     KERNEL(LOOP, type##_to_##wide, 8, size, 0, 0) KERNEL(kind, wide##_to_##type, size, 8, 0, 0)
@@ -52,7 +52,8 @@ KERNEL(LOOP, int64_to_odd_float64, 8, 8, 0, 0)
 KERNEL(LOOP, uint64_to_odd_float64, 8, 8, 0, 0)
 KERNEL(STEP, int64_to_float32, 4, 8, 0, 0)
 KERNEL(LOOP, float64_to_bool, 1, 8, 0, 0)
-THROUGH_FLOAT32(LOOP, uint32, 4)
+KERNEL(LOOP, uint32_to_float32, 4, 4, 0, 0)
+KERNEL(STEP, float32_to_uint32, 4, 4, 0, 0)
 KERNEL(LOOP, float32_to_int64, 8, 4, 0, 0)
 KERNEL(LOOP, float32_to_complex64, 8, 4, 0, 0)
 KERNEL(LOOP, float64_to_complex128, 16, 8, 0, 0)
@@ -68,12 +69,12 @@ KERNEL(STEP, int64_to_uint16, 2, 8, 0, 0)
 KERNEL(STEP, int64_to_int32, 4, 8, 0, 0)
 KERNEL(LOOP, int64_to_uint32, 4, 8, 0, 0)
 THROUGH(LOOP, int64, uint64, 8)
-CLAMPS_OF(int8, 1)
-CLAMPS_OF(uint8, 1)
-CLAMPS_OF(int16, 2)
-CLAMPS_OF(uint16, 2)
-CLAMPS_OF(int32, 4)
-CLAMPS_OF(uint32, 4)
+CLAMPS_OF(LOOP, int8, 1)
+CLAMPS_OF(LOOP, uint8, 1)
+CLAMPS_OF(LOOP, int16, 2)
+CLAMPS_OF(LOOP, uint16, 2)
+CLAMPS_OF(STEP, int32, 4)
+CLAMPS_OF(STEP, uint32, 4)
 
 /* scaling.h */
 KERNEL(STEP, clamp_float32, 4, 4, 0, 0)
@@ -97,7 +98,6 @@ KERNEL(LOOP, look_up_exp_float16, 2, 2, 0, 0)
 KERNEL(LOOP, look_up_exp_bfloat16, 2, 2, 0, 0)
 KERNEL(LOOP, look_up_tanh_float16, 2, 2, 0, 0)
 KERNEL(LOOP, look_up_tanh_bfloat16, 2, 2, 0, 0)
-KERNEL(LOOP, look_up_gelu_bfloat16, 2, 2, 0, 0)
 KERNEL(STEP, abs, 2, 2, 0, 0)
 KERNEL(STEP, negative, 2, 2, 0, 0)
 KERNEL(STEP, copysign, 2, 2, 2, 0)

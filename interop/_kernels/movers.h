@@ -36,6 +36,10 @@ INLINE void fill_line(char *dst, const char *src, size_t count, size_t itemsize)
     enum { PATTERN_BYTES = 64 };
     char pattern[PATTERN_BYTES];
     const size_t bytes = count * itemsize;
+    if (itemsize == 1) {
+        memset(dst, *src, count);
+        return;
+    }
     if (bytes < PATTERN_BYTES) {
         move_line(dst, (ptrdiff_t)itemsize, src, 0, count, itemsize);
         return;

@@ -35,10 +35,11 @@ class device(NamedTuple):
     index: int
 
 
-class UntypedStorage(NamedTuple):
-    owner: object
+class UntypedStorage:
+    def __init__(self, owner):
+        self.owner = owner
 
-    def nbytes(self):
+    def __len__(self):
         return 1 << 62
 
 
@@ -64,6 +65,9 @@ class Tensor(core.Array):
 
     def data_ptr(self):
         return self.address
+
+    def stride(self):
+        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
 
     def storage_offset(self):
         return 0
