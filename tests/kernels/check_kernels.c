@@ -109,7 +109,9 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
     run.rows = info->kind == KIND_ROWS ? 1 + random_below(40) : 1;
     run.row_pitch = (ptrdiff_t)info->in_size[0];
     draw_inputs(&run, info, placement, flavour);
-    const bool in_place = random_below(3) == 0 && !folds && run.in_mask[0] && info->out_size == info->in_size[0];
+    const bool is_elementwise = !folds && info->kind != KIND_ROWS;
+    const bool in_place =
+        random_below(3) == 0 && is_elementwise && run.in_mask[0] && info->out_size == info->in_size[0];
 
     const size_t bytes = info->out_size * (folds ? 1 : count);
     char *outputs[2];
