@@ -57,11 +57,12 @@ def assert_as_on_the_cpu(host, device, *arguments, **options):
 @pytest.mark.usefixtures("_many_kernels")
 @pytest.mark.parametrize("source", DTYPES)
 def test_every_cast_gives_the_cpus_bits(source):
-    """Each is a kernel to build, so the options are tried on all pairs only in the slow run."""
+    """Each is a kernel to build, so all pairs, and all their options, are tried only in the slow run."""
     host = hard_values(source)
     device = to_cuda_buffer(bits(host).view(np.uint8)).reinterpret(source)
     for index, target in enumerate(COMPLEX if source in COMPLEX else DTYPES):
-        assert_as_on_the_cpu(host, device, target)
+        if SLOW or "float32" in (source, target) or source in COMPLEX or (index + DTYPES.index(source)) % 3 == 0:
+            assert_as_on_the_cpu(host, device, target)
         for turn, options in enumerate([{"saturate": True}, {"subtract": 0.3, "scale": -1 / 0.7}]):
             if SLOW or source in COMPLEX or (index + DTYPES.index(source)) % 8 == 4 * turn:
                 assert_as_on_the_cpu(host, device, target, **options)
