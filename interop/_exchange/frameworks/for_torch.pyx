@@ -3,7 +3,7 @@ cimport cython
 from cpython.ref cimport Py_DECREF
 from libc.stdint cimport int64_t, uintptr_t
 
-from ..._array.dtype cimport ALL_DTYPES, COMPLEX, DType, as_dtype
+from ..._array.dtype cimport ALL_DTYPES, COMPLEX, FLOAT, DType, as_dtype
 from ..._array.strides cimport span_of
 from ..._array.tensor cimport HOST, Tensor
 from ..devices cimport LEGACY_STREAM, adopt_from, cuda
@@ -98,10 +98,16 @@ cdef int check_has_memory(object x, str name) except -1:
     return 0
 
 
+cdef inline bint crosses_as_bytes(DType dtype) noexcept:
+    """An old torch's DLPack has no fp8."""
+    return dtype.kind == FLOAT and dtype.itemsize == 1
+
+
 cdef Tensor read_slowly(object x, str name, Reading how):
     """For an old torch, or a tensor that the table has refused."""
     cdef Tensor raw
     check_strided(x, name)
+    cdef DType dtype = as_dtype(x.dtype)
     if not how.ignores_values:
         check_readable(x, name, True, how)
     try:
@@ -110,11 +116,12 @@ cdef Tensor read_slowly(object x, str name, Reading how):
         if x.numel():  # before detach, which fails in an old torch
             last = sum([(size - 1) * stride for size, stride in zip(x.shape, x.stride())])
             check_within_storage(x, storage, (last + 1) * x.element_size(), x.element_size(), name)
-        capsule = torch.utils.dlpack.to_dlpack(x.detach().conj() if x.is_conj() else x.detach())
+        plain = x.detach().conj() if x.is_conj() else x.detach()
+        capsule = torch.utils.dlpack.to_dlpack(plain.view(torch.uint8) if crosses_as_bytes(dtype) else plain)
     except RuntimeError as error:
         raise TypeError(f"{name} is a torch tensor without plain memory of its own: {error}") from None
     raw = from_capsule(capsule, True, name)
-    raw.owner = (raw.owner, storage)
+    raw.owner, raw.dtype = (raw.owner, storage), dtype
     return raw
 
 
@@ -173,6 +180,9 @@ cdef class Torch(Framework):
         cdef void* made = NULL
         if tensor.device_index != HOST:
             cuda().export_to(tensor, self.current_stream(tensor.device_index) or LEGACY_STREAM)
+        if not table and crosses_as_bytes(tensor.dtype):
+            as_bytes = torch.from_dlpack(make_capsule(tensor.reinterpret("uint8"), False))
+            return as_bytes.view(TORCH_DTYPES[tensor.dtype.index])
         if not table:
             return torch.from_dlpack(make_capsule(tensor, False))
         table.managed_tensor_to_py_object_no_sync(to_managed(tensor, False), &made)
