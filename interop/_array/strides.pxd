@@ -69,3 +69,4 @@ cdef bint same_shape(const Axes* a, const Axes* b) noexcept nogil
 cdef bint same_strides(const Axes* a, const Axes* b) noexcept nogil
 cdef bint broadcast_strides(const Axes* source, Axes* result) noexcept nogil
 cdef bint reshape_strides(const Axes* source, Axes* result, int64_t itemsize) noexcept nogil
+cdef tuple resolve_unknown_extent(tuple shape, object size)

@@ -191,3 +191,14 @@ cdef bint reshape_strides(const Axes* source, Axes* result, int64_t itemsize) no
         stride *= result.shape[axis]
         unspent //= result.shape[axis]
     return True
+
+
+cdef tuple resolve_unknown_extent(tuple shape, object size):
+    if shape.count(-1) != 1:
+        return shape
+    known = 1
+    for extent in shape:
+        known *= abs(extent)
+    if known == 0 or size % known:
+        raise ValueError(f"shape {shape} cannot hold exactly {size} elements")
+    return tuple([size // known if extent == -1 else extent for extent in shape])

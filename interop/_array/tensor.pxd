@@ -32,11 +32,8 @@ cdef Tensor new_view(Tensor source, int ndim)
 cdef Tensor same_view(Tensor source)
 cdef Tensor relabelled(Tensor source, object layout)
 cdef Tensor rearranged(Tensor source, LayoutChange change)
-cdef list split_tensor(Tensor source)
 cdef int set_shape(Tensor tensor, tuple shape) except -1
-cdef int check_description(Tensor tensor, str name) except -1
 cpdef int check_on_host(Tensor tensor, str operation) except -1
-cdef bint ranges_overlap(Tensor a, Tensor b) noexcept
 
 
 cdef inline int check_open(Tensor tensor) except -1:
@@ -51,3 +48,10 @@ cdef inline int64_t nbytes_of(Tensor tensor) noexcept:
 
 cdef inline bint is_row_major_tensor(Tensor tensor) noexcept:
     return is_dense(&tensor.axes, tensor.dtype.itemsize, True)
+
+
+cdef inline void copy_axes(Tensor view, int to, Tensor source, int start, int count) noexcept:
+    cdef int axis
+    for axis in range(count):
+        view.axes.shape[to + axis] = source.axes.shape[start + axis]
+        view.axes.strides[to + axis] = source.axes.strides[start + axis]

@@ -8,8 +8,8 @@ from libc.stdint cimport uintptr_t
 from .dtype cimport UINT8, as_dtype
 from .layout cimport as_layout, change_of, check_rank, find_axis, make_layout
 from .naming cimport name_publicly
-from .strides cimport (MAX_RANK, Span, as_integers, broadcast_strides, check_span, checked_nbytes, reshape_strides,
-                       same_shape, span_of, to_tuple)
+from .strides cimport (MAX_RANK, as_integers, broadcast_strides, checked_nbytes, reshape_strides,
+                       resolve_unknown_extent, same_shape, to_tuple)
 
 import numbers
 
@@ -355,13 +355,6 @@ cdef Tensor new_view(Tensor source, int ndim):
     return view
 
 
-cdef inline void copy_axes(Tensor view, int to, Tensor source, int start, int count) noexcept:
-    cdef int axis
-    for axis in range(count):
-        view.axes.shape[to + axis] = source.axes.shape[start + axis]
-        view.axes.strides[to + axis] = source.axes.strides[start + axis]
-
-
 cdef Tensor same_view(Tensor source):
     cdef Tensor view = new_view(source, source.axes.ndim)
     copy_axes(view, 0, source, 0, source.axes.ndim)
@@ -418,17 +411,6 @@ cdef Tensor broadcast(Tensor source, tuple shape, str name):
     if view.axes.ndim == source.axes.ndim:
         view.layout = source.layout
     return view
-
-
-cdef tuple resolve_unknown_extent(tuple shape, object size):
-    if shape.count(-1) != 1:
-        return shape
-    known = 1
-    for extent in shape:
-        known *= abs(extent)
-    if known == 0 or size % known:
-        raise ValueError(f"shape {shape} cannot hold exactly {size} elements")
-    return tuple([size // known if extent == -1 else extent for extent in shape])
 
 
 cdef Tensor indexed(Tensor source, tuple key):
@@ -496,22 +478,6 @@ cdef bint is_integer_scalar(object item) except -1:
     return not getattr(item, "ndim", 0) and "bool" not in str(getattr(item, "dtype", type(item)))
 
 
-cdef list split_tensor(Tensor source):
-    if source.axes.ndim == 0:
-        raise ValueError("x has rank 0, so there is no axis to split")
-    cdef Layout layout = None if source.layout is None else make_layout(source.layout.labels[1:])
-    cdef list views = [None] * source.axes.shape[0]
-    cdef Tensor view
-    cdef size_t index
-    for index in range(<size_t>source.axes.shape[0]):
-        view = new_view(source, source.axes.ndim - 1)
-        copy_axes(view, 0, source, 1, view.axes.ndim)
-        view.data = <char*>(<uintptr_t>view.data + index * <size_t>source.axes.strides[0])
-        view.layout = layout
-        views[index] = view
-    return views
-
-
 cdef int set_shape(Tensor tensor, tuple shape) except -1:
     cdef int axis
     for axis in range(tensor.axes.ndim):
@@ -519,30 +485,7 @@ cdef int set_shape(Tensor tensor, tuple shape) except -1:
     return 0
 
 
-cdef int check_description(Tensor tensor, str name) except -1:
-    """Refuses a foreign description that no memory could match."""
-    if checked_nbytes(&tensor.axes, tensor.dtype.itemsize, name) == 0:
-        return 0
-    check_span(&tensor.axes, tensor.dtype.itemsize, name)
-    if not tensor.data:
-        raise ValueError(f"{name} has shape {tensor.shape}, but its elements are at address NULL")
-    cdef Span span = span_of(&tensor.axes, tensor.dtype.itemsize)
-    cdef uintptr_t address = <uintptr_t>tensor.data
-    if address <= <uintptr_t>(-span.low) or address + <uintptr_t>span.high < address:
-        raise OverflowError(f"{name} has strides {tensor.strides}, which from {address:#x} leave the address space")
-    return 0
-
-
 cpdef int check_on_host(Tensor tensor, str operation) except -1:
     if tensor.device_index != HOST:
         raise TypeError(f"{operation} needs host memory, but the array is on {tensor.device}; call to_host() first")
     return 0
-
-
-cdef bint ranges_overlap(Tensor a, Tensor b) noexcept:
-    cdef Span first = span_of(&a.axes, a.dtype.itemsize), second = span_of(&b.axes, b.dtype.itemsize)
-    cdef int64_t distance = <int64_t>(<uintptr_t>b.data - <uintptr_t>a.data)
-    return (
-        a.device_index == b.device_index and first.high > 0 and second.high > 0
-        and first.low - second.high < distance < first.high - second.low
-    )

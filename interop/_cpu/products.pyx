@@ -2,6 +2,7 @@
 
 The kernels read rows that are dense. Any other block of an operand is first put in order by the strided engine.
 """
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
@@ -17,13 +18,13 @@ from .pipeline cimport Stages, stages_for
 from .runtime cimport active_isa, run_tasks, take_next, thread_count
 
 cdef enum:
-    THIN = 32  # a side this short leaves the product bound by memory, where BLAS's threads only get in the way
     MAX_BLOCK_ROWS = 384
     ROW_MULTIPLE = 12
     MAX_BLOCK_COLS = 256
     COL_MULTIPLE = 32
     PACKED_ITEMS = 128 * 1024  # of b, which then stay in the second-level cache
     MIN_TASK_WORK = 1 << 20  # multiplications
+    WAVE_WORK = 1 << 30  # of each thread, between looks for a Ctrl-C
 
 cdef float[2] UNCHANGED = [0, 1]  # the mean and the scale that `rounding` takes
 
@@ -43,7 +44,7 @@ cdef struct Work:
     int64_t block_rows
     int64_t block_cols
     int64_t block_depth
-    int64_t blocks
+    int64_t blocks  # to the end of this wave
     int64_t next_block
     int64_t itemsize  # of the product
     bint is_bfloat16
@@ -55,10 +56,7 @@ cdef struct Work:
 
 
 def beats_blas(Tensor product not None, Tensor a not None, Tensor b not None):
-    cdef bytes isa = active_isa.name
-    if isa == b"scalar" or product.swapped or a.swapped or b.swapped:
-        return False
-    return isa == b"avx512" or min(product.shape[-2:]) <= THIN
+    return not (product.swapped or a.swapped or b.swapped) and min(product.shape[-2:]) <= active_isa.thin_side
 
 
 cdef Matrix matrix_of(Tensor tensor, bint transposed) noexcept:
@@ -90,7 +88,7 @@ def multiply(Tensor product not None, Tensor a not None, Tensor b not None, Prog
     work.batch[0], work.batch[1], work.batch[2] = &a.axes, &b.axes, &product.axes
     work.rows, work.cols = product.axes.shape[last - 1 + flip], product.axes.shape[last - flip]
     work.depth, work.itemsize, work.is_bfloat16 = a.axes.shape[last - flip], product.dtype.itemsize, a.dtype is BFLOAT16
-    work.by_vectors, work.lacks_memory, work.next_block = work.cols <= MAX_VECTORS, False, 0
+    work.by_vectors, work.lacks_memory = work.cols <= MAX_VECTORS, False
     work.isa, work.copying, work.rounding = active_isa, stages_for(copying(a.dtype), False), stages_for(rounding, False)
 
     cdef int64_t elements = count_elements(&product.axes), matrices = elements // (work.rows * work.cols)
@@ -104,11 +102,16 @@ def multiply(Tensor product not None, Tensor a not None, Tensor b not None, Prog
         <int64_t>MAX_BLOCK_ROWS, max(4 * ROW_MULTIPLE, divide_up(work.rows, divide_up(lanes, columns)))
     )
     work.block_rows = even_blocks(work.rows, work.block_rows, ROW_MULTIPLE)
-    work.blocks = columns * divide_up(work.rows, work.block_rows)
-    with nogil:
-        ran = run_tasks(run_lane, &work, min(lanes, work.blocks))
-    if work.lacks_memory or not ran:
-        raise MemoryError("cannot allocate this thread's working memory")
+    cdef int64_t blocks = columns * divide_up(work.rows, work.block_rows)
+    cdef int64_t wave = lanes * max(8, WAVE_WORK // (work.block_rows * work.block_cols) // max(work.depth, 1))
+    work.blocks = 0
+    while work.blocks < blocks:
+        PyErr_CheckSignals()
+        work.next_block, work.blocks = work.blocks, min(blocks, work.blocks + wave)
+        with nogil:
+            ran = run_tasks(run_lane, &work, min(lanes, work.blocks - work.next_block))
+        if work.lacks_memory or not ran:
+            raise MemoryError("cannot allocate this thread's working memory")
 
 
 cdef void run_lane(const void* context, int64_t lane, char* engines_scratch) noexcept nogil:

@@ -3,7 +3,8 @@ from libc.stdint cimport uintptr_t
 
 from .._array.dtype cimport as_dtype
 from .._array.layout cimport as_layout
-from .._array.tensor cimport Tensor, check_description, check_open
+from .._array.reach cimport check_description
+from .._array.tensor cimport Tensor, check_open
 from .buffers cimport with_geometry
 
 

@@ -5,8 +5,9 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from .._array.dtype cimport as_dtype, from_numpy_dtype
 from .._array.layout cimport as_layout
+from .._array.reach cimport check_description
 from .._array.strides cimport Span, as_integers, check_span, checked_nbytes, set_row_major, span_of
-from .._array.tensor cimport check_description, new_tensor, set_shape
+from .._array.tensor cimport new_tensor, set_shape
 from .dlpack cimport UNKNOWN_DEVICE
 
 import numpy

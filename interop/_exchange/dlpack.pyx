@@ -7,8 +7,9 @@ from libc.stdint cimport INT64_MAX, uintptr_t
 from libc.stdlib cimport malloc
 
 from .._array.dtype cimport from_dlpack_dtype
+from .._array.reach cimport check_description
 from .._array.strides cimport MAX_RANK, checked_nbytes, count_elements, multiply_overflows, set_row_major
-from .._array.tensor cimport HOST, check_description, check_open, new_tensor
+from .._array.tensor cimport HOST, check_open, new_tensor
 
 import atexit
 import os

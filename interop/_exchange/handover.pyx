@@ -1,11 +1,14 @@
 """Views of any array, and hand-overs between frameworks."""
 cimport cython
 cimport numpy as cnp
+from libc.stdint cimport uintptr_t
 
 from .._array.allocation cimport note_copy
 from .._array.dtype cimport as_dtype
+from .._array.layout cimport Layout, make_layout
+from .._array.reach cimport ranges_overlap
 from .._array.strides cimport is_dense
-from .._array.tensor cimport HOST, is_row_major_tensor, nbytes_of, ranges_overlap, relabelled, split_tensor
+from .._array.tensor cimport HOST, copy_axes, is_row_major_tensor, nbytes_of, new_view, relabelled
 from .._plan.backend cimport Backend, run_over
 from .._plan.program cimport casting
 from .devices cimport backend_of, cuda
@@ -61,6 +64,22 @@ def split(x):
         x = numpy.asarray(x)
     # The framework's own views carry what a Tensor cannot: autograd history, lazy bits and byte order.
     return [x[index, ...] for index in range(x.shape[0])]
+
+
+cdef list split_tensor(Tensor source):
+    if source.axes.ndim == 0:
+        raise ValueError("x has rank 0, so there is no axis to split")
+    cdef Layout layout = None if source.layout is None else make_layout(source.layout.labels[1:])
+    cdef list views = [None] * source.axes.shape[0]
+    cdef Tensor view
+    cdef size_t index
+    for index in range(<size_t>source.axes.shape[0]):
+        view = new_view(source, source.axes.ndim - 1)
+        copy_axes(view, 0, source, 1, view.axes.ndim)
+        view.data = <char*>(<uintptr_t>view.data + index * <size_t>source.axes.strides[0])
+        view.layout = layout
+        views[index] = view
+    return views
 
 
 cdef Tensor share_or_copy(Tensor tensor, int refused, object copy, str consumer):

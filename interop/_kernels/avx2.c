@@ -18,8 +18,13 @@
 #define HAS_AVX512 0
 #include "vectors.h"
 
+#define WIDE(name) _mm256_##name
+#define ROUND_LANES _mm256_round_ps
+typedef __m256i Integers;
+typedef __m256d Doubles;
+#include "x86.h"
+
 INLINE __m128i load64(const char *from) { return _mm_loadl_epi64((const __m128i_u *)from); }
-INLINE __m128i load128(const char *from) { return _mm_loadu_si128((const __m128i_u *)from); }
 
 INLINE vi32 widen_uint8(const char *from) { return (vi32)_mm256_cvtepu8_epi32(load64(from)); }
 INLINE vi32 widen_int8(const char *from) { return (vi32)_mm256_cvtepi8_epi32(load64(from)); }
@@ -72,42 +77,11 @@ INLINE void widen_to_float64(char *to, vf32 x) {
 INLINE bool any(vi32 mask) { return _mm256_movemask_ps((__m256)mask); }
 INLINE vi32 either_nan(vf32 a, vf32 b) { return (vi32)_mm256_cmp_ps(a, b, _CMP_UNORD_Q); }
 INLINE vi32 pick(vi32 mask, vi32 yes, vi32 no) { return (vi32)_mm256_blendv_ps((__m256)no, (__m256)yes, (__m256)mask); }
-INLINE vi32 min_int(vi32 a, vi32 b) { return (vi32)_mm256_min_epi32((__m256i)a, (__m256i)b); }
-INLINE vi32 max_int(vi32 a, vi32 b) { return (vi32)_mm256_max_epi32((__m256i)a, (__m256i)b); }
-INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return _mm256_min_ps(high, _mm256_max_ps(low, x)); }
 INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) { return any(either_nan(a, b) | either_nan(c, d)); }
-INLINE vf32 fused(vf32 x, vf32 y, vf32 z) { return _mm256_fmadd_ps(x, y, z); }
-INLINE vf32 square_root(vf32 x) { return _mm256_sqrt_ps(x); }
-INLINE vi32 nearest_int(vf32 x) { return (vi32)_mm256_cvtps_epi32(x); }
-INLINE vf32 round_even(vf32 x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
-INLINE vf32 round_down(vf32 x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
-INLINE vf32 round_up(vf32 x) { return _mm256_round_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC); }
-INLINE vf32 round_to_zero(vf32 x) { return _mm256_round_ps(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
-
-INLINE vbytes16 shuffle_bytes(vbytes16 bytes, vbytes16 mask) {
-    return (vbytes16)_mm_shuffle_epi8((__m128i)bytes, (__m128i)mask);
-}
-
-INLINE vu32 shuffle_segments(vu32 bytes, vu32 mask) { return (vu32)_mm256_shuffle_epi8((__m256i)bytes, (__m256i)mask); }
 
 INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
     return (vu32)_mm256_set_m128i(load128(from + distance), load128(from));
 }
-
-INLINE vu32 zip(vu32 left, vu32 right, size_t itemsize, bool high) {
-    __m256i a = (__m256i)left, b = (__m256i)right;
-    switch (itemsize) {
-    case 1: return (vu32)(high ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b));
-    case 2: return (vu32)(high ? _mm256_unpackhi_epi16(a, b) : _mm256_unpacklo_epi16(a, b));
-    case 4: return (vu32)(high ? _mm256_unpackhi_epi32(a, b) : _mm256_unpacklo_epi32(a, b));
-    default: return (vu32)(high ? _mm256_unpackhi_epi64(a, b) : _mm256_unpacklo_epi64(a, b));
-    }
-}
-
-/* In 16-byte pieces, which is all the alignment that NumPy's arrays have. */
-INLINE void stream(char *to, const char *from) { _mm_stream_si128((__m128i *)to, load128(from)); }
-
-static void finish_streaming(void) { _mm_sfence(); }
 
 #include "table.h"
 

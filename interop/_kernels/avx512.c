@@ -22,7 +22,12 @@
 #define HAS_AVX512 1
 #include "vectors.h"
 
-INLINE __m128i load128(const char *from) { return _mm_loadu_si128((const __m128i_u *)from); }
+#define WIDE(name) _mm512_##name
+#define ROUND_LANES _mm512_roundscale_ps
+typedef __m512i Integers;
+typedef __m512d Doubles;
+#include "x86.h"
+
 INLINE __m256i load256(const char *from) { return _mm256_loadu_si256((const __m256i_u *)from); }
 
 INLINE vi32 widen_uint8(const char *from) { return (vi32)_mm512_cvtepu8_epi32(load128(from)); }
@@ -75,47 +80,16 @@ INLINE void widen_to_float64(char *to, vf32 x) {
 INLINE bool any(vi32 mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask); }
 INLINE vi32 either_nan(vf32 a, vf32 b) { return (vi32)_mm512_movm_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q)); }
 INLINE vi32 pick(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
-INLINE vi32 min_int(vi32 a, vi32 b) { return (vi32)_mm512_min_epi32((__m512i)a, (__m512i)b); }
-INLINE vi32 max_int(vi32 a, vi32 b) { return (vi32)_mm512_max_epi32((__m512i)a, (__m512i)b); }
-INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return _mm512_min_ps(high, _mm512_max_ps(low, x)); }
-INLINE vf32 fused(vf32 x, vf32 y, vf32 z) { return _mm512_fmadd_ps(x, y, z); }
-INLINE vf32 square_root(vf32 x) { return _mm512_sqrt_ps(x); }
-INLINE vi32 nearest_int(vf32 x) { return (vi32)_mm512_cvtps_epi32(x); }
-INLINE vf32 round_even(vf32 x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
-INLINE vf32 round_down(vf32 x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
-INLINE vf32 round_up(vf32 x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC); }
-INLINE vf32 round_to_zero(vf32 x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
 
 INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) {
     return !_kortestz_mask16_u8(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), _mm512_cmp_ps_mask(c, d, _CMP_UNORD_Q));
 }
-
-INLINE vbytes16 shuffle_bytes(vbytes16 bytes, vbytes16 mask) {
-    return (vbytes16)_mm_shuffle_epi8((__m128i)bytes, (__m128i)mask);
-}
-
-INLINE vu32 shuffle_segments(vu32 bytes, vu32 mask) { return (vu32)_mm512_shuffle_epi8((__m512i)bytes, (__m512i)mask); }
 
 INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
     const __m256i low = _mm256_set_m128i(load128(from + distance), load128(from));
     const __m256i high = _mm256_set_m128i(load128(from + 3 * distance), load128(from + 2 * distance));
     return (vu32)_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
 }
-
-INLINE vu32 zip(vu32 left, vu32 right, size_t itemsize, bool high) {
-    const __m512i a = (__m512i)left, b = (__m512i)right;
-    switch (itemsize) {
-    case 1: return (vu32)(high ? _mm512_unpackhi_epi8(a, b) : _mm512_unpacklo_epi8(a, b));
-    case 2: return (vu32)(high ? _mm512_unpackhi_epi16(a, b) : _mm512_unpacklo_epi16(a, b));
-    case 4: return (vu32)(high ? _mm512_unpackhi_epi32(a, b) : _mm512_unpacklo_epi32(a, b));
-    default: return (vu32)(high ? _mm512_unpackhi_epi64(a, b) : _mm512_unpacklo_epi64(a, b));
-    }
-}
-
-/* In 16-byte pieces, which is all the alignment that NumPy's arrays have. */
-INLINE void stream(char *to, const char *from) { _mm_stream_si128((__m128i *)to, load128(from)); }
-
-static void finish_streaming(void) { _mm_sfence(); }
 
 #include "table.h"
 

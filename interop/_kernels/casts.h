@@ -174,7 +174,15 @@ INLINE uint32_t nearest_32_bits(double x, double low, double high) {
     return (uint32_t)(bits_of(within + 0x1.8p52) & -(uint64_t)(x == x));
 }
 
-UNARY_LOOP(float64_to_int32, uint32, float64, nearest_32_bits(x, INT32_MIN, INT32_MAX))
+STEP_KERNEL(float64_to_int32) {
+#ifdef WIDE
+    for (int i = 0; i < STEP; i += LANES / 2) narrow_float64_to_int32(out + 4 * i, a + 8 * i);
+#else
+    for (int i = 0; i < STEP; i++)
+        ((any_uint32 *)out)[i] = nearest_32_bits(((const any_float64 *)a)[i], INT32_MIN, INT32_MAX);
+#endif
+}
+
 UNARY_LOOP(float64_to_uint32, uint32, float64, nearest_32_bits(x, 0, UINT32_MAX))
 UNARY_LOOP(float64_to_int64, int64, float64, x >= 0x1p63 ? INT64_MAX : (int64_t)nearest_within(x, -0x1p63, 0x1p63))
 UNARY_LOOP(float64_to_uint64, uint64, float64, x >= 0x1p64 ? UINT64_MAX : (uint64_t)nearest_within(x, 0, 0x1p64))

@@ -94,6 +94,7 @@ cdef extern from "kernels.h" nogil:
         Mover move_elements
         void (*multiply_block)(Product*) noexcept nogil
         void (*multiply_by_vectors)(Product*) noexcept nogil
+        size_t thin_side
         void (*finish_streaming)() noexcept nogil
 
 cdef extern from "float_mode.h" nogil:

@@ -149,6 +149,15 @@ INLINE void store_unordered_bfloat16(char *to, Floats x) {
               round_to_bfloat16(x.v[2 * k]) >> 16 | (round_to_bfloat16(x.v[2 * k + 1]) & 0xFFFF0000));
 }
 
+INLINE void store_unordered_float32(float *to, Floats x) {
+    float lanes[4][LANES];
+    store_float32((char *)lanes, x);
+    for (int k = 0; k < 4; k += 2)
+        _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++) to[k * LANES + 2 * i] = lanes[k][i],
+                                                                                   to[k * LANES + 2 * i + 1] =
+                                                                                       lanes[k + 1][i];
+}
+
 INLINE Floats load_uint8(const char *from) { return FLOATS(to_float(widen_uint8(from + k * LANES))); }
 
 /* The nearest integer in [low, high], and 0 for NaN. */

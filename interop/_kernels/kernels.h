@@ -122,6 +122,7 @@ typedef struct {
     Mover move_elements;
     Mover transpose, shuffle_runs, shuffle_pixels, deinterleave, interleave; /* NULL without vector shuffles */
     void (*multiply_block)(Product *), (*multiply_by_vectors)(Product *);
+    size_t thin_side; /* a product with a side no longer than this is quicker on those two than through BLAS */
     void (*finish_streaming)(void);
 } InstructionSet;
 

@@ -130,6 +130,11 @@ INLINE void transpose_sized(const Tile *given, size_t itemsize) {
         const size_t col = MIN(next_col, tile.cols - width);
         for (size_t next_row = 0; next_row < tile.rows; next_row += height) {
             const size_t row = MIN(next_row, tile.rows - height);
+            /* No processor foresees the next of many short lines. */
+            if (itemsize >= 4 && next_row * itemsize % 64 == 0)
+                for (size_t k = col + 2 * width; k < col + 3 * width; k++)
+                    __builtin_prefetch((const void *)((uintptr_t)tile.src + k * (size_t)tile.src_col + row * itemsize),
+                                       0, 2);
             transpose_block(tile.dst + (ptrdiff_t)row * tile.dst_row + col * itemsize, tile.dst_row,
                             tile.src + (ptrdiff_t)col * tile.src_col + row * itemsize, tile.src_col, itemsize);
         }

@@ -5,6 +5,9 @@
 
 enum { PANEL = 2 * LANES, TILE_ROWS = HAS_AVX512 ? 12 : 6, FEW_ROWS = 2, DOT_ROWS = 4 };
 
+/* A short side leaves the product bound by memory, where BLAS's threads only get in the way. */
+#define THIN_SIDE (HAS_AVX512 ? SIZE_MAX : LANES > 1 ? 32 : 0)
+
 #define UNROLLED _Pragma("GCC unroll 16")
 
 INLINE vf32 widen_half(const char *from, bool is_bfloat16) {

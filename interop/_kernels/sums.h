@@ -43,6 +43,18 @@ INLINE void add_rows(double *columns, const char *a, const char *b, size_t b_mas
     }
 }
 
+/* Zeros, and then the elements that fill no row. Masking a whole row is much quicker than copying a part of one. */
+INLINE void copy_last_row(char *row, const char *run, size_t count) {
+    static const uint16_t window[2 * COLUMNS] = {[COLUMNS... 2 * COLUMNS - 1] = 0xFFFF};
+    if (count < COLUMNS) {
+        clear(row, ROW_BYTES);
+        memcpy(row + 2 * (COLUMNS - count), run, 2 * count);
+        return;
+    }
+    for (size_t k = 0; k < ROW_BYTES; k += VECTOR_BYTES)
+        store(row + k, load(run + 2 * (count - COLUMNS) + k) & load((const char *)(window + count % COLUMNS) + k));
+}
+
 INLINE double sum_in_blocks(const Run *run, RowReader read, bool dot) {
     const char *a = run->in[0], *b = dot ? run->in[1] : a;
     const size_t rows = run->count / COLUMNS, rest = run->count % COLUMNS, b_mask = dot ? run->in_mask[1] : 0;
@@ -52,9 +64,9 @@ INLINE double sum_in_blocks(const Run *run, RowReader read, bool dot) {
         add_rows(columns, a + row * ROW_BYTES, b + (row * ROW_BYTES & b_mask), b_mask,
                  MIN(rows - row, (size_t)ROWS_IN_FLOAT32), read, dot);
     if (rest) {
-        char last_a[ROW_BYTES] = {0}, last_b[ROW_BYTES] = {0};
-        memcpy(last_a, a + rows * ROW_BYTES, 2 * rest);
-        if (dot) memcpy(last_b, b + (rows * ROW_BYTES & b_mask), 2 * rest);
+        char last_a[ROW_BYTES], last_b[ROW_BYTES];
+        copy_last_row(last_a, a, run->count);
+        if (dot) copy_last_row(last_b, b, b_mask ? run->count : COLUMNS + rest);
         add_rows(columns, last_a, last_b, 0, 1, read, dot);
     }
     return add_columns(columns);
@@ -106,24 +118,27 @@ static void sum_float64_loop(const Run *run) {
     add_to_total(run, SUM_IN_FLOAT64(run->count, ((const any_float64 *)run->in[0])[start + k]));
 }
 
-/* Adds up to ROWS_IN_FLOAT32 rows of one step to its accumulators. */
-INLINE void add_step_of_rows(char *totals, const char *first, ptrdiff_t pitch, size_t rows, bool is_bfloat16) {
+/* Adds up to ROWS_IN_FLOAT32 rows of one step to its accumulators, but for the first `skipped`. */
+INLINE void add_step_of_rows(char *totals, const char *first, ptrdiff_t pitch, size_t rows, size_t skipped,
+                             bool is_bfloat16) {
     Floats sums = FLOATS(splat_float(0));
-    double wide[STEP];
+    float ordered[STEP];
     for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++) {
-        const Floats x = is_bfloat16 ? load_bfloat16(first + row * pitch) : load_float16(first + row * pitch);
+        const Floats x = is_bfloat16 ? load_unordered_bfloat16(first + row * pitch) : load_float16(first + row * pitch);
         EACH(k) sums.v[k] += x.v[k];
     }
-    EACH(k) widen_to_float64((char *)(wide + k * LANES), sums.v[k]);
     vi32 overflowed = splat(0);
     EACH(k) overflowed |= ~is_finite(sums.v[k]);
+    if (is_bfloat16) store_unordered_float32(ordered, sums);
+    else store_float32((char *)ordered, sums);
     if (is_bfloat16 && UNLIKELY(any(overflowed)))
-        for (size_t i = 0; i < STEP; i++) {
-            if (isfinite(wide[i])) continue;
-            wide[i] = 0;
-            for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++) wide[i] += bfloat16_at(first + row * pitch, i);
+        for (size_t i = skipped; i < STEP; i++) {
+            if (isfinite(ordered[i])) continue;
+            ordered[i] = 0;
+            for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++)
+                ((any_float64 *)totals)[i] += bfloat16_at(first + row * pitch, i);
         }
-    for (size_t i = 0; i < STEP; i++) ((any_float64 *)totals)[i] += wide[i];
+    for (int i = 0; i < STEP; i++) ((any_float64 *)totals)[i] += i < (int)skipped ? -0.0f : ordered[i];
 }
 
 INLINE void accumulate_rows(const Run *given, bool is_bfloat16) {
@@ -131,17 +146,18 @@ INLINE void accumulate_rows(const Run *given, bool is_bfloat16) {
     const size_t rest = run.count % STEP, whole = run.count - rest;
     for (size_t done = 0; done < run.rows; done += ROWS_IN_FLOAT32) {
         const char *first = run.in[0] + (ptrdiff_t)done * run.row_pitch;
-        const size_t rows = MIN(run.rows - done, (size_t)ROWS_IN_FLOAT32);
+        const size_t rows = MIN(run.rows - done, (size_t)ROWS_IN_FLOAT32), last = run.count - STEP;
         for (size_t i = 0; i < whole; i += STEP)
-            add_step_of_rows(run.out + 8 * i, first + 2 * i, run.row_pitch, rows, is_bfloat16);
-        if (!rest) continue;
+            add_step_of_rows(run.out + 8 * i, first + 2 * i, run.row_pitch, rows, 0, is_bfloat16);
+        if (whole && rest)
+            add_step_of_rows(run.out + 8 * last, first + 2 * last, run.row_pitch, rows, STEP - rest, is_bfloat16);
+        if (whole) continue;
         char padded[ROWS_IN_FLOAT32][2 * STEP], totals[8 * STEP];
         memset(padded, 0, sizeof padded);
-        memcpy(memset(totals, 0, sizeof totals), run.out + 8 * whole, 8 * rest);
-        for (size_t row = 0; row < rows; row++)
-            memcpy(padded[row], first + (ptrdiff_t)row * run.row_pitch + 2 * whole, 2 * rest);
-        add_step_of_rows(totals, (const char *)padded, 2 * STEP, rows, is_bfloat16);
-        memcpy(run.out + 8 * whole, totals, 8 * rest);
+        memcpy(memset(totals, 0, sizeof totals), run.out, 8 * rest);
+        for (size_t row = 0; row < rows; row++) memcpy(padded[row], first + (ptrdiff_t)row * run.row_pitch, 2 * rest);
+        add_step_of_rows(totals, (const char *)padded, 2 * STEP, rows, 0, is_bfloat16);
+        memcpy(run.out, totals, 8 * rest);
     }
 }
 

@@ -35,6 +35,7 @@ OPEN_TABLE(ISA)
     .move_elements = move_elements,
     .multiply_block = multiply_block,
     .multiply_by_vectors = multiply_by_vectors,
+    .thin_side = THIN_SIDE,
 #if HAS_SHUFFLES
     .transpose = transpose,
     .shuffle_runs = shuffle_runs,

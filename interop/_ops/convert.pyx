@@ -7,8 +7,9 @@ from libc.stdint cimport int64_t
 from .._array.allocation cimport note_copy
 from .._array.dtype cimport COMPLEX, DTYPE_COUNT, FLOAT, FLOAT32, FLOAT64, UINT8, as_dtype, component_of
 from .._array.layout cimport change_of, check_rank, find_axis
+from .._array.reach cimport ranges_overlap
 from .._array.strides cimport checked_nbytes, same_shape, same_strides
-from .._array.tensor cimport is_row_major_tensor, nbytes_of, ranges_overlap, rearranged, same_view
+from .._array.tensor cimport is_row_major_tensor, nbytes_of, rearranged, same_view
 from .._cpu.backend cimport cast_at_once
 from .._exchange.framework cimport DESCRIBING, WORKING, Framework
 from .._exchange.lookup cimport framework_of

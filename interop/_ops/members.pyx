@@ -5,11 +5,17 @@ from .._exchange.reading cimport read_array
 from .convert cimport Conversion
 from .result cimport Result
 
+cdef list NAMES = [f"arrays[{place}]" for place in range(1024)]  # for errors; making one takes as long as a read
+
 
 def read_members(list members not None):
     if not members:
         raise ValueError("arrays is empty, so the result has no shape; give at least one array")
-    cdef list sources = [read_array(member, f"arrays[{index}]", None) for index, member in enumerate(members)]
+    cdef Py_ssize_t index
+    cdef list sources = [
+        read_array(member, <str>NAMES[index] if index < len(NAMES) else f"arrays[{index}]", None)
+        for index, member in enumerate(members)
+    ]
     cdef Tensor first = sources[0], source
     for index, source in enumerate(sources):
         if source.device_index != first.device_index:

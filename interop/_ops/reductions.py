@@ -28,6 +28,9 @@ NOT_FOUND = numpy.int64(numpy.iinfo(numpy.int64).max).tobytes()
 
 def slabs(x: Tensor, axes: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
     """Indices that cut the kept axes of `x`, so that no reduction needs more than a few MiB of accumulators."""
+    if x.size <= SLAB_RESULTS or (len(axes) == 1 and x.size <= SLAB_RESULTS * x.extent(axes[0])):
+        yield ()
+        return
     shape, strides = x.shape, x.strides
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     results = math.prod([shape[axis] for axis in kept])

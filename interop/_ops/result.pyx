@@ -3,14 +3,15 @@ cimport cython
 from cpython.ref cimport PyObject
 
 from .._array.allocation cimport describe_new, note_copy
+from .._array.reach cimport ranges_overlap
 from .._array.strides cimport checked_nbytes, may_overlap_itself, same_shape, same_strides, to_tuple
-from .._array.tensor cimport HOST, check_on_host, nbytes_of, ranges_overlap
+from .._array.tensor cimport HOST, check_on_host, nbytes_of
 from .._exchange.devices cimport backend_of
 from .._exchange.framework cimport WORKING
 from .._exchange.lookup cimport framework_of
 from .._plan.backend cimport run_job, run_over
 from .._plan.job cimport Job, add_input, start_job
-from .._plan.program cimport Program, copying
+from .._plan.program cimport Program, casting, copying
 
 from .._exchange.framework import CopyNeeded
 
@@ -41,6 +42,9 @@ cdef class Result:
         if table is not None:
             job.table = <PyObject*>table
         run_job(self.backend, program, &job)
+
+    def write_cast(self, Tensor source not None, Tensor part not None):
+        run_over(self.backend, casting(source.dtype, part.dtype, False), part, source, self.tensor is not self.given)
 
     cdef int choose_backend(self, tuple inputs) except -1:
         cdef Tensor leader = <Tensor>inputs[0], tensor

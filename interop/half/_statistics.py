@@ -19,7 +19,6 @@ from .._exchange.reading import read_array
 from .._ops.operands import cast_tensor
 from .._ops.reductions import add_products, add_squared_deviations, add_up, find_first, find_range, slabs
 from .._ops.result import Result
-from .._plan.program import Program
 from .._plan.route import INT64
 from .._toolkit.via_numpy import index_dtype
 from ._operands import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, check_same_dtype
@@ -46,8 +45,9 @@ def _read(x: Array, name: str, dtypes: tuple[DType, ...] = SUMMED) -> Tensor:
 def _axes_of(tensor: Tensor, axis: Axes) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(tensor.ndim))
-    named: Any = axis if isinstance(axis, (tuple, list, range)) else (axis,)
-    axes = tuple(sorted([find_axis(each, tensor.layout, tensor.ndim, "axis") for each in named]))
+    if not isinstance(axis, (tuple, list, range)):
+        return (find_axis(axis, tensor.layout, tensor.ndim, "axis"),)
+    axes = tuple(sorted([find_axis(each, tensor.layout, tensor.ndim, "axis") for each in axis]))
     if len(set(axes)) != len(axes):
         raise ValueError(f"axis {axis} names an axis twice")
     return axes
@@ -58,10 +58,13 @@ def _count(tensor: Tensor, axes: tuple[int, ...]) -> int:
     return math.prod([shape[axis] for axis in axes])
 
 
+def _as_tensor(values: Any) -> Tensor:
+    return values if isinstance(values, Tensor) else view(numpy.asarray(values))
+
+
 def _spread(values: Any, part: Tensor, axes: tuple[int, ...]) -> Tensor:
     """With every axis of `part`, so that they broadcast to it."""
-    tensor = values if isinstance(values, Tensor) else view(numpy.asarray(values))
-    return tensor.reshape([1 if axis in axes else extent for axis, extent in enumerate(part.shape)])
+    return _as_tensor(values).reshape([1 if axis in axes else extent for axis, extent in enumerate(part.shape)])
 
 
 def _reduce(x: Array, tensor: Tensor, axis: Axes, keepdims: bool, statistic: Statistic, *dtypes: DType) -> list[Any]:
@@ -69,17 +72,16 @@ def _reduce(x: Array, tensor: Tensor, axis: Axes, keepdims: bool, statistic: Sta
     with DefaultFloatMode():
         if axis is None and not keepdims:
             return [_as_number(values) for values in statistic(tensor, axes)]
-        kept = [index for index in range(tensor.ndim) if keepdims or index not in axes]
-        shape = tuple([1 if index in axes else tensor.shape[index] for index in kept])
-        labels = None if tensor.layout is None else Layout("".join([tensor.layout[index] for index in kept])) or None
+        extents, layout = tensor.shape, tensor.layout
+        kept = [index for index in range(len(extents)) if keepdims or index not in axes]
+        shape = tuple([1 if index in axes else extents[index] for index in kept])
+        labels = None if layout is None else Layout("".join([layout[index] for index in kept])) or None
         results = [Result(x, None) for _ in dtypes]
-        targets = [each.prepare(shape, dtype, labels, (tensor,)) for each, dtype in zip(results, dtypes, strict=True)]
+        targets = [results[place].prepare(shape, dtype, labels, (tensor,)) for place, dtype in enumerate(dtypes)]
         for slab in slabs(tensor, axes) if targets[0].size else ():
-            part = tensor[slab]
-            for result, target, values in zip(results, targets, statistic(part, axes), strict=True):
-                spread = _spread(values, part, axes)
-                program = Program.of(spread.dtype).cast(target.dtype)
-                result.write(program, (spread,), part=_spread(target, tensor, axes)[slab])
+            for place, values in enumerate(statistic(tensor[slab], axes)):
+                part = _spread(targets[place], tensor, axes)[slab] if slab else targets[place]
+                results[place].write_cast(_as_tensor(values).reshape(part.shape), part)
     return [result.finish() for result in results]
 
 

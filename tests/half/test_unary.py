@@ -19,7 +19,7 @@ def test_every_input_is_correctly_rounded(name, dtype, isa):
     assert_codes(getattr(half, name)(x), correct_once(name, dtype), x)
 
 
-@pytest.mark.parametrize("name", ["exp", "tanh"])
+@pytest.mark.parametrize("name", ["exp", "tanh", "gelu"])
 def test_a_computed_function_is_right_whatever_its_neighbours(name, dtype, isa):
     """One doubtful value sends its whole step to the table, so here each input fills steps of its own."""
     x = every_value(dtype).repeat(128)

@@ -6,7 +6,8 @@ from cpython.ref cimport PyObject, Py_INCREF
 
 from ..._array.allocation cimport Allocation
 from ..._array.dtype cimport DType, from_numpy_dtype
-from ..._array.tensor cimport Tensor, check_description, new_tensor
+from ..._array.reach cimport check_description
+from ..._array.tensor cimport Tensor, new_tensor
 from ..framework cimport Framework, Reading
 
 import numpy

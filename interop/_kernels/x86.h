@@ -1,0 +1,47 @@
+/* What the two x86-64 instruction sets share. */
+
+INLINE __m128i load128(const char *from) { return _mm_loadu_si128((const __m128i_u *)from); }
+
+INLINE vbytes16 shuffle_bytes(vbytes16 bytes, vbytes16 mask) {
+    return (vbytes16)_mm_shuffle_epi8((__m128i)bytes, (__m128i)mask);
+}
+
+/* In 16-byte pieces, which is all the alignment that NumPy's arrays have. */
+INLINE void stream(char *to, const char *from) { _mm_stream_si128((__m128i *)to, load128(from)); }
+
+static void finish_streaming(void) { _mm_sfence(); }
+
+/* These differ only in the prefix of their intrinsics, which WIDE supplies. */
+#define ROUNDING(name, direction) \
+    INLINE vf32 name(vf32 x) { return ROUND_LANES(x, _MM_FROUND_TO_##direction | _MM_FROUND_NO_EXC); }
+ROUNDING(round_even, NEAREST_INT)
+ROUNDING(round_down, NEG_INF)
+ROUNDING(round_up, POS_INF)
+ROUNDING(round_to_zero, ZERO)
+
+INLINE vi32 min_int(vi32 a, vi32 b) { return (vi32)WIDE(min_epi32)((Integers)a, (Integers)b); }
+INLINE vi32 max_int(vi32 a, vi32 b) { return (vi32)WIDE(max_epi32)((Integers)a, (Integers)b); }
+INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return WIDE(min_ps)(high, WIDE(max_ps)(low, x)); }
+INLINE vf32 fused(vf32 x, vf32 y, vf32 z) { return WIDE(fmadd_ps)(x, y, z); }
+INLINE vf32 square_root(vf32 x) { return WIDE(sqrt_ps)(x); }
+INLINE vi32 nearest_int(vf32 x) { return (vi32)WIDE(cvtps_epi32)(x); }
+INLINE vu32 shuffle_segments(vu32 bytes, vu32 mask) {
+    return (vu32)WIDE(shuffle_epi8)((Integers)bytes, (Integers)mask);
+}
+
+INLINE vu32 zip(vu32 left, vu32 right, size_t itemsize, bool high) {
+    const Integers a = (Integers)left, b = (Integers)right;
+    switch (itemsize) {
+    case 1: return (vu32)(high ? WIDE(unpackhi_epi8)(a, b) : WIDE(unpacklo_epi8)(a, b));
+    case 2: return (vu32)(high ? WIDE(unpackhi_epi16)(a, b) : WIDE(unpacklo_epi16)(a, b));
+    case 4: return (vu32)(high ? WIDE(unpackhi_epi32)(a, b) : WIDE(unpacklo_epi32)(a, b));
+    default: return (vu32)(high ? WIDE(unpackhi_epi64)(a, b) : WIDE(unpacklo_epi64)(a, b));
+    }
+}
+
+/* The conversion gives the lowest integer for whatever is too low. */
+INLINE void narrow_float64_to_int32(char *to, const char *from) {
+    const Doubles x = (Doubles)load(from), number = (Doubles)((Integers)x & (Integers)(x == x));
+    const __auto_type whole = WIDE(cvtpd_epi32)(WIDE(min_pd)(number, WIDE(set1_pd)(INT32_MAX)));
+    memcpy(to, &whole, sizeof whole);
+}
