@@ -38,10 +38,10 @@ from ._exchange.handover import (
 from ._ops.convert import contiguous, convert
 
 if _typing.TYPE_CHECKING:
-    from . import half, npy, profiling, shapes, testing, vision
+    from . import blocks, half, npy, profiling, safetensors, shapes, testing, vision
     from ._cython import get_include
     from ._ops.cast_report import cast_report
-    from ._ops.quantize import dequantize, quantization_scale, quantize
+    from ._ops.quantize import dequantize, quantization_parameters, quantization_scale, quantize
     from ._ops.stack import stack
     from ._ops.to import to
     from ._toolkit.batch import TensorBatch
@@ -56,6 +56,7 @@ __all__ = [
     "Tensor",
     "TensorBatch",
     "TensorSpec",
+    "blocks",
     "cast_report",
     "contiguous",
     "convert",
@@ -71,8 +72,10 @@ __all__ = [
     "may_share_memory",
     "npy",
     "profiling",
+    "quantization_parameters",
     "quantization_scale",
     "quantize",
+    "safetensors",
     "set_num_threads",
     "shapes",
     "show_config",
@@ -94,14 +97,17 @@ __all__ = [
 _HOME_OF = {
     "TensorBatch": "_toolkit.batch",
     "TensorSpec": "_toolkit.spec",
+    "blocks": "blocks",
     "cast_report": "_ops.cast_report",
     "dequantize": "_ops.quantize",
     "get_include": "_cython",
     "half": "half",
     "npy": "npy",
     "profiling": "profiling",
+    "quantization_parameters": "_ops.quantize",
     "quantization_scale": "_ops.quantize",
     "quantize": "_ops.quantize",
+    "safetensors": "safetensors",
     "shapes": "shapes",
     "stack": "_ops.stack",
     "testing": "testing",

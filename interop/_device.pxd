@@ -1,6 +1,6 @@
 # All that interop_cuda's compiled modules may use. The two packages are built together.
 from ._array.allocation cimport allocate_elements, allocate_like, describe_new, note_copy
-from ._array.dtype cimport UINT8, DType
+from ._array.dtype cimport OPAQUE, UINT8, DType
 from ._array.naming cimport name_publicly
 from ._array.strides cimport (MAX_RANK, Axes, checked_nbytes, count_elements, magnitude, order_by_stride, set_row_major,
                               slowness)
@@ -14,9 +14,10 @@ from ._exchange.devices cimport LEGACY_STREAM, PER_THREAD_STREAM, UNKNOWN_STREAM
 from ._exchange.framework cimport VIEWING, WORKING, Framework, Reading
 from ._exchange.lookup cimport framework_named, framework_of
 from ._exchange.reading cimport read_as, view_array
+from ._kernels.declarations cimport block_formats
 from ._ops.convert cimport Conversion, conversion_for
 from ._ops.result cimport Result, open_result
 from ._plan.backend cimport Backend, run_over
-from ._plan.job cimport (OPERAND_COUNT, OUT, SOURCE, Axis, Job, add_input, copy_job, count_work, divide_up,
-                         face_forwards, is_dense_operand, narrow_axis, simplify_axes, start_job)
+from ._plan.job cimport (GLOBAL_SCALE, OPERAND_COUNT, OUT, POSITION, SOURCE, Axis, BlockWork, Job, add_input, copy_job,
+                         count_work, divide_up, face_forwards, is_dense_operand, narrow_axis, simplify_axes, start_job)
 from ._plan.program cimport Program, casting, copying, copying_items

@@ -1,4 +1,4 @@
-"""`.npy` files that keep bfloat16 and fp8, are replaced atomically, and never hold pickles."""
+"""`.npy` files that keep bfloat16, fp8 and the 4-bit types, are replaced atomically, and never hold pickles."""
 
 import ast
 import math
@@ -43,11 +43,12 @@ def save(path: str | os.PathLike[str] | BinaryIO, x: Array) -> None:
     A reader of `path` finds the old file or the new, whole.
     """
     tensor = read_array(x, "x")
+    typestr = tensor.dtype.numpy.str
     fortran_order = tensor.is_column_major and not tensor.is_row_major
-    descr = _record_of(tensor.dtype) if _needs_record(tensor.dtype) else tensor.dtype.numpy.str
+    descr = _record_of(tensor.dtype) if _needs_record(tensor.dtype) else typestr
     with replacing(path) if isinstance(path, _PATHS) else nullcontext(_checked(path, "write")) as file:
         numpy.lib.format.write_array_header_1_0(file, _Header(descr, fortran_order, tensor.shape)._asdict())
-        write_elements(file, tensor.transpose() if fortran_order else tensor)
+        write_elements(file, tensor.transpose() if fortran_order else tensor, tensor.dtype.itemsize)
 
 
 def load(

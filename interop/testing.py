@@ -9,7 +9,7 @@ import numpy
 
 from . import npy, shapes
 from ._array.arguments import as_integer, as_integers, as_number
-from ._array.dtype import DType, as_dtype, describe_dtype
+from ._array.dtype import DType, as_dtype, describe_dtype, integer_limits
 from ._array.types import Array, DTypeLike, ShapeLike
 from ._exchange.handover import to_numpy
 from ._ops.convert import convert
@@ -55,18 +55,18 @@ def generate_data(
         return numpy.zeros(extents, element.numpy)
     bounds: Any = max_random
     if bounds is None:
-        bounds = 2 if element == "bool" else _integer_range(element)[1] if _is_integer(element) else 1
+        bounds = 2 if element == "bool" else integer_limits(element)[1] if _is_integer(element) else 1
     bounds = numpy.array(bounds, object)
     if bounds.shape not in ((), extents[-1:]):
         raise ValueError(f"max_random has shape {bounds.shape}; give one bound, or one for each index of the last axis")
     generator = numpy.random.default_rng(rng)
     if _is_integer(element):
-        most = _integer_range(element)[1] + 1
+        most = integer_limits(element)[1] + 1
         if not all(0 < as_integer(bound, "max_random") <= most for bound in bounds.flat):
             raise ValueError(f"max_random must be from 1 to {most} for {element}, got {max_random}")
         # Inclusive bounds always fit the dtype.
-        highest = numpy.array(bounds - 1, object).astype(element.numpy)
-        return numpy.asarray(generator.integers(0, highest, extents, element.numpy, endpoint=True))
+        highest = numpy.array(bounds - 1, object).astype(_whole_bytes(element))
+        return numpy.asarray(generator.integers(0, highest, extents, highest.dtype, endpoint=True), element.numpy)
     if not all(as_number(bound, "max_random", least=0, most=_largest(element)) for bound in bounds.flat):
         raise ValueError(f"max_random must be positive, got {max_random}")
     return _uniform_floats(generator, extents, element, 0.0, bounds.astype(float))
@@ -95,11 +95,13 @@ def load_or_generate(
         return _conform(stored, extents, element, path)
     generator = numpy.random.default_rng(as_integer(seed, "seed", least=0))
     if _is_integer(element):
-        least, most = _integer_range(element)
+        least, most = integer_limits(element)
         first, last = as_integer(low, "low"), as_integer(high, "high")
         if not least <= first <= last <= most:
             raise ValueError(f"low {first} and high {last} must be in order, from {least} to {most} for {element}")
-        return numpy.asarray(generator.integers(first, last, extents, element.numpy, endpoint=True))
+        return numpy.asarray(
+            generator.integers(first, last, extents, _whole_bytes(element), endpoint=True), element.numpy
+        )
     limit = _largest(element)
     start, stop = as_number(low, "low", least=-limit, most=limit), as_number(high, "high", least=-limit, most=limit)
     return _uniform_floats(generator, extents, element, start, stop)
@@ -152,8 +154,9 @@ def _is_integer(dtype: DType) -> bool:
     return describe_dtype(dtype).kind in ("bool", "int", "uint")
 
 
-def _integer_range(dtype: DType) -> tuple[int, int]:
-    return (0, 1) if dtype == "bool" else (numpy.iinfo(dtype.numpy).min, numpy.iinfo(dtype.numpy).max)
+def _whole_bytes(dtype: DType) -> numpy.dtype[Any]:
+    """NumPy draws no 4-bit integers."""
+    return numpy.dtype(numpy.int8) if describe_dtype(dtype).bits < 8 else dtype.numpy
 
 
 def _largest(dtype: DType) -> float:
@@ -210,8 +213,8 @@ def _ordinals(array: NDArray) -> NDArray:
     codes = array.view(f"i{array.itemsize}").astype(numpy.int64)
     if described.specials == "fnu":
         return codes & 0xFF
-    magnitudes = codes & (2 ** (8 * array.itemsize - 1) - 1)
-    return numpy.asarray(numpy.where(codes < 0, -magnitudes, magnitudes))
+    magnitudes = codes & (2 ** (described.bits - 1) - 1)
+    return numpy.asarray(numpy.where(codes != magnitudes, -magnitudes, magnitudes))
 
 
 def _distance(a: NDArray, b: NDArray) -> NDArray:

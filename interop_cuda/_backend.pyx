@@ -3,9 +3,10 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, DType, Tensor, check_on_host, copy_job, face_forwards,
-                              new_tensor, simplify_axes)
+from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType, Tensor, check_on_host, copy_job,
+                              face_forwards, new_tensor, simplify_axes)
 
+from ._blocks cimport code_on_device
 from ._buffer cimport CudaBuffer
 from ._jit.launch cimport can_run_kernels, launch_job
 from ._jit.shapes cimport MAX_CONSTANT_BYTES
@@ -51,6 +52,11 @@ cdef class CudaBackend(Workspace):
         Backend.run_copies(self, left)
         for pair in left if self.marks_end else ():
             move_home(pair[0], self.queue)
+        return 0
+
+    cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1:
+        with OnDevice(self.queue.device):
+            code_on_device(self.queue, program, job, work)
         return 0
 
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):

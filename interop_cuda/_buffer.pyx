@@ -1,9 +1,9 @@
 """CudaBuffer, and the ways to get one without an upload."""
 cimport cython
 
-from interop._device cimport (CPU, HOST, VIEWING, WORKING, Reading, Result, check_open, describe_new, framework_named,
-                              is_row_major_tensor, name_publicly, nbytes_of, note_copy, open_result, same_view,
-                              view_array)
+from interop._device cimport (CPU, HOST, OPAQUE, VIEWING, WORKING, Reading, Result, check_open, describe_new,
+                              framework_named, is_row_major_tensor, name_publicly, nbytes_of, note_copy, open_result,
+                              same_view, view_array)
 
 from ._memory.ordering cimport move_home, ready_event_of
 from ._memory.owners cimport allocate_from_pool, memory_of
@@ -75,7 +75,7 @@ cdef class CudaBuffer(Tensor):
     def __cuda_array_interface__(self):
         """Version 3. Waits on the host, because some consumers ignore the stream entry."""
         # NumPy's own types are built in; those of ml_dtypes have no type string.
-        if self.dtype.numpy.isbuiltin != 1:
+        if self.dtype.kind == OPAQUE or self.dtype.numpy.isbuiltin != 1:
             raise AttributeError(f"the CUDA Array Interface cannot name {self.dtype}; use DLPack")
         export_on_host(self)
         return {

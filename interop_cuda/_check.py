@@ -38,6 +38,10 @@ _LOOP_SHAPES: dict[str, Work] = {
     "pixels: from planes": lambda x: interop.convert(
         x.reinterpret("float16").reshape((2, 3, -1)), "uint8", layout="NCW->NWC", scale=255
     ),
+    "blocks: encode mxfp4": lambda x: interop.blocks.encode(x.reinterpret("int16"), "mxfp4")[0],
+    "blocks: encode nvfp4": lambda x: interop.blocks.encode(x.reinterpret("int16"), "nvfp4")[0],
+    "blocks: encode q4_0": lambda x: interop.blocks.encode(x.reinterpret("int16"), "q4_0")[0],
+    "blocks: decode q4_k": lambda x: interop.blocks.decode([x[:, : 21 * 144]], "q4_k", "bfloat16"),
     "ranges: quantization_scale": lambda x: interop.quantization_scale(x.reinterpret("int16"), "int8", axis=0),
 }
 
@@ -65,7 +69,7 @@ def _checks() -> Iterator[tuple[str, Callable[[], str]]]:
     for name, work in _LOOP_SHAPES.items():
         yield name, partial(_check_loop, work)
     for name in DTYPE_NAMES:
-        if name != "float32" and describe_dtype(name).kind != "complex":
+        if name != "float32" and describe_dtype(name).kind not in ("complex", "opaque"):
             yield f"codec: {name}", partial(_check_codec, name)
     for name in ("torch", "cupy", "jax"):
         if importlib.util.find_spec(name):

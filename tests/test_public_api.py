@@ -11,7 +11,7 @@ import pytest
 from support import ROOT
 
 PAGE = ROOT / "docs/api.md"
-SUBMODULES = ["half", "npy", "profiling", "shapes", "testing", "vision"]
+SUBMODULES = ["blocks", "half", "npy", "profiling", "safetensors", "shapes", "testing", "vision"]
 MODULES = ["interop", *(f"interop.{name}" for name in SUBMODULES), "interop_cuda"]
 PROTOCOLS = ["__array__", "__cuda_array_interface__", "__cuda_stream__", "__dlpack__", "__dlpack_device__"]
 INTRODUCTION = """\

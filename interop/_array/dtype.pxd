@@ -5,7 +5,7 @@ from .._kernels.declarations cimport FloatFormat
 
 
 cdef enum:
-    DTYPE_COUNT = 23
+    DTYPE_COUNT = 27
 
 cdef enum Kind:
     BOOL
@@ -13,6 +13,7 @@ cdef enum Kind:
     UINT
     FLOAT
     COMPLEX
+    OPAQUE  # a byte that can only be moved
 
 
 @cython.final
@@ -21,6 +22,7 @@ cdef class DType:
     cdef readonly Py_ssize_t itemsize
     cdef int index
     cdef Kind kind
+    cdef int bits  # of the item, that count
     cdef uint8_t dlpack_code
     cdef FloatFormat format  # of a real float
     cdef double largest  # finite value of a real number
@@ -37,3 +39,5 @@ cpdef DType as_dtype(object dtype, str name=*)
 cdef DType from_numpy_dtype(object dtype, str name)
 cdef DType from_dlpack_dtype(int code, int bits, int lanes, str name)
 cdef DType component_of(DType dtype)
+cpdef int check_has_values(DType dtype) except -1
+cpdef int check_whole_bytes(DType dtype, str framework) except -1

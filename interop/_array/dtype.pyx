@@ -2,7 +2,7 @@
 from cpython.ref cimport PyObject
 from libc.math cimport ldexp
 
-from .._kernels.declarations cimport SPECIALS_FN, SPECIALS_FNU, SPECIALS_FNUZ, SPECIALS_IEEE
+from .._kernels.declarations cimport SPECIALS_FN, SPECIALS_FNU, SPECIALS_FNUZ, SPECIALS_IEEE, SPECIALS_NONE
 from .naming cimport name_publicly
 
 from collections import namedtuple
@@ -11,31 +11,35 @@ import numpy
 
 from . import hooks
 
-# name, kind, bytes, DLPack code, and for real floats (mantissa bits, bias, specials, code of the largest finite value)
+# name, kind, bits, DLPack code, and for real floats (mantissa bits, bias, specials, code of the largest finite value)
 cdef tuple TABLE = (
-    ("bool", BOOL, 1, 6, None),
-    ("int8", INT, 1, 0, None),
-    ("int16", INT, 2, 0, None),
-    ("int32", INT, 4, 0, None),
-    ("int64", INT, 8, 0, None),
-    ("uint8", UINT, 1, 1, None),
-    ("uint16", UINT, 2, 1, None),
-    ("uint32", UINT, 4, 1, None),
-    ("uint64", UINT, 8, 1, None),
-    ("float16", FLOAT, 2, 2, (10, 15, SPECIALS_IEEE, 0x7BFF)),
-    ("bfloat16", FLOAT, 2, 4, (7, 127, SPECIALS_IEEE, 0x7F7F)),
-    ("float32", FLOAT, 4, 2, (23, 127, SPECIALS_IEEE, 0x7F7FFFFF)),
-    ("float64", FLOAT, 8, 2, (52, 1023, SPECIALS_IEEE, 0x7FEFFFFFFFFFFFFF)),
-    ("complex64", COMPLEX, 8, 5, None),
-    ("complex128", COMPLEX, 16, 5, None),
-    ("float8_e3m4", FLOAT, 1, 7, (4, 3, SPECIALS_IEEE, 0x6F)),
-    ("float8_e4m3", FLOAT, 1, 8, (3, 7, SPECIALS_IEEE, 0x77)),
-    ("float8_e4m3b11fnuz", FLOAT, 1, 9, (3, 11, SPECIALS_FNUZ, 0x7F)),
-    ("float8_e4m3fn", FLOAT, 1, 10, (3, 7, SPECIALS_FN, 0x7E)),
-    ("float8_e4m3fnuz", FLOAT, 1, 11, (3, 8, SPECIALS_FNUZ, 0x7F)),
-    ("float8_e5m2", FLOAT, 1, 12, (2, 15, SPECIALS_IEEE, 0x7B)),
-    ("float8_e5m2fnuz", FLOAT, 1, 13, (2, 16, SPECIALS_FNUZ, 0x7F)),
-    ("float8_e8m0fnu", FLOAT, 1, 14, (0, 127, SPECIALS_FNU, 0xFE)),
+    ("bool", BOOL, 8, 6, None),
+    ("int8", INT, 8, 0, None),
+    ("int16", INT, 16, 0, None),
+    ("int32", INT, 32, 0, None),
+    ("int64", INT, 64, 0, None),
+    ("uint8", UINT, 8, 1, None),
+    ("uint16", UINT, 16, 1, None),
+    ("uint32", UINT, 32, 1, None),
+    ("uint64", UINT, 64, 1, None),
+    ("float16", FLOAT, 16, 2, (10, 15, SPECIALS_IEEE, 0x7BFF)),
+    ("bfloat16", FLOAT, 16, 4, (7, 127, SPECIALS_IEEE, 0x7F7F)),
+    ("float32", FLOAT, 32, 2, (23, 127, SPECIALS_IEEE, 0x7F7FFFFF)),
+    ("float64", FLOAT, 64, 2, (52, 1023, SPECIALS_IEEE, 0x7FEFFFFFFFFFFFFF)),
+    ("complex64", COMPLEX, 64, 5, None),
+    ("complex128", COMPLEX, 128, 5, None),
+    ("float8_e3m4", FLOAT, 8, 7, (4, 3, SPECIALS_IEEE, 0x6F)),
+    ("float8_e4m3", FLOAT, 8, 8, (3, 7, SPECIALS_IEEE, 0x77)),
+    ("float8_e4m3b11fnuz", FLOAT, 8, 9, (3, 11, SPECIALS_FNUZ, 0x7F)),
+    ("float8_e4m3fn", FLOAT, 8, 10, (3, 7, SPECIALS_FN, 0x7E)),
+    ("float8_e4m3fnuz", FLOAT, 8, 11, (3, 8, SPECIALS_FNUZ, 0x7F)),
+    ("float8_e5m2", FLOAT, 8, 12, (2, 15, SPECIALS_IEEE, 0x7B)),
+    ("float8_e5m2fnuz", FLOAT, 8, 13, (2, 16, SPECIALS_FNUZ, 0x7F)),
+    ("float8_e8m0fnu", FLOAT, 8, 14, (0, 127, SPECIALS_FNU, 0xFE)),
+    ("int4", INT, 4, 0, None),
+    ("uint4", UINT, 4, 1, None),
+    ("float4_e2m1fn", FLOAT, 4, 17, (1, 1, SPECIALS_NONE, 7)),
+    ("float4_e2m1fn_x2", OPAQUE, 8, 17, None),
 )
 cdef dict ALIASES = {
     "bfloat16": ("bf16",),
@@ -45,10 +49,10 @@ cdef dict ALIASES = {
 }
 # These mean different types in different libraries.
 cdef tuple AMBIGUOUS = ("float", "int", "uint", "long", "complex", "f8", "fp8", "float8", "e4m3", "i8", "u8")
-cdef str SUPPORTED = "bool, int8 to uint64, float16, bfloat16, float32, float64, complex64, complex128 or a float8 type"
+cdef str SUPPORTED = "bool, a 4- to 64-bit integer, float16 to float64, bfloat16, complex64, complex128, fp8 or fp4"
 
 cdef enum:
-    DLPACK_CODES = 15
+    DLPACK_CODES = 18
     MAX_ITEMSIZE = 16
 
 
@@ -74,6 +78,7 @@ cdef class DType:
 
     cdef object numpy_dtype(self):
         if self.numpy_cache is None:
+            check_has_values(ALL_DTYPES[self.index])
             home = numpy
             if not hasattr(numpy, self.name):
                 import ml_dtypes as home
@@ -82,7 +87,7 @@ cdef class DType:
 
     @property
     def numpy(self):
-        """The NumPy dtype, which for bfloat16 and fp8 comes from ml_dtypes."""
+        """The NumPy dtype, which for bfloat16, fp8 and the 4-bit types comes from ml_dtypes."""
         return self.numpy_dtype()
 
     def __eq__(self, other):
@@ -112,8 +117,10 @@ cdef dict known = {}  # by name, and by each foreign dtype object seen so far
 cdef PyObject* by_dlpack[DLPACK_CODES][MAX_ITEMSIZE + 1]
 
 
-cdef DType define(int index, str name, Kind kind, int itemsize, int dlpack_code, tuple float_format):
+cdef DType define(int index, str name, Kind kind, int bits, int dlpack_code, tuple float_format):
     cdef DType dtype = DType(None)
+    cdef int itemsize = max(1, bits // 8)
+    dtype.bits = bits
     dtype.index, dtype.name, dtype.kind, dtype.itemsize, dtype.dlpack_code = index, name, kind, itemsize, dlpack_code
     if float_format is not None:
         mantissa_bits, bias, specials, largest_code = float_format
@@ -121,9 +128,10 @@ cdef DType define(int index, str name, Kind kind, int itemsize, int dlpack_code,
         exponent, fraction = divmod(largest_code, 1 << mantissa_bits)
         dtype.largest = ldexp((1 << mantissa_bits) + fraction, exponent - bias - mantissa_bits)
     else:
-        dtype.largest = 1 if kind == BOOL else ldexp(1, 8 * itemsize - (kind == INT)) - 1
+        dtype.largest = 1 if kind == BOOL else ldexp(1, bits - (kind == INT)) - 1
     known.update(dict.fromkeys((name, *ALIASES.get(name, ())), dtype))
-    by_dlpack[dlpack_code][itemsize] = <PyObject*>dtype
+    if bits >= 8 and kind != OPAQUE:
+        by_dlpack[dlpack_code][itemsize] = <PyObject*>dtype
     return dtype
 
 
@@ -133,6 +141,7 @@ assert len(ALL_DTYPES) == DTYPE_COUNT
 DTYPE_NAMES = tuple([row[0] for row in TABLE])
 UINT8, INT32, INT64, UINT64 = known["uint8"], known["int32"], known["int64"], known["uint64"]
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = known["float16"], known["bfloat16"], known["float32"], known["float64"]
+cdef DType FLOAT4_PAIRS = known["float4_e2m1fn_x2"]
 
 cdef object last_spelling = FLOAT32  # most calls name the same dtype as the call before
 cdef DType last_found = FLOAT32
@@ -197,6 +206,8 @@ cdef DType from_numpy_dtype(object dtype, str name):
 cdef DType from_dlpack_dtype(int code, int bits, int lanes, str name):
     if lanes == 1 and code < DLPACK_CODES and bits % 8 == 0 and bits <= 8 * MAX_ITEMSIZE and by_dlpack[code][bits // 8]:
         return <DType>by_dlpack[code][bits // 8]
+    if code == FLOAT4_PAIRS.dlpack_code and bits == 4 and lanes == 2:
+        return FLOAT4_PAIRS
     raise TypeError(
         f"{name} has DLPack dtype code {code} with {bits} bits and {lanes} lanes, which is not supported; "
         f"use {SUPPORTED}"
@@ -209,18 +220,44 @@ cdef DType component_of(DType dtype):
     return FLOAT32 if dtype.itemsize == 8 else FLOAT64
 
 
-Description = namedtuple("Description", "kind itemsize mantissa_bits bias specials largest_code largest component")
+cpdef int check_has_values(DType dtype) except -1:
+    if dtype.kind == OPAQUE:
+        raise TypeError(
+            f"{dtype} holds two values in each byte, so it can only be copied, or read by interop.blocks.decode; "
+            'interop.view(x).reinterpret("uint8") gives the bytes'
+        )
+    return 0
+
+
+cpdef int check_whole_bytes(DType dtype, str framework) except -1:
+    """For a framework that has neither 4-bit elements nor pairs of them."""
+    if dtype.bits < 8:
+        raise TypeError(
+            f"{framework} cannot hold {dtype} with one element in each byte; interop.blocks.encode packs it "
+            "into uint8, "
+            "and with interop.view(x) for the array, the result is a Tensor"
+        )
+    return check_has_values(dtype)
+
+
+def integer_limits(DType dtype not None):
+    """The lowest and the highest value of an integer type or bool."""
+    count = 2 if dtype.kind == BOOL else 2 ** <object>dtype.bits
+    return (-count // 2, count // 2 - 1) if dtype.kind == INT else (0, count - 1)
+
+
+Description = namedtuple("Description", "kind bits mantissa_bits bias specials largest_code largest component")
 
 
 def describe_dtype(dtype):
     """A dtype's row of the table, for code outside the core."""
     cdef DType row = as_dtype(dtype)
     return Description(
-        ("bool", "int", "uint", "float", "complex")[<int>row.kind],
-        row.itemsize,
+        ("bool", "int", "uint", "float", "complex", "opaque")[<int>row.kind],
+        row.bits,
         row.format.mantissa_bits,
         row.format.bias,
-        ("ieee", "fn", "fnuz", "fnu")[<int>row.format.specials] if row.kind == FLOAT else None,
+        ("ieee", "fn", "fnuz", "fnu", "none")[<int>row.format.specials] if row.kind == FLOAT else None,
         row.format.largest_code,
         row.largest,
         component_of(row),

@@ -5,7 +5,7 @@ from cpython.ref cimport PyObject
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdint cimport uintptr_t
 
-from .dtype cimport UINT8, as_dtype
+from .dtype cimport OPAQUE, UINT8, as_dtype
 from .layout cimport as_layout, change_of, check_rank, find_axis, make_layout
 from .naming cimport name_publicly
 from .strides cimport (MAX_RANK, as_integers, broadcast_strides, checked_nbytes, reshape_strides,
@@ -240,7 +240,7 @@ cdef class Tensor:
         return is_number(value) and value in self.__array__()
 
     def __str__(self):
-        return repr(self) if self.device_index != HOST else str(self.__array__())
+        return repr(self) if self.device_index != HOST or self.dtype.kind == OPAQUE else str(self.__array__())
 
     def as_bytes(self):
         """A memoryview of the bytes of a row-major Tensor, with no copy."""

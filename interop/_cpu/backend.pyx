@@ -7,8 +7,9 @@ from .._array.dtype cimport COMPLEX
 from .._array.strides cimport Axes, count_elements
 from .._array.tensor cimport HOST, is_row_major_tensor
 from .._kernels.declarations cimport FloatMode, Run, enter_default_float_mode, restore_float_mode
-from .._plan.job cimport Job
+from .._plan.job cimport BlockWork, Job
 from .._plan.program cimport Program, casting
+from .blocks cimport code_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan
 from .pipeline cimport Stages, stages_for
 from .reduce cimport fold_on_host
@@ -28,6 +29,9 @@ cdef class Cpu(Backend):
         choose_axes(&plan, job)
         choose_tiles(&plan)
         return run_plan(&plan)
+
+    cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1:
+        return code_on_host(program, job, work)
 
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
         return fold_on_host(program, inputs, axes, start, field)

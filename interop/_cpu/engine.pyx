@@ -1,5 +1,5 @@
 """The one strided loop: walks a plan's tiles, and hands the kernels dense runs."""
-from libc.stdint cimport SIZE_MAX, int64_t
+from libc.stdint cimport SIZE_MAX
 
 from .._array.strides cimport MAX_RANK
 from .._kernels.declarations cimport MAX_INPUTS, UNIFORM_COUNT, Run, Tile
@@ -14,7 +14,7 @@ cdef enum:
     BLOCK_PITCH = BLOCK_BYTES + STAGGER
     BLOCKS_START = POSITION * TILE_PITCH
 
-assert BLOCKS_START + 2 * MAX_INPUTS * BLOCK_PITCH <= SCRATCH_BYTES
+assert BLOCKS_START + 2 * MAX_INPUTS * BLOCK_PITCH <= ENGINE_SCRATCH_BYTES <= SCRATCH_BYTES - OUTER_SCRATCH_BYTES
 
 cdef struct Cursor:
     int64_t index[MAX_RANK + 1]  # of the tile's first element
@@ -33,13 +33,26 @@ cdef bint run_without_gil(const Stages* stages, Job* job) noexcept nogil:
     return run_tasks(run_task, &plan, plan.tasks)
 
 
+cdef void run_on_this_thread(const Stages* stages, Job* job, char* scratch) noexcept nogil:
+    cdef Plan plan
+    plan.stages = stages
+    choose_axes(&plan, job)
+    choose_tiles(&plan)
+    plan.tiles_per_task = plan.tiles
+    run_task(&plan, 0, scratch)
+
+
 cdef int run_plan(const Plan* plan) except -1:
+    return run_in_pool(run_task, plan, plan.tasks, plan.elements)
+
+
+cdef int run_in_pool(Task task, const void* context, int64_t count, int64_t elements) except -1:
     cdef bint ran
-    if plan.elements < KEEP_GIL_BELOW:
-        ran = run_tasks(run_task, plan, plan.tasks)
+    if elements < KEEP_GIL_BELOW:
+        ran = run_tasks(task, context, count)
     else:
         with nogil:
-            ran = run_tasks(run_task, plan, plan.tasks)
+            ran = run_tasks(task, context, count)
     if not ran:
         raise MemoryError("cannot allocate this thread's working memory")
     return 0
@@ -59,7 +72,7 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
         last = min(first + plan.tiles_per_task, plan.tiles)
     for operand in range(POSITION):
         cursor.staged[operand].src = NULL
-    seek(plan.job, &cursor, first)
+    find_tile(plan.job, first, cursor.index)
     while first < last:
         locate(plan, &cursor)
         if part:
@@ -71,14 +84,15 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
         plan.isa.finish_streaming()
 
 
-cdef inline void seek(const Job* job, Cursor* cursor, int64_t tile) noexcept nogil:
+cdef void find_tile(const Job* job, int64_t tile, int64_t* index) noexcept nogil:
+    """The index of its first element."""
     cdef int64_t count
     cdef int axis
     for axis in range(job.ndim - 1, -1, -1):
-        cursor.index[axis] = 0
+        index[axis] = 0
         if tile:
             count = (job.axes[axis].extent + job.axes[axis].tile - 1) // job.axes[axis].tile
-            cursor.index[axis] = tile % count * job.axes[axis].tile
+            index[axis] = tile % count * job.axes[axis].tile
             tile //= count
 
 

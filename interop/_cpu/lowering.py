@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-import numpy
-
-from .._array.dtype import DType, as_dtype, describe_dtype
+from .._array.dtype import DType, as_dtype, describe_dtype, integer_limits
 from .._plan.program import Program, Step
 from .._plan.route import FLOAT32, expand_casts
 from .runtime import KERNEL_IDS
@@ -31,12 +29,14 @@ def _family(dtype: DType) -> str:
     facts = describe_dtype(dtype)
     if facts.specials == "fnu":
         return "exponent"
-    return "float8" if facts.kind == "float" and dtype.itemsize == 1 else dtype.name
+    return f"float{facts.bits}" if facts.kind == "float" and dtype.itemsize == 1 else dtype.name
 
 
 def _is_clamp(source: DType, result: DType) -> bool:
-    kinds = {describe_dtype(dtype).kind for dtype in (source, result)}
-    return source.itemsize < 8 and not kinds & {"float", "complex"} and (source is not result or source is BOOL)
+    are_whole = all(
+        facts.kind in ("bool", "int", "uint") and facts.bits >= 8 for facts in map(describe_dtype, (source, result))
+    )
+    return source.itemsize < 8 and are_whole and (source is not result or source is BOOL)
 
 
 def _clamp(step: Step) -> Stage:
@@ -44,8 +44,8 @@ def _clamp(step: Step) -> Stage:
     if BOOL in (step.source, step.result):
         read, bounds = f"uint{8 * step.source.itemsize}", (0, 1)
     else:
-        source, result = numpy.iinfo(step.source.name), numpy.iinfo(step.result.name)
-        read, bounds = step.source.name, (max(source.min, result.min), min(source.max, result.max))
+        lows, highs = zip(integer_limits(step.source), integer_limits(step.result), strict=True)
+        read, bounds = step.source.name, (max(lows), min(highs))
     return Stage(f"{read}_within{step.result.itemsize}", step.slot, step.source, bounds)
 
 

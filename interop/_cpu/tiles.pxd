@@ -9,6 +9,7 @@ cdef enum:
     TILE_BYTES = 64 * 1024  # the scratch of one operand's tile
     BLOCK_BYTES = 32 * 1024  # the scratch of one result between two stages
     MAX_MERGED = 256
+    STREAM_FROM_BYTES = 24 * 1024 * 1024
 
 cdef enum Mode:
     IN_PLACE  # the kernels work on the operand's own memory
@@ -44,5 +45,6 @@ cdef struct Plan:
     int64_t parts
     int64_t part_stride  # bytes between the parts' accumulators
 
+cdef void pad_to_two_axes(Job* job) noexcept nogil
 cdef void choose_axes(Plan* plan, Job* job) noexcept nogil
 cdef void choose_tiles(Plan* plan) noexcept nogil

@@ -24,14 +24,13 @@ cdef enum:
     TASKS_PER_THREAD = 8
     MIN_PART_ELEMENTS = 64 * 1024
     MAX_PARTS = 64
-    STREAM_FROM_BYTES = 24 * 1024 * 1024
 
 
 cdef inline bint is_reduced(const Job* job, int axis) noexcept nogil:
     return job.reduces and job.axes[axis].strides[OUT] == 0
 
 
-cdef inline void pad_to_two_axes(Job* job) noexcept nogil:
+cdef void pad_to_two_axes(Job* job) noexcept nogil:
     if job.ndim == 1:
         job.axes[1] = job.axes[0]
         memset(&job.axes[0], 0, sizeof(Axis))
@@ -235,7 +234,8 @@ cdef void share_out(Plan* plan) noexcept nogil:
     if plan.tiles == 1:
         return
     outputs = plan.tiles // plan.reduced_tiles
-    plan.parts = max(1, min(plan.reduced_tiles, min(plan.elements // MIN_PART_ELEMENTS, MAX_PARTS) // outputs))
+    tiles = plan.elements // (MIN_PART_ELEMENTS * (2 if plan.adds_rows else 1))  # many accumulators are slow to join
+    plan.parts = max(1, min(plan.reduced_tiles, min(tiles, <int64_t>MAX_PARTS) // outputs))
     if plan.parts > 1:
         plan.tasks = outputs * plan.parts
         return

@@ -6,7 +6,7 @@ from cpython.ref cimport PyObject, Py_INCREF
 from libc.stdint cimport INT64_MAX, uintptr_t
 from libc.stdlib cimport malloc
 
-from .._array.dtype cimport from_dlpack_dtype
+from .._array.dtype cimport OPAQUE, from_dlpack_dtype
 from .._array.reach cimport check_description
 from .._array.strides cimport MAX_RANK, checked_nbytes, count_elements, multiply_overflows, set_row_major
 from .._array.tensor cimport HOST, check_open, new_tensor
@@ -163,6 +163,11 @@ cdef const DLPackExchangeAPI* exchange_table_of(object cls) except? NULL:
 cdef void* allocate_export(Tensor tensor, size_t struct_size) except NULL:
     """Room for the struct, and after it the shape and strides."""
     check_open(tensor)
+    if tensor.dtype.bits < 8:
+        raise BufferError(
+            f"no framework reads {tensor.dtype} through DLPack; pack it with interop.blocks.encode, "
+            'or share its bytes with reinterpret("uint8")'
+        )
     cdef void* block = malloc(struct_size + 2 * tensor.axes.ndim * sizeof(int64_t))
     if not block:
         raise MemoryError
@@ -173,11 +178,11 @@ cdef void* allocate_export(Tensor tensor, size_t struct_size) except NULL:
 cdef void describe(Tensor tensor, DLTensor* described, int64_t* storage) noexcept:
     cdef bint empty = count_elements(&tensor.axes) == 0
     cdef int64_t itemsize = tensor.dtype.itemsize, stride, dense = 1
-    cdef int axis
+    cdef int axis, lanes = 2 if tensor.dtype.kind == OPAQUE else 1
     described.data = NULL if empty else tensor.data
     described.device = DLDevice(DEVICE_CPU if tensor.device_index == HOST else DEVICE_CUDA, max(tensor.device_index, 0))
     described.ndim = tensor.axes.ndim
-    described.dtype = DLDataType(tensor.dtype.dlpack_code, 8 * itemsize, 1)
+    described.dtype = DLDataType(tensor.dtype.dlpack_code, tensor.dtype.bits // lanes, lanes)
     described.shape, described.strides = storage, storage + tensor.axes.ndim
     described.byte_offset = 0
     for axis in range(tensor.axes.ndim - 1, -1, -1):

@@ -121,7 +121,7 @@ cdef object deliver(Tensor tensor, Framework target, int refused, object copy):
     """The target's array, for a Tensor of a dtype that it has."""
     cdef Backend uploader
     cdef Tensor uploaded
-    if target.reader is not None and (reason := target.own_copy(tensor)) is not None:
+    if (target.reader is not None or tensor.dtype.bits < 8) and (reason := target.own_copy(tensor)) is not None:
         if copy is False:
             raise refusal(target.name, reason)
         note_copy(nbytes_of(tensor), reason)

@@ -59,6 +59,17 @@ SMALL_INTEGER(int8, 1, store_bytes, INT8_MIN, INT8_MAX)
 SMALL_INTEGER(uint16, 2, store_halves, 0, UINT16_MAX)
 SMALL_INTEGER(int16, 2, store_halves, INT16_MIN, INT16_MAX)
 
+/* The 4-bit types lie in the low nibble. As in ml_dtypes, an integer ignores the high one, and a float takes any bit of
+ * it for a minus sign. */
+#define NIBBLES(type, value, code)                                                                           \
+    INLINE vf32 type##_value(vi32 x) { return value; }                                                       \
+    INLINE vi32 type##_code(vf32 x) { return code; }                                                         \
+    STEP_KERNEL(type##_to_float32) { store_float32(out, FLOATS(type##_value(widen_uint8(a + k * LANES)))); } \
+    STEP_KERNEL(float32_to_##type) { store_bytes(out, FLOATS(type##_code((vf32)load(a + k * VECTOR_BYTES)))); }
+NIBBLES(uint4, to_float(x & 15), to_integer(x, 0, 15))
+NIBBLES(int4, to_float(((x & 15) ^ 8) - 8), to_integer(x, -8, 7) & 15)
+NIBBLES(float4, decode_float4((x & 7) | ((x > 7) & 8)), encode_saturating(x, E2M1, 4) & ~is_nan(x))
+
 STEP_KERNEL(int32_to_float32) { store_float32(out, FLOATS(to_float((vi32)load(a + k * VECTOR_BYTES)))); }
 
 STEP_KERNEL(float32_to_int32) {

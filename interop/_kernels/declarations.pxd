@@ -1,6 +1,6 @@
 # The C side, as _kernels/kernels.h declares and explains it.
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int64_t, uint16_t, uint64_t
+from libc.stdint cimport int64_t, uint16_t, uint64_t, uintptr_t
 
 
 cdef extern from "kernels.h" nogil:
@@ -13,12 +13,15 @@ cdef extern from "kernels.h" nogil:
         MAX_DEPTH
         MAX_VECTORS
         PRODUCT_TILE_BYTES
+        CHUNK
+        BLOCK_FORMAT_COUNT
 
     ctypedef enum Specials:
         SPECIALS_IEEE
         SPECIALS_FN
         SPECIALS_FNUZ
         SPECIALS_FNU
+        SPECIALS_NONE
 
     ctypedef struct FloatFormat:
         int mantissa_bits
@@ -80,6 +83,37 @@ cdef extern from "kernels.h" nogil:
         bint is_bfloat16
         bint needs_widening
 
+    ctypedef struct BitField:
+        int at
+        int bits
+        int span
+
+    ctypedef struct BlockFormat:
+        const char* name
+        int elements
+        int bytes
+        int encodes
+        int codes
+        BitField low
+        BitField high
+        int zero
+        int scaling
+        int scale_at
+        int offset_at
+        int grouping
+        int groups_at
+
+    const BlockFormat block_formats[]
+
+    ctypedef struct Chunk:
+        char* values
+        char* data
+        char* scales
+        uintptr_t ahead
+        float global_scale
+        bint rounds_up
+
+    ctypedef void (*ChunkKernel)(const Chunk*) noexcept nogil
     ctypedef void (*Kernel)(const Run*) noexcept nogil
     ctypedef void (*Mover)(const Tile*) noexcept nogil
 
@@ -91,6 +125,8 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct InstructionSet:
         const char* name
         Kernel* kernels
+        ChunkKernel* encoders
+        ChunkKernel* decoders
         Mover move_elements
         void (*multiply_block)(Product*) noexcept nogil
         void (*multiply_by_vectors)(Product*) noexcept nogil

@@ -51,6 +51,11 @@ INLINE void store_halves(char *to, Floats x) {
     store(to + VECTOR_BYTES, pack_halves((vi32)x.v[2], (vi32)x.v[3]));
 }
 
+#define FLOAT16 ((FloatFormat){10, 15, SPECIALS_IEEE, 0x7BFF})
+#define E5M2 ((FloatFormat){2, 15, SPECIALS_IEEE, 0x7B})
+#define E4M3 ((FloatFormat){3, 7, SPECIALS_FN, 0x7E})
+#define E2M1 ((FloatFormat){1, 1, SPECIALS_NONE, 7})
+
 /* Any float format with a sign and a range inside float32's, `width` bits wide. */
 INLINE vf32 decode_minifloat(vi32 code, FloatFormat format, int width) {
     const int32_t sign = 1 << (width - 1), largest = (int32_t)format.largest_code;
@@ -91,6 +96,30 @@ INLINE vi32 encode_minifloat(vf32 x, FloatFormat format, int width) {
     return code | (is_nan(x) & nan_bit) | signs;
 }
 
+/* The same for a format that has -0, where whatever is too large, or a NaN, takes the largest code. */
+INLINE vi32 encode_saturating(vf32 x, FloatFormat format, int width) {
+    const int shift = 23 - format.mantissa_bits;
+    const int32_t smallest_normal = (128 - format.bias) << 23;
+    const int32_t largest = ((int32_t)format.largest_code << shift) + ((127 - format.bias) << 23);
+    const vi32 size = min_int((vi32)magnitude(x), splat(largest));
+    const vi32 exponent = max_int(size & INFINITY_BITS, splat(smallest_normal));
+    const vi32 magic = exponent + (shift << 23) + (-(smallest_normal >> shift) & 0xFF); /* and the bias, modulo 256 */
+    const vi32 code = (vi32)((vf32)size + (vf32)magic) + (exponent >> shift);
+    const int32_t sign = 1 << (width - 1);
+    return (code & (sign - 1)) | ((vi32)((vu32)x >> (32 - width)) & sign);
+}
+
+/* Of codes below 16. */
+INLINE vf32 decode_float4(vi32 code) {
+#if HAS_AVX512
+    return _mm512_permutexvar_ps((__m512i)code,
+                                 (vf32){0, 0.5f, 1, 1.5f, 2, 3, 4, 6, -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6});
+#else
+    const vi32 size = code & 7, half = splat(0x3F000000);
+    return (vf32)(pick(size > 1, (size << 22) + half, half & (size > 0)) | (vi32)((vu32)(code ^ size) << 28));
+#endif
+}
+
 INLINE Floats load_float8(const char *from, FloatFormat format) {
 #if HAS_FLOAT16
     /* Shifted into a float16, a finite code is its value times a power of two, subnormals included. */
@@ -121,7 +150,6 @@ INLINE void store_float16(char *to, Floats x) {
     EACH(k) narrow_float16(to + 2 * k * LANES, x.v[k]);
 }
 #else
-#define FLOAT16 ((FloatFormat){10, 15, SPECIALS_IEEE, 0x7BFF})
 INLINE vf32 widen_float16(const char *from) { return decode_minifloat(widen_uint16(from), FLOAT16, 16); }
 INLINE void store_float16(char *to, Floats x) { store_halves(to, FLOATS(encode_minifloat(x.v[k], FLOAT16, 16))); }
 #endif

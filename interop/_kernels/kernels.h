@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "block_formats.h"
+
 enum {
     MAX_INPUTS = 3,
     UNIFORM_COUNT = 64, /* copies of its value that a uniform input holds: one step of the widest instruction set */
@@ -19,6 +21,7 @@ typedef enum {
     SPECIALS_FN,   /* no infinity; the all-ones magnitude is NaN */
     SPECIALS_FNUZ, /* no infinity; the code of -0 is the only NaN */
     SPECIALS_FNU,  /* powers of two alone: no sign, zero or infinity */
+    SPECIALS_NONE, /* every code is a number */
 } Specials;
 
 typedef struct {
@@ -98,6 +101,20 @@ typedef struct {
     bool needs_widening; /* stays set for later blocks of the same totals, which may be subnormal by then */
 } Product;
 
+enum { CHUNK = 512 };
+
+/* CHUNK elements of a block format, as dense arrays. The values are float32, unless the format is UNSCALED. */
+typedef struct {
+    char *values, *data, *scales;
+    uintptr_t ahead; /* where a later chunk's elements may be, to prefetch */
+    float global_scale;
+    bool rounds_up; /* an MX scale, so that nothing is clipped */
+} Chunk;
+
+#define BLOCK_FORMAT_ROW(name, ...) {#name, __VA_ARGS__},
+static const BlockFormat block_formats[] __attribute__((unused)) = {BLOCK_FORMATS(BLOCK_FORMAT_ROW)};
+
+typedef void (*ChunkKernel)(const Chunk *);
 typedef void (*Kernel)(const Run *);
 typedef void (*Mover)(const Tile *);
 
@@ -119,6 +136,7 @@ typedef struct {
 typedef struct {
     const char *name;
     Kernel kernels[KERNEL_COUNT];
+    ChunkKernel encoders[BLOCK_FORMAT_COUNT], decoders[BLOCK_FORMAT_COUNT];
     Mover move_elements;
     Mover transpose, shuffle_runs, shuffle_pixels, deinterleave, interleave; /* NULL without vector shuffles */
     void (*multiply_block)(Product *), (*multiply_by_vectors)(Product *);

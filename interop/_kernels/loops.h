@@ -22,6 +22,13 @@ UNALIGNED(double, any_float64);
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+#define UNROLLED _Pragma("GCC unroll 16")
+#if LANES >= 8
+#define UNROLLED_IF_WIDE UNROLLED
+#else
+#define UNROLLED_IF_WIDE
+#endif
+
 /* Kernels in plain C, for the compiler to vectorise: the formula reads x, and y and z where it has them. */
 #define UNARY_LOOP(name, Out, In, formula)                 \
     static void name##_loop(const Run *run) {              \

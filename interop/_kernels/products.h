@@ -8,8 +8,6 @@ enum { PANEL = 2 * LANES, TILE_ROWS = HAS_AVX512 ? 12 : 6, FEW_ROWS = 2, DOT_ROW
 /* A short side leaves the product bound by memory, where BLAS's threads only get in the way. */
 #define THIN_SIDE (HAS_AVX512 ? SIZE_MAX : LANES > 1 ? 32 : 0)
 
-#define UNROLLED _Pragma("GCC unroll 16")
-
 INLINE vf32 widen_half(const char *from, bool is_bfloat16) {
     return is_bfloat16 ? (vf32)((vu32)widen_uint16(from) << 16) : widen_float16(from);
 }

@@ -52,3 +52,24 @@ INLINE float scale_for_range(double low, double high, double largest) {
 }
 
 MULTI_LOOP(scale_for_range_float64, float32, float64, float64, float64, scale_for_range(x[i], y[i], z[i]))
+
+INLINE float positive_float_nan(float x) { return x == x ? x : NAN; }
+
+/* The range is widened to hold zero, and then cut into `steps`. */
+INLINE float scale_for_span(float low, float high, float steps) {
+    const float scale = ((high < 0 ? 0 : high) - (low > 0 ? 0 : low)) / steps;
+    return scale == 0 ? 1 : positive_float_nan(scale);
+}
+
+MULTI_LOOP(scale_for_span_float32, float32, float32, float32, float32, scale_for_span(x[i], y[i], z[i]))
+
+/* From the low end, the scale and the lowest code. */
+MULTI_LOOP(zero_for_span_float32, float32, float32, float32, float32,
+           positive_float_nan(z[i] - (x[i] > 0 ? 0 : x[i]) / y[i]))
+
+INLINE float inverse_scale(float peak, float largest) {
+    const float scale = 1 / peak * largest;
+    return peak == 0 ? 1 : scale < 0x1.fffffep127f ? scale : 0x1.fffffep127f;
+}
+
+MULTI_LOOP(inverse_scale_float32, float32, float32, float32, uint8, inverse_scale(x[i], y[i]))

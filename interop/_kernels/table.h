@@ -12,7 +12,16 @@
 #include "scaling.h"
 #include "sums.h"
 
+#include "block_decoders.h"
+#include "block_encoders.h"
 #include "computed.h"
+
+#define DEFINE_CODERS(name, ...)                                                                            \
+    static void encode_##name(const Chunk *chunk) { encode_chunk(chunk, (BlockFormat){NULL, __VA_ARGS__}); } \
+    static void decode_##name(const Chunk *chunk) { decode_chunk(chunk, (BlockFormat){NULL, __VA_ARGS__}); }
+BLOCK_FORMATS(DEFINE_CODERS)
+#define ENCODER(name, ...) encode_##name,
+#define DECODER(name, ...) decode_##name,
 
 #define DEFINE_STEP(name, ...) DEFINE_STEPS(name, false, __VA_ARGS__)
 #define DEFINE_STREAM(name, ...) DEFINE_STEPS(name, HAS_STREAMING, __VA_ARGS__)
@@ -32,6 +41,8 @@ OPEN_TABLE(ISA)
 #include "list.h"
 #undef KERNEL
     },
+    .encoders = {BLOCK_FORMATS(ENCODER)},
+    .decoders = {BLOCK_FORMATS(DECODER)},
     .move_elements = move_elements,
     .multiply_block = multiply_block,
     .multiply_by_vectors = multiply_by_vectors,

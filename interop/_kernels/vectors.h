@@ -29,4 +29,7 @@ UNALIGNED(vbytes16, any_vbytes16);
 INLINE vu32 load(const char *from) { return *(const any_vu32 *)from; }
 INLINE void store(char *to, vu32 value) { *(any_vu32 *)to = value; }
 INLINE vi32 splat(int32_t value) { return (vi32){0} + value; }
+INLINE vi32 lane_numbers(void) {
+    return (vi32)load((const char *)(const int32_t[]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15});
+}
 INLINE vf32 splat_float(float value) { return value - (vf32){0}; }

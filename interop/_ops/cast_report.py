@@ -1,12 +1,13 @@
 """What a cast would lose, found without making it."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy
 
-from .._array.dtype import DType, as_dtype, describe_dtype
+from .._array.dtype import DType, as_dtype, describe_dtype, integer_limits
 from .._array.float_mode import DefaultFloatMode
 from .._array.tensor import check_on_host
 from .._array.types import Array, DTypeLike
@@ -74,7 +75,10 @@ def _surveying(source: DType, target: DType) -> tuple[Program, numpy.dtype[Any],
 
     def fits(value: Any) -> bool:
         if limits.kind in ("int", "uint"):
-            return bool(numpy.iinfo(target.numpy).min <= round(value.item()) <= numpy.iinfo(target.numpy).max)
+            low, high = integer_limits(target)
+            return bool(low <= round(value.item()) <= high)
+        if limits.specials == "none":  # it saturates from where the next power of two would have been the nearest
+            return bool(abs(value) < limits.largest + 2.0 ** (math.frexp(limits.largest)[1] - limits.mantissa_bits - 2))
         return bool(numpy.isfinite(rounded(value, "float64")))
 
     def vanishes(value: Any) -> bool:

@@ -12,7 +12,9 @@ from .cast_report import cast_report
 from .elementwise import is_on_host
 from .reductions import find_range
 
-_WIDE_FLOATS = [as_dtype(name) for name in DTYPE_NAMES if describe_dtype(name).kind == "float" and "8" not in name]
+_WIDE_FLOATS = [
+    dtype for dtype in map(as_dtype, DTYPE_NAMES) if describe_dtype(dtype).kind == "float" and dtype.itemsize > 1
+]
 
 
 def casts_for(dtype: DTypeLike) -> dict[DType, DType]:

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from .._array.allocation cimport allocate_elements
-from .._array.dtype cimport COMPLEX, FLOAT32, FLOAT64
+from .._array.dtype cimport COMPLEX, FLOAT32, FLOAT64, check_has_values
 from .._array.strides cimport count_elements
 from .._array.tensor cimport HOST, is_row_major_tensor, new_tensor, new_view
 from .._cpu.backend cimport cast_at_once
@@ -49,6 +49,7 @@ cpdef Tensor number_tensor(object value, DType dtype):
 
 
 cpdef Tensor check_real(Tensor tensor, str name):
+    check_has_values(tensor.dtype)
     if tensor.dtype.kind == COMPLEX:
         raise TypeError(f"{name} has dtype {tensor.dtype}, but must be real")
     return tensor

@@ -1,10 +1,11 @@
 """Linear quantisation, as ONNX's QuantizeLinear and DequantizeLinear define it."""
 
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy
 
-from .._array.dtype import DType, as_dtype, describe_dtype
+from .._array.dtype import DType, as_dtype, check_has_values, describe_dtype, integer_limits
 from .._array.kinds import keeps_kind
 from .._array.layout import find_axis
 from .._array.tensor import Tensor
@@ -15,6 +16,7 @@ from .._exchange.reading import read_array
 from .._plan.program import Program
 from .._plan.route import FLOAT32, FLOAT64, fits_float32
 from .elementwise import compute, is_on_host
+from .grids import Block, Grid
 from .operands import cast_tensor, check_real, number_tensor, read_coefficient
 from .reductions import find_range, slabs
 from .result import Result
@@ -22,6 +24,9 @@ from .result import Result
 BOOL = as_dtype("bool")
 # Between these, neither a scale nor its reciprocal is near the ends of float32.
 TAME_SCALES = 2.0**-40, 2.0**40
+
+
+Reader = Callable[[Coefficient, str], Tensor]
 
 
 @keeps_kind
@@ -32,21 +37,25 @@ def quantize(
     zero_point: Coefficient = 0,
     *,
     axis: AxisLike | None = None,
+    block: Block | None = None,
     out: Array = None,
 ) -> Array:
-    """`nearest(x / scale) + zero_point`, ties to even, saturating in `dtype`: an 8- to 32-bit integer or an fp8 type.
+    """`nearest(x / scale) + zero_point`, ties to even, saturating in `dtype`: a 4- to 32-bit integer, fp8 or fp4.
 
-    `scale` and `zero_point` are each a number or a sequence along `axis`. The division is in float32, or in float64
-    for a float64 or 32- or 64-bit integer `x`. A NaN gives the zero point; for fp8, whose zero point is 0, a NaN.
+    `scale` and `zero_point` are each a number or a sequence along `axis`. With `block`, such as `(128, 128)` for the
+    last two axes, they have one entry for each block, short ones at the edges included.
+
+    The division is in float32, or in float64 for a float64 or 32- or 64-bit integer `x`. A NaN gives the zero point,
+    which is 0 for a float type; but in fp8 it stays a NaN.
     """
     values, codes = _read_real(x, "x"), _quantized_dtype(as_dtype(dtype), "dtype")
     dividing = FLOAT32 if fits_float32(values.dtype) else FLOAT64
     shifting = dividing if fits_float32(codes) else FLOAT64
-    along = _axis_of(values, axis)
-    divisor, tame = _read_scale(scale, values, along, dividing)
-    zero = _read_zero(zero_point, values, along, codes, shifting)
+    grid, read = _reader_for(values, axis, block)
+    divisor, tame = _read_scale(scale, read, dividing)
+    zero = _read_zero(zero_point, read, codes, shifting)
     program = _quantizing(values.dtype, divisor.dtype, zero.dtype, dividing, shifting, codes, tame)
-    return compute(program, (values, divisor, zero), x, out)
+    return _compute(program, (values, divisor, zero), grid, x, out)
 
 
 @keeps_kind
@@ -56,42 +65,88 @@ def dequantize(
     zero_point: Coefficient = 0,
     *,
     axis: AxisLike | None = None,
+    block: Block | None = None,
     dtype: DTypeLike = "float32",
     out: Array = None,
 ) -> Array:
-    """`float32(q - zero_point) * scale`, rounded to the float type `dtype`. `q` holds 8- to 32-bit integers or fp8.
-
-    `scale` and `zero_point` are each a number or a sequence along `axis`.
-    """
+    """`float32(q - zero_point) * scale`, rounded to the float type `dtype`. The other arguments are `quantize`'s."""
     codes, result = _read_real(q, "q"), as_dtype(dtype)
     _quantized_dtype(codes.dtype, "the dtype of q")
-    if describe_dtype(result).kind != "float":
+    if describe_dtype(result).kind not in ("float", "opaque"):
         raise TypeError(f"dtype must be a real float type, got {result}")
-    shifting, along = FLOAT32 if fits_float32(codes.dtype) else FLOAT64, _axis_of(codes, axis)
-    zero = _read_zero(zero_point, codes, along, codes.dtype, shifting)
-    factor, _ = _read_scale(scale, codes, along, FLOAT32)
-    return compute(
-        _dequantizing(codes.dtype, zero.dtype, factor.dtype, shifting, result), (codes, zero, factor), q, out
-    )
+    shifting = FLOAT32 if fits_float32(codes.dtype) else FLOAT64
+    grid, read = _reader_for(codes, axis, block)
+    zero = _read_zero(zero_point, read, codes.dtype, shifting)
+    factor, _ = _read_scale(scale, read, FLOAT32)
+    program = _dequantizing(codes.dtype, zero.dtype, factor.dtype, shifting, result)
+    return _compute(program, (codes, zero, factor), grid, q, out)
 
 
 @keeps_kind
-def quantization_scale(x: Array, dtype: DTypeLike, *, axis: AxisLike | None = None) -> Array:
+def quantization_scale(
+    x: Array, dtype: DTypeLike, *, axis: AxisLike | None = None, block: Block | None = None
+) -> Array:
     """The float32 scale that maps the largest magnitude in `x` to the largest value of `dtype`; 1 if all are zero.
 
-    The result has rank 0, or one entry for each index of `axis`. It is not finite where `x` is not.
+    The result has rank 0, or one entry for each index of `axis`, or for each `block`. It is not finite where `x` is
+    not.
     """
-    values, codes = _read_real(x, "x"), _quantized_dtype(as_dtype(dtype), "dtype")
-    kept = None if axis is None else find_axis(axis, values.layout, values.ndim, "axis")
+    largest = number_tensor(describe_dtype(_quantized_dtype(as_dtype(dtype), "dtype")).largest, FLOAT64)
     result = Result(x, None)
-    scales = result.prepare(() if kept is None else (values.shape[kept],), FLOAT32, None, (values,))
-    axes = tuple(index for index in range(values.ndim) if index != kept)
-    largest = number_tensor(describe_dtype(codes).largest, FLOAT64)
-    for slab in slabs(values, axes):
-        ranges = find_range(values[slab], axes, framework_of(x)) if values.size else view(numpy.zeros(2))
-        part = scales[slab[kept]] if slab and kept is not None else scales
-        result.write(_scaling(ranges.dtype), (ranges[..., 0], ranges[..., 1], largest), part=part)
+    for low, high, (scales,) in _ranges(x, axis, block, {result: FLOAT32}):
+        result.write(scaling_for_range(low.dtype), (low, high, largest), part=scales)
     return result.finish()
+
+
+def quantization_parameters(
+    x: Array, dtype: DTypeLike, *, axis: AxisLike | None = None, block: Block | None = None
+) -> tuple[Array, Array]:
+    """The float32 scale and the zero point that map the range of `x`, and 0, onto all of the integer type `dtype`.
+
+    They are those of ONNX's DynamicQuantizeLinear, and have the shape that `quantization_scale` gives.
+    """
+    codes = _quantized_dtype(as_dtype(dtype), "dtype")
+    if describe_dtype(codes).kind == "float":
+        raise TypeError(f"dtype is {codes}, which has no zero point; give an integer type, or use quantization_scale")
+    lowest, highest = integer_limits(codes)
+    first, steps = number_tensor(lowest, FLOAT32), number_tensor(highest - lowest, FLOAT32)
+    scale, zero_point = Result(x, None), Result(x, None)
+    for low, high, (scales, zeros) in _ranges(x, axis, block, {scale: FLOAT32, zero_point: codes}):
+        scale.write(_spanning("scale_for_span", low.dtype, high.dtype, FLOAT32), (low, high, steps), part=scales)
+        zero_point.write(_spanning("zero_for_span", low.dtype, FLOAT32, codes), (low, scales, first), part=zeros)
+    return scale.finish(), zero_point.finish()
+
+
+def _compute(program: Program, inputs: tuple[Tensor, ...], grid: Grid | None, like: Array, out: Array) -> Array:
+    if grid is None:
+        return compute(program, inputs, like, out)
+    result, (source, *scales) = Result(like, out), inputs
+    target = result.prepare(source.shape, program.result, source.layout, inputs, in_step=True)
+    for region in grid.regions((source, target), scales):
+        result.write(program, (region.arrays[0], *region.scales), part=region.arrays[1])
+    return result.finish()
+
+
+def _ranges(
+    x: Array, axis: AxisLike | None, block: Block | None, results: dict[Result, DType]
+) -> Iterator[tuple[Tensor, Tensor, list[Tensor]]]:
+    """Prepares the results. Then gives, piece by piece, the ends of the ranges and each result's part."""
+    values = _read_real(x, "x")
+    if block is None:
+        kept = None if axis is None else find_axis(axis, values.layout, values.ndim, "axis")
+        shape = () if kept is None else (values.shape[kept],)
+        targets = [result.prepare(shape, dtype, None, (values,)) for result, dtype in results.items()]
+        axes = tuple(index for index in range(values.ndim) if index != kept)
+        spread = [extent if index == kept else 1 for index, extent in enumerate(values.shape)]
+        pieces = [(values, axes, [target.reshape(spread) for target in targets])]
+    else:
+        grid = Grid(values, block, axis)
+        targets = [result.prepare(grid.shape, dtype, None, (values,)) for result, dtype in results.items()]
+        pieces = [(region.arrays[0], region.within, region.scales) for region in grid.regions([values], targets)]
+    for piece, axes, parts in pieces:
+        for slab in slabs(piece, axes):
+            ranges = find_range(piece[slab], axes, framework_of(x)) if piece.size else view(numpy.zeros(2))
+            yield ranges[..., 0], ranges[..., 1], [part[slab].squeeze() for part in parts]
 
 
 @cache
@@ -115,8 +170,13 @@ def _dequantizing(codes: DType, zero: DType, scale: DType, shifting: DType, resu
 
 
 @cache
-def _scaling(ends: DType) -> Program:
+def scaling_for_range(ends: DType) -> Program:
     return Program.of(ends, ends, FLOAT64).cast(FLOAT64, slot=1).cast(FLOAT64).then("scale_for_range", FLOAT32)
+
+
+@cache
+def _spanning(op: str, first: DType, second: DType, result: DType) -> Program:
+    return Program.of(first, second, FLOAT32).cast(FLOAT32, slot=1).cast(FLOAT32).then(op).cast(result)
 
 
 def _read_real(x: Array, name: str) -> Tensor:
@@ -125,20 +185,26 @@ def _read_real(x: Array, name: str) -> Tensor:
 
 def _quantized_dtype(dtype: DType, name: str) -> DType:
     kind = describe_dtype(dtype).kind
+    check_has_values(dtype)
     if not ((kind in ("int", "uint") and dtype.itemsize <= 4) or (kind == "float" and dtype.itemsize == 1)):
-        raise TypeError(f"{name} must be an 8- to 32-bit integer or an fp8 type, got {dtype}")
+        raise TypeError(f"{name} must be a 4- or 8- to 32-bit integer or an fp8 or fp4 type, got {dtype}")
     return dtype
 
 
-def _axis_of(tensor: Tensor, axis: AxisLike | None) -> int:
+def _reader_for(like: Tensor, axis: AxisLike | None, block: Block | None) -> tuple[Grid | None, Reader]:
+    if block is not None:
+        grid = Grid(like, block, axis)
+        return grid, lambda value, name: grid.read(value, name, like)
     if axis is not None:
-        return find_axis(axis, tensor.layout, tensor.ndim, "axis")
-    return -1 if tensor.layout is None else tensor.layout.find("C")
+        along = find_axis(axis, like.layout, like.ndim, "axis")
+    else:
+        along = -1 if like.layout is None else like.layout.find("C")
+    return None, lambda value, name: read_coefficient(value, name, like, along)
 
 
-def _read_scale(scale: Coefficient, like: Tensor, axis: int, working: DType) -> tuple[Tensor, bool]:
+def _read_scale(scale: Coefficient, read: Reader, working: DType) -> tuple[Tensor, bool]:
     """The scale, and whether it is known to be tame. One on a GPU is not checked, as that would wait for the GPU."""
-    tensor = read_coefficient(scale, "scale", like, axis)
+    tensor = read(scale, "scale")
     if not is_on_host(tensor):
         return tensor, False
     tensor = cast_tensor(tensor, working)
@@ -152,15 +218,15 @@ def _read_scale(scale: Coefficient, like: Tensor, axis: int, working: DType) -> 
     return tensor, False
 
 
-def _read_zero(zero_point: Coefficient, like: Tensor, axis: int, codes: DType, working: DType) -> Tensor:
+def _read_zero(zero_point: Coefficient, read: Reader, codes: DType, working: DType) -> Tensor:
     if type(zero_point) is int and zero_point == 0:
         return number_tensor(0.0, working)
-    tensor = read_coefficient(zero_point, "zero_point", like, axis)
+    tensor = read(zero_point, "zero_point")
     if not is_on_host(tensor):
         return tensor
     tensor = cast_tensor(tensor, FLOAT64)
     given, is_float = to_numpy(tensor), describe_dtype(codes).kind == "float"
-    wrong = given != (0 if is_float else to_numpy(cast_tensor(tensor, codes)))
+    wrong = given != (0 if is_float else to_numpy(cast_tensor(cast_tensor(tensor, codes), FLOAT64)))
     if wrong.any():
         wanted = f"0 for {codes}" if is_float else f"a whole number in the range of {codes}"
         raise ValueError(f"zero_point must be {wanted}, got {given[wrong][0]}")

@@ -1,7 +1,7 @@
 from .._array.dtype cimport DType
 from .._array.strides cimport Axes
 from .._array.tensor cimport Tensor
-from .job cimport Job
+from .job cimport BlockWork, Job
 from .program cimport Program
 
 
@@ -11,6 +11,7 @@ cdef class Backend:
     cdef Tensor allocate(self, const Axes* axes, DType dtype)
     cdef int run(self, Program program, Job* job) except -1
     cdef int run_copies(self, list pairs) except -1
+    cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field)
 
 

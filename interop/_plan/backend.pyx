@@ -19,6 +19,10 @@ cdef class Backend:
             run_over(self, casting(source.dtype, out.dtype, False), out, source, True)
         return 0
 
+    cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1:
+        """Encodes or decodes a simplified job that is not empty. Call `code_blocks` instead."""
+        raise NotImplementedError
+
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
         """Reduces `inputs[0]` over `axes` by the program's last step. Any other input broadcasts to it.
 

@@ -12,6 +12,8 @@ cdef enum:
     SOURCE = 1
     POSITION = 4
     OPERAND_COUNT = 5
+    BLOCK_SCALES = 2  # see BlockWork
+    GLOBAL_SCALE = 3
 
 cdef struct Axis:
     int64_t extent
@@ -32,6 +34,14 @@ cdef struct Job:  # the memory that a Program runs over. It borrows its objects 
     bint reduces  # the output holds accumulators, and has stride 0 on the axes being reduced
     bint fresh  # the output has just been allocated
     Axis axes[MAX_RANK + 1]  # and one for the parts of complex numbers
+
+# With this, a Job's elements are the blocks of a format. The output and the source are the data and the values, or the
+# reverse. Then come the blocks' scales, which an encoding writes too, and the global scale, if the format has them.
+cdef struct BlockWork:
+    int format  # in block_formats.h
+    bint encodes
+    bint rounds_up
+    int64_t strides[POSITION]  # within a block
 
 cdef void start_job(Job* job, Tensor out) noexcept
 cdef void add_input(Job* job, Tensor tensor) noexcept

@@ -3,7 +3,7 @@
 Each input starts in a slot of its own. A step replaces the value in one slot, and the result is what slot 0 ends with.
 A step of several operands works on slot 0, and finds the others in slots 1 and 2.
 """
-from .._array.dtype cimport ALL_DTYPES, BOOL, COMPLEX, DTYPE_COUNT, FLOAT, component_of
+from .._array.dtype cimport ALL_DTYPES, BOOL, COMPLEX, DTYPE_COUNT, FLOAT, check_has_values, component_of
 
 from collections import namedtuple
 from itertools import count
@@ -31,6 +31,8 @@ cdef class Program:
         saturate &= result.kind == FLOAT
         if source is result and not saturate and result.kind != BOOL:
             return self
+        check_has_values(source)
+        check_has_values(result)
         return self.then("saturate" if saturate else "cast", result, slot=slot)
 
     def then(self, str op not None, DType result=None, *, int slot=0, tuple constants=()):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from .._array.dtype import DType, as_dtype, describe_dtype
 from .program import Step
 
-FLOAT32, FLOAT64, INT64 = as_dtype("float32"), as_dtype("float64"), as_dtype("int64")
+FLOAT32, FLOAT64, INT8, INT64 = map(as_dtype, ("float32", "float64", "int8", "int64"))
 
 HasCast = Callable[[DType, DType], bool]
 
@@ -44,7 +44,7 @@ def _detour(step: Step, has_cast: HasCast) -> list[Step]:
     elif fits_float32(source) and source is not FLOAT32 and has_cast(FLOAT32, result):
         first = _widening(step, FLOAT32)
     elif not to_float and describe_dtype(source).kind != "float":
-        first = _widening(step, INT64)
+        first = _widening(step, INT8 if describe_dtype(result).bits < 8 else INT64)
     else:
         first = _widening(step, FLOAT32 if fits_float32(source) and source is not FLOAT32 else FLOAT64)
     return [first, Step("cast", step.slot, first.result, result)]

@@ -1,6 +1,7 @@
 """Writing arrays to files: whole or not at all, and through a few MiB of memory."""
 
 import errno
+import math
 import os
 import secrets
 import shutil
@@ -9,10 +10,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from .._array.dtype import as_dtype
 from .._array.tensor import Tensor
+from .._array.types import Array
+from .._exchange.framework import CopyNeeded, Reading
 from .._exchange.handover import to_numpy, view
+from .._exchange.lookup import framework_of
+from .._exchange.reading import read_array
 
 _PIECE_BYTES = 2 << 20
+_SLICED = ("torch", "JAX")  # a slice of their arrays copies no more than itself
 
 
 @contextmanager
@@ -45,17 +52,34 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def write_elements(file: BinaryIO, tensor: Tensor) -> None:
-    """Row-major and in native byte order, from any device."""
-    if tensor.nbytes <= _PIECE_BYTES:
-        piece = view(to_numpy(tensor))
+def write_elements(file: BinaryIO, x: Array, itemsize: int) -> None:
+    """Row-major and in native byte order, from any device. `x` is a Tensor, or an array that is sliced like one."""
+    nbytes = math.prod(x.shape) * itemsize
+    if nbytes <= _PIECE_BYTES:
+        tensor = x if isinstance(x, Tensor) else read_array(x, "x")
+        piece = view(to_numpy(tensor.reinterpret("uint8") if itemsize == 1 else tensor))
         rest = view(to_numpy(piece, copy=not piece.is_row_major)).as_bytes()
         while rest:  # an unbuffered file may take only a part
             written = file.write(rest)
             rest = rest[len(rest) if written is None else written :]
-    elif len(tensor) == 1:
-        write_elements(file, tensor[0])
+    elif x.shape[0] == 1:
+        write_elements(file, x[0], itemsize)
     else:
-        step = max(1, _PIECE_BYTES * len(tensor) // tensor.nbytes)
-        for start in range(0, len(tensor), step):
-            write_elements(file, tensor[start : start + step])
+        step = max(1, _PIECE_BYTES * x.shape[0] // nbytes)
+        for start in range(0, x.shape[0], step):
+            write_elements(file, x[start : start + step], itemsize)
+
+
+class Deferred:
+    """An array to be written later. One that can be read only through a copy is copied a piece at a time."""
+
+    def __init__(self, x: Array, name: str) -> None:
+        framework = framework_of(x)
+        try:
+            self._x: Array = framework.read(x, name, Reading())
+        except CopyNeeded as need:
+            self._x = x if framework.name in _SLICED else read_array(need.resolve(), name)
+        self.dtype, self.shape = as_dtype(self._x.dtype), tuple(self._x.shape)
+
+    def write_to(self, file: BinaryIO) -> None:
+        write_elements(file, self._x, self.dtype.itemsize)

@@ -45,8 +45,9 @@ def _read(x: Array, name: str, dtypes: tuple[DType, ...] = SUMMED) -> Tensor:
 def _axes_of(tensor: Tensor, axis: Axes) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(tensor.ndim))
+    named: Any = axis
     if not isinstance(axis, (tuple, list, range)):
-        return (find_axis(axis, tensor.layout, tensor.ndim, "axis"),)
+        return (find_axis(named, tensor.layout, tensor.ndim, "axis"),)
     axes = tuple(sorted([find_axis(each, tensor.layout, tensor.ndim, "axis") for each in axis]))
     if len(set(axes)) != len(axes):
         raise ValueError(f"axis {axis} names an axis twice")

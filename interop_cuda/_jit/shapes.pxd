@@ -1,6 +1,6 @@
 from libc.stdint cimport int16_t, int64_t, int8_t, uint8_t
 
-from interop._device cimport MAX_RANK, Job
+from interop._device cimport MAX_RANK, BlockWork, Job
 
 
 cdef extern from "arguments.h":
@@ -41,6 +41,7 @@ cdef enum LoopShape:
     PIXELS
     RANGES
     SCATTER
+    BLOCKS
 
 cdef struct OperandVariant:
     uint8_t size
@@ -68,6 +69,9 @@ cdef struct Variant:  # all that one build of a kernel depends on: never a size,
     uint8_t channels
     uint8_t has_gaps
     uint8_t reads_pairs
+    uint8_t block_format
+    uint8_t encodes
+    uint8_t rounds_up
     OperandVariant operand[KERNEL_OPERANDS]
 
 cdef struct Launch:
@@ -81,3 +85,4 @@ cdef struct Launch:
 cdef void describe_launch(Launch* launch, const Job* job, int in_constants) noexcept
 cdef void choose_shape(Launch* launch) noexcept
 cdef void choose_ranges(Launch* launch, int64_t count, int64_t stride, bint reads_pairs) noexcept
+cdef void choose_blocks(Launch* launch, const BlockWork* work) noexcept

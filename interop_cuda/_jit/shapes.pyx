@@ -190,6 +190,22 @@ cdef void choose_ranges(Launch* launch, int64_t count, int64_t stride, bint read
     finish_axes(launch, elements)
 
 
+cdef void choose_blocks(Launch* launch, const BlockWork* work) noexcept:
+    """Axis 0 lies within a block."""
+    cdef Variant* variant = &launch.variant
+    cdef int values = SOURCE if work.encodes else OUT, data = OUT + SOURCE - values, pack = launch.axes[0].extent
+    if not work.encodes:
+        pack = min(pack, <int>MAX_TILE_PACK, WIDEST_ACCESS // variant.operand[OUT].size)
+    set_reach(launch, values, 0, pack)
+    if launch.axes[0].strides[data] == 1:
+        variant.operand[data].reach = ADJACENT
+    variant.shape, variant.pack = BLOCKS, pack
+    variant.block_format, variant.encodes, variant.rounds_up = work.format, work.encodes, work.rounds_up
+    launch.header.count = count_of(launch)
+    launch.blocks = divide_up(launch.header.count, THREADS * pack)
+    finish_axes(launch, launch.header.count)
+
+
 cdef void move_axis(Launch* launch, int axis, int place) noexcept:
     """Moves an axis to an earlier or a later place. The others keep their order."""
     cdef int step = 1 if place > axis else -1

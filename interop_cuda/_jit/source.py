@@ -1,15 +1,15 @@
 """Puts together one kernel's whole source: a Program's steps, a loop shape, and the constants of its variant."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import resources
 from typing import Any
 
-from interop._device import Program
+from interop._device import BLOCK_FORMATS, BLOCK_FORMATS_HEADER, Program
 
 from .steps import compute_function
 
-_SHAPES = ("rows", "tiles", "pixels", "ranges", "scatter")  # in the order of LoopShape
+_SHAPES = ("rows", "tiles", "pixels", "ranges", "scatter", "blocks")  # in the order of LoopShape
 _NUMBERS = (
     *("rank", "operands", "wide", "picked_axis", "pack", "unroll", "wraps"),
     *("out_pack", "tile_width", "tile_height", "channels", "has_gaps", "reads_pairs"),
@@ -24,9 +24,21 @@ def kernel_source(program: Program, variant: dict[str, Any]) -> str:
     lines += [f"#define {name.upper()}(k) {_choice('k', (each[name] for each in operands))}" for name in _BY_OPERAND]
     places = (_choice("c", each["places"][: variant["channels"]]) for each in operands)
     lines.append(f"#define PLACE(k, c) {_choice('k', places)}")
+    if _SHAPES[variant["shape"]] == "blocks":
+        lines += _block_format(variant)
     library = [_read(name) for name in ("arguments.h", "basics.cu", "codecs.cu", "arithmetic.cu")]
     loop = [_read("access.cu"), _read(f"{_SHAPES[variant['shape']]}.cu")]
     return "\n".join([*lines, *library, compute_function(program), *loop])
+
+
+def _block_format(variant: dict[str, Any]) -> Iterator[str]:
+    yield BLOCK_FORMATS_HEADER.read_text("utf-8")
+    yield from (f"#define {name.upper()} ({variant[name]})" for name in ("encodes", "rounds_up"))
+    for name, value in list(BLOCK_FORMATS.values())[variant["block_format"]].items():
+        fields = (
+            {f"{name}_{field}": number for field, number in value.items()} if isinstance(value, dict) else {name: value}
+        )
+        yield from (f"#define FORMAT_{field.upper()} ({number})" for field, number in fields.items())
 
 
 def _choice(index: str, values: Iterable[object]) -> str:

@@ -4,7 +4,7 @@ import struct
 from dataclasses import dataclass, replace
 
 from interop import DType
-from interop._device import Program, Step, as_dtype, describe_dtype, expand_casts, fits_float32
+from interop._device import Program, Step, as_dtype, describe_dtype, expand_casts, fits_float32, integer_limits
 
 FLOAT32, FLOAT64 = as_dtype("float32"), as_dtype("float64")
 
@@ -14,6 +14,9 @@ _ARITHMETIC = {
     "dequantize": "(float)({x} - {y}) * {z}",
     "round_and_shift": "rint{f}({x} == {x} ? {x} : 0) + {z}",
     "scale_for_range": "scale_for_range({x}, {y}, {z})",
+    "scale_for_span": "scale_for_span({x}, {y}, {z})",
+    "zero_for_span": "{z} - ({x} > 0 ? 0 : {x}) / {y}",
+    "inverse_scale": "{x} == 0 ? 1.0f : fminf(1 / {x} * {y}, as_float(0x7F7FFFFF))",
     "add": "{x} + {y}",
     "subtract": "{x} - {y}",
     "multiply": "{x} * {y}",
@@ -107,13 +110,6 @@ def _c_type(dtype: DType) -> str:
     return f"{'i' if facts.kind == 'int' else 'u'}{max(32, 8 * dtype.itemsize)}"
 
 
-def _limits(dtype: DType) -> tuple[int, int]:
-    kind, bits = describe_dtype(dtype).kind, 8 * dtype.itemsize
-    return (
-        (0, 1) if kind == "bool" else (0, 2**bits - 1) if kind == "uint" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
-    )
-
-
 def _literal(number: float, dtype: DType) -> str:
     if dtype is FLOAT32:
         return f"as_float(0x{struct.pack('>f', number).hex()})"
@@ -144,7 +140,7 @@ class _Body:
     @staticmethod
     def saturates(clamp: Step, after: Step) -> bool:
         """The fp8 encoder clamps for nothing."""
-        is_fp8 = describe_dtype(after.result).kind == "float" and after.result.itemsize == 1
+        is_fp8 = describe_dtype(after.result).kind == "float" and describe_dtype(after.result).bits == 8
         return clamp.source is FLOAT32 and after.op == "cast" and is_fp8
 
     def define(self, dtype: DType, expression: str, nans: str = "NO_NANS") -> _Value:
@@ -157,6 +153,8 @@ class _Body:
         bits = f"low_bits({item})" if dtype.itemsize == 8 else f"{item}.words[0]"
         if facts.kind == "float":
             return self.define(dtype, f"as_{_c_type(dtype)}({bits})" if dtype.itemsize >= 4 else bits, nans)
+        if facts.bits == 4:
+            return self.define(dtype, f"(i32)({bits} << 28) >> 28" if facts.kind == "int" else f"{bits} & 15")
         if facts.kind == "int":
             return self.define(dtype, f"({ {1: 'signed char', 2: 'short', 4: 'i32', 8: 'i64'}[dtype.itemsize] }){bits}")
         return self.define(dtype, f"{bits} != 0" if facts.kind == "bool" else bits)
@@ -165,7 +163,7 @@ class _Body:
     def bits(value: _Value) -> str:
         if value.dtype is FLOAT32 or value.dtype is FLOAT64:
             return f"encode_{value.dtype}({value.name}, {'NO_NANS' if value.is_bfloat16 else value.nans})"
-        return f"({'u64' if value.dtype.itemsize == 8 else 'u32'}){value.name}"
+        return f"({'u64' if value.dtype.itemsize == 8 else 'u32'}){value.name}{' & 15' * (describe_dtype(value.dtype).bits == 4)}"
 
     def item(self, value: _Value) -> str:
         return value.name if _c_type(value.dtype) == "Item" else f"item_of({self.bits(value)}, 0)"
@@ -232,12 +230,12 @@ class _Body:
             return self.define(result, f"encode_exponent({x})")
         if result.itemsize == 8:
             return self.define(result, f"nearest_{result}({x})")
-        low, high = _limits(result)
+        low, high = integer_limits(result)
         return self.define(result, f"({_c_type(result)})nearest_within({x}, {low}.0, {high}.0)")
 
     @staticmethod
     def clamped(value: _Value, result: DType) -> str:
-        (least, most), (low, high), x = _limits(value.dtype), _limits(result), value.name
+        (least, most), (low, high), x = integer_limits(value.dtype), integer_limits(result), value.name
         wide = _c_type(value.dtype)
         expression = f"{x} > ({wide}){high}ull ? ({wide}){high}ull : {x}" if high < most else x
         return f"{x} < ({wide}){low}ll ? ({wide}){low}ll : {expression}" if low > least else expression
@@ -248,6 +246,8 @@ class _Body:
             return self.define(FLOAT32, f"decode_float16({code}, {nans})", nans)
         if value.dtype.name == "bfloat16":
             return self.define(FLOAT32, f"decode_bfloat16({code})", nans)
+        if describe_dtype(value.dtype).bits == 4:
+            return replace(self.define(FLOAT32, f"decode_float4({code})"), is_bfloat16=True)
         if _is_bare_exponent(value.dtype):
             return replace(self.define(FLOAT32, f"decode_exponent({code})", nans), is_bfloat16=True)
         return replace(
@@ -261,11 +261,13 @@ class _Body:
         if result.name == "int32":
             return self.define(result, f"nearest_int32({x})")
         if _is_integer(result):
-            low, high = _limits(result)
+            low, high = integer_limits(result)
             return self.define(result, f"encode_small_integer({x}, {low}.0f, {high}.0f)")
         if result.name == "bfloat16" and value.is_bfloat16:
             return self.define(result, f"float_bits({x}) >> 16")
         if result.itemsize == 2:
             return self.define(result, f"encode_{result}({x}, {nans})")
+        if describe_dtype(result).bits == 4:
+            return self.define(result, f"encode_float4({x})")
         operands = value.sign_and_magnitude or f"{x}, {x}"
         return self.define(result, f"encode_minifloat({operands}, {_format(result)}, {int(saturate)}, {nans})")

@@ -22,6 +22,11 @@ INLINE float scale_for_range(double low, double high, double largest) {
     return peak == 0 ? 1.0f : (float)fmax(peak / largest, (double)as_float(1));
 }
 
+INLINE float scale_for_span(float low, float high, float steps) {
+    const float scale = ((high < 0 ? 0 : high) - (low > 0 ? 0 : low)) / steps;
+    return scale == 0 ? 1.0f : scale;
+}
+
 INLINE float round_away(float x) { return truncf(x + copysignf(as_float(0x3EFFFFFF), x)); }
 
 // The magnitude of x, less whole multiples of 8 |y|, leaves a quotient that float32 divides exactly enough.

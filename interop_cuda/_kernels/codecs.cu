@@ -75,6 +75,15 @@ INLINE u32 encode_minifloat(float x, float magnitude, int width, int mantissa_bi
     return unless_nan(x, code, quiet, width, nans);
 }
 
+// As in ml_dtypes, any bit of the high nibble is a minus sign.
+INLINE float decode_float4(u32 code) {
+    return as_float(float_bits(as_float((code & 7) << 22) * as_float(253u << 23)) | (code > 7 ? SIGN : 0));
+}
+
+INLINE u32 encode_float4(float x) {
+    return x == x ? encode_minifloat(x, x, 4, 1, 1, SPECIALS_FN, 7, 1, NO_NANS) & 15 : 0;
+}
+
 #ifdef __CUDACC__
 INLINE float convert_from_float16(u32 code) {
     float x;

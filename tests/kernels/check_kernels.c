@@ -139,6 +139,33 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
     return add_to_digest(digest, outputs[0], bytes);
 }
 
+/* Each buffer ends at a guard page. A decoder gets any bytes at all. */
+static uint64_t check_chunk(int id, bool encodes, uint64_t digest) {
+    const BlockFormat *format = &block_formats[id];
+    const InstructionSet *sets[] = {tested, scalar_set()};
+    const size_t blocks = CHUNK / (size_t)format->elements;
+    const size_t sizes[] = {format->scaling == UNSCALED ? CHUNK : 4 * CHUNK, blocks * (size_t)format->bytes, blocks};
+    char *buffers[3], given[3][4 * CHUNK], results[3][4 * CHUNK];
+    Chunk chunk = {.global_scale = ldexpf(1.0f + (float)random_below(99), -(int)random_below(24)), .rounds_up = random_below(2)};
+    const Flavour flavour = (Flavour)random_below(FLAVOURS);
+    for (int k = 0; k < 3; k++) {
+        buffers[k] = place(input_rooms[k], sizes[k], AT_END);
+        draw(given[k], sizes[k], k ? 1 : 4, k ? ANY_BITS : flavour);
+    }
+    chunk.values = buffers[0], chunk.data = buffers[1], chunk.scales = buffers[2];
+    for (int set = 0; set < 2; set++) {
+        for (int k = 0; k < 3; k++) memcpy(buffers[k], given[k], sizes[k]);
+        (encodes ? sets[set]->encoders : sets[set]->decoders)[id](&chunk);
+        for (int k = 0; k < 3; k++) {
+            if (set && memcmp(results[k], buffers[k], sizes[k]))
+                FAIL("%s differs from scalar: encodes %d, flavour %d", format->name, encodes, flavour);
+            memcpy(results[k], buffers[k], sizes[k]);
+            digest = add_to_digest(digest, buffers[k], sizes[k]);
+        }
+    }
+    return digest;
+}
+
 int main(int argc, char **argv) {
     tested = chosen_set(argc, argv);
     if (tested == scalar_set()) return 0;
@@ -157,6 +184,11 @@ int main(int argc, char **argv) {
                 digest = check_run(id, LONG_COUNTS[k], trial % PLACEMENTS, digest);
         }
         printf("%016llx\n", (unsigned long long)digest);
+    }
+    for (int id = 0; id < BLOCK_FORMAT_COUNT; id++) {
+        uint64_t digest = 0;
+        for (int trial = 0; trial < 200; trial++) digest = check_chunk(id, trial % 2, digest);
+        printf("%s %016llx\n", block_formats[id].name, (unsigned long long)digest);
     }
     return 0;
 }

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..._array.dtype import DType, as_dtype
+from ..._array.dtype import DType, as_dtype, check_whole_bytes
 from ..._array.tensor import Tensor
 from ..addresses import wrap_memory
 from ..devices import adopt_from
@@ -26,6 +26,7 @@ class CuPy(Framework):
         return adopt_from(self, raw, how)
 
     def check_dtype(self, dtype: DType) -> int:
+        check_whole_bytes(dtype, self.name)
         if dtype.name.startswith("float8"):
             raise TypeError(f"CuPy has no {dtype}; convert to a dtype that it has, such as 'float16'")
         return 0

@@ -6,11 +6,22 @@ from typing import Any
 import jax
 import numpy
 
-from ..._array.dtype import DType, as_dtype
+from ..._array.dtype import DType, as_dtype, describe_dtype
 from ..._array.tensor import Tensor
 from ..export import Handover
 from ..framework import CopyNeeded, Framework, Reading
-from ..reading import read_dlpack
+from ..reading import read_array, read_dlpack
+
+_PACKED = "JAX packs two 4-bit elements into each byte"
+
+
+def _is_packed(dtype: object) -> bool:
+    return describe_dtype(dtype).bits < 8
+
+
+def _unpack(x: Any) -> Tensor:
+    codes = jax.lax.bitcast_convert_type(x, jax.numpy.uint4).astype(numpy.uint8)
+    return read_array(codes, "x").reinterpret(x.dtype)
 
 
 class Jax(Framework):
@@ -31,6 +42,8 @@ class Jax(Framework):
             raise ValueError(f"{name} is a JAX array that has been deleted or donated")
         if len(x.sharding.device_set) > 1:
             raise CopyNeeded(name, "it is spread over several devices", partial(numpy.array, x), x.dtype)
+        if x.dtype.itemsize == 1 and _is_packed(x.dtype):
+            raise CopyNeeded(name, _PACKED, partial(_unpack, x), x.dtype)
         return read_dlpack(x, name, how, readonly=True)
 
     def check_dtype(self, dtype: DType) -> int:
@@ -50,6 +63,9 @@ class Jax(Framework):
             )
         return narrowed
 
+    def own_copy(self, tensor: Tensor) -> str | None:
+        return _PACKED if _is_packed(tensor.dtype) else None
+
     def wrap_like(self, tensor: Tensor, like: Any) -> Any:
         """The result lies where `like` does, or on each of its devices if the shapes differ."""
         result, sharding = self.wrap(tensor), like.sharding
@@ -62,6 +78,9 @@ class Jax(Framework):
         return jax.device_put(result, sharding)
 
     def wrap(self, tensor: Tensor) -> Any:
+        if tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype):
+            codes = self.wrap(tensor.reinterpret("uint8")).astype(jax.numpy.uint4)
+            return jax.lax.bitcast_convert_type(codes, tensor.dtype.numpy).block_until_ready()
         return jax.dlpack.from_dlpack(Handover(tensor))
 
 

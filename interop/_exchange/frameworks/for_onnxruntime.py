@@ -4,7 +4,7 @@ from typing import Any
 
 import onnxruntime
 
-from ..._array.dtype import DType, NoNumbers
+from ..._array.dtype import DType, NoNumbers, check_whole_bytes
 from ..._array.tensor import Tensor
 from ..export import settled_capsule
 from ..framework import Framework, Reading
@@ -28,6 +28,7 @@ class OnnxRuntime(Framework):
         return True
 
     def check_dtype(self, dtype: DType) -> int:
+        check_whole_bytes(dtype, self.name)
         if dtype.name in _LACKING:
             raise TypeError(f"ONNX Runtime has no {dtype}; convert to a dtype that it has, such as 'float32'")
         return 0

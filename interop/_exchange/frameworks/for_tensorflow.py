@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow
 
-from ..._array.dtype import DType, NoNumbers, as_dtype
+from ..._array.dtype import DType, NoNumbers, as_dtype, check_whole_bytes
 from ..._array.tensor import Tensor
 from ..export import settled_capsule
 from ..framework import CopyNeeded, Framework, Reading
@@ -50,6 +50,7 @@ class TensorFlow(Framework):
         return _checked_dtype(x, name) is not None
 
     def check_dtype(self, dtype: DType) -> int:
+        check_whole_bytes(dtype, self.name)
         if _is_beyond_dlpack(dtype) and not hasattr(tensorflow.dtypes.experimental, dtype.name):
             raise TypeError(f"TensorFlow has no {dtype}; convert to a dtype that it has, such as 'bfloat16'")
         return 0

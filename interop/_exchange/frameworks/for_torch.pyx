@@ -3,7 +3,7 @@ cimport cython
 from cpython.ref cimport Py_DECREF
 from libc.stdint cimport int64_t, uintptr_t
 
-from ..._array.dtype cimport ALL_DTYPES, COMPLEX, FLOAT, DType, as_dtype
+from ..._array.dtype cimport ALL_DTYPES, COMPLEX, FLOAT, OPAQUE, DType, as_dtype, check_whole_bytes
 from ..._array.strides cimport span_of
 from ..._array.tensor cimport HOST, Tensor
 from ..devices cimport LEGACY_STREAM, adopt_from, cuda
@@ -35,7 +35,9 @@ cdef extern from *:
     object read_property(object property, object self)
 
 cdef const DLPackExchangeAPI* table = exchange_table_of(torch.Tensor)  # torch has one from 2.10 on
-cdef tuple TORCH_DTYPES = tuple([getattr(torch, dtype.name, None) for dtype in ALL_DTYPES])
+cdef tuple TORCH_DTYPES = tuple([
+    getattr(torch, dtype.name, None) if (<DType>dtype).bits >= 8 else None for dtype in ALL_DTYPES
+])
 cdef object requires_grad = torch.Tensor.requires_grad
 cdef object is_neg = torch.Tensor.is_neg
 cdef object storage_of = torch.Tensor.untyped_storage
@@ -57,7 +59,8 @@ cdef int check_strided(object x, str name) except -1:
         raise TypeError(f"{name} is a quantized torch tensor; call .dequantize() or .int_repr() first")
     if x.is_meta:
         raise TypeError(f"{name} is a torch tensor on the meta device, so it has no elements to read")
-    as_dtype(x.dtype, f"the dtype of {name}")
+    if as_dtype(x.dtype, f"the dtype of {name}").bits < 8:
+        raise TypeError(f"{name} is {x.dtype}, which has no agreed layout; pass {name}.view(torch.uint8)")
     return 0
 
 
@@ -100,7 +103,7 @@ cdef int check_has_memory(object x, str name) except -1:
 
 cdef inline bint crosses_as_bytes(DType dtype) noexcept:
     """An old torch's DLPack has no fp8."""
-    return dtype.kind == FLOAT and dtype.itemsize == 1
+    return dtype.kind in (FLOAT, OPAQUE) and dtype.itemsize == 1
 
 
 cdef Tensor read_slowly(object x, str name, Reading how):
@@ -173,6 +176,7 @@ cdef class Torch(Framework):
 
     cpdef int check_dtype(self, DType dtype) except -1:
         if TORCH_DTYPES[dtype.index] is None:
+            check_whole_bytes(dtype, self.name)
             raise TypeError(f"torch has no {dtype}; convert to a dtype that it has, such as 'bfloat16'")
         return 0
 

@@ -1,0 +1,5 @@
+from .._plan.job cimport BlockWork, Job
+from .._plan.program cimport Program
+
+
+cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -1

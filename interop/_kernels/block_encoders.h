@@ -1,0 +1,157 @@
+/* Encodes a chunk of any format of block_formats.h that can be written.
+ *
+ * First each block's extremes are found. Then a vector holds one number of each of LANES blocks, for their scales. */
+
+/* One of each for each block. */
+typedef struct {
+    int32_t peaks[MAX_GROUPS]; /* the bits of the largest magnitude */
+    int32_t scale_codes[MAX_GROUPS], offset_codes[MAX_GROUPS];
+    float factors[MAX_GROUPS], offsets[MAX_GROUPS];
+} BlockScales;
+
+INLINE vi32 of_blocks(const void *numbers, int first) { return (vi32)load((const char *)numbers + 4 * first); }
+INLINE void set_blocks(void *numbers, int first, vi32 x) { store((char *)numbers + 4 * first, (vu32)x); }
+
+/* Each block's greatest `key`, a formula in the bits x of the elements from i on of block b. Joining the even lanes of
+ * two vectors with their odd ones halves the lanes that each block takes up, until it takes one. */
+#define FIND_GREATEST(results, key)                                                                                    \
+    do {                                                                                                               \
+        int32_t lanes[MAX_GROUPS * LANES];                                                                             \
+        UNROLLED_IF_WIDE for (int b = 0; b < CHUNK / f.elements; b++) {                                                \
+            vi32 greatest = {0};                                                                                       \
+            for (int i = 0; i < f.elements; i += LANES) {                                                              \
+                const vi32 x = of_blocks(chunk->values, b * f.elements + i);                                           \
+                greatest = i ? max_int(greatest, key) : (key);                                                         \
+            }                                                                                                          \
+            set_blocks(lanes, b * LANES, greatest);                                                                    \
+        }                                                                                                              \
+        UNROLLED for (int left = LANES / 2; left > 0; left /= 2) for (int i = 0; i < CHUNK / f.elements * left;        \
+                                                                      i += LANES)                                      \
+            set_blocks(                                                                                                \
+                lanes, i,                                                                                              \
+                max_int(half_of_int64((char *)(lanes + 2 * i), false), half_of_int64((char *)(lanes + 2 * i), true))); \
+        memcpy(results, lanes, 4 * (size_t)(CHUNK / f.elements));                                                      \
+    } while (0)
+
+/* Orders as the float does, and is its own inverse. */
+INLINE vi32 ordered(vi32 bits) { return bits ^ (bits >> 31 & MAGNITUDE_BITS); }
+
+INLINE float largest_of_codes(Codes codes) { return codes == E2M1_CODES ? 6 : codes == E4M3_CODES ? 448 : 57344; }
+
+INLINE void choose_powers(BlockScales *s, const Chunk *chunk, BlockFormat f, int b) {
+    const vi32 peaks = of_blocks(s->peaks, b), ratios = (vi32)((vf32)peaks / largest_of_codes(f.codes));
+    const vi32 floors = (peaks >> 23) - ((vi32)splat_float(largest_of_codes(f.codes)) >> 23) + 127;
+    const vi32 ceilings = (vi32)(((vu32)ratios + 0x7FFFFF) >> 23) & (ratios > 1 << 22);
+    const vi32 codes = min_int(max_int(chunk->rounds_up ? ceilings : floors, splat(0)), splat(253));
+    set_blocks(s->scale_codes, b, codes);
+    set_blocks(s->factors, b, (254 - codes) << 23);
+}
+
+/* The factors are divisors here. The two writers of NVFP4 round in different places. */
+INLINE void choose_float8_scales(BlockScales *s, const Chunk *chunk, BlockFormat f, int b) {
+    const vf32 peaks = (vf32)of_blocks(s->peaks, b);
+    const float global = chunk->global_scale;
+    vi32 codes;
+    if (f.scaling == TIMES_GLOBAL) {
+        const vf32 wanted = peaks / (6 * global);
+        codes = pick(wanted == 0, splat(0x38), max_int(encode_saturating(wanted, E4M3, 8), splat(1)));
+    } else {
+        codes = encode_saturating(global * (peaks / 6), E4M3, 8);
+        codes |= (codes == 0) & 0x20;
+    }
+    const vf32 scales = decode_minifloat(codes, E4M3, 8);
+    set_blocks(s->scale_codes, b, codes);
+    set_blocks(s->factors, b, max_int((vi32)(f.scaling == TIMES_GLOBAL ? scales * global : scales / global), splat(1)));
+}
+
+/* `extras` holds, for each block, its greatest element if it has an offset, and else the sign of its first peak. */
+INLINE void choose_half_scales(BlockScales *s, const int32_t *extras, BlockFormat f, int b) {
+    vf32 scales = (vf32)of_blocks(s->peaks, b) / 127;
+    if (f.offset_at) {
+        const vf32 least = (vf32)ordered(~of_blocks(s->offsets, b));
+        scales = ((vf32)ordered(of_blocks(extras, b)) - least) / 15;
+        set_blocks(s->offsets, b, (vi32)least);
+        set_blocks(s->offset_codes, b, encode_minifloat(least, FLOAT16, 16));
+        set_blocks(s->peaks, b, max_int(of_blocks(s->peaks, b), (vi32)magnitude(scales))); /* the range may overflow */
+    } else if (f.codes == WHOLE_CODES) {
+        scales = (vf32)((vu32)of_blocks(s->peaks, b) | (vu32)of_blocks(extras, b) << 31) / (float)-f.zero;
+    }
+    const vf32 factors = 1 / scales;
+    set_blocks(s->scale_codes, b, encode_minifloat(scales, FLOAT16, 16));
+    set_blocks(s->factors, b, (vi32)factors & is_finite(factors));
+}
+
+INLINE void choose_scales(BlockScales *s, const Chunk *chunk, BlockFormat f) {
+    int32_t extras[MAX_GROUPS];
+    FIND_GREATEST(s->peaks, x & MAGNITUDE_BITS);
+    if (f.offset_at) {
+        FIND_GREATEST(extras, ordered(x));
+        FIND_GREATEST(s->offsets, ~ordered(x));
+    } else if (f.codes == WHOLE_CODES) {
+        FIND_GREATEST(extras,
+                      ((x & MAGNITUDE_BITS) == s->peaks[b]) & ((f.elements - i - lane_numbers()) * 2 - (x >> 31)));
+    }
+    for (int b = 0; b < CHUNK / f.elements; b += LANES)
+        if (f.scaling == POWER_SCALE) choose_powers(s, chunk, f, b);
+        else if (f.scaling == HALF_SCALE) choose_half_scales(s, extras, f, b);
+        else if (f.scaling != PEAK_ONLY) choose_float8_scales(s, chunk, f, b);
+}
+
+INLINE vi32 encode_elements(vf32 x, const BlockScales *s, BlockFormat f, unsigned b) {
+    if (f.scaling == POWER_SCALE) return encode_saturating(x * s->factors[b], format_of_codes(f.codes), f.low.bits);
+    if (f.scaling != HALF_SCALE) return encode_saturating(x / s->factors[b] + 0.0f, E2M1, 4); /* which makes -0 +0 */
+    if (f.codes == INT8_CODES) return nearest_int(round_away(x * s->factors[b])) & 0xFF;
+    const vf32 shifted = (f.offset_at ? x - s->offsets[b] : x) * s->factors[b] + ((float)f.zero + 0.5f);
+    return min_int(nearest_int(round_to_zero(shifted)), splat(15)) & 15;
+}
+
+INLINE void pack_nibbles(char *restrict to, const char *restrict from) {
+    for (size_t i = 0; i < CHUNK / 2; i++) {
+        const uint16_t pair = ((const any_uint16 *)from)[i] & 0x0F0F;
+        to[i] = (char)(pair | pair >> 4);
+    }
+}
+
+INLINE void write_gguf_block(char *block, const char *codes, const BlockScales *s, BlockFormat f, int b) {
+    *(any_uint16 *)(block + f.scale_at) = (uint16_t)s->scale_codes[b];
+    if (f.offset_at) *(any_uint16 *)(block + f.offset_at) = (uint16_t)s->offset_codes[b];
+    if (f.low.bits == 8) memcpy(block + f.low.at, codes, (size_t)f.elements);
+    else *(any_vbytes16 *)(block + f.low.at) = *(const any_vbytes16 *)codes | *(const any_vbytes16 *)(codes + 16) << 4;
+}
+
+/* A block with a NaN or an infinity gets a NaN for its scale, and zeros for all else. */
+INLINE void mark_unfit_blocks(const Chunk *chunk, const BlockScales *s, BlockFormat f) {
+    vi32 unfit = {0};
+    for (int b = 0; b < CHUNK / f.elements; b += LANES) unfit |= of_blocks(s->peaks, b) >= INFINITY_BITS;
+    for (int b = 0; UNLIKELY(any(unfit)) && b < CHUNK / f.elements; b++) {
+        if (s->peaks[b] < INFINITY_BITS) continue;
+        char *block = memset(chunk->data + b * f.bytes, 0, (size_t)f.bytes);
+        if (f.scaling == HALF_SCALE) *(any_uint16 *)(block + f.scale_at) = 0x7E00;
+        else if (f.scaling != PEAK_ONLY) chunk->scales[b] = f.scaling == POWER_SCALE ? (char)0xFF : 0x7F;
+    }
+}
+
+INLINE void encode_chunk(const Chunk *given, BlockFormat f) {
+    const Chunk chunk = *given;
+    char codes[CHUNK];
+    BlockScales s;
+    if (!f.encodes) return;
+    if (f.scaling == UNSCALED) return pack_nibbles(chunk.data, chunk.values);
+    choose_scales(&s, &chunk, f);
+    if (f.scaling == PEAK_ONLY) {
+        for (int k = 0; k < CHUNK / f.elements * f.bytes / 4; k++)
+            ((any_int32 *)chunk.data)[k] = s.peaks[k / (f.bytes / 4)];
+        return mark_unfit_blocks(&chunk, &s, f);
+    }
+    for (unsigned i = 0; i < CHUNK; i += STEP) {
+        for (unsigned k = 0; k < 2 * STEP; k += 64) __builtin_prefetch((const void *)(chunk.ahead + 2 * i + k));
+        const Floats x = load_float32(chunk.values + 4 * i);
+        store_bytes((f.bytes == f.elements ? chunk.data : codes) + i,
+                    FLOATS(encode_elements(x.v[k], &s, f, (i + k * LANES) / (unsigned)f.elements)));
+    }
+    if (f.low.bits == 4 && f.low.span == 1) pack_nibbles(chunk.data, codes);
+    for (int b = 0; b < CHUNK / f.elements; b++)
+        if (f.scaling == HALF_SCALE) write_gguf_block(chunk.data + b * f.bytes, codes + b * f.elements, &s, f, b);
+        else chunk.scales[b] = (char)s.scale_codes[b];
+    mark_unfit_blocks(&chunk, &s, f);
+}

@@ -1,0 +1,234 @@
+"""`interop.safetensors`, against the safetensors package."""
+
+import json
+import os
+import random
+import tracemalloc
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import interop
+from interop.safetensors import load, metadata, save
+from support import ROOT
+
+DTYPES = [
+    *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "complex64"),
+    *("float16", "bfloat16", "float32", "float64", "float4_e2m1fn_x2"),
+    *(f"float8_{name}" for name in ("e4m3fn", "e5m2", "e8m0fnu", "e4m3fnuz", "e5m2fnuz")),
+]
+NOTES = {"format": "pt", "größe 重さ": 'a "quoted"\nline 😀', "number": "007"}
+
+
+def samples():
+    pattern = torch.arange(48, dtype=torch.uint8).reshape(3, 16)
+    tensors = {name: (pattern % 2 if name == "bool" else pattern.clone()).view(getattr(torch, name)) for name in DTYPES}
+    return tensors | {"odd": pattern[0, :3].clone(), "rank 0": torch.tensor(1.5), "empty é": torch.ones(0, 3)}
+
+
+def contents(tensors):
+    views = {name: interop.view(tensor) for name, tensor in tensors.items()}
+    return {name: (each.dtype, each.shape, bytes(interop.contiguous(each).as_bytes())) for name, each in views.items()}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "modèle.safetensors"
+
+
+def test_their_file_is_read(path):
+    safetensors.torch.save_file(samples(), path, NOTES)
+    tensors = load(path)
+    assert contents(tensors) == contents(samples())
+    assert all(type(tensor) is interop.Tensor and tensor.readonly for tensor in tensors.values())
+    assert metadata(path) == NOTES
+
+
+def test_they_read_our_file(path):
+    save(path, samples(), metadata=NOTES)
+    assert contents(safetensors.torch.load_file(path)) == contents(samples())
+    with safetensors.safe_open(path, "pt") as file:
+        assert file.metadata() == NOTES
+    assert list(load(path)) == list(samples())
+    assert all(tensor.data_ptr % tensor.dtype.itemsize == 0 for tensor in load(path).values())
+    assert "größe 重さ".encode() in path.read_bytes()
+
+
+def test_a_released_file_keeps_opening():
+    stored = ROOT / "tests/toolkit/fixtures/every-dtype-0.1.safetensors"
+    assert (contents(load(stored)), metadata(stored)) == (contents(samples()), NOTES)
+
+
+def test_any_array_is_saved(path):
+    x = np.arange(3 * 2**19, dtype=np.float32).reshape(3, -1)
+    tied, waves = torch.from_numpy(x), torch.from_numpy(x * 1j)
+    arrays = {
+        "turned": x.T,
+        "backwards": x[::-1, ::-3],
+        "swapped": x.astype(">f4"),
+        "jax": jnp.asarray(x[:, :9]),
+        "tied": tied,
+        "twin": tied,
+    }
+    save(path, arrays | {"lazy": waves.conj(), "broadcast": np.broadcast_to(x[0, 1], (4, 2))})
+    for name, expected in (arrays | {"lazy": (x * 1j).conj(), "broadcast": np.ones((4, 2))}).items():
+        np.testing.assert_array_equal(load(path)[name], expected)
+    save(path, {})
+    assert load(path) == metadata(path) == {}
+
+
+@pytest.mark.unsanitized
+def test_saving_and_loading_take_little_memory(path):
+    x = np.ones((4096, 2048), np.float32).T
+    tracemalloc.start()
+    save(path, {"x": x})
+    assert load(path)["x"].shape == x.shape
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6 << 20
+
+
+def test_a_file_can_be_saved_over_its_own_mapping(path):
+    save(path, {"x": np.arange(5)})
+    old = load(path)
+    save(path, old | {"y": np.ones(2)})
+    assert old["x"].tolist() == load(path)["x"].tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "notes", "error", "message"),
+    [
+        ({"x": np.ones(2, np.complex128)}, None, TypeError, r"arrays\['x'\] has dtype complex128"),
+        ({"x": interop.empty(2, "int4")}, None, TypeError, "blocks.encode"),
+        ({"x": "text"}, None, TypeError, r"arrays\['x'\]"),
+        ({1: np.ones(2)}, None, TypeError, "must be a str"),
+        ({"__metadata__": np.ones(2)}, None, ValueError, "reserves"),
+        ({"\ud800": np.ones(2)}, None, ValueError, "surrogates"),
+        ([np.ones(2)], None, TypeError, "must be a mapping"),
+        ({}, {"step": 1}, TypeError, "from str to str"),
+    ],
+)
+def test_a_refused_save_leaves_the_old_file(path, arrays, notes, error, message):
+    path.write_bytes(b"old")
+    with pytest.raises(error, match=message):
+        save(path, arrays, metadata=notes)
+    assert [each.read_bytes() for each in path.parent.iterdir()] == [b"old"]
+
+
+def write_index(folder, homes):
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {"total_size": 24, "by": "me"}, "weight_map": homes}))
+    return index
+
+
+def test_shards_also_as_links_in_a_download_cache(tmp_path):
+    (snapshot := tmp_path / "snapshot").mkdir()
+    safetensors.torch.save_file({"a": torch.ones(2), "c": torch.zeros(1)}, tmp_path / "blob")
+    (snapshot / "1.safetensors").symlink_to("../blob")
+    save(snapshot / "2.safetensors", {"b": np.arange(2)})
+    index = write_index(snapshot, {"a": "1.safetensors", "b": "2.safetensors", "c": "1.safetensors"})
+    model = interop.to(load(index), "torch", dtype="bfloat16")
+    assert [(name, x.dtype, x.tolist()) for name, x in model.items()] == [
+        ("a", torch.bfloat16, [1, 1]),
+        ("b", torch.int64, [0, 1]),
+        ("c", torch.bfloat16, [0]),
+    ]
+    assert metadata(index) == {"total_size": "24", "by": "me"}
+    with pytest.raises(ValueError, match=r"puts tensor 'a' in 2\.safetensors"):
+        load(write_index(snapshot, {"a": "2.safetensors"}))
+    with pytest.raises(FileNotFoundError, match=r"3\.safetensors"):
+        load(write_index(snapshot, {"a": "3.safetensors"}))
+
+
+@pytest.mark.parametrize("home", ["../x", "a/../../x", "..\\x", "C:x", "", ".", "a\0", "{folder}/x", 7])
+def test_a_shard_must_be_in_the_folder(tmp_path, home):
+    save(tmp_path / "x", {"a": np.ones(1)})
+    (tmp_path / "model").mkdir()
+    with pytest.raises(ValueError, match=r"outside its folder|weight_map"):
+        load(write_index(tmp_path / "model", {"a": home if home == 7 else home.format(folder=tmp_path)}))
+
+
+def file_of(header, nbytes=8):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + bytes(nbytes)
+
+
+def entry(start=0, end=8, shape=(2,), dtype="F32"):
+    return {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+
+
+def test_headers_as_other_writers_leave_them(path):
+    path.write_bytes(
+        file_of(
+            json.dumps({"__metadata__": None, "b": entry(1, 9), "a": entry(0, 1, [], "U8")}, indent=1).encode()
+            + b"\n ",
+            9,
+        )
+    )
+    assert {name: x.tolist() for name, x in load(path).items()} == {"a": 0, "b": [0, 0]}
+
+
+DAMAGE = {
+    "only 3 bytes": b"abc",
+    "claims a header of over": b"version https://git-lfs",
+    "truncated: its header": file_of({"a": entry()})[:20],
+    "4 bytes past its end": file_of({"a": entry()}, 4),
+    "overlap": file_of({"a": entry(), "b": entry(4, 12)}, 12),
+    "leave a gap": file_of({"a": entry(4, 12)}, 12),
+    "belong to no tensor": file_of({"a": entry()}, 9),
+    "needs 12 bytes": file_of({"a": entry(shape=[3])}),
+    "unknown dtype": file_of({"a": entry(dtype="F24")}),
+    "too large": file_of({"a": entry(0, 0, [0, 2**62, 2**62])}, 0),
+    "whole bytes": file_of({"a": entry(0, 1, [2, 1], "F4")}, 1),
+    "needs a dtype": file_of({"a": entry(shape=[-2, -1])}),
+    "given twice": file_of(b'{"a":1,"a":2}'),
+    "cannot be read": file_of(b"[" * 100_000),
+    "utf-8": file_of(b'{"\xff":1}'),
+    "must be an object": file_of([]),
+    "text to text": file_of({"__metadata__": {"a": 1}}, 0),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_damage_is_named(path, message):
+    path.write_bytes(DAMAGE[message])
+    for read in (load, metadata):
+        with pytest.raises(ValueError, match=f"modèle.*{message}"):
+            read(path)
+
+
+def test_a_huge_header_is_refused_unread(path):
+    path.write_bytes((100_000_001).to_bytes(8, "little"))
+    os.truncate(path, 200_000_000)
+    with pytest.raises(ValueError, match="over 100,000,000 bytes"):
+        load(path)
+
+
+def test_fuzzed_headers_are_judged_as_safetensors_judges_them(tmp_path):
+    rng, accepted = random.Random(0), 0
+    junk = [0, 1, 2, 4, 8, 16, -1, 2**63, 2**64, 1.5, True, None, "F32", "U8", "F4", [], [0], [2, 1], [8, 16], {}]
+    for trial in range(1500):
+        header = {"a": entry(shape=[2]), "b": entry(8, 16, [2, 4], "U8")}
+        for _ in range(rng.randrange(3)):
+            fields = header[rng.choice("ab")]
+            key = rng.choice(list(fields))
+            if isinstance(fields[key], list) and fields[key] and rng.random() < 0.7:
+                fields[key] = [rng.choice(junk) if rng.random() < 0.5 else old for old in fields[key]]
+            else:
+                fields[key] = rng.choice(junk)
+        data = bytearray(file_of(header, 16))
+        if trial % 3 == 0:
+            data[rng.randrange(len(data))] = rng.randrange(256)
+        (path := tmp_path / f"{trial}.safetensors").write_bytes(data)
+        try:
+            theirs = {name: bytes(fields["data"]) for name, fields in safetensors.deserialize(bytes(data))}
+        except safetensors.SafetensorError:
+            with pytest.raises(ValueError, match="damaged"):
+                load(path)
+        else:
+            assert {name: bytes(x.as_bytes()) for name, x in load(path).items()} == theirs
+            accepted += 1
+    assert 200 < accepted < 1300
