@@ -36,6 +36,7 @@ from ._exchange.handover import (
     view,
 )
 from ._ops.convert import contiguous, convert
+from ._ops.resize import Resize
 
 if _typing.TYPE_CHECKING:
     from . import blocks, half, npy, profiling, safetensors, shapes, testing, vision
@@ -53,6 +54,7 @@ __version__ = _config.__version__
 __all__ = [
     "DType",
     "Layout",
+    "Resize",
     "Tensor",
     "TensorBatch",
     "TensorSpec",

@@ -18,6 +18,8 @@ from ._kernels.declarations cimport block_formats
 from ._ops.convert cimport Conversion, conversion_for
 from ._ops.result cimport Result, open_result
 from ._plan.backend cimport Backend, run_over
-from ._plan.job cimport (GLOBAL_SCALE, OPERAND_COUNT, OUT, POSITION, SOURCE, Axis, BlockWork, Job, add_input, copy_job,
-                         count_work, divide_up, face_forwards, is_dense_operand, narrow_axis, simplify_axes, start_job)
+from ._plan.job cimport (OPERAND_COUNT, OUT, POSITION, SOURCE, Axis, BlockWork, Job, add_input, copy_job, count_work,
+                         divide_up, face_forwards, is_dense_operand, narrow_axis, simplify_axes, start_job)
 from ._plan.program cimport Program, casting, copying, copying_items
+from ._plan.resized cimport ACROSS, DOWN, Filter, Resampling, ResizedJob, end_of_taps, first_tap
+from ._plan.weights cimport Weights

@@ -13,16 +13,14 @@ from ._jit.shapes cimport MAX_CONSTANT_BYTES
 from ._memory.ordering cimport MARKS_END, await_job, move_home, note_job
 from ._memory.owners cimport allocate_from_pool
 from ._ranges cimport find_ranges
+from ._resizing cimport resize_for_device
 from ._runtime.devices cimport OnDevice, Scope, enter_device, leave_device
 from ._transfer.bundles cimport send_in_bundles
-from ._transfer.operands cimport bring_operand, distinct_bytes, place_in_constants, table_on
+from ._transfer.operands cimport place_inputs, table_on
 from ._transfer.upload cimport send_job
 from ._transfer.within cimport copy_within
 
 from ._runtime.errors import CudaError
-
-cdef enum:
-    CONSTANT_ALIGNMENT = 16
 
 
 @cython.no_gc
@@ -56,7 +54,13 @@ cdef class CudaBackend(Workspace):
 
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1:
         with OnDevice(self.queue.device):
-            code_on_device(self.queue, program, job, work)
+            code_on_device(self, program, job, work)
+        return 0
+
+    cdef int run_resized(self, list jobs) except -1:
+        with OnDevice(self.queue.device):
+            for job in jobs:
+                resize_for_device(self, job, self.non_blocking)
         return 0
 
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
@@ -84,22 +88,10 @@ cdef class CudaBackend(Workspace):
 
     cdef int run_kernel(self, Program program, Job* job) except -1:
         cdef char constants[MAX_CONSTANT_BYTES]
-        cdef int64_t used = 0, nbytes, since
-        cdef int operand, place, mask = 0
+        cdef int64_t since
+        cdef int mask = 0
         cdef Tensor table = None
-        cdef list brought = None
-        for operand in range(job.operands - 1, OUT, -1):
-            place = (<Tensor>job.tensors[operand]).device_index
-            if place == self.device_index:
-                continue
-            nbytes = distinct_bytes(job, operand)
-            if place == HOST and used + nbytes <= MAX_CONSTANT_BYTES and not (operand == SOURCE and self.uploads):
-                place_in_constants(job, operand, constants, used)
-                used += (nbytes + CONSTANT_ALIGNMENT - 1) & -CONSTANT_ALIGNMENT
-                mask |= 1 << operand
-            else:
-                brought = brought or []
-                brought.append(bring_operand(self, job, operand, self.non_blocking and operand == SOURCE))
+        cdef list brought = place_inputs(self, job, constants, &mask, self.uploads, self.non_blocking)
         if brought is not None:
             simplify_axes(job, OUT)
         if not (program.steps or mask):

@@ -1,6 +1,6 @@
 from interop._device cimport BlockWork, Job, Program
 
-from ._runtime.streams cimport Queue
+from ._memory.workspace cimport Workspace
 
 
-cdef int code_on_device(Queue queue, Program program, Job* job, const BlockWork* work) except -1
+cdef int code_on_device(Workspace space, Program program, Job* job, const BlockWork* work) except -1

@@ -1,21 +1,21 @@
 """Block formats on a GPU, which must be entered. Of the operands, only a global scale may be on the host."""
 from libc.stdint cimport int64_t
 
-from interop._device cimport GLOBAL_SCALE, HOST, POSITION, Axis, Tensor, block_formats
+from interop._device cimport POSITION, Axis, block_formats
 
 from ._jit.launch cimport start_kernel
 from ._jit.shapes cimport MAX_CONSTANT_BYTES, Launch, choose_blocks, describe_launch
 from ._memory.ordering cimport await_job, note_job
-from ._transfer.operands cimport place_in_constants
+from ._runtime.streams cimport Queue
+from ._transfer.operands cimport place_inputs
 
 
-cdef int code_on_device(Queue queue, Program program, Job* job, const BlockWork* work) except -1:
+cdef int code_on_device(Workspace space, Program program, Job* job, const BlockWork* work) except -1:
     cdef char constants[MAX_CONSTANT_BYTES]
     cdef Launch launch
     cdef int operand, mask = 0
-    if job.operands > GLOBAL_SCALE and (<Tensor>job.tensors[GLOBAL_SCALE]).device_index == HOST:
-        place_in_constants(job, GLOBAL_SCALE, constants, 0)
-        mask = 1 << GLOBAL_SCALE
+    cdef Queue queue = space.queue
+    place_inputs(space, job, constants, &mask, False, False)
     cdef Axis* within = &job.axes[job.ndim]
     job.ndim += 1
     within.extent, within.picked = block_formats[work.format].elements, False

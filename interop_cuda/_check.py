@@ -42,6 +42,10 @@ _LOOP_SHAPES: dict[str, Work] = {
     "blocks: encode nvfp4": lambda x: interop.blocks.encode(x.reinterpret("int16"), "nvfp4")[0],
     "blocks: encode q4_0": lambda x: interop.blocks.encode(x.reinterpret("int16"), "q4_0")[0],
     "blocks: decode q4_k": lambda x: interop.blocks.decode([x[:, : 21 * 144]], "q4_k", "bfloat16"),
+    "resize: as Pillow": lambda x: interop.convert(x.reshape((len(x), -1, 3)), resize=(len(x) // 3, 300)),
+    "resize: as OpenCV": lambda x: interop.convert(
+        x.reshape((len(x), -1, 3)), resize=interop.Resize((len(x) // 3, 300), match="opencv")
+    ),
     "ranges: quantization_scale": lambda x: interop.quantization_scale(x.reinterpret("int16"), "int8", axis=0),
 }
 

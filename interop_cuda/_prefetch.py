@@ -27,6 +27,7 @@ def prefetch(
     scale: Any = None,
     axis: Any = None,
     saturate: bool = False,
+    resize: Any = None,
     device: object = None,
     stream: object = None,
     non_blocking: bool = False,
@@ -51,6 +52,7 @@ def prefetch(
         "subtract": subtract,
         "scale": scale,
         "axis": axis,
+        "resize": resize,
     }
     given = [name for name, value in (*options.items(), ("saturate", saturate or None)) if value is not None]
 

@@ -1,6 +1,6 @@
 from typing import Any
 
-from interop import Layout
+from interop import Layout, Resize
 
 from ._buffer import CudaBuffer
 
@@ -14,6 +14,7 @@ def to_cuda_buffer(
     scale: Any = None,
     axis: Any = None,
     saturate: bool = False,
+    resize: Resize | Sequence[SupportsIndex] | None = None,
     device: object = None,
     stream: object = None,
     non_blocking: bool = False,

@@ -9,8 +9,8 @@ from ._runtime.streams cimport Queue, queue_for, queue_on
 
 
 def to_cuda_buffer(
-    x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False, device=None,
-    stream=None, non_blocking=False, out=None,
+    x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False, resize=None,
+    device=None, stream=None, non_blocking=False, out=None,
 ):
     """Copy `x` to a GPU, converting it as `interop.convert` would, in the order of `stream`.
 
@@ -23,7 +23,7 @@ def to_cuda_buffer(
     cdef Tensor source = read_as(framework_of(x), x, "x", how)
     cdef Result result = open_result(BUFFERS, None, out, how)
     cdef Conversion conversion = conversion_for(
-        result, source, dtype, layout, channels, subtract, scale, axis, saturate
+        result, source, dtype, layout, channels, subtract, scale, axis, saturate, resize
     )
     cdef Framework allocator = result.framework if result.framework.has_streams and stream is None else None
     cdef CudaBackend backend = backend_on(choose_queue(source, result.given, wanted, stream), allocator)

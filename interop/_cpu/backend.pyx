@@ -13,6 +13,7 @@ from .blocks cimport code_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan
 from .pipeline cimport Stages, stages_for
 from .reduce cimport fold_on_host
+from .resizing cimport resize_on_host
 from .runtime cimport active_isa
 from .tiles cimport Plan, choose_axes, choose_tiles
 
@@ -32,6 +33,9 @@ cdef class Cpu(Backend):
 
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1:
         return code_on_host(program, job, work)
+
+    cdef int run_resized(self, list jobs) except -1:
+        return resize_on_host(jobs)
 
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
         return fold_on_host(program, inputs, axes, start, field)

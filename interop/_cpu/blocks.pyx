@@ -149,7 +149,7 @@ cdef void code_chunks(const Coding* coding, char** dense, int64_t blocks, bint c
     cdef char* buffers = memory + (-<uintptr_t><char*>memory & 63)
     cdef char* given[3]
     cdef char* used[3]
-    cdef bint encodes = coding.work.encodes, is_buffered
+    cdef bint encodes = coding.work.encodes
     cdef Chunk chunk
     cdef Run cast
     cdef int k

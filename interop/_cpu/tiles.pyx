@@ -246,6 +246,17 @@ cdef void share_out(Plan* plan) noexcept nogil:
     plan.tasks = divide_up(plan.tiles, plan.tiles_per_task)
 
 
+cdef bint has_short_rows(const Plan* plan) noexcept nogil:
+    """Several kernels make calls dearer, and joining the rows of dense arrays costs only a coefficient's copies."""
+    cdef const Axis* row = &plan.job.axes[plan.row_axis]
+    cdef const Axis* col = &plan.job.axes[plan.col_axis]
+    cdef int operand
+    for operand in range(SOURCE + 1):
+        if row.picked or col.picked or row.strides[operand] != col.extent * plan.job.itemsize[operand]:
+            return col.extent < SHORT_RUN
+    return col.extent < SHORT_RUN or (plan.stages.count > 1 and col.extent <= 4 * SHORT_RUN)
+
+
 cdef void choose_tiles(Plan* plan) noexcept nogil:
     """The second half of planning."""
     cdef Job* job = plan.job
@@ -254,7 +265,7 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
     for axis in range(job.ndim):
         job.axes[axis].tile = 1
         plan.elements *= job.axes[axis].extent
-    plan.flat = not job.reduces and job.axes[plan.col_axis].extent < SHORT_RUN and job.axes[plan.row_axis].extent > 1
+    plan.flat = not job.reduces and job.axes[plan.row_axis].extent > 1 and has_short_rows(plan)
     for operand in range(job.operands):
         plan.access[operand].mode = choose_mode(plan, operand)
     plan.adds_rows = (

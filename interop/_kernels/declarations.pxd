@@ -1,6 +1,6 @@
 # The C side, as _kernels/kernels.h declares and explains it.
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int64_t, uint16_t, uint64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t, uintptr_t
 
 
 cdef extern from "kernels.h" nogil:
@@ -14,6 +14,12 @@ cdef extern from "kernels.h" nogil:
         MAX_VECTORS
         PRODUCT_TILE_BYTES
         CHUNK
+        ENTRY_FIRST
+        ENTRY_COUNT
+        ENTRY_WEIGHTS
+        WEIGHT_BITS
+        LOW_WEIGHT_BITS
+        LINE_ROWS
         BLOCK_FORMAT_COUNT
 
     ctypedef enum Specials:
@@ -113,6 +119,19 @@ cdef extern from "kernels.h" nogil:
         float global_scale
         bint rounds_up
 
+    ctypedef struct Weighing:
+        char* dst
+        const char* src
+        const int32_t* entries
+        size_t lines
+        size_t bytes
+        size_t taps
+        size_t dst_step
+        ptrdiff_t src_step
+        ptrdiff_t origin
+        ptrdiff_t below
+        const uint16_t* row_weights
+
     ctypedef void (*ChunkKernel)(const Chunk*) noexcept nogil
     ctypedef void (*Kernel)(const Run*) noexcept nogil
     ctypedef void (*Mover)(const Tile*) noexcept nogil
@@ -128,6 +147,9 @@ cdef extern from "kernels.h" nogil:
         ChunkKernel* encoders
         ChunkKernel* decoders
         Mover move_elements
+        Mover transpose
+        void (*weigh_lines)(const Weighing*) noexcept nogil
+        void (*blend_lines)(const Weighing*) noexcept nogil
         void (*multiply_block)(Product*) noexcept nogil
         void (*multiply_by_vectors)(Product*) noexcept nogil
         size_t thin_side

@@ -114,6 +114,23 @@ typedef struct {
 #define BLOCK_FORMAT_ROW(name, ...) {#name, __VA_ARGS__},
 static const BlockFormat block_formats[] __attribute__((unused)) = {BLOCK_FORMATS(BLOCK_FORMAT_ROW)};
 
+/* A table of weights has an entry of int32 for each output: its first source line, how many it reads, and then `taps`
+ * weights, an even number. Pillow's, of WEIGHT_BITS, go two by two: their high halves, and then their low halves, as
+ * int16. OpenCV's two, of LOW_WEIGHT_BITS, share one int32. */
+enum { ENTRY_FIRST, ENTRY_COUNT, ENTRY_WEIGHTS };
+enum { WEIGHT_BITS = 22, LOW_WEIGHT_BITS = 11, LINE_ROWS = 64 };
+
+/* Makes `lines` lines of `bytes`, a multiple of LINE_ROWS. All `taps` of each are read. Steps are in bytes. */
+typedef struct {
+    char *dst;
+    const char *src; /* source line number `origin` */
+    const int32_t *entries;
+    size_t lines, bytes, taps, dst_step;
+    ptrdiff_t src_step, origin;
+    ptrdiff_t below;             /* for blend_lines, */
+    const uint16_t *row_weights; /* with LINE_ROWS upper weights and then as many lower ones */
+} Weighing;
+
 typedef void (*ChunkKernel)(const Chunk *);
 typedef void (*Kernel)(const Run *);
 typedef void (*Mover)(const Tile *);
@@ -139,6 +156,7 @@ typedef struct {
     ChunkKernel encoders[BLOCK_FORMAT_COUNT], decoders[BLOCK_FORMAT_COUNT];
     Mover move_elements;
     Mover transpose, shuffle_runs, shuffle_pixels, deinterleave, interleave; /* NULL without vector shuffles */
+    void (*weigh_lines)(const Weighing *), (*blend_lines)(const Weighing *);
     void (*multiply_block)(Product *), (*multiply_by_vectors)(Product *);
     size_t thin_side; /* a product with a side no longer than this is quicker on those two than through BLAS */
     void (*finish_streaming)(void);

@@ -89,5 +89,14 @@ INLINE vu32 zip(vu32 a, vu32 b, size_t itemsize, bool high) {
     }
 }
 
+INLINE vu32 multiply_pairs(vu32 a, vi32 b) {
+    const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return (vu32)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+}
+
+INLINE vu32 clamp_and_unzip(vi32 a, vi32 b, vi32 c, vi32 d) {
+    return (vu32)vqmovun_high_s16(vqmovun_s16(vqmovn_high_s32(vqmovn_s32(a), b)), vqmovn_high_s32(vqmovn_s32(c), d));
+}
+
 #include "table.h"
 #endif

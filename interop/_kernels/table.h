@@ -9,6 +9,7 @@
 #include "half_math.h"
 #include "movers.h"
 #include "products.h"
+#include "resampling.h"
 #include "scaling.h"
 #include "sums.h"
 
@@ -44,6 +45,8 @@ OPEN_TABLE(ISA)
     .encoders = {BLOCK_FORMATS(ENCODER)},
     .decoders = {BLOCK_FORMATS(DECODER)},
     .move_elements = move_elements,
+    .weigh_lines = weigh_lines,
+    .blend_lines = blend_lines,
     .multiply_block = multiply_block,
     .multiply_by_vectors = multiply_by_vectors,
     .thin_side = THIN_SIDE,

@@ -39,6 +39,15 @@ INLINE vu32 zip(vu32 left, vu32 right, size_t itemsize, bool high) {
     }
 }
 
+/* Each lane is two int16, whose two products are added. */
+INLINE vu32 multiply_pairs(vu32 a, vi32 b) { return (vu32)WIDE(madd_epi16)((Integers)a, (Integers)b); }
+
+/* Clamps to bytes, in the order that they had before two rounds of `zip`. */
+INLINE vu32 clamp_and_unzip(vi32 a, vi32 b, vi32 c, vi32 d) {
+    return (vu32)WIDE(packus_epi16)(WIDE(packs_epi32)((Integers)a, (Integers)b),
+                                    WIDE(packs_epi32)((Integers)c, (Integers)d));
+}
+
 /* The conversion gives the lowest integer for whatever is too low. */
 INLINE void narrow_float64_to_int32(char *to, const char *from) {
     const Doubles x = (Doubles)load(from), number = (Doubles)((Integers)x & (Integers)(x == x));

@@ -5,6 +5,7 @@ from .._array.layout cimport LayoutChange
 from .._array.tensor cimport Tensor
 from .._plan.job cimport Job
 from .._plan.program cimport Program
+from .placement cimport Placement
 from .result cimport Result
 
 
@@ -16,15 +17,18 @@ cdef class Conversion:
     cdef readonly tuple inputs  # the source, and the coefficients if there are any
     cdef Program program
     cdef bytearray picks  # the byte offsets of channels that no view can pick
+    cdef Placement placement  # with a resize; the source then only stands in for the image
     cdef readonly int axis  # of the result, along which channels and coefficients lie; or -1
 
-    cdef int resolve(self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate) except -1
+    cdef int resolve(self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate, resize) except -1
     cdef int pick(self, channels, int along) except -1
     cdef int normalize(self, subtract, scale, int along, bint saturate) except -1
     cdef int rearrange(self, LayoutChange change) except -1
     cdef int fill_job(self, Job* job, Tensor target) except -1
-    cpdef int write(self, Result result, Tensor target) except -1
+    cdef int write(self, Result result, Tensor target, list resized) except -1
     cdef int write_whole(self, Result result) except -1
 
 
-cdef Conversion conversion_for(Result result, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate)
+cdef Conversion conversion_for(
+    Result result, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate, resize
+)

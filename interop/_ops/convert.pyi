@@ -6,6 +6,7 @@ from .._array.kinds import keeps_kind
 from .._array.layout import Layout
 from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
+from .resize import ResizeLike
 from .result import Result
 
 @final
@@ -20,6 +21,7 @@ class Conversion:
         scale: Coefficient | None,
         axis: AxisLike | None,
         saturate: bool,
+        resize: ResizeLike | None,
     ) -> None: ...
     @property
     def inputs(self) -> tuple[Tensor, ...]: ...
@@ -32,7 +34,6 @@ class Conversion:
     @property
     def layout(self) -> Layout | None: ...
     def serves(self, members: list[Tensor]) -> bool: ...
-    def write(self, result: Result, target: Tensor) -> int: ...
     def write_stacked(self, result: Result, members: list[Tensor]) -> None: ...
 
 @keeps_kind
@@ -48,6 +49,7 @@ def convert(
     scale: Coefficient | None = None,
     axis: AxisLike | None = None,
     saturate: bool = False,
+    resize: ResizeLike | None = None,
     out: Array = None,
 ) -> Array: ...
 

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 
 from .._array.allocation cimport note_copy
 from .._array.dtype cimport COMPLEX, DTYPE_COUNT, FLOAT, FLOAT32, FLOAT64, UINT8, as_dtype, component_of
-from .._array.layout cimport change_of, check_rank, find_axis
+from .._array.layout cimport Layout, change_of, check_rank, find_axis
 from .._array.reach cimport ranges_overlap
 from .._array.strides cimport checked_nbytes, same_shape, same_strides
 from .._array.tensor cimport is_row_major_tensor, nbytes_of, rearranged, same_view
@@ -15,9 +15,10 @@ from .._exchange.framework cimport DESCRIBING, WORKING, Framework
 from .._exchange.lookup cimport framework_of
 from .._exchange.reading cimport read_as
 from .._plan.backend cimport run_job
-from .._plan.job cimport add_input, start_job
+from .._plan.job cimport add_input, count_work, start_job
 from .._plan.program cimport casting
 from .operands cimport cast_tensor, is_known_finite, read_coefficient, ready_for
+from .placement cimport place_image
 from .result cimport open_result
 
 from .._exchange.framework import CopyNeeded
@@ -30,8 +31,8 @@ cdef dict normalizing_programs = {}
 cdef class Conversion:
     """The options of `convert`, checked against `x`, with every operand in the axis order of the result."""
 
-    def __init__(self, Tensor x not None, dtype, layout, channels, subtract, scale, axis, bint saturate):
-        self.resolve(x, dtype, layout, channels, subtract, scale, axis, saturate)
+    def __init__(self, Tensor x not None, dtype, layout, channels, subtract, scale, axis, bint saturate, resize):
+        self.resolve(x, dtype, layout, channels, subtract, scale, axis, saturate, resize)
 
     @property
     def shape(self):
@@ -41,7 +42,7 @@ cdef class Conversion:
     def layout(self):
         return self.shaped.layout
 
-    cdef int resolve(self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate) except -1:
+    cdef int resolve(self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate, resize) except -1:
         cdef LayoutChange change = None
         cdef int along = -1
         self.dtype = x.dtype if dtype is None else as_dtype(dtype)
@@ -54,8 +55,15 @@ cdef class Conversion:
             along = change.channel_axis
         elif x.layout is not None:
             along = x.layout.labels.find("C")
+        cdef Layout labels = x.layout if change is None else change.before
+        if resize is not None:
+            self.placement = place_image(x, labels, resize)
+            self.source = self.shaped = self.placement.shaped
+            along, labels = self.placement.channel_axis, self.placement.layout
+            if self.placement.is_a_view:
+                self.placement = None
         if axis is not None:
-            along = find_axis(axis, x.layout if change is None else change.before, x.axes.ndim, "axis")
+            along = find_axis(axis, labels, x.axes.ndim, "axis")
 
         self.axis = along
         if channels is not None:
@@ -81,6 +89,8 @@ cdef class Conversion:
         if picks and not -extent <= min(picks) <= max(picks) < extent:
             raise ChannelError(f"channels {tuple(picks)} are out of range for axis {along} of extent {extent}")
         picks = [channel + extent if channel < 0 else channel for channel in picks]
+        if self.placement is not None:
+            self.placement.pick(picks, along)
         step = picks[1] - picks[0] if len(picks) > 1 else 1
         self.shaped = same_view(self.source)
         self.shaped.axes.shape[along] = len(picks)
@@ -115,6 +125,8 @@ cdef class Conversion:
     cdef int rearrange(self, LayoutChange change) except -1:
         self.shaped = rearranged(self.shaped, change)
         self.source = self.shaped if self.picks is None else rearranged(self.source, change)
+        if self.placement is not None:
+            self.placement.follow(change)
         if self.axis >= 0:
             self.axis = -1 if change.after is None else change.after.labels.find(change.before.labels[self.axis])
         if len(self.inputs) == 1:
@@ -132,7 +144,7 @@ cdef class Conversion:
                 return False
             if not same_shape(&member.axes, &first.axes) or not same_strides(&member.axes, &first.axes):
                 return False
-        return self.picks is None  # a job has only one picked axis
+        return self.picks is None and self.placement is None  # a job has only one picked axis
 
     cdef int fill_job(self, Job* job, Tensor target) except -1:
         start_job(job, target)
@@ -140,14 +152,20 @@ cdef class Conversion:
             add_input(job, <Tensor>tensor)
         return 0
 
-    cpdef int write(self, Result result, Tensor target) except -1:
-        """`target` has this conversion's shape, and is the result's Tensor or a part of it."""
+    cdef int write(self, Result result, Tensor target, list resized) except -1:
+        """`target` has this conversion's shape, and is the result's Tensor or a part of it.
+
+        A job that resizes is only added to `resized`, so that the backend can share several among its threads.
+        """
         cdef Job job
         self.fill_job(&job, target)
         job.fresh = result.tensor is not result.given
         if self.picks is not None:
             job.picks, job.axes[self.axis].picked = <const int64_t*><char*>self.picks, True
-        return run_job(result.backend, self.program, &job)
+        if self.placement is None or not count_work(&job):
+            return run_job(result.backend, self.program, &job)
+        resized.append(self.placement.start(result.backend, self.program, &job, (self, target)))
+        return 0
 
     def write_stacked(self, Result result not None, list members not None):
         """Converts each of the `members`, which this `serves`, into its slot of the result, all in one job."""
@@ -163,8 +181,14 @@ cdef class Conversion:
         cdef bint in_step = self.picks is None  # picked channels change places
         if self.dtype.kind == COMPLEX and len(self.inputs) > 1 and result.given is not None:
             in_step &= not ranges_overlap(result.given, self.inputs[2])  # both parts read one scale
-        target = result.prepare_for(&self.shaped.axes, self.dtype, self.shaped.layout, self.inputs, in_step)
-        return self.write(result, target)
+        cdef tuple inputs = self.inputs
+        cdef list resized = None
+        if self.placement is not None:
+            inputs, in_step, resized = (self.placement.source, *inputs[1:]), False, []
+        self.write(
+            result, result.prepare_for(&self.shaped.axes, self.dtype, self.shaped.layout, inputs, in_step), resized
+        )
+        return result.backend.run_resized(resized) if resized else 0
 
 
 class ChannelError(ValueError, IndexError):
@@ -200,16 +224,19 @@ cdef bytearray packed_offsets(list offsets):
     return packed
 
 
-cdef Conversion conversion_for(Result result, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate):
+cdef Conversion conversion_for(
+    Result result, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate, resize
+):
     cdef Conversion conversion = Conversion.__new__(Conversion)
     if dtype is None and result.given is not None:
         dtype = result.given.dtype
-    conversion.resolve(x, dtype, layout, channels, subtract, scale, axis, saturate)
+    conversion.resolve(x, dtype, layout, channels, subtract, scale, axis, saturate, resize)
     return conversion
 
 
 def convert(
-    x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False, out=None
+    x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False, resize=None,
+    out=None,
 ):
     """Cast, permute and normalise `x` in one pass, into a new row-major array of its kind, or into `out`.
 
@@ -219,11 +246,15 @@ def convert(
     `layout` permutes the axes by label, as in "NHWC->NCHW". `channels` picks and orders entries along `axis`, which
     is an index or a label of `x`, and by default its C. `subtract` and `scale` then give `(x - subtract) * scale`;
     each is a number, a sequence along `axis`, or an array of the rank of `x` that broadcasts to it.
+
+    `resize`, a `Resize` or `(height, width)`, comes before all that, and needs uint8 pixels. Without labels, arrays of
+    rank 2, 3 and 4 are then HW, HWC and NHWC.
     """
     cdef Framework framework = framework_of(x)
     cdef Tensor source = read_as(framework, x, "x", WORKING), small
     cdef DType wanted
-    if out is None and layout is None and channels is None and subtract is None and scale is None and axis is None:
+    cdef bint is_plain = layout is None and channels is None and axis is None and resize is None
+    if is_plain and out is None and subtract is None and scale is None:
         wanted = source.dtype if dtype is None else as_dtype(dtype)
         framework.check_dtype(wanted)
         small = None if saturate else cast_at_once(source, wanted)
@@ -231,7 +262,7 @@ def convert(
             note_copy(nbytes_of(small), "convert")
             return framework.wrap_like(small, x)
     cdef Result result = open_result(framework, x, out, WORKING)
-    conversion_for(result, source, dtype, layout, channels, subtract, scale, axis, saturate).write_whole(result)
+    conversion_for(result, source, dtype, layout, channels, subtract, scale, axis, saturate, resize).write_whole(result)
     array = result.finish()
     note_copy(nbytes_of(result.tensor), "convert")
     return array
@@ -250,6 +281,6 @@ def contiguous(x):
         framework.check_dtype(tensor.dtype)
         return framework.wrap_like(tensor, x)
     cdef Result result = open_result(framework, x, None, WORKING)
-    conversion_for(result, tensor, None, None, None, None, None, None, False).write_whole(result)
+    conversion_for(result, tensor, None, None, None, None, None, None, False, None).write_whole(result)
     note_copy(nbytes_of(tensor), "it is not row-major")
     return result.finish()

@@ -71,9 +71,12 @@ def write_slots(Result result not None, list jobs not None):
     """Converts each member to the origin of its slot."""
     cdef Tensor corner = result.tensor[0]
     cdef Conversion job
+    cdef list resized = []
     cdef int axis
     for job in jobs:
         for axis in range(corner.axes.ndim):
             corner.axes.shape[axis] = job.shaped.axes.shape[axis]
-        job.write(result, corner)
+        job.write(result, corner, resized)
         corner.data += result.tensor.axes.strides[0]
+    if resized:
+        result.backend.run_resized(resized)

@@ -21,6 +21,7 @@ from .._plan.program import Program
 from .convert import Conversion
 from .members import common_dtype, common_layout, read_members, slot_shape, write_slots
 from .operands import cast_tensor, number_tensor
+from .resize import ResizeLike, as_resize
 from .result import Result
 
 FILL_WHOLE_BYTES = 64 * 1024  # slots this small are quicker to fill whole than margin by margin
@@ -39,11 +40,13 @@ def stack(
     scale: Coefficient | None = None,
     axis: AxisLike | None = None,
     saturate: bool = False,
+    resize: ResizeLike | None = None,
 ) -> Array:
     """Join arrays along a new first axis, in one pass, as an array of the first one's kind or into `out`.
 
-    The options are `convert`'s, and describe one member, as in `layout="HWC->CHW"`. With `pad`, members may differ in
-    shape: each sits at the origin of its slot, and the rest is set to `pad`, which is not shifted or scaled.
+    The options are `convert`'s, and describe one member, as in `layout="HWC->CHW"`. With `resize`, members may have
+    any sizes that end up alike. With `pad`, they may differ in shape: each sits at the origin of its slot, and the rest
+    is set to `pad`, which is not shifted or scaled.
     `pad` is a number, or one for each channel.
     """
     members = as_members(arrays)
@@ -54,10 +57,11 @@ def stack(
     subtract, scale = _read_once(subtract, "subtract"), _read_once(scale, "scale")
     if isinstance(channels, Iterator):
         channels = tuple(channels)
+    resize = None if resize is None else as_resize(resize)
     jobs: list[Conversion] = []
     try:
         for source in sources:
-            job = Conversion(source, dtype, layout, channels, subtract, scale, axis, saturate)
+            job = Conversion(source, dtype, layout, channels, subtract, scale, axis, saturate, resize)
             jobs.append(job)
             if len(jobs) == 1 and job.serves(sources):
                 break

@@ -12,6 +12,7 @@ cdef class Backend:
     cdef int run(self, Program program, Job* job) except -1
     cdef int run_copies(self, list pairs) except -1
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1
+    cdef int run_resized(self, list jobs) except -1
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field)
 
 

@@ -23,6 +23,10 @@ cdef class Backend:
         """Encodes or decodes a simplified job that is not empty. Call `code_blocks` instead."""
         raise NotImplementedError
 
+    cdef int run_resized(self, list jobs) except -1:
+        """Runs ResizedJobs, of which there is at least one, in any order."""
+        raise NotImplementedError
+
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
         """Reduces `inputs[0]` over `axes` by the program's last step. Any other input broadcasts to it.
 

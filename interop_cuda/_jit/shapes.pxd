@@ -27,6 +27,11 @@ cdef extern from "arguments.h":
         unsigned shift
         long long strides[4]
 
+    ctypedef struct KernelFilter:
+        unsigned long long entries
+        unsigned long long entry_bytes
+        long long stride
+
     ctypedef struct KernelHeader:
         unsigned long long data[4]
         unsigned long long table
@@ -34,6 +39,7 @@ cdef extern from "arguments.h":
         unsigned long long width
         unsigned long long height
         KernelAxis inner
+        KernelFilter passes[2]
 
 cdef enum LoopShape:
     ROWS
@@ -42,6 +48,7 @@ cdef enum LoopShape:
     RANGES
     SCATTER
     BLOCKS
+    RESIZE
 
 cdef struct OperandVariant:
     uint8_t size
@@ -72,6 +79,9 @@ cdef struct Variant:  # all that one build of a kernel depends on: never a size,
     uint8_t block_format
     uint8_t encodes
     uint8_t rounds_up
+    uint8_t first_pass_axis
+    uint8_t second_pass_axis
+    uint8_t is_opencv
     OperandVariant operand[KERNEL_OPERANDS]
 
 cdef struct Launch:
@@ -86,3 +96,4 @@ cdef void describe_launch(Launch* launch, const Job* job, int in_constants) noex
 cdef void choose_shape(Launch* launch) noexcept
 cdef void choose_ranges(Launch* launch, int64_t count, int64_t stride, bint reads_pairs) noexcept
 cdef void choose_blocks(Launch* launch, const BlockWork* work) noexcept
+cdef void choose_resize(Launch* launch, const KernelFilter* filters, bint is_vertical_first, bint is_opencv) noexcept

@@ -206,6 +206,21 @@ cdef void choose_blocks(Launch* launch, const BlockWork* work) noexcept:
     finish_axes(launch, launch.header.count)
 
 
+cdef void choose_resize(Launch* launch, const KernelFilter* filters, bint is_vertical_first, bint is_opencv) noexcept:
+    """Axis 0 is the channels, 1 across and 2 down. `filters` are down and across."""
+    cdef Variant* variant = &launch.variant
+    cdef int across = 1
+    if step_along(launch, OUT, 1) < step_along(launch, OUT, 0):
+        move_axis(launch, 0, 2)
+        across = 0
+    variant.shape, variant.is_opencv = RESIZE, is_opencv
+    variant.first_pass_axis, variant.second_pass_axis = across + is_vertical_first, across + (not is_vertical_first)
+    launch.header.passes[0], launch.header.passes[1] = filters[not is_vertical_first], filters[is_vertical_first]
+    launch.header.count = count_of(launch)
+    launch.blocks = divide_up(launch.header.count, THREADS)
+    finish_axes(launch, launch.header.count)
+
+
 cdef void move_axis(Launch* launch, int axis, int place) noexcept:
     """Moves an axis to an earlier or a later place. The others keep their order."""
     cdef int step = 1 if place > axis else -1

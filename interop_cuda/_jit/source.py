@@ -9,10 +9,11 @@ from interop._device import BLOCK_FORMATS, BLOCK_FORMATS_HEADER, Program
 
 from .steps import compute_function
 
-_SHAPES = ("rows", "tiles", "pixels", "ranges", "scatter", "blocks")  # in the order of LoopShape
+_SHAPES = ("rows", "tiles", "pixels", "ranges", "scatter", "blocks", "resize")  # in the order of LoopShape
 _NUMBERS = (
     *("rank", "operands", "wide", "picked_axis", "pack", "unroll", "wraps"),
     *("out_pack", "tile_width", "tile_height", "channels", "has_gaps", "reads_pairs"),
+    *("encodes", "rounds_up", "first_pass_axis", "second_pass_axis", "is_opencv"),
 )
 _BY_OPERAND = ("size", "reach", "reach_axis", "pixel_items", "in_constants", "is_one_number")
 
@@ -33,7 +34,6 @@ def kernel_source(program: Program, variant: dict[str, Any]) -> str:
 
 def _block_format(variant: dict[str, Any]) -> Iterator[str]:
     yield BLOCK_FORMATS_HEADER.read_text("utf-8")
-    yield from (f"#define {name.upper()} ({variant[name]})" for name in ("encodes", "rounds_up"))
     for name, value in list(BLOCK_FORMATS.values())[variant["block_format"]].items():
         fields = (
             {f"{name}_{field}": number for field, number in value.items()} if isinstance(value, dict) else {name: value}

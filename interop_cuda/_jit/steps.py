@@ -163,7 +163,8 @@ class _Body:
     def bits(value: _Value) -> str:
         if value.dtype is FLOAT32 or value.dtype is FLOAT64:
             return f"encode_{value.dtype}({value.name}, {'NO_NANS' if value.is_bfloat16 else value.nans})"
-        return f"({'u64' if value.dtype.itemsize == 8 else 'u32'}){value.name}{' & 15' * (describe_dtype(value.dtype).bits == 4)}"
+        mask = " & 15" if describe_dtype(value.dtype).bits == 4 else ""
+        return f"({'u64' if value.dtype.itemsize == 8 else 'u32'}){value.name}{mask}"
 
     def item(self, value: _Value) -> str:
         return value.name if _c_type(value.dtype) == "Item" else f"item_of({self.bits(value)}, 0)"

@@ -29,11 +29,17 @@ typedef struct {
 } KernelAxis;
 
 typedef struct {
+    unsigned long long entries, entry_bytes; /* a table of weights, as the CPU's kernels.h describes */
+    long long stride;                        /* of the source */
+} KernelFilter;
+
+typedef struct {
     unsigned long long data[KERNEL_OPERANDS]; /* an address, or an offset into the constants */
     unsigned long long table;
     unsigned long long count;         /* of elements, for rows; of threads, for pixels */
     unsigned long long width, height; /* in elements, of the two fastest axes where those count packs or tiles */
     KernelAxis inner;                 /* the axis that each thread walks by itself: the channels, or a fold */
+    KernelFilter passes[2];           /* of a resize */
 } KernelHeader;
 
 #endif

@@ -18,6 +18,9 @@ from .within cimport copy_within, replace_with_scratch, take_as_source
 import weakref
 from functools import partial
 
+cdef enum:
+    CONSTANT_ALIGNMENT = 16
+
 cdef dict tables = {}  # by device and the id of the host's table: (a reference that removes the entry, the copy)
 
 
@@ -61,6 +64,26 @@ cdef void plan_gather(Job* job, int operand, Job* gather, char* place) noexcept:
         job.picks = NULL
     simplify_axes(gather, OUT)
     face_forwards(gather, OUT)
+
+
+cdef list place_inputs(Workspace space, Job* job, char* constants, int* mask, bint uploads, bint non_blocking):
+    """Sets the bit in `mask` of each input that goes into `constants`. Gives the copies of the others, or None."""
+    cdef int64_t used = 0, nbytes
+    cdef int operand, place
+    cdef list brought = None
+    for operand in range(job.operands - 1, OUT, -1):
+        place = (<Tensor>job.tensors[operand]).device_index
+        if place == space.device_index:
+            continue
+        nbytes = distinct_bytes(job, operand)
+        if place == HOST and used + nbytes <= MAX_CONSTANT_BYTES and not (operand == SOURCE and uploads):
+            place_in_constants(job, operand, constants, used)
+            used += (nbytes + CONSTANT_ALIGNMENT - 1) & -CONSTANT_ALIGNMENT
+            mask[0] |= 1 << operand
+        else:
+            brought = brought or []
+            brought.append(bring_operand(space, job, operand, non_blocking and operand == SOURCE))
+    return brought
 
 
 cdef int place_in_constants(Job* job, int operand, char* constants, int64_t offset) except -1:
@@ -115,6 +138,17 @@ cdef int fetch_from_peer(Queue queue, Job* job, Queue home) except -1:
         note_job(queue, job, since, 0)
 
 
+cdef Tensor upload_table(Workspace space, Tensor table):
+    """A copy of a dense host array, for work on this queue."""
+    cdef Tensor copy = space.scratch(nbytes_of(table))
+    cdef Job job
+    start_job(&job, table)
+    add_input(&job, table)
+    job.data[OUT], job.tensors[OUT] = copy.data, <PyObject*>copy
+    send_job(space, copying(table.dtype), &job, False)
+    return copy
+
+
 cdef Tensor table_on(Device device, Tensor table):
     """A copy that any stream may read, for as long as the host's table lives."""
     key = device.ordinal, id(table)
@@ -123,13 +157,8 @@ cdef Tensor table_on(Device device, Tensor table):
         return found[1]
     # On a stream of its own, so that waiting for it holds up no other work, and spoils no capture.
     cdef Workspace space = Workspace.__new__(Workspace)
-    cdef Job job
     space.queue, space.device_index = queue_for(Stream(device.ordinal), None), device.ordinal
-    cdef Tensor copy = space.scratch(nbytes_of(table))
-    start_job(&job, table)
-    add_input(&job, table)
-    job.data[OUT], job.tensors[OUT] = copy.data, <PyObject*>copy
-    send_job(space, copying(table.dtype), &job, False)
+    cdef Tensor copy = upload_table(space, table)
     space.queue.drain()
     cdef Memory memory = memory_of(copy)
     memory.needs_fence, memory.home, memory.last = True, make_queue(device, LEGACY_STREAM), None

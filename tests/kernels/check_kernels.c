@@ -166,6 +166,34 @@ static uint64_t check_chunk(int id, bool encodes, uint64_t digest) {
     return digest;
 }
 
+/* With any weights at all, so that the sums wrap and clamp. OpenCV's are never negative, and add up to one. */
+static uint64_t check_weighing(bool blends, uint64_t digest) {
+    const InstructionSet *sets[] = {tested, scalar_set()};
+    enum { LINES = 5, MOST_TAPS = 12, SOURCE_LINES = 20, ONE = 1 << LOW_WEIGHT_BITS };
+    int32_t entries[LINES * (ENTRY_WEIGHTS + MOST_TAPS)];
+    uint16_t row_weights[2 * LINE_ROWS];
+    Weighing w = {.entries = entries, .lines = LINES, .origin = 3, .row_weights = row_weights};
+    w.taps = blends ? 2 : 2 + 2 * random_below(MOST_TAPS / 2), w.bytes = w.dst_step = LINE_ROWS * (blends ? 1 : 1 + random_below(3));
+    w.src_step = (ptrdiff_t)w.bytes, w.below = blends ? SOURCE_LINES * w.src_step : 0;
+    const size_t source_bytes = SOURCE_LINES * w.bytes + (size_t)w.below;
+    char *source = place(input_rooms[0], source_bytes, AT_END), *outputs[2];
+    draw(source, source_bytes, 1, ANY_BITS);
+    w.src = source;
+    for (size_t i = 0; i < LINE_ROWS; i++) row_weights[LINE_ROWS + i] = ONE - (row_weights[i] = (uint16_t)random_below(ONE + 1));
+    for (size_t line = 0; line < LINES; line++) {
+        int32_t *entry = entries + line * (ENTRY_WEIGHTS + w.taps);
+        entry[ENTRY_FIRST] = 3 + (int32_t)random_below(SOURCE_LINES - w.taps + 1), entry[ENTRY_COUNT] = 1 + (int32_t)random_below(2);
+        for (size_t tap = 0; tap < w.taps; tap++) entry[ENTRY_WEIGHTS + tap] = (int32_t)(random_bits() & (line % 2 ? UINT32_MAX : 0x03FF03FF));
+        if (blends) entry[ENTRY_WEIGHTS] = row_weights[line] | row_weights[LINE_ROWS + line] << 16;
+    }
+    for (int k = 0; k < 2; k++) {
+        w.dst = outputs[k] = place(output_rooms[k], LINES * w.bytes, AT_END);
+        (blends ? sets[k]->blend_lines : sets[k]->weigh_lines)(&w);
+    }
+    if (memcmp(outputs[0], outputs[1], LINES * w.bytes)) FAIL("resampling differs from scalar: blends %d, %zu taps", blends, w.taps);
+    return add_to_digest(digest, outputs[0], LINES * w.bytes);
+}
+
 int main(int argc, char **argv) {
     tested = chosen_set(argc, argv);
     if (tested == scalar_set()) return 0;
@@ -190,5 +218,8 @@ int main(int argc, char **argv) {
         for (int trial = 0; trial < 200; trial++) digest = check_chunk(id, trial % 2, digest);
         printf("%s %016llx\n", block_formats[id].name, (unsigned long long)digest);
     }
+    uint64_t digest = 0;
+    for (int trial = 0; trial < 400; trial++) digest = check_weighing(trial % 2, digest);
+    printf("resampling %016llx\n", (unsigned long long)digest);
     return 0;
 }

@@ -1,0 +1,1 @@
+cdef int resize_on_host(list jobs) except -1

@@ -1,0 +1,133 @@
+"""A `Resize` applied to one array: which axes it works on, where the image lands, and the margins around it."""
+from cpython.ref cimport PyObject
+from libc.stdint cimport int32_t, uint8_t
+
+from .._array.dtype cimport UINT8
+from .._array.layout cimport make_layout
+from .._array.strides cimport checked_nbytes
+from .._array.tensor cimport rearranged, same_view
+from .._plan.backend cimport run_job
+from .._plan.job cimport SOURCE, copy_job, narrow_axis
+from .._plan.program cimport with_swaps
+from .._plan.resized cimport ACROSS, DOWN, Filter, Resampling
+from .._plan.weights cimport OPENCV_ACROSS, OPENCV_DOWN, Weights, weights_for
+
+from .._exchange.buffers import from_buffer
+from .resize import METHODS, as_resize
+
+cdef dict USUAL_LABELS = {2: "HW", 3: "HWC", 4: "NHWC"}
+
+
+cdef Placement place_image(Tensor x, Layout layout, object resize):
+    cdef Placement self = Placement.__new__(Placement)
+    cdef str labels = USUAL_LABELS.get(x.axes.ndim, "") if layout is None else layout.labels
+    cdef ImageAxis* side
+    cdef int k
+    resize = as_resize(resize)
+    if x.dtype is not UINT8:
+        raise TypeError(f"resize needs uint8 pixels, but x has dtype {x.dtype}; resize first, and convert in that call")
+    if "H" not in labels or "W" not in labels:
+        raise ValueError(
+            f"resize needs an H and a W axis, but x has shape {x.shape} and "
+            f"{f'layout {labels}' if labels else 'no layout'}; "
+            "name them, as in layout='HWC->CHW'"
+        )
+    for k in range(2):
+        side = &self.sides[k]
+        side.axis = labels.find("HW"[k])
+        side.extent, side.stride = x.axes.shape[side.axis], x.axes.strides[side.axis]
+        if side.extent == 0:
+            raise ValueError(f"x has shape {x.shape}, and an empty image cannot be resized")
+    placed = resize._place(self.sides[DOWN].extent, self.sides[ACROSS].extent)
+    self.source, self.shaped, self.channel_axis, self.is_a_view = x, same_view(x), labels.find("C"), True
+    self.layout = make_layout(labels)
+    for k in range(2):
+        side = &self.sides[k]
+        side.method = (
+            OPENCV_ACROSS if k else OPENCV_DOWN
+        ) if resize.match == "opencv" else METHODS.index(resize.method)
+        side.resized, side.offset, side.room = placed[k], placed[2 + k], placed[4 + k]
+        self.is_a_view &= side.room <= side.resized == side.extent
+    for k in range(2):
+        side = &self.sides[k]
+        self.shaped.axes.shape[side.axis] = side.room
+        if self.is_a_view:
+            self.shaped.data -= side.offset * side.stride
+        else:
+            self.shaped.axes.strides[side.axis] = 0
+    checked_nbytes(&self.shaped.axes, 1, "the result")
+    if resize.letterbox is not None:
+        self.fill = read_fill(resize.letterbox, x, self.channel_axis)
+    return self
+
+
+cdef Tensor read_fill(object letterbox, Tensor x, int channel_axis):
+    values = letterbox if isinstance(letterbox, tuple) else (letterbox,)
+    channels = 1 if channel_axis < 0 else x.axes.shape[channel_axis]
+    if len(values) not in (1, channels):
+        raise ValueError(f"letterbox has {len(values)} values, but x has {channels} channels")
+    return spread_bytes(values, x.axes.ndim, channel_axis)
+
+
+cdef Tensor spread_bytes(object values, int ndim, int along):
+    return from_buffer(bytes(values), UINT8, [len(values) if axis == along else 1 for axis in range(ndim)])
+
+
+cdef class Placement:
+    cdef int pick(self, list picks, int along) except -1:
+        if along in (self.sides[DOWN].axis, self.sides[ACROSS].axis):
+            raise ValueError("with resize, channels cannot be picked along H or W; give Resize a crop")
+        if self.fill is not None and self.fill.axes.shape[along] > 1:
+            self.fill = spread_bytes(
+                [<uint8_t>self.fill.data[<int64_t>pick] for pick in picks], self.fill.axes.ndim, along
+            )
+        return 0
+
+    cdef int follow(self, LayoutChange change) except -1:
+        for k in range(2):
+            self.sides[k].axis = -1 if change.after is None else change.after.labels.find("HW"[k])
+        if self.fill is not None:
+            self.fill = rearranged(self.fill, change)
+        return 0
+
+    cdef ResizedJob start(self, Backend backend, Program program, Job* job, tuple kept):
+        """Writes the margins of `job`, which is not empty, and gives the job for the image between them."""
+        cdef ResizedJob image = ResizedJob.__new__(ResizedJob)
+        cdef Resampling* work = &image.work
+        cdef const ImageAxis* side
+        cdef Weights weights
+        cdef int64_t before, count
+        cdef int k
+        image.weights, image.kept = (), kept
+        for k in range(2):
+            side = &self.sides[k]
+            before, count = max(side.offset, 0), min(side.resized, side.room)
+            if count < side.room:
+                self.fill_margin(backend, program, job, side.axis, 0, before)
+                self.fill_margin(backend, program, job, side.axis, before + count, side.room)
+                narrow_axis(job, side.axis, before, count)
+            weights = weights_for(side.method, side.extent, side.resized, before - side.offset, count)
+            work.filters[k] = Filter(<int32_t*>weights.table.data, weights.taps, weights.copies, side.stride)
+            image.weights += (weights,)
+        image.program = with_swaps(program, job.swapped) if job.swapped else program
+        job.swapped = 0
+        image.arrange(job, self.sides[DOWN].axis, self.sides[ACROSS].axis)
+        # Pillow 13's rule. Each pass rounds to bytes, so the order shows.
+        cdef int64_t rows_lost = self.sides[DOWN].extent - self.sides[DOWN].resized
+        work.is_opencv = self.sides[DOWN].method == OPENCV_DOWN
+        work.is_vertical_first = (
+            not work.is_opencv and rows_lost > max(0, 2 * (self.sides[ACROSS].extent - self.sides[ACROSS].resized))
+        )
+        return image
+
+    cdef int fill_margin(
+        self, Backend backend, Program program, Job* job, int axis, int64_t start, int64_t end
+    ) except -1:
+        cdef Job margin
+        cdef int other
+        copy_job(&margin, job)
+        narrow_axis(&margin, axis, start, end - start)
+        margin.data[SOURCE], margin.tensors[SOURCE], margin.picks = self.fill.data, <PyObject*>self.fill, NULL
+        for other in range(margin.ndim):
+            margin.axes[other].strides[SOURCE], margin.axes[other].picked = self.fill.axes.shape[other] > 1, False
+        return run_job(backend, program, &margin)
