@@ -1,40 +1,13 @@
 """The settings that the environment gives, and the report of what is in use."""
 
-import math
 import os
 
 from ._cpu import runtime
 from ._exchange.devices import cuda
 from ._exchange.frameworks import REGISTRY
+from ._system.processes import usable_cores
 
 __version__ = "0.1.0"
-
-
-def _cgroup_cpu_limit() -> float:
-    """The tightest CPU quota, in cores, on this process's control groups of either version."""
-    limit = math.inf
-    for entry in _read("/proc/self/cgroup").splitlines():
-        _, controllers, group = entry.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        while True:
-            folder = f"/sys/fs/cgroup/{controllers}{group}"
-            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-            match " ".join(_read(f"{folder}/{name}") for name in names).split():
-                case [quota, period] if quota.isdigit():
-                    limit = min(limit, int(quota) / int(period))
-            if group == os.path.dirname(group):
-                break
-            group = os.path.dirname(group)
-    return limit
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path) as file:
-            return file.read()
-    except OSError:
-        return ""
 
 
 def _default_threads() -> int:
@@ -47,8 +20,7 @@ def _default_threads() -> int:
     openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if openmp.isdecimal() and int(openmp) > 0:
         return int(openmp)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(cores, _cgroup_cpu_limit()))
+    return usable_cores()
 
 
 def apply_environment() -> None:

@@ -4,8 +4,8 @@ from ._array.dtype cimport OPAQUE, UINT8, DType
 from ._array.naming cimport name_publicly
 from ._array.strides cimport (MAX_RANK, Axes, checked_nbytes, count_elements, magnitude, order_by_stride, set_row_major,
                               slowness)
-from ._array.tensor cimport (HOST, Tensor, check_on_host, check_open, is_row_major_tensor, nbytes_of, new_tensor,
-                             same_view)
+from ._array.tensor cimport (DEVICE_GUARD, HOST, Tensor, check_on_host, check_open, is_row_major_tensor, nbytes_of,
+                             new_tensor, owner_of_open, same_view)
 from ._cpu.backend cimport CPU
 from ._cpu.engine cimport run_without_gil
 from ._cpu.pipeline cimport Stages, stages_for
@@ -23,3 +23,4 @@ from ._plan.job cimport (OPERAND_COUNT, OUT, POSITION, SOURCE, Axis, BlockWork, 
 from ._plan.program cimport Program, casting, copying, copying_items
 from ._plan.resized cimport ACROSS, DOWN, Filter, Resampling, ResizedJob, end_of_taps, first_tap
 from ._plan.weights cimport Weights
+from ._system.gil cimport Turn, begin_turn, end_turn

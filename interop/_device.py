@@ -11,6 +11,7 @@ from ._pickling import publish, stand_in_for
 from ._plan.blocks import BLOCK_FORMATS
 from ._plan.program import Program, Step
 from ._plan.route import expand_casts, fits_float32
+from ._system.processes import call_in_forked_children
 
 BLOCK_FORMATS_HEADER = resources.files("interop") / "_kernels" / "block_formats.h"
 
@@ -22,6 +23,7 @@ __all__ = [
     "Program",
     "Step",
     "as_dtype",
+    "call_in_forked_children",
     "describe_dtype",
     "expand_casts",
     "fits_float32",

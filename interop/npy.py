@@ -21,7 +21,8 @@ from ._array.types import Array, DTypeLike
 from ._exchange.buffers import from_buffer
 from ._exchange.handover import to_numpy
 from ._exchange.reading import read_array
-from ._toolkit.files import replacing, write_elements
+from ._system.files import replacing
+from ._toolkit.files import write_elements
 
 __all__ = ["load", "save"]
 

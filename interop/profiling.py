@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from ._array.allocation import set_copy_observer
+from ._system.processes import call_in_forked_children
 
 try:
     import nvtx as _nvtx
@@ -184,4 +185,4 @@ def _stop_in_child() -> None:
     _set_recording(())
 
 
-os.register_at_fork(after_in_child=_stop_in_child)
+call_in_forked_children(_stop_in_child)

@@ -13,7 +13,8 @@ from ._array.dtype import DType, as_dtype
 from ._array.tensor import Tensor
 from ._array.types import Array
 from ._exchange.buffers import from_buffer
-from ._toolkit.files import Deferred, replacing
+from ._system.files import replacing
+from ._toolkit.files import Deferred
 
 __all__ = ["load", "metadata", "save"]
 

@@ -1,9 +1,9 @@
 """CudaBuffer, and the ways to get one without an upload."""
 cimport cython
 
-from interop._device cimport (CPU, HOST, OPAQUE, VIEWING, WORKING, Reading, Result, check_open, describe_new,
-                              framework_named, is_row_major_tensor, name_publicly, nbytes_of, note_copy, open_result,
-                              same_view, view_array)
+from interop._device cimport (CPU, DEVICE_GUARD, HOST, OPAQUE, VIEWING, WORKING, Reading, Result, check_open,
+                              describe_new, framework_named, is_row_major_tensor, name_publicly, nbytes_of, note_copy,
+                              open_result, same_view, view_array)
 
 from ._memory.ordering cimport move_home, ready_event_of
 from ._memory.owners cimport allocate_from_pool, memory_of
@@ -62,8 +62,9 @@ cdef class CudaBuffer(Tensor):
 
     def close(self):
         """Drop this object's reference to the memory. Views and exported arrays keep theirs."""
-        self.released = True
-        self.owner = None
+        with cython.critical_section(DEVICE_GUARD):
+            self.released = True
+            self.owner = None
 
     def __enter__(self):
         return self
@@ -112,7 +113,8 @@ cdef Tensor download_to(Tensor buffer, Tensor target):
 
 cdef int export_on_host(Tensor buffer) except -1:
     """Prepares for a consumer whose stream is unknown."""
-    memory_of(buffer).needs_fence = True
+    with cython.critical_section(DEVICE_GUARD):
+        memory_of(buffer).needs_fence = True
     ready_event_of(buffer).synchronize()
     return 0
 

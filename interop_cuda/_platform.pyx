@@ -3,8 +3,8 @@ cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from interop._device cimport (LEGACY_STREAM, UNKNOWN_STREAM, Backend, Framework, Platform, Reading, Tensor,
-                              allocate_like, count_elements, new_tensor)
+from interop._device cimport (DEVICE_GUARD, LEGACY_STREAM, UNKNOWN_STREAM, Backend, Framework, Platform, Reading,
+                              Tensor, allocate_like, count_elements, new_tensor)
 
 from ._backend cimport CudaBackend, backend_on
 from ._buffer cimport CudaBuffer, download_to, export_on_host
@@ -53,21 +53,25 @@ cdef class Cuda(Platform):
 
     cdef int export_to(self, Tensor tensor, uintptr_t stream) except -1:
         cdef Memory memory = memory_of(tensor)
-        memory.needs_fence = True
-        if stream == UNKNOWN_STREAM:
-            return 0
-        cdef Queue consumer = make_queue(memory.home.device, stream)
-        if not consumer.is_same(memory.last):
-            with OnDevice(consumer.device):
-                await_memory(consumer, memory)
+        cdef Queue consumer
+        with cython.critical_section(DEVICE_GUARD):
+            memory.needs_fence = True
+            if stream == UNKNOWN_STREAM:
+                return 0
+            consumer = make_queue(memory.home.device, stream)
+            if consumer.is_same(memory.last):
+                return 0
+        with OnDevice(consumer.device):
+            await_memory(consumer, memory)
         return 0
 
     cdef int export_through_table(self, Tensor tensor) except -1:
         """The consumer is told to work on the legacy stream, so what it queues there must count as pending."""
         cdef Memory memory = memory_of(tensor)
         export_on_host(tensor)
-        memory.home = memory.last = make_queue(memory.home.device, LEGACY_STREAM)
-        memory.event = None
+        with cython.critical_section(DEVICE_GUARD):
+            memory.home = memory.last = make_queue(memory.home.device, LEGACY_STREAM)
+            memory.event = None
         return 0
 
     cdef Backend uploader(self, object device, Framework target, object stream):

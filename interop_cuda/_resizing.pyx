@@ -70,7 +70,8 @@ cdef int resize_and_upload(Workspace space, ResizedJob image) except -1:
     for _, axis in sorted([(slowness(job.axes[axis].strides[OUT]), axis) for axis in range(job.ndim)]):
         job.axes[axis].strides[OUT] = upload.axes[axis].strides[SOURCE] = extent
         upload.axes[axis].picked, extent = False, extent * job.axes[axis].extent
-    job.data[OUT], job.itemsize[OUT], job.tensors[OUT], plain.program = pixels.data, 1, <PyObject*>pixels, copying(UINT8)
+    job.data[OUT], job.itemsize[OUT], job.tensors[OUT] = pixels.data, 1, <PyObject*>pixels
+    plain.program = copying(UINT8)
     upload.data[SOURCE], upload.tensors[SOURCE], upload.picks = pixels.data, <PyObject*>pixels, NULL
     CPU.run_resized([plain])
     return space.run(image.program, &upload)

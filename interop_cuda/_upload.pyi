@@ -1,4 +1,5 @@
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, SupportsIndex
 
 from interop import Layout, Resize
 

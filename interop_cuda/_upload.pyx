@@ -34,8 +34,9 @@ def to_cuda_buffer(
     note_copy(nbytes_of(result.tensor), "upload")
     if out is None:
         return result.tensor
-    if type(result.given.owner) is ForeignMemory:
-        (<ForeignMemory>result.given.owner).settles = False  # the caller now has the means to wait
+    memory = memory_of(result.given)
+    if type(memory) is ForeignMemory:
+        (<ForeignMemory>memory).settles = False  # the caller now has the means to wait
     return result.given
 
 

@@ -52,23 +52,19 @@ def is_doubtful(values, dtype):
     return nearest_codes(values * (1 - 1e-9), dtype) != nearest_codes(values * (1 + 1e-9), dtype)
 
 
-def _extended(function):
-    return lambda x: function(x.astype(np.longdouble)).astype(np.float64)
-
-
 def _gated(gate):
     return lambda x: np.where(x == -np.inf, -0.0, x * gate(x))
 
 
 _ELEMENTARY = "exp expm1 log log10 log1p sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 
-# Each function in float64, by another route than the library takes, and exactly.
+# Each function in float64, and exactly.
 FUNCTIONS = {
-    **{name: (_extended(getattr(np, name)), getattr(mpmath, name)) for name in _ELEMENTARY.split()},
-    "exp2": (_extended(np.exp2), lambda x: mpmath.power(2, x)),
-    "log2": (_extended(np.log2), lambda x: mpmath.log(x, 2)),
-    "rsqrt": (_extended(lambda x: 1 / np.sqrt(x)), lambda x: 1 / mpmath.sqrt(x)),
-    "cbrt": (_extended(np.cbrt), lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x))),
+    **{name: (getattr(np, name), getattr(mpmath, name)) for name in _ELEMENTARY.split()},
+    "exp2": (np.exp2, lambda x: mpmath.power(2, x)),
+    "log2": (np.log2, lambda x: mpmath.log(x, 2)),
+    "rsqrt": (lambda x: 1 / np.sqrt(x), lambda x: 1 / mpmath.sqrt(x)),
+    "cbrt": (np.cbrt, lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x))),
     "reciprocal": (np.reciprocal, lambda x: 1 / x),
     "erf": (special.erf, mpmath.erf),
     "erfc": (special.erfc, mpmath.erfc),
@@ -81,14 +77,17 @@ FUNCTIONS = {
 
 
 def correct_codes(name, dtype, always_exact=False):
-    """The correctly rounded result for every input. mpmath decides the doubtful ones, or all finite non-zero ones."""
+    """The correctly rounded result for every input. mpmath decides the doubtful ones, or all finite non-zero ones.
+
+    The library may use the same float64 function, so mpmath also decides a sample of the others.
+    """
     estimate, exact = FUNCTIONS[name]
     inputs = wide(every_value(dtype))
     with np.errstate(all="ignore"):
         estimates = estimate(inputs)
         ask = np.isfinite(inputs) & np.isfinite(estimates) & (estimates != 0)
         if not always_exact:
-            ask &= is_doubtful(estimates, dtype)
+            ask &= is_doubtful(estimates, dtype) | (np.arange(2**16) % 251 == 0)
     codes = nearest_codes(estimates, dtype)
     with mpmath.workprec(200):
         for index in np.flatnonzero(ask):

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ml_dtypes
@@ -50,3 +52,10 @@ def jax_x64(enabled):
     import jax.experimental
 
     return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(enabled)
+
+
+def on_threads(work, count=8):
+    """The results of `work(number)` on that many threads, which start together."""
+    start = threading.Barrier(count)
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(lambda number: (start.wait(), work(number))[1], range(count)))

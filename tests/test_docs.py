@@ -1,11 +1,14 @@
 """Every example runs, and so do the Python blocks of each page, as one script."""
 
 import re
+import runpy
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import interop
 from support import ROOT
 
 pytestmark = pytest.mark.unsanitized
@@ -16,12 +19,12 @@ SIMULATOR = ROOT / "tests/cuda_sim/run.py"
 
 
 def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+    return re.findall(r"^```python\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
 def run(script, folder):
-    """What uses the CUDA layer runs on the simulated driver."""
-    runner = [SIMULATOR] if "interop_cuda" in script.read_text() else []
+    """What uses the CUDA layer runs on the simulated driver, which is for Linux."""
+    runner = [SIMULATOR] if sys.platform == "linux" and "interop_cuda" in script.read_text("utf-8") else []
     done = subprocess.run([sys.executable, *runner, script], cwd=folder, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -35,16 +38,27 @@ def test_example(example, tmp_path):
 @pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda path: path.name)
 def test_page(page, tmp_path):
     script = tmp_path / "page.py"
-    script.write_text("\n".join(python_blocks(page)))
+    script.write_text("\n".join(python_blocks(page)), "utf-8")
     run(script, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
+    readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+@pytest.mark.parametrize(("format", "most"), [("bfloat16", 0.3), ("fp8", 3), ("mxfp4", 13)])
+def test_a_converted_checkpoint_is_close_and_takes_little_memory(format, most, tmp_path, capsys):
+    example, rng = runpy.run_path(str(ROOT / "docs/examples/convert_checkpoint.py")), np.random.default_rng(0)
+    model = {f"weight{k}": rng.standard_normal((2000, 2048), np.float32) for k in range(4)} | {"ids": np.arange(3)}
+    example["there_and_back"](interop.to(model, "tensor"), format, tmp_path)
+    printed = capsys.readouterr().out
+    assert [most / 3 < float(error) < most for error in re.findall(r"([\d.]+)%", printed)] == [True] * 4
+    peak, largest = map(float, re.search(r"peak memory: ([\d.]+) MB.* ([\d.]+) MB", printed).groups())
+    assert peak < 1.5 * largest

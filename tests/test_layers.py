@@ -9,7 +9,7 @@ from support import ROOT
 
 # Lowest first. Whatever else is in a package is its face, and lies above them all.
 LAYERS = {
-    "interop": ["_kernels", "_array", "_plan", "_cpu", "_exchange", "_ops", "_toolkit"],
+    "interop": ["_system", "_kernels", "_array", "_plan", "_cpu", "_exchange", "_ops", "_toolkit"],
     "interop_cuda": ["_kernels", "_runtime", "_memory", "_jit", "_transfer"],
 }
 FROM = re.compile(r"^\s*from\s+([.\w]+)\s+c?import\s+(\([^)]*\)|.*)", re.MULTILINE)
@@ -27,7 +27,7 @@ MODULES = {module_of(path) for path in FILES}
 
 
 def imports_of(path):
-    text = re.sub(r'""".*?"""', "", path.read_text(), flags=re.DOTALL)
+    text = re.sub(r'""".*?"""', "", path.read_text("utf-8"), flags=re.DOTALL)
     yield from PLAIN.findall(text)
     for module, names in FROM.findall(text):
         dots = len(module) - len(module.lstrip("."))

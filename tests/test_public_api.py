@@ -70,7 +70,7 @@ def reference():
 
 
 def test_the_reference_matches_the_code():
-    assert reference().splitlines() == PAGE.read_text().splitlines()
+    assert reference().splitlines() == PAGE.read_text("utf-8").splitlines()
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -87,4 +87,4 @@ def test_a_package_shows_no_name_outside_its_list(name):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(reference())
+    PAGE.write_text(reference(), "utf-8")

@@ -1,4 +1,4 @@
-"""Photographs of different sizes, in BGR, to padded and normalised bfloat16 batches, in a forking DataLoader.
+"""Photographs of different sizes, in BGR, to padded and normalised bfloat16 batches, in a DataLoader's workers.
 
 The photographs ship with scikit-image, whose `skimage.data` credits each one.
 """
@@ -43,7 +43,7 @@ def collate(photographs):
 
 def main():
     photographs = Photographs()
-    loader = DataLoader(photographs, batch_size=2, num_workers=2, collate_fn=collate, multiprocessing_context="fork")
+    loader = DataLoader(photographs, batch_size=2, num_workers=2, collate_fn=collate)
     images = []
     for batch, profile in loader:
         print(tuple(batch.shape), batch.dtype)

@@ -10,15 +10,7 @@ from .strides cimport as_integers, checked_nbytes, set_row_major
 from .tensor cimport new_tensor, set_shape
 
 
-cdef extern from * nogil:
-    """
-    #include <sys/mman.h>
-    #ifdef MADV_HUGEPAGE
-    #define ask_for_huge_pages(address, nbytes) madvise(address, nbytes, MADV_HUGEPAGE)
-    #else
-    #define ask_for_huge_pages(address, nbytes) (void)0
-    #endif
-    """
+cdef extern from "pages.h" nogil:
     void ask_for_huge_pages(void* address, size_t nbytes)
 
 cdef enum:

@@ -3,6 +3,7 @@ from cpython.ref cimport PyObject
 from libc.math cimport ldexp
 
 from .._kernels.declarations cimport SPECIALS_FN, SPECIALS_FNU, SPECIALS_FNUZ, SPECIALS_IEEE, SPECIALS_NONE
+from .._system.gil cimport HAS_GIL
 from .naming cimport name_publicly
 
 from collections import namedtuple
@@ -160,7 +161,8 @@ cpdef DType as_dtype(object dtype, str name="dtype"):
         found = None
     if found is None:
         return look_up_dtype(dtype, name)
-    last_spelling, last_found = dtype, <DType>found
+    if HAS_GIL:  # which keeps the two in step
+        last_spelling, last_found = dtype, <DType>found
     return <DType>found
 
 

@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from .._system.gil cimport HAS_GIL
 from .dtype cimport DType
 from .layout cimport Layout, LayoutChange
 from .strides cimport Axes, count_elements, is_dense
@@ -27,6 +28,9 @@ cdef class Tensor:
     cdef object __weakref__
 
 
+# In a free-threaded Python, a critical section on this guards all the state of devices, as the GIL otherwise does.
+cdef object DEVICE_GUARD
+
 cdef Tensor new_tensor(type cls, int ndim, DType dtype, object owner)
 cdef Tensor new_view(Tensor source, int ndim)
 cdef Tensor same_view(Tensor source)
@@ -40,6 +44,16 @@ cdef inline int check_open(Tensor tensor) except -1:
     if tensor.released:
         raise ValueError("this buffer is closed")
     return 0
+
+
+cdef inline object owner_of_open(Tensor tensor):
+    """Another thread may be closing a buffer."""
+    if HAS_GIL or tensor.device_index == HOST:
+        check_open(tensor)
+        return tensor.owner
+    with cython.critical_section(DEVICE_GUARD):
+        check_open(tensor)
+        return tensor.owner
 
 
 cdef inline int64_t nbytes_of(Tensor tensor) noexcept:

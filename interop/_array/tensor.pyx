@@ -22,15 +22,17 @@ from .float_mode import DefaultFloatMode
 cdef extern from *:
     """
     #define construct(cls, arguments) ((PyTypeObject *)(cls))->tp_new((PyTypeObject *)(cls), arguments, NULL)
+    static PER_THREAD int constructing, nested_releases;
     """
     object construct(object cls, tuple arguments)
     Py_ssize_t Py_REFCNT(PyObject* item)
+    int constructing  # so that no half-made Tensor can exist outside the core
+    int nested_releases
 
 cdef enum:
     MAX_NESTED_RELEASES = 32
 
-cdef int constructing = 0  # so that no half-made Tensor can exist outside the core
-cdef int nested_releases = 0
+DEVICE_GUARD = object()
 cdef list postponed = []
 
 
@@ -309,7 +311,7 @@ cdef void release_last_reference(Tensor tensor) noexcept:
     nested_releases += 1
     tensor.owner = None
     while nested_releases == 1 and postponed:
-        postponed.pop()
+        del postponed[-1:]  # another thread may have taken the last
     nested_releases -= 1
 
 
@@ -344,11 +346,10 @@ cdef Tensor new_tensor(type cls, int ndim, DType dtype, object owner):
 
 cdef Tensor new_view(Tensor source, int ndim):
     """An unlabelled view at the same address. The caller fills in the shape and strides."""
-    check_open(source)
     cdef Tensor view = allocate_tensor(type(source), ndim)
     view.data = source.data
     view.dtype = source.dtype
-    view.owner = source.owner
+    view.owner = owner_of_open(source)
     view.device_index = source.device_index
     view.readonly = source.readonly
     view.swapped = source.swapped

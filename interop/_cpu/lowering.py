@@ -1,5 +1,6 @@
 """Chooses the kernels for a Program. The kernel list alone says which casts and fusions exist."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from .._array.dtype import DType, as_dtype, describe_dtype, integer_limits
@@ -22,7 +23,7 @@ def lower(program: Program, across: bool) -> list[Stage]:
     if not program.steps:
         return [Stage(f"copy{program.result.itemsize}", 0, program.result)]
     steps = _spread_fold(program.steps) if across else program.steps
-    return _fuse_normalize([_stage(step) for step in expand_casts(steps, _has_cast)])
+    return _fuse_quantize(_fuse_normalize([_stage(step) for step in expand_casts(steps, _has_cast)]))
 
 
 def _family(dtype: DType) -> str:
@@ -74,15 +75,27 @@ def _spread_fold(steps: tuple[Step, ...]) -> tuple[Step, ...]:
 
 
 def _fuse_normalize(stages: list[Stage]) -> list[Stage]:
-    """Bytes go to a float in one kernel, if the coefficients are known to be finite."""
-    for index, stage in enumerate(stages[1:]):
-        if stages[index].kernel == "uint8_to_float32" and (stage.kernel, stage.constants) == (
-            "normalize_float32",
-            (True,),
+    """fp8 goes to a wider float in one kernel, and so do bytes if the coefficients are known to be finite."""
+    for index, (first, second) in enumerate(pairwise(stages)):
+        source = first.kernel.removesuffix("_to_float32")
+        if (
+            second.kernel == "normalize_float32"
+            and first.slot == 0
+            and (source == "float8" or (source, *second.constants) == ("uint8", True))
         ):
             rest = stages[index + 2 :]
-            fused = f"normalize_uint8_{rest[0].kernel.removeprefix('float32_')}" if rest else ""
+            fused = f"normalize_{source}_{rest[0].kernel.removeprefix('float32_')}" if rest else ""
             if fused in KERNEL_IDS:
-                return [*stages[:index], stage._replace(kernel=fused), *rest[1:]]
-            return [*stages[:index], stage._replace(kernel="normalize_uint8_to_float32"), *rest]
+                return [*stages[:index], first._replace(kernel=fused), *rest[1:]]
+            return [*stages[:index], first._replace(kernel=f"normalize_{source}_to_float32"), *rest]
     return stages
+
+
+def _fuse_quantize(stages: list[Stage]) -> list[Stage]:
+    if [stage.kernel for stage in stages[-3:]] != ["divide_float32", "clamp_float32", "float32_to_float8"]:
+        return stages
+    *before, _, _, cast = stages
+    source = "float32"
+    if before and before[-1].slot == 0 and before[-1].kernel in ("float16_to_float32", "bfloat16_to_float32"):
+        source = before.pop().format.name
+    return [*before, cast._replace(kernel=f"quantize_to_float8_{source}")]

@@ -20,9 +20,10 @@ cdef const Stages* stages_for(Program program, bint across) except NULL:
     cdef Py_ssize_t index = 2 * program.serial + across
     if index >= len(pipelines) or pipelines[index] is None:
         pipeline = build_pipeline(program, across)
-        pipelines.extend([None] * (index + 1 - len(pipelines)))
-        if pipelines[index] is None:  # another thread may be running the one that it built meanwhile
-            pipelines[index] = pipeline
+        with cython.critical_section(pipelines):
+            pipelines.extend([None] * (index + 1 - len(pipelines)))
+            if pipelines[index] is None:  # another thread may be running the one that it built meanwhile
+                pipelines[index] = pipeline
     return &(<Pipeline>pipelines[index]).stages
 
 

@@ -111,7 +111,10 @@ cdef void resize_tile(const void* context, int64_t task, char* scratch) noexcept
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if batch.images[middle].first_task <= task else (low, middle)
-    strip.work, strip.stages, strip.isa, strip.scratch = batch.images[low].work, batch.images[low].stages, batch.isa, scratch
+    strip.work = batch.images[low].work
+    strip.stages = batch.images[low].stages
+    strip.isa = batch.isa
+    strip.scratch = scratch
     cdef const Job* job = &strip.work.job
     cdef const Axis* down = &job.axes[job.ndim - 3]
     find_tile(job, task - batch.images[low].first_task, index)
@@ -297,7 +300,8 @@ cdef void resize_across(const Strip* strip, char* to, const uint16_t* row_weight
     w.lines, w.bytes, w.below, w.row_weights = strip.width, LINE_ROWS, strip.turned_bytes, row_weights
     w.src_step, w.dst_step = strip.staged_step * LINE_ROWS, strip.pixel_step * LINE_ROWS
     for k in range(strip.channels):
-        w.src, w.dst = strip.turned + strip.staged_offsets[k] * LINE_ROWS, strip.columns + k * strip.channel_step * LINE_ROWS
+        w.src = strip.turned + strip.staged_offsets[k] * LINE_ROWS
+        w.dst = strip.columns + k * strip.channel_step * LINE_ROWS
         (strip.isa.blend_lines if strip.work.is_opencv else strip.isa.weigh_lines)(&w)
     turn(strip, to, LINE_ROWS, round_up(strip.channels * strip.width), strip.resized_pitch, strip.columns, LINE_ROWS)
 

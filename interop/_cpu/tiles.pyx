@@ -247,14 +247,14 @@ cdef void share_out(Plan* plan) noexcept nogil:
 
 
 cdef bint has_short_rows(const Plan* plan) noexcept nogil:
-    """Several kernels make calls dearer, and joining the rows of dense arrays costs only a coefficient's copies."""
+    """Where only a coefficient keeps the rows apart, joining them costs no more than its copies."""
     cdef const Axis* row = &plan.job.axes[plan.row_axis]
     cdef const Axis* col = &plan.job.axes[plan.col_axis]
     cdef int operand
     for operand in range(SOURCE + 1):
         if row.picked or col.picked or row.strides[operand] != col.extent * plan.job.itemsize[operand]:
             return col.extent < SHORT_RUN
-    return col.extent < SHORT_RUN or (plan.stages.count > 1 and col.extent <= 4 * SHORT_RUN)
+    return col.extent < SHORT_RUN or col.extent <= 4 * SHORT_RUN
 
 
 cdef void choose_tiles(Plan* plan) noexcept nogil:

@@ -1,9 +1,10 @@
 /* A consumer may call a deleter on any thread, with or without the GIL, and during or after the interpreter's exit.
  * A thread that asks for the GIL while Python shuts down is killed or hung, so from then on owners are leaked. */
 #include <Python.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+
+#include "threads.h"
 
 static atomic_bool exiting;
 static atomic_int deleters_running;
@@ -46,7 +47,7 @@ static void release_export(void *block, void *owner) {
 /* Call without the GIL, so that the deleters already waiting for it can finish. */
 static void stop_releasing(void) {
     atomic_store(&exiting, 1);
-    while (atomic_load(&deleters_running) > 0) sched_yield();
+    while (atomic_load(&deleters_running) > 0) yield_core();
 }
 
 static void forget_other_threads(void) { atomic_store(&deleters_running, 0); }

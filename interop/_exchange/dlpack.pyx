@@ -9,10 +9,11 @@ from libc.stdlib cimport malloc
 from .._array.dtype cimport OPAQUE, from_dlpack_dtype
 from .._array.reach cimport check_description
 from .._array.strides cimport MAX_RANK, checked_nbytes, count_elements, multiply_overflows, set_row_major
-from .._array.tensor cimport HOST, check_open, new_tensor
+from .._array.tensor cimport HOST, new_tensor, owner_of_open
 
 import atexit
-import os
+
+from .._system.processes import call_in_forked_children
 
 
 cdef extern from "deleters.h" nogil:
@@ -160,9 +161,8 @@ cdef const DLPackExchangeAPI* exchange_table_of(object cls) except? NULL:
     return <const DLPackExchangeAPI*>header
 
 
-cdef void* allocate_export(Tensor tensor, size_t struct_size) except NULL:
+cdef void* allocate_export(Tensor tensor, object owner, size_t struct_size) except NULL:
     """Room for the struct, and after it the shape and strides."""
-    check_open(tensor)
     if tensor.dtype.bits < 8:
         raise BufferError(
             f"no framework reads {tensor.dtype} through DLPack; pack it with interop.blocks.encode, "
@@ -171,7 +171,7 @@ cdef void* allocate_export(Tensor tensor, size_t struct_size) except NULL:
     cdef void* block = malloc(struct_size + 2 * tensor.axes.ndim * sizeof(int64_t))
     if not block:
         raise MemoryError
-    Py_INCREF(tensor.owner)
+    Py_INCREF(owner)
     return block
 
 
@@ -202,9 +202,10 @@ cdef void delete_legacy(DLManagedTensor* managed) noexcept nogil:
 
 cdef DLManagedTensorVersioned* to_managed(Tensor tensor, bint copied) except NULL:
     """The strides must be whole elements."""
-    cdef DLManagedTensorVersioned* managed = <DLManagedTensorVersioned*>allocate_export(tensor, sizeof(managed[0]))
+    owner = owner_of_open(tensor)
+    managed = <DLManagedTensorVersioned*>allocate_export(tensor, owner, sizeof(DLManagedTensorVersioned))
     managed.version = DLPackVersion(DLPACK_MAJOR, DLPACK_MINOR)
-    managed.manager_ctx = <void*>tensor.owner
+    managed.manager_ctx = <void*>owner
     managed.deleter = delete_versioned
     managed.flags = (FLAG_READ_ONLY if tensor.readonly else 0) | (FLAG_COPIED if copied else 0)
     describe(tensor, &managed.dl_tensor, <int64_t*>(managed + 1))
@@ -212,8 +213,9 @@ cdef DLManagedTensorVersioned* to_managed(Tensor tensor, bint copied) except NUL
 
 
 cdef DLManagedTensor* to_legacy(Tensor tensor) except NULL:
-    cdef DLManagedTensor* managed = <DLManagedTensor*>allocate_export(tensor, sizeof(managed[0]))
-    managed.manager_ctx = <void*>tensor.owner
+    owner = owner_of_open(tensor)
+    managed = <DLManagedTensor*>allocate_export(tensor, owner, sizeof(DLManagedTensor))
+    managed.manager_ctx = <void*>owner
     managed.deleter = delete_legacy
     describe(tensor, &managed.dl_tensor, <int64_t*>(managed + 1))
     return managed
@@ -243,4 +245,4 @@ def reset_deleters():
 
 
 atexit.register(stop_deleters)
-os.register_at_fork(after_in_child=reset_deleters)
+call_in_forked_children(reset_deleters)

@@ -1,4 +1,5 @@
 """Finds a framework by its name, or by one of its arrays."""
+from .._system.gil cimport HAS_GIL
 
 from importlib import import_module
 
@@ -36,9 +37,10 @@ cpdef Framework framework_of(object x):
         found = by_type.get(type(x))
         if found is None:
             return classify(type(x))
-        evicted = last_type  # freed only after both are set, since that may run Python code
-        last_type, last_framework = type(x), <Framework>found
-        del evicted
+        if HAS_GIL:  # which keeps the two in step
+            evicted = last_type  # freed only after both are set, since that may run Python code
+            last_type, last_framework = type(x), <Framework>found
+            del evicted
         return <Framework>found
     return last_framework
 

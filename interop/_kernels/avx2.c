@@ -1,8 +1,9 @@
 /* x86-64 with AVX2, F16C and FMA. Only this file is compiled for them; dispatch.c checks the CPU first. */
 #if defined(__x86_64__)
-#include <immintrin.h>
 #include <math.h>
 #include <string.h>
+
+#include "intrinsics.h"
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((target("avx2,f16c,fma"))), apply_to = function)

@@ -1,8 +1,10 @@
 /* x86-64 with AVX-512 F, BW, DQ and VL. Only this file is compiled for them; dispatch.c checks the CPU first. */
 #if defined(__x86_64__)
-#include <immintrin.h>
 #include <math.h>
 #include <string.h>
+
+#include "intrinsics.h"
+#include "processor.h"
 
 #if defined(__clang__)
 #pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,f16c,fma"))), \

@@ -1,5 +1,6 @@
 /* Which instruction sets this CPU runs, and what is known of each kernel. */
 #include "kernels.h"
+#include "processor.h"
 
 const KernelInfo interop_kernel_info[KERNEL_COUNT] = {
 #define KERNEL(kind, name, out, a, b, c) {#name, KIND_##kind, out, {a, b, c}},
@@ -10,22 +11,6 @@ const KernelInfo interop_kernel_info[KERNEL_COUNT] = {
 extern const InstructionSet interop_scalar, interop_avx2, interop_avx512, interop_neon;
 
 static bool always(void) { return true; }
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-
-/* The builtin also checks that the operating system saves the wide registers. */
-static bool has_avx2(void) {
-    unsigned a, b, features = 0, d;
-    __get_cpuid(1, &a, &b, &features, &d);
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && features & bit_F16C;
-}
-
-static bool has_avx512(void) {
-    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-}
-#endif
 
 static const struct {
     const InstructionSet *set;

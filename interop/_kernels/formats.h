@@ -96,12 +96,15 @@ INLINE vi32 encode_minifloat(vf32 x, FloatFormat format, int width) {
     return code | (is_nan(x) & nan_bit) | signs;
 }
 
+INLINE int32_t largest_bits(FloatFormat format) {
+    return ((int32_t)format.largest_code << (23 - format.mantissa_bits)) + ((127 - format.bias) << 23);
+}
+
 /* The same for a format that has -0, where whatever is too large, or a NaN, takes the largest code. */
 INLINE vi32 encode_saturating(vf32 x, FloatFormat format, int width) {
     const int shift = 23 - format.mantissa_bits;
     const int32_t smallest_normal = (128 - format.bias) << 23;
-    const int32_t largest = ((int32_t)format.largest_code << shift) + ((127 - format.bias) << 23);
-    const vi32 size = min_int((vi32)magnitude(x), splat(largest));
+    const vi32 size = min_int((vi32)magnitude(x), splat(largest_bits(format)));
     const vi32 exponent = max_int(size & INFINITY_BITS, splat(smallest_normal));
     const vi32 magic = exponent + (shift << 23) + (-(smallest_normal >> shift) & 0xFF); /* and the bias, modulo 256 */
     const vi32 code = (vi32)((vf32)size + (vf32)magic) + (exponent >> shift);

@@ -162,6 +162,8 @@ typedef struct {
     void (*finish_streaming)(void);
 } InstructionSet;
 
+/* The tests link their C checks with the built module. */
+#pragma GCC visibility push(default)
 extern const KernelInfo interop_kernel_info[KERNEL_COUNT];
 
 /* The instruction sets that this CPU runs, best first; NULL past the last. */
@@ -169,5 +171,6 @@ const InstructionSet *interop_instruction_set(size_t rank);
 
 /* The fastest mover for tiles with these strides and at most these extents. It may fill `shuffle` for its own use. */
 Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle);
+#pragma GCC visibility pop
 
 #endif

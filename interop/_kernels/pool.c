@@ -1,13 +1,11 @@
 #include "pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <time.h>
 
 #include "float_mode.h"
+#include "pages.h"
+#include "processor.h"
+#include "threads.h"
 
 enum {
     CACHE_LINE = 64,
@@ -27,8 +25,8 @@ typedef struct {
     atomic_bool asleep;
     atomic_int_least64_t next;
     int64_t end;
-    pthread_mutex_t sleep_lock;
-    pthread_cond_t wake;
+    Lock sleep_lock;
+    Alarm wake;
     char *scratch; /* handed to a new worker */
 } Seat;
 
@@ -42,12 +40,12 @@ static struct {
 } pool = {.size = 1};
 
 static Seat seats[MAX_THREADS];
-static pthread_key_t scratch_key;
+static ThreadSlot scratch_slot;
 
 static char *thread_scratch(void) {
-    char *scratch = pthread_getspecific(scratch_key);
-    if (!scratch && (scratch = aligned_alloc(CACHE_LINE, SCRATCH_BYTES)) && pthread_setspecific(scratch_key, scratch)) {
-        free(scratch);
+    char *scratch = get_slot(scratch_slot);
+    if (!scratch && (scratch = allocate_aligned(CACHE_LINE, SCRATCH_BYTES)) && !set_slot(scratch_slot, scratch)) {
+        free_aligned(scratch);
         return NULL;
     }
     return scratch;
@@ -55,25 +53,15 @@ static char *thread_scratch(void) {
 
 /* Yielding now and then lets the awaited thread run when it shares this core. */
 static void relax(unsigned spins) {
-    if (spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
-
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+    if (spins % SPINS_BETWEEN_YIELDS == 0) yield_core();
+    pause_briefly();
 }
 
 static void rouse(Seat *seat) {
     if (!atomic_load(&seat->asleep)) return;
-    pthread_mutex_lock(&seat->sleep_lock);
-    pthread_cond_signal(&seat->wake);
-    pthread_mutex_unlock(&seat->sleep_lock);
+    take_lock(&seat->sleep_lock);
+    ring(&seat->wake);
+    drop_lock(&seat->sleep_lock);
 }
 
 /* Each thread wakes two others, since a wake is a system call. Then it runs its own share, and what is left of the
@@ -102,14 +90,14 @@ static void wait_for_invitation(Seat *seat) {
         if (atomic_load(&seat->state) == INVITED) return;
         relax(spins);
     }
-    pthread_mutex_lock(&seat->sleep_lock);
+    take_lock(&seat->sleep_lock);
     atomic_store(&seat->asleep, true);
-    if (atomic_load(&seat->state) == IDLE && !is_surplus(seat)) pthread_cond_wait(&seat->wake, &seat->sleep_lock);
+    if (atomic_load(&seat->state) == IDLE && !is_surplus(seat)) sleep_until(&seat->wake, &seat->sleep_lock);
     atomic_store(&seat->asleep, false);
-    pthread_mutex_unlock(&seat->sleep_lock);
+    drop_lock(&seat->sleep_lock);
 }
 
-static void *work(void *own_seat) {
+static ThreadResult work(void *own_seat) {
     Seat *seat = own_seat;
     char *scratch = seat->scratch;
     enter_default_float_mode();
@@ -120,23 +108,16 @@ static void *work(void *own_seat) {
         }
         wait_for_invitation(seat);
     }
-    free(scratch);
-    return NULL;
+    free_aligned(scratch);
+    return 0;
 }
 
 /* If the system refuses a thread, the job simply runs on fewer. */
 static void hire(Seat *seat) {
-    sigset_t all_signals, callers_signals;
-    pthread_t thread;
-    sigfillset(&all_signals);
-    pthread_sigmask(SIG_SETMASK, &all_signals, &callers_signals);
-    seat->scratch = aligned_alloc(CACHE_LINE, SCRATCH_BYTES);
-    if (seat->scratch && !pthread_create(&thread, NULL, work, seat)) pthread_detach(thread);
-    else {
-        free(seat->scratch);
-        atomic_store(&seat->state, VACANT);
-    }
-    pthread_sigmask(SIG_SETMASK, &callers_signals, NULL);
+    seat->scratch = allocate_aligned(CACHE_LINE, SCRATCH_BYTES);
+    if (seat->scratch && start_thread(work, seat)) return;
+    free_aligned(seat->scratch);
+    atomic_store(&seat->state, VACANT);
 }
 
 static void run_shared(Task task, const void *context, int64_t count, int helpers, char *scratch) {
@@ -182,11 +163,10 @@ void interop_pool_resize(int threads) {
 static void reset(void) {
     pool.busy = false;
     pool.size = 1;
-    for (int k = 0; k < MAX_THREADS; k++)
-        seats[k] = (Seat){.sleep_lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+    for (int k = 0; k < MAX_THREADS; k++) seats[k] = (Seat){.sleep_lock = NEW_LOCK, .wake = NEW_ALARM};
 }
 
 bool interop_pool_start(void) {
     reset();
-    return pthread_key_create(&scratch_key, free) == 0 && pthread_atfork(NULL, NULL, reset) == 0;
+    return make_slot(&scratch_slot, free_aligned) && call_in_forked_children(reset);
 }

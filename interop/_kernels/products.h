@@ -118,7 +118,7 @@ static void multiply_in_pairs(const Product *p) {
 
 static void multiply_block(Product *p) {
 #if HAS_AVX512
-    p->needs_widening = p->needs_widening || !p->is_bfloat16 || !__builtin_cpu_supports("avx512bf16") ||
+    p->needs_widening = p->needs_widening || !p->is_bfloat16 || !has_avx512_bfloat16() ||
                         !is_clear_of_subnormals(p->b, p->b_pitch, p->depth, p->cols) ||
                         !is_clear_of_subnormals(p->a, p->a_pitch, p->rows, p->depth);
     if (!p->needs_widening) {

@@ -23,6 +23,14 @@ STEP_KERNEL(normalize_uint8_to_float32) { store_float32(out, normalized(load_uin
 STEP_KERNEL(normalize_uint8_to_float16) { store_float16(out, normalized(load_uint8(a), b, c)); }
 STEP_KERNEL(normalize_uint8_to_bfloat16) { store_bfloat16(out, normalized(load_uint8(a), b, c)); }
 
+#define NORMALIZE_FLOAT8(type)                                                              \
+    STEP_KERNEL(normalize_float8_to_##type) {                                               \
+        store_##type(out, positive_nans(normalized(load_float8(a, params->format), b, c))); \
+    }
+NORMALIZE_FLOAT8(float32)
+NORMALIZE_FLOAT8(float16)
+NORMALIZE_FLOAT8(bfloat16)
+
 MULTI_LOOP(normalize_float64, float64, float64, float64, float64, positive_nan((x[i] - y[i]) * z[i]))
 
 /* For 32-bit codes, whose difference from the zero point is exact only in float64. */
@@ -32,6 +40,20 @@ STEP_KERNEL(divide_float32) {
     const Floats x = load_float32(a), scale = load_float32(b);
     store_float32(out, positive_nans(FLOATS(x.v[k] / scale.v[k])));
 }
+
+/* The division, the clamp and the cast at once. The shorter encoder serves until a NaN turns up. */
+INLINE void quantize_to_float8(char *out, Floats x, const char *scales, const Params *params) {
+    const Floats quotients = FLOATS(x.v[k] / (vf32)load(scales + k * VECTOR_BYTES));
+    const vf32 high = (vf32)splat(largest_bits(params->format)), low = -high;
+    if (params->format.specials == SPECIALS_FNUZ ||
+        UNLIKELY(any_nan_in(quotients.v[0], quotients.v[1], quotients.v[2], quotients.v[3])))
+        store_float8(out, positive_nans(FLOATS(clamp(quotients.v[k], low, high))), params->format);
+    else store_bytes(out, FLOATS(encode_saturating(quotients.v[k], params->format, 8)));
+}
+
+STEP_KERNEL(quantize_to_float8_float16) { quantize_to_float8(out, load_float16(a), b, params); }
+STEP_KERNEL(quantize_to_float8_bfloat16) { quantize_to_float8(out, load_bfloat16(a), b, params); }
+STEP_KERNEL(quantize_to_float8_float32) { quantize_to_float8(out, load_float32(a), b, params); }
 
 MULTI_LOOP(multiply_float64, float64, float64, float64, uint8, positive_nan(x[i] * y[i]))
 MULTI_LOOP(divide_float64, float64, float64, float64, uint8, positive_nan(x[i] / y[i]))

@@ -27,7 +27,7 @@ static bool plan_gather(Shuffle *shuffle, Form form, size_t itemsize, ptrdiff_t 
     }
     high += (ptrdiff_t)itemsize;
     const size_t pixel_bytes = form == TO_PIXELS ? channels * itemsize : itemsize;
-    const size_t span = (size_t)(high - low), distance = (size_t)labs(stride);
+    const size_t span = (size_t)(high - low), distance = (size_t)llabs(stride);
     if (distance == 0 || distance > MAX_WINDOW || span > MAX_WINDOW) return false;
     shuffle->pixels = SHUFFLE_BYTES / pixel_bytes;
     shuffle->vectors = divide_up((shuffle->pixels - 1) * distance + span, SHUFFLE_BYTES);
@@ -80,12 +80,12 @@ Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle 
         if (tile->src_col == 0) return isa->move_elements;
         /* The plan never cuts so short and fast an axis, so every tile has these same rows. */
         const bool rows_are_channels =
-            tile->rows <= MAX_SHUFFLE_VECTORS && tile->src_row != 0 && labs(tile->src_row) < labs(tile->src_col);
+            tile->rows <= MAX_SHUFFLE_VECTORS && tile->src_row != 0 && llabs(tile->src_row) < llabs(tile->src_col);
         if (rows_are_channels && plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, tile->rows,
                                              tile->row_offsets, tile->src_row))
             return isa->deinterleave;
         if (plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, 1, NULL, 0)) return isa->shuffle_runs;
     }
-    if (labs(tile->src_row) == itemsize && !tile->row_offsets) return isa->transpose;
+    if (llabs(tile->src_row) == itemsize && !tile->row_offsets) return isa->transpose;
     return isa->move_elements;
 }

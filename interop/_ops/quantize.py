@@ -187,7 +187,7 @@ def _quantized_dtype(dtype: DType, name: str) -> DType:
     kind = describe_dtype(dtype).kind
     check_has_values(dtype)
     if not ((kind in ("int", "uint") and dtype.itemsize <= 4) or (kind == "float" and dtype.itemsize == 1)):
-        raise TypeError(f"{name} must be a 4- or 8- to 32-bit integer or an fp8 or fp4 type, got {dtype}")
+        raise TypeError(f"{name} must be an 8- to 32-bit integer, fp8 or a 4-bit type, got {dtype}")
     return dtype
 
 

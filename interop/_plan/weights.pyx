@@ -58,7 +58,7 @@ cdef Weights make_weights(Method method, int64_t extent, int64_t resized, int64_
     weights.table.axes.shape[0], weights.table.axes.shape[1] = count, ENTRY_WEIGHTS + weights.taps
     allocate_elements(weights.table)
     memset(weights.table.data, 0, nbytes_of(weights.table))
-    for index in range(start if method == NEAREST and extent != resized else 0):
+    for _ in range(start if method == NEAREST and extent != resized else 0):
         position += step  # as Pillow does, which is not the same as multiplying
     for index in range(start, start + count):
         entry = <int32_t*>weights.table.data + (index - start) * weights.table.axes.shape[1]

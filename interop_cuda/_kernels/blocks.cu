@@ -59,7 +59,7 @@ INLINE Scale half_scale(const u32 *values, u32 *peak) {
     } else if (FORMAT_CODES == WHOLE_CODES) {
         u32 first = 0;
         EACH(i, PACK) first = (values[PACK - 1 - i] & ~SIGN) == *peak ? values[PACK - 1 - i] : first;
-        step = as_float(first) / -FORMAT_ZERO;
+        step = as_float(first) / -(float)FORMAT_ZERO;
     }
     const float factor = 1 / step;
     const Scale scale = {fabsf(factor) < as_float(0x7F800000) ? factor : 0, least,

@@ -3,7 +3,9 @@
 Work on the stream that last used the memory needs nothing. An event is recorded only when another stream asks, unless
 that would be too late: a per-thread stream cannot be named from elsewhere, and a stream that is not home may be gone.
 """
-from interop._device cimport HOST, OUT, start_job
+cimport cython
+
+from interop._device cimport DEVICE_GUARD, HOST, OUT, start_job
 
 from .._runtime.devices cimport OnDevice
 from .._runtime.driver cimport NOT_READY, check, cu
@@ -100,11 +102,13 @@ cdef int move_home(Tensor tensor, Queue queue) except -1:
 cdef Event ready_event_of(Tensor tensor):
     """An event recorded on an idle stream takes a while to finish, so the stream is asked first."""
     cdef Memory memory = memory_of(tensor)
-    cdef Queue last = memory.last
-    cdef int64_t stamp = memory.stamp
+    cdef Queue last
+    cdef int64_t stamp
     cdef int status
-    if memory.event is not None:
-        return memory.event
+    with cython.critical_section(DEVICE_GUARD):
+        last, stamp = memory.last, memory.stamp
+        if memory.event is not None:
+            return memory.event
     with OnDevice(last.device):
         last.refuse_capture("a wait by the host")
         status = cu.cuStreamQuery(last.stream)

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from interop._device cimport Tensor, check_open
+from interop._device cimport Tensor, owner_of_open
 
 from .._runtime.events cimport Event
 from .._runtime.streams cimport Queue
@@ -35,8 +35,7 @@ cdef class ForeignMemory(Memory):
 
 
 cdef inline Memory memory_of(Tensor tensor):
-    check_open(tensor)
-    return <Memory>tensor.owner
+    return <Memory>owner_of_open(tensor)
 
 
 cdef int allocate_from_pool(Tensor tensor, Queue queue, bint may_fence) except -1

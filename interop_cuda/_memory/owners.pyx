@@ -1,7 +1,7 @@
 """The owner that all views of some device memory share. It knows of the work pending there."""
 cimport cython
 
-from interop._device cimport PER_THREAD_STREAM, checked_nbytes, set_row_major
+from interop._device cimport DEVICE_GUARD, PER_THREAD_STREAM, checked_nbytes, set_row_major
 
 from .._runtime.devices cimport OnDevice
 from .._runtime.streams cimport make_queue, this_thread
@@ -13,9 +13,10 @@ from .pool cimport take_block
 cdef class Memory:
     cdef Queue queue(self):
         """`home`, as this thread can name it."""
-        if self.home.thread and self.home.thread != this_thread():
-            return make_queue(self.home.device, PER_THREAD_STREAM)
-        return self.home
+        with cython.critical_section(DEVICE_GUARD):
+            if self.home.thread and self.home.thread != this_thread():
+                return make_queue(self.home.device, PER_THREAD_STREAM)
+            return self.home
 
     cdef Event pending(self):
         cdef int64_t stamp = self.stamp
@@ -40,9 +41,10 @@ cdef class Memory:
 cdef class PooledMemory(Memory):
     def __dealloc__(self):
         if self.block is not None:
-            if self.needs_fence:
-                self.block.user = 0
-            self.block.shelf.unfenced.append(self.block)
+            with cython.critical_section(DEVICE_GUARD):
+                if self.needs_fence:
+                    self.block.user = 0
+                self.block.shelf.unfenced.append(self.block)
 
 
 @cython.no_gc

@@ -2,7 +2,7 @@
 cimport cython
 from libc.stdint cimport uintptr_t
 
-from interop._device cimport Tensor, checked_nbytes, describe_new, set_row_major
+from interop._device cimport DEVICE_GUARD, Tensor, checked_nbytes, describe_new, set_row_major
 
 from .._runtime.devices cimport OnDevice, Pointer, current_device, describe_pointer, started_devices
 from .._runtime.driver cimport check, cu
@@ -29,8 +29,9 @@ cdef class PinnedMemory:
 
     def __dealloc__(self):
         if self.block is not None and dropped is not None:
-            self.block.fences = None
-            dropped.append(self.block)
+            with cython.critical_section(DEVICE_GUARD):
+                self.block.fences = None
+                dropped.append(self.block)
 
 
 cdef PinnedBlock pin(Device device, int64_t nbytes):

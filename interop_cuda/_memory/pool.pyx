@@ -1,6 +1,7 @@
 """A cache of device memory, reused in stream order. The functions need the device to be entered.
 
-The GIL guards the lists, so none is left halfway through a change while the driver is called without it.
+The GIL, or DEVICE_GUARD, guards the lists, so none is left halfway through a change while the driver is called without
+it.
 """
 cimport cython
 from libc.stdint cimport INT64_MAX

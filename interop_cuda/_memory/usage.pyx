@@ -1,4 +1,8 @@
 """Reporting and releasing the memory that the package holds."""
+cimport cython
+
+from interop._device cimport DEVICE_GUARD
+
 from .._runtime.devices cimport OnDevice, started_devices, synchronize_device
 from .._runtime.events cimport destroy_spare_events, release_finished
 from .._runtime.streams cimport destroy_dropped_streams
@@ -17,7 +21,7 @@ def memory_info():
     for device in started_devices():
         with OnDevice(device):
             release_finished()
-        device_in_use, device_cached = pool_usage(device)
+            device_in_use, device_cached = pool_usage(device)
         in_use += device_in_use
         cached += device_cached
     return MemoryInfo(in_use, cached, pinned_bytes())
@@ -32,8 +36,9 @@ def empty_cache():
         with OnDevice(device):
             release_finished()
             release_idle(device)
-    free_idle_slots()
-    free_dropped(0)
+    with cython.critical_section(DEVICE_GUARD):
+        free_idle_slots()
+        free_dropped(0)
     for device in devices:
         with OnDevice(device):
             destroy_dropped_streams(device)

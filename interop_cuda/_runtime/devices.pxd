@@ -1,6 +1,8 @@
 cimport cython
 from libc.stdint cimport uintptr_t
 
+from interop._device cimport Turn
+
 from .driver cimport Failure, Handle
 
 
@@ -16,6 +18,7 @@ cdef class Device:
 
 
 cdef struct Scope:  # what to put back on leaving a device
+    Turn turn
     bint pushed
     int capture_mode
 

@@ -2,6 +2,8 @@
 cimport cython
 from libc.stdint cimport INT32_MAX
 
+from interop._device cimport DEVICE_GUARD, begin_turn, end_turn
+
 from .driver cimport check, cu, has_failed, start_driver
 
 import operator
@@ -80,14 +82,17 @@ cdef void leave_context(Scope* scope, Failure* failure) noexcept nogil:
 
 
 cdef int enter_device(Device device, Scope* scope) except -1:
+    """Also takes DEVICE_GUARD."""
     cdef Failure failure = Failure(0, NULL)
     start_driver()
-    enter_context(device.context, scope, &failure)
+    if enter_context(device.context, scope, &failure):
+        begin_turn(&scope.turn, DEVICE_GUARD)
     return check(failure.status, failure.function)
 
 
 cdef int leave_device(Scope* scope) except -1:
     cdef Failure failure = Failure(0, NULL)
+    end_turn(&scope.turn)
     leave_context(scope, &failure)
     return check(failure.status, failure.function)
 
@@ -124,7 +129,9 @@ cpdef Device get_device(int ordinal):
     if found is None:
         if not 0 <= ordinal < device_count():
             raise ValueError(f"device is {ordinal}, but the CUDA devices here are 0 to {device_count() - 1}")
-        found = devices.setdefault(ordinal, Device(ordinal))
+        found = Device(ordinal)
+        with cython.critical_section(DEVICE_GUARD):
+            found = devices.setdefault(ordinal, found)
     return <Device>found
 
 
@@ -152,9 +159,10 @@ cdef Device device_of_context(Handle context):
     cdef Failure failure = Failure(0, NULL)
     cdef Scope scope
     cdef int ordinal = 0
-    for device in devices.values():
-        if (<Device>device).context == context:
-            return <Device>device
+    with cython.critical_section(DEVICE_GUARD):
+        for device in devices.values():
+            if (<Device>device).context == context:
+                return <Device>device
     if enter_context(context, &scope, &failure):
         has_failed(&failure, cu.cuCtxGetDevice(&ordinal), "cuCtxGetDevice")
         leave_context(&scope, &failure)

@@ -1,7 +1,7 @@
 """The CUDA driver, which starts on first use. cuda-python finds it, hands over its entry points, and makes rare calls.
 """
 
-import os
+from interop._device import call_in_forked_children
 
 from .errors import NOT_INITIALIZED, CudaError
 
@@ -28,7 +28,7 @@ cdef int start_driver() except -1:
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError as error:
-        raise CudaError("no NVIDIA driver was found (libcuda could not be loaded); install one to use a GPU") from error
+        raise CudaError("no NVIDIA driver was found (its library would not load); install one to use a GPU") from error
     if status:
         advice = f"if this process was forked, {FORK_ADVICE}" if status == NOT_INITIALIZED else "no GPU is usable"
         raise CudaError(f"cuInit failed with {status.name}: {advice}", int(status), status.name)
@@ -106,5 +106,4 @@ def disown_in_child():
     started = None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=disown_in_child)
+call_in_forked_children(disown_in_child)

@@ -1,7 +1,7 @@
 """Events, and objects that must outlive queued work. The C functions need a device to be entered."""
 cimport cython
 
-from interop._device cimport name_publicly
+from interop._device cimport DEVICE_GUARD, name_publicly
 
 from .devices cimport OnDevice, synchronize_device
 from .driver cimport NOT_READY, check, cu
@@ -23,7 +23,8 @@ cdef class Event:
 
     def __dealloc__(self):
         if self.event:
-            self.device.spare_events.append(self.event)
+            with cython.critical_section(DEVICE_GUARD):
+                self.device.spare_events.append(self.event)
 
     def __reduce__(self):
         raise TypeError("an Event cannot be copied or pickled")

@@ -2,7 +2,7 @@
 cimport cython
 from libc.stdint cimport UINT64_MAX
 
-from interop._device cimport LEGACY_STREAM, PER_THREAD_STREAM, name_publicly
+from interop._device cimport DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, name_publicly
 
 from .devices cimport OnDevice, current_device, device_of_context, parse_device
 from .driver cimport check, cu, start_driver
@@ -103,7 +103,8 @@ cdef class OwnedStream:
 
     def __dealloc__(self):
         if self.stream:
-            self.device.dropped_streams.append(self.stream)
+            with cython.critical_section(DEVICE_GUARD):
+                self.device.dropped_streams.append(self.stream)
 
 
 cdef class Stream:
@@ -162,7 +163,9 @@ cdef Queue make_queue(Device device, Handle stream):
     if stream == PER_THREAD_STREAM:
         queue.thread = this_thread()
     elif stream == LEGACY_STREAM:
-        device.legacy_queue = queue
+        with cython.critical_section(DEVICE_GUARD):
+            if device.legacy_queue is None:
+                device.legacy_queue = queue
     return queue
 
 

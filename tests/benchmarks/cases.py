@@ -1,7 +1,6 @@
 """The CPU benchmarks. Each peer gets its input already in its own array type, and all the cores."""
 
 import itertools
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,8 +17,8 @@ import interop
 from interop import half
 from support import HALVES, numpy_dtype
 
-CORES = len(os.sched_getaffinity(0))
-for set_threads in (interop.set_num_threads, torch.set_num_threads, cv2.setNumThreads):
+CORES = interop.get_num_threads()
+for set_threads in (torch.set_num_threads, cv2.setNumThreads):
     set_threads(CORES)
 
 NUMKONG_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float8_e4m3fn": "e4m3", "uint8": "u8"}
@@ -35,6 +34,7 @@ class Case:
 
 
 CASES = []
+largest_extent = 2**63  # lowered where the cases are only checked
 
 
 def add(section, name, peers, prepare, *arguments):
@@ -42,7 +42,7 @@ def add(section, name, peers, prepare, *arguments):
 
 
 def random(shape, dtype, seed=0):
-    rng = np.random.default_rng(seed)
+    rng, shape = np.random.default_rng(seed), np.minimum(shape, largest_extent)
     if "int" in dtype:
         return rng.integers(0, 256, shape, dtype=dtype)
     return rng.standard_normal(shape, np.float32).astype(numpy_dtype(dtype))
@@ -142,7 +142,8 @@ def cast(source, result, size):
 
 
 def cast_into(source, result, size):
-    x, out = random(size, source), np.ones(size, numpy_dtype(result))
+    x = random(size, source)
+    out = np.ones(x.shape, numpy_dtype(result))
     t, tout = as_torch(x), as_torch(out)
     return with_memcpy(
         x,

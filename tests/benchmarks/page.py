@@ -13,6 +13,7 @@ from support import ROOT
 PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/performance.png"
 MARKER = "<!-- `pytest tests/benchmarks` writes everything below. -->"
 PACKAGES = ["numpy", "ml_dtypes", "torch", "jax", "numkong", "opencv-python-headless", "apache-tvm-ffi"]
+PACKAGES += ["torchao", "gguf", "pillow"]
 
 
 def duration(seconds):
@@ -37,9 +38,11 @@ def table(cases, seconds):
 
 
 def draw(sections, seconds):
-    figure = Figure(figsize=(15, 12), layout="constrained")
+    figure = Figure(figsize=(15, 14), layout="constrained")
     ordered = list(sections.items())
-    for column, members in zip(figure.subfigures(1, 3), (ordered[:2], ordered[2:4], ordered[4:]), strict=True):
+    for column, members in zip(
+        figure.subfigures(1, 3), ([*ordered[:2], ordered[6]], ordered[2:4], ordered[4:6]), strict=True
+    ):
         panels = column.subplots(len(members), height_ratios=[len(cases) for _, cases in members], squeeze=False)
         for panel, (title, cases) in zip(panels[:, 0], members, strict=True):
             peers, ratios = zip(*(lead(case, seconds) for case in cases), strict=True)
@@ -47,8 +50,14 @@ def draw(sections, seconds):
             panel.barh([case.name for case in cases], [ratio - 1 for ratio in ratios], left=1, color=colours)
             for row, (peer, ratio) in enumerate(zip(peers, ratios, strict=True)):
                 panel.text(max(ratio, 1) * 1.05, row, f"{ratio:.2f} ({peer})", va="center", fontsize=8)
-            panel.set(title=title, xscale="log", xlim=(0.4, 250), ylim=(len(cases) - 0.4, -0.6))
-            panel.set_xticks([0.5, 1, 2, 4, 8, 16, 32], ["0.5", "1", "2", "4", "8", "16", "32"])
+            panel.set(
+                title=title,
+                xscale="log",
+                xlim=(0.4, 20_000 if max(ratios) > 100 else 250),
+                ylim=(len(cases) - 0.4, -0.6),
+            )
+            ticks = [1, 10, 100, 1000] if max(ratios) > 100 else [0.5, 1, 2, 4, 8, 16, 32]
+            panel.set_xticks(ticks, map(str, ticks))
             panel.minorticks_off()
             panel.tick_params(labelsize=8)
             panel.axvline(1, color="black", linewidth=0.8)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks import cases, checkpoints, photos  # noqa: F401  each adds its cases
 from benchmarks.cases import CASES
 from benchmarks.page import write_page
 
@@ -30,7 +31,7 @@ def as_floats(result):
     if isinstance(result, torch.Tensor):
         return result.double().numpy()
     if isinstance(result, tuple | list):
-        return np.array([as_floats(item) for item in result])
+        return np.concatenate([as_floats(item).ravel() for item in result])
     return np.asarray(result).astype(np.float64)
 
 
@@ -38,9 +39,11 @@ def as_floats(result):
 @pytest.mark.benchmark(max_time=0.3, min_time=1e-4, min_rounds=7, warmup=True, warmup_iterations=3)
 @pytest.mark.parametrize(("case", "contender"), RUNS, ids=[f"{case.name}-{contender}" for case, contender in RUNS])
 def test_speed(case, contender, benchmark, medians):
+    if benchmark.disabled:
+        cases.largest_extent = 256
     calls = calls_of(case)
     if contender == "interop":
-        reference = calls["torch" if "torch" in case.peers else case.peers[0]]()
+        reference = calls["expected" if "expected" in calls else "torch" if "torch" in case.peers else case.peers[0]]()
         # The peers round more than once, and some sum in 16 bits.
         np.testing.assert_allclose(as_floats(calls["interop"]()), as_floats(reference), rtol=0.02, atol=0.02)
     if not benchmark.disabled:

@@ -113,6 +113,12 @@ KERNELS = {
         lambda x: interop.convert(x, "uint8", layout="NCHW->NHWC", scale=255),
     ),
     "quantise to fp8": (MATRIX, "bfloat16", lambda x: interop.quantize(x, "float8_e4m3fn", 0.01)),
+    **{
+        f"encode {name}": (MATRIX, "bfloat16", lambda x, name=name: interop.blocks.encode(x, name)[0])
+        for name in ("mxfp4", "nvfp4", "q4_0")
+    },
+    "decode q4_k": ((16384, 32 * 144), "uint8", lambda x: interop.blocks.decode([x], "q4_k", "bfloat16")),
+    "resize frames": ((32, 1080, 1920, 3), "uint8", partial(interop.convert, resize=(360, 640))),
     "gelu": (MATRIX, "bfloat16", interop.half.gelu),
     "add": (MATRIX, "bfloat16", lambda x: interop.half.add(x, x)),
 }

@@ -12,7 +12,7 @@ import pytest
 import interop
 from convert_inputs import random_bits, slow
 from convert_oracle import assert_same_bits, cast
-from interop import _config
+from interop._system import processes
 from support import run_python
 
 MEGABYTE = 1 << 20
@@ -125,8 +125,8 @@ def test_a_bad_setting_is_named(name, value):
 def test_cgroup_quotas(groups, files, limit, monkeypatch):
     texts = {os.path.normpath(f"/sys/fs/cgroup/{path}"): text for path, text in files.items()}
     texts["/proc/self/cgroup"] = groups
-    monkeypatch.setattr(_config, "_read", lambda path: texts.get(os.path.normpath(path), ""))
-    assert _config._cgroup_cpu_limit() == limit
+    monkeypatch.setattr(processes, "_read", lambda path: texts.get(os.path.normpath(path), ""))
+    assert processes._cgroup_cpu_limit() == limit
 
 
 def test_a_failed_allocation_is_a_memory_error():

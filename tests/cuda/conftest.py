@@ -16,7 +16,7 @@ import interop_cuda
 ON_GPU = os.environ.get("INTEROP_TEST_GPU") == "1"
 ROOT = Path(__file__).resolve().parents[2]
 
-if sys.platform != "linux":
+if sys.platform != "linux" and not ON_GPU:  # the simulator is a Linux library
     collect_ignore_glob = ["test_*.py"]
 elif not ON_GPU:
     # Now, because the bindings keep the first driver that any test makes them look for.

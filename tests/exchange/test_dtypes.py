@@ -30,14 +30,14 @@ def test_ambiguous_names(spelling):
         interop.DType(spelling)
 
 
-@pytest.mark.parametrize("spelling", ["", "int4", "V2", ml_dtypes.int4, torch.qint8, np.dtype(">f4"), str, None, 4, []])
+@pytest.mark.parametrize("spelling", ["", "int2", "V2", ml_dtypes.int2, torch.qint8, np.dtype(">f4"), str, None, 4, []])
 def test_other_things_are_no_dtypes(spelling):
     with pytest.raises(TypeError, match="dtype"):
         interop.DType(spelling)
 
 
 @pytest.mark.parametrize(
-    "dtype", ["V1", "V2", "U1", "S2", "O", "M8[s]", "m8[s]", "u1,u1", "T", ml_dtypes.float4_e2m1fn]
+    "dtype", ["V1", "V2", "U1", "S2", "O", "M8[s]", "m8[s]", "u1,u1", "T", ml_dtypes.float6_e2m3fn]
 )
 def test_arrays_of_other_dtypes(dtype):
     for function in (interop.view, interop.to_numpy, interop.is_row_major):

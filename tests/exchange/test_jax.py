@@ -67,8 +67,8 @@ def test_tracers_are_refused(transform, function):
 def test_other_things_that_are_no_plain_arrays():
     with pytest.raises(TypeError, match="key_data"):
         interop.view(jax.random.key(0))
-    with pytest.raises(TypeError, match="x has dtype int4"):
-        interop.view(jax.device_put(np.zeros(2, jnp.int4)))
+    with pytest.raises(TypeError, match="x has dtype int2"):
+        interop.view(jax.device_put(np.zeros(2, jnp.int2)))
     with pytest.raises(TypeError, match="BCOO"):
         interop.view(sparse.BCOO((np.ones(1, "f4"), np.zeros((1, 1), "i4")), shape=(2,)))
 

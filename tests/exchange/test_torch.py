@@ -70,7 +70,6 @@ def test_a_view_outlives_changes_to_the_tensor(replace):
         pytest.param(lambda: torch.empty(2, dtype=torch.int4), "int4", marks=needs_recent_torch),
         (lambda: torch.empty(2, dtype=torch.bits8), "bits8"),
         (lambda: torch.empty(2, dtype=torch.complex32), "not supported"),
-        pytest.param(lambda: torch.empty(2, dtype=torch.float4_e2m1fn_x2), "not supported", marks=needs_recent_torch),
     ],
 )
 def test_tensors_that_are_no_plain_arrays(make, match):

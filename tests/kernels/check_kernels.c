@@ -146,7 +146,9 @@ static uint64_t check_chunk(int id, bool encodes, uint64_t digest) {
     const size_t blocks = CHUNK / (size_t)format->elements;
     const size_t sizes[] = {format->scaling == UNSCALED ? CHUNK : 4 * CHUNK, blocks * (size_t)format->bytes, blocks};
     char *buffers[3], given[3][4 * CHUNK], results[3][4 * CHUNK];
-    Chunk chunk = {.global_scale = ldexpf(1.0f + (float)random_below(99), -(int)random_below(24)), .rounds_up = random_below(2)};
+    Chunk chunk = {.global_scale = 1.0f + (float)random_below(99)};
+    chunk.global_scale /= (float)(1 << random_below(24));
+    chunk.rounds_up = random_below(2);
     const Flavour flavour = (Flavour)random_below(FLAVOURS);
     for (int k = 0; k < 3; k++) {
         buffers[k] = place(input_rooms[k], sizes[k], AT_END);
@@ -173,24 +175,29 @@ static uint64_t check_weighing(bool blends, uint64_t digest) {
     int32_t entries[LINES * (ENTRY_WEIGHTS + MOST_TAPS)];
     uint16_t row_weights[2 * LINE_ROWS];
     Weighing w = {.entries = entries, .lines = LINES, .origin = 3, .row_weights = row_weights};
-    w.taps = blends ? 2 : 2 + 2 * random_below(MOST_TAPS / 2), w.bytes = w.dst_step = LINE_ROWS * (blends ? 1 : 1 + random_below(3));
+    w.taps = blends ? 2 : 2 + 2 * random_below(MOST_TAPS / 2),
+    w.bytes = w.dst_step = LINE_ROWS * (blends ? 1 : 1 + random_below(3));
     w.src_step = (ptrdiff_t)w.bytes, w.below = blends ? SOURCE_LINES * w.src_step : 0;
     const size_t source_bytes = SOURCE_LINES * w.bytes + (size_t)w.below;
     char *source = place(input_rooms[0], source_bytes, AT_END), *outputs[2];
     draw(source, source_bytes, 1, ANY_BITS);
     w.src = source;
-    for (size_t i = 0; i < LINE_ROWS; i++) row_weights[LINE_ROWS + i] = ONE - (row_weights[i] = (uint16_t)random_below(ONE + 1));
+    for (size_t i = 0; i < LINE_ROWS; i++)
+        row_weights[LINE_ROWS + i] = ONE - (row_weights[i] = (uint16_t)random_below(ONE + 1));
     for (size_t line = 0; line < LINES; line++) {
         int32_t *entry = entries + line * (ENTRY_WEIGHTS + w.taps);
-        entry[ENTRY_FIRST] = 3 + (int32_t)random_below(SOURCE_LINES - w.taps + 1), entry[ENTRY_COUNT] = 1 + (int32_t)random_below(2);
-        for (size_t tap = 0; tap < w.taps; tap++) entry[ENTRY_WEIGHTS + tap] = (int32_t)(random_bits() & (line % 2 ? UINT32_MAX : 0x03FF03FF));
+        entry[ENTRY_FIRST] = 3 + (int32_t)random_below(SOURCE_LINES - w.taps + 1),
+        entry[ENTRY_COUNT] = 1 + (int32_t)random_below(2);
+        for (size_t tap = 0; tap < w.taps; tap++)
+            entry[ENTRY_WEIGHTS + tap] = (int32_t)(random_bits() & (line % 2 ? UINT32_MAX : 0x03FF03FF));
         if (blends) entry[ENTRY_WEIGHTS] = row_weights[line] | row_weights[LINE_ROWS + line] << 16;
     }
     for (int k = 0; k < 2; k++) {
         w.dst = outputs[k] = place(output_rooms[k], LINES * w.bytes, AT_END);
         (blends ? sets[k]->blend_lines : sets[k]->weigh_lines)(&w);
     }
-    if (memcmp(outputs[0], outputs[1], LINES * w.bytes)) FAIL("resampling differs from scalar: blends %d, %zu taps", blends, w.taps);
+    if (memcmp(outputs[0], outputs[1], LINES * w.bytes))
+        FAIL("resampling differs from scalar: blends %d, %zu taps", blends, w.taps);
     return add_to_digest(digest, outputs[0], LINES * w.bytes);
 }
 

@@ -51,9 +51,10 @@ static inline uint64_t add_to_digest(uint64_t digest, const char *bytes, size_t 
 }
 
 static inline const InstructionSet *scalar_set(void) {
-    size_t rank = 0;
-    while (interop_instruction_set(rank + 1)) rank++;
-    return interop_instruction_set(rank);
+    static const InstructionSet *last; /* asking the processor is slow */
+    for (size_t rank = 0; !last; rank++)
+        if (!interop_instruction_set(rank + 1)) last = interop_instruction_set(rank);
+    return last;
 }
 
 /* The set whose rank is the program's argument. Its name is the first line of the report. */

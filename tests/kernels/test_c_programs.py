@@ -5,11 +5,13 @@ import platform
 import runpy
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from interop._cpu import runtime
 from support import ROOT
 
 HERE = Path(__file__).parent
@@ -17,6 +19,12 @@ KERNELS = ROOT / "interop" / "_kernels"
 VECTOR_SET = {"x86_64": "avx2", "aarch64": "neon"}
 OTHER_MACHINE = "aarch64" if platform.machine() == "x86_64" else "x86_64"
 USES_LIBM = ("pow_", "hypot_", "atan2_")
+CALL_MAIN = """
+import ctypes, os, sys
+sys.exit(ctypes.CDLL(sys.argv[1]).main(2, (ctypes.c_char_p * 2)(*map(os.fsencode, sys.argv[1:]))))
+"""
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
 
 # The suite may run with a sanitizer preloaded, which the compilers and the emulator must not inherit.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
@@ -32,44 +40,68 @@ def run(*command, check=True):
 @pytest.fixture(scope="module")
 def flags():
     setup = runpy.run_path(str(ROOT / "setup.py"))
-    return [*setup["FLAGS"], *setup["WARNINGS"], "-Werror", f"-I{KERNELS}"]
+    return [
+        *setup["FLAGS"],
+        *setup["WARNINGS"],
+        "-Werror",
+        *(f"-I{ROOT / folder}" for folder in setup["INCLUDED"]),
+        "-pthread",
+    ]
 
 
-def run_checks(folder, compiler, emulator=()):
+def run_checks(start_of):
     """For each vector instruction set that runs here: each kernel's digest, and each mover's count of tiles."""
 
-    def compile_object(source):
-        run(*compiler, "-c", source, "-o", folder / f"{source.stem}.o")
-        return folder / f"{source.stem}.o"
-
     def report(program):
-        run(*compiler, HERE / f"{program}.c", *objects, "-lm", "-o", folder / program)
-        reports = {}
+        start, reports = start_of(program), {}
         while True:
-            isa, *lines = run(*emulator, folder / program, str(len(reports))).stdout.splitlines()
+            isa, *lines = run(*start, str(len(reports))).stdout.splitlines()
             if isa == "scalar":
                 return reports
             reports[isa] = dict(line.split() for line in lines)
 
-    with ThreadPoolExecutor() as pool:
-        objects = list(pool.map(compile_object, sorted(KERNELS.glob("*.c"))))
-        digests, tiles = pool.map(report, ["check_kernels", "check_movers"])
+    digests, tiles = report("check_kernels"), report("check_movers")
     return {isa: (digests[isa], tiles[isa]) for isa in digests}
 
 
 @pytest.fixture(scope="module")
 def native(tmp_path_factory, flags):
-    if not shutil.which("cc"):
-        pytest.skip("there is no C compiler named cc")
-    return run_checks(tmp_path_factory.mktemp("native"), ["cc", *flags])
+    """Checks the very kernels that were built. Their module needs Python, so Python calls the check's `main`."""
+
+    def build(program):
+        library = tmp_path_factory.mktemp("native") / f"{program}.so"
+        run(
+            "cc",
+            *flags,
+            "-fvisibility=default",
+            "-shared",
+            "-fPIC",
+            HERE / f"{program}.c",
+            runtime.__file__,
+            "-lm",
+            "-o",
+            library,
+        )
+        return sys.executable, "-c", CALL_MAIN, library
+
+    return run_checks(build)
 
 
 @pytest.fixture(scope="module")
 def emulated(tmp_path_factory, flags):
     compiler, emulator = f"{OTHER_MACHINE}-linux-gnu-gcc", f"qemu-{OTHER_MACHINE}"
     if missing := [tool for tool in (compiler, emulator) if not shutil.which(tool)]:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {' and '.join(missing)}")
-    return run_checks(tmp_path_factory.mktemp("emulated"), [compiler, "-static", *flags], [emulator, "-cpu", "max"])
+        (pytest.fail if os.environ.get("INTEROP_TEST_EMULATED") else pytest.skip)(f"needs {' and '.join(missing)}")
+    folder = tmp_path_factory.mktemp("emulated")
+    objects = {source: folder / f"{source.stem}.o" for source in KERNELS.glob("*.c")}
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda source: run(compiler, *flags, "-c", source, "-o", objects[source]), objects))
+
+    def build(program):
+        run(compiler, "-static", *flags, HERE / f"{program}.c", *objects.values(), "-lm", "-o", folder / program)
+        return emulator, "-cpu", "max", folder / program
+
+    return run_checks(build)
 
 
 def assert_everything_ran(digests, tiles):
@@ -99,8 +131,6 @@ def test_both_architectures_give_the_same_bits(native, emulated):
 
 
 def test_pool_under_thread_sanitizer(tmp_path, flags):
-    if not shutil.which("cc"):
-        pytest.skip("there is no C compiler named cc")
     compiler, program = ["cc", *flags, "-g", "-fsanitize=thread"], tmp_path / "program"
     (tmp_path / "empty.c").write_text("int main(void) { return 0; }\n")
     for command in ([*compiler, tmp_path / "empty.c", "-o", program], [program]):

@@ -1,0 +1,93 @@
+/* Threads, sleeping, clocks and fork, on Windows and on POSIX systems. */
+#ifndef INTEROP_THREADS_H
+#define INTEROP_THREADS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#if defined(_WIN32)
+#define WIN32_LEAN_AND_MEAN
+#define NOMINMAX
+#include <windows.h>
+
+typedef SRWLOCK Lock;
+typedef CONDITION_VARIABLE Alarm;
+typedef DWORD ThreadSlot, ThreadResult;
+#define NEW_LOCK SRWLOCK_INIT
+#define NEW_ALARM CONDITION_VARIABLE_INIT
+
+static inline void take_lock(Lock *lock) { AcquireSRWLockExclusive(lock); }
+static inline void drop_lock(Lock *lock) { ReleaseSRWLockExclusive(lock); }
+static inline void sleep_until(Alarm *alarm, Lock *lock) { SleepConditionVariableSRW(alarm, lock, INFINITE, 0); }
+static inline void ring(Alarm *alarm) { WakeConditionVariable(alarm); }
+static inline void yield_core(void) { SwitchToThread(); }
+
+static inline bool make_slot(ThreadSlot *slot, void (*at_thread_exit)(void *)) {
+    return (*slot = FlsAlloc(at_thread_exit)) != FLS_OUT_OF_INDEXES;
+}
+
+static inline void *get_slot(ThreadSlot slot) { return FlsGetValue(slot); }
+static inline bool set_slot(ThreadSlot slot, void *value) { return FlsSetValue(slot, value); }
+
+static inline int64_t nanoseconds(void) {
+    LARGE_INTEGER ticks, rate;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&rate);
+    return (int64_t)((double)ticks.QuadPart * 1e9 / (double)rate.QuadPart);
+}
+
+static inline bool start_thread(ThreadResult (*work)(void *), void *argument) {
+    const HANDLE thread = CreateThread(NULL, 0, work, argument, 0, NULL);
+    if (thread) CloseHandle(thread);
+    return thread != NULL;
+}
+
+static inline bool call_in_forked_children(void (*function)(void)) { return function != NULL; }
+#else
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+
+typedef pthread_mutex_t Lock;
+typedef pthread_cond_t Alarm;
+typedef pthread_key_t ThreadSlot;
+typedef void *ThreadResult;
+#define NEW_LOCK PTHREAD_MUTEX_INITIALIZER
+#define NEW_ALARM PTHREAD_COND_INITIALIZER
+
+static inline void take_lock(Lock *lock) { pthread_mutex_lock(lock); }
+static inline void drop_lock(Lock *lock) { pthread_mutex_unlock(lock); }
+static inline void sleep_until(Alarm *alarm, Lock *lock) { pthread_cond_wait(alarm, lock); }
+static inline void ring(Alarm *alarm) { pthread_cond_signal(alarm); }
+static inline void yield_core(void) { sched_yield(); }
+
+static inline bool make_slot(ThreadSlot *slot, void (*at_thread_exit)(void *)) {
+    return pthread_key_create(slot, at_thread_exit) == 0;
+}
+
+static inline void *get_slot(ThreadSlot slot) { return pthread_getspecific(slot); }
+static inline bool set_slot(ThreadSlot slot, void *value) { return pthread_setspecific(slot, value) == 0; }
+
+static inline int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+/* The new thread takes no signals, which are Python's to handle. */
+static inline bool start_thread(ThreadResult (*work)(void *), void *argument) {
+    sigset_t all_signals, callers_signals;
+    pthread_t thread;
+    sigfillset(&all_signals);
+    pthread_sigmask(SIG_SETMASK, &all_signals, &callers_signals);
+    const bool started = pthread_create(&thread, NULL, work, argument) == 0;
+    if (started) pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &callers_signals, NULL);
+    return started;
+}
+
+static inline bool call_in_forked_children(void (*function)(void)) { return pthread_atfork(NULL, NULL, function) == 0; }
+#endif
+
+#endif
