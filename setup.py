@@ -18,6 +18,7 @@ HEADERS = [str(path) for package in PACKAGES for path in sorted(package.rglob("*
 # the compiler vectorise loops that hold a square root or a comparison.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden"]
 FLAGS += ["-fno-builtin-memset"]  # GCC would clear each new Tensor with `rep stos`, which is slow to start
+FLAGS += ["-fno-lto"]  # some Pythons ask for it, and it would only slow the build
 WARNINGS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers"]  # Cython leaves new Pythons' type slots to default
 DIRECTIVES = {
     "language_level": 3,

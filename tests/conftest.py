@@ -20,7 +20,7 @@ class Missing:
         self.__name__ = name
 
     def __getattr__(self, attribute):
-        if attribute.startswith(("_", "pytest")):  # pytest itself is looking
+        if attribute.startswith(("__", "_pytest", "pytest")):  # pytest itself is looking
             raise AttributeError(attribute)
         pytest.skip(f"needs {self.__name__}", allow_module_level=True)
 

@@ -14,7 +14,8 @@ from support import bits, numpy_dtype
 
 slow = pytest.mark.skipif(os.environ.get("INTEROP_SLOW_TESTS") != "1", reason="set INTEROP_SLOW_TESTS=1 to run it")
 
-LIBC, LIBM = ctypes.CDLL(None), ctypes.CDLL("libm.so.6") if platform.libc_ver()[0] == "glibc" else None
+PAGE_NOACCESS = 1
+LIBM = ctypes.CDLL("libm.so.6") if platform.libc_ver()[0] == "glibc" else None
 
 
 def every_code(name):
@@ -69,7 +70,11 @@ class GuardedRoom:
     def __init__(self, pages=64):
         self.bytes = np.frombuffer(mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE), np.uint8)
         for guard in (self.bytes, self.bytes[-mmap.PAGESIZE :]):
-            assert LIBC.mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+            page = ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(mmap.PAGESIZE)
+            if os.name == "nt":
+                assert ctypes.windll.kernel32.VirtualProtect(*page, PAGE_NOACCESS, ctypes.byref(ctypes.c_ulong()))
+            else:
+                assert ctypes.CDLL(None).mprotect(*page, 0) == 0
         self.bytes = self.bytes[mmap.PAGESIZE : -mmap.PAGESIZE]
 
     def hold(self, array, where):

@@ -1,6 +1,7 @@
 """What tests of several parts share."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -10,11 +11,16 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 
 # NumPy speaks DLPack 1.0, with its keywords and its read-only flag, from 2.1 on.
 NUMPY_HAS_DLPACK_1 = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX system")
+needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler named cc")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FP8 = [

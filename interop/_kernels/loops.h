@@ -1,16 +1,16 @@
 /* The loops that turn a formula into a kernel. */
 
-UNALIGNED(uint8_t, any_bool);
-UNALIGNED(int8_t, any_int8);
-UNALIGNED(uint8_t, any_uint8);
-UNALIGNED(int16_t, any_int16);
-UNALIGNED(uint16_t, any_uint16);
-UNALIGNED(int32_t, any_int32);
-UNALIGNED(uint32_t, any_uint32);
-UNALIGNED(int64_t, any_int64);
-UNALIGNED(uint64_t, any_uint64);
-UNALIGNED(float, any_float32);
-UNALIGNED(double, any_float64);
+ANY_ALIGNMENT(uint8_t, any_bool);
+ANY_ALIGNMENT(int8_t, any_int8);
+ANY_ALIGNMENT(uint8_t, any_uint8);
+ANY_ALIGNMENT(int16_t, any_int16);
+ANY_ALIGNMENT(uint16_t, any_uint16);
+ANY_ALIGNMENT(int32_t, any_int32);
+ANY_ALIGNMENT(uint32_t, any_uint32);
+ANY_ALIGNMENT(int64_t, any_int64);
+ANY_ALIGNMENT(uint64_t, any_uint64);
+ANY_ALIGNMENT(float, any_float32);
+ANY_ALIGNMENT(double, any_float64);
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))

@@ -22,9 +22,9 @@ typedef uint16_t vu16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t vbytes16 __attribute__((vector_size(SHUFFLE_BYTES)));
 
 /* Arrays are borrowed at any alignment, so all memory is reached through this type. */
-#define UNALIGNED(type, name) typedef type name __attribute__((aligned(1), may_alias))
-UNALIGNED(vu32, any_vu32);
-UNALIGNED(vbytes16, any_vbytes16);
+#define ANY_ALIGNMENT(type, name) typedef type name __attribute__((aligned(1), may_alias))
+ANY_ALIGNMENT(vu32, any_vu32);
+ANY_ALIGNMENT(vbytes16, any_vbytes16);
 
 INLINE vu32 load(const char *from) { return *(const any_vu32 *)from; }
 INLINE void store(char *to, vu32 value) { *(any_vu32 *)to = value; }

@@ -45,6 +45,7 @@ def _exp2(x: Doubles) -> Doubles:
 
 def _tgamma(x: Doubles) -> Doubles:
     result = _from_libm("tgamma", x)
+    result[(result == 0) & (numpy.floor(x) % 2 == 1)] = -0.0  # Windows loses the sign of what underflows
     for whole in range(1, 20):
         result[x == whole] = math.factorial(whole - 1)
     return result

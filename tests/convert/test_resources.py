@@ -13,7 +13,7 @@ import interop
 from convert_inputs import random_bits, slow
 from convert_oracle import assert_same_bits, cast
 from interop._system import processes
-from support import run_python
+from support import needs_linux, run_python
 
 MEGABYTE = 1 << 20
 
@@ -48,6 +48,7 @@ def test_many_python_threads_at_once(set_threads):
         list(pool.map(work, range(8)))
 
 
+@needs_linux
 def test_fork_while_another_thread_converts():
     code = """
         import os, signal, threading, numpy as np, interop
@@ -73,6 +74,7 @@ def test_fork_while_another_thread_converts():
     assert run_python(code).split() == ["0"] * 10
 
 
+@needs_linux
 def test_the_pool_is_lazy_and_shrinks():
     code = """
         import os, time, numpy as np, interop
@@ -93,6 +95,7 @@ def test_the_pool_is_lazy_and_shrinks():
 @pytest.mark.parametrize(
     ("ours", "openmp", "expected"), [("3", "5", "3"), ("", "5,2", "5"), ("", "many", "1"), ("", "0", "1")]
 )
+@needs_linux
 def test_threads_come_from_the_environment_or_else_the_affinity(ours, openmp, expected):
     code = """
         import os
@@ -113,6 +116,7 @@ def test_a_bad_setting_is_named(name, value):
         run_python("import interop", **{name: value})
 
 
+@needs_linux
 @pytest.mark.parametrize(
     ("groups", "files", "limit"),
     [

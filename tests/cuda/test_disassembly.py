@@ -62,6 +62,20 @@ JOBS = {
     "half.gelu": (lambda: interop.half.gelu(array("bfloat16")), [16] + [2] * 8, [16]),
     "half.add": (lambda: interop.half.add(array("bfloat16"), array("bfloat16")), [16, 16], [16]),
 }
+# These take other ways through their code for special values, or loop, so only their memory is checked.
+CODECS = {
+    **{
+        f"encode {name}": lambda name=name: interop.blocks.encode(array("bfloat16"), name)
+        for name in ("mxfp4", "nvfp4", "q4_0", "q4_1")
+    },
+    **{
+        f"decode {name}": lambda name=name, size=size: interop.blocks.decode(
+            [array("uint8", (4, size))], name, "bfloat16"
+        )
+        for name, size in {"q8_0": 34, "q3_k": 110, "q5_k": 176}.items()
+    },
+    "resize": permuting("uint8", (50, 60, 3), "HWC->CHW", "float16", resize=(20, 30), subtract=MEAN, scale=SCALE),
+}
 TABLE_LOADS = {"half.gelu": 8 * 2}  # bytes that are not the arrays'
 
 
@@ -99,6 +113,10 @@ def paths(lines, start=0, taken=()):
             return
 
 
+def uses_local_memory(lines):
+    return any(re.search(r"\b(LDL|STL)\b", instruction) for _, instruction in lines)
+
+
 def measure(name):
     """The instructions for each byte that a whole thread moves, and the kernel's listing."""
     job, loads, stores = JOBS[name]
@@ -125,5 +143,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as os.environ["INTEROP_CACHE_DIR"]:
         for name in JOBS:
             count, lines = measure(name)
-            assert not any(re.search(r"\b(LDL|STL)\b", instruction) for _, instruction in lines), name
+            assert not uses_local_memory(lines), name
             print(f"{name:26} {count:.1f}")
+        for name, job in CODECS.items():
+            job()
+            assert not uses_local_memory(disassemble(compiler.compiled[-1].image)), name

@@ -142,7 +142,7 @@ CHECK = """
 
 @pytest.mark.unsanitized
 def test_the_check_passes(run_script):
-    stand_in = "" if ON_GPU else "import cuda_sim.stand_ins.cupy as cupy; sys.modules['cupy'] = cupy"
+    stand_in = "" if ON_GPU else "import cuda_sim.stand_ins.cupy as cupy; sys.modules.update(cupy=cupy, torch=None)"
     printed = run_script(CHECK.format(stand_in))
     for name in ("upload", "download", "rows: half.gelu", "tiles: float32", "pixels: from planes"):
         assert re.search(rf"^{name} +ok +[\d.]+ GB/s$", printed, re.MULTILINE), name

@@ -1,6 +1,7 @@
 """DLPack written out in ctypes, and other producers that describe whatever a test tells them to."""
 
 import ctypes as c
+import sys
 
 import numpy as np
 
@@ -88,7 +89,9 @@ def int64s(values):
 
 
 class Producer:
-    """One managed tensor over the int32 values 0 to 63. It counts its deleter's calls, and must outlive its views."""
+    """One managed tensor over the int32 values 0 to 63. It counts its deleter's calls."""
+
+    descriptions = []  # noqa: RUF012  never freed, as a failed or skipped test's traceback may hold a view for long
 
     def __init__(self, shape=(4,), strides=None, *, kind=Versioned, major=1, minor=3, flags=0, deleter=True, **fields):
         self.memory = np.arange(64, dtype=np.int32)
@@ -99,6 +102,7 @@ class Producer:
             deleter=Deleter(deleted.append) if deleter else Deleter(),
         )
         self.managed.major, self.managed.minor, self.managed.flags = major, minor, flags
+        self.descriptions.append(self.managed)
 
     def __dlpack__(self, **options):
         return new_capsule(c.addressof(self.managed), NAMES[type(self.managed)], None)
@@ -115,3 +119,14 @@ def aligned(values, offset=0):
     result = np.ndarray(values.shape, values.dtype, block, -block.ctypes.data % 64 + offset)
     result[...] = values
     return result
+
+
+def call_on_a_foreign_thread(function, argument):
+    """One that Python has never seen."""
+    if sys.platform == "win32":
+        thread = c.windll.kernel32.CreateThread(None, c.c_size_t(0), function, argument, 0, None)
+        assert c.windll.kernel32.WaitForSingleObject(c.c_void_p(thread), -1) == 0
+    else:
+        libc, thread = c.CDLL(None), c.c_void_p()
+        assert libc.pthread_create(c.byref(thread), None, function, argument) == 0
+        assert libc.pthread_join(thread, None) == 0

@@ -22,12 +22,13 @@ from exchange.handmade import (
     Table,
     Versioned,
     aligned,
+    call_on_a_foreign_thread,
     capsule_pointer,
     consume,
     look_inside,
     offering,
 )
-from support import NUMPY_HAS_DLPACK_1, ROOT
+from support import NUMPY_HAS_DLPACK_1, ROOT, needs_cc
 
 TABLE = Table.from_address(capsule_pointer(interop.Tensor.__dlpack_c_exchange_api__, TABLE_NAME))
 MODERN = {"max_version": (1, 0)}
@@ -124,10 +125,7 @@ def test_an_export_holds_one_reference_until_it_is_deleted(array, options):
     managed = consume(interop.view(array).__dlpack__(**options))
     del managed.capsule
     assert sys.getrefcount(array) == before + 1
-    libc, thread = ctypes.CDLL(None), ctypes.c_ulong()  # a thread that Python has never seen
-    argument = ctypes.c_void_p(ctypes.addressof(managed))
-    assert libc.pthread_create(ctypes.byref(thread), None, managed.deleter, argument) == 0
-    assert libc.pthread_join(thread, None) == 0
+    call_on_a_foreign_thread(managed.deleter, ctypes.c_void_p(ctypes.addressof(managed)))
     assert sys.getrefcount(array) == before
 
 
@@ -215,6 +213,7 @@ def measure(header, constants, folder):
     return subprocess.run([folder / "measure"], capture_output=True, text=True, check=True).stdout.split()
 
 
+@needs_cc
 def test_our_structs_match_the_official_header(tmp_path):
     official = measure(Path(torch.__file__).parent / "include/ATen/dlpack.h", CONSTANTS.values(), tmp_path)
     assert len(official) > 60

@@ -21,7 +21,12 @@ def test_no_framework_is_imported_unasked():
 
 
 def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
-    shutil.copytree(Path(interop.__file__).parent, tmp_path / "interop", ignore=shutil.ignore_patterns("*.so"))
+    shutil.copytree(
+        Path(interop.__file__).parent,
+        tmp_path / "interop",
+        ignore=shutil.ignore_patterns("*.so", "*.pyd"),
+        copy_function=shutil.copy,
+    )
     message = run_python(f"""
         import sys
         sys.path.insert(0, {str(tmp_path)!r})
@@ -90,7 +95,7 @@ def test_sharded_jax_arrays_and_exit_with_jax_at_work():
 def test_deleters_during_and_after_exit():
     run_python(f"""
         {FIND_ME}
-        import ctypes, threading, numpy as np, interop
+        import ctypes, sys, threading, numpy as np, interop
         from exchange.handmade import consume
 
         def export():
@@ -108,7 +113,8 @@ def test_deleters_during_and_after_exit():
 
         # The C runtime calls this one when the interpreter is gone.
         last = export()
-        ctypes.CDLL(None)["__cxa_atexit"](last.deleter, ctypes.c_void_p(ctypes.addressof(last)), None)
+        if sys.platform != "win32":
+            ctypes.CDLL(None)["__cxa_atexit"](last.deleter, ctypes.c_void_p(ctypes.addressof(last)), None)
         never_consumed = interop.view(np.ones(3)).__dlpack__()
     """)
 

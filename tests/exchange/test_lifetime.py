@@ -12,6 +12,7 @@ import torch
 
 import interop
 from exchange.handmade import aligned
+from support import needs_linux
 
 TRIPS = {
     "view": (lambda x: interop.to_numpy(interop.view(x)[::-1]), 1_000_000),
@@ -27,12 +28,11 @@ class HeapInfo(ctypes.Structure):  # glibc's struct mallinfo2
     _fields_ = (("before", ctypes.c_size_t * 7), ("bytes_in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2))
 
 
-heap_info = ctypes.CFUNCTYPE(HeapInfo)(("mallinfo2", ctypes.CDLL(None)))
-
-
 @pytest.mark.parametrize("route", TRIPS)
+@needs_linux
 def test_round_trips_leave_memory_and_reference_counts_flat(route):
     trip, count = TRIPS[route]
+    heap_info = ctypes.CFUNCTYPE(HeapInfo)(("mallinfo2", ctypes.CDLL(None)))
     array = aligned(np.arange(4, dtype=np.float32))
     watched = (array, array.dtype, interop.view(array).dtype, interop.Tensor, torch.float32)
 

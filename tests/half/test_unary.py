@@ -8,7 +8,7 @@ import pytest
 
 from half_oracle import FUNCTIONS, assert_codes, correct_codes, every_value, nearest_codes, wide
 from interop import half
-from support import bits, numpy_dtype, run_python
+from support import bits, needs_posix, numpy_dtype, run_python
 
 correct_once = cache(correct_codes)
 
@@ -139,6 +139,7 @@ def test_tabulate_refuses_what_it_cannot_table():
         half.tabulate(np.exp, "bfloat16")(np.ones(2, np.float16))
 
 
+@needs_posix
 def test_tables_are_right_when_built_by_racing_threads_and_across_a_fork():
     run_python("""
         import os, threading, numpy as np

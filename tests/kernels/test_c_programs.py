@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from interop._cpu import runtime
-from support import ROOT
+from support import ROOT, needs_cc, needs_linux
 
 HERE = Path(__file__).parent
 KERNELS = ROOT / "interop" / "_kernels"
@@ -24,7 +24,7 @@ import ctypes, os, sys
 sys.exit(ctypes.CDLL(sys.argv[1]).main(2, (ctypes.c_char_p * 2)(*map(os.fsencode, sys.argv[1:]))))
 """
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
+pytestmark = [needs_linux, needs_cc]
 
 # The suite may run with a sanitizer preloaded, which the compilers and the emulator must not inherit.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}

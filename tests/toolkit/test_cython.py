@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +12,9 @@ import torch
 
 import interop
 from interop._cython import readable, writable
-from support import ROOT
+from support import ROOT, needs_cc
+
+pytestmark = needs_cc
 
 RAMP = np.arange(40, dtype=np.float32).reshape(5, 8)
 KERNEL = np.arange(1, 10, dtype=np.float32).reshape(3, 3)
@@ -23,7 +26,7 @@ def convolve(tmp_path_factory):
     search_path = os.pathsep.join(filter(None, [interop.get_include(), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"CFLAGS": "-O0", "PYTHONPATH": search_path}
     subprocess.run([sys.executable, "setup.py", "-q", "build_ext", "-i"], cwd=folder, env=environment, check=True)
-    spec = importlib.util.spec_from_file_location("dilated_conv", next(folder.glob("*.so")))
+    spec = importlib.util.spec_from_file_location("dilated_conv", next(folder.glob(f"*{EXTENSION_SUFFIXES[0]}")))
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module.dilated_conv3x3

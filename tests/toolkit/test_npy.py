@@ -10,7 +10,7 @@ import torch
 
 import interop
 from interop import npy
-from support import DTYPES, FP8, numpy_dtype, run_python
+from support import DTYPES, FP8, needs_posix, numpy_dtype, run_python
 
 FIXTURES = Path(__file__).parent / "fixtures"
 STORED = [[0.5, 1, -2], [3, -0.25, 8]]
@@ -134,6 +134,7 @@ def test_a_bad_file_is_refused_before_any_large_allocation(path, contents, error
     assert peak < 2**20
 
 
+@needs_posix
 def test_a_failed_save_leaves_the_old_file(path):
     npy.save(path, np.arange(3))
     with pytest.raises(TypeError):
@@ -153,6 +154,7 @@ def test_a_failed_save_leaves_the_old_file(path):
     assert list(path.parent.iterdir()) == [path]
 
 
+@needs_posix
 def test_save_keeps_links_modes_and_open_maps(path):
     npy.save(path, np.arange(3))
     path.chmod(0o640)
@@ -169,6 +171,10 @@ def test_save_replaces_only_regular_files(path):
         npy.save(path / "inner.npy", np.arange(3))
     with pytest.raises(IsADirectoryError):
         npy.save(path.parent, np.arange(3))
+
+
+@needs_posix
+def test_a_named_pipe_is_not_replaced(path):
     os.mkfifo(path)
     with pytest.raises(ValueError, match="regular file"):
         npy.save(path, np.arange(3))

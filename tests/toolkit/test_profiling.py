@@ -8,7 +8,7 @@ import pytest
 
 import interop
 from interop.profiling import Copy, Range, annotate, flatten_ranges, record
-from support import run_python
+from support import needs_posix, run_python
 
 X = np.zeros((4, 6), np.float32)
 
@@ -90,6 +90,7 @@ def test_ranges_reach_nvtx(monkeypatch):
     assert calls == ["a", "b", "pop", "pop"]
 
 
+@needs_posix
 def test_works_without_nvtx_and_a_forked_child_starts_afresh():
     printed = run_python("""
         import os, sys

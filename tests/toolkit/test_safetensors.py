@@ -13,7 +13,7 @@ import torch
 
 import interop
 from interop.safetensors import load, metadata, save
-from support import ROOT
+from support import ROOT, needs_posix
 
 DTYPES = [
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "complex64"),
@@ -91,11 +91,24 @@ def test_saving_and_loading_take_little_memory(path):
     assert peak < 6 << 20
 
 
+@needs_posix
 def test_a_file_can_be_saved_over_its_own_mapping(path):
     save(path, {"x": np.arange(5)})
     old = load(path)
     save(path, old | {"y": np.ones(2)})
     assert old["x"].tolist() == load(path)["x"].tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows refuses")
+def test_windows_says_why_a_mapped_file_stays(path):
+    save(path, {"x": np.arange(5)})
+    old = load(path)
+    with pytest.raises(PermissionError, match="mapped by a live array"):
+        save(path, {"y": np.ones(2)})
+    assert (list(load(path)), list(path.parent.iterdir())) == (["x"], [path])
+    del old
+    save(path, {"y": np.ones(2)})
+    assert list(load(path)) == ["y"]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +140,7 @@ def write_index(folder, homes):
 def test_shards_also_as_links_in_a_download_cache(tmp_path):
     (snapshot := tmp_path / "snapshot").mkdir()
     safetensors.torch.save_file({"a": torch.ones(2), "c": torch.zeros(1)}, tmp_path / "blob")
-    (snapshot / "1.safetensors").symlink_to("../blob")
+    (os.symlink if os.name == "posix" else os.link)(tmp_path / "blob", snapshot / "1.safetensors")
     save(snapshot / "2.safetensors", {"b": np.arange(2)})
     index = write_index(snapshot, {"a": "1.safetensors", "b": "2.safetensors", "c": "1.safetensors"})
     model = interop.to(load(index), "torch", dtype="bfloat16")
