@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sysconfig
 from pathlib import Path
 
 import numpy
@@ -33,6 +34,8 @@ DIRECTIVES = {
 INCLUDED = [str(KERNELS), "interop/_system", "interop/_exchange", "interop_cuda/_kernels"]
 MACROS = [("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")]
 MACROS += [("_USE_MATH_DEFINES", "1")]
+if sysconfig.get_config_var("Py_GIL_DISABLED"):  # Windows' own headers do not say
+    MACROS += [("Py_GIL_DISABLED", "1")]
 NEEDS_CLANG = (
     "interop's kernels use vector types that Microsoft's compiler lacks, so building on Windows needs clang-cl too. "
     "Add 'C++ Clang tools for Windows' in the Visual Studio Installer, or run: winget install LLVM.LLVM"
@@ -52,10 +55,15 @@ def extension(source: Path) -> Extension:
 
 def extensions() -> list[Extension]:
     sources = [source for package in PACKAGES for source in sorted(package.rglob("*.pyx"))]
-    sources.sort(key=lambda source: source.stem != "runtime")  # the slowest to compile starts first
-    return cythonize(
-        list(map(extension, sources)), build_dir="build/cython", nthreads=CORES, compiler_directives=DIRECTIVES
-    )
+    return list(map(extension, sorted(sources, key=lambda source: source.stem != "runtime")))  # the slowest first
+
+
+def translate(modules: list[Extension]) -> None:
+    """Replaces each module's Cython source with C."""
+    made = cythonize(modules, build_dir="build/cython", nthreads=CORES, compiler_directives=DIRECTIVES)
+    sources = {module.name: module.sources for module in made}
+    for module in modules:
+        module.sources = sources[module.name]
 
 
 def find_clang_cl(microsofts_compiler: str) -> str:
@@ -77,6 +85,7 @@ class BuildModules(build_ext):
             self.compiler.compile_options.remove("/GL")
             # Python's own flags make signed overflow wrap everywhere else.
             compiling, linking = [f"/clang:{flag}" for flag in (*FLAGS, "-fwrapv", *given)], []
+        translate(self.extensions)
         for module in self.extensions:
             module.extra_compile_args, module.extra_link_args = compiling, linking
         super().build_extensions()

@@ -29,6 +29,7 @@ def build(module):
 
 
 modules = setup["extensions"]()
+setup["translate"](modules)
 with ThreadPoolExecutor(setup["CORES"]) as pool:
     built = sum(pool.map(build, modules))
 print(f"{built} of {len(modules)} modules compiled for {target} without a warning")

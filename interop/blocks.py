@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ._array.allocation import note_copy
-from ._array.dtype import DType, as_dtype, describe_dtype
+from ._array.dtype import DType, as_dtype, check_has_values, describe_dtype
 from ._array.tensor import Tensor
 from ._array.types import Array, DTypeLike
 from ._exchange.lookup import framework_of
@@ -23,6 +23,8 @@ __all__ = ["decode", "encode"]
 _BYTES, _PAIRS = as_dtype("uint8"), as_dtype("float4_e2m1fn_x2")
 _E4M3, _E5M2, _E8M0 = map(as_dtype, ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"))
 _NVFP4_LARGEST = 6.0 * 448
+# The same bytes, for rows that they fill, and quicker on a GPU.
+_LONGER_BLOCKS = {"nibble_pair": BLOCK_FORMATS["nibbles"], "float4_pair": BLOCK_FORMATS["float4s"]}
 
 
 class _Format(NamedTuple):
@@ -39,10 +41,8 @@ _FORMATS = {
         for name, data in {"mxfp4": (_BYTES, _PAIRS), "mxfp8_e4m3": (_E4M3,), "mxfp8_e5m2": (_E5M2,)}.items()
     },
     **{name: _Format(BLOCK_FORMATS[name], dict(_NVFP4_PARTS)) for name in ("nvfp4", "nvfp4_compressed_tensors")},
-    **{
-        name: _Format(BLOCK_FORMATS["nibble_pair"], {"data": data}, as_dtype(name))
-        for name, data in {"int4": (_BYTES,), "uint4": (_BYTES,), "float4_e2m1fn": (_BYTES, _PAIRS)}.items()
-    },
+    **{name: _Format(BLOCK_FORMATS["nibble_pair"], {"data": (_BYTES,)}, as_dtype(name)) for name in ("int4", "uint4")},
+    "float4_e2m1fn": _Format(BLOCK_FORMATS["float4_pair"], {"data": (_BYTES, _PAIRS)}, as_dtype("float4_e2m1fn")),
     **{name: _Format(BLOCK_FORMATS[name], {"data": (_BYTES,)}) for name in _GGUF},
 }
 
@@ -88,8 +88,10 @@ def decode(parts: Sequence[Array], format: str, dtype: DTypeLike = "float32", *,
     `dtype`.
     """
     found, wanted = _format_named(format), as_dtype(dtype)
-    if describe_dtype(wanted).kind not in (("float",) if found.values is FLOAT32 else ("float", "int", "uint")):
-        raise TypeError(f"dtype must be a real float type, got {wanted}")
+    check_has_values(wanted)
+    is_scaled = found.values is FLOAT32
+    if describe_dtype(wanted).kind not in (("float",) if is_scaled else ("float", "int", "uint")):
+        raise TypeError(f"dtype must be a real float type{'' if is_scaled else ' or an integer type'}, got {wanted}")
     tensors = _read_parts(parts, found, format)
     *rows, blocks = _grid_of(tensors, found, format)
     result, layout = Result(parts[0], out), tensors[0].layout if tensors[0].ndim == len(rows) + 1 else None
@@ -101,7 +103,7 @@ def decode(parts: Sequence[Array], format: str, dtype: DTypeLike = "float32", *,
 
 def _format_named(name: str) -> _Format:
     if not isinstance(name, str):
-        raise TypeError(f"format must be a name such as 'mxfp4', got {type(name).__name__}")
+        raise TypeError(f"format must be a name such as 'mxfp4' as a str, got {name!r}")
     if name.lower() not in _FORMATS:
         raise ValueError(f"format is {name!r}, but must be one of {', '.join(_FORMATS)}")
     return _FORMATS[name.lower()]
@@ -116,12 +118,12 @@ def _read_parts(parts: Sequence[Array], found: _Format, format: str) -> list[Ten
     tensors: list[Tensor] = []
     for part, (name, dtypes) in zip(parts, found.parts.items(), strict=True):
         is_global = name == "global scale"
-        is_number = is_global and type(part) in (int, float)
+        is_number = is_global and isinstance(part, int | float)
         tensor = number_tensor(part, FLOAT32) if is_number else read_array(part, f"the {name}")
         if tensor.dtype not in dtypes:
+            way_out = "convert it" if is_global else "if its bytes are right, use interop.view(part).reinterpret(dtype)"
             raise TypeError(
-                f"the {name} of {format} must be {' or '.join(map(str, dtypes))}, got {tensor.dtype}; "
-                "if the bytes are right, use interop.view(part).reinterpret(dtype)"
+                f"the {name} of {format} must be {' or '.join(map(str, dtypes))}, got {tensor.dtype}; {way_out}"
             )
         if is_global and tensor.size != 1:
             raise ValueError(f"the global scale of {format} must be one number, got shape {tensor.shape}")
@@ -156,8 +158,8 @@ def _run(
 ) -> None:
     if not values.size:
         return
-    if row["name"] == "nibble_pair" and values.shape[-1] % BLOCK_FORMATS["nibbles"]["elements"] == 0:
-        row = BLOCK_FORMATS["nibbles"]
+    longer = _LONGER_BLOCKS.get(row["name"], row)
+    row = row if values.shape[-1] % longer["elements"] else longer
     # Without its axes of extent 1, an array of rank 64 has room for the one that is added.
     grid = [extent for extent in (*values.shape[:-1], values.shape[-1] // row["elements"]) if extent != 1]
     wide, data, *scales = (tensor.reshape((*grid, -1)) for tensor in (values, *parts[:2]))

@@ -49,7 +49,8 @@ def save(path: str | os.PathLike[str] | BinaryIO, x: Array) -> None:
     descr = _record_of(tensor.dtype) if _needs_record(tensor.dtype) else typestr
     with replacing(path) if isinstance(path, _PATHS) else nullcontext(_checked(path, "write")) as file:
         numpy.lib.format.write_array_header_1_0(file, _Header(descr, fortran_order, tensor.shape)._asdict())
-        write_elements(file, tensor.transpose() if fortran_order else tensor, tensor.dtype.itemsize)
+        ordered = tensor.transpose() if fortran_order else tensor
+        write_elements(file, ordered, ordered.shape, tensor.dtype.itemsize)
 
 
 def load(

@@ -77,7 +77,8 @@ cdef class CudaBuffer(Tensor):
         """Version 3. Waits on the host, because some consumers ignore the stream entry."""
         # NumPy's own types are built in; those of ml_dtypes have no type string.
         if self.dtype.kind == OPAQUE or self.dtype.numpy.isbuiltin != 1:
-            raise AttributeError(f"the CUDA Array Interface cannot name {self.dtype}; use DLPack")
+            way_out = "use DLPack" if self.dtype.bits >= 8 else 'share its bytes with reinterpret("uint8")'
+            raise AttributeError(f"the CUDA Array Interface cannot name {self.dtype}; {way_out}")
         export_on_host(self)
         return {
             "version": 3,

@@ -14,7 +14,7 @@ from support import ROOT
 pytestmark = pytest.mark.unsanitized
 
 EXAMPLES = sorted((ROOT / "docs/examples").glob("*.py"))
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*ROOT.glob("README.md"), *sorted((ROOT / "docs").glob("*.md"))]
 SIMULATOR = ROOT / "tests/cuda_sim/run.py"
 
 

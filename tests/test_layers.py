@@ -7,6 +7,8 @@ import pytest
 
 from support import ROOT
 
+pytestmark = pytest.mark.unsanitized
+
 # Lowest first. Whatever else is in a package is its face, and lies above them all.
 LAYERS = {
     "interop": ["_system", "_kernels", "_array", "_plan", "_cpu", "_exchange", "_ops", "_toolkit"],

@@ -87,6 +87,18 @@ def test_threads_that_build_the_same_programs_and_tables_at_once():
     assert run_python(code) == "True\n"
 
 
+def test_recordings_begin_and_end_while_others_copy():
+    def work(number):
+        for _ in range(30_000):
+            if number:
+                assert interop.convert(VALUES, "float16").shape == VALUES.shape
+            else:
+                with interop.profiling.record():
+                    pass
+
+    on_threads(work, 3)
+
+
 def test_long_chains_of_views_are_freed_on_many_threads():
     def work(number):
         memory = bytearray(8)

@@ -42,7 +42,7 @@ def encode(name, tensor, format):
 def decode(name, stored, dtype):
     if f"{name}_blocks" in stored:
         return {name: blocks.decode((stored[f"{name}_blocks"], stored[f"{name}_scales"]), "mxfp4", dtype)}
-    if stored[name].dtype == FP8 != dtype:
+    if stored[name].dtype == FP8:
         return {name: interop.dequantize(stored[name], stored[f"{name}_scale_inv"], block=BLOCK, dtype=dtype)}
     return {name: interop.convert(stored[name], dtype)}
 
@@ -78,6 +78,10 @@ def megabytes(tensors):
 
 
 def there_and_back(model, format, folder):
+    if any(
+        tensor.dtype.name.startswith(("float8", "float4")) or name.endswith("_blocks") for name, tensor in model.items()
+    ):
+        raise SystemExit("this checkpoint is quantised already, and rounding its scales would damage it")
     largest = max(model.values(), key=lambda tensor: tensor.nbytes)
     tracemalloc.start()
     stored = write_checkpoint(

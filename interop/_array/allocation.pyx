@@ -77,8 +77,9 @@ def empty(shape, dtype, *, layout=None):
 
 cpdef int note_copy(int64_t nbytes, str reason) except -1:
     """Tells the profiler, if one is recording, of a copy."""
-    if copy_observer is not None:
-        copy_observer(nbytes, reason)
+    observer = copy_observer  # another thread may be ending the recording
+    if observer is not None:
+        observer(nbytes, reason)
     return 0
 
 

@@ -210,6 +210,10 @@ cdef DType from_dlpack_dtype(int code, int bits, int lanes, str name):
         return <DType>by_dlpack[code][bits // 8]
     if code == FLOAT4_PAIRS.dlpack_code and bits == 4 and lanes == 2:
         return FLOAT4_PAIRS
+    if bits == 4:
+        raise TypeError(
+            f"{name} holds 4-bit elements, whose layout DLPack leaves open; pass the array itself, or its bytes"
+        )
     raise TypeError(
         f"{name} has DLPack dtype code {code} with {bits} bits and {lanes} lanes, which is not supported; "
         f"use {SUPPORTED}"

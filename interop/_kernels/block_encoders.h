@@ -136,12 +136,19 @@ INLINE void encode_chunk(const Chunk *given, BlockFormat f) {
     char codes[CHUNK];
     BlockScales s;
     if (!f.encodes) return;
-    if (f.scaling == UNSCALED) return pack_nibbles(chunk.data, chunk.values);
+    if (f.scaling == UNSCALED) {
+        const uint8_t *given = (const uint8_t *)chunk.values;
+        /* Any bit of a float4's high nibble is a minus sign. */
+        for (int i = 0; f.codes == E2M1_CODES && i < CHUNK; i++) codes[i] = (char)(given[i] | (given[i] > 7 ? 8 : 0));
+        pack_nibbles(chunk.data, f.codes == E2M1_CODES ? codes : chunk.values);
+        return;
+    }
     choose_scales(&s, &chunk, f);
     if (f.scaling == PEAK_ONLY) {
         for (int k = 0; k < CHUNK / f.elements * f.bytes / 4; k++)
             ((any_int32 *)chunk.data)[k] = s.peaks[k / (f.bytes / 4)];
-        return mark_unfit_blocks(&chunk, &s, f);
+        mark_unfit_blocks(&chunk, &s, f);
+        return;
     }
     for (unsigned i = 0; i < CHUNK; i += STEP) {
         for (unsigned k = 0; k < 2 * STEP; k += 64) __builtin_prefetch((const void *)(chunk.ahead + 2 * i + k));

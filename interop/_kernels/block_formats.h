@@ -54,6 +54,8 @@ typedef struct {
     /*     name                      elements, bytes, encodes */ \
     FORMAT(nibble_pair,                2,   1, 1, WHOLE_CODES, {0, 4, 1},   {0},         0,  UNSCALED) \
     FORMAT(nibbles,                   32,  16, 1, WHOLE_CODES, {0, 4, 1},   {0},         0,  UNSCALED) \
+    FORMAT(float4_pair,                2,   1, 1, E2M1_CODES,  {0, 4, 1},   {0},         0,  UNSCALED) \
+    FORMAT(float4s,                   32,  16, 1, E2M1_CODES,  {0, 4, 1},   {0},         0,  UNSCALED) \
     FORMAT(mxfp4,                     32,  16, 1, E2M1_CODES,  {0, 4, 1},   {0},         0,  POWER_SCALE) \
     FORMAT(mxfp8_e4m3,                32,  32, 1, E4M3_CODES,  {0, 8, 1},   {0},         0,  POWER_SCALE) \
     FORMAT(mxfp8_e5m2,                32,  32, 1, E5M2_CODES,  {0, 8, 1},   {0},         0,  POWER_SCALE) \

@@ -31,8 +31,11 @@ class Grid:
         """One number, or one for each block."""
         if isinstance(value, int | float | complex):
             return read_coefficient(value, name, like, -1)
-        listed = isinstance(value, list | tuple | range)
-        tensor = check_real(read_array(numpy.asarray(value) if listed else value, name), name)
+        try:
+            given = numpy.asarray(value) if isinstance(value, list | tuple | range) else value
+        except ValueError:
+            raise ValueError(f"{name} has rows of different lengths, but must have shape {self.shape}") from None
+        tensor = check_real(read_array(given, name), name)
         if tensor.ndim and tensor.shape != self.shape:
             raise ValueError(
                 f"{name} has shape {tensor.shape}, but blocks of {self._block} over shape {self._extents} "

@@ -1,4 +1,5 @@
 """The parts of `stack` that run once for each member."""
+from .._array.dtype cimport check_has_values
 from .._array.strides cimport same_shape
 from .._array.tensor cimport Tensor, same_view
 from .._exchange.reading cimport read_array
@@ -30,6 +31,8 @@ def common_dtype(list sources not None):
     cdef Tensor first = sources[0], source
     for index, source in enumerate(sources):
         if source.dtype is not first.dtype:
+            check_has_values(first.dtype)
+            check_has_values(source.dtype)
             raise ValueError(
                 f"arrays[{index}] has dtype {source.dtype}, but arrays[0] has {first.dtype}; "
                 "give the dtype to convert them all to"

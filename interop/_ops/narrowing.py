@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy
 
-from .._array.dtype import DTYPE_NAMES, DType, as_dtype, describe_dtype
+from .._array.dtype import DTYPE_NAMES, DType, as_dtype, check_has_values, describe_dtype
 from .._array.tensor import Tensor
 from .._array.types import DTypeLike
 from .._exchange.handover import to_numpy
@@ -25,6 +25,7 @@ def casts_for(dtype: DTypeLike) -> dict[DType, DType]:
                 raise TypeError(f"dtype maps {source} to {result}, which would lose the imaginary part")
         return casts
     wanted = as_dtype(dtype)
+    check_has_values(wanted)
     if describe_dtype(wanted).kind != "float":
         raise TypeError(f"dtype is {wanted}, but must be a float type, or a mapping such as {{'int64': '{wanted}'}}")
     return dict.fromkeys(_WIDE_FLOATS, wanted)

@@ -222,10 +222,11 @@ def _read_zero(zero_point: Coefficient, read: Reader, codes: DType, working: DTy
     if type(zero_point) is int and zero_point == 0:
         return number_tensor(0.0, working)
     tensor = read(zero_point, "zero_point")
-    if not is_on_host(tensor):
+    is_float = describe_dtype(codes).kind == "float"
+    if not is_on_host(tensor) or (tensor.dtype is codes and not is_float):
         return tensor
     tensor = cast_tensor(tensor, FLOAT64)
-    given, is_float = to_numpy(tensor), describe_dtype(codes).kind == "float"
+    given = to_numpy(tensor)
     wrong = given != (0 if is_float else to_numpy(cast_tensor(cast_tensor(tensor, codes), FLOAT64)))
     if wrong.any():
         wanted = f"0 for {codes}" if is_float else f"a whole number in the range of {codes}"

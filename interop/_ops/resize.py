@@ -92,8 +92,10 @@ class Resize:
             resized = (size * height // width, size) if width <= height else (size, size * width // height)
         else:
             resized = size
-        if max(height, width, *resized) > _LARGEST_SIDE:
-            raise OverflowError(f"resizing {(height, width)} to {resized} needs a side of over {_LARGEST_SIDE} pixels")
+        if max(height, width, *resized, *_as_pair(size)) > _LARGEST_SIDE:
+            raise OverflowError(
+                f"resizing {(height, width)} to size {size} needs a side of over {_LARGEST_SIDE} pixels"
+            )
         if letterbox is not None:
             return (*resized, (room[0] - resized[0]) // 2, (room[1] - resized[1]) // 2, *room)
         kept = resized if crop is None else _as_pair(crop)
@@ -139,6 +141,8 @@ def as_resize(resize: Any) -> Resize:
 def _numbers(given: Any, name: str, least: int, lengths: tuple[int, ...] | None) -> int | tuple[int, ...] | None:
     if given is None and name != "size":
         return None
+    if isinstance(given, bool):
+        raise TypeError(f"{name} takes numbers, and is no switch; got {given}")
     numbers = as_integers(given, name, least=least)
     if not getattr(given, "ndim", hasattr(given, "__iter__")):
         return numbers[0]

@@ -52,8 +52,10 @@ def stack(
     members = as_members(arrays)
     sources = read_members(members)
     result = Result(members[0], out)
-    if dtype is None:
-        dtype = common_dtype(sources) if result.given is None else result.given.dtype
+    if dtype is None and result.given is not None:
+        dtype = result.given.dtype
+    elif dtype is None and resize is None:  # which takes only one
+        dtype = common_dtype(sources)
     subtract, scale = _read_once(subtract, "subtract"), _read_once(scale, "scale")
     if isinstance(channels, Iterator):
         channels = tuple(channels)

@@ -15,9 +15,9 @@ _PIECE_BYTES = 2 << 20
 _SLICED = ("torch", "JAX")  # a slice of their arrays copies no more than itself
 
 
-def write_elements(file: BinaryIO, x: Array, itemsize: int) -> None:
+def write_elements(file: BinaryIO, x: Array, shape: tuple[int, ...], itemsize: int) -> None:
     """Row-major and in native byte order, from any device. `x` is a Tensor, or an array that is sliced like one."""
-    nbytes = math.prod(x.shape) * itemsize
+    nbytes = math.prod(shape) * itemsize
     if nbytes <= _PIECE_BYTES:
         tensor = x if isinstance(x, Tensor) else read_array(x, "x")
         piece = view(to_numpy(tensor.reinterpret("uint8") if itemsize == 1 else tensor))
@@ -25,24 +25,28 @@ def write_elements(file: BinaryIO, x: Array, itemsize: int) -> None:
         while rest:  # an unbuffered file may take only a part
             written = file.write(rest)
             rest = rest[len(rest) if written is None else written :]
-    elif x.shape[0] == 1:
-        write_elements(file, x[0], itemsize)
+    elif shape[0] == 1:
+        write_elements(file, x[0] if hasattr(x, "shape") else read_array(x, "x")[0], shape[1:], itemsize)
     else:
-        step = max(1, _PIECE_BYTES * x.shape[0] // nbytes)
-        for start in range(0, x.shape[0], step):
-            write_elements(file, x[start : start + step], itemsize)
+        step = max(1, _PIECE_BYTES * shape[0] // nbytes)
+        for start in range(0, shape[0], step):
+            write_elements(file, x[start : start + step], (min(step, shape[0] - start), *shape[1:]), itemsize)
 
 
 class Deferred:
-    """An array to be written later. One that can be read only through a copy is copied a piece at a time."""
+    """An array to be written later. One that can be read only through a copy is copied in pieces, if it has slices."""
 
     def __init__(self, x: Array, name: str) -> None:
         framework = framework_of(x)
         try:
             self._x: Array = framework.read(x, name, Reading())
         except CopyNeeded as need:
+            if hasattr(x, "num_chunks") and len(x):  # an Arrow column, which has no shape
+                row = read_array(x[:1], name)
+                self._x, self.dtype, self.shape = x, row.dtype, (len(x), *row.shape[1:])
+                return
             self._x = x if framework.name in _SLICED else read_array(need.resolve(), name)
         self.dtype, self.shape = as_dtype(self._x.dtype), tuple(self._x.shape)
 
     def write_to(self, file: BinaryIO) -> None:
-        write_elements(file, self._x, self.dtype.itemsize)
+        write_elements(file, self._x, self.shape, self.dtype.itemsize)

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from .._array.dtype import DType, as_dtype
+from .._array.dtype import DType, as_dtype, check_has_values
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array
 from .._exchange.reading import read_array
@@ -21,6 +21,7 @@ def read_half(x: Array, name: str) -> Tensor:
 
 def _check_half(tensor: Tensor, name: str) -> Tensor:
     if tensor.dtype is not FLOAT16 and tensor.dtype is not BFLOAT16:
+        check_has_values(tensor.dtype)
         raise TypeError(
             f"{name} has dtype {tensor.dtype}, but interop.half takes float16 or bfloat16; "
             f"use interop.convert({name}, 'bfloat16') first"

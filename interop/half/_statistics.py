@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy
 
-from .._array.dtype import DType
+from .._array.dtype import DType, check_has_values
 from .._array.float_mode import DefaultFloatMode
 from .._array.layout import Layout, find_axis
 from .._array.tensor import Tensor, check_on_host
@@ -35,6 +35,7 @@ def _read(x: Array, name: str, dtypes: tuple[DType, ...] = SUMMED) -> Tensor:
     tensor = read_array(x, name)
     check_on_host(tensor, "a reduction")
     if tensor.dtype not in dtypes:
+        check_has_values(tensor.dtype)
         raise TypeError(
             f"{name} has dtype {tensor.dtype}, not {' or '.join(map(str, dtypes))}; "
             f"use interop.convert({name}, 'float32') first"

@@ -69,7 +69,7 @@ INLINE Scale half_scale(const u32 *values, u32 *peak) {
 
 INLINE u32 encode_element(u32 bits, Scale scale) {
     const float x = as_float(bits);
-    if (FORMAT_SCALING == UNSCALED) return bits;
+    if (FORMAT_SCALING == UNSCALED) return IS_E2M1 && (u8)bits > 7 ? bits | 8 : bits;  // as decode_float4 reads it
     if (FORMAT_CODES == INT8_CODES) return (u32)(i32)round_away(x * scale.factor);
     if (FORMAT_CODES == WHOLE_CODES)
         return (u32)fminf((FORMAT_OFFSET_AT ? x - scale.offset : x) * scale.factor + (FORMAT_ZERO + 0.5f), 15.0f);

@@ -149,6 +149,12 @@ def test_plain_packing(format, width):
         assert_same(blocks.decode([data], format, dtype), codes.astype(np.float32).astype(numpy_dtype(dtype)))
 
 
+@pytest.mark.parametrize("format", PLAIN)
+def test_packing_reads_a_high_nibble_as_ml_dtypes_does(format):
+    x = np.arange(256, dtype=np.uint8).view(numpy_dtype(format))
+    assert_same(blocks.decode(blocks.encode(x, format), format), x.astype(np.float32))
+
+
 def test_plain_packing_rounds_and_saturates():
     (data,) = blocks.encode(np.array([2.5, -100, np.nan, 7.7]), "int4")
     assert blocks.decode([data], "int4", "int8").tolist() == [2, -8, 0, 7]

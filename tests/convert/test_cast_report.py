@@ -24,6 +24,7 @@ def expected_report(x, target):
 
 @pytest.mark.parametrize("target", [name for name in DTYPES if name not in COMPLEX])
 @pytest.mark.parametrize("source", ["bool", "int8", "float8_e5m2", "bfloat16", "float32", "float64", "int32", "uint64"])
+@pytest.mark.unsanitized
 def test_report_matches_the_oracle(source, target):
     x = every_code(source) if numpy_dtype(source).itemsize <= 2 else ties(source, target)
     assert interop.cast_report(x, target) == expected_report(x, target)

@@ -67,6 +67,7 @@ def test_oracle_agrees_with_ml_dtypes_on_powers_of_two():
 
 
 @pytest.mark.parametrize("name", INTEGERS)
+@pytest.mark.unsanitized
 def test_oracle_agrees_with_fractions(name):
     x, limits = ties("float64", name)[::41], np.iinfo(name)
     x = x[np.isfinite(x)]
@@ -83,6 +84,7 @@ def test_every_narrow_input(source, check_cast):
 
 @pytest.mark.parametrize("target", DTYPES)
 @pytest.mark.parametrize("source", WIDE)
+@pytest.mark.unsanitized
 def test_ties_and_their_neighbours(source, target, check_cast):
     check_cast(ties(source, target), target)
 

@@ -203,6 +203,7 @@ def test_in_place_at_every_tail(source, target, isa):
 
 
 @pytest.mark.parametrize("mode", MODE_BITS)
+@pytest.mark.unsanitized
 def test_the_callers_float_mode_changes_nothing_and_is_kept(mode, isa, set_threads):
     pairs = [("float32", name) for name in ("bfloat16", "float8_e4m3fn", "float8_e8m0fnu", "float64", "int8", "bool")]
     pairs += [("float32", "float16"), ("float64", "float32"), ("float64", "int32"), ("int64", "float32")]

@@ -73,6 +73,7 @@ def test_four_bit_casts(dtype):
     for other in ("float32", "float64", "bfloat16", "int64", "uint8", "bool", "int4"):
         for x, result in ((interop.convert(numbers, other), dtype), (codes, other)):
             assert_same_on_device(interop.convert(to_cuda_buffer(x), result), interop.convert(x, result))
+    assert_same_on_device(blocks.encode(to_cuda_buffer(codes), dtype)[0], blocks.encode(codes, dtype)[0])
 
 
 @pytest.mark.usefixtures("_many_kernels")

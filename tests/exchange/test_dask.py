@@ -3,6 +3,7 @@
 from support import run_python
 
 
+@pytest.mark.unsanitized
 def test_bfloat16_tensors_on_a_distributed_cluster():
     run_python("""
         import os, ml_dtypes, numpy as np, interop

@@ -214,6 +214,7 @@ def measure(header, constants, folder):
 
 
 @needs_cc
+@pytest.mark.unsanitized
 def test_our_structs_match_the_official_header(tmp_path):
     official = measure(Path(torch.__file__).parent / "include/ATen/dlpack.h", CONSTANTS.values(), tmp_path)
     assert len(official) > 60

@@ -30,6 +30,7 @@ class HeapInfo(ctypes.Structure):  # glibc's struct mallinfo2
 
 @pytest.mark.parametrize("route", TRIPS)
 @needs_linux
+@pytest.mark.unsanitized
 def test_round_trips_leave_memory_and_reference_counts_flat(route):
     trip, count = TRIPS[route]
     heap_info = ctypes.CFUNCTYPE(HeapInfo)(("mallinfo2", ctypes.CDLL(None)))

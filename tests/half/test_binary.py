@@ -51,6 +51,7 @@ CORRECTLY_ROUNDED = {
 
 
 @pytest.mark.parametrize("name", CORRECTLY_ROUNDED)
+@pytest.mark.unsanitized
 def test_correctly_rounded(name, dtype, isa):
     a, b = operands(dtype)
     assert_codes(getattr(half, name)(a, b), nearest_codes(CORRECTLY_ROUNDED[name](wide(a), wide(b)), dtype), a, b)

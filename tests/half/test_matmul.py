@@ -32,6 +32,7 @@ def whole_numbers(shape, dtype, seed=0):
         ((7, 1, 300, 200), (5, 200, 150)),
     ],
 )
+@pytest.mark.unsanitized
 def test_the_product_is_rounded_once(left, right, dtype, isa):
     a, b = whole_numbers(left, dtype), whole_numbers(right, dtype, 1)
     exact = np.asarray(wide(a) @ wide(b))

@@ -37,6 +37,7 @@ def assert_close(result, exact, magnitudes):
     assert (np.abs(result - exact) <= 1e-6 * magnitudes + FLOAT32_ROUNDING * np.abs(exact)).all()
 
 
+@pytest.mark.unsanitized
 def test_sums_hold_their_bound_on_every_set_of_axes(dtype, isa):
     for x, axes in forms(dtype):
         exact = wide(x)

@@ -14,6 +14,7 @@ correct_once = cache(correct_codes)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.unsanitized
 def test_every_input_is_correctly_rounded(name, dtype, isa):
     x = every_value(dtype)
     assert_codes(getattr(half, name)(x), correct_once(name, dtype), x)
@@ -161,6 +162,7 @@ def test_tables_are_right_when_built_by_racing_threads_and_across_a_fork():
     """)
 
 
+@pytest.mark.unsanitized
 def test_flush_to_zero_changes_nothing_even_while_tables_are_built():
     program = """
         import hashlib, os, ml_dtypes, numpy as np, torch

@@ -24,7 +24,7 @@ import ctypes, os, sys
 sys.exit(ctypes.CDLL(sys.argv[1]).main(2, (ctypes.c_char_p * 2)(*map(os.fsencode, sys.argv[1:]))))
 """
 
-pytestmark = [needs_linux, needs_cc]
+pytestmark = [needs_linux, needs_cc, pytest.mark.unsanitized]
 
 # The suite may run with a sanitizer preloaded, which the compilers and the emulator must not inherit.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}

@@ -14,7 +14,7 @@ import interop
 from interop._cython import readable, writable
 from support import ROOT, needs_cc
 
-pytestmark = needs_cc
+pytestmark = [needs_cc, pytest.mark.unsanitized]
 
 RAMP = np.arange(40, dtype=np.float32).reshape(5, 8)
 KERNEL = np.arange(1, 10, dtype=np.float32).reshape(3, 3)

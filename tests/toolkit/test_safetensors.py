@@ -7,6 +7,7 @@ import tracemalloc
 
 import jax.numpy as jnp
 import numpy as np
+import pyarrow as pa
 import pytest
 import safetensors.torch
 import torch
@@ -245,3 +246,17 @@ def test_fuzzed_headers_are_judged_as_safetensors_judges_them(tmp_path):
             assert {name: bytes(x.as_bytes()) for name, x in load(path).items()} == theirs
             accepted += 1
     assert 200 < accepted < 1300
+
+
+@pytest.mark.unsanitized
+def test_an_arrow_column_in_chunks_is_joined_a_piece_at_a_time(path):
+    x = np.arange(2**22, dtype=np.float32).reshape(-1, 64)
+    column = pa.chunked_array(
+        [pa.FixedSizeListArray.from_arrays(part.ravel(), 64) for part in np.split(x, [7, 40_000])]
+    )
+    tracemalloc.start()
+    save(path, {"x": column})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 << 20
+    np.testing.assert_array_equal(load(path)["x"], x)

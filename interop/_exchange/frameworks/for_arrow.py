@@ -9,7 +9,7 @@ import pyarrow
 from pyarrow import types
 
 from ..._array.allocation import empty
-from ..._array.dtype import DType, NoNumbers, describe_dtype
+from ..._array.dtype import DType, NoNumbers, check_whole_bytes, describe_dtype
 from ..._array.tensor import Tensor
 from ..buffers import from_buffer
 from ..framework import CopyNeeded, Framework, Reading
@@ -101,6 +101,7 @@ class Arrow(Framework):
         return not isinstance(x, pyarrow.Table | pyarrow.RecordBatch)
 
     def check_dtype(self, dtype: DType) -> int:
+        check_whole_bytes(dtype, self.name)
         if describe_dtype(dtype).kind == "complex" or not hasattr(numpy, dtype.name):
             raise TypeError(f"Arrow has no {dtype}; convert to a dtype that it has, such as 'float32'")
         return 0

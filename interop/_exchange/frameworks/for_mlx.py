@@ -4,7 +4,7 @@ from typing import Any
 
 import mlx.core
 
-from ..._array.dtype import DType
+from ..._array.dtype import DType, check_whole_bytes
 from ..._array.tensor import Tensor
 from ..export import Handover
 from ..framework import Framework
@@ -20,6 +20,7 @@ class Mlx(Framework):
         return isinstance(x, mlx.core.array)
 
     def check_dtype(self, dtype: DType) -> int:
+        check_whole_bytes(dtype, self.name)
         if _dtype_for(dtype) is None:
             raise TypeError(f"MLX has no {dtype}; convert to a dtype that it has, such as 'bfloat16' or 'complex64'")
         return 0

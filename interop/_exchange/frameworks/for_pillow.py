@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 import PIL.Image
 
-from ..._array.dtype import DType
+from ..._array.dtype import DType, check_whole_bytes
 from ..._array.tensor import Tensor
 from ..framework import CopyNeeded, Framework, Reading
 from ..handover import to_numpy
@@ -49,6 +49,7 @@ class Pillow(Framework):
         return True
 
     def check_dtype(self, dtype: DType) -> int:
+        check_whole_bytes(dtype, self.name)
         if dtype.name not in _MODES:
             raise TypeError(f"Pillow has no mode for {dtype}; convert to {', '.join(_MODES)}")
         return 0
