@@ -212,7 +212,7 @@ cdef DType from_dlpack_dtype(int code, int bits, int lanes, str name):
         return FLOAT4_PAIRS
     if bits == 4:
         raise TypeError(
-            f"{name} holds 4-bit elements, whose layout DLPack leaves open; pass the array itself, or its bytes"
+            f"{name} has elements of 4 bits, whose layout DLPack leaves open; pass the array itself, or its bytes"
         )
     raise TypeError(
         f"{name} has DLPack dtype code {code} with {bits} bits and {lanes} lanes, which is not supported; "

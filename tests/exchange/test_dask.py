@@ -1,5 +1,7 @@
 """A real cluster: a scheduler and two worker processes, which talk over TCP on loopback."""
 
+import pytest
+
 from support import run_python
 
 

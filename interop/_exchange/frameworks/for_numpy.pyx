@@ -5,7 +5,7 @@ from cpython.object cimport PyTypeObject
 from cpython.ref cimport PyObject, Py_INCREF
 
 from ..._array.allocation cimport Allocation
-from ..._array.dtype cimport DType, check_has_values, from_numpy_dtype
+from ..._array.dtype cimport OPAQUE, DType, check_has_values, from_numpy_dtype
 from ..._array.reach cimport check_description
 from ..._array.tensor cimport Tensor, new_tensor
 from ..framework cimport Framework, Reading
@@ -89,7 +89,7 @@ cdef class NumPy(Framework):
         return tensor
 
     cpdef int check_dtype(self, DType dtype) except -1:
-        return check_has_values(dtype)
+        return check_has_values(dtype) if dtype.kind == OPAQUE else 0
 
     cpdef object wrap(self, Tensor tensor):
         dtype = <cnp.dtype>tensor.dtype.numpy_dtype()
