@@ -15,6 +15,7 @@ from .runtime cimport active_isa, choose_mover, kernel_info, thread_count
 cdef enum:
     CACHE_LINE = 64
     SHORT_RUN = 64  # a kernel call costs more than this many elements
+    SHORT_ROW_BYTES = 2048
     STAGED_BYTES = 16 * 1024  # so that a tile that goes through scratch stays in the first-level cache
     PIPELINED_ELEMENTS = 2048  # and so do the results between stages
     IN_PLACE_ELEMENTS = 32 * 1024
@@ -257,6 +258,15 @@ cdef bint has_short_rows(const Plan* plan) noexcept nogil:
     return col.extent < SHORT_RUN or col.extent <= 4 * SHORT_RUN
 
 
+cdef inline bint copies_short_rows(const Plan* plan) noexcept nogil:
+    """A mover takes a whole tile of them in one call."""
+    cdef const Job* job = plan.job
+    return (
+        job.axes[plan.row_axis].extent > 1 and job.axes[plan.col_axis].extent * job.itemsize[OUT] <= SHORT_ROW_BYTES
+        and job.data[OUT] != job.data[SOURCE]
+    )
+
+
 cdef void choose_tiles(Plan* plan) noexcept nogil:
     """The second half of planning."""
     cdef Job* job = plan.job
@@ -277,8 +287,9 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
         and plan.elements * job.itemsize[OUT] >= STREAM_FROM_BYTES
     )
     plan.moves_only = (
-        (plan.access[SOURCE].mode == STAGED or plan.access[OUT].mode == STAGED)
-        and not plan.stream and plan.stages.copies
+        not plan.stream and plan.stages.copies and (
+            plan.access[SOURCE].mode == STAGED or plan.access[OUT].mode == STAGED or copies_short_rows(plan)
+        )
     )
     if plan.moves_only:
         plan.access[OUT].mode, plan.access[SOURCE].mode = IN_PLACE, STAGED

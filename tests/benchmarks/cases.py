@@ -34,7 +34,7 @@ class Case:
 
 
 CASES = []
-largest_extent = 2**63  # lowered where the cases are only checked
+largest_extent = 2**62  # lowered where the cases are only checked
 
 
 def add(section, name, peers, prepare, *arguments):
