@@ -1,7 +1,6 @@
 """Packed 4-bit arrays and block-scaled formats: OCP MX, NVFP4 and GGUF, with the bytes of their own writers."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 from ._array.allocation import note_copy
@@ -40,7 +39,7 @@ _FORMATS = {
         name: _Format(BLOCK_FORMATS[name], {"data": data, "scales": (_BYTES, _E8M0)})
         for name, data in {"mxfp4": (_BYTES, _PAIRS), "mxfp8_e4m3": (_E4M3,), "mxfp8_e5m2": (_E5M2,)}.items()
     },
-    **{name: _Format(BLOCK_FORMATS[name], dict(_NVFP4_PARTS)) for name in ("nvfp4", "nvfp4_compressed_tensors")},
+    **{name: _Format(BLOCK_FORMATS[name], _NVFP4_PARTS) for name in ("nvfp4", "nvfp4_compressed_tensors")},
     **{name: _Format(BLOCK_FORMATS["nibble_pair"], {"data": (_BYTES,)}, as_dtype(name)) for name in ("int4", "uint4")},
     "float4_e2m1fn": _Format(BLOCK_FORMATS["float4_pair"], {"data": (_BYTES, _PAIRS)}, as_dtype("float4_e2m1fn")),
     **{name: _Format(BLOCK_FORMATS[name], {"data": (_BYTES,)}) for name in _GGUF},
@@ -84,8 +83,7 @@ def decode(parts: Sequence[Array], format: str, dtype: DTypeLike = "float32", *,
     """The values of `parts`, a tuple as `encode` gives, as an array of the first part's kind or into `out`.
 
     `format` is one of `encode`'s, or GGUF's "q5_0", "q5_1", "q2_k" to "q6_k" or "gguf_mxfp4". MX data may also have a
-    last axis of its own for each block, as gpt-oss stores it. Each value is computed in float32, and rounded to
-    `dtype`.
+    last axis of its own for each block, as gpt-oss stores it. Values are found in float32, then rounded to `dtype`.
     """
     found, wanted = _format_named(format), as_dtype(dtype)
     check_has_values(wanted)
@@ -103,7 +101,7 @@ def decode(parts: Sequence[Array], format: str, dtype: DTypeLike = "float32", *,
 
 def _format_named(name: str) -> _Format:
     if not isinstance(name, str):
-        raise TypeError(f"format must be a name such as 'mxfp4' as a str, got {name!r}")
+        raise TypeError(f"format must be a name, as a str such as 'mxfp4', got {name!r}")
     if name.lower() not in _FORMATS:
         raise ValueError(f"format is {name!r}, but must be one of {', '.join(_FORMATS)}")
     return _FORMATS[name.lower()]
@@ -167,16 +165,11 @@ def _run(
     code_blocks(result.backend, program, operands, row["index"], encodes, rounds_up, result.tensor is not result.given)
 
 
-@cache
-def _inverse_scaling() -> Program:
-    return Program.of(FLOAT32, FLOAT32).then("inverse_scale")
-
-
 def _write_global_scale(result: Result, peaks: Tensor, is_inverse: bool, x: Array) -> None:
     peak = number_tensor(0.0, FLOAT32)
     if peaks.size:
         peak = find_range(peaks, tuple(range(peaks.ndim)), framework_of(x))[1]
     if is_inverse:
-        result.write(_inverse_scaling(), (peak, number_tensor(_NVFP4_LARGEST, FLOAT32)))
+        result.write(Program.of(FLOAT32, FLOAT32).then("inverse_scale"), (peak, number_tensor(_NVFP4_LARGEST, FLOAT32)))
     else:
         result.write(scaling_for_range(FLOAT32), (peak, peak, number_tensor(_NVFP4_LARGEST, FLOAT64)))

@@ -12,25 +12,31 @@ typedef struct {
 INLINE vi32 of_blocks(const void *numbers, int first) { return (vi32)load((const char *)numbers + 4 * first); }
 INLINE void set_blocks(void *numbers, int first, vi32 x) { store((char *)numbers + 4 * first, (vu32)x); }
 
-/* Each block's greatest `key`, a formula in the bits x of the elements from i on of block b. Joining the even lanes of
- * two vectors with their odd ones halves the lanes that each block takes up, until it takes one. */
-#define FIND_GREATEST(results, key)                                                                                    \
-    do {                                                                                                               \
-        int32_t lanes[MAX_GROUPS * LANES];                                                                             \
-        UNROLLED_IF_WIDE for (int b = 0; b < CHUNK / f.elements; b++) {                                                \
-            vi32 greatest = {0};                                                                                       \
-            for (int i = 0; i < f.elements; i += LANES) {                                                              \
-                const vi32 x = of_blocks(chunk->values, b * f.elements + i);                                           \
-                greatest = i ? max_int(greatest, key) : (key);                                                         \
-            }                                                                                                          \
-            set_blocks(lanes, b * LANES, greatest);                                                                    \
-        }                                                                                                              \
-        UNROLLED for (int left = LANES / 2; left > 0; left /= 2) for (int i = 0; i < CHUNK / f.elements * left;        \
-                                                                      i += LANES)                                      \
-            set_blocks(                                                                                                \
-                lanes, i,                                                                                              \
-                max_int(half_of_int64((char *)(lanes + 2 * i), false), half_of_int64((char *)(lanes + 2 * i), true))); \
-        memcpy(results, lanes, 4 * (size_t)(CHUNK / f.elements));                                                      \
+/* From a vector for each block. Joining the even lanes of two vectors with their odd ones halves the lanes that each
+ * block takes up, until it takes one. */
+INLINE void keep_greatest_lanes(void *results, int32_t *lanes, int blocks) {
+    UNROLLED for (int left = LANES / 2; left > 0; left /= 2) {
+        for (int i = 0; i < blocks * left; i += LANES) {
+            const char *pair = (const char *)(lanes + 2 * i);
+            set_blocks(lanes, i, max_int(half_of_int64(pair, false), half_of_int64(pair, true)));
+        }
+    }
+    memcpy(results, lanes, 4 * (size_t)blocks);
+}
+
+/* Each block's greatest `key`, a formula in the bits x of the elements from i on of block b. */
+#define FIND_GREATEST(results, key)                                          \
+    do {                                                                     \
+        int32_t lanes[MAX_GROUPS * LANES];                                   \
+        UNROLLED_IF_WIDE for (int b = 0; b < CHUNK / f.elements; b++) {      \
+            vi32 greatest = {0};                                             \
+            for (int i = 0; i < f.elements; i += LANES) {                    \
+                const vi32 x = of_blocks(chunk->values, b * f.elements + i); \
+                greatest = i ? max_int(greatest, key) : (key);               \
+            }                                                                \
+            set_blocks(lanes, b * LANES, greatest);                          \
+        }                                                                    \
+        keep_greatest_lanes(results, lanes, CHUNK / f.elements);             \
     } while (0)
 
 /* Orders as the float does, and is its own inverse. */

@@ -11,7 +11,7 @@ INLINE void stream(char *to, const char *from) { _mm_stream_si128((__m128i *)to,
 
 static void finish_streaming(void) { _mm_sfence(); }
 
-/* These differ only in the prefix of their intrinsics, which WIDE supplies. */
+/* The rest differ only in the prefix of their intrinsics, which WIDE supplies. */
 #define ROUNDING(name, direction) \
     INLINE vf32 name(vf32 x) { return ROUND_LANES(x, _MM_FROUND_TO_##direction | _MM_FROUND_NO_EXC); }
 ROUNDING(round_even, NEAREST_INT)

@@ -27,10 +27,9 @@ cdef Placement place_image(Tensor x, Layout layout, object resize):
     if x.dtype is not UINT8:
         raise TypeError(f"resize needs uint8 pixels, but x has dtype {x.dtype}; resize first, and convert in that call")
     if "H" not in labels or "W" not in labels:
+        labelled = f"layout {labels}" if labels else "no layout"
         raise ValueError(
-            f"resize needs an H and a W axis, but x has shape {x.shape} and "
-            f"{f'layout {labels}' if labels else 'no layout'}; "
-            "name them, as in layout='HWC->CHW'"
+            f"resize needs an H and a W axis, but x has shape {x.shape} and {labelled}; name them with layout="
         )
     for k in range(2):
         side = &self.sides[k]
@@ -43,9 +42,9 @@ cdef Placement place_image(Tensor x, Layout layout, object resize):
     self.layout = make_layout(labels)
     for k in range(2):
         side = &self.sides[k]
-        side.method = (
-            OPENCV_ACROSS if k else OPENCV_DOWN
-        ) if resize.match == "opencv" else METHODS.index(resize.method)
+        side.method = METHODS.index(resize.method)
+        if resize.match == "opencv":
+            side.method = OPENCV_ACROSS if k == ACROSS else OPENCV_DOWN
         side.resized, side.offset, side.room = placed[k], placed[2 + k], placed[4 + k]
         self.is_a_view &= side.room <= side.resized == side.extent
     for k in range(2):

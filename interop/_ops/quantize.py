@@ -88,8 +88,7 @@ def quantization_scale(
 ) -> Array:
     """The float32 scale that maps the largest magnitude in `x` to the largest value of `dtype`; 1 if all are zero.
 
-    The result has rank 0, or one entry for each index of `axis`, or for each `block`. It is not finite where `x` is
-    not.
+    The result has rank 0, or one entry for each index of `axis` or for each `block`. It is finite where `x` is.
     """
     largest = number_tensor(describe_dtype(_quantized_dtype(as_dtype(dtype), "dtype")).largest, FLOAT64)
     result = Result(x, None)

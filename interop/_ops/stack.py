@@ -46,8 +46,7 @@ def stack(
 
     The options are `convert`'s, and describe one member, as in `layout="HWC->CHW"`. With `resize`, members may have
     any sizes that end up alike. With `pad`, they may differ in shape: each sits at the origin of its slot, and the rest
-    is set to `pad`, which is not shifted or scaled.
-    `pad` is a number, or one for each channel.
+    is set to `pad`: a number, or one for each channel, which is not shifted or scaled.
     """
     members = as_members(arrays)
     sources = read_members(members)

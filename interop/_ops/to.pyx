@@ -225,7 +225,6 @@ def to(x, target, *, dtype=None, device=None, copy=None):
     What is no array of numbers passes unchanged, and leaves that are the same memory give one result.
 
     `dtype` is a float type for the 16- to 64-bit floats, or a mapping such as `{"int64": "int32"}`; an integer that
-    does
-    not fit is an OverflowError. `device` is "cpu", "cuda" or "cuda:1". `copy` is as in `to_numpy`.
+    does not fit is an OverflowError. `device` is "cpu", "cuda" or "cuda:1". `copy` is as in `to_numpy`.
     """
     return move(x, target, dtype, device, copy, None)

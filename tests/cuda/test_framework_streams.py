@@ -135,6 +135,12 @@ OPERATIONS = {
     "quantize": (FIRST, lambda x: interop.quantize(x, "int8", 3)),
     "quantize by its own scale": (FIRST, lambda x: interop.quantize(x, "int8", interop.quantization_scale(x, "int8"))),
     "dequantize": (PHOTOS, lambda x: interop.dequantize(x, 0.25, 7)),
+    "resize": (PHOTOS, lambda x: normalise(x, resize=interop.Resize((11, 9), letterbox=114))),
+    "block formats": (FIRST, lambda x: interop.blocks.decode(interop.blocks.encode(x, "mxfp4"), "mxfp4")),
+    "block scales": (
+        FIRST,
+        lambda x: interop.quantize(x, "uint8", *interop.quantization_parameters(x, "uint8", block=100), block=100),
+    ),
     "gelu": (FIRST.astype(np.float16), interop.half.gelu),
     "add": (FIRST.astype(np.float16), lambda x: interop.half.add(x, 1.5)),
 }
