@@ -143,7 +143,7 @@ def test_tabulate_refuses_what_it_cannot_table():
 @needs_posix
 def test_tables_are_right_when_built_by_racing_threads_and_across_a_fork():
     run_python("""
-        import os, threading, numpy as np
+        import os, sysconfig, threading, numpy as np
         from interop import half
         x = np.linspace(-4, 4, 300_000).astype(np.float16)
         names = ["exp", "sin", "tanh", "cos", "expm1", "sinh"]
@@ -153,6 +153,9 @@ def test_tables_are_right_when_built_by_racing_threads_and_across_a_fork():
         threads = [threading.Thread(target=lambda: results.append(check())) for _ in range(6)]
         for thread in threads:
             thread.start()
+        if sysconfig.get_config_var("Py_GIL_DISABLED"):  # there Python's own locks can stay held in the child
+            for thread in threads:
+                thread.join()
         child = os.fork()
         if child == 0:
             os._exit(0 if check() else 1)
