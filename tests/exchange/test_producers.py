@@ -165,11 +165,17 @@ def test_torch_compile_breaks_its_graph_and_gets_our_bits():
     """)
 
 
-def test_tracing_and_tangents_get_a_warning():
+def test_tracing_gets_a_warning():
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no torch.jit.trace")
     x = torch.ones(3)
     with warnings.catch_warnings(record=True, action="always") as caught:
         torch.jit.trace(lambda x: interop.convert(x, "float16") + x, x, check_trace=False)
     assert any(each.category is torch.jit.TracerWarning and "interop" in str(each.message) for each in caught)
+
+
+def test_a_tangent_gets_a_warning():
+    x = torch.ones(3)
     with torch.autograd.forward_ad.dual_level(), pytest.warns(UserWarning, match="tangent"):
         interop.to_numpy(torch.autograd.forward_ad.make_dual(x, x))
 
