@@ -88,8 +88,9 @@ class BuildModules(build_ext):
         translate(self.extensions)
         for module in self.extensions:
             module.extra_compile_args, module.extra_link_args = compiling, linking
+        self.parallel = CORES  # as an option of setup(), it would not reach an editable install
         super().build_extensions()
 
 
 if __name__ == "__main__":
-    setup(ext_modules=extensions(), cmdclass={"build_ext": BuildModules}, options={"build_ext": {"parallel": CORES}})
+    setup(ext_modules=extensions(), cmdclass={"build_ext": BuildModules})
