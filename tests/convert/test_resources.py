@@ -96,6 +96,7 @@ def test_the_pool_is_lazy_and_shrinks():
     ("ours", "openmp", "expected"), [("3", "5", "3"), ("", "5,2", "5"), ("", "many", "1"), ("", "0", "1")]
 )
 @needs_linux
+@pytest.mark.unsanitized
 def test_threads_come_from_the_environment_or_else_the_affinity(ours, openmp, expected):
     code = """
         import os
@@ -111,6 +112,7 @@ def test_instruction_set_comes_from_the_environment():
 
 
 @pytest.mark.parametrize(("name", "value"), [("INTEROP_NUM_THREADS", "0"), ("INTEROP_ISA", "mmx")])
+@pytest.mark.unsanitized
 def test_a_bad_setting_is_named(name, value):
     with pytest.raises(AssertionError, match=f"ValueError: {name}.*'{value}'"):
         run_python("import interop", **{name: value})

@@ -36,6 +36,7 @@ def check_cast():
 
 @pytest.mark.parametrize("saturate", [False, True])
 @pytest.mark.parametrize("name", [name for name in FORMATS if name not in ("float8_e8m0fnu", "float64")])
+@pytest.mark.unsanitized
 def test_oracle_agrees_with_gfloat(name, saturate):
     form = FORMATS[name]
     described = gfloat.FormatInfo(

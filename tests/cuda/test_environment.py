@@ -27,10 +27,12 @@ EVERYTHING_FAILS = """
 """
 
 
+@pytest.mark.unsanitized
 def test_import_does_not_load_the_bindings(run_script):
     assert run_script("import sys, interop_cuda; print('cuda.bindings' in sys.modules)") == "False\n"
 
 
+@pytest.mark.unsanitized
 def test_without_a_driver(run_script):
     probe = "import ctypes\ntry: ctypes.CDLL('libcuda.so.1')\nexcept OSError: print('none')"
     if not run_script(probe, simulated=False):
@@ -38,11 +40,13 @@ def test_without_a_driver(run_script):
     assert "no NVIDIA driver" in run_script(EVERYTHING_FAILS, simulated=False)
 
 
+@pytest.mark.unsanitized
 def test_without_a_device(run_script):
     printed = run_script(EVERYTHING_FAILS, CUDA_SIM_NO_DEVICE="1", CUDA_VISIBLE_DEVICES="")
     assert printed.startswith("100 cuInit failed with CUDA_ERROR_NO_DEVICE")
 
 
+@pytest.mark.unsanitized
 def test_without_the_bindings(run_script):
     assert "pip install" in run_script("\n    import sys; sys.modules['cuda.bindings'] = None" + EVERYTHING_FAILS)
 
@@ -161,6 +165,7 @@ def test_the_check_says_what_differs(run_script):
     assert printed.endswith("exit 1\n")
 
 
+@pytest.mark.unsanitized
 def test_the_check_fails_without_a_gpu(run_script):
     printed = run_script(CHECK.format(""), CUDA_SIM_NO_DEVICE="1", CUDA_VISIBLE_DEVICES="")
     assert "CUDA: not available" in printed

@@ -3,11 +3,14 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 import interop
 from exchange.handmade import FIND_ME
 from support import run_python
 
 
+@pytest.mark.unsanitized
 def test_no_framework_is_imported_unasked():
     loaded = run_python("""
         import sys
@@ -20,6 +23,7 @@ def test_no_framework_is_imported_unasked():
     assert not {"torch", "jax", "cupy", "pyarrow", "PIL", "ml_dtypes", "interop_cuda", "cuda"} & set(loaded)
 
 
+@pytest.mark.unsanitized
 def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
     shutil.copytree(
         Path(interop.__file__).parent,
