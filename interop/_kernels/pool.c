@@ -1,7 +1,9 @@
+#define _GNU_SOURCE
 #include "pool.h"
 
 #include <stdatomic.h>
 
+#include "cores.h"
 #include "float_mode.h"
 #include "pages.h"
 #include "processor.h"
@@ -27,6 +29,7 @@ typedef struct {
     int64_t end;
     Lock sleep_lock;
     Alarm wake;
+    Sleeper sleeper;
     char *scratch; /* handed to a new worker */
 } Seat;
 
@@ -60,6 +63,7 @@ static void relax(unsigned spins) {
 static void rouse(Seat *seat) {
     if (!atomic_load(&seat->asleep)) return;
     take_lock(&seat->sleep_lock);
+    if (atomic_load(&seat->asleep)) bar_from_this_core(&seat->sleeper); /* its thread may have ended meanwhile */
     ring(&seat->wake);
     drop_lock(&seat->sleep_lock);
 }
@@ -91,9 +95,11 @@ static void wait_for_invitation(Seat *seat) {
         relax(spins);
     }
     take_lock(&seat->sleep_lock);
+    become_sleeper(&seat->sleeper);
     atomic_store(&seat->asleep, true);
     if (atomic_load(&seat->state) == IDLE && !is_surplus(seat)) sleep_until(&seat->wake, &seat->sleep_lock);
     atomic_store(&seat->asleep, false);
+    lift_bar(&seat->sleeper);
     drop_lock(&seat->sleep_lock);
 }
 

@@ -92,6 +92,29 @@ def test_the_pool_is_lazy_and_shrinks():
     assert run_python(code).split() == ["0", "3"]
 
 
+@needs_linux
+@pytest.mark.parametrize("cores", ["os.sched_getaffinity(0)", "{min(os.sched_getaffinity(0))}"], ids=["all", "one"])
+def test_a_woken_worker_keeps_the_cores_that_it_was_given(cores):
+    code = f"""
+        import os, pathlib, time, numpy as np, interop
+        before = set(os.listdir("/proc/self/task"))
+        interop.set_num_threads(2)
+        x = np.ones(1 << 20)
+        interop.convert(x, "float16")
+        (worker,) = map(int, set(os.listdir("/proc/self/task")) - before)
+        def wait_until_asleep():
+            while "\\tS (" not in pathlib.Path(f"/proc/self/task/{{worker}}/status").read_text():
+                time.sleep(0.001)
+        wait_until_asleep()
+        os.sched_setaffinity(worker, {cores})
+        for _ in range(20):
+            interop.convert(x, "float16")
+            wait_until_asleep()
+        print(os.sched_getaffinity(worker) == {cores})
+    """
+    assert run_python(code) == "True\n"
+
+
 @pytest.mark.parametrize(
     ("ours", "openmp", "expected"), [("3", "5", "3"), ("", "5,2", "5"), ("", "many", "1"), ("", "0", "1")]
 )
