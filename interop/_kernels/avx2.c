@@ -16,11 +16,13 @@
 #define HAS_FLOAT16 1
 #define HAS_SHUFFLES 1
 #define HAS_STREAMING 1
+#define HAS_INT64_CASTS 0
 #define HAS_AVX512 0
 #include "vectors.h"
 
 #define WIDE(name) _mm256_##name
 #define ROUND_LANES _mm256_round_ps
+#define JOIN_HALVES _mm256_setr_m128i
 typedef __m256i Integers;
 typedef __m256d Doubles;
 #include "x86.h"

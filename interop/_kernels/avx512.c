@@ -21,11 +21,13 @@
 #define HAS_FLOAT16 1
 #define HAS_SHUFFLES 1
 #define HAS_STREAMING 1
+#define HAS_INT64_CASTS 1
 #define HAS_AVX512 1
 #include "vectors.h"
 
 #define WIDE(name) _mm512_##name
 #define ROUND_LANES _mm512_roundscale_ps
+#define JOIN_HALVES(low, high) _mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1)
 typedef __m512i Integers;
 typedef __m512d Doubles;
 #include "x86.h"
@@ -90,7 +92,7 @@ INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) {
 INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
     const __m256i low = _mm256_set_m128i(load128(from + distance), load128(from));
     const __m256i high = _mm256_set_m128i(load128(from + 3 * distance), load128(from + 2 * distance));
-    return (vu32)_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
+    return (vu32)JOIN_HALVES(low, high);
 }
 
 #include "table.h"

@@ -1,4 +1,4 @@
-/* Copies, byte swaps, and casts to and from the wide types: float32, float64 and int64. */
+/* Copies, byte swaps, and casts between the narrow types and the wide ones: float32, float64 and int64. */
 
 #define COPY(size)                                                                                \
     STEP_KERNEL(copy##size) {                                                                     \
@@ -97,11 +97,16 @@ STEP_KERNEL(float32_to_bool) {
 }
 
 /* Every cast from a narrow integer or bool is a clamp in the source's own type, and then a change of size. */
-#define WITHIN(type, size, Out)                \
-    UNARY_LOOP(type##_within##size, Out, type, \
-               (any_##Out)MIN(MAX(x, (type##_t)params.within.int64[0]), (type##_t)params.within.int64[1]))
-#define WITHIN_WIDE_SIZES(type) WITHIN(type, 4, int32) WITHIN(type, 8, int64)
-#define WITHIN_ANY_SIZE(type) WITHIN(type, 1, int8) WITHIN(type, 2, int16) WITHIN_WIDE_SIZES(type)
+#define WITHIN(type, size, Out) \
+    UNARY_LOOP(type##_within##size, Out, type, (any_##Out)clamp_##type(x, &params.within))
+#define WITHIN_WIDE_SIZES(type)                                                              \
+    INLINE type##_t clamp_##type(type##_t x, const Interval *within) {                       \
+        const type##_t low = (type##_t)within->int64[0], high = (type##_t)within->int64[1];  \
+        const type##_t above = MAX(x, low); /* in one expression, they would widen to int */ \
+        return MIN(above, high);                                                             \
+    }                                                                                        \
+    WITHIN(type, 4, int32) WITHIN(type, 8, int64)
+#define WITHIN_ANY_SIZE(type) WITHIN_WIDE_SIZES(type) WITHIN(type, 1, int8) WITHIN(type, 2, int16)
 WITHIN_ANY_SIZE(int8)
 WITHIN_ANY_SIZE(uint8)
 WITHIN_ANY_SIZE(int16)
@@ -129,83 +134,51 @@ UNARY_LOOP(int64_to_bool, bool, int64, x != 0)
 UNARY_LOOP(float64_to_bool, bool, float64, x != 0)
 
 /* On the two halves, since vector units have few 64-bit comparisons. */
-INLINE vi32 load_int64_within(const char *from, int32_t least, int32_t most) {
+INLINE vi32 load_int64_within(const char *from, int64_t least, int64_t most) {
     const vi32 low = half_of_int64(from, false), high = half_of_int64(from, true);
+    if (most == UINT32_MAX) return (low | (high > 0)) & ~(high >> 31);
     const vi32 clamped = pick(high == low >> 31, low, (high >> 31) ^ INT32_MAX);
-    return most == INT32_MAX ? clamped : min_int(max_int(clamped, splat(least)), splat(most)) & (most - least);
+    return most == INT32_MAX ? clamped : min_int(max_int(clamped, splat((int32_t)least)), splat((int32_t)most));
 }
 
-#define FROM_INT64(type, store_lanes, low, high) \
-    STEP_KERNEL(int64_to_##type) { store_lanes(out, FLOATS(load_int64_within(a + 2 * k * VECTOR_BYTES, low, high))); }
-FROM_INT64(int8, store_bytes, INT8_MIN, INT8_MAX)
-FROM_INT64(uint8, store_bytes, 0, UINT8_MAX)
-FROM_INT64(int16, store_halves, INT16_MIN, INT16_MAX)
-FROM_INT64(uint16, store_halves, 0, UINT16_MAX)
-FROM_INT64(int32, store_float32, INT32_MIN, INT32_MAX)
-UNARY_LOOP(int64_to_uint32, uint32, int64, (uint32_t)MIN(MAX(x, 0), (int64_t)UINT32_MAX))
+#define NARROWING(wide, type, store_lanes, low, high)                                               \
+    STEP_KERNEL(wide##_to_##type) {                                                                 \
+        const int32_t kept = low ? (int32_t)((int64_t)high - low) : -1;                             \
+        store_lanes(out, FLOATS(load_##wide##_within(a + 2 * k * VECTOR_BYTES, low, high) & kept)); \
+    }
+#define FROM_64_BITS(...) NARROWING(int64, __VA_ARGS__) NARROWING(float64, __VA_ARGS__)
+FROM_64_BITS(int8, store_bytes, INT8_MIN, INT8_MAX)
+FROM_64_BITS(uint8, store_bytes, 0, UINT8_MAX)
+FROM_64_BITS(int16, store_halves, INT16_MIN, INT16_MAX)
+FROM_64_BITS(uint16, store_halves, 0, UINT16_MAX)
+FROM_64_BITS(int32, store_float32, INT32_MIN, INT32_MAX)
+FROM_64_BITS(uint32, store_float32, 0, UINT32_MAX)
 UNARY_LOOP(uint64_to_int64, int64, uint64, (int64_t)MIN(x, (uint64_t)INT64_MAX))
 UNARY_LOOP(int64_to_uint64, uint64, int64, (uint64_t)MAX(x, 0))
 
 UNARY_LOOP(uint32_to_float32, float32, uint32, (float)x)
 UNARY_LOOP(int32_to_float64, float64, int32, x)
 UNARY_LOOP(uint32_to_float64, float64, uint32, x)
-UNARY_LOOP(int64_to_float64, float64, int64, (double)x)
-UNARY_LOOP(uint64_to_float64, float64, uint64, (double)x)
 
-/* Most 64-bit integers fit in 32 bits, which the vector units can convert. */
-STEP_KERNEL(int64_to_float32) {
-    const Floats low = FLOATS(half_of_int64(a + 2 * k * VECTOR_BYTES, false));
-    vi32 too_wide = splat(0);
-    EACH(k) too_wide |= half_of_int64(a + 2 * k * VECTOR_BYTES, true) != (vi32)low.v[k] >> 31;
-    if (!any(too_wide)) store_float32(out, FLOATS(to_float((vi32)low.v[k])));
-    else
-        for (int i = 0; i < STEP; i++) ((any_float32 *)out)[i] = (float)((const any_int64 *)a)[i];
+/* Exact below 2^24. Above, the low byte folds into one sticky bit, so that a later rounding is the only one. */
+INLINE Floats load_32_bits_as_odd(const char *from, bool is_signed) {
+    const Floats x = load_float32(from);
+    const Floats excess = FLOATS(is_signed ? ((vu32)x.v[k] + (1 << 24)) >> 25 : (vu32)x.v[k] >> 24);
+    if (!any(((vi32)excess.v[0] | (vi32)excess.v[1] | (vi32)excess.v[2] | (vi32)excess.v[3]) > 0))
+        return FLOATS(to_float((vi32)x.v[k]));
+    const Floats folded = FLOATS((vu32)x.v[k] | (((vu32)x.v[k] & 0xFF) + 0xFF));
+    const Floats large = FLOATS(256 * to_float(is_signed ? (vi32)folded.v[k] >> 8 : (vi32)((vu32)folded.v[k] >> 8)));
+    return FLOATS(pick_float((vi32)excess.v[k] > 0, large.v[k], to_float((vi32)x.v[k])));
 }
 
-/* Exact below 2^53. Above, the low bits fold into one sticky bit, so that a later rounding is the only one. */
-INLINE double to_odd_float64(uint64_t x) {
-    return (double)(x >> 53 ? (x | ((x & 0x7FF) + 0x7FF)) & ~UINT64_C(0x7FF) : x);
-}
+#define FROM_32_BITS(half)                                                            \
+    STEP_KERNEL(int32_to_##half) { store_##half(out, load_32_bits_as_odd(a, true)); } \
+    STEP_KERNEL(uint32_to_##half) { store_##half(out, load_32_bits_as_odd(a, false)); }
+FROM_32_BITS(float16)
+FROM_32_BITS(bfloat16)
 
-UNARY_LOOP(uint64_to_odd_float64, float64, uint64, to_odd_float64(x))
-UNARY_LOOP(int64_to_odd_float64, float64, int64, x < 0 ? -to_odd_float64(-(uint64_t)x) : to_odd_float64((uint64_t)x))
-
-INLINE double nearest_within(double x, double low, double high) {
-    x = x == x ? x : 0;
-    x = x < low ? low : x;
-    return rint(x > high ? high : x);
-}
-
-/* For integers of at most 16 bits: float32 holds every whole number in their range. */
+/* For the 4-bit integers: float32 holds every whole number in their range. */
 UNARY_LOOP(float64_to_whole_float32, float32, float64, (float)rint(x))
-
-/* Adding 1.5 * 2^52 rounds, and leaves the whole number in the low bits. */
-INLINE uint32_t nearest_32_bits(double x, double low, double high) {
-    const double above = MAX(x, low), within = MIN(above, high);
-    return (uint32_t)(bits_of(within + 0x1.8p52) & -(uint64_t)(x == x));
-}
-
-STEP_KERNEL(float64_to_int32) {
-#ifdef WIDE
-    for (int i = 0; i < STEP; i += LANES / 2) narrow_float64_to_int32(out + 4 * i, a + 8 * i);
-#else
-    for (int i = 0; i < STEP; i++)
-        ((any_uint32 *)out)[i] = nearest_32_bits(((const any_float64 *)a)[i], INT32_MIN, INT32_MAX);
-#endif
-}
-
-UNARY_LOOP(float64_to_uint32, uint32, float64, nearest_32_bits(x, 0, UINT32_MAX))
-UNARY_LOOP(float64_to_int64, int64, float64, x >= 0x1p63 ? INT64_MAX : (int64_t)nearest_within(x, -0x1p63, 0x1p63))
-UNARY_LOOP(float64_to_uint64, uint64, float64, x >= 0x1p64 ? UINT64_MAX : (uint64_t)nearest_within(x, 0, 0x1p64))
-
-INLINE float nearest_float_within(float x, float low, float high) {
-    x = x == x ? x : 0;
-    x = x < low ? low : x;
-    return rintf(x > high ? high : x);
-}
-
-UNARY_LOOP(float32_to_int64, int64, float32,
-           (int64_t)nearest_float_within(x, -0x1p63f, 0x1.fffffep62f) | (x >= 0x1p63f ? INT64_MAX : 0))
 
 /* These two only add the imaginary zero. */
 UNARY_LOOP(float32_to_complex64, uint64, uint32, x)

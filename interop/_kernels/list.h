@@ -20,8 +20,11 @@
     KERNEL(LOOP, type##_within4, 4, size, 0, 0) KERNEL(LOOP, type##_within8, 8, size, 0, 0)
 #define THROUGH(kind, wide, type, size) \
     KERNEL(LOOP, type##_to_##wide, 8, size, 0, 0) KERNEL(kind, wide##_to_##type, size, 8, 0, 0)
+#define TO_SMALL_INTEGERS(wide) \
+    KERNEL(STEP, wide##_to_int8, 1, 8, 0, 0) KERNEL(STEP, wide##_to_uint8, 1, 8, 0, 0) \
+    KERNEL(STEP, wide##_to_int16, 2, 8, 0, 0) KERNEL(STEP, wide##_to_uint16, 2, 8, 0, 0)
 
-/* casts.h */
+/* casts.h and int64_casts.h */
 KERNEL(STREAM, copy1, 1, 1, 0, 0)
 KERNEL(STREAM, copy2, 2, 2, 0, 0)
 KERNEL(STREAM, copy4, 4, 4, 0, 0)
@@ -61,16 +64,16 @@ KERNEL(LOOP, float32_to_int64, 8, 4, 0, 0)
 KERNEL(LOOP, float32_to_complex64, 8, 4, 0, 0)
 KERNEL(LOOP, float64_to_complex128, 16, 8, 0, 0)
 THROUGH(STEP, float64, int32, 4)
-THROUGH(LOOP, float64, uint32, 4)
+THROUGH(STEP, float64, uint32, 4)
 THROUGH(LOOP, float64, int64, 8)
 THROUGH(LOOP, float64, uint64, 8)
 KERNEL(LOOP, int64_to_bool, 1, 8, 0, 0)
-KERNEL(STEP, int64_to_int8, 1, 8, 0, 0)
-KERNEL(STEP, int64_to_uint8, 1, 8, 0, 0)
-KERNEL(STEP, int64_to_int16, 2, 8, 0, 0)
-KERNEL(STEP, int64_to_uint16, 2, 8, 0, 0)
+TO_SMALL_INTEGERS(float64)
+TO_SMALL_INTEGERS(int64)
 KERNEL(STEP, int64_to_int32, 4, 8, 0, 0)
-KERNEL(LOOP, int64_to_uint32, 4, 8, 0, 0)
+KERNEL(STEP, int64_to_uint32, 4, 8, 0, 0)
+FOR_HALVES(STEP, int32_to, 2, 4, 0, 0)
+FOR_HALVES(STEP, uint32_to, 2, 4, 0, 0)
 THROUGH(LOOP, int64, uint64, 8)
 CLAMPS_OF(LOOP, int8, 1)
 CLAMPS_OF(LOOP, uint8, 1)
@@ -179,3 +182,4 @@ KERNEL(FOLD, survey_uint64, sizeof(Survey), 8, 0, 0)
 #undef THROUGH_FLOAT32
 #undef THROUGH
 #undef CLAMPS_OF
+#undef TO_SMALL_INTEGERS

@@ -7,6 +7,7 @@
 #define HAS_FLOAT16 1
 #define HAS_SHUFFLES 1
 #define HAS_STREAMING 0 /* Arm cores notice long runs of stores and stop allocating cache lines by themselves */
+#define HAS_INT64_CASTS 1
 #define HAS_AVX512 0
 #include "vectors.h"
 
@@ -47,6 +48,15 @@ INLINE vf32 narrow_float64(const char *from, uint64_t sticky) {
         halves[k] = vcvt_f32_f64((float64x2_t)bits);
     }
     return vcombine_f32(halves[0], halves[1]);
+}
+
+INLINE vi32 load_float64_within(const char *from, double low, double high) {
+    int64x2_t whole[2];
+    for (int k = 0; k < 2; k++) {
+        const float64x2_t x = (float64x2_t)load(from + k * VECTOR_BYTES);
+        whole[k] = vcvtnq_s64_f64(vminq_f64(vmaxq_f64(x, vdupq_n_f64(low)), vdupq_n_f64(high)));
+    }
+    return half_of_int64((const char *)whole, false);
 }
 
 INLINE void widen_to_float64(char *to, vf32 x) {

@@ -4,6 +4,7 @@
 #define HAS_FLOAT16 0
 #define HAS_SHUFFLES 0
 #define HAS_STREAMING 0
+#define HAS_INT64_CASTS 1 /* to and from floats */
 #define HAS_AVX512 0
 #include "vectors.h"
 
@@ -32,6 +33,13 @@ INLINE vf32 narrow_float64(const char *from, uint64_t sticky) {
     bits = ~sticky & (bits | ((bits & sticky) + sticky));
     memcpy(&value, &bits, sizeof value);
     return (vf32){(float)value};
+}
+
+/* Load LANES doubles as the nearest integers in [low, high], modulo 2^32, and 0 for NaN. */
+INLINE vi32 load_float64_within(const char *from, double low, double high) {
+    double x;
+    memcpy(&x, from, sizeof x);
+    return splat((int32_t)llrint(x != x ? 0 : x < low ? low : x > high ? high : x));
 }
 
 INLINE void widen_to_float64(char *to, vf32 x) { memcpy(to, &(double){x[0]}, sizeof(double)); }

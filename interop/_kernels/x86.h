@@ -48,9 +48,18 @@ INLINE vu32 clamp_and_unzip(vi32 a, vi32 b, vi32 c, vi32 d) {
                                     WIDE(packs_epi32)((Integers)c, (Integers)d));
 }
 
-/* The conversion gives the lowest integer for whatever is too low. */
-INLINE void narrow_float64_to_int32(char *to, const char *from) {
-    const Doubles x = (Doubles)load(from), number = (Doubles)((Integers)x & (Integers)(x == x));
-    const __auto_type whole = WIDE(cvtpd_epi32)(WIDE(min_pd)(number, WIDE(set1_pd)(INT32_MAX)));
-    memcpy(to, &whole, sizeof whole);
+INLINE vi32 half_of_int64(const char *from, bool high);
+
+/* The maximum with a NaN is its second operand, and the conversion gives the lowest integer for whatever is too low.
+ * Past int32, adding 1.5 * 2^52 rounds, and leaves the integer in the low bits. */
+INLINE vi32 load_float64_within(const char *from, double low, double high) {
+    Doubles capped[2];
+    for (int k = 0; k < 2; k++) {
+        const Doubles x = (Doubles)load(from + k * VECTOR_BYTES);
+        const Doubles number = low == 0 ? WIDE(max_pd)(x, (Doubles){0}) : (Doubles)((Integers)x & (Integers)(x == x));
+        capped[k] = WIDE(min_pd)(number, WIDE(set1_pd)(high));
+    }
+    if (high > INT32_MAX) return half_of_int64((char *)(Doubles[]){capped[0] + 0x1.8p52, capped[1] + 0x1.8p52}, false);
+    const vi32 whole = (vi32)JOIN_HALVES(WIDE(cvtpd_epi32)(capped[0]), WIDE(cvtpd_epi32)(capped[1]));
+    return low == 0 || low == INT32_MIN ? whole : max_int(whole, splat((int32_t)low));
 }
