@@ -117,6 +117,10 @@ INLINE vf32 decode_float4(vi32 code) {
 #if HAS_AVX512
     return _mm512_permutexvar_ps((__m512i)code,
                                  (vf32){0, 0.5f, 1, 1.5f, 2, 3, 4, 6, -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6});
+#elif LANES == 8
+    /* The sign moves to the top together with the size's three bits, which the table cancels. */
+    const vi32 sizes = (vi32)(vf32){0, 0.5f, 1, 1.5f, 2, 3, 4, 6} ^ lane_numbers() << 28;
+    return (vf32)((vu32)_mm256_permutevar8x32_epi32((__m256i)sizes, (__m256i)code) ^ (vu32)code << 28);
 #else
     const vi32 size = code & 7, half = splat(0x3F000000);
     return (vf32)(pick(size > 1, (size << 22) + half, half & (size > 0)) | (vi32)((vu32)(code ^ size) << 28));

@@ -73,7 +73,8 @@ def stack(
     dtype, labels = jobs[0].dtype, _batch_layout(common_layout(jobs))
     shape = (len(sources), *slot_shape(jobs, pad is not None))
     filler = None if pad is None else _read_pad(pad, dtype, shape[1:], jobs[0].axis)
-    batch = result.prepare(shape, dtype, labels, (*sources, *(each for job in jobs for each in job.inputs[1:])))
+    coefficients = [] if subtract is None and scale is None else [each for job in jobs for each in job.inputs[1:]]
+    batch = result.prepare(shape, dtype, labels, (*sources, *coefficients))
     if len(jobs) < len(sources):
         jobs[0].write_stacked(result, sources)
     else:
