@@ -8,9 +8,9 @@ enum {
     ROWS_IN_FLOAT32 = 16, /* 15 roundings of 2^-24 stay under the promised 1e-6 */
 };
 
-/* An initialiser would compile to `rep stos`, which takes as long as summing a short run. */
+/* An initialiser, or a loop left rolled, would compile to `rep stos`, which takes as long as summing a short run. */
 INLINE void clear(void *memory, size_t bytes) {
-    for (size_t k = 0; k < bytes; k += VECTOR_BYTES) store((char *)memory + k, (vu32){0});
+    UNROLLED for (size_t k = 0; k < bytes; k += VECTOR_BYTES) store((char *)memory + k, (vu32){0});
 }
 
 INLINE double add_columns(double *columns) {

@@ -47,13 +47,11 @@ def slabs(x: Tensor, axes: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
 
 def _add_parts(parts: Tensor) -> Any:
     """In a fixed order, so that the sum is the same on any number of threads."""
-    partial = to_numpy(parts)[..., 0]
-    if partial.ndim == 1:
-        return sum(partial.tolist())
-    if len(partial) == 1:
-        return partial[0]
-    with numpy.errstate(invalid="ignore"):
-        return numpy.add.reduce(partial)
+    if parts.ndim == 2:
+        return sum(to_numpy(parts)[:, 0].tolist())
+    while len(parts) > 1:
+        parts = _fold(_folding("sum", FLOAT64), (parts,), (0, parts.ndim - 1), ZERO, FLOAT64)
+    return to_numpy(parts)[0, ..., 0]
 
 
 @cache

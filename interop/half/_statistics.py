@@ -10,22 +10,17 @@ import numpy
 
 from .._array.dtype import DType, check_has_values
 from .._array.float_mode import DefaultFloatMode
-from .._array.layout import Layout, find_axis
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array, AxisLike
-from .._exchange.handover import to_numpy, view
 from .._exchange.lookup import framework_of
 from .._exchange.reading import read_array
-from .._ops.operands import cast_tensor
-from .._ops.reductions import add_products, add_squared_deviations, add_up, find_first, find_range, slabs
-from .._ops.result import Result
+from .._ops.reductions import add_products, add_squared_deviations, add_up, find_first, find_range
 from .._plan.route import INT64
 from .._toolkit.via_numpy import index_dtype
 from ._operands import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, check_same_dtype
+from ._reducing import axes_of, reduce, spread
 
 Axes: TypeAlias = AxisLike | Sequence[AxisLike] | None
-# From a slab and the axes to reduce, the values of each result: a Tensor, a NumPy array or a number.
-Statistic: TypeAlias = Callable[[Tensor, tuple[int, ...]], Sequence[Any]]
 
 SUMMED = (FLOAT16, BFLOAT16, FLOAT32)
 ORDERED = (*SUMMED, FLOAT64)
@@ -43,54 +38,9 @@ def _read(x: Array, name: str, dtypes: tuple[DType, ...] = SUMMED) -> Tensor:
     return tensor
 
 
-def _axes_of(tensor: Tensor, axis: Axes) -> tuple[int, ...]:
-    if axis is None:
-        return tuple(range(tensor.ndim))
-    named: Any = axis
-    if not isinstance(axis, (tuple, list, range)):
-        return (find_axis(named, tensor.layout, tensor.ndim, "axis"),)
-    axes = tuple(sorted([find_axis(each, tensor.layout, tensor.ndim, "axis") for each in axis]))
-    if len(set(axes)) != len(axes):
-        raise ValueError(f"axis {axis} names an axis twice")
-    return axes
-
-
 def _count(tensor: Tensor, axes: tuple[int, ...]) -> int:
     shape = tensor.shape
     return math.prod([shape[axis] for axis in axes])
-
-
-def _as_tensor(values: Any) -> Tensor:
-    return values if isinstance(values, Tensor) else view(numpy.asarray(values))
-
-
-def _spread(values: Any, part: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """With every axis of `part`, so that they broadcast to it."""
-    return _as_tensor(values).reshape([1 if axis in axes else extent for axis, extent in enumerate(part.shape)])
-
-
-def _reduce(x: Array, tensor: Tensor, axis: Axes, keepdims: bool, statistic: Statistic, *dtypes: DType) -> list[Any]:
-    axes = _axes_of(tensor, axis)
-    with DefaultFloatMode():
-        if axis is None and not keepdims:
-            return [_as_number(values) for values in statistic(tensor, axes)]
-        extents, layout = tensor.shape, tensor.layout
-        kept = [index for index in range(len(extents)) if keepdims or index not in axes]
-        shape = tuple([1 if index in axes else extents[index] for index in kept])
-        labels = None if layout is None else Layout("".join([layout[index] for index in kept])) or None
-        results = [Result(x, None) for _ in dtypes]
-        targets = [results[place].prepare(shape, dtype, labels, (tensor,)) for place, dtype in enumerate(dtypes)]
-        for slab in slabs(tensor, axes) if targets[0].size else ():
-            for place, values in enumerate(statistic(tensor[slab], axes)):
-                part = _spread(targets[place], tensor, axes)[slab] if slab else targets[place]
-                results[place].write_cast(_as_tensor(values).reshape(part.shape), part)
-    return [result.finish() for result in results]
-
-
-def _as_number(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return to_numpy(cast_tensor(value, FLOAT64)).item()
-    return value.item() if isinstance(value, numpy.generic) else value
 
 
 def _positive_nans(values: Any) -> Any:
@@ -102,7 +52,7 @@ def _positive_nans(values: Any) -> Any:
 
 
 def _total(x: Array, axis: Axes, keepdims: bool, formula: Callable[[Tensor, tuple[int, ...]], Any]) -> Any:
-    return _reduce(x, _read(x, "x"), axis, keepdims, lambda *given: [_positive_nans(formula(*given))], FLOAT32)[0]
+    return reduce(x, _read(x, "x"), axis, keepdims, lambda *given: [_positive_nans(formula(*given))], FLOAT32)[0]
 
 
 def _divide(sums: Any, count: float) -> Any:
@@ -117,7 +67,7 @@ def _variance(ddof: float) -> Callable[[Tensor, tuple[int, ...]], Any]:
     if not isinstance(ddof, numbers.Real):
         raise TypeError(f"ddof must be a number, got {type(ddof).__name__}")
     return lambda part, axes: _divide(
-        add_squared_deviations(part, axes, _spread(_mean(part, axes), part, axes)), _count(part, axes) - float(ddof)
+        add_squared_deviations(part, axes, spread(_mean(part, axes), part, axes)), _count(part, axes) - float(ddof)
     )
 
 
@@ -174,7 +124,7 @@ def _ends(ends: tuple[int, ...], part: Tensor, axes: tuple[int, ...]) -> list[Te
 
 def _extremes(x: Array, axis: Axes, keepdims: bool, *ends: int) -> list[Any]:
     tensor = _read_filled(x, ORDERED)
-    return _reduce(x, tensor, axis, keepdims, partial(_ends, ends), *[tensor.dtype] * len(ends))
+    return reduce(x, tensor, axis, keepdims, partial(_ends, ends), *[tensor.dtype] * len(ends))
 
 
 def min(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
@@ -195,12 +145,12 @@ def minmax(x: Array, axis: Axes = None, *, keepdims: bool = False) -> tuple[Any,
 
 def _index_of(x: Array, axis: Axes, keepdims: bool, end: int) -> Any:
     def first_place(part: Tensor, axes: tuple[int, ...]) -> list[Any]:
-        return [find_first(part, axes, _spread(find_range(part, axes)[..., end], part, axes))]
+        return [find_first(part, axes, spread(find_range(part, axes)[..., end], part, axes))]
 
     tensor = _read_filled(x, SUMMED)
-    if (axis is not None or keepdims) and _count(tensor, _axes_of(tensor, axis)) > 2**31:
+    if (axis is not None or keepdims) and _count(tensor, axes_of(tensor, axis)) > 2**31:
         framework_of(x).check_dtype(INT64)  # too many for JAX's default integer
-    return _reduce(x, tensor, axis, keepdims, first_place, index_dtype(x))[0]
+    return reduce(x, tensor, axis, keepdims, first_place, index_dtype(x))[0]
 
 
 def argmin(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
