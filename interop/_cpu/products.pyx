@@ -23,6 +23,7 @@ cdef enum:
     MAX_BLOCK_COLS = 256
     COL_MULTIPLE = 32
     PACKED_ITEMS = 128 * 1024  # of b, which then stay in the second-level cache
+    MAX_DOT_DEPTH = 16 * 1024  # dense rows against a few vectors are read whole, as far as this
     MIN_TASK_WORK = 1 << 20  # multiplications
     WAVE_WORK = 1 << 30  # of each thread, between looks for a Ctrl-C
 
@@ -94,9 +95,8 @@ def multiply(Tensor product not None, Tensor a not None, Tensor b not None, Prog
     cdef int64_t elements = count_elements(&product.axes), matrices = elements // (work.rows * work.cols)
     cdef int64_t lanes = max(1, <int64_t>min(<double>thread_count(), <double>elements * work.depth / MIN_TASK_WORK))
     work.block_cols = work.cols if work.by_vectors else even_blocks(work.cols, MAX_BLOCK_COLS, COL_MULTIPLE)
-    work.block_depth = even_blocks(
-        max(work.depth, 1), min(<int64_t>MAX_DEPTH, PACKED_ITEMS // work.block_cols // 32 * 32), 32
-    )
+    cdef int64_t deepest = MAX_DOT_DEPTH if work.by_vectors and work.a.col_stride == 2 else <int64_t>MAX_DEPTH
+    work.block_depth = even_blocks(max(work.depth, 1), min(deepest, PACKED_ITEMS // work.block_cols // 32 * 32), 32)
     cdef int64_t columns = matrices * divide_up(work.cols, work.block_cols)
     work.block_rows = min(
         <int64_t>MAX_BLOCK_ROWS, max(4 * ROW_MULTIPLE, divide_up(work.rows, divide_up(lanes, columns)))
@@ -117,7 +117,8 @@ def multiply(Tensor product not None, Tensor a not None, Tensor b not None, Prog
 cdef void run_lane(const void* context, int64_t lane, char* engines_scratch) noexcept nogil:
     cdef Work* work = <Work*>context
     cdef int64_t packed = PRODUCT_TILE_BYTES + 4 * work.block_depth * work.block_cols
-    cdef int64_t totals = 4 * work.block_rows * work.block_cols, staged = 2 * work.block_depth * work.block_rows
+    cdef int64_t totals = 4 * work.block_rows * work.block_cols
+    cdef int64_t staged = 0 if work.a.col_stride == 2 else 2 * work.block_depth * work.block_rows
     cdef char* memory = <char*>malloc(64 + packed + totals + staged + 2 * work.block_depth * work.block_cols)
     cdef Product block
     cdef int64_t index = take_next(&work.next_block)

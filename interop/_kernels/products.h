@@ -138,34 +138,41 @@ INLINE float add_lanes(vf32 sums) {
     return lanes[0];
 }
 
-/* Several rows at once, which keeps several streams of memory in flight. Past the last row, it is read again. */
-INLINE void add_dots(const Product *p, size_t first, size_t col, bool is_bfloat16) {
-    const char *vector = p->scratch + col * PRODUCT_LINE_BYTES, *lines[DOT_ROWS];
+INLINE char *widened_vector(const Product *p, size_t col) {
+    return p->scratch + PRODUCT_TILE_BYTES + 4 * col * ((p->depth + PANEL - 1) / PANEL * PANEL);
+}
+
+/* Several rows at once, which keeps several streams of memory in flight. They lie far apart, since streams that share
+ * a page confuse the processor's prefetcher. Past the last row, it is read again. */
+INLINE void add_dots(const Product *p, size_t first, size_t spacing, size_t col, bool is_bfloat16) {
+    const char *vector = widened_vector(p, col), *lines[DOT_ROWS];
     vf32 sums[DOT_ROWS][2] = {{{0}}};
     char padded[2 * PANEL];
     UNROLLED for (size_t row = 0; row < DOT_ROWS; row++) lines[row] =
-        p->a + (ptrdiff_t)MIN(first + row, p->rows - 1) * p->a_pitch;
+        p->a + (ptrdiff_t)MIN(first + row * spacing, p->rows - 1) * p->a_pitch;
     size_t i = 0;
 #define ADD_DOT_STEP(items)                                                                                \
     UNROLLED for (size_t row = 0; row < DOT_ROWS; row++) for (int k = 0; k < 2; k++) sums[row][k] = fused( \
         widen_half((items) + 2 * k * LANES, is_bfloat16), (vf32)load(vector + 4 * i + k * VECTOR_BYTES), sums[row][k])
     for (; i + PANEL <= p->depth; i += PANEL) {
         UNROLLED for (size_t row = 0; row < DOT_ROWS; row++) __builtin_prefetch(
-            (const void *)((uintptr_t)(lines[row] + 2 * i) + (uintptr_t)(2 * DOT_ROWS * p->a_pitch)));
+            (const void *)((uintptr_t)(lines[row] + 2 * i) + (uintptr_t)p->a_pitch), 0, 2);
         ADD_DOT_STEP(lines[row] + 2 * i);
     }
     if (i < p->depth) ADD_DOT_STEP(whole_panel(lines[row] + 2 * i, p->depth - i, padded));
-    UNROLLED for (size_t row = 0; row < DOT_ROWS; row++) if (first + row < p->rows) *
-        (any_float32 *)(p->totals + (first + row) * p->totals_pitch + 4 * col) +=
-        add_lanes(sums[row][0] + sums[row][1]);
+    UNROLLED for (size_t row = 0; row < DOT_ROWS; row++) {
+        const size_t number = first + row * spacing;
+        if (number < p->rows)
+            *(any_float32 *)(p->totals + number * p->totals_pitch + 4 * col) += add_lanes(sums[row][0] + sums[row][1]);
+    }
 }
 
 static void multiply_by_vectors(Product *p) {
+    const size_t spacing = (p->rows + DOT_ROWS - 1) / DOT_ROWS;
     for (size_t col = 0; col < p->cols; col++)
-        widen_line(p->scratch + col * PRODUCT_LINE_BYTES, 4 * PANEL, p->b + (ptrdiff_t)col * p->b_pitch, p->depth,
-                   p->is_bfloat16);
-    for (size_t first = 0; first < p->rows; first += DOT_ROWS)
+        widen_line(widened_vector(p, col), 4 * PANEL, p->b + (ptrdiff_t)col * p->b_pitch, p->depth, p->is_bfloat16);
+    for (size_t first = 0; first < spacing; first++)
         for (size_t col = 0; col < p->cols; col++)
-            if (p->is_bfloat16) add_dots(p, first, col, true);
-            else add_dots(p, first, col, false);
+            if (p->is_bfloat16) add_dots(p, first, spacing, col, true);
+            else add_dots(p, first, spacing, col, false);
 }
