@@ -127,20 +127,24 @@ INLINE vf32 decode_float4(vi32 code) {
 #endif
 }
 
+/* Whether a code is above `largest`, or is the NaN in the place of -0. Each byte's sum carries into its top bit. */
+INLINE bool any_special_float8(vu32 codes, FloatFormat format, uint32_t largest) {
+    const uint32_t each_byte = 0x01010101;
+    const vu32 sizes = codes & 0x7F * each_byte;
+    vu32 special = sizes + (0x7F - largest) * each_byte;
+    if (format.specials == SPECIALS_FNUZ) special |= codes & ~(sizes + 0x7F * each_byte);
+    return any((vi32)((special & 0x80 * each_byte) != 0));
+}
+
 INLINE Floats load_float8(const char *from, FloatFormat format) {
 #if HAS_FLOAT16
     /* Shifted into a float16, a finite code is its value times a power of two, subnormals included. */
     const int shift = 10 - format.mantissa_bits;
-    const int16_t magnitude_bits = (int16_t)(0x7F << shift);
-    const int16_t largest = (int16_t)MIN(format.largest_code << shift, 0x7BFFu);
-    const int16_t unsigned_nan = format.specials == SPECIALS_FNUZ ? INT16_MIN : -1;
-    vi16 halves[2], special = {0};
-    for (int k = 0; k < 2; k++) {
-        halves[k] =
-            (vi16)((vu16)widen_int8_to_16(from + 2 * k * LANES) << shift) & (int16_t)(magnitude_bits | INT16_MIN);
-        special |= ((halves[k] & magnitude_bits) > largest) | (halves[k] == unsigned_nan);
-    }
-    if (!UNLIKELY(any((vi32)((vu32)special | (vu32)special << 16)))) {
+    if (!UNLIKELY(any_special_float8(load(from), format, MIN(format.largest_code, 0x7BFFu >> shift)))) {
+        const int16_t kept_bits = (int16_t)(0x7F << shift | INT16_MIN);
+        vi16 halves[2];
+        for (int k = 0; k < 2; k++)
+            halves[k] = (vi16)((vu16)widen_int8_to_16(from + 2 * k * LANES) << shift) & kept_bits;
         const vf32 scale = power_of_two(splat(15 - format.bias));
         return FLOATS(widen_float16((const char *)halves + 2 * k * LANES) * scale);
     }
