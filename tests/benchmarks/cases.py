@@ -305,6 +305,12 @@ def matmul(dtype):
     }
 
 
+def search(dtype):
+    corpus, query = random((30_000, 1536), dtype), random((1, 1536), dtype, 1)
+    tcorpus, tquery = as_torch(corpus), as_torch(query)
+    return {"interop": lambda: half.matmul(query, corpus.T), "torch": lambda: tquery @ tcorpus.T}
+
+
 for dtype in HALVES:
     for name, arity, peers in [
         ("exp", 1, "NumPy torch JAX"),
@@ -326,3 +332,5 @@ for dtype in HALVES:
     for axis in (0, 1):
         add("16-bit math on 1M elements", f"sum over axis {axis}, {dtype}", "torch JAX", row_sums, dtype, axis)
     add("16-bit math on 1M elements", f"matmul 512 x 512, {dtype}", "torch JAX", matmul, dtype)
+for dtype in HALVES:
+    add("Embedding search", f"one query against 30,000 x 1536, {dtype}", "torch", search, dtype)

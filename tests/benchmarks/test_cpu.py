@@ -11,7 +11,8 @@ from benchmarks import cases, checkpoints, photos  # noqa: F401  each adds its c
 from benchmarks.cases import CASES
 from benchmarks.page import write_page
 
-RUNS = [(case, contender) for case in CASES for contender in ("interop", *case.peers)]
+TURNS = 3  # so that a slow spell of the machine does not fall on one contender alone
+RUNS = [(case, turn, contender) for case in CASES for turn in range(TURNS) for contender in ("interop", *case.peers)]
 
 
 @lru_cache(maxsize=1)
@@ -24,7 +25,8 @@ def medians():
     seconds = {}
     yield seconds
     if len(seconds) == len(RUNS):
-        write_page(CASES, seconds)
+        best = {(case, name): min(seconds[case, turn, name] for turn in range(TURNS)) for case, _, name in RUNS}
+        write_page(CASES, best)
 
 
 def as_floats(result):
@@ -36,13 +38,15 @@ def as_floats(result):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.benchmark(max_time=0.3, min_time=1e-4, min_rounds=7, warmup=True, warmup_iterations=3)
-@pytest.mark.parametrize(("case", "contender"), RUNS, ids=[f"{case.name}-{contender}" for case, contender in RUNS])
-def test_speed(case, contender, benchmark, medians):
+@pytest.mark.benchmark(max_time=0.15, min_time=1e-4, min_rounds=5, warmup=True, warmup_iterations=3)
+@pytest.mark.parametrize(("case", "turn", "contender"), RUNS, ids=lambda value: getattr(value, "name", None))
+def test_speed(case, turn, contender, benchmark, medians):
     if benchmark.disabled:
+        if turn:
+            pytest.skip("one turn checks the case")
         cases.largest_extent = 256
     calls = calls_of(case)
-    if contender == "interop":
+    if contender == "interop" and not turn:
         reference = calls["expected" if "expected" in calls else "torch" if "torch" in case.peers else case.peers[0]]()
         # The peers round more than once, and some sum in 16 bits.
         np.testing.assert_allclose(as_floats(calls["interop"]()), as_floats(reference), rtol=0.02, atol=0.02)
@@ -51,4 +55,4 @@ def test_speed(case, contender, benchmark, medians):
     benchmark.group = f"{case.section}: {case.name}"
     benchmark(calls[contender])
     if not benchmark.disabled:
-        medians[case, contender] = benchmark.stats.stats.median
+        medians[case, turn, contender] = benchmark.stats.stats.median
