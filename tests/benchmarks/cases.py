@@ -332,5 +332,4 @@ for dtype in HALVES:
     for axis in (0, 1):
         add("16-bit math on 1M elements", f"sum over axis {axis}, {dtype}", "torch JAX", row_sums, dtype, axis)
     add("16-bit math on 1M elements", f"matmul 512 x 512, {dtype}", "torch JAX", matmul, dtype)
-for dtype in HALVES:
     add("Embedding search", f"one query against 30,000 x 1536, {dtype}", "torch", search, dtype)

@@ -1,6 +1,5 @@
 """Writes the measured part of docs/performance.md, and its chart."""
 
-import itertools
 import platform
 from importlib.metadata import version
 
@@ -39,10 +38,10 @@ def table(cases, seconds):
 
 def draw(sections, seconds):
     figure = Figure(figsize=(15, 14), layout="constrained")
-    ordered = list(sections.items())
-    for column, members in zip(
-        figure.subfigures(1, 3), ([*ordered[:2], ordered[6]], ordered[2:4], ordered[4:6]), strict=True
-    ):
+    columns = [], [], []
+    for section in sections.items():
+        min(columns, key=lambda members: sum(len(cases) for _, cases in members)).append(section)
+    for column, members in zip(figure.subfigures(1, 3), columns, strict=True):
         panels = column.subplots(len(members), height_ratios=[len(cases) for _, cases in members], squeeze=False)
         for panel, (title, cases) in zip(panels[:, 0], members, strict=True):
             peers, ratios = zip(*(lead(case, seconds) for case in cases), strict=True)
@@ -50,10 +49,10 @@ def draw(sections, seconds):
             panel.barh([case.name for case in cases], [ratio - 1 for ratio in ratios], left=1, color=colours)
             for row, (peer, ratio) in enumerate(zip(peers, ratios, strict=True)):
                 panel.text(max(ratio, 1) * 1.05, row, f"{ratio:.2f} ({peer})", va="center", fontsize=8)
+            panel.set_title(title, loc="right")
             panel.set(
-                title=title,
                 xscale="log",
-                xlim=(0.4, 20_000 if max(ratios) > 100 else 250),
+                xlim=(0.25, 20_000 if max(ratios) > 100 else 250),
                 ylim=(len(cases) - 0.4, -0.6),
             )
             ticks = [1, 10, 100, 1000] if max(ratios) > 100 else [0.5, 1, 2, 4, 8, 16, 32]
@@ -66,7 +65,9 @@ def draw(sections, seconds):
 
 
 def write_page(cases, seconds):
-    sections = {title: list(group) for title, group in itertools.groupby(cases, lambda case: case.section)}
+    sections = {}
+    for case in cases:
+        sections.setdefault(case.section, []).append(case)
     lines = [
         f"Measured on {interop.get_num_threads()} cores of an {cpuinfo.get_cpu_info()['brand_raw']} "
         f"({platform.machine()}, {platform.system()}), with Python {platform.python_version()}, "
