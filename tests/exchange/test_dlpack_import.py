@@ -6,6 +6,7 @@ import pytest
 
 import interop
 from exchange.handmade import (
+    COPIED,
     READ_ONLY,
     TABLE_NAME,
     FromObject,
@@ -134,6 +135,16 @@ def test_a_bare_capsule_is_consumed_once_and_not_by_questions(kind):
 def test_the_read_only_flag():
     producers = Producer(flags=READ_ONLY), Producer(flags=4)
     assert [interop.view(producer).readonly for producer in producers] == [True, False]
+
+
+def test_a_capsule_flagged_as_copied_is_read_but_not_viewed():
+    for share in (interop.view, lambda x: interop.to_numpy(x, copy=False)):
+        with pytest.raises(BufferError, match="only a copy"):
+            share(Producer(flags=COPIED))
+    with pytest.raises(ValueError, match="only a copy"):
+        interop.convert(np.zeros(4, np.int32), out=Producer(flags=COPIED))
+    assert interop.to_numpy(Producer(flags=COPIED)).tolist() == [0, 1, 2, 3]
+    assert interop.convert(Producer(flags=COPIED), "float32").tolist() == [0, 1, 2, 3]
 
 
 def test_a_producer_without_keywords():
