@@ -24,6 +24,10 @@ cdef class Cpu(Backend):
     cdef Tensor allocate(self, const Axes* axes, DType dtype):
         return allocate_like(axes, dtype)
 
+    cdef Tensor cast(self, Tensor source, DType dtype):
+        cdef Tensor result = cast_at_once(source, dtype)
+        return Backend.cast(self, source, dtype) if result is None else result
+
     cdef int run(self, Program program, Job* job) except -1:
         cdef Plan plan
         plan.stages = stages_for(program, False)

@@ -107,22 +107,20 @@ INLINE vf32 load_exponent(vf32 x, vi32 exponent) {
     return scale_by(scale_by(x, exponent / 2), exponent - exponent / 2);
 }
 
-/* The sum's exact error says which way it was rounded. Rounded to odd instead, it can be rounded again to 16 bits. */
-INLINE vf32 add_to_odd(vf32 x, vf32 y) {
-    const vf32 sum = x + y, addend = sum - x, error = (x - (sum - addend)) + (y - addend);
-    const vi32 inexact = (magnitude(error) > 0) & 1, overshot = (vi32)((vu32)((vi32)error ^ (vi32)sum) >> 31);
-    return (vf32)(((vi32)sum - (inexact & overshot)) | inexact);
+/* Turns a result that was rounded to nearest into one rounded to odd, which can safely be rounded again to 16 bits.
+ * Only the sign of `error`, the exact result less the rounded one, matters. */
+INLINE vf32 to_odd(vf32 nearest, vf32 error) {
+    const vi32 inexact = (magnitude(error) > 0) & 1, overshot = (vi32)((vu32)((vi32)error ^ (vi32)nearest) >> 31);
+    return (vf32)(((vi32)nearest - (inexact & overshot)) | inexact);
 }
 
-STEP_KERNEL(add_to_odd_float32) {
-    const Floats x = load_float32(a), y = load_float32(b);
-    store_float32(out, positive_nans(FLOATS(add_to_odd(x.v[k], y.v[k]))));
+/* What rounding x + y loses, exactly. */
+INLINE vf32 error_of_sum(vf32 x, vf32 y) {
+    const vf32 sum = x + y, addend = sum - x;
+    return (x - (sum - addend)) + (y - addend);
 }
 
-STEP_KERNEL(subtract_to_odd_float32) {
-    const Floats x = load_float32(a), y = load_float32(b);
-    store_float32(out, positive_nans(FLOATS(add_to_odd(x.v[k], -y.v[k]))));
-}
+INLINE vf32 add_to_odd(vf32 x, vf32 y) { return to_odd(x + y, error_of_sum(x, y)); }
 
 /* The highest power comes first. */
 INLINE vf32 polynomial(vf32 x, const float *coefficients, int count) {

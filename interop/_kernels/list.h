@@ -151,8 +151,20 @@ FOR_HALVES(STEP, atan2, 2, 2, 2, 0)
 FOR_HALVES(STEP, ldexp, 2, 2, 4, 0)
 FOR_HALVES(STEP, fma, 2, 2, 2, 2)
 FOR_HALVES(STEP, scaled_exp, 4, 2, 4, 4)
-KERNEL(STEP, add_to_odd_float32, 4, 4, 4, 0)
-KERNEL(STEP, subtract_to_odd_float32, 4, 4, 4, 0)
+
+/* half_mixed.h */
+FOR_HALVES(STEP, add_wide, 2, 2, 4, 0)
+FOR_HALVES(STEP, subtract_wide, 2, 2, 4, 0)
+FOR_HALVES(STEP, subtract_from_wide, 2, 2, 4, 0)
+FOR_HALVES(STEP, multiply_wide, 2, 2, 4, 0)
+FOR_HALVES(STEP, divide_by_wide, 2, 2, 4, 0)
+FOR_HALVES(STEP, divide_into_wide, 2, 2, 4, 0)
+FOR_HALVES(STEP, fma_wide_factor, 2, 2, 4, 2)
+FOR_HALVES(STEP, fma_wide_addend, 2, 2, 2, 4)
+FOR_HALVES(STEP, fma_wide_both, 2, 2, 4, 4)
+FOR_HALVES(STEP, add_wide_product, 2, 2, 4, 4)
+FOR_HALVES(STEP, pow_wide_exponent, 2, 2, 4, 0)
+FOR_HALVES(STEP, pow_wide_base, 2, 2, 4, 0)
 
 /* sums.h: here and below, the accumulate_ kernels update one accumulator per element */
 FOR_HALVES(FOLD, sum, 8, 2, 0, 0)

@@ -7,6 +7,7 @@
 #include "extremes.h"
 #include "half_bits.h"
 #include "half_math.h"
+#include "half_mixed.h"
 #include "int64_casts.h"
 #include "movers.h"
 #include "products.h"

@@ -1,17 +1,14 @@
 """Arguments such as `subtract` and `scale`: a number, a sequence along an axis, or an array that broadcasts."""
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from .._array.allocation cimport allocate_elements
 from .._array.dtype cimport COMPLEX, FLOAT32, FLOAT64, check_has_values
 from .._array.strides cimport count_elements
 from .._array.tensor cimport HOST, is_row_major_tensor, new_tensor, new_view
-from .._cpu.backend cimport cast_at_once
 from .._exchange.devices cimport backend_of
 from .._exchange.reading cimport read_array
-from .._plan.backend cimport Backend, run_over
-from .._plan.program cimport casting
 
 import numpy
 
@@ -26,13 +23,7 @@ cpdef Tensor cast_tensor(Tensor source, DType dtype):
 
 cpdef Tensor copy_tensor(Tensor source, DType dtype):
     """`cast_tensor`, but always a new, row-major Tensor."""
-    cdef Tensor result = cast_at_once(source, dtype)
-    cdef Backend backend
-    if result is None:
-        backend = backend_of(source, None)
-        result = backend.allocate(&source.axes, dtype)
-        run_over(backend, casting(source.dtype, dtype, False), result, source, True)
-    return result
+    return backend_of(source, None).cast(source, dtype)
 
 
 cpdef Tensor number_tensor(object value, DType dtype):
@@ -46,6 +37,12 @@ cpdef Tensor number_tensor(object value, DType dtype):
         value = ((size >> excess | (size & ((1 << excess) - 1) != 0)) << excess) * (1 if value > 0 else -1)
     (<double*>wide.data)[0] = value
     return cast_tensor(wide, dtype)
+
+
+cpdef Tensor float32_operand(object value, DType narrow):
+    """Return a number, rounded to float32, as a Tensor: of dtype `narrow` if that holds it exactly, else of float32."""
+    cdef Tensor wide = number_tensor(value, FLOAT32), narrowed = cast_tensor(wide, narrow)
+    return narrowed if memcmp(cast_tensor(narrowed, FLOAT32).data, wide.data, sizeof(float)) == 0 else wide
 
 
 cpdef Tensor check_real(Tensor tensor, str name):

@@ -8,6 +8,13 @@ cdef class Backend:
         """A new row-major Tensor of this shape."""
         raise NotImplementedError
 
+    cdef Tensor cast(self, Tensor source, DType dtype):
+        """Return a new row-major Tensor with the values of `source` in `dtype`, and with its labels."""
+        cdef Tensor result = self.allocate(&source.axes, dtype)
+        result.layout = source.layout
+        run_over(self, casting(source.dtype, dtype, False), result, source, True)
+        return result
+
     cdef int run(self, Program program, Job* job) except -1:
         """Runs a job that is not empty, and may change it. Call `run_job` instead."""
         raise NotImplementedError

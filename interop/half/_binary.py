@@ -1,6 +1,6 @@
-"""The functions of two and three arguments. Operands broadcast, and a Python number is first rounded to their dtype.
+"""The functions of two and three arguments, whose operands broadcast.
 
-One operand of the four basic operations may be a float32 array.
+In the four basic operations, `fma` and `pow`, a number counts as float32. Elsewhere it is rounded to the others' dtype.
 """
 
 from functools import cache
@@ -12,45 +12,81 @@ from .._exchange.reading import read_array
 from .._ops.elementwise import compute, compute_pair
 from .._ops.operands import number_tensor
 from .._plan.program import Program
-from ._operands import FLOAT32, FLOAT64, INT32, applying, binary, leading_operand, read_half, read_operands
+from ._operands import (
+    FLOAT32,
+    INT32,
+    applying,
+    binary,
+    check_devices,
+    leading_operand,
+    read_half,
+    read_mixed_operands,
+    read_operands,
+)
+
+# By function and by which of its operands are float32: the step, and the order in which that takes the operands.
+_WIDE_STEPS: dict[tuple[str, tuple[bool, ...]], tuple[str, tuple[int, ...]]] = {
+    ("add", (False, True)): ("add_wide", (0, 1)),
+    ("add", (True, False)): ("add_wide", (1, 0)),
+    ("subtract", (False, True)): ("subtract_wide", (0, 1)),
+    ("subtract", (True, False)): ("subtract_from_wide", (1, 0)),
+    ("multiply", (False, True)): ("multiply_wide", (0, 1)),
+    ("multiply", (True, False)): ("multiply_wide", (1, 0)),
+    ("divide", (False, True)): ("divide_by_wide", (0, 1)),
+    ("divide", (True, False)): ("divide_into_wide", (1, 0)),
+    ("pow", (False, True)): ("pow_wide_exponent", (0, 1)),
+    ("pow", (True, False)): ("pow_wide_base", (1, 0)),
+    ("fma", (False, True, False)): ("fma_wide_factor", (0, 1, 2)),
+    ("fma", (True, False, False)): ("fma_wide_factor", (1, 0, 2)),
+    ("fma", (False, False, True)): ("fma_wide_addend", (0, 1, 2)),
+    ("fma", (False, True, True)): ("fma_wide_both", (0, 1, 2)),
+    ("fma", (True, False, True)): ("fma_wide_both", (1, 0, 2)),
+    ("fma", (True, True, False)): ("add_wide_product", (2, 0, 1)),
+}
 
 
 @cache
-def _mixing(name: str, a: DType, b: DType) -> Program:
-    """A product is exact in float64, and a quotient near enough. A sum may not be, so it is rounded to odd."""
-    wide, op = (FLOAT32, f"{name}_to_odd") if name in ("add", "subtract") else (FLOAT64, name)
-    return Program.of(a, b).cast(wide, slot=1).cast(wide).then(op).cast(b if a is FLOAT32 else a)
+def _mixing(name: str, *dtypes: DType) -> tuple[Program, tuple[int, ...] | None]:
+    """Return the function's Program for these operands, and their order if that is not the one given."""
+    step, order = _WIDE_STEPS.get((name, tuple(dtype is FLOAT32 for dtype in dtypes)), (name, range(len(dtypes))))
+    program = Program.of(*[dtypes[index] for index in order]).then(step)
+    return program, None if order[0] == 0 else tuple(order)
 
 
-def _basic(name: str, a: Array | float, b: Array | float, out: Array) -> Array:
-    (first, second), like = read_operands(a=a, b=b, may_be_float32=True)
-    if first.dtype is second.dtype:
-        return compute(applying(name, first.dtype, 2), (first, second), like, out)
-    return compute(_mixing(name, first.dtype, second.dtype), (first, second), like, out)
+def _mixed(name: str, out: Array, **operands: Array | float) -> Array:
+    """Run a function in which numbers count as float32."""
+    tensors, like = read_mixed_operands(takes_float32_arrays=name not in ("fma", "pow"), **operands)
+    check_devices(name, tensors)
+    program, order = _mixing(name, *[tensor.dtype for tensor in tensors])
+    if order is not None:
+        first, tensors = tensors[0], tuple([tensors[index] for index in order])
+        if first.layout is not None and first.ndim == tensors[0].ndim:  # the result has the first operand's labels
+            tensors = (tensors[0].with_layout(first.layout), *tensors[1:])
+    return compute(program, tensors, like, out)
 
 
 @keeps_kind
 def add(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a + b`, correctly rounded."""
-    return _basic("add", a, b, out)
+    """`a + b`, correctly rounded. One operand may be a float32 array, or a number, which counts as float32."""
+    return _mixed("add", out, a=a, b=b)
 
 
 @keeps_kind
 def subtract(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a - b`, correctly rounded."""
-    return _basic("subtract", a, b, out)
+    """`a - b`, correctly rounded. One operand may be a float32 array, or a number, which counts as float32."""
+    return _mixed("subtract", out, a=a, b=b)
 
 
 @keeps_kind
 def multiply(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a * b`, correctly rounded."""
-    return _basic("multiply", a, b, out)
+    """`a * b`, correctly rounded. One operand may be a float32 array, or a number, which counts as float32."""
+    return _mixed("multiply", out, a=a, b=b)
 
 
 @keeps_kind
 def divide(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a / b`, correctly rounded."""
-    return _basic("divide", a, b, out)
+    """`a / b`, correctly rounded. One operand may be a float32 array, or a number, which counts as float32."""
+    return _mixed("divide", out, a=a, b=b)
 
 
 @keeps_kind
@@ -73,8 +109,8 @@ def remainder(a: Array | float, b: Array | float, *, out: Array = None) -> Array
 
 @keeps_kind
 def pow(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a` to the power `b`, within one unit in the last place."""
-    return binary("pow", a, b, out)
+    """`a` to the power `b`, within one unit in the last place. A number counts as float32."""
+    return _mixed("pow", out, a=a, b=b)
 
 
 @keeps_kind
@@ -115,9 +151,8 @@ def nextafter(a: Array | float, b: Array | float, *, out: Array = None) -> Array
 
 @keeps_kind
 def fma(a: Array | float, b: Array | float, c: Array | float, *, out: Array = None) -> Array:
-    """`a * b + c`, rounded once."""
-    tensors, like = read_operands(a=a, b=b, c=c)
-    return compute(applying("fma", tensors[0].dtype, 3), tensors, like, out)
+    """`a * b + c`, rounded once. A number counts as float32."""
+    return _mixed("fma", out, a=a, b=b, c=c)
 
 
 def remquo(a: Array | float, b: Array | float, *, out: tuple[Array, Array] | None = None) -> tuple[Array, Array]:

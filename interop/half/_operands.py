@@ -2,12 +2,14 @@
 
 from functools import cache
 
+import numpy
+
 from .._array.dtype import DType, as_dtype, check_has_values
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array
 from .._exchange.reading import read_array
 from .._ops.elementwise import compute, is_on_host
-from .._ops.operands import number_tensor
+from .._ops.operands import float32_operand, number_tensor
 from .._plan.program import Program
 
 BOOL, INT32, FLOAT32, FLOAT64 = (as_dtype(name) for name in ("bool", "int32", "float32", "float64"))
@@ -22,10 +24,13 @@ def read_half(x: Array, name: str) -> Tensor:
 def _check_half(tensor: Tensor, name: str) -> Tensor:
     if tensor.dtype is not FLOAT16 and tensor.dtype is not BFLOAT16:
         check_has_values(tensor.dtype)
-        raise TypeError(
-            f"{name} has dtype {tensor.dtype}, but interop.half takes float16 or bfloat16; "
-            f"use interop.convert({name}, 'bfloat16') first"
-        )
+        advice = f"round it first, with interop.convert({name}, 'float16') or interop.convert({name}, 'bfloat16')"
+        if tensor.dtype is FLOAT32:  # as a reduction's result is
+            advice += (
+                "; or, to keep its precision, apply your framework's own function to it, and give that float32 "
+                "result to half.add, subtract, multiply or divide"
+            )
+        raise TypeError(f"{name} has dtype {tensor.dtype}, but this function takes float16 or bfloat16; {advice}")
     return tensor
 
 
@@ -58,17 +63,32 @@ def check_same_dtype(tensors: dict[str, Tensor]) -> DType:
     return dtype
 
 
-def read_operands(*, may_be_float32: bool = False, **operands: Array) -> tuple[tuple[Tensor, ...], Array]:
-    """The operands as Tensors of one dtype, to which Python numbers are rounded, and the leading one as it came."""
-    arrays = {name: read_array(x, name) for name, x in operands.items() if not isinstance(x, (int, float))}
-    if not arrays:
-        raise TypeError(f"{' and '.join(operands)} are all Python numbers; one must be a float16 or bfloat16 array")
-    halves = (
-        {name: tensor for name, tensor in arrays.items() if tensor.dtype is not FLOAT32} if may_be_float32 else arrays
-    )
-    dtype = check_same_dtype({name: _check_half(tensor, name) for name, tensor in (halves or arrays).items()})
+def read_operands(**operands: Array) -> tuple[tuple[Tensor, ...], Array]:
+    """Return the operands as Tensors of one dtype, to which numbers are rounded, and the leading one as it came."""
+    arrays = _read_arrays(operands, (int, float))
+    dtype = check_same_dtype({name: _check_half(tensor, name) for name, tensor in arrays.items()})
     tensors = tuple([arrays[name] if name in arrays else number_tensor(x, dtype) for name, x in operands.items()])
     return tensors, operands[leading_operand(arrays)]
+
+
+def read_mixed_operands(*, takes_float32_arrays: bool, **operands: Array) -> tuple[tuple[Tensor, ...], Array]:
+    """`read_operands`, for a function in which numbers count as float32, so that some of the Tensors may be float32."""
+    arrays = _read_arrays(operands, (int, float, numpy.float32))
+    halves = {
+        name: tensor
+        for name, tensor in arrays.items()
+        if tensor.dtype is not FLOAT32 or (tensor.ndim and not takes_float32_arrays)
+    }
+    dtype = check_same_dtype({name: _check_half(tensor, name) for name, tensor in (halves or arrays).items()})
+    tensors = tuple([arrays[name] if name in arrays else float32_operand(x, dtype) for name, x in operands.items()])
+    return tensors, operands[leading_operand(arrays)]
+
+
+def _read_arrays(operands: dict[str, Array], number_types: tuple[type, ...]) -> dict[str, Tensor]:
+    arrays = {name: read_array(x, name) for name, x in operands.items() if not isinstance(x, number_types)}
+    if not arrays:
+        raise TypeError(f"{' and '.join(operands)} are all Python numbers; one must be a float16 or bfloat16 array")
+    return arrays
 
 
 @cache
@@ -81,9 +101,14 @@ def unary(name: str, x: Array, out: Array, result: DType | None = None) -> Array
     return compute(applying(name, tensor.dtype, 1, result), (tensor,), x, out)
 
 
-def binary(name: str, a: Array, b: Array, out: Array, result: DType | None = None) -> Array:
-    tensors, like = read_operands(a=a, b=b)
+def check_devices(name: str, tensors: tuple[Tensor, ...]) -> None:
+    """Refuse operands on a GPU for a function that runs only on the host."""
     if name in HOST_ONLY:
         for tensor in tensors:
             check_on_host(tensor, f"half.{name}")
+
+
+def binary(name: str, a: Array, b: Array, out: Array, result: DType | None = None) -> Array:
+    tensors, like = read_operands(a=a, b=b)
+    check_devices(name, tensors)
     return compute(applying(name, tensors[0].dtype, 2, result), tensors, like, out)

@@ -9,6 +9,7 @@ from interop._device import Program, Step, as_dtype, describe_dtype, expand_cast
 FLOAT32, FLOAT64 = as_dtype("float32"), as_dtype("float64")
 
 # In {x}, {y} and {z}, the slots as floats. Those with {f} serve float64 too, as C names its functions.
+# {dropped} is the number of float32's bits that the first slot's dtype lacks.
 _ARITHMETIC = {
     "normalize": "({x} - {y}) * {z}",
     "dequantize": "(float)({x} - {y}) * {z}",
@@ -25,8 +26,14 @@ _ARITHMETIC = {
     "fmod": "fmodf({x}, {y})",
     "remainder": "nearest_remainder({x}, {y})",
     "quotient_bits": "quotient_bits({x}, {y})",
-    "add_to_odd": "multiply_add({x}, 1.0f, {y})",
-    "subtract_to_odd": "multiply_add({y}, -1.0f, {x})",
+    "add_wide": "wide_multiply_add({x}, 1.0f, {y}, {dropped})",
+    "subtract_wide": "wide_multiply_add({y}, -1.0f, {x}, {dropped})",
+    "subtract_from_wide": "wide_multiply_add({x}, -1.0f, {y}, {dropped})",
+    "multiply_wide": "wide_multiply_add({x}, {y}, -0.0f, {dropped})",
+    "divide_by_wide": "wide_divide({x}, {y}, {dropped})",
+    "divide_into_wide": "wide_divide({y}, {x}, {dropped})",
+    "add_wide_product": "wide_multiply_add({y}, {z}, {x}, {dropped})",
+    **{f"fma_wide_{which}": "wide_multiply_add({x}, {y}, {z}, {dropped})" for which in ("factor", "addend", "both")},
     "fma": "multiply_add({x}, {y}, {z})",
     "ldexp": "load_exponent({x}, {y})",
     "sqrt": "sqrtf({x})",
@@ -204,7 +211,8 @@ class _Body:
             quotient = self.define(FLOAT32, f"divide_by_tame({x}, {y})", "POSITIVE_NANS")
             return replace(quotient, sign_and_magnitude=f"{x}, tame_quotient({x}, {y})")
         names = dict(zip("xyz", (slot.name for slot in slots), strict=False))
-        expression = formula.format(**names, f="" if step.source is FLOAT64 else "f")
+        dropped = describe_dtype(FLOAT32).mantissa_bits - describe_dtype(step.source).mantissa_bits
+        expression = formula.format(**names, f="" if step.source is FLOAT64 else "f", dropped=dropped)
         if on_halves and step.result is step.source:
             return self.from_float32(self.define(FLOAT32, expression, "POSITIVE_NANS"), step.result)
         return self.define(

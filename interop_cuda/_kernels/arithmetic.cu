@@ -57,6 +57,44 @@ INLINE float multiply_add(float x, float y, float z) {
     return narrow_to_odd(as_double((double_bits(sum) - (inexact & overshot)) | inexact), POSITIVE_NANS);
 }
 
+// Whether a float32 may lie exactly halfway between two 16-bit values, which have `dropped` fewer bits. Only then can
+// rounding twice go wrong. A subnormal float16 has its ties at higher bits.
+INLINE int may_be_tie(float x, int dropped) {
+    const u32 rest = float_bits(x) & ((1u << dropped) - 1);
+    const int is_subnormal = dropped < 16 && x != 0 && fabsf(x) < as_float(0x38800000);
+    return rest == 1u << (dropped - 1) || (is_subnormal && rest == 0);
+}
+
+// As on the CPU: only the sign of `error`, the exact result less the nearest one, matters.
+INLINE float to_odd(float nearest, float error) {
+    const u32 inexact = fabsf(error) > 0, overshot = (float_bits(error) ^ float_bits(nearest)) >> 31;
+    return as_float((float_bits(nearest) - (inexact & overshot)) | inexact);
+}
+
+INLINE float error_of_sum(float x, float y) {
+    const float sum = x + y, addend = sum - x;
+    return (x - (sum - addend)) + (y - addend);
+}
+
+INLINE float add_to_odd(float x, float y) { return to_odd(x + y, error_of_sum(x, y)); }
+
+// Between 2^-100 and 2^126, fmaf gives the exact error of a product or a quotient. Most GPUs are slow at float64.
+INLINE int is_moderate(float x) { return fabsf(x) > as_float(0x0D800000) && fabsf(x) < as_float(0x7E800000); }
+
+INLINE float wide_multiply_add(float x, float y, float z, int dropped) {
+    const float nearest = fmaf(x, y, z), product = x * y;
+    if (!may_be_tie(nearest, dropped)) return nearest;
+    if (!is_moderate(product) || !(fabsf(z) < as_float(0x7E800000))) return multiply_add(x, y, z);
+    return add_to_odd(product + z, add_to_odd(error_of_sum(product, z), fmaf(x, y, -product)));
+}
+
+INLINE float wide_divide(float x, float y, int dropped) {
+    const float nearest = x / y, remainder = fmaf(-nearest, y, x);
+    if (!may_be_tie(nearest, dropped)) return nearest;
+    if (!is_moderate(x)) return narrow_to_odd((double)x / y, POSITIVE_NANS);
+    return to_odd(nearest, y < 0 ? -remainder : remainder);
+}
+
 // The rest work on the bits of either 16-bit format: a sign and an ordered magnitude.
 
 INLINE u32 size16(u32 x) { return x & 0x7FFF; }

@@ -110,6 +110,18 @@ def test_fma_and_ldexp(dtype):
     assert_as_on_the_cpu(half.ldexp, every_code(dtype), exponents)
 
 
+@pytest.mark.parametrize("dtype", HALVES)
+def test_numbers_count_as_float32(dtype):
+    x = every_code(dtype)
+    tie = 1 + (2.0**-11 if dtype == "float16" else 2.0**-8)
+    for number in (0.9, tie, 1e-39):
+        for name in BINARY[:4]:
+            assert_as_on_the_cpu(getattr(half, name), x, number)
+            assert_as_on_the_cpu(getattr(half, name), number, x)
+        for operands in [(x, number, x[::-1]), (x, x[::-1], number), (x, number, 0.1), (number, tie, x)]:
+            assert_as_on_the_cpu(half.fma, *operands)
+
+
 def test_numbers_broadcasts_and_outs():
     x = RNG.standard_normal((5, 40)).astype(np.float16)
     assert_as_on_the_cpu(half.subtract, 1.5, x)

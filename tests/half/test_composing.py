@@ -127,3 +127,69 @@ def test_many_short_rows_need_little_memory_beyond_the_result(reduce, expected):
     tracemalloc.stop()
     assert peak - result.nbytes < 5 << 20
     assert np.array_equal(result, expected(x))
+
+
+def near_ties(dtype, count):
+    """Operands whose results often lie on or beside a tie of `dtype`, in its subnormal range too."""
+    low, high = (-24, 6) if dtype == "float16" else (-133, 30)
+    narrow = (RNG.choice([-1, 1], count) * RNG.uniform(1, 2, count) * 2.0 ** RNG.integers(low, high, count)).astype(
+        numpy_dtype(dtype)
+    )
+    codes = RNG.integers(1, 0x5000, count).astype(np.uint16)
+    ties = (codes.view(numpy_dtype(dtype)).astype(float) + (codes + 1).view(numpy_dtype(dtype)).astype(float)) / 2
+    return narrow, ties
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("dtype", HALVES)
+def test_a_product_or_quotient_that_float32_rounds_onto_a_tie(dtype, isa):
+    narrow, ties = near_ties(dtype, 500)
+    x = narrow.astype(float)
+    for name, wide, is_first in [
+        ("multiply", ties / x, False),
+        ("divide", x / ties, False),
+        ("divide", x * ties, True),
+    ]:
+        wide = np.float32(wide)
+        usable = np.isfinite(wide) & (wide != 0)
+        a, b = (wide[usable], narrow[usable]) if is_first else (narrow[usable], wide[usable])
+        exact = [OPERATORS[name](Fraction(float(x)), Fraction(float(y))) for x, y in zip(a, b, strict=True)]
+        assert_array_equal(bits(getattr(half, name)(a, b)), nearest(exact, dtype))
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("numbers", [(0,), (1,), (2,), (0, 1), (0, 2), (1, 2)])
+def test_numbers_in_fma_count_as_float32(numbers, dtype, isa):
+    tie = 1 + (2.0**-11 if dtype == "float16" else 2.0**-8)
+    tiny = np.abs(near_ties(dtype, 150)[0])
+    for values in ([0.999, -1.7, 0.3], [tie, tie, tie], [tie, 1 + 2.0**-23, tie]):
+        operands = [values[place] if place in numbers else RNG.permutation(tiny) for place in range(3)]
+        columns = [np.broadcast_to(np.float32(operand), tiny.shape).tolist() for operand in operands]
+        exact = [Fraction(a) * Fraction(b) + Fraction(c) for a, b, c in zip(*columns, strict=True)]
+        assert_array_equal(bits(half.fma(*operands)), nearest(exact, dtype))
+
+
+@pytest.mark.parametrize("number", [float, np.float32, lambda value: torch.tensor(float(value))])
+def test_a_number_counts_as_float32(number, isa):
+    def of(value, dtype=torch.float16):
+        return torch.full((70,), value, dtype=dtype)
+
+    for result, expected in [
+        (half.multiply(of(0.001), number(65536)), of(65.5625)),
+        (half.divide(of(1000), number(65536)), of(1000 / 65536)),
+        (half.add(of(-65504), number(65536)), of(32)),
+        (half.fma(of(1, torch.bfloat16), number(0.999), -1), of(-0.001, torch.bfloat16)),
+        (half.pow(of(-1), number(2049)), of(-1)),
+        (half.pow(number(0.999), of(1000, torch.bfloat16)), of(0.999**1000, torch.bfloat16)),
+        (half.subtract(number(2049), of(2048)), of(1)),
+    ]:
+        assert torch.equal(result, expected)
+
+
+def test_a_float32_result_gets_advice_that_works():
+    x = torch.ones(2, 4, dtype=torch.float16)
+    with pytest.raises(TypeError, match=r"interop.convert\(x, 'float16'\).*framework's own function.*multiply"):
+        half.rsqrt(half.mean(x, 1, keepdims=True))
+    assert torch.equal(half.multiply(x, half.mean(x, 1, keepdims=True).rsqrt()), x)
+    with pytest.raises(TypeError, match="b has dtype float32"):
+        half.fma(x, x.float(), x)

@@ -45,10 +45,11 @@ def test_every_length_and_thread_count_gives_the_same_bits(dtype, isa, set_threa
             assert_codes(function(a[:length], b[:length]), expected[:length])
 
 
-def test_a_python_number_is_rounded_once_to_the_dtype():
+def test_a_python_number_is_rounded_once_to_float32_or_else_to_the_dtype():
     x = np.zeros(1, numpy_dtype("bfloat16"))
-    assert bits(half.add(x, 1 + 2**-8 + 2**-30)) == 0x3F81
-    assert bits(half.add(2**60 + 2**52 + 1, x)) == 0x5D81
+    assert (bits(half.add(x, 1 + 2**-8 + 2**-23)), bits(half.add(x, 1 + 2**-8 + 2**-30))) == (0x3F81, 0x3F80)
+    assert bits(half.fmax(x, 1 + 2**-8 + 2**-30)) == 0x3F81
+    assert bits(half.add(2**60 + 2**52 + 2**36 + 1, x)) == bits(half.fmax(2**60 + 2**52 + 1, x)) == 0x5D81
     assert bits(half.subtract(x, 10**400)) == 0xFF80
     assert half.equal(np.float16([0.1]), 0.1)
     assert half.divide(3, np.float16([2])) == 1.5
