@@ -22,19 +22,8 @@ from ._array.tensor import Tensor
 from ._config import show_config
 from ._exchange import export as _export
 from ._exchange.buffers import from_buffer
-from ._exchange.handover import (
-    explain,
-    is_column_major,
-    is_row_major,
-    may_share_memory,
-    split,
-    to_cupy,
-    to_jax,
-    to_like,
-    to_numpy,
-    to_torch,
-    view,
-)
+from ._exchange.handover import explain, to_cupy, to_jax, to_like, to_numpy, to_torch
+from ._exchange.views import is_column_major, is_row_major, may_share_memory, split, view
 from ._ops.convert import contiguous, convert
 from ._ops.resize import Resize
 

@@ -6,8 +6,10 @@ from ._array.dtype import as_dtype, describe_dtype
 from ._array.tensor import Tensor, check_on_host
 from ._array.types import Array, DTypeLike
 from ._exchange.handover import to_numpy
+from ._exchange.lookup import reader_of
 from ._exchange.reading import read_array
 from ._ops.convert import convert
+from ._ops.narrowing import check_fits
 from ._ops.result import Result
 from ._toolkit.via_numpy import NDArray
 
@@ -18,12 +20,20 @@ def get_include() -> str:
 
 
 def readable(x: Array, dtype: DTypeLike) -> NDArray:
+    """Return the elements of `x` as `dtype`: shared where C can read them as they lie, and otherwise converted."""
     tensor, wanted = read_array(x, "x"), as_dtype(dtype)
     check_on_host(tensor, "readable")
-    return _in_c_types(tensor if tensor.dtype is wanted and _is_aligned(tensor) else convert(tensor, wanted))
+    if tensor.dtype is wanted and _is_aligned(tensor):
+        reader_of(x).keep_in_place(x, tensor)
+        return _in_c_types(tensor)
+    if describe_dtype(tensor.dtype).kind == "float" and describe_dtype(wanted).kind in ("int", "uint"):
+        raise TypeError(f"x is {tensor.dtype}, but {wanted} is asked for; round it with interop.convert first")
+    check_fits(tensor, wanted, "x")
+    return _in_c_types(convert(tensor, wanted))
 
 
 def writable(out: Array, dtype: DTypeLike) -> NDArray:
+    """Return the memory of `out` itself, after the checks that every `out=` gets."""
     result = Result(out, out)
     if result.given is None:
         raise TypeError("out must be an array, got None")
@@ -32,6 +42,7 @@ def writable(out: Array, dtype: DTypeLike) -> NDArray:
     if not _is_aligned(tensor):
         raise BufferError("out is misaligned for its dtype, so C cannot write it; give an aligned array")
     result.finish()
+    reader_of(out).keep_in_place(out, tensor)
     return _in_c_types(tensor)
 
 

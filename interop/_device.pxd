@@ -11,9 +11,10 @@ from ._cpu.engine cimport run_without_gil
 from ._cpu.pipeline cimport Stages, stages_for
 from ._cpu.runtime cimport run_tasks, take_next, thread_count
 from ._exchange.devices cimport LEGACY_STREAM, PER_THREAD_STREAM, UNKNOWN_STREAM, Platform
-from ._exchange.framework cimport VIEWING, WORKING, Framework, Reading
-from ._exchange.lookup cimport framework_named, framework_of
-from ._exchange.reading cimport read_as, view_array
+from ._exchange.lookup cimport target_named
+from ._exchange.reader cimport VIEWING, WORKING, Reading
+from ._exchange.reading cimport read_array, view_array
+from ._exchange.target cimport TENSORS, Target
 from ._kernels.declarations cimport block_formats
 from ._ops.convert cimport Conversion, conversion_for
 from ._ops.result cimport Result, open_result

@@ -7,7 +7,7 @@ from ._array.allocation import note_copy
 from ._array.dtype import DType, as_dtype, check_has_values, describe_dtype
 from ._array.tensor import Tensor
 from ._array.types import Array, DTypeLike
-from ._exchange.lookup import framework_of
+from ._exchange.lookup import reader_of
 from ._exchange.reading import read_array
 from ._ops.operands import cast_tensor, check_real, number_tensor
 from ._ops.quantize import scaling_for_range
@@ -168,7 +168,7 @@ def _run(
 def _write_global_scale(result: Result, peaks: Tensor, is_inverse: bool, x: Array) -> None:
     peak = number_tensor(0.0, FLOAT32)
     if peaks.size:
-        peak = find_range(peaks, tuple(range(peaks.ndim)), framework_of(x))[1]
+        peak = find_range(peaks, tuple(range(peaks.ndim)), reader_of(x).results)[1]
     if is_inverse:
         result.write(Program.of(FLOAT32, FLOAT32).then("inverse_scale"), (peak, number_tensor(_NVFP4_LARGEST, FLOAT32)))
     else:

@@ -10,7 +10,7 @@ from ._array.dtype import DType, describe_dtype
 from ._array.tensor import Tensor
 from ._array.types import Array
 from ._cpu.suppression import survivors
-from ._exchange.handover import view
+from ._exchange.views import view
 from ._ops.operands import number_tensor
 from ._toolkit.via_numpy import NDArray, index_dtype, read_real, result_like, widened
 

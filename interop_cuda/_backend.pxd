@@ -1,6 +1,6 @@
 cimport cython
 
-from interop._device cimport Framework, Job, Program
+from interop._device cimport Job, Program, Target
 
 from ._memory.workspace cimport Workspace
 from ._runtime.streams cimport Queue
@@ -16,4 +16,4 @@ cdef class CudaBackend(Workspace):
     cdef int run_kernel(self, Program program, Job* job) except -1
 
 
-cdef CudaBackend backend_on(Queue queue, Framework allocator)
+cdef CudaBackend backend_on(Queue queue, Target allocator)

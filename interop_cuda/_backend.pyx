@@ -117,7 +117,7 @@ cdef inline bint widens(const Job* job) noexcept:
     return job.itemsize[SOURCE] < job.itemsize[OUT]
 
 
-cdef CudaBackend backend_on(Queue queue, Framework allocator):
+cdef CudaBackend backend_on(Queue queue, Target allocator):
     cdef CudaBackend backend = CudaBackend.__new__(CudaBackend)
     backend.queue, backend.allocator, backend.device_index = queue, allocator, queue.device.ordinal
     return backend

@@ -2,8 +2,8 @@
 cimport cython
 
 from interop._device cimport (CPU, DEVICE_GUARD, HOST, OPAQUE, VIEWING, WORKING, Reading, Result, check_open,
-                              describe_new, framework_named, is_row_major_tensor, name_publicly, nbytes_of, note_copy,
-                              open_result, same_view, view_array)
+                              describe_new, is_row_major_tensor, name_publicly, nbytes_of, note_copy, open_result,
+                              same_view, target_named, view_array)
 
 from ._memory.ordering cimport move_home, ready_event_of
 from ._memory.owners cimport allocate_from_pool, memory_of
@@ -38,7 +38,7 @@ cdef class CudaBuffer(Tensor):
         With `wait=False`, `out` must be pinned and row-major, and the result is an Event to wait for before reading it.
         """
         check_open(self)
-        cdef Result result = open_result(framework_named("numpy"), None, out, WORKING)
+        cdef Result result = open_result(target_named("numpy", "target"), None, out, WORKING)
         if result.given is not None and result.given.device_index != HOST:
             raise ValueError(
                 f"out is on {result.given.device}; to_host fills host arrays, and interop.convert device arrays"

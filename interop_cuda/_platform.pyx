@@ -3,7 +3,7 @@ cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from interop._device cimport (DEVICE_GUARD, LEGACY_STREAM, UNKNOWN_STREAM, Backend, Framework, Platform, Reading,
+from interop._device cimport (DEVICE_GUARD, LEGACY_STREAM, UNKNOWN_STREAM, Backend, Platform, Reading, Target,
                               Tensor, allocate_like, count_elements, new_tensor)
 
 from ._backend cimport CudaBackend, backend_on
@@ -22,10 +22,10 @@ from ._runtime.errors import CudaError
 @cython.final
 @cython.internal
 cdef class Cuda(Platform):
-    cdef Backend backend_for(self, Tensor tensor, Framework allocator):
+    cdef Backend backend_for(self, Tensor tensor, Target allocator):
         return backend_on(memory_of(tensor).queue(), allocator)
 
-    cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Framework producer, Reading how):
+    cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Target producer, Reading how):
         cdef Device device = device_holding(raw, how) if raw.device_index < 0 else get_device(raw.device_index)
         raw.device_index = device.ordinal
         if how.describes:
@@ -74,7 +74,7 @@ cdef class Cuda(Platform):
             memory.event = None
         return 0
 
-    cdef Backend uploader(self, object device, Framework target, object stream):
+    cdef Backend uploader(self, object device, Target target, object stream):
         cdef Queue queue = queue_on(stream, parse_device(device))
         cdef bint is_theirs = target.has_streams and stream is None
         if is_theirs:

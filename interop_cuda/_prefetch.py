@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, SupportsIndex
 
-import interop
 from interop import Layout
 from interop._device import is_nest, move, target_named
 
@@ -73,13 +72,13 @@ def prefetch(
             raise ValueError(
                 f"{given[0]} is for single arrays, but an item is a {type(item).__name__}; give only dtype"
             )
-        return move(item, "tensor", dtype, f"cuda:{ordinal}", True, upload_stream)
+        return move(item, "tensor", dtype=dtype, device=f"cuda:{ordinal}", copy=True, stream=upload_stream)
 
     uploads = _run_ahead(map(upload, arrays), depth)
     if to is None:
         return uploads
     target_named(to, "to")
-    return (interop.to(item, to) for item in uploads)
+    return (move(item, to, is_private=True) for item in uploads)
 
 
 def _run_ahead(uploads: Iterator[Any], depth: int) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """to_cuda_buffer: `convert`, with a Backend of the caller's choosing."""
-from interop._device cimport (HOST, WORKING, Conversion, Framework, Reading, Result, Tensor, conversion_for,
-                              framework_named, framework_of, nbytes_of, note_copy, open_result, read_as)
+from interop._device cimport (HOST, TENSORS, WORKING, Conversion, Reading, Result, Target, Tensor, conversion_for,
+                              nbytes_of, note_copy, open_result, read_array)
 
 from ._backend cimport CudaBackend, backend_on
 from ._memory.owners cimport ForeignMemory, memory_of
@@ -20,12 +20,12 @@ def to_cuda_buffer(
     """
     cdef Device wanted = parse_device(device)
     cdef Reading how = WORKING if stream is None else Reading(stream=stream)
-    cdef Tensor source = read_as(framework_of(x), x, "x", how)
-    cdef Result result = open_result(BUFFERS, None, out, how)
+    cdef Tensor source = read_array(x, "x", how)
+    cdef Result result = open_result(TENSORS, None, out, how)
     cdef Conversion conversion = conversion_for(
         result, source, dtype, layout, channels, subtract, scale, axis, saturate, resize
     )
-    cdef Framework allocator = result.framework if result.framework.has_streams and stream is None else None
+    cdef Target allocator = result.target if result.target.has_streams and stream is None else None
     cdef CudaBackend backend = backend_on(choose_queue(source, result.given, wanted, stream), allocator)
     backend.uploads, backend.non_blocking = True, non_blocking
     result.backend = backend
@@ -38,9 +38,6 @@ def to_cuda_buffer(
     if type(memory) is ForeignMemory:
         (<ForeignMemory>memory).settles = False  # the caller now has the means to wait
     return result.given
-
-
-cdef Framework BUFFERS = framework_named("tensor")
 
 
 cdef Queue choose_queue(Tensor source, Tensor out, Device device, object stream):

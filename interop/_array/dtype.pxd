@@ -40,4 +40,3 @@ cdef DType from_numpy_dtype(object dtype, str name)
 cdef DType from_dlpack_dtype(int code, int bits, int lanes, str name)
 cdef DType component_of(DType dtype)
 cpdef int check_has_values(DType dtype) except -1
-cpdef int check_whole_bytes(DType dtype, str framework) except -1

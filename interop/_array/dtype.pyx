@@ -11,6 +11,7 @@ from collections import namedtuple
 import numpy
 
 from . import hooks
+from .errors import no_numbers
 
 # name, kind, bits, DLPack code, and for real floats (mantissa bits, bias, specials, code of the largest finite value)
 cdef tuple TABLE = (
@@ -55,13 +56,6 @@ cdef str SUPPORTED = "bool, a 4- to 64-bit integer, float16 to float64, bfloat16
 cdef enum:
     DLPACK_CODES = 18
     MAX_ITEMSIZE = 16
-
-
-class NoNumbers(TypeError):
-    """For what is no array, or one of strings or objects. Inside a nest it passes unchanged."""
-
-    def __reduce__(self):
-        return TypeError, self.args
 
 
 cdef class DType:
@@ -199,8 +193,8 @@ cdef DType from_numpy_dtype(object dtype, str name):
     if found is None:
         found = known.get(dtype.name)
         if found is None:
-            error = NoNumbers if dtype.kind in "OSTU" else TypeError
-            raise error(f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}")
+            message = f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}"
+            raise no_numbers(message) if dtype.kind in "OSTUMm" else TypeError(message)
         known[dtype.type] = found
     return <DType>found
 
@@ -233,17 +227,6 @@ cpdef int check_has_values(DType dtype) except -1:
             'interop.view(x).reinterpret("uint8") gives the bytes'
         )
     return 0
-
-
-cpdef int check_whole_bytes(DType dtype, str framework) except -1:
-    """For a framework that has neither 4-bit elements nor pairs of them."""
-    if dtype.bits < 8:
-        raise TypeError(
-            f"{framework} cannot hold {dtype} with one element in each byte; interop.blocks.encode packs it "
-            "into uint8, "
-            "and with interop.view(x) for the array, the result is a Tensor"
-        )
-    return check_has_values(dtype)
 
 
 def integer_limits(DType dtype not None):

@@ -23,6 +23,7 @@ cdef class Tensor:
     cdef readonly bint readonly
     cdef bint swapped  # in foreign byte order; such a Tensor never reaches the user
     cdef bint released
+    cdef bint may_move  # its library could still move or free the memory, until its Reader is told to keep it in place
     cdef int64_t inline_axes[2 * INLINE_RANK]
     cdef bytearray spilled_axes  # past INLINE_RANK
     cdef object __weakref__

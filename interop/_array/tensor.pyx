@@ -11,10 +11,6 @@ from .naming cimport name_publicly
 from .strides cimport (MAX_RANK, as_integers, broadcast_strides, checked_nbytes, reshape_strides,
                        resolve_unknown_extent, same_shape, to_tuple)
 
-import numbers
-
-import numpy
-
 from . import hooks
 from .float_mode import DefaultFloatMode
 
@@ -210,36 +206,35 @@ cdef class Tensor:
 
     def item(self):
         """The only element, as a Python number."""
-        check_on_host(self, "reading a value")
-        if self.size != 1:
-            raise ValueError(f"only a Tensor of one element gives a number, and this has shape {self.shape}")
-        return self.reshape(()).tolist()
+        with DefaultFloatMode():
+            return values_of(self).item()
 
     def __float__(self):
-        return float(only_element(self))
+        with DefaultFloatMode():
+            return float(values_of(self))
 
     def __int__(self):
-        return int(only_element(self))
+        return int(values_of(self))
 
     def __complex__(self):
-        return complex(only_element(self))
+        with DefaultFloatMode():
+            return complex(values_of(self))
 
     def __bool__(self):
-        if self.axes.ndim == 0 or (self.device_index == HOST and self.size == 1):
-            return bool(self.item())
-        return self.axes.shape[0] != 0
+        with DefaultFloatMode():
+            return bool(values_of(self))
 
     def __eq__(self, other):
-        return self.__array__() == other if is_number(other) else NotImplemented
+        return values_of(self) == other
 
     def __ne__(self, other):
-        return self.__array__() != other if is_number(other) else NotImplemented
+        return values_of(self) != other
 
     def __hash__(self):
         return object.__hash__(self)
 
     def __contains__(self, value):
-        return is_number(value) and value in self.__array__()
+        return value in values_of(self)
 
     def __str__(self):
         return repr(self) if self.device_index != HOST or self.dtype.kind == OPAQUE else str(self.__array__())
@@ -290,15 +285,10 @@ cdef class Tensor:
 name_publicly(Tensor, "interop.Tensor")
 
 
-cdef object only_element(Tensor tensor):
-    try:
-        return tensor.item()
-    except ValueError as error:
-        raise TypeError(str(error)) from None
-
-
-cdef bint is_number(object value) except -1:
-    return isinstance(value, (numbers.Number, numpy.generic)) and not isinstance(value, (str, bytes))
+cdef object values_of(Tensor tensor):
+    """Return the NumPy array whose manners, errors included, a host Tensor has."""
+    check_on_host(tensor, "reading a value")
+    return hooks.to_numpy(tensor)
 
 
 cdef void release_last_reference(Tensor tensor) noexcept:

@@ -10,9 +10,11 @@ from .._array.strides cimport Span, as_integers, check_span, checked_nbytes, set
 from .._array.tensor cimport new_tensor, set_shape
 from .dlpack cimport UNKNOWN_DEVICE
 
+import re
+
 import numpy
 
-from .._array.dtype import NoNumbers
+from .._array.errors import no_numbers
 
 
 cdef extern from "Python.h":
@@ -113,15 +115,14 @@ def from_buffer(buffer, dtype, shape=None, *, strides=None, offset=0, layout=Non
 
 cdef object interface_dtype(object x, object typestr, str name):
     """A typestr cannot name bfloat16 or fp8, so for those the array's own dtype is asked."""
-    if not isinstance(typestr, str) or len(typestr) < 2 or typestr[0] not in "<>|=" or not typestr[1:].isalnum():
+    if not isinstance(typestr, str) or not re.fullmatch(r"[<>|=]\w+(\[\w+\])?", typestr):
         raise TypeError(f"{name} has typestr {typestr!r}, which names no supported dtype")
     own = getattr(x, "dtype", None)
     if isinstance(own, numpy.dtype) and own.str[1:] == typestr[1:] and own.type.__module__ == "ml_dtypes":
         return own
     if typestr[1] not in "biufc":
-        raise (NoNumbers if typestr[1] in "OSU" else TypeError)(
-            f"{name} has typestr {typestr!r}, which names no supported dtype"
-        )
+        message = f"{name} has typestr {typestr!r}, which names no supported dtype"
+        raise no_numbers(message) if typestr[1] in "OSUMm" else TypeError(message)
     return numpy.dtype(typestr)
 
 

@@ -2,7 +2,8 @@ from libc.stdint cimport uintptr_t
 
 from .._array.tensor cimport Tensor
 from .._plan.backend cimport Backend
-from .framework cimport Framework, Reading
+from .reader cimport Reading
+from .target cimport Target
 
 
 cdef enum:
@@ -13,16 +14,16 @@ cdef enum:
 
 
 cdef class Platform:
-    cdef Backend backend_for(self, Tensor tensor, Framework allocator)
-    cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Framework producer, Reading how)
+    cdef Backend backend_for(self, Tensor tensor, Target allocator)
+    cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Target producer, Reading how)
     cdef uintptr_t import_stream(self, int device, object stream) except 0
     cdef int export_to(self, Tensor tensor, uintptr_t stream) except -1
     cdef int export_through_table(self, Tensor tensor) except -1
-    cdef Backend uploader(self, object device, Framework target, object stream)
+    cdef Backend uploader(self, object device, Target target, object stream)
     cdef Tensor download(self, Tensor tensor)
 
 
 cpdef Platform cuda()
-cpdef Backend backend_of(Tensor tensor, Framework allocator)
-cdef Tensor adopt(Tensor raw, uintptr_t stream, Framework producer, Reading how)
-cpdef Tensor adopt_from(Framework producer, Tensor raw, Reading how)
+cpdef Backend backend_of(Tensor tensor, Target allocator)
+cdef Tensor adopt(Tensor raw, uintptr_t stream, Target producer, Reading how)
+cpdef Tensor adopt_from(Target producer, Tensor raw, Reading how)

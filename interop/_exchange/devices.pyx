@@ -11,11 +11,11 @@ cdef Platform loaded = None
 cdef class Platform:
     """What interop asks of interop_cuda."""
 
-    cdef Backend backend_for(self, Tensor tensor, Framework allocator):
-        """It works on the tensor's stream. Its working memory comes from `allocator`, if there is one."""
+    cdef Backend backend_for(self, Tensor tensor, Target allocator):
+        """Return a Backend on the tensor's stream, whose working memory comes from `allocator`, if there is one."""
         raise NotImplementedError
 
-    cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Framework producer, Reading how):
+    cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Target producer, Reading how):
         raise NotImplementedError
 
     cdef uintptr_t import_stream(self, int device, object stream) except 0:
@@ -29,7 +29,7 @@ cdef class Platform:
     cdef int export_through_table(self, Tensor tensor) except -1:
         raise NotImplementedError
 
-    cdef Backend uploader(self, object device, Framework target, object stream):
+    cdef Backend uploader(self, object device, Target target, object stream):
         """It brings arrays from anywhere to that device, or to the current one, for use by `target`."""
         raise NotImplementedError
 
@@ -51,20 +51,20 @@ cpdef Platform cuda():
     return loaded
 
 
-cpdef Backend backend_of(Tensor tensor, Framework allocator):
+cpdef Backend backend_of(Tensor tensor, Target allocator):
     if tensor.device_index == HOST:
         return CPU
     return cuda().backend_for(tensor, allocator if allocator is not None and allocator.has_streams else None)
 
 
-cdef Tensor adopt(Tensor raw, uintptr_t stream, Framework producer, Reading how):
+cdef Tensor adopt(Tensor raw, uintptr_t stream, Target producer, Reading how):
     """Makes device memory a CudaBuffer, which knows that work may be pending on the producer's `stream`."""
     if raw.device_index == HOST or (how.describes and raw.device_index != UNKNOWN_DEVICE):
         return raw
     return cuda().take_in(raw, stream, producer, how)
 
 
-cpdef Tensor adopt_from(Framework producer, Tensor raw, Reading how):
+cpdef Tensor adopt_from(Target producer, Tensor raw, Reading how):
     """`adopt`, for a device array of a framework that has a current stream."""
     if how.describes:
         return raw

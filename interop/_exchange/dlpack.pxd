@@ -66,6 +66,7 @@ cdef extern from "dlpack_abi.h":
 cdef enum:
     UNKNOWN_DEVICE = -2  # on some CUDA device; only the driver knows which
 
+cdef str other_device_name(int device_type, int device_id)
 cdef int device_index_of(int device_type, int device_id, str name) except? -1
 cdef Tensor blank_tensor(const DLTensor* described, object owner, str name)
 cdef Tensor from_trusted_dltensor(const DLTensor* described, object owner, str name)

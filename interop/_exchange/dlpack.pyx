@@ -25,6 +25,7 @@ cdef const char* LEGACY = "dltensor"
 cdef const char* VERSIONED = "dltensor_versioned"
 cdef const char* USED_LEGACY = "used_dltensor"
 cdef const char* USED_VERSIONED = "used_dltensor_versioned"
+cdef dict OTHER_DEVICES = {4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 14: "oneAPI", 15: "WebGPU"}
 
 
 cdef void call_deleter(DLManagedTensor* legacy, DLManagedTensorVersioned* versioned) noexcept:
@@ -53,6 +54,14 @@ cdef class Imported:
         call_deleter(self.legacy, self.versioned)
 
 
+cdef str other_device_name(int device_type, int device_id):
+    """Name a DLPack device whose memory is neither the host's nor CUDA's. Return None for those two."""
+    if device_type in (DEVICE_CPU, DEVICE_PINNED, DEVICE_CUDA, DEVICE_MANAGED):
+        return None
+    maker = OTHER_DEVICES.get(device_type)
+    return f"DLPack device ({device_type}, {device_id})" if maker is None else f"{maker} device {device_id}"
+
+
 cdef int device_index_of(int device_type, int device_id, str name) except? -1:
     if device_type == DEVICE_CPU or device_type == DEVICE_PINNED:
         return HOST
@@ -60,7 +69,12 @@ cdef int device_index_of(int device_type, int device_id, str name) except? -1:
         return device_id
     if device_type == DEVICE_MANAGED:
         return UNKNOWN_DEVICE
-    raise BufferError(f"{name} is on DLPack device ({device_type}, {device_id}); move it to the CPU or a CUDA device")
+    if device_type == DEVICE_CUDA:
+        raise ValueError(f"{name} claims to be on CUDA device {device_id}")
+    raise TypeError(
+        f"{name} is on {other_device_name(device_type, device_id)}, and interop works only on the CPU and on CUDA "
+        "devices; move it to one of those first"
+    )
 
 
 cdef Tensor blank_tensor(const DLTensor* described, object owner, str name):

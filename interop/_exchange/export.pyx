@@ -8,15 +8,26 @@ from libc.stdint cimport UINT64_MAX, int32_t
 
 from .._array.allocation cimport allocate_elements
 from .._array.tensor cimport HOST, Tensor, check_open
+from .decision cimport Request, decide, new_request
 from .devices cimport LEGACY_STREAM, NO_ORDERING, UNKNOWN_STREAM, adopt, cuda
 from .dlpack cimport (DEVICE_CPU, DLPACK_MAJOR, DLPACK_MINOR, DLManagedTensorVersioned, DLPackErrorSetter,
                       DLPackExchangeAPI, DLPackVersion, DLTensor, blank_tensor, from_managed, make_capsule, to_managed)
-from .framework cimport VIEWING
-from .handover cimport share_or_copy
+from .handover cimport carry_out
 from .obstacles cimport MISALIGNED, NEGATIVE_STRIDES, ON_DEVICE, READ_ONLY
+from .reader cimport VIEWING
+from .target cimport Target
 
 cdef enum:
     UNSAFE_FOR_SOME = NEGATIVE_STRIDES | MISALIGNED  # torch aborts on the first, and DLPack cannot say the second
+
+cdef Target ANY_CONSUMER = Target("DLPack")
+
+
+cdef Tensor fit_for_export(Tensor tensor, int refused, object copy):
+    """Return `tensor` itself, or one copy that has none of the `refused` obstacles."""
+    cdef Request request = new_request(ANY_CONSUMER, copy)
+    request.refused |= refused
+    return carry_out(decide(tensor, "x", request))
 
 
 def export_dlpack(Tensor tensor not None, stream, max_version, dl_device, copy):
@@ -32,7 +43,7 @@ def export_dlpack(Tensor tensor not None, stream, max_version, dl_device, copy):
             raise TypeError(f"stream must be an integer or None, got {type(stream).__name__}")
         if tensor.device_index == HOST or refused & ON_DEVICE:
             raise ValueError(f"stream must be None for memory on the CPU, got {stream}")
-    cdef Tensor exported = share_or_copy(tensor, refused, copy, "DLPack")
+    cdef Tensor exported = fit_for_export(tensor, refused, copy)
     if exported.device_index != HOST:
         order_consumer(exported, stream)
     return make_capsule(exported, versioned, exported is not tensor)
@@ -57,7 +68,7 @@ def settled_capsule(Tensor tensor not None):
     return make_capsule(tensor, False)
 
 
-cdef class Handover:
+cdef class Offer:
     """Offers a Tensor, as it lies, to a framework that is known to take it."""
 
     cdef Tensor tensor
@@ -93,7 +104,7 @@ cdef int allocate(
 
 cdef int from_object(void* x, DLManagedTensorVersioned** out) except -1:
     cdef Tensor tensor = <Tensor?><object>x
-    cdef Tensor exported = share_or_copy(tensor, UNSAFE_FOR_SOME, None, "DLPack")
+    cdef Tensor exported = fit_for_export(tensor, UNSAFE_FOR_SOME, None)
     if exported.device_index != HOST:
         cuda().export_through_table(exported)
     out[0] = to_managed(exported, exported is not tensor)

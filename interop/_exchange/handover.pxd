@@ -1,9 +1,8 @@
 from .._array.tensor cimport Tensor
-from .framework cimport Framework
+from .decision cimport Decision
+from .target cimport Target
 
 
-cdef Tensor share_or_copy(Tensor tensor, int refused, object copy, str consumer)
-cdef object checked_copy(object copy)
-cdef object refusal(str consumer, str reason)
-cdef bint belongs_to(object x, Framework source, Framework target) except -1
-cdef object deliver(Tensor tensor, Framework target, int refused, object copy)
+cdef object carry_out(Decision decision)
+cdef list carry_out_all(list decisions)
+cpdef object wrap_new(Tensor tensor, Target target, object like)

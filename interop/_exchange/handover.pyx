@@ -1,202 +1,189 @@
-"""Views of any array, and hand-overs between frameworks."""
+"""Hands arrays to a framework, as `decision` has decided."""
 cimport cython
-cimport numpy as cnp
-from libc.stdint cimport uintptr_t
 
 from .._array.allocation cimport note_copy
-from .._array.dtype cimport as_dtype
-from .._array.layout cimport Layout, make_layout
-from .._array.reach cimport ranges_overlap
-from .._array.strides cimport is_dense
-from .._array.tensor cimport HOST, copy_axes, is_row_major_tensor, nbytes_of, new_view, relabelled
+from .._array.tensor cimport HOST, nbytes_of
 from .._plan.backend cimport Backend, run_over
 from .._plan.program cimport casting
+from .decision cimport COPY, DOWNLOAD, KEEP, SHARE, UPLOAD, Request, decide, new_request
 from .devices cimport backend_of, cuda
-from .framework cimport DESCRIBING, EXPLAINING, HANDING_OVER, VIEWING, WORKING
-from .lookup cimport framework_named, framework_of, target_named
-from .obstacles cimport ON_DEVICE, ON_HOST, READ_ONLY, find_obstacles, obstacle_reasons
-from .reading cimport describe_array, resolve_copy, view_array
+from .lookup cimport reader_of, target_named
+from .obstacles cimport ON_DEVICE, READ_ONLY, obstacle_reasons
+from .reader cimport Reader, Reading
+from .reading cimport read_array
 
-import numpy
+from .reader import CopyNeeded
 
-from .framework import CopyNeeded
-
-cnp.import_array()
-
-cdef Framework NUMPY = framework_named("numpy")
-cdef Framework torch = None  # looked up once, since a call of to_torch is short enough for that to show
+cdef Reading RECOGNIZING = Reading(describes=True, ignores_values=True, downloads=True)
+# The requests for default arguments are made once, since these calls are short enough for that to show.
+cdef Request for_numpy = None, for_torch = None
 
 
-def view(x, *, layout=None):
-    """A Tensor over the memory of any array. It never copies, and raises BufferError where it would have to."""
-    cdef Tensor tensor = view_array(x, "x", VIEWING)
-    return tensor if layout is None else relabelled(tensor, layout)
+cdef object carry_out(Decision decision):
+    """Return the target's array for one decision."""
+    if decision.action == KEEP:
+        return decision.x
+    if decision.action == SHARE:
+        if decision.source.may_move and decision.reading_copy is None and decision.own_copy is None:
+            reader_of(decision.x).keep_in_place(decision.x, decision.source)
+        return wrap(decision, decision.source)
+    if decision.action == COPY:
+        return copy_within_device(decision)
+    if decision.action == DOWNLOAD:
+        return wrap(decision, download(decision))
+    return upload([decision])[0]
 
 
-cdef inline bint is_plain_ndarray(object x) noexcept:
-    return cnp.PyArray_CheckExact(x) and cnp.PyArray_TYPE(<cnp.ndarray>x) <= cnp.NPY_DOUBLE
+cdef list carry_out_all(list decisions):
+    """Return the arrays for decisions on one request. Uploads are made together, and small ones share a transfer."""
+    cdef Decision decision
+    cdef list results = [None if decision.action == UPLOAD else carry_out(decision) for decision in decisions]
+    cdef list places = [place for place, decision in enumerate(decisions) if decision.action == UPLOAD]
+    if places:
+        for place, array in zip(places, upload([decisions[place] for place in places])):
+            results[place] = array
+    return results
 
 
-def is_row_major(x):
-    """Whether the strides of `x` are dense with the last axis fastest: exactly NumPy's C flag."""
-    if is_plain_ndarray(x):
-        return cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>x)
-    return is_row_major_tensor(describe_array(x, "x"))
+cdef inline object wrap(Decision decision, Tensor tensor):
+    if decision.own_copy is not None:
+        note_copy(nbytes_of(tensor), decision.own_copy)
+    if not decision.keeps_placement and decision.request.like is None:
+        return decision.request.target.wrap(tensor)
+    return decision.request.target.wrap_like(tensor, decision.placed_like())
 
 
-def is_column_major(x):
-    """Whether the strides of `x` are dense with the first axis fastest: exactly NumPy's F flag."""
-    cdef Tensor tensor = describe_array(x, "x")
-    return is_dense(&tensor.axes, tensor.dtype.itemsize, False)
+cdef object copy_within_device(Decision decision):
+    cdef Tensor source = decision.source, result
+    cdef Target target = decision.request.target
+    cdef Backend backend = backend_of(source, target)
+    if source.device_index != HOST and target.has_streams:
+        array = target.empty_on_device(source.shape, decision.dtype, source.device_index)
+        result = read_array(array, "the result", None)
+        run_over(backend, casting(source.dtype, decision.dtype, False), result, source, True)
+    else:
+        array, result = None, backend.cast(source, decision.dtype)
+    if decision.dtype is not source.dtype:
+        note_copy(nbytes_of(result), "convert")
+    else:
+        note_copy(nbytes_of(result), " and ".join(obstacle_reasons(decision.obstacles)) or "copy=True")
+    return wrap(decision, result) if array is None else array
 
 
-def may_share_memory(a, b):
-    """Whether the byte ranges of two arrays, of any frameworks, overlap."""
-    return ranges_overlap(describe_array(a, "a"), describe_array(b, "b"))
+cdef Tensor download(Decision decision):
+    """Bring the source to the host. It is cast on whichever side lets the narrower dtype cross the bus."""
+    cdef Tensor tensor = decision.source
+    if decision.dtype.itemsize < tensor.dtype.itemsize:
+        tensor = backend_of(tensor, None).cast(tensor, decision.dtype)
+    tensor = cuda().download(tensor)
+    if tensor.dtype is not decision.dtype:
+        tensor = backend_of(tensor, None).cast(tensor, decision.dtype)
+        note_copy(nbytes_of(tensor), "convert")
+    tensor.layout = decision.source.layout
+    return tensor
 
 
-def split(x):
-    """The list of views of `x` along axis 0. They are of its kind, except that JAX cannot hold views."""
-    cdef Framework framework = framework_of(x)
-    if not (framework.has_views and framework.holds(x, "x") and x.ndim):
-        return split_tensor(view_array(x, "x", VIEWING))
-    if isinstance(x, numpy.matrix):  # whose rows keep rank 2
-        x = numpy.asarray(x)
-    # The framework's own views carry what a Tensor cannot: autograd history, lazy bits and byte order.
-    return [x[index, ...] for index in range(x.shape[0])]
-
-
-cdef list split_tensor(Tensor source):
-    if source.axes.ndim == 0:
-        raise ValueError("x has rank 0, so there is no axis to split")
-    cdef Layout layout = None if source.layout is None else make_layout(source.layout.labels[1:])
-    cdef list views = [None] * source.axes.shape[0]
-    cdef Tensor view
-    cdef size_t index
-    for index in range(<size_t>source.axes.shape[0]):
-        view = new_view(source, source.axes.ndim - 1)
-        copy_axes(view, 0, source, 1, view.axes.ndim)
-        view.data = <char*>(<uintptr_t>view.data + index * <size_t>source.axes.strides[0])
-        view.layout = layout
-        views[index] = view
-    return views
-
-
-cdef Tensor share_or_copy(Tensor tensor, int refused, object copy, str consumer):
-    """`tensor` itself, or one copy that has none of the `refused` obstacles."""
-    cdef int obstacles = find_obstacles(tensor, refused)
-    if copy is None and not obstacles:
-        return tensor
-    copy = checked_copy(copy)
-    if not (copy or obstacles):
-        return tensor
-    reason = " and ".join(obstacle_reasons(obstacles)) or "copy=True"
-    if copy is False:
-        raise refusal(consumer, reason)
-    if obstacles & ON_DEVICE:
-        return cuda().download(tensor)
-    cdef Backend backend = backend_of(tensor, None)
-    cdef Tensor result = backend.allocate(&tensor.axes, tensor.dtype)
-    result.layout = tensor.layout
-    run_over(backend, casting(tensor.dtype, tensor.dtype, False), result, tensor, True)
-    note_copy(nbytes_of(result), reason)
-    return result
-
-
-cdef object checked_copy(object copy):
-    if copy is not None and not isinstance(copy, (bool, numpy.bool_)):
-        raise TypeError(f"copy must be True, False or None, got {copy!r}")
-    return copy if copy is None else bool(copy)
-
-
-cdef object refusal(str consumer, str reason):
-    return BufferError(f"x cannot be shared with {consumer}, because {reason}; pass copy=None to allow a copy")
-
-
-cdef bint belongs_to(object x, Framework source, Framework target) except -1:
-    return (source is target or source is target.reader) and target.holds(x, "x")
-
-
-cdef object deliver(Tensor tensor, Framework target, int refused, object copy):
-    """The target's array, for a Tensor of a dtype that it has."""
-    cdef Backend uploader
-    cdef Tensor uploaded
-    if (target.reader is not None or tensor.dtype.bits < 8) and (reason := target.own_copy(tensor)) is not None:
-        if copy is False:
-            raise refusal(target.name, reason)
-        note_copy(nbytes_of(tensor), reason)
-        copy = None
-    if refused & ON_HOST and tensor.device_index == HOST and copy is not False:
+cdef list upload(list decisions):
+    """Bring the sources to one GPU, into memory from the target's allocator if it has one."""
+    cdef Decision decision = decisions[0]
+    cdef Target target = decision.request.target
+    cdef Backend uploader = decision.request.uploader
+    cdef Tensor result
+    cdef list arrays = [], pairs = []
+    if uploader is None:
         uploader = cuda().uploader(None, target, None)
-        array = target.empty_on_device(tensor.shape, tensor.dtype, uploader.device_index)
-        uploaded = target.read(array, "the result", WORKING)
-        uploader.run_copies([(uploaded, tensor)])
-        note_copy(nbytes_of(tensor), "upload")
-        return array
-    return target.wrap(share_or_copy(tensor, refused, copy, target.name))
+    for decision in decisions:
+        if target.has_streams:
+            arrays.append(target.empty_on_device(decision.source.shape, decision.dtype, uploader.device_index))
+            result = read_array(arrays[-1], "the result", None)
+        else:
+            result = uploader.allocate(&decision.source.axes, decision.dtype)
+            result.layout = decision.source.layout
+        pairs.append((result, decision.source))
+    uploader.run_copies(pairs)
+    for pair in pairs:
+        note_copy(nbytes_of(pair[0]), "upload")
+    return arrays if target.has_streams else [wrap(decision, pair[0]) for decision, pair in zip(decisions, pairs)]
 
 
-cdef object hand_over(object x, Framework target, int refused, object copy):
-    cdef Framework source = framework_of(x)
-    cdef Tensor tensor
-    if copy is not None:
-        copy = checked_copy(copy)
-    if source is target and copy is not True and target.holds(x, "x"):
-        return x
-    try:
-        tensor = source.read(x, "x", HANDING_OVER)
-    except CopyNeeded as need:
-        if copy is False:
-            raise refusal(target.name, need.reason) from None
-        tensor = resolve_copy(need, "x", HANDING_OVER)
-        copy = copy if tensor.readonly else None
-    target.check_dtype(tensor.dtype)
-    return deliver(tensor, target, refused, copy)
+cpdef object wrap_new(Tensor tensor, Target target, object like):
+    """Return the target's array for an operation's result, placed as `like` is unless that is None.
+
+    A result is row-major, aligned and nobody else's, so there is nothing to decide: only its device can be an obstacle.
+    """
+    if tensor.device_index != HOST and target.refuses & ON_DEVICE:
+        layout, tensor = tensor.layout, cuda().download(tensor)
+        tensor.layout = layout
+    if (reason := target.own_copy(tensor, "the result")) is not None:
+        note_copy(nbytes_of(tensor), reason)
+    return target.wrap(tensor) if like is None else target.wrap_like(tensor, like)
 
 
 def to_numpy(x, *, copy=None):
-    """`x` as a NumPy array, with bfloat16 and fp8 as ml_dtypes' types. Device memory is downloaded.
+    """Return any array `x` as a NumPy array, with bfloat16 and fp8 as ml_dtypes' types. Device memory is downloaded.
 
-    `copy=None` shares where that is safe, `copy=False` raises BufferError where it is not, and `copy=True` copies.
+    `copy=None` shares the memory where that is safe, and otherwise copies it once. `copy=False` raises BufferError
+    instead of copying, and `copy=True` always copies.
     """
-    return hand_over(x, NUMPY, NUMPY.refuses, copy)
+    global for_numpy
+    if for_numpy is None:
+        for_numpy = new_request(target_named("numpy", "target"), None)
+    return carry_out(decide(x, "x", for_numpy if copy is None else new_request(for_numpy.target, copy)))
 
 
 def to_torch(x, *, copy=None, share_readonly=False):
-    """`x` as a torch tensor on the same device; `copy` is as in `to_numpy`.
+    """Return any array `x` as a torch tensor on the same device.
 
-    torch has no read-only tensors, so read-only memory is copied, unless `share_readonly` promises not to write it.
+    `copy=None` shares the memory where that is safe, and otherwise copies it once. `copy=False` raises BufferError
+    instead of copying, and `copy=True` always copies. torch has no read-only tensors, so read-only memory is copied,
+    unless `share_readonly=True` promises not to write to it.
     """
-    global torch
-    if torch is None:
-        torch = framework_named("torch")
-    return hand_over(x, torch, torch.refuses & ~READ_ONLY if share_readonly else torch.refuses, copy)
+    global for_torch
+    if for_torch is None:
+        for_torch = new_request(target_named("torch", "target"), None)
+    cdef Request request = for_torch
+    if copy is not None or share_readonly:
+        request = new_request(request.target, copy)
+        if share_readonly:
+            request.refused &= ~READ_ONLY
+    return carry_out(decide(x, "x", request))
 
 
 def to_jax(x, *, copy=None):
-    """`x` as a JAX array on the same device; `copy` is as in `to_numpy`.
+    """Return any array `x` as a JAX array on the same device.
 
-    JAX reads shared memory asynchronously, so a buffer that will be refilled needs `copy=True`.
+    JAX takes its arrays to be constant, and may read them later. So `copy=None` shares only read-only memory, and
+    otherwise copies once. `copy=False` is your promise not to write to `x`: it shares, or raises BufferError.
+    `copy=True` always copies.
     """
-    cdef Framework jax = framework_named("jax")
-    return hand_over(x, jax, jax.refuses, copy)
+    return carry_out(decide(x, "x", new_request(target_named("jax", "target"), copy)))
 
 
 def to_cupy(x, *, copy=None):
-    """`x` as a CuPy array; `copy` is as in `to_numpy`. Host memory is uploaded."""
-    cdef Framework cupy = framework_named("cupy")
-    return hand_over(x, cupy, cupy.refuses, copy)
+    """Return any array `x` as a CuPy array. Host memory is uploaded to the current device.
+
+    `copy=None` shares the memory where that is safe, and otherwise copies it once. `copy=False` raises BufferError
+    instead of copying, and `copy=True` always copies.
+    """
+    return carry_out(decide(x, "x", new_request(target_named("cupy", "target"), copy)))
 
 
 def to_like(x, other, *, copy=None):
-    """`x` as the kind of array that `other` is: NumPy, torch, JAX or CuPy, and a Tensor for anything else."""
-    cdef Framework target = framework_of(other)
-    if not target.holds(other, "other"):
+    """Return `x` as the kind of array that `other` is, which is how a library hands a result back to its caller.
+
+    The kinds are NumPy, torch, JAX, CuPy, TensorFlow and MLX; anything else gets a Tensor. A new JAX array is placed on
+    the devices of `other`. `copy` is as in `to_numpy`.
+    """
+    cdef Reader reader = reader_of(other)
+    cdef Request request = new_request(reader.results, copy)
+    if reader.is_native(other, "other"):
+        request.like = other
+    else:
         try:
-            target.read(other, "other", DESCRIBING)
+            reader.read(other, "other", RECOGNIZING)  # refuses what is no array
         except CopyNeeded:
             pass
-    return hand_over(x, target, target.refuses, copy)
+    return carry_out(decide(x, "x", request))
 
 
 @cython.final
@@ -223,19 +210,11 @@ cdef class Explanation:
 
 
 def explain(x, to):
-    """Whether handing `x` to a framework would share or copy it, and why.
+    """Say whether handing `x` to a framework would share or copy it, and why.
 
-    `to` is one of the targets of `interop.to`. What the hand-over would refuse raises the same error here.
+    `to` is one of the targets of `interop.to`. The result has `zero_copy` and `reasons`, and prints as a sentence.
+    What the hand-over would refuse raises the same error here.
     """
-    cdef Framework source = framework_of(x), target = target_named(to, "to")
-    cdef Tensor tensor
-    if belongs_to(x, source, target):
-        return Explanation(target.name, ())
-    try:
-        tensor = source.read(x, "x", EXPLAINING)
-    except CopyNeeded as need:
-        target.check_dtype(resolve_copy(need, "x", DESCRIBING).dtype if need.dtype is None else as_dtype(need.dtype))
-        return Explanation(target.name, (need.reason,))
-    target.check_dtype(tensor.dtype)
-    reasons, own = obstacle_reasons(find_obstacles(tensor, target.refuses)), target.own_copy(tensor)
-    return Explanation(target.name, reasons if own is None else (*reasons, own))
+    cdef Request request = new_request(target_named(to, "to"), None)
+    request.is_dry_run = True
+    return Explanation(request.target.name, tuple(decide(x, "x", request).reasons()))

@@ -1,6 +1,7 @@
-from .framework cimport Framework
+from .reader cimport Reader
+from .target cimport Target
 
 
-cpdef Framework framework_named(str name)
-cpdef Framework framework_of(object x)
-cpdef Framework target_named(object name, str argument)
+cpdef Reader reader_of(object x)
+cpdef Target target_named(object name, str argument)
+cpdef bint has_own_reader(object x) except -1

@@ -1,4 +1,4 @@
-"""Finds a framework by its name, or by one of its arrays."""
+"""Finds the Reader for an array, and the Target for a name."""
 from .._system.gil cimport HAS_GIL
 
 from importlib import import_module
@@ -8,51 +8,58 @@ from . import frameworks
 cdef enum:
     MAX_CACHED_TYPES = 256  # some programs make classes without end
 
-cdef dict by_name = {}
 cdef dict targets = {}
-cdef dict by_type = {}
+cdef dict readers = {}  # by type
+cdef Reader protocols = None  # reads whatever no library's Reader claims
 cdef object last_type = None  # most calls are for the same type as the call before
-cdef Framework last_framework = None
+cdef Reader last_reader = None
 
 
-cpdef Framework framework_named(str name):
-    found = by_name.get(name)
-    if found is None:
-        found = by_name[name] = import_module(f"interop._exchange.frameworks.for_{name}").FRAMEWORK
-    return <Framework>found
+cdef object module_for(str library):
+    return import_module(f"interop._exchange.frameworks.for_{library}")
 
 
-cpdef Framework target_named(object name, str argument):
-    if not isinstance(name, str) or name not in frameworks.TARGETS:
+cpdef Target target_named(object name, str argument):
+    """Return the Target that the user has named in the parameter called `argument`."""
+    if not isinstance(name, str) or (name not in targets and name not in frameworks.TARGETS):
         raise ValueError(f"{argument} must be one of {', '.join(map(repr, frameworks.TARGETS))}, got {name!r}")
     if name not in targets:
-        module = import_module(f"interop._exchange.frameworks.for_{name}")
-        targets[name] = getattr(module, "TARGET", module.FRAMEWORK)
-    return <Framework>targets[name]
+        targets[name] = module_for(str(name)).TARGET
+    return <Target>targets[name]
 
 
-cpdef Framework framework_of(object x):
-    global last_type, last_framework
+cpdef Reader reader_of(object x):
+    """Return the Reader for `x`."""
+    global last_type, last_reader
     if type(x) is not last_type:
-        found = by_type.get(type(x))
+        found = readers.get(type(x))
         if found is None:
             return classify(type(x))
         if HAS_GIL:  # which keeps the two in step
             evicted = last_type  # freed only after both are set, since that may run Python code
-            last_type, last_framework = type(x), <Framework>found
+            last_type, last_reader = type(x), <Reader>found
             del evicted
-        return <Framework>found
-    return last_framework
+        return <Reader>found
+    return last_reader
 
 
-cdef Framework classify(object cls):
-    """Goes by the modules of the base classes, so that no framework is imported before the user has done so."""
-    cdef Framework found = None
+cpdef bint has_own_reader(object x) except -1:
+    """Say whether `x` is an array of one of the libraries in the registry."""
+    cdef Reader reader = reader_of(x)  # which also loads `protocols`
+    return reader is not protocols
+
+
+cdef Reader classify(object cls):
+    """Find and cache a type's Reader. Going by the modules of its base classes imports no library before the user."""
+    global protocols
+    if protocols is None:
+        protocols = module_for("tensor").READER
+    cdef Reader found = protocols
     for base in cls.__mro__:
-        name = frameworks.BY_PACKAGE.get(str(base.__module__).partition(".")[0])
-        if name is not None and framework_named(name).claims(cls):
-            found = framework_named(name)
+        library = frameworks.BY_PACKAGE.get(str(base.__module__).partition(".")[0])
+        if library is not None and module_for(library).READER.claims(cls):
+            found = module_for(library).READER
             break
-    if len(by_type) >= MAX_CACHED_TYPES:
-        by_type.clear()
-    return by_type.setdefault(cls, found or framework_named("tensor"))
+    if len(readers) >= MAX_CACHED_TYPES:
+        readers.clear()
+    return readers.setdefault(cls, found)

@@ -2,18 +2,20 @@ from .._array.tensor cimport Tensor
 
 
 cdef enum Obstacle:  # to sharing memory as it lies
-    FOREIGN_ORDER = 1
-    NEGATIVE_STRIDES = 2
-    NOT_DENSE = 4
-    READ_ONLY = 8
-    MISALIGNED = 16
-    ON_DEVICE = 32
-    ON_HOST = 64
-    NOT_ALIGNED_TO_64 = 128  # on the host
-    NOT_ALIGNED_TO_16 = 256  # on a device
-    NOT_ROW_MAJOR = 512
-    NARROWLY_ALIGNED = NOT_ALIGNED_TO_64 | NOT_ALIGNED_TO_16
+    FOREIGN_ORDER = 1 << 0
+    NEGATIVE_STRIDES = 1 << 1
+    NOT_DENSE = 1 << 2
+    NOT_ROW_MAJOR = 1 << 3
+    READ_ONLY = 1 << 4
+    WRITABLE = 1 << 5
+    MISALIGNED = 1 << 6
+    NOT_ALIGNED_TO_64 = 1 << 7  # on the host
+    NOT_ALIGNED_TO_16 = 1 << 8  # on a device
+    LOOSE_BOOLS = 1 << 9
+    ON_DEVICE = 1 << 10
+    ON_HOST = 1 << 11
 
 
-cdef int find_obstacles(Tensor tensor, int refused) noexcept
-cdef tuple obstacle_reasons(int obstacles)
+cdef int obstacles_named(object names) except -1
+cdef int find_obstacles(Tensor tensor, int refused) except -1
+cdef list obstacle_reasons(int obstacles)

@@ -1,11 +1,11 @@
 from .._array.tensor cimport Tensor
-from .framework cimport Framework, Reading
+from .reader cimport Reader, Reading
 
 
 cdef Tensor describe_array(object x, str name)
 cpdef Tensor view_array(object x, str name, Reading how)
 cpdef Tensor read_array(object x, str name, Reading how=*)
-cdef Tensor read_as(Framework framework, object x, str name, Reading how)
+cdef Tensor read_as(Reader reader, object x, str name, Reading how)
 cpdef Tensor read_dlpack(object x, str name, Reading how, bint readonly=*)
 cdef Tensor resolve_copy(object need, str name, Reading how)
 cdef object ask_for_capsule(object x, str name, Reading how, bint takes_no_stream)

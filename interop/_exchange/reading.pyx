@@ -3,56 +3,72 @@ from .._array.allocation cimport note_copy
 from .._array.tensor cimport HOST, nbytes_of
 from .devices cimport NO_ORDERING, UNKNOWN_STREAM, adopt, cuda
 from .dlpack cimport device_index_of, from_capsule
-from .framework cimport DESCRIBING, WORKING
-from .lookup cimport framework_of
+from .lookup cimport reader_of
+from .reader cimport DESCRIBING, WORKING
 
 import sys
 from importlib import import_module
 
-from .framework import CopyNeeded
+from .reader import CopyNeeded
 
 cdef dict modules = sys.modules
 cdef bint compiler_knows_us = False
 
 
+cdef inline Tensor read_in_place(Reader reader, object x, str name, Reading how):
+    try:
+        return reader.read(x, name, how)
+    except CopyNeeded as need:
+        raise BufferError(
+            f"{name} cannot be shared without a copy, because {need.reason}; interop.convert makes that copy"
+        ) from None
+
+
 cdef Tensor describe_array(object x, str name):
-    """For the address, shape and strides alone."""
-    return framework_of(x).read(x, name, DESCRIBING)
+    """Read `x` for its address, shape and strides alone."""
+    return read_in_place(reader_of(x), x, name, DESCRIBING)
 
 
 cpdef Tensor view_array(object x, str name, Reading how):
-    """Never copies."""
-    cdef Tensor tensor = framework_of(x).read(x, name, how)
+    """Read `x` without a copy, as a Tensor that may outlive the call."""
+    cdef Reader reader = reader_of(x)
+    cdef Tensor tensor = read_in_place(reader, x, name, how)
     if tensor.swapped:
         raise BufferError(f"{name} is in foreign byte order, which no view can express; interop.convert swaps it")
+    if tensor.may_move:
+        reader.keep_in_place(x, tensor)
     return tensor
 
 
 cpdef Tensor read_array(object x, str name, Reading how=None):
-    """For computing: the right values, by a copy if need be, and perhaps in foreign byte order."""
+    """Read `x` for computing: the right values, by a copy if need be, and perhaps in foreign byte order."""
     global compiler_knows_us
     if not compiler_knows_us and "torch._dynamo" in modules:
         compiler_knows_us = True
         import_module("interop._exchange.frameworks.for_torch").keep_compiler_out()
-    return read_as(framework_of(x), x, name, WORKING if how is None else how)
+    return read_as(reader_of(x), x, name, WORKING if how is None else how)
 
 
-cdef Tensor read_as(Framework framework, object x, str name, Reading how):
+cdef Tensor read_as(Reader reader, object x, str name, Reading how):
+    """`read_array`, for a caller that has found the Reader already."""
     try:
-        return framework.read(x, name, how)
-    except CopyNeeded as need:
-        return resolve_copy(need, name, how)
+        return reader.read(x, name, how)
+    except CopyNeeded as caught:
+        need = caught
+    return resolve_copy(need, name, how)  # outside the handler, so that its errors do not mention CopyNeeded
 
 
 cdef Tensor resolve_copy(object need, str name, Reading how):
+    """Make the copy that a CopyNeeded asks for, and read it."""
     made = need.resolve()
-    cdef Tensor tensor = read_as(framework_of(made), made, name, how)
+    cdef Tensor tensor = read_as(reader_of(made), made, name, how)
     if not how.describes:
         note_copy(nbytes_of(tensor), need.reason)
     return tensor
 
 
 cdef object ask_for_capsule(object x, str name, Reading how, bint takes_no_stream):
+    """Call `x.__dlpack__`, with the stream that a CUDA producer must order after its work."""
     options = {}
     if hasattr(x, "__dlpack_device__"):
         device_type, device_id = x.__dlpack_device__()
@@ -67,8 +83,18 @@ cdef object ask_for_capsule(object x, str name, Reading how, bint takes_no_strea
         return x.__dlpack__(**options)
 
 
-cpdef Tensor read_dlpack(object x, str name, Reading how, bint readonly=False):
-    """For a framework that mistakes stream -1, and may know that its memory is `readonly`."""
-    cdef Tensor raw = from_capsule(ask_for_capsule(x, name, how, False), True, name)
+def read_new_capsule(capsule, str name, Reading how not None, bint readonly=False, keep=None):
+    """Take over a new capsule, whose producer may know that its memory is `readonly`.
+
+    `keep` is held with it, for a capsule that does not keep its own memory alive.
+    """
+    cdef Tensor raw = from_capsule(capsule, True, name)
     raw.readonly |= readonly
+    if keep is not None:
+        raw.owner = (raw.owner, keep)
     return adopt(raw, UNKNOWN_STREAM, None, how)
+
+
+cpdef Tensor read_dlpack(object x, str name, Reading how, bint readonly=False):
+    """Read through `__dlpack__`, for a library that mistakes stream -1."""
+    return read_new_capsule(ask_for_capsule(x, name, how, False), name, how, readonly)

@@ -12,9 +12,10 @@ from .._array.float_mode import DefaultFloatMode
 from .._array.tensor import check_on_host
 from .._array.types import Array, DTypeLike
 from .._exchange.devices import backend_of
-from .._exchange.framework import Reading
-from .._exchange.handover import to_numpy, view
+from .._exchange.handover import to_numpy
+from .._exchange.reader import Reading
 from .._exchange.reading import read_array
+from .._exchange.views import view
 from .._plan.program import Program
 from .._plan.route import fits_float32
 from .operands import cast_tensor

@@ -50,6 +50,7 @@ def convert(
     axis: AxisLike | None = None,
     saturate: bool = False,
     resize: ResizeLike | None = None,
+    to: str | None = None,
     out: Array = None,
 ) -> Array: ...
 

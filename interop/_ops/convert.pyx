@@ -11,17 +11,19 @@ from .._array.reach cimport ranges_overlap
 from .._array.strides cimport checked_nbytes, same_shape, same_strides
 from .._array.tensor cimport is_row_major_tensor, nbytes_of, rearranged, same_view
 from .._cpu.backend cimport cast_at_once
-from .._exchange.framework cimport DESCRIBING, WORKING, Framework
-from .._exchange.lookup cimport framework_of
+from .._exchange.handover cimport wrap_new
+from .._exchange.lookup cimport reader_of
+from .._exchange.obstacles cimport WRITABLE, find_obstacles
+from .._exchange.reader cimport DESCRIBING, WORKING, Reader
 from .._exchange.reading cimport read_as
 from .._plan.backend cimport run_job
 from .._plan.job cimport add_input, count_work, start_job
 from .._plan.program cimport casting
-from .operands cimport cast_tensor, is_known_finite, read_coefficient, ready_for
+from .operands cimport cast_tensor, copy_tensor, is_known_finite, read_coefficient, ready_for
 from .placement cimport place_image
-from .result cimport open_result
+from .result cimport result_for
 
-from .._exchange.framework import CopyNeeded
+from .._exchange.reader import CopyNeeded
 
 cdef dict normalizing_programs = {}
 
@@ -236,7 +238,7 @@ cdef Conversion conversion_for(
 
 def convert(
     x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False, resize=None,
-    out=None,
+    to=None, out=None,
 ):
     """Cast, permute and normalise `x` in one pass, into a new row-major array of its kind, or into `out`.
 
@@ -249,19 +251,21 @@ def convert(
 
     `resize`, a `Resize` or `(height, width)`, comes before all that, and needs uint8 pixels. Without labels, arrays of
     rank 2, 3 and 4 are then HW, HWC and NHWC.
+
+    `to` names another kind for the result: one of the targets of `interop.to`, such as "torch".
     """
-    cdef Framework framework = framework_of(x)
-    cdef Tensor source = read_as(framework, x, "x", WORKING), small
+    cdef Reader reader = reader_of(x)
+    cdef Tensor source = read_as(reader, x, "x", WORKING), small
     cdef DType wanted
     cdef bint is_plain = layout is None and channels is None and axis is None and resize is None
-    if is_plain and out is None and subtract is None and scale is None:
+    if is_plain and to is None and out is None and subtract is None and scale is None:
         wanted = source.dtype if dtype is None else as_dtype(dtype)
-        framework.check_dtype(wanted)
+        reader.results.check_dtype(wanted, "the result")
         small = None if saturate else cast_at_once(source, wanted)
         if small is not None:
             note_copy(nbytes_of(small), "convert")
-            return framework.wrap_like(small, x)
-    cdef Result result = open_result(framework, x, out, WORKING)
+            return wrap_new(small, reader.results, x)
+    cdef Result result = result_for(x, to, out)
     conversion_for(result, source, dtype, layout, channels, subtract, scale, axis, saturate, resize).write_whole(result)
     array = result.finish()
     note_copy(nbytes_of(result.tensor), "convert")
@@ -270,17 +274,18 @@ def convert(
 
 def contiguous(x):
     """`x` itself if it is row-major, and otherwise a row-major copy of the same kind."""
-    cdef Framework framework = framework_of(x)
+    cdef Reader reader = reader_of(x)
     try:
-        if is_row_major_tensor(framework.read(x, "x", DESCRIBING)):
+        if is_row_major_tensor(reader.read(x, "x", DESCRIBING)):
             return x
     except CopyNeeded:
         pass
-    cdef Tensor tensor = read_as(framework, x, "x", WORKING)
+    cdef Tensor tensor = read_as(reader, x, "x", WORKING)
     if is_row_major_tensor(tensor):  # reading has made the copy already
-        framework.check_dtype(tensor.dtype)
-        return framework.wrap_like(tensor, x)
-    cdef Result result = open_result(framework, x, None, WORKING)
+        reader.results.check_dtype(tensor.dtype, "the result")
+        is_fit = not find_obstacles(tensor, reader.results.refuses & ~WRITABLE)
+        return wrap_new(tensor if is_fit else copy_tensor(tensor, tensor.dtype), reader.results, x)
+    cdef Result result = result_for(x, None, None)
     conversion_for(result, tensor, None, None, None, None, None, None, False, None).write_whole(result)
     note_copy(nbytes_of(tensor), "it is not row-major")
     return result.finish()

@@ -4,10 +4,9 @@ from libc.stdint cimport int64_t
 from .._array.layout cimport Layout
 from .._array.strides cimport MAX_RANK, Axes
 from .._array.tensor cimport HOST, Tensor
-from .._exchange.framework cimport WORKING
-from .._exchange.lookup cimport framework_named, framework_of
+from .._exchange.lookup cimport target_named
 from .._plan.program cimport Program
-from .result cimport Result, open_result
+from .result cimport Result, result_for
 
 import numpy
 
@@ -48,7 +47,7 @@ cdef Result prepared(Program program, tuple inputs, object like, object out, bin
             layout = tensor.layout
     if (<Tensor>inputs[0]).device_index == HOST and (<Tensor>inputs[0]).axes.ndim == 0:
         inputs = tuple(sorted(inputs, key=is_on_host)) if not all(map(is_on_host, inputs)) else inputs
-    cdef Result result = open_result(framework_of(like), like, out, WORKING)
+    cdef Result result = result_for(like, None, out)
     result.prepare_for(&axes, program.result, layout, inputs, in_step)
     return result
 
@@ -72,7 +71,7 @@ def compute_pair(tuple programs not None, tuple inputs not None, like, out, tupl
     cdef Result second = prepared(programs[1], inputs, like, out and out[1], True)
     if out is not None:
         # NumPy reads no element to answer, so this serves any device.
-        described = [framework_named("numpy").wrap(given) for given in (first.given, second.given)]
+        described = [target_named("numpy", "target").wrap(given) for given in (first.given, second.given)]
         if numpy.may_share_memory(*described, max_work=OVERLAP_EFFORT):
             raise ValueError("the two arrays of out overlap; give each result memory of its own")
     first.write(programs[0], inputs, tables[0])

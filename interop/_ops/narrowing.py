@@ -1,4 +1,4 @@
-"""The dtype that `to` gives each leaf, and the check that no integer is clamped on the way."""
+"""The dtype that `to` gives each leaf, and the check that no integer overflows on the way."""
 
 from collections.abc import Mapping
 
@@ -18,9 +18,13 @@ _WIDE_FLOATS = [
 
 
 def casts_for(dtype: DTypeLike) -> dict[DType, DType]:
+    """Check the `dtype` argument of `to`, and return the new dtype for each one that it changes."""
     if isinstance(dtype, Mapping):
         casts = {as_dtype(key, "a key of dtype"): as_dtype(value, f"dtype[{key!r}]") for key, value in dtype.items()}
         for source, result in casts.items():
+            if source is not result:
+                check_has_values(source)
+                check_has_values(result)
             if describe_dtype(source).kind == "complex" != describe_dtype(result).kind:
                 raise TypeError(f"dtype maps {source} to {result}, which would lose the imaginary part")
         return casts
@@ -31,13 +35,26 @@ def casts_for(dtype: DTypeLike) -> dict[DType, DType]:
     return dict.fromkeys(_WIDE_FLOATS, wanted)
 
 
-def check_fits(x: Tensor, dtype: DType) -> None:
-    """For an integer `dtype`. With an array on a GPU, this waits for it."""
-    if not x.size or (
-        x.dtype.itemsize <= 8 and x.dtype.numpy.kind in "biu" and numpy.can_cast(x.dtype.numpy, dtype.numpy)
-    ):
+def without_narrowed_scalars(casts: dict[DType, DType]) -> dict[DType, DType]:
+    """Return the casts between floats for leaves of rank 0, which stop at float32.
+
+    Such a leaf is a step count or a global scale: it takes no room, and everything depends on its value.
+    """
+    float32 = as_dtype("float32")
+    return {
+        source: result if result.itemsize >= 4 else float32 if source.itemsize >= 4 else source
+        for source, result in casts.items()
+    }
+
+
+def check_fits(x: Tensor, dtype: DType, name: str) -> None:
+    """Raise OverflowError if a cast from or to integers would overflow. With an array on a GPU, this waits for it."""
+    kinds = {describe_dtype(x.dtype).kind, describe_dtype(dtype).kind}
+    if not x.size or not kinds & {"int", "uint"}:
+        return
+    if x.dtype.numpy.kind in "biu" and dtype.numpy.kind in "iufc" and numpy.can_cast(x.dtype.numpy, dtype.numpy):
         return
     report = cast_report(x if is_on_host(x) else to_numpy(find_range(x, tuple(range(x.ndim)))), dtype)
     if report.overflow or report.inf or report.nan:
         held = "NaNs or infinities" if report.inf or report.nan else f"values from {report.min} to {report.max}"
-        raise OverflowError(f"x holds {held}, which {dtype} cannot hold; interop.convert would clamp them")
+        raise OverflowError(f"{name} holds {held}, which {dtype} cannot hold; choose a wider dtype for it")

@@ -3,13 +3,13 @@ cimport cython
 
 @cython.final
 cdef class Nest:
-    cdef object container
-    cdef int kind
-    cdef list keys  # None for a sequence
-    cdef list children  # Nests, and places in the list of leaves
+    cdef list leaves  # each distinct one, apart from Python's numbers, strings and None
+    cdef list names  # for each leaf, the first path to it
+    cdef list nodes  # each distinct container, after those that it holds
+    cdef dict visited  # by id: the place of a leaf, or the Node of a container
 
-    cdef object rebuilt(self, list leaves)
-    cdef str path_to(self, Py_ssize_t leaf)
+    cdef object visit(self, object x, str name, int depth)
+    cdef object rebuilt(self, list results)
 
 
-cdef Nest take_apart(object x, list leaves, list enclosing)
+cdef Nest take_apart(object x)

@@ -1,129 +1,132 @@
-"""Nests of mappings, lists, tuples and dataclasses: taken apart into leaves, and rebuilt with the same types."""
+"""Walks a nest to find its leaves, and rebuilds it around new ones.
 
-import copy
-import dataclasses
-from collections import UserDict
-from collections.abc import Mapping
+Plain dicts, lists and tuples are handled here, and all other containers by `containers`.
+"""
+cimport cython
 
+from .._array.tensor cimport Tensor
+from .._exchange.lookup cimport has_own_reader
 
-cdef extern from "Python.h":
-    int Py_EnterRecursiveCall(const char* where) except *
-    void Py_LeaveRecursiveCall()
+from .containers import container_kind
 
 cdef enum:
-    NO_NEST
-    MAPPING
-    SEQUENCE
-    DATACLASS
-    MAX_KNOWN_TYPES = 256
-
-cdef dict kinds = {}
+    MAX_DEPTH = 200
 
 
-cdef int kind_of(object x) except -1:
-    cls = type(x)
-    found = kinds.get(cls)
-    if found is None:
-        if len(kinds) >= MAX_KNOWN_TYPES:
-            kinds.clear()
-        found = kinds[cls] = (
-            MAPPING if issubclass(cls, Mapping) else SEQUENCE if issubclass(cls, (list, tuple))
-            else DATACLASS if dataclasses.is_dataclass(cls) and not is_array_class(cls) else NO_NEST
-        )
-    return found
+@cython.final
+@cython.internal
+cdef class Node:
+    """One container of a nest."""
+
+    cdef object original
+    cdef str name
+    cdef object container  # its Container; None for a plain dict, list or tuple
+    cdef list keys  # of a plain dict
+    cdef list children
+    cdef dict links  # by a child's index: its place among the leaves, or its Node
+    cdef int height  # in containers; 0 until all its children have been visited
+    cdef bint has_changed
+    cdef object result
+
+    cdef str path_to(self, Py_ssize_t index):
+        if self.container is None:
+            return f"{self.name}[{index if self.keys is None else self.keys[index]!r}]"
+        cdef list items = self.container.items
+        return self.name + (items[index] if index < len(items) else self.container.state[index - len(items)])[0]
+
+    cdef object rebuild(self, list values, set converted):
+        if self.container is not None:
+            return self.container.rebuild(values, converted, self.has_changed, self.name)
+        if self.keys is not None:
+            return dict(zip(self.keys, values))
+        return values if type(self.original) is list else tuple(values)
 
 
-cdef bint is_array_class(object cls) except -1:
-    return any([hasattr(cls, name) for name in ("__dlpack__", "__array__", "__array_interface__")])
+cdef inline bint is_python_value(object x) noexcept:
+    return x is None or type(x) in (int, float, bool, complex, str, bytes)
+
+
+cdef Node open_node(object x, str name):
+    """Return the Node for a container, with its children not yet visited, or None for a leaf."""
+    cdef bint is_plain = type(x) in (dict, list, tuple)
+    if not is_plain and (isinstance(x, Tensor) or has_own_reader(x) or (kind := container_kind(x)) is None):
+        return None
+    cdef Node node = Node.__new__(Node)
+    node.original, node.name, node.links = x, name, {}
+    if type(x) is dict:
+        node.keys, node.children = list(x), list((<dict>x).values())
+    elif is_plain:
+        node.children = list(x)
+    else:
+        node.container = kind(x)
+        node.children = [child for _, child in node.container.items + node.container.state]
+    return node
 
 
 def is_nest(x):
-    return kind_of(x) != NO_NEST
+    """Say whether `interop.to` would take `x` for a container."""
+    return not is_python_value(x) and container_kind(x) is not None
 
 
-cdef Nest take_apart(object x, list leaves, list enclosing):
-    """Appends the leaves of `x`. None if it is no nest."""
-    cdef int kind = kind_of(x)
-    if kind == NO_NEST:
+cdef Nest take_apart(object x):
+    """Return the Nest for a container, or None for anything else. Time is linear in the distinct objects."""
+    if is_python_value(x):
         return None
-    for outer in enclosing:
-        if outer is x:
-            raise ValueError(f"x is a nest in which a {type(x).__name__} holds itself")
     cdef Nest nest = Nest.__new__(Nest)
-    nest.container, nest.kind = x, kind
-    if kind == MAPPING:
-        nest.keys, nest.children = list(x.keys()), list(x.values())
-    elif kind == SEQUENCE:
-        nest.children = list(x)
-    else:
-        nest.keys = [field.name for field in dataclasses.fields(x) if hasattr(x, field.name)]
-        nest.children = [getattr(x, name) for name in nest.keys]
-    cdef Py_ssize_t index
-    enclosing.append(x)
-    Py_EnterRecursiveCall(" in a nest")
-    try:
-        for index in range(len(nest.children)):
-            inner = take_apart(nest.children[index], leaves, enclosing)
-            if inner is None:
-                leaves.append(nest.children[index])
-            nest.children[index] = len(leaves) - 1 if inner is None else inner
-    finally:
-        Py_LeaveRecursiveCall()
-    enclosing.pop()
-    return nest
+    nest.leaves, nest.names, nest.nodes, nest.visited = [], [], [], {}
+    return nest if type(nest.visit(x, "x", 1)) is Node else None
+
+
+cdef object too_deep():
+    return ValueError(f"x is a nest that is over {<int>MAX_DEPTH} containers deep; pass a flatter one")
 
 
 cdef class Nest:
-    cdef object rebuilt(self, list leaves):
-        values = [(<Nest>child).rebuilt(leaves) if type(child) is Nest else leaves[child] for child in self.children]
-        if self.kind == MAPPING:
-            return like_mapping(self.container, dict(zip(self.keys, values)))
-        if self.kind == SEQUENCE:
-            return like_sequence(self.container, values)
-        twin = copy.copy(self.container)  # its __init__ may check or derive fields
-        for name, value in zip(self.keys, values):
-            object.__setattr__(twin, name, value)
-        return twin
+    """The distinct leaves and containers of a nest. It holds them all, so that no id is used twice."""
 
-    cdef str path_to(self, Py_ssize_t leaf):
-        """As Python would spell it; None if the leaf is not here."""
-        for index, child in enumerate(self.children):
-            rest = (<Nest>child).path_to(leaf) if type(child) is Nest else "" if child == leaf else None
-            if rest is not None:
-                names = getattr(self.container, "_fields", None) if self.kind == SEQUENCE else None
-                if self.kind == DATACLASS or names:
-                    return f".{(names or self.keys)[index]}{rest}"
-                return f"[{index if self.keys is None else self.keys[index]!r}]{rest}"
-        return None
+    cdef object visit(self, object x, str name, int depth):
+        """Record `x` and all that it holds. Return its Node, or its place among the leaves."""
+        found = self.visited.get(id(x))
+        if type(found) is Node and not (<Node>found).height:
+            raise ValueError(f"x is a nest that holds itself: {name} is {(<Node>found).name}")
+        if found is not None:
+            return found
+        cdef Node node = open_node(x, name)
+        if node is None:
+            self.visited[id(x)] = place = len(self.leaves)
+            self.leaves.append(x)
+            self.names.append(name)
+            return place
+        if depth > 2 * MAX_DEPTH:  # each container may keep its items in another, which its height leaves out
+            raise too_deep()
 
+        self.visited[id(x)] = node
+        cdef Py_ssize_t index, item_count = len(node.children if node.container is None else node.container.items)
+        cdef int tallest = 0
+        for index, child in enumerate(node.children):
+            if not is_python_value(child):
+                node.links[index] = link = self.visit(child, node.path_to(index), depth + 1)
+                if type(link) is Node and index < item_count:
+                    tallest = max(tallest, (<Node>link).height)
+        if tallest >= MAX_DEPTH and depth == 1:
+            raise too_deep()
+        node.height = tallest + 1
+        self.nodes.append(node)
+        return node
 
-cdef object like_mapping(object original, dict items):
-    if type(original) is dict:
-        return items
-    try:
-        if isinstance(original, (dict, UserDict)):
-            twin = copy.copy(original)  # keeps a default factory, and a state_dict's `_metadata`
-            for key, value in items.items():
-                twin[key] = value
-            return twin
-    except TypeError:  # it is frozen
-        pass
-    try:
-        twin = type(original)(items)
-        if list(twin) == list(items):
-            return twin
-    except Exception:
-        pass
-    return items  # the mapping stands for a file, as NumPy's NpzFile does
-
-
-cdef object like_sequence(object original, list values):
-    if type(original) is list:
-        return values
-    if isinstance(original, list):
-        twin = copy.copy(original)
-        twin[:] = values
-        return twin
-    if all([new is old for new, old in zip(values, original)]):
-        return original
-    return type(original)._make(values) if hasattr(original, "_make") else type(original)(values)
+    cdef object rebuilt(self, list results):
+        """Return the nest with each leaf replaced by its entry in `results`."""
+        cdef set converted = {id(result) for result, leaf in zip(results, self.leaves) if result is not leaf}
+        cdef Node node = None
+        cdef list values
+        for node in self.nodes:
+            values = node.children.copy()
+            for index, link in node.links.items():
+                if type(link) is Node:
+                    values[index] = (<Node>link).result
+                    node.has_changed |= (<Node>link).has_changed
+                else:
+                    values[index] = results[link]
+                    node.has_changed |= results[link] is not self.leaves[link]
+            node.result = node.rebuild(values, converted)
+        return node.result

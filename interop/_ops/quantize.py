@@ -10,9 +10,10 @@ from .._array.kinds import keeps_kind
 from .._array.layout import find_axis
 from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike
-from .._exchange.handover import to_numpy, view
-from .._exchange.lookup import framework_of
+from .._exchange.handover import to_numpy
+from .._exchange.lookup import reader_of
 from .._exchange.reading import read_array
+from .._exchange.views import view
 from .._plan.program import Program
 from .._plan.route import FLOAT32, FLOAT64, fits_float32
 from .elementwise import compute, is_on_host
@@ -52,7 +53,7 @@ def quantize(
     dividing = FLOAT32 if fits_float32(values.dtype) else FLOAT64
     shifting = dividing if fits_float32(codes) else FLOAT64
     grid, read = _reader_for(values, axis, block)
-    divisor, tame = _read_scale(scale, read, dividing)
+    divisor, tame = _read_scale(scale, read, dividing, may_be_zero=False)
     zero = _read_zero(zero_point, read, codes, shifting)
     program = _quantizing(values.dtype, divisor.dtype, zero.dtype, dividing, shifting, codes, tame)
     return _compute(program, (values, divisor, zero), grid, x, out)
@@ -69,7 +70,10 @@ def dequantize(
     dtype: DTypeLike = "float32",
     out: Array = None,
 ) -> Array:
-    """`float32(q - zero_point) * scale`, rounded to the float type `dtype`. The other arguments are `quantize`'s."""
+    """`float32(q - zero_point) * scale`, rounded to the float type `dtype`.
+
+    The other arguments are `quantize`'s, except that a scale may be zero, as that of a dead channel is.
+    """
     codes, result = _read_real(q, "q"), as_dtype(dtype)
     _quantized_dtype(codes.dtype, "the dtype of q")
     if describe_dtype(result).kind not in ("float", "opaque"):
@@ -77,7 +81,7 @@ def dequantize(
     shifting = FLOAT32 if fits_float32(codes.dtype) else FLOAT64
     grid, read = _reader_for(codes, axis, block)
     zero = _read_zero(zero_point, read, codes.dtype, shifting)
-    factor, _ = _read_scale(scale, read, FLOAT32)
+    factor, _ = _read_scale(scale, read, FLOAT32, may_be_zero=True)
     program = _dequantizing(codes.dtype, zero.dtype, factor.dtype, shifting, result)
     return _compute(program, (codes, zero, factor), grid, q, out)
 
@@ -144,7 +148,7 @@ def _ranges(
         pieces = [(region.arrays[0], region.within, region.scales) for region in grid.regions([values], targets)]
     for piece, axes, parts in pieces:
         for slab in slabs(piece, axes):
-            ranges = find_range(piece[slab], axes, framework_of(x)) if piece.size else view(numpy.zeros(2))
+            ranges = find_range(piece[slab], axes, reader_of(x).results) if piece.size else view(numpy.zeros(2))
             yield ranges[..., 0], ranges[..., 1], [part[slab].squeeze() for part in parts]
 
 
@@ -201,9 +205,14 @@ def _reader_for(like: Tensor, axis: AxisLike | None, block: Block | None) -> tup
     return None, lambda value, name: read_coefficient(value, name, like, along)
 
 
-def _read_scale(scale: Coefficient, read: Reader, working: DType) -> tuple[Tensor, bool]:
+def _read_scale(scale: Coefficient, read: Reader, working: DType, *, may_be_zero: bool) -> tuple[Tensor, bool]:
     """The scale, and whether it is known to be tame. One on a GPU is not checked, as that would wait for the GPU."""
     tensor = read(scale, "scale")
+    if tensor.dtype == "uint8":
+        raise TypeError(
+            "scale is a uint8 array, which is how files store float8_e8m0fnu exponents; if these are such, pass "
+            "interop.view(scale).reinterpret('float8_e8m0fnu'), and otherwise convert them to float32"
+        )
     if not is_on_host(tensor):
         return tensor, False
     tensor = cast_tensor(tensor, working)
@@ -211,9 +220,10 @@ def _read_scale(scale: Coefficient, read: Reader, working: DType) -> tuple[Tenso
     low, high = (values.item(),) * 2 if values.size == 1 else (values.min(initial=1), values.max(initial=1))
     if TAME_SCALES[0] <= low and high <= TAME_SCALES[1]:
         return tensor, True
-    usable = numpy.isfinite(values) & to_numpy(cast_tensor(tensor, BOOL))
+    usable = numpy.isfinite(values) & (may_be_zero or to_numpy(cast_tensor(tensor, BOOL)))
     if not usable.all():
-        raise ValueError(f"scale must be finite and not zero in {working}, got {values[~usable][0]}")
+        wanted = "finite" if may_be_zero else "finite and not zero"
+        raise ValueError(f"scale must be {wanted} in {working}, got {values[~usable][0]}")
     return tensor, False
 
 

@@ -14,8 +14,8 @@ import numpy
 from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._exchange.devices import backend_of
-from .._exchange.framework import Framework
 from .._exchange.handover import to_numpy
+from .._exchange.target import Target
 from .._plan.program import Program
 from .._plan.route import FLOAT32, FLOAT64, INT64, fits_float32
 from .operands import number_tensor
@@ -102,7 +102,7 @@ def _ranging(dtype: DType) -> tuple[Program, bytes]:
     return Program.of(dtype).cast(ordered).then("range"), empty_range
 
 
-def find_range(x: Tensor, axes: tuple[int, ...], allocator: Framework | None = None) -> Tensor:
+def find_range(x: Tensor, axes: tuple[int, ...], allocator: Target | None = None) -> Tensor:
     """The lowest and the highest element, on a new last axis, as floats. A NaN gives NaN: on a GPU, at one end."""
     backend = backend_of(x, allocator)
     while True:

@@ -4,14 +4,16 @@ from .._array.dtype cimport DType
 from .._array.layout cimport Layout
 from .._array.strides cimport Axes
 from .._array.tensor cimport Tensor
-from .._exchange.framework cimport Framework, Reading
+from .._exchange.reader cimport Reader, Reading
+from .._exchange.target cimport Target
 from .._plan.backend cimport Backend
 
 
 @cython.final
 cdef class Result:
-    cdef Framework framework  # of what is returned
-    cdef object like  # the array whose kind and placement a new result takes; None for a target
+    cdef Target target  # makes the kind of array that is returned
+    cdef object like  # the array of that kind whose placement a new result takes, or None
+    cdef Reader out_reader
     cdef object array  # the `out` argument, or a new array from the framework's own allocator
     cdef readonly Tensor given  # the view of `out`, if there is one
     cdef readonly Tensor tensor  # what the operation writes
@@ -23,4 +25,5 @@ cdef class Result:
     cpdef object finish(self)
 
 
-cdef Result open_result(Framework framework, object like, object out, Reading how)
+cdef Result open_result(Target target, object like, object out, Reading how)
+cdef Result result_for(object x, object to, object out)

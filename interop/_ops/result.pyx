@@ -6,14 +6,17 @@ from .._array.allocation cimport describe_new, note_copy
 from .._array.reach cimport ranges_overlap
 from .._array.strides cimport checked_nbytes, may_overlap_itself, same_shape, same_strides, to_tuple
 from .._array.tensor cimport HOST, check_on_host, nbytes_of
-from .._exchange.devices cimport backend_of
-from .._exchange.framework cimport WORKING
-from .._exchange.lookup cimport framework_of
+from .._exchange.devices cimport backend_of, cuda
+from .._exchange.handover cimport wrap_new
+from .._exchange.lookup cimport reader_of, target_named
+from .._exchange.obstacles cimport ON_HOST
+from .._exchange.reader cimport WORKING
+from .._exchange.reading cimport read_array
 from .._plan.backend cimport run_job, run_over
 from .._plan.job cimport Job, add_input, start_job
 from .._plan.program cimport Program, casting, copying
 
-from .._exchange.framework import CopyNeeded
+from .._exchange.reader import CopyNeeded
 
 
 @cython.no_gc
@@ -21,8 +24,8 @@ from .._exchange.framework import CopyNeeded
 cdef class Result:
     """Make one, `prepare` it once the shape is known, write its `tensor` on its `backend`, and return `finish()`."""
 
-    def __init__(self, like, out):
-        start_result(self, framework_of(like), like, out, WORKING)
+    def __init__(self, like, out, to=None):
+        start_result_for(self, like, to, out)
 
     def prepare(self, shape, DType dtype not None, Layout layout, tuple inputs not None, bint in_step=False):
         """Checks `out`, and gives the Tensor to write. The work runs where the first device array of `inputs` is.
@@ -59,9 +62,12 @@ cdef class Result:
                     f"out is on {self.given.device}, but the input is on {leader.device}; "
                     "interop_cuda.to_cuda_buffer uploads, and to_host downloads"
                 )
-            if self.framework.has_streams:
+            if self.target.has_streams:
                 leader = self.given
-        self.backend = backend_of(leader, self.framework)
+        if leader.device_index == HOST and self.target.refuses & ON_HOST:
+            self.backend = cuda().uploader(None, self.target, None)
+        else:
+            self.backend = backend_of(leader, self.target)
         return 0
 
     cdef int check_given(self, const Axes* axes, DType dtype, Layout layout) except -1:
@@ -77,7 +83,7 @@ cdef class Result:
     cdef Tensor prepare_for(self, const Axes* axes, DType dtype, Layout layout, tuple inputs, bint in_step):
         checked_nbytes(axes, dtype.itemsize, "the result")
         if self.given is None:
-            self.framework.check_dtype(dtype)
+            self.target.check_dtype(dtype, "the result")
         else:
             self.check_given(axes, dtype, layout)
         if self.backend is None:
@@ -85,9 +91,9 @@ cdef class Result:
         if self.given is not None and not clobbers_any(self.given, inputs, in_step):
             self.tensor = self.given
             return self.tensor
-        if self.backend.device_index != HOST and self.framework.has_streams:
-            made = self.framework.empty_on_device(to_tuple(axes.shape, axes.ndim), dtype, self.backend.device_index)
-            self.tensor = self.framework.read(made, "the result", WORKING)
+        if self.backend.device_index != HOST and self.target.has_streams:
+            made = self.target.empty_on_device(to_tuple(axes.shape, axes.ndim), dtype, self.backend.device_index)
+            self.tensor = read_array(made, "the result", None)
             if self.given is None:
                 self.array = made
         else:
@@ -97,35 +103,52 @@ cdef class Result:
 
     cpdef object finish(self):
         if self.given is None:
-            if self.array is not None:
-                return self.array
-            if self.like is None:
-                return self.framework.wrap(self.tensor)
-            return self.framework.wrap_like(self.tensor, self.like)
+            return wrap_new(self.tensor, self.target, self.like) if self.array is None else self.array
         if self.tensor is not self.given:
             run_over(self.backend, copying(self.given.dtype), self.given, self.tensor, False)
             note_copy(nbytes_of(self.tensor), "out overlaps an input")
-        self.framework.mark_written(self.array)
+        self.out_reader.mark_written(self.array)
         return self.array
 
 
-cdef Result open_result(Framework framework, object like, object out, Reading how):
+cdef Result open_result(Target target, object like, object out, Reading how):
+    """Return the Result that fills `out`, or else makes `target`'s kind of array, placed as `like` is."""
     cdef Result result = Result.__new__(Result)
-    start_result(result, framework, like, out, how)
+    start_result(result, target, like, out, how)
     return result
 
 
-cdef inline int start_result(Result result, Framework framework, object like, object out, Reading how) except -1:
-    result.framework, result.like = framework if out is None else framework_of(out), like
+cdef Result result_for(object x, object to, object out):
+    """Return the Result of an operation on `x`, given the user's `to` and `out` arguments."""
+    cdef Result result = Result.__new__(Result)
+    start_result_for(result, x, to, out)
+    return result
+
+
+cdef inline int start_result_for(Result result, object x, object to, object out) except -1:
+    cdef Target own_kind = reader_of(x).results
+    if to is None:
+        return start_result(result, own_kind, x, out, WORKING)
+    cdef Target target = target_named(to, "to")
     if out is not None:
-        result.array, result.given = out, writable_view(result.framework, out, how)
+        raise ValueError(f"to is {to!r}, but out is what is returned; give only one of them")
+    return start_result(result, target, x if target is own_kind else None, None, WORKING)
+
+
+cdef inline int start_result(Result result, Target target, object like, object out, Reading how) except -1:
+    if out is None:
+        result.target, result.like = target, like
+    else:
+        result.out_reader = reader_of(out)
+        result.target, result.array = result.out_reader.results, out
+        result.given = writable_view(result.out_reader, out, how)
     return 0
 
 
-cdef Tensor writable_view(Framework framework, object out, Reading how):
+cdef Tensor writable_view(Reader reader, object out, Reading how):
     cdef Tensor tensor
     try:
-        tensor = framework.read(out, "out", how)
+        tensor = reader.read(out, "out", how)
     except CopyNeeded as need:
         raise ValueError(
             f"out cannot be written in place, because {need.reason}; give a plain array, or leave it out"

@@ -15,8 +15,8 @@ from .._array.layout import Layout
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
 from .._exchange.buffers import from_buffer
-from .._exchange.handover import split
 from .._exchange.reading import read_array
+from .._exchange.views import split
 from .._plan.program import Program
 from .convert import Conversion
 from .members import common_dtype, common_layout, read_members, slot_shape, write_slots
@@ -33,6 +33,7 @@ def stack(
     dtype: DTypeLike = None,
     *,
     pad: complex | Sequence[complex] | None = None,
+    to: str | None = None,
     out: Array = None,
     layout: LayoutLike | None = None,
     channels: Sequence[SupportsIndex] | None = None,
@@ -46,11 +47,12 @@ def stack(
 
     The options are `convert`'s, and describe one member, as in `layout="HWC->CHW"`. With `resize`, members may have
     any sizes that end up alike. With `pad`, they may differ in shape: each sits at the origin of its slot, and the rest
-    is set to `pad`: a number, or one for each channel, which is not shifted or scaled.
+    is set to `pad`: a number, or one for each channel, which is not shifted or scaled. `to` names another kind for the
+    result: one of the targets of `interop.to`, such as "torch".
     """
     members = as_members(arrays)
     sources = read_members(members)
-    result = Result(members[0], out)
+    result = Result(members[0], out, to)
     if dtype is None and result.given is not None:
         dtype = result.given.dtype
     elif dtype is None and resize is None:  # which takes only one

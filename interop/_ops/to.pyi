@@ -49,4 +49,13 @@ def to(
 def to(x: _Array, target: str, *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> Any: ...
 @overload
 def to(x: _Other, target: str, *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> Any: ...
-def move(x: object, target: str, dtype: DTypeLike, device: object, copy: bool | None, stream: object) -> Any: ...
+def move(
+    x: object,
+    target: str,
+    *,
+    dtype: DTypeLike = None,
+    device: object = None,
+    copy: bool | None = None,
+    stream: object = None,
+    is_private: bool = False,
+) -> Any: ...

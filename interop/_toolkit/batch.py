@@ -9,8 +9,9 @@ from .._array.dtype import DType
 from .._array.layout import Layout
 from .._array.tensor import Tensor
 from .._array.types import Array, LayoutLike
-from .._exchange.handover import view
+from .._exchange.views import view
 
+STATE_VERSION = 2  # of the pickled form; the first was the object's attributes, with no number
 _SHARED = {"ndim": "rank", "dtype": "dtype", "layout": "layout", "device": "device"}
 
 
@@ -93,6 +94,33 @@ class TensorBatch(MutableSequence[Tensor]):
     def extend(self, values: Iterable[Array]) -> None:
         """Adds all the arrays at the end, or none of them."""
         self._members += self._admit(as_members(values))
+
+    def __contains__(self, value: object) -> bool:
+        return self.count(value) > 0
+
+    def count(self, value: object) -> int:
+        """How many members are this very Tensor. Comparing with `==` would compare elements."""
+        return sum(member is value for member in self._members)
+
+    def index(self, value: object, start: int = 0, stop: int | None = None) -> int:
+        """The first position of this very Tensor. Raises ValueError if it is not a member."""
+        for position in range(len(self))[start:stop]:
+            if self._members[position] is value:
+                return position
+        raise ValueError("value is not a member of the batch")
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        others = {name: value for name, value in vars(self).items() if name not in ("_capacity", "_members")}
+        return STATE_VERSION, self._capacity, self._members, others
+
+    def __setstate__(self, state: tuple[Any, ...] | dict[str, Any]) -> None:
+        if isinstance(state, dict):
+            others = dict(state)
+            state = STATE_VERSION, others.pop("_capacity"), others.pop("_members"), others
+        if state[0] != STATE_VERSION:
+            raise ValueError(f"this TensorBatch was pickled in format {state[0]!r}; upgrade array-interop to load it")
+        _, self._capacity, self._members, others = state
+        vars(self).update(others)
 
     def __copy__(self) -> Self:
         twin = type(self)(self._capacity)

@@ -9,7 +9,7 @@ from .._array.dtype import DType, as_dtype
 from .._array.layout import Layout
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike, LayoutLike
-from .._exchange.framework import Reading
+from .._exchange.reader import Reading
 from .._exchange.reading import view_array
 
 UNKNOWN = -1

@@ -7,8 +7,8 @@ import numpy
 from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array, DTypeLike
-from .._exchange.handover import to_numpy
-from .._exchange.lookup import framework_of
+from .._exchange.handover import to_numpy, wrap_new
+from .._exchange.lookup import reader_of
 from .._exchange.reading import read_array
 from .._ops.operands import check_real, copy_tensor
 
@@ -33,15 +33,15 @@ def widened(x: Array) -> NDArray:
 
 def result_like(values: NDArray, dtype: DTypeLike, like: Array) -> Array:
     """`values`, rounded or clamped to `dtype`, as the kind of array that `like` is."""
-    framework = framework_of(_as_array(like))
-    framework.check_dtype(as_dtype(dtype))
-    return framework.wrap_like(copy_tensor(read_array(values, "the result"), as_dtype(dtype)), like)
+    target = reader_of(_as_array(like)).results
+    target.check_dtype(as_dtype(dtype), "the result")
+    return wrap_new(copy_tensor(read_array(values, "the result"), as_dtype(dtype)), target, like)
 
 
 def index_dtype(like: Array) -> DType:
     """int64, or int32 for a framework that cannot hold that."""
     try:
-        framework_of(like).check_dtype(as_dtype("int64"))
+        reader_of(like).results.check_dtype(as_dtype("int64"), "the result")
     except TypeError:
         return as_dtype("int32")
     return as_dtype("int64")

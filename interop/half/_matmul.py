@@ -12,7 +12,8 @@ from .._array.kinds import keeps_kind
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
 from .._cpu.products import beats_blas, multiply
-from .._exchange.handover import to_numpy, view
+from .._exchange.handover import to_numpy
+from .._exchange.views import view
 from .._ops.operands import copy_tensor, number_tensor
 from .._ops.result import Result
 from .._plan.program import Program

@@ -5,11 +5,9 @@ from .._array.dtype cimport FLOAT64, DType
 from .._array.layout cimport Layout, find_axis
 from .._array.strides cimport MAX_RANK, Axes, count_elements, same_shape
 from .._array.tensor cimport Tensor
-from .._exchange.framework cimport WORKING
-from .._exchange.lookup cimport framework_of
 from .._exchange.reading cimport read_array
 from .._ops.operands cimport cast_tensor
-from .._ops.result cimport Result, open_result
+from .._ops.result cimport Result, result_for
 
 import numpy
 
@@ -56,7 +54,7 @@ cdef Result open_reduced(x, Tensor tensor, tuple axes, bint keepdims, DType dtyp
             kept.ndim += 1
             if tensor.layout is not None:
                 labels += tensor.layout.labels[axis]
-    cdef Result result = open_result(framework_of(x), x, None, WORKING)
+    cdef Result result = result_for(x, None, None)
     result.prepare_for(&kept, dtype, Layout(labels) if labels else None, (tensor,), False)
     return result
 

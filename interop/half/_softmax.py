@@ -9,7 +9,7 @@ from .._array.float_mode import DefaultFloatMode
 from .._array.kinds import keeps_kind
 from .._array.layout import find_axis
 from .._array.types import Array, AxisLike
-from .._exchange.handover import view
+from .._exchange.views import view
 from .._ops.operands import cast_tensor, number_tensor
 from .._ops.reductions import add_up_with, find_range, slabs
 from .._ops.result import Result

@@ -12,7 +12,7 @@ from .._array.dtype import DType, check_has_values
 from .._array.float_mode import DefaultFloatMode
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array, AxisLike
-from .._exchange.lookup import framework_of
+from .._exchange.lookup import reader_of
 from .._exchange.reading import read_array
 from .._ops.reductions import add_products, add_squared_deviations, add_up, find_first, find_range
 from .._plan.route import INT64
@@ -149,7 +149,7 @@ def _index_of(x: Array, axis: Axes, keepdims: bool, end: int) -> Any:
 
     tensor = _read_filled(x, SUMMED)
     if (axis is not None or keepdims) and _count(tensor, axes_of(tensor, axis)) > 2**31:
-        framework_of(x).check_dtype(INT64)  # too many for JAX's default integer
+        reader_of(x).results.check_dtype(INT64, "the result")  # too many for JAX's default integer
     return reduce(x, tensor, axis, keepdims, first_place, index_dtype(x))[0]
 
 

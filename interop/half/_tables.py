@@ -17,7 +17,8 @@ from .._array.float_mode import DefaultFloatMode
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
 from .._cpu.libm import apply_in_place
-from .._exchange.handover import to_numpy, view
+from .._exchange.handover import to_numpy
+from .._exchange.views import view
 from .._ops.elementwise import compute
 from .._ops.operands import cast_tensor
 from .._plan.program import Program

@@ -60,7 +60,7 @@ cdef int64_t await_job(Queue queue, const Job* job) except -1:
     for operand in range(job.operands):
         if is_on_device(job, operand):
             await_for_work(queue, memory_of(<Tensor>job.tensors[operand]))
-    if job.members:
+    if has_device_members(job):
         for member in <list>job.members:
             await_for_work(queue, memory_of(<Tensor>member))
     return since
@@ -74,7 +74,7 @@ cdef int note_job(Queue queue, const Job* job, int64_t since, int flags) except 
             if is_on_device(job, operand):
                 memory = memory_of(<Tensor>job.tensors[operand])
                 note_work(queue, memory, since, flags | WRITES if operand == OUT else 0)
-        if job.members:
+        if has_device_members(job):
             for member in <list>job.members:
                 note_work(queue, memory_of(<Tensor>member), since, flags)
     except BaseException:
@@ -88,6 +88,11 @@ cdef int note_job(Queue queue, const Job* job, int64_t since, int flags) except 
 
 cdef inline bint is_on_device(const Job* job, int operand) noexcept:
     return job.tensors[operand] != NULL and (<Tensor>job.tensors[operand]).device_index != HOST
+
+
+cdef inline bint has_device_members(const Job* job) except -1:
+    """The members of a job are all on the host, or all on its device."""
+    return job.members != NULL and len(<list>job.members) and (<Tensor>(<list>job.members)[0]).device_index != HOST
 
 
 cdef int move_home(Tensor tensor, Queue queue) except -1:

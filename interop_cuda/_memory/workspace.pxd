@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from interop._device cimport Backend, Framework, Tensor
+from interop._device cimport Backend, Target, Tensor
 
 from .._runtime.streams cimport Queue
 
@@ -9,6 +9,6 @@ from .._runtime.streams cimport Queue
 @cython.no_gc
 cdef class Workspace(Backend):
     cdef Queue queue
-    cdef Framework allocator  # of working memory; None for our own pool
+    cdef Target allocator  # of working memory; None for our own pool
 
     cdef Tensor scratch(self, int64_t nbytes)

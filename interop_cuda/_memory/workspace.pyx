@@ -1,7 +1,7 @@
 """A stream to work on, and a source of working memory."""
 cimport cython
 
-from interop._device cimport UINT8, WORKING, new_tensor
+from interop._device cimport UINT8, new_tensor, read_array
 
 from .owners cimport allocate_from_pool
 
@@ -12,7 +12,7 @@ cdef class Workspace(Backend):
         """Bytes for work on this queue alone. Getting them never takes a fence."""
         if self.allocator is not None:
             made = self.allocator.empty_on_device((nbytes,), UINT8, self.device_index)
-            return self.allocator.read(made, "working memory", WORKING)
+            return read_array(made, "working memory", None)
         cdef Tensor tensor = new_tensor(Tensor, 1, UINT8, None)
         tensor.axes.shape[0] = nbytes
         allocate_from_pool(tensor, self.queue, False)

@@ -134,8 +134,8 @@ def test_out_may_overlap_and_is_returned():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        *[({"scale": scale}, ValueError, "finite and not zero") for scale in (0, -0.0, np.nan, np.inf, 1e-60, 1e60)],
-        ({"scale": [1, 1, 0, 1], "axis": 1}, ValueError, "finite and not zero"),
+        *[({"scale": scale}, ValueError, "must be finite") for scale in (np.nan, np.inf, 1e60)],
+        ({"scale": np.uint8([127] * 4), "axis": 1}, TypeError, "float8_e8m0fnu"),
         ({"scale": [1, 1, 1], "axis": 1}, ValueError, "scale has 3 entries"),
         ({"scale": [1, 1, 1]}, ValueError, "which axis"),
         *[({"zero_point": zero}, ValueError, "whole number") for zero in (0.5, 256, -1, np.nan)],
@@ -150,6 +150,21 @@ def test_bad_parameters_write_nothing(options, error, message):
         interop.dequantize(BYTES, **{"scale": 1} | options, out=values)
     assert not codes.any()
     assert not values.any()
+
+
+@pytest.mark.parametrize("zero", [0, -0.0, 1e-60])
+def test_a_zero_scale_can_only_multiply(zero):
+    scales = [1, 1, zero, 1]
+    assert interop.dequantize(BYTES, scales, axis=1).tolist() == (BYTES * np.float32(scales)).tolist()
+    with pytest.raises(ValueError, match="finite and not zero"):
+        interop.quantize(BYTES, "uint8", scales, axis=1)
+
+
+def test_the_exponents_of_an_mx_format_are_not_taken_for_numbers():
+    codes, exponents = interop.blocks.encode(np.ones((2, 32), "f4"), "mxfp8_e4m3")
+    with pytest.raises(TypeError, match="float8_e8m0fnu"):
+        interop.dequantize(codes, exponents, block=(32,))
+    assert (interop.dequantize(codes, interop.view(exponents).reinterpret("float8_e8m0fnu"), block=(32,)) == 1).all()
 
 
 def test_unusable_dtypes():

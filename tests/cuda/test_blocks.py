@@ -99,6 +99,7 @@ def test_a_sharded_checkpoint_from_and_to_a_device(tmp_path):
     interop.safetensors.save(tmp_path / "1", {"x": to_cuda_buffer(x).T})
     interop.safetensors.save(tmp_path / "2", {"pairs": pairs})
     (tmp_path / "index.json").write_text(json.dumps({"weight_map": {"x": "1", "pairs": "2"}}))
-    model = interop.to(interop.safetensors.load(tmp_path / "index.json"), "tensor", device="cuda", dtype="bfloat16")
+    stored = interop.safetensors.load(tmp_path / "index.json")
+    model = interop.to(stored, "tensor", device="cuda", dtype={"float32": "bfloat16"})
     assert_same(model["x"].to_host(), interop.convert(x.T, "bfloat16"))
     assert model["pairs"].reinterpret("uint8").to_host().tolist() == [1, 2, 3]

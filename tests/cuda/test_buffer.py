@@ -97,6 +97,8 @@ def test_dlpack_never_blocks_the_host(sim, stream, waits):
 
 def test_jax_gets_only_memory_aligned_to_16_bytes():
     buffer = to_cuda_buffer(VALUES).reshape(-1)
+    assert not interop.explain(buffer, "jax").zero_copy
+    buffer = buffer.broadcast_to(buffer.shape)  # read-only
     assert interop.explain(buffer[4:], "jax").zero_copy
     assert interop.explain(buffer[1:], "jax").reasons == ("its address is not aligned to 16 bytes",)
 

@@ -333,3 +333,20 @@ def test_a_loader_threads_uploads_spoil_no_capture(framework):
         graph.replay()
         assert_array_equal(framework.read(x), 4 * FIRST)
     assert [values.tolist() for values in loaded] == [np.asarray(source).tolist() for source, _ in jobs]
+
+
+def test_convert_and_stack_upload_for_cupy(framework):
+    if framework.name != "cupy":
+        pytest.skip("only CuPy has no host arrays")
+    options = {"channels": (2, 0, 1), "subtract": 127.5, "resize": (12, 20)}
+    for call in (
+        lambda **to: interop.convert(PHOTOS, "float32", layout="NHWC->NCHW", **options, **to),
+        lambda **to: interop.stack(list(PHOTOS), "float32", layout="HWC->CHW", **options, **to),
+        lambda **to: interop.stack(list(PHOTOS), "float32", **to),
+        lambda **to: interop.stack([FIRST, SECOND], "float16", **to),
+        lambda **to: interop.stack([np.tile(each, 200) for each in (FIRST, SECOND, FIRST + 1)], **to),
+        lambda **to: interop.stack([FIRST, SECOND[:9]], pad=-1, **to),
+    ):
+        result, expected = call(to="cupy"), call()
+        assert type(result) is framework.kind
+        assert_array_equal(framework.read(result, expected), expected)

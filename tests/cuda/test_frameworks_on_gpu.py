@@ -130,7 +130,8 @@ def test_cupy_managed_memory(cupy):
 
 def test_jax_both_ways(jax):
     buffer = late_upload("bfloat16")
-    array = interop.to_jax(buffer)
+    assert interop.to_jax(buffer).unsafe_buffer_pointer() != buffer.data_ptr
+    array = interop.to_jax(buffer, copy=False)
     assert array.unsafe_buffer_pointer() == buffer.data_ptr
     assert_array_equal(as_cuda_buffer(array.astype("float32") + 1).to_host(), VALUES + 1)
 

@@ -69,10 +69,20 @@ def test_prefetch_takes_nests_with_dtype_alone():
         prefetch([], to="keras")
 
 
+@pytest.mark.parametrize("target", ["numpy", "arrow"])
+def test_convert_and_stack_download_for_a_host_target(target):
+    x = BATCH["x22"]
+    for result in (
+        interop.convert(to_cuda_buffer(x), "f16", to=target),
+        interop.stack(to_cuda_buffer(x), "f16", to=target),
+    ):
+        assert type(result) is type(interop.to(x, target))
+        assert_array_equal(interop.to_numpy(result), x.astype("f2"), strict=True)
+
+
 def test_a_buffer_shows_no_value():
     one = to_cuda_buffer(np.zeros(1, np.float32))
-    assert bool(one)
     assert str(one) == repr(one)
-    for read in (float, int, CudaBuffer.item, lambda x: x == 0, lambda x: 0 in x, lambda x: bool(x[0])):
+    for read in (float, int, CudaBuffer.item, lambda x: x == 0, lambda x: 0 in x, bool):
         with pytest.raises(TypeError, match=r"to_host\(\)"):
             read(one)

@@ -69,8 +69,8 @@ def test_odd_descriptions_are_honoured(kind, description, expected):
         ({"bits": 4}, TypeError, "4 bits"),
         ({"code": 3, "bits": 64}, TypeError, "code 3"),
         ({"code": 255}, TypeError, "code 255"),
-        ({"device_type": 10}, BufferError, r"device \(10, 0\)"),
-        ({"device_type": 2, "device_id": -1}, BufferError, "device"),
+        ({"device_type": 10}, TypeError, "ROCm device 0"),
+        ({"device_type": 2, "device_id": -1}, ValueError, "device"),
     ],
 )
 def test_impossible_descriptions_are_refused_and_deleted_at_once(kind, description, error, match):

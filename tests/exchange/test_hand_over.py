@@ -85,12 +85,13 @@ def describe(result):
     return address, result.dtype.name, result.shape, np.asarray(result).tobytes()
 
 
-def check(x, target, expected, address, shared):
+def check(x, target, expected, address, shared, needs_promise=False):
+    """With `needs_promise`, memory that can be `shared` is so only under copy=False."""
     hand_over, explanation = TARGETS[target], interop.explain(x, target)
-    assert explanation.zero_copy == shared == (explanation.reasons == ())
+    assert explanation.zero_copy == (shared and not needs_promise) == (explanation.reasons == ())
     for copy in (None, False, True):
         if copy is False and not shared:
-            with pytest.raises(BufferError, match=explanation.reasons[0]):
+            with pytest.raises(BufferError, match=next(each for each in explanation.reasons if "writable" not in each)):
                 hand_over(x, copy=False)
             continue
         result = hand_over(x, copy=copy)
@@ -98,7 +99,7 @@ def check(x, target, expected, address, shared):
         found_at, *found = describe(result)
         assert found == [expected.dtype.name, expected.shape, expected.tobytes()]
         if expected.size:
-            assert (found_at == address) == (shared and not copy)
+            assert (found_at == address) == (shared and (copy is False or (copy is None and not needs_promise)))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -116,7 +117,9 @@ def test_every_source_and_form(target, dtype):
                 copiers = "jax"
             for source, x in sources(array, form):
                 print(source, form)
-                check(x, target, array, array.ctypes.data, shared=source == target or target not in copiers)
+                shared = source == target or target not in copiers
+                needs_promise = target == "jax" and array.flags.writeable and array.size > 0
+                check(x, target, array, array.ctypes.data, shared, needs_promise)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -195,7 +198,7 @@ def test_to_like_gives_the_kind_of_the_other():
         (b"bytes", interop.Tensor),
     ):
         assert isinstance(interop.to_like(x, other), kind)
-        assert interop.may_share_memory(interop.to_like(x, other), x)
+        assert interop.may_share_memory(interop.to_like(x, other, copy=False), x)
         assert not interop.may_share_memory(interop.to_like(x, other, copy=True), x)
     with pytest.raises(TypeError, match="other must be an array"):
         interop.to_like(x, [1])
@@ -233,7 +236,7 @@ def test_may_share_memory_compares_byte_ranges():
 
 def test_contiguous_copies_only_what_is_not_row_major():
     array = aligned(np.arange(6, dtype="f4").reshape(2, 3))
-    for wrap in (np.asarray, torch.from_numpy, interop.view, interop.to_jax):
+    for wrap in (np.asarray, torch.from_numpy, interop.view, lambda x: interop.to_jax(x, copy=False)):
         dense, transposed = wrap(array), wrap(array.T)
         assert interop.contiguous(dense) is dense
         assert (interop.is_row_major(transposed), interop.is_column_major(transposed)) == (False, True)

@@ -2,18 +2,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import torch
 from jax.experimental import sparse
 
 import interop
 from exchange.handmade import aligned
-from support import jax_x64
+from support import jax_x64, run_python
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint64", "float64", "complex128"])
 def test_nothing_is_narrowed_without_x64(dtype):
     x = aligned(np.full((2, 2), 2**40 + 5, dtype))
     with jax_x64(True):
-        transposed = interop.to_jax(x.T)
+        transposed = interop.to_jax(x.T, copy=False)
         assert transposed.tolist() == x.tolist()
     with jax_x64(False):
         for call in (
@@ -86,3 +87,65 @@ def test_a_bool_stored_as_255_converts_as_1():
     x = interop.from_buffer(b"\xff\x00", "bool")
     assert interop.to_jax(interop.convert(x, "uint8")).tolist() == [1, 0]
     assert jnp.equal(interop.to_jax(interop.convert(x)), True).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("hand_over", [interop.to_jax, lambda x: interop.to({"x": x}, "jax")["x"]])
+def test_batches_from_one_buffer_keep_their_values(hand_over):
+    buffer = torch.from_numpy(aligned(np.zeros(1024, "f4")))
+    batches = [hand_over(buffer.fill_(step)) for step in range(3)]
+    assert [batch[0].item() for batch in batches] == [0, 1, 2]
+
+
+def test_memory_that_the_call_made_is_not_copied_again():
+    x = np.arange(64, dtype="f4")
+    for call in (
+        lambda: interop.to(x, "jax", dtype="bfloat16"),
+        lambda: interop.convert(x, to="jax"),
+        lambda: interop.stack([x, x], to="jax"),
+        lambda: interop.to_jax(torch.tensor([1j]).conj()),
+    ):
+        with interop.profiling.record() as profile:
+            assert isinstance(call(), jax.Array)
+        assert len(profile.copies) == 1
+
+
+def test_bools_of_any_byte_reach_jax_as_true():
+    mask = aligned(np.full(64, 255, np.uint8)).view(bool)
+    mask.flags.writeable = False
+    assert interop.to_jax(mask).sum() == 64
+    with pytest.raises(BufferError, match="neither 0 nor 1"):
+        interop.to_jax(mask, copy=False)
+
+
+def test_every_function_keeps_the_placement():
+    printed = run_python(
+        """
+        import jax, numpy as np, interop
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+        values, devices = np.arange(32, dtype="f4").reshape(8, 4), jax.devices()
+        rows = NamedSharding(Mesh(np.array(devices), ("d",)), PartitionSpec("d"))
+        one_device_mesh = NamedSharding(Mesh(np.array(devices[:1]), ("d",)), PartitionSpec("d"))
+        for place in (devices[1], rows, one_device_mesh):
+            x = jax.device_put(values, place)
+            for result in (
+                interop.to(x, "jax", dtype="bfloat16"),
+                interop.to([x], "jax", dtype="bfloat16", device="cpu")[0],
+                interop.to(x, "jax", copy=True),
+                interop.to_jax(x, copy=True),
+                interop.to_like(values, x),
+                interop.to_like(x, jax.numpy.zeros(1), copy=True),
+                interop.convert(x, "float16"),
+                interop.convert(x, to="jax"),
+            ):
+                assert result is not x and result.sharding == x.sharding, (place, result.sharding)
+                assert result.tolist() == values.tolist()
+        try:
+            interop.to_like(interop.convert(values), jax.device_put(values, rows), copy=False)
+        except BufferError as error:
+            print(error)
+        """,
+        XLA_FLAGS="--xla_force_host_platform_device_count=4",
+        JAX_PLATFORMS="cpu",
+    )
+    assert "must move to other devices" in printed

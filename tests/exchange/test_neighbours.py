@@ -1,6 +1,8 @@
 """The libraries of the `neighbours` extra, as sources and targets. Each test is skipped where its library is absent."""
 
 import gc
+import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -53,6 +55,10 @@ def test_every_dtype_crosses_with_its_bits_or_is_refused(target):
         except TypeError as error:
             assert f"has no {name}" in str(error)  # noqa: PT017
             continue
+        if (target, name) == ("mlx", "bfloat16") and version("mlx") < "0.32":
+            with pytest.raises(TypeError, match=r"from 0\.32 on"):
+                interop.to_numpy(theirs)
+            theirs = interop.view(theirs.view(sys.modules["mlx.core"].uint16)).reinterpret(name)
         back = interop.to_numpy(theirs)
         assert (back.dtype, back.tobytes()) == (x.dtype, x.tobytes())
         crossed.append(name)
@@ -72,9 +78,55 @@ def test_any_view_crosses_and_explain_tells_the_truth(target, view):
             assert interop.explain(x, target).zero_copy == interop.may_share_memory(theirs, x)
 
 
-def test_other_functions_give_tensors_for_these_arrays(target):
-    theirs = interop.to(VALUES, target)
-    assert type(interop.convert(theirs, "bfloat16")) is type(interop.to_like(VALUES, theirs)) is interop.Tensor
+def test_results_are_of_the_arguments_kind_but_for_onnx_runtime(target):
+    theirs = interop.to(VALUES, target, dtype="float16")
+    kind = interop.Tensor if target == "onnxruntime" else type(theirs)
+    for result, expected in [
+        (interop.convert(theirs, "float32"), VALUES),
+        (interop.to_like(VALUES, theirs), VALUES),
+        (interop.stack([theirs]), VALUES[None]),
+        (interop.half.add(theirs, 1), VALUES + 1),
+        (interop.half.sum(theirs, 0), VALUES.sum(0)),
+        (interop.dequantize(interop.quantize(theirs, "int8", 1), 1), VALUES),
+    ]:
+        assert type(result) is kind
+        assert_array_equal(interop.to_numpy(result), expected)
+    assert type(interop.convert(VALUES, to=target)) is type(interop.stack([VALUES], to=target)) is type(theirs)
+    assert all(type(row) is interop.Tensor for row in interop.split(theirs))
+
+
+def test_bools_of_any_byte_arrive_as_ones(target):
+    mask = aligned(np.full(64, 255, np.uint8)).view(bool)
+    mask.flags.writeable = target != "tensorflow"  # so that nothing else calls for a copy
+    back = interop.to_numpy(interop.to(mask, target))
+    assert (back.dtype, back.view(np.uint8).sum()) == (bool, 64)
+
+
+def test_batches_from_one_buffer_keep_their_values_in_tensorflow(tf):
+    buffer = aligned(np.zeros(1024, "f4"))
+    batches = [interop.to(np.add(0, step, out=buffer), "tensorflow") for step in range(3)]
+    assert [batch[0].numpy() for batch in batches] == [0, 1, 2]
+    assert interop.may_share_memory(interop.to(buffer, "tensorflow", copy=False), buffer)
+
+
+def test_an_mlx_array_is_host_memory_even_where_it_says_metal():
+    mx = pytest.importorskip("mlx.core", minversion="0.32")
+
+    class OnAMac(mx.array):
+        def __dlpack_device__(self):
+            return 8, 0
+
+        def __dlpack__(self, *, dl_device=None):
+            assert dl_device == (1, 0)
+            return super().__dlpack__(dl_device=dl_device)
+
+    assert interop.to_torch(OnAMac([1.5], mx.bfloat16)).tolist() == [1.5]
+
+
+def test_dates_of_data_frames_pass_through_a_nest(pd, pl):
+    days = pd.Series(pd.to_datetime(["2020-01-01", None]))
+    columns = [days, days.dt.tz_localize("UTC"), days.dt.to_period("D"), days - days, pl.Series(days.to_numpy())]
+    assert all(new is old for new, old in zip(interop.to(columns, "torch"), columns, strict=True))
 
 
 def test_a_session_takes_an_ort_value():
@@ -113,6 +165,7 @@ def test_what_tensorflow_cannot_export(tf):
 
 def test_variables_are_only_copied(tf):
     assert_is_only_copied(tf.Variable(VALUES), VALUES)
+    assert isinstance(interop.convert(tf.Variable(VALUES), "bfloat16"), tf.Tensor)
     assert_is_only_copied(pytest.importorskip("keras").Variable(VALUES), VALUES)
 
 

@@ -1,7 +1,6 @@
 """Producers that copy, hide values, or trace; and Tensors as a NumPy user meets them."""
 
 import ctypes
-import warnings
 
 import dask
 import dask.array
@@ -165,19 +164,25 @@ def test_torch_compile_breaks_its_graph_and_gets_our_bits():
     """)
 
 
-def test_tracing_gets_a_warning():
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("read", [interop.view, interop.to_numpy, interop.convert])
+def test_a_trace_is_refused_since_it_would_keep_a_constant(read):
     if not hasattr(torch.jit, "trace"):
         pytest.skip("this torch has no torch.jit.trace")
-    x = torch.ones(3)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        torch.jit.trace(lambda x: interop.convert(x, "float16") + x, x, check_trace=False)
-    assert any(each.category is torch.jit.TracerWarning and "interop" in str(each.message) for each in caught)
+    with pytest.raises(TypeError, match=r"torch\.jit\.trace"):
+        torch.jit.trace(lambda x: interop.to_torch(read(x)) + x, torch.ones(3), check_trace=False)
+    traced = torch.jit.trace(lambda x: (interop.TensorSpec((3,)).check(x), x + 1)[1], torch.ones(3))
+    assert traced(torch.zeros(3)).tolist() == [1, 1, 1]
 
 
-def test_a_tangent_gets_a_warning():
+@pytest.mark.parametrize("read", [interop.view, interop.to_numpy, interop.convert])
+def test_a_tangent_is_refused_since_it_would_be_dropped(read):
     x = torch.ones(3)
-    with torch.autograd.forward_ad.dual_level(), pytest.warns(UserWarning, match="tangent"):
-        interop.to_numpy(torch.autograd.forward_ad.make_dual(x, x))
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(x, x)
+        with pytest.raises(BufferError, match=r"tangent.*detach"):
+            read(dual)
+        assert read(dual.detach()).tolist() == [1, 1, 1]
 
 
 def test_a_parameter_may_be_checked_and_reported_on():
@@ -211,26 +216,32 @@ def test_a_long_chain_of_views_is_freed(step):
     """)
 
 
-def test_a_tensor_has_a_numpy_users_manners():
-    zero, matrix = interop.view(np.zeros(1, "f2")), interop.view(VALUES).reshape(3, 2)
-    assert (bool(half.isnan(zero)), zero[0] == 0, 0 in zero, 1 in zero, "a" in zero) == (
-        False,
-        True,
-        True,
-        False,
-        False,
-    )
-    assert (float(matrix[2, 1]), int(matrix[1:2, :1]), matrix[0, 1].item()) == (5.0, 2, 1.0)
-    assert_array_equal(matrix != np.float32(3), VALUES.reshape(3, 2) != 3)
-    assert (matrix.T.shape, str(matrix)) == ((2, 3), str(VALUES.reshape(3, 2)))
-    assert str(interop.convert(matrix, "bfloat16")[2]) == "[4 5]"
-    assert (bool(matrix), bool(matrix[:0]), matrix == matrix[:], len({matrix, matrix, matrix[:]})) == (
-        True,
-        False,
-        False,
-        2,
-    )
-    with pytest.raises(TypeError, match="one element"):
-        float(matrix)
-    with pytest.raises(ValueError, match="one element"):
-        matrix.item()
+def outcome(manner, x):
+    try:
+        return np.asarray(manner(x)).tolist()
+    except (TypeError, ValueError) as error:
+        return type(error), str(error)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "bool", "int64"])
+@pytest.mark.parametrize("part", [np.s_[...], np.s_[0, 0, ...], np.s_[1:2, :1], np.s_[:0]])
+def test_a_tensor_has_a_numpy_users_manners(dtype, part):
+    array = interop.convert(VALUES.reshape(3, 2), dtype)[part]
+    for manner in (
+        *(bool, float, int, complex, str, lambda x: x.item(), lambda x: x.T.shape),
+        *(lambda x: x == 2, lambda x: x != np.float32(3), lambda x: x == x[...], lambda x: x != [0, 1]),
+        *(lambda x: 0 in x, lambda x: 9 in x, lambda x: "a" in x, lambda x: bool(x == x[...])),
+    ):
+        assert outcome(manner, interop.view(array)) == outcome(manner, array)
+
+
+def test_a_tensor_is_no_condition_and_hashes_by_identity():
+    matrix = interop.view(VALUES.astype("f2"))
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(half.isnan(matrix))
+    assert len({matrix, matrix, matrix[:]}) == 2
+    batch = interop.TensorBatch.of([matrix[:], matrix])
+    assert (batch.index(matrix), batch.count(matrix), matrix[:] in batch) == (1, 1, False)
+    batch.remove(matrix)
+    assert matrix not in batch

@@ -76,7 +76,16 @@ def test_a_file_of_arrays_becomes_a_dict():
 
 def test_what_is_no_array_of_numbers_passes_in_a_nest_and_is_refused_alone():
     others = [1, 2.5, True, None, "text", b"bytes", np.array(["a"]), np.array([None]), np.str_("a"), pa.array(["a"])]
-    others += [object(), np.ndarray, {1, 2}, torch.float32]
+    others += [
+        object(),
+        np.ndarray,
+        {1, 2},
+        torch.float32,
+        jax.random.key(0),
+        np.datetime64("2020"),
+        pa.array([None], pa.date32()),
+    ]
+    others += [np.array([1], "timedelta64[s]"), pa.array(["a"]).dictionary_encode(), torch.nn.Linear(1, 1)]
     assert all(new is old for new, old in zip(interop.to(others, "jax", dtype="bf16"), others, strict=True))
     with pytest.raises(TypeError, match="x must be an array"):
         interop.to(1.5, "jax")
@@ -104,10 +113,32 @@ def test_views_that_differ_are_not_tied():
         assert_array_equal(result, leaf)
 
 
-def test_a_float_dtype_leaves_integers_and_fp8_alone():
-    names = ["float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "int64", "bool", "complex64"]
+def test_a_float_dtype_casts_only_floats():
+    names = ["float16", "bfloat16", "float32", "float64", "int64", "bool", "complex64"]
     results = interop.to([interop.convert(VALUES, name) for name in names], "tensor", dtype=torch.float16)
     assert [result.dtype for result in results] == ["float16"] * 4 + names[4:]
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
+@pytest.mark.parametrize("target", ["numpy", "torch"])
+def test_a_float_dtype_does_not_narrow_a_scalar_in_a_nest(kind, target):
+    state = {"step": np.float32(1001), "scale": np.float64(1.3e-8), "half": np.float16(2049), "one": np.ones(1, "f4")}
+    state = {name: kind(value) for name, value in state.items()}
+    for dtype in ("bfloat16", "float16"):
+        moved = interop.to(state, target, dtype=dtype)
+        assert [interop.view(leaf).dtype for leaf in moved.values()] == ["float32", "float32", "float16", dtype]
+        assert (moved["step"].item(), moved["scale"].item()) == (1001, np.float32(1.3e-8))
+    assert interop.view(interop.to(state, target, dtype="float64")["half"]).dtype == "float64"
+    assert interop.to(state, target, dtype={"float32": "bfloat16"})["step"].item() == 1000
+    assert interop.to(state["step"], target, dtype="bfloat16").item() == 1000
+
+
+@pytest.mark.parametrize("codes", ["float8_e4m3fn", "int4"])
+def test_a_float_dtype_is_refused_for_a_quantised_nest(codes):
+    model = {"scale": VALUES, "weight": interop.convert(VALUES, codes)}
+    with pytest.raises(ValueError, match=r"x\['weight'\] is .*dtype=\{.*checkpoints\.open"):
+        interop.to(model, "numpy", dtype="bfloat16")
+    assert interop.to(model, "numpy", dtype={"float32": "float64"})["weight"] is model["weight"]
 
 
 @pytest.mark.parametrize(
@@ -119,6 +150,9 @@ def test_a_float_dtype_leaves_integers_and_fp8_alone():
         ([2**63], "uint64", "int64", False),
         ([255.0], "float32", "uint8", True),
         ([np.nan], "float32", "uint8", False),
+        ([65504], "int64", "float16", True),
+        ([70000], "int64", "float16", False),
+        ([65535], "uint16", "float16", False),
     ],
 )
 def test_integers_are_never_clamped(values, source, result, fits):
@@ -174,21 +208,63 @@ def looped():
             {},
         ),
         (TypeError, r"x\[0\]\.image is an Arrow array with 1 nulls", [Sample(pa.array([1, None]), "")], {}),
-        (TypeError, r"x\[0\]: torch has no", [interop.convert(VALUES, "float8_e3m4")], {"target": "torch"}),
-        (TypeError, "datetime64", [np.array(["2020"], "datetime64[Y]")], {}),
+        (
+            TypeError,
+            r"torch has no float8_e3m4, the dtype of x\[0\]",
+            [interop.convert(VALUES, "float8_e3m4")],
+            {"target": "torch"},
+        ),
+        (TypeError, "datetime64", np.array(["2020"], "datetime64[Y]"), {}),
+        (TypeError, r"got Linear; give x\.state_dict\(\)", torch.nn.Linear(2, 2), {}),
+        (ValueError, r"x\['x x'\] is float32 of shape", {"x x": VALUES}, {"target": "pillow"}),
     ],
 )
 def test_refusals(error, words, x, options):
-    with pytest.raises(error, match=words):
+    with pytest.raises(error, match=words) as caught:
         interop.to(x, **{"target": "numpy", **options})
+    assert caught.type is error
 
 
-def test_a_very_deep_nest_is_an_error_and_no_crash():
-    nest = []
-    for _ in range(100_000):
-        nest = [nest]
-    with pytest.raises(RecursionError):
-        interop.to(nest, "numpy")
+def test_an_error_of_another_library_gets_the_path_as_a_note():
+    class Broken:
+        def __array__(self, copy=None):
+            raise OSError("the disk is gone")
+
+    with pytest.raises(OSError, match="the disk is gone") as caught:
+        interop.to({"a": [Broken()]}, "numpy")
+    assert caught.value.__notes__ == ["interop.to was reading x['a'][0]"]
+
+
+def test_of_two_tied_views_the_read_only_one_decides():
+    writable = np.zeros(4, "f4")
+    frozen = np.broadcast_to(writable, 4)
+    for leaves in ([writable, frozen], [frozen, writable]):
+        first, second = interop.to(leaves, "torch")
+        assert first is second
+        assert not interop.may_share_memory(first, writable)
+
+
+@pytest.mark.parametrize("target", KINDS)
+def test_convert_and_stack_take_a_target(target):
+    for source in (VALUES, torch.from_numpy(VALUES), jax.device_put(VALUES)):
+        for result in (interop.convert(source, "float16", to=target), interop.stack(source, "float16", to=target)):
+            assert isinstance(result, KINDS[target])
+            assert_array_equal(interop.to_numpy(result), VALUES.astype("f2"), strict=True)
+
+
+def test_a_target_for_convert_is_checked():
+    planes = np.arange(24, dtype=np.uint8).reshape(3, 2, 4)
+    assert interop.convert(planes, layout="CHW->HWC", to="pillow").getpixel((1, 0)) == (1, 9, 17)
+    assert interop.convert(torch.ones(2), "int4", to="numpy").dtype.name == "int4"
+    out = np.zeros_like(VALUES)
+    for function in (interop.convert, interop.stack):
+        with pytest.raises(ValueError, match="to must be one of"):
+            function(VALUES, to="keras")
+        with pytest.raises(ValueError, match="only one of them"):
+            function(VALUES, to="numpy", out=out)
+        with pytest.raises(TypeError, match="jax_enable_x64"):
+            function(VALUES, "int64", to="jax")
+    assert not out.any()
 
 
 def test_arrow_as_a_target():

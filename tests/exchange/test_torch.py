@@ -132,3 +132,40 @@ def test_a_stranger_may_lend_torchs_capsule():
     tensor = interop.view(offering(__dlpack__=staticmethod(x.__dlpack__)))
     x.t_()  # the capsule points at the live shape and strides
     assert tensor.tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+@pytest.mark.parametrize(
+    "share",
+    [
+        interop.view,
+        interop.to_numpy,
+        lambda x: interop.to({"x": x}, "tensor")["x"],
+        lambda x: interop.to_jax(x, copy=False),
+        interop.TensorSpec().check,
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_shared_memory_cannot_be_freed_by_resizing(share, dtype):
+    x = torch.ones(100_000, dtype=dtype)
+    shared = share(x[64:])
+    for free in (lambda: x.untyped_storage().resize_(0), lambda: x.view(-1).resize_(200_000)):
+        with pytest.raises(RuntimeError, match="not resizable"):
+            free()
+    assert interop.convert(interop.view(shared), "float64", to="numpy").sum() == 100_000 - 64
+
+
+def test_a_call_that_only_reads_leaves_a_tensor_resizable():
+    x = torch.ones(4, dtype=torch.bfloat16)
+    interop.convert(x, "float32"), interop.half.sum(x), interop.stack([x]), interop.convert(np.ones(4), out=x)
+    interop.explain(x, "numpy"), interop.is_row_major(x), interop.to_torch(x), interop.to_like(np.ones(1), x)
+    interop.to_numpy(x, copy=True), interop.to_jax(x), interop.to([x], "numpy", dtype="float32")
+    with pytest.raises(OverflowError):
+        interop.to([x, np.array([300])], "numpy", dtype={"int64": "int8"})
+    assert len(x.resize_(1000)) == 1000
+
+
+def test_a_view_is_safe_under_a_default_device():
+    x = torch.ones(3)
+    with torch.device("meta"), torch.inference_mode():
+        assert interop.view(x).tolist() == [1, 1, 1]
+    assert not x.untyped_storage().resizable()

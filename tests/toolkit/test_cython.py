@@ -87,3 +87,19 @@ def test_writable_takes_what_numpy_calls_aligned():
     row = np.lib.stride_tricks.as_strided(np.zeros(3, np.float32), (1, 3), (5, 4))
     for out in (wide.view(np.complex128), row):
         assert interop.may_share_memory(writable(out, out.dtype), out)
+
+
+def test_readable_never_rounds_to_integers_or_clamps_them():
+    with pytest.raises(TypeError, match="float64, but int64"):
+        readable(np.array([1.5, 2.7, np.nan]), "int64")
+    for values in ([300], [-1]):
+        with pytest.raises(OverflowError, match="uint8"):
+            readable(np.array(values), "uint8")
+    assert readable(np.array([255, 0]), "uint8").tolist() == [255, 0]
+
+
+@pytest.mark.parametrize("share", [readable, writable])
+def test_a_memoryview_stops_torch_from_freeing_its_memory(share):
+    x = torch.ones(4)
+    share(x, "float32")
+    assert not x.untyped_storage().resizable()

@@ -1,7 +1,6 @@
 """The one registry of frameworks. `for_<name>` loads when its first array or its name is met.
 
-That module's FRAMEWORK reads the arrays, and wraps the results of calls on them. Where those results are plain Tensors,
-a TARGET beside it makes the framework's own arrays for `interop.to`.
+That module's READER reads the framework's arrays, and its TARGET, if it has one, makes them.
 """
 
 from typing import NamedTuple

@@ -9,15 +9,16 @@ import pyarrow
 from pyarrow import types
 
 from ..._array.allocation import empty
-from ..._array.dtype import DType, NoNumbers, check_whole_bytes, describe_dtype
+from ..._array.dtype import DType, describe_dtype
+from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..buffers import from_buffer
-from ..framework import CopyNeeded, Framework, Reading
 from ..handover import to_numpy
+from ..reader import CopyNeeded, Reader, Reading
+from ..target import Target
 
 _NUMBER_TESTS = (types.is_integer, types.is_floating, types.is_boolean)
 _LIST_TESTS = (types.is_list, types.is_large_list, types.is_list_view, types.is_large_list_view)
-_TEXT = ("string", "binary")
 
 
 def _common_length(chunks: list[Any], name: str, outer: list[int]) -> int:
@@ -31,11 +32,21 @@ def _common_length(chunks: list[Any], name: str, outer: list[int]) -> int:
     return int(lengths[0]) if lengths.size else 0
 
 
+def _holds_text_or_dates(kind: Any) -> bool:
+    if isinstance(kind, pyarrow.BaseExtensionType):
+        return _holds_text_or_dates(kind.storage_type)
+    if types.is_dictionary(kind):
+        return _holds_text_or_dates(kind.value_type)
+    if kind.num_fields:
+        return any(_holds_text_or_dates(kind.field(index).type) for index in range(kind.num_fields))
+    return types.is_temporal(kind) or "string" in str(kind) or "binary" in str(kind)
+
+
 def _flatten(chunks: list[Any], name: str) -> tuple[list[Any], list[int], list[int]]:
     """Each chunk's innermost values, with its slice offset applied; the stored shape; and its logical order."""
     shape, order = [sum(map(len, chunks))], [0]
-    if any(word in str(chunks[0].type) for word in _TEXT):
-        raise NoNumbers(f"{name} holds Arrow {chunks[0].type}; only numbers and lists of them are arrays")
+    if _holds_text_or_dates(chunks[0].type):
+        raise no_numbers(f"{name} holds Arrow {chunks[0].type}; only numbers and lists of them are arrays")
     while True:
         kind = chunks[0].type
         if nulls := sum(chunk.null_count for chunk in chunks):
@@ -76,11 +87,14 @@ def _join(pieces: list[Any], shape: list[int], order: list[int], row: Any) -> Te
     return joined.transpose(order)[row]
 
 
-class Reader(Framework):
+class ArrowReader(Reader):
     def claims(self, cls: type) -> bool:
         return issubclass(
             cls, pyarrow.Array | pyarrow.ChunkedArray | pyarrow.Scalar | pyarrow.Table | pyarrow.RecordBatch
         )
+
+    def is_native(self, x: Any, name: str) -> bool:
+        return not isinstance(x, pyarrow.Table | pyarrow.RecordBatch)
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
         if isinstance(x, pyarrow.Table | pyarrow.RecordBatch):
@@ -90,23 +104,19 @@ class Reader(Framework):
         dtype = numpy.dtype(values.type.to_pandas_dtype())
         if len(pieces) > 1 or types.is_boolean(values.type):
             reason = f"it is in {len(pieces)} Arrow chunks" if len(pieces) > 1 else "Arrow packs its bools into bits"
-            raise CopyNeeded(name, reason, partial(_join, pieces, shape, order, row), dtype)
+            raise CopyNeeded(reason, partial(_join, pieces, shape, order, row), dtype)
         memory = memoryview(values.buffers()[1] or b"").toreadonly()
         offset = values.offset * values.type.byte_width if len(values) else 0
         return from_buffer(memory, dtype, shape, offset=offset).transpose(order)[row]
 
 
-class Arrow(Framework):
-    def holds(self, x: Any, name: str) -> bool:
-        return not isinstance(x, pyarrow.Table | pyarrow.RecordBatch)
-
-    def check_dtype(self, dtype: DType) -> int:
-        check_whole_bytes(dtype, self.name)
+class ArrowTarget(Target):
+    def check_dtype(self, dtype: DType, name: str) -> int:
         if describe_dtype(dtype).kind == "complex" or not hasattr(numpy, dtype.name):
-            raise TypeError(f"Arrow has no {dtype}; convert to a dtype that it has, such as 'float32'")
+            raise self.lacks(dtype, name, "float32")
         return 0
 
-    def own_copy(self, tensor: Tensor) -> str | None:
+    def own_copy(self, tensor: Tensor, name: str) -> str | None:
         return "Arrow packs its bools into bits" if tensor.dtype == "bool" else None
 
     def wrap(self, tensor: Tensor) -> Any:
@@ -118,5 +128,5 @@ class Arrow(Framework):
         return pyarrow.ExtensionArray.from_storage(kind, rows)
 
 
-FRAMEWORK = Reader("a Tensor")
-TARGET = Arrow("Arrow", reader=FRAMEWORK, any_order=False, misaligned=False, cuda=False)
+TARGET = ArrowTarget("Arrow", refuses=["not row-major", "misaligned", "on a GPU"])
+READER = ArrowReader(TARGET)

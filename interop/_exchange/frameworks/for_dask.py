@@ -6,19 +6,18 @@ from typing import Any
 import numpy
 
 from ..._array.tensor import Tensor
-from ..framework import CopyNeeded, Reading
-from ..lookup import framework_of
+from ..lookup import reader_of
+from ..reader import CopyNeeded, Reading
 from .for_tensor import Protocols
 
 
 def read_lazy(x: Any, name: str, how: Reading) -> Tensor:
     if how.ignores_values:
         computed = _compute(x)
-        return framework_of(computed).read(computed, name, how)
+        return reader_of(computed).read(computed, name, how)
     dtype = getattr(x, "dtype", None)
-    raise CopyNeeded(
-        name, "it is yet to be computed", partial(_compute, x), dtype if isinstance(dtype, numpy.dtype) else None
-    )
+    known = dtype if isinstance(dtype, numpy.dtype) else None
+    raise CopyNeeded("it is yet to be computed", partial(_compute, x), known)
 
 
 def _compute(x: Any) -> Any:
@@ -26,7 +25,7 @@ def _compute(x: Any) -> Any:
     return x.compute().copy()
 
 
-class Dask(Protocols):
+class DaskReader(Protocols):
     def claims(self, cls: type) -> bool:
         return hasattr(cls, "__array__") and hasattr(cls, "__dask_graph__")
 
@@ -34,4 +33,4 @@ class Dask(Protocols):
         return read_lazy(x, name, how)
 
 
-FRAMEWORK = Dask("a Tensor")
+READER = DaskReader()

@@ -1,16 +1,18 @@
 """JAX arrays, which are immutable, and share only dense memory aligned to 64 bytes, or to 16 on a GPU."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy
 
 from ..._array.dtype import DType, as_dtype, describe_dtype
+from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..export import Handover
-from ..framework import CopyNeeded, Framework, Reading
+from ..export import Offer
+from ..reader import CopyNeeded, Reader, Reading, on_other_device
 from ..reading import read_array, read_dlpack
+from ..target import Target
 
 _PACKED = "JAX packs two 4-bit elements into each byte"
 
@@ -24,64 +26,87 @@ def _unpack(x: Any) -> Tensor:
     return read_array(codes, "x").reinterpret(x.dtype)
 
 
-class Jax(Framework):
+@cache
+def _is_other_device(device: Any) -> bool:
+    """Say whether a device is neither the CPU nor a CUDA GPU. JAX calls AMD's platform "gpu" too."""
+    return device.platform not in ("cpu", "gpu") or "rocm" in device.client.platform_version.lower()
+
+
+class JaxReader(Reader):
     def claims(self, cls: type) -> bool:
         return issubclass(cls, jax.core.Tracer) or hasattr(cls, "addressable_shards")
 
-    def holds(self, x: Any, name: str) -> bool:
+    def is_native(self, x: Any, name: str) -> bool:
         if isinstance(x, jax.core.Tracer):
             raise TypeError(f"{name} is a JAX tracer, which has no memory; call interop outside jit, grad and vmap")
         if not isinstance(x.dtype, numpy.dtype):
-            raise TypeError(f"{name} holds JAX's {x.dtype}, not numbers; jax.random.key_data gives the bits of a key")
+            raise no_numbers(f"{name} holds JAX's {x.dtype}, not numbers; jax.random.key_data gives the bits of a key")
         as_dtype(x.dtype, name)
         return True
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
-        self.holds(x, name)
+        self.is_native(x, name)
         if x.is_deleted():
             raise ValueError(f"{name} is a JAX array that has been deleted or donated")
-        if len(x.sharding.device_set) > 1:
-            raise CopyNeeded(name, "it is spread over several devices", partial(numpy.array, x), x.dtype)
+        device, *more_devices = x.sharding.device_set
+        if _is_other_device(device):
+            raise on_other_device(name, device, partial(numpy.array, x), x.dtype, how)
+        if more_devices:
+            reason = "it is spread over several devices"
+            raise CopyNeeded(reason, partial(numpy.array, x), x.dtype, is_download=device.platform != "cpu")
         if x.dtype.itemsize == 1 and _is_packed(x.dtype):
-            raise CopyNeeded(name, _PACKED, partial(_unpack, x), x.dtype)
+            raise CopyNeeded(_PACKED, partial(_unpack, x), x.dtype)
         return read_dlpack(x, name, how, readonly=True)
 
-    def check_dtype(self, dtype: DType) -> int:
+
+class JaxTarget(Target):
+    def check_dtype(self, dtype: DType, name: str) -> int:
+        if describe_dtype(dtype).kind == "opaque":
+            raise self.lacks(dtype, name, "uint8")
         if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
             raise TypeError(
-                f"JAX would silently narrow {dtype} while jax_enable_x64 is off; "
+                f"JAX would silently narrow {dtype}, the dtype of {name}, while jax_enable_x64 is off; "
                 "call jax.config.update('jax_enable_x64', True), or convert to a 32-bit dtype"
             )
         return 0
 
-    def stand_in_for(self, dtype: DType) -> DType:
+    def stand_in_for(self, dtype: DType, name: str) -> DType:
+        if dtype.itemsize < 8:
+            return super().stand_in_for(dtype, name)
         narrowed = as_dtype(jax.dtypes.canonicalize_dtype(dtype.numpy))
         if narrowed is not dtype and dtype.numpy.kind not in "iu":
             raise TypeError(
-                f"x is {dtype}, which JAX would silently narrow while jax_enable_x64 is off; "
+                f"{name} is {dtype}, which JAX would silently narrow while jax_enable_x64 is off; "
                 f"pass dtype={{'{dtype}': '{narrowed}'}}, or turn that on"
             )
         return narrowed
 
-    def own_copy(self, tensor: Tensor) -> str | None:
-        return _PACKED if _is_packed(tensor.dtype) else None
+    def own_copy(self, tensor: Tensor, name: str) -> str | None:
+        return _PACKED if tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype) else None
+
+    def relocates(self, tensor: Tensor, like: Any) -> bool:
+        places = {(device.platform == "cpu", device.local_hardware_id) for device in like.sharding.device_set}
+        return places != {(tensor.device == "cpu", tensor.__dlpack_device__()[1])}
 
     def wrap_like(self, tensor: Tensor, like: Any) -> Any:
-        """The result lies where `like` does, or on each of its devices if the shapes differ."""
+        """Shard the result as `like` is. If the shapes differ, each of its devices gets the whole result."""
         result, sharding = self.wrap(tensor), like.sharding
-        if sharding.device_set == result.sharding.device_set:
+        if sharding == result.sharding:
             return result
-        if len(sharding.device_set) > 1 and like.shape != result.shape:
-            if not hasattr(sharding, "mesh"):
-                return jax.numpy.asarray(numpy.asarray(result))  # committed to no device
+        if like.shape != result.shape and hasattr(sharding, "mesh"):
             sharding = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec())
+        elif like.shape != result.shape and len(sharding.device_set) > 1:
+            return jax.numpy.asarray(numpy.asarray(result))  # committed to no device
         return jax.device_put(result, sharding)
 
     def wrap(self, tensor: Tensor) -> Any:
         if tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype):
             codes = self.wrap(tensor.reinterpret("uint8")).astype(jax.numpy.uint4)
             return jax.lax.bitcast_convert_type(codes, tensor.dtype.numpy).block_until_ready()
-        return jax.dlpack.from_dlpack(Handover(tensor))
+        return jax.dlpack.from_dlpack(Offer(tensor))
 
 
-FRAMEWORK = Jax("JAX", negative_strides=False, gaps=False, misaligned=False, needs_wide_alignment=True, has_views=False)
+TARGET = JaxTarget(
+    "JAX", refuses=["writable", "negative strides", "gaps", "misaligned", "narrowly aligned", "loose bools"]
+)
+READER = JaxReader(TARGET, keeps_kind=True, has_cheap_slices=True)

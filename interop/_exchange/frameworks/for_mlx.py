@@ -1,35 +1,53 @@
-"""MLX arrays. MLX takes only memory of its own, and narrows 64-bit floats unless it is told the dtype."""
+"""MLX arrays, which count as host memory everywhere: on a Mac, the CPU and the GPU share it."""
 
 from typing import Any
 
 import mlx.core
 
-from ..._array.dtype import DType, check_whole_bytes
+from ..._array.dtype import DType
 from ..._array.tensor import Tensor
-from ..export import Handover
-from ..framework import Framework
-from .for_tensor import FRAMEWORK
+from ..handover import to_numpy
+from ..reader import Reader, Reading
+from ..reading import read_new_capsule
+from ..target import Target
+
+_VERSION = tuple(map(int, mlx.core.__version__.split(".")[:2]))
+_CPU = (1, 0)  # as DLPack numbers it
 
 
 def _dtype_for(dtype: DType) -> Any:
     return getattr(mlx.core, "bool_" if dtype.name == "bool" else dtype.name, None)
 
 
-class Mlx(Framework):
-    def holds(self, x: Any, name: str) -> bool:
-        return isinstance(x, mlx.core.array)
+class MlxReader(Reader):
+    def claims(self, cls: type) -> bool:
+        return issubclass(cls, mlx.core.array)
 
-    def check_dtype(self, dtype: DType) -> int:
-        check_whole_bytes(dtype, self.name)
+    def is_native(self, x: Any, name: str) -> bool:
+        return True
+
+    def read(self, x: Any, name: str, how: Reading) -> Tensor:
+        if _VERSION >= (0, 32):
+            return read_new_capsule(x.__dlpack__(dl_device=_CPU), name, how, keep=x)
+        if x.dtype == mlx.core.bfloat16:
+            raise TypeError(f"{name} is bfloat16, which MLX exports from 0.32 on; this is MLX {mlx.core.__version__}")
+        return read_new_capsule(x.__dlpack__(), name, how, keep=x)
+
+
+class MlxTarget(Target):
+    def check_dtype(self, dtype: DType, name: str) -> int:
         if _dtype_for(dtype) is None:
-            raise TypeError(f"MLX has no {dtype}; convert to a dtype that it has, such as 'bfloat16' or 'complex64'")
+            raise self.lacks(dtype, name, "complex64" if dtype == "complex128" else "bfloat16")
         return 0
 
-    def own_copy(self, tensor: Tensor) -> str:
+    def own_copy(self, tensor: Tensor, name: str) -> str:
         return "MLX keeps arrays in memory of its own"
 
     def wrap(self, tensor: Tensor) -> Any:
-        return mlx.core.asarray(Handover(tensor), _dtype_for(tensor.dtype), copy=True)
+        if tensor.dtype == "bfloat16":  # which NumPy cannot name to MLX
+            return mlx.core.array(to_numpy(tensor.reinterpret("uint16"))).view(mlx.core.bfloat16)
+        return mlx.core.array(to_numpy(tensor), _dtype_for(tensor.dtype))  # float64 is narrowed unless it is named
 
 
-TARGET = Mlx("MLX", reader=FRAMEWORK, negative_strides=False, misaligned=False, cuda=False)
+TARGET = MlxTarget("MLX", refuses=["negative strides", "misaligned", "loose bools", "on a GPU"])
+READER = MlxReader(TARGET, keeps_kind=True)

@@ -1,3 +1,5 @@
-from ..framework import Framework
+from ..reader import Reader
+from ..target import Target
 
-FRAMEWORK: Framework
+READER: Reader
+TARGET: Target

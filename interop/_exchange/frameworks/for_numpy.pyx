@@ -5,10 +5,11 @@ from cpython.object cimport PyTypeObject
 from cpython.ref cimport PyObject, Py_INCREF
 
 from ..._array.allocation cimport Allocation
-from ..._array.dtype cimport OPAQUE, DType, check_has_values, from_numpy_dtype
+from ..._array.dtype cimport OPAQUE, DType, from_numpy_dtype
 from ..._array.reach cimport check_description
 from ..._array.tensor cimport Tensor, new_tensor
-from ..framework cimport Framework, Reading
+from ..reader cimport Reader, Reading
+from ..target cimport Target
 
 import numpy
 
@@ -66,11 +67,11 @@ cdef inline object owner_of(cnp.ndarray array):
 
 @cython.final
 @cython.internal
-cdef class NumPy(Framework):
+cdef class NumPyReader(Reader):
     cpdef bint claims(self, object cls) except -1:
         return issubclass(cls, (numpy.ndarray, numpy.generic))
 
-    cpdef bint holds(self, object x, str name) except -1:
+    cpdef bint is_native(self, object x, str name) except -1:
         dtype_of(<cnp.ndarray>x if cnp.PyArray_CheckExact(x) else plain_array(x, name), name)
         return cnp.PyArray_CheckExact(x) or (cnp.PyArray_Check(x) and not is_masked(x))
 
@@ -88,8 +89,14 @@ cdef class NumPy(Framework):
             check_description(tensor, name)
         return tensor
 
-    cpdef int check_dtype(self, DType dtype) except -1:
-        return check_has_values(dtype) if dtype.kind == OPAQUE else 0
+
+@cython.final
+@cython.internal
+cdef class NumPyTarget(Target):
+    cpdef int check_dtype(self, DType dtype, str name) except -1:
+        if dtype.kind == OPAQUE:
+            raise self.lacks(dtype, name, "uint8")
+        return 0
 
     cpdef object wrap(self, Tensor tensor):
         dtype = <cnp.dtype>tensor.dtype.numpy_dtype()
@@ -105,4 +112,5 @@ cdef class NumPy(Framework):
         return array
 
 
-FRAMEWORK = NumPy("NumPy", cuda=False)
+TARGET = NumPyTarget("NumPy", refuses=["on a GPU"], downloads=True)
+READER = NumPyReader(TARGET, keeps_kind=True, has_views=True)

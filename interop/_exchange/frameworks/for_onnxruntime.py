@@ -4,38 +4,70 @@ from typing import Any
 
 import onnxruntime
 
-from ..._array.dtype import DType, NoNumbers, check_whole_bytes
+from ..._array.dtype import DType, describe_dtype
+from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..export import settled_capsule
-from ..framework import Framework, Reading
+from ..reader import Reading
+from ..target import Target
 from .for_tensor import Protocols
 
-_LACKING = ("complex64", "complex128", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz")
+_LACKING = ("complex64", "complex128", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float4_e2m1fn_x2")
+_VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
 
 
-class Reader(Protocols):
+def _check_version(name: str) -> None:
+    if _VERSION < (1, 26):
+        raise TypeError(
+            f"{name} cannot be exchanged with ONNX Runtime {onnxruntime.__version__}, whose OrtValue has no DLPack; "
+            "upgrade it to 1.26 or newer"
+        )
+
+
+class _BytesAsBools:
+    """Before 1.32, ONNX Runtime takes bools only as uint8, from a producer whose `dtype` says that they are bools."""
+
+    dtype = "bool"
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self) -> object:
+        return settled_capsule(self.tensor.reinterpret("uint8"))
+
+
+class OnnxRuntimeReader(Protocols):
     def claims(self, cls: type) -> bool:
         return issubclass(cls, onnxruntime.OrtValue)
 
-    def read(self, x: Any, name: str, how: Reading) -> Tensor:
-        if not x.is_tensor() or x.data_type() == "tensor(string)":
-            raise NoNumbers(f"{name} is an OrtValue of {x.data_type()}, not a dense tensor of numbers")
-        return super().read(x, name, how)
-
-
-class OnnxRuntime(Framework):
-    def holds(self, x: Any, name: str) -> bool:
+    def is_native(self, x: Any, name: str) -> bool:
         return True
 
-    def check_dtype(self, dtype: DType) -> int:
-        check_whole_bytes(dtype, self.name)
-        if dtype.name in _LACKING:
-            raise TypeError(f"ONNX Runtime has no {dtype}; convert to a dtype that it has, such as 'float32'")
+    def read(self, x: Any, name: str, how: Reading) -> Tensor:
+        if not x.is_tensor() or x.data_type() == "tensor(string)":
+            raise no_numbers(f"{name} is an OrtValue of {x.data_type()}, not a dense tensor of numbers")
+        _check_version(name)
+        tensor = super().read(x, name, how)
+        return tensor.reinterpret("bool") if x.data_type() == "tensor(bool)" else tensor  # uint8 before 1.32
+
+
+class OnnxRuntimeTarget(Target):
+    def check_dtype(self, dtype: DType, name: str) -> int:
+        _check_version(name)
+        if dtype.name in _LACKING or describe_dtype(dtype).bits < 8:
+            raise self.lacks(dtype, name, "float32")
+        if dtype.name.startswith("float8") and _VERSION < (1, 32):
+            raise TypeError(
+                f"ONNX Runtime {onnxruntime.__version__} has no {dtype} in its DLPack, which {name} needs; "
+                "upgrade it to 1.32 or newer"
+            )
         return 0
 
     def wrap(self, tensor: Tensor) -> Any:
+        if tensor.dtype == "bool" and _VERSION < (1, 32):
+            return onnxruntime.OrtValue.from_dlpack(_BytesAsBools(tensor))
         return onnxruntime.OrtValue.from_dlpack(settled_capsule(tensor))
 
 
-FRAMEWORK = Reader("a Tensor")
-TARGET = OnnxRuntime("ONNX Runtime", reader=FRAMEWORK, any_order=False, readonly=False, misaligned=False)
+TARGET = OnnxRuntimeTarget("ONNX Runtime", refuses=["not row-major", "read-only", "misaligned", "loose bools"])
+READER = OnnxRuntimeReader(TARGET)

@@ -6,15 +6,19 @@ from typing import Any
 import numpy
 import pandas
 
-from ..._array.dtype import NoNumbers
+from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..framework import CopyNeeded, Reading
 from ..handover import to_numpy
-from ..lookup import framework_of
+from ..lookup import reader_of
+from ..reader import CopyNeeded, Reading
 from ..reading import read_array
 from .for_tensor import Protocols
 
 _COLUMNS = (pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray)
+
+
+def _holds_text_or_dates(dtype: Any) -> bool:
+    return dtype.kind in "Mm" or isinstance(dtype, pandas.PeriodDtype) or pandas.api.types.is_string_dtype(dtype)
 
 
 def side_by_side(columns: dict[str, Any], rows: int) -> Any:
@@ -26,7 +30,7 @@ def side_by_side(columns: dict[str, Any], rows: int) -> Any:
     return numpy.stack(values).T if values else numpy.empty((rows, 0))
 
 
-class Pandas(Protocols):
+class PandasReader(Protocols):
     def claims(self, cls: type) -> bool:
         return issubclass(cls, (pandas.DataFrame, *_COLUMNS))
 
@@ -36,10 +40,10 @@ class Pandas(Protocols):
         if isinstance(x.dtype, pandas.ArrowDtype):
             column = getattr(x, "array", x).__arrow_array__()
             if not how.ignores_values or column.num_chunks == 1:
-                return framework_of(column).read(column, name, how)
+                return reader_of(column).read(column, name, how)
         elif not isinstance(x.dtype, numpy.dtype | pandas.SparseDtype | pandas.core.dtypes.dtypes.NumpyEADtype):
-            if pandas.api.types.is_string_dtype(getattr(x.dtype, "categories", x.dtype)):
-                raise NoNumbers(f"{name} holds pandas {x.dtype}, not numbers")
+            if _holds_text_or_dates(getattr(x.dtype, "categories", x).dtype):
+                raise no_numbers(f"{name} holds pandas {x.dtype}, not numbers")
             if nulls := int(x.isna().sum()):
                 raise TypeError(f"{name} is a pandas column with {nulls} nulls; call fillna or dropna")
         return super().read(x, name, how)
@@ -52,7 +56,7 @@ class Pandas(Protocols):
         join = partial(side_by_side, columns, len(x))
         if how.ignores_values:
             return read_array(join(), name)
-        raise CopyNeeded(name, "its columns lie apart", join)
+        raise CopyNeeded("its columns lie apart", join)
 
 
-FRAMEWORK = Pandas("a Tensor")
+READER = PandasReader()

@@ -6,11 +6,12 @@ from typing import Any
 import numpy
 import PIL.Image
 
-from ..._array.dtype import DType, check_whole_bytes
+from ..._array.dtype import DType
 from ..._array.tensor import Tensor
-from ..framework import CopyNeeded, Framework, Reading
 from ..handover import to_numpy
+from ..reader import CopyNeeded, Reading
 from ..reading import read_array
+from ..target import Target
 from .for_tensor import Protocols
 
 _MODES = ("uint8", "bool", "uint16", "int32", "float32")
@@ -32,33 +33,32 @@ def _as_image_axes(tensor: Tensor) -> Tensor:
     return tensor[..., 0] if tensor.shape[2:] == (1,) else tensor
 
 
-class Reader(Protocols):
+class PillowReader(Protocols):
     def claims(self, cls: type) -> bool:
         return issubclass(cls, PIL.Image.Image)
 
+    def is_native(self, x: Any, name: str) -> bool:
+        return True
+
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
         if how.hands_over:
-            raise CopyNeeded(name, "Pillow hands out only copies of its pixels", partial(_own_pixels, x))
+            raise CopyNeeded("Pillow hands out only copies of its pixels", partial(_own_pixels, x))
         pixels = _pixels(x)
         pixels.flags.writeable = False
         return read_array(pixels, name)
 
 
-class Pillow(Framework):
-    def holds(self, x: Any, name: str) -> bool:
-        return True
-
-    def check_dtype(self, dtype: DType) -> int:
-        check_whole_bytes(dtype, self.name)
+class PillowTarget(Target):
+    def check_dtype(self, dtype: DType, name: str) -> int:
         if dtype.name not in _MODES:
-            raise TypeError(f"Pillow has no mode for {dtype}; convert to {', '.join(_MODES)}")
+            raise TypeError(f"Pillow has no mode for {dtype}, the dtype of {name}; convert to {', '.join(_MODES)}")
         return 0
 
-    def own_copy(self, tensor: Tensor) -> str:
+    def own_copy(self, tensor: Tensor, name: str) -> str:
         shape = _as_image_axes(tensor).shape
         if len(shape) != 2 and not (shape[2:] in ((2,), (3,), (4,)) and tensor.dtype == "uint8"):
             raise ValueError(
-                f"x is {tensor.dtype} of shape {tensor.shape}, but an image is (height, width), "
+                f"{name} is {tensor.dtype} of shape {tensor.shape}, but an image is (height, width), "
                 "or uint8 (height, width, channels) with up to 4 channels"
             )
         return "Pillow keeps pixels in memory of its own"
@@ -68,5 +68,5 @@ class Pillow(Framework):
         return image.copy() if image.readonly else image
 
 
-FRAMEWORK = Reader("a Tensor")
-TARGET = Pillow("Pillow", reader=FRAMEWORK, cuda=False)
+TARGET = PillowTarget("Pillow", refuses=["on a GPU"])
+READER = PillowReader(TARGET)

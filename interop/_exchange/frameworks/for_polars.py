@@ -4,9 +4,10 @@ from typing import Any
 
 import polars
 
+from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..framework import Reading
-from ..lookup import framework_of
+from ..lookup import reader_of
+from ..reader import Reading
 from .for_tensor import Protocols
 
 
@@ -19,7 +20,7 @@ def _check_no_nulls(column: Any, name: str) -> None:
         column = column.arr.explode()
 
 
-class Polars(Protocols):
+class PolarsReader(Protocols):
     def claims(self, cls: type) -> bool:
         return issubclass(cls, polars.Series | polars.DataFrame)
 
@@ -27,12 +28,14 @@ class Polars(Protocols):
         if isinstance(x, polars.DataFrame):
             for column in x:
                 _check_no_nulls(column, f"column {column.name!r} of {name}")
+        elif x.dtype.is_temporal():
+            raise no_numbers(f"{name} holds polars {x.dtype}, not numbers")
         elif x.dtype == polars.List:
             lists = x.to_arrow()
-            return framework_of(lists).read(lists, name, how)
+            return reader_of(lists).read(lists, name, how)
         else:
             _check_no_nulls(x, name)
         return super().read(x, name, how)
 
 
-FRAMEWORK = Polars("a Tensor")
+READER = PolarsReader()

@@ -1,5 +1,7 @@
-from ..framework import Framework
+from ..reader import Reader
+from ..target import Target
 
-class Protocols(Framework): ...
+class Protocols(Reader): ...
 
-FRAMEWORK: Framework
+READER: Reader
+TARGET: Target

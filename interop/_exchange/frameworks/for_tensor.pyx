@@ -13,19 +13,20 @@ from ..._array.strides cimport count_elements
 from ..._array.tensor cimport HOST, Tensor, check_open
 from ..buffers cimport read_buffer, read_interface
 from ..devices cimport LEGACY_STREAM, UNKNOWN_STREAM, adopt
-from ..dlpack cimport (DEVICE_CUDA, FLAG_COPIED, DLManagedTensorVersioned, DLPackExchangeAPI, exchange_table_of,
-                       from_capsule, from_managed, is_flagged_as_copy)
-from ..framework cimport VIEWING, Framework, Reading
-from ..lookup cimport framework_of
+from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, FLAG_COPIED, DLManagedTensorVersioned, DLPackExchangeAPI,
+                       exchange_table_of, from_capsule, from_managed, is_flagged_as_copy, other_device_name)
+from ..lookup cimport reader_of
+from ..reader cimport VIEWING, Reader, Reading
 from ..reading cimport ask_for_capsule
+from ..target cimport TENSORS
 
 from collections.abc import Mapping
 from functools import partial
 
 import numpy
 
-from ..._array.dtype import NoNumbers
-from ..framework import CopyNeeded
+from ..._array.errors import no_numbers
+from ..reader import CopyNeeded, on_other_device
 
 
 cdef extern from "Python.h":
@@ -40,16 +41,16 @@ def _itself(array):
     return array
 
 
-cdef Tensor unless_copied(Tensor tensor, bint copied, str name, Reading how):
+cdef Tensor unless_copied(Tensor tensor, bint copied, Reading how):
     if copied and not how.ignores_values:
-        raise CopyNeeded(name, COPIED, partial(_itself, tensor), tensor.dtype)
+        raise CopyNeeded(COPIED, partial(_itself, tensor), tensor.dtype)
     return tensor
 
 
 cdef Tensor read_capsule(object capsule, str name, Reading how):
     """A refusal leaves the capsule usable."""
     if is_flagged_as_copy(capsule) and not how.ignores_values:
-        raise CopyNeeded(name, COPIED, partial(_take_capsule, capsule, name), from_capsule(capsule, False, name).dtype)
+        raise CopyNeeded(COPIED, partial(_take_capsule, capsule, name), from_capsule(capsule, False, name).dtype)
     return adopt(from_capsule(capsule, not how.describes, name), UNKNOWN_STREAM, None, how)
 
 
@@ -67,9 +68,7 @@ cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name, Re
     cdef Tensor raw = from_managed(managed, name)
     if raw.device_index != HOST and not how.describes:
         table.current_work_stream(DEVICE_CUDA, max(raw.device_index, 0), &stream)
-    return unless_copied(
-        adopt(raw, <uintptr_t>stream or LEGACY_STREAM, None, how), managed.flags & FLAG_COPIED, name, how
-    )
+    return unless_copied(adopt(raw, <uintptr_t>stream or LEGACY_STREAM, None, how), managed.flags & FLAG_COPIED, how)
 
 
 cdef object call_array_method(object x):
@@ -97,17 +96,17 @@ cdef Tensor read_by_array_method(object x, str name, Reading how):
     except (ValueError, RuntimeError):
         dtype = getattr(x, "dtype", None)
         known = dtype if isinstance(dtype, numpy.dtype) else None
-        raise CopyNeeded(name, "its __array__ cannot avoid one", partial(numpy.array, x, subok=True), known) from None
+        raise CopyNeeded("its __array__ cannot avoid one", partial(numpy.array, x, subok=True), known) from None
     if not isinstance(array, numpy.ndarray):
         raise TypeError(f"{name} has an __array__ that returned {type(array).__name__}, not a NumPy array")
     cdef bint fresh = is_held_by_caller_alone(<PyObject*>array)
-    cdef Tensor tensor = framework_of(array).read(array, name, how)
+    cdef Tensor tensor = reader_of(array).read(array, name, how)
     if fresh or how.ignores_values or not count_elements(&tensor.axes):
-        return unless_copied(tensor, fresh and count_elements(&tensor.axes), name, how)
+        return unless_copied(tensor, fresh and count_elements(&tensor.axes), how)
     again = call_array_method(x)
     if cnp.PyArray_Check(again) and cnp.PyArray_DATA(<cnp.ndarray>again) == <void*>tensor.data:
         return tensor
-    raise CopyNeeded(name, COPIED, partial(numpy.array, array), tensor.dtype)
+    raise CopyNeeded(COPIED, partial(numpy.array, array), tensor.dtype)
 
 
 cdef object refusal_of(object x, str name):
@@ -116,9 +115,11 @@ cdef object refusal_of(object x, str name):
         return TypeError(f"{name} is a sparse {type(x).__name__}; call .{method}() first")
     if isinstance(x, Mapping):
         advice = "pass one of its values, or give the whole of it to interop.to"
+    elif hasattr(x, "state_dict"):
+        advice = f"give {name}.state_dict() to interop.to"
     else:
         advice = "numpy.asarray makes one from a list or a number"
-    return NoNumbers(
+    return no_numbers(
         f"{name} must be an array (with DLPack, the buffer protocol, an array interface or __array__), "
         f"got {type(x).__name__}; {advice}"
     )
@@ -156,10 +157,33 @@ cdef Tensor read_by_dlpack(object x, str name, Reading how):
         return tensor
     copied, tensor = is_flagged_as_copy(capsule), from_capsule(capsule, True, name)
     tensor.owner = (tensor.owner, x)  # some capsules do not keep their memory alive
-    return unless_copied(adopt(tensor, UNKNOWN_STREAM, None, how), copied, name, how)
+    return unless_copied(adopt(tensor, UNKNOWN_STREAM, None, how), copied, how)
 
 
-cdef class Protocols(Framework):
+cdef int check_not_on_other_device(object x, str name, Reading how) except -1:
+    try:
+        device_type, device_id = x.__dlpack_device__()
+    except Exception:  # the protocols that are tried next will say what is wrong
+        return 0
+    if (device := other_device_name(device_type, device_id)) is not None:
+        raise on_other_device(name, device, partial(_download, x, name), None, how)
+    return 0
+
+
+def _download(x, name):
+    """Ask a producer on another maker's device for its values in host memory of their own."""
+    try:
+        capsule = x.__dlpack__(max_version=(1, 3), dl_device=(DEVICE_CPU, 0), copy=True)
+    except (TypeError, BufferError) as error:
+        if hasattr(x, "__array__"):
+            return numpy.array(x)
+        raise TypeError(f"{name} is on a device that its library cannot download from through DLPack") from error
+    return from_capsule(capsule, True, name)
+
+
+cdef class Protocols(Reader):
+    """Reads whatever speaks an array protocol. The Readers of several libraries add their own checks to it."""
+
     cpdef Tensor read(self, object x, str name, Reading how):
         if isinstance(x, Tensor):
             check_open(<Tensor>x)
@@ -167,7 +191,9 @@ cdef class Protocols(Framework):
         if PyCapsule_CheckExact(x):
             return read_capsule(x, name, how)
         if isinstance(x, type):
-            raise NoNumbers(f"{name} must be an array, got the class {x.__name__}")
+            raise no_numbers(f"{name} must be an array, got the class {x.__name__}")
+        if hasattr(x, "__dlpack_device__"):
+            check_not_on_other_device(x, name, how)
         cdef const DLPackExchangeAPI* table = exchange_table_of(type(x))
         if table and table.managed_tensor_from_py_object_no_sync:
             return read_by_table(table, x, name, how)
@@ -179,4 +205,5 @@ cdef class Protocols(Framework):
         return tensor
 
 
-FRAMEWORK = Protocols("a Tensor")
+TARGET = TENSORS
+READER = Protocols()

@@ -4,13 +4,14 @@ from typing import Any
 
 import tensorflow
 
-from ..._array.dtype import DType, NoNumbers, as_dtype, check_whole_bytes
+from ..._array.dtype import DType, as_dtype, describe_dtype
+from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..export import settled_capsule
-from ..framework import CopyNeeded, Framework, Reading
 from ..handover import to_numpy
-from ..reading import read_array, read_dlpack
-from .for_tensor import Protocols
+from ..reader import CopyNeeded, Reader, Reading, on_other_device
+from ..reading import read_array, read_new_capsule
+from ..target import Target
 
 _FP8 = "TensorFlow shares no fp8 memory"
 _SPARSE = (tensorflow.SparseTensor, tensorflow.RaggedTensor, tensorflow.IndexedSlices)
@@ -24,7 +25,7 @@ def _checked_dtype(x: Any, name: str) -> DType:
     if isinstance(x, _SPARSE):
         raise TypeError(f"{name} is a sparse or ragged TensorFlow tensor; make it dense first")
     if x.dtype == tensorflow.string:
-        raise NoNumbers(f"{name} is a TensorFlow tensor of strings, not numbers")
+        raise no_numbers(f"{name} is a TensorFlow tensor of strings, not numbers")
     if tensorflow.is_symbolic_tensor(x):
         raise TypeError(
             f"{name} is a symbolic TensorFlow tensor, which has no memory; call interop outside tf.function"
@@ -32,30 +33,44 @@ def _checked_dtype(x: Any, name: str) -> DType:
     return as_dtype(x.dtype, f"the dtype of {name}")
 
 
-class Reader(Protocols):
+def _is_on_other_device(x: Any) -> bool:
+    """Say whether `x` is on a TPU, or on a GPU that is not CUDA's. `x.device` is a path that ends as "device:GPU:0"."""
+    kind = x.device.split(":")[-2]
+    return kind != "CPU" and not (kind == "GPU" and tensorflow.test.is_built_with_cuda())
+
+
+class TensorFlowReader(Reader):
     def claims(self, cls: type) -> bool:
-        return issubclass(cls, (tensorflow.Tensor, *_SPARSE))
+        return issubclass(cls, (tensorflow.Tensor, tensorflow.Variable, *_SPARSE))
+
+    def is_native(self, x: Any, name: str) -> bool:
+        _checked_dtype(x, name)
+        return not isinstance(x, tensorflow.Variable)
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
         dtype = _checked_dtype(x, name)
-        if not _is_beyond_dlpack(dtype):
-            return read_dlpack(x, name, how, readonly=True)
+        if isinstance(x, tensorflow.Variable):
+            reason = "TensorFlow hands out only copies of a variable"
+        elif _is_on_other_device(x):
+            raise on_other_device(name, x.device, x.numpy, dtype, how)
+        elif _is_beyond_dlpack(dtype):
+            reason = _FP8
+        else:  # not through `__dlpack__`, which arrived only in TensorFlow 2.20, and takes no stream
+            return read_new_capsule(tensorflow.experimental.dlpack.to_dlpack(x), name, how, readonly=True)
         if how.ignores_values:
             return read_array(x.numpy(), name)
-        raise CopyNeeded(name, _FP8, x.numpy, dtype)
+        raise CopyNeeded(reason, x.numpy, dtype)
 
 
-class TensorFlow(Framework):
-    def holds(self, x: Any, name: str) -> bool:
-        return _checked_dtype(x, name) is not None
-
-    def check_dtype(self, dtype: DType) -> int:
-        check_whole_bytes(dtype, self.name)
+class TensorFlowTarget(Target):
+    def check_dtype(self, dtype: DType, name: str) -> int:
+        if describe_dtype(dtype).bits < 8 or dtype.name.startswith("float4"):
+            raise self.lacks(dtype, name, "bfloat16")
         if _is_beyond_dlpack(dtype) and not hasattr(tensorflow.dtypes.experimental, dtype.name):
-            raise TypeError(f"TensorFlow has no {dtype}; convert to a dtype that it has, such as 'bfloat16'")
+            raise self.lacks(dtype, name, "bfloat16")
         return 0
 
-    def own_copy(self, tensor: Tensor) -> str | None:
+    def own_copy(self, tensor: Tensor, name: str) -> str | None:
         return _FP8 if _is_beyond_dlpack(tensor.dtype) else None
 
     def wrap(self, tensor: Tensor) -> Any:
@@ -64,5 +79,7 @@ class TensorFlow(Framework):
         return tensorflow.experimental.dlpack.from_dlpack(settled_capsule(tensor))
 
 
-FRAMEWORK = Reader("a Tensor")
-TARGET = TensorFlow("TensorFlow", reader=FRAMEWORK, any_order=False, misaligned=False, needs_wide_alignment=True)
+TARGET = TensorFlowTarget(
+    "TensorFlow", refuses=["writable", "not row-major", "misaligned", "narrowly aligned", "loose bools"]
+)
+READER = TensorFlowReader(TARGET, keeps_kind=True)

@@ -1,9 +1,11 @@
 from typing import Any
 
 from ..._array.types import DTypeLike
-from ..framework import Framework
+from ..reader import Reader
+from ..target import Target
 
-FRAMEWORK: Framework
+READER: Reader
+TARGET: Target
 
 def to_torch_dtype(dtype: DTypeLike) -> Any: ...
 def keep_compiler_out() -> None: ...

@@ -1,22 +1,25 @@
 """torch tensors, through its C exchange table, with the checks that the table skips."""
 cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.ref cimport Py_DECREF
 from libc.stdint cimport int64_t, uintptr_t
 
-from ..._array.dtype cimport ALL_DTYPES, COMPLEX, FLOAT, OPAQUE, DType, as_dtype, check_whole_bytes
+from ..._array.dtype cimport ALL_DTYPES, COMPLEX, FLOAT, OPAQUE, DType, as_dtype
 from ..._array.strides cimport span_of
 from ..._array.tensor cimport HOST, Tensor
 from ..devices cimport LEGACY_STREAM, adopt_from, cuda
 from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, DLPackExchangeAPI, DLTensor, exchange_table_of, from_capsule,
                        from_trusted_dltensor, make_capsule, to_managed)
-from ..framework cimport VIEWING, Framework, Reading
+from ..reader cimport Reader, Reading
+from ..target cimport Target
 
-import warnings
+import sys
 from functools import partial
 
+import numpy
 import torch
 
-from ..framework import CopyNeeded
+from ..reader import CopyNeeded, on_other_device
 
 
 # Each read asks torch several questions, so these two skip Python's lookups and argument passing.
@@ -33,11 +36,13 @@ cdef extern from *:
     """
     object call_method(object method, object self)
     object read_property(object property, object self)
+    dict PyObject_GenericGetDict(object self, void* context)
 
 cdef const DLPackExchangeAPI* table = exchange_table_of(torch.Tensor)  # torch has one from 2.10 on
 cdef tuple TORCH_DTYPES = tuple([
     getattr(torch, dtype.name, None) if (<DType>dtype).bits >= 8 else None for dtype in ALL_DTYPES
 ])
+cdef set NUMPY_DTYPES = {getattr(torch, dtype.name, None) for dtype in ALL_DTYPES if hasattr(numpy, dtype.name)}
 cdef object requires_grad = torch.Tensor.requires_grad
 cdef object is_neg = torch.Tensor.is_neg
 cdef object storage_of = torch.Tensor.untyped_storage
@@ -46,10 +51,16 @@ cdef object is_tracing = torch._C._is_tracing
 cdef dict forward_mode = vars(torch.autograd.forward_ad)
 cdef dict cuda_devices = {}
 cdef uintptr_t LARGEST_STORAGE = 1ULL << 40
+# An attribute of a storage that we have made unresizable: the two ends of its memory then, as raw addresses.
+cdef str FIXED_SPAN = sys.intern("_interop_fixed_span")
 
 
 def _resolve(x):
     return x.resolve_conj().resolve_neg().detach()
+
+
+def _download(x):
+    return _resolve(x.detach().cpu())
 
 
 cdef int check_strided(object x, str name) except -1:
@@ -64,23 +75,26 @@ cdef int check_strided(object x, str name) except -1:
     return 0
 
 
-cdef inline int check_readable(object x, str name, bint is_complex, Reading how) except -1:
-    if read_property(requires_grad, x) and not how.ignores_grad and torch.is_grad_enabled():
+cdef inline int check_no_history(object x, str name, Reading how) except -1:
+    """Refuse a tensor whose use torch is recording, since the record would silently miss what we do with it."""
+    if how.ignores_grad:
+        return 0
+    if read_property(requires_grad, x) and torch.is_grad_enabled():
         raise BufferError(f"{name} requires grad, and autograd cannot follow its data from here; pass {name}.detach()")
-    if call_method(is_neg, x) or (is_complex and x.is_conj()):
-        raise CopyNeeded(name, "torch has a lazy conjugate or negation pending on it", partial(_resolve, x), x.dtype)
-    # A bare view is too brief a call to afford the questions.
-    if how is not VIEWING and not how.describes and (is_tracing() or forward_mode["_current_level"] >= 0):
-        warn_of_lost_history(x, name)
+    if <long>forward_mode["_current_level"] >= 0 and torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
+        raise BufferError(f"{name} has a forward-mode tangent, which cannot follow its data; pass {name}.detach()")
+    if is_tracing():
+        raise TypeError(
+            f"{name} is being traced by torch.jit.trace, which would keep the result as a constant; "
+            "call interop before or after the traced function"
+        )
     return 0
 
 
-cdef int warn_of_lost_history(object x, str name) except -1:
-    if is_tracing():
-        message = f"interop reads {name} outside the trace, which will hold the result as a constant"
-        warnings.warn(message, torch.jit.TracerWarning, stacklevel=1)
-    elif torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
-        warnings.warn(f"{name} has a forward-mode tangent, which interop drops; pass {name}.detach()", stacklevel=1)
+cdef inline int check_readable(object x, str name, bint is_complex, Reading how) except -1:
+    check_no_history(x, name, how)
+    if call_method(is_neg, x) or (is_complex and x.is_conj()):
+        raise CopyNeeded("torch has a lazy conjugate or negation pending on it", partial(_resolve, x), x.dtype)
     return 0
 
 
@@ -106,11 +120,60 @@ cdef inline bint crosses_as_bytes(DType dtype) noexcept:
     return dtype.kind in (FLOAT, OPAQUE) and dtype.itemsize == 1
 
 
+cdef str other_device_of(object x):
+    """Name the device of `x`, or return None if that is the CPU or a CUDA GPU. ROCm builds call theirs "cuda" too."""
+    device = x.device
+    if device.type == "cuda":
+        return f"ROCm device {device.index}" if torch.version.hip else None
+    return None if device.type == "cpu" else str(device)
+
+
+cdef inline bint lies_in_fixed_span(object storage, const char* data, int64_t reach) except -1:
+    """Say whether these bytes lie in a storage that we have made unresizable. That spares three questions to torch."""
+    span = PyObject_GenericGetDict(storage, NULL).get(FIXED_SPAN)
+    if span is None:
+        return False
+    cdef const uintptr_t* ends = <const uintptr_t*>PyBytes_AS_STRING(span)
+    return ends[0] <= <uintptr_t>data and <uintptr_t>data + reach <= ends[1]
+
+
+cdef int forbid_resizing(object x, object storage) except -1:
+    """Make `resize_` raise instead of freeing a host storage's memory. Only `Tensor.numpy()` asks torch for that."""
+    if type(x) is torch.Tensor and not is_tracing():
+        try:  # a quick way, which fails for a tensor that requires grad, and under some modes
+            (x if x.dtype in NUMPY_DTYPES else x.view(torch.int16 if x.element_size() == 2 else torch.uint8)).numpy()
+        except (RuntimeError, TypeError):
+            pass
+    if storage.resizable():
+        forbid_resizing_under_any_mode(storage)
+    cdef uintptr_t ends[2]
+    ends[0] = storage.data_ptr()
+    ends[1] = ends[0] + len(storage)
+    PyObject_GenericGetDict(storage, NULL)[FIXED_SPAN] = (<char*>ends)[:sizeof(ends)]
+    return 0
+
+
+cdef int forbid_resizing_under_any_mode(object storage) except -1:
+    """Call `numpy()` on a byte tensor over the storage, unseen by any mode, transform or trace that is in force."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
+        trace = torch._C._get_tracing_state()
+        torch._C._set_tracing_state(None)
+        try:
+            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+        finally:
+            torch._C._set_tracing_state(trace)
+    return 0
+
+
 cdef Tensor read_slowly(object x, str name, Reading how):
     """For an old torch, or a tensor that the table has refused."""
     cdef Tensor raw
     check_strided(x, name)
     cdef DType dtype = as_dtype(x.dtype)
+    if (device := other_device_of(x)) is not None:
+        if not how.ignores_values:
+            check_no_history(x, name, how)
+        raise on_other_device(name, device, partial(_download, x), dtype, how)
     if not how.ignores_values:
         check_readable(x, name, True, how)
     try:
@@ -124,7 +187,7 @@ cdef Tensor read_slowly(object x, str name, Reading how):
     except RuntimeError as error:
         raise TypeError(f"{name} is a torch tensor without plain memory of its own: {error}") from None
     raw = from_capsule(capsule, True, name)
-    raw.owner, raw.dtype = (raw.owner, storage), dtype
+    raw.owner, raw.dtype, raw.may_move = (raw.owner, storage), dtype, True
     return raw
 
 
@@ -143,7 +206,10 @@ cdef inline Tensor read_memory(object x, str name, Reading how):
     if <uintptr_t>described.data < LARGEST_STORAGE:  # real addresses are seldom this low, so most calls skip this
         check_has_memory(x, name)
     cdef Tensor tensor = from_trusted_dltensor(&described, storage, name)
-    check_within_storage(x, storage, span_of(&tensor.axes, tensor.dtype.itemsize).high, tensor.dtype.itemsize, name)
+    cdef int64_t reach = span_of(&tensor.axes, tensor.dtype.itemsize).high
+    tensor.may_move = not (how.lasts and lies_in_fixed_span(storage, tensor.data, reach))
+    if tensor.may_move:
+        check_within_storage(x, storage, reach, tensor.dtype.itemsize, name)
     if tensor.dtype.itemsize == 1 and x.dtype is not TORCH_DTYPES[tensor.dtype.index]:
         check_strided(x, name)  # the table passes int4 and its like off as bytes
     if not how.ignores_values:
@@ -162,22 +228,36 @@ cdef object cuda_device(int index):
 
 @cython.final
 @cython.internal
-cdef class Torch(Framework):
+cdef class TorchReader(Reader):
     cpdef bint claims(self, object cls) except -1:
         return issubclass(cls, torch.Tensor)
 
-    cpdef bint holds(self, object x, str name) except -1:
+    cpdef bint is_native(self, object x, str name) except -1:
         check_strided(x, name)
         return True
 
     cpdef Tensor read(self, object x, str name, Reading how):
         cdef Tensor raw = read_memory(x, name, how)
-        return raw if raw.device_index == HOST else adopt_from(self, raw, how)
+        return raw if raw.device_index == HOST else adopt_from(self.target, raw, how)
 
-    cpdef int check_dtype(self, DType dtype) except -1:
+    cpdef int keep_in_place(self, object x, Tensor tensor) except -1:
+        if tensor.device_index == HOST and tensor.data:
+            storage = (<tuple>tensor.owner)[1] if type(tensor.owner) is tuple else tensor.owner
+            if not lies_in_fixed_span(storage, tensor.data, 0):
+                forbid_resizing(x, storage)
+        return 0
+
+    cpdef int mark_written(self, object x) except -1:
+        torch.autograd.graph.increment_version(x)
+        return 0
+
+
+@cython.final
+@cython.internal
+cdef class TorchTarget(Target):
+    cpdef int check_dtype(self, DType dtype, str name) except -1:
         if TORCH_DTYPES[dtype.index] is None:
-            check_whole_bytes(dtype, self.name)
-            raise TypeError(f"torch has no {dtype}; convert to a dtype that it has, such as 'bfloat16'")
+            raise self.lacks(dtype, name, "bfloat16")
         return 0
 
     cpdef object wrap(self, Tensor tensor):
@@ -206,17 +286,14 @@ cdef class Torch(Framework):
         table.current_work_stream(DEVICE_CUDA, device, &stream)
         return <uintptr_t>stream
 
-    cpdef int mark_written(self, object x) except -1:
-        torch.autograd.graph.increment_version(x)
-        return 0
 
-
-FRAMEWORK = Torch("torch", negative_strides=False, readonly=False, misaligned=False, has_streams=True)
+TARGET = TorchTarget("torch", refuses=["negative strides", "read-only", "misaligned"], has_streams=True)
+READER = TorchReader(TARGET, keeps_kind=True, has_views=True, has_cheap_slices=True)
 
 
 def to_torch_dtype(dtype):
     cdef DType known = as_dtype(dtype)
-    FRAMEWORK.check_dtype(known)
+    TARGET.check_dtype(known, "the argument")
     return TORCH_DTYPES[known.index]
 
 

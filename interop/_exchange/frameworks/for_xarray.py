@@ -6,19 +6,19 @@ import numpy
 import xarray
 
 from ..._array.tensor import Tensor
-from ..framework import Reading
-from ..lookup import framework_of
+from ..lookup import reader_of
+from ..reader import Reading
 from .for_tensor import Protocols
 
 
-class Xarray(Protocols):
+class XarrayReader(Protocols):
     def claims(self, cls: type) -> bool:
         return issubclass(cls, xarray.DataArray | xarray.Variable)
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
         if x.chunks is None and isinstance(x.dtype, numpy.dtype):
             return super().read(x, name, how)
-        return framework_of(x.data).read(x.data, name, how)
+        return reader_of(x.data).read(x.data, name, how)
 
 
-FRAMEWORK = Xarray("a Tensor")
+READER = XarrayReader()

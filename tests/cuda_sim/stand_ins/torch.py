@@ -47,6 +47,7 @@ class Tensor(core.Array):
     __module__ = "torch"
     layout, is_nested, is_quantized, is_meta, _version = strided, False, False, False, 0
     requires_grad = property(lambda self: False)
+    device = property(lambda self: device("cuda", self.ordinal))
     dtype = property(lambda self: globals()[self.numpy_dtype.name])
 
     def is_neg(self):
@@ -113,6 +114,7 @@ utils = SimpleNamespace(dlpack=SimpleNamespace(to_dlpack=Tensor.capsule))
 autograd = SimpleNamespace(
     graph=SimpleNamespace(increment_version=_increment_version), forward_ad=SimpleNamespace(_current_level=-1)
 )
+version = SimpleNamespace(hip=None)
 _C = SimpleNamespace(_is_tracing=lambda: False)
 cuda = SimpleNamespace(
     Stream=_CudaStream,

@@ -3,17 +3,22 @@ from typing import final
 
 from typing_extensions import disjoint_base
 
-from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
+from .target import Target
 
-class CopyNeeded(BufferError):
+class CopyNeeded(Exception):
     reason: str
     resolve: Callable[[], Array]
     dtype: DTypeLike | None
+    is_download: bool
     def __init__(
-        self, name: str, reason: str, resolve: Callable[[], Array], dtype: DTypeLike | None = None
+        self, reason: str, resolve: Callable[[], Array], dtype: DTypeLike | None = None, *, is_download: bool = False
     ) -> None: ...
+
+def on_other_device(
+    name: str, device: object, download: Callable[[], Array], dtype: DTypeLike | None, how: Reading
+) -> Exception: ...
 
 @final
 class Reading:
@@ -25,6 +30,7 @@ class Reading:
         ignores_grad: bool = False,
         hands_over: bool = False,
         lasts: bool = False,
+        downloads: bool = False,
         stream: object = None,
     ) -> None: ...
     @property
@@ -38,36 +44,28 @@ class Reading:
     @property
     def lasts(self) -> bool: ...
     @property
+    def downloads(self) -> bool: ...
+    @property
     def stream(self) -> object: ...
 
 @disjoint_base
-class Framework:
+class Reader:
     def __init__(
         self,
-        name: str,
+        target: Target | None = None,
         *,
-        negative_strides: bool = True,
-        gaps: bool = True,
-        readonly: bool = True,
-        misaligned: bool = True,
-        needs_wide_alignment: bool = False,
-        host: bool = True,
-        cuda: bool = True,
-        has_views: bool = True,
-        has_streams: bool = False,
-        any_order: bool = True,
-        reader: Framework | None = None,
+        keeps_kind: bool = False,
+        has_views: bool = False,
+        has_cheap_slices: bool = False,
     ) -> None: ...
     @property
-    def name(self) -> str: ...
+    def target(self) -> Target | None: ...
+    @property
+    def results(self) -> Target: ...
+    @property
+    def has_cheap_slices(self) -> bool: ...
     def claims(self, cls: type) -> bool: ...
-    def holds(self, x: Array, name: str) -> bool: ...
+    def is_native(self, x: Array, name: str) -> bool: ...
     def read(self, x: Array, name: str, how: Reading) -> Tensor: ...
-    def check_dtype(self, dtype: DType) -> int: ...
-    def stand_in_for(self, dtype: DType) -> DType: ...
-    def own_copy(self, tensor: Tensor) -> str | None: ...
-    def wrap_like(self, tensor: Tensor, like: Array) -> Array: ...
-    def wrap(self, tensor: Tensor) -> Array: ...
-    def empty_on_device(self, shape: tuple[int, ...], dtype: DType, device: int) -> Array: ...
-    def current_stream(self, device: int) -> int: ...
+    def keep_in_place(self, x: Array, tensor: Tensor) -> int: ...
     def mark_written(self, x: Array) -> int: ...

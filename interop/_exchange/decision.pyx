@@ -1,0 +1,195 @@
+"""The one decision whether an array is shared or copied. `explain` prints it, and `handover` carries it out."""
+cimport cython
+
+from .._array.dtype cimport as_dtype
+from .._array.tensor cimport HOST, same_view
+from .lookup cimport reader_of
+from .obstacles cimport ON_DEVICE, ON_HOST, WRITABLE, find_obstacles, obstacle_reasons
+from .reader cimport Reader, Reading
+from .reading cimport resolve_copy
+
+import numpy
+
+from .reader import CopyNeeded
+
+cdef Reading SHARING = Reading(hands_over=True, lasts=True)
+cdef Reading SHARING_OR_DOWNLOADING = Reading(hands_over=True, lasts=True, downloads=True)
+cdef Reading EXPLAINING = Reading(hands_over=True, describes=True)
+cdef Reading EXPLAINING_A_DOWNLOAD = Reading(hands_over=True, describes=True, downloads=True)
+cdef Reading LOCATING = Reading(describes=True, ignores_values=True, downloads=True)
+
+
+@cython.no_gc
+@cython.freelist(4)
+cdef class Request:
+    """What a caller wants of one or more arrays. The .pxd file explains each field."""
+
+
+@cython.no_gc
+@cython.freelist(32)
+cdef class Decision:
+    """What will be done with one array. The .pxd file explains each field."""
+
+    cdef object placed_like(self):
+        """Return the target's array whose devices and sharding the result takes, or None."""
+        return self.x if self.keeps_placement else self.request.like
+
+    cdef list reasons(self):
+        """List why the result does not share the array's memory. The list is empty if it does."""
+        if self.action == KEEP:
+            return []
+        if self.reading_copy is not None:
+            return [self.reading_copy]
+        cdef list reasons = obstacle_reasons(self.obstacles)
+        if self.dtype is not self.source.dtype:
+            reasons.append(f"it must be cast from {self.source.dtype} to {self.dtype}")
+        if self.request.device != STAYS and self.device != self.source.device_index:
+            reasons.append(f"it must leave {self.source.device}")
+        if self.own_copy is not None:
+            reasons.append(self.own_copy)
+        like = self.placed_like()
+        if like is not None and self.request.target.relocates(self.source, like):
+            reasons.append("it must move to other devices")
+        return reasons
+
+
+cdef Request new_request(Target target, object copy):
+    """Return the request for `target`'s kind of array, with the dtype and the device unchanged."""
+    cdef Request request = Request.__new__(Request)
+    if copy is not None and not isinstance(copy, (bool, numpy.bool_)):
+        raise TypeError(f"copy must be True, False or None, got {copy!r}")
+    request.target, request.refused, request.device = target, target.refuses, STAYS
+    if copy is not None:
+        request.copy = bool(copy)
+    return request
+
+
+cdef Decision decide(object x, str name, Request request):
+    """Decide how `x` gets to the target, or raise if it cannot. `x` is read, and nothing is changed."""
+    cdef Decision decision = Decision.__new__(Decision)
+    decision.request, decision.x, decision.name = request, x, name
+    cdef Reader reader = reader_of(x)
+    cdef bint is_targets = reader.target is request.target
+    if is_targets and request.copy is not True and reader.is_native(x, name) and needs_no_change(decision, reader):
+        decision.action = KEEP
+        return decision
+
+    cdef bint was_downloaded = read_source(decision, reader)
+    if decision.source is None:
+        decision.action = COPY
+        request.target.check_dtype(decision.dtype, name)
+        return decision
+    choose_dtype_and_device(decision)
+    decision.keeps_placement = is_targets and (
+        request.device == STAYS or (request.device == decision.source.device_index and not was_downloaded)
+    )
+    choose_action(decision)
+    if request.copy is False and (reasons := decision.reasons()):
+        raise refusal(decision, " and ".join(reasons))
+    return decision
+
+
+cdef object refusal(Decision decision, str reason):
+    return BufferError(
+        f"{decision.name} cannot be shared with {decision.request.target.name}, because {reason}; "
+        "pass copy=None to allow a copy"
+    )
+
+
+cdef inline DType requested_dtype(Request request, DType dtype, int ndim):
+    if request.casts is None:
+        return dtype
+    return (request.casts if ndim else request.scalar_casts).get(dtype, dtype)
+
+
+cdef bint needs_no_change(Decision decision, Reader reader) except -1:
+    """Say whether an array of the target's own kind has the dtype and the device that are asked for."""
+    cdef Request request = decision.request
+    cdef Tensor described = None
+    if request.casts is None and request.device == STAYS:
+        return True
+    try:
+        described = reader.read(decision.x, decision.name, LOCATING)
+    except CopyNeeded as caught:
+        need = caught
+    if described is None and need.is_download:
+        decision.dtype = as_dtype(need.dtype, decision.name)
+        wanted = requested_dtype(request, decision.dtype, len(decision.x.shape))
+        return wanted is decision.dtype and request.device == STAYS
+    if described is None:
+        described = resolve_copy(need, decision.name, LOCATING)
+    decision.dtype = described.dtype
+    wanted = requested_dtype(request, described.dtype, described.axes.ndim)
+    return wanted is described.dtype and request.device in (STAYS, described.device_index)
+
+
+cdef inline bint read_source(Decision decision, Reader reader) except -1:
+    """Read the array, through a copy if its Reader needs one. Return whether that copy was a download."""
+    cdef Request request = decision.request
+    cdef Reading how
+    if request.device == HOST or request.target.downloads:
+        how = EXPLAINING_A_DOWNLOAD if request.is_dry_run else SHARING_OR_DOWNLOADING
+    else:
+        how = EXPLAINING if request.is_dry_run else SHARING
+    try:
+        decision.source = reader.read(decision.x, decision.name, how)
+        return False
+    except CopyNeeded as caught:
+        need = caught
+    decision.reading_copy = need.reason
+    if need.dtype is not None:  # an array without numbers is refused before it is copied
+        decision.dtype = as_dtype(need.dtype, decision.name)
+    if request.copy is False:
+        raise refusal(decision, need.reason)
+    if need.dtype is None or not request.is_dry_run:
+        decision.source = resolve_copy(need, decision.name, how)
+    return need.is_download
+
+
+cdef inline int choose_dtype_and_device(Decision decision) except -1:
+    cdef Request request = decision.request
+    cdef Tensor source = decision.source
+    decision.dtype = requested_dtype(request, source.dtype, source.axes.ndim)
+    if request.takes_stand_ins:
+        decision.dtype = request.target.stand_in_for(decision.dtype, decision.name)
+    else:
+        request.target.check_dtype(decision.dtype, decision.name)
+
+    if request.device != STAYS:
+        decision.device = request.device
+    elif source.device_index == HOST:
+        decision.device = CURRENT_DEVICE if request.refused & ON_HOST else HOST
+    else:
+        decision.device = HOST if request.refused & ON_DEVICE else source.device_index
+    return 0
+
+
+cdef inline int choose_action(Decision decision) except -1:
+    cdef Request request = decision.request
+    cdef Tensor source = decision.source
+    cdef bint casts = decision.dtype is not source.dtype
+    decision.own_copy = request.target.own_copy(retyped(source, decision.dtype) if casts else source, decision.name)
+
+    # Nobody else can write to a copy that this call makes, and copy=False is the caller's promise not to write.
+    cdef bint is_copied_anyway = decision.own_copy is not None or (
+        decision.reading_copy is not None and not source.readonly
+    )
+    cdef bint is_constant = is_copied_anyway or request.copy is False
+    decision.obstacles = find_obstacles(source, request.refused & ~WRITABLE if is_constant else request.refused)
+
+    if decision.device != HOST and (decision.device != source.device_index or request.always_uploads):
+        decision.action = UPLOAD
+    elif decision.device != source.device_index:
+        decision.action = DOWNLOAD
+    elif casts or decision.obstacles or (request.copy is True and not is_copied_anyway):
+        decision.action = COPY
+    else:
+        decision.action = SHARE
+    return 0
+
+
+cdef Tensor retyped(Tensor source, DType dtype):
+    """Describe the result of a cast, for a Target to check. Its memory must not be read."""
+    cdef Tensor described = same_view(source)
+    described.dtype = dtype
+    return described

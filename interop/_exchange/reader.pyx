@@ -1,0 +1,83 @@
+"""The interface for reading one library's arrays as Tensors. `target` has the interface for making them."""
+from .target cimport TENSORS
+
+import numpy
+
+
+class CopyNeeded(Exception):
+    """Raised by a Reader for an array that no Tensor can describe where it lies. Users never see this class.
+
+    `resolve()` makes a new array that can be read, and `reason` completes the sentence "It is copied, because".
+    A Reader that knows the `dtype` spares `explain` the copy. `is_download` says that the copy is in host memory,
+    while the array is not.
+    """
+
+    def __init__(self, reason, resolve, dtype=None, *, is_download=False):
+        super().__init__(reason)
+        self.reason, self.resolve, self.is_download = reason, resolve, is_download
+        self.dtype = dtype.newbyteorder("=") if isinstance(dtype, numpy.dtype) and not dtype.isnative else dtype
+
+
+def on_other_device(str name, device, download, dtype, Reading how not None):
+    """Return the exception for an array on a device that is neither the host nor a CUDA GPU.
+
+    `download()` copies the array to the host, which is the only thing that can be done with it.
+    """
+    if how.downloads:
+        return CopyNeeded(f"it is on {device}", download, dtype, is_download=True)
+    return TypeError(
+        f"{name} is on {device}, and interop works only on the CPU and on CUDA devices; "
+        "download it with interop.to_numpy, or with interop.to and device='cpu'"
+    )
+
+
+cdef class Reading:
+    """The purpose for which an array is read. The .pxd file explains each field."""
+
+    def __init__(
+        self, *, bint describes=False, bint ignores_values=False, bint ignores_grad=False, bint hands_over=False,
+        bint lasts=False, bint downloads=False, stream=None,
+    ):
+        self.describes, self.ignores_values, self.ignores_grad = describes, ignores_values, ignores_grad
+        self.hands_over, self.lasts, self.downloads, self.stream = hands_over, lasts, downloads, stream
+
+
+DESCRIBING = Reading(describes=True, ignores_values=True)
+VIEWING = Reading(lasts=True)
+WORKING = Reading()
+
+
+cdef class Reader:
+    """Reads one library's arrays.
+
+    `target` makes that library's arrays. With `keeps_kind`, it also makes the results of operations on them, which are
+    otherwise Tensors. `has_views` says that indexing an array gives a view, and `has_cheap_slices` that reading a slice
+    copies no more than the slice.
+    """
+
+    def __init__(
+        self, Target target=None, *, bint keeps_kind=False, bint has_views=False, bint has_cheap_slices=False
+    ):
+        self.target = target
+        self.results = target if keeps_kind else TENSORS
+        self.has_views, self.has_cheap_slices = has_views, has_cheap_slices
+
+    cpdef bint claims(self, object cls) except -1:
+        """Say whether this reads the type `cls`, which derives from one in the library's package."""
+        return False
+
+    cpdef bint is_native(self, object x, str name) except -1:
+        """Say whether `x`, of a claimed type, is already what `target` makes. Raise if it is no usable array."""
+        return False
+
+    cpdef Tensor read(self, object x, str name, Reading how):
+        """Return a view of `x`, or raise CopyNeeded. Errors call the array `name`."""
+        raise NotImplementedError
+
+    cpdef int keep_in_place(self, object x, Tensor tensor) except -1:
+        """Stop the library from moving or freeing the memory of `x`, since its view `tensor` will outlive the call."""
+        return 0
+
+    cpdef int mark_written(self, object x) except -1:
+        """Tell the library that the elements of `x` have been changed."""
+        return 0

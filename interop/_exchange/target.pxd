@@ -1,0 +1,23 @@
+from libc.stdint cimport uintptr_t
+
+from .._array.dtype cimport DType
+from .._array.tensor cimport Tensor
+
+
+cdef class Target:
+    cdef readonly str name
+    cdef int refuses  # the Obstacles that stop it from taking memory as it lies
+    cdef bint downloads  # from other makers' devices too, without being asked to
+    cdef bint has_streams  # and an allocator, which work on its device arrays uses
+
+    cpdef int check_dtype(self, DType dtype, str name) except -1
+    cpdef DType stand_in_for(self, DType dtype, str name)
+    cpdef str own_copy(self, Tensor tensor, str name)
+    cpdef bint relocates(self, Tensor tensor, object like) except -1
+    cpdef object wrap(self, Tensor tensor)
+    cpdef object wrap_like(self, Tensor tensor, object like)
+    cpdef object empty_on_device(self, tuple shape, DType dtype, int device)
+    cpdef uintptr_t current_stream(self, int device) except? 0
+
+
+cdef Target TENSORS

@@ -1,0 +1,281 @@
+"""Takes apart, and rebuilds, the containers of a nest that are not plain dicts, lists or tuples.
+
+A container has *items*, which are what its user reads, and *state*, which is where it keeps them: its attributes, and
+the storage of a built-in base class. Both are converted. A twin is then made with the new state, and its items are read
+back. A twin that does not show the new arrays is never returned.
+"""
+
+import copy
+import dataclasses
+import enum
+import itertools
+import sys
+from collections import OrderedDict, UserList, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+from .._exchange.lookup import has_own_reader
+
+Child: TypeAlias = tuple[str, Any]  # how Python reaches it from its container, such as "['ids']", and its value
+Attempt: TypeAlias = Callable[[list[Any], list[Any]], Any]  # makes a twin from the new items and the new state
+
+_BASES: tuple[Any, ...] = (OrderedDict, dict, list, deque, tuple, SimpleNamespace, object)
+_ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__cuda_array_interface__")
+_FILE_LIBRARIES = ("h5py", "zarr")
+
+
+class Container:
+    """One container, taken apart. Each subclass knows how to read one kind, and the ways to make its twin."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+        self.items = self.read_items(original)
+        self.state: list[Child] = []
+
+    def read_items(self, container: Any) -> list[Child]:
+        raise NotImplementedError
+
+    def attempts(self) -> Iterator[Attempt]:
+        """Yield the ways to make a twin, the most faithful first."""
+        raise NotImplementedError
+
+    def rebuild(self, values: list[Any], converted: set[int], has_changed: bool, name: str) -> Any:
+        """Return a twin that holds `values`, which replace the items and then the state.
+
+        `converted` has the ids of the nest's new arrays, and `has_changed` says whether any of them is in here.
+        """
+        items, state = values[: len(self.items)], values[len(self.items) :]
+        wanted = [(step, value) for (step, _), value in zip(self.items, items, strict=True)]
+        failure = None
+        for attempt in itertools.islice(self.attempts(), None if has_changed else 1):
+            try:
+                twin = attempt(items, state)
+                if type(twin) is type(self.original) and _shows(self.read_items(twin), wanted, converted):
+                    return twin
+            except Exception as error:  # the class's own code may raise anything
+                failure = failure or error
+        if not has_changed:
+            return self.original
+        raise TypeError(
+            f"{name} is a {type(self.original).__name__}, which cannot be rebuilt around new arrays; "
+            "pass its contents in a dict or a list, or register the class as a pytree with JAX or torch"
+        ) from failure
+
+    def replacements(self, items: list[Any]) -> dict[int, Any]:
+        """Map the id of each item to what replaces it."""
+        return {id(old): new for (_, old), new in zip(self.items, items, strict=True)}
+
+    def by_deep_copy(self, items: list[Any], state: list[Any]) -> Any:
+        """Reach items that are kept inside some other object, by telling `deepcopy` that it has copied them."""
+        return copy.deepcopy(self.original, self.replacements(items))
+
+
+class Copied(Container):
+    """A mapping, a sequence or a record, whose twin is a shallow copy with new state."""
+
+    def __init__(self, original: Any) -> None:
+        super().__init__(original)
+        self.base = base = next(base for base in _BASES if isinstance(original, base))
+        self.keys = list(base.keys(original)) if issubclass(base, dict) else []
+        if issubclass(base, dict):
+            self.state = [(f"[{key!r}]", base.__getitem__(original, key)) for key in self.keys]
+        elif base in (list, deque, tuple):
+            self.state = [(f"[{index}]", value) for index, value in enumerate(base.__iter__(original))]
+        self.stored_count = len(self.state)
+        self.attributes = _attributes_of(original)
+        self.state += [(f".{name}", value) for name, value in self.attributes.items()]
+
+    def read_items(self, container: Any) -> list[Child]:
+        if isinstance(container, Mapping):
+            return [(f"[{key!r}]", container[key]) for key in container]
+        names = _field_names(container)
+        if names is None:
+            return [(f"[{index}]", value) for index, value in enumerate(container)]
+        return [(f".{name}", getattr(container, name)) for name in names if hasattr(container, name)]
+
+    def attempts(self) -> Iterator[Attempt]:
+        if self.base is tuple:
+            yield from (self.by_new_instance, self.by_constructor)
+            return
+        # Copying by default means a new instance that is then filled by `__setitem__`. That is left for last, because
+        # `__setitem__` may write to attributes that the copy still shares with the original.
+        if _has_own_way_to_copy(type(self.original)):
+            yield from (self.by_copy, self.by_new_instance)
+        else:
+            yield from (self.by_new_instance, self.by_copy)
+        yield self.by_deep_copy if self.state else self.by_constructor
+
+    def by_copy(self, items: list[Any], state: list[Any]) -> Any:
+        twin = copy.copy(self.original)
+        if twin is self.original:  # an immutable class, whose only instance must not be written to
+            return self.by_new_instance(items, state)
+        return self.filled(twin, state)
+
+    def by_new_instance(self, items: list[Any], state: list[Any]) -> Any:
+        """Skip `__new__` and `__init__`, whose arguments are unknown, and which may check or derive fields."""
+        contents = [state[: self.stored_count]] if self.base is tuple else []
+        twin = self.base.__new__(type(self.original), *contents)
+        if isinstance(twin, defaultdict):
+            object.__setattr__(twin, "default_factory", self.original.default_factory)
+        return self.filled(twin, state)
+
+    def by_constructor(self, items: list[Any], state: list[Any]) -> Any:
+        """For compiled classes, such as MappingProxyType and the named tuples that torch returns."""
+        contents = dict(zip(self.original, items, strict=True)) if isinstance(self.original, Mapping) else items
+        return self.filled(type(self.original)(contents), state)
+
+    def filled(self, twin: Any, state: list[Any]) -> Any:
+        """Write the new state into `twin`, past any checks or conversions of its class."""
+        stored, attributes = state[: self.stored_count], state[self.stored_count :]
+        if issubclass(self.base, dict):
+            self.base.clear(twin)
+            for key, value in zip(self.keys, stored, strict=True):
+                self.base.__setitem__(twin, key, value)
+        elif self.base is list:
+            list.__init__(twin, stored)
+        elif self.base is deque:
+            deque.__init__(twin, stored, self.original.maxlen)
+
+        own_dict = _dict_of(self.original)
+        if own_dict is self.original:  # `self.__dict__ = self`, which makes the items attributes too
+            object.__setattr__(twin, "__dict__", twin)
+        elif own_dict is not None and _dict_of(twin) is own_dict:
+            object.__setattr__(twin, "__dict__", own_dict.copy())
+        present = _attributes_of(twin)
+        for (name, old), new in zip(self.attributes.items(), attributes, strict=True):
+            if new is not old or name not in present:
+                _set_attribute(twin, name, new, in_dict=name in (own_dict or ()))
+        return twin
+
+
+class Registered(Container):
+    """A class in a pytree registry, which says how it is taken apart and put together."""
+
+    def unflatten(self, items: list[Any]) -> Any:
+        raise NotImplementedError
+
+    def attempts(self) -> Iterator[Attempt]:
+        yield from (self.by_registry, self.by_deep_copy)
+
+    def by_registry(self, items: list[Any], state: list[Any]) -> Any:
+        """Unflatten, and bring along the public attributes that the registered functions know nothing of."""
+        twin, replacements = self.unflatten(items), self.replacements(items)
+        own_dict, twins_dict = _dict_of(self.original), _dict_of(twin)
+        if own_dict is not None and twins_dict is not None:
+            for name in own_dict.keys() - twins_dict.keys():
+                if not name.startswith("_"):
+                    twins_dict[name] = replacements.get(id(own_dict[name]), own_dict[name])
+        return twin
+
+
+class JaxPytree(Registered):
+    def read_items(self, container: Any) -> list[Child]:
+        trees = sys.modules["jax.tree_util"]
+        visits = itertools.count()  # the first visit is to the container itself, and the rest are to its children
+        children, structure = trees.tree_flatten_with_path(container, is_leaf=lambda _: next(visits) > 0)
+        if container is self.original:
+            self.structure = structure
+        return [(trees.keystr(path), child) for path, child in children]
+
+    def unflatten(self, items: list[Any]) -> Any:
+        return self.structure.unflatten(items)
+
+
+class TorchPytree(Registered):
+    def read_items(self, container: Any) -> list[Child]:
+        self.node = sys.modules["torch.utils._pytree"].SUPPORTED_NODES[type(container)]
+        children, context = self.node.flatten_fn(container)
+        if container is self.original:
+            self.context = context
+        if self.node.flatten_with_keys_fn is None:
+            return [(f"[{index}]", child) for index, child in enumerate(children)]
+        return [(str(key), child) for key, child in self.node.flatten_with_keys_fn(container)[0]]
+
+    def unflatten(self, items: list[Any]) -> Any:
+        return self.node.unflatten_fn(items, self.context)
+
+
+class FileMapping(Container):
+    """A mapping that stands for a file, such as an NpzFile or an HDF5 group. It becomes a dict."""
+
+    def read_items(self, container: Any) -> list[Child]:
+        self.keys = list(container)
+        return [(f"[{key!r}]", container[key]) for key in self.keys]
+
+    def rebuild(self, values: list[Any], converted: set[int], has_changed: bool, name: str) -> Any:
+        return dict(zip(self.keys, values, strict=True))
+
+
+def container_kind(x: Any) -> type[Container] | None:
+    """Return the class that takes `x` apart, or None if `x` is a leaf. Nothing is cached, as registries grow."""
+    cls = type(x)
+    if has_own_reader(x) or isinstance(x, enum.Enum) or hasattr(cls, "todense"):  # JAX's sparse arrays are pytrees
+        return None
+    if issubclass(cls, dict | list | tuple | deque):  # registries would sort a dict's keys, and drop its attributes
+        return Copied
+    if "jax.tree_util" in sys.modules and not sys.modules["jax.tree_util"].all_leaves([x]):
+        return JaxPytree
+    if "torch.utils._pytree" in sys.modules and cls in sys.modules["torch.utils._pytree"].SUPPORTED_NODES:
+        return TorchPytree
+    if issubclass(cls, Mapping):
+        is_file = hasattr(cls, "close") or cls.__module__.partition(".")[0] in _FILE_LIBRARIES
+        return FileMapping if is_file else Copied
+    is_record = issubclass(cls, UserList) or _field_names(x) is not None
+    return Copied if is_record and not any(hasattr(cls, protocol) for protocol in _ARRAY_PROTOCOLS) else None
+
+
+def _field_names(x: Any) -> list[str] | None:
+    """Return the names of a record's fields, or None if `x` is no record."""
+    cls = type(x)
+    if issubclass(cls, tuple):
+        return getattr(cls, "_fields", None)
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls)]
+    if hasattr(cls, "__attrs_attrs__"):
+        return [field.name for field in cls.__attrs_attrs__]
+    return list(vars(x)) if issubclass(cls, SimpleNamespace) else None
+
+
+def _has_own_way_to_copy(cls: Any) -> bool:
+    methods = ("__copy__", "__reduce__", "__reduce_ex__", "__getstate__")
+    return any(getattr(cls, method, None) is not getattr(object, method, None) for method in methods)
+
+
+def _dict_of(x: Any) -> dict[str, Any] | None:
+    """Return `x.__dict__`, without asking a `__getattr__` that looks for names among the items."""
+    try:
+        return object.__getattribute__(x, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return None
+
+
+def _attributes_of(x: Any) -> dict[str, Any]:
+    """Return the attributes in the `__dict__` and the slots of `x`."""
+    state = object.__getstate__(x)
+    in_slots = state[1] if isinstance(state, tuple) else {}
+    own_dict = _dict_of(x)
+    return {**({} if own_dict is None or own_dict is x else own_dict), **in_slots}
+
+
+def _set_attribute(x: Any, name: str, value: Any, *, in_dict: bool) -> None:
+    if in_dict:
+        object.__getattribute__(x, "__dict__")[name] = value
+    else:
+        object.__setattr__(x, name, value)
+
+
+def _shows(found: list[Child], wanted: list[Child], converted: set[int]) -> bool:
+    """Say whether the items `found` in a twin are those `wanted`. Inner containers may come in new wrappers."""
+    if len(found) != len(wanted):
+        return False
+    for (_, value), (_, wanted_value) in zip(found, wanted, strict=True):
+        if value is wanted_value:
+            continue
+        if id(wanted_value) in converted:
+            return False
+        if (wanted_kind := container_kind(wanted_value)) is not None:
+            kind = container_kind(value)
+            if kind is None or not _shows(kind(value).items, wanted_kind(wanted_value).items, converted):
+                return False
+    return True

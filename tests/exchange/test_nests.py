@@ -1,0 +1,304 @@
+"""A container comes back from `interop.to` whole or not at all, in time that is linear in its distinct parts."""
+
+import collections
+import dataclasses
+import enum
+import types
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+import jax
+import numpy as np
+import pytest
+import torch
+import torch.utils._pytree
+
+import interop
+from support import run_python
+
+X = np.arange(3, dtype=np.float32)
+
+
+def moved(container):
+    result = interop.to(container, "torch")
+    assert type(result) is type(container)
+    return result
+
+
+def is_new(leaf):
+    return isinstance(leaf, torch.Tensor) and leaf.data_ptr() == X.ctypes.data
+
+
+class ItemsAreAttributes(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+class ItemsAreMirrored(dict):
+    def __init__(self, **items):
+        for name, value in items.items():
+            self[name] = value
+
+    def __setitem__(self, name, value):
+        super().__setitem__(name, value)
+        object.__setattr__(self, name, value)
+
+
+class ItemsAreLookedUp(dict):
+    __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+
+
+class Frozen(ItemsAreMirrored):
+    def __init__(self, **items):
+        dict.update(self, items)
+        vars(self).update(items)
+
+    def __setitem__(self, name, value):
+        raise TypeError("frozen")
+
+    def __copy__(self):
+        return self
+
+
+@pytest.mark.parametrize("kind", [ItemsAreAttributes, ItemsAreMirrored, ItemsAreLookedUp, Frozen])
+def test_items_and_attributes_agree(kind):
+    original = kind(x=X, inner=[X], name="cat")
+    result = moved(original)
+    assert is_new(result["x"])
+    assert result.x is result.inner[0] is result["x"]
+    assert result.name == "cat"
+    assert result.inner is result["inner"]
+    assert original["x"] is original.x is original.inner[0] is X
+
+
+def test_a_dict_that_is_its_own_attributes_stays_so():
+    result = moved(ItemsAreAttributes(x=X))
+    result["later"] = 1
+    assert result.later == 1
+
+
+def test_rebuilding_writes_nothing_into_the_original():
+    class Logged(dict):
+        def __init__(self):
+            self.log = []
+
+        def __setitem__(self, key, value):
+            self.log.append(key)
+            super().__setitem__(key, value)
+
+    @dataclasses.dataclass
+    class SharesItsState:
+        x: Any
+
+        def __getstate__(self):
+            return self.__dict__
+
+        def __setstate__(self, state):
+            self.__dict__ = state
+
+    logged, record = Logged(), SharesItsState(X)
+    logged["x"] = X
+    assert moved(logged).log == logged.log == ["x"]
+    assert is_new(moved(record).x)
+    assert record.x is X
+
+
+def test_sequences_with_constructors_of_their_own():
+    class Spread(tuple):
+        def __new__(cls, *items):
+            return super().__new__(cls, items)
+
+    class Tagged(list):
+        def __init__(self, tag, items):
+            super().__init__(items)
+            self.tag, self.first = tag, items[0]
+
+    spread = Spread(X, 1)
+    spread.note = "kept"
+    result = moved(spread)
+    assert (is_new(result[0]), result[1:], result.note) == (True, (1,), "kept")
+    result = moved(Tagged("train", [X]))
+    assert (is_new(result[0]), is_new(result.first), result.tag) == (True, True, "train")
+    result = moved(collections.deque([X, 1], maxlen=5))
+    assert (is_new(result[0]), result[1], result.maxlen) == (True, 1, 5)
+    assert is_new(moved(collections.UserList([X]))[0])
+    packed = torch.nn.utils.rnn.pack_sequence([torch.ones(2)])
+    assert isinstance(interop.to(packed, "numpy").batch_sizes, np.ndarray)
+
+
+def test_a_default_factory_survives_another_constructor():
+    class Lists(collections.defaultdict):
+        def __init__(self):
+            super().__init__(list)
+
+    original = Lists()
+    original["x"] = X
+    result = moved(original)
+    assert (is_new(result["x"]), result["absent"]) == (True, [])
+
+
+class Store(MutableMapping):
+    def __init__(self, batch_size, items):
+        self.batch_size, self._items = batch_size, items
+
+    def __getitem__(self, key):
+        value = self._items[key]
+        return Store(self.batch_size, value) if isinstance(value, dict) else value
+
+    def __setitem__(self, key, value):
+        self._items[key] = value
+
+    def __delitem__(self, key):
+        del self._items[key]
+
+    def __iter__(self):
+        return iter(self._items)
+
+    def __len__(self):
+        return len(self._items)
+
+
+def test_a_mapping_keeps_its_attributes_and_gets_storage_of_its_own():
+    original = Store(8, {"x": X, "inner": {"y": X}})
+    result = moved(original)
+    assert (result.batch_size, is_new(result["x"]), is_new(result["inner"]["y"])) == (8, True, True)
+    result["more"] = 1
+    assert (list(original), original["x"] is X, original["inner"]["y"] is X) == (["x", "inner"], True, True)
+    assert is_new(moved(collections.ChainMap({"a": 1}, {"x": X})).maps[1]["x"])
+
+
+def test_a_mapping_whose_storage_is_out_of_sight():
+    class Shelf:
+        def __init__(self):
+            self.things = {"x": X}
+
+        def __getitem__(self, key):
+            return self.things[key]
+
+        def __iter__(self):
+            return iter(self.things)
+
+    original = Store(8, Shelf())
+    assert is_new(moved(original)["x"])
+    assert original["x"] is X
+
+
+def test_a_container_that_cannot_show_the_new_arrays_is_refused():
+    class Computed(Mapping):
+        def __init__(self, make):
+            self.make = make
+
+        def __getitem__(self, key):
+            return self.make()
+
+        def __iter__(self):
+            return iter("x")
+
+        def __len__(self):
+            return 1
+
+    with pytest.raises(TypeError, match=r"x\['a'\] is a Computed, which cannot be rebuilt"):
+        interop.to({"a": Computed(X.copy)}, "torch")
+    assert moved(Computed(object)).make is object
+
+
+def test_records():
+    @dataclasses.dataclass
+    class Derived:
+        x: Any
+
+        def __post_init__(self):
+            assert isinstance(self.x, np.ndarray)
+            self.alias = self.x
+
+    class Colour(tuple, enum.Enum):
+        RED = (255, 0, 0)
+
+    result = moved(types.SimpleNamespace(x=X, record=Derived(X), colour=Colour.RED, kind=Derived))
+    assert all(map(is_new, (result.x, result.record.x, result.record.alias)))
+    assert (result.colour is Colour.RED, result.kind is Derived) == (True, True)
+
+
+@pytest.mark.parametrize("framework", ["jax", "torch"])
+def test_a_registered_class_is_a_container_from_then_on(framework):
+    class Layer:
+        def __init__(self, weight, name):
+            self.weight, self.name = weight, name
+
+    layer = Layer(X, "dense")
+    layer.note = "unregistered"
+    assert interop.to([layer], "torch")[0] is layer
+    flatten = lambda layer: ([layer.weight], layer.name)  # noqa: E731
+    if framework == "jax":
+        jax.tree_util.register_pytree_node(Layer, flatten, lambda name, children: Layer(*children, name))
+    else:
+        torch.utils._pytree.register_pytree_node(Layer, flatten, lambda children, name: Layer(*children, name))
+    result = moved(layer)
+    assert (is_new(result.weight), result.name, result.note, layer.weight is X) == (True, "dense", "unregistered", True)
+
+
+def test_a_registered_class_that_converts_its_fields_still_gets_the_new_arrays():
+    @jax.tree_util.register_pytree_node_class
+    class Coercing:
+        def __init__(self, x):
+            self.x = np.asarray(x)
+
+        def tree_flatten(self):
+            return [self.x], None
+
+        @classmethod
+        def tree_unflatten(cls, _, children):
+            return cls(*children)
+
+    assert is_new(moved(Coercing(X)).x)
+
+
+@pytest.mark.parametrize("pair", [lambda x: [x, x], lambda x: types.SimpleNamespace(a=x, b=x)])
+def test_a_container_that_is_met_twice_is_rebuilt_once(pair):
+    nest = X
+    for _ in range(40):
+        nest = pair(nest)
+    result = moved(nest)
+    for _ in range(40):
+        result, twin = result if isinstance(result, list) else vars(result).values()
+        assert result is twin
+    assert is_new(result)
+
+
+def test_many_slices_that_start_at_one_address():
+    row = np.zeros(100_000, np.uint8)
+    results = interop.to([row[:length] for length in range(len(row))], "tensor")
+    assert list(map(len, results)) == list(range(len(row)))
+
+
+@pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: collections.UserDict(x=x)])
+def test_the_depth_limit_is_200(wrap):
+    nest = X
+    for _ in range(200):
+        nest = wrap(nest)
+    moved(nest)
+    with pytest.raises(ValueError, match="over 200"):
+        moved(wrap(nest))
+
+
+def test_a_very_deep_nest_is_refused_under_any_recursion_limit():
+    printed = run_python("""
+        import sys, interop
+        sys.setrecursionlimit(10**7)
+        nest = []
+        for _ in range(100_000):
+            nest = [nest]
+        try:
+            interop.to(nest, "numpy")
+        except ValueError as error:
+            print(error)
+    """)
+    assert "over 200" in printed
+
+
+def test_a_record_that_holds_itself_is_refused():
+    record = types.SimpleNamespace(children=[])
+    record.children.append(record)
+    with pytest.raises(ValueError, match=r"holds itself: x\.children\[0\] is x"):
+        interop.to(record, "numpy")
