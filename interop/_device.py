@@ -7,7 +7,7 @@ from ._exchange.devices import Platform
 from ._exchange.lookup import target_named
 from ._ops.nests import is_nest
 from ._ops.to import move
-from ._pickling import publish, stand_in_for
+from ._pickling import publish
 from ._plan.blocks import BLOCK_FORMATS
 from ._plan.program import Program, Step
 from ._plan.route import expand_casts, fits_float32
@@ -31,6 +31,5 @@ __all__ = [
     "is_nest",
     "move",
     "publish",
-    "stand_in_for",
     "target_named",
 ]

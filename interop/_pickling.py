@@ -1,27 +1,21 @@
 """The pickled forms. Stored pickles name this module and what is in it, so they must never move or change."""
 
-import importlib
 import pickle
-import sys
 from collections.abc import Iterable
-from types import ModuleType
 from typing import Any
 
 from ._array.dtype import DType, as_dtype
 from ._array.layout import Layout
 from ._array.tensor import Tensor
 from ._exchange.buffers import from_buffer
-from ._ops.convert import contiguous, convert
+from ._ops.cast_report import CastReport
+from ._ops.convert import ChannelError, contiguous, convert
+
+# The two classes reach users without having a public name, so they give this module as theirs.
+__all__ = ["CastReport", "ChannelError", "load_dtype", "load_layout", "load_tensor", "publish", "reduce_tensor"]
 
 FORMAT_VERSION = 1
-
-# Types that reach users without having a public name. They give this module as theirs.
-_UNLISTED = {"CastReport": "interop._ops.cast_report", "ChannelError": "interop._ops.convert"}
-# Pickles of version 0.1 name these modules.
-_FORMER_MODULES = [
-    *("_batch", "_cast_report", "_core", "_quantize", "_spec", "_stack", "_torch_dtype"),
-    *(f"_core.{name}" for name in ("buffers", "convert", "dtype", "exchange", "layout", "memory", "runtime", "tensor")),
-]
+ALIGNMENT = 64  # of every new array
 
 
 def reduce_tensor(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
@@ -38,8 +32,10 @@ def load_tensor(version: int, dtype: str, shape: tuple[int, ...], layout: str | 
     tensor = from_buffer(payload, dtype, shape, layout=layout)
     if tensor.nbytes != memoryview(payload).nbytes:
         raise ValueError(f"a pickled {tensor} holds {memoryview(payload).nbytes} bytes, not {tensor.nbytes}")
-    # Bytes from inside the pickle become a writable array. An out-of-band buffer is shared as it is.
-    return convert(tensor) if isinstance(payload, bytes) else tensor
+    # Data from inside the pickle arrives as bytes or a bytearray, and becomes a writable, aligned array. Any other
+    # buffer has come out of band, and is shared as it is.
+    is_unfit = isinstance(payload, bytes) or (isinstance(payload, bytearray) and tensor.data_ptr % ALIGNMENT != 0)
+    return convert(tensor) if is_unfit else tensor
 
 
 def load_dtype(name: str) -> DType:
@@ -55,18 +51,3 @@ def publish(package: str, members: Iterable[object]) -> None:
     for member in members:
         if getattr(member, "__module__", package) != package and callable(member):
             member.__module__ = package
-
-
-def _find(name: str) -> object:
-    home = importlib.import_module(_UNLISTED.get(name, "interop"))
-    if name not in _UNLISTED and name not in home.__all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(home, name)
-
-
-def stand_in_for(module: ModuleType, former_names: Iterable[str]) -> None:
-    sys.modules.update(dict.fromkeys(former_names, module))
-
-
-__getattr__ = _find
-stand_in_for(sys.modules[__name__], [f"interop.{name}" for name in _FORMER_MODULES])

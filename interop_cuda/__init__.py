@@ -2,7 +2,6 @@
 
 from interop._device import publish as _publish
 
-from . import _pickling  # noqa: F401
 from ._batch import BATCH_RECORD, export_batch
 from ._buffer import CudaBuffer, as_cuda_buffer, empty
 from ._memory.pinned import pinned_empty

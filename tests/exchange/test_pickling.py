@@ -22,7 +22,7 @@ def test_round_trip(dtype):
             loaded = pickle.loads(pickle.dumps(tensor, protocol))
             assert (loaded.shape, loaded.dtype, loaded.layout) == (tensor.shape, dtype, tensor.layout)
             assert loaded.as_bytes() == interop.to_numpy(tensor).tobytes()
-            assert not loaded.readonly
+            assert (loaded.readonly, loaded.data_ptr % 64) == (False, 0)
             assert not interop.may_share_memory(loaded, array)
 
 

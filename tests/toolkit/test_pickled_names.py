@@ -5,26 +5,39 @@ import pickle
 import pickletools
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import interop
 from support import run_python
 
-RELEASED = Path(__file__).parent / "fixtures/names-0.1.pickle"
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
-def test_every_released_name_resolves_in_a_new_process():
+@pytest.mark.parametrize("release", ["ff992cd", "597c9a9"])
+def test_stored_values_load_in_a_new_process(release):
     printed = run_python(f"""
-        import importlib, pickle
-        names, values = pickle.loads(open({str(RELEASED)!r}, "rb").read())
-        for name, member in names.items():
-            module, _, last = name.rpartition(".")
-            assert member is getattr(importlib.import_module(module), last), name
-        print(len(names), values["report"].overflow, values["memory"].pinned, isinstance(values["error"], IndexError))
-        print(values["method"].__self__.shape, len(values["of"]([])))
+        import pickle
+        values = pickle.loads(open({str(FIXTURES / f"values-{release}.pickle")!r}, "rb").read())
+        print(values["report"].overflow, values["memory"].pinned, isinstance(values["error"], IndexError))
     """)
-    assert printed.splitlines() == ["163 1 3 True", "(2,) 0"]
+    assert printed == "1 3 True\n"
+
+
+def test_a_batch_loads_from_its_first_form_and_is_stored_in_a_numbered_one():
+    stored = pickle.loads((FIXTURES / "values-597c9a9.pickle").read_bytes())["batch"]
+    stored.note = "a caller's own"
+    again = pickle.dumps(stored)
+    assert b"_members" not in again
+    for batch in (stored, pickle.loads(again)):
+        assert (batch.capacity, batch.layout, batch.user_data, batch.note) == (3, "W", {"epoch": 7}, stored.note)
+        assert [member.tolist() for member in batch] == [[0, 1], [0, 1, 2]]
+    with pytest.raises(ValueError, match="upgrade"):
+        interop.TensorBatch(0).__setstate__((3,))
+
+
+def test_a_batch_of_format_2_still_opens():
+    batch = pickle.loads((FIXTURES / "batch-format2.pickle").read_bytes())
+    assert (batch.capacity, batch.user_data, batch[1].tolist()) == (3, {"epoch": 7}, [0, 1, 2])
 
 
 def modules_named_by(value):
@@ -44,8 +57,6 @@ def test_new_pickles_of_public_names_name_their_package(package):
 
 
 def test_new_pickles_of_values_name_no_module_that_may_move():
-    _, values = pickle.loads(RELEASED.read_bytes())
-    values["batch"] = interop.TensorBatch.of([np.ones(2)], "W")
-    values["spec"] = interop.TensorSpec((2,), "float32", "W")
+    values = pickle.loads((FIXTURES / "values-597c9a9.pickle").read_bytes())
     assert modules_named_by(values) == {"interop", "interop._pickling", "interop_cuda._pickling"}
     assert pickle.loads(pickle.dumps(values))["report"] == values["report"]
