@@ -8,8 +8,6 @@ import stat
 import warnings
 from contextlib import nullcontext, suppress
 from io import TextIOBase
-from mmap import ACCESS_READ
-from mmap import mmap as _map_file
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy
@@ -22,7 +20,8 @@ from ._exchange.buffers import from_buffer
 from ._exchange.handover import to_numpy
 from ._exchange.reading import read_array
 from ._system.files import replacing
-from ._toolkit.files import write_elements
+from ._system.mapping import MappedFile
+from ._toolkit.files import FOR_SAVING, write_elements
 
 __all__ = ["load", "save"]
 
@@ -43,7 +42,7 @@ def save(path: str | os.PathLike[str] | BinaryIO, x: Array) -> None:
 
     A reader of `path` finds the old file or the new, whole.
     """
-    tensor = read_array(x, "x")
+    tensor = read_array(x, "x", FOR_SAVING)
     typestr = tensor.dtype.numpy.str
     fortran_order = tensor.is_column_major and not tensor.is_row_major
     descr = _record_of(tensor.dtype) if _needs_record(tensor.dtype) else typestr
@@ -72,7 +71,9 @@ def load(
         elif mmap:
             raise ValueError("mmap=True needs the path of a regular file; leave it out to read this one")
         if mmap:
-            tensor = from_buffer(_map_file(file.fileno(), 0, access=ACCESS_READ), element, shape, offset=file.tell())
+            # The pages are copy-on-write, so a library that ignores the read-only flag does not crash on writing.
+            memory = memoryview(MappedFile(file, file.tell() + nbytes)).toreadonly()
+            tensor = from_buffer(memory, element, shape, offset=file.tell())
         else:
             tensor = empty(shape, element)
             _check_length(name, nbytes, _fill(file, tensor.as_bytes()))

@@ -4,8 +4,6 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from mmap import ACCESS_READ
-from mmap import mmap as _map_file
 from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO, NamedTuple
 
@@ -14,6 +12,7 @@ from ._array.tensor import Tensor
 from ._array.types import Array
 from ._exchange.buffers import from_buffer
 from ._system.files import replacing
+from ._system.mapping import MappedFile
 from ._toolkit.files import Deferred
 
 __all__ = ["load", "metadata", "save"]
@@ -48,9 +47,10 @@ class _Damage(ValueError):
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Tensor]:
-    """Read-only Tensors over the mapped file, or over the shards that a `*.index.json` names. Only headers are read.
+    """Map a file, or the shards that a `*.index.json` names, and return its Tensors by name. Only headers are read.
 
-    `interop.to` hands the result to a framework. `F4` becomes `float4_e2m1fn_x2`, with its last extent halved.
+    The mapping is copy-on-write: the Tensors may be written, and the file never changes. `interop.to` hands them to a
+    framework. `F4` becomes `float4_e2m1fn_x2`, with its last extent halved.
     """
     file = Path(os.fsdecode(path))
     if file.suffix != ".json":
@@ -132,7 +132,7 @@ def _describe(name: str, source: Deferred) -> dict[str, Any]:
 def _map_tensors(path: Path) -> dict[str, Tensor]:
     with open(path, "rb") as file:
         entries, _ = _read_header(file, path)
-        memory = _map_file(file.fileno(), 0, access=ACCESS_READ)
+        memory = MappedFile(file, max([file.tell(), *(entry.end for entry in entries.values())]))
     return {name: from_buffer(memory, each.dtype, each.shape, offset=each.start) for name, each in entries.items()}
 
 

@@ -1,5 +1,6 @@
 """`.npy` files in the places and spellings that people really have them."""
 
+import ctypes
 import io
 import os
 import tarfile
@@ -84,3 +85,12 @@ def test_a_view_is_saved_through_little_memory(tmp_path):
     tracemalloc.stop()
     assert peak < 5 << 20
     assert np.array_equal(np.load(tmp_path / "a.npy"), x)
+
+
+def test_a_write_that_ignores_the_read_only_flag_of_a_map_is_harmless(tmp_path):
+    path = tmp_path / "x.npy"
+    npy.save(path, np.ones(4096, np.uint8))
+    mapped = npy.load(path, mmap=True)
+    assert not mapped.flags.writeable
+    ctypes.memset(mapped.ctypes.data, 0, 4096)
+    assert (mapped.sum(), npy.load(path).sum()) == (0, 4096)

@@ -14,7 +14,7 @@ import torch
 
 import interop
 from interop.safetensors import load, metadata, save
-from support import ROOT, needs_posix
+from support import ROOT, needs_linux, needs_posix
 
 DTYPES = [
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "complex64"),
@@ -44,7 +44,7 @@ def test_their_file_is_read(path):
     safetensors.torch.save_file(samples(), path, NOTES)
     tensors = load(path)
     assert contents(tensors) == contents(samples())
-    assert all(type(tensor) is interop.Tensor and tensor.readonly for tensor in tensors.values())
+    assert all(type(tensor) is interop.Tensor and not tensor.readonly for tensor in tensors.values())
     assert metadata(path) == NOTES
 
 
@@ -260,3 +260,37 @@ def test_an_arrow_column_in_chunks_is_joined_a_piece_at_a_time(path):
     tracemalloc.stop()
     assert peak < 8 << 20
     np.testing.assert_array_equal(load(path)["x"], x)
+
+
+def test_torch_shares_a_loaded_file_and_its_writes_stay_in_memory(tmp_path):
+    path = tmp_path / "model.safetensors"
+    save(path, {"w": torch.ones(4096, dtype=torch.bfloat16)})
+    before, stored = path.read_bytes(), load(path)
+    model = interop.to(stored, "torch")
+    assert model["w"].data_ptr() == stored["w"].data_ptr
+    torch.as_tensor(stored["w"]).mul_(2)
+    assert (model["w"] == 2).all()
+    del stored, model
+    assert path.read_bytes() == before
+    assert set(load(path)["w"].tolist()) == {1}
+
+
+@needs_linux
+def test_a_file_larger_than_memory_is_mapped_and_no_descriptor_is_kept(tmp_path):
+    path, nbytes = tmp_path / "sparse.safetensors", 8 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    header = json.dumps({"w": {"dtype": "U8", "shape": [nbytes], "data_offsets": [0, nbytes]}}).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header)
+    os.truncate(path, 8 + len(header) + nbytes)
+    descriptors = set(os.listdir("/proc/self/fd"))
+    weight = interop.to(load(path), "torch", copy=False)["w"]
+    assert set(os.listdir("/proc/self/fd")) <= descriptors
+    path.unlink()
+    assert weight[-2:].add_(7).tolist() == [7, 7]
+
+
+def test_true_is_saved_as_one_whatever_its_byte(tmp_path):
+    mask = np.full(64, 255, np.uint8).view(bool)
+    save(tmp_path / "mask.safetensors", {"mask": mask})
+    interop.npy.save(tmp_path / "mask.npy", mask)
+    for name in ("mask.safetensors", "mask.npy"):
+        assert (tmp_path / name).read_bytes()[-64:] == bytes([1]) * 64

@@ -1,0 +1,42 @@
+/* Maps a whole file privately: a write copies its page, and never reaches the file. */
+#ifndef INTEROP_MAPPING_H
+#define INTEROP_MAPPING_H
+
+#include <errno.h>
+#include <stddef.h>
+
+#if defined(_WIN32)
+#include <io.h>
+#include <windows.h>
+
+/* Returns NULL, with errno set, if it fails. */
+static inline void *map_privately(int descriptor, size_t nbytes, int writable) {
+    const HANDLE file = (HANDLE)_get_osfhandle(descriptor);
+    const HANDLE section = CreateFileMappingW(file, NULL, writable ? PAGE_WRITECOPY : PAGE_READONLY, 0, 0, NULL);
+    void *address = section ? MapViewOfFile(section, writable ? FILE_MAP_COPY : FILE_MAP_READ, 0, 0, nbytes) : NULL;
+    const DWORD failure = GetLastError();
+    if (section) CloseHandle(section);
+    if (!address) errno = failure == ERROR_COMMITMENT_LIMIT || failure == ERROR_NOT_ENOUGH_MEMORY ? ENOMEM : EIO;
+    return address;
+}
+
+static inline void unmap(void *address, size_t nbytes) { (void)nbytes, UnmapViewOfFile(address); }
+#else
+#include <sys/mman.h>
+
+#ifndef MAP_NORESERVE
+#define MAP_NORESERVE 0
+#endif
+
+/* Returns NULL, with errno set, if it fails. Without MAP_NORESERVE, Linux would refuse a file that is larger than the
+ * machine's memory, since every page might be written. */
+static inline void *map_privately(int descriptor, size_t nbytes, int writable) {
+    const int access = writable ? PROT_READ | PROT_WRITE : PROT_READ;
+    void *address = mmap(NULL, nbytes, access, MAP_PRIVATE | MAP_NORESERVE, descriptor, 0);
+    return address == MAP_FAILED ? NULL : address;
+}
+
+static inline void unmap(void *address, size_t nbytes) { munmap(address, nbytes); }
+#endif
+
+#endif

@@ -1,0 +1,6 @@
+from typing import BinaryIO, Self, final
+
+@final
+class MappedFile:
+    def __new__(cls, file: BinaryIO, nbytes: int) -> Self: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
