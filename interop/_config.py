@@ -7,7 +7,7 @@ from ._exchange.devices import cuda
 from ._exchange.frameworks import REGISTRY
 from ._system.processes import usable_cores
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def _default_threads() -> int:

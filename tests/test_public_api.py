@@ -1,6 +1,6 @@
 """docs/api.md lists every public name and signature, so a change to one shows in review as a change to that page.
 
-`python tests/test_public_api.py` rewrites the page. Names and parameters may be added, but never removed or changed.
+`python tests/test_public_api.py` rewrites the page. Removing or changing a name needs an entry in docs/changelog.md.
 """
 
 import importlib
@@ -22,8 +22,8 @@ Every public name is here; anything else is private. The page is made from the d
 
 An *array* is anything that [exchange](exchange.md) lists. A *dtype* is a name such as `"bfloat16"` or `"bf16"`, a
 NumPy, ml_dtypes, torch or JAX dtype, or a `DType`. A result is of the kind of the first array argument: NumPy, torch,
-JAX or CuPy, and a `Tensor` for anything else. `out=` takes any writable array of the result's shape and dtype, and is
-returned.
+JAX, CuPy, TensorFlow or MLX, and a `Tensor` for anything else. `out=` takes any writable array of the result's shape
+and dtype, and is returned.
 
 Errors are built-in types: TypeError for a non-array or an unusable dtype, ValueError for a bad shape, layout or
 argument, BufferError for memory that cannot be shared as asked, and IndexError, OverflowError and MemoryError.

@@ -25,7 +25,7 @@ def step(table, tokens, weight):
     return value, table - 0.05 * gradient
 
 
-params = interop.to(model.state_dict(), "jax", copy=True)
+params = interop.to(model.state_dict(), "jax")
 assert params["0.weight"] is params["1.weight"]  # tied weights stay tied
 
 for epoch in range(3):

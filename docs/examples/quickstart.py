@@ -43,11 +43,19 @@ print(f"batch:       {interop.view(batch, layout='NCHW')!r}, with the same bits 
 ours, theirs = (min(timeit.repeat(make, number=1, repeat=20)) for make in (with_interop, with_pillow))
 print(f"time:        {ours * 1e3:.2f} ms, against their {theirs * 1e3:.2f} ms ({theirs / ours:.0f} times as fast)")
 
-tensor, array = interop.to_torch(batch), interop.to_jax(batch)
-assert tensor.data_ptr() == array.unsafe_buffer_pointer() == batch.ctypes.data
+# torch shares the batch's memory.
+tensor = interop.to_torch(batch)
+assert tensor.data_ptr() == batch.ctypes.data
 print(f"NumPy:       {batch.dtype} at {batch.ctypes.data:#x}")
 print(f"torch:       {tensor.dtype} at {tensor.data_ptr():#x}, {interop.explain(batch, 'torch')}")
-print(f"JAX:         {array.dtype} at {array.unsafe_buffer_pointer():#x}, {interop.explain(batch, 'jax')}")
+
+# JAX would get a copy, since the batch can still be written. With to="jax", the one pass writes JAX's own array.
+print(f"to JAX:      {interop.explain(batch, 'jax')}")
+with interop.profiling.record() as profile:
+    array = interop.stack(photos, "bfloat16", to="jax", **OPTIONS)
+assert profile.copied_bytes == batch.nbytes
+assert np.asarray(array).tobytes() == batch.tobytes()
+print(f"JAX:         {array.dtype} at {array.unsafe_buffer_pointer():#x}, made in one pass")
 
 if interop_cuda.is_available():
     buffer = interop_cuda.to_cuda_buffer(photos[0], "bfloat16", **OPTIONS)
