@@ -8,8 +8,9 @@ from ._exchange.lookup import target_named
 from ._ops.nests import is_nest
 from ._ops.to import move
 from ._pickling import publish
+from ._plan import steps
 from ._plan.blocks import BLOCK_FORMATS
-from ._plan.program import Program, Step
+from ._plan.program import Program
 from ._plan.route import expand_casts, fits_float32
 from ._system.processes import call_in_forked_children
 
@@ -21,7 +22,6 @@ __all__ = [
     "DTYPE_NAMES",
     "Platform",
     "Program",
-    "Step",
     "as_dtype",
     "call_in_forked_children",
     "describe_dtype",
@@ -31,5 +31,6 @@ __all__ = [
     "is_nest",
     "move",
     "publish",
+    "steps",
     "target_named",
 ]

@@ -1,6 +1,7 @@
 """Packed 4-bit arrays and block-scaled formats: OCP MX, NVFP4 and GGUF, with the bytes of their own writers."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from ._array.allocation import note_copy
@@ -16,12 +17,14 @@ from ._ops.result import Result
 from ._plan.blocks import BLOCK_FORMATS, code_blocks
 from ._plan.program import Program
 from ._plan.route import FLOAT32, FLOAT64
+from ._plan.steps import InverseScale, cast
 
 __all__ = ["decode", "encode"]
 
 _BYTES, _PAIRS = as_dtype("uint8"), as_dtype("float4_e2m1fn_x2")
 _E4M3, _E5M2, _E8M0 = map(as_dtype, ("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"))
 _NVFP4_LARGEST = 6.0 * 448
+_INVERTING = Program.of((FLOAT32, FLOAT32), InverseScale)
 # The same bytes, for rows that they fill, and quicker on a GPU.
 _LONGER_BLOCKS = {"nibble_pair": BLOCK_FORMATS["nibbles"], "float4_pair": BLOCK_FORMATS["float4s"]}
 
@@ -69,7 +72,7 @@ def encode(x: Array, format: str, *, rule: str = "floor") -> tuple[Array, ...]:
     shapes = (*rows, blocks * nbytes), (*rows, blocks), ()
     for result, shape, dtypes in zip(results, shapes, found.parts.values(), strict=False):
         parts.append(result.prepare(shape, dtypes[0], values.layout if shape else None, (values,)))
-    program = Program.of(values.dtype).cast(found.values)
+    program = _casting(values.dtype, found.values)
     if len(parts) == 3:
         # The data's memory is free until the second pass, so it holds each block's largest magnitude.
         _run(results[0], BLOCK_FORMATS["nvfp4_peaks"], program, values, parts[:1], encodes=True)
@@ -94,7 +97,7 @@ def decode(parts: Sequence[Array], format: str, dtype: DTypeLike = "float32", *,
     *rows, blocks = _grid_of(tensors, found, format)
     result, layout = Result(parts[0], out), tensors[0].layout if tensors[0].ndim == len(rows) + 1 else None
     values = result.prepare((*rows, blocks * found.row["elements"]), wanted, layout, tuple(tensors))
-    _run(result, found.row, Program.of(found.values).cast(wanted), values, tensors, encodes=False)
+    _run(result, found.row, _casting(found.values, wanted), values, tensors, encodes=False)
     note_copy(values.nbytes, "decode")
     return result.finish()
 
@@ -144,6 +147,11 @@ def _grid_of(parts: list[Tensor], found: _Format, format: str) -> tuple[int, ...
     raise ValueError(f"the scales have shape {parts[1].shape}, but {format} data of shape {shape} needs {grid}")
 
 
+@cache
+def _casting(source: DType, result: DType) -> Program:
+    return Program.of([source], lambda x: cast(x, result))
+
+
 def _run(
     result: Result,
     row: dict[str, Any],
@@ -170,6 +178,6 @@ def _write_global_scale(result: Result, peaks: Tensor, is_inverse: bool, x: Arra
     if peaks.size:
         peak = find_range(peaks, tuple(range(peaks.ndim)), reader_of(x).results)[1]
     if is_inverse:
-        result.write(Program.of(FLOAT32, FLOAT32).then("inverse_scale"), (peak, number_tensor(_NVFP4_LARGEST, FLOAT32)))
+        result.write(_INVERTING, (peak, number_tensor(_NVFP4_LARGEST, FLOAT32)))
     else:
         result.write(scaling_for_range(FLOAT32), (peak, peak, number_tensor(_NVFP4_LARGEST, FLOAT64)))

@@ -3,8 +3,8 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType, Tensor, check_on_host, copy_job,
-                              face_forwards, new_tensor, simplify_axes)
+from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType, Tensor, copy_job, face_forwards,
+                              new_tensor, simplify_axes)
 
 from ._blocks cimport code_on_device
 from ._buffer cimport CudaBuffer
@@ -20,6 +20,7 @@ from ._transfer.operands cimport place_inputs, table_on
 from ._transfer.upload cimport send_job
 from ._transfer.within cimport copy_within
 
+from ._jit.formulas import HOST_ONLY
 from ._runtime.errors import CudaError
 
 
@@ -35,6 +36,15 @@ cdef class CudaBackend(Workspace):
         finally:
             leave_device(&scope)
         return buffer
+
+    cdef int check_runs(self, Program program) except -1:
+        for step in program.steps:
+            if type(step) in HOST_ONLY:
+                raise TypeError(
+                    f"{HOST_ONLY[type(step)]} needs host memory, but the array is on cuda:{self.device_index}; "
+                    "call to_host() first"
+                )
+        return 0
 
     cdef int run(self, Program program, Job* job) except -1:
         cdef Scope scope
@@ -64,8 +74,7 @@ cdef class CudaBackend(Workspace):
         return 0
 
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
-        if program.steps[-1].op != "range":
-            check_on_host(inputs[0], "this reduction")
+        self.check_runs(program)
         with OnDevice(self.queue.device):
             ranges = find_ranges(self, program, inputs[0], axes)
         return ranges

@@ -170,29 +170,27 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
 
 
 cdef inline void run_stages(const Plan* plan, Run* run, char** rows, int64_t row, char* blocks) noexcept nogil:
-    """Each stage but the last replaces one input with its result, in one of that input's two blocks."""
+    """Each stage but the last replaces its first input with its result, in one of that slot's two blocks."""
     cdef const Job* job = plan.job
     cdef const Stage* stage
     cdef const char* inputs[MAX_INPUTS]
     cdef size_t masks[MAX_INPUTS]
-    cdef int index, last = plan.stages.count - 1
-    for index in range(MAX_INPUTS):
-        if SOURCE + index < job.operands:
-            inputs[index] = rows[SOURCE + index] + row * plan.access[SOURCE + index].row_pitch
-            masks[index] = 0 if plan.access[SOURCE + index].mode == UNIFORM else SIZE_MAX
-        else:
-            inputs[index], masks[index] = blocks - 1, 0
+    cdef int index, place, slot, last = plan.stages.count - 1
+    for slot in range(job.operands - SOURCE):
+        inputs[slot] = rows[SOURCE + slot] + row * plan.access[SOURCE + slot].row_pitch
+        masks[slot] = 0 if plan.access[SOURCE + slot].mode == UNIFORM else SIZE_MAX
     for index in range(last + 1):
         stage = &plan.stages.items[index]
-        run.inputs[0], run.inputs[1], run.inputs[2] = inputs[stage.input], inputs[1], inputs[2]
-        run.in_mask[0], run.in_mask[1], run.in_mask[2] = masks[stage.input], masks[1], masks[2]
+        slot = stage.slots[0]
+        for place in range(MAX_INPUTS):
+            run.inputs[place], run.in_mask[place] = inputs[stage.slots[place]], masks[stage.slots[place]]
         run.params = &stage.params
         run.stream = index == last and plan.stream
         if index == last:
             run.out = rows[OUT] + row * plan.access[OUT].row_pitch
         else:
-            run.out = blocks + 2 * stage.input * BLOCK_PITCH
-            if run.out == inputs[stage.input]:
+            run.out = blocks + 2 * slot * BLOCK_PITCH
+            if run.out == inputs[slot]:
                 run.out += BLOCK_PITCH
         plan.isa.kernels[stage.kernel](run)
-        inputs[stage.input], masks[stage.input] = run.out, SIZE_MAX
+        inputs[slot], masks[slot] = run.out, SIZE_MAX

@@ -1,4 +1,4 @@
-from .._kernels.declarations cimport Params
+from .._kernels.declarations cimport MAX_INPUTS, Params
 from .._plan.program cimport Program
 
 
@@ -7,7 +7,7 @@ cdef enum:
 
 cdef struct Stage:
     int kernel
-    int input  # which input it reads first, and replaces with its result
+    int slots[MAX_INPUTS]  # that hold the kernel's inputs; its result replaces the first
     Params params
 
 cdef struct Stages:

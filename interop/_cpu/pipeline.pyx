@@ -33,21 +33,11 @@ cdef Pipeline build_pipeline(Program program, bint across):
     chosen = lower(program, across)
     assert len(chosen) <= MAX_STAGES
     pipeline.stages.count, pipeline.stages.copies = len(chosen), not program.steps
-    for index, (kernel, slot, dtype, constants) in enumerate(chosen):
+    for index, (call, slots) in enumerate(chosen):
         stage = &pipeline.stages.items[index]
-        stage.kernel, stage.input, stage.params.format = KERNEL_IDS[kernel], slot, (<DType>dtype).format
-        set_constants(&stage.params, kernel, constants)
+        stage.kernel, stage.params.format = KERNEL_IDS[call.kernel], (<DType>call.format).format
+        for place, slot in enumerate(slots):  # an input that the kernel does not read stays at slot 0
+            stage.slots[place] = slot or 0
+        memcpy(&stage.params.within, <const char*><bytes>call.within, len(call.within))
+        memcpy(&stage.params.vanishing, <const char*><bytes>call.vanishing, len(call.vanishing))
     return pipeline
-
-
-cdef int set_constants(Params* params, str kernel, tuple constants) except -1:
-    if kernel == "clamp_float32":
-        params.within.float32[0], params.within.float32[1] = -constants[0], constants[0]
-    elif kernel == "clamp_float64":
-        params.within.float64[0], params.within.float64[1] = -constants[0], constants[0]
-    elif "_within" in kernel:
-        params.within.int64[0], params.within.int64[1] = constants
-    elif kernel.startswith("survey"):
-        memcpy(&params.within, <const char*><bytes>constants[0], len(constants[0]))
-        memcpy(&params.vanishing, <const char*><bytes>constants[1], len(constants[1]))
-    return 0

@@ -138,7 +138,7 @@ cdef bint can_be_uniform(const Plan* plan, int operand) noexcept nogil:
     cdef const Stage* stage
     for index in range(plan.stages.count):
         stage = &plan.stages.items[index]
-        if stage.input == operand - SOURCE:
+        if stage.slots[0] == operand - SOURCE:
             return not plan.job.reduces and kernel_info[stage.kernel].in_size[1] > 0
     return True
 

@@ -18,6 +18,7 @@ from .._exchange.reading import read_array
 from .._exchange.views import view
 from .._plan.program import Program
 from .._plan.route import fits_float32
+from .._plan.steps import Survey, cast
 from .operands import cast_tensor
 
 INTERVAL_BYTES = 16  # the kernels' Survey is an Interval, then four int64 counts
@@ -86,7 +87,7 @@ def _surveying(source: DType, target: DType) -> tuple[Program, numpy.dtype[Any],
         return fits(value) and not rounded(value, "bool")
 
     within, vanishing = line.interval(fits, around=1), line.interval(vanishes, around=0)
-    program = Program.of(source).cast(wide).then("survey", constants=(within, vanishing))
+    program = Program.of([source], lambda x: Survey(cast(x, wide), within, vanishing))
     return program, wide.numpy, line.no_interval().ljust(INTERVAL_BYTES + 4 * 8, b"\0")
 
 

@@ -24,6 +24,7 @@ from .placement cimport place_image
 from .result cimport result_for
 
 from .._exchange.reader import CopyNeeded
+from .._plan.steps import Normalize, cast
 
 cdef dict normalizing_programs = {}
 
@@ -208,10 +209,13 @@ cdef inline bint needs_float64(DType dtype) noexcept:
 cdef Program normalizing(
     DType source, DType shift, DType factor, DType working, DType result, bint saturate, bint finite
 ):
-    """The step's constant says that no NaN can arise: the source holds bytes, and the coefficients are finite."""
-    program = Program.of(component_of(source), component_of(shift), factor).cast(working, slot=1).cast(working, slot=2)
-    program = program.cast(working).then("normalize", constants=(finite,)).cast(component_of(result), saturate=saturate)
-    return program.cast(result) if result.kind == COMPLEX and source.kind != COMPLEX else program
+    """Return the Program of `(x - subtract) * scale`, worked out in `working`, or of one part of a complex one."""
+    def formula(x, subtract, scale):
+        normalized = Normalize(cast(x, working), cast(subtract, working), cast(scale, working), finite)
+        rounded = cast(normalized, component_of(result), saturate=saturate)
+        return cast(rounded, result) if result.kind == COMPLEX and source.kind != COMPLEX else rounded
+
+    return Program.of((component_of(source), component_of(shift), factor), formula)
 
 
 cdef inline Tensor rearranged_if_spread(Tensor coefficient, LayoutChange change):

@@ -48,6 +48,8 @@ cdef Result prepared(Program program, tuple inputs, object like, object out, bin
     if (<Tensor>inputs[0]).device_index == HOST and (<Tensor>inputs[0]).axes.ndim == 0:
         inputs = tuple(sorted(inputs, key=is_on_host)) if not all(map(is_on_host, inputs)) else inputs
     cdef Result result = result_for(like, None, out)
+    result.choose_backend(inputs)
+    result.backend.check_runs(program)
     result.prepare_for(&axes, program.result, layout, inputs, in_step)
     return result
 

@@ -16,6 +16,17 @@ from .._exchange.reading import read_array
 from .._exchange.views import view
 from .._plan.program import Program
 from .._plan.route import FLOAT32, FLOAT64, fits_float32
+from .._plan.steps import (
+    Dequantize,
+    DivideByScale,
+    Normalize,
+    RoundAndShift,
+    ScaleForRange,
+    ScaleForSpan,
+    Step,
+    ZeroPointForSpan,
+    cast,
+)
 from .elementwise import compute, is_on_host
 from .grids import Block, Grid
 from .operands import cast_tensor, check_real, number_tensor, read_coefficient
@@ -24,7 +35,7 @@ from .result import Result
 
 BOOL = as_dtype("bool")
 # Between these, neither a scale nor its reciprocal is near the ends of float32.
-TAME_SCALES = 2.0**-40, 2.0**40
+MODERATE_SCALES = 2.0**-40, 2.0**40
 
 
 Reader = Callable[[Coefficient, str], Tensor]
@@ -53,9 +64,9 @@ def quantize(
     dividing = FLOAT32 if fits_float32(values.dtype) else FLOAT64
     shifting = dividing if fits_float32(codes) else FLOAT64
     grid, read = _reader_for(values, axis, block)
-    divisor, tame = _read_scale(scale, read, dividing, may_be_zero=False)
+    divisor, is_moderate = _read_scale(scale, read, dividing, may_be_zero=False)
     zero = _read_zero(zero_point, read, codes, shifting)
-    program = _quantizing(values.dtype, divisor.dtype, zero.dtype, dividing, shifting, codes, tame)
+    program = _quantizing(values.dtype, divisor.dtype, zero.dtype, dividing, shifting, codes, is_moderate)
     return _compute(program, (values, divisor, zero), grid, x, out)
 
 
@@ -115,8 +126,8 @@ def quantization_parameters(
     first, steps = number_tensor(lowest, FLOAT32), number_tensor(highest - lowest, FLOAT32)
     scale, zero_point = Result(x, None), Result(x, None)
     for low, high, (scales, zeros) in _ranges(x, axis, block, {scale: FLOAT32, zero_point: codes}):
-        scale.write(_spanning("scale_for_span", low.dtype, high.dtype, FLOAT32), (low, high, steps), part=scales)
-        zero_point.write(_spanning("zero_for_span", low.dtype, FLOAT32, codes), (low, scales, first), part=zeros)
+        scale.write(_spanning(ScaleForSpan, low.dtype, high.dtype, FLOAT32), (low, high, steps), part=scales)
+        zero_point.write(_spanning(ZeroPointForSpan, low.dtype, FLOAT32, codes), (low, scales, first), part=zeros)
     return scale.finish(), zero_point.finish()
 
 
@@ -154,32 +165,42 @@ def _ranges(
 
 @cache
 def _quantizing(
-    source: DType, scale: DType, zero: DType, dividing: DType, shifting: DType, codes: DType, tame: bool
+    source: DType, scale: DType, zero: DType, dividing: DType, shifting: DType, codes: DType, has_moderate_scale: bool
 ) -> Program:
-    """The division's constant says that the scale is tame, and that only quotients in a tame range are told apart."""
-    program = Program.of(source, scale, zero).cast(dividing, slot=1).cast(shifting, slot=2).cast(dividing)
-    program = program.then("divide", constants=(tame and describe_dtype(codes).specials != "fnu",))
-    if describe_dtype(codes).kind == "float":
-        return program.cast(codes, saturate=True)
-    return program.cast(shifting).then("round_and_shift").cast(codes)
+    is_moderate = has_moderate_scale and describe_dtype(codes).specials != "fnu"  # whose range is all of float32's
+
+    def formula(x: Step, divisor: Step, zero_point: Step) -> Step:
+        quotient = DivideByScale(cast(x, dividing), cast(divisor, dividing), is_moderate)
+        if describe_dtype(codes).kind == "float":
+            return cast(quotient, codes, saturate=True)
+        return cast(RoundAndShift(cast(quotient, shifting), cast(zero_point, shifting)), codes)
+
+    return Program.of((source, scale, zero), formula)
 
 
 @cache
 def _dequantizing(codes: DType, zero: DType, scale: DType, shifting: DType, result: DType) -> Program:
-    program = Program.of(codes, zero, scale).cast(shifting, slot=1).cast(FLOAT32, slot=2).cast(shifting)
-    if shifting is FLOAT32:
-        return program.then("normalize", constants=(False,)).cast(result)
-    return program.then("dequantize", FLOAT32).cast(result)
+    def formula(code: Step, zero_point: Step, factor: Step) -> Step:
+        operands = cast(code, shifting), cast(zero_point, shifting), cast(factor, FLOAT32)
+        return cast(Normalize(*operands) if shifting is FLOAT32 else Dequantize(*operands), result)
+
+    return Program.of((codes, zero, scale), formula)
 
 
 @cache
 def scaling_for_range(ends: DType) -> Program:
-    return Program.of(ends, ends, FLOAT64).cast(FLOAT64, slot=1).cast(FLOAT64).then("scale_for_range", FLOAT32)
+    """Return the Program from the two ends of a range, and a float64 largest value, to the range's scale."""
+    return Program.of(
+        (ends, ends, FLOAT64),
+        lambda low, high, largest: ScaleForRange(cast(low, FLOAT64), cast(high, FLOAT64), largest),
+    )
 
 
 @cache
-def _spanning(op: str, first: DType, second: DType, result: DType) -> Program:
-    return Program.of(first, second, FLOAT32).cast(FLOAT32, slot=1).cast(FLOAT32).then(op).cast(result)
+def _spanning(step: type[ScaleForSpan | ZeroPointForSpan], first: DType, second: DType, result: DType) -> Program:
+    return Program.of(
+        (first, second, FLOAT32), lambda a, b, c: cast(step(cast(a, FLOAT32), cast(b, FLOAT32), c), result)
+    )
 
 
 def _read_real(x: Array, name: str) -> Tensor:
@@ -206,7 +227,7 @@ def _reader_for(like: Tensor, axis: AxisLike | None, block: Block | None) -> tup
 
 
 def _read_scale(scale: Coefficient, read: Reader, working: DType, *, may_be_zero: bool) -> tuple[Tensor, bool]:
-    """The scale, and whether it is known to be tame. One on a GPU is not checked, as that would wait for the GPU."""
+    """Return the scale, and whether it is known to be moderate. Checking one on a GPU would wait, so is not done."""
     tensor = read(scale, "scale")
     if tensor.dtype == "uint8":
         raise TypeError(
@@ -218,7 +239,7 @@ def _read_scale(scale: Coefficient, read: Reader, working: DType, *, may_be_zero
     tensor = cast_tensor(tensor, working)
     values = to_numpy(tensor)
     low, high = (values.item(),) * 2 if values.size == 1 else (values.min(initial=1), values.max(initial=1))
-    if TAME_SCALES[0] <= low and high <= TAME_SCALES[1]:
+    if MODERATE_SCALES[0] <= low and high <= MODERATE_SCALES[1]:
         return tensor, True
     usable = numpy.isfinite(values) & (may_be_zero or to_numpy(cast_tensor(tensor, BOOL)))
     if not usable.all():

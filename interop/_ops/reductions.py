@@ -18,6 +18,7 @@ from .._exchange.handover import to_numpy
 from .._exchange.target import Target
 from .._plan.program import Program
 from .._plan.route import FLOAT32, FLOAT64, INT64, fits_float32
+from .._plan.steps import Dot, Find, Fold, Multiply, Range, SquaredDeviation, Sum, cast
 from .operands import number_tensor
 
 ORDERED_DTYPES = ("float16", "bfloat16", "float32", "float64")
@@ -50,13 +51,18 @@ def _add_parts(parts: Tensor) -> Any:
     if parts.ndim == 2:
         return sum(to_numpy(parts)[:, 0].tolist())
     while len(parts) > 1:
-        parts = _fold(_folding("sum", FLOAT64), (parts,), (0, parts.ndim - 1), ZERO, FLOAT64)
+        parts = _fold(_folding(Sum, FLOAT64), (parts,), (0, parts.ndim - 1), ZERO, FLOAT64)
     return to_numpy(parts)[0, ..., 0]
 
 
 @cache
-def _folding(op: str, *inputs: DType) -> Program:
-    return Program.of(*inputs).then(op)
+def _folding(fold: type[Fold], *inputs: DType) -> Program:
+    return Program.of(inputs, fold)
+
+
+@cache
+def _summing(program: Program) -> Program:
+    return program.then(Sum)
 
 
 def _fold(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...], start: bytes, field: DType) -> Tensor:
@@ -65,29 +71,29 @@ def _fold(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...], s
 
 def add_up(x: Tensor, axes: tuple[int, ...]) -> Any:
     """The float64 sums of a Tensor of 16- or 32-bit floats."""
-    return _add_parts(_fold(_folding("sum", x.dtype), (x,), axes, ZERO, FLOAT64))
+    return _add_parts(_fold(_folding(Sum, x.dtype), (x,), axes, ZERO, FLOAT64))
 
 
 def add_up_with(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...]) -> Any:
     """The float64 sums of what a program gives. The other inputs broadcast to the first."""
-    return _add_parts(_fold(program.then("sum"), inputs, axes, ZERO, FLOAT64))
+    return _add_parts(_fold(_summing(program), inputs, axes, ZERO, FLOAT64))
 
 
 @cache
 def _multiplying(a: DType, b: DType) -> Program:
-    return Program.of(a, b).cast(FLOAT64, slot=1).cast(FLOAT64).then("multiply")
+    return Program.of((a, b), lambda x, y: Multiply(cast(x, FLOAT64), cast(y, FLOAT64)))
 
 
 def add_products(a: Tensor, b: Tensor, axes: tuple[int, ...]) -> Any:
     """The float64 sums of the products of two Tensors of one shape, of 16- or 32-bit floats."""
     if a.dtype is FLOAT32 or b.dtype is FLOAT32:
         return add_up_with(_multiplying(a.dtype, b.dtype), (a, b), axes)
-    return _add_parts(_fold(_folding("dot", a.dtype, b.dtype), (a, b), axes, ZERO, FLOAT64))
+    return _add_parts(_fold(_folding(Dot, a.dtype, b.dtype), (a, b), axes, ZERO, FLOAT64))
 
 
 @cache
 def _deviating(dtype: DType) -> Program:
-    return Program.of(dtype, FLOAT64).cast(FLOAT32).then("squared_deviation", FLOAT64)
+    return Program.of((dtype, FLOAT64), lambda x, center: SquaredDeviation(cast(x, FLOAT32), center))
 
 
 def add_squared_deviations(x: Tensor, axes: tuple[int, ...], centers: Tensor) -> Any:
@@ -99,7 +105,7 @@ def add_squared_deviations(x: Tensor, axes: tuple[int, ...], centers: Tensor) ->
 def _ranging(dtype: DType) -> tuple[Program, bytes]:
     ordered = dtype if dtype.name in ORDERED_DTYPES else FLOAT32 if fits_float32(dtype) else FLOAT64
     empty_range = b"".join(number_tensor(bound, ordered).as_bytes() for bound in (numpy.inf, -numpy.inf))
-    return Program.of(dtype).cast(ordered).then("range"), empty_range
+    return Program.of([dtype], lambda x: Range(cast(x, ordered))), empty_range
 
 
 def find_range(x: Tensor, axes: tuple[int, ...], allocator: Target | None = None) -> Tensor:
@@ -115,5 +121,5 @@ def find_range(x: Tensor, axes: tuple[int, ...], allocator: Target | None = None
 
 def find_first(x: Tensor, axes: tuple[int, ...], targets: Tensor) -> Any:
     """The first row-major index over `axes` that holds the target's bits, or a NaN. `targets` broadcasts to `x`."""
-    parts = _fold(_folding("find", x.dtype, x.dtype), (x, targets), axes, NOT_FOUND, INT64)
+    parts = _fold(_folding(Find, x.dtype, x.dtype), (x, targets), axes, NOT_FOUND, INT64)
     return to_numpy(parts)[..., 0].min(axis=0)

@@ -17,7 +17,7 @@ from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
 from .._exchange.buffers import from_buffer
 from .._exchange.reading import read_array
 from .._exchange.views import split
-from .._plan.program import Program
+from .._plan.program import copying
 from .convert import Conversion
 from .members import common_dtype, common_layout, read_members, slot_shape, write_slots
 from .operands import cast_tensor, number_tensor
@@ -81,7 +81,7 @@ def stack(
         jobs[0].write_stacked(result, sources)
     else:
         if filler is not None and batch.nbytes <= FILL_WHOLE_BYTES * len(jobs):
-            result.write(Program.of(dtype), (filler,))
+            result.write(copying(dtype), (filler,))
         elif filler is not None:
             for slot, job in zip(split(batch), jobs, strict=True):
                 _pad_around(result, slot, job.shape, filler)
@@ -151,5 +151,5 @@ def _pad_around(result: Result, slot: Tensor, shape: tuple[int, ...], filler: Te
     for axis, (extent, room) in enumerate(zip(shape, slot.shape, strict=True)):
         if extent < room:
             margin, within = ((*(slice(None),) * axis, part) for part in (slice(extent, None), slice(extent)))
-            result.write(Program.of(filler.dtype), (filler[margin],), part=slot[margin])
+            result.write(copying(filler.dtype), (filler[margin],), part=slot[margin])
             slot, filler = slot[within], filler[within]

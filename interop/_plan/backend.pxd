@@ -10,6 +10,7 @@ cdef class Backend:
 
     cdef Tensor allocate(self, const Axes* axes, DType dtype)
     cdef Tensor cast(self, Tensor source, DType dtype)
+    cdef int check_runs(self, Program program) except -1
     cdef int run(self, Program program, Job* job) except -1
     cdef int run_copies(self, list pairs) except -1
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1

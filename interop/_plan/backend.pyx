@@ -15,6 +15,10 @@ cdef class Backend:
         run_over(self, casting(source.dtype, dtype, False), result, source, True)
         return result
 
+    cdef int check_runs(self, Program program) except -1:
+        """Raise TypeError if this device cannot run `program`."""
+        return 0
+
     cdef int run(self, Program program, Job* job) except -1:
         """Runs a job that is not empty, and may change it. Call `run_job` instead."""
         raise NotImplementedError

@@ -1,14 +1,9 @@
-"""A Program: the steps that make one element of a result from one element of each input.
+"""A Program: the steps that make one element of a result from one element of each input. `steps` declares them."""
+from .._array.dtype cimport ALL_DTYPES, COMPLEX, DTYPE_COUNT, component_of
 
-Each input starts in a slot of its own. A step replaces the value in one slot, and the result is what slot 0 ends with.
-A step of several operands works on slot 0, and finds the others in slots 1 and 2.
-"""
-from .._array.dtype cimport ALL_DTYPES, BOOL, COMPLEX, DTYPE_COUNT, FLOAT, check_has_values, component_of
-
-from collections import namedtuple
 from itertools import count
 
-Step = namedtuple("Step", "op slot source result constants", defaults=((),))
+from .steps import Clamp, Input, Step, SwapBytes, cast, in_order, rewritten
 
 cdef dict DTYPE_OF_SIZE = {dtype.itemsize: dtype for dtype in reversed(ALL_DTYPES)}
 cdef dict programs = {}
@@ -19,59 +14,52 @@ cdef list copies = [None] * DTYPE_COUNT
 
 
 cdef class Program:
-    """Immutable. `Program.of` starts one, and each method gives a longer one."""
+    """An immutable expression of steps. Building one takes tens of microseconds, so callers keep theirs."""
 
     @staticmethod
-    def of(*inputs):
-        return program_of(inputs, (), inputs)
+    def of(inputs, formula):
+        """Return the Program whose result is what `formula` builds from one Input for each dtype in `inputs`."""
+        return program_of(tuple(inputs), formula(*[Input(index, dtype) for index, dtype in enumerate(inputs)]))
 
-    def cast(self, DType result not None, *, int slot=0, bint saturate=False):
-        """Rounds a real slot once to `result`. Integers saturate without being asked."""
-        cdef DType source = self.slots[slot]
-        saturate &= result.kind == FLOAT
-        if source is result and not saturate and result.kind != BOOL:
-            return self
-        check_has_values(source)
-        check_has_values(result)
-        return self.then("saturate" if saturate else "cast", result, slot=slot)
-
-    def then(self, str op not None, DType result=None, *, int slot=0, tuple constants=()):
-        """Any other step. Without `result`, the slot keeps its dtype."""
-        step = Step(op, slot, self.slots[slot], result or self.slots[slot], constants)
-        return self.extended((step,), (*self.slots[:slot], step.result, *self.slots[slot + 1:]))
-
-    cdef Program extended(self, tuple steps, tuple slots):
-        return program_of(self.inputs, self.steps + steps, slots)
+    def then(self, formula):
+        """Return the Program whose result is what `formula` builds from this one's."""
+        return program_of(self.inputs, formula(self.output))
 
     def __repr__(self):
-        steps = [f"{step.op}[{step.slot}] -> {step.result}" for step in self.steps]
+        steps = [f"{type(step).__name__} -> {step.dtype}" for step in self.steps]
         return f"<Program of {', '.join(map(str, self.inputs))}: {'; '.join(steps) or 'copy'}>"
 
 
-cdef Program program_of(tuple inputs, tuple steps, tuple slots):
-    cdef Program program = Program.__new__(Program)
-    program.inputs, program.steps, program.slots, program.result = inputs, steps, slots, slots[0]
-    found = programs.get((inputs, steps))
+cdef Program program_of(tuple inputs, object output):
+    """Return the one Program for this expression."""
+    cdef dict places = {step: place for place, step in enumerate(in_order(output))}
+    key = inputs, tuple([
+        (type(step), *[places[value] if isinstance(value, Step) else value for value in step.values.values()])
+        for step in places
+    ])
+    found = programs.get(key)
     if found is not None:
         return found
-    program.serial = next(serials)
-    return programs.setdefault((inputs, steps), program)
+    cdef Program program = Program.__new__(Program)
+    program.inputs, program.output, program.result, program.serial = inputs, output, output.dtype, next(serials)
+    program.steps = tuple([step for step in places if type(step) is not Input])
+    return programs.setdefault(key, program)
 
 
-cdef Program copying(DType dtype):
-    """Keeps every bit."""
+cpdef Program copying(DType dtype):
+    """Return the Program that keeps every bit."""
     if copies[dtype.index] is None:
-        copies[dtype.index] = Program.of(dtype)
+        copies[dtype.index] = program_of((dtype,), Input(0, dtype))
     return <Program>copies[dtype.index]
 
 
 cdef Program copying_items(int itemsize):
-    """The one copy that serves every dtype of this size."""
+    """Return the one copy that serves every dtype of this size."""
     return copying(<DType>DTYPE_OF_SIZE[itemsize])
 
 
 cdef Program casting(DType source, DType result, bint saturate):
-    """From one complex type to another, the program is for one part."""
+    """Return the Program of a cast. From one complex type to another, it is for one part."""
     cdef int index = 2 * (source.index * DTYPE_COUNT + result.index) + saturate
     if casts[index] is None:
         casts[index] = build_cast(source, result, saturate)
@@ -81,20 +69,31 @@ cdef Program casting(DType source, DType result, bint saturate):
 cdef Program build_cast(DType source, DType result, bint saturate):
     if source is result and source.kind == COMPLEX and not saturate:
         return copying(source)
-    program = Program.of(component_of(source)).cast(component_of(result), saturate=saturate)
-    if result.kind != COMPLEX or source.kind == COMPLEX:
-        return program
-    if not program.steps:  # it is still a cast, so it quiets NaNs
-        program = program.then("clamp", constants=(float("inf"),))
-    return program.cast(result)
+    x = Input(0, component_of(source))
+    output = cast(x, component_of(result), saturate=saturate)
+    if result.kind == COMPLEX and source.kind != COMPLEX:
+        if output is x:  # it is still a cast, so it quiets NaNs
+            output = Clamp(x, float("inf"))
+        output = cast(output, result)
+    return program_of((x.dtype,), output)
 
 
 cdef Program with_swaps(Program program, int swapped):
-    """`program`, for inputs of which those in the mask `swapped` are in foreign byte order."""
+    """Return `program` for inputs of which those in the mask `swapped` are in foreign byte order."""
     found = swapping.get((program, swapped))
     if found is None:
-        inputs = tuple([component_of(dtype) for dtype in program.inputs])
-        swaps = tuple([Step("swap", slot, dtype, dtype) for slot, dtype in enumerate(inputs) if swapped >> slot & 1])
-        slots = program.slots if program.steps else inputs
-        found = swapping[program, swapped] = program_of(inputs, swaps + program.steps, slots)
+        found = swapping[program, swapped] = build_swapping(program, swapped)
     return <Program>found
+
+
+cdef Program build_swapping(Program program, int swapped):
+    """The two parts of a complex number are swapped separately, so the new Program is for one part."""
+    inputs = tuple([component_of(dtype) for dtype in program.inputs])
+
+    def read_input(step):
+        if type(step) is not Input:
+            return step
+        stored = Input(step.index, inputs[step.index])
+        return SwapBytes(stored) if swapped >> step.index & 1 else stored
+
+    return program_of(inputs, rewritten(program.output, read_input))

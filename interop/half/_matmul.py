@@ -17,6 +17,7 @@ from .._exchange.views import view
 from .._ops.operands import copy_tensor, number_tensor
 from .._ops.result import Result
 from .._plan.program import Program
+from .._plan.steps import Normalize, cast
 from ._operands import FLOAT32, check_same_dtype, read_host_half
 
 BLOCK = 2**20  # elements in each float32 block; at most four are alive
@@ -99,7 +100,7 @@ def _multiply(result: Result, product: Tensor, a: Tensor, b: Tensor, step: int) 
 @cache
 def _rounding(dtype: DType) -> Program:
     """Scaling makes every NaN the positive one."""
-    return Program.of(FLOAT32, FLOAT32, FLOAT32).then("normalize", constants=(False,)).cast(dtype)
+    return Program.of([FLOAT32] * 3, lambda *operands: cast(Normalize(*operands), dtype))
 
 
 def _widen(block: Tensor) -> Any:

@@ -1,5 +1,6 @@
 """Reads the arguments of the 16-bit functions, and runs a function's kernel on them."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy
@@ -11,10 +12,10 @@ from .._exchange.reading import read_array
 from .._ops.elementwise import compute, is_on_host
 from .._ops.operands import float32_operand, number_tensor
 from .._plan.program import Program
+from .._plan.steps import Step
 
 BOOL, INT32, FLOAT32, FLOAT64 = (as_dtype(name) for name in ("bool", "int32", "float32", "float64"))
 FLOAT16, BFLOAT16 = as_dtype("float16"), as_dtype("bfloat16")
-HOST_ONLY = ("pow", "hypot", "atan2")  # they lean on the C library, so a GPU could not give the same bits
 
 
 def read_half(x: Array, name: str) -> Tensor:
@@ -92,23 +93,18 @@ def _read_arrays(operands: dict[str, Array], number_types: tuple[type, ...]) -> 
 
 
 @cache
-def applying(name: str, dtype: DType, arity: int = 1, result: DType | None = None) -> Program:
-    return Program.of(*[dtype] * arity).then(name, result)
+def applying(step: Callable[..., Step], *dtypes: DType) -> Program:
+    """Return the Program of one step, on inputs of these dtypes."""
+    return Program.of(dtypes, step)
 
 
-def unary(name: str, x: Array, out: Array, result: DType | None = None) -> Array:
+def unary(step: Callable[..., Step], x: Array, out: Array) -> Array:
+    """Run a function of one argument."""
     tensor = read_half(x, "x")
-    return compute(applying(name, tensor.dtype, 1, result), (tensor,), x, out)
+    return compute(applying(step, tensor.dtype), (tensor,), x, out)
 
 
-def check_devices(name: str, tensors: tuple[Tensor, ...]) -> None:
-    """Refuse operands on a GPU for a function that runs only on the host."""
-    if name in HOST_ONLY:
-        for tensor in tensors:
-            check_on_host(tensor, f"half.{name}")
-
-
-def binary(name: str, a: Array, b: Array, out: Array, result: DType | None = None) -> Array:
+def binary(step: Callable[..., Step], a: Array, b: Array, out: Array) -> Array:
+    """Run a function of two arguments of one dtype."""
     tensors, like = read_operands(a=a, b=b)
-    check_devices(name, tensors)
-    return compute(applying(name, tensors[0].dtype, 2, result), tensors, like, out)
+    return compute(applying(step, tensors[0].dtype, tensors[0].dtype), tensors, like, out)

@@ -9,8 +9,9 @@ from .._array.tensor import Tensor
 from .._array.types import Array
 from .._ops.elementwise import compute
 from .._ops.operands import cast_tensor, number_tensor
+from .._plan import steps
 from .._plan.program import Program
-from ._operands import BOOL, FLOAT32, applying, binary, read_half, unary
+from ._operands import FLOAT32, applying, binary, read_half, unary
 
 
 @cache
@@ -24,7 +25,7 @@ def _classifying(name: str, dtype: DType) -> Program:
         "isfinite": (0, form.largest_code),
         "isnormal": (smallest_normal, form.largest_code),
     }
-    return Program.of(dtype).then("magnitude_within", BOOL, constants=classes[name])
+    return Program.of([dtype], lambda x: steps.MagnitudeWithin(x, *classes[name]))
 
 
 def _classify(name: str, x: Array, out: Array) -> Array:
@@ -68,7 +69,7 @@ def isnormal(x: Array, *, out: Array = None) -> Array:
 @keeps_kind
 def signbit(x: Array, *, out: Array = None) -> Array:
     """Whether each element has its sign bit set, as -0 and some NaNs do."""
-    return unary("signbit", x, out, BOOL)
+    return unary(steps.SignBit, x, out)
 
 
 @keeps_kind
@@ -80,40 +81,40 @@ def is_zero(x: Array, eps: float = 1e-5, *, out: Array = None) -> Array:
     if not float(eps) >= 0:
         raise ValueError(f"eps must be zero or positive, got {eps}")
     bound = _at_most(float(eps), tensor.dtype)
-    return compute(applying("magnitude_at_most", tensor.dtype, 2, BOOL), (tensor, bound), x, out)
+    return compute(applying(steps.MagnitudeAtMost, tensor.dtype, tensor.dtype), (tensor, bound), x, out)
 
 
 @keeps_kind
 def equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a == b`, under which the two zeros are equal."""
-    return binary("equal", a, b, out, BOOL)
+    return binary(steps.Equal, a, b, out)
 
 
 @keeps_kind
 def not_equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a != b`, which is true for a NaN."""
-    return binary("not_equal", a, b, out, BOOL)
+    return binary(steps.NotEqual, a, b, out)
 
 
 @keeps_kind
 def less(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a < b`."""
-    return binary("less", a, b, out, BOOL)
+    return binary(steps.Less, a, b, out)
 
 
 @keeps_kind
 def less_equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a <= b`."""
-    return binary("less_equal", a, b, out, BOOL)
+    return binary(steps.LessEqual, a, b, out)
 
 
 @keeps_kind
 def greater(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a > b`."""
-    return binary("greater", a, b, out, BOOL)
+    return binary(steps.Greater, a, b, out)
 
 
 @keeps_kind
 def greater_equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """`a >= b`."""
-    return binary("greater_equal", a, b, out, BOOL)
+    return binary(steps.GreaterEqual, a, b, out)

@@ -22,7 +22,8 @@ from .._exchange.views import view
 from .._ops.elementwise import compute
 from .._ops.operands import cast_tensor
 from .._plan.program import Program
-from ._operands import BFLOAT16, FLOAT16, FLOAT64, applying, read_half
+from .._plan.steps import LookUp, cast
+from ._operands import BFLOAT16, FLOAT16, FLOAT64, read_half
 
 Doubles = NDArray[numpy.float64]
 Formula = Callable[[Doubles], Any]
@@ -110,13 +111,20 @@ def exponent_table(dtype: DType) -> Tensor:
 
 
 @cache
-def _looking_up(name: str, dtype: DType) -> Program:
-    return Program.of(dtype).then("look_up", constants=(name,))
+def looking_up(dtype: DType, function: str | None = None) -> Program:
+    """Return the Program that reads a table of `dtype`, which holds the built-in `function` if that is given."""
+    return Program.of([dtype], lambda x: LookUp(x, dtype, function))
+
+
+@cache
+def looking_up_exponents(dtype: DType) -> Program:
+    """Return the Program that reads `exponent_table`, and gives int32."""
+    return Program.of([dtype], lambda x: cast(LookUp(x, as_dtype("int16")), as_dtype("int32")))
 
 
 def look_up(name: str, x: Array, out: Array) -> Array:
     tensor = read_half(x, "x")
-    return compute(_looking_up(name, tensor.dtype), (tensor,), x, out, table(name, tensor.dtype))
+    return compute(looking_up(tensor.dtype, name), (tensor,), x, out, table(name, tensor.dtype))
 
 
 def tabulate(fn: Formula, dtype: DTypeLike) -> TabulatedFunction:
@@ -137,6 +145,6 @@ def tabulate(fn: Formula, dtype: DTypeLike) -> TabulatedFunction:
         tensor = read_half(x, "x")
         if tensor.dtype is not half:
             raise TypeError(f"x is {tensor.dtype}, but this table is for {half}; convert x, or tabulate for its dtype")
-        return compute(applying("look_up", half), (tensor,), x, out, entries)
+        return compute(looking_up(half), (tensor,), x, out, entries)
 
     return tabulated

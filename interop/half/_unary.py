@@ -1,11 +1,11 @@
 """The functions of one argument."""
 
-from .._array.dtype import as_dtype
 from .._array.kinds import keeps_kind
 from .._array.types import Array
 from .._ops.elementwise import compute_pair
-from ._operands import INT32, applying, read_half, unary
-from ._tables import exponent_table, look_up, table
+from .._plan import steps
+from ._operands import applying, read_half, unary
+from ._tables import exponent_table, look_up, looking_up, looking_up_exponents, table
 
 
 @keeps_kind
@@ -53,7 +53,7 @@ def log1p(x: Array, *, out: Array = None) -> Array:
 @keeps_kind
 def sqrt(x: Array, *, out: Array = None) -> Array:
     """The square root, correctly rounded."""
-    return unary("sqrt", x, out)
+    return unary(steps.Sqrt, x, out)
 
 
 @keeps_kind
@@ -71,7 +71,7 @@ def cbrt(x: Array, *, out: Array = None) -> Array:
 @keeps_kind
 def reciprocal(x: Array, *, out: Array = None) -> Array:
     """`1 / x`, correctly rounded."""
-    return unary("reciprocal", x, out)
+    return unary(steps.Reciprocal, x, out)
 
 
 @keeps_kind
@@ -191,43 +191,43 @@ def silu(x: Array, *, out: Array = None) -> Array:
 @keeps_kind
 def abs(x: Array, *, out: Array = None) -> Array:
     """`x` with its sign bit cleared."""
-    return unary("abs", x, out)
+    return unary(steps.Abs, x, out)
 
 
 @keeps_kind
 def negative(x: Array, *, out: Array = None) -> Array:
     """`x` with its sign bit flipped."""
-    return unary("negative", x, out)
+    return unary(steps.Negative, x, out)
 
 
 @keeps_kind
 def ceil(x: Array, *, out: Array = None) -> Array:
     """The nearest whole number that is not below `x`."""
-    return unary("ceil", x, out)
+    return unary(steps.Ceil, x, out)
 
 
 @keeps_kind
 def floor(x: Array, *, out: Array = None) -> Array:
     """The nearest whole number that is not above `x`."""
-    return unary("floor", x, out)
+    return unary(steps.Floor, x, out)
 
 
 @keeps_kind
 def trunc(x: Array, *, out: Array = None) -> Array:
     """`x` without its fraction."""
-    return unary("trunc", x, out)
+    return unary(steps.Trunc, x, out)
 
 
 @keeps_kind
 def round(x: Array, *, out: Array = None) -> Array:
     """The nearest whole number, with ties away from zero as in C; `rint` sends them to even."""
-    return unary("round", x, out)
+    return unary(steps.Round, x, out)
 
 
 @keeps_kind
 def rint(x: Array, *, out: Array = None) -> Array:
     """The nearest whole number, with ties to even."""
-    return unary("rint", x, out)
+    return unary(steps.Rint, x, out)
 
 
 @keeps_kind
@@ -239,12 +239,12 @@ def logb(x: Array, *, out: Array = None) -> Array:
 def frexp(x: Array, *, out: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
     """A significand of magnitude in [0.5, 1) and an int32 exponent, such that `x == significand * 2**exponent`."""
     tensor = read_half(x, "x")
-    programs = applying("look_up", tensor.dtype), applying("look_up", tensor.dtype, 1, as_dtype("int16")).cast(INT32)
+    programs = looking_up(tensor.dtype), looking_up_exponents(tensor.dtype)
     return compute_pair(programs, (tensor,), x, out, (table("significand", tensor.dtype), exponent_table(tensor.dtype)))
 
 
 def modf(x: Array, *, out: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
     """The fraction and the whole part of `x`, both with its sign."""
     tensor = read_half(x, "x")
-    programs = applying("look_up", tensor.dtype), applying("trunc", tensor.dtype)
+    programs = looking_up(tensor.dtype), applying(steps.Trunc, tensor.dtype)
     return compute_pair(programs, (tensor,), x, out, (table("fraction", tensor.dtype), None))

@@ -7,7 +7,7 @@ from typing import Any
 
 from interop._device import BLOCK_FORMATS, BLOCK_FORMATS_HEADER, Program
 
-from .steps import compute_function
+from .lowering import compute_function
 
 _SHAPES = ("rows", "tiles", "pixels", "ranges", "scatter", "blocks", "resize")  # in the order of LoopShape
 _NUMBERS = (

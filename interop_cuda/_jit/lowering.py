@@ -1,66 +1,15 @@
 """Lowers a Program to the C function `compute`, which makes one element."""
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from interop import DType
-from interop._device import Program, Step, as_dtype, describe_dtype, expand_casts, fits_float32, integer_limits
+from interop._device import Program, as_dtype, describe_dtype, expand_casts, fits_float32, integer_limits, steps
+
+from .formulas import ON_BITS, ON_FLOATS, ON_MIXED_FLOATS
 
 FLOAT32, FLOAT64 = as_dtype("float32"), as_dtype("float64")
-
-# In {x}, {y} and {z}, the slots as floats. Those with {f} serve float64 too, as C names its functions.
-# {dropped} is the number of float32's bits that the first slot's dtype lacks.
-_ARITHMETIC = {
-    "normalize": "({x} - {y}) * {z}",
-    "dequantize": "(float)({x} - {y}) * {z}",
-    "round_and_shift": "rint{f}({x} == {x} ? {x} : 0) + {z}",
-    "scale_for_range": "scale_for_range({x}, {y}, {z})",
-    "scale_for_span": "scale_for_span({x}, {y}, {z})",
-    "zero_for_span": "{z} - ({x} > 0 ? 0 : {x}) / {y}",
-    "inverse_scale": "{x} == 0 ? 1.0f : fminf(1 / {x} * {y}, as_float(0x7F7FFFFF))",
-    "add": "{x} + {y}",
-    "subtract": "{x} - {y}",
-    "multiply": "{x} * {y}",
-    "divide": "{x} / {y}",
-    "fdim": "{x} <= {y} ? 0.0f : {x} - {y}",
-    "fmod": "fmodf({x}, {y})",
-    "remainder": "nearest_remainder({x}, {y})",
-    "quotient_bits": "quotient_bits({x}, {y})",
-    "add_wide": "wide_multiply_add({x}, 1.0f, {y}, {dropped})",
-    "subtract_wide": "wide_multiply_add({y}, -1.0f, {x}, {dropped})",
-    "subtract_from_wide": "wide_multiply_add({x}, -1.0f, {y}, {dropped})",
-    "multiply_wide": "wide_multiply_add({x}, {y}, -0.0f, {dropped})",
-    "divide_by_wide": "wide_divide({x}, {y}, {dropped})",
-    "divide_into_wide": "wide_divide({y}, {x}, {dropped})",
-    "add_wide_product": "wide_multiply_add({y}, {z}, {x}, {dropped})",
-    **{f"fma_wide_{which}": "wide_multiply_add({x}, {y}, {z}, {dropped})" for which in ("factor", "addend", "both")},
-    "fma": "multiply_add({x}, {y}, {z})",
-    "ldexp": "load_exponent({x}, {y})",
-    "sqrt": "sqrtf({x})",
-    "reciprocal": "1.0f / {x}",
-    "round": "round_away({x})",
-    **{name: name + "f({x})" for name in ("ceil", "floor", "trunc", "rint")},
-}
-_ORDERED = "ordered16({x}, {y}, {infinity}) && rank16({x}) %s rank16({y})"
-# In {x} and {y}, the bits of 16-bit floats.
-_ON_BITS = {
-    "look_up": "GLOBAL(const u16, table + 2 * (u64){x})",
-    "abs": "size16({x})",
-    "negative": "{x} ^ 0x8000",
-    "copysign": "size16({x}) | ({y} & 0x8000)",
-    "fmin": "prefer16({x}, {y}, rank16({y}) < rank16({x}), {infinity}, {quiet})",
-    "fmax": "prefer16({x}, {y}, rank16({y}) > rank16({x}), {infinity}, {quiet})",
-    "nextafter": "next_after16({x}, {y}, {infinity}, {quiet})",
-    "signbit": "{x} >> 15",
-    "magnitude_within": "(i32)size16({x}) >= {0} && size16({x}) <= {1}",
-    "magnitude_at_most": "size16({x}) <= size16({y})",
-    "not_equal": f"!({_ORDERED % '=='})",
-    "equal": _ORDERED % "==",
-    "less": _ORDERED % "<",
-    "less_equal": _ORDERED % "<=",
-    "greater": _ORDERED % ">",
-    "greater_equal": _ORDERED % ">=",
-}
 
 
 @dataclass
@@ -75,17 +24,25 @@ class _Value:
 
 
 def compute_function(program: Program) -> str:
-    body = _Body()
-    steps = list(expand_casts(program.steps, _has_cast))
-    swapped = {step.slot for step in steps if step.op == "swap"}
-    steps = [step for step in steps if step.op not in ("swap", "range")]
-    items = [
-        f"swap_bytes(in{slot}, {dtype.itemsize})" if slot in swapped else f"in{slot}"
-        for slot, dtype in enumerate(program.inputs)
-    ]
-    result = body.run(steps, list(zip(items, program.inputs, strict=True))) if steps else items[0]
+    """Return the source of `compute`. Finding a Range is the loop's work, so here it gives just its operand."""
+    output = expand_casts(program.output, _has_cast)
+    if isinstance(output, steps.Range):
+        output = output.x
+    loses_signs = _is_integer(output.dtype) or any(type(step) in ON_FLOATS for step in program.steps)
+    body = _Body("POSITIVE_NANS" if loses_signs else "SIGNED_NANS")
+    result = _stored_item(output) or body.item(body.value_of(output))
     lines = "".join(f"    {line}\n" for line in [*body.lines, f"return {result};"])
     return f"INLINE Item compute(Item in0, Item in1, Item in2, u64 table) {{\n{lines}}}\n"
+
+
+def _stored_item(step: steps.Step) -> str | None:
+    """Return the expression for an input's bytes in native order, or None if `step` computes something."""
+    match step:
+        case steps.Input(index=index):
+            return f"in{index}"
+        case steps.SwapBytes(x=steps.Input(index=index)):
+            return f"swap_bytes(in{index}, {step.dtype.itemsize})"
+    return None
 
 
 def _is_integer(dtype: DType) -> bool:
@@ -129,26 +86,19 @@ def _format(dtype: DType) -> str:
 
 
 class _Body:
-    def __init__(self) -> None:
+    """The lines of the function so far. `input_nans` says how a NaN that comes from an input is to be stored."""
+
+    def __init__(self, input_nans: str) -> None:
+        self.input_nans = input_nans
         self.lines: list[str] = []
+        self.values: dict[steps.Step, _Value] = {}
 
-    def run(self, steps: list[Step], inputs: list[tuple[str, DType]]) -> str:
-        loses_signs = _is_integer(steps[-1].result) or any(step.op in _ARITHMETIC for step in steps)
-        slots = [self.read(item, dtype, "POSITIVE_NANS" if loses_signs else "SIGNED_NANS") for item, dtype in inputs]
-        while steps:
-            step, steps = steps[0], steps[1:]
-            if step.op == "clamp" and steps and self.saturates(step, steps[0]):
-                value, steps = self.from_float32(slots[step.slot], steps[0].result, saturate=True), steps[1:]
-            else:
-                value = self.apply(step, slots)
-            slots[step.slot] = value
-        return self.item(slots[0])
-
-    @staticmethod
-    def saturates(clamp: Step, after: Step) -> bool:
-        """The fp8 encoder clamps for nothing."""
-        is_fp8 = describe_dtype(after.result).kind == "float" and describe_dtype(after.result).bits == 8
-        return clamp.source is FLOAT32 and after.op == "cast" and is_fp8
+    def value_of(self, step: steps.Step) -> _Value:
+        """Return the variable that holds a step's result, after writing the lines for it if they are not there yet."""
+        if step not in self.values:
+            fused = (value for fusion in FUSIONS if (value := fusion(self, step)) is not None)
+            self.values[step] = next(fused, None) or self.apply(step)
+        return self.values[step]
 
     def define(self, dtype: DType, expression: str, nans: str = "NO_NANS") -> _Value:
         name = f"v{len(self.lines)}"
@@ -176,48 +126,58 @@ class _Body:
     def item(self, value: _Value) -> str:
         return value.name if _c_type(value.dtype) == "Item" else f"item_of({self.bits(value)}, 0)"
 
-    def apply(self, step: Step, slots: list[_Value]) -> _Value:
-        value = slots[step.slot]
+    def apply(self, step: steps.Step) -> _Value:
+        """Write the lines for one step."""
+        if (item := _stored_item(step)) is not None:
+            return self.read(item, step.dtype, self.input_nans)
+        if type(step) in ON_BITS:
+            return self.on_bits(step)
+        if type(step) in ON_FLOATS:
+            return self.on_floats(step)
+        value = self.value_of(step.operands[0])
         x, nans = value.name, value.nans
-        if step.op == "cast":
-            return self.cast(value, step.result)
-        if step.op == "to_odd" and step.source is FLOAT64:
-            return self.define(FLOAT32, f"narrow_to_odd({x}, {nans})", nans)
-        if step.op == "to_odd":
-            return self.define(FLOAT64, f"{'signed' if step.source.name == 'int64' else 'unsigned'}_to_odd({x})")
-        if step.op == "to_whole":
-            return self.define(FLOAT32, f"(float)rint({x})", nans)
-        if step.op == "clamp":
-            return self.define(
-                step.result, f"clamp_{step.source}({x}, {_literal(step.constants[0], step.source)})", nans
-            )
-        if step.op in _ON_BITS:
-            facts = describe_dtype(step.source)
-            infinity = facts.largest_code + 1
-            quiet = infinity | 1 << (facts.mantissa_bits - 1)
-            expression = _ON_BITS[step.op].format(
-                *step.constants, x=x, y=slots[-1].name, infinity=infinity, quiet=quiet
-            )
-            return self.define(step.result, f"(short)({expression})" if step.result.name == "int16" else expression)
-        return self.calculate(step, slots)
+        match step:
+            case steps.Cast():
+                return self.cast(value, step.dtype)
+            case steps.RoundToOdd() if value.dtype is FLOAT64:
+                return self.define(FLOAT32, f"narrow_to_odd({x}, {nans})", nans)
+            case steps.RoundToOdd():
+                return self.define(FLOAT64, f"{'signed' if value.dtype == 'int64' else 'unsigned'}_to_odd({x})")
+            case steps.RoundToWhole():
+                return self.define(FLOAT32, f"(float)rint({x})", nans)
+            case steps.Clamp(largest=largest):
+                return self.define(step.dtype, f"clamp_{step.dtype}({x}, {_literal(largest, step.dtype)})", nans)
+        raise NotImplementedError(f"a GPU has no formula for {type(step).__name__}")
 
-    def calculate(self, step: Step, slots: list[_Value]) -> _Value:
-        on_halves = step.source.itemsize == 2
-        if on_halves:
-            slots = [self.to_float32(slot) if slot.dtype is step.source else slot for slot in slots]
-        formula, is_sure = _ARITHMETIC[step.op], step.constants == (True,)
-        if step.op == "divide" and is_sure and step.source is FLOAT32:
-            x, y = slots[0].name, slots[1].name
-            quotient = self.define(FLOAT32, f"divide_by_tame({x}, {y})", "POSITIVE_NANS")
-            return replace(quotient, sign_and_magnitude=f"{x}, tame_quotient({x}, {y})")
-        names = dict(zip("xyz", (slot.name for slot in slots), strict=False))
-        dropped = describe_dtype(FLOAT32).mantissa_bits - describe_dtype(step.source).mantissa_bits
-        expression = formula.format(**names, f="" if step.source is FLOAT64 else "f", dropped=dropped)
-        if on_halves and step.result is step.source:
-            return self.from_float32(self.define(FLOAT32, expression, "POSITIVE_NANS"), step.result)
-        return self.define(
-            step.result, expression, "NO_NANS" if step.op == "normalize" and is_sure else "POSITIVE_NANS"
-        )
+    def on_bits(self, step: steps.Step) -> _Value:
+        facts = describe_dtype(step.operands[0].dtype)
+        infinity = facts.largest_code + 1
+        quiet = infinity | 1 << (facts.mantissa_bits - 1)
+        fields = {
+            field: self.value_of(value).name if isinstance(value, steps.Step) else value
+            for field, value in step.values.items()
+        }
+        expression = ON_BITS[type(step)].format(**fields, infinity=infinity, quiet=quiet)
+        return self.define(step.dtype, f"(short)({expression})" if step.dtype == "int16" else expression)
+
+    def on_floats(self, step: steps.Step) -> _Value:
+        """Write arithmetic, which for 16-bit floats is done in float32."""
+        operands = {
+            field: self.value_of(value) for field, value in step.values.items() if isinstance(value, steps.Step)
+        }
+        names = {
+            field: (self.to_float32(value) if value.dtype.itemsize == 2 else value).name
+            for field, value in operands.items()
+        }
+        dtypes = [value.dtype for value in operands.values()]
+        is_half = step.dtype.itemsize == 2
+        formula = (ON_MIXED_FLOATS if is_half and FLOAT32 in dtypes else ON_FLOATS)[type(step)]
+        dropped = describe_dtype(FLOAT32).mantissa_bits - describe_dtype(step.dtype).mantissa_bits
+        expression = formula.format(**names, f="" if dtypes[0] is FLOAT64 else "f", dropped=dropped)
+        if is_half:
+            return self.from_float32(self.define(FLOAT32, expression, "POSITIVE_NANS"), step.dtype)
+        is_finite = isinstance(step, steps.Normalize) and step.is_finite
+        return self.define(step.dtype, expression, "NO_NANS" if is_finite else "POSITIVE_NANS")
 
     def cast(self, value: _Value, result: DType) -> _Value:
         source, x, nans = value.dtype, value.name, value.nans
@@ -280,3 +240,27 @@ class _Body:
             return self.define(result, f"encode_float4({x})")
         operands = value.sign_and_magnitude or f"{x}, {x}"
         return self.define(result, f"encode_minifloat({operands}, {_format(result)}, {int(saturate)}, {nans})")
+
+
+def _saturate_in_the_encoder(body: _Body, step: steps.Step) -> _Value | None:
+    """Leave out a Clamp before a cast to fp8, since that encoder can saturate at no extra cost."""
+    match step:
+        case steps.Cast(x=steps.Clamp(x=x)) if x.dtype is FLOAT32:
+            facts = describe_dtype(step.dtype)
+            if facts.kind == "float" and facts.bits == 8:
+                return body.from_float32(body.value_of(x), step.dtype, saturate=True)
+    return None
+
+
+def _divide_by_the_reciprocal(body: _Body, step: steps.Step) -> _Value | None:
+    """Divide by a moderate scale through its reciprocal, which neighbouring elements share."""
+    match step:
+        case steps.DivideByScale(is_moderate=True) if step.dtype is FLOAT32:
+            x, scale = body.value_of(step.x).name, body.value_of(step.scale).name
+            quotient = body.define(FLOAT32, f"divide_by_tame({x}, {scale})", "POSITIVE_NANS")
+            return replace(quotient, sign_and_magnitude=f"{x}, tame_quotient({x}, {scale})")
+    return None
+
+
+# Each writes cheaper lines for an expression that ends in the step, or gives None.
+FUSIONS: list[Callable[[_Body, steps.Step], _Value | None]] = [_saturate_in_the_encoder, _divide_by_the_reciprocal]

@@ -1,0 +1,487 @@
+"""Every step that a Program can hold.
+
+A step computes one value for each element. Its fields are its operands, which are other steps, and its constants. So a
+step stands for the whole expression that ends in it, and the leaves of that expression are the Program's `Input`s.
+
+Each backend has a table from these classes to its own kernels or formulas. Unless a step says otherwise, its result has
+the dtype of its first operand, and a NaN that it makes is the positive quiet one.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TypeVar, dataclass_transform
+
+from .._array.dtype import DType, as_dtype, check_has_values, describe_dtype
+
+_BOOL, _INT32, _FLOAT32, _FLOAT64 = map(as_dtype, ("bool", "int32", "float32", "float64"))
+_Class = TypeVar("_Class")
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def _with_fields(cls: type[_Class]) -> type[_Class]:
+    """Make a step class a frozen dataclass. Steps compare by identity, since an expression may use one many times."""
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+@_with_fields
+class Step:
+    """The base of all steps."""
+
+    @cached_property
+    def values(self) -> dict[str, object]:
+        """The operands and the constants, by name."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def operands(self) -> tuple["Step", ...]:
+        """The steps whose results this one reads, in the order of its fields."""
+        return tuple(value for value in self.values.values() if isinstance(value, Step))
+
+    @cached_property
+    def dtype(self) -> DType:
+        """The dtype of the result."""
+        return self.result_dtype()
+
+    def result_dtype(self) -> DType:
+        return self.operands[0].dtype
+
+
+# Inputs and casts
+
+
+@_with_fields
+class Input(Step):
+    """The element of the Program's input number `index`."""
+
+    index: int
+    stored_as: DType
+
+    def result_dtype(self) -> DType:
+        return self.stored_as
+
+
+@_with_fields
+class Unary(Step):
+    """The base of the steps of one operand."""
+
+    x: Step
+
+
+class SwapBytes(Unary):
+    """`x`, an input in foreign byte order, in native order."""
+
+
+@_with_fields
+class Conversion(Unary):
+    """The base of the steps that give `x` another dtype."""
+
+    to: DType
+
+    def result_dtype(self) -> DType:
+        return self.to
+
+
+class Cast(Conversion):
+    """`x` rounded once to the nearest value of `to`. Integers clamp, and a NaN keeps its sign."""
+
+
+class SaturatingCast(Conversion):
+    """A Cast to a float type, in which overflow gives the largest finite value. `route` breaks it into other steps."""
+
+
+class RoundToOdd(Conversion):
+    """A float64 as float32, or a 64-bit integer as float64, with the last bit set if any is lost.
+
+    Rounding that result again to a narrower float is the same as rounding `x` once.
+    """
+
+
+class RoundToWhole(Conversion):
+    """The whole number nearest a float64, as float32, on the way to an integer of up to 16 bits."""
+
+
+@_with_fields
+class Clamp(Unary):
+    """A float32 or float64 `x`, limited to a magnitude of `largest`. A NaN becomes quiet and keeps its sign."""
+
+    largest: float
+
+
+# Normalising and quantising, in float32 or float64
+
+
+@_with_fields
+class Normalize(Step):
+    """`(x - subtract) * scale`, with each operation rounded. `is_finite` promises that all three are."""
+
+    x: Step
+    subtract: Step
+    scale: Step
+    is_finite: bool = False
+
+
+@_with_fields
+class Dequantize(Step):
+    """`float32(code - zero_point) * scale`, where the difference is taken in float64."""
+
+    code: Step
+    zero_point: Step
+    scale: Step
+
+    def result_dtype(self) -> DType:
+        return _FLOAT32
+
+
+@_with_fields
+class DivideByScale(Step):
+    """`x / scale`.
+
+    `is_moderate` promises that the scale is far from both ends of float32, and that quotients near those ends need not
+    be told apart. A backend may then multiply by the reciprocal and correct the product.
+    """
+
+    x: Step
+    scale: Step
+    is_moderate: bool
+
+
+@_with_fields
+class RoundAndShift(Step):
+    """The whole number nearest `x`, or 0 for a NaN, plus `zero_point`."""
+
+    x: Step
+    zero_point: Step
+
+
+@_with_fields
+class ScaleForRange(Step):
+    """The float32 scale that maps the larger magnitude of `low` and `high` to `largest`; 1 if both are zero."""
+
+    low: Step
+    high: Step
+    largest: Step
+
+    def result_dtype(self) -> DType:
+        return _FLOAT32
+
+
+@_with_fields
+class ScaleForSpan(Step):
+    """The scale that cuts the range from `low` to `high`, widened to hold 0, into `intervals`; 1 if it is empty."""
+
+    low: Step
+    high: Step
+    intervals: Step
+
+
+@_with_fields
+class ZeroPointForSpan(Step):
+    """`lowest_code - min(low, 0) / scale`, not yet rounded."""
+
+    low: Step
+    scale: Step
+    lowest_code: Step
+
+
+@_with_fields
+class InverseScale(Step):
+    """`1 / peak * largest`, limited to the finite range; 1 if `peak` is zero."""
+
+    peak: Step
+    largest: Step
+
+
+# Functions of 16-bit floats. Each is as C99 defines the function of its name.
+
+
+class Abs(Unary):
+    """`x` with its sign bit cleared."""
+
+
+class Negative(Unary):
+    """`x` with its sign bit flipped."""
+
+
+class Sqrt(Unary):
+    """The square root, correctly rounded."""
+
+
+class Reciprocal(Unary):
+    """`1 / x`, correctly rounded."""
+
+
+class Ceil(Unary):
+    """The nearest whole number that is not below `x`."""
+
+
+class Floor(Unary):
+    """The nearest whole number that is not above `x`."""
+
+
+class Trunc(Unary):
+    """`x` without its fraction."""
+
+
+class Round(Unary):
+    """The nearest whole number, with ties away from zero."""
+
+
+class Rint(Unary):
+    """The nearest whole number, with ties to even."""
+
+
+@_with_fields
+class LookUp(Conversion):
+    """The entry for the bits of `x` in the Job's table of 65,536 items of dtype `to`.
+
+    `function` names the built-in function that the table holds, if any, which a backend may compute instead.
+    """
+
+    function: str | None = None
+
+
+@_with_fields
+class Binary(Step):
+    """The base of the steps of two operands."""
+
+    a: Step
+    b: Step
+
+
+class Arithmetic(Step):
+    """The base of the steps in which some operands may be float32. The result is rounded once to the others' dtype."""
+
+    def result_dtype(self) -> DType:
+        return min((operand.dtype for operand in self.operands), key=lambda dtype: dtype.itemsize)
+
+
+class Add(Binary, Arithmetic):
+    """`a + b`."""
+
+
+class Subtract(Binary, Arithmetic):
+    """`a - b`."""
+
+
+class Multiply(Binary, Arithmetic):
+    """`a * b`. Both operands may also be float64."""
+
+
+class Divide(Binary, Arithmetic):
+    """`a / b`."""
+
+
+class Pow(Binary, Arithmetic):
+    """`a` to the power `b`, within one unit in the last place."""
+
+
+@_with_fields
+class Fma(Arithmetic):
+    """`a * b + c`."""
+
+    a: Step
+    b: Step
+    c: Step
+
+
+class Fdim(Binary):
+    """`a - b` if that is positive, and otherwise 0."""
+
+
+class Fmod(Binary):
+    """`a - n * b`, where `n` is `a / b` without its fraction."""
+
+
+class Remainder(Binary):
+    """`a - n * b`, where `n` is the whole number nearest `a / b`."""
+
+
+class QuotientBits(Binary):
+    """The sign and the three lowest bits of Remainder's `n`, as int32."""
+
+    def result_dtype(self) -> DType:
+        return _INT32
+
+
+class Hypot(Binary):
+    """`sqrt(a * a + b * b)`, within one unit in the last place."""
+
+
+class Atan2(Binary):
+    """The angle of the point whose y is `a` and whose x is `b`, within one unit in the last place."""
+
+
+class Fmin(Binary):
+    """The smaller operand: `a` on a tie, and the other one where one is NaN."""
+
+
+class Fmax(Binary):
+    """The larger operand: `a` on a tie, and the other one where one is NaN."""
+
+
+class CopySign(Binary):
+    """`a` with the sign bit of `b`."""
+
+
+class NextAfter(Binary):
+    """The value next to `a` in the direction of `b`."""
+
+
+@_with_fields
+class Ldexp(Step):
+    """`x * 2**exponent`, for an int32 exponent, rounded once."""
+
+    x: Step
+    exponent: Step
+
+
+@_with_fields
+class ScaledExp(Step):
+    """`exp(x - peak) * scale` as float32, to five digits, for float32 `peak` and `scale` with `x <= peak`."""
+
+    x: Step
+    peak: Step
+    scale: Step
+
+    def result_dtype(self) -> DType:
+        return _FLOAT32
+
+
+@_with_fields
+class SquaredDeviation(Step):
+    """`(x - center) ** 2` in float64, for a float32 `x`."""
+
+    x: Step
+    center: Step
+
+    def result_dtype(self) -> DType:
+        return _FLOAT64
+
+
+# Tests of 16-bit floats
+
+
+class Predicate(Step):
+    """The base of the steps whose result is a bool."""
+
+    def result_dtype(self) -> DType:
+        return _BOOL
+
+
+class SignBit(Unary, Predicate):
+    """Whether the sign bit of `x` is set."""
+
+
+@_with_fields
+class MagnitudeWithin(Unary, Predicate):
+    """Whether the bits of `x`, without the sign, lie from `lowest_code` to `highest_code`."""
+
+    lowest_code: int
+    highest_code: int
+
+
+class MagnitudeAtMost(Binary, Predicate):
+    """Whether the bits of `a`, without the sign, are at most those of `b`."""
+
+
+class Equal(Binary, Predicate):
+    """`a == b`."""
+
+
+class NotEqual(Binary, Predicate):
+    """`a != b`, which alone among the comparisons is true for a NaN."""
+
+
+class Less(Binary, Predicate):
+    """`a < b`."""
+
+
+class LessEqual(Binary, Predicate):
+    """`a <= b`."""
+
+
+class Greater(Binary, Predicate):
+    """`a > b`."""
+
+
+class GreaterEqual(Binary, Predicate):
+    """`a >= b`."""
+
+
+# Folds
+
+
+class Fold(Step):
+    """The base of the steps that combine many elements in one accumulator. One can only be a Program's last step."""
+
+
+class Sum(Unary, Fold):
+    """The sum of `x`, in float64."""
+
+
+class Dot(Binary, Fold):
+    """The sum of `a * b`, in float64, for 16-bit floats."""
+
+
+class Range(Unary, Fold):
+    """The lowest and the highest `x`, in its own dtype."""
+
+
+@_with_fields
+class Find(Fold):
+    """The first position at which `x` has the bits of `target`, or both are NaN."""
+
+    x: Step
+    target: Step
+
+
+@_with_fields
+class Survey(Unary, Fold):
+    """The range of the finite `x`, and the counts of those that are NaN, infinite, outside `fitting` or in `vanishing`.
+
+    Each of those two intervals is given as the bytes of its ends, in the dtype of `x`.
+    """
+
+    fitting: bytes
+    vanishing: bytes
+
+
+def cast(x: Step, dtype: DType, *, saturate: bool = False) -> Step:
+    """Return the step that rounds a real `x` once to `dtype`, or `x` itself if that would change nothing."""
+    kind = describe_dtype(dtype).kind
+    saturate &= kind == "float"  # integers saturate without being asked
+    if x.dtype is dtype and not saturate and kind != "bool":  # a cast makes every true byte 1
+        return x
+    check_has_values(x.dtype)
+    check_has_values(dtype)
+    return SaturatingCast(x, dtype) if saturate else Cast(x, dtype)
+
+
+def in_order(result: Step) -> list[Step]:
+    """List each distinct step of an expression, after its operands. Later operands are visited first."""
+    found: dict[Step, None] = {}
+
+    def visit(step: Step) -> None:
+        if step not in found:
+            for operand in reversed(step.operands):
+                visit(operand)
+            found[step] = None
+
+    visit(result)
+    return list(found)
+
+
+def rewritten(result: Step, change: Callable[[Step], Step]) -> Step:
+    """Return an expression in which each step, once its operands have been rewritten, is replaced by `change(step)`."""
+    new: dict[Step, Step] = {}
+    for step in in_order(result):
+        operands = {name: new[value] for name, value in step.values.items() if isinstance(value, Step)}
+        new[step] = change(replace(step, **operands))
+    return new[result]
+
+
+def step_classes(base: type[Step] = Step) -> Iterator[type[Step]]:
+    """Yield every class of step that can be in a Program, as opposed to their bases. A class may come twice."""
+    for cls in base.__subclasses__():
+        yield from step_classes(cls) if cls.__subclasses__() else [cls]

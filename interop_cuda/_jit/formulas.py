@@ -1,0 +1,77 @@
+"""The C formula for each step. A formula names the step's operands and constants by their fields.
+
+The casts and Clamp, which depend on the dtypes, are written by `lowering`. The functions that the formulas call are in
+`_kernels/arithmetic.cu`.
+"""
+
+from interop._device import steps
+
+# The operands are floats. {f} is the suffix by which C names a function for float32, so those serve float64 too.
+ON_FLOATS: dict[type[steps.Step], str] = {
+    steps.Normalize: "({x} - {subtract}) * {scale}",
+    steps.Dequantize: "(float)({code} - {zero_point}) * {scale}",
+    steps.DivideByScale: "{x} / {scale}",
+    steps.RoundAndShift: "rint{f}({x} == {x} ? {x} : 0) + {zero_point}",
+    steps.ScaleForRange: "scale_for_range({low}, {high}, {largest})",
+    steps.ScaleForSpan: "scale_for_span({low}, {high}, {intervals})",
+    steps.ZeroPointForSpan: "{lowest_code} - ({low} > 0 ? 0 : {low}) / {scale}",
+    steps.InverseScale: "{peak} == 0 ? 1.0f : fminf(1 / {peak} * {largest}, as_float(0x7F7FFFFF))",
+    steps.Sqrt: "sqrtf({x})",
+    steps.Reciprocal: "1.0f / {x}",
+    steps.Ceil: "ceilf({x})",
+    steps.Floor: "floorf({x})",
+    steps.Trunc: "truncf({x})",
+    steps.Round: "round_away({x})",
+    steps.Rint: "rintf({x})",
+    steps.Add: "{a} + {b}",
+    steps.Subtract: "{a} - {b}",
+    steps.Multiply: "{a} * {b}",
+    steps.Divide: "{a} / {b}",
+    steps.Fma: "multiply_add({a}, {b}, {c})",
+    steps.Fdim: "{a} <= {b} ? 0.0f : {a} - {b}",
+    steps.Fmod: "fmodf({a}, {b})",
+    steps.Remainder: "nearest_remainder({a}, {b})",
+    steps.QuotientBits: "quotient_bits({a}, {b})",
+    steps.Ldexp: "load_exponent({x}, {exponent})",
+}
+
+# For a 16-bit result from operands of which some are float32. {dropped} is how many of float32's bits it lacks.
+ON_MIXED_FLOATS: dict[type[steps.Step], str] = {
+    steps.Add: "wide_multiply_add({a}, 1.0f, {b}, {dropped})",
+    steps.Subtract: "wide_multiply_add({b}, -1.0f, {a}, {dropped})",
+    steps.Multiply: "wide_multiply_add({a}, {b}, -0.0f, {dropped})",
+    steps.Divide: "wide_divide({a}, {b}, {dropped})",
+    steps.Fma: "wide_multiply_add({a}, {b}, {c}, {dropped})",
+}
+
+_ORDERED = "ordered16({a}, {b}, {infinity}) && rank16({a}) %s rank16({b})"
+# The operands are the bits of 16-bit floats, whose format has the codes {infinity} and {quiet} for its NaN.
+ON_BITS: dict[type[steps.Step], str] = {
+    steps.LookUp: "GLOBAL(const u16, table + 2 * (u64){x})",
+    steps.Abs: "size16({x})",
+    steps.Negative: "{x} ^ 0x8000",
+    steps.CopySign: "size16({a}) | ({b} & 0x8000)",
+    steps.Fmin: "prefer16({a}, {b}, rank16({b}) < rank16({a}), {infinity}, {quiet})",
+    steps.Fmax: "prefer16({a}, {b}, rank16({b}) > rank16({a}), {infinity}, {quiet})",
+    steps.NextAfter: "next_after16({a}, {b}, {infinity}, {quiet})",
+    steps.SignBit: "{x} >> 15",
+    steps.MagnitudeWithin: "(i32)size16({x}) >= {lowest_code} && size16({x}) <= {highest_code}",
+    steps.MagnitudeAtMost: "size16({a}) <= size16({b})",
+    steps.NotEqual: f"!({_ORDERED % '=='})",
+    steps.Equal: _ORDERED % "==",
+    steps.Less: _ORDERED % "<",
+    steps.LessEqual: _ORDERED % "<=",
+    steps.Greater: _ORDERED % ">",
+    steps.GreaterEqual: _ORDERED % ">=",
+}
+
+# The steps that have no formula, with their names in errors. The first three lean on the C library, so a GPU could not
+# give the CPU's bits.
+HOST_ONLY: dict[type[steps.Step], str] = {
+    steps.Pow: "half.pow",
+    steps.Hypot: "half.hypot",
+    steps.Atan2: "half.atan2",
+    steps.ScaledExp: "softmax",
+    steps.Survey: "cast_report",
+    **dict.fromkeys((steps.SquaredDeviation, steps.Sum, steps.Dot, steps.Find), "this reduction"),
+}
