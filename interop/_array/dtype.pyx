@@ -194,7 +194,8 @@ cdef DType from_numpy_dtype(object dtype, str name):
         found = known.get(dtype.name)
         if found is None:
             message = f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}"
-            raise no_numbers(message) if dtype.kind in "OSTUMm" else TypeError(message)
+            is_empty = dtype.names == ("float0",)  # JAX's gradient of an integer
+            raise no_numbers(message) if dtype.kind in "OSTUMm" or is_empty else TypeError(message)
         known[dtype.type] = found
     return <DType>found
 

@@ -83,7 +83,7 @@ cdef Decision decide(object x, str name, Request request):
     decision.keeps_placement = is_targets and (
         request.device == STAYS or (request.device == decision.source.device_index and not was_downloaded)
     )
-    choose_action(decision)
+    choose_action(decision, reader)
     if request.copy is False and (reasons := decision.reasons()):
         raise refusal(decision, " and ".join(reasons))
     return decision
@@ -137,12 +137,13 @@ cdef inline bint read_source(Decision decision, Reader reader) except -1:
     except CopyNeeded as caught:
         need = caught
     decision.reading_copy = need.reason
-    if need.dtype is not None:  # an array without numbers is refused before it is copied
+    # The dtype comes first, since an array that holds no numbers passes through a nest whatever `copy` is.
+    if need.dtype is not None:
         decision.dtype = as_dtype(need.dtype, decision.name)
+    if need.dtype is None or not (request.is_dry_run or request.copy is False):
+        decision.source = resolve_copy(need, decision.name, how)
     if request.copy is False:
         raise refusal(decision, need.reason)
-    if need.dtype is None or not request.is_dry_run:
-        decision.source = resolve_copy(need, decision.name, how)
     return need.is_download
 
 
@@ -164,7 +165,7 @@ cdef inline int choose_dtype_and_device(Decision decision) except -1:
     return 0
 
 
-cdef inline int choose_action(Decision decision) except -1:
+cdef inline int choose_action(Decision decision, Reader reader) except -1:
     cdef Request request = decision.request
     cdef Tensor source = decision.source
     cdef bint casts = decision.dtype is not source.dtype
@@ -176,6 +177,8 @@ cdef inline int choose_action(Decision decision) except -1:
     )
     cdef bint is_constant = is_copied_anyway or request.copy is False
     decision.obstacles = find_obstacles(source, request.refused & ~WRITABLE if is_constant else request.refused)
+    if reader.writes_despite_flag and not is_constant and decision.reading_copy is None and source.size:
+        decision.obstacles |= request.refused & WRITABLE
 
     if decision.device != HOST and (decision.device != source.device_index or request.always_uploads):
         decision.action = UPLOAD

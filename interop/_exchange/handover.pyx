@@ -171,8 +171,8 @@ def to_cupy(x, *, copy=None):
 def to_like(x, other, *, copy=None):
     """Return `x` as the kind of array that `other` is, which is how a library hands a result back to its caller.
 
-    The kinds are NumPy, torch, JAX, CuPy, TensorFlow and MLX; anything else gets a Tensor. A new JAX array is placed on
-    the devices of `other`. `copy` is as in `to_numpy`.
+    The kinds are NumPy, torch, JAX, CuPy, TensorFlow and MLX; anything else gets a Tensor. A JAX `x` stays where it is,
+    and any other is placed on the devices of a JAX `other`. `copy` is as in `to_numpy`.
     """
     cdef Reader reader = reader_of(other)
     cdef Request request = new_request(reader.results, copy)

@@ -22,6 +22,7 @@ cdef class Reader:
     cdef readonly Target target  # makes the library's own arrays; None if nothing does
     cdef readonly Target results  # makes the results of operations on its arrays
     cdef bint has_views
+    cdef bint writes_despite_flag
     cdef readonly bint has_cheap_slices
 
     cpdef bint claims(self, object cls) except -1

@@ -57,6 +57,7 @@ class Reader:
         keeps_kind: bool = False,
         has_views: bool = False,
         has_cheap_slices: bool = False,
+        writes_despite_flag: bool = False,
     ) -> None: ...
     @property
     def target(self) -> Target | None: ...

@@ -52,15 +52,17 @@ cdef class Reader:
 
     `target` makes that library's arrays. With `keeps_kind`, it also makes the results of operations on them, which are
     otherwise Tensors. `has_views` says that indexing an array gives a view, and `has_cheap_slices` that reading a slice
-    copies no more than the slice.
+    copies no more than the slice. With `writes_despite_flag`, the library may change memory that it shows as read-only.
     """
 
     def __init__(
-        self, Target target=None, *, bint keeps_kind=False, bint has_views=False, bint has_cheap_slices=False
+        self, Target target=None, *, bint keeps_kind=False, bint has_views=False, bint has_cheap_slices=False,
+        bint writes_despite_flag=False,
     ):
         self.target = target
         self.results = target if keeps_kind else TENSORS
         self.has_views, self.has_cheap_slices = has_views, has_cheap_slices
+        self.writes_despite_flag = writes_despite_flag
 
     cpdef bint claims(self, object cls) except -1:
         """Say whether this reads the type `cls`, which derives from one in the library's package."""

@@ -10,9 +10,9 @@ import dataclasses
 import enum
 import itertools
 import sys
-from collections import OrderedDict, UserList, defaultdict, deque
+from collections import OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from types import SimpleNamespace
+from types import BuiltinMethodType, MethodType, SimpleNamespace
 from typing import Any, TypeAlias
 
 from .._exchange.lookup import has_own_reader
@@ -33,6 +33,11 @@ class Container:
         self.items = self.read_items(original)
         self.state: list[Child] = []
 
+    @property
+    def is_always_rebuilt(self) -> bool:
+        """Whether it gets a twin even if it holds no array. A configuration, for one, is better left as it is."""
+        return isinstance(self.original, dict | list)
+
     def read_items(self, container: Any) -> list[Child]:
         raise NotImplementedError
 
@@ -52,6 +57,7 @@ class Container:
             try:
                 twin = attempt(items, state)
                 if type(twin) is type(self.original) and _shows(self.read_items(twin), wanted, converted):
+                    self.check_usable(twin)
                     return twin
             except Exception as error:  # the class's own code may raise anything
                 failure = failure or error
@@ -61,6 +67,16 @@ class Container:
             f"{name} is a {type(self.original).__name__}, which cannot be rebuilt around new arrays; "
             "pass its contents in a dict or a list, or register the class as a pytree with JAX or torch"
         ) from failure
+
+    def check_usable(self, twin: Any) -> None:
+        """Raise if some other way of reading the twin fails."""
+
+    def set_state(self, twin: Any, index: int, value: Any) -> bool:
+        """Replace one value of the twin's state, and say whether that could be done."""
+        step = self.state[index][0]
+        if step.startswith("."):
+            _set_attribute(twin, step[1:], value, in_dict=step[1:] in (_dict_of(self.original) or ()))
+        return step.startswith(".")
 
     def replacements(self, items: list[Any]) -> dict[int, Any]:
         """Map the id of each item to what replaces it."""
@@ -88,7 +104,7 @@ class Copied(Container):
 
     def read_items(self, container: Any) -> list[Child]:
         if isinstance(container, Mapping):
-            return [(f"[{key!r}]", container[key]) for key in container]
+            return [(f"[{key!r}]", container[key]) for key in container.keys()]  # noqa: SIM118 (some iterate rows)
         names = _field_names(container)
         if names is None:
             return [(f"[{index}]", value) for index, value in enumerate(container)]
@@ -143,7 +159,10 @@ class Copied(Container):
         elif own_dict is not None and _dict_of(twin) is own_dict:
             object.__setattr__(twin, "__dict__", own_dict.copy())
         present = _attributes_of(twin)
+        owners = {id(old): new for (_, old), new in zip(self.state, state, strict=True)} | {id(self.original): twin}
         for (name, old), new in zip(self.attributes.items(), attributes, strict=True):
+            if isinstance(old, MethodType | BuiltinMethodType) and id(old.__self__) in owners:
+                new = _bound_to(owners[id(old.__self__)], old)
             if new is not old or name not in present:
                 _set_attribute(twin, name, new, in_dict=name in (own_dict or ()))
         return twin
@@ -152,6 +171,16 @@ class Copied(Container):
 class Registered(Container):
     """A class in a pytree registry, which says how it is taken apart and put together."""
 
+    def __init__(self, original: Any) -> None:
+        super().__init__(original)
+        # A mapping's private attributes describe its storage, which the registered functions build anew.
+        self.attributes = {
+            name: value
+            for name, value in (_dict_of(original) or {}).items()
+            if not (isinstance(original, Mapping) and name.startswith("_"))
+        }
+        self.state = [(f".{name}", value) for name, value in self.attributes.items()]
+
     def unflatten(self, items: list[Any]) -> Any:
         raise NotImplementedError
 
@@ -159,14 +188,26 @@ class Registered(Container):
         yield from (self.by_registry, self.by_deep_copy)
 
     def by_registry(self, items: list[Any], state: list[Any]) -> Any:
-        """Unflatten, and bring along the public attributes that the registered functions know nothing of."""
-        twin, replacements = self.unflatten(items), self.replacements(items)
-        own_dict, twins_dict = _dict_of(self.original), _dict_of(twin)
-        if own_dict is not None and twins_dict is not None:
-            for name in own_dict.keys() - twins_dict.keys():
-                if not name.startswith("_"):
-                    twins_dict[name] = replacements.get(id(own_dict[name]), own_dict[name])
+        """Unflatten, and restore the attributes that the registered functions know nothing of."""
+        twin = self.unflatten(items)
+        present, children = _dict_of(twin), {id(item) for _, item in self.items}
+        for (name, old), new in zip(self.attributes.items(), state, strict=True):
+            if present is None or (name in present and (present[name] is new or id(old) in children)):
+                continue
+            if name not in present or new is not old or not self.is_derived(name):
+                present[name] = new
+        if isinstance(twin, Mapping) and getattr(self.original, "is_locked", False) is True:
+            twin.lock_()  # type: ignore[attr-defined]  # tensordict's, which its registered functions forget
         return twin
+
+    def is_derived(self, name: str) -> bool:
+        """Say whether unflattening works an attribute out from the items, as it might their dtype."""
+        again = getattr(self.unflatten([item for _, item in self.items]), name, None)
+        return type(again) is type(self.attributes[name]) and (again == self.attributes[name]) is True
+
+    def check_usable(self, twin: Any) -> None:
+        if isinstance(twin, Mapping):
+            dict(twin.items())
 
 
 class JaxPytree(Registered):
@@ -199,6 +240,8 @@ class TorchPytree(Registered):
 class FileMapping(Container):
     """A mapping that stands for a file, such as an NpzFile or an HDF5 group. It becomes a dict."""
 
+    is_always_rebuilt = True
+
     def read_items(self, container: Any) -> list[Child]:
         self.keys = list(container)
         return [(f"[{key!r}]", container[key]) for key in self.keys]
@@ -212,17 +255,19 @@ def container_kind(x: Any) -> type[Container] | None:
     cls = type(x)
     if has_own_reader(x) or isinstance(x, enum.Enum) or hasattr(cls, "todense"):  # JAX's sparse arrays are pytrees
         return None
-    if issubclass(cls, dict | list | tuple | deque):  # registries would sort a dict's keys, and drop its attributes
+    # A registry would sort a dict's keys and drop its attributes, and would run a record's `__post_init__` again.
+    is_record = issubclass(cls, UserList) or _field_names(x) is not None
+    is_array = any(hasattr(cls, protocol) for protocol in _ARRAY_PROTOCOLS)
+    if issubclass(cls, dict | list | tuple | deque | UserDict) or (is_record and not is_array):
         return Copied
     if "jax.tree_util" in sys.modules and not sys.modules["jax.tree_util"].all_leaves([x]):
         return JaxPytree
     if "torch.utils._pytree" in sys.modules and cls in sys.modules["torch.utils._pytree"].SUPPORTED_NODES:
         return TorchPytree
     if issubclass(cls, Mapping):
-        is_file = hasattr(cls, "close") or cls.__module__.partition(".")[0] in _FILE_LIBRARIES
+        is_file = callable(getattr(cls, "close", None)) or cls.__module__.partition(".")[0] in _FILE_LIBRARIES
         return FileMapping if is_file else Copied
-    is_record = issubclass(cls, UserList) or _field_names(x) is not None
-    return Copied if is_record and not any(hasattr(cls, protocol) for protocol in _ARRAY_PROTOCOLS) else None
+    return None
 
 
 def _field_names(x: Any) -> list[str] | None:
@@ -256,6 +301,11 @@ def _attributes_of(x: Any) -> dict[str, Any]:
     in_slots = state[1] if isinstance(state, tuple) else {}
     own_dict = _dict_of(x)
     return {**({} if own_dict is None or own_dict is x else own_dict), **in_slots}
+
+
+def _bound_to(owner: Any, method: Any) -> Any:
+    """Return a bound method for another owner."""
+    return MethodType(method.__func__, owner) if isinstance(method, MethodType) else getattr(owner, method.__name__)
 
 
 def _set_attribute(x: Any, name: str, value: Any, *, in_dict: bool) -> None:

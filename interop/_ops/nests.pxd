@@ -8,8 +8,8 @@ cdef class Nest:
     cdef list nodes  # each distinct container, after those that it holds
     cdef dict visited  # by id: the place of a leaf, or the Node of a container
 
-    cdef object visit(self, object x, str name, int depth)
-    cdef object rebuilt(self, list results)
+    cdef object visit(self, object x, str name, int depth, int state_links)
+    cdef object rebuilt(self, dict arrays)
 
 
 cdef Nest take_apart(object x)

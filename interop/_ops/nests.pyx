@@ -25,6 +25,8 @@ cdef class Node:
     cdef list children
     cdef dict links  # by a child's index: its place among the leaves, or its Node
     cdef int height  # in containers; 0 until all its children have been visited
+    cdef int state_links  # how many links on the first path to it lead into a container's state, not to an item
+    cdef bint holds_arrays
     cdef bint has_changed
     cdef object result
 
@@ -34,8 +36,25 @@ cdef class Node:
         cdef list items = self.container.items
         return self.name + (items[index] if index < len(items) else self.container.state[index - len(items)])[0]
 
+    cdef Py_ssize_t count_items(self):
+        return len(self.children if self.container is None else self.container.items)
+
+    cdef int link_back(self, Py_ssize_t index, Node outer) except -1:
+        """Make the twin's child number `index` the twin of a container around it."""
+        if self.result is self.original:
+            return 0
+        if type(self.original) in (dict, list):
+            self.result[index if self.keys is None else self.keys[index]] = outer.result
+        elif self.container is None or index < self.count_items() or not self.container.set_state(
+            self.result, index - self.count_items(), outer.result
+        ):
+            raise holds_itself(self.path_to(index), outer)
+        return 0
+
     cdef object rebuild(self, list values, set converted):
         if self.container is not None:
+            if not (self.holds_arrays or self.container.is_always_rebuilt):
+                return self.original
             return self.container.rebuild(values, converted, self.has_changed, self.name)
         if self.keys is not None:
             return dict(zip(self.keys, values))
@@ -58,7 +77,11 @@ cdef Node open_node(object x, str name):
     elif is_plain:
         node.children = list(x)
     else:
-        node.container = kind(x)
+        try:
+            node.container = kind(x)
+        except Exception as error:
+            error.add_note(f"interop.to was reading {name}")
+            raise
         node.children = [child for _, child in node.container.items + node.container.state]
     return node
 
@@ -74,21 +97,26 @@ cdef Nest take_apart(object x):
         return None
     cdef Nest nest = Nest.__new__(Nest)
     nest.leaves, nest.names, nest.nodes, nest.visited = [], [], [], {}
-    return nest if type(nest.visit(x, "x", 1)) is Node else None
+    return nest if type(nest.visit(x, "x", 1, 0)) is Node else None
 
 
 cdef object too_deep():
     return ValueError(f"x is a nest that is over {<int>MAX_DEPTH} containers deep; pass a flatter one")
 
 
+cdef object holds_itself(str name, Node outer):
+    return ValueError(f"x is a nest that holds itself: {name} is {outer.name}")
+
+
 cdef class Nest:
     """The distinct leaves and containers of a nest. It holds them all, so that no id is used twice."""
 
-    cdef object visit(self, object x, str name, int depth):
+    cdef object visit(self, object x, str name, int depth, int state_links):
         """Record `x` and all that it holds. Return its Node, or its place among the leaves."""
         found = self.visited.get(id(x))
-        if type(found) is Node and not (<Node>found).height:
-            raise ValueError(f"x is a nest that holds itself: {name} is {(<Node>found).name}")
+        # A loop through some container's state, such as a link to a parent, is not one that its items show.
+        if type(found) is Node and not (<Node>found).height and (<Node>found).state_links == state_links:
+            raise holds_itself(name, found)
         if found is not None:
             return found
         cdef Node node = open_node(x, name)
@@ -100,12 +128,13 @@ cdef class Nest:
         if depth > 2 * MAX_DEPTH:  # each container may keep its items in another, which its height leaves out
             raise too_deep()
 
-        self.visited[id(x)] = node
-        cdef Py_ssize_t index, item_count = len(node.children if node.container is None else node.container.items)
+        self.visited[id(x)], node.state_links = node, state_links
+        cdef Py_ssize_t index, item_count = node.count_items()
         cdef int tallest = 0
         for index, child in enumerate(node.children):
             if not is_python_value(child):
-                node.links[index] = link = self.visit(child, node.path_to(index), depth + 1)
+                link = self.visit(child, node.path_to(index), depth + 1, state_links + (index >= item_count))
+                node.links[index] = link
                 if type(link) is Node and index < item_count:
                     tallest = max(tallest, (<Node>link).height)
         if tallest >= MAX_DEPTH and depth == 1:
@@ -114,19 +143,28 @@ cdef class Nest:
         self.nodes.append(node)
         return node
 
-    cdef object rebuilt(self, list results):
-        """Return the nest with each leaf replaced by its entry in `results`."""
-        cdef set converted = {id(result) for result, leaf in zip(results, self.leaves) if result is not leaf}
-        cdef Node node = None
-        cdef list values
+    cdef object rebuilt(self, dict arrays):
+        """Return the nest with new leaves. `arrays` has the result for each leaf that is an array, by its place."""
+        cdef set converted = {id(array) for place, array in arrays.items() if array is not self.leaves[place]}
+        cdef list values, links_back = []
+        cdef Node node = None, inner
         for node in self.nodes:
             values = node.children.copy()
             for index, link in node.links.items():
-                if type(link) is Node:
-                    values[index] = (<Node>link).result
-                    node.has_changed |= (<Node>link).has_changed
+                if type(link) is not Node:
+                    if link in arrays:
+                        values[index], node.holds_arrays = arrays[link], True
+                        node.has_changed |= values[index] is not self.leaves[link]
+                    continue
+                inner = link
+                if inner.result is None:  # it lies around this one, and is rebuilt later
+                    links_back.append((node, index, inner))
                 else:
-                    values[index] = results[link]
-                    node.has_changed |= results[link] is not self.leaves[link]
+                    values[index] = inner.result
+                    node.holds_arrays |= inner.holds_arrays
+                    node.has_changed |= inner.has_changed
             node.result = node.rebuild(values, converted)
+        for source, index, inner in links_back:
+            if inner.has_changed:
+                (<Node>source).link_back(index, inner)
         return node.result

@@ -62,9 +62,10 @@ cdef object identity_of(Tensor tensor):
     return key if tensor.layout is None else (key, tensor.layout.labels)
 
 
-cdef list convert_leaves(Nest nest, Request request, bint refuses_quantized):
-    """Return the result for each leaf. All are read and checked before the first is handed over."""
-    cdef list decisions = [], results = nest.leaves.copy()
+cdef dict convert_leaves(Nest nest, Request request, bint refuses_quantized):
+    """Return the result for each leaf that is an array, by its place. All are checked before any is handed over."""
+    cdef list decisions = []
+    cdef dict results = {}
     cdef dict by_identity = {}, decision_of_leaf = {}  # both give places in `decisions`
     cdef Decision decision
     for index, name in enumerate(nest.names):
@@ -73,6 +74,7 @@ cdef list convert_leaves(Nest nest, Request request, bint refuses_quantized):
             if refuses_quantized:
                 check_not_quantized(decision)
             if decision.action == KEEP:
+                results[index] = decision.x
                 continue
             decision_of_leaf[index] = place = by_identity.setdefault(identity_of(decision.source), len(decisions))
             if place == len(decisions):

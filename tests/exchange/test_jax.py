@@ -140,6 +140,9 @@ def test_every_function_keeps_the_placement():
             ):
                 assert result is not x and result.sharding == x.sharding, (place, result.sharding)
                 assert result.tolist() == values.tolist()
+        sharded, free = jax.device_put(values.astype("f2"), rows), jax.numpy.asarray(values)
+        assert interop.half.sum(sharded, 1).sharding == rows and interop.half.sum(sharded, 0).is_fully_replicated
+        assert (interop.to(free, "jax", dtype="float16") + sharded).tolist() == (2 * values).tolist()
         try:
             interop.to_like(interop.convert(values), jax.device_put(values, rows), copy=False)
         except BufferError as error:

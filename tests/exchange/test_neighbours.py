@@ -123,6 +123,20 @@ def test_an_mlx_array_is_host_memory_even_where_it_says_metal():
     assert interop.to_torch(OnAMac([1.5], mx.bfloat16)).tolist() == [1.5]
 
 
+def test_a_refilled_pandas_column_is_copied_for_jax(pd):
+    column, batches = pd.Series(aligned(np.zeros(64, "f4")), copy=False), []
+    for step in range(3):
+        column.iloc[:] = step
+        batches.append(interop.to(column, "jax"))
+    assert [batch[0].item() for batch in batches] == [0, 1, 2]
+
+
+def test_text_passes_through_a_nest_even_with_copy_false(pd, pl, tf):
+    texts = [pl.Series(["a"]), pd.DataFrame({"a": ["x"], "b": [1]}), tf.ragged.constant([["a"], []])]
+    texts += [np.ma.masked_array(["a"], [True])]
+    assert all(new is old for new, old in zip(interop.to(texts, "torch", copy=False), texts, strict=True))
+
+
 def test_dates_of_data_frames_pass_through_a_nest(pd, pl):
     days = pd.Series(pd.to_datetime(["2020-01-01", None]))
     columns = [days, days.dt.tz_localize("UTC"), days.dt.to_period("D"), days - days, pl.Series(days.to_numpy())]

@@ -25,6 +25,24 @@ def test_a_tensordict_keeps_its_batch_size(target, kind):
     assert original["x"].dtype == torch.float32
 
 
+def test_tensordicts_other_classes():
+    tensordict = pytest.importorskip("tensordict")
+    plain = tensordict.TensorDict({"x": torch.ones(2)}, [2])
+    lazy = tensordict.lazy_stack([plain, plain.clone()])
+    assert interop.to(lazy, "torch", dtype="float16")["x"].dtype == torch.float16
+    with pytest.raises(TypeError, match="cannot be rebuilt"):  # it stacks with torch on each reading
+        interop.to(lazy, "numpy")
+    assert interop.to(plain.clone().lock_(), "torch", dtype="float16").is_locked
+
+    @tensordict.tensorclass
+    class Step:
+        x: torch.Tensor
+        task: str
+
+    result = interop.to(Step(torch.ones(2), "walk", batch_size=[2]), "torch", dtype="float16")
+    assert (type(result), result.x.dtype, result.task, result.batch_size) == (Step, torch.float16, "walk", (2,))
+
+
 def test_a_flax_model_and_its_optimiser_go_to_torch_and_back():
     nnx, optax = pytest.importorskip("flax.nnx"), pytest.importorskip("optax")
     model = nnx.Sequential(nnx.Linear(2, 3, rngs=nnx.Rngs(0)), nnx.Dropout(0.5, rngs=nnx.Rngs(1)))

@@ -1,6 +1,7 @@
 """A container comes back from `interop.to` whole or not at all, in time that is linear in its distinct parts."""
 
 import collections
+import configparser
 import dataclasses
 import enum
 import types
@@ -302,3 +303,73 @@ def test_a_record_that_holds_itself_is_refused():
     record.children.append(record)
     with pytest.raises(ValueError, match=r"holds itself: x\.children\[0\] is x"):
         interop.to(record, "numpy")
+
+
+def test_a_registered_record_is_not_initialised_again():
+    @dataclasses.dataclass
+    class Scaled:
+        x: Any
+
+        def __post_init__(self):
+            self.x /= 255
+
+    jax.tree_util.register_dataclass(Scaled, ["x"], [])
+    original = Scaled(np.full(2, 255, "f4"))
+    assert moved(original).x.tolist() == interop.to(original, "numpy").x.tolist() == original.x.tolist() == [1, 1]
+
+
+def test_state_that_a_registry_does_not_know_is_kept():
+    @jax.tree_util.register_pytree_node_class
+    class Tagged:
+        def __init__(self, x):
+            self.x, self.tag, self.kind = x, None, type(x).__name__
+
+        def tree_flatten(self):
+            return [self.x], None
+
+        @classmethod
+        def tree_unflatten(cls, _, children):
+            return cls(*children)
+
+    original = Tagged(X)
+    original.tag, original._id, original.mask = "train", 1, X[:]
+    result = moved(original)
+    assert (result.tag, result._id, result.kind, is_new(result.mask)) == ("train", 1, "Tensor", True)
+
+
+def test_a_link_to_a_parent_leads_to_the_new_parent():
+    class Tree(dict):
+        pass
+
+    root, branch = Tree(), Tree(x=X)
+    root["branch"], root.me, branch.parent, branch.ancestors = branch, root, root, [root]
+    result = moved(root)
+    assert result.me is result["branch"].parent is result["branch"].ancestors[0] is result
+    assert is_new(result["branch"]["x"])
+    assert root.me is branch.parent is branch.ancestors[0] is root
+
+
+def test_a_container_without_arrays_passes_unchanged():
+    settings = configparser.ConfigParser()
+    settings["train"] = {"rate": "1"}
+    assert moved({"settings": settings, "x": X})["settings"] is settings
+
+
+def test_methods_that_are_kept_as_attributes_read_the_new_arrays():
+    original = Store(8, {"x": X})
+    original.get, original.read = original._items.get, original.__getitem__
+    result = moved(original)
+    assert result.get("x") is result.read("x") is result["x"]
+    assert original.read("x") is X
+
+
+def test_having_a_close_does_not_make_a_mapping_a_file():
+    class Session(collections.UserDict):
+        def close(self):
+            pass
+
+    class Prices(Store):
+        close = None
+
+    assert is_new(moved(Session(x=X))["x"])
+    assert is_new(moved(Prices(8, {"x": X}))["x"])

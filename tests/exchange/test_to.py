@@ -86,6 +86,7 @@ def test_what_is_no_array_of_numbers_passes_in_a_nest_and_is_refused_alone():
         pa.array([None], pa.date32()),
     ]
     others += [np.array([1], "timedelta64[s]"), pa.array(["a"]).dictionary_encode(), torch.nn.Linear(1, 1)]
+    others += [np.zeros(2, jax.dtypes.float0)]
     assert all(new is old for new, old in zip(interop.to(others, "jax", dtype="bf16"), others, strict=True))
     with pytest.raises(TypeError, match="x must be an array"):
         interop.to(1.5, "jax")

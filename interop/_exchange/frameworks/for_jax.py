@@ -10,6 +10,7 @@ from ..._array.dtype import DType, as_dtype, describe_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..export import Offer
+from ..handover import to_numpy
 from ..reader import CopyNeeded, Reader, Reading, on_other_device
 from ..reading import read_array, read_dlpack
 from ..target import Target
@@ -30,6 +31,12 @@ def _unpack(x: Any) -> Tensor:
 def _is_other_device(device: Any) -> bool:
     """Say whether a device is neither the CPU nor a CUDA GPU. JAX calls AMD's platform "gpu" too."""
     return device.platform not in ("cpu", "gpu") or "rocm" in device.client.platform_version.lower()
+
+
+def _can_stay_uncommitted(tensor: Tensor, like: Any) -> bool:
+    """Say whether JAX can take a result without binding it to a device, as DLPack would, and without a copy."""
+    is_plain = tensor.device == "cpu" and tensor.is_row_major and not _is_packed(tensor.dtype)
+    return is_plain and all(device.platform == "cpu" for device in like.sharding.device_set)
 
 
 class JaxReader(Reader):
@@ -89,12 +96,17 @@ class JaxTarget(Target):
         return places != {(tensor.device == "cpu", tensor.__dlpack_device__()[1])}
 
     def wrap_like(self, tensor: Tensor, like: Any) -> Any:
-        """Shard the result as `like` is. If the shapes differ, each of its devices gets the whole result."""
-        result, sharding = self.wrap(tensor), like.sharding
+        """Place the result as `like` is. An axis is sharded as before if it has kept its position and its extent."""
+        sharding = like.sharding
+        if not like.committed and _can_stay_uncommitted(tensor, like):
+            return jax.device_put(to_numpy(tensor))  # which shares aligned, row-major memory too
+        result = self.wrap(tensor)
         if sharding == result.sharding:
             return result
         if like.shape != result.shape and hasattr(sharding, "mesh"):
-            sharding = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec())
+            axes = zip(sharding.spec, like.shape, result.shape, strict=False)
+            kept = [mesh_axes if before == after else None for mesh_axes, before, after in axes]
+            sharding = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec(*kept))
         elif like.shape != result.shape and len(sharding.device_set) > 1:
             return jax.numpy.asarray(numpy.asarray(result))  # committed to no device
         return jax.device_put(result, sharding)

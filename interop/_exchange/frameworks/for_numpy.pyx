@@ -47,6 +47,7 @@ cdef bint is_masked(object x) except -1:
 cdef cnp.ndarray plain_array(object x, str name):
     """`x` is a scalar, or of a subclass."""
     if is_masked(x) and (hidden := numpy.count_nonzero(x.mask)):
+        from_numpy_dtype(x.dtype, name)  # strings and dates pass through a nest, masked or not
         raise TypeError(f"{name} is a masked array that hides {hidden} elements; call .filled(value) first")
     if cnp.PyArray_Check(x):
         return <cnp.ndarray>x

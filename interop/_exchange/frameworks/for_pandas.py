@@ -59,4 +59,4 @@ class PandasReader(Protocols):
         raise CopyNeeded("its columns lie apart", join)
 
 
-READER = PandasReader()
+READER = PandasReader(writes_despite_flag=True)

@@ -28,7 +28,7 @@ class PolarsReader(Protocols):
         if isinstance(x, polars.DataFrame):
             for column in x:
                 _check_no_nulls(column, f"column {column.name!r} of {name}")
-        elif x.dtype.is_temporal():
+        elif x.dtype.is_temporal() or x.dtype in (polars.String, polars.Binary, polars.Categorical, polars.Enum):
             raise no_numbers(f"{name} holds polars {x.dtype}, not numbers")
         elif x.dtype == polars.List:
             lists = x.to_arrow()

@@ -22,10 +22,10 @@ def _is_beyond_dlpack(dtype: DType) -> bool:
 
 
 def _checked_dtype(x: Any, name: str) -> DType:
-    if isinstance(x, _SPARSE):
-        raise TypeError(f"{name} is a sparse or ragged TensorFlow tensor; make it dense first")
     if x.dtype == tensorflow.string:
         raise no_numbers(f"{name} is a TensorFlow tensor of strings, not numbers")
+    if isinstance(x, _SPARSE):
+        raise TypeError(f"{name} is a sparse or ragged TensorFlow tensor; make it dense first")
     if tensorflow.is_symbolic_tensor(x):
         raise TypeError(
             f"{name} is a symbolic TensorFlow tensor, which has no memory; call interop outside tf.function"
