@@ -16,10 +16,10 @@ from ._exchange.reader cimport VIEWING, WORKING, Reading
 from ._exchange.reading cimport read_array, view_array
 from ._exchange.target cimport TENSORS, Target
 from ._kernels.declarations cimport block_formats
-from ._ops.convert cimport Conversion, conversion_for
+from ._ops.convert cimport Conversion, conversion_for, options_of
 from ._ops.result cimport Result, open_result
 from ._plan.backend cimport Backend, run_over
-from ._plan.job cimport (OPERAND_COUNT, OUT, POSITION, SOURCE, Axis, BlockWork, Job, add_input, copy_job, count_work,
+from ._plan.job cimport (MAX_OPERANDS, OUT, SOURCE, STRIDE_COUNT, Axis, BlockWork, Job, add_input, copy_job, count_work,
                          divide_up, face_forwards, is_dense_operand, narrow_axis, simplify_axes, start_job)
 from ._plan.program cimport Program, casting, copying, copying_items
 from ._plan.resized cimport ACROSS, DOWN, Filter, Resampling, ResizedJob, end_of_taps, first_tap

@@ -9,7 +9,7 @@ from ._array.arguments import as_integer, as_number
 from ._array.dtype import DType, describe_dtype
 from ._array.tensor import Tensor
 from ._array.types import Array
-from ._cpu.suppression import survivors
+from ._exchange.devices import backend_of
 from ._exchange.views import view
 from ._ops.operands import number_tensor
 from ._toolkit.via_numpy import NDArray, index_dtype, read_real, result_like, widened
@@ -134,4 +134,6 @@ def _inside(bound: float, dtype: DType) -> float:
 
 def _suppress(boxes: NDArray, scores: NDArray, overlap: float, limit: int, class_limit: int) -> NDArray:
     dense = view(numpy.ascontiguousarray(boxes)), view(numpy.ascontiguousarray(scores))
-    return survivors(*dense, overlap, min(limit, scores.size), min(limit, class_limit, len(boxes)))
+    limits = min(limit, scores.size), min(limit, class_limit, len(boxes))
+    survivors: NDArray = backend_of(dense[0], None).suppress_boxes(*dense, overlap, *limits)
+    return survivors

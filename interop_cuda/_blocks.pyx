@@ -1,7 +1,7 @@
 """Block formats on a GPU, which must be entered. Of the operands, only a global scale may be on the host."""
 from libc.stdint cimport int64_t
 
-from interop._device cimport POSITION, Axis, block_formats
+from interop._device cimport MAX_OPERANDS, Axis, block_formats
 
 from ._jit.launch cimport start_kernel
 from ._jit.shapes cimport MAX_CONSTANT_BYTES, Launch, choose_blocks, describe_launch
@@ -19,7 +19,7 @@ cdef int code_on_device(Workspace space, Program program, Job* job, const BlockW
     cdef Axis* within = &job.axes[job.ndim]
     job.ndim += 1
     within.extent, within.picked = block_formats[work.format].elements, False
-    for operand in range(POSITION):
+    for operand in range(MAX_OPERANDS):
         within.strides[operand] = work.strides[operand]
     describe_launch(&launch, job, mask)
     choose_blocks(&launch, work)

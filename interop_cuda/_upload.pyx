@@ -1,6 +1,6 @@
 """to_cuda_buffer: `convert`, with a Backend of the caller's choosing."""
 from interop._device cimport (HOST, TENSORS, WORKING, Conversion, Reading, Result, Target, Tensor, conversion_for,
-                              nbytes_of, note_copy, open_result, read_array)
+                              nbytes_of, note_copy, open_result, options_of, read_array)
 
 from ._backend cimport CudaBackend, backend_on
 from ._memory.owners cimport ForeignMemory, memory_of
@@ -22,9 +22,8 @@ def to_cuda_buffer(
     cdef Reading how = WORKING if stream is None else Reading(stream=stream)
     cdef Tensor source = read_array(x, "x", how)
     cdef Result result = open_result(TENSORS, None, out, how)
-    cdef Conversion conversion = conversion_for(
-        result, source, dtype, layout, channels, subtract, scale, axis, saturate, resize
-    )
+    options = options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize)
+    cdef Conversion conversion = conversion_for(result, source, options)
     cdef Target allocator = result.target if result.target.has_streams and stream is None else None
     cdef CudaBackend backend = backend_on(choose_queue(source, result.given, wanted, stream), allocator)
     backend.uploads, backend.non_blocking = True, non_blocking

@@ -67,6 +67,13 @@ def test_the_packages_meet_only_at_their_declared_doors():
     assert {name for name in used["interop_cuda"] if name.startswith("interop.")} == {"interop._device"}
 
 
+def test_operations_reach_the_host_only_through_its_backend():
+    users = {module_of(path) for path in FILES if any(name.startswith("interop._cpu") for name in IMPORTS[path])}
+    outsiders = {name for name in users if not name.startswith("interop._cpu")}
+    # The first two hold the settings for threads and instruction sets.
+    assert outsiders == {"interop", "interop._config", "interop._device", "interop._exchange.devices"}
+
+
 def test_no_modules_import_each_other():
     graph = {module: set() for module in MODULES}
     for path in FILES:

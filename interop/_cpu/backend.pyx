@@ -3,9 +3,9 @@ cimport cython
 from libc.stdint cimport SIZE_MAX
 
 from .._array.allocation cimport allocate_like
-from .._array.dtype cimport COMPLEX
+from .._array.dtype cimport COMPLEX, DType
 from .._array.strides cimport Axes, count_elements
-from .._array.tensor cimport HOST, is_row_major_tensor
+from .._array.tensor cimport HOST, Tensor, is_row_major_tensor
 from .._kernels.declarations cimport FloatMode, Run, enter_default_float_mode, restore_float_mode
 from .._plan.job cimport BlockWork, Job
 from .._plan.program cimport Program, casting
@@ -17,6 +17,9 @@ from .resizing cimport resize_on_host
 from .runtime cimport active_isa
 from .tiles cimport Plan, choose_axes, choose_tiles
 
+from . import matrices
+from .suppression import survivors
+
 
 @cython.final
 @cython.internal
@@ -24,9 +27,8 @@ cdef class Cpu(Backend):
     cdef Tensor allocate(self, const Axes* axes, DType dtype):
         return allocate_like(axes, dtype)
 
-    cdef Tensor cast(self, Tensor source, DType dtype):
-        cdef Tensor result = cast_at_once(source, dtype)
-        return Backend.cast(self, source, dtype) if result is None else result
+    cdef Tensor cast_at_once(self, Tensor source, DType dtype):
+        return cast_in_one_run(source, dtype)
 
     cdef int run(self, Program program, Job* job) except -1:
         cdef Plan plan
@@ -41,6 +43,13 @@ cdef class Cpu(Backend):
     cdef int run_resized(self, list jobs) except -1:
         return resize_on_host(jobs)
 
+    cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1:
+        matrices.multiply(self, product, a, b)
+        return 0
+
+    cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit):
+        return survivors(boxes, scores, overlap, limit, class_limit)
+
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
         return fold_on_host(program, inputs, axes, start, field)
 
@@ -49,11 +58,11 @@ CPU = Cpu()
 CPU.device_index = HOST
 
 
-cdef Tensor cast_at_once(Tensor source, DType dtype):
+cdef inline Tensor cast_in_one_run(Tensor source, DType dtype):
     """A small dense host array is one run, and planning it would cost more than its kernel. None for any other."""
     cdef Run run
     run.count = count_elements(&source.axes)
-    if run.count >= KEEP_GIL_BELOW or source.device_index != HOST or source.swapped or source.dtype.kind == COMPLEX:
+    if run.count >= KEEP_GIL_BELOW or source.swapped or source.dtype.kind == COMPLEX:
         return None
     if not (run.count and is_row_major_tensor(source)):
         return None

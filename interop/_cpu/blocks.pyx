@@ -8,7 +8,8 @@ from libc.string cimport memcpy, memset
 from .._array.dtype cimport UINT8, DType
 from .._array.strides cimport MAX_RANK, slowness
 from .._kernels.declarations cimport CHUNK, BlockFormat, Chunk, ChunkKernel, InstructionSet, Run, block_formats
-from .._plan.job cimport BLOCK_SCALES, GLOBAL_SCALE, OUT, POSITION, SOURCE, Axis, count_work, divide_up
+from .._plan.job cimport (BLOCK_SCALES, GLOBAL_SCALE, MAX_OPERANDS, OUT, SOURCE, Axis, add_bare_operand, count_work,
+                          divide_up, start_scratch_job)
 from .._plan.program cimport copying
 from .engine cimport ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool, run_on_this_thread
 from .pipeline cimport Stage, Stages, stages_for
@@ -41,7 +42,7 @@ cdef struct Coding:
 cdef struct Piece:
     int64_t rows
     int64_t cols
-    char* corners[POSITION]
+    char* corners[MAX_OPERANDS]
 
 
 cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -1:
@@ -58,7 +59,7 @@ cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -
     if job.operands > GLOBAL_SCALE:
         memcpy(&coding.global_scale, job.data[GLOBAL_SCALE], sizeof(float))
     cdef int64_t elements = count_work(job) * format.elements, pieces = 1
-    coding.stream = not job.fresh and elements * job.itemsize[OUT] >= STREAM_FROM_BYTES
+    coding.stream = job.may_stream and elements * job.itemsize[OUT] >= STREAM_FROM_BYTES
 
     pad_to_two_axes(job)
     for axis in range(job.ndim):
@@ -123,13 +124,15 @@ cdef void move_piece(
     const Coding* coding, const Side* side, const Piece* piece, char* room, char* scratch
 ) noexcept nogil:
     cdef const Axis* row = &coding.job.axes[coding.job.ndim - 2]
-    cdef int own = OUT if side.is_written else SOURCE, staged = OUT + SOURCE - own, axis
+    cdef int own = OUT if side.is_written else SOURCE, staged = OUT + SOURCE - own, operand, axis
     cdef int64_t pitch = side.staged_size
     cdef Job move
-    memset(&move, 0, <char*>&move.axes[3] - <char*>&move)
-    move.ndim, move.operands, move.fresh = 3, 2, True
-    move.data[own], move.itemsize[own] = piece.corners[side.operand], coding.job.itemsize[side.operand]
-    move.data[staged], move.itemsize[staged] = room, side.staged_size
+    start_scratch_job(&move, 3)
+    for operand in range(OUT, SOURCE + 1):
+        if operand == own:
+            add_bare_operand(&move, piece.corners[side.operand], coding.job.itemsize[side.operand])
+        else:
+            add_bare_operand(&move, room, side.staged_size)
     move.axes[0].extent, move.axes[0].strides[own] = piece.rows, row.strides[side.operand]
     move.axes[1].extent, move.axes[1].strides[own] = piece.cols, row[1].strides[side.operand]
     move.axes[2].extent, move.axes[2].strides[own] = side.items, coding.work.strides[side.operand]

@@ -3,7 +3,7 @@ from libc.stdint cimport SIZE_MAX
 
 from .._array.strides cimport MAX_RANK
 from .._kernels.declarations cimport MAX_INPUTS, UNIFORM_COUNT, Run, Tile
-from .._plan.job cimport OPERAND_COUNT, OUT, POSITION, SOURCE, Axis
+from .._plan.job cimport MAX_OPERANDS, OUT, POSITION, SOURCE, STRIDE_COUNT, Axis
 from .pipeline cimport Stage
 from .runtime cimport SCRATCH_BYTES, run_tasks
 from .tiles cimport BLOCK_BYTES, IN_PLACE, STAGED, TILE_BYTES, UNIFORM, Access, choose_axes, choose_tiles
@@ -12,16 +12,16 @@ cdef enum:
     STAGGER = 576  # keeps the buffers in scratch from competing for the same cache sets
     TILE_PITCH = TILE_BYTES + STAGGER
     BLOCK_PITCH = BLOCK_BYTES + STAGGER
-    BLOCKS_START = POSITION * TILE_PITCH
+    BLOCKS_START = MAX_OPERANDS * TILE_PITCH
 
 assert BLOCKS_START + 2 * MAX_INPUTS * BLOCK_PITCH <= ENGINE_SCRATCH_BYTES <= SCRATCH_BYTES - OUTER_SCRATCH_BYTES
 
 cdef struct Cursor:
     int64_t index[MAX_RANK + 1]  # of the tile's first element
-    int64_t offsets[OPERAND_COUNT]
+    int64_t offsets[STRIDE_COUNT]
     int64_t rows
     int64_t cols
-    Tile staged[POSITION]  # what each input's scratch holds
+    Tile staged[MAX_OPERANDS]  # what each input's scratch holds
 
 
 cdef bint run_without_gil(const Stages* stages, Job* job) noexcept nogil:
@@ -70,7 +70,7 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
         first += plan.reduced_tiles * part // plan.parts
     else:
         last = min(first + plan.tiles_per_task, plan.tiles)
-    for operand in range(POSITION):
+    for operand in range(MAX_OPERANDS):
         cursor.staged[operand].src = NULL
     find_tile(plan.job, first, cursor.index)
     while first < last:
@@ -110,11 +110,11 @@ cdef inline void locate(const Plan* plan, Cursor* cursor) noexcept nogil:
     cdef const Job* job = plan.job
     cdef const Axis* along
     cdef int axis, operand
-    for operand in range(OPERAND_COUNT):
+    for operand in range(STRIDE_COUNT):
         cursor.offsets[operand] = 0
     for axis in range(job.ndim):
         along = &job.axes[axis]
-        for operand in range(OPERAND_COUNT):
+        for operand in range(STRIDE_COUNT):
             cursor.offsets[operand] += cursor.index[axis] * along.strides[operand]
         if along.picked:
             cursor.offsets[SOURCE] -= cursor.index[axis] * along.strides[SOURCE]
@@ -143,7 +143,7 @@ cdef void move_tile(const Plan* plan, Cursor* cursor, int operand, char* dst, co
 
 cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexcept nogil:
     cdef const Job* job = plan.job
-    cdef char* rows[POSITION]
+    cdef char* rows[MAX_OPERANDS]
     cdef int operand
     cdef int64_t row
     cdef Run run

@@ -11,7 +11,7 @@ from .._array.dtype cimport BFLOAT16
 from .._array.strides cimport Axes, count_elements
 from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport MAX_DEPTH, MAX_VECTORS, PRODUCT_TILE_BYTES, InstructionSet, Product
-from .._plan.job cimport OUT, SOURCE, Job, divide_up
+from .._plan.job cimport OUT, SOURCE, Job, add_bare_operand, divide_up, start_scratch_job
 from .._plan.program cimport Program, copying
 from .engine cimport run_without_gil
 from .pipeline cimport Stages, stages_for
@@ -196,14 +196,12 @@ cdef void move(
     int64_t cols,
 ) noexcept nogil:
     cdef Job job
-    memset(&job, 0, <char*>&job.axes[2] - <char*>&job)
-    job.ndim, job.operands, job.fresh = 2, 2, True
+    start_scratch_job(&job, 2)
+    add_bare_operand(&job, out.data, out_size)
+    add_bare_operand(&job, source.data, source_size)
     if stages == work.rounding:
-        job.operands = 4
-        job.data[SOURCE + 1], job.data[SOURCE + 2] = <char*>&UNCHANGED[0], <char*>&UNCHANGED[1]
-        job.itemsize[SOURCE + 1] = job.itemsize[SOURCE + 2] = sizeof(float)
-    job.data[OUT], job.data[SOURCE] = out.data, source.data
-    job.itemsize[OUT], job.itemsize[SOURCE] = out_size, source_size
+        add_bare_operand(&job, <char*>&UNCHANGED[0], sizeof(float))
+        add_bare_operand(&job, <char*>&UNCHANGED[1], sizeof(float))
     job.axes[0].extent, job.axes[0].strides[OUT], job.axes[0].strides[SOURCE] = rows, out.row_stride, source.row_stride
     job.axes[1].extent, job.axes[1].strides[OUT], job.axes[1].strides[SOURCE] = cols, out.col_stride, source.col_stride
     if not run_without_gil(stages, &job):

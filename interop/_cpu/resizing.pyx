@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memmove, memset
 
 from .._array.strides cimport MAX_RANK
 from .._kernels.declarations cimport ENTRY_WEIGHTS, LINE_ROWS, InstructionSet, Mover, Shuffle, Tile, Weighing
-from .._plan.job cimport OUT, POSITION, SOURCE, Axis, Job, divide_up, is_faster
+from .._plan.job cimport MAX_OPERANDS, OUT, SOURCE, Axis, Job, divide_up, is_faster
 from .._plan.resized cimport (ACROSS, DOWN, MAX_PIXEL_CHANNELS, Filter, Resampling, ResizedJob, end_of_taps, entry_of,
                               first_tap)
 from .engine cimport ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool, run_on_this_thread
@@ -40,7 +40,7 @@ cdef struct Strip:
     const Stages* stages
     const InstructionSet* isa
     char* scratch  # the engine's
-    char* corners[POSITION]  # of the tile; the source's is at its row 0 and the first column that is read
+    char* corners[MAX_OPERANDS]  # of the tile; the source's is at its row 0 and the first column that is read
     int64_t left  # in the result
     int64_t width
     int64_t origin  # in the source

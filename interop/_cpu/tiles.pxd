@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint16_t
 
 from .._kernels.declarations cimport InstructionSet, Mover, Shuffle, Tile
-from .._plan.job cimport POSITION, Job
+from .._plan.job cimport MAX_OPERANDS, Job
 from .pipeline cimport Stages
 
 
@@ -34,7 +34,7 @@ cdef struct Plan:
     bint adds_rows  # the kernel takes all of a tile's rows at once
     bint moves_only  # the source's mover writes the output, and no kernel runs
     bint stream
-    Access access[POSITION]
+    Access access[MAX_OPERANDS]
     int64_t merged_picks[MAX_MERGED]  # see merge_short_axes
     int64_t elements
     int64_t tiles

@@ -3,12 +3,11 @@
 A tile has rows and columns. Kernels run along the columns, which are the output's fastest axis; the rows are the
 source's fastest axis where that differs, so that both sides use whole cache lines.
 """
-from libc.string cimport memset
 
 from .._array.strides cimport MAX_RANK, slowness
 from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport KIND_ROWS, MAX_SHUFFLE_VECTORS, UNIFORM_COUNT
-from .._plan.job cimport OUT, SOURCE, Axis, count_work, divide_up, is_faster, simplify_axes
+from .._plan.job cimport OUT, SOURCE, Axis, count_work, divide_up, is_faster, simplify_axes, pick_along, start_axis
 from .pipeline cimport Stage
 from .runtime cimport active_isa, choose_mover, kernel_info, thread_count
 
@@ -34,8 +33,8 @@ cdef inline bint is_reduced(const Job* job, int axis) noexcept nogil:
 cdef void pad_to_two_axes(Job* job) noexcept nogil:
     if job.ndim == 1:
         job.axes[1] = job.axes[0]
-        memset(&job.axes[0], 0, sizeof(Axis))
-        job.axes[0].extent, job.ndim = 1, 2
+        start_axis(&job.axes[0], 1)
+        job.ndim = 2
 
 
 cdef int longest_axis(const Job* job, int excluded) noexcept nogil:
@@ -81,8 +80,9 @@ cdef bint merge_short_axes(Plan* plan, Job* job) noexcept nogil:
         first, count = first - 1, count * axis.extent
     if count < SHORT_RUN:
         return False
-    axis, job.ndim, job.picks = &job.axes[first], first + 1, plan.merged_picks
-    axis.extent, axis.strides[OUT], axis.strides[SOURCE], axis.picked = count, step, 0, True
+    axis, job.ndim = &job.axes[first], first + 1
+    axis.extent, axis.strides[OUT], axis.strides[SOURCE] = count, step, 0
+    pick_along(job, first, plan.merged_picks)
     return True
 
 
@@ -283,7 +283,7 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
         and is_reduced(job, plan.row_axis)
     )
     plan.stream = (
-        not job.reduces and not job.fresh and plan.access[OUT].mode == IN_PLACE
+        not job.reduces and job.may_stream and plan.access[OUT].mode == IN_PLACE
         and plan.elements * job.itemsize[OUT] >= STREAM_FROM_BYTES
     )
     plan.moves_only = (

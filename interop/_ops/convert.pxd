@@ -10,6 +10,18 @@ from .result cimport Result
 
 
 @cython.final
+cdef class Options:
+    cdef object dtype
+    cdef object layout
+    cdef object channels
+    cdef object subtract
+    cdef object scale
+    cdef object axis
+    cdef bint saturate
+    cdef object resize
+
+
+@cython.final
 cdef class Conversion:
     cdef Tensor source
     cdef Tensor shaped  # has the result's shape and labels; its memory means nothing
@@ -20,7 +32,7 @@ cdef class Conversion:
     cdef Placement placement  # with a resize; the source then only stands in for the image
     cdef readonly int axis  # of the result, along which channels and coefficients lie; or -1
 
-    cdef int resolve(self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate, resize) except -1
+    cdef int resolve(self, Tensor x, Options options) except -1
     cdef int pick(self, channels, int along) except -1
     cdef int normalize(self, subtract, scale, int along, bint saturate) except -1
     cdef int rearrange(self, LayoutChange change) except -1
@@ -29,6 +41,5 @@ cdef class Conversion:
     cdef int write_whole(self, Result result) except -1
 
 
-cdef Conversion conversion_for(
-    Result result, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate, resize
-)
+cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize)
+cdef Conversion conversion_for(Result result, Tensor x, Options options)

@@ -10,19 +10,22 @@ from .resize import ResizeLike
 from .result import Result
 
 @final
+class Options: ...
+
+def options_of(
+    dtype: DTypeLike,
+    layout: LayoutLike | None,
+    channels: Sequence[SupportsIndex] | None,
+    subtract: Coefficient | None,
+    scale: Coefficient | None,
+    axis: AxisLike | None,
+    saturate: bool,
+    resize: ResizeLike | None,
+) -> Options: ...
+
+@final
 class Conversion:
-    def __init__(
-        self,
-        x: Tensor,
-        dtype: DTypeLike,
-        layout: LayoutLike | None,
-        channels: Sequence[SupportsIndex] | None,
-        subtract: Coefficient | None,
-        scale: Coefficient | None,
-        axis: AxisLike | None,
-        saturate: bool,
-        resize: ResizeLike | None,
-    ) -> None: ...
+    def __init__(self, x: Tensor, options: Options) -> None: ...
     @property
     def inputs(self) -> tuple[Tensor, ...]: ...
     @property

@@ -10,14 +10,14 @@ from .._array.layout cimport Layout, change_of, check_rank, find_axis
 from .._array.reach cimport ranges_overlap
 from .._array.strides cimport checked_nbytes, same_shape, same_strides
 from .._array.tensor cimport is_row_major_tensor, nbytes_of, rearranged, same_view
-from .._cpu.backend cimport cast_at_once
+from .._exchange.devices cimport backend_of
 from .._exchange.handover cimport wrap_new
 from .._exchange.lookup cimport reader_of
 from .._exchange.obstacles cimport WRITABLE, find_obstacles
 from .._exchange.reader cimport DESCRIBING, WORKING, Reader
 from .._exchange.reading cimport read_as
 from .._plan.backend cimport run_job
-from .._plan.job cimport add_input, count_work, start_job
+from .._plan.job cimport add_input, count_work, pick_along, start_job
 from .._plan.program cimport casting
 from .operands cimport cast_tensor, copy_tensor, is_known_finite, read_coefficient, ready_for
 from .placement cimport place_image
@@ -31,11 +31,31 @@ cdef dict normalizing_programs = {}
 
 @cython.no_gc
 @cython.freelist(4)
+cdef class Options:
+    """The options of `convert`, as they were given. A new one has the defaults."""
+
+
+cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize):
+    """Gather the options of `convert`, in the order of its parameters."""
+    cdef Options options = Options.__new__(Options)
+    options.dtype = dtype
+    options.layout = layout
+    options.channels = channels
+    options.subtract = subtract
+    options.scale = scale
+    options.axis = axis
+    options.saturate = saturate
+    options.resize = resize
+    return options
+
+
+@cython.no_gc
+@cython.freelist(4)
 cdef class Conversion:
     """The options of `convert`, checked against `x`, with every operand in the axis order of the result."""
 
-    def __init__(self, Tensor x not None, dtype, layout, channels, subtract, scale, axis, bint saturate, resize):
-        self.resolve(x, dtype, layout, channels, subtract, scale, axis, saturate, resize)
+    def __init__(self, Tensor x not None, Options options not None):
+        self.resolve(x, options)
 
     @property
     def shape(self):
@@ -45,36 +65,37 @@ cdef class Conversion:
     def layout(self):
         return self.shaped.layout
 
-    cdef int resolve(self, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate, resize) except -1:
+    cdef int resolve(self, Tensor x, Options options) except -1:
         cdef LayoutChange change = None
         cdef int along = -1
-        self.dtype = x.dtype if dtype is None else as_dtype(dtype)
+        self.dtype = x.dtype if options.dtype is None else as_dtype(options.dtype)
         if x.dtype.kind == COMPLEX and self.dtype.kind != COMPLEX:
             raise TypeError(f"x is {x.dtype}, and {self.dtype} would lose its imaginary part; take the real part first")
         self.source = self.shaped = x
-        if layout is not None:
-            change = change_of(x.layout, layout)
+        if options.layout is not None:
+            change = change_of(x.layout, options.layout)
             check_rank(change, x.axes.ndim)
             along = change.channel_axis
         elif x.layout is not None:
             along = x.layout.labels.find("C")
         cdef Layout labels = x.layout if change is None else change.before
-        if resize is not None:
-            self.placement = place_image(x, labels, resize)
+        if options.resize is not None:
+            self.placement = place_image(x, labels, options.resize)
             self.source = self.shaped = self.placement.shaped
             along, labels = self.placement.channel_axis, self.placement.layout
             if self.placement.is_a_view:
                 self.placement = None
-        if axis is not None:
-            along = find_axis(axis, labels, x.axes.ndim, "axis")
+        if options.axis is not None:
+            along = find_axis(options.axis, labels, x.axes.ndim, "axis")
 
         self.axis = along
-        if channels is not None:
-            self.pick(channels, along)
-        if subtract is None and scale is None:
-            self.inputs, self.program = (self.source,), casting(x.dtype, self.dtype, saturate)
+        if options.channels is not None:
+            self.pick(options.channels, along)
+        if options.subtract is None and options.scale is None:
+            self.inputs, self.program = (self.source,), casting(x.dtype, self.dtype, options.saturate)
         else:
-            self.normalize(0.0 if subtract is None else subtract, 1.0 if scale is None else scale, along, saturate)
+            subtract = 0.0 if options.subtract is None else options.subtract
+            self.normalize(subtract, 1.0 if options.scale is None else options.scale, along, options.saturate)
         if change is not None:
             self.rearrange(change)
         checked_nbytes(&self.shaped.axes, self.dtype.itemsize, "the result")
@@ -162,9 +183,9 @@ cdef class Conversion:
         """
         cdef Job job
         self.fill_job(&job, target)
-        job.fresh = result.tensor is not result.given
+        job.may_stream = result.tensor is result.given
         if self.picks is not None:
-            job.picks, job.axes[self.axis].picked = <const int64_t*><char*>self.picks, True
+            pick_along(&job, self.axis, <const int64_t*><char*>self.picks)
         if self.placement is None or not count_work(&job):
             return run_job(result.backend, self.program, &job)
         resized.append(self.placement.start(result.backend, self.program, &job, (self, target)))
@@ -176,8 +197,9 @@ cdef class Conversion:
         cdef Job job
         distances = packed_offsets([<int64_t>(<size_t>member.data - <size_t>first.data) for member in members])
         self.fill_job(&job, result.tensor)
-        job.fresh = result.tensor is not result.given
-        job.picks, job.axes[0].picked, job.members = <const int64_t*><char*>distances, True, <PyObject*>members
+        job.may_stream = result.tensor is result.given
+        pick_along(&job, 0, <const int64_t*><char*>distances)
+        job.members = <PyObject*>members
         run_job(result.backend, self.program, &job)
 
     cdef int write_whole(self, Result result) except -1:
@@ -230,13 +252,12 @@ cdef bytearray packed_offsets(list offsets):
     return packed
 
 
-cdef Conversion conversion_for(
-    Result result, Tensor x, dtype, layout, channels, subtract, scale, axis, bint saturate, resize
-):
+cdef Conversion conversion_for(Result result, Tensor x, Options options):
+    """Return the Conversion of `x` into `result`. Options without a dtype take that of its `out`."""
     cdef Conversion conversion = Conversion.__new__(Conversion)
-    if dtype is None and result.given is not None:
-        dtype = result.given.dtype
-    conversion.resolve(x, dtype, layout, channels, subtract, scale, axis, saturate, resize)
+    if options.dtype is None and result.given is not None:
+        options.dtype = result.given.dtype
+    conversion.resolve(x, options)
     return conversion
 
 
@@ -265,12 +286,13 @@ def convert(
     if is_plain and to is None and out is None and subtract is None and scale is None:
         wanted = source.dtype if dtype is None else as_dtype(dtype)
         reader.results.check_dtype(wanted, "the result")
-        small = None if saturate else cast_at_once(source, wanted)
+        small = None if saturate else backend_of(source, None).cast_at_once(source, wanted)
         if small is not None:
             note_copy(nbytes_of(small), "convert")
             return wrap_new(small, reader.results, x)
     cdef Result result = result_for(x, to, out)
-    conversion_for(result, source, dtype, layout, channels, subtract, scale, axis, saturate, resize).write_whole(result)
+    options = options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize)
+    conversion_for(result, source, options).write_whole(result)
     array = result.finish()
     note_copy(nbytes_of(result.tensor), "convert")
     return array
@@ -290,6 +312,6 @@ def contiguous(x):
         is_fit = not find_obstacles(tensor, reader.results.refuses & ~WRITABLE)
         return wrap_new(tensor if is_fit else copy_tensor(tensor, tensor.dtype), reader.results, x)
     cdef Result result = result_for(x, None, None)
-    conversion_for(result, tensor, None, None, None, None, None, None, False, None).write_whole(result)
+    conversion_for(result, tensor, Options.__new__(Options)).write_whole(result)
     note_copy(nbytes_of(tensor), "it is not row-major")
     return result.finish()

@@ -39,7 +39,7 @@ cdef class Result:
         """Runs `program` into the result, or into a `part` of it. The inputs broadcast."""
         cdef Job job
         start_job(&job, self.tensor if part is None else part)
-        job.fresh = self.tensor is not self.given
+        job.may_stream = self.tensor is self.given
         for tensor in inputs:
             add_input(&job, <Tensor?>tensor)
         if table is not None:

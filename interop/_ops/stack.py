@@ -18,7 +18,7 @@ from .._exchange.buffers import from_buffer
 from .._exchange.reading import read_array
 from .._exchange.views import split
 from .._plan.program import copying
-from .convert import Conversion
+from .convert import Conversion, options_of
 from .members import common_dtype, common_layout, read_members, slot_shape, write_slots
 from .operands import cast_tensor, number_tensor
 from .resize import ResizeLike, as_resize
@@ -61,10 +61,11 @@ def stack(
     if isinstance(channels, Iterator):
         channels = tuple(channels)
     resize = None if resize is None else as_resize(resize)
+    options = options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize)
     jobs: list[Conversion] = []
     try:
         for source in sources:
-            job = Conversion(source, dtype, layout, channels, subtract, scale, axis, saturate, resize)
+            job = Conversion(source, options)
             jobs.append(job)
             if len(jobs) == 1 and job.serves(sources):
                 break

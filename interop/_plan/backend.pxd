@@ -9,14 +9,17 @@ cdef class Backend:
     cdef int device_index
 
     cdef Tensor allocate(self, const Axes* axes, DType dtype)
-    cdef Tensor cast(self, Tensor source, DType dtype)
+    cdef Tensor cast_at_once(self, Tensor source, DType dtype)
+    cpdef Tensor cast(self, Tensor source, DType dtype)
     cdef int check_runs(self, Program program) except -1
     cdef int run(self, Program program, Job* job) except -1
     cdef int run_copies(self, list pairs) except -1
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1
     cdef int run_resized(self, list jobs) except -1
+    cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1
+    cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit)
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field)
 
 
 cdef int run_job(Backend backend, Program program, Job* job) except -1
-cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, bint fresh) except -1
+cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, bint is_new) except -1

@@ -8,9 +8,16 @@ cdef class Backend:
         """A new row-major Tensor of this shape."""
         raise NotImplementedError
 
-    cdef Tensor cast(self, Tensor source, DType dtype):
+    cdef Tensor cast_at_once(self, Tensor source, DType dtype):
+        """Return what `cast` would if this backend can make it without planning a job, and otherwise None."""
+        return None
+
+    cpdef Tensor cast(self, Tensor source, DType dtype):
         """Return a new row-major Tensor with the values of `source` in `dtype`, and with its labels."""
-        cdef Tensor result = self.allocate(&source.axes, dtype)
+        cdef Tensor result = self.cast_at_once(source, dtype)
+        if result is not None:
+            return result
+        result = self.allocate(&source.axes, dtype)
         result.layout = source.layout
         run_over(self, casting(source.dtype, dtype, False), result, source, True)
         return result
@@ -38,6 +45,14 @@ cdef class Backend:
         """Runs ResizedJobs, of which there is at least one, in any order."""
         raise NotImplementedError
 
+    cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1:
+        """Fill `product`, which is not empty, from 16-bit `a` and `b` of its rank. It is summed in float32."""
+        raise NotImplementedError
+
+    cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit):
+        """Return the survivors of non-maximum suppression, as a NumPy array of places in the flattened scores."""
+        raise NotImplementedError
+
     cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
         """Reduces `inputs[0]` over `axes` by the program's last step. Any other input broadcasts to it.
 
@@ -46,6 +61,15 @@ cdef class Backend:
         axes of extent 1 are left out, and an empty result keeps just one empty axis.
         """
         raise NotImplementedError
+
+
+def run_into(Backend backend not None, Program program not None, Tensor out not None, tuple inputs not None):
+    """Run a program whose inputs broadcast to `out`."""
+    cdef Job job
+    start_job(&job, out)
+    for tensor in inputs:
+        add_input(&job, <Tensor?>tensor)
+    run_job(backend, program, &job)
 
 
 cdef int run_job(Backend backend, Program program, Job* job) except -1:
@@ -58,10 +82,10 @@ cdef int run_job(Backend backend, Program program, Job* job) except -1:
     return backend.run(program, job)
 
 
-cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, bint fresh) except -1:
-    """Runs a program of one input, which broadcasts to `out`."""
+cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, bint is_new) except -1:
+    """Runs a program of one input, which broadcasts to `out`. `is_new` says that `out` has just been allocated."""
     cdef Job job
     start_job(&job, out)
     add_input(&job, source)
-    job.fresh = fresh
+    job.may_stream = not is_new
     return run_job(backend, program, &job)

@@ -13,5 +13,5 @@ def code_blocks(
     format: int,
     encodes: bool,
     rounds_up: bool,
-    fresh: bool,
+    is_new: bool,
 ) -> None: ...

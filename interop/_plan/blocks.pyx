@@ -2,7 +2,7 @@
 from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport BLOCK_FORMAT_COUNT, block_formats
 from .backend cimport Backend
-from .job cimport OUT, POSITION, SOURCE, BlockWork, Job, add_input, simplify_axes, start_job
+from .job cimport MAX_OPERANDS, OUT, SOURCE, BlockWork, Job, add_input, simplify_axes, start_job
 from .program cimport Program, with_swaps
 
 
@@ -16,11 +16,12 @@ BLOCK_FORMATS = {row["name"]: row for row in map(_describe, range(<int>BLOCK_FOR
 
 def code_blocks(
     Backend backend not None, Program program not None, tuple operands not None, int format, bint encodes,
-    bint rounds_up, bint fresh,
+    bint rounds_up, bint is_new,
 ):
     """`operands` are as `BlockWork` lists them. They share all axes but the last, which lies within a block.
 
-    `program` casts the elements to the format's values, or from them.
+    `program` casts the elements to the format's values, or from them. `is_new` says that the output has just been
+    allocated.
     """
     cdef Job job
     cdef BlockWork work
@@ -28,9 +29,9 @@ def code_blocks(
     start_job(&job, operands[0])
     for tensor in operands[1:]:
         add_input(&job, <Tensor?>tensor)
-    work.format, work.encodes, work.rounds_up, job.fresh = format, encodes, rounds_up, fresh
+    work.format, work.encodes, work.rounds_up, job.may_stream = format, encodes, rounds_up, not is_new
     job.ndim -= 1
-    for operand in range(POSITION):
+    for operand in range(MAX_OPERANDS):
         work.strides[operand] = job.axes[job.ndim].strides[operand]
     simplify_axes(&job, SOURCE if encodes else OUT)
     backend.run_blocks(with_swaps(program, job.swapped) if job.swapped else program, &job, &work)

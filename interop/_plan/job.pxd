@@ -7,32 +7,38 @@ from .program cimport Program
 
 
 cdef enum:
-    # A job's operands. POSITION has strides but no memory: its offset is an element's index, for searches.
+    # A job's operands: its output, and then its inputs.
     OUT = 0
     SOURCE = 1
-    POSITION = 4
-    OPERAND_COUNT = 5
+    MAX_OPERANDS = 4
     BLOCK_SCALES = 2  # see BlockWork
     GLOBAL_SCALE = 3
 
+cdef enum:
+    # Each axis has a stride for each operand, and one more that counts an element's position, for searches.
+    POSITION = 4
+    STRIDE_COUNT = 5
+
 cdef struct Axis:
     int64_t extent
-    int64_t strides[OPERAND_COUNT]
+    int64_t strides[STRIDE_COUNT]
     bint picked  # the source is at `Job.picks` along it, not at multiples of its stride
     int64_t tile  # the backend's own: how many elements it takes at a time
 
 cdef struct Job:  # the memory that a Program runs over. It borrows its objects from whoever made it.
     int ndim
     int operands  # the output and the inputs
-    char* data[POSITION]
-    int64_t itemsize[POSITION]
-    PyObject* tensors[POSITION]
-    PyObject* members  # a list of the Tensors that the picks lead to, where they are not all in the source; or NULL
-    PyObject* table  # the Tensor of a `look_up` step, on the host; or NULL
-    const int64_t* picks  # byte offsets
+    char* data[MAX_OPERANDS]
+    int64_t itemsize[MAX_OPERANDS]
+    PyObject* tensors[MAX_OPERANDS]
+    PyObject* members  # a list of more Tensors that the job touches, whose pending work it must respect; or NULL
+    PyObject* table  # the Tensor of a LookUp step, on the host; or NULL
+    const int64_t* picks  # for each index of the picked axis, the source's offset in bytes; NULL if none is picked
     int swapped  # a mask of the inputs in foreign byte order
     bint reduces  # the output holds accumulators, and has stride 0 on the axes being reduced
-    bint fresh  # the output has just been allocated
+    # A large output may be written past the cache. That does not pay for new memory, whose page faults have just
+    # brought it into the cache, or for scratch that is read again at once.
+    bint may_stream
     Axis axes[MAX_RANK + 1]  # and one for the parts of complex numbers
 
 # With this, a Job's elements are the blocks of a format. The output and the source are the data and the values, or the
@@ -41,10 +47,12 @@ cdef struct BlockWork:
     int format  # in block_formats.h
     bint encodes
     bint rounds_up
-    int64_t strides[POSITION]  # within a block
+    int64_t strides[MAX_OPERANDS]  # within a block
 
 cdef void start_job(Job* job, Tensor out) noexcept
 cdef void add_input(Job* job, Tensor tensor) noexcept
+cdef void start_scratch_job(Job* job, int ndim) noexcept nogil
+cdef void add_bare_operand(Job* job, char* data, int64_t itemsize) noexcept nogil
 cdef void split_into_parts(Job* job, Program program) noexcept
 cdef void copy_job(Job* copy, const Job* job) noexcept nogil
 cdef int64_t count_work(const Job* job) noexcept nogil
@@ -52,6 +60,19 @@ cdef void simplify_axes(Job* job, int leader) noexcept nogil
 cdef void face_forwards(Job* job, int leader) noexcept nogil
 cdef bint is_dense_operand(const Job* job, int operand) noexcept nogil
 cdef void narrow_axis(Job* job, int axis, int64_t start, int64_t extent) noexcept nogil
+
+
+cdef inline void start_axis(Axis* axis, int64_t extent) noexcept nogil:
+    """Make an axis along which no operand moves yet."""
+    cdef int index
+    axis.extent, axis.picked, axis.tile = extent, False, 0
+    for index in range(STRIDE_COUNT):
+        axis.strides[index] = 0
+
+
+cdef inline void pick_along(Job* job, int axis, const int64_t* offsets) noexcept nogil:
+    """Have the source lie at these byte offsets along one axis, in place of multiples of its stride."""
+    job.picks, job.axes[axis].picked = offsets, True
 
 
 cdef inline bint is_faster(const Axis* axis, const Axis* other, int operand) noexcept nogil:

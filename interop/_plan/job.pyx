@@ -1,25 +1,39 @@
 """A Job: operands with a stride on each axis of one shape. Its axes are sorted and merged here, for every device."""
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from .._array.dtype cimport DType
 
 
-cdef void start_job(Job* job, Tensor out) noexcept:
-    """A job of the output's shape, with no inputs yet."""
-    cdef int axis, operand
-    job.ndim = out.axes.ndim
-    for axis in range(job.ndim):
-        job.axes[axis].extent = out.axes.shape[axis]
-        job.axes[axis].picked = False
-        for operand in range(OPERAND_COUNT):
-            job.axes[axis].strides[operand] = 0
-        job.axes[axis].strides[OUT] = out.axes.strides[axis]
-    job.operands = 1
-    job.data[OUT], job.itemsize[OUT], job.tensors[OUT] = out.data, out.dtype.itemsize, <PyObject*>out
+cdef inline void start_without_operands(Job* job, int ndim, bint may_stream) noexcept nogil:
+    job.ndim, job.operands, job.swapped = ndim, 0, 0
     job.members = job.table = NULL
     job.picks = NULL
-    job.swapped = 0
-    job.reduces = job.fresh = False
+    job.reduces, job.may_stream = False, may_stream
+
+
+cdef void start_job(Job* job, Tensor out) noexcept:
+    """Make a job of the output's shape, with no inputs yet."""
+    cdef int axis
+    start_without_operands(job, out.axes.ndim, True)
+    for axis in range(job.ndim):
+        start_axis(&job.axes[axis], out.axes.shape[axis])
+        job.axes[axis].strides[OUT] = out.axes.strides[axis]
+    job.data[OUT], job.itemsize[OUT], job.tensors[OUT] = out.data, out.dtype.itemsize, <PyObject*>out
+    job.operands = 1
+
+
+cdef void start_scratch_job(Job* job, int ndim) noexcept nogil:
+    """Make a job over memory that has no Tensor. The caller adds its operands, and sets its extents and strides."""
+    cdef int axis
+    start_without_operands(job, ndim, False)
+    for axis in range(ndim):
+        start_axis(&job.axes[axis], 1)
+
+
+cdef void add_bare_operand(Job* job, char* data, int64_t itemsize) noexcept nogil:
+    """Add the output, or the next input, to a scratch job."""
+    job.data[job.operands], job.itemsize[job.operands], job.tensors[job.operands] = data, itemsize, NULL
+    job.operands += 1
 
 
 cdef void add_input(Job* job, Tensor tensor) noexcept:
@@ -38,8 +52,7 @@ cdef void split_into_parts(Job* job, Program program) noexcept:
     """Gives complex operands a last axis for their two parts, on which a program for real numbers then runs."""
     cdef Axis* parts = &job.axes[job.ndim]
     cdef int operand
-    memset(parts, 0, sizeof(Axis))
-    parts.extent = 2
+    start_axis(parts, 2)
     job.ndim += 1
     for operand in range(job.operands):
         dtype = <DType>(program.result if operand == OUT else program.inputs[operand - SOURCE])
@@ -86,7 +99,7 @@ cdef inline void sort_axes(Job* job, int leader) noexcept nogil:
 
 cdef inline bint can_merge(const Axis* outer, const Axis* inner) noexcept nogil:
     cdef int operand
-    for operand in range(OPERAND_COUNT):
+    for operand in range(STRIDE_COUNT):
         if outer.strides[operand] != inner.strides[operand] * inner.extent:
             return False
     return not (outer.picked or inner.picked)
@@ -107,7 +120,7 @@ cdef inline void merge_axes(Job* job) noexcept nogil:
     job.ndim = max(kept, 1)
     if kept == 0:
         job.axes[0].extent, job.axes[0].picked = 1, False
-        for operand in range(OPERAND_COUNT):
+        for operand in range(STRIDE_COUNT):
             job.axes[0].strides[operand] = job.itemsize[operand] if operand < job.operands else 0
 
 

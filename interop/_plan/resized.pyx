@@ -1,9 +1,8 @@
 """A Job whose source is read through a filter on each of two axes, ahead of its Program."""
 cimport cython
-from libc.string cimport memset
 
 from .._array.strides cimport slowness
-from .job cimport OUT, SOURCE, Axis, copy_job, narrow_axis
+from .job cimport OUT, SOURCE, Axis, copy_job, narrow_axis, start_axis
 
 
 @cython.no_gc
@@ -45,6 +44,5 @@ cdef void append_axis(Job* own, const Job* job, int axis) noexcept:
     if axis >= 0:
         own.axes[own.ndim] = job.axes[axis]
     else:
-        memset(&own.axes[own.ndim], 0, sizeof(Axis))
-        own.axes[own.ndim].extent = 1
+        start_axis(&own.axes[own.ndim], 1)
     own.ndim += 1

@@ -16,13 +16,13 @@ from .._array.dtype import DType, as_dtype
 from .._array.float_mode import DefaultFloatMode
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
-from .._cpu.libm import apply_in_place
 from .._exchange.handover import to_numpy
 from .._exchange.views import view
 from .._ops.elementwise import compute
 from .._ops.operands import cast_tensor
 from .._plan.program import Program
 from .._plan.steps import LookUp, cast
+from ._libm import apply_in_place
 from ._operands import BFLOAT16, FLOAT16, FLOAT64, read_half
 
 Doubles = NDArray[numpy.float64]

@@ -65,7 +65,7 @@ cdef int send_dense(Queue queue, Program program, Job* job, bint non_blocking) e
         elif nbytes <= ONE_CALL_BYTES:
             send_small(queue, program, job, nbytes)
         else:
-            job.fresh = False
+            job.may_stream = True  # into pinned slots, which only the GPU reads
             stage_job(queue, program, job, OUT)
     finally:
         note_job(queue, job, since, MARKS_END if non_blocking else 0)

@@ -3,7 +3,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT32_MAX, int64_t, uintptr_t
 
-from interop._device cimport (OPERAND_COUNT, OUT, SOURCE, UINT8, copy_job, copying, count_work, face_forwards,
+from interop._device cimport (OUT, SOURCE, STRIDE_COUNT, UINT8, copy_job, copying, count_work, face_forwards,
                               is_dense_operand, simplify_axes)
 
 from .._jit.launch cimport can_run_kernels, launch_job
@@ -98,5 +98,5 @@ cdef void take_as_source(Job* copy, const Job* job, int operand) noexcept:
     for axis in range(job.ndim):
         copy.axes[axis].strides[SOURCE] = job.axes[axis].strides[operand]
         copy.axes[axis].picked &= operand == SOURCE
-        for other in range(SOURCE + 1, OPERAND_COUNT):
+        for other in range(SOURCE + 1, STRIDE_COUNT):
             copy.axes[axis].strides[other] = 0
