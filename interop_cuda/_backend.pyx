@@ -73,10 +73,9 @@ cdef class CudaBackend(Workspace):
                 resize_for_device(self, job, self.non_blocking)
         return 0
 
-    cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
-        self.check_runs(program)
+    cpdef Tensor find_range(self, Program program, Tensor x, tuple axes):
         with OnDevice(self.queue.device):
-            ranges = find_ranges(self, program, inputs[0], axes)
+            ranges = find_ranges(self, program, x, axes)
         return ranges
 
     cdef int route(self, Program program, Job* job) except -1:

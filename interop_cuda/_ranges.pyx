@@ -20,22 +20,21 @@ cdef enum:
 
 
 cdef Tensor find_ranges(Workspace space, Program program, Tensor source, tuple axes):
-    """The result is as `Backend.fold` describes, in one part. `source` is not empty."""
+    """Do the work of `Backend.find_range`. `source` is not empty."""
     cdef Job job
     cdef int axis
     cdef int64_t pair = 2 * program.result.itemsize, nbytes = pair
     kept = [axis for axis in range(source.axes.ndim) if axis not in axes and source.axes.shape[axis] != 1]
-    cdef Tensor result = new_tensor(Tensor, len(kept) + 2, program.result, None)
+    cdef Tensor result = new_tensor(Tensor, len(kept) + 1, program.result, None)
     start_job(&job, source)
     add_input(&job, source)
     for axis in range(job.ndim):
         job.axes[axis].strides[OUT] = 0
-    for place, axis in reversed(list(enumerate(kept, 1))):
+    for place, axis in reversed(list(enumerate(kept))):
         result.axes.shape[place] = job.axes[axis].extent
         result.axes.strides[place] = job.axes[axis].strides[OUT] = nbytes
         nbytes *= job.axes[axis].extent
-    result.axes.shape[0], result.axes.strides[0] = 1, nbytes
-    result.axes.shape[len(kept) + 1], result.axes.strides[len(kept) + 1] = 2, pair // 2
+    result.axes.shape[len(kept)], result.axes.strides[len(kept)] = 2, pair // 2
     cdef Tensor memory = space.scratch(nbytes), partial = None
     result.data, result.owner, result.device_index = memory.data, memory.owner, memory.device_index
     job.data[OUT], job.itemsize[OUT], job.tensors[OUT] = result.data, pair, <PyObject*>result

@@ -12,12 +12,11 @@ from .._plan.program cimport Program, casting
 from .blocks cimport code_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan
 from .pipeline cimport Stages, stages_for
-from .reduce cimport fold_on_host
 from .resizing cimport resize_on_host
 from .runtime cimport active_isa
 from .tiles cimport Plan, choose_axes, choose_tiles
 
-from . import matrices
+from . import folds, matrices
 from .suppression import survivors
 
 
@@ -50,8 +49,17 @@ cdef class Cpu(Backend):
     cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit):
         return survivors(boxes, scores, overlap, limit, class_limit)
 
-    cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
-        return fold_on_host(program, inputs, axes, start, field)
+    cpdef object add_up(self, Program program, tuple inputs, tuple axes):
+        return folds.add_up(program, inputs, axes)
+
+    cpdef Tensor find_range(self, Program program, Tensor x, tuple axes):
+        return folds.find_range(self, program, x, axes)
+
+    cpdef object find_first(self, Program program, tuple inputs, tuple axes):
+        return folds.find_first(program, inputs, axes)
+
+    cpdef object survey(self, Program program, Tensor x):
+        return folds.survey(program, x)
 
 
 CPU = Cpu()

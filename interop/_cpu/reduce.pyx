@@ -3,16 +3,23 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from .._array.allocation cimport allocate_elements
+from .._array.dtype cimport DType
 from .._array.strides cimport MAX_RANK, count_elements, multiply_overflows, order_by_stride
-from .._array.tensor cimport new_tensor
+from .._array.tensor cimport Tensor, new_tensor
 from .._plan.job cimport OUT, POSITION, Job, add_input, start_job
-from .._plan.program cimport with_swaps
+from .._plan.program cimport Program, with_swaps
 from .engine cimport run_plan
 from .pipeline cimport stages_for
 from .tiles cimport Plan, choose_axes, choose_tiles
 
 
-cdef Tensor fold_on_host(Program program, tuple inputs, tuple axes, bytes start, DType field):
+def fold_in_parts(
+    Program program not None, tuple inputs not None, tuple axes not None, bytes start not None, DType field not None
+):
+    """Run a fold, and return its accumulators. Each begins as the bytes `start`, which are fields of one dtype.
+
+    The result's axes are the parts into which the work was cut, then the axes that were kept, then the fields.
+    """
     cdef Tensor source = inputs[0], tensor
     cdef int64_t size = len(start), total = size, position = 1, index
     cdef int order[MAX_RANK]

@@ -21,8 +21,6 @@ from .._plan.route import fits_float32
 from .._plan.steps import Survey, cast
 from .operands import cast_tensor
 
-INTERVAL_BYTES = 16  # the kernels' Survey is an Interval, then four int64 counts
-
 
 class CastReport(NamedTuple):
     """`min` and `max` are over the finite values, and None if there are none. The other fields count elements."""
@@ -52,21 +50,17 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
             )
         compact = values.squeeze() if values.size else values.reshape(0)  # leaves room for one more axis
         values = compact[..., None].reinterpret(describe_dtype(values.dtype).component)
-    program, wide, start = _surveying(values.dtype, describe_dtype(target).component)
-    surveys = to_numpy(
-        backend_of(values, None).fold(program, (values,), tuple(range(values.ndim)), start, as_dtype("uint8"))
-    )
-    nan, inf, overflow, underflow = surveys[:, INTERVAL_BYTES:].view(numpy.int64).sum(axis=0).tolist()
-    if nan + inf == values.size:
-        return CastReport(None, None, nan, inf, overflow, underflow)
+    found = backend_of(values, None).survey(_surveying(values.dtype, describe_dtype(target).component), values)
+    counts = found.nan, found.inf, found.overflow, found.underflow
+    if found.nan + found.inf == values.size:
+        return CastReport(None, None, *counts)
     number = float if describe_dtype(values.dtype).kind == "float" else int
     with DefaultFloatMode():
-        lows, highs = surveys[:, : 2 * wide.itemsize].view(wide).T
-        return CastReport(number(lows.min()), number(highs.max()), nan, inf, overflow, underflow)
+        return CastReport(number(found.lowest), number(found.highest), *counts)
 
 
 @cache
-def _surveying(source: DType, target: DType) -> tuple[Program, numpy.dtype[Any], bytes]:
+def _surveying(source: DType, target: DType) -> Program:
     """The bounds come from bisecting the cast itself, so the report cannot disagree with `convert`."""
     wide = source if source.itemsize == 8 else as_dtype("float32" if fits_float32(source) else "int64")
     line = _NumberLine(wide.numpy)
@@ -87,8 +81,7 @@ def _surveying(source: DType, target: DType) -> tuple[Program, numpy.dtype[Any],
         return fits(value) and not rounded(value, "bool")
 
     within, vanishing = line.interval(fits, around=1), line.interval(vanishes, around=0)
-    program = Program.of([source], lambda x: Survey(cast(x, wide), within, vanishing))
-    return program, wide.numpy, line.no_interval().ljust(INTERVAL_BYTES + 4 * 8, b"\0")
+    return Program.of([source], lambda x: Survey(cast(x, wide), within, vanishing))
 
 
 class _NumberLine:

@@ -18,7 +18,10 @@ cdef class Backend:
     cdef int run_resized(self, list jobs) except -1
     cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1
     cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit)
-    cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field)
+    cpdef object add_up(self, Program program, tuple inputs, tuple axes)
+    cpdef Tensor find_range(self, Program program, Tensor x, tuple axes)
+    cpdef object find_first(self, Program program, tuple inputs, tuple axes)
+    cpdef object survey(self, Program program, Tensor x)
 
 
 cdef int run_job(Backend backend, Program program, Job* job) except -1

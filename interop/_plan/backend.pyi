@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, NamedTuple
 
 from typing_extensions import disjoint_base
 
@@ -6,13 +6,22 @@ from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .program import Program
 
+class SurveyResult(NamedTuple):
+    lowest: Any
+    highest: Any
+    nan: int
+    inf: int
+    overflow: int
+    underflow: int
+
 @disjoint_base
 class Backend:
     def cast(self, source: Tensor, dtype: DType) -> Tensor: ...
     def multiply_matrices(self, product: Tensor, a: Tensor, b: Tensor) -> int: ...
     def suppress_boxes(self, boxes: Tensor, scores: Tensor, overlap: float, limit: int, class_limit: int) -> Any: ...
-    def fold(
-        self, program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...], start: bytes, field: DType
-    ) -> Tensor: ...
+    def add_up(self, program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...]) -> Any: ...
+    def find_range(self, program: Program, x: Tensor, axes: tuple[int, ...]) -> Tensor: ...
+    def find_first(self, program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...]) -> Any: ...
+    def survey(self, program: Program, x: Tensor) -> SurveyResult: ...
 
 def run_into(backend: Backend, program: Program, out: Tensor, inputs: tuple[Tensor, ...]) -> None: ...

@@ -2,6 +2,11 @@
 from .job cimport OUT, add_input, count_work, split_into_parts, start_job
 from .program cimport casting, with_swaps
 
+from collections import namedtuple
+
+# The first two are NumPy scalars, which mean nothing if no element is finite. The others count elements.
+SurveyResult = namedtuple("SurveyResult", "lowest highest nan inf overflow underflow")
+
 
 cdef class Backend:
     cdef Tensor allocate(self, const Axes* axes, DType dtype):
@@ -53,13 +58,23 @@ cdef class Backend:
         """Return the survivors of non-maximum suppression, as a NumPy array of places in the flattened scores."""
         raise NotImplementedError
 
-    cpdef Tensor fold(self, Program program, tuple inputs, tuple axes, bytes start, DType field):
-        """Reduces `inputs[0]` over `axes` by the program's last step. Any other input broadcasts to it.
+    # The folds reduce their first input over a sorted tuple of axes, and any other input broadcasts to it. Rank 64 has
+    # no room to spare, so a result leaves out those axes and any of extent 1, and if it is empty keeps one empty axis.
 
-        Each accumulator begins as the bytes `start`, which are fields of one dtype. The result's axes are the parts,
-        which the caller combines, then the axes that were kept, then the fields. Rank 64 leaves no room for those, so
-        axes of extent 1 are left out, and an empty result keeps just one empty axis.
-        """
+    cpdef object add_up(self, Program program, tuple inputs, tuple axes):
+        """Run a Program that ends in Sum or Dot. Return a float64 NumPy array, or a float if no axis is left."""
+        raise NotImplementedError
+
+    cpdef Tensor find_range(self, Program program, Tensor x, tuple axes):
+        """Run a Program that ends in Range. Return the lowest and the highest value on a new last axis."""
+        raise NotImplementedError
+
+    cpdef object find_first(self, Program program, tuple inputs, tuple axes):
+        """Run a Program that ends in Find. Return the positions, counted in row-major order, as NumPy's int64."""
+        raise NotImplementedError
+
+    cpdef object survey(self, Program program, Tensor x):
+        """Run a Program that ends in Survey over all of `x`, and return its SurveyResult."""
         raise NotImplementedError
 
 
