@@ -315,8 +315,12 @@ def _set_attribute(x: Any, name: str, value: Any, *, in_dict: bool) -> None:
         object.__setattr__(x, name, value)
 
 
-def _shows(found: list[Child], wanted: list[Child], converted: set[int]) -> bool:
-    """Say whether the items `found` in a twin are those `wanted`. Inner containers may come in new wrappers."""
+def _shows(found: list[Child], wanted: list[Child], converted: set[int], *, in_wrapper: bool = False) -> bool:
+    """Say whether the items `found` in a twin are those `wanted`.
+
+    A mapping may give an inner container in a new wrapper on each reading. Such a wrapper is looked into, but one
+    inside it is not: that was checked when it was rebuilt, and checking it again would take quadratic time.
+    """
     if len(found) != len(wanted):
         return False
     for (_, value), (_, wanted_value) in zip(found, wanted, strict=True):
@@ -324,8 +328,12 @@ def _shows(found: list[Child], wanted: list[Child], converted: set[int]) -> bool
             continue
         if id(wanted_value) in converted:
             return False
-        if (wanted_kind := container_kind(wanted_value)) is not None:
-            kind = container_kind(value)
-            if kind is None or not _shows(kind(value).items, wanted_kind(wanted_value).items, converted):
-                return False
+        wanted_kind, is_wrapper = container_kind(wanted_value), type(wanted_value) not in (dict, list, tuple)
+        if wanted_kind is None or (in_wrapper and is_wrapper):
+            continue
+        if (kind := container_kind(value)) is None:
+            return False
+        inner_items = kind(value).items, wanted_kind(wanted_value).items
+        if not _shows(*inner_items, converted, in_wrapper=in_wrapper or is_wrapper):
+            return False
     return True

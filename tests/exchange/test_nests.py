@@ -373,3 +373,22 @@ def test_having_a_close_does_not_make_a_mapping_a_file():
 
     assert is_new(moved(Session(x=X))["x"])
     assert is_new(moved(Prices(8, {"x": X}))["x"])
+
+
+def test_wrappers_made_on_reading_are_read_a_fixed_number_of_times():
+    readings = []
+
+    class Counted(Store):
+        def __getitem__(self, key):
+            readings.append(key)
+            value = self._items[key]
+            return Counted(0, value) if isinstance(value, dict) else value
+
+    items = {"x": X}
+    for _ in range(99):
+        items = {"x": items}
+    result = moved(Counted(0, items))
+    assert len(readings) <= 500
+    for _ in range(100):
+        result = result["x"]
+    assert is_new(result)
