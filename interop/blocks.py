@@ -1,7 +1,6 @@
 """Packed 4-bit arrays and block-scaled formats: OCP MX, NVFP4 and GGUF, with the bytes of their own writers."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 from ._array.allocation import note_copy
@@ -15,9 +14,9 @@ from ._ops.quantize import scaling_for_range
 from ._ops.reductions import find_range
 from ._ops.result import Result
 from ._plan.blocks import BLOCK_FORMATS, code_blocks
-from ._plan.program import Program
+from ._plan.program import Program, casting
 from ._plan.route import FLOAT32, FLOAT64
-from ._plan.steps import InverseScale, cast
+from ._plan.steps import InverseScale
 
 __all__ = ["decode", "encode"]
 
@@ -72,7 +71,7 @@ def encode(x: Array, format: str, *, rule: str = "floor") -> tuple[Array, ...]:
     shapes = (*rows, blocks * nbytes), (*rows, blocks), ()
     for result, shape, dtypes in zip(results, shapes, found.parts.values(), strict=False):
         parts.append(result.prepare(shape, dtypes[0], values.layout if shape else None, (values,)))
-    program = _casting(values.dtype, found.values)
+    program = casting(values.dtype, found.values, saturate=False)
     if len(parts) == 3:
         # The data's memory is free until the second pass, so it holds each block's largest magnitude.
         _run(results[0], BLOCK_FORMATS["nvfp4_peaks"], program, values, parts[:1], encodes=True)
@@ -97,7 +96,7 @@ def decode(parts: Sequence[Array], format: str, dtype: DTypeLike = "float32", *,
     *rows, blocks = _grid_of(tensors, found, format)
     result, layout = Result(parts[0], out), tensors[0].layout if tensors[0].ndim == len(rows) + 1 else None
     values = result.prepare((*rows, blocks * found.row["elements"]), wanted, layout, tuple(tensors))
-    _run(result, found.row, _casting(found.values, wanted), values, tensors, encodes=False)
+    _run(result, found.row, casting(found.values, wanted, saturate=False), values, tensors, encodes=False)
     note_copy(values.nbytes, "decode")
     return result.finish()
 
@@ -145,11 +144,6 @@ def _grid_of(parts: list[Tensor], found: _Format, format: str) -> tuple[int, ...
     if len(grid) > 1 and (*parts[1].shape, 1) == grid:
         return grid[:-1]
     raise ValueError(f"the scales have shape {parts[1].shape}, but {format} data of shape {shape} needs {grid}")
-
-
-@cache
-def _casting(source: DType, result: DType) -> Program:
-    return Program.of([source], lambda x: cast(x, result))
 
 
 def _run(

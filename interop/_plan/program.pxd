@@ -12,7 +12,7 @@ cdef class Program:
     cdef readonly int serial  # equal programs are one object, so backends file their work under this
 
 
-cdef Program casting(DType source, DType result, bint saturate)
+cpdef Program casting(DType source, DType result, bint saturate)
 cpdef Program copying(DType dtype)
 cdef Program copying_items(int itemsize)
 cdef Program with_swaps(Program program, int swapped)

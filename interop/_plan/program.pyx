@@ -58,7 +58,7 @@ cdef Program copying_items(int itemsize):
     return copying(<DType>DTYPE_OF_SIZE[itemsize])
 
 
-cdef Program casting(DType source, DType result, bint saturate):
+cpdef Program casting(DType source, DType result, bint saturate):
     """Return the Program of a cast. From one complex type to another, it is for one part."""
     cdef int index = 2 * (source.index * DTYPE_COUNT + result.index) + saturate
     if casts[index] is None:
