@@ -1,6 +1,7 @@
 """Tensor and its views."""
 cimport cython
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
+from cpython.object cimport PyTypeObject, destructor
 from cpython.ref cimport PyObject
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdint cimport uintptr_t
@@ -43,10 +44,6 @@ cdef class Tensor:
     def __cinit__(self):
         if not constructing:
             raise TypeError("a Tensor cannot be made directly; use interop.view, interop.from_buffer or interop.empty")
-
-    def __dealloc__(self):
-        if Py_REFCNT(<PyObject*>self.owner) == 1:
-            release_last_reference(self)
 
     @property
     def shape(self):
@@ -291,18 +288,30 @@ cdef object values_of(Tensor tensor):
     return hooks.to_numpy(tensor)
 
 
-cdef void release_last_reference(Tensor tensor) noexcept:
-    """An owner may hold a Tensor, and so on for every round trip that an array has made, which would exhaust the stack.
+cdef void free_tensor(PyObject* tensor) noexcept:
+    """Free a Tensor, and then its owner if nothing else holds that.
+
+    An owner may hold a Tensor, and so on for every round trip that an array has made, which would exhaust the stack. So
+    deeply nested owners wait in a list. This is no `__dealloc__`, around which Cython would save the exception state,
+    at a tenth of the cost of a view.
     """
     global nested_releases
+    owner = (<Tensor>tensor).owner
+    free_fields(tensor)
+    if Py_REFCNT(<PyObject*>owner) > 1:
+        return
     if nested_releases >= MAX_NESTED_RELEASES and postponed is not None:
-        postponed.append(tensor.owner)
+        postponed.append(owner)
         return
     nested_releases += 1
-    tensor.owner = None
+    owner = None
     while nested_releases == 1 and postponed:
         del postponed[-1:]  # another thread may have taken the last
     nested_releases -= 1
+
+
+cdef destructor free_fields = (<PyTypeObject*>Tensor).tp_dealloc
+(<PyTypeObject*>Tensor).tp_dealloc = free_tensor
 
 
 cdef inline Tensor allocate_tensor(type cls, int ndim):

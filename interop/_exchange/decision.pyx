@@ -67,23 +67,26 @@ cdef Request new_request(Target target, object copy):
 cdef Decision decide(object x, str name, Request request):
     """Decide how `x` gets to the target, or raise if it cannot. `x` is read, and nothing is changed."""
     cdef Decision decision = Decision.__new__(Decision)
-    decision.request, decision.x, decision.name = request, x, name
+    decision.request = request
+    decision.x = x
+    decision.name = name
     cdef Reader reader = reader_of(x)
     cdef bint is_targets = reader.target is request.target
     if is_targets and request.copy is not True and reader.is_native(x, name) and needs_no_change(decision, reader):
         decision.action = KEEP
         return decision
 
-    cdef bint was_downloaded = read_source(decision, reader)
-    if decision.source is None:
+    cdef bint was_downloaded = read_source(decision, request, reader, x, name)
+    cdef Tensor source = decision.source
+    if source is None:
         decision.action = COPY
         request.target.check_dtype(decision.dtype, name)
         return decision
-    choose_dtype_and_device(decision)
+    choose_dtype_and_device(decision, request, source, name)
     decision.keeps_placement = is_targets and (
-        request.device == STAYS or (request.device == decision.source.device_index and not was_downloaded)
+        request.device == STAYS or (request.device == source.device_index and not was_downloaded)
     )
-    choose_action(decision, reader)
+    choose_action(decision, request, reader, source, name)
     if request.copy is False and (reasons := decision.reasons()):
         raise refusal(decision, " and ".join(reasons))
     return decision
@@ -123,16 +126,15 @@ cdef bint needs_no_change(Decision decision, Reader reader) except -1:
     return wanted is described.dtype and request.device in (STAYS, described.device_index)
 
 
-cdef inline bint read_source(Decision decision, Reader reader) except -1:
+cdef inline bint read_source(Decision decision, Request request, Reader reader, object x, str name) except -1:
     """Read the array, through a copy if its Reader needs one. Return whether that copy was a download."""
-    cdef Request request = decision.request
     cdef Reading how
     if request.device == HOST or request.target.downloads:
         how = EXPLAINING_A_DOWNLOAD if request.is_dry_run else SHARING_OR_DOWNLOADING
     else:
         how = EXPLAINING if request.is_dry_run else SHARING
     try:
-        decision.source = reader.read(decision.x, decision.name, how)
+        decision.source = reader.read(x, name, how)
         return False
     except CopyNeeded as caught:
         need = caught
@@ -147,14 +149,15 @@ cdef inline bint read_source(Decision decision, Reader reader) except -1:
     return need.is_download
 
 
-cdef inline int choose_dtype_and_device(Decision decision) except -1:
-    cdef Request request = decision.request
-    cdef Tensor source = decision.source
-    decision.dtype = requested_dtype(request, source.dtype, source.axes.ndim)
+cdef inline int choose_dtype_and_device(Decision decision, Request request, Tensor source, str name) except -1:
+    cdef DType dtype = source.dtype
+    if request.casts is not None:
+        dtype = requested_dtype(request, dtype, source.axes.ndim)
     if request.takes_stand_ins:
-        decision.dtype = request.target.stand_in_for(decision.dtype, decision.name)
+        dtype = request.target.stand_in_for(dtype, name)
     else:
-        request.target.check_dtype(decision.dtype, decision.name)
+        request.target.check_dtype(dtype, name)
+    decision.dtype = dtype
 
     if request.device != STAYS:
         decision.device = request.device
@@ -165,11 +168,10 @@ cdef inline int choose_dtype_and_device(Decision decision) except -1:
     return 0
 
 
-cdef inline int choose_action(Decision decision, Reader reader) except -1:
-    cdef Request request = decision.request
-    cdef Tensor source = decision.source
+cdef inline int choose_action(Decision decision, Request request, Reader reader, Tensor source, str name) except -1:
     cdef bint casts = decision.dtype is not source.dtype
-    decision.own_copy = request.target.own_copy(retyped(source, decision.dtype) if casts else source, decision.name)
+    if request.target.may_copy:
+        decision.own_copy = request.target.own_copy(retyped(source, decision.dtype) if casts else source, name)
 
     # Nobody else can write to a copy that this call makes, and copy=False is the caller's promise not to write.
     cdef bint is_copied_anyway = decision.own_copy is not None or (

@@ -1,10 +1,10 @@
 """DLPack's structs and capsules, in both directions. Whether sharing is safe is decided elsewhere."""
 cimport cython
 from cpython.exc cimport PyErr_Fetch, PyErr_Restore
+from cpython.mem cimport PyMem_Malloc
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName
 from cpython.ref cimport PyObject, Py_INCREF
 from libc.stdint cimport INT64_MAX, uintptr_t
-from libc.stdlib cimport malloc
 
 from .._array.dtype cimport OPAQUE, from_dlpack_dtype
 from .._array.reach cimport check_description
@@ -182,7 +182,7 @@ cdef void* allocate_export(Tensor tensor, object owner, size_t struct_size) exce
             f"no framework reads {tensor.dtype} through DLPack; pack it with interop.blocks.encode, "
             'or share its bytes with reinterpret("uint8")'
         )
-    cdef void* block = malloc(struct_size + 2 * tensor.axes.ndim * sizeof(int64_t))
+    cdef void* block = PyMem_Malloc(struct_size + 2 * tensor.axes.ndim * sizeof(int64_t))
     if not block:
         raise MemoryError
     Py_INCREF(owner)

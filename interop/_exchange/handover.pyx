@@ -114,7 +114,7 @@ cpdef object wrap_new(Tensor tensor, Target target, object like):
     if tensor.device_index != HOST and target.refuses & ON_DEVICE:
         layout, tensor = tensor.layout, cuda().download(tensor)
         tensor.layout = layout
-    if (reason := target.own_copy(tensor, "the result")) is not None:
+    if target.may_copy and (reason := target.own_copy(tensor, "the result")) is not None:
         note_copy(nbytes_of(tensor), reason)
     return target.wrap(tensor) if like is None else target.wrap_like(tensor, like)
 

@@ -7,6 +7,7 @@ from .._array.tensor cimport Tensor
 cdef class Target:
     cdef readonly str name
     cdef int refuses  # the Obstacles that stop it from taking memory as it lies
+    cdef bint may_copy  # whether it overrides `own_copy`; the shortest calls notice the asking
     cdef bint downloads  # from other makers' devices too, without being asked to
     cdef bint has_streams  # and an allocator, which work on its device arrays uses
 

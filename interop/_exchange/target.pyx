@@ -14,6 +14,7 @@ cdef class Target:
     def __init__(self, str name, *, refuses=(), bint downloads=False, bint has_streams=False):
         self.name, self.downloads, self.has_streams = name, downloads, has_streams
         self.refuses = FOREIGN_ORDER | obstacles_named(refuses)
+        self.may_copy = any(["own_copy" in vars(cls) for cls in type(self).__mro__ if cls is not Target])
 
     cpdef int check_dtype(self, DType dtype, str name) except -1:
         """Raise TypeError if the library cannot hold `dtype`, which the array called `name` would have."""
