@@ -57,7 +57,7 @@ def _multiply(host: Backend, product: Tensor, a: Tensor, b: Tensor, step: int) -
     for start in range(step, a.shape[-1], step):
         sums += _widen(host, a[..., start : start + step]) @ _widen(host, b[..., start : start + step, :])
     numpy.asarray(coefficients)[:] = 0, 1
-    run_into(host, _rounding(product.dtype), product, (total, *coefficients))
+    run_into(host, _rounding(product.dtype), product, (total, *coefficients), table=None, is_new=False)
 
 
 @cache

@@ -3,6 +3,7 @@ cimport cython
 from .._array.dtype cimport DType
 from .._array.tensor cimport Tensor
 from .._plan.backend cimport Backend
+from .reader cimport Reading
 from .target cimport Target
 
 
@@ -51,6 +52,8 @@ cdef class Decision:
     cdef object placed_like(self)
     cdef list reasons(self)
 
+
+cdef Reading LOCATING  # finds an array's dtype and device, wherever it is
 
 cdef Request new_request(Target target, object copy)
 cdef Decision decide(object x, str name, Request request)

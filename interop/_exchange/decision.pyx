@@ -5,7 +5,7 @@ from .._array.dtype cimport as_dtype
 from .._array.tensor cimport HOST, same_view
 from .lookup cimport reader_of
 from .obstacles cimport ON_DEVICE, ON_HOST, WRITABLE, find_obstacles, obstacle_reasons
-from .reader cimport Reader, Reading
+from .reader cimport Reader
 from .reading cimport resolve_copy
 
 import numpy
@@ -16,7 +16,7 @@ cdef Reading SHARING = Reading(hands_over=True, lasts=True)
 cdef Reading SHARING_OR_DOWNLOADING = Reading(hands_over=True, lasts=True, downloads=True)
 cdef Reading EXPLAINING = Reading(hands_over=True, describes=True)
 cdef Reading EXPLAINING_A_DOWNLOAD = Reading(hands_over=True, describes=True, downloads=True)
-cdef Reading LOCATING = Reading(describes=True, ignores_values=True, downloads=True)
+LOCATING = Reading(describes=True, ignores_values=True, downloads=True)
 
 
 @cython.no_gc

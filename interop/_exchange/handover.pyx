@@ -5,16 +5,15 @@ from .._array.allocation cimport note_copy
 from .._array.tensor cimport HOST, nbytes_of
 from .._plan.backend cimport Backend, run_over
 from .._plan.program cimport casting
-from .decision cimport COPY, DOWNLOAD, KEEP, SHARE, UPLOAD, Request, decide, new_request
+from .decision cimport COPY, DOWNLOAD, KEEP, LOCATING, SHARE, UPLOAD, Request, decide, new_request
 from .devices cimport backend_of, cuda
 from .lookup cimport reader_of, target_named
 from .obstacles cimport ON_DEVICE, READ_ONLY, obstacle_reasons
-from .reader cimport Reader, Reading
+from .reader cimport Reader
 from .reading cimport read_array
 
 from .reader import CopyNeeded
 
-cdef Reading RECOGNIZING = Reading(describes=True, ignores_values=True, downloads=True)
 # The requests for default arguments are made once, since these calls are short enough for that to show.
 cdef Request for_numpy = None, for_torch = None
 
@@ -180,7 +179,7 @@ def to_like(x, other, *, copy=None):
         request.like = other
     else:
         try:
-            reader.read(other, "other", RECOGNIZING)  # refuses what is no array
+            reader.read(other, "other", LOCATING)  # refuses what is no array
         except CopyNeeded:
             pass
     return carry_out(decide(x, "x", request))

@@ -1,8 +1,8 @@
 """Takes apart, and rebuilds, the containers of a nest that are not plain dicts, lists or tuples.
 
 A container has *items*, which are what its user reads, and *state*, which is where it keeps them: its attributes, and
-the storage of a built-in base class. Both are converted. A twin is then made with the new state, and its items are read
-back. A twin that does not show the new arrays is never returned.
+the storage of a built-in base class. Both are converted. A new container, its *twin*, is then made with the new state,
+and its items are read back. A twin that does not show the new arrays is never returned.
 """
 
 import copy
@@ -51,7 +51,7 @@ class Container:
         `converted` has the ids of the nest's new arrays, and `has_changed` says whether any of them is in here.
         """
         items, state = values[: len(self.items)], values[len(self.items) :]
-        wanted = [(step, value) for (step, _), value in zip(self.items, items, strict=True)]
+        wanted = [(path, value) for (path, _), value in zip(self.items, items, strict=True)]
         failure = None
         for attempt in itertools.islice(self.attempts(), None if has_changed else 1):
             try:
@@ -73,10 +73,17 @@ class Container:
 
     def set_state(self, twin: Any, index: int, value: Any) -> bool:
         """Replace one value of the twin's state, and say whether that could be done."""
-        step = self.state[index][0]
-        if step.startswith("."):
-            _set_attribute(twin, step[1:], value, in_dict=step[1:] in (_dict_of(self.original) or ()))
-        return step.startswith(".")
+        path = self.state[index][0]
+        if path.startswith("."):
+            self.set_attribute(twin, path[1:], value)
+        return path.startswith(".")
+
+    def set_attribute(self, twin: Any, name: str, value: Any) -> None:
+        """Store an attribute where the original keeps it, in the `__dict__` or a slot, past any `__setattr__`."""
+        if name in (_dict_of(self.original) or ()):
+            object.__getattribute__(twin, "__dict__")[name] = value
+        else:
+            object.__setattr__(twin, name, value)
 
     def replacements(self, items: list[Any]) -> dict[int, Any]:
         """Map the id of each item to what replaces it."""
@@ -164,7 +171,7 @@ class Copied(Container):
             if isinstance(old, MethodType | BuiltinMethodType) and id(old.__self__) in owners:
                 new = _bound_to(owners[id(old.__self__)], old)
             if new is not old or name not in present:
-                _set_attribute(twin, name, new, in_dict=name in (own_dict or ()))
+                self.set_attribute(twin, name, new)
         return twin
 
 
@@ -306,13 +313,6 @@ def _attributes_of(x: Any) -> dict[str, Any]:
 def _bound_to(owner: Any, method: Any) -> Any:
     """Return a bound method for another owner."""
     return MethodType(method.__func__, owner) if isinstance(method, MethodType) else getattr(owner, method.__name__)
-
-
-def _set_attribute(x: Any, name: str, value: Any, *, in_dict: bool) -> None:
-    if in_dict:
-        object.__getattribute__(x, "__dict__")[name] = value
-    else:
-        object.__setattr__(x, name, value)
 
 
 def _shows(found: list[Child], wanted: list[Child], converted: set[int], *, in_wrapper: bool = False) -> bool:

@@ -1,6 +1,5 @@
 """Where an operation's result goes: the one home of the rules for `out=`, overlap, labels and wrapping."""
 cimport cython
-from cpython.ref cimport PyObject
 
 from .._array.allocation cimport describe_new, note_copy
 from .._array.reach cimport ranges_overlap
@@ -12,8 +11,7 @@ from .._exchange.lookup cimport reader_of, target_named
 from .._exchange.obstacles cimport ON_HOST
 from .._exchange.reader cimport WORKING
 from .._exchange.reading cimport read_array
-from .._plan.backend cimport run_job, run_over
-from .._plan.job cimport Job, add_input, start_job
+from .._plan.backend cimport run_into, run_over
 from .._plan.program cimport Program, casting, copying
 
 from .._exchange.reader import CopyNeeded
@@ -37,14 +35,8 @@ cdef class Result:
 
     def write(self, Program program not None, tuple inputs not None, Tensor table=None, Tensor part=None):
         """Runs `program` into the result, or into a `part` of it. The inputs broadcast."""
-        cdef Job job
-        start_job(&job, self.tensor if part is None else part)
-        job.may_stream = self.tensor is self.given
-        for tensor in inputs:
-            add_input(&job, <Tensor?>tensor)
-        if table is not None:
-            job.table = <PyObject*>table
-        run_job(self.backend, program, &job)
+        cdef bint is_new = self.tensor is not self.given
+        run_into(self.backend, program, self.tensor if part is None else part, inputs, table, is_new)
 
     def write_cast(self, Tensor source not None, Tensor part not None):
         run_over(self.backend, casting(source.dtype, part.dtype, False), part, source, self.tensor is not self.given)

@@ -24,5 +24,6 @@ cdef class Backend:
     cpdef object survey(self, Program program, Tensor x)
 
 
+cpdef int run_into(Backend backend, Program program, Tensor out, tuple inputs, Tensor table, bint is_new) except -1
 cdef int run_job(Backend backend, Program program, Job* job) except -1
 cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, bint is_new) except -1

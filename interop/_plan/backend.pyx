@@ -1,4 +1,6 @@
 """What a device must do for the operations. A backend knows no operation, and an operation no device."""
+from cpython.ref cimport PyObject
+
 from .job cimport OUT, add_input, count_work, split_into_parts, start_job
 from .program cimport casting, with_swaps
 
@@ -78,13 +80,19 @@ cdef class Backend:
         raise NotImplementedError
 
 
-def run_into(Backend backend not None, Program program not None, Tensor out not None, tuple inputs not None):
-    """Run a program whose inputs broadcast to `out`."""
+cpdef int run_into(Backend backend, Program program, Tensor out, tuple inputs, Tensor table, bint is_new) except -1:
+    """Run a program whose inputs broadcast to `out`. `table` is None, or that of its LookUp step.
+
+    `is_new` says that `out` has just been allocated.
+    """
     cdef Job job
     start_job(&job, out)
+    job.may_stream = not is_new
     for tensor in inputs:
         add_input(&job, <Tensor?>tensor)
-    run_job(backend, program, &job)
+    if table is not None:
+        job.table = <PyObject*>table
+    return run_job(backend, program, &job)
 
 
 cdef int run_job(Backend backend, Program program, Job* job) except -1:
