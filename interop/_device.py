@@ -1,9 +1,9 @@
-"""All that interop_cuda's Python modules may use beyond the public API. `_device.pxd` lists the rest."""
+"""The Python part of the interface between interop and a package for a device. `_device.pxd` has the rest."""
 
+from functools import cache
 from importlib import resources
 
 from ._array.dtype import DTYPE_NAMES, as_dtype, describe_dtype, integer_limits
-from ._exchange.devices import Platform
 from ._exchange.lookup import target_named
 from ._ops.nests import is_nest
 from ._ops.to import move
@@ -14,13 +14,9 @@ from ._plan.program import Program
 from ._plan.route import expand_casts, fits_float32
 from ._system.processes import call_in_forked_children
 
-BLOCK_FORMATS_HEADER = resources.files("interop") / "_kernels" / "block_formats.h"
-
 __all__ = [
     "BLOCK_FORMATS",
-    "BLOCK_FORMATS_HEADER",
     "DTYPE_NAMES",
-    "Platform",
     "Program",
     "as_dtype",
     "call_in_forked_children",
@@ -31,6 +27,13 @@ __all__ = [
     "is_nest",
     "move",
     "publish",
+    "shared_source",
     "steps",
     "target_named",
 ]
+
+
+@cache
+def shared_source(name: str) -> str:
+    """Return a header that every device compiles: block_formats.h, elementary.h or stochastic.h."""
+    return (resources.files("interop") / "_kernels" / name).read_text("utf-8")

@@ -7,6 +7,7 @@ from ._array.allocation import note_copy
 from ._array.dtype import DType, as_dtype, check_has_values, describe_dtype
 from ._array.tensor import Tensor
 from ._array.types import Array, DTypeLike
+from ._exchange.devices import can_reach, share_device
 from ._exchange.lookup import reader_of
 from ._exchange.reading import read_array
 from ._ops.operands import cast_tensor, check_real, number_tensor
@@ -127,7 +128,7 @@ def _read_parts(parts: Sequence[Array], found: _Format, format: str) -> list[Ten
             )
         if is_global and tensor.size != 1:
             raise ValueError(f"the global scale of {format} must be one number, got shape {tensor.shape}")
-        if tensors and tensor.device != tensors[0].device and not (is_global and tensor.device == "cpu"):
+        if tensors and not (can_reach if is_global else share_device)(tensors[0], tensor):
             raise ValueError(f"the data is on {tensors[0].device} and the {name} on {tensor.device}; move one of them")
         tensors.append(cast_tensor(tensor.reshape(()), FLOAT32) if is_global else tensor)
     return tensors

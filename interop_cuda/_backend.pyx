@@ -1,6 +1,6 @@
 """The Backend for a GPU: one stream of one device. It takes operands from anywhere."""
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType, Tensor, copy_job, face_forwards,
@@ -8,7 +8,8 @@ from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType
 
 from ._blocks cimport code_on_device
 from ._buffer cimport CudaBuffer
-from ._jit.launch cimport can_run_kernels, launch_job
+from ._jit.kernels cimport can_run_kernels
+from ._jit.launch cimport launch_job
 from ._jit.shapes cimport MAX_CONSTANT_BYTES
 from ._memory.ordering cimport MARKS_END, await_job, move_home, note_job
 from ._memory.owners cimport allocate_from_pool
@@ -40,11 +41,16 @@ cdef class CudaBackend(Workspace):
     cdef int check_runs(self, Program program) except -1:
         for step in program.steps:
             if type(step) in HOST_ONLY:
-                raise TypeError(
-                    f"{HOST_ONLY[type(step)]} needs host memory, but the array is on cuda:{self.device_index}; "
-                    "call to_host() first"
-                )
+                raise host_only(HOST_ONLY[type(step)], self.device_index)
         return 0
+
+    cpdef int check_reduces(self, str operation) except -1:
+        raise host_only(operation, self.device_index)
+
+    cdef uint64_t draw_seed(self) except? 0:
+        with OnDevice(self.queue.device):
+            self.queue.refuse_capture("stochastic rounding without a seed, since every replay would use the same one")
+        return Backend.draw_seed(self)
 
     cdef int run(self, Program program, Job* job) except -1:
         cdef Scope scope
@@ -73,9 +79,9 @@ cdef class CudaBackend(Workspace):
                 resize_for_device(self, job, self.non_blocking)
         return 0
 
-    cpdef Tensor find_range(self, Program program, Tensor x, tuple axes):
+    cpdef Tensor find_range(self, Program program, tuple inputs, tuple axes, bytes numbers):
         with OnDevice(self.queue.device):
-            ranges = find_ranges(self, program, x, axes)
+            ranges = find_ranges(self, program, inputs[0], axes)
         return ranges
 
     cdef int route(self, Program program, Job* job) except -1:
@@ -111,6 +117,11 @@ cdef class CudaBackend(Workspace):
             return launch_job(self.queue, program, job, NULL if table is None else table.data, constants, mask)
         finally:
             note_job(self.queue, job, since, MARKS_END if self.non_blocking else 0)
+
+
+cdef object host_only(str operation, int device):
+    """Return the error for an operation that a GPU lacks."""
+    return TypeError(f"{operation} needs host memory, but the array is on cuda:{device}; call to_host() first")
 
 
 cdef inline bint all_inputs_on_host(const Job* job) noexcept:

@@ -1,7 +1,7 @@
 """Block formats on a GPU, which must be entered. Of the operands, only a global scale may be on the host."""
 from libc.stdint cimport int64_t
 
-from interop._device cimport MAX_OPERANDS, Axis, block_formats
+from interop._device cimport BLOCK_OPERANDS, Axis, start_axis
 
 from ._jit.launch cimport start_kernel
 from ._jit.shapes cimport MAX_CONSTANT_BYTES, Launch, choose_blocks, describe_launch
@@ -18,10 +18,10 @@ cdef int code_on_device(Workspace space, Program program, Job* job, const BlockW
     place_inputs(space, job, constants, &mask, False, False)
     cdef Axis* within = &job.axes[job.ndim]
     job.ndim += 1
-    within.extent, within.picked = block_formats[work.format].elements, False
-    for operand in range(MAX_OPERANDS):
+    start_axis(within, work.elements)
+    for operand in range(BLOCK_OPERANDS):
         within.strides[operand] = work.strides[operand]
-    describe_launch(&launch, job, mask)
+    describe_launch(&launch, job, mask, False)
     choose_blocks(&launch, work)
     cdef int64_t since = await_job(queue, job)
     try:

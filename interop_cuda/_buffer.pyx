@@ -1,9 +1,8 @@
 """CudaBuffer, and the ways to get one without an upload."""
 cimport cython
 
-from interop._device cimport (CPU, DEVICE_GUARD, HOST, OPAQUE, VIEWING, WORKING, Reading, Result, check_open,
-                              describe_new, is_row_major_tensor, name_publicly, nbytes_of, note_copy, open_result,
-                              same_view, target_named, view_array)
+from interop._device cimport (DEVICE_GUARD, HOST, OPAQUE, Destination, check_open, describe_new, destination_for,
+                              is_row_major_tensor, name_publicly, nbytes_of, note_copy, same_view, view_array)
 
 from ._memory.ordering cimport move_home, ready_event_of
 from ._memory.owners cimport allocate_from_pool, memory_of
@@ -38,13 +37,12 @@ cdef class CudaBuffer(Tensor):
         With `wait=False`, `out` must be pinned and row-major, and the result is an Event to wait for before reading it.
         """
         check_open(self)
-        cdef Result result = open_result(target_named("numpy", "target"), None, out, WORKING)
+        cdef Destination result = destination_for(out, "numpy", None)
         if result.given is not None and result.given.device_index != HOST:
             raise ValueError(
                 f"out is on {result.given.device}; to_host fills host arrays, and interop.convert device arrays"
             )
-        result.backend = CPU
-        cdef Tensor target = result.prepare_for(&self.axes, self.dtype, self.layout, (), True)
+        cdef Tensor target = result.prepare_on_host(self)
         if wait:
             download_to(self, target)
             return result.finish()
@@ -136,7 +134,7 @@ def empty(shape, dtype, *, layout=None, device=None, stream=None):
 def as_cuda_buffer(x, *, stream=None):
     """View any framework's device array without a copy. `stream` becomes its stream, ordered after pending work."""
     start_driver()
-    cdef Tensor buffer = view_array(x, "x", VIEWING if stream is None else Reading(lasts=True, stream=stream))
+    cdef Tensor buffer = view_array(x, "x", stream)
     if buffer.device_index == HOST:
         raise TypeError(f"x is a {type(x).__name__} in host memory; upload it with to_cuda_buffer")
     if stream is not None:

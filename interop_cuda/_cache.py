@@ -1,5 +1,5 @@
 """Where the pickles of version 0.1 look for MemoryInfo."""
 
-from ._memory.usage import MemoryInfo
+from ._usage import MemoryInfo
 
 __all__ = ["MemoryInfo"]

@@ -1,3 +1,3 @@
-from interop._device import Platform
+from interop._exchange.devices import Platform
 
 PLATFORM: Platform

@@ -27,6 +27,8 @@ def prefetch(
     axis: Any = None,
     saturate: bool = False,
     resize: Any = None,
+    rounding: str = "nearest",
+    seed: SupportsIndex | None = None,
     device: object = None,
     stream: object = None,
     non_blocking: bool = False,
@@ -52,8 +54,10 @@ def prefetch(
         "scale": scale,
         "axis": axis,
         "resize": resize,
+        "seed": seed,
     }
-    given = [name for name, value in (*options.items(), ("saturate", saturate or None)) if value is not None]
+    given = [name for name, value in options.items() if value is not None]
+    given += ["saturate"] * bool(saturate) + ["rounding"] * (rounding != "nearest")
 
     def upload(item: Any) -> Any:
         if not is_nest(item):
@@ -62,6 +66,7 @@ def prefetch(
                 dtype,
                 **options,
                 saturate=saturate,
+                rounding=rounding,
                 device=ordinal,
                 stream=upload_stream,
                 non_blocking=non_blocking,

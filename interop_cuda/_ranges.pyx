@@ -71,7 +71,7 @@ cdef Tensor run_pass(Workspace space, Program program, Job* job, bint reads_pair
         for axis in range(job.ndim):
             job.axes[axis].strides[SOURCE] = one.axes[axis].strides[OUT]
     simplify_axes(&one, SOURCE)
-    describe_launch(&launch, &one, 0)
+    describe_launch(&launch, &one, 0, False)
     choose_ranges(&launch, windows, step, reads_pairs)
     cdef int64_t since = await_job(space.queue, &one)
     try:

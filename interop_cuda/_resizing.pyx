@@ -2,11 +2,12 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uintptr_t
 
-from interop._device cimport (ACROSS, CPU, DOWN, HOST, OUT, SOURCE, UINT8, Axis, Filter, Job, Resampling, Tensor,
-                              Weights, allocate_elements, copy_job, copying, count_work, end_of_taps, first_tap,
+from interop._device cimport (ACROSS, DOWN, HOST, HOST_BACKEND, OUT, SOURCE, UINT8, Axis, Filter, Job, Resampling,
+                              Tensor, Weights, allocate_elements, copy_job, copying, count_work, end_of_taps, first_tap,
                               new_tensor, slowness)
 
-from ._jit.launch cimport can_run_kernels, start_kernel
+from ._jit.kernels cimport can_run_kernels
+from ._jit.launch cimport start_kernel
 from ._jit.shapes cimport MAX_CONSTANT_BYTES, MAX_PICKS, KernelFilter, Launch, choose_resize, describe_launch
 from ._memory.ordering cimport MARKS_END, await_job, note_job
 from ._transfer.operands cimport bring_operand, distinct_bytes, place_inputs, table_on, upload_table
@@ -73,7 +74,7 @@ cdef int resize_and_upload(Workspace space, ResizedJob image) except -1:
     job.data[OUT], job.itemsize[OUT], job.tensors[OUT] = pixels.data, 1, <PyObject*>pixels
     plain.program = copying(UINT8)
     upload.data[SOURCE], upload.tensors[SOURCE], upload.picks = pixels.data, <PyObject*>pixels, NULL
-    CPU.run_resized([plain])
+    HOST_BACKEND.run_resized([plain])
     return space.run(image.program, &upload)
 
 
@@ -128,7 +129,7 @@ cdef int resize_on_device(Workspace space, ResizedJob image, bint non_blocking) 
         kept.append(table)
         filters[side].entries = <uintptr_t>table.data + (<char*>work.filters[side].entries - weights.table.data)
         filters[side].entry_bytes, filters[side].stride = weights.table.axes.strides[0], work.filters[side].stride
-    describe_launch(&launch, job, mask)
+    describe_launch(&launch, job, mask, image.program.is_random)
     choose_resize(&launch, filters, work.is_vertical_first, work.is_opencv)
     cdef int64_t since = await_job(space.queue, job)
     try:

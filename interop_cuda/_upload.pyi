@@ -16,6 +16,8 @@ def to_cuda_buffer(
     axis: Any = None,
     saturate: bool = False,
     resize: Resize | Sequence[SupportsIndex] | None = None,
+    rounding: str = "nearest",
+    seed: SupportsIndex | None = None,
     device: object = None,
     stream: object = None,
     non_blocking: bool = False,

@@ -1,6 +1,6 @@
 """to_cuda_buffer: `convert`, with a Backend of the caller's choosing."""
-from interop._device cimport (HOST, TENSORS, WORKING, Conversion, Reading, Result, Target, Tensor, conversion_for,
-                              nbytes_of, note_copy, open_result, options_of, read_array)
+from interop._device cimport (HOST, Destination, Target, Tensor, conversion_options, destination_for, nbytes_of,
+                              note_copy, read_array)
 
 from ._backend cimport CudaBackend, backend_on
 from ._memory.owners cimport ForeignMemory, memory_of
@@ -10,7 +10,7 @@ from ._runtime.streams cimport Queue, queue_for, queue_on
 
 def to_cuda_buffer(
     x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False, resize=None,
-    device=None, stream=None, non_blocking=False, out=None,
+    rounding="nearest", seed=None, device=None, stream=None, non_blocking=False, out=None,
 ):
     """Copy `x` to a GPU, converting it as `interop.convert` would, in the order of `stream`.
 
@@ -19,20 +19,17 @@ def to_cuda_buffer(
     array; it is returned if it is a CudaBuffer, and otherwise a view of it is.
     """
     cdef Device wanted = parse_device(device)
-    cdef Reading how = WORKING if stream is None else Reading(stream=stream)
-    cdef Tensor source = read_array(x, "x", how)
-    cdef Result result = open_result(TENSORS, None, out, how)
-    options = options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize)
-    cdef Conversion conversion = conversion_for(result, source, options)
-    cdef Target allocator = result.target if result.target.has_streams and stream is None else None
+    cdef Tensor source = read_array(x, "x", stream)
+    cdef Destination result = destination_for(out, "tensor", stream)
+    options = conversion_options(dtype, layout, channels, subtract, scale, axis, saturate, resize, rounding, seed)
+    cdef Target allocator = result.allocator if stream is None else None
     cdef CudaBackend backend = backend_on(choose_queue(source, result.given, wanted, stream), allocator)
     backend.uploads, backend.non_blocking = True, non_blocking
-    result.backend = backend
-    conversion.write_whole(result)
+    cdef Tensor written = result.convert(source, options, backend)
     result.finish()
-    note_copy(nbytes_of(result.tensor), "upload")
+    note_copy(nbytes_of(written), "upload")
     if out is None:
-        return result.tensor
+        return written
     memory = memory_of(result.given)
     if type(memory) is ForeignMemory:
         (<ForeignMemory>memory).settles = False  # the caller now has the means to wait

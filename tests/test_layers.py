@@ -28,8 +28,13 @@ def module_of(path):
 MODULES = {module_of(path) for path in FILES}
 
 
+def code_of(path):
+    """A file without its docstrings."""
+    return re.sub(r'""".*?"""', "", path.read_text("utf-8"), flags=re.DOTALL)
+
+
 def imports_of(path):
-    text = re.sub(r'""".*?"""', "", path.read_text("utf-8"), flags=re.DOTALL)
+    text = code_of(path)
     yield from PLAIN.findall(text)
     for module, names in FROM.findall(text):
         dots = len(module) - len(module.lstrip("."))
@@ -71,7 +76,29 @@ def test_operations_reach_the_host_only_through_its_backend():
     users = {module_of(path) for path in FILES if any(name.startswith("interop._cpu") for name in IMPORTS[path])}
     outsiders = {name for name in users if not name.startswith("interop._cpu")}
     # The first two hold the settings for threads and instruction sets.
-    assert outsiders == {"interop", "interop._config", "interop._device", "interop._exchange.devices"}
+    assert outsiders == {"interop", "interop._config", "interop._host", "interop._exchange.devices"}
+
+
+# The ways to tell where an array lives. What a Backend can do, it says itself.
+ASKS_THE_DEVICE = re.compile(
+    r"\b(HOST|CPU|device_index|has_streams|is_on_host|check_on_host|CudaBuffer)\b|\bcuda\(\)"
+    r"|\.device\b\)? *(==|!=|is\b|in\b)|(==|!=) *[\w.\[\]]+\.device\b"
+)
+
+
+def test_no_operation_branches_on_the_device():
+    package = ROOT / "interop"
+    operations = [path for path in FILES if path.parent in (package / "_ops", package / "half")]
+    public = [path for path in FILES if path.parent == package and not path.name.startswith("_")]
+    assert ASKS_THE_DEVICE.search(code_of(package / "_exchange/devices.pyx"))
+    assert {
+        path.name: found[0] for path in operations + public if (found := ASKS_THE_DEVICE.search(code_of(path)))
+    } == {}
+
+
+def test_the_interface_for_devices_shows_no_operation_framework_or_kernel():
+    hidden = ("interop._cpu", "interop._kernels", "interop._ops", "interop._exchange.frameworks")
+    assert [name for name in IMPORTS[ROOT / "interop/_device.pxd"] if name.startswith(hidden)] == []
 
 
 def test_no_modules_import_each_other():

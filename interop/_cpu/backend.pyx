@@ -11,7 +11,7 @@ from .._plan.job cimport BlockWork, Job
 from .._plan.program cimport Program, casting
 from .blocks cimport code_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan
-from .pipeline cimport Stages, stages_for
+from .pipeline cimport Stages, stages_for, stages_for_plan
 from .resizing cimport resize_on_host
 from .runtime cimport active_isa
 from .tiles cimport Plan, choose_axes, choose_tiles
@@ -31,8 +31,8 @@ cdef class Cpu(Backend):
 
     cdef int run(self, Program program, Job* job) except -1:
         cdef Plan plan
-        plan.stages = stages_for(program, False)
         choose_axes(&plan, job)
+        plan.stages = stages_for_plan(program, plan.constant_operands, False)
         choose_tiles(&plan)
         return run_plan(&plan)
 
@@ -49,11 +49,11 @@ cdef class Cpu(Backend):
     cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit):
         return survivors(boxes, scores, overlap, limit, class_limit)
 
-    cpdef object add_up(self, Program program, tuple inputs, tuple axes):
-        return folds.add_up(program, inputs, axes)
+    cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers):
+        return folds.add_up(program, inputs, axes, numbers)
 
-    cpdef Tensor find_range(self, Program program, Tensor x, tuple axes):
-        return folds.find_range(self, program, x, axes)
+    cpdef Tensor find_range(self, Program program, tuple inputs, tuple axes, bytes numbers):
+        return folds.find_range(self, program, inputs, axes, numbers)
 
     cpdef object find_first(self, Program program, tuple inputs, tuple axes):
         return folds.find_first(program, inputs, axes)
@@ -63,7 +63,7 @@ cdef class Cpu(Backend):
 
 
 CPU = Cpu()
-CPU.device_index = HOST
+CPU.device_index, CPU.is_synchronous, CPU.can_reduce = HOST, True, True
 
 
 cdef inline Tensor cast_in_one_run(Tensor source, DType dtype):
@@ -74,7 +74,7 @@ cdef inline Tensor cast_in_one_run(Tensor source, DType dtype):
         return None
     if not (run.count and is_row_major_tensor(source)):
         return None
-    cdef const Stages* stages = stages_for(casting(source.dtype, dtype, False), False)
+    cdef const Stages* stages = stages_for(casting(source.dtype, dtype, False))
     if stages.count > 1:
         return None
     cdef Tensor result = allocate_like(&source.axes, dtype)

@@ -8,8 +8,8 @@ from libc.string cimport memcpy, memset
 from .._array.dtype cimport UINT8, DType
 from .._array.strides cimport MAX_RANK, slowness
 from .._kernels.declarations cimport CHUNK, BlockFormat, Chunk, ChunkKernel, InstructionSet, Run, block_formats
-from .._plan.job cimport (BLOCK_SCALES, GLOBAL_SCALE, MAX_OPERANDS, OUT, SOURCE, Axis, add_bare_operand, count_work,
-                          divide_up, start_scratch_job)
+from .._plan.job cimport (BLOCK_OPERANDS, BLOCK_SCALES, GLOBAL_SCALE, OUT, SOURCE, Axis, add_bare_operand,
+                          count_work, divide_up, start_scratch_job)
 from .._plan.program cimport copying
 from .engine cimport ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool, run_on_this_thread
 from .pipeline cimport Stage, Stages, stages_for
@@ -42,18 +42,18 @@ cdef struct Coding:
 cdef struct Piece:
     int64_t rows
     int64_t cols
-    char* corners[MAX_OPERANDS]
+    char* corners[BLOCK_OPERANDS]
 
 
 cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -1:
     cdef const BlockFormat* format = &block_formats[work.format]
-    cdef const Stages* moving = stages_for(copying(UINT8), False)
+    cdef const Stages* moving = stages_for(copying(UINT8))
     cdef DType value = program.result if work.encodes else program.inputs[0]
     cdef int wide = SOURCE if work.encodes else OUT, axis
     cdef Coding coding
     coding.job, coding.work, coding.isa, coding.global_scale = job, work, active_isa, 1
     coding.kernel = active_isa.encoders[work.format] if work.encodes else active_isa.decoders[work.format]
-    coding.sides[0] = Side(wide, format.elements, value.itemsize, stages_for(program, False), not work.encodes)
+    coding.sides[0] = Side(wide, format.elements, value.itemsize, stages_for(program), not work.encodes)
     coding.sides[1] = Side(OUT + SOURCE - wide, format.bytes, 1, moving, work.encodes)
     coding.sides[2] = Side(BLOCK_SCALES if job.operands > BLOCK_SCALES else -1, 1, 1, moving, work.encodes)
     if job.operands > GLOBAL_SCALE:

@@ -2,23 +2,26 @@
 from libc.stdint cimport SIZE_MAX
 
 from .._array.strides cimport MAX_RANK
-from .._kernels.declarations cimport MAX_INPUTS, UNIFORM_COUNT, Run, Tile
-from .._plan.job cimport MAX_OPERANDS, OUT, POSITION, SOURCE, STRIDE_COUNT, Axis
-from .pipeline cimport Stage
+from .._kernels.declarations cimport FORMULA_MEMORY, MAX_INPUTS, UNIFORM_COUNT, FormulaRun, Run, Tile
+from .._plan.job cimport MAX_OPERANDS, OUT, SOURCE, Axis, is_output
+from .pipeline cimport FIRST_BLOCK, FORMULA_BYTES, INTERPRETER, MAX_BLOCKS, Stage
 from .runtime cimport SCRATCH_BYTES, run_tasks
 from .tiles cimport BLOCK_BYTES, IN_PLACE, STAGED, TILE_BYTES, UNIFORM, Access, choose_axes, choose_tiles
 
+# Scratch holds a tile for each operand, then the stages' blocks, and then the formula's memory.
 cdef enum:
     STAGGER = 576  # keeps the buffers in scratch from competing for the same cache sets
     TILE_PITCH = TILE_BYTES + STAGGER
     BLOCK_PITCH = BLOCK_BYTES + STAGGER
-    BLOCKS_START = MAX_OPERANDS * TILE_PITCH
 
-assert BLOCKS_START + 2 * MAX_INPUTS * BLOCK_PITCH <= ENGINE_SCRATCH_BYTES <= SCRATCH_BYTES - OUTER_SCRATCH_BYTES
+# Only conversions run inside another task, and they have up to 4 operands and 6 blocks.
+assert 4 * TILE_PITCH + 6 * BLOCK_PITCH <= ENGINE_SCRATCH_BYTES <= SCRATCH_BYTES - OUTER_SCRATCH_BYTES
+assert MAX_OPERANDS * TILE_PITCH + MAX_BLOCKS * BLOCK_PITCH + FORMULA_BYTES <= SCRATCH_BYTES
 
 cdef struct Cursor:
     int64_t index[MAX_RANK + 1]  # of the tile's first element
-    int64_t offsets[STRIDE_COUNT]
+    int64_t offsets[MAX_OPERANDS]
+    int64_t position
     int64_t rows
     int64_t cols
     Tile staged[MAX_OPERANDS]  # what each input's scratch holds
@@ -70,7 +73,7 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
         first += plan.reduced_tiles * part // plan.parts
     else:
         last = min(first + plan.tiles_per_task, plan.tiles)
-    for operand in range(MAX_OPERANDS):
+    for operand in range(plan.job.operands):
         cursor.staged[operand].src = NULL
     find_tile(plan.job, first, cursor.index)
     while first < last:
@@ -110,12 +113,16 @@ cdef inline void locate(const Plan* plan, Cursor* cursor) noexcept nogil:
     cdef const Job* job = plan.job
     cdef const Axis* along
     cdef int axis, operand
-    for operand in range(STRIDE_COUNT):
-        cursor.offsets[operand] = 0
+    cdef int64_t offset
+    for operand in range(job.operands):
+        offset = 0
+        for axis in range(job.ndim):
+            offset += cursor.index[axis] * job.axes[axis].strides[operand]
+        cursor.offsets[operand] = offset
+    cursor.position = job.position
     for axis in range(job.ndim):
         along = &job.axes[axis]
-        for operand in range(STRIDE_COUNT):
-            cursor.offsets[operand] += cursor.index[axis] * along.strides[operand]
+        cursor.position += cursor.index[axis] * along.position_step
         if along.picked:
             cursor.offsets[SOURCE] -= cursor.index[axis] * along.strides[SOURCE]
             if axis != plan.row_axis and axis != plan.col_axis:
@@ -135,8 +142,8 @@ cdef void move_tile(const Plan* plan, Cursor* cursor, int operand, char* dst, co
         tile.row_offsets += cursor.index[plan.row_axis]
     elif tile.col_offsets:
         tile.col_offsets += cursor.index[plan.col_axis]
-    elif operand != OUT and held.src == src and held.dst == dst and held.rows >= tile.rows and held.cols >= tile.cols:
-        return  # a broadcast input, whose last tile was the same
+    elif held.src == src and held.dst == dst and held.rows >= tile.rows and held.cols >= tile.cols:
+        return  # a broadcast input, whose last tile was the same. An output's tiles are all in different places.
     access.mover(&tile)
     held[0] = tile
 
@@ -154,43 +161,47 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
         return
     for operand in range(job.operands):
         if plan.access[operand].mode != IN_PLACE:
-            if operand != OUT:
+            if not is_output(job, operand):
                 move_tile(plan, cursor, operand, scratch + operand * TILE_PITCH, rows[operand])
             rows[operand] = scratch + operand * TILE_PITCH
 
     run.count = cursor.rows * cursor.cols if plan.flat else cursor.cols
-    run.table = plan.table
-    run.position_step = job.axes[plan.col_axis].strides[POSITION]
+    run.table, run.seed = plan.table, job.seed
+    run.position_step = job.axes[plan.col_axis].position_step
     run.rows, run.row_pitch = cursor.rows if plan.adds_rows else 1, plan.access[SOURCE].row_pitch
     for row in range(1 if plan.flat or plan.adds_rows else cursor.rows):
-        run.position = cursor.offsets[POSITION] + row * job.axes[plan.row_axis].strides[POSITION]
-        run_stages(plan, &run, rows, row, scratch + BLOCKS_START)
-    if plan.access[OUT].mode == STAGED:
-        move_tile(plan, cursor, OUT, job.data[OUT] + cursor.offsets[OUT], rows[OUT])
+        run.position = cursor.position + row * job.axes[plan.row_axis].position_step
+        run_stages(plan, &run, rows, row, scratch + job.operands * TILE_PITCH)
+    for operand in range(job.operands):
+        if plan.access[operand].mode == STAGED and is_output(job, operand):
+            move_tile(plan, cursor, operand, job.data[operand] + cursor.offsets[operand], rows[operand])
+
+
+cdef inline char* address_of(const Plan* plan, int place, char** rows, int64_t row, char* blocks) noexcept nogil:
+    """Return where one of a stage's places is, for this row of the tile."""
+    if place >= FIRST_BLOCK:
+        return blocks + (place - FIRST_BLOCK) * BLOCK_PITCH
+    return rows[place] + row * plan.access[place].row_pitch
 
 
 cdef inline void run_stages(const Plan* plan, Run* run, char** rows, int64_t row, char* blocks) noexcept nogil:
-    """Each stage but the last replaces its first input with its result, in one of that slot's two blocks."""
-    cdef const Job* job = plan.job
+    """Run every stage on one row of the tile."""
     cdef const Stage* stage
-    cdef const char* inputs[MAX_INPUTS]
-    cdef size_t masks[MAX_INPUTS]
-    cdef int index, place, slot, last = plan.stages.count - 1
-    for slot in range(job.operands - SOURCE):
-        inputs[slot] = rows[SOURCE + slot] + row * plan.access[SOURCE + slot].row_pitch
-        masks[slot] = 0 if plan.access[SOURCE + slot].mode == UNIFORM else SIZE_MAX
-    for index in range(last + 1):
+    cdef FormulaRun formula_run
+    cdef int index, slot, place
+    for index in range(plan.stages.count):
         stage = &plan.stages.items[index]
-        slot = stage.slots[0]
-        for place in range(MAX_INPUTS):
-            run.inputs[place], run.in_mask[place] = inputs[stage.slots[place]], masks[stage.slots[place]]
-        run.params = &stage.params
-        run.stream = index == last and plan.stream
-        if index == last:
-            run.out = rows[OUT] + row * plan.access[OUT].row_pitch
-        else:
-            run.out = blocks + 2 * slot * BLOCK_PITCH
-            if run.out == inputs[slot]:
-                run.out += BLOCK_PITCH
+        if stage.kernel == INTERPRETER:
+            formula_run.count, formula_run.numbers = run.count, plan.job.numbers
+            for slot in range(plan.stages.formula.array_count):
+                formula_run.arrays[slot] = address_of(plan, stage.places[slot], rows, row, blocks)
+            formula_run.arrays[<int>FORMULA_MEMORY] = blocks + plan.stages.blocks * BLOCK_PITCH
+            plan.isa.run_formula(plan.stages.formula, &formula_run)
+            continue
+        for slot in range(MAX_INPUTS):
+            place = stage.places[1 + slot]
+            run.inputs[slot] = address_of(plan, place, rows, row, blocks)
+            run.in_mask[slot] = 0 if plan.uniform_operands >> place & 1 else SIZE_MAX
+        run.out, run.params = address_of(plan, stage.places[0], rows, row, blocks), &stage.params
+        run.stream = plan.stream and stage.places[0] == OUT
         plan.isa.kernels[stage.kernel](run)
-        inputs[slot], masks[slot] = run.out, SIZE_MAX

@@ -21,9 +21,9 @@ _INTERVAL_BYTES = 16  # the kernels' Survey is an Interval, then four int64 coun
 _ADDING_PARTS = Program.of([FLOAT64], Sum)
 
 
-def add_up(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...]) -> Any:
+def add_up(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...], numbers: bytes | None) -> Any:
     """Do the work of `Backend.add_up`. Parts are added in a fixed order, so any number of threads gives one sum."""
-    parts = fold_in_parts(program, inputs, axes, _ZERO, FLOAT64)
+    parts = fold_in_parts(program, inputs, axes, _ZERO, FLOAT64, numbers)
     if parts.ndim == 2:
         return sum(parts.__array__()[:, 0].tolist())
     while len(parts) > 1:
@@ -31,10 +31,12 @@ def add_up(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...]) 
     return parts.__array__()[0, ..., 0]
 
 
-def find_range(host: Backend, program: Program, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+def find_range(
+    host: Backend, program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...], numbers: bytes | None
+) -> Tensor:
     """Do the work of `Backend.find_range`."""
     ranging_parts, start = _for_ranges_of(host, program.result)
-    parts = fold_in_parts(program, (x,), axes, start, program.result)
+    parts = fold_in_parts(program, inputs, axes, start, program.result, numbers)
     while len(parts) > 1:
         parts = fold_in_parts(ranging_parts, (parts,), (0, parts.ndim - 1), start, program.result)
     return parts[0]

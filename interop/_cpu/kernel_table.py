@@ -60,6 +60,7 @@ def _half_kernels(half: str) -> dict[Key, Kernel]:
         (steps.Fmin, two): Kernel("fmin"),
         (steps.Fmax, two): Kernel("fmax"),
         (steps.NextAfter, two): Kernel("nextafter"),
+        (steps.Where, ("bool", half, half)): Kernel("where"),
         (steps.MagnitudeAtMost, two): Kernel("magnitude_at_most"),
         (steps.Equal, two): Kernel("equal"),
         (steps.NotEqual, two): Kernel("not_equal"),
@@ -70,7 +71,6 @@ def _half_kernels(half: str) -> dict[Key, Kernel]:
     }
     # The kernels above work on the bits, and serve both formats. Each of those below is built once for each format.
     return kernels | {
-        (steps.Sqrt, one): Kernel(f"sqrt_{half}"),
         (steps.Reciprocal, one): Kernel(f"reciprocal_{half}"),
         (steps.Ceil, one): Kernel(f"ceil_{half}"),
         (steps.Floor, one): Kernel(f"floor_{half}"),
@@ -143,6 +143,9 @@ KERNELS: dict[Key, Kernel] = {
     **{(steps.Survey, (wide,)): Kernel(f"survey_{wide}") for wide in (*WIDE_FLOATS, "int64", "uint64")},
 }
 
+# 16-bit steps that run as formulas. A cheaper step keeps its kernel, which spares it the interpreter's dispatch.
+INTERPRETED = {steps.Sqrt}
+
 # Folds that add each element of a run to an accumulator of its own, where those above fold a run into one.
 ACCUMULATING_KERNELS: dict[Key, Kernel] = {
     **{(steps.Sum, (real,)): Kernel(f"accumulate_sum_{real}") for real in HALVES + WIDE_FLOATS},
@@ -167,3 +170,6 @@ NORMALIZING_KERNELS = {
 
 # By the source's dtype: widening, DivideByScale, Clamp and narrowing to fp8 in one.
 QUANTIZING_KERNELS = {source: f"quantize_to_float8_{source}" for source in (*HALVES, "float32")}
+
+# By the result's dtype: RoundStochastically and the cast in one.
+STOCHASTIC_KERNELS = {half: f"round_stochastically_to_{half}" for half in HALVES}

@@ -1,21 +1,23 @@
-"""Turns a Program into a chain of stages, each of which is one kernel from `kernel_table`.
+"""Turns a Program into a chain of stages. Each is a kernel from `kernel_table`, or the formula interpreter.
 
-The engine has a slot for each input. A stage reads some slots, and leaves its result in the first of them.
+A stage reads and writes *places*: the job's operands, by their numbers, and blocks of scratch for the values between.
 """
 
 import struct
 from collections.abc import Callable
+from itertools import count
 from typing import NamedTuple
 
-from .._array.dtype import DType, as_dtype, describe_dtype, integer_limits
+from .._array.dtype import DType, describe_dtype, integer_limits
 from .._plan import steps
 from .._plan.program import Program
 from .._plan.route import FLOAT32, expand_casts
 from .._plan.steps import Cast, Clamp, DivideByScale, Dot, Fold, Input, LookUp, Normalize, Step, SwapBytes
 from . import kernel_table
+from .assembly import BOOL, HALVES, Assembly, assemble, is_interpreted, is_stored_by_interpreter
 from .kernel_table import family_of
 
-BOOL = as_dtype("bool")
+FIRST_INPUT, FIRST_BLOCK = 1, 16  # as `_plan/job.pxd` and `pipeline.pxd` number the places
 
 
 class Call(NamedTuple):
@@ -29,30 +31,107 @@ class Call(NamedTuple):
 
 
 class Stage(NamedTuple):
-    call: Call
-    slots: tuple[int | None, ...]  # where the call's operands are
+    call: Call | None  # None for the interpreter
+    results: tuple[int, ...]
+    inputs: tuple[int | None, ...]
 
 
-def lower(program: Program, across: bool) -> list[Stage]:
-    """Return the stages of `program`. With `across`, a fold adds a run to as many accumulators, and not into one."""
-    output, stages = program.output, []
+class Chain(NamedTuple):
+    stages: list[Stage]
+    formula: Assembly | None  # what the interpreter runs
+    uniform_operands: int  # a mask of the inputs that the stages take as copies of one value, where they are constant
+    blocks: int
+
+
+def lower(program: Program, constant_operands: int = 0, across: bool = False) -> Chain:
+    """Return the stages of `program`, for runs along which the operands in the mask `constant_operands` do not vary.
+
+    With `across`, a fold adds a run to as many accumulators, and not into one.
+    """
+    outputs = program.outputs
     if not program.steps:
-        return [Stage(Call(f"copy{program.result.itemsize}", (output,), program.result), (0,))]
-    if across and isinstance(output, Dot):  # one kernel serves both 16-bit formats
-        output = Dot(Cast(output.a, FLOAT32), Cast(output.b, FLOAT32))
+        return Chain([Stage(Call(f"copy{program.result.itemsize}", outputs, program.result), (0,), (1,))], None, 0, 0)
+    if across and isinstance(fold := outputs[0], Dot):  # one kernel serves both 16-bit formats
+        outputs = (Dot(Cast(fold.a, FLOAT32), Cast(fold.b, FLOAT32)),)
 
-    def compute(step: Step) -> int:
-        """Append the stages that compute `step`, and return the slot in which they leave it."""
+    builder = _ChainBuilder(across)
+    for index, output in enumerate(expand_casts(steps.rewritten(outputs, _as_formula), _has_cast)):
+        builder.write(output, len(program.inputs) + index if index else 0)
+    formula = builder.add_interpreter(constant_operands) if builder.interpreted else None
+
+    uniform = (1 << FIRST_BLOCK) - 1
+    for call, _, inputs in builder.stages:
+        if call is None:
+            refused = [place for place in inputs if place is not None and not constant_operands >> place & 1]
+        else:  # only kernels of several inputs know of uniform ones, and a fold's first input gives its length
+            refused = [inputs[0] or 0] if len(inputs) == 1 or (inputs and isinstance(outputs[0], Fold)) else []
+        uniform &= ~sum({1 << place for place in refused})
+    stages, blocks = _reuse_blocks(builder.stages)
+    return Chain(stages, formula, uniform, blocks)
+
+
+def _as_formula(step: Step) -> Step:
+    """Return a 16-bit step in float32, between casts, if it has no kernel because the interpreter is as quick."""
+    if type(step) in kernel_table.INTERPRETED and step.dtype in HALVES:
+        return Cast(type(step)(*[Cast(operand, FLOAT32) for operand in step.operands]), step.dtype)
+    return step
+
+
+class _ChainBuilder:
+    """Collects stages, with a new block for each value between them."""
+
+    def __init__(self, across: bool) -> None:
+        self.across = across
+        self.stages: list[Stage] = []
+        self.interpreted: dict[int, Step] = {}  # what the interpreter is to store, by its place
+        self.places: dict[Step, int] = {}
+        self.new_blocks = count(FIRST_BLOCK)
+
+    def place_of(self, step: Step) -> int:
+        """Return the place of a step's result, after adding the stages for it if they are not there yet."""
         if isinstance(step, Input):
-            return step.index
-        call = _call_for(step, across)
-        # The first operand is computed last, so that it is still in the cache.
-        slots = [None if operand is None else compute(operand) for operand in reversed(call.operands)][::-1]
-        stages.append(Stage(call, tuple(slots)))
-        return slots[0] or 0
+            return FIRST_INPUT + step.index
+        if step not in self.places:
+            self.places[step] = next(self.new_blocks)
+            self.write(step, self.places[step])
+        return self.places[step]
 
-    compute(expand_casts(output, _has_cast))
-    return stages
+    def write(self, step: Step, place: int) -> None:
+        """Add the stages that leave a step's result in `place`."""
+        if is_stored_by_interpreter(step):
+            self.interpreted[place] = step
+            return
+        call = _call_for(step, self.across)
+        # The first operand is computed last, so that it is still in the cache.
+        inputs = [None if operand is None else self.place_of(operand) for operand in reversed(call.operands)]
+        self.stages.append(Stage(call, (place,), tuple(reversed(inputs))))
+
+    def add_interpreter(self, constant_operands: int) -> Assembly:
+        """Put the interpreter ahead of the stages so far, and the stages for its own inputs ahead of it."""
+        uniform = [place - FIRST_INPUT for place in range(FIRST_BLOCK) if constant_operands >> place & 1]
+        formula = assemble(list(self.interpreted.values()), uniform)
+        later, self.stages = self.stages, []
+        inputs = tuple([self.place_of(step) for step in formula.inputs])
+        self.stages += [Stage(None, tuple(self.interpreted), inputs), *later]
+        return formula
+
+
+def _reuse_blocks(stages: list[Stage]) -> tuple[list[Stage], int]:
+    """Number the blocks again, so that each is used anew once its value has been read. Also return their count."""
+    last_readers = {place: index for index, stage in enumerate(stages) for place in stage.inputs}
+    numbers = {place: place for place in range(FIRST_BLOCK)}
+    free: list[int] = []
+    renumbered, blocks = [], 0
+    for index, (call, results, inputs) in enumerate(stages):
+        for place in results:
+            if place >= FIRST_BLOCK:
+                if not free:
+                    free, blocks = [FIRST_BLOCK + blocks], blocks + 1
+                numbers[place] = free.pop()
+        new_inputs = tuple([None if place is None else numbers[place] for place in inputs])
+        renumbered.append(Stage(call, tuple([numbers[place] for place in results]), new_inputs))
+        free += {numbers[place] for place in inputs if place and place >= FIRST_BLOCK and last_readers[place] == index}
+    return renumbered, blocks
 
 
 def _call_for(step: Step, across: bool) -> Call:
@@ -61,6 +140,12 @@ def _call_for(step: Step, across: bool) -> Call:
             return call
     if isinstance(step, Cast):
         return _cast(step)
+    if isinstance(step, steps.RandomBits):
+        return Call("draw_random_bits", (), step.dtype, struct.pack("q", step.stream))
+    if isinstance(step, steps.RoundStochastically):
+        return Call("round_stochastically", step.operands, step.to)
+    if is_interpreted(step):  # a bool, which the interpreter stores as a float
+        return _cast(Cast(Cast(step, FLOAT32), BOOL))
     source = step.operands[0].dtype
     if isinstance(step, SwapBytes):
         return Call(f"swap{source.itemsize}", step.operands, source)
@@ -135,5 +220,18 @@ def _compute_instead_of_looking_up(step: Step) -> Call | None:
     return None
 
 
+def _fuse_stochastic_cast(step: Step) -> Call | None:
+    """Round stochastically and narrow to 16 bits in one kernel."""
+    match step:
+        case Cast(x=steps.RoundStochastically() as rounded) if step.to.name in kernel_table.STOCHASTIC_KERNELS:
+            return Call(kernel_table.STOCHASTIC_KERNELS[step.to.name], rounded.operands, step.to)
+    return None
+
+
 # Each gives one call for an expression that ends in the step, or None.
-FUSIONS: list[Callable[[Step], Call | None]] = [_fuse_normalize, _fuse_quantize, _compute_instead_of_looking_up]
+FUSIONS: list[Callable[[Step], Call | None]] = [
+    _fuse_normalize,
+    _fuse_quantize,
+    _fuse_stochastic_cast,
+    _compute_instead_of_looking_up,
+]

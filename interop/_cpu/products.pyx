@@ -90,7 +90,7 @@ def multiply(Tensor product not None, Tensor a not None, Tensor b not None, Prog
     work.rows, work.cols = product.axes.shape[last - 1 + flip], product.axes.shape[last - flip]
     work.depth, work.itemsize, work.is_bfloat16 = a.axes.shape[last - flip], product.dtype.itemsize, a.dtype is BFLOAT16
     work.by_vectors, work.lacks_memory = work.cols <= MAX_VECTORS, False
-    work.isa, work.copying, work.rounding = active_isa, stages_for(copying(a.dtype), False), stages_for(rounding, False)
+    work.isa, work.copying, work.rounding = active_isa, stages_for(copying(a.dtype)), stages_for(rounding)
 
     cdef int64_t elements = count_elements(&product.axes), matrices = elements // (work.rows * work.cols)
     cdef int64_t lanes = max(1, <int64_t>min(<double>thread_count(), <double>elements * work.depth / MIN_TASK_WORK))

@@ -6,15 +6,16 @@ from .._array.allocation cimport allocate_elements
 from .._array.dtype cimport DType
 from .._array.strides cimport MAX_RANK, count_elements, multiply_overflows, order_by_stride
 from .._array.tensor cimport Tensor, new_tensor
-from .._plan.job cimport OUT, POSITION, Job, add_input, start_job
+from .._plan.job cimport OUT, Job, add_input, start_job
 from .._plan.program cimport Program, with_swaps
 from .engine cimport run_plan
-from .pipeline cimport stages_for
+from .pipeline cimport stages_for_plan
 from .tiles cimport Plan, choose_axes, choose_tiles
 
 
 def fold_in_parts(
-    Program program not None, tuple inputs not None, tuple axes not None, bytes start not None, DType field not None
+    Program program not None, tuple inputs not None, tuple axes not None, bytes start not None, DType field not None,
+    bytes numbers=None,
 ):
     """Run a fold, and return its accumulators. Each begins as the bytes `start`, which are fields of one dtype.
 
@@ -31,10 +32,12 @@ def fold_in_parts(
 
     start_job(&job, source)
     job.reduces, job.itemsize[OUT] = True, size
+    if numbers is not None:
+        job.numbers = <const float*><const char*>numbers
     for axis in range(job.ndim - 1, -1, -1):
         job.axes[axis].strides[OUT] = 0
         if axis in axes:
-            job.axes[axis].strides[POSITION] = position
+            job.axes[axis].position_step = position
             position *= job.axes[axis].extent
     # The accumulators lie in the order of the source's memory, so that those of a run are dense.
     for place in range(order_by_stride(&source.axes, order)):
@@ -54,7 +57,8 @@ def fold_in_parts(
         choose_axes(&plan, &job)
         if job.swapped:
             program = with_swaps(program, job.swapped)
-        plan.stages = stages_for(program, len(kept) > 0 and job.axes[plan.col_axis].strides[OUT] != 0)
+        across = len(kept) > 0 and job.axes[plan.col_axis].strides[OUT] != 0
+        plan.stages = stages_for_plan(program, plan.constant_operands, across)
         choose_tiles(&plan)
 
     cdef Tensor memory = new_tensor(Tensor, 2, field, None)

@@ -41,6 +41,7 @@ cdef struct Strip:
     const InstructionSet* isa
     char* scratch  # the engine's
     char* corners[MAX_OPERANDS]  # of the tile; the source's is at its row 0 and the first column that is read
+    int64_t position  # of that corner; see `Job.position`
     int64_t left  # in the result
     int64_t width
     int64_t origin  # in the source
@@ -72,7 +73,7 @@ cdef int resize_on_host(list jobs) except -1:
     cdef int64_t tasks = 0, pixels = 0, wanted = divide_up(thread_count() * TASKS_PER_THREAD, len(jobs))
     cdef ResizedJob job
     for job in jobs:
-        batch.images[batch.count] = Image(&job.work, stages_for(job.program, False), tasks)
+        batch.images[batch.count] = Image(&job.work, stages_for(job.program), tasks)
         batch.count += 1
         tasks += cut_into_tiles(&job.work, wanted if thread_count() > 1 else 1, &pixels)
     run_in_pool(resize_tile, &batch, tasks, pixels)
@@ -151,6 +152,10 @@ cdef void locate_strip(Strip* strip, const int64_t* index) noexcept nogil:
                 strip.corners[k] += job.picks[index[axis]]
             elif axis != job.ndim - 3:
                 strip.corners[k] += index[axis] * along.strides[k]
+    strip.position = job.position
+    for axis in range(job.ndim - 1):
+        if axis != job.ndim - 3:
+            strip.position += index[axis] * job.axes[axis].position_step
     along = &job.axes[job.ndim - 2]
     strip.left = index[job.ndim - 2]
     strip.width, strip.origin = min(along.tile, along.extent - strip.left), first_tap(across, strip.left)
@@ -314,6 +319,7 @@ cdef void write_band(const Strip* strip, int64_t top, int64_t count) noexcept no
     memcpy(band.axes, &whole.axes[whole.ndim - 3], 3 * sizeof(Axis))
     for k in range(whole.operands):
         band.data[k] = strip.corners[k] + top * band.axes[DOWN].strides[k]
+    band.position = strip.position + top * band.axes[DOWN].position_step
     band.ndim, band.data[SOURCE], band.picks, band.axes[2].picked = 3, strip.resized, NULL, False
     band.axes[DOWN].extent, band.axes[DOWN].strides[SOURCE] = count, strip.resized_pitch
     band.axes[ACROSS].extent, band.axes[ACROSS].strides[SOURCE] = strip.width, strip.pixel_step

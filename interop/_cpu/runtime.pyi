@@ -1,6 +1,8 @@
 from typing import SupportsIndex
 
 KERNEL_IDS: dict[str, int]
+OPCODES: dict[str, int]
+FORMULA_LAYOUT: tuple[int, int, int]
 THREAD_LIMIT: int
 
 def instruction_sets() -> tuple[str, ...]: ...

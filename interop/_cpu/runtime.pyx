@@ -1,11 +1,13 @@
 """The one module that links the C kernels and the thread pool: which instruction set runs, and on how many threads."""
-from .._kernels.declarations cimport KERNEL_COUNT
+from .._kernels.declarations cimport (FORMULA_MEMORY, FORMULA_SCALAR_BYTES, FORMULA_SLOT_BYTES, KERNEL_COUNT,
+                                      OPCODE_COUNT)
 
 import operator
 
 
 cdef extern from "kernels.h" nogil:
     const KernelInfo interop_kernel_info[]
+    const char* interop_opcode_names[]
     const InstructionSet* interop_instruction_set(size_t rank)
     Mover interop_choose_mover(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle)
 
@@ -25,6 +27,8 @@ active_isa = interop_instruction_set(0)
 kernel_info = &interop_kernel_info[0]
 THREAD_LIMIT = MAX_THREADS
 KERNEL_IDS = {kernel_info[index].name.decode(): index for index in range(<int>KERNEL_COUNT)}
+OPCODES = {interop_opcode_names[index].decode(): index for index in range(<int>OPCODE_COUNT)}
+FORMULA_LAYOUT = FORMULA_MEMORY, FORMULA_SCALAR_BYTES, FORMULA_SLOT_BYTES
 
 
 cdef Mover choose_mover(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle) noexcept nogil:

@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint16_t
+from libc.stdint cimport int64_t, uint16_t, uint64_t
 
 from .._kernels.declarations cimport InstructionSet, Mover, Shuffle, Tile
 from .._plan.job cimport MAX_OPERANDS, Job
@@ -31,6 +31,8 @@ cdef struct Plan:
     int row_axis
     int col_axis  # kernels run along it
     bint flat  # a whole tile is one run
+    int constant_operands  # a mask of the inputs that do not vary along a run
+    uint64_t uniform_operands  # those of them that the stages take as UNIFORM
     bint adds_rows  # the kernel takes all of a tile's rows at once
     bint moves_only  # the source's mover writes the output, and no kernel runs
     bint stream

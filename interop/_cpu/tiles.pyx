@@ -7,8 +7,8 @@ source's fastest axis where that differs, so that both sides use whole cache lin
 from .._array.strides cimport MAX_RANK, slowness
 from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport KIND_ROWS, MAX_SHUFFLE_VECTORS, UNIFORM_COUNT
-from .._plan.job cimport OUT, SOURCE, Axis, count_work, divide_up, is_faster, simplify_axes, pick_along, start_axis
-from .pipeline cimport Stage
+from .._plan.job cimport (OUT, SOURCE, Axis, count_work, divide_up, is_faster, is_output, pick_along, simplify_axes,
+                          start_axis)
 from .runtime cimport active_isa, choose_mover, kernel_info, thread_count
 
 cdef enum:
@@ -17,6 +17,7 @@ cdef enum:
     SHORT_ROW_BYTES = 2048
     STAGED_BYTES = 16 * 1024  # so that a tile that goes through scratch stays in the first-level cache
     PIPELINED_ELEMENTS = 2048  # and so do the results between stages
+    MIN_STAGED_ELEMENTS = 1024  # for a tile of many operands
     IN_PLACE_ELEMENTS = 32 * 1024
     TRANSPOSE_ROW_BYTES = 128  # read from each line of the source
     TRANSPOSE_COL_BYTES = 1024  # written to each line of the output; short writes cost more than short reads
@@ -68,7 +69,7 @@ cdef bint merge_short_axes(Plan* plan, Job* job) noexcept nogil:
     cdef int64_t count = 1, index, step = job.axes[job.ndim - 1].strides[OUT]
     cdef int first = job.ndim
     cdef Axis* axis
-    if job.picks or job.operands > 2 or count_work(job) < 4 * MAX_MERGED:
+    if job.picks or job.operands > 2 or job.axes[first - 1].position_step != 0 or count_work(job) < 4 * MAX_MERGED:
         return False
     plan.merged_picks[0] = 0
     while first > 1 and job.axes[first - 1].strides[OUT] == count * step:
@@ -120,7 +121,8 @@ cdef void choose_reduction_axes(Plan* plan, Job* job) noexcept nogil:
 
 
 cdef void choose_axes(Plan* plan, Job* job) noexcept nogil:
-    """The first half of planning. It does not look at the stages, so a reduction can choose them afterwards."""
+    """The first half of planning. It does not look at the stages, so they can be chosen to suit it."""
+    cdef int operand
     plan.job = job
     plan.isa = active_isa
     plan.table = <const uint16_t*>(<Tensor>job.table).data if job.table else NULL
@@ -130,17 +132,18 @@ cdef void choose_axes(Plan* plan, Job* job) noexcept nogil:
         choose_reduction_axes(plan, job)
     else:
         choose_elementwise_axes(plan, job)
+    plan.flat = not job.reduces and job.axes[plan.row_axis].extent > 1 and has_short_rows(plan)
+    plan.constant_operands = 0
+    for operand in range(SOURCE, job.operands):
+        plan.constant_operands |= is_constant_along_runs(plan, operand) << operand
 
 
-cdef bint can_be_uniform(const Plan* plan, int operand) noexcept nogil:
-    """Only kernels of several inputs know of uniform ones."""
-    cdef int index
-    cdef const Stage* stage
-    for index in range(plan.stages.count):
-        stage = &plan.stages.items[index]
-        if stage.slots[0] == operand - SOURCE:
-            return not plan.job.reduces and kernel_info[stage.kernel].in_size[1] > 0
-    return True
+cdef inline bint is_constant_along_runs(const Plan* plan, int operand) noexcept nogil:
+    cdef const Axis* row = &plan.job.axes[plan.row_axis]
+    cdef const Axis* col = &plan.job.axes[plan.col_axis]
+    if is_output(plan.job, operand) or (operand == SOURCE and (row.picked or col.picked)):
+        return False
+    return col.strides[operand] == 0 and not (plan.flat and row.strides[operand] != 0)
 
 
 cdef Mode choose_mode(const Plan* plan, int operand) noexcept nogil:
@@ -154,9 +157,7 @@ cdef Mode choose_mode(const Plan* plan, int operand) noexcept nogil:
         return STAGED
     if col_stride == itemsize and not (plan.flat and row_stride != col.extent * itemsize):
         return IN_PLACE
-    if col_stride == 0 and not (plan.flat and row_stride != 0) and can_be_uniform(plan, operand):
-        return UNIFORM
-    return STAGED
+    return UNIFORM if plan.uniform_operands >> operand & 1 else STAGED
 
 
 cdef void size_tile(Plan* plan) noexcept nogil:
@@ -171,7 +172,9 @@ cdef void size_tile(Plan* plan) noexcept nogil:
             staged_bytes += job.itemsize[operand]
             widest_staged = max(widest_staged, job.itemsize[operand])
             transposing |= col.strides[operand] != 0 and is_faster(row, col, operand)
-    cdef int64_t area = STAGED_BYTES // staged_bytes if staged_bytes else IN_PLACE_ELEMENTS
+    cdef int64_t area = IN_PLACE_ELEMENTS
+    if staged_bytes:
+        area = max(STAGED_BYTES // staged_bytes, <int64_t>MIN_STAGED_ELEMENTS)
     cdef int64_t longest_run = area
     if plan.stages.count > 1 or plan.adds_rows:
         longest_run = min(area, <int64_t>PIPELINED_ELEMENTS)
@@ -209,11 +212,13 @@ cdef void plan_access(Plan* plan, int operand) noexcept nogil:
     access.row_pitch = tile.cols * tile.itemsize
     if access.mode == UNIFORM and row.strides[operand] == 0:
         access.row_pitch = 0
-    if operand == OUT:
+    if is_output(job, operand):
         tile.src_row, tile.src_col = access.row_pitch, tile.itemsize
     else:
         tile.src_row, tile.src_col = row.strides[operand], col.strides[operand]
-    if operand == OUT or plan.moves_only:
+    if is_output(job, operand):
+        tile.dst_row, tile.dst_col = row.strides[operand], col.strides[operand]
+    elif plan.moves_only:
         tile.dst_row, tile.dst_col = row.strides[OUT], col.strides[OUT]
     else:
         tile.dst_row, tile.dst_col = access.row_pitch, tile.itemsize
@@ -242,7 +247,7 @@ cdef void share_out(Plan* plan) noexcept nogil:
         return
     for index in range(job.operands):
         item_work += job.itemsize[index]
-    tiles = min(plan.elements // (MIN_TASK_BYTES // (item_work * plan.stages.count)), thread_count() * TASKS_PER_THREAD)
+    tiles = min(plan.elements // (MIN_TASK_BYTES // (item_work * plan.stages.cost)), thread_count() * TASKS_PER_THREAD)
     plan.tiles_per_task = divide_up(outputs, max(tiles, 1)) * plan.reduced_tiles
     plan.tasks = divide_up(plan.tiles, plan.tiles_per_task)
 
@@ -252,6 +257,8 @@ cdef bint has_short_rows(const Plan* plan) noexcept nogil:
     cdef const Axis* row = &plan.job.axes[plan.row_axis]
     cdef const Axis* col = &plan.job.axes[plan.col_axis]
     cdef int operand
+    if row.position_step != col.extent * col.position_step:  # a run's positions must be evenly spaced
+        return False
     for operand in range(SOURCE + 1):
         if row.picked or col.picked or row.strides[operand] != col.extent * plan.job.itemsize[operand]:
             return col.extent < SHORT_RUN
@@ -275,12 +282,12 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
     for axis in range(job.ndim):
         job.axes[axis].tile = 1
         plan.elements *= job.axes[axis].extent
-    plan.flat = not job.reduces and job.axes[plan.row_axis].extent > 1 and has_short_rows(plan)
+    plan.uniform_operands = plan.constant_operands & plan.stages.uniform_operands
     for operand in range(job.operands):
         plan.access[operand].mode = choose_mode(plan, operand)
     plan.adds_rows = (
-        plan.stages.count == 1 and kernel_info[plan.stages.items[0].kernel].kind == KIND_ROWS
-        and is_reduced(job, plan.row_axis)
+        is_reduced(job, plan.row_axis) and plan.stages.count == 1
+        and kernel_info[plan.stages.items[0].kernel].kind == KIND_ROWS
     )
     plan.stream = (
         not job.reduces and job.may_stream and plan.access[OUT].mode == IN_PLACE

@@ -1,12 +1,18 @@
 """The one decision whether an array is shared or copied. `explain` prints it, and `handover` carries it out."""
 cimport cython
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from .._array.dtype cimport as_dtype
+from .._array.strides cimport MAX_RANK
 from .._array.tensor cimport HOST, same_view
+from .devices cimport cuda
 from .lookup cimport reader_of
 from .obstacles cimport ON_DEVICE, ON_HOST, WRITABLE, find_obstacles, obstacle_reasons
 from .reader cimport Reader
 from .reading cimport resolve_copy
+
+import re
 
 import numpy
 
@@ -62,6 +68,30 @@ cdef Request new_request(Target target, object copy):
     if copy is not None:
         request.copy = bool(copy)
     return request
+
+
+cdef int set_device(Request request, object device, object stream) except -1:
+    """Check the `device` argument, and put it in the request."""
+    match = re.fullmatch(r"cpu(?::0)?|(cuda)(?::(\d{1,9}))?", str(device))
+    if match is None:
+        raise ValueError(f"device must be 'cpu', 'cuda' or a name such as 'cuda:1', got {device!r}")
+    if request.refused & (ON_DEVICE if match[1] else ON_HOST):
+        raise ValueError(f"device is {device!r}, where {request.target.name} has no arrays; leave it out")
+    if match[1]:
+        request.uploader = cuda().uploader(match[2] and int(match[2]), request.target, stream)
+        request.device, request.always_uploads = request.uploader.device_index, stream is not None
+    else:
+        request.device = HOST
+    return 0
+
+
+cdef object identity_of(Tensor tensor):
+    """Return a key that is equal for views of the same elements, in the same order and with the same labels."""
+    cdef int64_t numbers[4 + 2 * MAX_RANK]
+    numbers[:4] = [<int64_t>tensor.data, tensor.device_index, tensor.dtype.index, tensor.swapped]
+    memcpy(&numbers[4], tensor.axes.shape, 2 * tensor.axes.ndim * sizeof(int64_t))  # the strides follow the shape
+    key = (<char*>numbers)[:(4 + 2 * tensor.axes.ndim) * sizeof(int64_t)]
+    return key if tensor.layout is None else (key, tensor.layout.labels)
 
 
 cdef Decision decide(object x, str name, Request request):

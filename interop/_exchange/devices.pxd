@@ -1,5 +1,7 @@
 from libc.stdint cimport uintptr_t
 
+from .._array.dtype cimport DType
+from .._array.strides cimport Axes
 from .._array.tensor cimport Tensor
 from .._plan.backend cimport Backend
 from .reader cimport Reading
@@ -25,5 +27,10 @@ cdef class Platform:
 
 cpdef Platform cuda()
 cpdef Backend backend_of(Tensor tensor, Target allocator)
+cdef Backend backend_for_work(tuple inputs, Tensor out, Target target)
+cpdef int leading_operand(tuple tensors, names) except -1
+cpdef bint share_device(Tensor a, Tensor b) noexcept
+cpdef bint can_reach(Tensor leader, Tensor number) noexcept
+cdef object own_allocation(Target target, Backend backend, const Axes* axes, DType dtype)
 cdef Tensor adopt(Tensor raw, uintptr_t stream, Target producer, Reading how)
 cpdef Tensor adopt_from(Target producer, Tensor raw, Reading how)

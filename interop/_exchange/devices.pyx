@@ -1,7 +1,9 @@
-"""Finds the Backend for an array. This is also the only way from interop to interop_cuda."""
-from .._array.tensor cimport HOST
+"""Finds the Backend for some arrays, so that no operation asks where they live. It alone reaches interop_cuda."""
+from .._array.strides cimport to_tuple
+from .._array.tensor cimport HOST, check_on_host
 from .._cpu.backend cimport CPU
 from .dlpack cimport UNKNOWN_DEVICE
+from .obstacles cimport ON_HOST
 
 from importlib import import_module
 
@@ -52,9 +54,69 @@ cpdef Platform cuda():
 
 
 cpdef Backend backend_of(Tensor tensor, Target allocator):
+    """Return the Backend for one array. Its working memory comes from `allocator`, if that has any to give."""
     if tensor.device_index == HOST:
         return CPU
     return cuda().backend_for(tensor, allocator if allocator is not None and allocator.has_streams else None)
+
+
+cdef Backend backend_for_work(tuple inputs, Tensor out, Target target):
+    """Return the Backend that makes a result of `target`'s kind, or fills `out`. It is that of the first input.
+
+    The other inputs must be on the same device or on the host.
+    """
+    cdef Tensor leader = <Tensor>inputs[0], tensor
+    for tensor in inputs:
+        if not can_reach(leader, tensor):
+            if leader.device_index == HOST:
+                check_on_host(tensor, "work on a host array")
+            raise ValueError(f"the arrays are on {leader.device} and {tensor.device}; move them to one device")
+    if out is not None:
+        if out.device_index != leader.device_index:
+            raise ValueError(
+                f"out is on {out.device}, but the input is on {leader.device}; "
+                "interop_cuda.to_cuda_buffer uploads, and to_host downloads"
+            )
+        if target.has_streams:
+            leader = out
+    if leader.device_index == HOST and target.refuses & ON_HOST:
+        return cuda().uploader(None, target, None)
+    return backend_of(leader, target)
+
+
+cpdef int leading_operand(tuple tensors, names) except -1:
+    """Return the index of the operand that says where a function of equal partners runs: the first on a GPU, or 0.
+
+    Only single numbers may join that one from the host. `names` are the operands' names, or None not to check.
+    """
+    cdef Tensor tensor, other
+    cdef int leader
+    for leader, tensor in enumerate(tensors):
+        if tensor.device_index != HOST:
+            for name, other in zip(names or (), tensors):
+                if other.axes.ndim and other.device_index == HOST:
+                    raise TypeError(
+                        f"{list(names)[leader]} is on {tensor.device}, but {name} is on the host; "
+                        "move one with to_cuda_buffer or to_host()"
+                    )
+            return leader
+    return 0
+
+
+cpdef bint share_device(Tensor a, Tensor b) noexcept:
+    return a.device_index == b.device_index
+
+
+cpdef bint can_reach(Tensor leader, Tensor number) noexcept:
+    """Say whether work on `leader` can take a coefficient from where `number` is."""
+    return number.device_index == leader.device_index or number.device_index == HOST
+
+
+cdef object own_allocation(Target target, Backend backend, const Axes* axes, DType dtype):
+    """Return a new array from the target's own allocator, or None if the memory is to come from `backend`."""
+    if backend.device_index == HOST or not target.has_streams:
+        return None
+    return target.empty_on_device(to_tuple(axes.shape, axes.ndim), dtype, backend.device_index)
 
 
 cdef Tensor adopt(Tensor raw, uintptr_t stream, Target producer, Reading how):

@@ -6,7 +6,7 @@ from .._array.tensor cimport HOST, nbytes_of
 from .._plan.backend cimport Backend, run_over
 from .._plan.program cimport casting
 from .decision cimport COPY, DOWNLOAD, KEEP, LOCATING, SHARE, UPLOAD, Request, decide, new_request
-from .devices cimport backend_of, cuda
+from .devices cimport backend_of, cuda, own_allocation
 from .lookup cimport reader_of, target_named
 from .obstacles cimport ON_DEVICE, READ_ONLY, obstacle_reasons
 from .reader cimport Reader
@@ -56,12 +56,12 @@ cdef object copy_within_device(Decision decision):
     cdef Tensor source = decision.source, result
     cdef Target target = decision.request.target
     cdef Backend backend = backend_of(source, target)
-    if source.device_index != HOST and target.has_streams:
-        array = target.empty_on_device(source.shape, decision.dtype, source.device_index)
+    array = own_allocation(target, backend, &source.axes, decision.dtype)
+    if array is None:
+        result = backend.cast(source, decision.dtype)
+    else:
         result = read_array(array, "the result", None)
         run_over(backend, casting(source.dtype, decision.dtype, False), result, source, True)
-    else:
-        array, result = None, backend.cast(source, decision.dtype)
     if decision.dtype is not source.dtype:
         note_copy(nbytes_of(result), "convert")
     else:
@@ -92,8 +92,8 @@ cdef list upload(list decisions):
     if uploader is None:
         uploader = cuda().uploader(None, target, None)
     for decision in decisions:
-        if target.has_streams:
-            arrays.append(target.empty_on_device(decision.source.shape, decision.dtype, uploader.device_index))
+        arrays.append(own_allocation(target, uploader, &decision.source.axes, decision.dtype))
+        if arrays[-1] is not None:
             result = read_array(arrays[-1], "the result", None)
         else:
             result = uploader.allocate(&decision.source.axes, decision.dtype)

@@ -2,29 +2,6 @@
  * all if it holds an input for which the formula might round wrongly. A test compares every input. */
 
 #if HAS_AVX512
-/* exp(x) is 2^whole * (1 + the result). */
-INLINE vf32 reduced_expm1(vf32 x, vf32 *whole) {
-    static const float series[] = {0.00138581581f, 0.00836668141f, 0.0416675968f, 0.166665419f, 0.499999967f};
-    *whole = fused(x, splat_float((float)M_LOG2E), splat_float(0x1.8p23f)) - 0x1.8p23f;
-    const vf32 rest = fused(*whole, splat_float(0x1.05c61p-29f), fused(*whole, splat_float(-0x1.62e43p-1f), x));
-    return fused(rest * rest, polynomial(rest, series, 5), rest);
-}
-
-INLINE vf32 exponential(vf32 x) {
-    vf32 whole;
-    const vf32 rest = reduced_expm1(x, &whole);
-    return _mm512_scalef_ps(rest + 1, whole);
-}
-
-INLINE vf32 computed_exp(vf32 x) { return exponential(clamp(x, splat_float(-110), splat_float(110))); }
-
-INLINE vf32 computed_tanh(vf32 x) {
-    vf32 whole;
-    const vf32 rest = reduced_expm1(_mm512_min_ps(magnitude(x + x), splat_float(20)), &whole);
-    const vf32 power = _mm512_scalef_ps(splat_float(1), whole), growth = fused(rest, power, power - 1);
-    return with_sign(growth / (growth + 2), x);
-}
-
 /* A cubic for the gate around each quarter from -4.5 to 3.25, at the index of that quarter modulo 32. A linear program
  * chose each to leave the widest margin between its bfloat16 inputs' results and the ties on either side of them. */
 static const float GELU_GATES[4][32] = {
@@ -60,7 +37,7 @@ static const float GELU_GATES[4][32] = {
      2.9768753e-03f, 6.20739e-03f,   1.2230355e-02f, 2.2742307e-02f, 4.0057342e-02f, 6.670558e-02f, 1.0569974e-01f,
      1.5866338e-01f, 2.2667487e-01f, 3.085156e-01f,  4.0129748e-01f}};
 
-INLINE vf32 computed_gelu(vf32 x) {
+INLINE vf32 bfloat16_gelu_of(vf32 x) {
     const vf32 bounded = _mm512_min_ps(x, splat_float(3.25f)), counted = bounded + 0x1.8p21f;
     const vf32 rest = _mm512_reduce_ps(bounded, 2 << 4);
     vf32 gate = {0};
@@ -91,24 +68,24 @@ INLINE bool is_within_gates(Floats x, Floats results) {
     return !is_out;
 }
 
-#define COMPUTED(name, format, order, is_sure)                                                                \
+#define COMPUTED(name, format, function, order, is_sure)                                                      \
     static void look_up_##name##_##format##_loop(const Run *run) {                                            \
         const Run whole = *run;                                                                               \
         size_t done = 0;                                                                                      \
         for (; done + STEP <= whole.count; done += STEP) {                                                    \
-            const Floats x = load_##order(whole.in[0] + 2 * done), results = FLOATS(computed_##name(x.v[k])); \
+            const Floats x = load_##order(whole.in[0] + 2 * done), results = FLOATS(function(x.v[k]));        \
             if (UNLIKELY(!is_sure)) look_up_elements(&whole, done, STEP);                                     \
             else store_##order(whole.out + 2 * done, results);                                                \
         }                                                                                                     \
         look_up_elements(&whole, done, whole.count - done);                                                   \
     }
 #else
-#define COMPUTED(name, format, order, is_sure) \
+#define COMPUTED(name, format, function, order, is_sure) \
     static void look_up_##name##_##format##_loop(const Run *run) { look_up_loop(run); }
 #endif
 
-COMPUTED(exp, float16, float16, is_clear_of_ties(x, results, 13))
-COMPUTED(exp, bfloat16, unordered_bfloat16, is_clear_of_ties(x, results, 16))
-COMPUTED(tanh, float16, float16, is_clear_of_ties(x, results, 13))
-COMPUTED(tanh, bfloat16, unordered_bfloat16, is_clear_of_ties(x, results, 16))
-COMPUTED(gelu, bfloat16, unordered_bfloat16, is_within_gates(x, results))
+COMPUTED(exp, float16, exp_of, float16, is_clear_of_ties(x, results, 13))
+COMPUTED(exp, bfloat16, exp_of, unordered_bfloat16, is_clear_of_ties(x, results, 16))
+COMPUTED(tanh, float16, tanh_of, float16, is_clear_of_ties(x, results, 13))
+COMPUTED(tanh, bfloat16, tanh_of, unordered_bfloat16, is_clear_of_ties(x, results, 16))
+COMPUTED(gelu, bfloat16, bfloat16_gelu_of, unordered_bfloat16, is_within_gates(x, results))

@@ -1,6 +1,6 @@
 # The C side, as _kernels/kernels.h declares and explains it.
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 
 
 cdef extern from "kernels.h" nogil:
@@ -21,6 +21,11 @@ cdef extern from "kernels.h" nogil:
         LOW_WEIGHT_BITS
         LINE_ROWS
         BLOCK_FORMAT_COUNT
+        MAX_FORMULA_ARRAYS
+        FORMULA_MEMORY
+        FORMULA_SCALAR_BYTES
+        FORMULA_SLOT_BYTES
+        OPCODE_COUNT
 
     ctypedef enum Specials:
         SPECIALS_IEEE
@@ -54,9 +59,34 @@ cdef extern from "kernels.h" nogil:
         const uint16_t* table
         int64_t position
         int64_t position_step
+        uint64_t seed
         size_t rows
         ptrdiff_t row_pitch
         bint stream
+
+    ctypedef struct FormulaOperand:
+        uint32_t offset
+        uint8_t array
+        uint8_t itemsize
+        bint is_scalar
+
+    ctypedef struct Instruction:
+        int opcode
+        FormulaOperand y
+        FormulaOperand z
+
+    ctypedef struct Formula:
+        const Instruction* once
+        const Instruction* for_each
+        int number_count
+        int result_count
+        int array_count
+        uint8_t itemsizes[16]
+
+    ctypedef struct FormulaRun:
+        size_t count
+        char* arrays[17]
+        const float* numbers
 
     ctypedef struct Shuffle:
         pass
@@ -146,6 +176,7 @@ cdef extern from "kernels.h" nogil:
         Kernel* kernels
         ChunkKernel* encoders
         ChunkKernel* decoders
+        void (*run_formula)(const Formula*, const FormulaRun*) noexcept nogil
         Mover move_elements
         Mover transpose
         void (*weigh_lines)(const Weighing*) noexcept nogil

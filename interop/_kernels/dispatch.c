@@ -8,6 +8,14 @@ const KernelInfo interop_kernel_info[KERNEL_COUNT] = {
 #undef KERNEL
 };
 
+const char *const interop_opcode_names[OPCODE_COUNT] = {
+#define MOVE(name) #name,
+#define COMPUTE(name, reads, formula) #name,
+#include "opcodes.h"
+#undef MOVE
+#undef COMPUTE
+};
+
 extern const InstructionSet interop_scalar, interop_avx2, interop_avx512, interop_neon;
 
 static bool always(void) { return true; }

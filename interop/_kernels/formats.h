@@ -24,6 +24,17 @@ INLINE vf32 with_sign(vf32 positive, vf32 like) { return (vf32)((vi32)positive |
 INLINE vi32 is_nan(vf32 x) { return either_nan(x, x); }
 INLINE vf32 pick_float(vi32 mask, vf32 yes, vf32 no) { return (vf32)pick(mask, (vi32)yes, (vi32)no); }
 INLINE vf32 power_of_two(vi32 exponent) { return (vf32)((exponent + 127) << 23); }
+INLINE vf32 as_float(vu32 bits) { return (vf32)bits; }
+INLINE vu32 float_bits(vf32 x) { return (vu32)x; }
+
+/* a < b ? yes : no */
+INLINE vf32 if_below(vf32 a, vf32 b, vf32 yes, vf32 no) {
+#if HAS_AVX512
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), no, yes);
+#else
+    return pick_float(a < b, yes, no);
+#endif
+}
 
 /* NaNs are rare, so one test of the whole step is cheaper than a blend of each vector. */
 INLINE Floats replace_nans(Floats x, int32_t kept_bits) {
@@ -49,6 +60,18 @@ INLINE void store_bytes(char *to, Floats x) {
 INLINE void store_halves(char *to, Floats x) {
     store(to, pack_halves((vi32)x.v[0], (vi32)x.v[1]));
     store(to + VECTOR_BYTES, pack_halves((vi32)x.v[2], (vi32)x.v[3]));
+}
+
+/* Takes the high half of each lane. */
+INLINE void store_high_halves(char *to, Floats x) {
+#if HAS_AVX512
+    const __m512i odd_halves = (__m512i)(lane_numbers() * 0x40004 + 0x30001);
+    for (int k = 0; k < 2; k++)
+        store(to + k * VECTOR_BYTES,
+              (vu32)_mm512_permutex2var_epi16((__m512i)x.v[2 * k], odd_halves, (__m512i)x.v[2 * k + 1]));
+#else
+    store_halves(to, FLOATS((vu32)x.v[k] >> 16));
+#endif
 }
 
 #define FLOAT16 ((FloatFormat){10, 15, SPECIALS_IEEE, 0x7BFF})
@@ -170,8 +193,9 @@ INLINE Floats load_float16(const char *from) { return FLOATS(widen_float16(from 
 /* Leaves the nearest bfloat16, ties to even, in the high half. */
 INLINE vu32 round_to_bfloat16(vf32 x) { return (vu32)x + 0x7FFF + ((vu32)x >> 16 & 1); }
 
-INLINE Floats load_bfloat16(const char *from) { return FLOATS((vu32)widen_uint16(from + 2 * k * LANES) << 16); }
-INLINE void store_bfloat16(char *to, Floats x) { store_halves(to, FLOATS(round_to_bfloat16(x.v[k]) >> 16)); }
+INLINE vf32 widen_bfloat16(const char *from) { return (vf32)((vu32)widen_uint16(from) << 16); }
+INLINE Floats load_bfloat16(const char *from) { return FLOATS(widen_bfloat16(from + 2 * k * LANES)); }
+INLINE void store_bfloat16(char *to, Floats x) { store_high_halves(to, FLOATS(round_to_bfloat16(x.v[k]))); }
 
 /* bfloat16 needs no shuffle where the order of the lanes does not matter: take the even elements, then the odd. */
 INLINE vf32 bfloat16_of_parity(const char *from, int odd) {
@@ -182,10 +206,19 @@ INLINE Floats load_unordered_bfloat16(const char *from) {
     return FLOATS(bfloat16_of_parity(from + k / 2 * VECTOR_BYTES, k % 2));
 }
 
+INLINE void store_unordered_high_halves(char *to, Floats x) {
+    for (int k = 0; k < 2; k++) {
+        const vu32 even = (vu32)x.v[2 * k] >> 16, odd = (vu32)x.v[2 * k + 1];
+#if LANES == 8
+        store(to + k * VECTOR_BYTES, (vu32)_mm256_blend_epi16((__m256i)even, (__m256i)odd, 0xAA));
+#else
+        store(to + k * VECTOR_BYTES, even | (odd & 0xFFFF0000));
+#endif
+    }
+}
+
 INLINE void store_unordered_bfloat16(char *to, Floats x) {
-    for (int k = 0; k < 2; k++)
-        store(to + k * VECTOR_BYTES,
-              round_to_bfloat16(x.v[2 * k]) >> 16 | (round_to_bfloat16(x.v[2 * k + 1]) & 0xFFFF0000));
+    store_unordered_high_halves(to, FLOATS(round_to_bfloat16(x.v[k])));
 }
 
 INLINE void store_unordered_float32(float *to, Floats x) {

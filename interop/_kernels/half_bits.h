@@ -86,3 +86,12 @@ BIT_TEST(less, b, ordered16(x, y, params) & (rank16(x) < rank16(y)))
 BIT_TEST(less_equal, b, ordered16(x, y, params) & (rank16(x) <= rank16(y)))
 BIT_TEST(greater, b, ordered16(x, y, params) & (rank16(x) > rank16(y)))
 BIT_TEST(greater_equal, b, ordered16(x, y, params) & (rank16(x) >= rank16(y)))
+
+STEP_KERNEL(where) {
+    const Floats flags = FLOATS(min_int(widen_uint8(a + k * LANES), splat(1)));
+    for (int k = 0; k < 2; k++) {
+        const vi16 is_set = -(vi16)pack_halves((vi32)flags.v[2 * k], (vi32)flags.v[2 * k + 1]);
+        const vi16 yes = (vi16)load(b + k * VECTOR_BYTES), no = (vi16)load(c + k * VECTOR_BYTES);
+        store(out + k * VECTOR_BYTES, (vu32)pick16(is_set, yes, no));
+    }
+}

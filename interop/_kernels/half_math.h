@@ -122,13 +122,6 @@ INLINE vf32 error_of_sum(vf32 x, vf32 y) {
 
 INLINE vf32 add_to_odd(vf32 x, vf32 y) { return to_odd(x + y, error_of_sum(x, y)); }
 
-/* The highest power comes first. */
-INLINE vf32 polynomial(vf32 x, const float *coefficients, int count) {
-    vf32 sum = splat_float(coefficients[0]);
-    _Pragma("GCC unroll 8") for (int k = 1; k < count; k++) sum = fused(sum, x, splat_float(coefficients[k]));
-    return sum;
-}
-
 /* exp(x) * scale for x <= 0, to 1e-5. Adding 1.5 * 2^23 rounds, and leaves the whole number in the low bits. */
 INLINE vf32 scaled_exponential(vf32 x, vf32 scale) {
     const vf32 power = clamp(x * (float)M_LOG2E, splat_float(-180), splat_float(0)), rounded = power + 0x1.8p23f;
@@ -191,7 +184,6 @@ FMA(fma_bfloat16, unordered_bfloat16, true)
     HALF_FUNCTION_IN(name##_float16, float16, second, formula) \
     HALF_FUNCTION_IN(name##_bfloat16, unordered_bfloat16, second, formula)
 
-HALF_FUNCTION(sqrt, a, square_root(x))
 HALF_FUNCTION(reciprocal, a, 1 / x)
 HALF_FUNCTION(ceil, a, round_up(x))
 HALF_FUNCTION(floor, a, round_down(x))

@@ -27,7 +27,8 @@
 IN_FLOAT64(multiply_in_float64, *)
 IN_FLOAT64(divide_in_float64, /)
 
-INLINE vi32 is_tiny(vf32 x) { return (vu32)magnitude(x) - 1 < (vu32)splat_float(0x1p-100f); }
+#define TINY 0x1p-100f
+INLINE vi32 is_tiny(vf32 x) { return (vu32)magnitude(x) - 1 < (vu32)splat_float(TINY); }
 
 /* A fused multiply-add gives the exact remainder of a division, unless the dividend is tiny. */
 INLINE vf32 quotient_to_odd(vf32 x, vf32 y) {
@@ -63,7 +64,7 @@ INLINE vi32 product_needs_float64(vf32 x, vf32 y) { return is_tiny(x * y); }
 
 INLINE vi32 fused_needs_float64(vf32 x, vf32 y, vf32 z) {
     const vf32 size = magnitude(x * y);
-    return ((size <= 0x1p-100f) & (x != 0) & (y != 0)) | (size + magnitude(z) > 0x1p126f);
+    return ((size <= TINY) & (x != 0) & (y != 0)) | (size + magnitude(z) > 0x1p126f);
 }
 #endif
 
@@ -106,7 +107,7 @@ INLINE vi32 fused_needs_float64(vf32 x, vf32 y, vf32 z) {
     WIDE_FUNCTION(add_wide, format, sum_to_odd(x.v[k], y.v[k]))                                              \
     WIDE_FUNCTION(subtract_wide, format, sum_to_odd(x.v[k], -y.v[k]))                                        \
     WIDE_FUNCTION(subtract_from_wide, format, sum_to_odd(y.v[k], -x.v[k]))                                   \
-    ROUNDED_ONCE(multiply_wide, format, wide, nothing, product_to_odd(x, y), product_needs_float64(x, y), \
+    ROUNDED_ONCE(any_product, format, wide, nothing, product_to_odd(x, y), product_needs_float64(x, y), \
                  multiply_in_float64(xs, ys))                                                                \
     WIDE_QUOTIENT(divide_by_wide, format, x, y)                                                              \
     WIDE_QUOTIENT(divide_into_wide, format, y, x)                                                            \
@@ -118,3 +119,26 @@ INLINE vi32 fused_needs_float64(vf32 x, vf32 y, vf32 z) {
     WIDE_FUNCTION(pow_wide_base, format, power(y.v[k], x.v[k]))
 WIDE_KERNELS(float16)
 WIDE_KERNELS(bfloat16)
+
+STEP_KERNEL(multiply_wide_float16) { any_product_float16_step(out, a, b, c, params); }
+
+#if LANES == 8
+/* Scaling bfloat16 is so common that it is worth a shorter way than rounding to odd: the product's exact error breaks a
+ * tie directly. That error is NaN for an infinite operand, and inexact for a tiny product. */
+STEP_KERNEL(multiply_wide_bfloat16) {
+    const Floats x = load_narrow_bfloat16(a), y = load_wide_bfloat16(b), products = FLOATS(x.v[k] * y.v[k]);
+    const Floats errors = FLOATS(fused(x.v[k], y.v[k], -products.v[k]));
+    vu32 rounded[4], smallest = (vu32)splat(-1); /* twice the magnitude, less one, so that zero is not tiny */
+    UNROLLED EACH(k) {
+        const vu32 bits = (vu32)products.v[k];
+        const vi32 excess = (vi32)_mm256_sign_epi32((__m256i)errors.v[k], (__m256i)bits); /* of the exact magnitude */
+        rounded[k] = bits + 0x7FFF - (vu32)((vi32)((vu32)excess + (bits >> 16 & 1)) > 0);
+        smallest = (vu32)_mm256_min_epu32((__m256i)smallest, (__m256i)(bits + bits - 1));
+    }
+    const vi32 has_nan = either_nan(errors.v[0], errors.v[1]) | either_nan(errors.v[2], errors.v[3]);
+    if (UNLIKELY(any(has_nan | (smallest >> 1 < (vu32)splat_float(TINY))))) any_product_bfloat16_step(out, a, b, c, params);
+    else store_unordered_high_halves(out, FLOATS(rounded[k]));
+}
+#else
+STEP_KERNEL(multiply_wide_bfloat16) { any_product_bfloat16_step(out, a, b, c, params); }
+#endif

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "block_formats.h"
+#include "formula.h"
 
 enum {
     MAX_INPUTS = 3,
@@ -60,6 +61,7 @@ typedef struct {
     const Params *params;
     const uint16_t *table;           /* 65,536 entries, for look_up */
     int64_t position, position_step; /* the index of element i is position + i * position_step */
+    uint64_t seed;                   /* for draw_random_bits */
     size_t rows;                     /* a ROWS kernel adds this many runs of input 0, */
     ptrdiff_t row_pitch;             /* this many bytes apart */
     bool stream;                     /* `out` is too large to be worth caching */
@@ -154,6 +156,7 @@ typedef struct {
     const char *name;
     Kernel kernels[KERNEL_COUNT];
     ChunkKernel encoders[BLOCK_FORMAT_COUNT], decoders[BLOCK_FORMAT_COUNT];
+    void (*run_formula)(const Formula *, const FormulaRun *);
     Mover move_elements;
     Mover transpose, shuffle_runs, shuffle_pixels, deinterleave, interleave; /* NULL without vector shuffles */
     void (*weigh_lines)(const Weighing *), (*blend_lines)(const Weighing *);
@@ -165,6 +168,7 @@ typedef struct {
 /* The tests link their C checks with the built module. */
 #pragma GCC visibility push(default)
 extern const KernelInfo interop_kernel_info[KERNEL_COUNT];
+extern const char *const interop_opcode_names[OPCODE_COUNT];
 
 /* The instruction sets that this CPU runs, best first; NULL past the last. */
 const InstructionSet *interop_instruction_set(size_t rank);

@@ -106,6 +106,11 @@ KERNEL(LOOP, scale_for_span_float32, 4, 4, 4, 4)
 KERNEL(LOOP, zero_for_span_float32, 4, 4, 4, 4)
 KERNEL(LOOP, inverse_scale_float32, 4, 4, 4, 0)
 
+/* stochastic_casts.h */
+KERNEL(LOOP, draw_random_bits, 2, 0, 0, 0)
+KERNEL(STEP, round_stochastically, 4, 4, 2, 0)
+FOR_HALVES(STREAM, round_stochastically_to, 2, 4, 2, 0)
+
 /* half_bits.h: these serve both 16-bit formats */
 KERNEL(LOOP, look_up, 2, 2, 0, 0)
 KERNEL(LOOP, look_up_exp_float16, 2, 2, 0, 0)
@@ -119,6 +124,7 @@ KERNEL(STEP, copysign, 2, 2, 2, 0)
 KERNEL(STEP, fmin, 2, 2, 2, 0)
 KERNEL(STEP, fmax, 2, 2, 2, 0)
 KERNEL(STEP, nextafter, 2, 2, 2, 0)
+KERNEL(STEP, where, 2, 1, 2, 2)
 KERNEL(STEP, signbit, 1, 2, 0, 0)
 KERNEL(STEP, magnitude_within, 1, 2, 0, 0)
 KERNEL(STEP, magnitude_at_most, 1, 2, 2, 0)
@@ -130,7 +136,6 @@ KERNEL(STEP, greater, 1, 2, 2, 0)
 KERNEL(STEP, greater_equal, 1, 2, 2, 0)
 
 /* half_math.h */
-FOR_HALVES(STEP, sqrt, 2, 2, 0, 0)
 FOR_HALVES(STEP, reciprocal, 2, 2, 0, 0)
 FOR_HALVES(STEP, ceil, 2, 2, 0, 0)
 FOR_HALVES(STEP, floor, 2, 2, 0, 0)

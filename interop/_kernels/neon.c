@@ -70,6 +70,8 @@ INLINE vi32 pick(vi32 mask, vi32 yes, vi32 no) { return vbslq_s32((uint32x4_t)ma
 INLINE vi32 min_int(vi32 a, vi32 b) { return vminq_s32(a, b); }
 INLINE vi32 max_int(vi32 a, vi32 b) { return vmaxq_s32(a, b); }
 INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return vminq_f32(high, vmaxq_f32(low, x)); }
+INLINE vf32 at_least(vf32 x, float low) { return vmaxq_f32(splat_float(low), x); }
+INLINE vf32 at_most(vf32 x, float high) { return vminq_f32(splat_float(high), x); }
 INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) { return any(either_nan(a, b) | either_nan(c, d)); }
 INLINE vf32 fused(vf32 x, vf32 y, vf32 z) { return vfmaq_f32(z, x, y); }
 INLINE vf32 square_root(vf32 x) { return vsqrtq_f32(x); }

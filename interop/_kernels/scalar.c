@@ -50,8 +50,10 @@ INLINE vi32 pick(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & 
 INLINE vi32 min_int(vi32 a, vi32 b) { return splat(a[0] < b[0] ? a[0] : b[0]); }
 INLINE vi32 max_int(vi32 a, vi32 b) { return splat(a[0] > b[0] ? a[0] : b[0]); }
 
-/* A NaN stays a NaN. */
+/* In these three, a NaN stays a NaN. */
 INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return x[0] < low[0] ? low : x[0] > high[0] ? high : x; }
+INLINE vf32 at_least(vf32 x, float low) { return x[0] < low ? splat_float(low) : x; }
+INLINE vf32 at_most(vf32 x, float high) { return x[0] > high ? splat_float(high) : x; }
 
 INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) { return any(either_nan(a, b) | either_nan(c, d)); }
 INLINE vf32 fused(vf32 x, vf32 y, vf32 z) { return (vf32){fmaf(x[0], y[0], z[0])}; }

@@ -3,6 +3,8 @@
 
 #include "formats.h"
 
+#include "elementary.h"
+
 #include "casts.h"
 #include "extremes.h"
 #include "half_bits.h"
@@ -13,11 +15,13 @@
 #include "products.h"
 #include "resampling.h"
 #include "scaling.h"
+#include "stochastic_casts.h"
 #include "sums.h"
 
 #include "block_decoders.h"
 #include "block_encoders.h"
 #include "computed.h"
+#include "interpreter.h"
 
 #define DEFINE_CODERS(name, ...)                                                                            \
     static void encode_##name(const Chunk *chunk) { encode_chunk(chunk, (BlockFormat){NULL, __VA_ARGS__}); } \
@@ -46,6 +50,7 @@ OPEN_TABLE(ISA)
     },
     .encoders = {BLOCK_FORMATS(ENCODER)},
     .decoders = {BLOCK_FORMATS(DECODER)},
+    .run_formula = run_formula,
     .move_elements = move_elements,
     .weigh_lines = weigh_lines,
     .blend_lines = blend_lines,

@@ -22,6 +22,8 @@ ROUNDING(round_to_zero, ZERO)
 INLINE vi32 min_int(vi32 a, vi32 b) { return (vi32)WIDE(min_epi32)((Integers)a, (Integers)b); }
 INLINE vi32 max_int(vi32 a, vi32 b) { return (vi32)WIDE(max_epi32)((Integers)a, (Integers)b); }
 INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return WIDE(min_ps)(high, WIDE(max_ps)(low, x)); }
+INLINE vf32 at_least(vf32 x, float low) { return WIDE(max_ps)(splat_float(low), x); }
+INLINE vf32 at_most(vf32 x, float high) { return WIDE(min_ps)(splat_float(high), x); }
 INLINE vf32 fused(vf32 x, vf32 y, vf32 z) { return WIDE(fmadd_ps)(x, y, z); }
 INLINE vf32 square_root(vf32 x) { return WIDE(sqrt_ps)(x); }
 INLINE vi32 nearest_int(vf32 x) { return (vi32)WIDE(cvtps_epi32)(x); }

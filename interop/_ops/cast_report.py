@@ -9,7 +9,6 @@ import numpy
 
 from .._array.dtype import DType, as_dtype, describe_dtype, integer_limits
 from .._array.float_mode import DefaultFloatMode
-from .._array.tensor import check_on_host
 from .._array.types import Array, DTypeLike
 from .._exchange.devices import backend_of
 from .._exchange.handover import to_numpy
@@ -42,7 +41,8 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
     The two parts of a complex number are counted as two elements.
     """
     values, target = read_array(x, "x", Reading(ignores_grad=True)), as_dtype(dtype)
-    check_on_host(values, "cast_report")
+    backend = backend_of(values, None)
+    backend.check_reduces("cast_report")
     if describe_dtype(values.dtype).kind == "complex":
         if describe_dtype(target).kind != "complex":
             raise TypeError(
@@ -50,7 +50,7 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
             )
         compact = values.squeeze() if values.size else values.reshape(0)  # leaves room for one more axis
         values = compact[..., None].reinterpret(describe_dtype(values.dtype).component)
-    found = backend_of(values, None).survey(_surveying(values.dtype, describe_dtype(target).component), values)
+    found = backend.survey(_surveying(values.dtype, describe_dtype(target).component), values)
     counts = found.nan, found.inf, found.overflow, found.underflow
     if found.nan + found.inf == values.size:
         return CastReport(None, None, *counts)

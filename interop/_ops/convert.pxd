@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport int64_t
 
 from .._array.dtype cimport DType
 from .._array.layout cimport LayoutChange
@@ -19,10 +20,13 @@ cdef class Options:
     cdef object axis
     cdef bint saturate
     cdef object resize
+    cdef bint is_stochastic
+    cdef object seed  # an int; None until one is drawn
 
 
 @cython.final
 cdef class Conversion:
+    cdef Options options
     cdef Tensor source
     cdef Tensor shaped  # has the result's shape and labels; its memory means nothing
     cdef readonly DType dtype
@@ -34,12 +38,12 @@ cdef class Conversion:
 
     cdef int resolve(self, Tensor x, Options options) except -1
     cdef int pick(self, channels, int along) except -1
-    cdef int normalize(self, subtract, scale, int along, bint saturate) except -1
+    cdef int normalize(self, int along) except -1
     cdef int rearrange(self, LayoutChange change) except -1
-    cdef int fill_job(self, Job* job, Tensor target) except -1
-    cdef int write(self, Result result, Tensor target, list resized) except -1
+    cdef int fill_job(self, Job* job, Result result, Tensor target, int64_t first) except -1
+    cdef int write(self, Result result, Tensor target, int64_t first, list resized) except -1
     cdef int write_whole(self, Result result) except -1
 
 
-cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize)
+cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
 cdef Conversion conversion_for(Result result, Tensor x, Options options)

@@ -21,6 +21,8 @@ def options_of(
     axis: AxisLike | None,
     saturate: bool,
     resize: ResizeLike | None,
+    rounding: str,
+    seed: SupportsIndex | None,
 ) -> Options: ...
 
 @final
@@ -53,6 +55,8 @@ def convert(
     axis: AxisLike | None = None,
     saturate: bool = False,
     resize: ResizeLike | None = None,
+    rounding: str = "nearest",
+    seed: SupportsIndex | None = None,
     to: str | None = None,
     out: Array = None,
 ) -> Array: ...

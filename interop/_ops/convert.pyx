@@ -5,7 +5,8 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
 from .._array.allocation cimport note_copy
-from .._array.dtype cimport COMPLEX, DTYPE_COUNT, FLOAT, FLOAT32, FLOAT64, UINT8, as_dtype, component_of
+from .._array.dtype cimport (COMPLEX, DTYPE_COUNT, FLOAT, FLOAT32, FLOAT64, UINT8, as_dtype, check_has_values,
+                             component_of)
 from .._array.layout cimport Layout, change_of, check_rank, find_axis
 from .._array.reach cimport ranges_overlap
 from .._array.strides cimport checked_nbytes, same_shape, same_strides
@@ -17,25 +18,31 @@ from .._exchange.obstacles cimport WRITABLE, find_obstacles
 from .._exchange.reader cimport DESCRIBING, WORKING, Reader
 from .._exchange.reading cimport read_as
 from .._plan.backend cimport run_job
-from .._plan.job cimport add_input, count_work, pick_along, start_job
+from .._plan.job cimport add_input, count_positions, count_work, pick_along, start_job
 from .._plan.program cimport casting
 from .operands cimport cast_tensor, copy_tensor, is_known_finite, read_coefficient, ready_for
 from .placement cimport place_image
 from .result cimport result_for
 
-from .._exchange.reader import CopyNeeded
-from .._plan.steps import Normalize, cast
+from functools import partial
 
+from .._exchange.reader import CopyNeeded
+from .._plan.route import fits_float32
+from .._plan.steps import Normalize, cast
+from .rounding import is_narrow_float, is_stochastic, read_seed, stochastic_cast
+
+cdef str NEAREST = "nearest"
 cdef dict normalizing_programs = {}
+cdef dict stochastic_programs = {}
 
 
 @cython.no_gc
 @cython.freelist(4)
 cdef class Options:
-    """The options of `convert`, as they were given. A new one has the defaults."""
+    """The options of `convert`. A new one has the defaults."""
 
 
-cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize):
+cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed):
     """Gather the options of `convert`, in the order of its parameters."""
     cdef Options options = Options.__new__(Options)
     options.dtype = dtype
@@ -46,6 +53,8 @@ cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint sa
     options.axis = axis
     options.saturate = saturate
     options.resize = resize
+    options.is_stochastic = rounding is not NEAREST and is_stochastic(rounding)
+    options.seed = None if seed is None else read_seed(seed, options.is_stochastic)
     return options
 
 
@@ -71,7 +80,9 @@ cdef class Conversion:
         self.dtype = x.dtype if options.dtype is None else as_dtype(options.dtype)
         if x.dtype.kind == COMPLEX and self.dtype.kind != COMPLEX:
             raise TypeError(f"x is {x.dtype}, and {self.dtype} would lose its imaginary part; take the real part first")
-        self.source = self.shaped = x
+        if options.is_stochastic:
+            check_stochastic(x.dtype, self.dtype)
+        self.options, self.source, self.shaped = options, x, x
         if options.layout is not None:
             change = change_of(x.layout, options.layout)
             check_rank(change, x.axes.ndim)
@@ -91,11 +102,12 @@ cdef class Conversion:
         self.axis = along
         if options.channels is not None:
             self.pick(options.channels, along)
-        if options.subtract is None and options.scale is None:
-            self.inputs, self.program = (self.source,), casting(x.dtype, self.dtype, options.saturate)
+        if options.subtract is not None or options.scale is not None:
+            self.normalize(along)
+        elif options.is_stochastic and x.dtype is not self.dtype:
+            self.inputs, self.program = (self.source,), casting_stochastically(x.dtype, self.dtype, options.saturate)
         else:
-            subtract = 0.0 if options.subtract is None else options.subtract
-            self.normalize(subtract, 1.0 if options.scale is None else options.scale, along, options.saturate)
+            self.inputs, self.program = (self.source,), casting(x.dtype, self.dtype, options.saturate)
         if change is not None:
             self.rearrange(change)
         checked_nbytes(&self.shaped.axes, self.dtype.itemsize, "the result")
@@ -128,7 +140,10 @@ cdef class Conversion:
         self.source = self.shaped
         return 0
 
-    cdef int normalize(self, subtract, scale, int along, bint saturate) except -1:
+    cdef int normalize(self, int along) except -1:
+        """Read the coefficients, and find the Program that applies them."""
+        subtract = 0.0 if self.options.subtract is None else self.options.subtract
+        scale = 1.0 if self.options.scale is None else self.options.scale
         cdef DType source = self.source.dtype
         cdef DType working = FLOAT64 if needs_float64(source) or needs_float64(self.dtype) else FLOAT32
         cdef Tensor shift = ready_for(read_coefficient(subtract, "subtract", self.shaped, along), working)
@@ -136,12 +151,12 @@ cdef class Conversion:
         if source.kind == COMPLEX:  # nothing is subtracted from the imaginary part
             shift = cast_tensor(shift, as_dtype("complex128" if working is FLOAT64 else "complex64"))
         cdef bint finite = source is UINT8 and is_known_finite(shift) and is_known_finite(factor)
-        cdef int key = 2 * saturate + finite
+        cdef int key = 4 * self.options.is_stochastic + 2 * self.options.saturate + finite
         for dtype in (source, shift.dtype, factor.dtype, self.dtype):
             key = key * DTYPE_COUNT + (<DType>dtype).index
         found = normalizing_programs.get(key)
         if found is None:
-            found = normalizing(source, shift.dtype, factor.dtype, working, self.dtype, saturate, finite)
+            found = normalizing(source, shift.dtype, factor.dtype, working, self.dtype, self.options, finite)
             normalizing_programs[key] = found
         self.inputs, self.program = (self.source, shift, factor), <Program>found
         return 0
@@ -170,20 +185,26 @@ cdef class Conversion:
                 return False
         return self.picks is None and self.placement is None  # a job has only one picked axis
 
-    cdef int fill_job(self, Job* job, Tensor target) except -1:
+    cdef int fill_job(self, Job* job, Result result, Tensor target, int64_t first) except -1:
+        """Make the job that writes `target`, which starts at the result's element of row-major index `first`."""
         start_job(job, target)
         for tensor in self.inputs:
             add_input(job, <Tensor>tensor)
+        job.may_stream = result.tensor is result.given
+        if self.program.is_random:
+            if self.options.seed is None:
+                self.options.seed = result.backend.draw_seed()
+            job.seed = self.options.seed
+            count_positions(job, &result.tensor.axes, first)
         return 0
 
-    cdef int write(self, Result result, Tensor target, list resized) except -1:
-        """`target` has this conversion's shape, and is the result's Tensor or a part of it.
+    cdef int write(self, Result result, Tensor target, int64_t first, list resized) except -1:
+        """Convert into `target`, which is the result's Tensor, or the part of it that starts at element `first`.
 
         A job that resizes is only added to `resized`, so that the backend can share several among its threads.
         """
         cdef Job job
-        self.fill_job(&job, target)
-        job.may_stream = result.tensor is result.given
+        self.fill_job(&job, result, target, first)
         if self.picks is not None:
             pick_along(&job, self.axis, <const int64_t*><char*>self.picks)
         if self.placement is None or not count_work(&job):
@@ -196,8 +217,7 @@ cdef class Conversion:
         cdef Tensor first = members[0], member
         cdef Job job
         distances = packed_offsets([<int64_t>(<size_t>member.data - <size_t>first.data) for member in members])
-        self.fill_job(&job, result.tensor)
-        job.may_stream = result.tensor is result.given
+        self.fill_job(&job, result, result.tensor, 0)
         pick_along(&job, 0, <const int64_t*><char*>distances)
         job.members = <PyObject*>members
         run_job(result.backend, self.program, &job)
@@ -210,9 +230,8 @@ cdef class Conversion:
         cdef list resized = None
         if self.placement is not None:
             inputs, in_step, resized = (self.placement.source, *inputs[1:]), False, []
-        self.write(
-            result, result.prepare_for(&self.shaped.axes, self.dtype, self.shaped.layout, inputs, in_step), resized
-        )
+        target = result.prepare_for(&self.shaped.axes, self.dtype, self.shaped.layout, inputs, in_step)
+        self.write(result, target, 0, resized)
         return result.backend.run_resized(resized) if resized else 0
 
 
@@ -228,13 +247,32 @@ cdef inline bint needs_float64(DType dtype) noexcept:
     return dtype.itemsize >= (8 if dtype.kind == FLOAT else 4)
 
 
+cdef int check_stochastic(DType source, DType result) except -1:
+    """Refuse dtypes between which stochastic rounding is not defined."""
+    check_has_values(source)
+    if not is_narrow_float(result):
+        raise TypeError(f"stochastic rounding needs a dtype that is a float of 4 to 16 bits, got {result}")
+    if not fits_float32(source):
+        raise TypeError(f"x is {source}, but stochastic rounding takes float32 or narrower; make it float32 first")
+    return 0
+
+
+cdef Program casting_stochastically(DType source, DType result, bint saturate):
+    """Return the Program of a cast with stochastic rounding."""
+    key = source.index, result.index, saturate
+    if key not in stochastic_programs:
+        stochastic_programs[key] = Program.of((source,), partial(stochastic_cast, dtype=result, saturate=saturate))
+    return stochastic_programs[key]
+
+
 cdef Program normalizing(
-    DType source, DType shift, DType factor, DType working, DType result, bint saturate, bint finite
+    DType source, DType shift, DType factor, DType working, DType result, Options options, bint finite
 ):
     """Return the Program of `(x - subtract) * scale`, worked out in `working`, or of one part of a complex one."""
     def formula(x, subtract, scale):
         normalized = Normalize(cast(x, working), cast(subtract, working), cast(scale, working), finite)
-        rounded = cast(normalized, component_of(result), saturate=saturate)
+        casting_with = stochastic_cast if options.is_stochastic else cast
+        rounded = casting_with(normalized, component_of(result), saturate=options.saturate)
         return cast(rounded, result) if result.kind == COMPLEX and source.kind != COMPLEX else rounded
 
     return Program.of((component_of(source), component_of(shift), factor), formula)
@@ -263,7 +301,7 @@ cdef Conversion conversion_for(Result result, Tensor x, Options options):
 
 def convert(
     x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False, resize=None,
-    to=None, out=None,
+    rounding="nearest", seed=None, to=None, out=None,
 ):
     """Cast, permute and normalise `x` in one pass, into a new row-major array of its kind, or into `out`.
 
@@ -277,12 +315,16 @@ def convert(
     `resize`, a `Resize` or `(height, width)`, comes before all that, and needs uint8 pixels. Without labels, arrays of
     rank 2, 3 and 4 are then HW, HWC and NHWC.
 
+    `rounding="stochastic"` rounds to one of the two neighbouring values instead, at random and without bias. It takes
+    float32 or narrower to a float of 4 to 16 bits. An integer `seed` makes the result repeatable, on any device.
+
     `to` names another kind for the result: one of the targets of `interop.to`, such as "torch".
     """
     cdef Reader reader = reader_of(x)
     cdef Tensor source = read_as(reader, x, "x", WORKING), small
     cdef DType wanted
     cdef bint is_plain = layout is None and channels is None and axis is None and resize is None
+    is_plain = is_plain and rounding is NEAREST and seed is None
     if is_plain and to is None and out is None and subtract is None and scale is None:
         wanted = source.dtype if dtype is None else as_dtype(dtype)
         reader.results.check_dtype(wanted, "the result")
@@ -291,7 +333,7 @@ def convert(
             note_copy(nbytes_of(small), "convert")
             return wrap_new(small, reader.results, x)
     cdef Result result = result_for(x, to, out)
-    options = options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize)
+    options = options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize, rounding, seed)
     conversion_for(result, source, options).write_whole(result)
     array = result.finish()
     note_copy(nbytes_of(result.tensor), "convert")

@@ -2,7 +2,6 @@ from .._array.tensor import Tensor
 from .._array.types import Array
 from .._plan.program import Program
 
-def is_on_host(tensor: Tensor) -> bool: ...
 def compute(
     program: Program, inputs: tuple[Tensor, ...], like: Array, out: Array, table: Tensor | None = None
 ) -> Array: ...

@@ -1,7 +1,10 @@
 """The parts of `stack` that run once for each member."""
+from libc.stdint cimport int64_t
+
 from .._array.dtype cimport check_has_values
-from .._array.strides cimport same_shape
+from .._array.strides cimport count_elements, same_shape
 from .._array.tensor cimport Tensor, same_view
+from .._exchange.devices cimport share_device
 from .._exchange.reading cimport read_array
 from .convert cimport Conversion
 from .result cimport Result
@@ -19,7 +22,7 @@ def read_members(list members not None):
     ]
     cdef Tensor first = sources[0], source
     for index, source in enumerate(sources):
-        if source.device_index != first.device_index:
+        if not share_device(source, first):
             raise TypeError(
                 f"arrays[{index}] is on {source.device}, but arrays[0] is on {first.device}; "
                 "move them to one device with to_cuda_buffer or to_host()"
@@ -76,10 +79,12 @@ def write_slots(Result result not None, list jobs not None):
     cdef Conversion job
     cdef list resized = []
     cdef int axis
+    cdef int64_t slot_size = count_elements(&corner.axes), first = 0
     for job in jobs:
         for axis in range(corner.axes.ndim):
             corner.axes.shape[axis] = job.shaped.axes.shape[axis]
-        job.write(result, corner, resized)
+        job.write(result, corner, first, resized)
+        first += slot_size
         corner.data += result.tensor.axes.strides[0]
     if resized:
         result.backend.run_resized(resized)

@@ -7,9 +7,9 @@ import numpy
 from .._array.dtype import DTYPE_NAMES, DType, as_dtype, check_has_values, describe_dtype
 from .._array.tensor import Tensor
 from .._array.types import DTypeLike
+from .._exchange.devices import backend_of
 from .._exchange.handover import to_numpy
 from .cast_report import cast_report
-from .elementwise import is_on_host
 from .reductions import find_range
 
 _WIDE_FLOATS = [
@@ -54,7 +54,8 @@ def check_fits(x: Tensor, dtype: DType, name: str) -> None:
         return
     if x.dtype.numpy.kind in "biu" and dtype.numpy.kind in "iufc" and numpy.can_cast(x.dtype.numpy, dtype.numpy):
         return
-    report = cast_report(x if is_on_host(x) else to_numpy(find_range(x, tuple(range(x.ndim)))), dtype)
+    surveyed = x if backend_of(x, None).can_reduce else to_numpy(find_range(x, tuple(range(x.ndim))))
+    report = cast_report(surveyed, dtype)
     if report.overflow or report.inf or report.nan:
         held = "NaNs or infinities" if report.inf or report.nan else f"values from {report.min} to {report.max}"
         raise OverflowError(f"{name} holds {held}, which {dtype} cannot hold; choose a wider dtype for it")

@@ -6,7 +6,7 @@ from libc.string cimport memcmp, memcpy
 from .._array.allocation cimport allocate_elements
 from .._array.dtype cimport COMPLEX, FLOAT32, FLOAT64, check_has_values
 from .._array.strides cimport count_elements
-from .._array.tensor cimport HOST, is_row_major_tensor, new_tensor, new_view
+from .._array.tensor cimport is_row_major_tensor, new_tensor, new_view
 from .._exchange.devices cimport backend_of
 from .._exchange.reading cimport read_array
 
@@ -37,6 +37,12 @@ cpdef Tensor number_tensor(object value, DType dtype):
         value = ((size >> excess | (size & ((1 << excess) - 1) != 0)) << excess) * (1 if value > 0 else -1)
     (<double*>wide.data)[0] = value
     return cast_tensor(wide, dtype)
+
+
+cpdef bytes float32_bytes(object value):
+    """Return a Python number, rounded once to float32, as that float's bytes."""
+    cdef Tensor rounded = number_tensor(value, FLOAT32)
+    return rounded.data[:sizeof(float)]
 
 
 cpdef Tensor float32_operand(object value, DType narrow):
@@ -92,10 +98,10 @@ cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
 
 
 cdef bint is_known_finite(Tensor coefficient) noexcept:
-    """Looks only where that is cheap: at a small, dense float32 coefficient on the host."""
+    """Looks only where that is cheap: at a small, dense float32 coefficient that can be read at once."""
     cdef int64_t count = count_elements(&coefficient.axes), index
     cdef float value
-    if coefficient.device_index != HOST or coefficient.dtype is not FLOAT32:
+    if coefficient.dtype is not FLOAT32 or not backend_of(coefficient, None).is_synchronous:
         return False
     if count > CAST_AHEAD_UP_TO or not is_row_major_tensor(coefficient):
         return False
@@ -107,6 +113,7 @@ cdef bint is_known_finite(Tensor coefficient) noexcept:
 
 
 cdef Tensor ready_for(Tensor coefficient, DType working):
-    if coefficient.device_index != HOST or count_elements(&coefficient.axes) > CAST_AHEAD_UP_TO:
+    """Return a coefficient in the working dtype if casting it now is cheap, and otherwise as it is."""
+    if count_elements(&coefficient.axes) > CAST_AHEAD_UP_TO or not backend_of(coefficient, None).is_synchronous:
         return coefficient
     return cast_tensor(coefficient, working)

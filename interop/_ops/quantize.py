@@ -10,6 +10,7 @@ from .._array.kinds import keeps_kind
 from .._array.layout import find_axis
 from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike
+from .._exchange.devices import backend_of
 from .._exchange.handover import to_numpy
 from .._exchange.lookup import reader_of
 from .._exchange.reading import read_array
@@ -27,7 +28,7 @@ from .._plan.steps import (
     ZeroPointForSpan,
     cast,
 )
-from .elementwise import compute, is_on_host
+from .elementwise import compute
 from .grids import Block, Grid
 from .operands import cast_tensor, check_real, number_tensor, read_coefficient
 from .reductions import find_range, slabs
@@ -234,7 +235,7 @@ def _read_scale(scale: Coefficient, read: Reader, working: DType, *, may_be_zero
             "scale is a uint8 array, which is how files store float8_e8m0fnu exponents; if these are such, pass "
             "interop.view(scale).reinterpret('float8_e8m0fnu'), and otherwise convert them to float32"
         )
-    if not is_on_host(tensor):
+    if not backend_of(tensor, None).is_synchronous:
         return tensor, False
     tensor = cast_tensor(tensor, working)
     values = to_numpy(tensor)
@@ -253,7 +254,7 @@ def _read_zero(zero_point: Coefficient, read: Reader, codes: DType, working: DTy
         return number_tensor(0.0, working)
     tensor = read(zero_point, "zero_point")
     is_float = describe_dtype(codes).kind == "float"
-    if not is_on_host(tensor) or (tensor.dtype is codes and not is_float):
+    if not backend_of(tensor, None).is_synchronous or (tensor.dtype is codes and not is_float):
         return tensor
     tensor = cast_tensor(tensor, FLOAT64)
     given = to_numpy(tensor)

@@ -29,7 +29,7 @@ def slabs(x: Tensor, axes: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
     shape, strides = x.shape, x.strides
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     results = math.prod([shape[axis] for axis in kept])
-    if results <= SLAB_RESULTS or x.device != "cpu":
+    if results <= SLAB_RESULTS or not backend_of(x, None).is_synchronous:  # queued work is best in one piece
         yield ()
         return
     outer = max((axis for axis in kept if shape[axis] > 1), key=lambda axis: abs(strides[axis]))
@@ -51,7 +51,7 @@ def _summing(program: Program) -> Program:
 
 
 def _add_up(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...]) -> Any:
-    return backend_of(inputs[0], None).add_up(program, inputs, axes)
+    return backend_of(inputs[0], None).add_up(program, inputs, axes, None)
 
 
 def add_up(x: Tensor, axes: tuple[int, ...]) -> Any:
@@ -94,7 +94,7 @@ def _ranging(dtype: DType) -> Program:
 
 def find_range(x: Tensor, axes: tuple[int, ...], allocator: Target | None = None) -> Tensor:
     """The lowest and the highest element, on a new last axis, as floats. A NaN gives NaN: on a GPU, at one end."""
-    return backend_of(x, allocator).find_range(_ranging(x.dtype), x, axes)
+    return backend_of(x, allocator).find_range(_ranging(x.dtype), (x,), axes, None)
 
 
 def find_first(x: Tensor, axes: tuple[int, ...], targets: Tensor) -> Any:

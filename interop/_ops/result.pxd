@@ -19,7 +19,6 @@ cdef class Result:
     cdef readonly Tensor tensor  # what the operation writes
     cdef readonly Backend backend
 
-    cdef int choose_backend(self, tuple inputs) except -1
     cdef int check_given(self, const Axes* axes, DType dtype, Layout layout) except -1
     cdef Tensor prepare_for(self, const Axes* axes, DType dtype, Layout layout, tuple inputs, bint in_step)
     cpdef object finish(self)

@@ -4,11 +4,10 @@ cimport cython
 from .._array.allocation cimport describe_new, note_copy
 from .._array.reach cimport ranges_overlap
 from .._array.strides cimport checked_nbytes, may_overlap_itself, same_shape, same_strides, to_tuple
-from .._array.tensor cimport HOST, check_on_host, nbytes_of
-from .._exchange.devices cimport backend_of, cuda
+from .._array.tensor cimport nbytes_of
+from .._exchange.devices cimport backend_for_work, own_allocation
 from .._exchange.handover cimport wrap_new
 from .._exchange.lookup cimport reader_of, target_named
-from .._exchange.obstacles cimport ON_HOST
 from .._exchange.reader cimport WORKING
 from .._exchange.reading cimport read_array
 from .._plan.backend cimport run_into, run_over
@@ -26,7 +25,7 @@ cdef class Result:
         start_result_for(self, like, to, out)
 
     def prepare(self, shape, DType dtype not None, Layout layout, tuple inputs not None, bint in_step=False):
-        """Checks `out`, and gives the Tensor to write. The work runs where the first device array of `inputs` is.
+        """Checks `out`, and gives the Tensor to write. The work runs where the first of `inputs` is.
 
         `in_step` says that each element of the result reads only the same element of each input.
         """
@@ -40,27 +39,6 @@ cdef class Result:
 
     def write_cast(self, Tensor source not None, Tensor part not None):
         run_over(self.backend, casting(source.dtype, part.dtype, False), part, source, self.tensor is not self.given)
-
-    cdef int choose_backend(self, tuple inputs) except -1:
-        cdef Tensor leader = <Tensor>inputs[0], tensor
-        for tensor in inputs:
-            if tensor.device_index != leader.device_index and tensor.device_index != HOST:
-                if leader.device_index == HOST:
-                    check_on_host(tensor, "work on a host array")
-                raise ValueError(f"the arrays are on {leader.device} and {tensor.device}; move them to one device")
-        if self.given is not None:
-            if self.given.device_index != leader.device_index:
-                raise ValueError(
-                    f"out is on {self.given.device}, but the input is on {leader.device}; "
-                    "interop_cuda.to_cuda_buffer uploads, and to_host downloads"
-                )
-            if self.target.has_streams:
-                leader = self.given
-        if leader.device_index == HOST and self.target.refuses & ON_HOST:
-            self.backend = cuda().uploader(None, self.target, None)
-        else:
-            self.backend = backend_of(leader, self.target)
-        return 0
 
     cdef int check_given(self, const Axes* axes, DType dtype, Layout layout) except -1:
         cdef Tensor out = self.given
@@ -79,12 +57,12 @@ cdef class Result:
         else:
             self.check_given(axes, dtype, layout)
         if self.backend is None:
-            self.choose_backend(inputs)
+            self.backend = backend_for_work(inputs, self.given, self.target)
         if self.given is not None and not clobbers_any(self.given, inputs, in_step):
             self.tensor = self.given
             return self.tensor
-        if self.backend.device_index != HOST and self.target.has_streams:
-            made = self.target.empty_on_device(to_tuple(axes.shape, axes.ndim), dtype, self.backend.device_index)
+        made = own_allocation(self.target, self.backend, axes, dtype)
+        if made is not None:
             self.tensor = read_array(made, "the result", None)
             if self.given is None:
                 self.array = made

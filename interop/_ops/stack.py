@@ -12,7 +12,7 @@ from .._array.arguments import as_members
 from .._array.dtype import DType, as_dtype, describe_dtype
 from .._array.kinds import keeps_members_kind
 from .._array.layout import Layout
-from .._array.tensor import Tensor, check_on_host
+from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
 from .._exchange.buffers import from_buffer
 from .._exchange.reading import read_array
@@ -42,6 +42,8 @@ def stack(
     axis: AxisLike | None = None,
     saturate: bool = False,
     resize: ResizeLike | None = None,
+    rounding: str = "nearest",
+    seed: SupportsIndex | None = None,
 ) -> Array:
     """Join arrays along a new first axis, in one pass, as an array of the first one's kind or into `out`.
 
@@ -61,7 +63,7 @@ def stack(
     if isinstance(channels, Iterator):
         channels = tuple(channels)
     resize = None if resize is None else as_resize(resize)
-    options = options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize)
+    options = options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize, rounding, seed)
     jobs: list[Conversion] = []
     try:
         for source in sources:
@@ -116,7 +118,6 @@ def _read_pad(pad: Any, dtype: DType, shape: tuple[int, ...], axis: int) -> Tens
         return _pad_value(pad, dtype).broadcast_to(shape)
     else:
         given = read_array(pad, "pad")
-        check_on_host(given, "pad")
         if given.ndim > 1:
             raise ValueError(f"pad must be one number, or one for each channel, got an array of shape {given.shape}")
         if not given.ndim:

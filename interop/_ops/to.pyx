@@ -1,37 +1,15 @@
 """`to`: every array of a nest to one framework, dtype and device."""
-from libc.stdint cimport int64_t
-from libc.string cimport memcpy
-
 from .._array.dtype cimport FLOAT, OPAQUE
-from .._array.strides cimport MAX_RANK
-from .._array.tensor cimport HOST, Tensor
-from .._exchange.decision cimport KEEP, SHARE, Decision, Request, decide, new_request
-from .._exchange.devices cimport cuda
+from .._exchange.decision cimport KEEP, SHARE, Decision, Request, decide, identity_of, new_request, set_device
 from .._exchange.handover cimport carry_out, carry_out_all
 from .._exchange.lookup cimport target_named
-from .._exchange.obstacles cimport ON_DEVICE, ON_HOST, WRITABLE
+from .._exchange.obstacles cimport WRITABLE
 from .nests cimport Nest, take_apart
 
-import re
 from collections.abc import Mapping
 
 from .._array.errors import is_no_numbers
 from .narrowing import casts_for, check_fits, without_narrowed_scalars
-
-
-cdef int set_device(Request request, object device, object stream) except -1:
-    """Check the `device` argument, and put it in the request."""
-    match = re.fullmatch(r"cpu(?::0)?|(cuda)(?::(\d{1,9}))?", str(device))
-    if match is None:
-        raise ValueError(f"device must be 'cpu', 'cuda' or a name such as 'cuda:1', got {device!r}")
-    if request.refused & (ON_DEVICE if match[1] else ON_HOST):
-        raise ValueError(f"device is {device!r}, where {request.target.name} has no arrays; leave it out")
-    if match[1]:
-        request.uploader = cuda().uploader(match[2] and int(match[2]), request.target, stream)
-        request.device, request.always_uploads = request.uploader.device_index, stream is not None
-    else:
-        request.device = HOST
-    return 0
 
 
 cdef int check_values(Decision decision) except -1:
@@ -51,15 +29,6 @@ cdef int check_not_quantized(Decision decision) except -1:
             "of a published model from interop.checkpoints.open"
         )
     return 0
-
-
-cdef object identity_of(Tensor tensor):
-    """Return a key that is equal for views of the same elements, in the same order and with the same labels."""
-    cdef int64_t numbers[4 + 2 * MAX_RANK]
-    numbers[:4] = [<int64_t>tensor.data, tensor.device_index, tensor.dtype.index, tensor.swapped]
-    memcpy(&numbers[4], tensor.axes.shape, 2 * tensor.axes.ndim * sizeof(int64_t))  # the strides follow the shape
-    key = (<char*>numbers)[:(4 + 2 * tensor.axes.ndim) * sizeof(int64_t)]
-    return key if tensor.layout is None else (key, tensor.layout.labels)
 
 
 cdef dict convert_leaves(Nest nest, Request request, bint refuses_quantized):

@@ -1,3 +1,5 @@
+from libc.stdint cimport uint64_t
+
 from .._array.dtype cimport DType
 from .._array.strides cimport Axes
 from .._array.tensor cimport Tensor
@@ -7,19 +9,23 @@ from .program cimport Program
 
 cdef class Backend:
     cdef int device_index
+    cdef readonly bint is_synchronous  # its arrays' values can be read at once, with no wait for queued work
+    cdef readonly bint can_reduce  # it has every fold, and matrix products. Any backend finds ranges.
 
     cdef Tensor allocate(self, const Axes* axes, DType dtype)
     cdef Tensor cast_at_once(self, Tensor source, DType dtype)
     cpdef Tensor cast(self, Tensor source, DType dtype)
     cdef int check_runs(self, Program program) except -1
+    cpdef int check_reduces(self, str operation) except -1
+    cdef uint64_t draw_seed(self) except? 0
     cdef int run(self, Program program, Job* job) except -1
     cdef int run_copies(self, list pairs) except -1
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1
     cdef int run_resized(self, list jobs) except -1
     cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1
     cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit)
-    cpdef object add_up(self, Program program, tuple inputs, tuple axes)
-    cpdef Tensor find_range(self, Program program, Tensor x, tuple axes)
+    cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers)
+    cpdef Tensor find_range(self, Program program, tuple inputs, tuple axes, bytes numbers)
     cpdef object find_first(self, Program program, tuple inputs, tuple axes)
     cpdef object survey(self, Program program, Tensor x)
 

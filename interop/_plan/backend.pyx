@@ -4,6 +4,7 @@ from cpython.ref cimport PyObject
 from .job cimport OUT, add_input, count_work, split_into_parts, start_job
 from .program cimport casting, with_swaps
 
+import os
 from collections import namedtuple
 
 # The first two are NumPy scalars, which mean nothing if no element is finite. The others count elements.
@@ -32,6 +33,14 @@ cdef class Backend:
     cdef int check_runs(self, Program program) except -1:
         """Raise TypeError if this device cannot run `program`."""
         return 0
+
+    cpdef int check_reduces(self, str operation) except -1:
+        """Raise a TypeError that names `operation`, unless `can_reduce` is set."""
+        return 0
+
+    cdef uint64_t draw_seed(self) except? 0:
+        """Return a new seed. It comes from the system, so that forked workers do not share a sequence of them."""
+        return int.from_bytes(os.urandom(8), "little")
 
     cdef int run(self, Program program, Job* job) except -1:
         """Runs a job that is not empty, and may change it. Call `run_job` instead."""
@@ -62,12 +71,13 @@ cdef class Backend:
 
     # The folds reduce their first input over a sorted tuple of axes, and any other input broadcasts to it. Rank 64 has
     # no room to spare, so a result leaves out those axes and any of extent 1, and if it is empty keeps one empty axis.
+    # `numbers` holds the float32 values of any Number steps.
 
-    cpdef object add_up(self, Program program, tuple inputs, tuple axes):
+    cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers):
         """Run a Program that ends in Sum or Dot. Return a float64 NumPy array, or a float if no axis is left."""
         raise NotImplementedError
 
-    cpdef Tensor find_range(self, Program program, Tensor x, tuple axes):
+    cpdef Tensor find_range(self, Program program, tuple inputs, tuple axes, bytes numbers):
         """Run a Program that ends in Range. Return the lowest and the highest value on a new last axis."""
         raise NotImplementedError
 

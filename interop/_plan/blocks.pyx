@@ -2,7 +2,7 @@
 from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport BLOCK_FORMAT_COUNT, block_formats
 from .backend cimport Backend
-from .job cimport MAX_OPERANDS, OUT, SOURCE, BlockWork, Job, add_input, simplify_axes, start_job
+from .job cimport BLOCK_OPERANDS, OUT, SOURCE, BlockWork, Job, add_input, simplify_axes, start_job
 from .program cimport Program, with_swaps
 
 
@@ -30,8 +30,9 @@ def code_blocks(
     for tensor in operands[1:]:
         add_input(&job, <Tensor?>tensor)
     work.format, work.encodes, work.rounds_up, job.may_stream = format, encodes, rounds_up, not is_new
+    work.elements = block_formats[format].elements
     job.ndim -= 1
-    for operand in range(MAX_OPERANDS):
+    for operand in range(BLOCK_OPERANDS):
         work.strides[operand] = job.axes[job.ndim].strides[operand]
     simplify_axes(&job, SOURCE if encodes else OUT)
     backend.run_blocks(with_swaps(program, job.swapped) if job.swapped else program, &job, &work)

@@ -1,13 +1,14 @@
 """A Job: operands with a stride on each axis of one shape. Its axes are sorted and merged here, for every device."""
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memmove
 
 from .._array.dtype cimport DType
 
 
 cdef inline void start_without_operands(Job* job, int ndim, bint may_stream) noexcept nogil:
-    job.ndim, job.operands, job.swapped = ndim, 0, 0
+    job.ndim, job.operands, job.more_outputs, job.swapped = ndim, 0, 0, 0
     job.members = job.table = NULL
-    job.picks = NULL
+    job.picks, job.numbers = NULL, NULL
+    job.seed = job.position = 0
     job.reduces, job.may_stream = False, may_stream
 
 
@@ -48,6 +49,25 @@ cdef void add_input(Job* job, Tensor tensor) noexcept:
     job.operands += 1
 
 
+cdef void add_output(Job* job, Tensor tensor) noexcept:
+    """Add one more output, of the first one's shape, after all the inputs."""
+    add_input(job, tensor)
+    job.more_outputs += 1
+
+
+cdef void count_positions(Job* job, const Axes* whole, int64_t first) noexcept:
+    """Make each element's position its row-major index in an array of shape `whole`, of which the job covers a part.
+
+    The job's axes are the last ones of that shape, and its first element has the index `first`.
+    """
+    cdef int64_t step = 1
+    cdef int back
+    job.position = first
+    for back in range(1, job.ndim + 1):
+        job.axes[job.ndim - back].position_step = step
+        step *= whole.shape[whole.ndim - back]
+
+
 cdef void split_into_parts(Job* job, Program program) noexcept:
     """Gives complex operands a last axis for their two parts, on which a program for real numbers then runs."""
     cdef Axis* parts = &job.axes[job.ndim]
@@ -82,27 +102,28 @@ cdef inline void sort_axes(Job* job, int leader) noexcept nogil:
     cdef int kept = 0, axis, place
     cdef Axis moving
     for axis in range(job.ndim):
-        moving = job.axes[axis]
-        if moving.extent == 1:
-            if moving.picked:
+        if job.axes[axis].extent == 1:
+            if job.axes[axis].picked:
                 job.data[SOURCE] += job.picks[0]
                 job.picks = NULL
             continue
         place = kept
-        while place > 0 and is_faster(&job.axes[place - 1], &moving, leader):
-            job.axes[place] = job.axes[place - 1]
+        while place > 0 and is_faster(&job.axes[place - 1], &job.axes[axis], leader):
             place -= 1
-        job.axes[place] = moving
+        if place != axis:  # most axes are in their places already, and one is slow to copy
+            moving = job.axes[axis]
+            memmove(&job.axes[place + 1], &job.axes[place], (kept - place) * sizeof(Axis))
+            job.axes[place] = moving
         kept += 1
     job.ndim = kept
 
 
-cdef inline bint can_merge(const Axis* outer, const Axis* inner) noexcept nogil:
+cdef inline bint can_merge(const Axis* outer, const Axis* inner, int operands) noexcept nogil:
     cdef int operand
-    for operand in range(STRIDE_COUNT):
+    for operand in range(operands):
         if outer.strides[operand] != inner.strides[operand] * inner.extent:
             return False
-    return not (outer.picked or inner.picked)
+    return outer.position_step == inner.position_step * inner.extent and not (outer.picked or inner.picked)
 
 
 cdef inline void merge_axes(Job* job) noexcept nogil:
@@ -111,17 +132,18 @@ cdef inline void merge_axes(Job* job) noexcept nogil:
     cdef int64_t extent
     for axis in range(job.ndim):
         extent = job.axes[axis].extent
-        if kept and can_merge(&job.axes[kept - 1], &job.axes[axis]):
+        if kept and can_merge(&job.axes[kept - 1], &job.axes[axis], job.operands):
             kept -= 1
             extent *= job.axes[kept].extent
-        job.axes[kept] = job.axes[axis]
+        if kept != axis:
+            job.axes[kept] = job.axes[axis]
         job.axes[kept].extent = extent
         kept += 1
     job.ndim = max(kept, 1)
     if kept == 0:
-        job.axes[0].extent, job.axes[0].picked = 1, False
-        for operand in range(STRIDE_COUNT):
-            job.axes[0].strides[operand] = job.itemsize[operand] if operand < job.operands else 0
+        start_axis(&job.axes[0], 1)
+        for operand in range(job.operands):
+            job.axes[0].strides[operand] = job.itemsize[operand]
 
 
 cdef void face_forwards(Job* job, int leader) noexcept nogil:
@@ -134,6 +156,8 @@ cdef void face_forwards(Job* job, int leader) noexcept nogil:
             for operand in range(job.operands):
                 job.data[operand] += (along.extent - 1) * along.strides[operand]
                 along.strides[operand] = -along.strides[operand]
+            job.position += (along.extent - 1) * along.position_step
+            along.position_step = -along.position_step
 
 
 cdef bint is_dense_operand(const Job* job, int operand) noexcept nogil:
@@ -151,6 +175,7 @@ cdef void narrow_axis(Job* job, int axis, int64_t start, int64_t extent) noexcep
     cdef Axis* along = &job.axes[axis]
     cdef int operand
     along.extent = extent
+    job.position += start * along.position_step
     for operand in range(job.operands):
         if operand == SOURCE and along.picked:
             job.picks += start

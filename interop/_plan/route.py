@@ -1,6 +1,6 @@
 """The route by which any cast rounds only once, through float32, float64 or int64. Every backend follows it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from .._array.dtype import DType, as_dtype, describe_dtype
 from .steps import Cast, Clamp, RoundToOdd, RoundToWhole, SaturatingCast, Step, rewritten
@@ -15,8 +15,8 @@ def fits_float32(dtype: DType) -> bool:
     return dtype.itemsize <= 2 or dtype is FLOAT32
 
 
-def expand_casts(result: Step, has_cast: HasCast) -> Step:
-    """Break each cast of an expression into those that the backend has, and RoundToOdd, RoundToWhole and Clamp.
+def expand_casts(results: Sequence[Step], has_cast: HasCast) -> tuple[Step, ...]:
+    """Break each cast of some expressions into those that the backend has, and RoundToOdd, RoundToWhole and Clamp.
 
     A backend must cast each type that fits float32 to and from it (but float8_e8m0fnu is made from float64), each wider
     real type to and from float64, and each integer to and from int64. Any other cast that it has is a shortcut.
@@ -33,7 +33,7 @@ def expand_casts(result: Step, has_cast: HasCast) -> Step:
             return step.x
         return expand(Cast(expand(_first_leg(step.x, step.to, has_cast)), step.to))
 
-    return rewritten(result, expand)
+    return rewritten(results, expand)
 
 
 def _first_leg(x: Step, result: DType, has_cast: HasCast) -> Step:

@@ -1,20 +1,19 @@
 """Every step that a Program can hold.
 
 A step computes one value for each element. Its fields are its operands, which are other steps, and its constants. So a
-step stands for the whole expression that ends in it, and the leaves of that expression are the Program's `Input`s.
+step stands for the whole expression that ends in it, and the leaves of that expression are the `Leaf` steps.
 
 Each backend has a table from these classes to its own kernels or formulas. Unless a step says otherwise, its result has
 the dtype of its first operand, and a NaN that it makes is the positive quiet one.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import TypeVar, dataclass_transform
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
 
 from .._array.dtype import DType, as_dtype, check_has_values, describe_dtype
 
-_BOOL, _INT32, _FLOAT32, _FLOAT64 = map(as_dtype, ("bool", "int32", "float32", "float64"))
+_BOOL, _UINT16, _INT32, _FLOAT32, _FLOAT64 = map(as_dtype, ("bool", "uint16", "int32", "float32", "float64"))
 _Class = TypeVar("_Class")
 
 
@@ -28,20 +27,25 @@ def _with_fields(cls: type[_Class]) -> type[_Class]:
 class Step:
     """The base of all steps."""
 
-    @cached_property
-    def values(self) -> dict[str, object]:
-        """The operands and the constants, by name."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    if TYPE_CHECKING:
 
-    @cached_property
-    def operands(self) -> tuple["Step", ...]:
-        """The steps whose results this one reads, in the order of its fields."""
-        return tuple(value for value in self.values.values() if isinstance(value, Step))
+        @property
+        def values(self) -> dict[str, Any]:
+            """The operands and the constants, by name."""
 
-    @cached_property
-    def dtype(self) -> DType:
-        """The dtype of the result."""
-        return self.result_dtype()
+        @property
+        def operands(self) -> tuple["Step", ...]:
+            """The steps whose results this one reads, in the order of its fields."""
+
+        @property
+        def dtype(self) -> DType:
+            """The dtype of the result."""
+
+    def __post_init__(self) -> None:
+        """Work out those three now, while the operands' are known, so that a long expression needs no recursion."""
+        values = vars(self).copy()
+        vars(self).update(values=values, operands=tuple([each for each in values.values() if isinstance(each, Step)]))
+        vars(self).update(dtype=self.result_dtype())
 
     def result_dtype(self) -> DType:
         return self.operands[0].dtype
@@ -50,8 +54,12 @@ class Step:
 # Inputs and casts
 
 
+class Leaf(Step):
+    """The base of the steps that have no operands."""
+
+
 @_with_fields
-class Input(Step):
+class Input(Leaf):
     """The element of the Program's input number `index`."""
 
     index: int
@@ -59,6 +67,26 @@ class Input(Step):
 
     def result_dtype(self) -> DType:
         return self.stored_as
+
+
+@_with_fields
+class Number(Leaf):
+    """The Job's float32 number at `index`, which is the same for every element."""
+
+    index: int
+
+    def result_dtype(self) -> DType:
+        return _FLOAT32
+
+
+@_with_fields
+class RandomBits(Leaf):
+    """16 random bits, as uint16. They depend on the Job's seed, the element's position, and the number `stream`."""
+
+    stream: int
+
+    def result_dtype(self) -> DType:
+        return _UINT16
 
 
 @_with_fields
@@ -99,6 +127,21 @@ class RoundToOdd(Conversion):
 
 class RoundToWhole(Conversion):
     """The whole number nearest a float64, as float32, on the way to an integer of up to 16 bits."""
+
+
+@_with_fields
+class RoundStochastically(Unary):
+    """One of the two neighbours of a float32 `x` in the float type `to`, as float32. The nearer one is the likelier.
+
+    `random` is a RandomBits. A NaN, or an `x` outside the range of `to`, stays as it is, for a Cast to round.
+    """
+
+    random: Step
+    to: DType
+
+
+class PositiveNan(Unary):
+    """A float32 `x`, with the positive quiet NaN in place of any other."""
 
 
 @_with_fields
@@ -192,7 +235,8 @@ class InverseScale(Step):
     largest: Step
 
 
-# Functions of 16-bit floats. Each is as C99 defines the function of its name.
+# Functions of 16-bit floats. Each is as C99 defines the function of its name. Those that `half.fuse` offers also take
+# float32 operands.
 
 
 class Abs(Unary):
@@ -359,7 +403,59 @@ class SquaredDeviation(Step):
         return _FLOAT64
 
 
-# Tests of 16-bit floats
+@_with_fields
+class Where(Step):
+    """`a` where the bool `condition` is true, and otherwise `b`."""
+
+    condition: Step
+    a: Step
+    b: Step
+
+    def result_dtype(self) -> DType:
+        return self.a.dtype
+
+
+# Functions of float32 alone. From Exp on they are within 4 ulp, and `_kernels/elementary.h` defines their bits.
+
+
+@_with_fields
+class Clip(Step):
+    """`x`, raised to `low` and then lowered to `high`. A tie keeps `x`, and a NaN in any of the three gives NaN."""
+
+    x: Step
+    low: Step
+    high: Step
+
+
+class Exp(Unary):
+    """e to the power `x`."""
+
+
+class Log(Unary):
+    """The natural logarithm."""
+
+
+class Tanh(Unary):
+    """The hyperbolic tangent."""
+
+
+class Sigmoid(Unary):
+    """`1 / (1 + exp(-x))`."""
+
+
+class Erf(Unary):
+    """The error function."""
+
+
+class Gelu(Unary):
+    """`x` times the normal distribution function of `x`, within 4 ulp or 1e-7."""
+
+
+class Silu(Unary):
+    """`x * sigmoid(x)`."""
+
+
+# Tests of 16-bit floats. The comparisons also take float32 operands.
 
 
 class Predicate(Step):
@@ -407,6 +503,18 @@ class Greater(Binary, Predicate):
 
 class GreaterEqual(Binary, Predicate):
     """`a >= b`."""
+
+
+class And(Binary, Predicate):
+    """Whether the results of two comparisons are both true."""
+
+
+class Or(Binary, Predicate):
+    """Whether either of the results of two comparisons is true."""
+
+
+class Not(Unary, Predicate):
+    """Whether the result of a comparison is false."""
 
 
 # Folds
@@ -458,27 +566,33 @@ def cast(x: Step, dtype: DType, *, saturate: bool = False) -> Step:
     return SaturatingCast(x, dtype) if saturate else Cast(x, dtype)
 
 
-def in_order(result: Step) -> list[Step]:
-    """List each distinct step of an expression, after its operands. Later operands are visited first."""
+def in_order(
+    results: Sequence[Step], operands_of: Callable[[Step], Sequence[Step]] = lambda step: step.operands
+) -> list[Step]:
+    """List each distinct step of some expressions, after its operands. Later operands are visited first."""
     found: dict[Step, None] = {}
-
-    def visit(step: Step) -> None:
-        if step not in found:
-            for operand in reversed(step.operands):
-                visit(operand)
+    pending = [(step, False) for step in reversed(results)]
+    while pending:
+        step, has_its_operands = pending.pop()
+        if has_its_operands:
             found[step] = None
-
-    visit(result)
+        elif step not in found:
+            pending.append((step, True))
+            pending += [(operand, False) for operand in operands_of(step)]
     return list(found)
 
 
-def rewritten(result: Step, change: Callable[[Step], Step]) -> Step:
-    """Return an expression in which each step, once its operands have been rewritten, is replaced by `change(step)`."""
+def rewritten(results: Sequence[Step], change: Callable[[Step], Step]) -> tuple[Step, ...]:
+    """Return expressions in which each step, once its operands have been rewritten, is replaced by `change(step)`."""
     new: dict[Step, Step] = {}
-    for step in in_order(result):
-        operands = {name: new[value] for name, value in step.values.items() if isinstance(value, Step)}
-        new[step] = change(replace(step, **operands))
-    return new[result]
+    for step in in_order(results):
+        if all(new[operand] is operand for operand in step.operands):
+            new[step] = change(step)
+        else:
+            new[step] = change(
+                type(step)(*[new[each] if isinstance(each, Step) else each for each in step.values.values()])
+            )
+    return tuple([new[result] for result in results])
 
 
 def step_classes(base: type[Step] = Step) -> Iterator[type[Step]]:

@@ -1,7 +1,7 @@
-"""float16 and bfloat16 math for any framework's arrays, correctly rounded.
+"""float16 and bfloat16 math for any framework's arrays: whole formulas in one pass, and correctly rounded functions.
 
-Names and meanings are C99's, and NumPy's where C99 has none. Operands broadcast and share one 16-bit dtype. A result is
-of the kind of the first array argument, or goes into `out`.
+`fuse` runs a formula. The other functions have C99's names and meanings, and NumPy's where C99 has none. Their operands
+broadcast and share one 16-bit dtype. A result is of the kind of the first array argument, or goes into `out`.
 """
 
 from .._pickling import publish as _publish
@@ -24,6 +24,8 @@ from ._binary import (
     remquo,
     subtract,
 )
+from ._choosing import clip, where
+from ._fuse import fuse
 from ._matmul import matmul
 from ._predicates import (
     equal,
@@ -99,6 +101,7 @@ __all__ = [
     "atanh",
     "cbrt",
     "ceil",
+    "clip",
     "copysign",
     "cos",
     "cosh",
@@ -117,6 +120,7 @@ __all__ = [
     "fmin",
     "fmod",
     "frexp",
+    "fuse",
     "gelu",
     "greater",
     "greater_equal",
@@ -169,6 +173,7 @@ __all__ = [
     "tgamma",
     "trunc",
     "var",
+    "where",
 ]
 
 _publish(__name__, [globals()[_name] for _name in __all__])

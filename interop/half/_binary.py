@@ -18,15 +18,18 @@ from ._operands import (
     INT32,
     applying,
     binary,
-    leading_operand,
+    leader_of,
     read_half,
     read_mixed_operands,
     read_operands,
 )
+from ._symbols import STEPS_ON_SYMBOLS, has_symbols, trace_call
 
 
 def _mixed(step: Callable[..., steps.Step], out: Array, **operands: Array | float) -> Array:
     """Run a function in which numbers count as float32."""
+    if has_symbols(operands.values()) and step in STEPS_ON_SYMBOLS:
+        return trace_call(step, out, *operands.values())
     tensors, like = read_mixed_operands(takes_float32_arrays=step not in (steps.Fma, steps.Pow), **operands)
     return compute(applying(step, *[tensor.dtype for tensor in tensors]), tensors, like, out)
 
@@ -143,5 +146,5 @@ def ldexp(x: Array, exponent: Array | int, *, out: Array = None) -> Array:
     powers = number_tensor(exponent, INT32) if isinstance(exponent, int) else read_array(exponent, "exponent")
     if describe_dtype(powers.dtype).kind not in ("int", "uint"):
         raise TypeError(f"exponent has dtype {powers.dtype}, but must hold integers; pow takes other exponents")
-    like = x if leading_operand({"x": tensor, "exponent": powers}) == "x" else exponent
+    like = leader_of({"x": tensor, "exponent": powers}, {"x": x, "exponent": exponent})
     return compute(_scaling(tensor.dtype, powers.dtype), (tensor, powers), like, out)

@@ -1,3 +1,4 @@
-from .._array.tensor import Tensor
+import numpy
+from numpy.typing import NDArray
 
-def apply_in_place(name: str, values: Tensor) -> None: ...
+def evaluate(name: str, x: NDArray[numpy.float64]) -> NDArray[numpy.float64]: ...

@@ -1,9 +1,8 @@
 """The float64 functions that the 16-bit tables need and NumPy lacks, from the C library."""
+cimport numpy as cnp
 from libc.math cimport erf, erfc, lgamma, tgamma
 
-from .._array.dtype cimport FLOAT64
-from .._array.strides cimport count_elements
-from .._array.tensor cimport HOST, Tensor, is_row_major_tensor
+cnp.import_array()
 
 ctypedef double (*Function)(double) noexcept nogil
 
@@ -20,10 +19,11 @@ cdef Function find_function(str name) except NULL:
     raise KeyError(name)
 
 
-def apply_in_place(str name not None, Tensor values not None):
+def evaluate(str name not None, cnp.ndarray x not None):
+    """Return the C library's function of this name for each element of `x`, in float64."""
     cdef Function function = find_function(name)
-    cdef double* elements = <double*>values.data
-    if values.dtype is not FLOAT64 or values.device_index != HOST or values.readonly or not is_row_major_tensor(values):
-        raise ValueError(f"values must be writable, row-major float64 on the host, got {values}")
-    for index in range(count_elements(&values.axes)):
+    cdef cnp.ndarray result = x.astype("float64", order="C")
+    cdef double* elements = <double*>cnp.PyArray_DATA(result)
+    for index in range(cnp.PyArray_SIZE(result)):
         elements[index] = function(elements[index])
+    return result

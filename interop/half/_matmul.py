@@ -6,7 +6,7 @@ from .._array.dtype import as_dtype
 from .._array.kinds import keeps_kind
 from .._array.types import Array, DTypeLike
 from .._ops.result import Result
-from ._operands import FLOAT32, check_same_dtype, read_host_half
+from ._operands import FLOAT32, check_same_dtype, read_for_reducing
 
 
 @keeps_kind
@@ -15,7 +15,7 @@ def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) ->
 
     The result has the dtype of the operands, or is left unrounded with `dtype="float32"`.
     """
-    left, right = read_host_half(a, "a", "matmul"), read_host_half(b, "b", "matmul")
+    left, right = read_for_reducing(a, "a", "matmul"), read_for_reducing(b, "b", "matmul")
     half = check_same_dtype({"a": left, "b": right})
     result = Result(a, out)
     result_type = as_dtype(dtype) if dtype is not None else half if result.given is None else result.given.dtype

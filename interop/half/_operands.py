@@ -6,13 +6,15 @@ from functools import cache
 import numpy
 
 from .._array.dtype import DType, as_dtype, check_has_values
-from .._array.tensor import Tensor, check_on_host
+from .._array.tensor import Tensor
 from .._array.types import Array
+from .._exchange.devices import backend_of, leading_operand
 from .._exchange.reading import read_array
-from .._ops.elementwise import compute, is_on_host
+from .._ops.elementwise import compute
 from .._ops.operands import float32_operand, number_tensor
 from .._plan.program import Program
 from .._plan.steps import Step
+from ._symbols import STEPS_ON_SYMBOLS, Symbol, trace_call
 
 BOOL, INT32, FLOAT32, FLOAT64 = (as_dtype(name) for name in ("bool", "int32", "float32", "float64"))
 FLOAT16, BFLOAT16 = as_dtype("float16"), as_dtype("bfloat16")
@@ -27,32 +29,21 @@ def _check_half(tensor: Tensor, name: str) -> Tensor:
         check_has_values(tensor.dtype)
         advice = f"round it first, with interop.convert({name}, 'float16') or interop.convert({name}, 'bfloat16')"
         if tensor.dtype is FLOAT32:  # as a reduction's result is
-            advice += (
-                "; or, to keep its precision, apply your framework's own function to it, and give that float32 "
-                "result to half.add, subtract, multiply or divide"
-            )
+            advice += "; or, to keep its precision, write the whole formula as a function and give that to half.fuse"
         raise TypeError(f"{name} has dtype {tensor.dtype}, but this function takes float16 or bfloat16; {advice}")
     return tensor
 
 
-def read_host_half(x: Array, name: str, function: str) -> Tensor:
+def read_for_reducing(x: Array, name: str, function: str) -> Tensor:
+    """`read_half`, for a function that needs a backend that can reduce."""
     tensor = read_half(x, name)
-    check_on_host(tensor, function)
+    backend_of(tensor, None).check_reduces(function)
     return tensor
 
 
-def leading_operand(tensors: dict[str, Tensor]) -> str:
-    """The first array, or the first on a GPU. Only single numbers may join that one from the host."""
-    for leader, tensor in tensors.items():
-        if not is_on_host(tensor):
-            for name, other in tensors.items():
-                if other.ndim and is_on_host(other):
-                    raise TypeError(
-                        f"{leader} is on {tensor.device}, but {name} is on the host; "
-                        "move one with to_cuda_buffer or to_host()"
-                    )
-            return leader
-    return next(iter(tensors))
+def leader_of(tensors: dict[str, Tensor], operands: dict[str, Array]) -> Array:
+    """Return the operand, as it came, whose kind and device the result takes. `tensors` are those that are arrays."""
+    return operands[list(tensors)[leading_operand(tuple(tensors.values()), tensors)]]
 
 
 def check_same_dtype(tensors: dict[str, Tensor]) -> DType:
@@ -69,12 +60,14 @@ def read_operands(**operands: Array) -> tuple[tuple[Tensor, ...], Array]:
     arrays = _read_arrays(operands, (int, float))
     dtype = check_same_dtype({name: _check_half(tensor, name) for name, tensor in arrays.items()})
     tensors = tuple([arrays[name] if name in arrays else number_tensor(x, dtype) for name, x in operands.items()])
-    return tensors, operands[leading_operand(arrays)]
+    return tensors, leader_of(arrays, operands)
 
 
 def read_mixed_operands(*, takes_float32_arrays: bool, **operands: Array) -> tuple[tuple[Tensor, ...], Array]:
     """`read_operands`, for a function in which numbers count as float32, so that some of the Tensors may be float32."""
     arrays = _read_arrays(operands, (int, float, numpy.float32))
+    if len(arrays) == len(operands) and {tensor.dtype for tensor in arrays.values()} in ({FLOAT16}, {BFLOAT16}):
+        return tuple(arrays.values()), leader_of(arrays, operands)
     halves = {
         name: tensor
         for name, tensor in arrays.items()
@@ -82,7 +75,7 @@ def read_mixed_operands(*, takes_float32_arrays: bool, **operands: Array) -> tup
     }
     dtype = check_same_dtype({name: _check_half(tensor, name) for name, tensor in (halves or arrays).items()})
     tensors = tuple([arrays[name] if name in arrays else float32_operand(x, dtype) for name, x in operands.items()])
-    return tensors, operands[leading_operand(arrays)]
+    return tensors, leader_of(arrays, operands)
 
 
 def _read_arrays(operands: dict[str, Array], number_types: tuple[type, ...]) -> dict[str, Tensor]:
@@ -100,11 +93,15 @@ def applying(step: Callable[..., Step], *dtypes: DType) -> Program:
 
 def unary(step: Callable[..., Step], x: Array, out: Array) -> Array:
     """Run a function of one argument."""
+    if type(x) is Symbol and step in STEPS_ON_SYMBOLS:
+        return trace_call(step, out, x)
     tensor = read_half(x, "x")
     return compute(applying(step, tensor.dtype), (tensor,), x, out)
 
 
 def binary(step: Callable[..., Step], a: Array, b: Array, out: Array) -> Array:
     """Run a function of two arguments of one dtype."""
+    if (type(a) is Symbol or type(b) is Symbol) and step in STEPS_ON_SYMBOLS:
+        return trace_call(step, out, a, b)
     tensors, like = read_operands(a=a, b=b)
     return compute(applying(step, tensors[0].dtype, tensors[0].dtype), tensors, like, out)

@@ -12,6 +12,7 @@ from .._ops.operands import cast_tensor, number_tensor
 from .._plan import steps
 from .._plan.program import Program
 from ._operands import FLOAT32, applying, binary, read_half, unary
+from ._symbols import TESTS_ON_SYMBOLS, Symbol, trace_call
 
 
 @cache
@@ -29,6 +30,8 @@ def _classifying(name: str, dtype: DType) -> Program:
 
 
 def _classify(name: str, x: Array, out: Array) -> Array:
+    if type(x) is Symbol and name in TESTS_ON_SYMBOLS:
+        return trace_call(TESTS_ON_SYMBOLS[name], out, x)
     tensor = read_half(x, "x")
     return compute(_classifying(name, tensor.dtype), (tensor,), x, out)
 

@@ -15,7 +15,7 @@ from .._ops.reductions import add_up_with, find_range, slabs
 from .._ops.result import Result
 from .._plan.program import Program
 from .._plan.steps import ScaledExp, cast
-from ._operands import FLOAT32, read_host_half
+from ._operands import FLOAT32, read_for_reducing
 
 
 @cache
@@ -27,7 +27,7 @@ def _exponentials(dtype: DType, result: DType) -> Program:
 @keeps_kind
 def softmax(x: Array, axis: AxisLike = -1, *, out: Array = None) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, within one unit in the last place, with no overflow on the way."""
-    tensor = read_host_half(x, "x", "softmax")
+    tensor = read_for_reducing(x, "x", "softmax")
     along = find_axis(axis, tensor.layout, tensor.ndim, "axis")
     result = Result(x, out)
     target = result.prepare(tensor.shape, tensor.dtype, tensor.layout, (tensor,), in_step=True)

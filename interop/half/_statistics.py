@@ -10,8 +10,9 @@ import numpy
 
 from .._array.dtype import DType, check_has_values
 from .._array.float_mode import DefaultFloatMode
-from .._array.tensor import Tensor, check_on_host
+from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike
+from .._exchange.devices import backend_of
 from .._exchange.lookup import reader_of
 from .._exchange.reading import read_array
 from .._ops.reductions import add_products, add_squared_deviations, add_up, find_first, find_range
@@ -19,6 +20,7 @@ from .._plan.route import INT64
 from .._toolkit.via_numpy import index_dtype
 from ._operands import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, check_same_dtype
 from ._reducing import axes_of, reduce, spread
+from ._symbols import Symbol, trace_reduction
 
 Axes: TypeAlias = AxisLike | Sequence[AxisLike] | None
 
@@ -28,7 +30,7 @@ ORDERED = (*SUMMED, FLOAT64)
 
 def _read(x: Array, name: str, dtypes: tuple[DType, ...] = SUMMED) -> Tensor:
     tensor = read_array(x, name)
-    check_on_host(tensor, "a reduction")
+    backend_of(tensor, None).check_reduces("a reduction")
     if tensor.dtype not in dtypes:
         check_has_values(tensor.dtype)
         raise TypeError(
@@ -73,16 +75,22 @@ def _variance(ddof: float) -> Callable[[Tensor, tuple[int, ...]], Any]:
 
 def sum(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
     """The sum, with an error of at most 1e-6 of the sum of the magnitudes. An array of results is float32."""
+    if type(x) is Symbol:
+        return trace_reduction("sum", x, axis, keepdims)
     return _total(x, axis, keepdims, add_up)
 
 
 def mean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
     """The arithmetic mean, as accurate as `sum`. It is NaN where there are no elements."""
+    if type(x) is Symbol:
+        return trace_reduction("mean", x, axis, keepdims)
     return _total(x, axis, keepdims, _mean)
 
 
 def var(x: Array, axis: Axes = None, *, keepdims: bool = False, ddof: float = 0) -> Any:
     """The variance: the squared deviations from the mean, summed in float64, over the count less `ddof`."""
+    if type(x) is Symbol:
+        return trace_reduction("var", x, axis, keepdims, ddof)
     return _total(x, axis, keepdims, _variance(ddof))
 
 
@@ -129,11 +137,15 @@ def _extremes(x: Array, axis: Axes, keepdims: bool, *ends: int) -> list[Any]:
 
 def min(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
     """The smallest element, with -0 below +0, or NaN if there is one. It also takes float64."""
+    if type(x) is Symbol:
+        return trace_reduction("min", x, axis, keepdims)
     return _extremes(x, axis, keepdims, 0)[0]
 
 
 def max(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
     """The largest element, with +0 above -0, or NaN if there is one. It also takes float64."""
+    if type(x) is Symbol:
+        return trace_reduction("max", x, axis, keepdims)
     return _extremes(x, axis, keepdims, 1)[0]
 
 

@@ -22,8 +22,9 @@ from .._ops.elementwise import compute
 from .._ops.operands import cast_tensor
 from .._plan.program import Program
 from .._plan.steps import LookUp, cast
-from ._libm import apply_in_place
+from . import _libm
 from ._operands import BFLOAT16, FLOAT16, FLOAT64, read_half
+from ._symbols import TABLE_FUNCTIONS, Symbol, trace_call
 
 Doubles = NDArray[numpy.float64]
 Formula = Callable[[Doubles], Any]
@@ -33,12 +34,6 @@ class TabulatedFunction(Protocol):
     def __call__(self, x: Array, *, out: Array = None) -> Array: ...
 
 
-def _from_libm(name: str, x: Doubles) -> Doubles:
-    result = x.copy()
-    apply_in_place(name, view(result))
-    return result
-
-
 # exp2 and tgamma of some whole numbers are exact ties, which an error in libm's last place would tip.
 def _exp2(x: Doubles) -> Doubles:
     whole = (x == numpy.rint(x)) & (abs(x) < 1000)
@@ -46,7 +41,7 @@ def _exp2(x: Doubles) -> Doubles:
 
 
 def _tgamma(x: Doubles) -> Doubles:
-    result = _from_libm("tgamma", x)
+    result = _libm.evaluate("tgamma", x)
     result[(result == 0) & (numpy.floor(x) % 2 == 1)] = -0.0  # Windows loses the sign of what underflows
     for whole in range(1, 20):
         result[x == whole] = math.factorial(whole - 1)
@@ -74,12 +69,12 @@ FORMULAS: dict[str, Formula] = {
     **{name: getattr(numpy, name) for name in ("exp", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
     **{name: getattr(numpy, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: getattr(numpy, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
-    **{name: partial(_from_libm, name) for name in ("erf", "erfc", "lgamma")},
+    **{name: partial(_libm.evaluate, name) for name in ("erf", "erfc", "lgamma")},
     "exp2": _exp2,
     "tgamma": _tgamma,
     "rsqrt": lambda x: 1 / numpy.sqrt(x),
     "sigmoid": _sigmoid,
-    "gelu": lambda x: _gated(x, _from_libm("erfc", -x / math.sqrt(2)) / 2),
+    "gelu": lambda x: _gated(x, _libm.evaluate("erfc", -x / math.sqrt(2)) / 2),
     "silu": lambda x: _gated(x, _sigmoid(x)),
     "logb": _logb,
     "significand": lambda x: numpy.frexp(x)[0],
@@ -123,6 +118,9 @@ def looking_up_exponents(dtype: DType) -> Program:
 
 
 def look_up(name: str, x: Array, out: Array) -> Array:
+    """Run the built-in function of this name."""
+    if type(x) is Symbol and name in TABLE_FUNCTIONS:
+        return trace_call(TABLE_FUNCTIONS[name], out, x)
     tensor = read_half(x, "x")
     return compute(looking_up(tensor.dtype, name), (tensor,), x, out, table(name, tensor.dtype))
 

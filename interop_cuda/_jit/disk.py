@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+MAX_FILES = 4096  # every new formula adds some
 
 
 def _folder() -> Path:
@@ -35,3 +36,7 @@ def store(key: str, image: bytes) -> None:
             whole = Path(private) / key
             whole.write_bytes(_seal(key, image) + image)
             whole.replace(_folder() / f"{key}.kernel")
+        stored = list(_folder().glob("*.kernel"))
+        if len(stored) > MAX_FILES:
+            for oldest in sorted(stored, key=lambda path: path.stat().st_mtime)[: len(stored) // 2]:
+                oldest.unlink()

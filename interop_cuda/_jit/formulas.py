@@ -1,7 +1,7 @@
 """The C formula for each step. A formula names the step's operands and constants by their fields.
 
-The casts and Clamp, which depend on the dtypes, are written by `lowering`. The functions that the formulas call are in
-`_kernels/arithmetic.cu`.
+The leaves, the casts and Clamp are written by `lowering`. The functions that the formulas call are in
+`_kernels/arithmetic.cu`, and in the headers that the CPU compiles too.
 """
 
 from interop._device import steps
@@ -35,6 +35,36 @@ ON_FLOATS: dict[type[steps.Step], str] = {
     steps.Ldexp: "load_exponent({x}, {exponent})",
 }
 
+# The steps of fused formulas, whose operands are all float32 or bool.
+ON_FLOAT32: dict[type[steps.Step], str] = {
+    **{step: ON_FLOATS[step] for step in (steps.Add, steps.Subtract, steps.Multiply, steps.Divide)},
+    **{step: ON_FLOATS[step] for step in (steps.Sqrt, steps.Reciprocal, steps.Ceil, steps.Floor, steps.Rint)},
+    steps.PositiveNan: "{x}",  # storing any of these results does that
+    steps.Fma: "fmaf({a}, {b}, {c})",
+    steps.Abs: "fabsf({x})",
+    steps.Negative: "-{x}",
+    steps.Fmin: "{b} < {a} || {a} != {a} ? {b} : {a}",
+    steps.Fmax: "{b} > {a} || {a} != {a} ? {b} : {a}",
+    steps.Where: "{condition} ? {a} : {b}",
+    steps.Clip: "clipped({x}, {low}, {high})",
+    steps.Exp: "exp_of({x})",
+    steps.Log: "log_of({x})",
+    steps.Tanh: "tanh_of({x})",
+    steps.Sigmoid: "sigmoid_of({x})",
+    steps.Erf: "erf_of({x})",
+    steps.Gelu: "gelu_of({x})",
+    steps.Silu: "silu_of({x})",
+    steps.Equal: "{a} == {b}",
+    steps.NotEqual: "{a} != {b}",
+    steps.Less: "{a} < {b}",
+    steps.LessEqual: "{a} <= {b}",
+    steps.Greater: "{a} > {b}",
+    steps.GreaterEqual: "{a} >= {b}",
+    steps.And: "{a} & {b}",
+    steps.Or: "{a} | {b}",
+    steps.Not: "{x} ^ 1",
+}
+
 # For a 16-bit result from operands of which some are float32. {dropped} is how many of float32's bits it lacks.
 ON_MIXED_FLOATS: dict[type[steps.Step], str] = {
     steps.Add: "wide_multiply_add({a}, 1.0f, {b}, {dropped})",
@@ -47,13 +77,14 @@ ON_MIXED_FLOATS: dict[type[steps.Step], str] = {
 _ORDERED = "ordered16({a}, {b}, {infinity}) && rank16({a}) %s rank16({b})"
 # The operands are the bits of 16-bit floats, whose format has the codes {infinity} and {quiet} for its NaN.
 ON_BITS: dict[type[steps.Step], str] = {
-    steps.LookUp: "GLOBAL(const u16, table + 2 * (u64){x})",
+    steps.LookUp: "GLOBAL(const u16, launch.header->table + 2 * (u64){x})",
     steps.Abs: "size16({x})",
     steps.Negative: "{x} ^ 0x8000",
     steps.CopySign: "size16({a}) | ({b} & 0x8000)",
     steps.Fmin: "prefer16({a}, {b}, rank16({b}) < rank16({a}), {infinity}, {quiet})",
     steps.Fmax: "prefer16({a}, {b}, rank16({b}) > rank16({a}), {infinity}, {quiet})",
     steps.NextAfter: "next_after16({a}, {b}, {infinity}, {quiet})",
+    steps.Where: "{condition} ? {a} : {b}",
     steps.SignBit: "{x} >> 15",
     steps.MagnitudeWithin: "(i32)size16({x}) >= {lowest_code} && size16({x}) <= {highest_code}",
     steps.MagnitudeAtMost: "size16({a}) <= size16({b})",

@@ -1,11 +1,9 @@
 from interop._device cimport Job, Program
 
-from .._runtime.devices cimport Device
 from .._runtime.streams cimport Queue
 from .shapes cimport Launch
 
 
-cdef bint can_run_kernels(Device device) except -1
 cdef int launch_job(
     Queue queue, Program program, Job* job, const char* table, const char* constants, int mask
 ) except -1

@@ -1,32 +1,19 @@
-"""Finds or builds the kernel for a job, and queues it. The device must be entered, and the work is not ordered here."""
+"""Queues the kernel for a job. The device must be entered, and the work is not ordered here."""
 from libc.stdint cimport INT32_MAX, int64_t, uint64_t, uintptr_t
+from libc.string cimport memmove
 
 from interop._device cimport OUT, SOURCE, Axis, copy_job, copying_items, narrow_axis, simplify_axes
 
 from .._runtime.driver cimport Handle, check, cu
-from .shapes cimport MAX_CONSTANT_BYTES, MAX_PICKS, THREADS, Variant, choose_shape, describe_launch
-
-from .._runtime.driver import call
-from .._runtime.errors import CudaError
-from .nvrtc import has_compiler, images_of
-from .source import kernel_source
+from .kernels cimport kernel_for
+from .shapes cimport (KERNEL_OPERANDS, MAX_CONSTANT_BYTES, MAX_PARAMETER_BYTES, MAX_PICKS, THREADS, KernelAxis,
+                      KernelHeader, choose_shape, describe_launch)
 
 cdef enum:
     WIDEST_ITEM = 16
+    PARAMETER_PADDING = 64
 
-# How the driver says that it cannot use an image: invalid, not for this GPU, or PTX that it cannot compile.
-cdef tuple UNUSABLE_IMAGE = (200, 209, 218, 221, 222, 223)
-cdef dict kernels = {}
-cdef dict usable = {}
 cdef char[MAX_CONSTANT_BYTES] NO_CONSTANTS
-
-
-cdef bint can_run_kernels(Device device) except -1:
-    """False without NVRTC, and once the driver has refused what NVRTC made."""
-    found = usable.get(device)
-    if found is None:
-        found = usable[device] = has_compiler(device.architecture)
-    return found
 
 
 cdef int launch_job(
@@ -35,26 +22,44 @@ cdef int launch_job(
     """`job` is simplified. Its operands in `mask` lie in `constants`, and the rest on the device."""
     cdef Launch launch
     cdef Job part
-    cdef int axis
-    cdef int64_t start = 0, extent
-    for axis in range(job.ndim):
+    cdef int64_t start = 0, step = 0, extent
+    cdef int axis = axis_to_cut(program, job, &step)
+    if axis >= 0:
         extent = job.axes[axis].extent
-        if job.axes[axis].picked and extent > MAX_PICKS:
-            while start < extent:
-                copy_job(&part, job)
-                narrow_axis(&part, axis, start, min(<int64_t>MAX_PICKS, extent - start))
-                simplify_axes(&part, OUT)
-                launch_job(queue, program, &part, table, constants, mask)
-                start += MAX_PICKS
-            return 0
+        while start < extent:
+            copy_job(&part, job)
+            narrow_axis(&part, axis, start, min(step, extent - start))
+            simplify_axes(&part, OUT)
+            launch_job(queue, program, &part, table, constants, mask)
+            start += step
+        return 0
     if not program.steps:
         if not mask:
             widen_items(job)
         program = copying_items(job.itemsize[OUT])
-    describe_launch(&launch, job, mask)
+    describe_launch(&launch, job, mask, program.is_random)
     choose_shape(&launch)
     launch.header.table = <uintptr_t>table
     return start_kernel(queue, program, &launch, constants)
+
+
+cdef inline size_t axis_bytes(int operands) noexcept:
+    """Return the size of one axis among a kernel's parameters."""
+    return sizeof(KernelAxis) - (<int>KERNEL_OPERANDS - operands) * sizeof(int64_t)
+
+
+cdef int axis_to_cut(Program program, const Job* job, int64_t* step) noexcept:
+    """Return an axis that must be cut into pieces of `step` for the job's parameters to fit in a launch, or -1."""
+    cdef int axis
+    for axis in range(job.ndim):
+        if job.axes[axis].picked and job.axes[axis].extent > MAX_PICKS:
+            step[0] = MAX_PICKS
+            return axis
+    cdef size_t nbytes = sizeof(KernelHeader) + job.ndim * axis_bytes(job.operands + 1) + PARAMETER_PADDING
+    nbytes += MAX_CONSTANT_BYTES + program.number_count * sizeof(float)
+    nbytes += MAX_PICKS * sizeof(int64_t) if job.picks else 0
+    step[0] = 1
+    return 0 if nbytes > MAX_PARAMETER_BYTES else -1
 
 
 cdef void widen_items(Job* job) noexcept:
@@ -73,32 +78,18 @@ cdef void widen_items(Job* job) noexcept:
 
 
 cdef int start_kernel(Queue queue, Program program, Launch* launch, const char* constants) except -1:
-    cdef void* arguments[4]
-    cdef int status
-    launch.variant.program, launch.variant.device = program.serial, queue.device.ordinal
-    key = (<char*>&launch.variant)[:sizeof(Variant)]
-    found = kernels.get(key)
-    if found is None:
-        found = kernels.setdefault(key, load_kernel(queue.device, kernel_source(program, launch.variant)))
+    """Queue the kernel of a Launch, which is used up by that."""
+    cdef void* arguments[5]
+    cdef int status, axis
+    cdef Handle kernel = kernel_for(queue, program, &launch.variant)
     if launch.blocks > INT32_MAX:
         raise OverflowError(f"the array needs {launch.blocks:,} blocks of threads, more than one launch can have")
-    cdef Handle kernel = found
+    cdef size_t size = axis_bytes(launch.variant.operands)
+    for axis in range(1, launch.variant.rank):  # the kernel's axes have no room for the operands that it lacks
+        memmove(<char*>launch.axes + axis * size, &launch.axes[axis], size)
     arguments[0], arguments[1], arguments[2] = &launch.header, launch.axes, launch.picks
     arguments[3] = <void*>constants if constants else <void*>NO_CONSTANTS
+    arguments[4] = <void*>launch.numbers if program.number_count else <void*>NO_CONSTANTS
     with nogil:
         status = cu.cuLaunchKernel(kernel, launch.blocks, 1, 1, THREADS, 1, 1, 0, queue.stream, arguments, NULL)
     return check(status, "cuLaunchKernel")
-
-
-cdef object load_kernel(Device device, str source):
-    """Modules are never unloaded, as a graph may name their kernels."""
-    refusal = None
-    for image in images_of(source, device.architecture):
-        try:
-            return int(call("cuModuleGetFunction", call("cuModuleLoadData", image), b"run"))
-        except CudaError as error:
-            if error.code not in UNUSABLE_IMAGE:
-                raise
-            refusal = error
-    usable[device] = False
-    raise refusal

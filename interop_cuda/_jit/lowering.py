@@ -1,4 +1,4 @@
-"""Lowers a Program to the C function `compute`, which makes one element."""
+"""Lowers a Program to the C function `compute`, which makes one element of each result."""
 
 import struct
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from interop import DType
 from interop._device import Program, as_dtype, describe_dtype, expand_casts, fits_float32, integer_limits, steps
 
-from .formulas import ON_BITS, ON_FLOATS, ON_MIXED_FLOATS
+from .formulas import ON_BITS, ON_FLOAT32, ON_FLOATS, ON_MIXED_FLOATS
 
-FLOAT32, FLOAT64 = as_dtype("float32"), as_dtype("float64")
+BOOL, FLOAT32, FLOAT64 = map(as_dtype, ("bool", "float32", "float64"))
 
 
 @dataclass
@@ -24,15 +24,35 @@ class _Value:
 
 
 def compute_function(program: Program) -> str:
-    """Return the source of `compute`. Finding a Range is the loop's work, so here it gives just its operand."""
-    output = expand_casts(program.output, _has_cast)
-    if isinstance(output, steps.Range):
-        output = output.x
-    loses_signs = _is_integer(output.dtype) or any(type(step) in ON_FLOATS for step in program.steps)
-    body = _Body("POSITIVE_NANS" if loses_signs else "SIGNED_NANS")
-    result = _stored_item(output) or body.item(body.value_of(output))
-    lines = "".join(f"    {line}\n" for line in [*body.lines, f"return {result};"])
-    return f"INLINE Item compute(Item in0, Item in1, Item in2, u64 table) {{\n{lines}}}\n"
+    """Return the source of `compute`, and of the macro that calls it.
+
+    Finding a Range is the loop's work, so here it gives just its operand.
+    """
+    outputs = [step.x if isinstance(step, steps.Range) else step for step in expand_casts(program.outputs, _has_cast)]
+    has_arithmetic = any(type(step) in ON_FLOATS or _is_on_float32(step) for step in program.steps)
+    body = _Body("POSITIVE_NANS" if has_arithmetic or _is_integer(outputs[0].dtype) else "SIGNED_NANS")
+    for step in filter(_is_on_float32, steps.in_order(outputs)):  # in order, so that a long formula needs no recursion
+        body.value_of(step)
+    results = ", ".join([_stored_item(output) or body.item(body.value_of(output)) for output in outputs])
+    lines = [*body.lines, f"const Results results = {{{{{results}}}}};", "return results;"]
+
+    operands = {f"in{index}": str(1 + index) for index in range(len(program.inputs))}
+    if program.is_random:
+        operands["position"] = "OPERANDS - 1"
+    parameters = ", ".join(f"Item {name}" for name in operands)
+    arguments = ", ".join(f"inputs[{operand}][i]" for operand in operands.values())
+    return "\n".join(
+        [
+            f"INLINE Results compute(Launch launch, {parameters}) {{",
+            *(f"    {line}" for line in lines),
+            "}",
+            f"#define COMPUTE_ALL(launch, inputs, i) compute(launch, {arguments})",
+        ]
+    )
+
+
+def _is_on_float32(step: steps.Step) -> bool:
+    return type(step) in ON_FLOAT32 and all(each.dtype is FLOAT32 or each.dtype is BOOL for each in step.operands)
 
 
 def _stored_item(step: steps.Step) -> str | None:
@@ -130,6 +150,13 @@ class _Body:
         """Write the lines for one step."""
         if (item := _stored_item(step)) is not None:
             return self.read(item, step.dtype, self.input_nans)
+        if isinstance(step, steps.Number):
+            return self.define(FLOAT32, f"launch.numbers->at[{step.index}]", self.input_nans)
+        if isinstance(step, steps.RandomBits):
+            return self.define(step.dtype, f"random_bits(launch.header->seed, {step.stream}, low_bits(position))")
+        if _is_on_float32(step):
+            names = {field: self.value_of(operand).name for field, operand in step.values.items()}
+            return self.define(step.dtype, ON_FLOAT32[type(step)].format(**names), "POSITIVE_NANS")
         if type(step) in ON_BITS:
             return self.on_bits(step)
         if type(step) in ON_FLOATS:
@@ -145,12 +172,16 @@ class _Body:
                 return self.define(FLOAT64, f"{'signed' if value.dtype == 'int64' else 'unsigned'}_to_odd({x})")
             case steps.RoundToWhole():
                 return self.define(FLOAT32, f"(float)rint({x})", nans)
+            case steps.RoundStochastically(random=random, to=to):
+                facts, bits = describe_dtype(to), self.value_of(random).name
+                format = f"{facts.mantissa_bits}, {facts.bias}, {facts.largest_code}"
+                return self.define(FLOAT32, f"round_stochastically({x}, {bits}, {format})", nans)
             case steps.Clamp(largest=largest):
                 return self.define(step.dtype, f"clamp_{step.dtype}({x}, {_literal(largest, step.dtype)})", nans)
         raise NotImplementedError(f"a GPU has no formula for {type(step).__name__}")
 
     def on_bits(self, step: steps.Step) -> _Value:
-        facts = describe_dtype(step.operands[0].dtype)
+        facts = describe_dtype(step.operands[-1].dtype)
         infinity = facts.largest_code + 1
         quiet = infinity | 1 << (facts.mantissa_bits - 1)
         fields = {
@@ -262,5 +293,19 @@ def _divide_by_the_reciprocal(body: _Body, step: steps.Step) -> _Value | None:
     return None
 
 
+def _round_stochastically_on_the_bits(body: _Body, step: steps.Step) -> _Value | None:
+    """Round stochastically to bfloat16 with one addition, since its bits are the high ones of a float32."""
+    match step:
+        case steps.Cast(x=steps.RoundStochastically(x=x, random=random)) if step.dtype == "bfloat16":
+            value, bits = body.value_of(x), body.value_of(random).name
+            code = f"round_stochastically_to_bfloat16({value.name}, {bits}) >> 16"
+            return body.define(step.dtype, f"unless_nan({value.name}, {code}, 0x7FC0, 16, {value.nans})")
+    return None
+
+
 # Each writes cheaper lines for an expression that ends in the step, or gives None.
-FUSIONS: list[Callable[[_Body, steps.Step], _Value | None]] = [_saturate_in_the_encoder, _divide_by_the_reciprocal]
+FUSIONS: list[Callable[[_Body, steps.Step], _Value | None]] = [
+    _saturate_in_the_encoder,
+    _divide_by_the_reciprocal,
+    _round_stochastically_on_the_bits,
+]

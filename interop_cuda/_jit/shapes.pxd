@@ -10,6 +10,7 @@ cdef extern from "arguments.h":
         MAX_PICKS
         MAX_CONSTANT_BYTES
         MAX_CHANNELS
+        MAX_PARAMETER_BYTES
         NOT_PICKED
         INNER_AXIS
 
@@ -25,7 +26,7 @@ cdef extern from "arguments.h":
         unsigned long long extent
         unsigned magic
         unsigned shift
-        long long strides[4]
+        long long strides[13]
 
     ctypedef struct KernelFilter:
         unsigned long long entries
@@ -33,13 +34,14 @@ cdef extern from "arguments.h":
         long long stride
 
     ctypedef struct KernelHeader:
-        unsigned long long data[4]
+        unsigned long long data[13]
         unsigned long long table
+        unsigned long long seed
         unsigned long long count
         unsigned long long width
         unsigned long long height
-        KernelAxis inner
         KernelFilter passes[2]
+        KernelAxis inner
 
 cdef enum LoopShape:
     ROWS
@@ -55,12 +57,13 @@ cdef struct OperandVariant:
     uint8_t reach
     uint8_t reach_axis
     uint8_t pixel_items
-    uint8_t in_constants
+    uint8_t in_constants  # it is among the arguments, and not in the device's memory. The positions are too.
+    uint8_t is_position
+    uint8_t is_output
     uint8_t is_one_number
     int16_t places[MAX_CHANNELS]
 
-cdef struct Variant:  # all that one build of a kernel depends on: never a size, a stride or a value
-    int program
+cdef struct Variant:  # all that one build of a Program's kernel depends on: never a size, a stride or a value
     int device
     int16_t tile_width
     int16_t tile_height
@@ -68,6 +71,7 @@ cdef struct Variant:  # all that one build of a kernel depends on: never a size,
     uint8_t shape
     uint8_t rank
     uint8_t operands
+    uint8_t outputs
     uint8_t wide
     uint8_t pack
     uint8_t unroll
@@ -87,12 +91,13 @@ cdef struct Variant:  # all that one build of a kernel depends on: never a size,
 cdef struct Launch:
     Variant variant
     int64_t blocks
+    const float* numbers
     KernelHeader header
     KernelAxis axes[MAX_RANK + 1]  # the fastest first
     int64_t picks[MAX_PICKS]
     int pick_count
 
-cdef void describe_launch(Launch* launch, const Job* job, int in_constants) noexcept
+cdef void describe_launch(Launch* launch, const Job* job, int in_constants, bint counts_positions) noexcept
 cdef void choose_shape(Launch* launch) noexcept
 cdef void choose_ranges(Launch* launch, int64_t count, int64_t stride, bint reads_pairs) noexcept
 cdef void choose_blocks(Launch* launch, const BlockWork* work) noexcept

@@ -6,13 +6,14 @@ in flight, and 32-bit indices.
 from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from interop._device cimport OUT, SOURCE, Axis, divide_up, magnitude, slowness
+from interop._device cimport OUT, SOURCE, Axis, divide_up, is_output, magnitude, slowness
 
 cdef enum:
     WIDEST_ACCESS = 16
     MAX_LOADED_BYTES = 32  # of one input, by one thread, for a pack or a pixel
     MAX_UNROLL = 4
     PIXELS_TO_A_THREAD = 4
+    MAX_PIXEL_OPERANDS = 5  # more would not fit in a thread's registers
     MIN_PIXELS = 16
     TILE_AREA = 4096
     TILE_SIDE = 64
@@ -20,7 +21,7 @@ cdef enum:
     MAX_TILE_PACK = 8
 
 
-cdef void describe_launch(Launch* launch, const Job* job, int in_constants) noexcept:
+cdef void describe_launch(Launch* launch, const Job* job, int in_constants, bint counts_positions) noexcept:
     """Takes a simplified job, of which the operands in the mask `in_constants` are among the kernel's arguments."""
     cdef Variant* variant = &launch.variant
     cdef const Axis* along
@@ -29,12 +30,14 @@ cdef void describe_launch(Launch* launch, const Job* job, int in_constants) noex
     memset(launch, 0, <char*>&launch.axes[0] - <char*>launch)
     variant.rank, variant.operands, variant.picked_axis = job.ndim, job.operands, NOT_PICKED
     variant.pack = variant.unroll = variant.out_pack = 1
-    launch.pick_count = 0
+    variant.outputs, launch.pick_count = 1 + job.more_outputs, 0
+    launch.numbers, launch.header.seed = job.numbers, job.seed
     for axis in range(job.ndim):
         along = &job.axes[job.ndim - 1 - axis]
         launch.axes[axis].extent = along.extent
-        for k in range(KERNEL_OPERANDS):
+        for k in range(job.operands):
             launch.axes[axis].strides[k] = along.strides[k]
+        launch.axes[axis].strides[job.operands] = along.position_step
         if along.picked:
             variant.picked_axis, launch.pick_count, launch.axes[axis].strides[SOURCE] = axis, along.extent, 0
             memcpy(launch.picks, job.picks, along.extent * sizeof(int64_t))
@@ -42,9 +45,13 @@ cdef void describe_launch(Launch* launch, const Job* job, int in_constants) noex
         launch.header.data[k] = <uintptr_t>job.data[k]
         variant.operand[k].size, variant.operand[k].in_constants = job.itemsize[k], in_constants >> k & 1
         strides = offset_bits(launch, k, -1, -1)
-        variant.operand[k].is_one_number = strides == 0
+        variant.operand[k].is_one_number, variant.operand[k].is_output = strides == 0, is_output(job, k)
         if (strides | launch.header.data[k]) & (job.itemsize[k] - 1):
             variant.operand[k].reach = MISALIGNED_BYTES
+    if counts_positions:
+        k, variant.operands = job.operands, job.operands + 1
+        variant.operand[k].size = variant.operand[k].in_constants = variant.operand[k].is_position = 1
+        launch.header.data[k] = job.position
 
 
 cdef uint64_t offset_bits(const Launch* launch, int k, int skipped, int also_skipped) noexcept:
@@ -124,7 +131,8 @@ cdef void finish_axes(Launch* launch, int64_t elements) noexcept:
 
 cdef void choose_shape(Launch* launch) noexcept:
     cdef int64_t elements = count_of(launch)
-    if launch.variant.rank == 1 or not (choose_pixels(launch) or choose_tiles_shape(launch)):
+    cdef bint needs_rows = launch.variant.rank == 1 or launch.variant.outputs > 1
+    if needs_rows or not (choose_pixels(launch) or choose_tiles_shape(launch)):
         choose_rows(launch, elements)
     finish_axes(launch, elements)
 
@@ -132,7 +140,9 @@ cdef void choose_shape(Launch* launch) noexcept:
 cdef int best_row_pack(const Launch* launch) noexcept:
     cdef int pack = WIDEST_ACCESS // launch.variant.operand[OUT].size, k
     for k in range(SOURCE, launch.variant.operands):
-        if launch.axes[0].strides[k]:
+        if launch.variant.operand[k].is_output:
+            pack = min(pack, WIDEST_ACCESS // launch.variant.operand[k].size)
+        elif launch.axes[0].strides[k]:
             pack = min(pack, MAX_LOADED_BYTES // launch.variant.operand[k].size)
     return 1 if launch.variant.picked_axis == 0 else pack
 
@@ -153,7 +163,7 @@ cdef void choose_rows(Launch* launch, int64_t elements) noexcept:
     while pack > 1:
         if (variant.rank == 1 or launch.axes[0].extent % pack == 0) and reach_along(launch, OUT, 0, pack) == PACKED:
             break
-        if variant.rank > 1 and can_wrap(launch, pack):
+        if variant.rank > 1 and variant.outputs == 1 and can_wrap(launch, pack):
             variant.wraps = True
             break
         pack //= 2
@@ -161,7 +171,7 @@ cdef void choose_rows(Launch* launch, int64_t elements) noexcept:
         set_reach(launch, k, 0, pack)
         if variant.wraps and variant.operand[k].reach in (PACKED, ADJACENT):
             variant.operand[k].reach = PACKED if k == OUT else ADJACENT
-        if k != OUT and launch.axes[0].strides[k]:
+        if launch.axes[0].strides[k] and not (variant.operand[k].is_output or variant.operand[k].is_position):
             loaded += variant.operand[k].size * pack
     variant.shape, variant.pack = ROWS, pack
     if loaded and not variant.wraps:
@@ -288,6 +298,8 @@ cdef bint choose_pixels(Launch* launch) noexcept:
     cdef Variant* variant = &launch.variant
     cdef int channel = channel_axis_of(launch), pixel = 1 if channel == 0 else 0, k
     if channel < 0 or variant.picked_axis == pixel or launch.axes[pixel].extent < MIN_PIXELS:
+        return False
+    if variant.operands > MAX_PIXEL_OPERANDS:
         return False
     for k in range(variant.operands):
         if variant.operand[k].size * launch.axes[channel].extent > MAX_LOADED_BYTES:

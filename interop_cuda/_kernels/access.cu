@@ -1,4 +1,5 @@
-// Finding, loading and storing elements. Operand 0 is the output, and axis 0 the fastest.
+// Finding, loading and storing elements. Axis 0 is the fastest. Operand 0 is the output, then come the inputs and any
+// more outputs. The last may be the positions: an input with no memory, whose elements are their own addresses.
 //
 // The macros of an operand's number, such as SIZE and REACH, are constants of the build, so once the loops are unrolled
 // none of the choices here is left to make.
@@ -20,25 +21,35 @@ typedef struct {
 } Picks;
 
 typedef struct {
-    uint4 at[IN_CONSTANTS(1) || IN_CONSTANTS(2) || IN_CONSTANTS(3) ? MAX_CONSTANT_BYTES / 16 : 1];
+    uint4 at[HAS_CONSTANTS ? MAX_CONSTANT_BYTES / 16 : 1];
 } Constants;
+
+typedef struct {
+    float at[NUMBERS ? NUMBERS : 1];
+} Numbers;
+
+typedef struct {
+    Item at[OUTPUTS];
+} Results;
 
 typedef struct {
     const KernelHeader *header;
     const Axes *axes;
     const Picks *picks;
     const Constants *constants;
+    const Numbers *numbers;
 } Launch;
 
 #define ENTRY_POINT(body)                                                                 \
     KERNEL run(PARAMETER KernelHeader header, PARAMETER Axes axes, PARAMETER Picks picks, \
-               PARAMETER Constants constants) {                                           \
-        const Launch launch = {&header, &axes, &picks, &constants};                       \
+               PARAMETER Constants constants, PARAMETER Numbers numbers) {                \
+        const Launch launch = {&header, &axes, &picks, &constants, &numbers};             \
         body(launch);                                                                     \
     }
 
 #define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)
-#define EACH_INPUT(k) UNROLLED for (int k = 1; k < OPERANDS; k++)
+#define EACH_INPUT(k) UNROLLED for (int k = 1; k < OPERANDS; k++) if (!IS_OUTPUT(k))
+#define OUTPUT(r) ((r) ? INPUTS + (r) : 0)  // the operand of result number r
 
 INLINE void split_index(Launch launch, Index flat, Index *index) {
     EACH(axis, RANK - 1) {
@@ -88,7 +99,9 @@ INLINE u64 address_of(Launch launch, int k, const Index *index) {
 
 INLINE Item load_item(Launch launch, int k, u64 address) {
     Item item = {{0, 0, 0, 0}};
-    if (IN_CONSTANTS(k)) {
+    if (IS_POSITION(k)) {
+        item = item_of(address, 0);
+    } else if (IN_CONSTANTS(k)) {
         READ_WORDS(POINTED_TO, (const u8 *)launch.constants + (u32)address, SIZE(k), item.words);
     } else if (REACH(k) == MISALIGNED) {
         EACH(byte, SIZE(k)) item.words[byte / 4] |= (u32)GLOBAL(const u8, address + byte) << byte % 4 * 8;
@@ -98,11 +111,11 @@ INLINE Item load_item(Launch launch, int k, u64 address) {
     return item;
 }
 
-INLINE void store_item(u64 address, Item item) {
-    if (REACH(0) == MISALIGNED) {
-        EACH(byte, SIZE(0)) GLOBAL(u8, address + byte) = (u8)(item.words[byte / 4] >> byte % 4 * 8);
+INLINE void store_item(int k, u64 address, Item item) {
+    if (REACH(k) == MISALIGNED) {
+        EACH(byte, SIZE(k)) GLOBAL(u8, address + byte) = (u8)(item.words[byte / 4] >> byte % 4 * 8);
     } else {
-        WRITE_WORDS(GLOBAL, address, SIZE(0), item.words);
+        WRITE_WORDS(GLOBAL, address, SIZE(k), item.words);
     }
 }
 
@@ -137,10 +150,10 @@ INLINE u32 word_of(const Item *items, int size, int count, int word) {
     return count == 2 ? low : join_halves(low, join_bytes(first[2].words[0], first[3].words[0]));
 }
 
-INLINE void store_pack(u64 address, int count, const Item *items) {
-    const int bytes = SIZE(0) * count, step = access_bytes(bytes);
+INLINE void store_pack(int k, u64 address, int count, const Item *items) {
+    const int bytes = SIZE(k) * count, step = access_bytes(bytes);
     u32 words[MAX_PACK_WORDS];
-    EACH(word, (bytes + 3) / 4) words[word] = word_of(items, SIZE(0), count, word);
+    EACH(word, (bytes + 3) / 4) words[word] = word_of(items, SIZE(k), count, word);
     EACH(part, bytes / step) {
         WRITE_WORDS(GLOBAL, address + part * step, step, words + part * step / 4);
     }
@@ -153,12 +166,11 @@ INLINE void load_run(Launch launch, int k, u64 address, int axis, int count, Ite
         EACH(i, count) items[i] = load_item(launch, k, address + (i64)i * stride_of(launch, k, axis));
 }
 
-INLINE void store_run(Launch launch, u64 address, int count, const Item *items) {
-    if (REACH(0) == PACKED) store_pack(address, count, items);
+INLINE void store_run(Launch launch, int k, u64 address, int count, const Item *items) {
+    if (REACH(k) == PACKED) store_pack(k, address, count, items);
     else
-        EACH(i, count) store_item(address + (i64)i * stride_of(launch, 0, 0), items[i]);
+        EACH(i, count) store_item(k, address + (i64)i * stride_of(launch, k, 0), items[i]);
 }
 
-// `inputs` is an array of arrays, by operand; those that the program lacks are never read.
-#define COMPUTE(launch, inputs, i) \
-    compute(inputs[1][i], inputs[OPERANDS > 2 ? 2 : 1][i], inputs[OPERANDS > 3 ? 3 : 1][i], launch.header->table)
+// The only result of element i. `inputs` is an array of arrays, by operand.
+#define COMPUTE(launch, inputs, i) COMPUTE_ALL(launch, inputs, i).at[0]

@@ -4,10 +4,11 @@
 
 enum {
     THREADS = 256,
-    KERNEL_OPERANDS = 4, /* the output, then the inputs */
+    KERNEL_OPERANDS = 13, /* those of a job, and then the elements' positions if it needs them */
     MAX_PICKS = 128,
     MAX_CONSTANT_BYTES = 512,
     MAX_CHANNELS = 8,
+    MAX_PARAMETER_BYTES = 4096,
     NOT_PICKED = -1, /* in place of the number of the picked axis */
     INNER_AXIS = -2,
 };
@@ -22,10 +23,17 @@ typedef enum {
     INTERLEAVED, /* whole pixels, up to 16 bytes at a time */
 } Reach;
 
+/* Parameters are scarce, so a launch passes only the strides of the operands that its kernel has. */
+#ifdef OPERANDS
+#define AXIS_STRIDES OPERANDS
+#else
+#define AXIS_STRIDES KERNEL_OPERANDS
+#endif
+
 typedef struct {
     unsigned long long extent;
     unsigned magic, shift; /* for n below 2^31, n / extent == ((n * magic >> 32) + n) >> shift */
-    long long strides[KERNEL_OPERANDS];
+    long long strides[AXIS_STRIDES];
 } KernelAxis;
 
 typedef struct {
@@ -34,12 +42,12 @@ typedef struct {
 } KernelFilter;
 
 typedef struct {
-    unsigned long long data[KERNEL_OPERANDS]; /* an address, or an offset into the constants */
-    unsigned long long table;
+    unsigned long long data[KERNEL_OPERANDS]; /* an address, an offset into the constants, or the first position */
+    unsigned long long table, seed;
     unsigned long long count;         /* of elements, for rows; of threads, for pixels */
     unsigned long long width, height; /* in elements, of the two fastest axes where those count packs or tiles */
-    KernelAxis inner;                 /* the axis that each thread walks by itself: the channels, or a fold */
     KernelFilter passes[2];           /* of a resize */
+    KernelAxis inner;                 /* the axis that each thread walks by itself: the channels, or a fold */
 } KernelHeader;
 
 #endif

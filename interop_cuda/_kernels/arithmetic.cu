@@ -27,6 +27,16 @@ INLINE float scale_for_span(float low, float high, float steps) {
     return scale == 0 ? 1.0f : scale;
 }
 
+INLINE float clipped(float x, float low, float high) {
+    const float raised = x < low ? low : x;
+    return low != low || high != high ? low + high : high < raised ? high : raised;
+}
+
+INLINE u32 random_bits(u64 seed, int stream, u64 position) {
+    const u32 pair = random_pair((u32)(position >> 1), (u32)(position >> 33), random_key(seed, stream));
+    return position & 1 ? pair >> 16 : pair & 0xFFFF;
+}
+
 INLINE float round_away(float x) { return truncf(x + copysignf(as_float(0x3EFFFFFF), x)); }
 
 // The magnitude of x, less whole multiples of 8 |y|, leaves a quotient that float32 divides exactly enough.

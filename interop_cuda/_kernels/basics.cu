@@ -44,3 +44,15 @@ INLINE Item swap_bytes(Item item, int size) {
     UNROLLED for (int byte = 0; byte < size; byte++) swapped = swapped << 8 | (low_bits(item) >> 8 * byte & 255);
     return item_of(swapped, 0);
 }
+
+// What the headers that are shared with the CPU are written in. There, these are vectors.
+typedef float vf32;
+typedef u32 vu32;
+INLINE float splat_float(float x) { return x; }
+INLINE float magnitude(float x) { return fabsf(x); }
+INLINE float with_sign(float positive, float like) { return copysignf(positive, like); }
+INLINE float fused(float x, float y, float z) { return fmaf(x, y, z); }
+INLINE float round_down(float x) { return floorf(x); }
+INLINE float if_below(float a, float b, float yes, float no) { return a < b ? yes : no; }
+INLINE float at_least(float x, float low) { return x < low ? low : x; }
+INLINE float at_most(float x, float high) { return x > high ? high : x; }

@@ -86,7 +86,7 @@ INLINE void code_block(Launch launch, Index *index) {
     u32 values[PACK], words[(FORMAT_BYTES + 3) / 4 + 3] = {0}, peak = 0;
     load_run(launch, VALUES, address_of(launch, VALUES, index), 0, PACK, inputs[1]);
     EACH(i, PACK) {
-        values[i] = compute(inputs[1][i], inputs[1][i], inputs[1][i], 0).words[0];
+        values[i] = COMPUTE(launch, inputs, i).words[0];
         peak = FORMAT_SCALING != UNSCALED && (values[i] & ~SIGN) > peak ? values[i] & ~SIGN : peak;
     }
     Scale scale = {0, 0, 0, 0};
@@ -165,9 +165,9 @@ INLINE void code_block(Launch launch, Index *index) {
 #endif
         const float x = FORMAT_OFFSET_AT ? value_of(code) * scale + offset : value_of(code) * scale;
         const Item value = item_of(FORMAT_SCALING == UNSCALED ? code : encode_float32(x, POSITIVE_NANS), 0);
-        results[i] = compute(value, value, value, 0);
+        results[i] = compute(launch, value).at[0];
     }
-    store_run(launch, target, PACK, results);
+    store_run(launch, 0, target, PACK, results);
 }
 #endif
 

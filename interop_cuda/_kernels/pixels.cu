@@ -24,12 +24,12 @@ INLINE void run_pack(Launch launch, const Index *index) {
     if (REACH(0) == INTERLEAVED) {
         EACH(c, CHANNELS)
             EACH(i, PACK) results[i * CHANNELS + PLACE(0, c)] = COMPUTE(launch, inputs[c], i);
-        store_pack(pixel, PACK * CHANNELS, results);
+        store_pack(0, pixel, PACK * CHANNELS, results);
         return;
     }
     EACH(c, CHANNELS) {
         EACH(i, PACK) results[i] = COMPUTE(launch, inputs[c], i);
-        store_run(launch, channel_address(launch, 0, pixel, c), PACK, results);
+        store_run(launch, 0, channel_address(launch, 0, pixel, c), PACK, results);
     }
 }
 
@@ -39,7 +39,7 @@ INLINE void run_pixel(Launch launch, const Index *index) {
         EACH(c, CHANNELS)
             inputs[k][c] = load_item(launch, k, channel_address(launch, k, address_of(launch, k, index), c));
     EACH(c, CHANNELS)
-        store_item(channel_address(launch, 0, address_of(launch, 0, index), c), COMPUTE(launch, inputs, c));
+        store_item(0, channel_address(launch, 0, address_of(launch, 0, index), c), COMPUTE(launch, inputs, c));
 }
 
 INLINE void run_pixels(Launch launch) {

@@ -38,7 +38,7 @@ INLINE void run_ranges(Launch launch) {
         const u64 low = end_of(lows[i]), high = end_of(highs[i]);
         results[i] = END_SIZE == 8 ? item_of(low, high) : item_of(low | high << 8 * END_SIZE % 64, 0);
     }
-    store_run(launch, address_of(launch, 0, index), PACK, results);
+    store_run(launch, 0, address_of(launch, 0, index), PACK, results);
 }
 
 ENTRY_POINT(run_ranges)

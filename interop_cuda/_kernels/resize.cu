@@ -62,7 +62,7 @@ INLINE void run_resize(Launch launch) {
     inputs[1][0] = item_of(resample(address_of(launch, 1, index) + first.first + second.first, first, second), 0);
     EACH_INPUT(k)
         if (k > 1) inputs[k][0] = load_item(launch, k, address_of(launch, k, index));
-    store_item(address_of(launch, 0, index), COMPUTE(launch, inputs, 0));
+    store_item(0, address_of(launch, 0, index), COMPUTE(launch, inputs, 0));
 }
 
 ENTRY_POINT(run_resize)

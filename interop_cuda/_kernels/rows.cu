@@ -1,5 +1,6 @@
 // Rows: a thread takes UNROLL packs of neighbouring elements, a block apart, and loads them all before it stores any.
 // Where the rows are no whole number of packs but the output is dense, a pack WRAPS from one row into the next.
+// This is the only shape that takes several outputs.
 
 INLINE void load_wrapping(Launch launch, Index first, Item inputs[][PACK]) {
     Index index[RANK], next[RANK];
@@ -18,28 +19,32 @@ INLINE void run_one(Launch launch, Index element) {
     Item inputs[OPERANDS][1];
     split_index(launch, element, index);
     EACH_INPUT(k) inputs[k][0] = load_item(launch, k, address_of(launch, k, index));
-    store_item(address_of(launch, 0, index), COMPUTE(launch, inputs, 0));
+    const Results results = COMPUTE_ALL(launch, inputs, 0);
+    EACH(r, OUTPUTS) store_item(OUTPUT(r), address_of(launch, OUTPUT(r), index), results.at[r]);
 }
 
 INLINE void run_packs(Launch launch, Index first, int count) {
     Item inputs[UNROLL][OPERANDS][PACK];
-    u64 targets[UNROLL];
+    u64 targets[UNROLL][OUTPUTS];
     EACH(u, count) {
         const Index element = first + u * THREADS * PACK;
         if (WRAPS) {
             load_wrapping(launch, element, inputs[u]);
-            targets[u] = launch.header->data[0] + (u64)element * SIZE(0);
+            targets[u][0] = launch.header->data[0] + (u64)element * SIZE(0);
         } else {
             Index index[RANK];
             split_index(launch, element, index);
             EACH_INPUT(k) load_run(launch, k, address_of(launch, k, index), 0, PACK, inputs[u][k]);
-            targets[u] = address_of(launch, 0, index);
+            EACH(r, OUTPUTS) targets[u][r] = address_of(launch, OUTPUT(r), index);
         }
     }
     EACH(u, count) {
-        Item results[PACK];
-        EACH(i, PACK) results[i] = COMPUTE(launch, inputs[u], i);
-        store_run(launch, targets[u], PACK, results);
+        Item packs[OUTPUTS][PACK];
+        EACH(i, PACK) {
+            const Results results = COMPUTE_ALL(launch, inputs[u], i);
+            EACH(r, OUTPUTS) packs[r][i] = results.at[r];
+        }
+        EACH(r, OUTPUTS) store_run(launch, OUTPUT(r), targets[u][r], PACK, packs[r]);
     }
 }
 

@@ -46,7 +46,7 @@ INLINE void run_tiles(Launch launch) {
         EACH(i, OUT_PACK) {
             READ_WORDS(POINTED_TO, cells + i * PITCH, SIZE(0), results[i].words);
         }
-        if (write_y + w * write_step < height && write_x < width) store_run(launch, address, OUT_PACK, results);
+        if (write_y + w * write_step < height && write_x < width) store_run(launch, 0, address, OUT_PACK, results);
         address += write_step * down;
     }
 }

@@ -5,7 +5,7 @@ that would be too late: a per-thread stream cannot be named from elsewhere, and 
 """
 cimport cython
 
-from interop._device cimport DEVICE_GUARD, HOST, OUT, start_job
+from interop._device cimport DEVICE_GUARD, HOST, is_output, start_job
 
 from .._runtime.devices cimport OnDevice
 from .._runtime.driver cimport NOT_READY, check, cu
@@ -73,7 +73,7 @@ cdef int note_job(Queue queue, const Job* job, int64_t since, int flags) except 
         for operand in range(job.operands):
             if is_on_device(job, operand):
                 memory = memory_of(<Tensor>job.tensors[operand])
-                note_work(queue, memory, since, flags | WRITES if operand == OUT else 0)
+                note_work(queue, memory, since, flags | WRITES if is_output(job, operand) else 0)
         if has_device_members(job):
             for member in <list>job.members:
                 note_work(queue, memory_of(<Tensor>member), since, flags)

@@ -5,10 +5,11 @@ They are not left as views of one allocation, which torch.save and safetensors w
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uintptr_t
 
-from interop._device cimport (CPU, HOST, UINT8, Job, Tensor, add_input, allocate_elements, casting, copying, nbytes_of,
-                              new_tensor, run_over, same_view, start_job)
+from interop._device cimport (HOST, UINT8, Job, Tensor, add_input, allocate_elements, cast_on_host, copying, nbytes_of,
+                              new_tensor, same_view, start_job)
 
-from .._jit.launch cimport can_run_kernels, start_kernel
+from .._jit.kernels cimport can_run_kernels
+from .._jit.launch cimport start_kernel
 from .._jit.shapes cimport MAX_PICKS, SCATTER, Launch, describe_launch
 from .._memory.ordering cimport await_job, note_job
 from .upload cimport send_job
@@ -64,11 +65,11 @@ cdef int send_bundle(Workspace space, list pairs, int flags) except -1:
     cdef Tensor scratch = space.scratch(nbytes_of(packed))
     start_job(&job, scratch)
     add_input(&job, scratch)
-    describe_launch(&launch, &job, 0)
+    describe_launch(&launch, &job, 0, False)
     for index, (out, source) in enumerate(pairs):
         slot = same_view(out)
         slot.data, slot.device_index = packed.data + offset, HOST
-        run_over(CPU, casting(source.dtype, out.dtype, False), slot, source, True)
+        cast_on_host(slot, source)
         launch.picks[2 * index], launch.picks[2 * index + 1] = <uintptr_t>out.data, offset << 32 | nbytes_of(out)
         offset += padded_bytes(out)
     start_job(&job, scratch)

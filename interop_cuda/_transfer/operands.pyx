@@ -2,9 +2,9 @@
 from cpython.ref cimport PyObject
 from libc.string cimport memcpy
 
-from interop._device cimport (CPU, HOST, LEGACY_STREAM, MAX_RANK, OUT, SOURCE, Axes, add_input, copy_job, copying,
-                              copying_items, count_work, face_forwards, is_dense_operand, nbytes_of, order_by_stride,
-                              simplify_axes, start_job)
+from interop._device cimport (HOST, HOST_BACKEND, LEGACY_STREAM, MAX_RANK, OUT, SOURCE, Axes, add_input, copy_job,
+                              copying, copying_items, count_work, face_forwards, is_dense_operand, nbytes_of,
+                              order_by_stride, simplify_axes, start_job)
 
 from .._jit.shapes cimport MAX_CONSTANT_BYTES
 from .._memory.ordering cimport await_job, note_job
@@ -94,7 +94,7 @@ cdef int place_in_constants(Job* job, int operand, char* constants, int64_t offs
     if is_dense_operand(&gather, SOURCE):
         memcpy(gather.data[OUT], gather.data[SOURCE], count_work(&gather) * gather.itemsize[OUT])
         return 0
-    return CPU.run(copying_items(gather.itemsize[OUT]), &gather)
+    return HOST_BACKEND.run(copying_items(gather.itemsize[OUT]), &gather)
 
 
 cdef Tensor bring_operand(Workspace space, Job* job, int operand, bint non_blocking):

@@ -7,8 +7,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from interop._device cimport (OUT, SOURCE, Stages, copy_job, count_work, divide_up, narrow_axis, run_tasks,
-                              run_without_gil, stages_for, take_next, thread_count)
+from interop._device cimport (OUT, SOURCE, HostCode, code_for_host, copy_job, count_threads, count_work, divide_up,
+                              narrow_axis, run_on_host, run_on_threads, take_next)
 
 from .._memory.staging cimport MAX_SLOTS, SLOT_BYTES, Slot, give_back_slots, take_slots
 from .._runtime.devices cimport Scope, enter_context, leave_context
@@ -34,7 +34,7 @@ cdef struct Lane:
 
 cdef struct Transfer:
     const Job* job
-    const Stages* stages
+    HostCode code
     int on_device  # the operand that is dense there
     Handle context
     Handle stream
@@ -51,10 +51,10 @@ cdef int stage_job(Queue queue, Program program, Job* job, int on_device) except
     cdef Transfer transfer
     cdef int64_t pieces = cut_pieces(&transfer, job, on_device), done = 0
     # Another thread would mean another stream by the per-thread handle. A single lane converts on the whole pool.
-    cdef int lanes = 1 if queue.thread else max(1, min(pieces // 2, thread_count(), <int64_t>MAX_LANES))
+    cdef int lanes = 1 if queue.thread else max(1, min(pieces // 2, count_threads(), <int64_t>MAX_LANES))
     cdef list slots = []
     cdef bint ran = True
-    transfer.stages, transfer.context, transfer.stream = stages_for(program, False), queue.device.context, queue.stream
+    transfer.code, transfer.context, transfer.stream = code_for_host(program), queue.device.context, queue.stream
     try:
         take_slots(slots, queue.device, min(2 * lanes, pieces), min(2, pieces))
         lanes = max(1, len(slots) // 2)
@@ -65,7 +65,7 @@ cdef int stage_job(Queue queue, Program program, Job* job, int on_device) except
                 if lanes == 1:
                     run_lane(&transfer, 0, NULL)
                 else:
-                    ran = run_tasks(run_lane, &transfer, lanes)
+                    ran = run_on_threads(run_lane, &transfer, lanes)
             end_round(queue, &transfer, lanes, slots, ran)
             done = transfer.end_piece
             PyErr_CheckSignals()
@@ -76,7 +76,7 @@ cdef int stage_job(Queue queue, Program program, Job* job, int on_device) except
 
 cdef int64_t cut_pieces(Transfer* transfer, const Job* job, int on_device) noexcept:
     cdef int64_t inner = job.itemsize[on_device], pieces, nbytes = count_work(job) * inner
-    cdef int64_t limit = min(max(nbytes // (2 * thread_count()), <int64_t>MIN_PIECE_BYTES), <int64_t>SLOT_BYTES)
+    cdef int64_t limit = min(max(nbytes // (2 * count_threads()), <int64_t>MIN_PIECE_BYTES), <int64_t>SLOT_BYTES)
     cdef int axis = job.ndim - 1
     while axis > 0 and inner * job.axes[axis].extent <= limit:
         inner *= job.axes[axis].extent
@@ -156,7 +156,7 @@ cdef inline bint mark_slot(const Transfer* transfer, Lane* lane, int slot) noexc
 
 cdef inline bint convert_piece(const Transfer* transfer, Lane* lane, Job* part, int slot) noexcept nogil:
     part.data[transfer.on_device] = lane.slots[slot]
-    lane.lacks_memory = not run_without_gil(transfer.stages, part)
+    lane.lacks_memory = not run_on_host(transfer.code, part)
     return not lane.lacks_memory
 
 

@@ -4,7 +4,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from interop._device cimport (CPU, OUT, SOURCE, Tensor, copy_job, count_work, face_forwards, is_dense_operand,
+from interop._device cimport (HOST_BACKEND, OUT, SOURCE, Tensor, copy_job, count_work, face_forwards, is_dense_operand,
                               simplify_axes)
 
 from .._memory.ordering cimport MARKS_END, await_job, note_job
@@ -99,7 +99,7 @@ cdef int send_small(Queue queue, Program program, const Job* job, int64_t nbytes
         else:
             copy_job(&on_host, job)
             on_host.data[OUT] = staged
-            CPU.run(program, &on_host)
+            HOST_BACKEND.run(program, &on_host)
         return queue_upload(queue, job.data[OUT], staged, nbytes)
     finally:
         PyMem_RawFree(staged)

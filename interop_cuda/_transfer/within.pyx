@@ -3,10 +3,11 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT32_MAX, int64_t, uintptr_t
 
-from interop._device cimport (OUT, SOURCE, STRIDE_COUNT, UINT8, copy_job, copying, count_work, face_forwards,
-                              is_dense_operand, simplify_axes)
+from interop._device cimport (OUT, SOURCE, UINT8, copy_job, copying, count_work, face_forwards, is_dense_operand,
+                              simplify_axes, start_axis)
 
-from .._jit.launch cimport can_run_kernels, launch_job
+from .._jit.kernels cimport can_run_kernels
+from .._jit.launch cimport launch_job
 from .._memory.ordering cimport await_job, note_job
 from .._runtime.devices cimport synchronize_device
 from .._runtime.driver cimport check, cu
@@ -88,15 +89,15 @@ cdef Tensor replace_with_scratch(Workspace space, Job* job, int operand):
 
 cdef void take_as_source(Job* copy, const Job* job, int operand) noexcept:
     """Makes `copy` a job with `job`'s output and axes, whose only input is that operand."""
-    cdef int axis, other
+    cdef int axis
     copy_job(copy, job)
-    copy.operands, copy.swapped, copy.table = 2, 0, NULL
+    copy.operands, copy.more_outputs, copy.swapped, copy.table = 2, 0, 0, NULL
     copy.data[SOURCE], copy.itemsize[SOURCE] = job.data[operand], job.itemsize[operand]
     copy.tensors[SOURCE] = job.tensors[operand]
     if operand != SOURCE:
         copy.picks, copy.members = NULL, NULL
     for axis in range(job.ndim):
+        start_axis(&copy.axes[axis], job.axes[axis].extent)
+        copy.axes[axis].strides[OUT] = job.axes[axis].strides[OUT]
         copy.axes[axis].strides[SOURCE] = job.axes[axis].strides[operand]
-        copy.axes[axis].picked &= operand == SOURCE
-        for other in range(SOURCE + 1, STRIDE_COUNT):
-            copy.axes[axis].strides[other] = 0
+        copy.axes[axis].picked = job.axes[axis].picked and operand == SOURCE

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import cuda_sim
 import interop
 import interop_cuda
 from cuda_sim.peers import ON_GPU, Graph, PeerStream, stall
@@ -119,11 +120,6 @@ def test_all_of_these_with_the_stand_in_for_torch(age):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def driver_work(calls):
-    bookkeeping = ("Current", "CaptureMode", "IsCapturing")
-    return [call.name for call in calls if not call.name.endswith(bookkeeping)]
-
-
 def normalise(x, **options):
     return interop.convert(x, "float16", layout="NHWC->NCHW", subtract=(1, 2, 3), scale=0.5, **options)
 
@@ -165,7 +161,7 @@ def test_a_warm_call_is_one_launch_on_that_stream(framework, sim):
         out = normalise(x)
         with sim.call_log() as calls:
             normalise(x, out=out)
-        assert driver_work(calls) == ["cuLaunchKernel"]
+        assert cuda_sim.driver_work(calls) == ["cuLaunchKernel"]
         assert {call.stream for call in calls} == {0, framework.current_handle()}
 
 

@@ -53,6 +53,16 @@ def test_a_stored_image_that_the_driver_refuses_is_rebuilt(run_script, tmp_path)
     assert len(run_script(CONVERT, INTEROP_CACHE_DIR=str(tmp_path / "cache")).split()) == 1
 
 
+def test_a_full_cache_loses_its_older_half_and_no_other_file(run_script, tmp_path):
+    (cache := tmp_path / "cache").mkdir()
+    for age, name in enumerate([*(f"{index}.kernel" for index in range(4096)), "notes.txt"]):
+        (cache / name).touch()
+        os.utime(cache / name, (0, 10**6 - age))
+    run_script(CONVERT, INTEROP_CACHE_DIR=str(cache))
+    names = {path.name for path in cache.iterdir()}
+    assert (len(names), {"0.kernel", "4095.kernel", "notes.txt"} & names) == (2050, {"0.kernel", "notes.txt"})
+
+
 def test_a_cache_that_cannot_be_written_does_no_harm(run_script):
     assert len(run_script(CONVERT, INTEROP_CACHE_DIR=os.path.join(os.devnull, "cache")).split()) == 1
 

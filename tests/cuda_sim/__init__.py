@@ -105,6 +105,11 @@ def call_log():
         calls += [Call(entry.name.decode(), entry.nbytes, entry.stream) for entry in entries[:count]]
 
 
+def driver_work(calls):
+    """The names of the logged calls, without those that only ask or set the thread's state."""
+    return [call.name for call in calls if not call.name.endswith(("Current", "CaptureMode", "IsCapturing"))]
+
+
 @contextlib.contextmanager
 def failing_call(index, code):
     """Make the block's driver call with this index do nothing and return `code`."""

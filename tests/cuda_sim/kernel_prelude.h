@@ -81,9 +81,10 @@ float fmaf(float, float, float);
         a_ != a_ || b_ > a_ ? b_ : a_; \
     })
 
-#define EXPORT_KERNEL                                                                                               \
-    static void run_thread(void *const *at) {                                                                       \
-        run(*(KernelHeader *)at[0], *(Axes *)at[1], *(Picks *)at[2], *(Constants *)at[3]);                          \
-    }                                                                                                               \
-    Kernel sim_kernel = {.parameter_sizes = {sizeof(KernelHeader), sizeof(Axes), sizeof(Picks), sizeof(Constants)}, \
+#define EXPORT_KERNEL                                                                                         \
+    static void run_thread(void *const *at) {                                                                 \
+        run(*(KernelHeader *)at[0], *(Axes *)at[1], *(Picks *)at[2], *(Constants *)at[3], *(Numbers *)at[4]); \
+    }                                                                                                         \
+    Kernel sim_kernel = {.parameter_sizes = {sizeof(KernelHeader), sizeof(Axes), sizeof(Picks),               \
+                                             sizeof(Constants), sizeof(Numbers)},                             \
                          .run_thread = run_thread};

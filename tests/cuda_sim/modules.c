@@ -7,6 +7,7 @@
 typedef struct {
     int device;
     Kernel *kernel;
+    Handle function;
 } Module;
 
 typedef struct {
@@ -39,7 +40,7 @@ EXPORT int cuModuleLoadData(Handle *handle, const char *image) {
     if (setting("CUDA_SIM_REFUSE_IMAGES", 0) || (strcmp(form, "sm") ? architecture > wanted : architecture != wanted))
         return NO_BINARY_FOR_GPU;
     Module *module = malloc(sizeof *module);
-    *module = (Module){current_device(), dlsym(library, "sim_kernel")};
+    *module = (Module){current_device(), dlsym(library, "sim_kernel"), 0};
     *handle = open_handle(MODULE, module);
     return SUCCESS;
 }
@@ -49,7 +50,17 @@ EXPORT int cuModuleGetFunction(Handle *handle, Handle module_handle, const char 
     Module *module = find_handle(MODULE, module_handle);
     if (!module) return INVALID_HANDLE;
     if (strcmp(name, "run")) return NOT_FOUND;
-    *handle = open_handle(FUNCTION, module);
+    *handle = module->function = open_handle(FUNCTION, module);
+    return SUCCESS;
+}
+
+EXPORT int cuModuleUnload(Handle handle) {
+    ENTER();
+    Module *module = find_handle(MODULE, handle);
+    if (!module || module->device != current_device()) return INVALID_HANDLE;
+    if (module->function) close_handle(module->function);
+    close_handle(handle);
+    free(module);
     return SUCCESS;
 }
 

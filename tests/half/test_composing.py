@@ -188,8 +188,8 @@ def test_a_number_counts_as_float32(number, isa):
 
 def test_a_float32_result_gets_advice_that_works():
     x = torch.ones(2, 4, dtype=torch.float16)
-    with pytest.raises(TypeError, match=r"interop.convert\(x, 'float16'\).*framework's own function.*multiply"):
+    with pytest.raises(TypeError, match=r"interop.convert\(x, 'float16'\).*half.fuse"):
         half.rsqrt(half.mean(x, 1, keepdims=True))
-    assert torch.equal(half.multiply(x, half.mean(x, 1, keepdims=True).rsqrt()), x)
+    assert torch.equal(half.fuse(lambda x: x * half.rsqrt(half.mean(x, 1, keepdims=True)))(x), x)
     with pytest.raises(TypeError, match="b has dtype float32"):
         half.fma(x, x.float(), x)

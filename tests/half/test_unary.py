@@ -187,4 +187,5 @@ def test_help_shows_a_signature_and_a_description(name):
     parameters = inspect.signature(function).parameters.values()
     assert function.__name__ == name
     assert len(function.__doc__) > 5
-    assert all(p.annotation is not p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
+    assert all(p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
+    assert inspect.isbuiltin(function) or all(p.annotation is not p.empty for p in parameters)  # or a stub has them

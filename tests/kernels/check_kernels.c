@@ -1,5 +1,5 @@
-/* Runs every kernel in list.h on the best instruction set and on the scalar one, and requires the same bytes.
- * Prints the instruction set, then each kernel's name and a digest of its results. */
+/* Runs every kernel in list.h, and every opcode, on a vector instruction set and on the scalar one, and requires the
+ * same bytes. Prints the instruction set, then each kernel's name and a digest of its results. */
 #include <math.h>
 
 #include "harness.h"
@@ -105,6 +105,11 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
     const bool folds = info->kind == KIND_FOLD, needs_finite = strstr(NAMES[id], "normalize_uint8");
     const Flavour flavour = needs_finite ? ORDINARY : (Flavour)random_below(FLAVOURS);
     Run run = {.count = count, .params = &params, .position = 5, .position_step = 3, .stream = random_below(2)};
+    if (id == KERNEL_draw_random_bits) { /* also across the carry into the high half of a pair's number */
+        run.position = (int64_t)((random_below(3) << 33) + (UINT64_C(1) << 33) - random_below(2 * count + 2));
+        run.position_step = random_below(2) ? 1 : (int64_t)random_below(7) - 3;
+        run.seed = random_bits();
+    }
     run.table = table;
     run.rows = info->kind == KIND_ROWS ? 1 + random_below(40) : 1;
     run.row_pitch = (ptrdiff_t)info->in_size[0];
@@ -201,6 +206,57 @@ static uint64_t check_weighing(bool blends, uint64_t digest) {
     return add_to_digest(digest, outputs[0], LINES * w.bytes);
 }
 
+/* Runs `result = opcode(x, y, z)` on the interpreter, whose operands y and z are arrays or scalars. */
+static uint64_t check_opcode(Opcode opcode, size_t count, uint64_t digest) {
+    static const Opcode STORES[] = {OPCODE_store_float32, OPCODE_store_float16, OPCODE_store_bfloat16,
+                                    OPCODE_store_unordered_bfloat16};
+    const InstructionSet *sets[] = {tested, scalar_set()};
+    const Placement placement = (Placement)random_below(PLACEMENTS);
+    const Flavour flavour = (Flavour)random_below(FLAVOURS);
+    /* The order of unordered lanes differs between instruction sets, so such arrays mix with no others. */
+    const char *name = interop_opcode_names[opcode];
+    const bool is_unordered = strstr(name, "unordered"), is_typed = strstr(name, "float");
+    const bool is_scalar[] = {false, false, strstr(name, "scalar") || (!is_typed && random_below(3) == 0),
+                              is_typed || random_below(3) == 0};
+    const Opcode store = STORES[is_unordered ? 3 : random_below(3)];
+    const uint8_t sizes[] = {store == OPCODE_store_float32 ? 4 : 2, is_unordered ? 2 : 4,
+                             strstr(name, "16") ? 2 : 4, 4};
+    FormulaOperand operands[4];
+    Formula formula = {.number_count = 2, .result_count = 1, .array_count = 4};
+    float numbers[2];
+    char memory[2 * FORMULA_SCALAR_BYTES];
+    FormulaRun run = {.count = count, .numbers = numbers, .arrays[FORMULA_MEMORY] = memory};
+    draw((char *)numbers, sizeof numbers, 4, flavour);
+    for (uint8_t k = 0; k < 4; k++) {
+        operands[k] = (FormulaOperand){.array = k, .itemsize = formula.itemsizes[k] = sizes[k]};
+        if (is_scalar[k])
+            operands[k] = (FormulaOperand){(k - 2u) * FORMULA_SCALAR_BYTES, FORMULA_MEMORY, .is_scalar = true};
+        if (k == 0) continue;
+        run.arrays[k] = place(input_rooms[k - 1], count * sizes[k], placement);
+        draw(run.arrays[k], count * sizes[k], sizes[k], flavour);
+    }
+    const Opcode load = is_unordered ? OPCODE_load_unordered_bfloat16 : OPCODE_load_float32;
+    const Instruction instructions[] = {
+        {load, operands[1]}, {opcode, operands[2], operands[3]}, {store, operands[0]}, {OPCODE_end}};
+    formula.for_each = instructions, formula.once = &instructions[3];
+    char *outputs[2];
+    for (int k = 0; k < 2; k++) {
+        run.arrays[0] = outputs[k] = place(output_rooms[k], count * sizes[0], placement);
+        sets[k]->run_formula(&formula, &run);
+    }
+    if (memcmp(outputs[0], outputs[1], count * sizes[0]))
+        FAIL("opcode %s differs from scalar: count %zu, flavour %d", name, count, flavour);
+    return add_to_digest(digest, outputs[0], count * sizes[0]);
+}
+
+static void check_opcodes(void) {
+    for (Opcode opcode = OPCODE_load_scalar; opcode < OPCODE_COUNT; opcode++) {
+        uint64_t digest = 0;
+        for (int trial = 0; trial < 60; trial++) digest = check_opcode(opcode, 1 + random_below(700), digest);
+        printf("opcode_%s %016llx\n", interop_opcode_names[opcode], (unsigned long long)digest);
+    }
+}
+
 int main(int argc, char **argv) {
     tested = chosen_set(argc, argv);
     if (tested == scalar_set()) return 0;
@@ -228,5 +284,6 @@ int main(int argc, char **argv) {
     uint64_t digest = 0;
     for (int trial = 0; trial < 400; trial++) digest = check_weighing(trial % 2, digest);
     printf("resampling %016llx\n", (unsigned long long)digest);
+    check_opcodes();
     return 0;
 }

@@ -3,12 +3,13 @@ cimport cython
 
 from interop._device cimport DEVICE_GUARD
 
-from .._runtime.devices cimport OnDevice, started_devices, synchronize_device
-from .._runtime.events cimport destroy_spare_events, release_finished
-from .._runtime.streams cimport destroy_dropped_streams
-from .pinned cimport free_dropped, pinned_bytes
-from .pool cimport pool_usage, release_idle
-from .staging cimport free_idle_slots
+from ._jit.kernels cimport unload_dropped
+from ._memory.pinned cimport free_dropped, pinned_bytes
+from ._memory.pool cimport pool_usage, release_idle
+from ._memory.staging cimport free_idle_slots
+from ._runtime.devices cimport OnDevice, started_devices, synchronize_device
+from ._runtime.events cimport destroy_spare_events, release_finished
+from ._runtime.streams cimport destroy_dropped_streams
 
 from collections import namedtuple
 
@@ -43,3 +44,4 @@ def empty_cache():
         with OnDevice(device):
             destroy_dropped_streams(device)
             destroy_spare_events(device)
+            unload_dropped(device)

@@ -1,0 +1,298 @@
+"""Turns the float32 steps of a Program into instructions for the interpreter in `_kernels/interpreter.h`.
+
+The interpreter has one running value. Every other value that is still needed lies in memory: in one of the stage's
+arrays, in a slot, or in a scalar if it is the same for a whole run. Scalars are computed once, ahead of the elements.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from .._array.dtype import as_dtype
+from .._plan import steps
+from .._plan.route import FLOAT32
+from .._plan.steps import Cast, Input, Multiply, Number, Step, in_order
+from .runtime import FORMULA_LAYOUT
+
+BOOL, BFLOAT16 = as_dtype("bool"), as_dtype("bfloat16")
+HALVES = as_dtype("float16"), BFLOAT16
+MEMORY, SCALAR_BYTES, SLOT_BYTES = FORMULA_LAYOUT
+
+# For each step, its opcodes by the operand that is the running value. The other operands follow in their order.
+OPCODES: dict[type[Step], dict[int, str]] = {
+    steps.Add: {0: "add", 1: "add"},
+    steps.Subtract: {0: "subtract", 1: "subtract_from"},
+    steps.Multiply: {0: "multiply", 1: "multiply"},
+    steps.Divide: {0: "divide", 1: "divide_into"},
+    steps.Fma: {0: "fma", 1: "fma", 2: "add_product"},
+    steps.Fmin: {0: "fmin"},
+    steps.Fmax: {0: "fmax"},
+    steps.Where: {0: "where"},
+    steps.Clip: {0: "clip"},
+    steps.Equal: {0: "equal", 1: "equal"},
+    steps.NotEqual: {0: "not_equal", 1: "not_equal"},
+    steps.Less: {0: "less", 1: "greater"},
+    steps.LessEqual: {0: "less_equal", 1: "greater_equal"},
+    steps.Greater: {0: "greater", 1: "less"},
+    steps.GreaterEqual: {0: "greater_equal", 1: "less_equal"},
+    steps.And: {0: "both", 1: "both"},
+    steps.Or: {0: "either", 1: "either"},
+    steps.Not: {0: "invert"},
+    steps.Abs: {0: "abs"},
+    steps.Negative: {0: "negative"},
+    steps.Reciprocal: {0: "reciprocal"},
+    steps.Sqrt: {0: "sqrt"},
+    steps.Floor: {0: "floor"},
+    steps.Ceil: {0: "ceil"},
+    steps.Rint: {0: "rint"},
+    steps.Exp: {0: "exp"},
+    steps.Log: {0: "log"},
+    steps.Tanh: {0: "tanh"},
+    steps.Sigmoid: {0: "sigmoid"},
+    steps.Erf: {0: "erf"},
+    steps.Gelu: {0: "gelu"},
+    steps.Silu: {0: "silu"},
+    steps.PositiveNan: {},  # every store does that
+}
+# These have a variant for each kind of operand: see `Operand.kind`.
+TYPED_OPCODES = {"load", "store", "add", "subtract", "subtract_from", "multiply", "divide", "divide_into"}
+
+
+class Operand(NamedTuple):
+    """A place in memory: a FormulaOperand of `_kernels/formula.h`, and the dtype of what lies there."""
+
+    array: int = MEMORY
+    offset: int = 0
+    itemsize: int = 0
+    is_scalar: bool = False
+    dtype: str = "float32"
+    factor: "Operand | None" = None  # a scalar by which an input array is multiplied as it is read
+
+    @property
+    def kind(self) -> str:
+        """The suffix of the opcodes that read or write this operand."""
+        return "scalar" if self.is_scalar else f"scaled_{self.dtype}" if self.factor else self.dtype
+
+
+class Instruction(NamedTuple):
+    opcode: str
+    y: Operand = Operand()
+    z: Operand = Operand()
+
+
+class Assembly(NamedTuple):
+    """A Formula of `_kernels/formula.h`, and the steps whose results are its input arrays."""
+
+    once: list[Instruction]
+    for_each: list[Instruction]
+    number_count: int
+    result_count: int
+    itemsizes: list[int]
+    inputs: list[Step]
+    memory_bytes: int
+
+
+def is_interpreted(step: Step) -> bool:
+    """Say whether the interpreter computes a step. It holds a bool as 1.0 or 0.0, so a cast of one is free."""
+    if type(step) in OPCODES:
+        return all(operand.dtype is FLOAT32 or operand.dtype is BOOL for operand in step.operands)
+    if type(step) is Cast:
+        return step.to is FLOAT32 and step.x.dtype is BOOL and is_interpreted(step.x)
+    return type(step) is Number
+
+
+def is_stored_by_interpreter(step: Step) -> bool:
+    """Say whether the interpreter can write a step's result to an array, which it rounds to 16 bits on the way."""
+    value = _before_narrowing(step)
+    return value.dtype is FLOAT32 and is_interpreted(value)
+
+
+def _before_narrowing(step: Step) -> Step:
+    return step.x if isinstance(step, Cast) and step.to in HALVES else step
+
+
+def _before_widening(step: Step) -> Step:
+    return step.x if isinstance(step, Cast) and step.x.dtype in HALVES else step
+
+
+def assemble(results: Sequence[Step], uniform_inputs: Collection[int]) -> Assembly:
+    """Return the instructions that store `results`. The Inputs with an index in `uniform_inputs` do not vary."""
+    values = [_before_narrowing(result) for result in results]
+    order = _schedule(values)
+    machine = _Machine(order, values)
+    itemsizes = [result.dtype.itemsize for result in results]
+    inputs: list[Step] = []
+    scalars: set[Step] = set()
+    scaled: dict[Step, tuple[Step, Step]] = {}  # the products of an input array and a scalar, which need no instruction
+    computed_once, computed_for_each = [], []
+    last_read = 0  # how many steps it takes to be done with the input arrays
+    for step in order:
+        if isinstance(step, Number):
+            scalars.add(step)
+        elif not is_interpreted(step):
+            stored = _before_widening(step)
+            machine.places[step] = _array(len(itemsizes), stored)
+            inputs.append(stored)
+            if isinstance(stored, Input) and stored.index in uniform_inputs:
+                scalars.add(step)
+                computed_once.append(step)
+            itemsizes.append(0 if step in scalars else stored.dtype.itemsize)
+        elif scalars.issuperset(step.operands):
+            scalars.add(step)
+            computed_once.append(step)
+        elif step not in values and (factors := _array_and_scalar(step, scalars)):
+            scaled[step] = factors
+        else:
+            computed_for_each.append(step)
+            if any(each in scaled or not (each in scalars or is_interpreted(each)) for each in step.operands):
+                last_read = len(computed_for_each)
+
+    for step in computed_once:
+        machine.compute_scalar(step)
+    once = machine.take_instructions()
+    for step, (array, scalar) in scaled.items():
+        machine.places[step] = machine.places[array]._replace(factor=machine.places[scalar])
+        machine.finish_read(array)
+
+    # A result may be written over an input, so none is stored until every input has been read.
+    waiting = dict(enumerate(values))
+    for done in range(len(computed_for_each) + 1):
+        if done:
+            machine.compute(computed_for_each[done - 1])
+        if done >= last_read:
+            for index in sorted(waiting, key=lambda index: waiting[index] is not machine.running):
+                if machine.has(waiting[index]):
+                    machine.store(waiting.pop(index), _array(index, results[index]))
+    for_each = machine.take_instructions()
+    arrays = [*results, *inputs]
+    if all(array.dtype is BFLOAT16 for array, itemsize in zip(arrays, itemsizes, strict=True) if itemsize):
+        for_each = list(map(_unordered, for_each))
+    return Assembly(once, for_each, machine.number_count, len(results), itemsizes, inputs, machine.used_bytes)
+
+
+def _array_and_scalar(step: Step, scalars: Collection[Step]) -> tuple[Step, Step] | None:
+    """Return the operands of a step that multiplies an input array by a scalar, in that order; otherwise None."""
+    if isinstance(step, Multiply):
+        for array, scalar in ((step.a, step.b), (step.b, step.a)):
+            if scalar in scalars and not is_interpreted(array):
+                return array, scalar
+    return None
+
+
+def _unordered(instruction: Instruction) -> Instruction:
+    """Take a bfloat16 array's even elements ahead of its odd ones, which needs no shuffle. All arrays must do so."""
+    return instruction._replace(opcode=instruction.opcode.replace("_bfloat16", "_unordered_bfloat16"))
+
+
+def _array(index: int, stored: Step) -> Operand:
+    return Operand(index, itemsize=stored.dtype.itemsize, dtype=stored.dtype.name)
+
+
+def _schedule(values: Sequence[Step]) -> list[Step]:
+    """List the steps, each after its operands. Taking the deepest operand first leaves the fewest values waiting."""
+    operands: dict[Step, list[Step]] = {}
+    depths: dict[Step, int] = {}
+    for step in in_order(values, lambda step: step.operands if is_interpreted(step) else ()):
+        operands[step] = sorted(step.operands, key=depths.__getitem__) if is_interpreted(step) else []
+        depths[step] = 1 + depths[operands[step][-1]] if operands[step] else 0
+    return in_order(values, operands.__getitem__)
+
+
+class _Machine:
+    """Writes instructions, and follows where they leave each value."""
+
+    def __init__(self, order: Sequence[Step], stored: Sequence[Step]) -> None:
+        self.instructions: list[Instruction] = []
+        self.running: Step | None = None
+        self.reads_left = Counter(
+            [*stored, *(each for step in order if is_interpreted(step) for each in step.operands)]
+        )
+        numbers = [step for step in order if isinstance(step, Number)]
+        self.places: dict[Step, Operand] = {
+            number: Operand(offset=number.index * SCALAR_BYTES, is_scalar=True) for number in numbers
+        }
+        self.number_count = max((number.index + 1 for number in numbers), default=0)
+        self.used_bytes = self.number_count * SCALAR_BYTES
+        self.free_slots: list[Operand] = []
+
+    def take_instructions(self) -> list[Instruction]:
+        """Return the instructions so far, and start a new list, which has no running value yet."""
+        taken, self.instructions, self.running = self.instructions, [], None
+        return taken
+
+    def has(self, value: Step) -> bool:
+        return value is self.running or value in self.places
+
+    def compute_scalar(self, step: Step) -> None:
+        """Compute a step, or load a uniform input, and keep it as a scalar."""
+        if is_interpreted(step):
+            self.compute(step)
+        else:
+            self.load(step)
+        self.places[step] = Operand(offset=self.allocate(SCALAR_BYTES), is_scalar=True)
+        self.write("keep_scalar", self.places[step])
+
+    def compute(self, step: Step) -> None:
+        """Make a step's result the running value."""
+        opcodes = OPCODES.get(type(step), {})
+        chosen = next((place for place in opcodes if step.operands[place] is self.running), 0)
+        opcode, others = opcodes.get(chosen), list(step.operands)
+        first = others.pop(chosen)
+        if isinstance(step, Multiply) and step.a is step.b:
+            opcode, others = "square", []
+            self.reads_left[first] -= 1
+        if opcode not in TYPED_OPCODES:
+            for other in others:
+                self.widen(other)
+        self.load(first)
+        self.finish_read(first)
+        self.save_running()
+        if opcode is not None:
+            self.write(opcode, *[self.places[other] for other in others])
+        for other in others:
+            self.finish_read(other)
+        self.running = step
+
+    def store(self, value: Step, result: Operand) -> None:
+        self.load(value)
+        self.write("store", result)
+        self.finish_read(value)
+
+    def load(self, value: Step) -> None:
+        """Make a value that has been computed the running one."""
+        if value is not self.running:
+            self.save_running()
+            self.write("load", self.places[value])
+            self.running = value
+
+    def widen(self, value: Step) -> None:
+        """Move a 16-bit or scaled input to a slot, for an instruction that reads only plain float32."""
+        if value in self.places and self.places[value].kind not in ("float32", "scalar"):
+            self.load(value)
+            del self.places[value]
+            self.save_running()
+
+    def save_running(self) -> None:
+        """Spill the running value, which is about to be replaced, if it will be read again and is nowhere else."""
+        value = self.running
+        if value is not None and self.reads_left[value] and value not in self.places:
+            self.places[value] = self.free_slots.pop() if self.free_slots else Operand(offset=self.allocate(SLOT_BYTES))
+            self.write("spill", self.places[value])
+
+    def finish_read(self, value: Step) -> None:
+        """Count one read of a value, and free its slot after the last."""
+        self.reads_left[value] -= 1
+        place = self.places.get(value)
+        if not self.reads_left[value] and place is not None and place.array == MEMORY and not place.is_scalar:
+            self.free_slots.append(place)
+
+    def allocate(self, nbytes: int) -> int:
+        self.used_bytes += nbytes
+        return self.used_bytes - nbytes
+
+    def write(self, opcode: str, *operands: Operand) -> None:
+        if opcode in TYPED_OPCODES:
+            (y,) = operands
+            self.instructions.append(Instruction(f"{opcode}_{y.kind}", y, y.factor or Operand()))
+        else:
+            self.instructions.append(Instruction(opcode, *operands))

@@ -1,0 +1,36 @@
+from libc.stdint cimport int64_t
+
+from ._array.tensor cimport Tensor
+from ._exchange.target cimport Target
+from ._plan.backend cimport Backend
+from ._plan.job cimport Job
+from ._plan.program cimport Program
+
+cdef Backend HOST_BACKEND
+
+ctypedef const void* HostCode
+ctypedef void (*Task)(const void* context, int64_t index, char* scratch) noexcept nogil
+
+cdef HostCode code_for_host(Program program) except NULL
+cdef bint run_on_host(HostCode code, Job* job) noexcept nogil
+cdef bint run_on_threads(Task task, const void* context, int64_t count) noexcept nogil
+cdef int count_threads() noexcept nogil
+cdef int64_t take_next(int64_t* counter) noexcept nogil
+cdef int cast_on_host(Tensor out, Tensor source) except -1
+
+cdef Tensor read_array(object x, str name, object stream)
+cdef Tensor view_array(object x, str name, object stream)
+cdef object conversion_options(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
+
+
+cdef class Destination:
+    cdef object result
+    cdef Tensor given  # the view of `out`, or None
+    cdef Target allocator  # that of `out`'s framework, if it has one
+
+    cdef Tensor convert(self, Tensor source, object options, Backend backend)
+    cdef Tensor prepare_on_host(self, Tensor like)
+    cdef object finish(self)
+
+
+cdef Destination destination_for(object out, str kind, object stream)

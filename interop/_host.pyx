@@ -1,0 +1,94 @@
+"""What the host does for the package of a device. `_device.pxd` declares the whole interface."""
+cimport cython
+
+from ._cpu cimport runtime
+from ._cpu.backend cimport CPU
+from ._cpu.engine cimport run_without_gil
+from ._cpu.pipeline cimport Stages, stages_for
+from ._exchange cimport reading
+from ._exchange.lookup cimport target_named
+from ._exchange.reader cimport VIEWING, WORKING, Reading
+from ._ops.convert cimport conversion_for, options_of
+from ._ops.result cimport Result, open_result
+from ._plan.backend cimport run_over
+from ._plan.program cimport casting
+
+HOST_BACKEND = CPU
+
+
+cdef HostCode code_for_host(Program program) except NULL:
+    """Prepare a Program for `run_on_host`. The result is valid for as long as the Program lives."""
+    return stages_for(program)
+
+
+cdef bint run_on_host(HostCode code, Job* job) noexcept nogil:
+    """Run an element-wise job without the GIL, also from a Task. Return False if there was no memory to work in."""
+    return run_without_gil(<const Stages*>code, job)
+
+
+cdef bint run_on_threads(Task task, const void* context, int64_t count) noexcept nogil:
+    """Run a task once for each index below `count` on the thread pool, and wait. Return False as `run_on_host` does."""
+    return runtime.run_tasks(task, context, count)
+
+
+cdef int count_threads() noexcept nogil:
+    """Return the size of the thread pool, with the caller."""
+    return runtime.thread_count()
+
+
+cdef int64_t take_next(int64_t* counter) noexcept nogil:
+    """Return a counter's value and raise it by one, atomically."""
+    return runtime.take_next(counter)
+
+
+cdef int cast_on_host(Tensor out, Tensor source) except -1:
+    """Cast a host Tensor into a new one of its shape."""
+    return run_over(CPU, casting(source.dtype, out.dtype, False), out, source, True)
+
+
+cdef Tensor read_array(object x, str name, object stream):
+    """Read any array for the length of a call. A device array is wanted on `stream`, unless that is None."""
+    return reading.read_array(x, name, WORKING if stream is None else Reading(stream=stream))
+
+
+cdef Tensor view_array(object x, str name, object stream):
+    """`read_array`, without a copy, and for a Tensor that may outlive the call."""
+    return reading.view_array(x, name, VIEWING if stream is None else Reading(lasts=True, stream=stream))
+
+
+cdef object conversion_options(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed):
+    """Gather the options of `interop.convert`, for `Destination.convert`."""
+    return options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize, rounding, seed)
+
+
+@cython.no_gc
+@cython.freelist(2)
+cdef class Destination:
+    """Where a transfer's result goes: into the user's `out`, by the library's rules for it, or into a new array."""
+
+    cdef Tensor convert(self, Tensor source, object options, Backend backend):
+        """Convert `source` on `backend`, and return the Tensor that was written. Call `finish` next."""
+        cdef Result result = <Result>self.result
+        result.backend = backend
+        conversion_for(result, source, options).write_whole(result)
+        return result.tensor
+
+    cdef Tensor prepare_on_host(self, Tensor like):
+        """Return the host Tensor to write, of the shape, dtype and labels of `like`. Call `finish` afterwards."""
+        cdef Result result = <Result>self.result
+        result.backend = CPU
+        return result.prepare_for(&like.axes, like.dtype, like.layout, (), True)
+
+    cdef object finish(self):
+        """Return `out`, or the new array."""
+        return (<Result>self.result).finish()
+
+
+cdef Destination destination_for(object out, str kind, object stream):
+    """Return the Destination that fills `out`, or if that is None, makes an array for the target named `kind`."""
+    cdef Reading how = WORKING if stream is None else Reading(stream=stream)
+    cdef Result result = open_result(target_named(kind, "target"), None, out, how)
+    cdef Destination destination = Destination.__new__(Destination)
+    destination.result, destination.given = result, result.given
+    destination.allocator = result.target if result.target.has_streams else None
+    return destination

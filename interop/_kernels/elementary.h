@@ -1,0 +1,105 @@
+/* exp, log and their relatives in float32, within 4 ulp. The CPU and the GPU both compile this file, and every
+ * operation in it is exactly defined, so all devices give the same bits.
+ *
+ * On the CPU `vf32` and `vu32` are vectors, and formats.h has the helpers. On a GPU they are single numbers, and
+ * interop_cuda's basics.cu has them. tests/kernels/fit_polynomials.py makes the coefficients. */
+
+/* Adding this to a float of small magnitude rounds it to a whole number, and leaves that in the low bits. */
+#define ROUNDER 12582912.0f
+
+/* The highest power comes first. */
+INLINE vf32 polynomial(vf32 x, const float *coefficients, int count) {
+    vf32 sum = splat_float(coefficients[0]);
+    UNROLLED for (int k = 1; k < count; k++) sum = fused(sum, x, splat_float(coefficients[k]));
+    return sum;
+}
+
+#define POLYNOMIAL(x, coefficients) polynomial(x, coefficients, sizeof coefficients / sizeof(float))
+
+/* x * 2^whole, rounded once, for |whole| <= 160. Unless `whole` is 0, x must be far from the ends of float32. */
+INLINE vf32 times_power_of_two(vf32 x, vf32 whole) {
+#if HAS_AVX512
+    return _mm512_scalef_ps(x, whole);
+#else
+    const vu32 half = float_bits(fused(whole, splat_float(0.5f), splat_float(ROUNDER))) << 23;
+    const vu32 rest = (float_bits(whole + ROUNDER) << 23) - half;
+    return x * as_float(half + (127u << 23)) * as_float(rest + (127u << 23));
+#endif
+}
+
+/* exp(x) is 2^whole * (1 + the result), for |x| <= 110. ln(2) is subtracted in two parts; the first is exact. */
+INLINE vf32 reduced_expm1(vf32 x, vf32 *whole) {
+    const float EXPM1_SERIES[] = {0.0013870727f, 0.008366277f, 0.041667435f, 0.16666546f, 0.49999997f};
+    *whole = fused(x, splat_float(1.442695f), splat_float(ROUNDER)) - ROUNDER;
+    const vf32 rest = fused(*whole, splat_float(1.9046542e-9f), fused(*whole, splat_float(-0.6931472f), x));
+    return fused(rest * rest, POLYNOMIAL(rest, EXPM1_SERIES), rest);
+}
+
+/* For |x| <= 110, past which exp is 0 or infinite. */
+INLINE vf32 exp_of_bounded(vf32 x) {
+    vf32 whole;
+    const vf32 rest = reduced_expm1(x, &whole);
+    return times_power_of_two(rest + 1.0f, whole);
+}
+
+INLINE vf32 exp_of(vf32 x) { return exp_of_bounded(at_most(at_least(x, -110.0f), 110.0f)); }
+
+/* (exp(2x) - 1) / (exp(2x) + 1), with no cancellation near 0. */
+INLINE vf32 tanh_of(vf32 x) {
+    vf32 whole;
+    const vf32 rest = reduced_expm1(at_most(magnitude(x + x), 20.0f), &whole);
+    const vf32 power = times_power_of_two(splat_float(1.0f), whole), growth = fused(rest, power, power - 1.0f);
+    return with_sign(growth / (growth + 2.0f), x);
+}
+
+/* Both signs use exp(-|x|), which cannot overflow. */
+INLINE vf32 sigmoid_of(vf32 x) {
+    const vf32 decay = exp_of_bounded(at_least(-magnitude(x), -110.0f));
+    return if_below(x, splat_float(0.0f), decay, splat_float(1.0f)) / (decay + 1.0f);
+}
+
+/* A negative x takes exp's power of two last, since the result is still normal where exp(x) is not. */
+INLINE vf32 silu_of(vf32 x) {
+    vf32 whole;
+    const vf32 zero = splat_float(0.0f), bounded = at_least(-magnitude(x), -110.0f);
+    const vf32 rest = reduced_expm1(bounded, &whole), decay = times_power_of_two(rest + 1.0f, whole);
+    const vf32 quotient = if_below(x, zero, fused(bounded, rest, bounded), x) / (decay + 1.0f);
+    return if_below(x, zero, times_power_of_two(quotient, whole), quotient);
+}
+
+/* x is 2^exponent * (1 + rest), with 1 + rest in [sqrt(1/2), sqrt(2)). */
+INLINE vf32 log_of(vf32 x) {
+    const float LOG_SERIES[] = {0.087374546f, -0.14308698f, 0.14917232f, -0.16570202f,
+                                0.1996214f,   -0.2500178f,  0.33333948f, -0.4999999f};
+    const unsigned one = 0x3F800000, root_of_half = 0x3F3504F3;
+    const vf32 zero = splat_float(0.0f), smallest_normal = splat_float(1.17549435e-38f);
+    const vu32 shifted = float_bits(if_below(x, smallest_normal, x * 8388608.0f, x)) + (one - root_of_half);
+    const vf32 bias = if_below(x, smallest_normal, splat_float(ROUNDER + 127 + 23), splat_float(ROUNDER + 127));
+    const vf32 exponent = as_float(float_bits(splat_float(ROUNDER)) + (shifted >> 23)) - bias;
+    const vf32 rest = as_float((shifted & 0x7FFFFF) + root_of_half) - 1.0f;
+    const vf32 log_of_fraction = fused(rest * rest, POLYNOMIAL(rest, LOG_SERIES), rest);
+    const vf32 result = fused(exponent, splat_float(0.6931472f), log_of_fraction);
+
+    const vf32 infinity = as_float(float_bits(zero) + 0x7F800000), nan = as_float(float_bits(zero) + 0x7FC00000);
+    return if_below(zero, x, if_below(x, infinity, result, x), if_below(x, zero, nan, x - infinity));
+}
+
+/* A series near 0, and 1 - erfc beyond. From 4 on, the result is 1. */
+INLINE vf32 erf_of(vf32 x) {
+    const float ERF_SERIES[] = {-0.00059455936f, 0.0049850987f, -0.02676185f, 0.112817146f, -0.3761249f, 0.12837915f};
+    const float LOG_ERFC_SERIES[] = {0.00021291414f, -0.0032061792f, 0.022861993f,
+                                     -0.10521849f, -0.635751f, -1.1285048f};
+    const vf32 size = at_most(magnitude(x), 4.0f);
+    const vf32 near_zero = fused(size, POLYNOMIAL(size * size, ERF_SERIES), size);
+    const vf32 beyond = 1.0f - exp_of_bounded(size * POLYNOMIAL(size, LOG_ERFC_SERIES));
+    return with_sign(if_below(size, splat_float(0.9375f), near_zero, beyond), x);
+}
+
+/* From the normal distribution's tail beyond |x|, which is 0 from 14.5 on. Far out, it keeps three digits. */
+INLINE vf32 gelu_of(vf32 x) {
+    const float LOG_TAIL_SERIES[] = {-1.0952443e-11f, 8.404945e-10f, -2.7688811e-08f, 5.1120526e-07f, -5.766523e-06f,
+                                     3.9889215e-05f, -0.00014496797f, -0.00010407402f, 0.004942348f, -0.036434323f,
+                                     -0.31828025f, -0.79788786f, -0.6931471f};
+    const vf32 size = at_most(magnitude(x), 14.5f), tail = exp_of_bounded(POLYNOMIAL(size, LOG_TAIL_SERIES));
+    return with_sign(if_below(x, splat_float(0.0f), size * tail, fused(-size, tail, magnitude(x))), x);
+}

@@ -1,0 +1,147 @@
+/* Runs a Formula. Each instruction works on a whole group of vectors, which stay in registers, so choosing the next
+ * instruction costs little beside the arithmetic. Other values wait in slots, in the first-level cache. */
+
+enum {
+    /* The running value takes half of the registers. */
+    STEPS_IN_REGISTERS = HAS_AVX512 || LANES == 4 ? 4 : 2,
+    PREFETCH_BYTES = 2048,
+};
+_Static_assert(STEPS_IN_REGISTERS * STEP * sizeof(float) <= FORMULA_SLOT_BYTES, "a slot holds the running value");
+
+INLINE vf32 as_bool(vi32 mask) { return (vf32)(mask & (vi32)splat_float(1)); }
+
+INLINE vf32 clipped(vf32 x, vf32 low, vf32 high) {
+    const vf32 raised = if_below(x, low, low, x);
+    return (vf32)((vi32)if_below(high, raised, high, raised) | either_nan(low, high));
+}
+
+/* Where an operand's elements are for one group. `pitch` is the distance between float32 vectors: 0 for a scalar. */
+typedef struct {
+    const char *start;
+    size_t pitch;
+} Source;
+
+/* Each reader gives vector number `k` of y. ARRAY_BYTES is the size of an element of the array that it may read. */
+#define READER(name, array_bytes, formula)    \
+    enum { ARRAY_BYTES_##name = array_bytes }; \
+    INLINE vf32 read_##name(Source y UNUSED, Source z UNUSED, int k UNUSED) { return formula; }
+#define ARRAY_READERS(format, array_bytes, formula) \
+    READER(format, array_bytes, formula)            \
+    READER(scaled_##format, array_bytes, (formula) * (vf32)load(z.start))
+
+READER(nothing, 0, splat_float(0))
+READER(scalar, 0, (vf32)load(y.start))
+READER(float32_or_scalar, 4, (vf32)load(y.start + k * y.pitch))
+ARRAY_READERS(float32, 4, (vf32)load(y.start + k * VECTOR_BYTES))
+ARRAY_READERS(float16, 2, widen_float16(y.start + 2 * k * LANES))
+ARRAY_READERS(bfloat16, 2, widen_bfloat16(y.start + 2 * k * LANES))
+ARRAY_READERS(unordered_bfloat16, 2, bfloat16_of_parity(y.start + k / 2 * VECTOR_BYTES, k % 2))
+
+INLINE char *address_of(const FormulaOperand *operand, char *const *arrays, size_t element) {
+    return arrays[operand->array] + operand->offset + element * operand->itemsize;
+}
+
+INLINE Source source_of(const FormulaOperand *operand, char *const *arrays, size_t element) {
+    return (Source){address_of(operand, arrays, element), operand->is_scalar ? 0 : VECTOR_BYTES};
+}
+
+/* The processor's own prefetching falls behind when one loop takes turns with several arrays. */
+INLINE void prefetch_ahead(const FormulaOperand *operand, const char *from, size_t bytes) {
+    if (bytes && operand->itemsize)
+        UNROLLED for (size_t line = 0; line < bytes; line += 64)
+            __builtin_prefetch((const void *)((uintptr_t)from + PREFETCH_BYTES + line));
+}
+
+#define EACH_STEP(s) UNROLLED for (int s = 0; s < steps; s++)
+
+/* Runs the instructions on `steps` steps at a time, from element `first` up to `end`, which lies beyond it. */
+INLINE void interpret(const Instruction *instructions, char *const *arrays, size_t first, size_t end, const int steps) {
+    Floats running[STEPS_IN_REGISTERS];
+    EACH_STEP(s) running[s] = FLOATS(splat_float(0));
+    for (const Instruction *instruction = instructions;;) {
+        const FormulaOperand *second = &instruction->y, *third = &instruction->z;
+        switch ((Opcode)instruction++->opcode) {
+        case OPCODE_end:
+        next_group:
+            instruction = instructions;
+            first += steps * STEP;
+            if (first == end) return;
+            break;
+        case OPCODE_spill: {
+            char *to = address_of(second, arrays, 0);
+            EACH_STEP(s) store_float32(to + s * STEP * 4, running[s]);
+            break;
+        }
+        case OPCODE_keep_scalar: store(address_of(second, arrays, 0), (vu32)running[0].v[0]); break;
+
+#define STORE(format)                                                                                 \
+    case OPCODE_store_##format: {                                                                     \
+        char *to = address_of(second, arrays, first);                                                 \
+        prefetch_ahead(second, to, steps * STEP * ARRAY_BYTES_##format);                              \
+        EACH_STEP(s) store_##format(to + s * STEP * ARRAY_BYTES_##format, positive_nans(running[s])); \
+        if (instruction->opcode == OPCODE_end) goto next_group; /* quicker than the switch */         \
+        break;                                                                                        \
+    }
+            STORE(float32)
+            STORE(float16)
+            STORE(bfloat16)
+            STORE(unordered_bfloat16)
+#undef STORE
+
+#define MOVE(name)
+#define COMPUTE(name, reads, formula)                                                             \
+    case OPCODE_##name: {                                                                         \
+        const Source ys = source_of(second, arrays, first), zs = source_of(third, arrays, first); \
+        prefetch_ahead(second, ys.start, steps * STEP * ARRAY_BYTES_##reads);                     \
+        EACH_STEP(s) UNROLLED EACH(k) {                                                           \
+            const vf32 x UNUSED = running[s].v[k], y UNUSED = read_##reads(ys, zs, 4 * s + k);    \
+            const vf32 z UNUSED = read_float32_or_scalar(zs, zs, 4 * s + k);                      \
+            running[s].v[k] = formula;                                                            \
+        }                                                                                         \
+        break;                                                                                    \
+    }
+#include "opcodes.h"
+#undef MOVE
+#undef COMPUTE
+        default: __builtin_unreachable();
+        }
+    }
+}
+
+static __attribute__((noinline)) void interpret_groups(const Instruction *instructions, char *const *arrays,
+                                                       size_t end) {
+    interpret(instructions, arrays, 0, end, STEPS_IN_REGISTERS);
+}
+
+static __attribute__((noinline)) void interpret_steps(const Instruction *instructions, char *const *arrays,
+                                                      size_t first, size_t end) {
+    interpret(instructions, arrays, first, end, 1);
+}
+
+/* Runs the elements that fill no step on padded copies, so as to touch nothing outside the arrays. */
+static __attribute__((noinline)) void interpret_tail(const Formula *formula, const FormulaRun *run) {
+    const size_t rest = run->count % STEP, done = run->count - rest;
+    char padded[MAX_FORMULA_ARRAYS][STEP * sizeof(float)], *arrays[MAX_FORMULA_ARRAYS + 1];
+    arrays[FORMULA_MEMORY] = run->arrays[FORMULA_MEMORY];
+    for (int k = 0; k < formula->array_count; k++) {
+        const size_t itemsize = formula->itemsizes[k];
+        arrays[k] = padded[k];
+        if (k < formula->result_count) continue;
+        clear(padded[k], sizeof padded[k]);
+        memcpy(padded[k], run->arrays[k] + done * itemsize, rest * itemsize);
+    }
+    interpret_steps(formula->for_each, arrays, 0, STEP);
+    for (int k = 0; k < formula->result_count; k++)
+        memcpy(run->arrays[k] + done * formula->itemsizes[k], padded[k], rest * formula->itemsizes[k]);
+}
+
+static void run_formula(const Formula *formula, const FormulaRun *run) {
+    const size_t in_groups = run->count - run->count % (STEPS_IN_REGISTERS * STEP);
+    const size_t in_steps = run->count - run->count % STEP;
+    for (int k = 0; k < formula->number_count; k++)
+        store(run->arrays[FORMULA_MEMORY] + k * FORMULA_SCALAR_BYTES, (vu32)splat_float(run->numbers[k]));
+    if (formula->once->opcode != OPCODE_end) interpret_steps(formula->once, run->arrays, 0, STEP);
+    if (in_groups) interpret_groups(formula->for_each, run->arrays, in_groups);
+    if (in_steps > in_groups) interpret_steps(formula->for_each, run->arrays, in_groups, in_steps);
+    if (run->count > in_steps) interpret_tail(formula, run);
+}

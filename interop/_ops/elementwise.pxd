@@ -1,0 +1,11 @@
+from .._array.dtype cimport DType
+from .._array.strides cimport Axes
+from .result cimport Result
+
+
+cdef int broadcast_shapes(tuple inputs, Axes* result) except -1
+cdef Result open_elementwise(tuple inputs, object like, object out)
+cdef int prepare_elementwise(
+    Result result, const Axes* axes, DType dtype, tuple broadcast, tuple inputs, bint in_step
+) except -1
+cdef int check_apart(list results) except -1

@@ -1,0 +1,38 @@
+"""The `rounding` and `seed` arguments, and the steps of a stochastic cast."""
+
+import operator
+from typing import SupportsIndex
+
+from .._array.dtype import DType, describe_dtype
+from .._plan.route import FLOAT32
+from .._plan.steps import RandomBits, RoundStochastically, Step, cast
+
+
+def is_stochastic(rounding: str) -> bool:
+    """Check the `rounding` argument, and say which of its two values it has."""
+    if not isinstance(rounding, str) or rounding not in ("nearest", "stochastic"):
+        raise ValueError(f"rounding must be 'nearest' or 'stochastic', got {rounding!r}")
+    return rounding == "stochastic"
+
+
+def read_seed(seed: SupportsIndex, has_use: bool) -> int:
+    """Check a `seed` argument that was given. `has_use` says that the rounding is stochastic."""
+    if not has_use:
+        raise ValueError(f"seed is {seed!r}, but rounding to nearest draws nothing; pass rounding='stochastic' too")
+    try:
+        number = operator.index(seed)
+    except TypeError:
+        raise TypeError(f"seed must be an integer or None, got {type(seed).__name__}") from None
+    if not 0 <= number < 2**64:
+        raise ValueError(f"seed must be from 0 to 2**64 - 1, got {number}")
+    return number
+
+
+def is_narrow_float(dtype: DType) -> bool:
+    """Say whether `dtype` is one that values can be rounded to stochastically."""
+    return describe_dtype(dtype).kind == "float" and dtype.itemsize <= 2
+
+
+def stochastic_cast(x: Step, dtype: DType, stream: int = 0, *, saturate: bool = False) -> Step:
+    """Return the steps that round `x` stochastically to `dtype`. Each result of a call has its own `stream`."""
+    return cast(RoundStochastically(cast(x, FLOAT32), RandomBits(stream), dtype), dtype, saturate=saturate)

@@ -1,0 +1,1 @@
+cdef tuple run_formula(formula, tuple arrays, bytes numbers, like, tuple outs, tuple dtypes, bint is_stochastic, seed)

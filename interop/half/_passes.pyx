@@ -1,0 +1,146 @@
+"""Runs a traced formula on arrays: finds each result's shape, and makes the results of one shape in one pass."""
+from libc.stdint cimport int64_t
+
+from .._array.dtype cimport FLOAT32
+from .._array.strides cimport MAX_RANK, Axes, count_elements, same_shape, to_tuple
+from .._array.tensor cimport Tensor, new_tensor
+from .._ops.elementwise cimport broadcast_shapes, check_apart, open_elementwise, prepare_elementwise
+from .._ops.operands cimport number_tensor
+from .._ops.result cimport Result
+from .._plan.backend cimport Backend, run_job
+from .._plan.job cimport Job, add_input, add_output, count_positions, start_job
+from .._plan.program cimport Program
+
+from .._ops.reductions import slabs
+
+cdef enum:
+    MAX_RESULTS = 4
+
+cdef tuple NO_INPUTS = (number_tensor(0.0, FLOAT32),)  # see `Formula.program_of`
+
+
+cdef tuple run_formula(formula, tuple arrays, bytes numbers, like, tuple outs, tuple dtypes, bint is_stochastic, seed):
+    """Return the results. Each goes into its entry of `outs`, or if that is None, has its entry of `dtypes`.
+
+    Everything is checked before anything is written.
+    """
+    cdef list results = [open_elementwise(arrays, like, out) for out in outs]
+    cdef Result result = results[0]
+    cdef Backend backend = result.backend
+    cdef list operands = list(arrays)
+    for reducer in <tuple>formula.reducers:
+        backend.check_reduces("a reduction")
+        operands.append(describe_reduction(reducer, operands))
+
+    cdef int64_t extents[MAX_RESULTS][MAX_RANK]
+    cdef Axes shapes[MAX_RESULTS]
+    cdef list sources = [picked(operands, indices) for indices in <tuple>formula.operands_of]
+    cdef int index
+    for index in range(len(results)):
+        shapes[index] = Axes(0, &extents[index][0], NULL)
+        broadcast_shapes(sources[index], &shapes[index])
+    dtypes = tuple([
+        dtypes[index] if result.given is None else result.given.dtype for index, result in enumerate(results)
+    ])
+    cdef list groups = group_by_shape(shapes, len(results))
+    cdef list passes = [formula.pass_for(group, dtypes, is_stochastic) for group in groups]
+
+    # Only the last pass may write over an input, since the others must still read it.
+    cdef tuple written_last = passes[-1].results
+    for index, result in enumerate(results):
+        prepare_elementwise(result, &shapes[index], dtypes[index], sources[index], arrays, index in written_last)
+    check_apart(results)
+    if is_stochastic and seed is None:
+        seed = backend.draw_seed()
+    for each in passes:
+        run_pass(each, results, operands, numbers, seed)
+    return tuple([result.finish() for result in results])
+
+
+cdef inline tuple picked(list operands, tuple indices):
+    return tuple([operands[index] for index in indices]) or NO_INPUTS
+
+
+cdef list group_by_shape(const Axes* shapes, int count):
+    """Return the indices of the results of each shape. The largest shape comes last."""
+    cdef list groups = []
+    cdef tuple group
+    cdef int first, index
+    for first in range(count):
+        group = tuple([index for index in range(count) if same_shape(&shapes[index], &shapes[first])])
+        if group[0] == first:
+            groups.append((count_elements(&shapes[first]), group))
+    groups.sort()
+    return [entry[1] for entry in groups]
+
+
+cdef Tensor describe_reduction(reducer, list operands):
+    """Return a Tensor without memory, that has the shape of a reduction's result."""
+    cdef int64_t extents[MAX_RANK]
+    cdef Axes whole = Axes(0, &extents[0], NULL)
+    cdef int axis
+    broadcast_shapes(picked(operands, reducer.inputs), &whole)
+    cdef Tensor reduced = new_tensor(Tensor, whole.ndim, FLOAT32, None)
+    for axis in range(whole.ndim):
+        reduced.axes.shape[axis], reduced.axes.strides[axis] = extents[axis], 0
+    for axis in reducer.axes:
+        if extents[whole.ndim + axis] == 0 and reducer.statistic in ("min", "max"):
+            raise ValueError(f"a value of shape {reduced.shape} is empty, so it has no smallest or largest element")
+        reduced.axes.shape[whole.ndim + axis] = 1
+    return reduced
+
+
+cdef int run_pass(each, list results, list operands, bytes numbers, seed) except -1:
+    """Run a Pass. With reductions it goes slab by slab, so that their results stay small."""
+    cdef list written = [results[index] for index in <tuple>each.results]
+    cdef Tensor whole = (<Result>written[0]).tensor
+    if not each.reductions:
+        return run_slab(each, written, (), operands, numbers, seed)
+    axes = tuple(sorted([whole.axes.ndim + axis for axis in each.reduced_axes]))
+    for slab in slabs(whole, axes) if count_elements(&whole.axes) else ():
+        parts = [part_of(operand, slab) for operand in operands] if slab else list(operands)
+        for reducer in each.reductions:
+            parts[reducer.operand] = reducer.compute(with_first_broadcast(picked(parts, reducer.inputs)), numbers)
+        run_slab(each, written, slab, parts, numbers, seed)
+    return 0
+
+
+cdef Tensor part_of(Tensor operand, tuple slab):
+    """Return the part of an operand that broadcasts to a slab of the result."""
+    cdef int axis, added = len(slab) - operand.axes.ndim
+    if added < 0:
+        return operand  # which only another pass reads
+    return operand[tuple([
+        slice(None) if operand.axes.shape[axis] == 1 else slab[added + axis] for axis in range(operand.axes.ndim)
+    ])]
+
+
+cdef tuple with_first_broadcast(tuple inputs):
+    """Return the inputs of a fold, which takes its shape from the first."""
+    cdef int64_t extents[MAX_RANK]
+    cdef Axes whole = Axes(0, &extents[0], NULL)
+    broadcast_shapes(inputs, &whole)
+    if same_shape(&whole, &(<Tensor>inputs[0]).axes):
+        return inputs
+    return (inputs[0].broadcast_to(to_tuple(extents, whole.ndim)), *inputs[1:])
+
+
+cdef int run_slab(each, list written, tuple slab, list operands, bytes numbers, seed) except -1:
+    """Run a Pass's Program into one slab of its Results, or into all of them if `slab` is empty."""
+    cdef Result first = written[0], result
+    cdef Program program = each.program
+    cdef list targets = [result.tensor[slab] if slab else result.tensor for result in written]
+    cdef Job job
+    cdef int axis
+    start_job(&job, targets[0])
+    for tensor in picked(operands, each.inputs):
+        add_input(&job, <Tensor>tensor)
+    for tensor in targets[1:]:
+        add_output(&job, <Tensor>tensor)
+    job.numbers, job.may_stream = <const float*><const char*>numbers, first.tensor is first.given
+    if program.is_random:
+        job.seed = seed
+        count_positions(&job, &first.tensor.axes, 0)
+        for axis in range(len(slab)):
+            job.position += <int64_t>(slab[axis].start or 0) * job.axes[axis].position_step
+    return run_job(first.backend, program, &job)
