@@ -32,7 +32,11 @@ def run(script, folder):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_example(example, tmp_path):
-    assert run(example, tmp_path)
+    printed = run(example, tmp_path)
+    assert printed
+    if example.name == "train_in_bfloat16.py":
+        in_float32, to_nearest, stochastic = map(float, re.findall(r": ([\d.]+)", printed))
+        assert stochastic < 1.1 * in_float32 < to_nearest / 10
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda path: path.name)
