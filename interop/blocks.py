@@ -31,16 +31,20 @@ _LONGER_BLOCKS = {"nibble_pair": BLOCK_FORMATS["nibbles"], "float4_pair": BLOCK_
 
 class _Format(NamedTuple):
     row: dict[str, Any]
-    parts: dict[str, tuple[DType, ...]]  # the dtypes that each may have; the first is the one that is written
+    parts: dict[str, tuple[DType, ...]]  # the dtypes that each may have; encode writes the first that it can
     values: DType = FLOAT32  # what the kernels take and give
 
 
-_NVFP4_PARTS = {"data": (_BYTES, _PAIRS), "scales": (_E4M3,), "global scale": (FLOAT32,)}
+_NVFP4_PARTS = {"data": (_BYTES, _PAIRS), "scales": (_E4M3, _BYTES), "global scale": (FLOAT32,)}
 _GGUF = ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "gguf_mxfp4")
 _FORMATS = {
     **{
         name: _Format(BLOCK_FORMATS[name], {"data": data, "scales": (_BYTES, _E8M0)})
-        for name, data in {"mxfp4": (_BYTES, _PAIRS), "mxfp8_e4m3": (_E4M3,), "mxfp8_e5m2": (_E5M2,)}.items()
+        for name, data in {
+            "mxfp4": (_BYTES, _PAIRS),
+            "mxfp8_e4m3": (_E4M3, _BYTES),
+            "mxfp8_e5m2": (_E5M2, _BYTES),
+        }.items()
     },
     **{name: _Format(BLOCK_FORMATS[name], _NVFP4_PARTS) for name in ("nvfp4", "nvfp4_compressed_tensors")},
     **{name: _Format(BLOCK_FORMATS["nibble_pair"], {"data": (_BYTES,)}, as_dtype(name)) for name in ("int4", "uint4")},
@@ -55,6 +59,7 @@ def encode(x: Array, format: str, *, rule: str = "floor") -> tuple[Array, ...]:
     `format` is "mxfp4", "mxfp8_e4m3", "mxfp8_e5m2", "nvfp4", "nvfp4_compressed_tensors", "q8_0", "q4_0" or "q4_1"; or
     "int4", "uint4" or "float4_e2m1fn", which only round and pack. Blocks run along the last axis, which they must fill.
     `rule` chooses an MX block's scale: "floor", as the OCP specification does, or "rceil", which never clips.
+    A framework without fp8, such as CuPy, gets those parts as uint8.
     """
     found = _format_named(format)
     elements, nbytes = found.row["elements"], found.row["bytes"]
@@ -71,7 +76,7 @@ def encode(x: Array, format: str, *, rule: str = "floor") -> tuple[Array, ...]:
     results, parts = [Result(x, None) for _ in found.parts], []
     shapes = (*rows, blocks * nbytes), (*rows, blocks), ()
     for result, shape, dtypes in zip(results, shapes, found.parts.values(), strict=False):
-        parts.append(result.prepare(shape, dtypes[0], values.layout if shape else None, (values,)))
+        parts.append(result.prepare(shape, _dtype_for(x, dtypes[0]), values.layout if shape else None, (values,)))
     program = casting(values.dtype, found.values, saturate=False)
     if len(parts) == 3:
         # The data's memory is free until the second pass, so it holds each block's largest magnitude.
@@ -100,6 +105,15 @@ def decode(parts: Sequence[Array], format: str, dtype: DTypeLike = "float32", *,
     _run(result, found.row, casting(found.values, wanted, saturate=False), values, tensors, encodes=False)
     note_copy(values.nbytes, "decode")
     return result.finish()
+
+
+def _dtype_for(x: Array, dtype: DType) -> DType:
+    """Return the dtype of a part that is made for `x`: bytes if its framework has no fp8, as CuPy has none."""
+    try:
+        reader_of(x).results.check_dtype(dtype, "the result")
+    except TypeError:
+        return _BYTES
+    return dtype
 
 
 def _format_named(name: str) -> _Format:

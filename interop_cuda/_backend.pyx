@@ -3,15 +3,15 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType, Tensor, copy_job, face_forwards,
-                              new_tensor, simplify_axes)
+from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType, Tensor, checked_nbytes, copy_job,
+                              face_forwards, new_tensor, set_row_major, simplify_axes)
 
 from ._blocks cimport code_on_device
 from ._buffer cimport CudaBuffer
-from ._jit.kernels cimport can_run_kernels
+from ._jit.kernels cimport KernelAttempt
 from ._jit.launch cimport launch_job
-from ._jit.shapes cimport MAX_CONSTANT_BYTES
-from ._memory.ordering cimport MARKS_END, await_job, move_home, note_job
+from ._jit.launches cimport Constants
+from ._memory.ordering cimport MARKS_END, move_home
 from ._memory.owners cimport allocate_from_pool
 from ._ranges cimport find_ranges
 from ._resizing cimport resize_for_device
@@ -22,20 +22,23 @@ from ._transfer.upload cimport send_job
 from ._transfer.within cimport copy_within
 
 from ._jit.formulas import HOST_ONLY
-from ._runtime.errors import CudaError
 
 
 @cython.no_gc
 cdef class CudaBackend(Workspace):
     cdef Tensor allocate(self, const Axes* axes, DType dtype):
         cdef Tensor buffer = new_tensor(CudaBuffer, axes.ndim, dtype, None)
-        cdef Scope scope
         memcpy(buffer.axes.shape, axes.shape, axes.ndim * sizeof(int64_t))
-        enter_device(self.queue.device, &scope)
-        try:
-            allocate_from_pool(buffer, self.queue, True)
-        finally:
-            leave_device(&scope)
+        allocate_from_pool(buffer, self.queue, self.queue.is_for_staging)
+        return buffer
+
+    cdef Tensor allocate_temporary(self, const Axes* axes, DType dtype):
+        cdef Tensor memory, buffer = new_tensor(CudaBuffer, axes.ndim, dtype, None)
+        memcpy(buffer.axes.shape, axes.shape, axes.ndim * sizeof(int64_t))
+        with OnDevice(self.queue.device):
+            memory = self.scratch(checked_nbytes(axes, dtype.itemsize, "the result"))
+        set_row_major(&buffer.axes, dtype.itemsize)
+        buffer.data, buffer.owner, buffer.device_index = memory.data, memory.owner, memory.device_index
         return buffer
 
     cdef int check_runs(self, Program program) except -1:
@@ -75,8 +78,7 @@ cdef class CudaBackend(Workspace):
 
     cdef int run_resized(self, list jobs) except -1:
         with OnDevice(self.queue.device):
-            for job in jobs:
-                resize_for_device(self, job, self.non_blocking)
+            resize_for_device(self, jobs, self.non_blocking)
         return 0
 
     cpdef Tensor find_range(self, Program program, tuple inputs, tuple axes, bytes numbers):
@@ -91,32 +93,25 @@ cdef class CudaBackend(Workspace):
         face_forwards(job, OUT)
         if not (self.uploads and all_inputs_on_host(job)):
             return self.run_kernel(program, job)
-        if widens(job) and can_run_kernels(self.queue.device):
-            copy_job(&attempt, job)
-            try:
-                return self.run_kernel(program, &attempt)
-            except CudaError:
-                if can_run_kernels(self.queue.device):
-                    raise
+        if widens(job):
+            with KernelAttempt(self.queue.device) as may_try:
+                if may_try:
+                    copy_job(&attempt, job)
+                    return self.run_kernel(program, &attempt)
         return send_job(self, program, job, self.non_blocking)
 
     cdef int run_kernel(self, Program program, Job* job) except -1:
-        cdef char constants[MAX_CONSTANT_BYTES]
-        cdef int64_t since
-        cdef int mask = 0
+        cdef Constants constants
         cdef Tensor table = None
-        cdef list brought = place_inputs(self, job, constants, &mask, self.uploads, self.non_blocking)
+        cdef list brought = place_inputs(self, job, &constants, self.uploads, self.non_blocking)
         if brought is not None:
             simplify_axes(job, OUT)
-        if not (program.steps or mask):
+        if not (program.steps or constants.mask):
             return copy_within(self.queue, job)
         if job.table:
             table = table_on(self.queue.device, <Tensor>job.table)
-        since = await_job(self.queue, job)
-        try:
-            return launch_job(self.queue, program, job, NULL if table is None else table.data, constants, mask)
-        finally:
-            note_job(self.queue, job, since, MARKS_END if self.non_blocking else 0)
+        cdef int flags = MARKS_END if self.non_blocking else 0
+        return launch_job(self.queue, program, job, NULL if table is None else table.data, &constants, flags)
 
 
 cdef object host_only(str operation, int device):

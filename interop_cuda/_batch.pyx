@@ -73,7 +73,7 @@ def export_batch(batch, *, stream=None):
     with OnDevice(queue.device), lock:
         queue.refuse_capture("export_batch, whose table may change; export before the capture")
         for memory in {memory_of(member) for member in members}:
-            (<Memory>memory).needs_fence = True
+            (<Memory>memory).note_export()
             await_memory(queue, memory)
         table = tables.get(batch)
         if table is None or table.buffer.device_index != queue.device.ordinal:

@@ -7,7 +7,7 @@ from interop._device cimport (DEVICE_GUARD, HOST, OPAQUE, Destination, check_ope
 from ._memory.ordering cimport move_home, ready_event_of
 from ._memory.owners cimport allocate_from_pool, memory_of
 from ._memory.pinned cimport is_pinned
-from ._memory.workspace cimport Workspace
+from ._memory.workspace cimport Workspace, workspace_on
 from ._runtime.devices cimport OnDevice, Scope, enter_device, get_device, leave_device, parse_device
 from ._runtime.driver cimport start_driver
 from ._runtime.streams cimport Queue, queue_on
@@ -51,7 +51,7 @@ cdef class CudaBuffer(Tensor):
             or not (is_row_major_tensor(target) and (not target.size or is_pinned(target.data, target.nbytes)))
         ):
             raise ValueError("wait=False needs an out that is pinned and row-major; get one from pinned_empty")
-        space = workspace_of(self)
+        space = workspace_on(memory_of(self).queue())
         with OnDevice(space.queue.device):
             event = receive_later(space, self, target)
         note_copy(nbytes_of(self), "download")
@@ -91,14 +91,8 @@ cdef class CudaBuffer(Tensor):
 name_publicly(CudaBuffer, "interop_cuda.CudaBuffer")
 
 
-cdef Workspace workspace_of(Tensor buffer):
-    cdef Workspace space = Workspace.__new__(Workspace)
-    space.queue, space.device_index = memory_of(buffer).queue(), buffer.device_index
-    return space
-
-
 cdef Tensor download_to(Tensor buffer, Tensor target):
-    cdef Workspace space = workspace_of(buffer)
+    cdef Workspace space = workspace_on(memory_of(buffer).queue())
     cdef Scope scope
     source = same_view(buffer)  # another thread may close the buffer meanwhile
     enter_device(space.queue.device, &scope)
@@ -113,7 +107,7 @@ cdef Tensor download_to(Tensor buffer, Tensor target):
 cdef int export_on_host(Tensor buffer) except -1:
     """Prepares for a consumer whose stream is unknown."""
     with cython.critical_section(DEVICE_GUARD):
-        memory_of(buffer).needs_fence = True
+        memory_of(buffer).note_export()
     ready_event_of(buffer).synchronize()
     return 0
 
@@ -122,12 +116,7 @@ def empty(shape, dtype, *, layout=None, device=None, stream=None):
     """An uninitialised row-major buffer that work on `stream` may use at once."""
     cdef Tensor buffer = describe_new(CudaBuffer, shape, dtype, layout)
     cdef Queue queue = queue_on(stream, parse_device(device))
-    cdef Scope scope
-    enter_device(queue.device, &scope)
-    try:
-        allocate_from_pool(buffer, queue, True)
-    finally:
-        leave_device(&scope)
+    allocate_from_pool(buffer, queue, False)
     return buffer
 
 

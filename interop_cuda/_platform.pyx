@@ -3,19 +3,19 @@ cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from interop._device cimport (DEVICE_GUARD, LEGACY_STREAM, UNKNOWN_STREAM, Backend, Platform, Reading, Target,
-                              Tensor, allocate_like, count_elements, new_tensor)
+from interop._device cimport (DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, UNKNOWN_STREAM, Backend, Platform,
+                              Reading, Target, Tensor, allocate_like, count_elements, new_tensor)
 
 from ._backend cimport CudaBackend, backend_on
 from ._buffer cimport CudaBuffer, download_to, export_on_host
 from ._memory.ordering cimport await_memory
 from ._memory.owners cimport ForeignMemory, Memory, memory_of
 from ._runtime.devices cimport Device, OnDevice, Pointer, current_device, describe_pointer, get_device, parse_device
-from ._runtime.streams cimport Queue, make_queue, queue_for, queue_on
+from ._runtime.streams cimport Queue, current_queue, make_queue, queue_for, queue_on
 
 from ._check import run_checks
 from ._runtime.devices import device_count, is_available
-from ._runtime.driver import call
+from ._runtime.driver import call, version_name
 from ._runtime.errors import CudaError
 
 
@@ -26,18 +26,21 @@ cdef class Cuda(Platform):
         return backend_on(memory_of(tensor).queue(), allocator)
 
     cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Target producer, Reading how):
-        cdef Device device = device_holding(raw, how) if raw.device_index < 0 else get_device(raw.device_index)
+        cdef Device device = device_holding(raw, how) if producer is None else get_device(raw.device_index)
         raw.device_index = device.ordinal
         if how.describes:
             return raw
         cdef ForeignMemory memory = ForeignMemory.__new__(ForeignMemory)
         memory.keep, memory.reused_in_order = raw.owner, producer is not None
         if producer is not None:
-            memory.producer = make_queue(device, stream)
+            memory.producer = current_queue(producer, device)
         elif stream != UNKNOWN_STREAM:
             memory.producer = queue_for(stream, device)
+            if stream > PER_THREAD_STREAM:
+                memory.producer.keep = raw.owner  # the stream is only promised to last as long as the array
         else:
-            memory.settles = not (how.lasts or raw.readonly)
+            # Holding the array until a later call would stop JAX from donating it. Only a view lets the host go on.
+            memory.host_waits = how.hands_over or not how.lasts
         memory.last = memory.producer or import_queue(device, how.stream)
         memory.home = memory.last if memory.last.device is device else import_queue(device, how.stream)
         if memory.last.thread:
@@ -55,7 +58,7 @@ cdef class Cuda(Platform):
         cdef Memory memory = memory_of(tensor)
         cdef Queue consumer
         with cython.critical_section(DEVICE_GUARD):
-            memory.needs_fence = True
+            memory.note_export()
             if stream == UNKNOWN_STREAM:
                 return 0
             consumer = make_queue(memory.home.device, stream)
@@ -78,7 +81,7 @@ cdef class Cuda(Platform):
         cdef Queue queue = queue_on(stream, parse_device(device))
         cdef bint is_theirs = target.has_streams and stream is None
         if is_theirs:
-            queue = make_queue(queue.device, target.current_stream(queue.device.ordinal) or LEGACY_STREAM)
+            queue = current_queue(target, queue.device)
         cdef CudaBackend backend = backend_on(queue, target if is_theirs else None)
         backend.uploads, backend.marks_end = True, stream is not None
         return backend
@@ -94,7 +97,7 @@ cdef class Cuda(Platform):
             version = call("cuDriverGetVersion")
         except CudaError as error:
             return f"not available: {error}"
-        return f"driver {version // 1000}.{version % 1000 // 10}; {', '.join(names)}"
+        return f"driver {version_name(version)}; {', '.join(names)}"
 
     def check(self):
         return is_available() and run_checks()
@@ -109,10 +112,17 @@ cdef Queue import_queue(Device device, object stream):
 
 
 cdef Device device_holding(Tensor raw, Reading how):
+    """Return the device of memory from any producer, after checking that our kernels could use it."""
     cdef Pointer pointer
     if not count_elements(&raw.axes):
-        return queue_for(how.stream, None).device
+        return queue_for(how.stream, None).device if raw.device_index < 0 else get_device(raw.device_index)
     describe_pointer(raw.data, &pointer)
     if not pointer.is_known:
         raise BufferError(f"x claims to be on a GPU, but CUDA does not know its address {raw.data_ptr:#x}")
-    return get_device(pointer.ordinal)
+    cdef Device device = get_device(pointer.ordinal if raw.device_index < 0 else raw.device_index)
+    if pointer.context and pointer.context != get_device(pointer.ordinal).context:
+        raise BufferError(
+            f"x belongs to a CUDA context of its own, but interop works in the primary context of {device}, as torch "
+            "and CuPy do; have its library use that one, as with PyCUDA's pycuda.autoprimaryctx"
+        )
+    return device

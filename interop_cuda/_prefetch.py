@@ -10,7 +10,7 @@ from interop._device import is_nest, move, target_named
 
 from ._buffer import as_cuda_buffer
 from ._runtime.devices import parse_device
-from ._runtime.streams import Stream, queue_on
+from ._runtime.streams import Stream, for_staging, queue_on
 from ._upload import to_cuda_buffer
 
 
@@ -37,8 +37,8 @@ def prefetch(
 
     By default they run on a stream of their own, beside the consumer's work. An error is raised in its array's turn.
 
-    With `to`, such as "torch", that framework's arrays are yielded, ready on its current stream. An item may be a nest,
-    as in `interop.to`; it then takes only `dtype`.
+    With `to`, such as "torch", that framework's arrays are yielded, in its own memory and ready on its current stream.
+    An item may be a nest, as in `interop.to`; it then takes only `dtype`.
     """
     if not isinstance(depth, SupportsIndex) or operator.index(depth) < 0:
         error = ValueError if isinstance(depth, SupportsIndex) else TypeError
@@ -46,7 +46,11 @@ def prefetch(
     if isinstance(channels, Iterator):
         channels = tuple(channels)
     upload_stream = Stream(device) if stream is None else stream
-    ordinal = queue_on(upload_stream, parse_device(device)).device.ordinal
+    gpu = queue_on(upload_stream, parse_device(device)).device
+    ordinal = gpu.ordinal
+    is_staged = to is not None and target_named(to, "to") is not target_named("tensor", "to")
+    if is_staged:
+        upload_stream = for_staging(upload_stream, gpu)
     options: dict[str, Any] = {
         "layout": layout,
         "channels": channels,
@@ -80,10 +84,12 @@ def prefetch(
         return move(item, "tensor", dtype=dtype, device=f"cuda:{ordinal}", copy=True, stream=upload_stream)
 
     uploads = _run_ahead(map(upload, arrays), depth)
-    if to is None:
-        return uploads
-    target_named(to, "to")
-    return (move(item, to, is_private=True) for item in uploads)
+    return _copied_for(to, uploads) if to is not None and is_staged else uploads
+
+
+def _copied_for(target: str, uploads: Iterator[Any]) -> Iterator[Any]:
+    """Yield each upload in the framework's own memory. Unlike a loop, `map` does not hold on to the last one."""
+    yield from map(lambda item: move(item, target, is_staged=True), uploads)  # noqa: C417
 
 
 def _run_ahead(uploads: Iterator[Any], depth: int) -> Iterator[Any]:

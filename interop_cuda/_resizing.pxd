@@ -1,6 +1,4 @@
-from interop._device cimport ResizedJob
-
 from ._memory.workspace cimport Workspace
 
 
-cdef int resize_for_device(Workspace space, ResizedJob image, bint non_blocking) except -1
+cdef int resize_for_device(Workspace space, list images, bint non_blocking) except -1

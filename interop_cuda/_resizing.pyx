@@ -1,38 +1,42 @@
 """Resized jobs whose result is on a GPU, which must be entered. An upload resizes where fewer bytes cross the bus."""
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t
 
 from interop._device cimport (ACROSS, DOWN, HOST, HOST_BACKEND, OUT, SOURCE, UINT8, Axis, Filter, Job, Resampling,
-                              Tensor, Weights, allocate_elements, copy_job, copying, count_work, end_of_taps, first_tap,
-                              new_tensor, slowness)
+                              ResizedJob, Tensor, allocate_elements, copy_job, copying, count_work, end_of_taps,
+                              first_tap, new_tensor, slowness)
 
-from ._jit.kernels cimport can_run_kernels
-from ._jit.launch cimport start_kernel
-from ._jit.shapes cimport MAX_CONSTANT_BYTES, MAX_PICKS, KernelFilter, Launch, choose_resize, describe_launch
-from ._memory.ordering cimport MARKS_END, await_job, note_job
-from ._transfer.operands cimport bring_operand, distinct_bytes, place_inputs, table_on, upload_table
+from ._images cimport resize_together
+from ._jit.kernels cimport KernelAttempt
+from ._jit.launches cimport MAX_PICKS
+from ._transfer.operands cimport bring_operand, distinct_bytes
 from ._transfer.within cimport take_as_source
-
-from ._runtime.errors import CudaError
 
 cdef enum:
     PIECE_BYTES = 4 * 1024 * 1024  # resized on the host while the last piece is on its way
 
-cdef set captured_tables = set()  # a graph may read their copies at any time
 
-
-cdef int resize_for_device(Workspace space, ResizedJob image, bint non_blocking) except -1:
-    cdef Job window
+cdef int resize_for_device(Workspace space, list images, bint non_blocking) except -1:
+    """Run ResizedJobs and their margins. Their sources are all on the host, or all on one GPU."""
+    cdef ResizedJob image = images[0]
     if (<Tensor>image.work.job.tensors[SOURCE]).device_index != HOST:
-        return resize_on_device(space, image, non_blocking)
+        return resize_on_device(space, images, non_blocking)
+    cdef list growing = [image for image in images if grows(image)]
+    with KernelAttempt(space.queue.device) as may_try:
+        if may_try and growing:
+            resize_on_device(space, growing, non_blocking)
+            images = [image for image in images if not grows(image)]
+    for image in images:
+        image.fill_margins(space)
+        resize_and_upload(space, image)
+    return 0
+
+
+cdef bint grows(ResizedJob image) noexcept:
+    """Say whether the resized image has more pixels than it reads."""
+    cdef Job window
     describe_window(&window, &image.work)
-    if distinct_bytes(&window, SOURCE) < count_work(&image.work.job) and can_run_kernels(space.queue.device):
-        try:
-            return resize_on_device(space, image, non_blocking)
-        except CudaError:
-            if can_run_kernels(space.queue.device):
-                raise
-    return resize_and_upload(space, image)
+    return distinct_bytes(&window, SOURCE) < count_work(&image.work.job)
 
 
 cdef void describe_window(Job* window, const Resampling* work) noexcept:
@@ -44,9 +48,8 @@ cdef void describe_window(Job* window, const Resampling* work) noexcept:
     for side in range(2):
         filter = &work.filters[side]
         along = &window.axes[window.ndim - 3 + side]
-        along.extent, along.strides[SOURCE] = end_of_taps(
-            filter, along.extent - 1
-        ) - first_tap(filter, 0), filter.stride
+        along.extent = end_of_taps(filter, along.extent - 1) - first_tap(filter, 0)
+        along.strides[SOURCE] = filter.stride
         window.data[SOURCE] += first_tap(filter, 0) * filter.stride
 
 
@@ -96,43 +99,24 @@ cdef Tensor bring_window(Workspace space, Resampling* work, bint non_blocking):
     return scratch
 
 
-cdef Tensor table_for(Workspace space, Weights weights):
-    """Photos come in too many sizes to keep their tables on the device, and one is quickly sent."""
-    if not space.queue.is_capturing():
-        return upload_table(space, weights.table)
-    captured_tables.add(weights.table)
-    return table_on(space.queue.device, weights.table)
-
-
-cdef int resize_on_device(Workspace space, ResizedJob image, bint non_blocking) except -1:
-    cdef Resampling work = image.work
-    cdef Job* job = &work.job
-    cdef char constants[MAX_CONSTANT_BYTES]
-    cdef Launch launch
-    cdef KernelFilter filters[2]
-    cdef Weights weights
-    cdef Tensor table
-    cdef int axis, side, mask = 0
-    cdef int64_t extent
+cdef list with_few_picks(ResizedJob image):
+    """Return copies of an image, cut up so that none has more picked channels than a launch can hold."""
+    cdef Job* job = &image.work.job
+    cdef int axis, picked = 0
     for axis in range(job.ndim):
-        extent = job.axes[axis].extent
-        if job.axes[axis].picked and extent > MAX_PICKS:
-            resize_on_device(space, image.narrowed(axis, 0, extent // 2), non_blocking)
-            return resize_on_device(space, image.narrowed(axis, extent // 2, extent - extent // 2), non_blocking)
-    cdef list kept = []
-    if (<Tensor>job.tensors[SOURCE]).device_index != space.device_index:
-        kept.append(bring_window(space, &work, non_blocking))
-    kept.append(place_inputs(space, job, constants, &mask, False, False))
-    for side in range(2):
-        weights = image.weights[side]
-        table = table_for(space, weights)
-        kept.append(table)
-        filters[side].entries = <uintptr_t>table.data + (<char*>work.filters[side].entries - weights.table.data)
-        filters[side].entry_bytes, filters[side].stride = weights.table.axes.strides[0], work.filters[side].stride
-    describe_launch(&launch, job, mask, image.program.is_random)
-    choose_resize(&launch, filters, work.is_vertical_first, work.is_opencv)
-    cdef int64_t since = await_job(space.queue, job)
-    try:
-        return start_kernel(space.queue, image.program, &launch, constants)
-    finally:
-        note_job(space.queue, job, since, MARKS_END if non_blocking else 0)
+        if job.axes[axis].picked:
+            picked = axis
+    cdef int64_t extent = job.axes[picked].extent, step = MAX_PICKS if job.picks else extent
+    return [image.narrowed(picked, start, min(step, extent - start)) for start in range(0, extent, step)]
+
+
+cdef int resize_on_device(Workspace space, list images, bint non_blocking) except -1:
+    cdef ResizedJob image, part
+    cdef list parts = []
+    for image in images:
+        for part in with_few_picks(image):
+            if (<Tensor>part.work.job.tensors[SOURCE]).device_index != space.device_index:
+                part.kept += (bring_window(space, &part.work, non_blocking),)
+            parts.append(part)
+        parts += image.margins
+    return resize_together(space, parts, non_blocking)

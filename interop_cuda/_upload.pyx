@@ -32,7 +32,7 @@ def to_cuda_buffer(
         return written
     memory = memory_of(result.given)
     if type(memory) is ForeignMemory:
-        (<ForeignMemory>memory).settles = False  # the caller now has the means to wait
+        (<ForeignMemory>memory).host_waits = False  # the caller now has the means to wait
     return result.given
 
 

@@ -9,6 +9,7 @@ from .._array.tensor cimport HOST, Tensor, is_row_major_tensor
 from .._kernels.declarations cimport FloatMode, Run, enter_default_float_mode, restore_float_mode
 from .._plan.job cimport BlockWork, Job
 from .._plan.program cimport Program, casting
+from .._plan.resized cimport ResizedJob
 from .blocks cimport code_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan
 from .pipeline cimport Stages, stages_for, stages_for_plan
@@ -40,6 +41,8 @@ cdef class Cpu(Backend):
         return code_on_host(program, job, work)
 
     cdef int run_resized(self, list jobs) except -1:
+        for job in jobs:
+            (<ResizedJob>job).fill_margins(self)
         return resize_on_host(jobs)
 
     cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1:

@@ -28,6 +28,7 @@ cdef class Request:
     cdef int device  # STAYS, HOST or a CUDA ordinal
     cdef Backend uploader  # to that ordinal
     cdef bint always_uploads  # even what is on that device, so that all of it is on the uploader's stream
+    cdef bint has_staged_sources  # they are a loader's temporaries, whose stream is busy with later uploads
     cdef dict casts  # from dtype to dtype, or None
     cdef dict scalar_casts  # the same for arrays of rank 0
     cdef bint takes_stand_ins  # for dtypes that the target lacks

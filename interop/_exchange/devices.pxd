@@ -32,5 +32,6 @@ cpdef int leading_operand(tuple tensors, names) except -1
 cpdef bint share_device(Tensor a, Tensor b) noexcept
 cpdef bint can_reach(Tensor leader, Tensor number) noexcept
 cdef object own_allocation(Target target, Backend backend, const Axes* axes, DType dtype)
+cdef Tensor allocate_result(Target target, Backend backend, const Axes* axes, DType dtype)
 cdef Tensor adopt(Tensor raw, uintptr_t stream, Target producer, Reading how)
 cpdef Tensor adopt_from(Target producer, Tensor raw, Reading how)

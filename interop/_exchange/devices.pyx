@@ -3,7 +3,7 @@ from .._array.strides cimport to_tuple
 from .._array.tensor cimport HOST, check_on_host
 from .._cpu.backend cimport CPU
 from .dlpack cimport UNKNOWN_DEVICE
-from .obstacles cimport ON_HOST
+from .obstacles cimport ON_DEVICE, ON_HOST
 
 from importlib import import_module
 
@@ -18,6 +18,7 @@ cdef class Platform:
         raise NotImplementedError
 
     cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Target producer, Reading how):
+        """Return the buffer for another library's memory. Its work is pending on `stream`, or on that of `producer`."""
         raise NotImplementedError
 
     cdef uintptr_t import_stream(self, int device, object stream) except 0:
@@ -119,6 +120,13 @@ cdef object own_allocation(Target target, Backend backend, const Axes* axes, DTy
     return target.empty_on_device(to_tuple(axes.shape, axes.ndim), dtype, backend.device_index)
 
 
+cdef Tensor allocate_result(Target target, Backend backend, const Axes* axes, DType dtype):
+    """Return memory of ours for a result. It is only temporary if the target will copy it or have it downloaded."""
+    if target.copies_results or target.refuses & ON_DEVICE:
+        return backend.allocate_temporary(axes, dtype)
+    return backend.allocate(axes, dtype)
+
+
 cdef Tensor adopt(Tensor raw, uintptr_t stream, Target producer, Reading how):
     """Makes device memory a CudaBuffer, which knows that work may be pending on the producer's `stream`."""
     if raw.device_index == HOST or (how.describes and raw.device_index != UNKNOWN_DEVICE):
@@ -130,4 +138,4 @@ cpdef Tensor adopt_from(Target producer, Tensor raw, Reading how):
     """`adopt`, for a device array of a framework that has a current stream."""
     if how.describes:
         return raw
-    return cuda().take_in(raw, producer.current_stream(raw.device_index) or LEGACY_STREAM, producer, how)
+    return cuda().take_in(raw, UNKNOWN_STREAM, producer, how)

@@ -1,6 +1,11 @@
+from collections.abc import Callable
+from typing import TypeVar
+
 from typing_extensions import CapsuleType, disjoint_base
 
 from .._array.tensor import Tensor
+
+_Result = TypeVar("_Result")
 
 def export_dlpack(
     tensor: Tensor, stream: object, max_version: object, dl_device: object, copy: object
@@ -15,3 +20,4 @@ class Offer:
     ) -> CapsuleType: ...
 
 def settled_capsule(tensor: Tensor) -> object: ...
+def lend(tensor: Tensor, borrow: Callable[[Offer], _Result]) -> _Result: ...

@@ -68,10 +68,28 @@ def settled_capsule(Tensor tensor not None):
     return make_capsule(tensor, False)
 
 
+def lend(Tensor tensor not None, borrow):
+    """Return `borrow(offer)`, for a function that has finished with the Offer's memory by the time that it returns.
+
+    So, unlike after any other export, the memory can be reused without a wait for the whole device.
+    """
+    cdef Offer offer = Offer(tensor)
+    offer.is_loan = True
+    if tensor.device_index != HOST:
+        tensor.synchronize()
+    try:
+        return borrow(offer)
+    except BaseException:
+        if tensor.device_index != HOST:
+            cuda().export_to(tensor, UNKNOWN_STREAM)
+        raise
+
+
 cdef class Offer:
     """Offers a Tensor, as it lies, to a framework that is known to take it."""
 
     cdef Tensor tensor
+    cdef bint is_loan
 
     def __init__(self, Tensor tensor not None):
         self.tensor = tensor
@@ -80,7 +98,7 @@ cdef class Offer:
         return self.tensor.__dlpack_device__()
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        if self.tensor.device_index != HOST:
+        if self.tensor.device_index != HOST and not self.is_loan:
             order_consumer(self.tensor, stream)
         return make_capsule(self.tensor, max_version is not None)
 

@@ -2,13 +2,14 @@
 cimport cython
 
 from .._array.allocation cimport note_copy
-from .._array.tensor cimport HOST, nbytes_of
+from .._array.dtype cimport DType
+from .._array.tensor cimport HOST, is_row_major_tensor, nbytes_of
 from .._plan.backend cimport Backend, run_over
 from .._plan.program cimport casting
 from .decision cimport COPY, DOWNLOAD, KEEP, LOCATING, SHARE, UPLOAD, Request, decide, new_request
-from .devices cimport backend_of, cuda, own_allocation
+from .devices cimport allocate_result, backend_of, cuda, own_allocation
 from .lookup cimport reader_of, target_named
-from .obstacles cimport ON_DEVICE, READ_ONLY, obstacle_reasons
+from .obstacles cimport ON_DEVICE, READ_ONLY, WRITABLE, obstacle_reasons
 from .reader cimport Reader
 from .reading cimport read_array
 
@@ -25,11 +26,11 @@ cdef object carry_out(Decision decision):
     if decision.action == SHARE:
         if decision.source.may_move and decision.reading_copy is None and decision.own_copy is None:
             reader_of(decision.x).keep_in_place(decision.x, decision.source)
-        return wrap(decision, decision.source)
+        return wrap(decision, decision.source, decision.own_copy is not None)
     if decision.action == COPY:
         return copy_within_device(decision)
     if decision.action == DOWNLOAD:
-        return wrap(decision, download(decision))
+        return wrap(decision, download(decision), True)
     return upload([decision])[0]
 
 
@@ -44,12 +45,26 @@ cdef list carry_out_all(list decisions):
     return results
 
 
-cdef inline object wrap(Decision decision, Tensor tensor):
+cdef inline object wrap(Decision decision, Tensor tensor, bint is_copy):
+    """Return the target's array for `tensor`. With `is_copy`, the caller does not expect it to be that very memory."""
     if decision.own_copy is not None:
         note_copy(nbytes_of(tensor), decision.own_copy)
-    if not decision.keeps_placement and decision.request.like is None:
-        return decision.request.target.wrap(tensor)
-    return decision.request.target.wrap_like(tensor, decision.placed_like())
+    return wrap_for(decision.request.target, tensor, decision.placed_like(), is_copy)
+
+
+cdef inline object wrap_for(Target target, Tensor tensor, object like, bint is_copy):
+    if is_copy and target.copies_results and tensor.device_index != HOST:
+        return target.copy_in(tensor, like)
+    return target.wrap(tensor) if like is None else target.wrap_like(tensor, like)
+
+
+cdef inline bint is_ready_to_copy_in(Decision decision) noexcept:
+    """Say whether the copy that the target makes of a device array is the only one needed."""
+    return (
+        decision.request.target.copies_results and decision.source.device_index != HOST
+        and decision.dtype is decision.source.dtype and not decision.obstacles & ~WRITABLE
+        and is_row_major_tensor(decision.source)
+    )
 
 
 cdef object copy_within_device(Decision decision):
@@ -57,23 +72,36 @@ cdef object copy_within_device(Decision decision):
     cdef Target target = decision.request.target
     cdef Backend backend = backend_of(source, target)
     array = own_allocation(target, backend, &source.axes, decision.dtype)
-    if array is None:
-        result = backend.cast(source, decision.dtype)
-    else:
+    if array is not None:
         result = read_array(array, "the result", None)
+        backend = backend_of(result, target) if decision.request.has_staged_sources else backend
         run_over(backend, casting(source.dtype, decision.dtype, False), result, source, True)
+    elif is_ready_to_copy_in(decision):
+        result = source
+    else:
+        result = cast_for(target, backend, source, decision.dtype)
     if decision.dtype is not source.dtype:
         note_copy(nbytes_of(result), "convert")
     else:
         note_copy(nbytes_of(result), " and ".join(obstacle_reasons(decision.obstacles)) or "copy=True")
-    return wrap(decision, result) if array is None else array
+    return wrap(decision, result, True) if array is None else array
+
+
+cdef Tensor cast_for(Target target, Backend backend, Tensor source, DType dtype):
+    """Return a new row-major Tensor with the values of `source`, to hand to `target`."""
+    if source.device_index == HOST:
+        return backend.cast(source, dtype)
+    cdef Tensor result = allocate_result(target, backend, &source.axes, dtype)
+    result.layout = source.layout
+    run_over(backend, casting(source.dtype, dtype, False), result, source, True)
+    return result
 
 
 cdef Tensor download(Decision decision):
     """Bring the source to the host. It is cast on whichever side lets the narrower dtype cross the bus."""
     cdef Tensor tensor = decision.source
     if decision.dtype.itemsize < tensor.dtype.itemsize:
-        tensor = backend_of(tensor, None).cast(tensor, decision.dtype)
+        tensor = cast_for(target_named("numpy", "target"), backend_of(tensor, None), tensor, decision.dtype)
     tensor = cuda().download(tensor)
     if tensor.dtype is not decision.dtype:
         tensor = backend_of(tensor, None).cast(tensor, decision.dtype)
@@ -96,13 +124,15 @@ cdef list upload(list decisions):
         if arrays[-1] is not None:
             result = read_array(arrays[-1], "the result", None)
         else:
-            result = uploader.allocate(&decision.source.axes, decision.dtype)
+            result = allocate_result(target, uploader, &decision.source.axes, decision.dtype)
             result.layout = decision.source.layout
         pairs.append((result, decision.source))
     uploader.run_copies(pairs)
     for pair in pairs:
         note_copy(nbytes_of(pair[0]), "upload")
-    return arrays if target.has_streams else [wrap(decision, pair[0]) for decision, pair in zip(decisions, pairs)]
+    if target.has_streams:
+        return arrays
+    return [wrap(decision, pair[0], True) for decision, pair in zip(decisions, pairs)]
 
 
 cpdef object wrap_new(Tensor tensor, Target target, object like):
@@ -115,7 +145,7 @@ cpdef object wrap_new(Tensor tensor, Target target, object like):
         tensor.layout = layout
     if target.may_copy and (reason := target.own_copy(tensor, "the result")) is not None:
         note_copy(nbytes_of(tensor), reason)
-    return target.wrap(tensor) if like is None else target.wrap_like(tensor, like)
+    return wrap_for(target, tensor, like, True)
 
 
 def to_numpy(x, *, copy=None):

@@ -9,8 +9,8 @@ cdef enum Obstacle:  # to sharing memory as it lies
     READ_ONLY = 1 << 4
     WRITABLE = 1 << 5
     MISALIGNED = 1 << 6
-    NOT_ALIGNED_TO_64 = 1 << 7  # on the host
-    NOT_ALIGNED_TO_16 = 1 << 8  # on a device
+    NOT_ALIGNED_TO_64 = 1 << 7
+    NOT_ALIGNED_FOR_XLA = 1 << 8  # to 64 bytes on the host, and to 16 on a GPU
     LOOSE_BOOLS = 1 << 9
     ON_DEVICE = 1 << 10
     ON_HOST = 1 << 11

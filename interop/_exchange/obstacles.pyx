@@ -12,7 +12,8 @@ cdef dict BY_NAME = {
     "read-only": READ_ONLY,
     "writable": WRITABLE,
     "misaligned": MISALIGNED,
-    "narrowly aligned": NOT_ALIGNED_TO_64 | NOT_ALIGNED_TO_16,
+    "not aligned to 64": NOT_ALIGNED_TO_64,
+    "not aligned for XLA": NOT_ALIGNED_FOR_XLA,
     "loose bools": LOOSE_BOOLS,
     "on a GPU": ON_DEVICE,
     "on the host": ON_HOST,
@@ -26,7 +27,7 @@ cdef dict REASONS = {
     WRITABLE: "it is writable, and might change before it is read",
     MISALIGNED: "it is misaligned: its address or a stride is not a multiple of the item size",
     NOT_ALIGNED_TO_64: "its address is not aligned to 64 bytes",
-    NOT_ALIGNED_TO_16: "its address is not aligned to 16 bytes",
+    NOT_ALIGNED_FOR_XLA: "its address is not aligned to 64 bytes, or on a GPU to 16",
     LOOSE_BOOLS: "it holds bools whose bytes are neither 0 nor 1",
     ON_DEVICE: "it is on a CUDA device",
     ON_HOST: "it is in host memory",
@@ -45,10 +46,10 @@ cdef int find_obstacles(Tensor tensor, int refused) except -1:
     if count_elements(&tensor.axes) == 0:
         return found & refused
     found |= READ_ONLY if tensor.readonly else WRITABLE
-    if address % 64 and tensor.device_index == HOST:
+    if address % 64:
         found |= NOT_ALIGNED_TO_64
-    if address % 16 and tensor.device_index != HOST:
-        found |= NOT_ALIGNED_TO_16
+        if address % 16 or tensor.device_index == HOST:
+            found |= NOT_ALIGNED_FOR_XLA
     if address & (itemsize - 1):
         found |= MISALIGNED
     if not is_row_major_tensor(tensor):

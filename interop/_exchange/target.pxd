@@ -1,5 +1,3 @@
-from libc.stdint cimport uintptr_t
-
 from .._array.dtype cimport DType
 from .._array.tensor cimport Tensor
 
@@ -10,6 +8,8 @@ cdef class Target:
     cdef bint may_copy  # whether it overrides `own_copy`; the shortest calls notice the asking
     cdef bint downloads  # from other makers' devices too, without being asked to
     cdef bint has_streams  # and an allocator, which work on its device arrays uses
+    cdef bint has_graph_pools  # its allocator keeps what a CUDA graph has used out of other hands
+    cdef bint copies_results  # on a device, by `copy_in`
 
     cpdef int check_dtype(self, DType dtype, str name) except -1
     cpdef DType stand_in_for(self, DType dtype, str name)
@@ -17,8 +17,9 @@ cdef class Target:
     cpdef bint relocates(self, Tensor tensor, object like) except -1
     cpdef object wrap(self, Tensor tensor)
     cpdef object wrap_like(self, Tensor tensor, object like)
+    cpdef object copy_in(self, Tensor tensor, object like)
     cpdef object empty_on_device(self, tuple shape, DType dtype, int device)
-    cpdef uintptr_t current_stream(self, int device) except? 0
+    cpdef tuple current_stream(self, int device)
 
 
 cdef Target TENSORS

@@ -7,14 +7,20 @@ cdef class Target:
     """Makes one library's arrays. The base class makes Tensors.
 
     `refuses` lists the kinds of memory that the library must not be given as they lie; `obstacles` has their names.
-    With `has_streams`, work on its device arrays uses its current stream and its allocator. With `downloads`, it also
-    takes arrays that are on other makers' devices.
+    With `downloads`, it also takes arrays that are on other makers' devices.
+
+    On a device, a library should own its arrays' memory, because ours could be reused only after a wait for the whole
+    device. With `has_streams`, work uses its current stream and its allocator. Another library can override `copy_in`.
     """
 
-    def __init__(self, str name, *, refuses=(), bint downloads=False, bint has_streams=False):
+    def __init__(
+        self, str name, *, refuses=(), bint downloads=False, bint has_streams=False, bint has_graph_pools=False
+    ):
         self.name, self.downloads, self.has_streams = name, downloads, has_streams
+        self.has_graph_pools = has_graph_pools
         self.refuses = FOREIGN_ORDER | obstacles_named(refuses)
-        self.may_copy = any(["own_copy" in vars(cls) for cls in type(self).__mro__ if cls is not Target])
+        overridden = {method for cls in type(self).__mro__ if cls is not Target for method in vars(cls)}
+        self.may_copy, self.copies_results = "own_copy" in overridden, "copy_in" in overridden
 
     cpdef int check_dtype(self, DType dtype, str name) except -1:
         """Raise TypeError if the library cannot hold `dtype`, which the array called `name` would have."""
@@ -58,12 +64,16 @@ cdef class Target:
         """Wrap `tensor`, and place it as `like`, an array of this library, is placed."""
         return self.wrap(tensor)
 
+    cpdef object copy_in(self, Tensor tensor, object like):
+        """Return a finished copy of a device Tensor in the library's own memory, placed as any `like` is."""
+        raise NotImplementedError
+
     cpdef object empty_on_device(self, tuple shape, DType dtype, int device):
         """With `has_streams`: return a new row-major array from its allocator, for use on its current stream."""
         raise NotImplementedError
 
-    cpdef uintptr_t current_stream(self, int device) except? 0:
-        """With `has_streams`: return the driver's handle for its current stream."""
+    cpdef tuple current_stream(self, int device):
+        """With `has_streams`: return the driver's handle for its current stream, and the object that keeps it valid."""
         raise NotImplementedError
 
 

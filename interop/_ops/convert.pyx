@@ -209,7 +209,7 @@ cdef class Conversion:
             pick_along(&job, self.axis, <const int64_t*><char*>self.picks)
         if self.placement is None or not count_work(&job):
             return run_job(result.backend, self.program, &job)
-        resized.append(self.placement.start(result.backend, self.program, &job, (self, target)))
+        resized.append(self.placement.start(self.program, &job, (self, target)))
         return 0
 
     def write_stacked(self, Result result not None, list members not None):

@@ -3,7 +3,6 @@ from libc.stdint cimport int64_t
 
 from .._array.layout cimport Layout, LayoutChange
 from .._array.tensor cimport Tensor
-from .._plan.backend cimport Backend
 from .._plan.job cimport Job
 from .._plan.program cimport Program
 from .._plan.resized cimport ResizedJob
@@ -32,10 +31,7 @@ cdef class Placement:
 
     cdef int pick(self, list picks, int along) except -1
     cdef int follow(self, LayoutChange change) except -1
-    cdef ResizedJob start(self, Backend backend, Program program, Job* job, tuple kept)
-    cdef int fill_margin(
-        self, Backend backend, Program program, Job* job, int axis, int64_t start, int64_t end
-    ) except -1
+    cdef ResizedJob start(self, Program program, Job* job, tuple kept)
 
 
 cdef Placement place_image(Tensor x, Layout layout, object resize)

@@ -1,13 +1,11 @@
 """A `Resize` applied to one array: which axes it works on, where the image lands, and the margins around it."""
-from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, uint8_t
 
 from .._array.dtype cimport UINT8
 from .._array.layout cimport make_layout
 from .._array.strides cimport checked_nbytes
 from .._array.tensor cimport rearranged, same_view
-from .._plan.backend cimport run_job
-from .._plan.job cimport SOURCE, copy_job, narrow_axis
+from .._plan.job cimport add_input
 from .._plan.program cimport with_swaps
 from .._plan.resized cimport ACROSS, DOWN, Filter, Resampling
 from .._plan.weights cimport OPENCV_ACROSS, OPENCV_DOWN, Weights, weights_for
@@ -89,27 +87,19 @@ cdef class Placement:
             self.fill = rearranged(self.fill, change)
         return 0
 
-    cdef ResizedJob start(self, Backend backend, Program program, Job* job, tuple kept):
-        """Writes the margins of `job`, which is not empty, and gives the job for the image between them."""
+    cdef ResizedJob start(self, Program program, Job* job, tuple kept):
+        """Return `job`, which is not empty, as a job for the image and any for the margins around it."""
         cdef ResizedJob image = ResizedJob.__new__(ResizedJob)
         cdef Resampling* work = &image.work
         cdef const ImageAxis* side
         cdef Weights weights
         cdef int64_t before, count
         cdef int k
-        image.weights, image.kept = (), kept
-        for k in range(2):
-            side = &self.sides[k]
-            before, count = max(side.offset, 0), min(side.resized, side.room)
-            if count < side.room:
-                self.fill_margin(backend, program, job, side.axis, 0, before)
-                self.fill_margin(backend, program, job, side.axis, before + count, side.room)
-                narrow_axis(job, side.axis, before, count)
-            weights = weights_for(side.method, side.extent, side.resized, before - side.offset, count)
-            work.filters[k] = Filter(<int32_t*>weights.table.data, weights.taps, weights.copies, side.stride)
-            image.weights += (weights,)
+        image.weights, image.kept, image.margins = (), kept, []
         image.program = with_swaps(program, job.swapped) if job.swapped else program
         job.swapped = 0
+        if self.fill is not None:
+            add_input(job, self.fill)
         image.arrange(job, self.sides[DOWN].axis, self.sides[ACROSS].axis)
         # Pillow 13's rule. Each pass rounds to bytes, so the order shows.
         cdef int64_t rows_lost = self.sides[DOWN].extent - self.sides[DOWN].resized
@@ -117,16 +107,13 @@ cdef class Placement:
         work.is_vertical_first = (
             not work.is_opencv and rows_lost > max(0, 2 * (self.sides[ACROSS].extent - self.sides[ACROSS].resized))
         )
+        for k in range(2):
+            side = &self.sides[k]
+            before, count = max(side.offset, 0), min(side.resized, side.room)
+            if count < side.room:
+                image.cut_margins(k, before, count)
+            weights = weights_for(side.method, side.extent, side.resized, before - side.offset, count)
+            work.filters[k] = Filter(<int32_t*>weights.table.data, weights.taps, weights.copies, side.stride)
+            image.weights += (weights,)
+        work.job.operands -= self.fill is not None
         return image
-
-    cdef int fill_margin(
-        self, Backend backend, Program program, Job* job, int axis, int64_t start, int64_t end
-    ) except -1:
-        cdef Job margin
-        cdef int other
-        copy_job(&margin, job)
-        narrow_axis(&margin, axis, start, end - start)
-        margin.data[SOURCE], margin.tensors[SOURCE], margin.picks = self.fill.data, <PyObject*>self.fill, NULL
-        for other in range(margin.ndim):
-            margin.axes[other].strides[SOURCE], margin.axes[other].picked = self.fill.axes.shape[other] > 1, False
-        return run_job(backend, program, &margin)

@@ -5,7 +5,7 @@ from .._array.allocation cimport describe_new, note_copy
 from .._array.reach cimport ranges_overlap
 from .._array.strides cimport checked_nbytes, may_overlap_itself, same_shape, same_strides, to_tuple
 from .._array.tensor cimport nbytes_of
-from .._exchange.devices cimport backend_for_work, own_allocation
+from .._exchange.devices cimport allocate_result, backend_for_work, own_allocation
 from .._exchange.handover cimport wrap_new
 from .._exchange.lookup cimport reader_of, target_named
 from .._exchange.reader cimport WORKING
@@ -61,13 +61,14 @@ cdef class Result:
         if self.given is not None and not clobbers_any(self.given, inputs, in_step):
             self.tensor = self.given
             return self.tensor
-        made = own_allocation(self.target, self.backend, axes, dtype)
-        if made is not None:
-            self.tensor = read_array(made, "the result", None)
-            if self.given is None:
-                self.array = made
+        if self.given is not None:
+            self.tensor = self.backend.allocate_temporary(axes, dtype)
         else:
-            self.tensor = self.backend.allocate(axes, dtype)
+            self.array = own_allocation(self.target, self.backend, axes, dtype)
+            if self.array is None:
+                self.tensor = allocate_result(self.target, self.backend, axes, dtype)
+            else:
+                self.tensor = read_array(self.array, "the result", None)
         self.tensor.layout = layout
         return self.tensor
 

@@ -57,5 +57,5 @@ def move(
     device: object = None,
     copy: bool | None = None,
     stream: object = None,
-    is_private: bool = False,
+    is_staged: bool = False,
 ) -> Any: ...

@@ -3,7 +3,6 @@ from .._array.dtype cimport FLOAT, OPAQUE
 from .._exchange.decision cimport KEEP, SHARE, Decision, Request, decide, identity_of, new_request, set_device
 from .._exchange.handover cimport carry_out, carry_out_all
 from .._exchange.lookup cimport target_named
-from .._exchange.obstacles cimport WRITABLE
 from .nests cimport Nest, take_apart
 
 from collections.abc import Mapping
@@ -63,15 +62,14 @@ cdef dict convert_leaves(Nest nest, Request request, bint refuses_quantized):
     return results
 
 
-def move(x, target, *, dtype=None, device=None, copy=None, stream=None, bint is_private=False):
+def move(x, target, *, dtype=None, device=None, copy=None, stream=None, bint is_staged=False):
     """`to`, with two more options for uploads that run ahead.
 
-    With a `stream`, each array is copied to the device on it. `is_private` says that nobody else has the memory of `x`.
+    With a `stream`, each array is copied to the device on it. `is_staged` says that `x` is such a copy, in
+    temporary memory, which the target must not keep.
     """
-    cdef Request request = new_request(target_named(target, "target"), copy)
-    request.takes_stand_ins = True
-    if is_private:
-        request.refused &= ~WRITABLE
+    cdef Request request = new_request(target_named(target, "target"), True if is_staged else copy)
+    request.takes_stand_ins, request.has_staged_sources = True, is_staged
     if dtype is not None:
         request.casts = request.scalar_casts = casts_for(dtype)
     if device is not None:

@@ -13,6 +13,7 @@ cdef class Backend:
     cdef readonly bint can_reduce  # it has every fold, and matrix products. Any backend finds ranges.
 
     cdef Tensor allocate(self, const Axes* axes, DType dtype)
+    cdef Tensor allocate_temporary(self, const Axes* axes, DType dtype)
     cdef Tensor cast_at_once(self, Tensor source, DType dtype)
     cpdef Tensor cast(self, Tensor source, DType dtype)
     cdef int check_runs(self, Program program) except -1

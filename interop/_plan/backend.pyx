@@ -16,6 +16,10 @@ cdef class Backend:
         """A new row-major Tensor of this shape."""
         raise NotImplementedError
 
+    cdef Tensor allocate_temporary(self, const Axes* axes, DType dtype):
+        """`allocate`, for memory that no user will see. A device can reuse that without waiting for others' work."""
+        return self.allocate(axes, dtype)
+
     cdef Tensor cast_at_once(self, Tensor source, DType dtype):
         """Return what `cast` would if this backend can make it without planning a job, and otherwise None."""
         return None
@@ -58,7 +62,7 @@ cdef class Backend:
         raise NotImplementedError
 
     cdef int run_resized(self, list jobs) except -1:
-        """Runs ResizedJobs, of which there is at least one, in any order."""
+        """Runs ResizedJobs, of which there is at least one, and their margins, in any order."""
         raise NotImplementedError
 
     cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1:

@@ -30,7 +30,7 @@ def code_blocks(
     for tensor in operands[1:]:
         add_input(&job, <Tensor?>tensor)
     work.format, work.encodes, work.rounds_up, job.may_stream = format, encodes, rounds_up, not is_new
-    work.elements = block_formats[format].elements
+    work.elements, work.bytes = block_formats[format].elements, block_formats[format].bytes
     job.ndim -= 1
     for operand in range(BLOCK_OPERANDS):
         work.strides[operand] = job.axes[job.ndim].strides[operand]

@@ -47,6 +47,7 @@ cdef struct Job:  # the memory that a Program runs over. It borrows its objects 
 cdef struct BlockWork:
     int format  # in block_formats.h
     int elements  # to a block
+    int bytes  # of a block's data
     bint encodes
     bint rounds_up
     int64_t strides[BLOCK_OPERANDS]  # within a block

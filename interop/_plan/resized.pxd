@@ -1,7 +1,8 @@
 cimport cython
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int16_t, int32_t, int64_t
 
-from .._kernels.declarations cimport ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS
+from .._kernels.declarations cimport ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS
+from .backend cimport Backend
 from .job cimport Job
 from .program cimport Program
 
@@ -30,9 +31,12 @@ cdef class ResizedJob:
     cdef Program program
     cdef tuple weights
     cdef tuple kept  # what the job borrows
+    cdef list margins  # of a letterbox: ResizedJobs on the same axes, whose source is the fill. They have no weights.
 
     cdef void arrange(self, const Job* job, int down, int across) noexcept
     cdef ResizedJob narrowed(self, int axis, int64_t start, int64_t extent)
+    cdef int cut_margins(self, int side, int64_t before, int64_t count) except -1
+    cdef int fill_margins(self, Backend backend) except -1
 
 
 cdef inline const int32_t* entry_of(const Filter* filter, int64_t output) noexcept nogil:
@@ -45,3 +49,15 @@ cdef inline int64_t first_tap(const Filter* filter, int64_t output) noexcept nog
 
 cdef inline int64_t end_of_taps(const Filter* filter, int64_t output) noexcept nogil:
     return first_tap(filter, output) + entry_of(filter, output)[ENTRY_COUNT]
+
+
+cdef inline int32_t word_of(const Filter* filter, int64_t output, int64_t index) noexcept nogil:
+    """Return one int32 of an output's weights. OpenCV's two share the first."""
+    return entry_of(filter, output)[ENTRY_WEIGHTS + index]
+
+
+cdef inline int32_t weight_of(const Filter* filter, int64_t output, int64_t tap) noexcept nogil:
+    """Return one of Pillow's weights whole. The table holds each as two halves."""
+    cdef int shift = tap % 2 * 16
+    cdef int16_t high = word_of(filter, output, tap - tap % 2) >> shift
+    return high * (1 << LOW_WEIGHT_BITS) + <int16_t>(word_of(filter, output, tap - tap % 2 + 1) >> shift)

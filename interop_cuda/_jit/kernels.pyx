@@ -3,17 +3,16 @@ cimport cython
 
 from .._runtime.devices cimport synchronize_device
 
-from .._runtime.driver import call
+from .._runtime.driver import call, version_name
 from .._runtime.errors import CudaError
-from .nvrtc import has_compiler, images_of
+from .nvrtc import compiler_version, images_of, missing_compiler
 from .source import kernel_source
 
 cdef enum:
     MAX_DROPPED = 256  # for one device. Unloading must first wait for all its work, so it is done rarely.
 
 # How the driver says that it cannot use an image: invalid, not for this GPU, or PTX that it cannot compile.
-cdef tuple UNUSABLE_IMAGE = (200, 209, 218, 221, 222, 223)
-cdef dict usable = {}
+cdef tuple UNUSABLE_IMAGE = (200, 209, 218, 221, 222, 223, 300)
 cdef dict dropped = {}  # by device: the modules of the kernels that have been freed
 
 
@@ -30,12 +29,29 @@ cdef class Kernel:
             self.graveyard.append(self.module)
 
 
-cdef bint can_run_kernels(Device device) except -1:
-    """False without NVRTC, and once the driver has refused what NVRTC made."""
-    found = usable.get(device)
-    if found is None:
-        found = usable[device] = has_compiler(device.architecture)
-    return found
+@cython.no_gc
+@cython.freelist(2)
+cdef class KernelAttempt:
+    """A `with` block for work that is best done by a kernel, but can do without one.
+
+        with KernelAttempt(device) as may_try:
+            if may_try:
+                return with_a_kernel()
+        return without_one()
+
+    If NVRTC is missing or the driver refuses its kernel, the block ends quietly, and later ones need not try.
+    """
+
+    def __cinit__(self, Device device not None):
+        self.device = device
+
+    def __enter__(self):
+        if self.device.kernel_refusal is None:
+            self.device.kernel_refusal = missing_compiler(self.device.architecture)
+        return not self.device.kernel_refusal
+
+    def __exit__(self, kind, error, traceback):
+        return kind is CudaError and (str(error), error.code, error.name) == self.device.kernel_refusal
 
 
 cdef Handle kernel_for(Queue queue, Program program, Variant* variant) except? 0:
@@ -46,10 +62,11 @@ cdef Handle kernel_for(Queue queue, Program program, Variant* variant) except? 0
         program.device_code = {}
     cdef Kernel kernel = (<dict>program.device_code).get(key)
     if kernel is None:
-        if len(dropped.setdefault(queue.device, [])) >= MAX_DROPPED and not queue.is_capturing():
+        waiting = dropped.setdefault(queue.device, [])
+        if len(waiting) >= MAX_DROPPED and program.is_transient and not queue.is_capturing():
             unload_dropped(queue.device)
         kernel = load_kernel(queue.device, kernel_source(program, variant[0]))
-        kernel.graveyard = dropped[queue.device] if program.is_transient else None
+        kernel.graveyard = waiting if program.is_transient else None
         kernel = (<dict>program.device_code).setdefault(key, kernel)
     if kernel.graveyard is not None and queue.is_capturing():
         kernel.graveyard = None  # the graph may be replayed at any time
@@ -69,8 +86,12 @@ cdef Kernel load_kernel(Device device, str source):
             if error.code not in UNUSABLE_IMAGE:
                 raise
             refusal = error
-    usable[device] = False
-    raise refusal
+    message = (
+        f"{refusal}. The driver, for CUDA {version_name(call('cuDriverGetVersion'))}, refuses the kernels of NVRTC "
+        f"{compiler_version()}; install this project's cuda13 or cuda12 extra to match the driver"
+    )
+    device.kernel_refusal = message, refusal.code, refusal.name
+    raise CudaError(*device.kernel_refusal)
 
 
 cdef int unload_dropped(Device device) except -1:

@@ -1,13 +1,15 @@
-"""Queues the kernel for a job. The device must be entered, and the work is not ordered here."""
+"""Submits the kernel for a job. The device must be entered. `flags` are those of `submit`."""
 from libc.stdint cimport INT32_MAX, int64_t, uint64_t, uintptr_t
 from libc.string cimport memmove
 
 from interop._device cimport OUT, SOURCE, Axis, copy_job, copying_items, narrow_axis, simplify_axes
 
+from .._memory.ordering cimport submit
 from .._runtime.driver cimport Handle, check, cu
 from .kernels cimport kernel_for
-from .shapes cimport (KERNEL_OPERANDS, MAX_CONSTANT_BYTES, MAX_PARAMETER_BYTES, MAX_PICKS, THREADS, KernelAxis,
-                      KernelHeader, choose_shape, describe_launch)
+from .launches cimport (KERNEL_OPERANDS, MAX_CONSTANT_BYTES, MAX_PARAMETER_BYTES, MAX_PICKS, THREADS, KernelAxis,
+                        KernelHeader, PixelsArguments, describe_launch)
+from .shapes cimport choose_shape
 
 cdef enum:
     WIDEST_ITEM = 16
@@ -15,11 +17,16 @@ cdef enum:
 
 cdef char[MAX_CONSTANT_BYTES] NO_CONSTANTS
 
+cdef struct KernelCall:
+    Handle kernel
+    unsigned blocks
+    void* arguments[6]
+
 
 cdef int launch_job(
-    Queue queue, Program program, Job* job, const char* table, const char* constants, int mask
+    Queue queue, Program program, Job* job, const char* table, const Constants* constants, int flags
 ) except -1:
-    """`job` is simplified. Its operands in `mask` lie in `constants`, and the rest on the device."""
+    """Run a simplified, element-wise job, whose operands are on the device or among any `constants`."""
     cdef Launch launch
     cdef Job part
     cdef int64_t start = 0, step = 0, extent
@@ -30,17 +37,17 @@ cdef int launch_job(
             copy_job(&part, job)
             narrow_axis(&part, axis, start, min(step, extent - start))
             simplify_axes(&part, OUT)
-            launch_job(queue, program, &part, table, constants, mask)
+            launch_job(queue, program, &part, table, constants, flags)
             start += step
         return 0
     if not program.steps:
-        if not mask:
+        if not (constants and constants.mask):
             widen_items(job)
         program = copying_items(job.itemsize[OUT])
-    describe_launch(&launch, job, mask, program.is_random)
+    describe_launch(&launch, job, constants, program.is_random)
     choose_shape(&launch)
     launch.header.table = <uintptr_t>table
-    return start_kernel(queue, program, &launch, constants)
+    return start_kernel(queue, program, &launch, job, flags)
 
 
 cdef inline size_t axis_bytes(int operands) noexcept:
@@ -56,7 +63,7 @@ cdef int axis_to_cut(Program program, const Job* job, int64_t* step) noexcept:
             step[0] = MAX_PICKS
             return axis
     cdef size_t nbytes = sizeof(KernelHeader) + job.ndim * axis_bytes(job.operands + 1) + PARAMETER_PADDING
-    nbytes += MAX_CONSTANT_BYTES + program.number_count * sizeof(float)
+    nbytes += sizeof(PixelsArguments) + MAX_CONSTANT_BYTES + program.number_count * sizeof(float)
     nbytes += MAX_PICKS * sizeof(int64_t) if job.picks else 0
     step[0] = 1
     return 0 if nbytes > MAX_PARAMETER_BYTES else -1
@@ -77,19 +84,26 @@ cdef void widen_items(Job* job) noexcept:
         job.ndim -= 1
 
 
-cdef int start_kernel(Queue queue, Program program, Launch* launch, const char* constants) except -1:
-    """Queue the kernel of a Launch, which is used up by that."""
-    cdef void* arguments[5]
-    cdef int status, axis
-    cdef Handle kernel = kernel_for(queue, program, &launch.variant)
+cdef int start_kernel(Queue queue, Program program, Launch* launch, Job* job, int flags) except -1:
+    """Submit the kernel of a Launch, which is used up by that. `job` has all the memory that it touches."""
+    cdef KernelCall call
+    cdef int axis
     if launch.blocks > INT32_MAX:
         raise OverflowError(f"the array needs {launch.blocks:,} blocks of threads, more than one launch can have")
+    call.kernel, call.blocks = kernel_for(queue, program, &launch.variant), launch.blocks
     cdef size_t size = axis_bytes(launch.variant.operands)
     for axis in range(1, launch.variant.rank):  # the kernel's axes have no room for the operands that it lacks
         memmove(<char*>launch.axes + axis * size, &launch.axes[axis], size)
-    arguments[0], arguments[1], arguments[2] = &launch.header, launch.axes, launch.picks
-    arguments[3] = <void*>constants if constants else <void*>NO_CONSTANTS
-    arguments[4] = <void*>launch.numbers if program.number_count else <void*>NO_CONSTANTS
+    call.arguments[0], call.arguments[1], call.arguments[2] = &launch.header, launch.axes, launch.picks
+    call.arguments[3] = <void*>launch.constants.bytes if launch.constants else <void*>NO_CONSTANTS
+    call.arguments[4] = <void*>launch.numbers if program.number_count else <void*>NO_CONSTANTS
+    call.arguments[5] = &launch.own
+    return submit(queue, job, queue_kernel, &call, flags)
+
+
+cdef int queue_kernel(Queue queue, Job* job, void* context) except -1:
+    cdef KernelCall* call = <KernelCall*>context
+    cdef int status
     with nogil:
-        status = cu.cuLaunchKernel(kernel, launch.blocks, 1, 1, THREADS, 1, 1, 0, queue.stream, arguments, NULL)
+        status = cu.cuLaunchKernel(call.kernel, call.blocks, 1, 1, THREADS, 1, 1, 0, queue.stream, call.arguments, NULL)
     return check(status, "cuLaunchKernel")

@@ -23,17 +23,20 @@ class _Value:
     sign_and_magnitude: str = ""  # cheaper stand-ins for the fp8 encoder
 
 
-def compute_function(program: Program) -> str:
+def compute_function(program: Program, follows_arithmetic: bool = False) -> str:
     """Return the source of `compute`, and of the macro that calls it.
 
-    Finding a Range is the loop's work, so here it gives just its operand.
+    Finding a Range is the loop's work, so here it gives just its operand. `follows_arithmetic` says that the input is
+    the loop's own product, whose NaNs are yet to be made positive and quiet.
     """
     outputs = [step.x if isinstance(step, steps.Range) else step for step in expand_casts(program.outputs, _has_cast)]
     has_arithmetic = any(type(step) in ON_FLOATS or _is_on_float32(step) for step in program.steps)
+    has_arithmetic |= follows_arithmetic
     body = _Body("POSITIVE_NANS" if has_arithmetic or _is_integer(outputs[0].dtype) else "SIGNED_NANS")
     for step in filter(_is_on_float32, steps.in_order(outputs)):  # in order, so that a long formula needs no recursion
         body.value_of(step)
-    results = ", ".join([_stored_item(output) or body.item(body.value_of(output)) for output in outputs])
+    unchanged = [None if follows_arithmetic else _stored_item(output) for output in outputs]
+    results = ", ".join([item or body.item(body.value_of(each)) for item, each in zip(unchanged, outputs, strict=True)])
     lines = [*body.lines, f"const Results results = {{{{{results}}}}};", "return results;"]
 
     operands = {f"in{index}": str(1 + index) for index in range(len(program.inputs))}

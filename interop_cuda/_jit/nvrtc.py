@@ -11,22 +11,29 @@ from . import disk
 _JIT_COMPILER_NOT_FOUND = 221
 
 
-def has_compiler(architecture: int) -> bool:
-    return _target_for(architecture) is not None
+def missing_compiler(architecture: int) -> tuple[str, int, str] | tuple[()]:
+    """Return the arguments of the CudaError that says that no NVRTC serves this GPU, or () if one does."""
+    if _target_for(architecture) is not None:
+        return ()
+    return (
+        f"work on the GPU needs an NVRTC that supports sm_{architecture}; "
+        "install this project's cuda13 or cuda12 extra, to match cuda-bindings",
+        _JIT_COMPILER_NOT_FOUND,
+        "CUDA_ERROR_JIT_COMPILER_NOT_FOUND",
+    )
+
+
+def compiler_version() -> str:
+    return ".".join(map(str, _call("nvrtcVersion")))
 
 
 def images_of(source: str, architecture: int) -> Iterator[bytes]:
-    """The stored image if there is one, and then, should the driver refuse that, a new one."""
-    target = _target_for(architecture)
-    if target is None:
-        raise CudaError(
-            f"work on the GPU needs an NVRTC that supports sm_{architecture}; "
-            "install this project's cuda13 or cuda12 extra, to match cuda-bindings",
-            _JIT_COMPILER_NOT_FOUND,
-            "CUDA_ERROR_JIT_COMPILER_NOT_FOUND",
-        )
+    """Yield the stored image if there is one, and then, should the driver refuse that, a new one."""
+    if missing := missing_compiler(architecture):
+        raise CudaError(*missing)
+    target = str(_target_for(architecture))
     options = [f"--gpu-architecture={target}", "--fmad=false"]
-    key = hashlib.sha256(f"{_call('nvrtcVersion')} {options}\n{source}".encode()).hexdigest()
+    key = hashlib.sha256(f"{compiler_version()} {options}\n{source}".encode()).hexdigest()
     if (stored := disk.load(key)) is not None:
         yield stored
     image = _compile(source, options, "CUBIN" if target.startswith("sm") else "PTX")

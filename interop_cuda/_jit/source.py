@@ -10,11 +10,7 @@ from interop._device import BLOCK_FORMATS, Program, shared_source
 from .lowering import compute_function
 
 _SHAPES = ("rows", "tiles", "pixels", "ranges", "scatter", "blocks", "resize")  # in the order of LoopShape
-_NUMBERS = (
-    *("rank", "operands", "outputs", "wide", "picked_axis", "pack", "unroll", "wraps"),
-    *("out_pack", "tile_width", "tile_height", "channels", "has_gaps", "reads_pairs"),
-    *("encodes", "rounds_up", "first_pass_axis", "second_pass_axis", "is_opencv"),
-)
+_COMMON = ("rank", "operands", "outputs", "wide", "pack", "picked_axis")
 _BY_OPERAND = (
     "size",
     "reach",
@@ -28,28 +24,32 @@ _BY_OPERAND = (
 
 
 def kernel_source(program: Program, variant: dict[str, Any]) -> str:
-    """`variant` has the fields of the struct Variant."""
-    operands = variant["operand"][: variant["operands"]]
-    lines = [f"// {program}", *(f"#define {name.upper()} ({variant[name]})" for name in _NUMBERS)]
+    """Return the source of one kernel. `variant` has the fields of the struct Variant."""
+    shape, operands = _SHAPES[variant["shape"]], variant["operand"][: variant["operands"]]
+    own = variant["own"].get(shape, {})
+    numbers = {name: variant[name] for name in _COMMON} | own
+    lines = [f"// {program}", f"#define SHAPE_ARGUMENTS {shape.title()}Arguments"]
+    lines += [f"#define {name.upper()} ({number})" for name, number in numbers.items()]
     lines += [f"#define {name.upper()}(k) {_choice('k', (each[name] for each in operands))}" for name in _BY_OPERAND]
     has_constants = any(each["in_constants"] and not each["is_position"] for each in operands)
     lines.append(f"#define HAS_CONSTANTS ({int(has_constants)})")
     lines += [f"#define INPUTS ({len(program.inputs)})", f"#define NUMBERS ({program.number_count})"]
-    places = (_choice("c", each["places"][: variant["channels"]]) for each in operands)
+    places = (_choice("c", each["places"][: own.get("channels", 0)]) for each in operands)
     lines.append(f"#define PLACE(k, c) {_choice('k', places)}")
-    if _SHAPES[variant["shape"]] == "blocks":
-        lines += _block_format(variant)
+    if shape == "blocks":
+        lines += _block_format(own["block_format"])
     library = [
         *map(_read, ("arguments.h", "basics.cu", "codecs.cu")),
         *map(shared_source, ("elementary.h", "stochastic.h")),
         *map(_read, ("arithmetic.cu", "access.cu")),
     ]
-    return "\n".join([*lines, *library, compute_function(program), _read(f"{_SHAPES[variant['shape']]}.cu")])
+    decodes_scaled = shape == "blocks" and not own["encodes"] and program.inputs[0] == "float32"
+    return "\n".join([*lines, *library, compute_function(program, decodes_scaled), _read(f"{shape}.cu")])
 
 
-def _block_format(variant: dict[str, Any]) -> Iterator[str]:
+def _block_format(index: int) -> Iterator[str]:
     yield shared_source("block_formats.h")
-    for name, value in list(BLOCK_FORMATS.values())[variant["block_format"]].items():
+    for name, value in list(BLOCK_FORMATS.values())[index].items():
         fields = (
             {f"{name}_{field}": number for field, number in value.items()} if isinstance(value, dict) else {name: value}
         )

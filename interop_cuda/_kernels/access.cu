@@ -38,29 +38,33 @@ typedef struct {
     const Picks *picks;
     const Constants *constants;
     const Numbers *numbers;
+    const SHAPE_ARGUMENTS *own;
 } Launch;
 
-#define ENTRY_POINT(body)                                                                 \
-    KERNEL run(PARAMETER KernelHeader header, PARAMETER Axes axes, PARAMETER Picks picks, \
-               PARAMETER Constants constants, PARAMETER Numbers numbers) {                \
-        const Launch launch = {&header, &axes, &picks, &constants, &numbers};             \
-        body(launch);                                                                     \
+#define ENTRY_POINT(body)                                                                               \
+    KERNEL run(PARAMETER KernelHeader header, PARAMETER Axes axes, PARAMETER Picks picks,               \
+               PARAMETER Constants constants, PARAMETER Numbers numbers, PARAMETER SHAPE_ARGUMENTS own) { \
+        const Launch launch = {&header, &axes, &picks, &constants, &numbers, &own};                     \
+        body(launch);                                                                                   \
     }
 
 #define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)
 #define EACH_INPUT(k) UNROLLED for (int k = 1; k < OPERANDS; k++) if (!IS_OUTPUT(k))
 #define OUTPUT(r) ((r) ? INPUTS + (r) : 0)  // the operand of result number r
 
-INLINE void split_index(Launch launch, Index flat, Index *index) {
-    EACH(axis, RANK - 1) {
+// Turns a flat index over the axes from `first` up to `end` into one for each of them.
+INLINE void split_between(Launch launch, Index flat, Index *index, int first, int end) {
+    UNROLLED for (int axis = first; axis < end - 1; axis++) {
         const KernelAxis *along = &launch.axes->at[axis];
         const Index rest =
             WIDE ? flat / (Index)along->extent : (__umulhi((u32)flat, along->magic) + flat) >> along->shift;
         index[axis] = flat - rest * (Index)along->extent;
         flat = rest;
     }
-    index[RANK - 1] = flat;
+    index[end - 1] = flat;
 }
+
+INLINE void split_index(Launch launch, Index flat, Index *index) { split_between(launch, flat, index, 0, RANK); }
 
 // An operand's reach is along one axis, whose stride it may fix.
 INLINE Stride stride_of(Launch launch, int k, int axis) {
@@ -169,7 +173,7 @@ INLINE void load_run(Launch launch, int k, u64 address, int axis, int count, Ite
 INLINE void store_run(Launch launch, int k, u64 address, int count, const Item *items) {
     if (REACH(k) == PACKED) store_pack(k, address, count, items);
     else
-        EACH(i, count) store_item(k, address + (i64)i * stride_of(launch, k, 0), items[i]);
+        EACH(i, count) store_item(k, address + (i64)i * stride_of(launch, k, REACH_AXIS(k)), items[i]);
 }
 
 // The only result of element i. `inputs` is an array of arrays, by operand.

@@ -14,6 +14,7 @@ typedef long long i64;
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 #define GLOBAL(type, address) (*(type *)__cvta_global_to_generic(address))
+#define OF_LANE_XOR(x, mask) __shfl_xor_sync(~0u, x, mask)  // every thread of the block must come here
 #if __CUDA_ARCH__ >= 700
 #define PARAMETER const __grid_constant__  // or indexing one would copy it to local memory
 #else

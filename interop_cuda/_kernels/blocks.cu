@@ -1,5 +1,6 @@
 // Block formats, by the FORMAT_ constants of one row of block_formats.h. Axis 0 lies within a block.
 // To encode, a thread takes a whole block. To decode, it takes PACK of its elements.
+// Each block's data is aligned to DATA_ALIGNMENT. With STORES_TOGETHER, neighbouring threads' data lies side by side.
 
 enum { VALUES = ENCODES ? 1 : 0, DATA = 1 - VALUES, SCALES = 2, GLOBAL_SCALE = 3 };
 
@@ -22,6 +23,7 @@ INLINE float float8_scale(Launch launch, u32 code) {
 typedef struct {
     float factor, offset;
     u32 code, offset_code;
+    float vanishing;  // for NVFP4, the largest magnitude whose quotient is zero, and so has no sign
 } Scale;
 
 INLINE Scale power_scale(u32 peak) {
@@ -32,13 +34,18 @@ INLINE Scale power_scale(u32 peak) {
     return scale;
 }
 
-// The factor is a divisor here.
+// An element is multiplied by `offset` here, and divided by `factor`. That first is a power of two, which brings both
+// sides of the division far enough from the ends of float32 for `tame_quotient`.
 INLINE Scale nvfp4_scale(Launch launch, float peak) {
     const float global = global_scale(launch);
     const float wanted = FORMAT_SCALING == TIMES_GLOBAL ? peak / (6 * global) : global * (peak / 6);
     u32 code = encode_minifloat(wanted, wanted, E4M3, 1, NO_NANS) & 0xFF;
     if (code == 0) code = FORMAT_SCALING == OVER_GLOBAL ? 0x20 : wanted == 0 ? 0x38 : 1;
-    const Scale scale = {fmaxf(float8_scale(launch, code), as_float(1)), 0, code, 0};
+    const float divisor = fmaxf(float8_scale(launch, code), as_float(1));
+    const float power = divisor < 0x1p-40f ? 0x1p80f : divisor > 0x1p40f ? 0x1p-80f : 1.0f;
+    const float nearest = divisor * 0x1p-75f * 0x1p-75f;
+    const float vanishing = as_float(float_bits(nearest) - (nearest * 0x1p75f * 0x1p75f > divisor));
+    const Scale scale = {divisor * power, power, code, 0, vanishing};
     return scale;
 }
 
@@ -73,17 +80,22 @@ INLINE u32 encode_element(u32 bits, Scale scale) {
     if (FORMAT_CODES == INT8_CODES) return (u32)(i32)round_away(x * scale.factor);
     if (FORMAT_CODES == WHOLE_CODES)
         return (u32)fminf((FORMAT_OFFSET_AT ? x - scale.offset : x) * scale.factor + (FORMAT_ZERO + 0.5f), 15.0f);
-    const float y = FORMAT_SCALING == POWER_SCALE ? x * scale.factor : x / scale.factor + 0.0f;
-    return IS_E2M1   ? encode_float4(y)
+    if (FORMAT_SCALING != POWER_SCALE)
+        return float4_size(tame_quotient(x * scale.offset, scale.factor)) | (x < -scale.vanishing ? 8 : 0);
+    const float y = x * scale.factor;
+    return IS_E2M1   ? float4_size(y) | (bits >> 28 & 8)
            : IS_E4M3 ? encode_minifloat(y, y, E4M3, 1, NO_NANS)
                      : encode_minifloat(y, y, E5M2, 1, NO_NANS);
 }
 
 INLINE void put(u32 *words, int byte, int shift, u32 bits) { words[byte / 4] |= bits << (byte % 4 * 8 + shift); }
 
-INLINE void code_block(Launch launch, Index *index) {
+enum { BLOCK_WORDS = (FORMAT_BYTES + 3) / 4 + 3 };
+
+// Fills `words`, which are zero, with a block's data. A scale that lies apart from them is stored.
+INLINE void encode_block(Launch launch, const Index *index, u32 *words) {
     Item inputs[2][PACK];
-    u32 values[PACK], words[(FORMAT_BYTES + 3) / 4 + 3] = {0}, peak = 0;
+    u32 values[PACK], peak = 0;
     load_run(launch, VALUES, address_of(launch, VALUES, index), 0, PACK, inputs[1]);
     EACH(i, PACK) {
         values[i] = COMPUTE(launch, inputs, i).words[0];
@@ -108,37 +120,90 @@ INLINE void code_block(Launch launch, Index *index) {
     if (FORMAT_SCALING == HALF_SCALE) put(words, FORMAT_SCALE_AT, 0, scale.code);
     if (FORMAT_OFFSET_AT) put(words, FORMAT_OFFSET_AT, 0, scale.offset_code);
     if (OPERANDS > SCALES) GLOBAL(u8, address_of(launch, SCALES, index)) = (u8)scale.code;
+}
 
-    // The data is a new array, so each block is as aligned as its size allows.
-    const u64 block = address_of(launch, DATA, index);
-    const int step = access_bytes(FORMAT_BYTES);
-    EACH(part, FORMAT_BYTES / step) {
-        if (step < 4) words[part * step / 4] >>= part * step % 4 ? 8 * step : 0;
-        WRITE_WORDS(GLOBAL, block + part * step, step, words + part * step / 4);
+#define WRITE_BLOCK(AT, address, step, words)                                   \
+    EACH(part, FORMAT_BYTES / (step)) {                                         \
+        if ((step) < 4) words[part * (step) / 4] >>= part * (step) % 4 ? 8 * (step) : 0; \
+        WRITE_WORDS(AT, address + part * (step), (step), words + part * (step) / 4); \
     }
+
+// A block of 16 bytes or fewer is one store. Larger ones go through shared memory, so that the stores of neighbouring
+// threads lie side by side.
+INLINE void run_blocks(Launch launch) {
+    const Index first = (Index)blockIdx.x * THREADS, count = (Index)(launch.header->count / PACK);
+    const int has_block = first + threadIdx.x < count, step = access_bytes(FORMAT_BYTES);
+    u32 words[BLOCK_WORDS] = {0};
+    Index index[RANK];
+    index[0] = 0;
+    split_between(launch, first + threadIdx.x, index, 1, RANK);
+    if (has_block) encode_block(launch, index, words);
+    if (!STORES_TOGETHER || FORMAT_BYTES == step) {
+        // The data is a new array, so each block is as aligned as its size allows.
+        if (has_block) WRITE_BLOCK(GLOBAL, address_of(launch, DATA, index), step, words)
+        return;
+    }
+    __shared__ uint4 staged[THREADS * FORMAT_BYTES / 16];
+    WRITE_BLOCK(POINTED_TO, (u8 *)staged + threadIdx.x * FORMAT_BYTES, step, words)
+    __syncthreads();
+    const u64 target = launch.header->data[DATA] + (u64)first * FORMAT_BYTES;
+    const u32 nbytes = (count - first < THREADS ? (u32)(count - first) : THREADS) * FORMAT_BYTES;
+    EACH(round, (FORMAT_BYTES + 15) / 16) {
+        const u32 piece = round * THREADS + threadIdx.x;
+        if (piece < nbytes / 16) GLOBAL(uint4, target + 16 * piece) = staged[piece];
+    }
+    const u32 byte = nbytes / 16 * 16 + threadIdx.x;
+    if (byte < nbytes) GLOBAL(u8, target + byte) = ((const u8 *)staged)[byte];
 }
 #else
 #define BLOCK_BYTE(at) ((u32)GLOBAL(const u8, block + (i64)(at) * stride_of(launch, DATA, 0)))
 #define GROUP_BYTE(k) BLOCK_BYTE(FORMAT_GROUPS_AT + (k))
-#define BLOCK_HALF(at) decode_float16(BLOCK_BYTE(at) | BLOCK_BYTE((at) + 1) << 8, NO_NANS)
 
-// Of element first + i. A pack never straddles a span, so only its first element's place has to be worked out.
-INLINE u32 read_field(Launch launch, u64 block, u32 at, u32 bits, u32 span, u32 first, u32 i) {
-    const u32 element = span > 1 ? first : first + i;
-    const u32 byte = BLOCK_BYTE(BYTE_OF_FIELD(at, bits, span, element) + (span > 1 ? i : 0));
-    return byte >> SHIFT_OF_FIELD(bits, span, element) & ((1u << bits) - 1);
+// Loads `count` bytes into `words`, as many at a time as their alignment allows. `at` is a multiple of `aligned`.
+INLINE void read_bytes(Launch launch, u64 block, u32 at, int aligned, int count, u32 *words) {
+    const int step = access_bytes(DATA_ALIGNMENT | aligned | count);
+    EACH(part, count / step) {
+        u32 loaded[4];
+        READ_WORDS(GLOBAL, block + (i64)(at + part * step) * stride_of(launch, DATA, 0), step, loaded);
+        const int word = part * step / 4, shift = part * step % 4 * 8;
+        words[word] = shift ? words[word] | loaded[0] << shift : loaded[0];
+        if (step == 8) words[word + 1] = loaded[1];
+    }
 }
 
-INLINE float value_of(u32 code) {
-    if (FORMAT_CODES == WHOLE_CODES) return (float)((i32)code - FORMAT_ZERO);
+INLINE float read_half(Launch launch, u64 block, u32 at) {
+    u32 code;
+    read_bytes(launch, block, at, at, 2, &code);
+    return decode_float16(code, NO_NANS);
+}
+
+// Adds a bit field of the PACK elements from `first` on to their codes, which are bytes of `codes`, `up` bits up.
+INLINE void read_field(Launch launch, u64 block, u32 at, u32 bits, u32 span, u32 first, u32 up, u32 *codes) {
+    const u32 mask = (1u << bits) - 1, shift = SHIFT_OF_FIELD(bits, span, first);
+    const int count = span > 1 ? PACK : (PACK * bits + 7) / 8;
+    u32 words[2];
+    read_bytes(launch, block, BYTE_OF_FIELD(at, bits, span, first), at, count, words);
+    if (span > 1 || bits == 8) {  // a byte for each element, since a pack never straddles a span
+        EACH(word, (PACK + 3) / 4) codes[word] |= (words[word] >> shift & mask * 0x01010101) << up;
+    } else {
+        EACH(i, PACK) codes[i / 4] |= (words[0] >> shift >> i * bits & mask) << up << i % 4 * 8;
+    }
+}
+
+// Returns the value of the code in byte number `byte` of `codes`.
+INLINE float value_of(u32 codes, int byte) {
+    const u32 code = codes >> 8 * byte & 0xFF;
+    if (FORMAT_CODES == WHOLE_CODES)  // as the low byte of 2^23, which takes no conversion
+        return as_float(__byte_perm(codes, 0x4B000000, 0x7440 + byte)) - (0x1p23f + FORMAT_ZERO);
     if (FORMAT_CODES == INT8_CODES) return (float)(signed char)code;
-    if (FORMAT_SCALING == GGUF_POWER) return decode_float4(code) * 2 + 0.0f;
-    return IS_E2M1 ? decode_float4(code) : IS_E4M3 ? decode_minifloat(code, E4M3) : decode_minifloat(code, E5M2);
+    if (!IS_E2M1) return IS_E4M3 ? decode_minifloat(code, E4M3) : decode_minifloat(code, E5M2);
+    const float tiny = as_float((u32)((i32)(code << 28) >> 6) & 0x81C00000);  // the value times 2^-126
+    return FORMAT_SCALING == GGUF_POWER ? fmaf(tiny, 0x1p127f, 0) : tiny * 0x1p126f;
 }
 
 INLINE float block_scale(Launch launch, u64 block, const Index *index) {
     if (FORMAT_SCALING == UNSCALED) return 1;
-    if (FORMAT_SCALING == HALF_SCALE) return BLOCK_HALF(FORMAT_SCALE_AT);
+    if (FORMAT_SCALING == HALF_SCALE) return read_half(launch, block, FORMAT_SCALE_AT);
     if (FORMAT_SCALING == GGUF_POWER) {  // halved, so that float32 holds the last
         const u32 code = BLOCK_BYTE(FORMAT_SCALE_AT);
         return as_float(code < 2 ? 1u << (21 + code) : (code - 1) << 23);
@@ -147,36 +212,34 @@ INLINE float block_scale(Launch launch, u64 block, const Index *index) {
     return FORMAT_SCALING == POWER_SCALE ? decode_exponent(code) : float8_scale(launch, code);
 }
 
-INLINE void code_block(Launch launch, Index *index) {
-    const u64 target = address_of(launch, VALUES, index);
-    const u32 first = (u32)index[0] / PACK * PACK, group = first / GROUP_ELEMENTS(FORMAT_GROUPING);
-    index[0] = 0;
-    const u64 block = address_of(launch, DATA, index);
-    float scale = block_scale(launch, block, index), offset = FORMAT_OFFSET_AT ? BLOCK_HALF(FORMAT_OFFSET_AT) : 0;
-    if (FORMAT_GROUPING) scale *= (float)GROUP_SCALE(FORMAT_GROUPING, GROUP_BYTE, group);
-    if (FORMAT_GROUPING && FORMAT_OFFSET_AT)
-        offset = -(offset * (float)GROUP_OFFSET(FORMAT_GROUPING, GROUP_BYTE, group));
-    Item results[PACK];
-    EACH(i, PACK) {
-        u32 code = read_field(launch, block, FORMAT_LOW_AT, FORMAT_LOW_BITS, FORMAT_LOW_SPAN, first, i);
-#if FORMAT_HIGH_BITS
-        code |= read_field(launch, block, FORMAT_HIGH_AT, FORMAT_HIGH_BITS, FORMAT_HIGH_SPAN, first, i)
-                << FORMAT_LOW_BITS;
-#endif
-        const float x = FORMAT_OFFSET_AT ? value_of(code) * scale + offset : value_of(code) * scale;
-        const Item value = item_of(FORMAT_SCALING == UNSCALED ? code : encode_float32(x, POSITIVE_NANS), 0);
-        results[i] = compute(launch, value).at[0];
-    }
-    store_run(launch, 0, target, PACK, results);
-}
-#endif
-
 INLINE void run_blocks(Launch launch) {
     const Index element = ((Index)blockIdx.x * THREADS + threadIdx.x) * PACK;
     if (element >= (Index)launch.header->count) return;
     Index index[RANK];
-    split_index(launch, element, index);
-    code_block(launch, index);
+    index[0] = element % FORMAT_ELEMENTS;
+    split_between(launch, element / FORMAT_ELEMENTS, index, 1, RANK);
+    const u64 target = address_of(launch, VALUES, index);
+    const u32 first = (u32)index[0] / PACK * PACK, group = first / GROUP_ELEMENTS(FORMAT_GROUPING);
+    index[0] = 0;
+    const u64 block = address_of(launch, DATA, index);
+    float scale = block_scale(launch, block, index);
+    float offset = FORMAT_OFFSET_AT ? read_half(launch, block, FORMAT_OFFSET_AT) : 0;
+    if (FORMAT_GROUPING) scale *= (float)GROUP_SCALE(FORMAT_GROUPING, GROUP_BYTE, group);
+    if (FORMAT_GROUPING && FORMAT_OFFSET_AT)
+        offset = -(offset * (float)GROUP_OFFSET(FORMAT_GROUPING, GROUP_BYTE, group));
+    u32 codes[2] = {0, 0};
+    read_field(launch, block, FORMAT_LOW_AT, FORMAT_LOW_BITS, FORMAT_LOW_SPAN, first, 0, codes);
+#if FORMAT_HIGH_BITS
+    read_field(launch, block, FORMAT_HIGH_AT, FORMAT_HIGH_BITS, FORMAT_HIGH_SPAN, first, FORMAT_LOW_BITS, codes);
+#endif
+    Item results[PACK];
+    EACH(i, PACK) {
+        const float scaled = value_of(codes[i / 4], i % 4) * scale, x = FORMAT_OFFSET_AT ? scaled + offset : scaled;
+        const u32 bits = FORMAT_SCALING == UNSCALED ? codes[i / 4] >> i % 4 * 8 & 0xFF : float_bits(x);
+        results[i] = compute(launch, item_of(bits, 0)).at[0];
+    }
+    store_run(launch, 0, target, PACK, results);
 }
+#endif
 
 ENTRY_POINT(run_blocks)

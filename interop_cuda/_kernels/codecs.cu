@@ -27,9 +27,10 @@ INLINE u64 encode_float64(double x, int nans) {
 
 INLINE float narrow(double x, int nans) { return signed_as((float)x, (u32)(double_bits(x) >> 32), nans); }
 
+// A NaN is built from the bits: for sm_100 and later, NVRTC folds masks on a cast's result into the cast itself.
 INLINE double widen(float x, int nans) {
-    if (nans != SIGNED_NANS) return x;
-    return as_double((double_bits(x) & ~SIGN64) | (u64)(float_bits(x) & SIGN) << 32);
+    if (nans != SIGNED_NANS || x == x) return x;
+    return as_double((u64)((float_bits(x) & SIGN) | 0x7FF80000) << 32);
 }
 
 // Rounding to odd at 16 significant bits, and then to 11 or fewer, equals rounding once.
@@ -80,9 +81,16 @@ INLINE float decode_float4(u32 code) {
     return as_float(float_bits(as_float((code & 7) << 22) * as_float(253u << 23)) | (code > 7 ? SIGN : 0));
 }
 
-INLINE u32 encode_float4(float x) {
-    return x == x ? encode_minifloat(x, x, 4, 1, 1, SPECIALS_FN, 7, 1, NO_NANS) & 15 : 0;
+// Returns the code of |x|, and 7 for a NaN. It is the least of 2|x|, |x| + 2, |x|/2 + 4 and 7, each of which is rounded
+// by adding 2^23.
+INLINE u32 float4_size(float x) {
+    const float size = fabsf(x), whole = 0x1p23f;
+    const float low = fminf(fmaf(size, 2, whole), size + (whole + 2));
+    const float high = fminf(fmaf(size, 0.5f, whole + 4), whole + 7);
+    return float_bits(fminf(low, high)) & 7;
 }
+
+INLINE u32 encode_float4(float x) { return x == x ? float4_size(x) | (float_bits(x) >> 28 & 8) : 0; }
 
 #ifdef __CUDACC__
 INLINE float convert_from_float16(u32 code) {
@@ -110,9 +118,18 @@ INLINE float decode_float16(u32 code, int nans) { return signed_as(convert_from_
 INLINE u32 encode_float16(float x, int nans) { return unless_nan(x, convert_to_float16(x), 0x7E00, 16, nans); }
 INLINE float decode_bfloat16(u32 code) { return as_float(code << 16); }
 
-INLINE u32 encode_bfloat16(float x, int nans) {
-    return unless_nan(x, (float_bits(x) + 0x7FFF + (float_bits(x) >> 16 & 1)) >> 16, 0x7FC0, 16, nans);
+// The result for a NaN is unspecified.
+INLINE u32 convert_to_bfloat16(float x) {
+#if defined(__CUDACC__) && __CUDA_ARCH__ >= 800
+    u32 code;
+    asm("cvt.rn.bf16x2.f32 %0, 0f00000000, %1;" : "=r"(code) : "f"(x));
+    return code;
+#else
+    return (float_bits(x) + 0x7FFF + (float_bits(x) >> 16 & 1)) >> 16;
+#endif
 }
+
+INLINE u32 encode_bfloat16(float x, int nans) { return unless_nan(x, convert_to_bfloat16(x), 0x7FC0, 16, nans); }
 
 // float8_e8m0fnu is a bare float32 exponent field, except that code 0 means 2^-127 and code 255 means NaN.
 INLINE float decode_exponent(u32 code) { return as_float(code << 23 | (code == 0 || code == 255 ? 1u << 22 : 0)); }

@@ -4,7 +4,7 @@
 INLINE u64 channel_address(Launch launch, int k, u64 pixel, int channel) {
     if (REACH(k) == INTERLEAVED) return pixel + PLACE(k, channel) * SIZE(k);
     if (k == 1 && PICKED_AXIS == INNER_AXIS) return pixel + launch.picks->at[channel];
-    return IS_ONE_NUMBER(k) ? pixel : pixel + (i64)channel * (Stride)launch.header->inner.strides[k];
+    return IS_ONE_NUMBER(k) ? pixel : pixel + (i64)channel * (Stride)launch.own->channels.strides[k];
 }
 
 INLINE void run_pack(Launch launch, const Index *index) {
@@ -43,7 +43,7 @@ INLINE void run_pixel(Launch launch, const Index *index) {
 }
 
 INLINE void run_pixels(Launch launch) {
-    const Index thread = (Index)blockIdx.x * THREADS + threadIdx.x, width = (Index)launch.header->width;
+    const Index thread = (Index)blockIdx.x * THREADS + threadIdx.x, width = (Index)launch.own->width;
     if (thread >= (Index)launch.header->count) return;
     Index index[RANK];
     split_index(launch, thread, index);

@@ -1,68 +1,179 @@
-// Resizing: a thread makes one element. For each tap of the second pass it makes that byte of the first pass itself, so
-// there is no intermediate image, and the work is a small multiple of the larger image's size.
+// Resizing: a block makes a square tile of one image of a batch, with all its CHANNELS. Axes 0 and 1 count tiles along
+// the axes of the first pass and the second, and the last axis counts the images. Each has a KernelImage.
+//
+// With TWO_PASSES, the block takes the source a few lines at a time: it filters them along the first axis into shared
+// memory, and adds those to its totals along the second. So the work is separable, and fits whatever the scale is.
+// Neighbouring threads read along SOURCE_AXIS and write along OUT_AXIS, or the channels if it INTERLEAVES_OUT.
 
-enum { ENTRY_FIRST, ENTRY_COUNT, ENTRY_WEIGHTS };
+enum {
+    TILE = IMAGE_TILE,
+    SPAN = TILE * TILE / THREADS,  // the lines, or the pixels, that a thread has in each pass
+    GROUPS = TILE / SPAN,
+    PITCH = CHANNELS * TILE + 4,  // of a line in shared memory; the padding spreads a column over the banks
+    WEIGHT_BITS = 22,
+    CHANNEL = 2,  // among an operand's strides
+};
+
+#define FIELD(type, image, member) GLOBAL(const type, (image) + (u64) & ((const KernelImage *)0)->member)
 
 typedef struct {
-    u64 weights;
-    i64 first, step;  // in bytes
-    i32 count;
-} Taps;
+    u64 table;
+    u32 outputs, taps;
+    i64 step;    // of the source, in bytes
+    u32 corner;  // the tile's first output
+} Filter;
 
-INLINE Taps taps_of(const KernelFilter *filter, Index output) {
-    const u64 entry = filter->entries + output * filter->entry_bytes;
-    const Taps taps = {entry + 4 * ENTRY_WEIGHTS, GLOBAL(const i32, entry + 4 * ENTRY_FIRST) * filter->stride,
-                       filter->stride, GLOBAL(const i32, entry + 4 * ENTRY_COUNT)};
-    return taps;
-}
-
-#if IS_OPENCV
-INLINE u32 blend(u64 row, Taps across, u32 row_weight) {
-    const u32 weights = GLOBAL(const u32, across.weights);
-    const u32 left = GLOBAL(const u8, row), right = GLOBAL(const u8, row + (across.count - 1) * across.step);
-    return ((left * (weights & 0xFFFF) + right * (weights >> 16)) >> 4) * row_weight >> 16;
+// Returns row `row` of the table, for one output.
+INLINE i32 entry(Filter filter, u32 row, u32 output) {
+    return GLOBAL(const i32, filter.table + 4 * ((u64)row * filter.outputs + output));
 }
 
-INLINE u32 resample(u64 corner, Taps across, Taps down) {
-    const u32 weights = GLOBAL(const u32, down.weights);
-    const u32 lower = blend(corner + (down.count - 1) * down.step, across, weights >> 16);
-    return (blend(corner, across, weights & 0xFFFF) + lower + 2) >> 2;
-}
-#else
-INLINE u32 weight_of(Taps taps, i32 tap) {
-    const uint2 halves = GLOBAL(const uint2, taps.weights + 8 * (u64)(tap / 2));
-    return (u32)((short)(halves.x >> tap % 2 * 16) * 2048) + (u16)(halves.y >> tap % 2 * 16);
-}
+INLINE u32 lesser(u32 a, u32 b) { return a < b ? a : b; }
 
 INLINE u32 rounded_byte(u32 sum) {
-    const i32 value = (i32)(sum + (1u << 21)) >> 22;
+    const i32 value = (i32)sum >> WEIGHT_BITS;
     return value < 0 ? 0 : value > 255 ? 255 : value;
 }
 
-INLINE u32 resample(u64 corner, Taps first, Taps second) {
-    u32 total = 0;
-    ROLLED for (i32 line = 0; line < second.count; line++, corner += second.step) {
-        u32 sum = 0;
-        for (i32 tap = 0; tap < first.count; tap++)
-            sum += weight_of(first, tap) * GLOBAL(const u8, corner + tap * first.step);
-        total += weight_of(second, line) * rounded_byte(sum);
-    }
-    return rounded_byte(total);
+// Adds one tap to each channel of SPAN lines. `at` moves on by `step` afterwards.
+INLINE void add_tap(u32 sums[][CHANNELS], const u64 *at, i64 ahead, const i64 *channels, u32 weight) {
+    EACH(j, SPAN)
+        EACH(c, CHANNELS) sums[j][c] += weight * GLOBAL(const u8, at[j] + ahead + channels[c]);
 }
-#endif
+
+// Filters the lines from `line` on, but not past `last_line`, for one output of the first pass.
+INLINE void filter_lines(u64 start, const i64 *channels, const Filter *filters, u32 output, u32 line, u32 last_line,
+                         u32 *cells) {
+    const i64 step = filters[0].step, row_bytes = 4 * (i64)filters[0].outputs;
+    u64 at[SPAN], weights = filters[0].table + 4 * (u64)output + row_bytes;
+    u32 sums[SPAN][CHANNELS];
+    EACH(j, SPAN) {
+        at[j] = start + lesser(line + j, last_line) * filters[1].step;
+        EACH(c, CHANNELS) sums[j][c] = 1u << (WEIGHT_BITS - 1);
+    }
+    ROLLED for (u32 pairs = filters[0].taps / 2; pairs; pairs--) {
+        EACH(tap, 2) add_tap(sums, at, tap * step, channels, GLOBAL(const u32, weights + tap * row_bytes));
+        EACH(j, SPAN) at[j] += 2 * step;
+        weights += 2 * row_bytes;
+    }
+    if (filters[0].taps % 2) add_tap(sums, at, 0, channels, GLOBAL(const u32, weights));
+    EACH(j, SPAN)
+        EACH(c, CHANNELS) cells[j * PITCH + c * TILE] = rounded_byte(sums[j][c]);
+}
+
+// Leaves the resized tile in `cells`, with a line for each output of the second pass.
+INLINE void resize_tile(u64 source, const i64 *channels, const Filter *filters, u32 *cells) {
+    const Filter first = filters[0], second = filters[1];
+    const u32 column = SOURCE_AXIS == 0 ? threadIdx.x % TILE : threadIdx.x / GROUPS;
+    const u32 group = SOURCE_AXIS == 0 ? threadIdx.x / TILE : threadIdx.x % GROUPS;
+    const u32 first_output = lesser(first.corner + column, first.outputs - 1);
+    const u64 start = source + entry(first, 0, first_output) * first.step;
+
+    const u32 row = threadIdx.x / GROUPS, columns = threadIdx.x % GROUPS * SPAN;
+    const u32 second_output = lesser(second.corner + row, second.outputs - 1);
+    const u32 window = entry(second, 0, second_output), window_end = window + second.taps;
+    const u32 end = entry(second, 0, lesser(second.corner + TILE, second.outputs) - 1) + second.taps;
+    const i64 row_bytes = 4 * (i64)second.outputs;
+    u64 weights = second.table + 4 * (u64)second_output + row_bytes;
+    u32 totals[CHANNELS][SPAN], next = window;
+    EACH(c, CHANNELS)
+        EACH(i, SPAN) totals[c][i] = 1u << (WEIGHT_BITS - 1);
+
+    ROLLED for (u32 top = entry(second, 0, second.corner); top < end; top += TILE) {
+        if (top + group * SPAN < end)
+            filter_lines(start, channels, filters, first_output, top + group * SPAN, end - 1,
+                         cells + group * SPAN * PITCH + column);
+        __syncthreads();
+        ROLLED for (; next < lesser(window_end, top + TILE); next++, weights += row_bytes) {
+            const u32 weight = GLOBAL(const u32, weights);
+            EACH(c, CHANNELS) {
+                const uint4 four = POINTED_TO(const uint4, cells + (next - top) * PITCH + c * TILE + columns);
+                totals[c][0] += weight * four.x, totals[c][1] += weight * four.y;
+                totals[c][2] += weight * four.z, totals[c][3] += weight * four.w;
+            }
+        }
+        __syncthreads();
+    }
+    EACH(c, CHANNELS) {
+        const u32 *sums = totals[c];
+        POINTED_TO(uint4, cells + row * PITCH + c * TILE + columns) =
+            make_uint4(rounded_byte(sums[0]), rounded_byte(sums[1]), rounded_byte(sums[2]), rounded_byte(sums[3]));
+    }
+    __syncthreads();
+}
+
+INLINE u32 blend_across(u64 row, i64 step, u32 weights, u32 row_weight) {
+    const u32 left = GLOBAL(const u8, row), right = GLOBAL(const u8, row + step);
+    return ((left * (weights & 0xFFFF) + right * (weights >> 16)) >> 4) * row_weight >> 16;
+}
+
+// Makes one byte straight from the source, for the samplings that read only a few pixels.
+INLINE u32 sample(u64 source, const Filter *filters, const u32 *outputs) {
+    EACH(axis, 2) source += entry(filters[axis], 0, outputs[axis]) * filters[axis].step;
+    if (SAMPLING == ONE_PIXEL) return GLOBAL(const u8, source);
+    const u32 across = entry(filters[0], 1, outputs[0]), down = entry(filters[1], 1, outputs[1]);
+    const i64 right = entry(filters[0], 2, outputs[0]) * filters[0].step;
+    const u64 below = source + entry(filters[1], 2, outputs[1]) * filters[1].step;
+    const u32 upper = blend_across(source, right, across, down & 0xFFFF);
+    return (upper + blend_across(below, right, across, down >> 16) + 2) >> 2;
+}
 
 INLINE void run_resize(Launch launch) {
-    const Index element = (Index)blockIdx.x * THREADS + threadIdx.x;
-    if (element >= (Index)launch.header->count) return;
+    __shared__ uint4 tile[SAMPLING == TWO_PASSES ? TILE * PITCH / 4 : 1];
     Index index[RANK];
-    Item inputs[OPERANDS][1];
-    split_index(launch, element, index);
-    const Taps first = taps_of(&launch.header->passes[0], index[FIRST_PASS_AXIS]);
-    const Taps second = taps_of(&launch.header->passes[1], index[SECOND_PASS_AXIS]);
-    inputs[1][0] = item_of(resample(address_of(launch, 1, index) + first.first + second.first, first, second), 0);
-    EACH_INPUT(k)
-        if (k > 1) inputs[k][0] = load_item(launch, k, address_of(launch, k, index));
-    store_item(0, address_of(launch, 0, index), COMPUTE(launch, inputs, 0));
+    split_index(launch, blockIdx.x, index);
+    const u64 image = launch.own->images + index[RANK - 1] * sizeof(KernelImage);
+    Filter filters[2];
+    EACH(axis, 2) {
+        const int is_fixed = REACH(1) == INTERLEAVED && axis == SOURCE_AXIS;
+        const i64 step = is_fixed ? PIXEL_ITEMS(1) : FIELD(i64, image, operands[1].strides[axis]);
+        const Filter filter = {FIELD(u64, image, filters[axis].table), FIELD(u32, image, filters[axis].outputs),
+                               FIELD(u32, image, filters[axis].taps), step, (u32)index[axis] * TILE};
+        filters[axis] = filter;
+        index[axis] = 0;
+    }
+    if (filters[0].corner >= filters[0].outputs || filters[1].corner >= filters[1].outputs) return;
+    const int is_margin = FIELD(u32, image, is_margin);
+    u64 starts[OPERANDS];
+    EACH(k, OPERANDS) starts[k] = FIELD(u64, image, operands[k].data) + address_of(launch, k, index);
+    i64 channels[CHANNELS];
+    EACH(c, CHANNELS) channels[c] = REACH(1) == INTERLEAVED ? PLACE(1, c) : FIELD(i64, image, source_channels[c]);
+    if (SAMPLING == TWO_PASSES && !is_margin) resize_tile(starts[1], channels, filters, (u32 *)tile);
+
+    // A warp writes SPAN of the tile's rows, a warp's width at a time.
+    const u32 lane = threadIdx.x % WARP, first_row = threadIdx.x / WARP * SPAN;
+    EACH(turn, CHANNELS) {
+        const u32 element = lane + turn * WARP, c = INTERLEAVES_OUT ? element % CHANNELS : turn;
+        u32 within[2], outputs[2];
+        within[OUT_AXIS] = INTERLEAVES_OUT ? element / CHANNELS : lane, within[1 - OUT_AXIS] = first_row;
+        EACH(axis, 2) outputs[axis] = filters[axis].corner + within[axis];
+        if (outputs[OUT_AXIS] >= filters[OUT_AXIS].outputs) continue;
+        u64 at[OPERANDS];
+        i64 downwards[OPERANDS];
+        EACH(k, OPERANDS) {
+            if (k == 1) continue;
+            at[k] = starts[k] + c * FIELD(i64, image, operands[k].strides[CHANNEL]), downwards[k] = 0;
+            if (REACH(k) == REPEATED) continue;
+            EACH(axis, 2) at[k] += outputs[axis] * FIELD(i64, image, operands[k].strides[axis]);
+            downwards[k] = FIELD(i64, image, operands[k].strides[1 - OUT_AXIS]);
+        }
+        const int reads_source = is_margin || SAMPLING != TWO_PASSES;
+        const u64 source = reads_source ? starts[1] + FIELD(i64, image, source_channels[c]) : 0;
+        Item inputs[OPERANDS][1];
+        const u32 fill = is_margin ? GLOBAL(const u8, source) : 0;
+        EACH(j, SPAN) {
+            if (outputs[1 - OUT_AXIS] >= filters[1 - OUT_AXIS].outputs) break;
+            const u32 byte = is_margin                ? fill
+                             : SAMPLING == TWO_PASSES ? ((const u32 *)tile)[within[1] * PITCH + c * TILE + within[0]]
+                                                      : sample(source, filters, outputs);
+            inputs[1][0] = item_of(byte, 0);
+            EACH_INPUT(k)
+                if (k > 1 && (j == 0 || REACH(k) != REPEATED))
+                    inputs[k][0] = load_item(launch, k, at[k] + j * downwards[k]);
+            store_item(0, at[0] + j * downwards[0], COMPUTE(launch, inputs, 0));
+            within[1 - OUT_AXIS]++, outputs[1 - OUT_AXIS]++;
+        }
+    }
 }
 
 ENTRY_POINT(run_resize)

@@ -13,7 +13,7 @@ INLINE void run_tiles(Launch launch) {
     Index corner[RANK];
     split_index(launch, blockIdx.x, corner);
     corner[0] *= TILE_WIDTH, corner[1] *= TILE_HEIGHT;
-    const Index width = (Index)launch.header->width - corner[0], height = (Index)launch.header->height - corner[1];
+    const Index width = (Index)launch.own->width - corner[0], height = (Index)launch.own->height - corner[1];
 
     const u32 read_x = threadIdx.x * PACK / TILE_HEIGHT, read_y = threadIdx.x * PACK % TILE_HEIGHT;
     const u32 read_step = THREADS * PACK / TILE_HEIGHT;

@@ -4,8 +4,9 @@ Work on the stream that last used the memory needs nothing. An event is recorded
 that would be too late: a per-thread stream cannot be named from elsewhere, and a stream that is not home may be gone.
 """
 cimport cython
+from libc.stdint cimport int64_t
 
-from interop._device cimport DEVICE_GUARD, HOST, is_output, start_job
+from interop._device cimport DEVICE_GUARD, HOST, LEGACY_STREAM, is_output, start_job
 
 from .._runtime.devices cimport OnDevice
 from .._runtime.driver cimport NOT_READY, check, cu
@@ -17,6 +18,20 @@ from contextlib import suppress
 from .._runtime.errors import CudaError
 
 cdef int64_t clock = 0  # counts the pieces of work noted
+
+
+cdef int submit(Queue queue, Job* job, Work work, void* context, int flags) except -1:
+    """Queue some work after all that is pending on the job's memory, and make it that memory's pending work.
+
+    The device must be entered. `work` may be NULL, to count whatever `queue` holds already.
+    """
+    if queue.stream == LEGACY_STREAM and not flags & ASKED_ABOUT_CAPTURE:
+        queue.is_capturing()  # which raises if using it would spoil a capture
+    cdef int64_t since = await_job(queue, job)
+    try:
+        return work(queue, job, context) if work else 0
+    finally:
+        note_job(queue, job, since, flags)
 
 
 cdef int await_memory(Queue queue, Memory memory) except -1:
@@ -35,9 +50,11 @@ cdef int note_work(Queue queue, Memory memory, int64_t since, int flags) except 
     """Makes what `queue` now holds the memory's pending work. `since` is the clock when it was awaited."""
     global clock
     cdef bint visiting = not queue.is_same(memory.home), tells = memory.concerns_others(queue)
-    cdef bint marks = tells or queue.thread or flags & MARKS_END or (visiting and not flags & WRITES)
+    cdef bint marks = tells or queue.thread != 0 or (flags & MARKS_END) != 0 or (visiting and not flags & WRITES)
     cdef Event event = None
     memory.needs_fence |= visiting
+    # Another stream can reuse a temporary after its event. The legacy stream alone is sure to come back for its own.
+    marks |= memory.is_temporary and (memory.needs_fence or queue.stream != LEGACY_STREAM)
     marks = marks and not queue.is_capturing()
     while memory.stamp > since or (marks and event is None):
         if memory.stamp > since:  # another thread has got in between
@@ -100,7 +117,7 @@ cdef int move_home(Tensor tensor, Queue queue) except -1:
     cdef Job job
     start_job(&job, tensor)
     with OnDevice(queue.device):
-        note_job(queue, &job, await_job(queue, &job), MARKS_END)
+        submit(queue, &job, NULL, NULL, MARKS_END)
     return 0
 
 

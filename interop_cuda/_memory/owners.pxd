@@ -14,7 +14,9 @@ cdef class Memory:
     cdef Event event  # the end of that work; None until someone asks
     cdef int64_t stamp  # when `last` was set
     cdef bint needs_fence  # streams other than the first may have work that no event of ours covers
+    cdef bint is_temporary  # no user has seen it, so all the work on it is ours
 
+    cdef void note_export(self) noexcept
     cdef Queue queue(self)
     cdef Event pending(self)
     cdef bint concerns_others(self, Queue queue) noexcept
@@ -31,11 +33,11 @@ cdef class ForeignMemory(Memory):
     cdef object keep
     cdef Queue producer  # None if it is unknown
     cdef bint reused_in_order  # its allocator reuses it only in the order of the producer's stream
-    cdef bint settles  # the caller knows no stream of ours, and we none of the producer's, so the host must wait
+    cdef bint host_waits  # for our work, since the caller knows no stream of ours, and we none of the producer's
 
 
 cdef inline Memory memory_of(Tensor tensor):
     return <Memory>owner_of_open(tensor)
 
 
-cdef int allocate_from_pool(Tensor tensor, Queue queue, bint may_fence) except -1
+cdef int allocate_from_pool(Tensor tensor, Queue queue, bint is_temporary) except -1

@@ -1,16 +1,20 @@
 """The owner that all views of some device memory share. It knows of the work pending there."""
 cimport cython
 
-from interop._device cimport DEVICE_GUARD, PER_THREAD_STREAM, checked_nbytes, set_row_major
+from interop._device cimport DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, checked_nbytes, set_row_major
 
-from .._runtime.devices cimport OnDevice
+from .._runtime.devices cimport OnDevice, Scope, enter_device, leave_device
 from .._runtime.streams cimport make_queue, this_thread
-from .pool cimport take_block
+from .pool cimport take_block, take_own_block
 
 
 @cython.no_gc
 @cython.freelist(8)
 cdef class Memory:
+    cdef void note_export(self) noexcept:
+        """Record that others may queue work on it, of which we will not learn."""
+        self.needs_fence, self.is_temporary = True, False
+
     cdef Queue queue(self):
         """`home`, as this thread can name it."""
         with cython.critical_section(DEVICE_GUARD):
@@ -44,7 +48,11 @@ cdef class PooledMemory(Memory):
             with cython.critical_section(DEVICE_GUARD):
                 if self.needs_fence:
                     self.block.user = 0
-                self.block.shelf.unfenced.append(self.block)
+                if self.is_temporary and self.event is not None:
+                    self.block.fence = self.event
+                    self.block.shelf.fenced.append(self.block)
+                else:
+                    self.block.shelf.unfenced.append(self.block)
 
 
 @cython.no_gc
@@ -55,7 +63,7 @@ cdef class ForeignMemory(Memory):
         return not (self.reused_in_order and queue.is_same(self.producer))
 
     cdef int tell_others(self, Queue queue, Event event) except -1:
-        if self.settles:
+        if self.host_waits:
             return event.wait_on_host()
         queue.hold(event, self.keep)
         if self.producer is not None and not queue.is_same(self.producer):
@@ -64,13 +72,25 @@ cdef class ForeignMemory(Memory):
         return 0
 
 
-cdef int allocate_from_pool(Tensor tensor, Queue queue, bint may_fence) except -1:
-    """Gives row-major strides and new memory to a Tensor that has only its shape and dtype. Enter the device first."""
+cdef int allocate_from_pool(Tensor tensor, Queue queue, bint is_temporary) except -1:
+    """Give row-major strides and new memory to a Tensor that has only its shape and dtype.
+
+    Temporary memory is had without a fence, and reused without one.
+    """
     cdef int64_t nbytes = checked_nbytes(&tensor.axes, tensor.dtype.itemsize, "the result")
     cdef PooledMemory memory = PooledMemory.__new__(PooledMemory)
+    cdef Scope scope
     memory.home = memory.last = queue
+    memory.is_temporary = is_temporary
     if nbytes:
-        memory.block = take_block(queue, nbytes, may_fence)
+        if queue.stream == LEGACY_STREAM:  # which is never captured
+            memory.block = take_own_block(queue, nbytes)
+        if memory.block is None:
+            enter_device(queue.device, &scope)
+            try:
+                memory.block = take_block(queue, nbytes, not is_temporary)
+            finally:
+                leave_device(&scope)
         tensor.data = memory.block.address
     if queue.thread:
         memory.pending()

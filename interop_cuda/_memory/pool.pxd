@@ -8,8 +8,8 @@ from .._runtime.streams cimport Queue
 
 @cython.final
 cdef class Shelf:
-    cdef list unfenced  # finalizers append here
-    cdef list fenced  # oldest first
+    cdef list unfenced
+    cdef list fenced  # oldest first. Each has an event after which any stream may use it.
     cdef bint was_fenced
 
 
@@ -22,6 +22,7 @@ cdef class Block:
     cdef Event fence
 
 
+cdef Block take_own_block(Queue queue, int64_t nbytes)
 cdef Block take_block(Queue queue, int64_t nbytes, bint may_fence)
 cdef int release_idle(Device device) except -1
 cdef tuple pool_usage(Device device)

@@ -1,4 +1,4 @@
-"""A cache of device memory, reused in stream order. The functions need the device to be entered.
+"""A cache of device memory, reused in stream order. Most of the functions need the device to be entered.
 
 The GIL, or DEVICE_GUARD, guards the lists, so none is left halfway through a change while the driver is called without
 it.
@@ -6,10 +6,13 @@ it.
 cimport cython
 from libc.stdint cimport INT64_MAX
 
+from interop._device cimport DEVICE_GUARD
+
 from .._runtime.devices cimport synchronize_device
-from .._runtime.driver cimport OUT_OF_MEMORY, check, cu
+from .._runtime.driver cimport OUT_OF_MEMORY, check, cu, start_driver
 from .._runtime.events cimport fence_context, release_finished
 
+from .._runtime.driver import call
 from .._runtime.errors import CudaError
 
 cdef enum:
@@ -21,6 +24,9 @@ cdef enum:
     # Where blocks keep needing fences, up to this much may gather, so that one fence serves them all.
     GATHERED_BLOCKS = 16
     GATHERED_BYTES = 2 << 20
+    # The cache is trimmed once it is this part of the device. Waiting for an allocation to fail would starve other
+    # libraries, and on Windows the driver spills to host memory and never fails.
+    CACHED_PART = 4
 
 cdef dict pools = {}
 
@@ -59,6 +65,15 @@ cdef inline int64_t round_up(int64_t nbytes) noexcept:
     return (min(nbytes, INT64_MAX - step) + step - 1) & -step
 
 
+cdef Block take_own_block(Queue queue, int64_t nbytes):
+    """Return an idle block that `queue` has just used, or None. It calls no driver, so it needs no entered device."""
+    cdef Shelf shelf
+    start_driver()
+    with cython.critical_section(DEVICE_GUARD):
+        shelf = pool_of(queue.device).shelves.get(round_up(nbytes))
+        return None if shelf is None or not queue.identity else take_own(shelf.unfenced, queue.identity)
+
+
 cdef Block take_block(Queue queue, int64_t nbytes, bint may_fence):
     """A block that `queue` may use at once."""
     cdef Pool pool = pool_of(queue.device)
@@ -76,6 +91,7 @@ cdef Block take_block(Queue queue, int64_t nbytes, bint may_fence):
         fence_shelf(shelf, queue.device)
         block = take_fenced(shelf, queue)
     if block is None:
+        trim_cache(queue, may_fence)
         block = allocate_block(pool, queue.device, size)
     block.shelf, block.user, block.fence = shelf, user, None
     return block
@@ -141,29 +157,64 @@ cdef Block allocate_block(Pool pool, Device device, int64_t size):
     return block
 
 
-cdef int release_idle(Device device) except -1:
-    """Waits for the device, and frees the blocks that were idle before that."""
-    cdef Pool pool = pool_of(device)
+cdef int trim_cache(Queue queue, bint may_fence) except -1:
+    """Free idle blocks if there are too many: all of them, or without a fence those whose work has finished."""
+    cdef Device device = queue.device
     cdef Shelf shelf
     cdef Block block
+    cached = pool_usage(device)[1]
+    if not cached or cached * CACHED_PART <= call("cuDeviceTotalMem", call("cuDeviceGet", device.ordinal)):
+        return 0
+    if may_fence:
+        return release_idle(device)
+    cdef list finished = []
+    event = queue.record()
+    for shelf in list(pool_of(device).shelves.values()):
+        while (block := take_own(shelf.unfenced, queue.identify())) is not None:
+            block.fence = event
+            shelf.fenced.append(block)
+    try:
+        for shelf in list(pool_of(device).shelves.values()):
+            while shelf.fenced and (<Block>shelf.fenced[0]).fence.has_finished():
+                finished.append(shelf.fenced.pop(0))
+        return free_blocks(device, finished)
+    finally:
+        put_back(finished)
+
+
+cdef int release_idle(Device device) except -1:
+    """Wait for the device, and free the blocks that were idle before that."""
+    cdef Shelf shelf
     cdef list idle = []
-    cdef int status
-    for shelf in list(pool.shelves.values()):
+    for shelf in list(pool_of(device).shelves.values()):
         idle += shelf.fenced
         idle += shelf.unfenced
         shelf.fenced, shelf.unfenced, shelf.was_fenced = [], [], False
     try:
         synchronize_device(device)
-        while idle:
-            block = idle[-1]
-            with nogil:
-                status = cu.cuMemFree(block.address)
-            check(status, "cuMemFree")
-            pool.allocated -= block.size
-            idle.pop()
+        return free_blocks(device, idle)
     finally:
-        for block in idle:
-            block.shelf.unfenced.append(block)
+        put_back(idle)
+
+
+cdef int free_blocks(Device device, list blocks) except -1:
+    """Give blocks back to the driver. After a failure, the list holds those that are left."""
+    cdef Pool pool = pool_of(device)
+    cdef Block block
+    cdef int status
+    while blocks:
+        block = blocks[-1]
+        with nogil:
+            status = cu.cuMemFree(block.address)
+        check(status, "cuMemFree")
+        pool.allocated -= block.size
+        blocks.pop()
+    return 0
+
+
+cdef int put_back(list blocks) except -1:
+    for block in blocks:
+        (<Block>block).shelf.unfenced.append(block)
     return 0
 
 

@@ -12,3 +12,7 @@ cdef class Workspace(Backend):
     cdef Target allocator  # of working memory; None for our own pool
 
     cdef Tensor scratch(self, int64_t nbytes)
+
+
+cdef Workspace workspace_on(Queue queue)
+cdef int keep_for_graphs(object memory) except -1

@@ -12,6 +12,8 @@ cdef class Device:
     cdef readonly int architecture
     cdef readonly Handle context
     cdef object legacy_queue
+    cdef tuple kernel_refusal  # the arguments of the CudaError for any kernel; () if kernels work, None until asked
+    cdef set peers  # the devices whose memory it has tried to get direct access to
     # Finalizers run on any thread, at exit and after a fork, so they never call the driver. They fill these.
     cdef list spare_events
     cdef list dropped_streams
@@ -26,6 +28,7 @@ cdef struct Pointer:  # what the driver knows about an address
     bint is_known
     bint is_pinned
     int ordinal
+    Handle context  # in which alone device memory can be used; 0 for memory that any context can use
     uintptr_t allocation_end
 
 
@@ -45,4 +48,5 @@ cdef Device current_device()
 cdef Device device_of_context(Handle context)
 cdef list started_devices()
 cdef int synchronize_device(Device device) except -1
+cdef int enable_peer_access(Device device, Device peer) except -1
 cdef int describe_pointer(const char* address, Pointer* pointer) except -1

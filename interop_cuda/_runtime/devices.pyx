@@ -16,7 +16,9 @@ cdef enum:
     RELAXED_CAPTURE = 2
     HOST_MEMORY_TYPE = 1
     # CUpointer_attribute
+    CONTEXT = 1
     MEMORY_TYPE = 2
+    IS_MANAGED = 8
     DEVICE_ORDINAL = 9
     RANGE_START = 11
     RANGE_SIZE = 12
@@ -33,7 +35,7 @@ cdef class Device:
         self.ordinal, self.architecture = ordinal, 10 * major + minor
         # Never released: dropping the last reference would reset the device under every live buffer.
         self.context = int(call("cuDevicePrimaryCtxRetain", handle))
-        self.spare_events, self.dropped_streams = [], []
+        self.spare_events, self.dropped_streams, self.peers = [], [], set()
 
     def __str__(self):
         return f"cuda:{self.ordinal}"
@@ -170,14 +172,26 @@ cdef Device device_of_context(Handle context):
     return get_device(ordinal)
 
 
+cdef int enable_peer_access(Device device, Device peer) except -1:
+    """Let copies between two GPUs take their direct link, and not a detour through the host. `device` is entered."""
+    if peer not in device.peers:
+        device.peers.add(peer)
+        if call("cuDeviceCanAccessPeer", call("cuDeviceGet", device.ordinal), call("cuDeviceGet", peer.ordinal)):
+            bindings().cuCtxEnablePeerAccess(peer.context, 0)  # if it is on already, or refused, a copy still works
+    return 0
+
+
 cdef int describe_pointer(const char* address, Pointer* pointer) except -1:
-    cdef unsigned memory_type = 0
+    cdef unsigned memory_type = 0, is_managed = 0
     cdef uintptr_t start = 0, size = 0
-    cdef int[4] attributes = [MEMORY_TYPE, DEVICE_ORDINAL, RANGE_START, RANGE_SIZE]
-    cdef void* values[4]
-    values[0], values[1], values[2], values[3] = &memory_type, &pointer.ordinal, &start, &size
+    cdef int[6] attributes = [MEMORY_TYPE, DEVICE_ORDINAL, RANGE_START, RANGE_SIZE, CONTEXT, IS_MANAGED]
+    cdef void* values[6]
+    values[:] = [<void*>&memory_type, &pointer.ordinal, &start, &size, &pointer.context, &is_managed]
+    pointer.context = 0
     start_driver()
-    check(cu.cuPointerGetAttributes(4, attributes, values, address), "cuPointerGetAttributes")
+    check(cu.cuPointerGetAttributes(6, attributes, values, address), "cuPointerGetAttributes")
     pointer.is_known, pointer.is_pinned = memory_type != 0, memory_type == HOST_MEMORY_TYPE
+    if is_managed or pointer.is_pinned:
+        pointer.context = 0
     pointer.allocation_end = start + size
     return 0

@@ -6,6 +6,7 @@ ctypedef uintptr_t Handle  # of a context, stream, event or function
 cdef enum:
     OUT_OF_MEMORY = 2
     NOT_READY = 600
+    CAPTURE_IMPLICIT = 906
 
 # The entry points of the hot paths, as CUDA 12.0 declares them.
 cdef struct Driver:

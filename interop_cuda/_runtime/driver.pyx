@@ -26,9 +26,12 @@ cdef int start_driver() except -1:
     except ImportError as error:
         raise CudaError("cuda-bindings is not installed; run: pip install 'cuda-bindings<14'") from error
     try:
-        (status,) = driver.cuInit(0)
+        version = driver.cuDriverGetVersion()[1]
     except RuntimeError as error:
-        raise CudaError("no NVIDIA driver was found (its library would not load); install one to use a GPU") from error
+        raise CudaError("no NVIDIA driver for CUDA 12 or later was found; install one to use a GPU") from error
+    if version is not None and version < BASE_VERSION:  # it lacks entry points that cuda-python would raise for
+        raise CudaError(f"the NVIDIA driver is for CUDA {version_name(version)}; install one for CUDA 12 or later")
+    (status,) = driver.cuInit(0)
     if status:
         advice = f"if this process was forked, {FORK_ADVICE}" if status == NOT_INITIALIZED else "no GPU is usable"
         raise CudaError(f"cuInit failed with {status.name}: {advice}", int(status), status.name)
@@ -85,6 +88,11 @@ cdef int raise_failure(int status, const char* function) except -1:
     _, description = started.cuGetErrorString(code)
     detail = f": {description.decode()}" if description else ""
     raise CudaError(f"{function.decode()} failed with {code.name}{detail}", status, code.name)
+
+
+def version_name(int version):
+    """Return a version number of the driver's as people write it: 12040 is 12.4."""
+    return f"{version // 1000}.{version % 1000 // 10}"
 
 
 def bindings():

@@ -4,8 +4,8 @@ from libc.stdint cimport UINT64_MAX
 
 from interop._device cimport DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, name_publicly
 
-from .devices cimport OnDevice, current_device, device_of_context, parse_device
-from .driver cimport check, cu, start_driver
+from .devices cimport OnDevice, current_device, device_of_context, get_device, parse_device
+from .driver cimport CAPTURE_IMPLICIT, check, cu, start_driver
 from .events cimport hold_until, new_event, release_finished
 
 import operator
@@ -28,9 +28,15 @@ cdef class Queue:
         return self.stream == other.stream and self.device is other.device and self.thread == other.thread
 
     cdef bint is_capturing(self) except -1:
-        cdef int state = 0
-        if self.stream != LEGACY_STREAM:
-            check(cu.cuStreamIsCapturing(self.stream, &state), "cuStreamIsCapturing")
+        """Say whether work on it goes into a graph. Raise if any use of it would spoil another stream's capture."""
+        cdef int state = 0, status = cu.cuStreamIsCapturing(self.stream, &state)
+        if status == CAPTURE_IMPLICIT:
+            raise CudaError(
+                "the default stream cannot be used while a blocking stream is captured in a CUDA graph; work on "
+                "another stream, as prefetch does, or capture one that is made with non_blocking=True",
+                status, "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT",
+            )
+        check(status, "cuStreamIsCapturing")
         return state != 0
 
     cdef int refuse_capture(self, str work) except -1:
@@ -169,14 +175,34 @@ cdef Queue make_queue(Device device, Handle stream):
     return queue
 
 
+cdef Queue current_queue(Target framework, Device device):
+    """Return the queue of a framework's current stream."""
+    handle, owner = framework.current_stream(device.ordinal)
+    cdef Queue queue = make_queue(device, <Handle>handle or LEGACY_STREAM)
+    if queue.stream > PER_THREAD_STREAM:
+        queue.keep = owner
+    return queue
+
+
+def for_staging(stream, Device device not None):
+    """Return a Stream for the same work as `stream`, on which every new buffer is temporary memory."""
+    cdef Queue given = queue_on(stream, device), queue = Queue.__new__(Queue)
+    cdef Stream staging = Stream.__new__(Stream)
+    queue.device, queue.stream, queue.thread, queue.keep = given.device, given.stream, given.thread, given.keep
+    queue.is_for_staging, staging.queue = True, queue
+    return staging
+
+
 cdef Queue queue_for(object stream, Device device):
-    """The queue of a `stream=` argument. `device` matters only for the default streams, which every device has."""
+    """Return the queue of a `stream=` argument. `device` is for a default stream that does not say whose it is."""
     cdef Handle context = 0
     if stream is None:
         return make_queue(device or current_device(), LEGACY_STREAM)
     if isinstance(stream, Stream):
         return queue_of(<Stream>stream)
-    cdef Queue queue = make_queue(device or current_device(), handle_of(stream))
+    cdef Handle handle = handle_of(stream)
+    cdef Device named = None if type(stream) is int else device_named_by(stream)
+    cdef Queue queue = make_queue(named or device or current_device(), handle)
     if queue.stream > PER_THREAD_STREAM:
         start_driver()
         queue.keep = stream
@@ -192,6 +218,15 @@ cpdef Queue queue_on(object stream, Device device):
     if device is not None and device is not queue.device:
         raise ValueError(f"stream belongs to {queue.device}, but the work is on {device}; pass a stream of {device}")
     return queue
+
+
+cdef Device device_named_by(object stream):
+    """Return the device that a framework's stream object says it is on, or None. CuPy's default streams say -1."""
+    for holder in (stream, getattr(stream, "device", None)):
+        ordinal = getattr(holder, "device_index", getattr(holder, "device_id", None))
+        if isinstance(ordinal, int) and ordinal >= 0:
+            return get_device(ordinal)
+    return None
 
 
 cdef Handle handle_of(object stream) except 0:

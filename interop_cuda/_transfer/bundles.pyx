@@ -8,18 +8,14 @@ from libc.stdint cimport int64_t, uintptr_t
 from interop._device cimport (HOST, UINT8, Job, Tensor, add_input, allocate_elements, cast_on_host, copying, nbytes_of,
                               new_tensor, same_view, start_job)
 
-from .._jit.kernels cimport can_run_kernels
+from .._jit.kernels cimport KernelAttempt
 from .._jit.launch cimport start_kernel
-from .._jit.shapes cimport MAX_PICKS, SCATTER, Launch, describe_launch
-from .._memory.ordering cimport await_job, note_job
+from .._jit.launches cimport MAX_BUNDLE_MEMBERS, SCATTER, BundleMember, Launch, describe_launch
 from .upload cimport send_job
-
-from .._runtime.errors import CudaError
 
 cdef enum:
     MAX_MEMBER_BYTES = 64 << 10
     MAX_BUNDLE_BYTES = 512 << 10  # one piece of a staged upload
-    MAX_MEMBERS = MAX_PICKS >> 1
     MEMBER_ALIGNMENT = 16
 
 
@@ -37,19 +33,16 @@ cdef list send_in_bundles(Workspace space, list pairs, int flags):
         if source.device_index != HOST or not 0 < nbytes <= MAX_MEMBER_BYTES or <uintptr_t>out.data % MEMBER_ALIGNMENT:
             left.append((out, source))
             continue
-        if used + nbytes > MAX_BUNDLE_BYTES or len(bundles[-1]) == MAX_MEMBERS:
+        if used + nbytes > MAX_BUNDLE_BYTES or len(bundles[-1]) == MAX_BUNDLE_MEMBERS:
             bundles.append([])
             used = 0
         bundles[-1].append((out, source))
         used += nbytes
     for bundle in bundles:
-        try:
-            if len(bundle) > 1 and can_run_kernels(space.queue.device):
+        with KernelAttempt(space.queue.device) as may_try:
+            if may_try and len(bundle) > 1:
                 send_bundle(space, bundle, flags)
                 continue
-        except CudaError:
-            if can_run_kernels(space.queue.device):
-                raise
         left += bundle
     return left
 
@@ -65,22 +58,18 @@ cdef int send_bundle(Workspace space, list pairs, int flags) except -1:
     cdef Tensor scratch = space.scratch(nbytes_of(packed))
     start_job(&job, scratch)
     add_input(&job, scratch)
-    describe_launch(&launch, &job, 0, False)
+    describe_launch(&launch, &job, NULL, False)
     for index, (out, source) in enumerate(pairs):
         slot = same_view(out)
         slot.data, slot.device_index = packed.data + offset, HOST
         cast_on_host(slot, source)
-        launch.picks[2 * index], launch.picks[2 * index + 1] = <uintptr_t>out.data, offset << 32 | nbytes_of(out)
+        launch.own.scatter.members[index] = BundleMember(<uintptr_t>out.data, offset, nbytes_of(out))
         offset += padded_bytes(out)
     start_job(&job, scratch)
     add_input(&job, packed)
     send_job(space, copying(UINT8), &job, False)
 
-    launch.variant.shape, launch.variant.picked_axis, launch.blocks = SCATTER, 0, len(pairs)
+    launch.variant.shape, launch.blocks = SCATTER, len(pairs)
     outs = [pair[0] for pair in pairs]
     job.operands, job.members = 1, <PyObject*>outs
-    cdef int64_t since = await_job(space.queue, &job)
-    try:
-        return start_kernel(space.queue, copying(UINT8), &launch, NULL)
-    finally:
-        note_job(space.queue, &job, since, flags)
+    return start_kernel(space.queue, copying(UINT8), &launch, &job, flags)

@@ -2,15 +2,15 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
-from interop._device cimport (OUT, SOURCE, Job, add_input, copy_job, copying, count_elements, face_forwards,
-                              is_dense_operand, nbytes_of, simplify_axes, start_job)
+from interop._device cimport (OUT, SOURCE, Job, add_input, copy_job, copying, count_elements, count_work,
+                              face_forwards, is_dense_operand, nbytes_of, simplify_axes, start_job)
 
-from .._memory.ordering cimport await_job, note_job, ready_event_of
+from .._memory.ordering cimport ASKED_ABOUT_CAPTURE, ready_event_of, submit
 from .._memory.pinned cimport is_pinned
 from .._runtime.driver cimport check, cu
 from .._runtime.events cimport release_finished
 from .._runtime.streams cimport Queue
-from .pieces cimport stage_job
+from .pieces cimport stage_download
 from .within cimport copy_within, replace_with_scratch
 
 cdef enum:
@@ -24,16 +24,13 @@ cdef int receive(Workspace space, Tensor source, Tensor target) except -1:
     queue.refuse_capture("a download that waits; pass wait=False and a pinned out")
     if not count_elements(&source.axes):
         return 0
-    scratch = start_download(space, &job, source, target, SOURCE)
-    cdef int64_t nbytes = nbytes_of(source), since = await_job(queue, &job)
-    try:
-        if is_dense_operand(&job, OUT) and (nbytes <= ONE_CALL_DOWNLOAD_BYTES or is_pinned(job.data[OUT], nbytes)):
-            queue_download(queue, &job, nbytes)
-            queue.keep_until_done(scratch, True)
-        else:
-            stage_job(queue, copying(source.dtype), &job, SOURCE)
-    finally:
-        note_job(queue, &job, since, 0)
+    _scratch = start_download(space, &job, source, target, SOURCE)
+    cdef int64_t nbytes = nbytes_of(source)
+    if is_dense_operand(&job, OUT) and (nbytes <= ONE_CALL_DOWNLOAD_BYTES or is_pinned(job.data[OUT], nbytes)):
+        submit(queue, &job, download_and_wait, NULL, ASKED_ABOUT_CAPTURE)
+    else:
+        program = copying(source.dtype)
+        submit(queue, &job, stage_download, <void*>program, 0)
     return release_finished()
 
 
@@ -45,12 +42,10 @@ cdef Event receive_later(Workspace space, Tensor source, Tensor target):
     if not count_elements(&source.axes):
         return ready_event_of(source)
     scratch = start_download(space, &job, source, target, OUT)
-    cdef int64_t since = await_job(queue, &job)
-    try:
-        queue_download(queue, &job, nbytes_of(source))
-        return queue.keep_until_done((target.owner, scratch), False)
-    finally:
-        note_job(queue, &job, since, 0)
+    cdef list event = []
+    kept = event, target.owner, scratch
+    submit(queue, &job, download_and_mark, <void*>kept, 0)
+    return event.pop()
 
 
 cdef Tensor start_download(Workspace space, Job* job, Tensor source, Tensor target, int leader):
@@ -74,7 +69,22 @@ cdef Tensor start_download(Workspace space, Job* job, Tensor source, Tensor targ
     return scratch
 
 
-cdef int queue_download(Queue queue, const Job* job, int64_t nbytes) except -1:
+cdef int download_and_wait(Queue queue, Job* job, void* context) except -1:
+    queue_download(queue, job)
+    queue.keep_until_done(None, True)
+    return 0
+
+
+cdef int download_and_mark(Queue queue, Job* job, void* context) except -1:
+    """The context is a list that gets the copy's Event, followed by the owners to keep until that has finished."""
+    event, *owners = <tuple>context
+    queue_download(queue, job)
+    event.append(queue.keep_until_done(owners, False))
+    return 0
+
+
+cdef int queue_download(Queue queue, const Job* job) except -1:
+    cdef int64_t nbytes = count_work(job) * job.itemsize[OUT]
     cdef int status
     with nogil:
         status = cu.cuMemcpyDtoHAsync(job.data[OUT], job.data[SOURCE], nbytes, queue.stream)

@@ -6,10 +6,11 @@ from interop._device cimport (HOST, HOST_BACKEND, LEGACY_STREAM, MAX_RANK, OUT, 
                               copying, copying_items, count_work, face_forwards, is_dense_operand, nbytes_of,
                               order_by_stride, simplify_axes, start_job)
 
-from .._jit.shapes cimport MAX_CONSTANT_BYTES
-from .._memory.ordering cimport await_job, note_job
+from .._jit.launches cimport MAX_CONSTANT_BYTES
+from .._memory.ordering cimport submit
 from .._memory.owners cimport Memory, memory_of
-from .._runtime.devices cimport OnDevice
+from .._memory.workspace cimport workspace_on
+from .._runtime.devices cimport OnDevice, enable_peer_access
 from .._runtime.driver cimport check, cu
 from .._runtime.streams cimport Queue, Stream, make_queue, queue_for
 from .upload cimport send_job
@@ -66,20 +67,21 @@ cdef void plan_gather(Job* job, int operand, Job* gather, char* place) noexcept:
     face_forwards(gather, OUT)
 
 
-cdef list place_inputs(Workspace space, Job* job, char* constants, int* mask, bint uploads, bint non_blocking):
-    """Sets the bit in `mask` of each input that goes into `constants`. Gives the copies of the others, or None."""
-    cdef int64_t used = 0, nbytes
+cdef list place_inputs(Workspace space, Job* job, Constants* constants, bint uploads, bint non_blocking):
+    """Put small host inputs in `constants`, and copy the others that need it. Return those copies, or None."""
+    cdef int64_t end
     cdef int operand, place
     cdef list brought = None
+    constants.mask = constants.used = 0
     for operand in range(job.operands - 1, OUT, -1):
         place = (<Tensor>job.tensors[operand]).device_index
         if place == space.device_index:
             continue
-        nbytes = distinct_bytes(job, operand)
-        if place == HOST and used + nbytes <= MAX_CONSTANT_BYTES and not (operand == SOURCE and uploads):
-            place_in_constants(job, operand, constants, used)
-            used += (nbytes + CONSTANT_ALIGNMENT - 1) & -CONSTANT_ALIGNMENT
-            mask[0] |= 1 << operand
+        end = constants.used + distinct_bytes(job, operand)
+        if place == HOST and end <= MAX_CONSTANT_BYTES and not (operand == SOURCE and uploads):
+            place_in_constants(job, operand, constants.bytes, constants.used)
+            constants.used = (end + CONSTANT_ALIGNMENT - 1) & -CONSTANT_ALIGNMENT
+            constants.mask |= 1 << operand
         else:
             brought = brought or []
             brought.append(bring_operand(space, job, operand, non_blocking and operand == SOURCE))
@@ -116,50 +118,55 @@ cdef Tensor bring_operand(Workspace space, Job* job, int operand, bint non_block
 
 
 cdef int fetch_from_peer(Queue queue, Job* job, Queue home) except -1:
-    """The job's output is dense."""
-    cdef Workspace there = Workspace.__new__(Workspace)
+    """Copy from another GPU, whose work is on `home`, to a dense output."""
     cdef Job gather
-    cdef int status
-    if not is_dense_operand(job, SOURCE):
-        there.queue, there.device_index = home, home.device.ordinal
-        copy_job(&gather, job)
-        with OnDevice(home.device):
-            scratch = replace_with_scratch(there, &gather, OUT)
+    with OnDevice(home.device):
+        enable_peer_access(home.device, queue.device)
+        if not is_dense_operand(job, SOURCE):
+            copy_job(&gather, job)
+            scratch = replace_with_scratch(workspace_on(home), &gather, OUT)
             job.data[SOURCE], job.tensors[SOURCE] = gather.data[OUT], <PyObject*>scratch
             copy_within(home, &gather)
-    cdef int64_t since = await_job(queue, job), nbytes = count_work(job) * job.itemsize[OUT]
-    try:
-        with nogil:
-            status = cu.cuMemcpyPeerAsync(
-                job.data[OUT], queue.device.context, job.data[SOURCE], home.device.context, nbytes, queue.stream
-            )
-        return check(status, "cuMemcpyPeerAsync")
-    finally:
-        note_job(queue, job, since, 0)
+    enable_peer_access(queue.device, home.device)
+    return submit(queue, job, queue_peer_copy, <void*>home.device, 0)
 
 
-cdef Tensor upload_table(Workspace space, Tensor table):
-    """A copy of a dense host array, for work on this queue."""
-    cdef Tensor copy = space.scratch(nbytes_of(table))
+cdef int queue_peer_copy(Queue queue, Job* job, void* context) except -1:
+    cdef Device peer = <Device>context
+    cdef int64_t nbytes = count_work(job) * job.itemsize[OUT]
+    cdef int status
+    with nogil:
+        status = cu.cuMemcpyPeerAsync(
+            job.data[OUT], queue.device.context, job.data[SOURCE], peer.context, nbytes, queue.stream
+        )
+    return check(status, "cuMemcpyPeerAsync")
+
+
+cdef int upload_into(Workspace space, Tensor copy, Tensor table) except -1:
+    """Copy a dense host array into as many bytes of scratch."""
     cdef Job job
     start_job(&job, table)
     add_input(&job, table)
     job.data[OUT], job.tensors[OUT] = copy.data, <PyObject*>copy
-    send_job(space, copying(table.dtype), &job, False)
-    return copy
+    return send_job(space, copying(table.dtype), &job, False)
+
+
+cdef Workspace workspace_apart(Device device):
+    """Return a Workspace on a new stream. Waiting for that holds up no other work, and spoils no capture."""
+    return workspace_on(queue_for(Stream(device.ordinal), None))
 
 
 cdef Tensor table_on(Device device, Tensor table):
-    """A copy that any stream may read, for as long as the host's table lives."""
+    """Return a copy that any stream may read, for as long as the host's table lives."""
     key = device.ordinal, id(table)
     found = tables.get(key)
     if found is not None:
         return found[1]
-    # On a stream of its own, so that waiting for it holds up no other work, and spoils no capture.
-    cdef Workspace space = Workspace.__new__(Workspace)
-    space.queue, space.device_index = queue_for(Stream(device.ordinal), None), device.ordinal
-    cdef Tensor copy = upload_table(space, table)
+    cdef Workspace space = workspace_apart(device)
+    cdef Tensor copy = space.scratch(nbytes_of(table))
+    upload_into(space, copy, table)
     space.queue.drain()
     cdef Memory memory = memory_of(copy)
-    memory.needs_fence, memory.home, memory.last = True, make_queue(device, LEGACY_STREAM), None
+    memory.note_export()
+    memory.home, memory.last = make_queue(device, LEGACY_STREAM), None
     return tables.setdefault(key, (weakref.ref(table, partial(tables.pop, key)), copy))[1]

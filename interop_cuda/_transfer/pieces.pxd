@@ -1,6 +1,8 @@
-from interop._device cimport Job, Program
+from interop._device cimport Job
 
 from .._runtime.streams cimport Queue
 
 
-cdef int stage_job(Queue queue, Program program, Job* job, int on_device) except -1
+# Each is a Work for `submit`. Its context is the Program that the host runs on each piece.
+cdef int stage_upload(Queue queue, Job* job, void* context) except -1
+cdef int stage_download(Queue queue, Job* job, void* context) except -1

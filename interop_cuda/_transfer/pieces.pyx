@@ -7,12 +7,13 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from interop._device cimport (OUT, SOURCE, HostCode, code_for_host, copy_job, count_threads, count_work, divide_up,
-                              narrow_axis, run_on_host, run_on_threads, take_next)
+from interop._device cimport (OUT, SOURCE, HostCode, Program, code_for_host, copy_job, count_threads, count_work,
+                              divide_up, narrow_axis, run_on_host, run_on_threads, take_next)
 
 from .._memory.staging cimport MAX_SLOTS, SLOT_BYTES, Slot, give_back_slots, take_slots
 from .._runtime.devices cimport Scope, enter_context, leave_context
 from .._runtime.driver cimport Failure, Handle, check, cu, has_failed
+from .._runtime.events cimport Event
 
 from contextlib import suppress
 
@@ -43,7 +44,16 @@ cdef struct Transfer:
     int64_t cuts
     int64_t next_piece
     int64_t end_piece
+    bint may_wait  # for a slot. Until it may, a lane stops once its slots are full.
     Lane lanes[MAX_LANES]
+
+
+cdef int stage_upload(Queue queue, Job* job, void* context) except -1:
+    return stage_job(queue, <Program>context, job, OUT)
+
+
+cdef int stage_download(Queue queue, Job* job, void* context) except -1:
+    return stage_job(queue, <Program>context, job, SOURCE)
 
 
 cdef int stage_job(Queue queue, Program program, Job* job, int on_device) except -1:
@@ -53,21 +63,30 @@ cdef int stage_job(Queue queue, Program program, Job* job, int on_device) except
     # Another thread would mean another stream by the per-thread handle. A single lane converts on the whole pool.
     cdef int lanes = 1 if queue.thread else max(1, min(pieces // 2, count_threads(), <int64_t>MAX_LANES))
     cdef list slots = []
-    cdef bint ran = True
+    cdef bint ran = False
+    cdef Event earlier_work
     transfer.code, transfer.context, transfer.stream = code_for_host(program), queue.device.context, queue.stream
     try:
         take_slots(slots, queue.device, min(2 * lanes, pieces), min(2, pieces))
         lanes = max(1, len(slots) // 2)
         open_lanes(&transfer, lanes, slots)
+        # A wait in the driver spins. So the caller alone waits for the stream's earlier work, which may be long, and
+        # does so once the slots are full.
+        earlier_work = queue.record() if lanes > 1 else None
         while done < pieces:
+            if earlier_work is not None and (ran or on_device == SOURCE):
+                earlier_work.wait_on_host()
+                earlier_work = None
+            transfer.may_wait = earlier_work is None
             transfer.next_piece, transfer.end_piece = done, min(done + lanes * PIECES_TO_A_ROUND, pieces)
             with nogil:
                 if lanes == 1:
                     run_lane(&transfer, 0, NULL)
+                    ran = True
                 else:
                     ran = run_on_threads(run_lane, &transfer, lanes)
             end_round(queue, &transfer, lanes, slots, ran)
-            done = transfer.end_piece
+            done = min(transfer.next_piece, transfer.end_piece)
             PyErr_CheckSignals()
     finally:
         give_back_slots(slots)
@@ -165,7 +184,7 @@ cdef void send_pieces(Transfer* transfer, Lane* lane) noexcept nogil:
     cdef char* target
     cdef size_t nbytes
     cdef int status
-    while claim_piece(transfer, &part):
+    while (transfer.may_wait or not lane.pending[lane.turn]) and claim_piece(transfer, &part):
         target, nbytes = part.data[OUT], count_work(&part) * part.itemsize[OUT]
         if not (await_slot(lane, lane.turn) and convert_piece(transfer, lane, &part, lane.turn)):
             return

@@ -7,11 +7,11 @@ from libc.string cimport memcpy
 from interop._device cimport (HOST_BACKEND, OUT, SOURCE, Tensor, copy_job, count_work, face_forwards, is_dense_operand,
                               simplify_axes)
 
-from .._memory.ordering cimport MARKS_END, await_job, note_job
+from .._memory.ordering cimport ASKED_ABOUT_CAPTURE, MARKS_END, submit
 from .._memory.pinned cimport is_pinned
 from .._runtime.driver cimport check, cu
 from .._runtime.streams cimport Queue
-from .pieces cimport stage_job
+from .pieces cimport stage_upload
 from .within cimport copy_within, replace_with_scratch, take_as_source
 
 cdef enum:
@@ -58,18 +58,13 @@ cdef int send_dense(Queue queue, Program program, Job* job, bint non_blocking) e
     cdef bint direct = (non_blocking or nbytes > WORTH_WAITING_BYTES) and is_pinned_copy(program, job)
     if not (direct and non_blocking):
         refuse_staging(queue)
-    cdef int64_t since = await_job(queue, job)
-    try:
-        if direct:
-            send_pinned(queue, job, nbytes, non_blocking)
-        elif nbytes <= ONE_CALL_BYTES:
-            send_small(queue, program, job, nbytes)
-        else:
-            job.may_stream = True  # into pinned slots, which only the GPU reads
-            stage_job(queue, program, job, OUT)
-    finally:
-        note_job(queue, job, since, MARKS_END if non_blocking else 0)
-    return 0
+    cdef int flags = MARKS_END if non_blocking else 0
+    if direct:
+        return submit(queue, job, send_pinned, &non_blocking, flags)
+    if nbytes <= ONE_CALL_BYTES:
+        return submit(queue, job, send_small, <void*>program, flags | ASKED_ABOUT_CAPTURE)
+    job.may_stream = True  # into pinned slots, which only the GPU reads
+    return submit(queue, job, stage_upload, <void*>program, flags)
 
 
 cdef int queue_upload(Queue queue, char* target, const char* source, int64_t nbytes) except -1:
@@ -79,16 +74,18 @@ cdef int queue_upload(Queue queue, char* target, const char* source, int64_t nby
     return check(status, "cuMemcpyHtoDAsync")
 
 
-cdef int send_pinned(Queue queue, const Job* job, int64_t nbytes, bint non_blocking) except -1:
-    cdef bint capturing = queue.is_capturing()
-    queue_upload(queue, job.data[OUT], job.data[SOURCE], nbytes)
+cdef int send_pinned(Queue queue, Job* job, void* context) except -1:
+    cdef bint capturing = queue.is_capturing(), non_blocking = (<bint*>context)[0]
+    queue_upload(queue, job.data[OUT], job.data[SOURCE], count_work(job) * job.itemsize[OUT])
     if not capturing:
         queue.keep_until_done((<Tensor>job.tensors[SOURCE]).owner, not non_blocking)
     return 0
 
 
-cdef int send_small(Queue queue, Program program, const Job* job, int64_t nbytes) except -1:
-    """Through memory of our own, which is quicker than asking whether the source is pinned and would be read late."""
+cdef int send_small(Queue queue, Job* job, void* context) except -1:
+    """Send through memory of our own, which is quicker than asking if the source is pinned and would be read late."""
+    cdef Program program = <Program>context
+    cdef int64_t nbytes = count_work(job) * job.itemsize[OUT]
     cdef Job on_host
     cdef char* staged = <char*>PyMem_RawMalloc(nbytes)
     if not staged:

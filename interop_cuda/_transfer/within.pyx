@@ -3,53 +3,47 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT32_MAX, int64_t, uintptr_t
 
-from interop._device cimport (OUT, SOURCE, UINT8, copy_job, copying, count_work, face_forwards, is_dense_operand,
-                              simplify_axes, start_axis)
+from interop._device cimport (LEGACY_STREAM, OUT, SOURCE, UINT8, copy_job, copying, count_work, face_forwards,
+                              is_dense_operand, simplify_axes, start_axis)
 
-from .._jit.kernels cimport can_run_kernels
+from .._jit.kernels cimport KernelAttempt
 from .._jit.launch cimport launch_job
-from .._memory.ordering cimport await_job, note_job
-from .._runtime.devices cimport synchronize_device
+from .._memory.ordering cimport submit
 from .._runtime.driver cimport check, cu
+from .._runtime.streams cimport make_queue
 
 from itertools import product
 
 from .._runtime.driver import bindings, call
-from .._runtime.errors import CudaError
 
 
 cdef int copy_within(Queue queue, Job* job) except -1:
     """Copies the bits of the source to the output, which it overlaps either exactly or not at all."""
     simplify_axes(job, OUT)
     face_forwards(job, OUT)
-    cdef int64_t since = await_job(queue, job)
-    try:
-        queue_copy(queue, job)
-    finally:
-        note_job(queue, job, since, 0)
-    return 0
-
-
-cdef int queue_copy(Queue queue, Job* job) except -1:
-    cdef int status = 0
     if is_dense_operand(job, OUT) and is_dense_operand(job, SOURCE):
-        if job.data[OUT] != job.data[SOURCE]:
-            with nogil:
-                status = cu.cuMemcpyDtoDAsync(
-                    job.data[OUT], job.data[SOURCE], count_work(job) * job.itemsize[OUT], queue.stream
-                )
-        return check(status, "cuMemcpyDtoDAsync")
-    try:
-        if can_run_kernels(queue.device) or job.picks:
+        return submit(queue, job, queue_dense_copy, NULL, 0)
+    if job.picks:  # only a kernel can follow them
+        return launch_job(queue, copying(UINT8), job, NULL, NULL, 0)
+    with KernelAttempt(queue.device) as may_try:
+        if may_try:
             return launch_job(queue, copying(UINT8), job, NULL, NULL, 0)
-    except CudaError:
-        if can_run_kernels(queue.device) or job.picks:
-            raise
-    return copy_rectangles(queue, job)
+    return submit(queue, job, copy_rectangles, NULL, 0)
 
 
-cdef int copy_rectangles(Queue queue, const Job* job) except -1:
-    """The slow way, for want of a kernel. Only the blocking 2-D copy takes any pitch within a device."""
+cdef int queue_dense_copy(Queue queue, Job* job, void* context) except -1:
+    cdef int64_t nbytes = count_work(job) * job.itemsize[OUT]
+    cdef int status = 0
+    if job.data[OUT] != job.data[SOURCE]:
+        with nogil:
+            status = cu.cuMemcpyDtoDAsync(job.data[OUT], job.data[SOURCE], nbytes, queue.stream)
+    return check(status, "cuMemcpyDtoDAsync")
+
+
+cdef int copy_rectangles(Queue queue, Job* job, void* context) except -1:
+    """Copy slowly, for want of a kernel. Only the legacy stream's 2-D copy takes any pitch within a device."""
+    cdef Queue legacy = make_queue(queue.device, LEGACY_STREAM)
+    legacy.is_capturing()  # which raises if using it would spoil a capture
     queue.refuse_capture("a strided copy without NVRTC")
     axes = [(job.axes[i].extent, job.axes[i].strides[SOURCE], job.axes[i].strides[OUT]) for i in range(job.ndim)]
     width = job.itemsize[OUT]
@@ -68,7 +62,7 @@ cdef int copy_rectangles(Queue queue, const Job* job) except -1:
             call("cuMemcpy2DUnaligned", copy)
             PyErr_CheckSignals()
     finally:
-        synchronize_device(queue.device)
+        legacy.drain()
     return 0
 
 

@@ -4,8 +4,8 @@ It has two devices (sm_80 and sm_90) and is harsher than hardware: streams run o
 host cannot read device memory, new memory is poisoned, and a use of freed memory or of a stale handle is a fault.
 
 Settings: CUDA_SIM_EAGER=1 runs work as it is queued, CUDA_SIM_DRIVER_VERSION=12040 plays an older driver,
-CUDA_SIM_NO_DEVICE=1 a driver without a GPU, CUDA_SIM_ARCHITECTURE=103 another first GPU, and CUDA_SIM_REFUSE_IMAGES=1
-a driver that can load no kernel.
+CUDA_SIM_NO_DEVICE=1 a driver without a GPU, CUDA_SIM_ARCHITECTURE=103 another first GPU, and CUDA_SIM_REFUSE_IMAGES=209
+a driver that answers every kernel with that error.
 """
 
 import contextlib
@@ -29,6 +29,7 @@ class Call(NamedTuple):
     name: str
     nbytes: int
     stream: int
+    thread: int  # as threading.get_ident gives it
 
 
 class Usage(NamedTuple):
@@ -39,7 +40,19 @@ class Usage(NamedTuple):
 
 
 class _LogEntry(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("nbytes", ctypes.c_size_t), ("stream", ctypes.c_uint64))
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("nbytes", ctypes.c_size_t),
+        ("stream", ctypes.c_uint64),
+        ("thread", ctypes.c_uint64),
+    )
+
+
+class _Access(ctypes.Structure):
+    _fields_ = (
+        ("address", ctypes.c_uint64),
+        *((name, ctypes.c_uint32) for name in ("size", "launch", "block", "thread")),
+    )
 
 
 def _build():
@@ -55,7 +68,7 @@ def _build():
 def load():
     """Build the driver if its sources changed, and load it into this process for good."""
     library = ctypes.CDLL(str(_build()))
-    for name in ("sim_stop_log", "sim_bytes_held", "sim_open_handles", "sim_swap_capacity"):
+    for name in ("sim_stop_log", "sim_stop_trace", "sim_bytes_held", "sim_open_handles", "sim_swap_capacity"):
         getattr(library, name).restype = ctypes.c_size_t
     library.sim_take_fault.restype = ctypes.c_char_p
     library.sim_set_builder(compiler.build_kernel)
@@ -102,7 +115,20 @@ def call_log():
     finally:
         entries = ctypes.POINTER(_LogEntry)()
         count = load().sim_stop_log(ctypes.byref(entries))
-        calls += [Call(entry.name.decode(), entry.nbytes, entry.stream) for entry in entries[:count]]
+        calls += [Call(entry.name.decode(), entry.nbytes, entry.stream, entry.thread) for entry in entries[:count]]
+
+
+def traced(work):
+    """Run `work`. Return its result, and a ctypes array of every load and store that its kernels made."""
+    finish_all()
+    load().sim_start_trace()
+    try:
+        result = work()
+        finish_all()
+    finally:
+        first = ctypes.POINTER(_Access)()
+        count = load().sim_stop_trace(ctypes.byref(first))
+    return result, (_Access * count).from_buffer_copy(ctypes.string_at(first, count * ctypes.sizeof(_Access)))
 
 
 def driver_work(calls):

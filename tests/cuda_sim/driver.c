@@ -15,6 +15,7 @@ typedef struct {
     const char *name;
     size_t bytes;
     Handle stream;
+    uint64_t thread;
 } Call;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -56,7 +57,7 @@ int begin_call(const char *name, int needs_context, size_t bytes, Handle stream)
     if (logging) {
         if (call_count == call_capacity)
             calls = realloc(calls, (call_capacity = 2 * call_capacity + 64) * sizeof *calls);
-        calls[call_count++] = (Call){name, bytes, stream};
+        calls[call_count++] = (Call){name, bytes, stream, pthread_self()};
     }
     if (calls_before_failure >= 0 && calls_before_failure-- == 0) {
         if (failure_code) return failure_code;
@@ -82,10 +83,13 @@ void report_fault(const char *format, ...) {
 int fault_status(void) { return fault[0] ? ILLEGAL_ADDRESS : SUCCESS; }
 int compute_capability(int device) { return device == 0 ? setting("CUDA_SIM_ARCHITECTURE", 80) : 90; }
 Handle device_context(int device) { return FIRST_CONTEXT + device; }
-int current_device(void) { return context_depth ? context_device(contexts[context_depth - 1]) : -1; }
+Handle current_context(void) { return context_depth ? contexts[context_depth - 1] : 0; }
+int current_device(void) { return context_device(current_context()); }
 
+// After the primary contexts come those of cuCtxCreate, one for each device.
 int context_device(Handle context) {
     Handle device = context - FIRST_CONTEXT;
+    if (device - DEVICE_COUNT < DEVICE_COUNT) return (int)(device - DEVICE_COUNT);
     return device < DEVICE_COUNT && retained[device] ? (int)device : -1;
 }
 
@@ -146,6 +150,28 @@ EXPORT int cuDevicePrimaryCtxRelease(int device) {
     return SUCCESS;
 }
 
+EXPORT int cuCtxCreate(Handle *context, const void *parameters, unsigned flags, int device) {
+    ENTER_WITH(0, 0, 0);
+    TRY(check_device(device));
+    if (parameters || flags || context_depth == CONTEXT_STACK) return NOT_SUPPORTED;
+    contexts[context_depth++] = *context = device_context(device) + DEVICE_COUNT;
+    return SUCCESS;
+}
+
+EXPORT int cuDeviceCanAccessPeer(int *can, int device, int peer) {
+    ENTER_WITH(0, 0, 0);
+    TRY(check_device(device));
+    *can = device != peer;
+    return check_device(peer);
+}
+
+EXPORT int cuCtxEnablePeerAccess(Handle peer, unsigned flags) {
+    static int enabled[DEVICE_COUNT][DEVICE_COUNT];
+    ENTER();
+    if (flags || context_device(peer) < 0 || context_device(peer) == current_device()) return INVALID_VALUE;
+    return enabled[current_device()][context_device(peer)]++ ? PEER_ACCESS_ALREADY_ENABLED : SUCCESS;
+}
+
 EXPORT int cuCtxPushCurrent(Handle context) {
     ENTER_WITH(0, 0, 0);
     if (context_device(context) < 0 || context_depth == CONTEXT_STACK) return INVALID_CONTEXT;
@@ -171,7 +197,7 @@ EXPORT int cuCtxSetCurrent(Handle context) {
 
 EXPORT int cuCtxGetCurrent(Handle *context) {
     ENTER_WITH(0, 0, 0);
-    *context = context_depth ? contexts[context_depth - 1] : 0;
+    *context = current_context();
     return SUCCESS;
 }
 

@@ -16,6 +16,7 @@ struct Capture {
 };
 
 static Capture *newest;
+static int active_count;
 static __thread int thread_mode;
 
 int spoil(Capture *capture, int status) {
@@ -25,6 +26,7 @@ int spoil(Capture *capture, int status) {
 
 int capture_status(const Capture *capture) { return capture && capture->spoilt ? CAPTURE_INVALIDATED : SUCCESS; }
 int is_active(const Capture *capture) { return capture && capture->active; }
+int is_any_capture_active(void) { return active_count > 0; }
 
 int check_unsafe_call(void) {
     int status = SUCCESS;
@@ -64,6 +66,7 @@ EXPORT int cuStreamBeginCapture(Handle stream, int mode) {
     Capture *capture = malloc(sizeof *capture);
     *capture = (Capture){newest, current_device(), mode, 1, 0, &thread_mode, 0, NULL};
     *capture_of(stream) = newest = capture;
+    active_count++;
     return SUCCESS;
 }
 
@@ -72,6 +75,7 @@ EXPORT int cuStreamEndCapture(Handle stream, Handle *graph) {
     Capture **slot = capture_of(stream), *capture = slot ? *slot : NULL;
     if (!capture) return INVALID_VALUE;
     capture->active = 0;
+    active_count--;
     *slot = NULL;
     *graph = open_handle(GRAPH, capture);
     return capture_status(capture);
@@ -81,6 +85,7 @@ EXPORT int cuStreamIsCapturing(Handle stream, int *state) {
     ENTER_WITH(stream <= 2, 0, stream);
     Capture **slot = capture_of(stream);
     if (!slot) return INVALID_HANDLE;
+    if (implicit_capture(stream)) return CAPTURE_IMPLICIT;  // asking is the one use that spoils nothing
     *state = *slot ? 1 + (*slot)->spoilt : 0;
     return SUCCESS;
 }

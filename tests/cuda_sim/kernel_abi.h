@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { PARAMETER_COUNT = 5, WINDOW_COUNT = 4 };
+enum { PARAMETER_COUNT = 6, WINDOW_COUNT = 4 };
 
 // An allocation that the kernel has touched before.
 typedef struct {

@@ -81,10 +81,22 @@ float fmaf(float, float, float);
         a_ != a_ || b_ > a_ ? b_ : a_; \
     })
 
-#define EXPORT_KERNEL                                                                                         \
-    static void run_thread(void *const *at) {                                                                 \
-        run(*(KernelHeader *)at[0], *(Axes *)at[1], *(Picks *)at[2], *(Constants *)at[3], *(Numbers *)at[4]); \
-    }                                                                                                         \
-    Kernel sim_kernel = {.parameter_sizes = {sizeof(KernelHeader), sizeof(Axes), sizeof(Picks),               \
-                                             sizeof(Constants), sizeof(Numbers)},                             \
+// A warp's exchange of registers. It is stricter than a GPU's, in that the whole block must take part.
+static long long of_lane_xor(long long value, unsigned mask) {
+    static long long values[1024];
+    values[threadIdx.x] = value;
+    __syncthreads();
+    value = values[threadIdx.x ^ mask % 32];
+    __syncthreads();
+    return value;
+}
+#define OF_LANE_XOR(x, mask) of_lane_xor(x, mask)
+
+#define EXPORT_KERNEL                                                                                        \
+    static void run_thread(void *const *at) {                                                                \
+        run(*(KernelHeader *)at[0], *(Axes *)at[1], *(Picks *)at[2], *(Constants *)at[3], *(Numbers *)at[4], \
+            *(SHAPE_ARGUMENTS *)at[5]);                                                                      \
+    }                                                                                                        \
+    Kernel sim_kernel = {.parameter_sizes = {sizeof(KernelHeader), sizeof(Axes), sizeof(Picks),              \
+                                             sizeof(Constants), sizeof(Numbers), sizeof(SHAPE_ARGUMENTS)},   \
                          .run_thread = run_thread};

@@ -14,6 +14,7 @@ typedef struct Allocation {
     Address address;
     size_t size;
     char *bytes;
+    Handle context;
 } Allocation;
 
 static const size_t HOST_CAPACITY = (size_t)4 << 30;
@@ -49,7 +50,7 @@ Window window_on(Address address) {
 
 static void track(MemoryKind kind, int portable, Address address, size_t size, char *bytes) {
     Allocation *allocation = malloc(sizeof *allocation);
-    *allocation = (Allocation){live, kind, current_device(), portable, address, size, bytes};
+    *allocation = (Allocation){live, kind, current_device(), portable, address, size, bytes, current_context()};
     live = allocation;
 }
 
@@ -140,6 +141,12 @@ EXPORT int cuMemGetInfo(size_t *available, size_t *total) {
     return SUCCESS;
 }
 
+EXPORT int cuDeviceTotalMem(size_t *total, int device) {
+    ENTER_WITH(0, 0, 0);
+    *total = capacity;
+    return device >= 0 && device < DEVICE_COUNT ? SUCCESS : INVALID_DEVICE;
+}
+
 static int read_attribute(void *value, int attribute, Address address) {
     enum { CONTEXT = 1, MEMORY_TYPE = 2, IS_MANAGED = 8, DEVICE_ORDINAL = 9, RANGE_START = 11, RANGE_SIZE = 12 };
     enum { TYPE_HOST = 1, TYPE_DEVICE = 2 };
@@ -147,7 +154,7 @@ static int read_attribute(void *value, int attribute, Address address) {
         [DEVICE] = TYPE_DEVICE, [PINNED] = TYPE_HOST, [REGISTERED] = TYPE_HOST, [MANAGED] = TYPE_DEVICE};
     const Allocation none = {.device = -2}, *found = find(address) ? find(address) : &none;
     switch (attribute) {
-    case CONTEXT: *(Handle *)value = found->kind ? device_context(found->device) : 0; break;
+    case CONTEXT: *(Handle *)value = found->context; break;
     case MEMORY_TYPE: *(unsigned *)value = types[found->kind]; break;
     case IS_MANAGED: *(char *)value = found->kind == MANAGED; break;
     case DEVICE_ORDINAL: *(int *)value = found->device; break;

@@ -37,8 +37,8 @@ EXPORT int cuModuleLoadData(Handle *handle, const char *image) {
     void *library = built ? dlopen(path, RTLD_NOW) : NULL;
     if (!library) return INVALID_IMAGE;
     const int wanted = compute_capability(current_device());
-    if (setting("CUDA_SIM_REFUSE_IMAGES", 0) || (strcmp(form, "sm") ? architecture > wanted : architecture != wanted))
-        return NO_BINARY_FOR_GPU;
+    TRY(setting("CUDA_SIM_REFUSE_IMAGES", SUCCESS));
+    if (strcmp(form, "sm") ? architecture > wanted : architecture != wanted) return NO_BINARY_FOR_GPU;
     Module *module = malloc(sizeof *module);
     *module = (Module){current_device(), dlsym(library, "sim_kernel"), 0};
     *handle = open_handle(MODULE, module);

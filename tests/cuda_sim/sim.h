@@ -24,12 +24,14 @@ enum {
     NOT_FOUND = 500,
     NOT_READY = 600,
     ILLEGAL_ADDRESS = 700,
+    PEER_ACCESS_ALREADY_ENABLED = 704,
     ALREADY_REGISTERED = 712,
     NOT_REGISTERED = 713,
     NOT_SUPPORTED = 801,
     CAPTURE_UNSUPPORTED = 900,
     CAPTURE_INVALIDATED = 901,
     CAPTURE_ISOLATION = 905,
+    CAPTURE_IMPLICIT = 906,
     CAPTURED_EVENT = 907,
 };
 enum { DEVICE_COUNT = 2 };
@@ -44,6 +46,7 @@ int begin_call(const char *name, int needs_context, size_t bytes, Handle stream)
 void end_call(const int *unused);
 void report_fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int fault_status(void);
+Handle current_context(void);
 int current_device(void);
 int context_device(Handle context);
 Handle device_context(int device);
@@ -71,6 +74,8 @@ typedef void (*Action)(void *argument);
 typedef struct Capture Capture;
 // Where the stream keeps the capture that it is in; NULL for a bad handle.
 Capture **capture_of(Handle stream);
+// The capture that any use of this stream would spoil: for the legacy stream, that of a blocking stream.
+Capture *implicit_capture(Handle stream);
 int check_stream(Handle stream);
 // Queues action(argument) on a checked stream; the argument is freed once it has run.
 void enqueue(Handle stream, Action action, void *argument);
@@ -89,6 +94,7 @@ void run_grid(Kernel *kernel, void *const *parameters, unsigned blocks, unsigned
 // graphs.c
 void add_node(Capture *capture, Action action, void *argument);
 int is_active(const Capture *capture);
+int is_any_capture_active(void);
 int capture_status(const Capture *capture);
 int spoil(Capture *capture, int status);
 // For calls that spoil captures unless the thread's mode is relaxed, and for those that do even then.

@@ -88,9 +88,24 @@ static void order_implicitly(Stream *stream) {
 
 Capture **capture_of(Handle handle) { return find_stream(handle) ? &find_stream(handle)->capture : NULL; }
 
+static Capture *capture_tied_to(const Stream *stream) {
+    if (!is_any_capture_active() || stream != legacy[stream->device]) return NULL;
+    for (Stream *other = newest; other; other = other->older)
+        if (other->blocking && other->device == stream->device && other->capture) return other->capture;
+    return NULL;
+}
+
+Capture *implicit_capture(Handle handle) { return capture_tied_to(find_stream(handle)); }
+
+static int check_usable(Stream *stream) {
+    if (!stream) return INVALID_HANDLE;
+    return capture_tied_to(stream) ? spoil(capture_tied_to(stream), CAPTURE_IMPLICIT) : SUCCESS;
+}
+
 // For the calls that no captured stream takes.
 static int check_not_captured(Stream *stream) {
-    return !stream ? INVALID_HANDLE : stream->capture ? spoil(stream->capture, CAPTURE_UNSUPPORTED) : SUCCESS;
+    TRY(check_usable(stream));
+    return stream->capture ? spoil(stream->capture, CAPTURE_UNSUPPORTED) : SUCCESS;
 }
 
 static int check_event(Event *event) {
@@ -101,7 +116,8 @@ static int check_event(Event *event) {
 
 int check_stream(Handle handle) {
     Stream *stream = find_stream(handle);
-    return stream && stream->device == current_device() ? capture_status(stream->capture) : INVALID_HANDLE;
+    TRY(check_usable(stream));
+    return stream->device == current_device() ? capture_status(stream->capture) : INVALID_HANDLE;
 }
 
 void enqueue(Handle handle, Action action, void *argument) {
@@ -172,7 +188,8 @@ EXPORT int cuStreamWaitEvent(Handle handle, Handle event_handle, unsigned flags)
     ENTER_WITH(1, 0, handle);
     Stream *stream = find_stream(handle);
     Event *event = find_handle(EVENT, event_handle);
-    if (!stream || !event) return INVALID_HANDLE;
+    if (!event) return INVALID_HANDLE;
+    TRY(check_usable(stream));
     if (stream->capture && event->capture != stream->capture) return spoil(stream->capture, CAPTURE_ISOLATION);
     if (event->capture != stream->capture) return spoil(event->capture, CAPTURE_ISOLATION);
     for (size_t i = 0; i < event->mark_count; i++) order_after(stream, event->marks[i]);
@@ -217,6 +234,7 @@ EXPORT int cuEventRecord(Handle handle, Handle stream_handle) {
     Event *event = find_handle(EVENT, handle);
     Stream *stream = find_stream(stream_handle);
     if (!event || !stream || event->device != stream->device) return INVALID_HANDLE;
+    TRY(check_usable(stream));
     event->mark_count = event->polls = 0;
     if ((event->capture = stream->capture)) return capture_status(stream->capture);
     enqueue(stream_handle, do_nothing, NULL);

@@ -1,6 +1,10 @@
 """CuPy arrays, which live on a device and cannot be read-only. `explain` needs no CuPy, so it is imported late."""
 
+from contextlib import suppress
 from typing import Any
+
+from numpy import __version__ as numpy_version
+from numpy.lib import NumpyVersion
 
 from ..._array.dtype import DType, as_dtype, describe_dtype
 from ..._array.tensor import Tensor
@@ -27,10 +31,23 @@ class CuPyReader(Reader):
         return adopt_from(TARGET, raw, how)
 
 
+def _check_has_bfloat16(name: str) -> None:
+    with suppress(ImportError):
+        import cupy
+
+        if int(cupy.__version__.partition(".")[0]) < 14 or NumpyVersion(numpy_version) < "2.1.2":
+            raise TypeError(
+                f"CuPy {cupy.__version__} with NumPy {numpy_version} has no bfloat16, the dtype of {name}; "
+                "upgrade to CuPy 14 and NumPy 2.1.2, or convert to a dtype that it has, such as 'float32'"
+            )
+
+
 class CuPyTarget(Target):
     def check_dtype(self, dtype: DType, name: str) -> int:
         if dtype.name.startswith(("float8", "float4")) or describe_dtype(dtype).bits < 8:
             raise self.lacks(dtype, name, "float16")
+        if dtype == "bfloat16":
+            _check_has_bfloat16(name)
         return 0
 
     def wrap(self, tensor: Tensor) -> Any:
@@ -45,10 +62,11 @@ class CuPyTarget(Target):
         with cupy.cuda.Device(device):
             return cupy.empty(shape, dtype.numpy)
 
-    def current_stream(self, device: int) -> int:
+    def current_stream(self, device: int) -> tuple[int, object]:
         import cupy
 
-        return int(cupy.cuda.get_current_stream(device).ptr)
+        stream = cupy.cuda.get_current_stream(device)
+        return int(stream.ptr), stream
 
 
 TARGET = CuPyTarget("CuPy", refuses=["read-only", "misaligned", "on the host"], has_streams=True)

@@ -9,7 +9,7 @@ import numpy
 from ..._array.dtype import DType, as_dtype, describe_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..export import Offer
+from ..export import Offer, lend
 from ..handover import to_numpy
 from ..reader import CopyNeeded, Reader, Reading, on_other_device
 from ..reading import read_array, read_dlpack
@@ -27,6 +27,10 @@ def _unpack(x: Any) -> Tensor:
     return read_array(codes, "x").reinterpret(x.dtype)
 
 
+def _pack(codes: Any, dtype: DType) -> Any:
+    return jax.lax.bitcast_convert_type(codes.astype(jax.numpy.uint4), dtype.numpy).block_until_ready()
+
+
 @cache
 def _is_other_device(device: Any) -> bool:
     """Say whether a device is neither the CPU nor a CUDA GPU. JAX calls AMD's platform "gpu" too."""
@@ -37,6 +41,20 @@ def _can_stay_uncommitted(tensor: Tensor, like: Any) -> bool:
     """Say whether JAX can take a result without binding it to a device, as DLPack would, and without a copy."""
     is_plain = tensor.device == "cpu" and tensor.is_row_major and not _is_packed(tensor.dtype)
     return is_plain and all(device.platform == "cpu" for device in like.sharding.device_set)
+
+
+def _placed(result: Any, like: Any) -> Any:
+    """Place a result as `like` is. An axis is sharded as before if it has kept its position and its extent."""
+    sharding = like.sharding
+    if sharding == result.sharding:
+        return result
+    if like.shape != result.shape and hasattr(sharding, "mesh"):
+        axes = zip(sharding.spec, like.shape, result.shape, strict=False)
+        kept = [mesh_axes if before == after else None for mesh_axes, before, after in axes]
+        sharding = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec(*kept))
+    elif like.shape != result.shape and len(sharding.device_set) > 1:
+        return jax.numpy.asarray(numpy.asarray(result))  # committed to no device
+    return jax.device_put(result, sharding)
 
 
 class JaxReader(Reader):
@@ -96,29 +114,28 @@ class JaxTarget(Target):
         return places != {(tensor.device == "cpu", tensor.__dlpack_device__()[1])}
 
     def wrap_like(self, tensor: Tensor, like: Any) -> Any:
-        """Place the result as `like` is. An axis is sharded as before if it has kept its position and its extent."""
-        sharding = like.sharding
         if not like.committed and _can_stay_uncommitted(tensor, like):
             return jax.device_put(to_numpy(tensor))  # which shares aligned, row-major memory too
-        result = self.wrap(tensor)
-        if sharding == result.sharding:
-            return result
-        if like.shape != result.shape and hasattr(sharding, "mesh"):
-            axes = zip(sharding.spec, like.shape, result.shape, strict=False)
-            kept = [mesh_axes if before == after else None for mesh_axes, before, after in axes]
-            sharding = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec(*kept))
-        elif like.shape != result.shape and len(sharding.device_set) > 1:
-            return jax.numpy.asarray(numpy.asarray(result))  # committed to no device
-        return jax.device_put(result, sharding)
+        return _placed(self.wrap(tensor), like)
+
+    def copy_in(self, tensor: Tensor, like: Any) -> Any:
+        is_packed = _is_packed(tensor.dtype)
+
+        def copy(offer: Offer) -> Any:
+            borrowed = jax.dlpack.from_dlpack(offer)
+            return _pack(borrowed, tensor.dtype) if is_packed else borrowed.copy().block_until_ready()
+
+        with jax.ensure_compile_time_eval():  # a function that is being traced may be making a constant
+            result = lend(tensor.reinterpret("uint8") if is_packed else tensor, copy)
+            return result if like is None else _placed(result, like)
 
     def wrap(self, tensor: Tensor) -> Any:
         if tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype):
-            codes = self.wrap(tensor.reinterpret("uint8")).astype(jax.numpy.uint4)
-            return jax.lax.bitcast_convert_type(codes, tensor.dtype.numpy).block_until_ready()
+            return _pack(self.wrap(tensor.reinterpret("uint8")), tensor.dtype)
         return jax.dlpack.from_dlpack(Offer(tensor))
 
 
 TARGET = JaxTarget(
-    "JAX", refuses=["writable", "negative strides", "gaps", "misaligned", "narrowly aligned", "loose bools"]
+    "JAX", refuses=["writable", "negative strides", "gaps", "misaligned", "not aligned for XLA", "loose bools"]
 )
 READER = JaxReader(TARGET, keeps_kind=True, has_cheap_slices=True)

@@ -7,8 +7,13 @@ import onnxruntime
 from ..._array.dtype import DType, describe_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
+from ..._plan.backend import run_into
+from ..._plan.program import copying
+from ..buffers import from_buffer
+from ..devices import backend_of
 from ..export import settled_capsule
 from ..reader import Reading
+from ..reading import read_array
 from ..target import Target
 from .for_tensor import Protocols
 
@@ -67,6 +72,15 @@ class OnnxRuntimeTarget(Target):
         if tensor.dtype == "bool" and _VERSION < (1, 32):
             return onnxruntime.OrtValue.from_dlpack(_BytesAsBools(tensor))
         return onnxruntime.OrtValue.from_dlpack(settled_capsule(tensor))
+
+    def copy_in(self, tensor: Tensor, like: Any) -> Any:
+        onnx_type = self.wrap(from_buffer(bytearray(tensor.dtype.itemsize), tensor.dtype)).element_type()
+        kind, index = str(tensor.device).partition(":")[0], tensor.__dlpack_device__()[1]
+        result = onnxruntime.OrtValue.ortvalue_from_shape_and_type(tensor.shape, onnx_type, kind, index)
+        # The call waits for this copy, as it does for all work on an array whose stream is unknown.
+        memory = read_array(result, "the result")
+        run_into(backend_of(tensor, None), copying(tensor.dtype), memory, (tensor,), None, True)
+        return result
 
 
 TARGET = OnnxRuntimeTarget("ONNX Runtime", refuses=["not row-major", "read-only", "misaligned", "loose bools"])

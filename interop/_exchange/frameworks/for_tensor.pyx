@@ -137,7 +137,8 @@ cdef Tensor read_other_protocols(object x, str name, Reading how):
             raise ValueError(
                 f"{name}'s __cuda_array_interface__ names stream 0, which is forbidden; it must say 1 or 2"
             )
-        return adopt(raw, stream or UNKNOWN_STREAM, None, how)
+        # None should mean that no work is pending, but Numba says so of its default stream, which is asynchronous.
+        return adopt(raw, stream or LEGACY_STREAM, None, how)
     interface = getattr(x, "__array_interface__", None)
     if interface is not None:
         return read_interface(x, interface, False, name)

@@ -7,7 +7,7 @@ import tensorflow
 from ..._array.dtype import DType, as_dtype, describe_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..export import settled_capsule
+from ..export import Offer, lend, settled_capsule
 from ..handover import to_numpy
 from ..reader import CopyNeeded, Reader, Reading, on_other_device
 from ..reading import read_array, read_new_capsule
@@ -37,6 +37,16 @@ def _is_on_other_device(x: Any) -> bool:
     """Say whether `x` is on a TPU, or on a GPU that is not CUDA's. `x.device` is a path that ends as "device:GPU:0"."""
     kind = x.device.split(":")[-2]
     return kind != "CPU" and not (kind == "GPU" and tensorflow.test.is_built_with_cuda())
+
+
+def _copy(offer: Offer) -> Any:
+    """Copy with Snapshot, the one copying operation that has a GPU kernel for every dtype."""
+    with tensorflow.init_scope():  # which leaves any function that is being traced
+        borrowed = tensorflow.experimental.dlpack.from_dlpack(offer.__dlpack__())
+        with tensorflow.device(borrowed.device):
+            result = tensorflow.raw_ops.Snapshot(input=borrowed)
+        tensorflow.experimental.dlpack.to_dlpack(result)  # which waits for the copy, on this device alone
+    return result
 
 
 class TensorFlowReader(Reader):
@@ -78,8 +88,11 @@ class TensorFlowTarget(Target):
             return tensorflow.constant(to_numpy(tensor, copy=True))
         return tensorflow.experimental.dlpack.from_dlpack(settled_capsule(tensor))
 
+    def copy_in(self, tensor: Tensor, like: Any) -> Any:
+        return self.wrap(tensor) if _is_beyond_dlpack(tensor.dtype) else lend(tensor, _copy)
+
 
 TARGET = TensorFlowTarget(
-    "TensorFlow", refuses=["writable", "not row-major", "misaligned", "narrowly aligned", "loose bools"]
+    "TensorFlow", refuses=["writable", "not row-major", "misaligned", "not aligned to 64", "loose bools"]
 )
 READER = TensorFlowReader(TARGET, keeps_kind=True)

@@ -263,7 +263,7 @@ cdef class TorchTarget(Target):
     cpdef object wrap(self, Tensor tensor):
         cdef void* made = NULL
         if tensor.device_index != HOST:
-            cuda().export_to(tensor, self.current_stream(tensor.device_index) or LEGACY_STREAM)
+            cuda().export_to(tensor, self.current_stream(tensor.device_index)[0] or LEGACY_STREAM)
         if not table and crosses_as_bytes(tensor.dtype):
             as_bytes = torch.from_dlpack(make_capsule(tensor.reinterpret("uint8"), False))
             return as_bytes.view(TORCH_DTYPES[tensor.dtype.index])
@@ -278,16 +278,19 @@ cdef class TorchTarget(Target):
         # Not the table's allocator, on whose memory `record_stream` does nothing.
         return torch.empty(shape, dtype=TORCH_DTYPES[dtype.index], device=cuda_device(device))
 
-    cpdef uintptr_t current_stream(self, int device) except? 0:
+    cpdef tuple current_stream(self, int device):
+        """torch never destroys a stream, so nothing needs to keep it."""
         cdef void* stream = NULL
         place = cuda_device(device)
         if not table:
-            return torch.cuda.current_stream(place).cuda_stream
+            return torch.cuda.current_stream(place).cuda_stream, None
         table.current_work_stream(DEVICE_CUDA, device, &stream)
-        return <uintptr_t>stream
+        return <uintptr_t>stream, None
 
 
-TARGET = TorchTarget("torch", refuses=["negative strides", "read-only", "misaligned"], has_streams=True)
+TARGET = TorchTarget(
+    "torch", refuses=["negative strides", "read-only", "misaligned"], has_streams=True, has_graph_pools=True
+)
 READER = TorchReader(TARGET, keeps_kind=True, has_views=True, has_cheap_slices=True)
 
 
