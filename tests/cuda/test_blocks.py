@@ -39,6 +39,16 @@ def test_both_ways(format, rule):
     assert_same_on_device(blocks.decode(parts, format, "bfloat16"), blocks.decode(expected, format, "bfloat16"))
 
 
+@pytest.mark.parametrize("format", ["nvfp4", "nvfp4_compressed_tensors", "mxfp4"])
+def test_4_bit_floats_over_the_whole_range_of_float32(format):
+    rng = np.random.default_rng(0)
+    for top in (-140, -120, -60, 0, 45, 100, 127):
+        exponents = rng.integers(np.linspace(top - 2, -152, 64).clip(max=top - 2)[:, None], top, (64, 64))
+        x = np.ldexp(rng.choice([-1.75, -1.5, -1.25, -1, -0.0, 1, 1.25, 1.3], (64, 64)), exponents).astype(np.float32)
+        for part, wanted in zip(blocks.encode(to_cuda_buffer(x), format), blocks.encode(x, format), strict=True):
+            assert_same_on_device(part, wanted)
+
+
 @pytest.mark.parametrize("format", GGUF_BLOCKS)
 def test_any_gguf_bytes(format):
     data = np.random.default_rng(0).integers(0, 256, (17, 2 * GGUF_BLOCKS[format][1]), np.uint8)

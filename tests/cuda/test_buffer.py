@@ -100,7 +100,7 @@ def test_jax_gets_only_memory_aligned_to_16_bytes():
     assert not interop.explain(buffer, "jax").zero_copy
     buffer = buffer.broadcast_to(buffer.shape)  # read-only
     assert interop.explain(buffer[4:], "jax").zero_copy
-    assert interop.explain(buffer[1:], "jax").reasons == ("its address is not aligned to 16 bytes",)
+    assert interop.explain(buffer[1:], "jax").reasons == ("its address is not aligned to 64 bytes, or on a GPU to 16",)
 
 
 def test_asking_about_a_shape_orders_no_stream():

@@ -3,18 +3,21 @@
 `python tests/cuda_sim/run.py tests/cuda/test_disassembly.py` prints the counts.
 """
 
+import math
+import multiprocessing
 import os
-import re
-import subprocess
 import tempfile
 from collections import Counter
-from importlib import metadata
+from functools import partial
 
 import numpy as np
 import pytest
 
+import cuda_sim
 import interop
+from block_oracle import GGUF_BLOCKS
 from cuda_sim import compiler
+from cuda_sim.sass import accesses, disassemble, longest_run, paths, uses_local_memory
 from interop_cuda import empty
 
 pytestmark = [pytest.mark.usefixtures("sim"), pytest.mark.unsanitized]
@@ -75,90 +78,129 @@ JOBS = {
         [16],
     ),
 }
-# These take other ways through their code for special values, or loop, so only their memory is checked.
-CODECS = {
-    **{
-        f"encode {name}": lambda name=name: interop.blocks.encode(array("bfloat16"), name)
-        for name in ("mxfp4", "nvfp4", "q4_0", "q4_1")
-    },
-    **{
-        f"decode {name}": lambda name=name, size=size: interop.blocks.decode(
-            [array("uint8", (4, size))], name, "bfloat16"
-        )
-        for name, size in {"q8_0": 34, "q3_k": 110, "q5_k": 176}.items()
-    },
-    "Adam": lambda: adam(*[array("bfloat16") for _ in range(4)]),
-    "resize": permuting("uint8", (50, 60, 3), "HWC->CHW", "float16", resize=(20, 30), subtract=MEAN, scale=SCALE),
-}
 TABLE_LOADS = {"half.gelu": 8 * 2}  # bytes that are not the arrays'
+THREADS = 256
+ENCODED = ("mxfp4", "mxfp8_e4m3", "nvfp4", "q8_0", "q4_0", "q4_1")
 
 
-def disassemble(image):
-    (program,) = (path.locate() for path in metadata.files("nvidia-cuda-nvdisasm") if path.name == "nvdisasm")
-    with tempfile.NamedTemporaryFile() as cubin:
-        cubin.write(image)
-        cubin.flush()
-        listing = subprocess.run([program, "-c", cubin.name], capture_output=True, text=True, check=True).stdout
-    return re.findall(r"^(\.L\w+):|/\*[0-9a-f]{4}\*/\s+(.*?) ?;", listing, re.MULTILINE)
-
-
-def accesses(path, opcode):
-    widths = {"128": 16, "64": 8, "U16": 2, "U8": 1, "": 4}
-    found = (re.search(rf"\b{opcode}\.E(?:\.(128|64|U16|U8))?", instruction) for instruction in path)
-    return Counter(widths[match[1] or ""] for match in found if match)
-
-
-def paths(lines, start=0, taken=()):
-    """Every way through a kernel that calls nothing and goes round no loop."""
-    labels = {label: index for index, (label, _) in enumerate(lines) if label}
-    taken = list(taken)
-    for index in range(start, len(lines)):
-        instruction = lines[index][1]
-        taken += filter(None, [instruction])
-        if "CALL" in instruction:
-            return
-        if "EXIT" in instruction:
-            yield list(taken)
-        elif (target := re.search(r"BRA .*`\((\.L\w+)\)", instruction)) and labels[target[1]] > index:
-            yield from paths(lines, labels[target[1]], taken)
-        elif not target:
-            continue
-        if not instruction.startswith("@"):
-            return
-
-
-def uses_local_memory(lines):
-    return any(re.search(r"\b(LDL|STL)\b", instruction) for _, instruction in lines)
-
-
-def measure(name):
-    """The instructions for each byte that a whole thread moves, and the kernel's listing."""
+def measure_job(name):
+    """The instructions for each byte that a whole thread moves."""
     job, loads, stores = JOBS[name]
     job()
-    lines = disassemble(compiler.compiled[-1].image)
     whole = [
         path
-        for path in paths(lines)
+        for path in paths(disassemble(compiler.compiled[-1].image))
         if (accesses(path, "LDG"), accesses(path, "STG")) == (Counter(loads), Counter(stores))
     ]
     assert whole, f"no thread of {name} makes just those loads and stores"
-    return max(map(len, whole)) / (sum(loads) + sum(stores) - TABLE_LOADS.get(name, 0)), lines
+    return max(map(len, whole)) / (sum(loads) + sum(stores) - TABLE_LOADS.get(name, 0))
+
+
+def trace_ends(work):
+    """Run the first and the last block of each launch. Return the result, and the first launch's accesses."""
+    with cuda_sim.only_end_blocks(1):
+        result, trace = cuda_sim.traced(work)
+    trace = np.ctypeslib.as_array(trace)
+    return result, trace[trace["launch"] == trace["launch"].min()]
+
+
+def per_byte(instructions, trace, nbytes):
+    return instructions * THREADS * (trace["block"].max() + 1) / nbytes
+
+
+def measure_encoding(format):
+    x = array("bfloat16")
+    parts = interop.blocks.encode(x, format)
+    block = 16 if format == "nvfp4" else 32
+    nbytes = x.nbytes + sum(part.nbytes for part in parts)
+    return longest_run(disassemble(compiler.compiled[-1].image)) * x.size / block / nbytes
+
+
+def measure_decoding(format):
+    if format in GGUF_BLOCKS:
+        parts = [array("uint8", (256, 8 * GGUF_BLOCKS[format][1]))]
+    else:
+        parts = interop.blocks.encode(array("bfloat16"), format)
+    x = interop.blocks.decode(parts, format, "bfloat16")
+    nbytes = x.nbytes + sum(part.nbytes for part in parts)
+    return longest_run(disassemble(compiler.compiled[-1].image)) * x.size / 8 / nbytes
+
+
+def measure_ranges(shape, **groups):
+    """The loops' trips come from what the first block's threads load and store."""
+    x = array("bfloat16", shape)
+    scale, trace = trace_ends(lambda: interop.quantization_scale(x, "int8", **groups))
+    first = trace[trace["block"] == 0]
+    is_load = (first["address"] >= x.data_ptr) & (first["address"] < x.data_ptr + x.nbytes)
+    packs, loose = (np.bincount(first["thread"], is_load & (first["size"] == size)).max() for size in (16, 2))
+    exchanges = math.log2(THREADS / len(set(first["thread"][~is_load])))
+    # Members of a team along the rows are in one warp, up to 32 of them. Across the rows, each is in another.
+    in_warp = 0 if groups.get("axis") == 1 else min(exchanges, 5)
+
+    def trips_of(loop):
+        if "LDG" in loop:
+            return packs / loop.count("LDG") if "LDG.E.128" in loop else loose
+        return in_warp if "SHFL" in loop else exchanges - in_warp
+
+    instructions = longest_run(disassemble(compiler.compiled[0].image), trips_of)
+    return per_byte(instructions, trace, x.nbytes + scale.nbytes)
+
+
+def measure_shrinking(method, taps):
+    """1080p frames to a third, for which each pass has this many taps."""
+    x = array("uint8", (8, 1080, 1920, 3))
+    result, trace = trace_ends(lambda: interop.convert(x, resize=interop.Resize((360, 640), method=method)))
+    rounds = math.ceil((31 * 3 + taps) / 4) / 8  # a tile's source lines, of which each of 8 warps takes 4 at a time
+
+    def trips_of(loop):
+        return rounds if "BAR" in loop else taps if "LDS" in loop else rounds * (taps // 2)
+
+    instructions = longest_run(disassemble(compiler.compiled[-1].image), trips_of)
+    return per_byte(instructions, trace, x.nbytes + result.nbytes)
+
+
+def measure_adam():
+    arrays = [array("bfloat16") for _ in range(4)]
+    adam(*arrays)
+    return longest_run(disassemble(compiler.compiled[-1].image)) / (7 * 16)  # a pack of each array and each result
+
+
+MEASURES = {
+    **{name: partial(measure_job, name) for name in JOBS},
+    **{f"encode {name}": partial(measure_encoding, name) for name in ENCODED},
+    **{f"decode {name}": partial(measure_decoding, name) for name in ("mxfp4", "nvfp4", *GGUF_BLOCKS)},
+    "range of everything": partial(measure_ranges, (8192, 8192)),
+    "ranges of rows": partial(measure_ranges, (8192, 8192), axis=0),
+    "ranges of columns": partial(measure_ranges, (8192, 8192), axis=1),
+    "ranges of 128": partial(measure_ranges, (8192, 8192), block=(1, 128)),
+    "ranges of 32": partial(measure_ranges, (8192, 8192), block=(1, 32)),
+    "ranges of 63": partial(measure_ranges, (1 << 20, 63), axis=0),
+    "shrink, box": partial(measure_shrinking, "box", 3),
+    "shrink, bilinear": partial(measure_shrinking, "bilinear", 5),
+    "shrink, bicubic": partial(measure_shrinking, "bicubic", 11),
+    "shrink, lanczos": partial(measure_shrinking, "lanczos", 17),
+    "Adam": measure_adam,
+}
+# Over 7 are those that must divide exactly, unpack 6-bit scales, or load and multiply for each of Pillow's taps.
+LIMITS = {"encode nvfp4": 11, "shrink, box": 11, "shrink, bilinear": 14, "shrink, bicubic": 21, "shrink, lanczos": 30}
+LIMITS |= {"Adam": 11} | dict.fromkeys(["encode q4_1", "decode q3_k", "decode q4_k", "decode q5_k"], 8.5)
+
+
+def measure(name):
+    """Needs a new process, so that it builds its kernels itself."""
+    with tempfile.TemporaryDirectory() as os.environ["INTEROP_CACHE_DIR"]:
+        count = MEASURES[name]()
+    assert not any(uses_local_memory(disassemble(kernel.image)) for kernel in compiler.compiled), name
+    return f"{name:26} {count:.1f}"
 
 
 def test_the_common_jobs_compile_to_lean_kernels(run_script):
-    """In a new process, which has built no kernel yet."""
     printed = run_script(f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')")
     counts = {line[:26].strip(): float(line[26:]) for line in printed.splitlines()}
-    assert list(counts) == list(JOBS)
-    assert {name: count for name, count in counts.items() if count > 7} == {}
+    assert list(counts) == list(MEASURES)
+    assert {name: count for name, count in counts.items() if not 0 < count <= LIMITS.get(name, 7.5)} == {}
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as os.environ["INTEROP_CACHE_DIR"]:
-        for name in JOBS:
-            count, lines = measure(name)
-            assert not uses_local_memory(lines), name
-            print(f"{name:26} {count:.1f}")
-        for name, job in CODECS.items():
-            job()
-            assert not uses_local_memory(disassemble(compiler.compiled[-1].image)), name
+    with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+        print(*pool.imap(measure, MEASURES), sep="\n")

@@ -47,6 +47,12 @@ def test_without_a_device(run_script):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.usefixtures("sim")
+def test_with_a_driver_older_than_cuda_12(run_script):
+    assert "driver is for CUDA 11.8; install" in run_script(EVERYTHING_FAILS, CUDA_SIM_DRIVER_VERSION="11080")
+
+
+@pytest.mark.unsanitized
 def test_without_the_bindings(run_script):
     assert "pip install" in run_script("\n    import sys; sys.modules['cuda.bindings'] = None" + EVERYTHING_FAILS)
 
@@ -133,6 +139,8 @@ def test_exit_with_live_buffers_and_pending_work_is_silent(run_script):
     assert "driver 1" in printed
 
 
+FRAMEWORKS = ("torch", "cupy", "numba", "jax", "tensorflow")
+STAND_INS = f"from cuda_sim import stand_ins; stand_ins.install(*{FRAMEWORKS})"
 CHECK = """
     import runpy, sys
     sys.argv[1:] = ["--check"]
@@ -146,23 +154,41 @@ CHECK = """
 
 @pytest.mark.unsanitized
 def test_the_check_passes(run_script):
-    stand_in = "" if ON_GPU else "import cuda_sim.stand_ins.cupy as cupy; sys.modules.update(cupy=cupy, torch=None)"
-    printed = run_script(CHECK.format(stand_in))
-    for name in ("upload", "download", "rows: half.gelu", "tiles: float32", "pixels: from planes"):
+    printed = run_script(CHECK.format("" if ON_GPU else STAND_INS))
+    for name in ("upload", "download", "rows: a fused formula", "tiles: float32", "pixels: from planes"):
         assert re.search(rf"^{name} +ok +[\d.]+ GB/s$", printed, re.MULTILINE), name
     assert re.search(r"^codec: float8_e4m3fn +ok$", printed, re.MULTILINE)
-    assert ON_GPU or re.search(r"^exchange: cupy +ok$", printed, re.MULTILINE)
+    for name in (*(f"side stream: {name}" for name in FRAMEWORKS), "a loader beside jax.jit"):
+        assert ON_GPU or re.search(rf"^{name} +ok$", printed, re.MULTILINE), printed
     assert re.search(r"^(\d+) of \1 checks gave the CPU's bits\n\Z", printed, re.MULTILINE)
 
 
 @pytest.mark.unsanitized
 @pytest.mark.usefixtures("sim")
 def test_the_check_says_what_differs(run_script):
-    printed = run_script(
-        CHECK.format("sys.modules.update(torch=None, jax=None); import cuda_sim; cuda_sim.load().sim_drop_launches(1)")
-    )
+    printed = run_script(CHECK.format(f"{STAND_INS}; import cuda_sim; cuda_sim.load().sim_drop_launches(1)"))
     assert re.search(r"^codec: bfloat16 +FAILED .* from float32, \d+ of 262144 elements differ", printed, re.MULTILINE)
     assert printed.endswith("exit 1\n")
+
+
+@pytest.mark.unsanitized
+@pytest.mark.usefixtures("sim")
+def test_the_check_finds_races_and_a_spoilt_capture(run_script):
+    """Here the stand-ins' streams wait for no other, and JAX's copy is followed by a fence."""
+    printed = run_script(f"""
+        {STAND_INS}
+        import jax, interop_cuda
+        from cuda_sim.peers import PeerStream
+        from interop_cuda._check import _report, framework_checks
+
+        PeerStream.order_before = lambda *_: None
+        jax.Array.block_until_ready = lambda x: interop_cuda.empty_cache() or x
+        for name, check in framework_checks():
+            _report(name, check)
+    """)
+    assert re.search(r"^side stream: torch +ok$", printed, re.MULTILINE)
+    assert re.search(r"^side stream: jax +FAILED .* elements differ", printed, re.MULTILINE)
+    assert re.search(r"^a loader beside jax.jit +FAILED .*CAPTURE", printed, re.MULTILINE)
 
 
 @pytest.mark.unsanitized

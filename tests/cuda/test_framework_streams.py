@@ -100,7 +100,7 @@ class CuPy(Framework):
     @contextlib.contextmanager
     def graph(self):
         # CuPy's allocator calls cudaMalloc when it must, which only a relaxed capture allows.
-        with Graph(self.peer(), relaxed=ON_GPU) as graph:
+        with Graph(self.peer(), "RELAXED" if ON_GPU else "GLOBAL") as graph:
             yield graph
 
 

@@ -1,6 +1,7 @@
 """Which kernels get built, and the cache of them on disk."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -79,7 +80,32 @@ def test_a_gpu_that_nvrtc_does_not_know_gets_ptx(run_script, tmp_path, architect
 
 
 @pytest.mark.usefixtures("sim")
-def test_uploads_and_copies_do_without_a_kernel_that_will_not_load(run_script):
-    assert run_script(f"{CONVERT}    print('done')", CUDA_SIM_REFUSE_IMAGES="1").endswith("done\n")
-    code = "import numpy, interop_cuda; print(interop_cuda.to_cuda_buffer(numpy.arange(5))[::2].to_host())"
-    assert run_script(code, CUDA_SIM_REFUSE_IMAGES="1") == "[0 2 4]\n"
+def test_a_widened_nan_does_not_pass_through_the_hardwares_cast(run_script, tmp_path):
+    """The cast leaves a NaN's sign unspecified, and for sm_100 and later NVRTC would fold a mere mask into it."""
+    code = """
+        import numpy, interop, interop_cuda
+        from cuda_sim import compiler
+        interop.convert(interop_cuda.to_cuda_buffer(numpy.ones(4, "float32"))[::2], "float64")
+        print(compiler.compiled[-1].image.decode())
+    """
+    ptx = run_script(code, INTEROP_CACHE_DIR=str(tmp_path), CUDA_SIM_ARCHITECTURE="990")
+    assert re.search(r"setp\.(nan|num)\.f32", ptx)
+    assert "abs.f32" not in ptx
+
+
+@pytest.mark.usefixtures("sim")
+@pytest.mark.parametrize("error", ["209", "300"])
+def test_uploads_and_copies_do_without_a_kernel_that_will_not_load(run_script, error):
+    assert run_script(f"{CONVERT}    print('done')", CUDA_SIM_REFUSE_IMAGES=error).endswith("done\n")
+    code = """
+        import numpy, interop, interop_cuda
+        buffer = interop_cuda.to_cuda_buffer(numpy.arange(5))
+        print(buffer[::2].to_host())
+        try:
+            interop.convert(buffer, "float32")
+        except interop_cuda.CudaError as error:
+            print(error.code, error)
+    """
+    copied, refusal = run_script(code, CUDA_SIM_REFUSE_IMAGES=error).splitlines()
+    assert copied == "[0 2 4]"
+    assert re.match(rf"{error} .* The driver, for CUDA 1\d\.\d+, refuses the kernels of NVRTC 1\d\.\d+", refusal)

@@ -1,12 +1,14 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cuda.bindings import __version__ as cuda_bindings_version
 from numpy.testing import assert_array_equal
 
 import interop
-from cuda_sim.peers import DLPackArray, PeerStream
-from interop_cuda import CudaError, Stream, empty, empty_cache, memory_info, pinned_empty, to_cuda_buffer
+from cuda_sim.peers import DLPackArray, PeerStream, call
+from interop_cuda import CudaError, Stream, empty, empty_cache, memory_info, pinned_empty, prefetch, to_cuda_buffer
 
 VALUES = np.arange(240, dtype=np.uint8).reshape(8, 10, 3)
 MIB = 1 << 20
@@ -127,7 +129,7 @@ def test_a_warm_small_call_asks_the_driver_for_just_its_work(sim, work, expected
     work(buffer)
     with sim.call_log() as calls:
         work(buffer)
-    assert [name for name in names(calls) if not name.endswith(("Current", "CaptureMode"))] == expected
+    assert sim.driver_work(calls) == expected
 
 
 def test_dropped_pinned_memory_is_reused_without_waiting_and_stays_bounded(sim):
@@ -140,3 +142,40 @@ def test_dropped_pinned_memory_is_reused_without_waiting_and_stays_bounded(sim):
     for size in range(40, 110, 10):
         pinned_empty(size * MIB, "uint8")
     assert memory_info().pinned - before <= (256 + 100) * MIB
+
+
+def test_each_epochs_loader_reuses_the_scratch_of_the_one_before():
+    def epoch():
+        for batch in prefetch([np.ones(MIB, np.uint8)] * 4, "float32"):
+            batch.synchronize()
+        return sum(memory_info()[:2])
+
+    held = [epoch() for _ in range(8)]
+    assert held[-1] == held[2]
+
+
+def test_the_cache_stays_within_a_quarter_of_the_device(sim):
+    with sim.device_capacity(400 * MIB):
+        for size in range(20, 60, 4):
+            empty(size * MIB, "uint8")
+            assert memory_info().cached <= (100 + size) * MIB
+
+
+def test_memory_of_a_context_that_is_not_the_primary_one_is_refused():
+    arguments = (None, 0, 0) if int(cuda_bindings_version.partition(".")[0]) >= 13 else (0, 0)
+    context = call("cuCtxCreate", *arguments)
+    interface = {"version": 3, "shape": (4,), "typestr": "|u1", "data": (int(call("cuMemAlloc", 4)), False)}
+    assert int(call("cuCtxPopCurrent")) == int(context)
+    with pytest.raises(BufferError, match="CUDA context of its own"):
+        interop.convert(SimpleNamespace(__cuda_array_interface__=interface), "float32")
+
+
+def test_copies_between_devices_enable_peer_access_once_each_way(sim, run_script):
+    printed = run_script("""
+        import numpy, cuda_sim, interop_cuda
+        buffer = interop_cuda.to_cuda_buffer(numpy.arange(5))
+        with cuda_sim.call_log() as calls:
+            copies = [interop_cuda.to_cuda_buffer(buffer, device=1) for _ in range(3)]
+        print([call.name for call in calls].count("cuCtxEnablePeerAccess"), copies[2].to_host())
+    """)
+    assert printed == "2 [0 1 2 3 4]\n"

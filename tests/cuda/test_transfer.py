@@ -234,3 +234,17 @@ def test_a_large_transfer_runs_no_python():
     finally:
         sys.setprofile(None)
     assert called == []
+
+
+@pytest.mark.parametrize("direction", ["up", "down"])
+def test_only_the_caller_waits_for_the_work_ahead_of_a_large_transfer(sim, set_threads, direction):
+    """A wait in the driver spins, so the pool's threads would each burn a core for as long as that work takes."""
+    set_threads(4)
+    values = noise(64 << 20)
+    buffer = to_cuda_buffer(values)
+    buffer.synchronize()
+    with sim.call_log() as calls:
+        to_cuda_buffer(values, out=buffer) if direction == "up" else buffer.to_host()
+    names = [call.name for call in calls]
+    assert names.index("cuEventRecord") < min(index for index, name in enumerate(names) if "Memcpy" in name)
+    assert next(call.thread for call in calls if call.name == "cuEventSynchronize") == threading.get_ident()

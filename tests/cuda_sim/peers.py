@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 
+import ml_dtypes
 import numpy as np
 from cuda.bindings import driver
 
@@ -60,15 +61,15 @@ def _mailbox():
 
 
 class PeerStream:
-    """Another library's stream. `handle` 1 or 2 makes it a default stream."""
+    """Another library's stream. `handle` 1 or 2 makes it a default stream, which a `blocking` one is tied to."""
 
     _reads = 0
 
-    def __init__(self, device=0, handle=None):
+    def __init__(self, device=0, handle=None, blocking=False):
         self.device = device
         _mailbox()
         with on_device(device):
-            self.handle = handle or int(call("cuStreamCreate", 1))
+            self.handle = handle or int(call("cuStreamCreate", 0 if blocking else 1))
 
     def __cuda_stream__(self):
         return 0, self.handle
@@ -88,7 +89,9 @@ class PeerStream:
             call("cuStreamWaitEvent", self.handle, event_handle, 0)
 
     def is_capturing(self):
-        return bool(self.call("cuStreamIsCapturing"))
+        """Say whether work on it would go into a graph, or spoil one."""
+        with on_device(self.device):
+            return any(driver.cuStreamIsCapturing(self.handle))
 
     def order_before(self, other_handle):
         with on_device(self.device):
@@ -119,8 +122,8 @@ class PeerStream:
 class Graph:
     """Captures what a `with` block queues on a stream: by default in global mode, as torch does."""
 
-    def __init__(self, stream, relaxed=False):
-        self.stream, self.mode = stream, driver.CUstreamCaptureMode(2 if relaxed else 0)
+    def __init__(self, stream, mode="GLOBAL"):
+        self.stream, self.mode = stream, getattr(driver.CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{mode}")
 
     def __enter__(self):
         with on_device(self.stream.device):
@@ -168,6 +171,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 _CAPSULE_NAME = b"dltensor"
 _USED_NAME = b"used_dltensor"
+_BFLOAT = 4  # DLPack's code
 _exports = {}
 
 
@@ -177,7 +181,12 @@ def _delete_export(address):
 
 
 def describe_in(address, device, dtype, shape, strides=None):
-    return DLTensor(address, *device, len(shape), "iuf".index(dtype.kind), 8 * dtype.itemsize, 1, shape, strides)
+    code = _BFLOAT if dtype == ml_dtypes.bfloat16 else "iuf".index(dtype.kind)
+    return DLTensor(address, *device, len(shape), code, 8 * dtype.itemsize, 1, shape, strides)
+
+
+def dtype_in(tensor):
+    return np.dtype(ml_dtypes.bfloat16 if tensor.code == _BFLOAT else f"{'iuf'[tensor.code]}{tensor.bits // 8}")
 
 
 def export_capsule(tensor, keep):

@@ -1,10 +1,19 @@
+"""CuPy, by these rules of its source:
+
+- cuda/stream.pyx: a Stream is blocking by default, and is destroyed with its object. A default one's device_id is -1.
+- cuda/memory.pyx: the pool knows nothing of graphs, and does not keep streams alive.
+- _core/dlpack.pyx: release 13 refuses bfloat16.
+"""
+
 import contextlib
+import sys
 from types import SimpleNamespace
 
 import numpy as np
 
 from . import core
 
+__version__ = "14.2.0"
 _devices = [0]
 
 
@@ -13,6 +22,7 @@ class ndarray(core.Array):
     data = property(lambda self: SimpleNamespace(ptr=self.address))
     device = property(lambda self: SimpleNamespace(id=self.ordinal))
     dtype = property(lambda self: self.numpy_dtype)
+    get = core.Array.values
 
     def __getitem__(self, key):
         assert key == slice(None, None, -1)
@@ -25,10 +35,16 @@ class ndarray(core.Array):
 
 class _Stream(core.Stream):
     ptr = property(lambda self: self.handle)
+    device_id = property(lambda self: self.device)
     wait_event = core.Stream.wait
 
-    def __init__(self, non_blocking):
-        super().__init__(_devices[-1])
+    def __init__(self, non_blocking=False):
+        super().__init__(_devices[-1], blocking=not non_blocking)
+
+    def __del__(self, is_finalizing=sys.is_finalizing):
+        if not is_finalizing():
+            core.destroyed_streams.add(self.handle)
+            self.destroy()
 
 
 @contextlib.contextmanager
@@ -39,16 +55,26 @@ def _device(index):
 
 
 def _current_stream(device=0):
-    handle = core.current_stream(device).handle
-    return SimpleNamespace(ptr=0 if handle == 1 else handle)
+    stream = core.current_stream(device)
+    return stream if isinstance(stream, _Stream) else SimpleNamespace(ptr=0, device_id=-1)
+
+
+def _checked(x):
+    if x.dtype.name == "bfloat16" and __version__.startswith("13"):
+        raise NotImplementedError("bfloat16")
+    return x
 
 
 def empty(shape, dtype):
-    return ndarray.new(shape, np.dtype(dtype), _devices[-1])
+    return _checked(ndarray.new(shape, np.dtype(dtype), _devices[-1]))
+
+
+def asarray(values):
+    return _checked(ndarray.of_values(values, _devices[-1]))
 
 
 def from_dlpack(x):
-    return ndarray.of_capsule(x.__dlpack__(stream=core.current_stream(_devices[-1]).handle))
+    return _checked(ndarray.of_capsule(x.__dlpack__(stream=core.current_stream(_devices[-1]).handle)))
 
 
 cuda = SimpleNamespace(

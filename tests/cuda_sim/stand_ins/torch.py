@@ -1,4 +1,7 @@
-"""With STAND_IN_TORCH=old it has no C exchange table, like torch before 2.10."""
+"""torch, whose graphs have private pools, and whose default streams all have the handle 0.
+
+With STAND_IN_TORCH=old it has no C exchange table, like torch before 2.10.
+"""
 
 import ctypes
 import math
@@ -46,6 +49,7 @@ class UntypedStorage:
 class Tensor(core.Array):
     __module__ = "torch"
     layout, is_nested, is_quantized, is_meta, _version = strided, False, False, False, 0
+    has_graph_pools, clone = True, core.Array.copy
     requires_grad = property(lambda self: False)
     device = property(lambda self: device("cuda", self.ordinal))
     dtype = property(lambda self: globals()[self.numpy_dtype.name])
@@ -118,7 +122,7 @@ version = SimpleNamespace(hip=None)
 _C = SimpleNamespace(_is_tracing=lambda: False)
 cuda = SimpleNamespace(
     Stream=_CudaStream,
-    current_stream=lambda place: SimpleNamespace(cuda_stream=_current_handle(place.index)),
+    current_stream=lambda place: SimpleNamespace(cuda_stream=_current_handle(place.index), device_index=place.index),
     init=lambda: _started.append(True),
     is_available=lambda: True,
     stream=lambda stream: stream,
