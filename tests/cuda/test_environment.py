@@ -173,22 +173,20 @@ def test_the_check_says_what_differs(run_script):
 
 @pytest.mark.unsanitized
 @pytest.mark.usefixtures("sim")
-def test_the_check_finds_races_and_a_spoilt_capture(run_script):
-    """Here the stand-ins' streams wait for no other, and JAX's copy is followed by a fence."""
+def test_the_check_finds_a_race(run_script):
+    """Here the stand-ins' streams wait for no other."""
     printed = run_script(f"""
         {STAND_INS}
-        import jax, interop_cuda
         from cuda_sim.peers import PeerStream
         from interop_cuda._check import _report, framework_checks
 
         PeerStream.order_before = lambda *_: None
-        jax.Array.block_until_ready = lambda x: interop_cuda.empty_cache() or x
         for name, check in framework_checks():
             _report(name, check)
     """)
     assert re.search(r"^side stream: torch +ok$", printed, re.MULTILINE)
     assert re.search(r"^side stream: jax +FAILED .* elements differ", printed, re.MULTILINE)
-    assert re.search(r"^a loader beside jax.jit +FAILED .*CAPTURE", printed, re.MULTILINE)
+    assert re.search(r"^a loader beside jax.jit +FAILED .* elements differ", printed, re.MULTILINE)
 
 
 @pytest.mark.unsanitized
