@@ -26,4 +26,5 @@ from ._system.gil cimport Turn, begin_turn, end_turn
 
 # 3. What the host does for it: running a Program, lending its threads, and reading and returning users' arrays.
 from ._host cimport (HOST_BACKEND, Destination, HostCode, cast_on_host, code_for_host, conversion_options,
-                     count_threads, destination_for, read_array, run_on_host, run_on_threads, take_next, view_array)
+                     count_threads, destination_for, read_array, read_unless_lazy, run_on_host, run_on_threads,
+                     take_next, view_array)

@@ -19,6 +19,7 @@ cdef int64_t take_next(int64_t* counter) noexcept nogil
 cdef int cast_on_host(Tensor out, Tensor source) except -1
 
 cdef Tensor read_array(object x, str name, object stream)
+cdef Tensor read_unless_lazy(object x, str name, object stream)
 cdef Tensor view_array(object x, str name, object stream)
 cdef object conversion_options(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
 
@@ -28,7 +29,7 @@ cdef class Destination:
     cdef Tensor given  # the view of `out`, or None
     cdef Target allocator  # that of `out`'s framework, if it has one
 
-    cdef Tensor convert(self, Tensor source, object options, Backend backend)
+    cdef Tensor convert(self, object x, Tensor source, object options, Backend backend)
     cdef Tensor prepare_on_host(self, Tensor like)
     cdef object finish(self)
 

@@ -6,9 +6,9 @@ from ._cpu.backend cimport CPU
 from ._cpu.engine cimport run_without_gil
 from ._cpu.pipeline cimport Stages, stages_for
 from ._exchange cimport reading
-from ._exchange.lookup cimport target_named
+from ._exchange.lookup cimport reader_of, target_named
 from ._exchange.reader cimport VIEWING, WORKING, Reading
-from ._ops.convert cimport conversion_for, options_of
+from ._ops.convert cimport conversion_for, options_of, write_lazy
 from ._ops.result cimport Result, open_result
 from ._plan.backend cimport run_over
 from ._plan.program cimport casting
@@ -48,7 +48,17 @@ cdef int cast_on_host(Tensor out, Tensor source) except -1:
 
 cdef Tensor read_array(object x, str name, object stream):
     """Read any array for the length of a call. A device array is wanted on `stream`, unless that is None."""
-    return reading.read_array(x, name, WORKING if stream is None else Reading(stream=stream))
+    return reading.read_array(x, name, working_on(stream))
+
+
+cdef Tensor read_unless_lazy(object x, str name, object stream):
+    """`read_array`, but None for an array that is still in its file, which `Destination.convert` reads itself."""
+    reader = reader_of(x)
+    return None if reader.is_lazy else reading.read_as(reader, x, name, working_on(stream))
+
+
+cdef inline Reading working_on(object stream):
+    return WORKING if stream is None else Reading(stream=stream)
 
 
 cdef Tensor view_array(object x, str name, object stream):
@@ -66,11 +76,14 @@ cdef object conversion_options(dtype, layout, channels, subtract, scale, axis, b
 cdef class Destination:
     """Where a transfer's result goes: into the user's `out`, by the library's rules for it, or into a new array."""
 
-    cdef Tensor convert(self, Tensor source, object options, Backend backend):
-        """Convert `source` on `backend`, and return the Tensor that was written. Call `finish` next."""
+    cdef Tensor convert(self, object x, Tensor source, object options, Backend backend):
+        """Convert `x`, as `read_unless_lazy` gave it, and return the Tensor that was written. Call `finish` next."""
         cdef Result result = <Result>self.result
         result.backend = backend
-        conversion_for(result, source, options).write_whole(result)
+        if source is None:
+            write_lazy(result, x, options)
+        else:
+            conversion_for(result, source, options).write_whole(result)
         return result.tensor
 
     cdef Tensor prepare_on_host(self, Tensor like):

@@ -7,7 +7,7 @@ import re
 import stat
 import warnings
 from contextlib import nullcontext, suppress
-from io import TextIOBase
+from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy
@@ -19,13 +19,12 @@ from ._array.types import Array, DTypeLike
 from ._exchange.buffers import from_buffer
 from ._exchange.handover import to_numpy
 from ._exchange.reading import read_array
-from ._system.files import replacing
 from ._system.mapping import MappedFile
-from ._toolkit.files import FOR_SAVING, write_elements
+from ._toolkit.file_kinds import PREFIX_BYTES, identify
+from ._toolkit.files import FOR_SAVING, PathLike, Source, binary_file, is_path, write_elements, writing
 
 __all__ = ["load", "save"]
 
-_PATHS = (str, bytes, os.PathLike)
 _READ_BYTES = 4 << 20
 _MAX_HEADER_BYTES = 10_000  # NumPy's limit too: parsing a longer literal is not safe
 _HEADER_FORMS = {(1, 0): (2, "latin1"), (2, 0): (4, "latin1"), (3, 0): (4, "utf8")}  # bytes of length, and encoding
@@ -37,7 +36,7 @@ class _Header(NamedTuple):
     shape: tuple[int, ...]
 
 
-def save(path: str | os.PathLike[str] | BinaryIO, x: Array) -> None:
+def save(path: PathLike | BinaryIO, x: Array) -> None:
     """Write any array to exactly `path`, or to a binary file.
 
     A reader of `path` finds the old file or the new, whole.
@@ -46,22 +45,22 @@ def save(path: str | os.PathLike[str] | BinaryIO, x: Array) -> None:
     typestr = tensor.dtype.numpy.str
     fortran_order = tensor.is_column_major and not tensor.is_row_major
     descr = _record_of(tensor.dtype) if _needs_record(tensor.dtype) else typestr
-    with replacing(path) if isinstance(path, _PATHS) else nullcontext(_checked(path, "write")) as file:
+    with writing(path) as file:
         numpy.lib.format.write_array_header_1_0(file, _Header(descr, fortran_order, tensor.shape)._asdict())
         ordered = tensor.transpose() if fortran_order else tensor
-        write_elements(file, ordered, ordered.shape, tensor.dtype.itemsize)
+        write_elements(file, ordered, ordered.shape, tensor.dtype)
 
 
-def load(
-    path: str | os.PathLike[str] | BinaryIO, *, dtype: DTypeLike = None, mmap: bool = False
-) -> numpy.ndarray[Any, Any]:
-    """Read a `.npy` file, by its path or as a binary file, into a new NumPy array; or with `mmap`, map it read-only.
+def load(path: Source, *, dtype: DTypeLike = None, mmap: bool = False) -> numpy.ndarray[Any, Any]:
+    """Read a `.npy` file, by its path, as a binary file or as bytes, into a new NumPy array. `mmap` maps it read-only.
 
     `dtype` names the type of a file in which `numpy.save` lost it (`V2`, `V1` or `<f1`). Any other file must have it.
     """
     wanted = None if dtype is None else as_dtype(dtype)
-    name = os.fsdecode(path) if isinstance(path, _PATHS) else "the file"
-    with open(path, "rb") if isinstance(path, _PATHS) else nullcontext(_checked(path, "read")) as file:
+    if isinstance(path, bytes | bytearray | memoryview) and not is_path(path):
+        path = BytesIO(path)
+    name = os.fsdecode(path) if is_path(path) else "the file"
+    with open(path, "rb") if is_path(path) else nullcontext(binary_file(path, "read")) as file:
         header = _read_header(file, name)
         element, swapped = _element_type(header.descr, wanted, name)
         shape = header.shape[::-1] if header.fortran_order else header.shape
@@ -81,12 +80,6 @@ def load(
     if swapped:
         array = array.view(array.dtype.newbyteorder()) if mmap else array.byteswap(inplace=True)
     return array.T if header.fortran_order else array
-
-
-def _checked(file: Any, method: str) -> Any:
-    if not hasattr(file, method) or isinstance(file, TextIOBase):
-        raise TypeError(f"path must be a path, or a file opened in binary mode, got {type(file).__name__}")
-    return file
 
 
 def _fill(file: Any, memory: memoryview) -> int:
@@ -113,9 +106,12 @@ def _record_of(dtype: DType) -> list[tuple[str, str]]:
 
 def _read_header(file: BinaryIO, name: str) -> _Header:
     """NumPy's readers are not used, as they refuse `<f1`, and none is public for version 3."""
+    magic = _read_exactly(file, numpy.lib.format.MAGIC_LEN)
     try:
-        version = numpy.lib.format.read_magic(file)
+        version = numpy.lib.format.read_magic(BytesIO(magic))
     except ValueError:
+        if kind := identify(magic + _read_exactly(file, PREFIX_BYTES), ".npy"):
+            raise ValueError(f"{name} is not a .npy file: it is {kind}") from None
         raise ValueError(f"{name} is not a .npy file, or is truncated; a .npz or a pickle is never read") from None
     if version not in _HEADER_FORMS:
         raise ValueError(f"{name} has .npy format version {version}; versions 1 to 3 can be read")

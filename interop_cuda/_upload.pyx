@@ -1,6 +1,6 @@
 """to_cuda_buffer: `convert`, with a Backend of the caller's choosing."""
 from interop._device cimport (HOST, Destination, Target, Tensor, conversion_options, destination_for, nbytes_of,
-                              note_copy, read_array)
+                              note_copy, read_unless_lazy)
 
 from ._backend cimport CudaBackend, backend_on
 from ._memory.owners cimport ForeignMemory, memory_of
@@ -19,13 +19,13 @@ def to_cuda_buffer(
     array; it is returned if it is a CudaBuffer, and otherwise a view of it is.
     """
     cdef Device wanted = parse_device(device)
-    cdef Tensor source = read_array(x, "x", stream)
+    cdef Tensor source = read_unless_lazy(x, "x", stream)
     cdef Destination result = destination_for(out, "tensor", stream)
     options = conversion_options(dtype, layout, channels, subtract, scale, axis, saturate, resize, rounding, seed)
     cdef Target allocator = result.allocator if stream is None else None
     cdef CudaBackend backend = backend_on(choose_queue(source, result.given, wanted, stream), allocator)
     backend.uploads, backend.non_blocking = True, non_blocking
-    cdef Tensor written = result.convert(source, options, backend)
+    cdef Tensor written = result.convert(x, source, options, backend)
     result.finish()
     note_copy(nbytes_of(written), "upload")
     if out is None:
@@ -45,7 +45,7 @@ cdef Queue choose_queue(Tensor source, Tensor out, Device device, object stream)
         if device is not None and device is not own.device:
             raise ValueError(f"device is {device}, but out is on {own.device}; leave device out")
         return own if stream is None else queue_on(stream, own.device)
-    if source.device_index != HOST and device is None:
+    if source is not None and source.device_index != HOST and device is None:
         own = memory_of(source).queue()
         return own if stream is None else queue_for(stream, own.device)
     return queue_on(stream, device)

@@ -18,6 +18,7 @@ GGUF_BLOCKS = {  # elements and bytes
         "gguf_mxfp4": (32, 17),
     },
     **{"q2_k": (256, 84), "q3_k": (256, 110), "q4_k": (256, 144), "q5_k": (256, 176), "q6_k": (256, 210)},
+    **{"iq4_nl": (32, 18), "iq4_xs": (256, 136)},
 }
 SCALED = [*MX_ELEMENTS, *NVFP4, *GGUF_WRITTEN]
 PLAIN = ["int4", "uint4", "float4_e2m1fn"]

@@ -1,6 +1,6 @@
 """The Backend for host memory."""
 cimport cython
-from libc.stdint cimport SIZE_MAX
+from libc.stdint cimport SIZE_MAX, int64_t
 
 from .._array.allocation cimport allocate_like
 from .._array.dtype cimport COMPLEX, DType
@@ -11,7 +11,9 @@ from .._plan.job cimport BlockWork, Job
 from .._plan.program cimport Program, casting
 from .._plan.resized cimport ResizedJob
 from .blocks cimport code_on_host
+from .codes cimport decode_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan
+from .files cimport read_on_host
 from .pipeline cimport Stages, stages_for, stages_for_plan
 from .resizing cimport resize_on_host
 from .runtime cimport active_isa
@@ -44,6 +46,12 @@ cdef class Cpu(Backend):
         for job in jobs:
             (<ResizedJob>job).fill_margins(self)
         return resize_on_host(jobs)
+
+    cpdef int read_file(self, Tensor out, int descriptor, int64_t offset, int64_t pitch) except -1:
+        return read_on_host(out, descriptor, offset, pitch)
+
+    cpdef int decode_codes(self, Tensor out, object rows, bint may_stream) except -1:
+        return decode_on_host(out, rows, may_stream)
 
     cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1:
         matrices.multiply(self, product, a, b)

@@ -18,6 +18,7 @@ cdef enum Action:
     COPY  # within its device, which is also how it is cast
     DOWNLOAD
     UPLOAD  # to a GPU, from the host or from a GPU
+    LOAD  # a LazyArray, from its file
 
 
 @cython.final
@@ -42,7 +43,7 @@ cdef class Decision:
     cdef object x
     cdef str name  # of x, in errors
     cdef Action action
-    cdef Tensor source  # None for KEEP, and in a dry run where reading would copy
+    cdef Tensor source  # None for KEEP, and in a dry run where reading would copy. For LOAD, it only describes x.
     cdef DType dtype  # of the result; None for a KEEP that did not need to look
     cdef int device  # of the result
     cdef bint keeps_placement  # of x, which is the target's kind of array

@@ -3,7 +3,7 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from .._array.dtype cimport as_dtype
+from .._array.dtype cimport FLOAT, as_dtype
 from .._array.strides cimport MAX_RANK
 from .._array.tensor cimport HOST, same_view
 from .devices cimport cuda
@@ -16,6 +16,7 @@ import re
 
 import numpy
 
+from . import lazy
 from .reader import CopyNeeded
 
 cdef Reading SHARING = Reading(hands_over=True, lasts=True)
@@ -106,6 +107,9 @@ cdef Decision decide(object x, str name, Request request):
         decision.action = KEEP
         return decision
 
+    if reader.is_lazy and loads_directly(decision):
+        return decision
+
     cdef bint was_downloaded = read_source(decision, request, reader, x, name)
     cdef Tensor source = decision.source
     if source is None:
@@ -120,6 +124,21 @@ cdef Decision decide(object x, str name, Request request):
     if request.copy is False and (reasons := decision.reasons()):
         raise refusal(decision, " and ".join(reasons))
     return decision
+
+
+cdef bint loads_directly(Decision decision) except -1:
+    """Decide to read a LazyArray straight into the result, unless that is refused or its values need a check."""
+    cdef Request request = decision.request
+    cdef Tensor source = lazy.describe(decision.x)
+    if request.copy is False or request.is_dry_run:
+        return False
+    choose_dtype_and_device(decision, request, source, decision.name)
+    if decision.dtype is not source.dtype and not decision.dtype.kind == source.dtype.kind == FLOAT:
+        return False
+    if request.target.may_copy:
+        decision.own_copy = request.target.own_copy(retyped(source, decision.dtype), decision.name)
+    decision.action, decision.source, decision.reading_copy = LOAD, source, lazy.IN_A_FILE
+    return True
 
 
 cdef object refusal(Decision decision, str reason):

@@ -27,6 +27,7 @@ cdef class Platform:
 
 cpdef Platform cuda()
 cpdef Backend backend_of(Tensor tensor, Target allocator)
+cdef Backend backend_to_fill(Tensor out, Target target)
 cdef Backend backend_for_work(tuple inputs, Tensor out, Target target)
 cpdef int leading_operand(tuple tensors, names) except -1
 cpdef bint share_device(Tensor a, Tensor b) noexcept

@@ -61,6 +61,11 @@ cpdef Backend backend_of(Tensor tensor, Target allocator):
     return cuda().backend_for(tensor, allocator if allocator is not None and allocator.has_streams else None)
 
 
+cdef Backend backend_to_fill(Tensor out, Target target):
+    """Return the Backend that writes `out`, which is `target`'s kind of array, from sources on the host."""
+    return CPU if out.device_index == HOST else cuda().uploader(out.device_index, target, None)
+
+
 cdef Backend backend_for_work(tuple inputs, Tensor out, Target target):
     """Return the Backend that makes a result of `target`'s kind, or fills `out`. It is that of the first input.
 

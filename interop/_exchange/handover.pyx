@@ -6,7 +6,7 @@ from .._array.dtype cimport DType
 from .._array.tensor cimport HOST, is_row_major_tensor, nbytes_of
 from .._plan.backend cimport Backend, run_over
 from .._plan.program cimport casting
-from .decision cimport COPY, DOWNLOAD, KEEP, LOCATING, SHARE, UPLOAD, Request, decide, new_request
+from .decision cimport COPY, DOWNLOAD, KEEP, LOAD, LOCATING, SHARE, UPLOAD, Request, decide, new_request
 from .devices cimport allocate_result, backend_of, cuda, own_allocation
 from .lookup cimport reader_of, target_named
 from .obstacles cimport ON_DEVICE, READ_ONLY, WRITABLE, obstacle_reasons
@@ -31,6 +31,8 @@ cdef object carry_out(Decision decision):
         return copy_within_device(decision)
     if decision.action == DOWNLOAD:
         return wrap(decision, download(decision), True)
+    if decision.action == LOAD:
+        return load(decision)
     return upload([decision])[0]
 
 
@@ -110,22 +112,39 @@ cdef Tensor download(Decision decision):
     return tensor
 
 
+cdef Backend uploader_for(Request request):
+    return cuda().uploader(None, request.target, None) if request.uploader is None else request.uploader
+
+
+cdef tuple allocate_for(Decision decision, Backend backend):
+    """Return the target's own new array, or None if it has no allocator there, and the Tensor to write."""
+    cdef Target target = decision.request.target
+    array = own_allocation(target, backend, &decision.source.axes, decision.dtype)
+    if array is not None:
+        return array, read_array(array, "the result", None)
+    cdef Tensor result = allocate_result(target, backend, &decision.source.axes, decision.dtype)
+    result.layout = decision.source.layout
+    return None, result
+
+
+cdef object load(Decision decision):
+    """Read a LazyArray into a new array of the target's."""
+    backend = backend_of(decision.source, None) if decision.device == HOST else uploader_for(decision.request)
+    array, result = allocate_for(decision, backend)
+    decision.x._write_into(result, backend, True)
+    note_copy(nbytes_of(result), decision.reading_copy)
+    return wrap(decision, result, True) if array is None else array
+
+
 cdef list upload(list decisions):
     """Bring the sources to one GPU, into memory from the target's allocator if it has one."""
     cdef Decision decision = decisions[0]
     cdef Target target = decision.request.target
-    cdef Backend uploader = decision.request.uploader
-    cdef Tensor result
+    cdef Backend uploader = uploader_for(decision.request)
     cdef list arrays = [], pairs = []
-    if uploader is None:
-        uploader = cuda().uploader(None, target, None)
     for decision in decisions:
-        arrays.append(own_allocation(target, uploader, &decision.source.axes, decision.dtype))
-        if arrays[-1] is not None:
-            result = read_array(arrays[-1], "the result", None)
-        else:
-            result = allocate_result(target, uploader, &decision.source.axes, decision.dtype)
-            result.layout = decision.source.layout
+        array, result = allocate_for(decision, uploader)
+        arrays.append(array)
         pairs.append((result, decision.source))
     uploader.run_copies(pairs)
     for pair in pairs:

@@ -3,7 +3,7 @@ from .._system.gil cimport HAS_GIL
 
 from importlib import import_module
 
-from . import frameworks
+from . import frameworks, lazy
 
 cdef enum:
     MAX_CACHED_TYPES = 256  # some programs make classes without end
@@ -54,7 +54,7 @@ cdef Reader classify(object cls):
     global protocols
     if protocols is None:
         protocols = module_for("tensor").READER
-    cdef Reader found = protocols
+    cdef Reader found = lazy.READER if issubclass(cls, lazy.LazyArray) else protocols
     for base in cls.__mro__:
         library = frameworks.BY_PACKAGE.get(str(base.__module__).partition(".")[0])
         if library is not None and module_for(library).READER.claims(cls):

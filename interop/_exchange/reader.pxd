@@ -24,6 +24,7 @@ cdef class Reader:
     cdef bint has_views
     cdef bint writes_despite_flag
     cdef readonly bint has_cheap_slices
+    cdef readonly bint is_lazy  # it reads LazyArrays
 
     cpdef bint claims(self, object cls) except -1
     cpdef bint is_native(self, object x, str name) except -1

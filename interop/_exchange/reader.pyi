@@ -58,7 +58,10 @@ class Reader:
         has_views: bool = False,
         has_cheap_slices: bool = False,
         writes_despite_flag: bool = False,
+        is_lazy: bool = False,
     ) -> None: ...
+    @property
+    def is_lazy(self) -> bool: ...
     @property
     def target(self) -> Target | None: ...
     @property

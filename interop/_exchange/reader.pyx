@@ -57,12 +57,12 @@ cdef class Reader:
 
     def __init__(
         self, Target target=None, *, bint keeps_kind=False, bint has_views=False, bint has_cheap_slices=False,
-        bint writes_despite_flag=False,
+        bint writes_despite_flag=False, bint is_lazy=False,
     ):
         self.target = target
         self.results = target if keeps_kind else TENSORS
         self.has_views, self.has_cheap_slices = has_views, has_cheap_slices
-        self.writes_despite_flag = writes_despite_flag
+        self.writes_despite_flag, self.is_lazy = writes_despite_flag, is_lazy
 
     cpdef bint claims(self, object cls) except -1:
         """Say whether this reads the type `cls`, which derives from one in the library's package."""

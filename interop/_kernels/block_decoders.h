@@ -2,6 +2,8 @@
 
 enum { MAX_GROUPS = CHUNK / 16 };
 
+static const float nonlinear_values[] = {NONLINEAR_VALUES};
+
 /* One for each block, or for each of its groups. */
 typedef struct {
     float scales[MAX_GROUPS], offsets[MAX_GROUPS];
@@ -11,8 +13,8 @@ INLINE FloatFormat format_of_codes(Codes codes) {
     return codes == E2M1_CODES ? E2M1 : codes == E4M3_CODES ? E4M3 : E5M2;
 }
 
-INLINE void unpack_nibbles(char *restrict to, const char *restrict from) {
-    for (size_t i = 0; i < CHUNK / 2; i++)
+INLINE void unpack_nibbles(char *restrict to, const char *restrict from, size_t count) {
+    for (size_t i = 0; i < count / 2; i++)
         ((any_uint16 *)to)[i] = (uint16_t)(((uint8_t)from[i] | (uint8_t)from[i] << 4) & 0x0F0F);
 }
 
@@ -77,6 +79,7 @@ INLINE vf32 code_values(const Chunk *chunk, const char *unpacked, BlockFormat f,
     vi32 codes = f.low.span == 1 ? widen_uint8(unpacked + element) : read_field(block, f.low, i);
     if (f.high.bits) codes |= read_field(block, f.high, i) << f.low.bits;
     if (f.codes == WHOLE_CODES) return to_float(codes - f.zero);
+    if (f.codes == NONLINEAR_CODES) return look_up_16(nonlinear_values, codes);
     return f.scaling == GGUF_POWER ? fused(decode_float4(codes), splat_float(2), splat_float(0)) : decode_float4(codes);
 }
 
@@ -87,7 +90,8 @@ INLINE void decode_chunk(const Chunk *given, BlockFormat f) {
     char unpacked[CHUNK];
     Coefficients c;
     if (f.scaling == PEAK_ONLY) return;
-    if (f.low.bits == 4 && f.low.span == 1) unpack_nibbles(f.scaling == UNSCALED ? chunk.values : unpacked, chunk.data);
+    if (f.low.bits == 4 && f.low.span == 1)
+        unpack_nibbles(f.scaling == UNSCALED ? chunk.values : unpacked, chunk.data, CHUNK);
     if (f.scaling == UNSCALED) return;
     if (f.grouping) read_group_scales(&c, &chunk, f);
     else read_block_scales(&c, &chunk, f);

@@ -10,7 +10,10 @@ typedef enum {
     E2M1_CODES,
     E4M3_CODES,
     E5M2_CODES,
+    NONLINEAR_CODES, /* 4-bit indices into NONLINEAR_VALUES */
 } Codes;
+
+#define NONLINEAR_VALUES -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
 
 typedef enum {
     UNSCALED,     /* the values are 4-bit codes already, one to a byte */
@@ -29,6 +32,7 @@ typedef enum {
     SIX_BIT_GROUPS, /* 16 scales less 32: their low nibbles in 8 bytes, then their top bits in 4 */
     SIX_BIT_PAIRS,  /* 8 of each, in 12 bytes */
     BYTE_GROUPS,    /* 16 int8 scales */
+    SIX_BIT_EIGHTS, /* 8 scales less 32: their top bits in 2 bytes, then their low nibbles in 4 */
 } Grouping;
 
 /* From byte `at`, runs of `span` elements take turns to fill the same `span` bytes, from the low bits up. */
@@ -72,7 +76,9 @@ typedef struct {
     FORMAT(q3_k,                     256, 110, 0, WHOLE_CODES, {32, 2, 32}, {0, 1, 32},  4,  HALF_SCALE, 108, 0, SIX_BIT_GROUPS, 96) \
     FORMAT(q4_k,                     256, 144, 0, WHOLE_CODES, {16, 4, 32}, {0},         0,  HALF_SCALE, 0, 2, SIX_BIT_PAIRS, 4) \
     FORMAT(q5_k,                     256, 176, 0, WHOLE_CODES, {48, 4, 32}, {16, 1, 32}, 0,  HALF_SCALE, 0, 2, SIX_BIT_PAIRS, 4) \
-    FORMAT(q6_k,                     256, 210, 0, WHOLE_CODES, {0, 4, 64},  {128, 2, 32}, 32, HALF_SCALE, 208, 0, BYTE_GROUPS, 192)
+    FORMAT(q6_k,                     256, 210, 0, WHOLE_CODES, {0, 4, 64},  {128, 2, 32}, 32, HALF_SCALE, 208, 0, BYTE_GROUPS, 192) \
+    FORMAT(iq4_nl,                    32,  18, 0, NONLINEAR_CODES, {2, 4, 16}, {0},      0,  HALF_SCALE) \
+    FORMAT(iq4_xs,                   256, 136, 0, NONLINEAR_CODES, {8, 4, 16}, {0},      0,  HALF_SCALE, 0, 0, SIX_BIT_EIGHTS, 2)
 /* clang-format on */
 
 #define BLOCK_FORMAT_ID(name, ...) BLOCKS_##name,
@@ -82,10 +88,12 @@ enum { BLOCK_FORMATS(BLOCK_FORMAT_ID) BLOCK_FORMAT_COUNT };
 #define SHIFT_OF_FIELD(bits, span, i) ((i) / (span) % (8 / (bits)) * (bits))
 
 /* A group's two whole numbers, given BYTE(k), the byte k places after `groups_at`. */
-#define GROUP_ELEMENTS(grouping) ((grouping) == SIX_BIT_PAIRS ? 32 : 16)
+#define GROUP_ELEMENTS(grouping) ((grouping) == SIX_BIT_PAIRS || (grouping) == SIX_BIT_EIGHTS ? 32 : 16)
 #define GROUP_SCALE(grouping, BYTE, j)                                                                   \
     ((grouping) == NIBBLE_GROUPS ? (int)(BYTE(j) & 15)                                                   \
      : (grouping) == BYTE_GROUPS ? (int)(signed char)BYTE(j)                                             \
+     : (grouping) == SIX_BIT_EIGHTS                                                                      \
+         ? (int)((BYTE(2 + (j) / 2) >> (j) % 2 * 4 & 15) | (BYTE((j) / 4) >> (j) % 4 * 2 & 3) << 4) - 32 \
      : (grouping) == SIX_BIT_GROUPS                                                                      \
          ? (int)((BYTE((j) % 8) >> (j) / 8 * 4 & 15) | (BYTE(8 + (j) % 4) >> (j) / 4 * 2 & 3) << 4) - 32 \
      : (j) < 4 ? (int)(BYTE(j) & 63)                                                                     \

@@ -14,6 +14,7 @@ cdef extern from "kernels.h" nogil:
         MAX_VECTORS
         PRODUCT_TILE_BYTES
         CHUNK
+        MAX_CODE_RUN
         ENTRY_FIRST
         ENTRY_COUNT
         ENTRY_WEIGHTS
@@ -149,6 +150,41 @@ cdef extern from "kernels.h" nogil:
         float global_scale
         bint rounds_up
 
+    ctypedef enum CodeOrder:
+        LOW_BITS_FIRST
+        HIGH_NIBBLE_FIRST
+        EVEN_CODES_FIRST
+        LOW_NIBBLES
+        HIGH_NIBBLES
+
+    ctypedef enum CodeMeaning:
+        AS_UNSIGNED
+        AS_INT8
+        AS_E4M3
+        IN_TABLE_OF_16
+        IN_TABLE_OF_256
+
+    ctypedef struct ByGroup:
+        const float* numbers
+        size_t mask
+
+    ctypedef struct CodeRun:
+        float* values
+        const char* codes
+        size_t count
+        int bits
+        CodeOrder order
+        CodeMeaning meaning
+        const float* table
+        ByGroup zero
+        ByGroup scale
+        ByGroup offset
+        float factor
+        const int32_t* groups
+        size_t first
+        size_t last_group
+        int group_shift
+
     ctypedef struct Weighing:
         char* dst
         const char* src
@@ -176,6 +212,7 @@ cdef extern from "kernels.h" nogil:
         Kernel* kernels
         ChunkKernel* encoders
         ChunkKernel* decoders
+        void (*decode_codes)(const CodeRun*) noexcept nogil
         void (*run_formula)(const Formula*, const FormulaRun*) noexcept nogil
         Mover move_elements
         Mover transpose

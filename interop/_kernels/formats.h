@@ -135,6 +135,21 @@ INLINE vi32 encode_saturating(vf32 x, FloatFormat format, int width) {
     return (code & (sign - 1)) | ((vi32)((vu32)x >> (32 - width)) & sign);
 }
 
+/* Returns the entries of a table of 16 floats. */
+INLINE vf32 look_up_16(const float *table, vi32 index) {
+#if HAS_AVX512
+    return _mm512_permutexvar_ps((__m512i)index, (vf32)load((const char *)table));
+#elif LANES == 8
+    const vf32 low = _mm256_permutevar8x32_ps((vf32)load((const char *)table), (__m256i)index);
+    const vf32 high = _mm256_permutevar8x32_ps((vf32)load((const char *)(table + 8)), (__m256i)index);
+    return _mm256_blendv_ps(low, high, (vf32)((vu32)index << 28));
+#elif LANES == 4
+    return (vf32)vqtbl4q_u8(vld1q_u8_x4((const uint8_t *)table), (uint8x16_t)(index * 0x04040404 + 0x03020100));
+#else
+    return splat_float(table[index[0]]);
+#endif
+}
+
 /* Of codes below 16. */
 INLINE vf32 decode_float4(vi32 code) {
 #if HAS_AVX512

@@ -113,6 +113,42 @@ typedef struct {
     bool rounds_up; /* an MX scale, so that nothing is clipped */
 } Chunk;
 
+enum { MAX_CODE_RUN = 2048 };
+
+/* How codes lie in their bytes. */
+typedef enum {
+    LOW_BITS_FIRST,    /* one stream of bits, in which a code may straddle two bytes */
+    HIGH_NIBBLE_FIRST, /* two 4-bit codes to a byte */
+    EVEN_CODES_FIRST,  /* the nibbles of a 32-bit word are the codes 0, 2, 4, 6, 1, 3, 5 and 7 */
+    LOW_NIBBLES,       /* one to a byte; the other nibbles belong to another row */
+    HIGH_NIBBLES,
+} CodeOrder;
+
+/* What number a code stands for. */
+typedef enum { AS_UNSIGNED, AS_INT8, AS_E4M3, IN_TABLE_OF_16, IN_TABLE_OF_256 } CodeMeaning;
+
+/* One number for each group of columns, or with a `mask` of 0 the same for all. */
+typedef struct {
+    const float *numbers;
+    size_t mask;
+} ByGroup;
+
+/* Part of a row of a quantised weight. Each value is ((number - zero) * scale + offset) * factor, in float32. */
+typedef struct {
+    float *values; /* with room for MAX_CODE_RUN */
+    const char *codes;
+    size_t count;
+    int bits; /* of a code: 2, 3, 4, 5, 6 or 8 */
+    CodeOrder order;
+    CodeMeaning meaning;
+    const float *table;
+    ByGroup zero, scale, offset;
+    float factor;
+    const int32_t *groups;    /* each column's. If NULL, that of column i is (first + i) >> group_shift, */
+    size_t first, last_group; /* where `first` and a group's size are multiples of 16 */
+    int group_shift;
+} CodeRun;
+
 #define BLOCK_FORMAT_ROW(name, ...) {#name, __VA_ARGS__},
 static const BlockFormat block_formats[] __attribute__((unused)) = {BLOCK_FORMATS(BLOCK_FORMAT_ROW)};
 
@@ -156,6 +192,7 @@ typedef struct {
     const char *name;
     Kernel kernels[KERNEL_COUNT];
     ChunkKernel encoders[BLOCK_FORMAT_COUNT], decoders[BLOCK_FORMAT_COUNT];
+    void (*decode_codes)(const CodeRun *);
     void (*run_formula)(const Formula *, const FormulaRun *);
     Mover move_elements;
     Mover transpose, shuffle_runs, shuffle_pixels, deinterleave, interleave; /* NULL without vector shuffles */

@@ -20,6 +20,7 @@
 
 #include "block_decoders.h"
 #include "block_encoders.h"
+#include "code_decoder.h"
 #include "computed.h"
 #include "interpreter.h"
 
@@ -50,6 +51,7 @@ OPEN_TABLE(ISA)
     },
     .encoders = {BLOCK_FORMATS(ENCODER)},
     .decoders = {BLOCK_FORMATS(DECODER)},
+    .decode_codes = decode_codes,
     .run_formula = run_formula,
     .move_elements = move_elements,
     .weigh_lines = weigh_lines,

@@ -22,7 +22,7 @@ Attempt: TypeAlias = Callable[[list[Any], list[Any]], Any]  # makes a twin from 
 
 _BASES: tuple[Any, ...] = (OrderedDict, dict, list, deque, tuple, SimpleNamespace, object)
 _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__cuda_array_interface__")
-_FILE_LIBRARIES = ("h5py", "zarr")
+_FILE_LIBRARIES = ("h5py", "interop", "zarr")
 
 
 class Container:

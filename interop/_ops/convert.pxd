@@ -47,3 +47,4 @@ cdef class Conversion:
 
 cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
 cdef Conversion conversion_for(Result result, Tensor x, Options options)
+cdef int write_lazy(Result result, object x, Options options) except -1

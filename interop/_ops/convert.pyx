@@ -11,7 +11,7 @@ from .._array.layout cimport Layout, change_of, check_rank, find_axis
 from .._array.reach cimport ranges_overlap
 from .._array.strides cimport checked_nbytes, same_shape, same_strides
 from .._array.tensor cimport is_row_major_tensor, nbytes_of, rearranged, same_view
-from .._exchange.devices cimport backend_of
+from .._exchange.devices cimport backend_of, backend_to_fill
 from .._exchange.handover cimport wrap_new
 from .._exchange.lookup cimport reader_of
 from .._exchange.obstacles cimport WRITABLE, find_obstacles
@@ -26,6 +26,7 @@ from .result cimport result_for
 
 from functools import partial
 
+from .._exchange import lazy
 from .._exchange.reader import CopyNeeded
 from .._plan.route import fits_float32
 from .._plan.steps import Normalize, cast
@@ -299,6 +300,21 @@ cdef Conversion conversion_for(Result result, Tensor x, Options options):
     return conversion
 
 
+cdef int write_lazy(Result result, object x, Options options) except -1:
+    """Convert a LazyArray. A plain cast reads it straight into the result, and anything more reads it whole first."""
+    if options.dtype is None:
+        options.dtype = x.dtype if result.given is None else result.given.dtype
+    if result.given is not None and result.backend is None:
+        result.backend = backend_to_fill(result.given, result.target)
+    others = options.layout, options.channels, options.subtract, options.scale, options.axis, options.resize
+    if options.saturate or options.is_stochastic or any([option is not None for option in others]):
+        return conversion_for(result, lazy.load(x, x._exact_dtype), options).write_whole(result)
+    cdef Conversion conversion = conversion_for(result, lazy.describe(x), options)  # which checks the cast
+    out = result.prepare_for(&conversion.shaped.axes, conversion.dtype, None, conversion.inputs, False)
+    x._write_into(out, result.backend, result.given is None)
+    return 0
+
+
 def convert(
     x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False, resize=None,
     rounding="nearest", seed=None, to=None, out=None,
@@ -321,10 +337,10 @@ def convert(
     `to` names another kind for the result: one of the targets of `interop.to`, such as "torch".
     """
     cdef Reader reader = reader_of(x)
-    cdef Tensor source = read_as(reader, x, "x", WORKING), small
+    cdef Tensor source = None if reader.is_lazy else read_as(reader, x, "x", WORKING), small
     cdef DType wanted
     cdef bint is_plain = layout is None and channels is None and axis is None and resize is None
-    is_plain = is_plain and rounding is NEAREST and seed is None
+    is_plain = is_plain and rounding is NEAREST and seed is None and source is not None
     if is_plain and to is None and out is None and subtract is None and scale is None:
         wanted = source.dtype if dtype is None else as_dtype(dtype)
         reader.results.check_dtype(wanted, "the result")
@@ -334,7 +350,10 @@ def convert(
             return wrap_new(small, reader.results, x)
     cdef Result result = result_for(x, to, out)
     options = options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize, rounding, seed)
-    conversion_for(result, source, options).write_whole(result)
+    if reader.is_lazy:
+        write_lazy(result, x, options)
+    else:
+        conversion_for(result, source, options).write_whole(result)
     array = result.finish()
     note_copy(nbytes_of(result.tensor), "convert")
     return array
@@ -344,7 +363,7 @@ def contiguous(x):
     """`x` itself if it is row-major, and otherwise a row-major copy of the same kind."""
     cdef Reader reader = reader_of(x)
     try:
-        if is_row_major_tensor(reader.read(x, "x", DESCRIBING)):
+        if not reader.is_lazy and is_row_major_tensor(reader.read(x, "x", DESCRIBING)):
             return x
     except CopyNeeded:
         pass

@@ -5,16 +5,22 @@ from .._array.dtype cimport check_has_values
 from .._array.strides cimport count_elements, same_shape
 from .._array.tensor cimport Tensor, same_view
 from .._exchange.devices cimport share_device
+from .._exchange.lookup cimport reader_of
 from .._exchange.reading cimport read_array
 from .convert cimport Conversion
 from .result cimport Result
 
+from .._exchange import lazy
+
 cdef list NAMES = [f"arrays[{place}]" for place in range(1024)]  # for errors; making one takes as long as a read
 
 
-def read_members(list members not None):
+def read_members(list members not None, *, bint is_cast):
+    """Read the members. If the result `is_cast`, lazy ones come unrounded, so that they are rounded only once."""
     if not members:
         raise ValueError("arrays is empty, so the result has no shape; give at least one array")
+    if is_cast and reader_of(members[0]).is_lazy:
+        members = [lazy.load(each, each._exact_dtype) if reader_of(each).is_lazy else each for each in members]
     cdef Py_ssize_t index
     cdef list sources = [
         read_array(member, <str>NAMES[index] if index < len(NAMES) else f"arrays[{index}]", None)

@@ -106,8 +106,12 @@ def quantization_scale(
 
     The result has rank 0, or one entry for each index of `axis` or for each `block`. It is finite where `x` is.
     """
-    largest = number_tensor(describe_dtype(_quantized_dtype(as_dtype(dtype), "dtype")).largest, FLOAT64)
-    result = Result(x, None)
+    return scale_for_peak(x, describe_dtype(_quantized_dtype(as_dtype(dtype), "dtype")).largest, axis, block)
+
+
+def scale_for_peak(x: Array, peak: float, axis: AxisLike | None, block: Block | None) -> Array:
+    """Return the scale that maps the largest magnitude in `x` to `peak`, as `quantization_scale` does."""
+    result, largest = Result(x, None), number_tensor(peak, FLOAT64)
     for low, high, (scales,) in _ranges(x, axis, block, {result: FLOAT32}):
         result.write(scaling_for_range(low.dtype), (low, high, largest), part=scales)
     return result.finish()

@@ -53,7 +53,7 @@ def stack(
     result: one of the targets of `interop.to`, such as "torch".
     """
     members = as_members(arrays)
-    sources = read_members(members)
+    sources = read_members(members, is_cast=dtype is not None or out is not None)
     result = Result(members[0], out, to)
     if dtype is None and result.given is not None:
         dtype = result.given.dtype

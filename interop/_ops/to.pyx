@@ -1,6 +1,6 @@
 """`to`: every array of a nest to one framework, dtype and device."""
 from .._array.dtype cimport FLOAT, OPAQUE
-from .._exchange.decision cimport KEEP, SHARE, Decision, Request, decide, identity_of, new_request, set_device
+from .._exchange.decision cimport KEEP, LOAD, SHARE, Decision, Request, decide, identity_of, new_request, set_device
 from .._exchange.handover cimport carry_out, carry_out_all
 from .._exchange.lookup cimport target_named
 from .nests cimport Nest, take_apart
@@ -39,12 +39,13 @@ cdef dict convert_leaves(Nest nest, Request request, bint refuses_quantized):
     for index, name in enumerate(nest.names):
         try:
             decision = decide(nest.leaves[index], name, request)
-            if refuses_quantized:
+            if refuses_quantized and decision.action != LOAD:
                 check_not_quantized(decision)
             if decision.action == KEEP:
                 results[index] = decision.x
                 continue
-            decision_of_leaf[index] = place = by_identity.setdefault(identity_of(decision.source), len(decisions))
+            identity = decision.x._identity() if decision.action == LOAD else identity_of(decision.source)
+            decision_of_leaf[index] = place = by_identity.setdefault(identity, len(decisions))
             if place == len(decisions):
                 check_values(decision)
                 decisions.append(decision)

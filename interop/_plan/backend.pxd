@@ -1,4 +1,4 @@
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from .._array.dtype cimport DType
 from .._array.strides cimport Axes
@@ -23,6 +23,8 @@ cdef class Backend:
     cdef int run_copies(self, list pairs) except -1
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1
     cdef int run_resized(self, list jobs) except -1
+    cpdef int read_file(self, Tensor out, int descriptor, int64_t offset, int64_t pitch) except -1
+    cpdef int decode_codes(self, Tensor out, object rows, bint may_stream) except -1
     cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1
     cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit)
     cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers)

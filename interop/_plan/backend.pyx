@@ -65,6 +65,23 @@ cdef class Backend:
         """Runs ResizedJobs, of which there is at least one, and their margins, in any order."""
         raise NotImplementedError
 
+    def temporary_copy(self, Tensor source not None):
+        """Return a row-major copy of a host array in this device's working memory."""
+        cdef Tensor copy = self.allocate_temporary(&source.axes, source.dtype)
+        run_over(self, casting(source.dtype, source.dtype, False), copy, source, True)
+        return copy
+
+    cpdef int read_file(self, Tensor out, int descriptor, int64_t offset, int64_t pitch) except -1:
+        """Fill a matrix that has dense rows and is not empty. In the file, its rows start `pitch` bytes apart.
+
+        A file that is too short is an EOFError.
+        """
+        raise NotImplementedError
+
+    cpdef int decode_codes(self, Tensor out, object rows, bint may_stream) except -1:
+        """Fill a float16, bfloat16 or float32 matrix from CodeRows. It has dense rows, and is not empty."""
+        raise NotImplementedError
+
     cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1:
         """Fill `product`, which is not empty, from 16-bit `a` and `b` of its rank. It is summed in float32."""
         raise NotImplementedError

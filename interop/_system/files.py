@@ -1,14 +1,15 @@
-"""Replacing a file whole or not at all."""
+"""Making a file or a folder appear whole or not at all."""
 
 import errno
 import os
-import secrets
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from .drafts import drafting, is_draft_of
 
 
 @contextmanager
@@ -23,22 +24,70 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     # Renaming would ignore the protection, and root ignores it anyway.
     if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
         raise PermissionError(errno.EACCES, "the file is write-protected", name)
-    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        with open(draft, "xb") as file:
-            if target.exists():
-                if sys.platform != "win32":
-                    with suppress(PermissionError):  # only root may give a file away
-                        os.chown(draft, target.stat().st_uid, target.stat().st_gid)
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        with drafting(target.parent, target.name) as draft:
+            with open(draft, "xb") as file:
+                _inherit(draft, target)
+                yield file
+                sync(file)
+            draft.replace(target)
     except OSError as error:
         if sys.platform == "win32" and error.filename2:
             error.strerror = f"{error.strerror}; Windows cannot replace a file that is open, or mapped by a live array"
-        error.filename = name
+        if error.filename is None or ".draft" in str(error.filename):  # and not a file that the block was reading
+            error.filename = name
         raise
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def filling(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a new folder that becomes `path` once the block has ended well. `path` must be new, or an empty folder."""
+    target = Path(os.fsdecode(path)).resolve()
+    if target.exists() and not (target.is_dir() and all(is_draft_of(each, target.name) for each in target.iterdir())):
+        raise FileExistsError(errno.EEXIST, "folder must be new or empty", os.fsdecode(path))
+    # A mount point cannot be replaced, and a shell would be left in a working folder that is gone.
+    must_stay = target.exists() and (
+        os.path.ismount(target) or target == Path.cwd() or not os.access(target.parent, os.W_OK)
+    )
+    with drafting(target if must_stay else next(filter(Path.exists, target.parents)), target.name) as draft:
+        draft.mkdir()
+        _inherit(draft, target)
+        yield draft
+        if must_stay:
+            _move_entries(draft, target)
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if sys.platform == "win32" and target.exists():
+            target.rmdir()
+        draft.rename(target)
+
+
+def sync(file: BinaryIO) -> None:
+    """Wait until all that was written to `file` is on its disk."""
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _inherit(draft: Path, target: Path) -> None:
+    """Give `draft` the permissions, the group and the owner of any `target`, as far as this user may."""
+    if not target.exists():
+        return
+    if sys.platform != "win32":
+        status = target.stat()
+        with suppress(OSError):  # a member may set the group
+            os.chown(draft, -1, status.st_gid)
+        with suppress(OSError):  # only root may give a file away, and in a container not to everyone
+            os.chown(draft, status.st_uid, -1)
+    shutil.copymode(target, draft)
+
+
+def _move_entries(draft: Path, target: Path) -> None:
+    """Move a folder's entries one by one, and all back if one fails. Those that describe the others go last."""
+    moved = []
+    try:
+        for entry in sorted(draft.iterdir(), key=lambda entry: entry.suffix == ".json"):
+            moved.append(entry.rename(target / entry.name))
+    except BaseException:
+        for entry in moved:
+            entry.rename(draft / entry.name)
+        raise

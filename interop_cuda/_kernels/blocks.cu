@@ -190,12 +190,22 @@ INLINE void read_field(Launch launch, u64 block, u32 at, u32 bits, u32 span, u32
     }
 }
 
+// Looks a code up in 16 signed bytes, which are constants in registers.
+INLINE float nonlinear_value(u32 code) {
+    const int values[] = {NONLINEAR_VALUES};
+    u32 words[4] = {0, 0, 0, 0};
+    EACH(i, 16) words[i / 4] |= (u32)(values[i] & 0xFF) << i % 4 * 8;
+    const u32 low = __byte_perm(words[0], words[1], code & 7), high = __byte_perm(words[2], words[3], code & 7);
+    return (float)(signed char)(code & 8 ? high : low);
+}
+
 // Returns the value of the code in byte number `byte` of `codes`.
 INLINE float value_of(u32 codes, int byte) {
     const u32 code = codes >> 8 * byte & 0xFF;
     if (FORMAT_CODES == WHOLE_CODES)  // as the low byte of 2^23, which takes no conversion
         return as_float(__byte_perm(codes, 0x4B000000, 0x7440 + byte)) - (0x1p23f + FORMAT_ZERO);
     if (FORMAT_CODES == INT8_CODES) return (float)(signed char)code;
+    if (FORMAT_CODES == NONLINEAR_CODES) return nonlinear_value(code);
     if (!IS_E2M1) return IS_E4M3 ? decode_minifloat(code, E4M3) : decode_minifloat(code, E5M2);
     const float tiny = as_float((u32)((i32)(code << 28) >> 6) & 0x81C00000);  // the value times 2^-126
     return FORMAT_SCALING == GGUF_POWER ? fmaf(tiny, 0x1p127f, 0) : tiny * 0x1p126f;

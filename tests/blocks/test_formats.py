@@ -158,3 +158,41 @@ def test_packing_reads_a_high_nibble_as_ml_dtypes_does(format):
 def test_plain_packing_rounds_and_saturates():
     (data,) = blocks.encode(np.array([2.5, -100, np.nan, 7.7]), "int4")
     assert blocks.decode([data], "int4", "int8").tolist() == [2, -8, 0, 7]
+
+
+@pytest.mark.parametrize("format", NVFP4)
+@pytest.mark.parametrize("shape", [(3,), (3, 1, 1), (3, 5)], ids=str)
+def test_a_global_scale_for_each_expert_is_as_if_they_came_one_by_one(format, shape):
+    x = weights((3, 5, 64))
+    leading = shape[: 1 + (shape == (3, 5))]
+    singles = [blocks.encode(x[index], format) for index in np.ndindex(leading)]
+    data, scales, whole = (np.stack(parts) for parts in zip(*singles, strict=True))
+    parts = data.reshape(3, 5, 32), scales.reshape(3, 5, 4), whole.reshape(shape)
+    expected = np.stack([blocks.decode(single, format) for single in singles]).reshape(x.shape)
+    assert_same(blocks.decode(parts, format), expected)
+    assert_same_parts(blocks.encode(x, format, global_scale=parts[2]), (*parts[:2], whole.reshape(leading)))
+
+
+@pytest.mark.parametrize(("format", "scale"), [("nvfp4", 2.0**-10), ("nvfp4_compressed_tensors", 2.0**10)])
+def test_a_given_global_scale_is_used_and_what_exceeds_it_saturates(format, scale):
+    x = np.float32([[0.375, -0.125] * 8, [1e30, -1e30] * 8])
+    parts = blocks.encode(x, format, global_scale=scale)
+    assert parts[2] == scale
+    assert blocks.decode(parts, format)[:, :2].tolist() == [[0.375, -0.125], [2688 / 1024, -2688 / 1024]]
+
+
+@pytest.mark.parametrize(
+    ("format", "scale", "message"),
+    [("mxfp4", 1.0, "is for NVFP4"), ("nvfp4", 0.0, "above zero"), ("nvfp4", np.ones(2, "f4"), "one number")],
+)
+def test_a_bad_global_scale(format, scale, message):
+    with pytest.raises(ValueError, match=message):
+        blocks.encode(weights((3, 32)), format, global_scale=scale)
+
+
+@pytest.mark.parametrize("format", ["q4_k", "iq4_xs", "gguf_mxfp4"])
+def test_a_type_as_the_gguf_package_spells_it(format):
+    data = noise(2, GGUF_BLOCKS[format][1])
+    assert_same(blocks.decode([data], gguf_type(format)), blocks.decode([data], format.upper()))
+    with pytest.raises(ValueError, match="pass 'gguf_mxfp4'"):
+        blocks.decode([data], "MXFP4")

@@ -49,6 +49,15 @@ def test_4_bit_floats_over_the_whole_range_of_float32(format):
             assert_same_on_device(part, wanted)
 
 
+@pytest.mark.parametrize("scales", [np.float32(1e-30), np.float32([1e-3, 1, 1e30])], ids=["one", "for each expert"])
+def test_given_global_scales(scales):
+    x = weights((3, 4, 64))
+    parts, expected = (blocks.encode(each, "nvfp4", global_scale=scales) for each in (to_cuda_buffer(x), x))
+    for part, wanted in zip(parts, expected, strict=True):
+        assert_same_on_device(part, wanted)
+    assert_same_on_device(blocks.decode(parts, "nvfp4"), blocks.decode(expected, "nvfp4"))
+
+
 @pytest.mark.parametrize("format", GGUF_BLOCKS)
 def test_any_gguf_bytes(format):
     data = np.random.default_rng(0).integers(0, 256, (17, 2 * GGUF_BLOCKS[format][1]), np.uint8)

@@ -94,3 +94,10 @@ def test_a_write_that_ignores_the_read_only_flag_of_a_map_is_harmless(tmp_path):
     assert not mapped.flags.writeable
     ctypes.memset(mapped.ctypes.data, 0, 4096)
     assert (mapped.sum(), npy.load(path).sum()) == (0, 4096)
+
+
+def test_the_files_bytes_and_what_is_no_npy_file():
+    npy.save(file := io.BytesIO(), np.arange(3))
+    assert npy.load(file.getvalue()).tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="Git LFS pointer"):
+        npy.load(b"version https://git-lfs.github.com/spec/v1\n")

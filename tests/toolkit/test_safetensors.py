@@ -1,5 +1,6 @@
 """`interop.safetensors`, against the safetensors package."""
 
+import io
 import json
 import os
 import random
@@ -14,7 +15,7 @@ import torch
 
 import interop
 from interop.safetensors import load, metadata, save
-from support import ROOT, needs_linux, needs_posix
+from support import ROOT, needs_linux, needs_posix, run_python
 
 DTYPES = [
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "complex64"),
@@ -187,16 +188,21 @@ def test_headers_as_other_writers_leave_them(path):
 
 DAMAGE = {
     "only 3 bytes": b"abc",
-    "claims a header of over": b"version https://git-lfs",
+    "claims a header of over": b"some other text",
+    "Git LFS pointer.*git lfs pull": b"version https://git-lfs.github.com/spec/v1",
+    "HTML or XML page": b"\n<!doctype html><html>",
+    "zip archive.*checkpoints.open": b"PK\x03\x04" + bytes(60),
+    "GGUF file.*checkpoints.open": b"GGUF\x03" + bytes(60),
+    "F4 tensor 'a' of shape .2, 3., and odd rows of F4 are not supported": file_of({"a": entry(0, 3, [2, 3], "F4")}, 3),
+    "over 4,000,000 entries": file_of(b'{"a":[' + b"[]," * 2_100_000),
     "truncated: its header": file_of({"a": entry()})[:20],
     "4 bytes past its end": file_of({"a": entry()}, 4),
     "overlap": file_of({"a": entry(), "b": entry(4, 12)}, 12),
     "leave a gap": file_of({"a": entry(4, 12)}, 12),
-    "belong to no tensor": file_of({"a": entry()}, 9),
     "needs 12 bytes": file_of({"a": entry(shape=[3])}),
     "unknown dtype": file_of({"a": entry(dtype="F24")}),
     "too large": file_of({"a": entry(0, 0, [0, 2**62, 2**62])}, 0),
-    "whole bytes": file_of({"a": entry(0, 1, [2, 1], "F4")}, 1),
+    "whole bytes": file_of({"a": entry(0, 1, [3, 1], "F4")}, 1),
     "needs a dtype": file_of({"a": entry(shape=[-2, -1])}),
     "given twice": file_of(b'{"a":1,"a":2}'),
     "cannot be read": file_of(b"[" * 100_000),
@@ -239,7 +245,9 @@ def test_fuzzed_headers_are_judged_as_safetensors_judges_them(tmp_path):
         (path := tmp_path / f"{trial}.safetensors").write_bytes(data)
         try:
             theirs = {name: bytes(fields["data"]) for name, fields in safetensors.deserialize(bytes(data))}
-        except safetensors.SafetensorError:
+        except safetensors.SafetensorError as error:
+            if "not fully covered" in str(error):  # stray bytes at the end are let pass
+                continue
             with pytest.raises(ValueError, match="damaged"):
                 load(path)
         else:
@@ -294,3 +302,65 @@ def test_true_is_saved_as_one_whatever_its_byte(tmp_path):
     interop.npy.save(tmp_path / "mask.npy", mask)
     for name in ("mask.safetensors", "mask.npy"):
         assert (tmp_path / name).read_bytes()[-64:] == bytes([1]) * 64
+
+
+def test_stray_bytes_after_the_last_tensor_are_ignored(path):
+    path.write_bytes(file_of({"a": entry()}, 8 + 12))
+    assert load(path)["a"].tolist() == [0, 0]
+
+
+def test_brackets_in_text_do_not_count_towards_the_limit(path):
+    notes = {"tags": '["a\\",' * 2_100_000}
+    save(path, {}, metadata=notes)
+    assert metadata(path) == notes
+
+
+@pytest.mark.unsanitized
+def test_a_header_of_junk_is_refused_without_being_parsed(path):
+    path.write_bytes(file_of(b'{"a":[' + b"[]," * 7_000_000))
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="entries"):
+        load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30e6
+
+
+def test_bytes_and_file_objects():
+    save(file := io.BytesIO(), {"a": np.arange(3)}, metadata={"k": "v"})
+    contents = file.getvalue()
+    assert safetensors.deserialize(contents)[0][0] == "a"
+    for source in (contents, bytearray(contents), memoryview(contents)):
+        assert (load(source)["a"].tolist(), metadata(source)) == ([0, 1, 2], {"k": "v"})
+    assert load(io.BytesIO(contents))["a"].tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="Git LFS"):
+        load(b"version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(TypeError, match="binary mode"):
+        save(io.StringIO(), {})
+
+
+def test_a_folder_whose_index_leaves_tensors_out(tmp_path):
+    save(tmp_path / "1.safetensors", {"a": np.int8(1), "both": np.int8(1), "unlisted": np.int8(1)})
+    save(tmp_path / "2.safetensors", {"both": np.int8(2)})
+    index = tmp_path / "MODEL.SAFETENSORS.INDEX.JSON"
+    index.write_text(json.dumps({"weight_map": {"a": "1.safetensors", "both": "2.safetensors"}}))
+    for source in (tmp_path, index):
+        assert {name: x.item() for name, x in load(source).items()} == {"a": 1, "both": 2, "unlisted": 1}
+    save(tmp_path / "2.safetensors", {"both": np.int8(2), "unlisted": np.int8(2)})
+    with pytest.raises(ValueError, match="does not list tensor 'unlisted', which both"):
+        load(tmp_path)
+
+
+@needs_linux
+def test_more_shards_than_descriptors(tmp_path):
+    homes = {f"x{index}": f"{index}.safetensors" for index in range(300)}
+    for name, home in homes.items():
+        (tmp_path / home).write_bytes(file_of({name: entry()}))
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+    printed = run_python(f"""
+        import resource, interop
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        for read in (interop.safetensors.load, interop.checkpoints.open):
+            print(len(interop.to(read({str(tmp_path)!r}), "numpy")))
+    """)
+    assert printed == "300\n300\n"

@@ -1,0 +1,116 @@
+"""Decodes CodeRows on the thread pool. Each run of codes becomes float32, and is cast from the first-level cache."""
+from libc.stdint cimport SIZE_MAX, int32_t, int64_t
+from libc.string cimport memset
+
+from .._array.dtype cimport FLOAT32
+from .._kernels.declarations cimport (AS_E4M3, AS_INT8, AS_UNSIGNED, EVEN_CODES_FIRST, HIGH_NIBBLE_FIRST, HIGH_NIBBLES,
+                                      IN_TABLE_OF_16, IN_TABLE_OF_256, LOW_BITS_FIRST, LOW_NIBBLES, MAX_CODE_RUN,
+                                      ByGroup, CodeRun, InstructionSet, Run)
+from .._plan.job cimport divide_up
+from .._plan.program cimport casting
+from .engine cimport run_in_pool
+from .pipeline cimport Stage, stages_for
+from .runtime cimport active_isa
+
+cdef enum:
+    TASK_ELEMENTS = 64 * 1024
+
+cdef dict ORDERS = {
+    "low bits first": LOW_BITS_FIRST,
+    "high nibble first": HIGH_NIBBLE_FIRST,
+    "even codes first": EVEN_CODES_FIRST,
+    "interleaved rows": LOW_NIBBLES,  # for the first row
+}
+cdef dict MEANINGS = {"unsigned": AS_UNSIGNED, "int8": AS_INT8, "float8_e4m3fn": AS_E4M3}
+
+cdef struct Decoding:
+    CodeRun first  # the run of the first row's first columns
+    const InstructionSet* isa
+    const Stage* cast
+    char* out
+    int64_t rows
+    int64_t columns
+    int64_t itemsize
+    int64_t out_pitch
+    int64_t code_pitch
+    int64_t block_rows
+    int64_t rows_above  # in the first tile
+    int64_t runs_in_row
+    int64_t runs_in_task
+    bint is_interleaved
+    bint streams
+
+
+cdef int decode_on_host(Tensor out, object rows, bint may_stream) except -1:
+    """Do the work of `Backend.decode_codes`."""
+    cdef Decoding work
+    cdef Tensor codes = rows.codes
+    describe_run(&work.first, rows)
+    work.isa, work.cast = active_isa, &stages_for(casting(FLOAT32, out.dtype, False)).items[0]
+    work.out, work.out_pitch, work.itemsize = out.data, out.axes.strides[0], out.dtype.itemsize
+    work.rows, work.columns, work.code_pitch = out.axes.shape[0], out.axes.shape[1], codes.axes.strides[0]
+    work.block_rows, work.rows_above = rows.block[0], rows.corner[0]
+    work.is_interleaved, work.streams = rows.order == "interleaved rows", may_stream
+    work.runs_in_row = divide_up(work.columns, MAX_CODE_RUN)
+    work.runs_in_task = TASK_ELEMENTS // divide_up(work.columns, work.runs_in_row)
+    cdef int64_t tasks = divide_up(work.rows * work.runs_in_row, work.runs_in_task)
+    return run_in_pool(decode_runs, &work, tasks, work.rows * work.columns)
+
+
+cdef int describe_run(CodeRun* run, object rows) except -1:
+    cdef Tensor scales = rows.scales
+    memset(run, 0, sizeof(CodeRun))
+    run.codes, run.bits, run.factor = (<Tensor>rows.codes).data, rows.bits, rows.factor
+    run.order = ORDERS[rows.order]
+    if isinstance(rows.meaning, Tensor):
+        run.table = <const float*>(<Tensor>rows.meaning).data
+        run.meaning = IN_TABLE_OF_16 if rows.meaning.size == 16 else IN_TABLE_OF_256
+    else:
+        run.meaning = MEANINGS[rows.meaning]
+    run.zero, run.scale, run.offset = by_group(rows.zeros), by_group(scales), by_group(rows.offsets)
+    run.first, run.last_group = rows.corner[1], scales.axes.shape[1] - 1
+    run.group_shift = rows.block[1].bit_length() - 1
+    if rows.groups is not None:
+        run.groups = <const int32_t*>(<Tensor>rows.groups).data
+    return 0
+
+
+cdef inline ByGroup by_group(Tensor numbers) noexcept:
+    return ByGroup(<const float*>numbers.data, SIZE_MAX if numbers.axes.ndim else 0)
+
+
+cdef void decode_runs(const void* context, int64_t task, char* scratch) noexcept nogil:
+    cdef const Decoding* work = <const Decoding*>context
+    cdef int64_t index, row, column, end = min((task + 1) * work.runs_in_task, work.rows * work.runs_in_row)
+    cdef CodeRun run
+    cdef Run cast
+    memset(&cast, 0, sizeof(cast))
+    cast.inputs[0], cast.in_mask[0], cast.params, cast.stream = scratch, SIZE_MAX, &work.cast.params, work.streams
+    for index in range(task * work.runs_in_task, end):
+        row, column = index // work.runs_in_row, index % work.runs_in_row * MAX_CODE_RUN
+        find_run(&run, work, row, column)
+        run.values = <float*>scratch
+        work.isa.decode_codes(&run)
+        cast.out, cast.count = work.out + row * work.out_pitch + column * work.itemsize, run.count
+        work.isa.kernels[work.cast.kernel](&cast)
+    if work.streams and work.isa.finish_streaming:
+        work.isa.finish_streaming()
+
+
+cdef inline void find_run(CodeRun* run, const Decoding* work, int64_t row, int64_t column) noexcept nogil:
+    """Describe the run that starts at this row and column."""
+    cdef size_t first_tile = (work.rows_above + row) // work.block_rows * (work.first.last_group + 1)
+    cdef int64_t nibble = row // 8 * 8 + row % 2 * 4 + row % 8 // 2
+    run[0] = work.first
+    run.count = min(work.columns - column, <int64_t>MAX_CODE_RUN)
+    if work.is_interleaved:
+        run.codes += nibble // 2 * work.code_pitch + column
+        run.order = HIGH_NIBBLES if nibble % 2 else LOW_NIBBLES
+    else:
+        run.codes += row * work.code_pitch + column * run.bits // 8
+    run.zero.numbers += first_tile & run.zero.mask
+    run.scale.numbers += first_tile
+    run.offset.numbers += first_tile & run.offset.mask
+    run.first += column
+    if run.groups:
+        run.groups += column

@@ -1,0 +1,73 @@
+"""Reads a rectangle of a file on the thread pool. Unlike a mapping, a read cannot crash if the file shrinks."""
+from .._plan.job cimport divide_up
+from .engine cimport KEEP_GIL_BELOW, run_in_pool
+from .runtime cimport thread_count
+
+import os
+
+
+cdef extern from "reading.h" nogil:
+    enum:
+        END_OF_FILE
+
+    int read_at(int descriptor, char* to, size_t nbytes, int64_t offset)
+
+cdef extern from * nogil:
+    void store_relaxed "__atomic_store_n"(int* place, int value, int order)
+    int RELAXED "__ATOMIC_RELAXED"
+
+cdef enum:
+    MIN_TASK_BYTES = 128 << 10
+    MAX_TASK_BYTES = 2 << 20
+    BYTES_FOR_A_CALL = 2048  # could be copied in the time that a call into the system takes
+
+cdef struct Rectangle:
+    int descriptor
+    int64_t offset
+    int64_t pitch
+    char* out
+    int64_t out_pitch
+    int64_t rows
+    int64_t row_bytes
+    int64_t read_bytes  # a longer row takes several reads
+    int64_t reads_in_row
+    int64_t reads_in_task
+    int* failure
+
+
+cdef int read_on_host(Tensor out, int descriptor, int64_t offset, int64_t pitch) except -1:
+    """Do the work of `Backend.read_file`."""
+    cdef int failure = 0
+    cdef Rectangle work
+    work.descriptor, work.offset, work.pitch, work.failure = descriptor, offset, pitch, &failure
+    work.out, work.out_pitch = out.data, out.axes.strides[0]
+    work.rows, work.row_bytes = out.axes.shape[0], out.axes.shape[1] * out.dtype.itemsize
+    if pitch == work.row_bytes == work.out_pitch:
+        work.rows, work.row_bytes = 1, work.rows * work.row_bytes
+    cdef int64_t share = work.rows * work.row_bytes // (4 * thread_count())
+    cdef int64_t task_bytes = min(max(share, <int64_t>MIN_TASK_BYTES), <int64_t>MAX_TASK_BYTES)
+    work.read_bytes = min(work.row_bytes, task_bytes)
+    work.reads_in_row = divide_up(work.row_bytes, work.read_bytes)
+    work.reads_in_task = divide_up(task_bytes, work.read_bytes + BYTES_FOR_A_CALL)
+    # However few the bytes, the disk may take long, so the GIL is let go.
+    run_in_pool(read_part, &work, divide_up(work.rows * work.reads_in_row, work.reads_in_task), KEEP_GIL_BELOW)
+    if failure == END_OF_FILE:
+        raise EOFError
+    if failure:
+        raise OSError(failure, os.strerror(failure))
+    return 0
+
+
+cdef void read_part(const void* context, int64_t task, char* _scratch) noexcept nogil:
+    cdef const Rectangle* work = <const Rectangle*>context
+    cdef int64_t index, row, start, end = min((task + 1) * work.reads_in_task, work.rows * work.reads_in_row)
+    cdef int failure
+    for index in range(task * work.reads_in_task, end):
+        row, start = index // work.reads_in_row, index % work.reads_in_row * work.read_bytes
+        failure = read_at(
+            work.descriptor, work.out + row * work.out_pitch + start, min(work.read_bytes, work.row_bytes - start),
+            work.offset + row * work.pitch + start,
+        )
+        if failure:
+            store_relaxed(work.failure, failure, RELAXED)
+            return

@@ -1,0 +1,61 @@
+"""Arrays whose elements are still in a file. They are read straight into a result, in its dtype and on its device."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
+
+from .._array.allocation import empty
+from .._array.dtype import DType
+from .._array.tensor import Tensor
+from .._plan.backend import Backend
+from .devices import backend_of
+from .reader import CopyNeeded, Reader, Reading
+
+IN_A_FILE = "it is yet to be read from its file"
+
+
+class LazyArray:
+    """What `to` and `convert` need of such an array. Every other function reads it whole, in its own dtype."""
+
+    _exact_dtype: DType  # holds its values before they are rounded to `dtype`
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> DType:
+        raise NotImplementedError
+
+    def _identity(self) -> Hashable:
+        """Return a key that is equal for arrays of the same stored elements."""
+        raise NotImplementedError
+
+    def _write_into(self, out: Tensor, backend: Backend, is_new: bool) -> None:
+        """Round each value once, into `out`. `backend` is that of `out`, and takes sources on the host."""
+        raise NotImplementedError
+
+
+def load(x: LazyArray, dtype: DType) -> Tensor:
+    """Read a lazy array into a new host Tensor."""
+    result = empty(x.shape, dtype)
+    x._write_into(result, backend_of(result, None), True)
+    return result
+
+
+def describe(x: LazyArray) -> Tensor:
+    """Return a host Tensor with the shape and the dtype of `x`, and no memory to speak of."""
+    return empty((), x.dtype).broadcast_to(x.shape)
+
+
+class LazyReader(Reader):
+    def is_native(self, x: Any, name: str) -> bool:
+        return True
+
+    def read(self, x: Any, name: str, how: Reading) -> Tensor:
+        if how.ignores_values:
+            return empty(x.shape, x.dtype)
+        raise CopyNeeded(IN_A_FILE, partial(load, x, x.dtype), x.dtype)
+
+
+READER = LazyReader(has_views=True, has_cheap_slices=True, is_lazy=True)

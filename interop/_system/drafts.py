@@ -1,0 +1,105 @@
+"""Hidden folders in which a result is prepared, so that a failed or killed program leaves nothing for good.
+
+A target's drafts have fixed, numbered names, and each is locked while it is in use. So the next program finds a dead
+one's draft without listing the folder, and takes it over.
+"""
+
+import errno
+import hashlib
+import itertools
+import os
+import secrets
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_LOCK = "lock"
+
+
+@contextmanager
+def drafting(folder: Path, name: str) -> Iterator[Path]:
+    """Yield an unused path under `folder`, at which to prepare the entry `name`. Whatever is left there is removed."""
+    drafts = (_draft_path(folder, name, number) for number in itertools.count())
+    draft, lock = next((draft, lock) for draft in drafts if (lock := _claim(draft)) is not None)
+    try:
+        _empty(draft)
+        for other in itertools.takewhile(os.path.lexists, drafts):
+            if (others_lock := _claim(other)) is not None:
+                _remove(other, others_lock)
+        yield draft / secrets.token_hex(8)  # so that a dead program's workers cannot write there
+    finally:
+        _remove(draft, lock)
+
+
+def is_draft_of(path: Path, name: str) -> bool:
+    """Say whether `path` is a draft of the entry `name`, alive or dead."""
+    return path.stem == _draft_path(path.parent, name, 0).stem
+
+
+def _draft_path(folder: Path, name: str, number: int) -> Path:
+    return folder / f".{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.draft{number}"
+
+
+def _claim(draft: Path) -> int | None:
+    """Return the descriptor of the draft's lock, or None if the draft is somebody else's."""
+    try:
+        draft.mkdir()
+        is_new = True
+    except FileExistsError:
+        is_new = False
+    try:
+        return _lock(draft, is_new)
+    except OSError as error:
+        if is_new and not isinstance(error, FileNotFoundError | FileExistsError | BlockingIOError):
+            with suppress(OSError):
+                shutil.rmtree(draft)
+            raise
+        return None
+
+
+if sys.platform == "win32":
+
+    def _lock(draft: Path, is_new: bool) -> int | None:
+        """A file that is open cannot be deleted, which serves as the lock."""
+        (draft / _LOCK).unlink(missing_ok=True)
+        return os.open(draft / _LOCK, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+
+else:
+    import fcntl
+
+    def _lock(draft: Path, is_new: bool) -> int | None:
+        status = draft.lstat()
+        if not is_new and not (stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()):
+            return None
+        descriptor = os.open(draft / _LOCK, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.path.samestat(os.fstat(descriptor), os.stat(draft / _LOCK)):
+                raise FileNotFoundError  # its holder has removed it meanwhile
+        except OSError as error:
+            # Some cluster file systems have no locks. There a draft is its maker's for good.
+            if not (is_new and error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)):
+                os.close(descriptor)
+                raise
+        return descriptor
+
+
+def _empty(draft: Path) -> None:
+    for entry in list(draft.iterdir()):
+        if entry.is_dir():
+            # Once it is renamed, a worker that could not be stopped can add no file to it.
+            shutil.rmtree(entry.rename(draft / secrets.token_hex(8)), ignore_errors=True)
+        elif entry.name != _LOCK:
+            entry.unlink()
+
+
+def _remove(draft: Path, lock: int) -> None:
+    with suppress(OSError):
+        _empty(draft)
+        (draft / _LOCK).unlink()
+    os.close(lock)
+    with suppress(OSError):  # another program may have claimed it by now
+        draft.rmdir()

@@ -1,0 +1,28 @@
+"""Tells from its first bytes what a file is, for the errors about one that is not what it is called."""
+
+import re
+
+PREFIX_BYTES = 256
+GGUF, ZIP, PICKLE = rb"GGUF", rb"PK\x03\x04", rb"\x80[\x02-\x05]"
+
+_KINDS = {
+    rb"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull` in its repository",
+    rb"(\.\./)*\.git/annex/|/annex/objects/": "a git-annex pointer, not the file itself; run `git annex get` on it",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|\?xml)": (
+        "an HTML or XML page, as a failed download leaves; download it again, from the address of the raw file"
+    ),
+    GGUF: "a GGUF file; open it with interop.checkpoints.open",
+    ZIP: "a zip archive, as torch.save and numpy.savez write; open it with interop.checkpoints.open or numpy.load",
+    PICKLE
+    + rb"[^\0]*[a-z\xfc]": "a pickle, as old releases of torch.save write; open it with interop.checkpoints.open",
+    rb"\x93NUMPY": "a .npy file; open it with interop.npy.load",
+    rb"\x89HDF": "an HDF5 file; open it with h5py",
+    rb"\x1f\x8b\x08": "compressed with gzip; unpack it first",
+    rb'(?s).{4}\0{4}\{"': "a safetensors file; open it with interop.safetensors.load",
+}
+
+
+def identify(prefix: bytes, expected: str) -> str | None:
+    """Say what a file is and what to do with it, to follow "it is". None if it is unknown, or the `expected` kind."""
+    found = next((text for pattern, text in _KINDS.items() if re.match(pattern, prefix)), None)
+    return None if found is None or found.startswith(f"a {expected} file") else found
