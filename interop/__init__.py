@@ -28,7 +28,7 @@ from ._ops.convert import contiguous, convert
 from ._ops.resize import Resize
 
 if _typing.TYPE_CHECKING:
-    from . import blocks, half, npy, profiling, safetensors, shapes, testing, vision
+    from . import blocks, checkpoints, half, npy, profiling, safetensors, shapes, testing, vision
     from ._cython import get_include
     from ._ops.cast_report import cast_report
     from ._ops.quantize import dequantize, quantization_parameters, quantization_scale, quantize
@@ -49,6 +49,7 @@ __all__ = [
     "TensorSpec",
     "blocks",
     "cast_report",
+    "checkpoints",
     "contiguous",
     "convert",
     "dequantize",
@@ -90,6 +91,7 @@ _HOME_OF = {
     "TensorSpec": "_toolkit.spec",
     "blocks": "blocks",
     "cast_report": "_ops.cast_report",
+    "checkpoints": "checkpoints",
     "dequantize": "_ops.quantize",
     "get_include": "_cython",
     "half": "half",

@@ -11,7 +11,7 @@ import pytest
 from support import ROOT
 
 PAGE = ROOT / "docs/api.md"
-SUBMODULES = ["blocks", "half", "npy", "profiling", "safetensors", "shapes", "testing", "vision"]
+SUBMODULES = ["blocks", "checkpoints", "half", "npy", "profiling", "safetensors", "shapes", "testing", "vision"]
 MODULES = ["interop", *(f"interop.{name}" for name in SUBMODULES), "interop_cuda"]
 PROTOCOLS = ["__array__", "__cuda_array_interface__", "__cuda_stream__", "__dlpack__", "__dlpack_device__"]
 INTRODUCTION = """\
@@ -52,6 +52,7 @@ def describe_members(cls):
 def describe(name, member):
     if inspect.isclass(member):
         has_own = any(inspect.isfunction(getattr(member, method)) for method in ("__init__", "__new__"))
+        has_own &= name not in ("Checkpoint", "Weight")  # only `open` makes these
         title, text = name + (signature(member) if has_own else ""), prose(member)
         if text.startswith(f"{name}("):  # a compiled class gives its signature in its docstring
             title, text = text.split("\n\n", 1)
@@ -80,7 +81,7 @@ def test_every_public_function_and_class_is_described(name):
     assert [name for name, member in members.items() if callable(member) and not member.__doc__] == []
 
 
-@pytest.mark.parametrize("name", ["interop", "interop.half", "interop_cuda"])
+@pytest.mark.parametrize("name", ["interop", "interop.checkpoints", "interop.half", "interop_cuda"])
 def test_a_package_shows_no_name_outside_its_list(name):
     package = importlib.import_module(name)
     assert {name for name in dir(package) if not name.startswith("_")} == set(package.__all__)

@@ -1,0 +1,99 @@
+"""Writes one shard of a saved checkpoint, a few rows at a time. A Shard pickles, so any worker can write it."""
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy
+
+from .._array.dtype import DType
+from .._array.tensor import Tensor
+from .._array.types import Array
+from .._exchange.lazy import LazyArray
+from .._ops.cast_report import cast_report
+from .._plan.route import FLOAT32
+from .._system.files import sync
+from .._toolkit.files import Deferred, read_piece, write_elements
+from .._toolkit.safetensors_header import Entry, write_header
+from ._schemes import SCHEMES, Parts, global_scale_for
+
+_PIECE_ELEMENTS = 2 << 20
+_TILE_ROWS = 128
+
+
+class Item(NamedTuple):
+    """One weight to be saved."""
+
+    name: str
+    array: Array
+    shape: tuple[int, ...]
+    dtype: DType  # of the weight, or of its float scales
+    scheme: str | None = None
+    fused: tuple[tuple[str, Array], ...] = ()  # the weights that share its global scale, itself included
+
+    def parts(self) -> Parts:
+        """Return the tensors that it is stored as."""
+        if self.scheme is None:
+            return {self.name: (self.dtype, self.shape)}
+        parts = SCHEMES[self.scheme].parts(self.shape[0], self.shape[1], self.dtype)
+        return {self.name.removesuffix("weight") + part: described for part, described in parts.items()}
+
+    def nbytes(self) -> int:
+        return sum(dtype.itemsize * math.prod(shape) for dtype, shape in self.parts().values())
+
+
+def write_shard(path: Path, items: list[Item], report: Callable[[int], None] | None = None) -> None:
+    """Write a safetensors file. `report` is told of each weight's bytes once they are written."""
+    tensors = {name: described for item in items for name, described in item.parts().items()}
+    header, entries = write_header(tensors, {"format": "pt"})
+    peaks: dict[str, float] = {}
+    with open(path, "wb") as file:
+        file.write(header)
+        for item in items:
+            places = [entries[name] for name in item.parts()]
+            try:
+                if item.scheme is None:
+                    file.seek(places[0].start)
+                    write_elements(file, Deferred(item.array, item.name).array, item.shape, item.dtype)
+                else:
+                    _write_quantized(file, item, places, peaks)
+            except Exception as error:
+                error.add_note(f"checkpoints.save was writing {item.name!r}")
+                raise
+            if report is not None:
+                report(item.nbytes())
+        sync(file)
+
+
+def _pieces(name: str, array: Array) -> Iterator[Tensor]:
+    """Yield a matrix on the host in whole tiles of rows. A quantised one comes before any rounding."""
+    source = Deferred(array, name)
+    dtype = array._exact_dtype if isinstance(array, LazyArray) else source.dtype
+    step = max(1, _PIECE_ELEMENTS // source.shape[1] // _TILE_ROWS) * _TILE_ROWS
+    for start in range(0, source.shape[0], step):
+        yield read_piece(source.array[start : start + step], FLOAT32 if dtype.itemsize > 4 else dtype)
+
+
+def _peak_of(name: str, array: Array) -> float:
+    reports = (cast_report(piece, FLOAT32) for piece in _pieces(name, array))
+    return max(abs(float(end or 0)) for report in reports for end in (report.min, report.max))
+
+
+def _write_quantized(file: BinaryIO, item: Item, places: list[Entry], peaks: dict[str, float]) -> None:
+    """`peaks` remembers each weight's largest magnitude."""
+    peaks |= {name: _peak_of(name, array) for name, array in item.fused if name not in peaks}
+    parameter: Any = global_scale_for(max(peaks[name] for name, _ in item.fused)) if item.fused else item.dtype
+    positions = [place.start for place in places]
+    for piece in _pieces(item.name, item.array):
+        try:
+            parts = SCHEMES[str(item.scheme)].encode(piece, parameter)
+        except ValueError:
+            cause = f"holds NaNs or infinities, or values too large for scales of {item.dtype}"
+            raise ValueError(f"{item.name!r} cannot be quantised: it {cause}") from None
+        for index, part in enumerate(parts):
+            file.seek(positions[index])
+            positions[index] += file.write(part.as_bytes())
+    if len(places) == 3:
+        file.seek(places[2].start)
+        file.write(parameter.as_bytes() if item.fused else numpy.array(item.shape, numpy.int64).tobytes())
