@@ -1,14 +1,13 @@
 """Every example runs, and so do the Python blocks of each page, as one script."""
 
 import re
-import runpy
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
-import interop
 from support import ROOT
 
 pytestmark = pytest.mark.unsanitized
@@ -32,11 +31,17 @@ def run(script, folder):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_example(example, tmp_path):
+    if example.name == "convert_checkpoint.py" and not find_spec("compressed_tensors"):
+        pytest.skip("needs the neighbours extra")
     printed = run(example, tmp_path)
     assert printed
     if example.name == "train_in_bfloat16.py":
         in_float32, to_nearest, stochastic = map(float, re.findall(r": ([\d.]+)", printed))
         assert stochastic < 1.1 * in_float32 < to_nearest / 10
+    if example.name == "convert_checkpoint.py":
+        sizes, perplexities = np.float32(re.findall(r"([\d.]+) MB +perplexity ([\d.]+)", printed)).T
+        assert (sizes[1:] < sizes[0] * np.array([0.65, 0.65, 0.9, 0.45, 0.45])).all()
+        assert (perplexities[1:] < perplexities[0] * np.array([1.05, 1.05, 1.5, 1.7, 1.5])).all()
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda path: path.name)
@@ -55,14 +60,3 @@ def test_links_lead_to_files(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
-
-
-@pytest.mark.parametrize(("format", "most"), [("bfloat16", 0.3), ("fp8", 3), ("mxfp4", 13)])
-def test_a_converted_checkpoint_is_close_and_takes_little_memory(format, most, tmp_path, capsys):
-    example, rng = runpy.run_path(str(ROOT / "docs/examples/convert_checkpoint.py")), np.random.default_rng(0)
-    model = {f"weight{k}": rng.standard_normal((2000, 2048), np.float32) for k in range(4)} | {"ids": np.arange(3)}
-    example["there_and_back"](interop.to(model, "tensor"), format, tmp_path)
-    printed = capsys.readouterr().out
-    assert [most / 3 < float(error) < most for error in re.findall(r"([\d.]+)%", printed)] == [True] * 4
-    peak, largest = map(float, re.search(r"peak memory: ([\d.]+) MB.* ([\d.]+) MB", printed).groups())
-    assert peak < 1.5 * largest

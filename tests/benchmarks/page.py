@@ -12,7 +12,7 @@ from support import ROOT
 PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/performance.png"
 MARKER = "<!-- `pytest tests/benchmarks` writes everything below. -->"
 PACKAGES = ["numpy", "ml_dtypes", "torch", "jax", "numkong", "opencv-python-headless", "apache-tvm-ffi"]
-PACKAGES += ["torchao", "gguf", "pillow"]
+PACKAGES += ["torchao", "gguf", "pillow", "compressed-tensors", "transformers", "bitsandbytes", "mlx"]
 
 
 def duration(seconds):
