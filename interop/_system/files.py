@@ -49,17 +49,30 @@ def filling(path: str | os.PathLike[str]) -> Iterator[Path]:
     must_stay = target.exists() and (
         os.path.ismount(target) or target == Path.cwd() or not os.access(target.parent, os.W_OK)
     )
-    with drafting(target if must_stay else next(filter(Path.exists, target.parents)), target.name) as draft:
+    with _existing(target.parent), drafting(target if must_stay else target.parent, target.name) as draft:
         draft.mkdir()
         _inherit(draft, target)
         yield draft
         if must_stay:
             _move_entries(draft, target)
             return
-        target.parent.mkdir(parents=True, exist_ok=True)
         if sys.platform == "win32" and target.exists():
             target.rmdir()
         draft.rename(target)
+
+
+@contextmanager
+def _existing(folder: Path) -> Iterator[None]:
+    """Make a folder and its parents. If the block fails, those that are new and still empty are removed."""
+    new = [each for each in (folder, *folder.parents) if not each.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for each in new:
+                each.rmdir()
+        raise
 
 
 def sync(file: BinaryIO) -> None:

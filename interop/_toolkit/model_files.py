@@ -81,14 +81,14 @@ def read_tensors(path: Path, read_shard: Callable[[Path], dict[str, _Tensor]]) -
     return {name: shards[home][name] for name, home in (homes | unlisted).items()}
 
 
-def read_json(path: Path, kind: str) -> dict[str, Any]:
+def read_json(path: Path, kind: str, *, allows_repeats: bool = False) -> dict[str, Any]:
     """Read a JSON object of bounded size. An error says that the file is not a `kind`."""
     with open(path, "rb") as file:
         text = file.read(MAX_JSON_BYTES + 1 if path.stat().st_size > MAX_JSON_BYTES else -1)
     try:
         if len(text) > MAX_JSON_BYTES:
             raise Damage(f"it has over {MAX_JSON_BYTES:,} bytes")
-        return parse_object(text)
+        return parse_object(text, allows_repeats=allows_repeats)
     except Damage as damage:
         if found := identify(text[:PREFIX_BYTES], kind):
             raise ValueError(f"{path} is not a {kind}: it is {found}") from None

@@ -142,12 +142,12 @@ def _has_too_many_marks(text: bytes) -> bool:
     return marks > MAX_JSON_MARKS
 
 
-def parse_object(text: bytes) -> dict[str, Any]:
-    """Parse a JSON object in which no name is repeated, or raise Damage."""
+def parse_object(text: bytes, *, allows_repeats: bool = False) -> dict[str, Any]:
+    """Parse a JSON object, or raise Damage. If it `allows_repeats` of a name, the last counts."""
     if _has_too_many_marks(text):
         raise Damage(f"its JSON header has over {MAX_JSON_MARKS:,} entries, the limit for some 500,000 tensors")
     try:
-        parsed = json.loads(text.decode("utf-8-sig"), object_pairs_hook=_without_repeats)
+        parsed = json.loads(text.decode("utf-8-sig"), object_pairs_hook=dict if allows_repeats else _without_repeats)
     except (ValueError, RecursionError) as error:
         raise Damage(f"its JSON header cannot be read: {error}") from None
     if not isinstance(parsed, dict):

@@ -14,6 +14,8 @@ from .._ops.result import Result
 from ._stored import File
 from ._weight import Weight
 
+_COMPARED_ELEMENTS = 1 << 20  # at a time
+
 
 @final
 class Checkpoint(Mapping[str, Weight]):
@@ -80,7 +82,15 @@ class Checkpoint(Mapping[str, Weight]):
             file.check()
         for name in filled:
             self[name]._matrix.check_readable()
-        for name in filled:
+        first_names: dict[Hashable, str] = {}
+        for name, target in filled.items():
+            first = first_names.setdefault(identity_of(target), name)
+            if not _hold_same_values(self[first], self[name]):
+                raise ValueError(
+                    f"arrays[{first!r}] and arrays[{name!r}] are the same memory, but the checkpoint has different "
+                    "values for them; untie them, or leave one out and pass strict=False"
+                )
+        for name in first_names.values():
             convert(self[name], out=arrays[name])
         return missing, unused
 
@@ -116,6 +126,17 @@ def _checked_target(name: str, array: Array, weight: Weight) -> Tensor:
     if is_whole and target.dtype is not weight.dtype:
         check_fits(load(weight, weight.dtype), target.dtype, f"the checkpoint's {name!r}")
     return target
+
+
+def _hold_same_values(first: Weight, second: Weight) -> bool:
+    """Compare two weights of one shape, a few rows at a time."""
+    if first._identity() == second._identity():
+        return True
+    if first.size > _COMPARED_ELEMENTS:
+        half = len(first) // 2
+        parts = (slice(half), slice(half, None)) if half else (0,)
+        return all(_hold_same_values(first[part], second[part]) for part in parts)
+    return load(first, first.dtype).as_bytes() == load(second, first.dtype).as_bytes()
 
 
 def _is_among(array: Array, memories: set[Hashable]) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from .._toolkit.files import Deferred
 from ._layer import MODEL_FLOATS
+from ._misreadings import cannot_be_packed, check_experts
 from ._schemes import SCHEMES
 
 # No model in transformers gives these names to an embedding or a Conv1D.
@@ -22,6 +23,7 @@ _FUSED_BY_SERVERS = (
     ("w1", "w3"),
     ("q_a_proj", "kv_a_proj_with_mqa"),
 )
+UNDER_ANY_MODULES = r"re:(.*\.)?"
 _ANY_MODELS = r"(\w*model\.)*"
 
 
@@ -33,6 +35,7 @@ def choose_weights(sources: Mapping[str, Deferred], scheme: str, include: object
         for name, source in sources.items()
         if name.endswith(".weight")
         and (_is_usual_linear(name) if include is None else name in named and not _is_embedding(name))
+        and not (include is None and cannot_be_packed(name, scheme))
         and source.dtype in MODEL_FLOATS
         and len(source.shape) == 2
         and all(source.shape)
@@ -44,7 +47,7 @@ def choose_weights(sources: Mapping[str, Deferred], scheme: str, include: object
         )
         rows = f", with rows that fill groups of {SCHEMES[scheme].group}" if SCHEMES[scheme].group > 1 else ""
         raise ValueError(f"there is nothing to quantise: no float matrix {which} weight{rows}; name some with include=")
-    _check_experts(sources, set(chosen), named, scheme)
+    check_experts(sources, set(chosen), named, scheme)
     return chosen
 
 
@@ -75,22 +78,6 @@ def _is_embedding(name: str) -> bool:
     return layer != "embed_out" and bool(_EMBEDDING.fullmatch(layer))
 
 
-def _check_experts(sources: Mapping[str, Deferred], chosen: set[str], named: set[str], scheme: str) -> None:
-    for name, source in sources.items():
-        if name in named or "experts" not in name.split(".") or len(source.shape) < 2 or name.endswith("bias"):
-            continue
-        if name in chosen and scheme in ("nvfp4", "fp8_block"):
-            fault = f"misreads experts in {scheme}"
-        elif name not in chosen and SCHEMES[scheme].weights["num_bits"] == 4:
-            fault = "cannot load a 4-bit model whose experts stay floats"
-        else:
-            continue
-        raise ValueError(
-            f"transformers {fault}, as {name!r} would; choose another scheme, "
-            "or name the experts' weights in include= to save them anyway, for another reader"
-        )
-
-
 def fused_with(name: str, chosen: set[str]) -> list[str]:
     """Return the chosen weights that servers join with this one into one layer, itself included."""
     *outer, layer, _ = name.split(".")
@@ -101,8 +88,8 @@ def fused_with(name: str, chosen: set[str]) -> list[str]:
 def target_patterns(names: Iterable[str], chosen: list[str]) -> list[str]:
     """Return patterns that match the layers of the chosen weights and no others.
 
-    transformers adds and drops parts that end in "model", and a plain name would then match nothing. Each layer gets
-    the most general pattern that is still exact, which keeps the list short for thousands of experts.
+    transformers renames the modules around a layer, and a plain name would then match nothing. Each layer gets the
+    most general pattern that is still exact, which also keeps the list short for thousands of experts.
     """
     layers = [name.removesuffix(".weight") for name in chosen]
     others = {name.rpartition(".")[0] for name in names}.difference(layers)
@@ -117,17 +104,20 @@ def target_patterns(names: Iterable[str], chosen: list[str]) -> list[str]:
 def _outlines(layer: str) -> list[tuple[str | None, ...]]:
     """Return a layer's parts as patterns of falling generality see them, with None for any number.
 
-    The last keeps parts such as "text_model", which may be all that tells two towers apart.
+    The first is the layer's own name, under any modules. The next ones leave out the parts that end in "model", which
+    transformers adds and drops. The last keeps those such as "text_model", which may be all that tells towers apart.
     """
     *outer, last = layer.split(".")
     parts = (*(part for part in outer if not part.endswith("model")), last)
     numbers = [place for place, part in enumerate(parts) if part.isdecimal()]
     free = [set(numbers[start:]) for start in range(len(numbers) + 1)]
     general = [tuple(None if place in places else part for place, part in enumerate(parts)) for places in free]
-    return [*general, ("", *(part for part in outer if part != "model"), last)]
+    return [("*", last), *general, ("", *(part for part in outer if part != "model"), last)]
 
 
 def _pattern(layer: str, outline: tuple[str | None, ...]) -> str:
+    if outline[0] == "*":
+        return f"{UNDER_ANY_MODULES}{re.escape(str(outline[1]))}$"
     if outline[0] == "":
         return "re:" + r"\.".join(rf"(model\.)*{re.escape(str(part))}" for part in outline[1:]) + "$"
     outer = layer.split(".")[:-1]

@@ -9,18 +9,19 @@ from ._layer import MODEL_FLOATS, Refusal, Settings, section
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")  # the second in older files
 _QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quantization")
+_LANGUAGE_MODEL_KEYS = ("text_config", "llm_config", "language_config")  # of a model with several parts
 # Writers that keep their settings in a file of their own, in some or in older releases.
 _OWN_FILES = {"hf_quant_config.json": "modelopt", "quantize_config.json": "gptq", "quant_config.json": "awq"}
 
 
 def read_config(path: Path) -> Settings | None:
     """Return the contents of a JSON file, or None if there is none."""
-    return read_json(path, "JSON config") if path.is_symlink() or path.exists() else None
+    return read_json(path, "JSON config", allows_repeats=True) if path.is_symlink() or path.exists() else None
 
 
 def float_type_of(config: Settings) -> DType | None:
     """Return the float type that a config names, or None."""
-    parts = [part for part in (config, config.get("text_config")) if isinstance(part, dict)]
+    parts = [part for part in (config, *map(config.get, _LANGUAGE_MODEL_KEYS)) if isinstance(part, dict)]
     for named in (str(part.get(key)).removeprefix("torch.") for part in parts for key in _DTYPE_KEYS):
         if named in MODEL_FLOATS:
             return as_dtype(named)
@@ -29,7 +30,7 @@ def float_type_of(config: Settings) -> DType | None:
 
 def quantization_of(config: Settings, folder: Path) -> tuple[str, Settings] | None:
     """Return the name of the scheme and its settings, or None if the model is not said to be quantised."""
-    for part in (config, section(config, "text_config")):
+    for part in (config, *(section(config, key) for key in _LANGUAGE_MODEL_KEYS)):
         if isinstance(part.get("quantization"), dict) and "bits" in part["quantization"]:
             return "mlx", part["quantization"]  # converted models keep the quantization_config of their source too
         if settings := section(part, "quantization_config") or section(part, "compression_config"):

@@ -18,7 +18,7 @@ from ._matrix import Plain
 from ._recognizing import decoded_weights, plain_weights
 from ._stored import File, Stored
 from ._torch_files import read_torch_file
-from ._writers import DESCRIBERS
+from ._writers import DESCRIBERS, describer_for
 
 
 def open(path: PathLike) -> Checkpoint:
@@ -42,7 +42,8 @@ def open(path: PathLike) -> Checkpoint:
         if scheme is None:
             weights = plain_weights(tensors)
         elif scheme in DESCRIBERS:
-            weights = decoded_weights(tensors, DESCRIBERS[scheme](settings), float_type_of(config or {}) or FLOAT32)
+            describe = describer_for(scheme, settings, (config or {}).get("model_type"))
+            weights = decoded_weights(tensors, describe, float_type_of(config or {}) or FLOAT32)
         else:
             raise Refusal(f"its quant_method {scheme!r:.80} is not supported; supported are {', '.join(DESCRIBERS)}")
     except Refusal as refusal:

@@ -20,9 +20,10 @@ from .._system.files import filling, sync
 from .._toolkit.files import Deferred, PathLike, is_path
 from .._toolkit.safetensors_header import check_name, write_header
 from ._checkpoint import Checkpoint, identity_of
-from ._choosing import choose_weights, fused_with, target_patterns
+from ._choosing import UNDER_ANY_MODULES, choose_weights, fused_with, target_patterns
 from ._config import float_type_of, for_saving
 from ._layer import FLOATS, MODEL_FLOATS, Settings
+from ._misreadings import check_model_type, check_names
 from ._recognizing import find_quantized_part
 from ._schemes import SCHEMES, quantization_config
 from ._shards import Item, write_shard
@@ -72,15 +73,19 @@ def save(
     origin = weights._folder if isinstance(weights, Checkpoint) else None
     settings = _checked_config(config, weights.config if isinstance(weights, Checkpoint) and origin else None)
 
-    sources = _distinct_sources(weights)
+    sources = _distinct_sources(weights, keeps_ties=(settings or {}).get("tie_word_embeddings") is False)
+    if config is None and "architectures" in (settings or {}):
+        check_names(sources)
     chosen = [] if scheme is None else choose_weights(sources, scheme, include)
+    targets = target_patterns(weights, chosen) if chosen else []
+    if scheme is not None and include is None:
+        are_outer = not all(target.startswith(UNDER_ANY_MODULES) for target in targets)
+        check_model_type(str((settings or {}).get("model_type")), scheme, names_outer_modules=are_outer)
     items = _items_of(weights, sources, set(chosen), scheme, wanted, float_type_of(settings or {}))
     shards = _shards_of(items, max_shard_size)
     texts = _index_of(shards)
     if settings is not None or scheme is not None:
-        quantization = (
-            None if scheme is None else quantization_config(SCHEMES[scheme], target_patterns(weights, chosen))
-        )
+        quantization = None if scheme is None else quantization_config(SCHEMES[scheme], targets)
         float_type = wanted or (None if settings is not None else next(item.dtype for item in items if item.scheme))
         texts["config.json"] = _as_json(for_saving(settings or {}, float_type, quantization))
 
@@ -119,8 +124,8 @@ def _checked_config(config: Any, default: Settings | None) -> Settings | None:
     return dict(config)
 
 
-def _distinct_sources(weights: Mapping[str, Array]) -> dict[str, Deferred]:
-    """Describe each array, and leave out those that are tied to an earlier one."""
+def _distinct_sources(weights: Mapping[str, Array], *, keeps_ties: bool) -> dict[str, Deferred]:
+    """Describe each array. Those that are tied to an earlier one are left out, unless it `keeps_ties`."""
     if not isinstance(weights, Mapping):
         advice = "; pass its state_dict()" if hasattr(weights, "state_dict") else ""
         raise TypeError(f"weights must be a Checkpoint or a mapping of arrays, got {type(weights).__name__}{advice}")
@@ -130,7 +135,8 @@ def _distinct_sources(weights: Mapping[str, Array]) -> dict[str, Deferred]:
     for name, array in weights.items():
         source = Deferred(array, f"weights[{check_name(name, 'weights')!r}]")
         is_located = isinstance(source.array, Tensor | LazyArray)
-        distinct.setdefault(identity_of(source.array) if is_located else id(source.array), (name, source))
+        identity = identity_of(source.array) if is_located else id(source.array)
+        distinct.setdefault(name if keeps_ties else identity, (name, source))
     sources = dict(distinct.values())
     if part := find_quantized_part(sources):
         raise ValueError(

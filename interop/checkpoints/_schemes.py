@@ -11,6 +11,7 @@ from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
 from .._exchange.handover import to_numpy
 from .._exchange.views import view
+from .._ops.cast_report import cast_report
 from .._ops.operands import cast_tensor
 from .._ops.quantize import quantize, scale_for_peak
 from ._layer import Settings
@@ -32,8 +33,11 @@ class Scheme(NamedTuple):
 
 def _stored_scales(x: Tensor, largest: float, block: tuple[int, int], dtype: DType) -> Tensor:
     """Return the scales as transformers will see them, which the codes must be computed from."""
-    scales = cast_tensor(scale_for_peak(x, largest, None, block), dtype)
+    exact = scale_for_peak(x, largest, None, block)
+    scales = cast_tensor(exact, dtype)
     numbers = to_numpy(scales)
+    if dtype == "float16":  # its smallest numbers are far apart, and one that is too low would clip the weights
+        numbers.view(numpy.uint16)[...] += numbers < to_numpy(exact) * numpy.float32(1 - 2**-7)
     numbers[numbers == 0] = 1
     return scales
 
@@ -50,8 +54,11 @@ def _encode_int4(x: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
     return packed, scales
 
 
-def _encode_nvfp4(x: Tensor, global_scale: Tensor) -> tuple[Tensor, ...]:
-    return blocks.encode(x, "nvfp4_compressed_tensors", global_scale=global_scale)[:2]
+def _encode_float4(format: str, x: Tensor, global_scale: Tensor | None) -> tuple[Tensor, ...]:
+    report = cast_report(x, "float32")
+    if report.nan or report.inf:  # the format would store its whole block as NaN
+        raise ValueError("x is not finite")
+    return blocks.encode(x, format, global_scale=global_scale)[:2]
 
 
 def global_scale_for(peak: float) -> Tensor:
@@ -97,7 +104,7 @@ SCHEMES = {
             "weight_packed": (_BYTES, (rows, columns // 2)),
             "weight_scale": (_BYTES, (rows, columns // 32)),
         },
-        encode=lambda x, _: blocks.encode(x, "mxfp4"),
+        encode=lambda x, _: _encode_float4("mxfp4", x, None),
     ),
     "nvfp4": Scheme(
         format="nvfp4-pack-quantized",
@@ -109,7 +116,7 @@ SCHEMES = {
             "weight_scale": (_FP8, (rows, columns // 16)),
             "weight_global_scale": (as_dtype("float32"), (1,)),
         },
-        encode=_encode_nvfp4,
+        encode=partial(_encode_float4, "nvfp4_compressed_tensors"),
     ),
 }
 

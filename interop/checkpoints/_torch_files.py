@@ -41,14 +41,17 @@ class TorchFile(Record):
         named = dict(_flattened(contents, torch.Tensor, "", _MAX_DEPTH, set()))
         if not named:
             raise ValueError(f"{path} holds a {type(contents).__name__}, not a mapping from names to tensors")
+        if packed := next((name for name, tensor in named.items() if tensor.is_quantized), None):
+            raise ValueError(f"{path} holds {packed!r} in torch's own quantised form, which is not supported")
         return {name: read_array(tensor.detach(), f"tensor {name!r} of {path}") for name, tensor in named.items()}
 
 
 def _flattened(contents: Any, kind: type, prefix: str, depth: int, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """Yield the tensors in nested mappings, with their keys joined by dots."""
-    if isinstance(contents, Mapping) and depth and id(contents) not in seen:
+    """Yield the tensors in nested mappings and in their sequences, with the keys and indices joined by dots."""
+    is_container = isinstance(contents, Mapping) or (bool(prefix) and isinstance(contents, list | tuple))
+    if is_container and depth and id(contents) not in seen:
         seen.add(id(contents))
-        for key, value in contents.items():
+        for key, value in contents.items() if isinstance(contents, Mapping) else enumerate(contents):
             if isinstance(value, kind):
                 yield f"{prefix}{key}", value
             else:

@@ -60,3 +60,15 @@ def test_unused_weights_and_a_module_are_refused(tmp_path):
         model.load_into({})
     with pytest.raises(TypeError, match="state_dict"):
         model.load_into(torch.nn.Linear(1, 1))
+
+
+def test_one_memory_takes_two_weights_only_if_they_are_equal(tmp_path):
+    values = np.arange(3 << 20, dtype=np.float32).reshape(1, -1)
+    table, other = np.zeros_like(values), values.copy()
+    other[0, -1] = 0
+    model = checkpoints.open(write_model(tmp_path, {"a": values, "b": values, "c": other}))
+    with pytest.raises(ValueError, match="same memory, but the checkpoint has different values"):
+        model.load_into({"a": table, "c": table}, strict=False)
+    assert not table.any()
+    model.load_into({"a": table, "b": table}, strict=False)
+    assert_array_equal(table, values)

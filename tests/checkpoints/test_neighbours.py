@@ -148,7 +148,17 @@ def llava(transformers):
     )
 
 
+def gemma3(transformers):
+    vision, text = SIZES | {"image_size": 28, "patch_size": 14}, SIZES | {"head_dim": 32, "num_key_value_heads": 2}
+    return transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+
+
 MODELS = {
+    "exaone": (
+        "AutoModelForCausalLM",
+        lambda transformers: transformers.AutoConfig.for_model("exaone", **SIZES, num_key_value_heads=2),
+    ),
+    "gemma3": ("AutoModelForImageTextToText", gemma3),
     "llama": ("AutoModelForCausalLM", lambda transformers: transformers.LlamaConfig(**SIZES, tie_word_embeddings=True)),
     "llava": ("AutoModelForImageTextToText", llava),
     "mixtral": (
@@ -162,7 +172,15 @@ MODELS = {
     ("name", "scheme"),
     [
         *(("llama", scheme) for scheme in (None, "fp8", "fp8_block", "int4", "mxfp4", "nvfp4")),
-        *(("llava", "int4"), ("mixtral", "fp8"), ("mixtral", "int4"), ("mixtral", "mxfp4")),
+        *(
+            ("llava", "int4"),
+            ("llava", "fp8"),
+            ("gemma3", "int4"),
+            ("exaone", "fp8"),
+            ("mixtral", "fp8"),
+            ("mixtral", "int4"),
+            ("mixtral", "mxfp4"),
+        ),
     ],
 )
 def test_transformers_loads_what_is_saved_and_sees_the_weights_that_we_do(tmp_path, transformers, name, scheme):

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import interop
 from interop import checkpoints, safetensors
-from published import SCHEMES, compressed, make_layer, write_gguf, write_layer, write_model
+from published import E4M3, SCHEMES, compressed, make_layer, write_gguf, write_layer, write_model
 
 ONES = np.ones((2, 32), np.float32)
 
@@ -240,3 +240,72 @@ def test_a_damaged_config_is_named(tmp_path):
     (write_model(tmp_path, {"x": ONES}) / "config.json").write_text('{"dtype": ')
     with pytest.raises(ValueError, match=r"config\.json is damaged"):
         checkpoints.open(tmp_path)
+
+
+def test_a_config_may_repeat_a_key(tmp_path):
+    (write_model(tmp_path, {"x": ONES}) / "config.json").write_text('{"a": 1, "a": 2}')
+    assert checkpoints.open(tmp_path).config == {"a": 2}
+
+
+CODES, BYTES = ONES.astype(E4M3), np.ones((2, 2, 2, 16), np.uint8)
+
+
+@pytest.mark.parametrize("method", [None, "fp8", "mxfp4"])
+@pytest.mark.parametrize(
+    "tensors",
+    [
+        {"wq.weight": CODES, "wq.qscale_weight": ONES[0, :1]},
+        {"experts.up_proj": CODES[None], "experts.up_proj_scale": ONES[0, :1]},
+        {"mlp1_weight.blocks": BYTES, "mlp1_weight.scales": BYTES[..., 0]},
+        {"a.q_weight": ONES.view(np.int32), "a.q_scale": ONES.view(np.int32)},
+    ],
+    ids=lambda tensors: next(iter(tensors)),
+)
+def test_the_codes_of_other_writers_are_refused(tmp_path, tensors, method):
+    with pytest.raises(ValueError, match="cannot be opened"):
+        checkpoints.open(write_model(tmp_path, tensors, method and {"quantization_config": {"quant_method": method}}))
+
+
+@pytest.mark.parametrize(
+    ("tensors", "method", "message"),
+    [
+        ({"experts.up_proj": CODES[None]}, "fp8", "no scale"),
+        ({"experts.up_proj_blocks": BYTES}, "mxfp4", "has no _scales"),
+        ({"mlp.act.scales": ONES[0]}, "awq", "activation with scales"),
+    ],
+)
+def test_half_of_a_quantised_layer_is_refused(tmp_path, tensors, method, message):
+    with pytest.raises(ValueError, match=message):
+        checkpoints.open(write_model(tmp_path, tensors, {"quantization_config": {"quant_method": method}}))
+
+
+def test_fused_experts_in_block_fp8_under_a_nested_config(tmp_path):
+    layer = make_layer("block fp8", (256, 320))
+    tensors = {
+        "experts.up_proj": layer.parts["weight"].reshape(2, 128, 320),
+        "experts.up_proj_scale_inv": layer.parts["weight_scale_inv"][:, None],
+        "experts.up_proj_activation_scale": ONES[0, :2],
+    }
+    model = checkpoints.open(write_model(tmp_path, tensors, {"llm_config": {"quantization_config": layer.settings}}))
+    assert list(model) == ["experts.up_proj"]
+    assert_array_equal(model["experts.up_proj"], layer.values.reshape(2, 128, 320))
+
+
+@pytest.mark.parametrize("scheme", ["nf4", "gptq4"])
+@pytest.mark.parametrize("model_type", ["gpt2", "gpt_bigcode"])
+def test_only_a_conv1d_has_a_row_for_each_input(tmp_path, scheme, model_type):
+    layer = make_layer(scheme)
+    tensors = {f"h.0.attn.c_proj.{part}": array for part, array in layer.parts.items()}
+    config = {"model_type": model_type, "quantization_config": layer.settings}
+    (weight,) = checkpoints.open(write_model(tmp_path, tensors, config)).values()
+    assert_array_equal(weight, layer.values.T if model_type == "gpt2" else layer.values)
+
+
+@pytest.mark.filterwarnings("ignore")  # torch is retiring these
+def test_a_torch_file_loses_no_tensor_in_a_tuple(tmp_path):
+    torch.save({"pair": (torch.ones(2), torch.zeros(3))}, tmp_path / "a.pt")
+    assert list(checkpoints.open(tmp_path / "a.pt")) == ["pair.0", "pair.1"]
+    packed = torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8)
+    torch.save({"scale": torch.ones(1), "_packed_params": (packed, None)}, tmp_path / "b.pt")
+    with pytest.raises(ValueError, match="torch's own quantised form"):
+        checkpoints.open(tmp_path / "b.pt")

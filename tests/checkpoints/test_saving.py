@@ -193,6 +193,10 @@ EXPERTS = {"experts.0.w1.weight": ONES, "q_proj.weight": ONES.copy()}
         (EXPERTS, {"config": {"x": object()}}, TypeError, "JSON"),
         ({"q_proj.weight": ONES[:, :100]}, {"scheme": "mxfp4"}, ValueError, "nothing to quantise"),
         ({"a": ONES, "q_proj.weight": ONES * np.nan}, {"scheme": "fp8"}, ValueError, "'q_proj.weight' .* NaNs"),
+        ({"q_proj.weight": ONES * np.nan}, {"scheme": "mxfp4"}, ValueError, "NaNs"),
+        ({"q_proj.weight": ONES * np.inf}, {"scheme": "nvfp4"}, ValueError, "NaNs"),
+        (EXPERTS, {"scheme": "fp8", "config": {"model_type": "zamba2"}}, ValueError, "loses track.*include="),
+        (EXPERTS, {"scheme": "int4", "config": {"model_type": "falcon"}}, ValueError, "cannot load 4-bit"),
         ({"a.qweight": ONES.view(np.int32)}, {}, ValueError, "part of a quantised weight"),
         ({"a": ONES.astype(np.complex128)}, {}, TypeError, "safetensors lacks"),
         ({"a": [1]}, {}, TypeError, r"weights\['a'\] must be an array"),
@@ -287,3 +291,28 @@ def test_a_worker_that_fails_or_dies_leaves_nothing(tmp_path, client):
             tmp_path / "out", small_model(), max_shard_size=9000, executor=Deadly(client.get_executor(retries=0))
         )
     assert os.listdir(tmp_path) == []
+
+
+def test_an_untied_config_keeps_both_names(tmp_path):
+    checkpoints.save(tmp_path, {"embed.weight": ONES, "lm_head.weight": ONES}, config={"tie_word_embeddings": False})
+    assert sorted(stored_in(tmp_path)) == ["embed.weight", "lm_head.weight"]
+
+
+def test_tiny_float16_weights_are_not_clipped_by_their_scale(tmp_path):
+    weight = np.float16([[4e-5, -1e-5], [3e-6, 1e-6], [0, 0]])
+    checkpoints.save(tmp_path, {"q_proj.weight": weight}, scheme="fp8")
+    np.testing.assert_allclose(np.float32(checkpoints.open(tmp_path)["q_proj.weight"]), weight, rtol=2**-4)
+
+
+def test_stacked_experts_are_not_saved_where_transformers_would_miss_them(tmp_path):
+    model = checkpoints.open(write_model(tmp_path / "a", {"mlp.switch_mlp.up.weight": ONES}, {"architectures": ["X"]}))
+    with pytest.raises(ValueError, match="stacked experts"):
+        checkpoints.save(tmp_path / "b", model)
+    checkpoints.save(tmp_path / "b", model, config=model.config)
+    assert list(stored_in(tmp_path / "b")) == list(model)
+
+
+def test_a_draft_lies_beside_its_folder_even_if_the_parent_is_new(tmp_path):
+    seen = set()
+    checkpoints.save(tmp_path / "new/out", {"a": ONES}, progress=lambda *_: seen.update(os.listdir(tmp_path)))
+    assert seen == {"new"}

@@ -21,6 +21,8 @@ def describer(settings: Settings) -> Describe:
 
 def _describe(group_size: int | None, layer: Layer) -> Quantized | None:
     if "qweight" not in layer.parts:
+        if "scales" in layer.parts:  # the next layer's weights are right only if this divides its input
+            raise layer.refusal("is an activation with scales of AWQ's, which the unquantised model would not apply")
         return None
     words = layer.take("qweight", ("int32",), rank=2)
     if len(words.shape) != 2:
