@@ -20,7 +20,8 @@ from ._array.tensor cimport (DEVICE_GUARD, HOST, Tensor, check_open, is_row_majo
 from ._plan.job cimport (BLOCK_OPERANDS, OUT, SOURCE, Axis, BlockWork, Job, add_input, copy_job, count_work, divide_up,
                          face_forwards, is_dense_operand, is_output, narrow_axis, simplify_axes, start_axis, start_job)
 from ._plan.program cimport Program, copying, copying_items
-from ._plan.resized cimport ACROSS, DOWN, Filter, Resampling, ResizedJob, end_of_taps, first_tap, weight_of, word_of
+from ._plan.resized cimport (ACROSS, DOWN, Filter, Resampling, ResizedJob, end_of_taps, first_tap, only_picks,
+                             weight_of, word_of)
 from ._plan.weights cimport Weights
 from ._system.gil cimport Turn, begin_turn, end_turn
 

@@ -8,7 +8,7 @@ from ._cpu.pipeline cimport Stages, stages_for
 from ._exchange cimport reading
 from ._exchange.lookup cimport reader_of, target_named
 from ._exchange.reader cimport VIEWING, WORKING, Reading
-from ._ops.convert cimport conversion_for, options_of, write_lazy
+from ._ops.convert cimport conversion_for, follow_mode, options_of, write_lazy
 from ._ops.result cimport Result, open_result
 from ._plan.backend cimport run_over
 from ._plan.program cimport casting
@@ -83,7 +83,7 @@ cdef class Destination:
         if source is None:
             write_lazy(result, x, options)
         else:
-            conversion_for(result, source, options).write_whole(result)
+            conversion_for(result, follow_mode(x, source, options), options).write_whole(result)
         return result.tensor
 
     cdef Tensor prepare_on_host(self, Tensor like):

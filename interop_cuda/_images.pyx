@@ -9,8 +9,8 @@ from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
 from interop._device cimport (ACROSS, DOWN, HOST, OUT, SOURCE, UINT8, Axis, Filter, Job, ResizedJob, Tensor, Weights,
-                              allocate_elements, copy_job, divide_up, end_of_taps, first_tap, new_tensor, slowness,
-                              start_axis, weight_of, word_of)
+                              allocate_elements, copy_job, divide_up, end_of_taps, first_tap, new_tensor, only_picks,
+                              slowness, start_axis, weight_of, word_of)
 
 from ._jit.launch cimport start_kernel
 from ._jit.launches cimport (IMAGE_CHANNELS, IMAGE_TILE, INTERLEAVED, MAX_CHANNELS, MISALIGNED_BYTES, ONE_PIXEL,
@@ -222,14 +222,14 @@ cdef int choose_variant(Launch* launch, list images) except -1:
     cdef ResizeVariant* own = &launch.variant.own.resize
     cdef OperandVariant* variant
     cdef uint64_t bits
-    cdef int k
+    cdef int k, channel
     launch.variant.shape, own.channels, own.sampling = RESIZE, leader.channels, ONE_PIXEL
     own.out_axis = slowness(out.strides[1]) < slowness(out.strides[0])
     own.interleaves_out = leader.channels > 1 and slowness(out.strides[CHANNEL]) < slowness(out.strides[own.out_axis])
     for each in resized:
         if each.resized.work.is_opencv:
             own.sampling = TWO_BY_TWO
-        elif not (each.resized.work.filters[DOWN].copies and each.resized.work.filters[ACROSS].copies):
+        elif not only_picks(&each.resized.work):
             own.sampling = TWO_PASSES
     for k in range(launch.variant.operands):
         variant, bits = &launch.variant.operand[k], 0
@@ -237,6 +237,8 @@ cdef int choose_variant(Launch* launch, list images) except -1:
         for each in images:
             operand = &each.record.operands[k]
             bits |= operand.data | operand.strides[0] | operand.strides[1] | operand.strides[CHANNEL]
+            for channel in range(each.channels if k == SOURCE else 0):
+                bits |= each.record.source_channels[channel]
             repeats = repeats and not (operand.strides[0] or operand.strides[1])
         if bits & (variant.size - 1):
             variant.reach = MISALIGNED_BYTES

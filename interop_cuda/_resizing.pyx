@@ -3,7 +3,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
 from interop._device cimport (ACROSS, DOWN, HOST, HOST_BACKEND, OUT, SOURCE, UINT8, Axis, Filter, Job, Resampling,
-                              ResizedJob, Tensor, allocate_elements, copy_job, copying, count_work, end_of_taps,
+                              ResizedJob, Tensor, allocate_elements, copy_job, copying_items, count_work, end_of_taps,
                               first_tap, new_tensor, slowness)
 
 from ._images cimport resize_together
@@ -36,7 +36,11 @@ cdef bint grows(ResizedJob image) noexcept:
     """Say whether the resized image has more pixels than it reads."""
     cdef Job window
     describe_window(&window, &image.work)
-    return distinct_bytes(&window, SOURCE) < count_work(&image.work.job)
+    return distinct_bytes(&window, SOURCE) < resized_bytes(image)
+
+
+cdef int64_t resized_bytes(ResizedJob image) noexcept:
+    return count_work(&image.work.job) * image.work.job.itemsize[SOURCE]
 
 
 cdef void describe_window(Job* window, const Resampling* work) noexcept:
@@ -57,7 +61,7 @@ cdef int resize_and_upload(Workspace space, ResizedJob image) except -1:
     cdef Job upload
     cdef int axis
     cdef int64_t extent
-    for axis in range(image.work.job.ndim - 2 if count_work(&image.work.job) > PIECE_BYTES else 0):
+    for axis in range(image.work.job.ndim - 2 if resized_bytes(image) > PIECE_BYTES else 0):
         extent = image.work.job.axes[axis].extent
         if extent > 1:
             resize_and_upload(space, image.narrowed(axis, 0, extent // 2))
@@ -67,15 +71,16 @@ cdef int resize_and_upload(Workspace space, ResizedJob image) except -1:
     cdef ResizedJob plain = image.narrowed(0, 0, image.work.job.axes[0].extent)
     cdef Job* job = &plain.work.job
     cdef Tensor pixels = new_tensor(Tensor, 1, UINT8, None)
-    pixels.axes.shape[0], extent = count_work(job), 1
+    cdef int64_t itemsize = job.itemsize[SOURCE]
+    pixels.axes.shape[0], extent = resized_bytes(plain), itemsize
     allocate_elements(pixels)
     copy_job(&upload, job)
     take_as_source(job, &upload, SOURCE)
     for _, axis in sorted([(slowness(job.axes[axis].strides[OUT]), axis) for axis in range(job.ndim)]):
         job.axes[axis].strides[OUT] = upload.axes[axis].strides[SOURCE] = extent
         upload.axes[axis].picked, extent = False, extent * job.axes[axis].extent
-    job.data[OUT], job.itemsize[OUT], job.tensors[OUT] = pixels.data, 1, <PyObject*>pixels
-    plain.program = copying(UINT8)
+    job.data[OUT], job.itemsize[OUT], job.tensors[OUT] = pixels.data, itemsize, <PyObject*>pixels
+    plain.program = copying_items(itemsize)
     upload.data[SOURCE], upload.tensors[SOURCE], upload.picks = pixels.data, <PyObject*>pixels, NULL
     HOST_BACKEND.run_resized([plain])
     return space.run(image.program, &upload)

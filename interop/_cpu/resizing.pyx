@@ -5,16 +5,19 @@ back. The strided engine then runs the Program on each finished band, while it i
 """
 from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int64_t, uint16_t, uint64_t, uintptr_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memmove, memset
+from libc.string cimport memmove, memset
 
 from .._array.strides cimport MAX_RANK
-from .._kernels.declarations cimport ENTRY_WEIGHTS, LINE_ROWS, InstructionSet, Mover, Shuffle, Tile, Weighing
-from .._plan.job cimport MAX_OPERANDS, OUT, SOURCE, Axis, Job, divide_up, is_faster
-from .._plan.resized cimport (ACROSS, DOWN, MAX_PIXEL_CHANNELS, Filter, Resampling, ResizedJob, end_of_taps, entry_of,
-                              first_tap)
-from .engine cimport ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool, run_on_this_thread
+from .._kernels.declarations cimport (ENTRY_WEIGHTS, LINE_ROWS, MAX_PICKED_BYTES, InstructionSet, Mover, Shuffle, Tile,
+                                      Weighing)
+from .._plan.job cimport OUT, SOURCE, Axis, Job, divide_up, is_faster
+from .._plan.resized cimport ACROSS, DOWN, Filter, Resampling, ResizedJob, end_of_taps, entry_of, first_tap, only_picks
+from .engine cimport ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool
+from .nearest cimport Picking, pick_pixels
 from .pipeline cimport Stages, stages_for
 from .runtime cimport active_isa, choose_mover, thread_count
+from .slivers cimport filter_sliver
+from .strips cimport Strip, locate_strip, write_band
 
 cdef enum:
     CACHE_LINE = 64
@@ -23,6 +26,9 @@ cdef enum:
     MIN_STRIP_PIXELS = 48
     MIN_TASK_PIXELS = 16 * 1024  # of the source and the result
     TASKS_PER_THREAD = 2
+    MAX_SCRATCH_RATIO = 4  # of the buffers that a task allocates, to the source bytes that it reads
+
+assert sizeof(Picking) <= OUTER_SCRATCH_BYTES
 
 cdef struct Image:
     const Resampling* work
@@ -34,37 +40,6 @@ cdef struct Batch:
     int64_t count
     const InstructionSet* isa
     bint lacks_memory
-
-cdef struct Strip:
-    const Resampling* work
-    const Stages* stages
-    const InstructionSet* isa
-    char* scratch  # the engine's
-    char* corners[MAX_OPERANDS]  # of the tile; the source's is at its row 0 and the first column that is read
-    int64_t position  # of that corner; see `Job.position`
-    int64_t left  # in the result
-    int64_t width
-    int64_t origin  # in the source
-    int64_t span
-    int channels
-    int64_t channel_offsets[MAX_PIXEL_CHANNELS]  # in the source
-    # A staged row is either the source's own bytes, pixel by pixel, or a run for each channel.
-    bint keeps_pixels
-    int64_t staged_offsets[MAX_PIXEL_CHANNELS]
-    int64_t staged_step
-    int64_t staged_bytes
-    int64_t staged_pitch
-    # A resized row has its channels in the result's order.
-    int64_t channel_step
-    int64_t pixel_step
-    int64_t resized_pitch
-    char* staged
-    char* turned
-    int64_t turned_bytes
-    char* columns
-    char* resized
-    char* window  # the rows that the vertical pass reads
-    int64_t window_rows
 
 
 cdef int resize_on_host(list jobs) except -1:
@@ -88,16 +63,20 @@ cdef int64_t cut_into_tiles(Resampling* work, int64_t wanted, int64_t* pixels) n
     cdef int64_t height = axes[DOWN].extent, width = axes[ACROSS].extent, channels = axes[2].extent, images = 1
     cdef int64_t rows = end_of_taps(&work.filters[DOWN], height - 1) - first_tap(&work.filters[DOWN], 0)
     cdef int64_t span = end_of_taps(&work.filters[ACROSS], width - 1) - first_tap(&work.filters[ACROSS], 0)
+    cdef int64_t strips
     cdef int axis
     for axis in range(work.job.ndim - 3):
         work.job.axes[axis].tile = 1
         images *= work.job.axes[axis].extent
     pixels[0] += min(rows * span + height * width, <int64_t>INT32_MAX) * min(images, <int64_t>MIN_TASK_PIXELS)
     wanted = min(divide_up(wanted, images), divide_up(rows * span + height * width, MIN_TASK_PIXELS))
-    cdef int64_t strips = max(
-        divide_up(span * channels, max(<int64_t>SOURCE_STRIP_BYTES, 4 * channels * work.filters[ACROSS].taps)),
-        divide_up(width * channels, RESULT_STRIP_BYTES), min(wanted, width // MIN_STRIP_PIXELS),
-    )
+    if only_picks(work):
+        strips = divide_up(width, MAX_PICKED_BYTES // (channels * work.job.itemsize[SOURCE]))
+    else:
+        strips = max(
+            divide_up(span * channels, max(<int64_t>SOURCE_STRIP_BYTES, 4 * channels * work.filters[ACROSS].taps)),
+            divide_up(width * channels, RESULT_STRIP_BYTES), min(wanted, width // MIN_STRIP_PIXELS),
+        )
     axes[ACROSS].tile, axes[2].tile = divide_up(width, strips), channels
     strips = divide_up(width, axes[ACROSS].tile)
     axes[DOWN].tile = divide_up(height, min(divide_up(wanted, strips), divide_up(max(rows, height), 2 * LINE_ROWS)))
@@ -120,50 +99,37 @@ cdef void resize_tile(const void* context, int64_t task, char* scratch) noexcept
     cdef const Axis* down = &job.axes[job.ndim - 3]
     find_tile(job, task - batch.images[low].first_task, index)
     locate_strip(&strip, index)
-    choose_row_forms(&strip)
-
-    cdef int64_t nbytes = place_buffers(&strip, 0), top = index[job.ndim - 3]
-    cdef char* own = <char*>malloc(nbytes + CACHE_LINE) if nbytes > OUTER_SCRATCH_BYTES else NULL
-    if nbytes > OUTER_SCRATCH_BYTES and not own:
+    cdef int64_t top = index[job.ndim - 3], bottom = min(top + down.tile, down.extent)
+    if only_picks(strip.work):
+        pick_pixels(&strip, top, bottom, <Picking*>(scratch + ENGINE_SCRATCH_BYTES))
+    elif not filter_strip(&strip, top, bottom):
         batch.lacks_memory = True
-        return
-    place_buffers(&strip, round_up(<uintptr_t>own) if own else <uintptr_t>scratch + ENGINE_SCRATCH_BYTES)
+
+
+cdef bint filter_strip(Strip* strip, int64_t top, int64_t bottom) noexcept nogil:
+    """Make the strip's rows from `top` to `bottom`. Return False if there is no memory to work in."""
+    cdef const Filter* down = &strip.work.filters[DOWN]
+    cdef Strip located = strip[0]
+    choose_row_forms(strip)
+    cdef int64_t nbytes = place_buffers(strip, 0), rows = end_of_taps(down, bottom - 1) - first_tap(down, top)
+    cdef char* own = NULL
+    if nbytes > OUTER_SCRATCH_BYTES:
+        if nbytes > MAX_SCRATCH_RATIO * rows * strip.span * strip.channels and not strip.work.is_opencv:
+            return filter_sliver(&located, top, bottom)
+        own = <char*>malloc(nbytes + CACHE_LINE)
+        if not own:
+            return False
+    place_buffers(strip, round_up(<uintptr_t>own) if own else <uintptr_t>strip.scratch + ENGINE_SCRATCH_BYTES)
     if strip.window_rows:
-        filter_rows(&strip, top, min(top + down.tile, down.extent))
+        filter_rows(strip, top, bottom)
     else:
-        pick_rows(&strip, top, min(top + down.tile, down.extent))
+        pick_rows(strip, top, bottom)
     free(own)
+    return True
 
 
 cdef inline uint64_t round_up(uint64_t nbytes) noexcept nogil:
     return (nbytes + CACHE_LINE - 1) & ~<uint64_t>(CACHE_LINE - 1)
-
-
-cdef void locate_strip(Strip* strip, const int64_t* index) noexcept nogil:
-    cdef const Job* job = &strip.work.job
-    cdef const Filter* across = &strip.work.filters[ACROSS]
-    cdef const Axis* along
-    cdef int axis, k
-    for k in range(job.operands):
-        strip.corners[k] = job.data[k]
-        for axis in range(job.ndim - 1):
-            along = &job.axes[axis]
-            if k == SOURCE and along.picked:
-                strip.corners[k] += job.picks[index[axis]]
-            elif axis != job.ndim - 3:
-                strip.corners[k] += index[axis] * along.strides[k]
-    strip.position = job.position
-    for axis in range(job.ndim - 1):
-        if axis != job.ndim - 3:
-            strip.position += index[axis] * job.axes[axis].position_step
-    along = &job.axes[job.ndim - 2]
-    strip.left = index[job.ndim - 2]
-    strip.width, strip.origin = min(along.tile, along.extent - strip.left), first_tap(across, strip.left)
-    strip.span = end_of_taps(across, strip.left + strip.width - 1) - strip.origin
-    strip.corners[SOURCE] += strip.origin * across.stride
-    strip.channels = along[1].extent
-    for k in range(strip.channels):
-        strip.channel_offsets[k] = job.picks[k] if along[1].picked else k * along[1].strides[SOURCE]
 
 
 cdef void choose_row_forms(Strip* strip) noexcept nogil:
@@ -309,19 +275,3 @@ cdef void resize_across(const Strip* strip, char* to, const uint16_t* row_weight
         w.dst = strip.columns + k * strip.channel_step * LINE_ROWS
         (strip.isa.blend_lines if strip.work.is_opencv else strip.isa.weigh_lines)(&w)
     turn(strip, to, LINE_ROWS, round_up(strip.channels * strip.width), strip.resized_pitch, strip.columns, LINE_ROWS)
-
-
-cdef void write_band(const Strip* strip, int64_t top, int64_t count) noexcept nogil:
-    cdef const Job* whole = &strip.work.job
-    cdef Job band
-    cdef int k
-    memcpy(&band, whole, <char*>&band.axes[0] - <char*>&band)
-    memcpy(band.axes, &whole.axes[whole.ndim - 3], 3 * sizeof(Axis))
-    for k in range(whole.operands):
-        band.data[k] = strip.corners[k] + top * band.axes[DOWN].strides[k]
-    band.position = strip.position + top * band.axes[DOWN].position_step
-    band.ndim, band.data[SOURCE], band.picks, band.axes[2].picked = 3, strip.resized, NULL, False
-    band.axes[DOWN].extent, band.axes[DOWN].strides[SOURCE] = count, strip.resized_pitch
-    band.axes[ACROSS].extent, band.axes[ACROSS].strides[SOURCE] = strip.width, strip.pixel_step
-    band.axes[2].strides[SOURCE] = strip.channel_step
-    run_on_this_thread(strip.stages, &band, strip.scratch)

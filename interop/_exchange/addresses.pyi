@@ -6,6 +6,7 @@ from .._array.types import DTypeLike, LayoutLike, ShapeLike
 
 _T = TypeVar("_T", bound=Tensor)
 
+def arrow_values(capsule: object) -> tuple[int, int]: ...
 def wrap_memory(
     cls: type[_T],
     address: int,

@@ -76,6 +76,10 @@ cdef class Reader:
         """Return a view of `x`, or raise CopyNeeded. Errors call the array `name`."""
         raise NotImplementedError
 
+    def image_mode(self, x):
+        """Return the Pillow mode that says what the pixels of `x` mean, or None for a plain array."""
+        return None
+
     cpdef int keep_in_place(self, object x, Tensor tensor) except -1:
         """Stop the library from moving or freeing the memory of `x`, since its view `tensor` will outlive the call."""
         return 0

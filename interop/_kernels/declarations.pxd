@@ -8,6 +8,7 @@ cdef extern from "kernels.h" nogil:
         MAX_INPUTS
         UNIFORM_COUNT
         MAX_SHUFFLE_VECTORS
+        MAX_PICKED_BYTES
         KERNEL_COUNT
         KIND_ROWS
         MAX_DEPTH
@@ -215,6 +216,7 @@ cdef extern from "kernels.h" nogil:
         void (*decode_codes)(const CodeRun*) noexcept nogil
         void (*run_formula)(const Formula*, const FormulaRun*) noexcept nogil
         Mover move_elements
+        Mover pick_columns
         Mover transpose
         void (*weigh_lines)(const Weighing*) noexcept nogil
         void (*blend_lines)(const Weighing*) noexcept nogil

@@ -14,6 +14,7 @@ enum {
     UNIFORM_COUNT = 64, /* copies of its value that a uniform input holds: one step of the widest instruction set */
     SHUFFLE_BYTES = 16,
     MAX_SHUFFLE_VECTORS = 4,
+    MAX_PICKED_BYTES = 2048, /* of a row that `pick_columns` writes */
 };
 
 /* How a float format spells its special values, named by the suffixes of ml_dtypes. */
@@ -194,7 +195,7 @@ typedef struct {
     ChunkKernel encoders[BLOCK_FORMAT_COUNT], decoders[BLOCK_FORMAT_COUNT];
     void (*decode_codes)(const CodeRun *);
     void (*run_formula)(const Formula *, const FormulaRun *);
-    Mover move_elements;
+    Mover move_elements, pick_columns;
     Mover transpose, shuffle_runs, shuffle_pixels, deinterleave, interleave; /* NULL without vector shuffles */
     void (*weigh_lines)(const Weighing *), (*blend_lines)(const Weighing *);
     void (*multiply_block)(Product *), (*multiply_by_vectors)(Product *);

@@ -152,23 +152,32 @@ INLINE vbytes16 load_bytes(const void *from) {
     return *(const any_vbytes16 *)from;
 }
 
-/* Returns how many pixels it moved. A store may run into the next pixels, which the next store then overwrites. */
-INLINE size_t shuffle_to_pixels(size_t vectors, const Tile *given) {
-    const Tile tile = *given;
-    const size_t pixels = tile.shuffle->pixels, reach = tile.shuffle->reach;
-    const ptrdiff_t window = tile.shuffle->window;
+/* Picks SHUFFLE_BYTES out of `vectors` times as many. */
+INLINE void shuffle_window(char *to, const char *from, const vbytes16 *masks, size_t vectors) {
+    vbytes16 dense = {0};
+    for (size_t k = 0; k < vectors; k++) dense |= shuffle_bytes(load_bytes(from + k * SHUFFLE_BYTES), masks[k]);
+    *(any_vbytes16 *)to = dense;
+}
+
+/* Returns how many pixels it moved. A store may run into the next pixels, which the next store then overwrites. The
+ * last step overlaps the one before, so that as few pixels as possible are left. */
+INLINE size_t shuffle_to_pixels(size_t vectors, const Tile *tile) {
+    const size_t pixels = tile->shuffle->pixels;
+    if (tile->rows < tile->shuffle->reach) return 0;
+    const size_t last = tile->rows - tile->shuffle->reach;
+    const ptrdiff_t src_row = tile->src_row, dst_row = tile->dst_row;
+    const char *src = tile->src + tile->shuffle->window;
+    char *dst = tile->dst;
     vbytes16 masks[MAX_SHUFFLE_VECTORS];
-    for (size_t k = 0; k < vectors; k++) masks[k] = load_bytes(tile.shuffle->masks[k]);
-    size_t done = 0;
-    _Pragma("GCC unroll 2") for (; done + reach <= tile.rows; done += pixels) {
-        const char *from = tile.src + ((ptrdiff_t)done * tile.src_row + window);
-        vbytes16 dense = {0};
+    for (size_t k = 0; k < vectors; k++) masks[k] = load_bytes(tile->shuffle->masks[k]);
+    _Pragma("GCC unroll 4") for (size_t done = 0; done < last; done += pixels) {
+        const char *from = src + (ptrdiff_t)done * src_row;
         /* Processors do not foresee the next line of a mirrored image, so it is fetched upwards meanwhile. */
-        if (tile.src_row < 0) __builtin_prefetch((const void *)((uintptr_t)from - 2 * done * (size_t)tile.src_row + 1));
-        for (size_t k = 0; k < vectors; k++) dense |= shuffle_bytes(load_bytes(from + k * SHUFFLE_BYTES), masks[k]);
-        *(any_vbytes16 *)(tile.dst + (ptrdiff_t)done * tile.dst_row) = dense;
+        if (src_row < 0) __builtin_prefetch((const void *)((uintptr_t)src - done * (size_t)src_row + SHUFFLE_BYTES));
+        shuffle_window(dst + (ptrdiff_t)done * dst_row, from, masks, vectors);
     }
-    return done;
+    shuffle_window(dst + (ptrdiff_t)last * dst_row, src + (ptrdiff_t)last * src_row, masks, vectors);
+    return last + pixels;
 }
 
 INLINE void move_remainder(const Tile *tile, size_t rows_done, size_t cols_done) {
@@ -225,7 +234,15 @@ static void deinterleave(const Tile *tile) {
 
 /* Each row is a pixel, whose channels are picked or reordered. */
 static void shuffle_pixels(const Tile *tile) {
-    move_remainder(tile, FOR_VECTORS(tile->shuffle->vectors, shuffle_to_pixels, tile), 0);
+    const size_t done = FOR_VECTORS(tile->shuffle->vectors, shuffle_to_pixels, tile);
+    if (tile->itemsize > 1) {
+        move_remainder(tile, done, 0);
+        return;
+    }
+    /* A small image has a tile for each short line, so the general mover's set-up would show. */
+    for (size_t row = done; row < tile->rows; row++)
+        for (size_t col = 0; col < tile->cols; col++)
+            tile->dst[row * tile->cols + col] = tile->src[(ptrdiff_t)row * tile->src_row + column_offset(tile, col)];
 }
 
 INLINE size_t interleave_planes(size_t planes, const Tile *tile) {

@@ -12,6 +12,7 @@
 #include "half_mixed.h"
 #include "int64_casts.h"
 #include "movers.h"
+#include "picking.h"
 #include "products.h"
 #include "resampling.h"
 #include "scaling.h"
@@ -54,6 +55,7 @@ OPEN_TABLE(ISA)
     .decode_codes = decode_codes,
     .run_formula = run_formula,
     .move_elements = move_elements,
+    .pick_columns = pick_columns,
     .weigh_lines = weigh_lines,
     .blend_lines = blend_lines,
     .multiply_block = multiply_block,

@@ -38,7 +38,7 @@ cdef class Conversion:
 
     cdef int resolve(self, Tensor x, Options options) except -1
     cdef int pick(self, channels, int along) except -1
-    cdef int normalize(self, int along) except -1
+    cdef int normalize(self, int along, bint adds_channels) except -1
     cdef int rearrange(self, LayoutChange change) except -1
     cdef int fill_job(self, Job* job, Result result, Tensor target, int64_t first) except -1
     cdef int write(self, Result result, Tensor target, int64_t first, list resized) except -1
@@ -46,5 +46,6 @@ cdef class Conversion:
 
 
 cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
+cdef Tensor follow_mode(object x, Tensor source, Options options)
 cdef Conversion conversion_for(Result result, Tensor x, Options options)
 cdef int write_lazy(Result result, object x, Options options) except -1

@@ -16,7 +16,7 @@ from .._exchange.handover cimport wrap_new
 from .._exchange.lookup cimport reader_of
 from .._exchange.obstacles cimport WRITABLE, find_obstacles
 from .._exchange.reader cimport DESCRIBING, WORKING, Reader
-from .._exchange.reading cimport read_as
+from .._exchange.reading cimport read_array, read_as
 from .._plan.backend cimport run_job
 from .._plan.job cimport add_input, count_positions, count_work, pick_along, start_job
 from .._plan.program cimport casting
@@ -64,9 +64,6 @@ cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint sa
 cdef class Conversion:
     """The options of `convert`, checked against `x`, with every operand in the axis order of the result."""
 
-    def __init__(self, Tensor x not None, Options options not None):
-        self.resolve(x, options)
-
     @property
     def shape(self):
         return self.shaped.shape
@@ -78,6 +75,7 @@ cdef class Conversion:
     cdef int resolve(self, Tensor x, Options options) except -1:
         cdef LayoutChange change = None
         cdef int along = -1
+        cdef bint adds_channels = False
         self.dtype = x.dtype if options.dtype is None else as_dtype(options.dtype)
         if x.dtype.kind == COMPLEX and self.dtype.kind != COMPLEX:
             raise TypeError(f"x is {x.dtype}, and {self.dtype} would lose its imaginary part; take the real part first")
@@ -87,6 +85,10 @@ cdef class Conversion:
         if options.layout is not None:
             change = change_of(x.layout, options.layout)
             check_rank(change, x.axes.ndim)
+            adds_channels = options.channels is not None and picks_along_new_axis(change, options.axis)
+            if adds_channels:
+                x = self.source = self.shaped = rearranged(x, change_of(None, f"{change.before}->{change.before}C"))
+                change = change_of(x.layout, change.after)
             along = change.channel_axis
         elif x.layout is not None:
             along = x.layout.labels.find("C")
@@ -104,7 +106,7 @@ cdef class Conversion:
         if options.channels is not None:
             self.pick(options.channels, along)
         if options.subtract is not None or options.scale is not None:
-            self.normalize(along)
+            self.normalize(along, adds_channels)
         elif options.is_stochastic and x.dtype is not self.dtype:
             self.inputs, self.program = (self.source,), casting_stochastically(x.dtype, self.dtype, options.saturate)
         else:
@@ -141,10 +143,12 @@ cdef class Conversion:
         self.source = self.shaped
         return 0
 
-    cdef int normalize(self, int along) except -1:
+    cdef int normalize(self, int along, bint adds_channels) except -1:
         """Read the coefficients, and find the Program that applies them."""
         subtract = 0.0 if self.options.subtract is None else self.options.subtract
         scale = 1.0 if self.options.scale is None else self.options.scale
+        if adds_channels:
+            subtract, scale = with_channel_axis(subtract, "subtract", along), with_channel_axis(scale, "scale", along)
         cdef DType source = self.source.dtype
         cdef DType working = FLOAT64 if needs_float64(source) or needs_float64(self.dtype) else FLOAT32
         cdef Tensor shift = ready_for(read_coefficient(subtract, "subtract", self.shaped, along), working)
@@ -242,6 +246,21 @@ class ChannelError(ValueError, IndexError):
     __module__ = "interop._pickling"
 
 
+cdef bint picks_along_new_axis(LayoutChange change, object axis) except -1:
+    """Say whether `channels` is meant for a C that the change of layout adds."""
+    if change.channel_axis >= 0 or change.before is None or change.after is None:
+        return False
+    return "C" in change.after.labels and (axis is None or (isinstance(axis, str) and axis == "C"))
+
+
+cdef object with_channel_axis(object coefficient, str name, int rank):
+    """Give an array that has the `rank` of `x` the last axis that `x` has been given for its new channels."""
+    if isinstance(coefficient, (int, float, complex, list, tuple, range)):
+        return coefficient
+    tensor = read_array(coefficient, name)
+    return tensor[..., None] if 1 < tensor.ndim == rank else tensor
+
+
 cdef inline bint needs_float64(DType dtype) noexcept:
     if dtype.kind == COMPLEX:
         return dtype.itemsize == 16
@@ -291,12 +310,30 @@ cdef bytearray packed_offsets(list offsets):
     return packed
 
 
+cdef Tensor follow_mode(object x, Tensor source, Options options):
+    """Return the pixels to resize in place of `source`, and change `options.resize`, if the mode of `x` needs that."""
+    if options.resize is not None and reader_of(x).image_mode(x) is not None:
+        from .image_modes import prepare_image  # not at the top, since it loads Pillow
+
+        source, options.resize = prepare_image(x, source, options.resize, convert)
+    return source
+
+
 cdef Conversion conversion_for(Result result, Tensor x, Options options):
     """Return the Conversion of `x` into `result`. Options without a dtype take that of its `out`."""
     cdef Conversion conversion = Conversion.__new__(Conversion)
     if options.dtype is None and result.given is not None:
         options.dtype = result.given.dtype
     conversion.resolve(x, options)
+    return conversion
+
+
+def convert_member(x, Tensor source not None, Options options not None):
+    """Return the Conversion of `x`, which was read as `source`. A batch shares `options`, and so its seed."""
+    cdef Conversion conversion = Conversion.__new__(Conversion)
+    resize = options.resize
+    conversion.resolve(follow_mode(x, source, options), options)
+    options.resize = resize
     return conversion
 
 
@@ -328,8 +365,8 @@ def convert(
     is an index or a label of `x`, and by default its C. `subtract` and `scale` then give `(x - subtract) * scale`;
     each is a number, a sequence along `axis`, or an array of the rank of `x` that broadcasts to it.
 
-    `resize`, a `Resize` or `(height, width)`, comes before all that, and needs uint8 pixels. Without labels, arrays of
-    rank 2, 3 and 4 are then HW, HWC and NHWC.
+    `resize`, a `Resize` or `(height, width)`, comes before all that. It needs uint8 pixels unless its method is
+    "nearest", and treats a Pillow image as Pillow treats its mode. Unlabelled ranks 2, 3 and 4 are HW, HWC and NHWC.
 
     `rounding="stochastic"` rounds to one of the two neighbouring values instead, at random and without bias. It takes
     float32 or narrower to a float of 4 to 16 bits. An integer `seed` makes the result repeatable, on any device.
@@ -353,7 +390,7 @@ def convert(
     if reader.is_lazy:
         write_lazy(result, x, options)
     else:
-        conversion_for(result, source, options).write_whole(result)
+        conversion_for(result, follow_mode(x, source, options), options).write_whole(result)
     array = result.finish()
     note_copy(nbytes_of(result.tensor), "convert")
     return array

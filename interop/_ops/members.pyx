@@ -30,13 +30,43 @@ def read_members(list members not None, *, bint is_cast):
     for index, source in enumerate(sources):
         if not share_device(source, first):
             raise TypeError(
-                f"arrays[{index}] is on {source.device}, but arrays[0] is on {first.device}; "
-                "move them to one device with to_cuda_buffer or to_host()"
+                f"arrays[{index}] is on {source.device}, but arrays[0] is on {first.device}; move them to one device "
+                f"with to_cuda_buffer or to_host() ({describe_member(members, index, source)})"
             )
     return sources
 
 
-def common_dtype(list sources not None):
+def describe_member(list members not None, Py_ssize_t index, Tensor source):
+    """Say what a member is, for an error: its shape and its dtype or mode, and none of its values."""
+    member = members[index]
+    mode = reader_of(member).image_mode(member)
+    if mode is None:
+        return f"arrays[{index}] is {source.dtype} of shape {source.shape}"
+    return f"arrays[{index}] is an image of mode {mode!r}, size {member.size} and shape {source.shape}"
+
+
+def find_images(list members not None, list sources not None):
+    """Return the indices of the members that are Pillow images, after checking that they have one mode."""
+    cdef list images = []
+    cdef Py_ssize_t index
+    plain = None  # the last type that was no image
+    for index, member in enumerate(members):
+        if type(member) is plain:
+            continue
+        if reader_of(member).image_mode(member) is None:
+            plain = type(member)
+            continue
+        images.append(index)
+        if member.mode != members[images[0]].mode:
+            raise ValueError(
+                f"{describe_member(members, index, sources[index])}, but arrays[{images[0]}] has mode "
+                f'{members[images[0]].mode!r}; give them one mode, as with .convert("RGB")'
+            )
+    return images
+
+
+def check_one_dtype(list sources not None, describe):
+    """Raise unless the members have the same dtype. `describe(index)` says what one is."""
     cdef Tensor first = sources[0], source
     for index, source in enumerate(sources):
         if source.dtype is not first.dtype:
@@ -44,53 +74,59 @@ def common_dtype(list sources not None):
             check_has_values(source.dtype)
             raise ValueError(
                 f"arrays[{index}] has dtype {source.dtype}, but arrays[0] has {first.dtype}; "
-                "give the dtype to convert them all to"
+                f"give the dtype to convert them all to ({describe(index)})"
             )
-    return first.dtype
 
 
-def common_layout(list jobs not None):
+def common_layout(list jobs not None, describe):
     first = (<Conversion?>jobs[0]).shaped.layout
     cdef Conversion job
     for index, job in enumerate(jobs):
         if job.shaped.layout != first:
             raise ValueError(
                 f"arrays[{index}] has layout {job.layout}, but arrays[0] has {first}; "
-                "label them all, and give layout= the order that you want"
+                f"label them all, and give layout= the order that you want ({describe(index)})"
             )
     return first
 
 
-def slot_shape(list jobs not None, bint padded):
+def largest_shape(list jobs not None, bint padded, describe):
+    """Return the largest extent of the converted members on each axis. They must be alike, unless they are `padded`."""
     cdef Tensor slot = same_view((<Conversion?>jobs[0]).shaped), member
     cdef Conversion job
     cdef int axis
     for index, job in enumerate(jobs):
         member = job.shaped
         if member.axes.ndim != slot.axes.ndim:
-            raise ValueError(f"arrays[{index}] has rank {member.ndim}, but arrays[0] has rank {slot.ndim}")
+            raise ValueError(
+                f"arrays[{index}] has rank {member.ndim}, but arrays[0] has rank {slot.ndim} ({describe(index)})"
+            )
         if not padded and not same_shape(&member.axes, &slot.axes):
             raise ValueError(
                 f"arrays[{index}] gives shape {member.shape}, but arrays[0] gives {slot.shape}; "
-                "pass pad=value to pad them to one shape"
+                f"pass pad=value to pad them to one shape ({describe(index)})"
             )
         for axis in range(slot.axes.ndim):
             slot.axes.shape[axis] = max(slot.axes.shape[axis], member.axes.shape[axis])
     return slot.shape
 
 
-def write_slots(Result result not None, list jobs not None):
-    """Converts each member to the origin of its slot."""
-    cdef Tensor corner = result.tensor[0]
+def write_slots(Result result not None, list jobs not None, bint at_end):
+    """Convert each member into its slot: at the origin, or `at_end` of each axis."""
+    cdef Tensor slot = result.tensor[0], place = same_view(slot)
     cdef Conversion job
     cdef list resized = []
     cdef int axis
-    cdef int64_t slot_size = count_elements(&corner.axes), first = 0
+    cdef int64_t slot_size = count_elements(&slot.axes), first = 0, skipped, margin
     for job in jobs:
-        for axis in range(corner.axes.ndim):
-            corner.axes.shape[axis] = job.shaped.axes.shape[axis]
-        job.write(result, corner, first, resized)
+        place.data, skipped = slot.data, 0
+        for axis in range(slot.axes.ndim):
+            place.axes.shape[axis] = job.shaped.axes.shape[axis]
+            margin = slot.axes.shape[axis] - place.axes.shape[axis] if at_end else 0
+            place.data += margin * slot.axes.strides[axis]
+            skipped = skipped * slot.axes.shape[axis] + margin
+        job.write(result, place, first + skipped, resized)
         first += slot_size
-        corner.data += result.tensor.axes.strides[0]
+        slot.data += result.tensor.axes.strides[0]
     if resized:
         result.backend.run_resized(resized)

@@ -1,29 +1,51 @@
 """A `Resize` applied to one array: which axes it works on, where the image lands, and the margins around it."""
-from libc.stdint cimport int32_t, uint8_t
+from libc.stdint cimport int32_t
 
-from .._array.dtype cimport UINT8
+from .._array.dtype cimport UINT8, check_has_values, component_of
 from .._array.layout cimport make_layout
 from .._array.strides cimport checked_nbytes
 from .._array.tensor cimport rearranged, same_view
-from .._plan.job cimport add_input
+from .._exchange.reading cimport read_array
+from .._plan.job cimport OUT, SOURCE, add_input, split_into_parts
 from .._plan.program cimport with_swaps
 from .._plan.resized cimport ACROSS, DOWN, Filter, Resampling
 from .._plan.weights cimport OPENCV_ACROSS, OPENCV_DOWN, Weights, weights_for
+from .operands cimport cast_tensor
+
+import numpy
 
 from .._exchange.buffers import from_buffer
 from .resize import METHODS, as_resize
 
 cdef dict USUAL_LABELS = {2: "HW", 3: "HWC", 4: "NHWC"}
 
+cdef enum:
+    USUAL_CHANNELS = 4  # at most
+
+
+cdef str usual_labels(Tensor x):
+    """Return the labels that an image of this rank usually has, unless its shape suggests that channels come first."""
+    cdef int ndim = x.axes.ndim
+    if ndim in (3, 4) and x.axes.shape[ndim - 3] <= USUAL_CHANNELS < x.axes.shape[ndim - 1]:
+        first, last = "NCHW"[-ndim:], USUAL_LABELS[ndim]
+        raise ValueError(
+            f"x has shape {x.shape} and no layout, so resize cannot tell whether its channels come first or last; "
+            f"give layout='{first}->{first}' or layout='{last}->{last}', or another order after the arrow"
+        )
+    return USUAL_LABELS.get(ndim, "")
+
 
 cdef Placement place_image(Tensor x, Layout layout, object resize):
     cdef Placement self = Placement.__new__(Placement)
-    cdef str labels = USUAL_LABELS.get(x.axes.ndim, "") if layout is None else layout.labels
+    cdef str labels = usual_labels(x) if layout is None else layout.labels
     cdef ImageAxis* side
     cdef int k
     resize = as_resize(resize)
-    if x.dtype is not UINT8:
-        raise TypeError(f"resize needs uint8 pixels, but x has dtype {x.dtype}; resize first, and convert in that call")
+    if x.dtype is not UINT8 and resize.method != "nearest":
+        raise TypeError(
+            f"resize by {resize.method!r} needs uint8 pixels, but x has dtype {x.dtype}; "
+            "for a mask or a depth map, give Resize(..., method='nearest'), which takes any dtype"
+        )
     if "H" not in labels or "W" not in labels:
         labelled = f"layout {labels}" if labels else "no layout"
         raise ValueError(
@@ -52,7 +74,7 @@ cdef Placement place_image(Tensor x, Layout layout, object resize):
             self.shaped.data -= side.offset * side.stride
         else:
             self.shaped.axes.strides[side.axis] = 0
-    checked_nbytes(&self.shaped.axes, 1, "the result")
+    checked_nbytes(&self.shaped.axes, x.dtype.itemsize, "the result")
     if resize.letterbox is not None:
         self.fill = read_fill(resize.letterbox, x, self.channel_axis)
     return self
@@ -63,11 +85,16 @@ cdef Tensor read_fill(object letterbox, Tensor x, int channel_axis):
     channels = 1 if channel_axis < 0 else x.axes.shape[channel_axis]
     if len(values) not in (1, channels):
         raise ValueError(f"letterbox has {len(values)} values, but x has {channels} channels")
-    return spread_bytes(values, x.axes.ndim, channel_axis)
-
-
-cdef Tensor spread_bytes(object values, int ndim, int along):
-    return from_buffer(bytes(values), UINT8, [len(values) if axis == along else 1 for axis in range(ndim)])
+    shape = [len(values) if axis == channel_axis else 1 for axis in range(x.axes.ndim)]
+    if x.dtype is UINT8 and 0 <= min(values) <= max(values) <= 255:
+        return from_buffer(bytes(values), UINT8, shape)
+    check_has_values(x.dtype)
+    cdef Tensor fill = cast_tensor(read_array(numpy.array(values, numpy.int64), "letterbox"), x.dtype)
+    if fill.tolist() != list(values):
+        raise ValueError(f"letterbox is {letterbox}, but must be a source value, and {x.dtype} cannot hold it")
+    stored = numpy.frombuffer(fill.as_bytes(), f"u{component_of(x.dtype).itemsize}")
+    # The Program reads the margins as it reads the image, so they must have the same byte order.
+    return from_buffer((stored.byteswap() if x.swapped else stored).tobytes(), x.dtype, shape)
 
 
 cdef class Placement:
@@ -75,9 +102,10 @@ cdef class Placement:
         if along in (self.sides[DOWN].axis, self.sides[ACROSS].axis):
             raise ValueError("with resize, channels cannot be picked along H or W; give Resize a crop")
         if self.fill is not None and self.fill.axes.shape[along] > 1:
-            self.fill = spread_bytes(
-                [<uint8_t>self.fill.data[<int64_t>pick] for pick in picks], self.fill.axes.ndim, along
-            )
+            size, stored = self.fill.dtype.itemsize, bytes(self.fill.as_bytes())
+            shape = [len(picks) if axis == along else 1 for axis in range(self.fill.axes.ndim)]
+            picked = b"".join([stored[pick * size:(pick + 1) * size] for pick in picks])
+            self.fill = from_buffer(picked, self.fill.dtype, shape)
         return 0
 
     cdef int follow(self, LayoutChange change) except -1:
@@ -100,6 +128,11 @@ cdef class Placement:
         job.swapped = 0
         if self.fill is not None:
             add_input(job, self.fill)
+        if job.itemsize[OUT] != image.program.result.itemsize:
+            job.operands -= self.fill is not None  # the Program knows nothing of the fill, which splits as the source
+            split_into_parts(job, image.program)
+            job.axes[job.ndim - 1].strides[job.operands] = job.axes[job.ndim - 1].strides[SOURCE]
+            job.operands += self.fill is not None
         image.arrange(job, self.sides[DOWN].axis, self.sides[ACROSS].axis)
         # Pillow 13's rule. Each pass rounds to bytes, so the order shows.
         cdef int64_t rows_lost = self.sides[DOWN].extent - self.sides[DOWN].resized

@@ -8,19 +8,20 @@ from .._array.arguments import as_integer, as_integers
 Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 METHODS = ("nearest", "box", "bilinear", "bicubic", "lanczos")  # in the order of Method
-_LARGEST_SIDE = 2**31 - 1
+_LARGEST_SIDE = 2**20  # so that the tables of weights stay small, and quick to make
 _NAMES = ("size", "crop", "letterbox", "method", "match")
 
 
 class Resize:
-    """How `convert`, `stack` and `to_cuda_buffer` resize uint8 images, before their other options apply.
+    """How `convert`, `stack` and `to_cuda_buffer` resize images, before their other options apply.
 
     `size` is `(height, width)`, or a number for the shorter side. `crop` then keeps the centre, of one number's size or
     of `(height, width)`; or it is `(top, left, height, width)`. `letterbox` instead keeps the aspect ratio inside
     `size`, and fills the rest with that source value: a number, or one for each channel.
 
     `match="pillow"` gives Pillow 13's bytes, with `method` "nearest", "box", "bilinear", "bicubic" or "lanczos".
-    `match="opencv"` gives those of OpenCV's `INTER_LINEAR`. A Resize is immutable, hashable and picklable.
+    `match="opencv"` gives those of OpenCV's `INTER_LINEAR` on x86-64. "nearest" takes any dtype, and the others uint8.
+    No side may be over 2**20 pixels. A Resize is immutable, hashable and picklable.
     """
 
     __slots__ = ("_options",)
@@ -43,9 +44,11 @@ class Resize:
         sides, kept = _numbers(size, "size", 1, (2,)), _numbers(crop, "crop", 0, (2, 4))
         if kept is not None and min(_as_pair(kept)) < 1:
             raise ValueError(f"crop is {kept}, but its height and width must be at least 1")
-        fill = _numbers(letterbox, "letterbox", 0, None)
-        if fill is not None and max(as_integers(fill, "letterbox")) > 255:
-            raise ValueError(f"letterbox is {fill}, but must be a source value, from 0 to 255")
+        # Whether another dtype holds the fill is known only with the image.
+        lowest, highest = (-(2**63), 2**63 - 1) if method == "nearest" else (0, 255)
+        fill = _numbers(letterbox, "letterbox", lowest, None)
+        if fill is not None and max(as_integers(fill, "letterbox")) > highest:
+            raise ValueError(f"letterbox is {fill}, but must be a source value, from {lowest} to {highest}")
         self._options: tuple[Any, ...] = sides, kept, fill, method, match
         if isinstance(sides, tuple):
             self.geometry(1, 1)  # whether the crop fits is known already
@@ -93,8 +96,8 @@ class Resize:
         else:
             resized = size
         if max(height, width, *resized, *_as_pair(size)) > _LARGEST_SIDE:
-            raise OverflowError(
-                f"resizing {(height, width)} to size {size} needs a side of over {_LARGEST_SIDE} pixels"
+            raise ValueError(
+                f"resizing {(height, width)} to size {size} needs a side of over {_LARGEST_SIDE} pixels, the limit"
             )
         if letterbox is not None:
             return (*resized, (room[0] - resized[0]) // 2, (room[1] - resized[1]) // 2, *room)

@@ -39,6 +39,11 @@ cdef class ResizedJob:
     cdef int fill_margins(self, Backend backend) except -1
 
 
+cdef inline bint only_picks(const Resampling* work) noexcept nogil:
+    """Say whether each pixel of the result is one of the source. Only then may the source be other than uint8."""
+    return work.filters[DOWN].copies and work.filters[ACROSS].copies
+
+
 cdef inline const int32_t* entry_of(const Filter* filter, int64_t output) noexcept nogil:
     return filter.entries + output * (ENTRY_WEIGHTS + filter.taps)
 

@@ -107,15 +107,15 @@ INLINE u32 blend_across(u64 row, i64 step, u32 weights, u32 row_weight) {
     return ((left * (weights & 0xFFFF) + right * (weights >> 16)) >> 4) * row_weight >> 16;
 }
 
-// Makes one byte straight from the source, for the samplings that read only a few pixels.
-INLINE u32 sample(u64 source, const Filter *filters, const u32 *outputs) {
+// Makes one element straight from the source, for the samplings that read only a few pixels. ONE_PIXEL takes any dtype.
+INLINE Item sample(Launch launch, u64 source, const Filter *filters, const u32 *outputs) {
     EACH(axis, 2) source += entry(filters[axis], 0, outputs[axis]) * filters[axis].step;
-    if (SAMPLING == ONE_PIXEL) return GLOBAL(const u8, source);
+    if (SAMPLING == ONE_PIXEL) return load_item(launch, 1, source);
     const u32 across = entry(filters[0], 1, outputs[0]), down = entry(filters[1], 1, outputs[1]);
     const i64 right = entry(filters[0], 2, outputs[0]) * filters[0].step;
     const u64 below = source + entry(filters[1], 2, outputs[1]) * filters[1].step;
     const u32 upper = blend_across(source, right, across, down & 0xFFFF);
-    return (upper + blend_across(below, right, across, down >> 16) + 2) >> 2;
+    return item_of((upper + blend_across(below, right, across, down >> 16) + 2) >> 2, 0);
 }
 
 INLINE void run_resize(Launch launch) {
@@ -160,13 +160,13 @@ INLINE void run_resize(Launch launch) {
         const int reads_source = is_margin || SAMPLING != TWO_PASSES;
         const u64 source = reads_source ? starts[1] + FIELD(i64, image, source_channels[c]) : 0;
         Item inputs[OPERANDS][1];
-        const u32 fill = is_margin ? GLOBAL(const u8, source) : 0;
+        const Item fill = is_margin ? load_item(launch, 1, source) : item_of(0, 0);
         EACH(j, SPAN) {
             if (outputs[1 - OUT_AXIS] >= filters[1 - OUT_AXIS].outputs) break;
-            const u32 byte = is_margin                ? fill
-                             : SAMPLING == TWO_PASSES ? ((const u32 *)tile)[within[1] * PITCH + c * TILE + within[0]]
-                                                      : sample(source, filters, outputs);
-            inputs[1][0] = item_of(byte, 0);
+            const u32 cell = within[1] * PITCH + c * TILE + within[0];
+            inputs[1][0] = is_margin                ? fill
+                           : SAMPLING == TWO_PASSES ? item_of(((const u32 *)tile)[cell], 0)
+                                                    : sample(launch, source, filters, outputs);
             EACH_INPUT(k)
                 if (k > 1 && (j == 0 || REACH(k) != REPEATED))
                     inputs[k][0] = load_item(launch, k, at[k] + j * downwards[k]);

@@ -17,7 +17,7 @@ def in_torch(image, size, method):
     return torch.nn.functional.interpolate(pixels, size, mode=method, antialias=True)[0]
 
 
-def to_a_batch(method):
+def to_a_batch(method, from_pillow=False):
     photos, resize = [random((375, 490 + k, 3), "uint8", k) for k in range(32)], Resize(256, crop=224, method=method)
     images, places = list(map(Image.fromarray, photos)), [resize.geometry(*photo.shape[:2]) for photo in photos]
     mean, scale = (torch.from_numpy(values).view(3, 1, 1) for values in (MEAN, SCALE))
@@ -38,7 +38,7 @@ def to_a_batch(method):
 
     return {
         "interop": lambda: interop.stack(
-            photos, "float32", layout="HWC->CHW", subtract=MEAN, scale=SCALE, resize=resize
+            images if from_pillow else photos, "float32", layout="HWC->CHW", subtract=MEAN, scale=SCALE, resize=resize
         ),
         "Pillow": with_pillow,
         "torch": with_torch,
@@ -58,6 +58,14 @@ def one_image(shape, size, match):
     return calls | {"expected": calls["Pillow" if match == "pillow" else "OpenCV"]}
 
 
+def a_mask():
+    mask, resize = random((1024, 2048), "uint16"), Resize((512, 1024), method="nearest")
+    return {
+        "interop": lambda: interop.convert(mask, resize=resize),
+        "OpenCV": lambda: cv2.resize(mask, (1024, 512), interpolation=cv2.INTER_NEAREST_EXACT),
+    }
+
+
 def to_a_detector():
     frame, resize = random((1080, 1920, 3), "uint8"), Resize(640, letterbox=114, match="opencv")
     height, width, top, left = resize.geometry(*frame.shape[:2])
@@ -74,8 +82,10 @@ def to_a_detector():
 
 for method in ("bilinear", "bicubic"):
     add("Resizing", f"32 photos to a float32 batch, {method}", "Pillow torch", to_a_batch, method)
+add("Resizing", "32 Pillow images to a float32 batch, bilinear", "Pillow", to_a_batch, "bilinear", True)
 add("Resizing", "1080p to 360p", "Pillow torch", one_image, (1080, 1920, 3), (360, 640), "pillow")
 add("Resizing", "32 x 32 to 224 x 224", "Pillow torch", one_image, (32, 32, 3), (224, 224), "pillow")
 add("Resizing", "1080p to 360p, as OpenCV", "OpenCV", one_image, (1080, 1920, 3), (360, 640), "opencv")
 add("Resizing", "12 megapixels to 224 x 224, as OpenCV", "OpenCV", one_image, (3000, 4000, 3), (224, 224), "opencv")
 add("Resizing", "1080p to a detector's input", "OpenCV", to_a_detector)
+add("Resizing", "A 16-bit mask to half its size, nearest", "OpenCV", a_mask)

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from PIL import Image
 
 import interop
 from cuda_sim.peers import Graph, PeerStream
 from interop import Resize
 from interop_cuda import empty, prefetch, to_cuda_buffer
-from resize_oracle import STYLES, photo, resized
+from resize_oracle import DTYPES, STYLES, labels, nearest, photo, resized
 
 TO_PLANES = {"layout": "HWC->CHW", "channels": (2, 0, 1), "subtract": (124, 116, 104), "scale": 1 / 58}
 RESIZES = [Resize(20, crop=(1, 2, 18, 17), method="bicubic"), Resize((90, 70), letterbox=(114, 3, 250), match="opencv")]
@@ -91,3 +92,31 @@ def test_a_graph_replays_a_resize_and_a_decoding():
     graph.replay()
     expected = interop.convert(second, resize=RESIZES[1])
     assert_array_equal(values.to_host(), np.stack([expected % 16, expected // 16], -1).reshape(90, -1))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_nearest_takes_any_dtype_on_either_side_of_the_bus(dtype):
+    mask = labels((20, 40, 2), dtype)
+    for side in (10, 70):  # an upload shrinks on the host, and enlarges on the device
+        expected = np.ones((side, side, 2), dtype)
+        expected[side // 4 :][: side // 2] = nearest(mask, (side // 2, side))
+        resize = Resize(side, letterbox=1, method="nearest")
+        for source in (mask, to_cuda_buffer(mask)):
+            assert_array_equal(to_cuda_buffer(source, resize=resize).to_host(), expected)
+        planes = to_cuda_buffer(mask, "complex64", layout="HWC->CHW", channels=(1, 0, 0), scale=2, resize=resize)
+        assert_array_equal(planes.to_host(), 2 * expected.transpose(2, 0, 1)[[1, 0, 0]].astype(np.complex64))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "1", "F"])
+def test_an_upload_follows_pillows_mode(mode):
+    image = Image.fromarray(photo(20, 30, 4)).convert(mode)
+    for size in ((9, 11), (40, 50)):
+        expected = image.resize(size[::-1], Image.Resampling.BILINEAR)
+        assert_array_equal(to_cuda_buffer(image, resize=size).to_host(), expected)
+
+
+def test_a_fixed_shape_padded_on_the_left():
+    members = [labels((3, 2), "int64"), labels((1, 4), "int64")]
+    options = {"pad": -1, "shape": (5, None), "pad_side": "left"}
+    batch = interop.stack([to_cuda_buffer(member) for member in members], **options)
+    assert_array_equal(batch.to_host(), interop.stack(members, **options))

@@ -59,10 +59,23 @@ static Span span_of(const Tile *tile, ptrdiff_t (*offset_of)(const Tile *, ptrdi
     return span;
 }
 
-static Mover check_tile(const InstructionSet *isa, Tile tile, Placement placement) {
+/* As nearest-neighbour resizing gives them: rising or falling columns, which repeat or skip. */
+static Tile draw_picked_tile(size_t rows, size_t cols, size_t itemsize, int64_t *picks) {
+    const size_t eighths = 1 + random_below(48);
+    const ptrdiff_t step = random_sign() * (ptrdiff_t)itemsize;
+    for (size_t k = 0; k < cols; k++) picks[k] = (int64_t)(k * eighths / 8) * step;
+    Tile tile = {.rows = rows, .cols = cols, .itemsize = itemsize, .col_offsets = picks};
+    tile.src_row = random_sign() * (ptrdiff_t)random_below(9 * itemsize);
+    tile.dst_col = (ptrdiff_t)itemsize;
+    tile.dst_row = (ptrdiff_t)(cols * itemsize + random_below(2));
+    return tile;
+}
+
+/* `mover` is NULL for the one that the instruction set chooses. */
+static Mover check_tile(const InstructionSet *isa, Mover mover, Tile tile, Placement placement) {
     Shuffle shuffle;
     tile.shuffle = &shuffle;
-    const Mover mover = interop_choose_mover(isa, &tile, &shuffle);
+    if (!mover) mover = interop_choose_mover(isa, &tile, &shuffle);
     /* The engine keeps one mover for all tiles, of which the last may be cut short, though not across channels. */
     if (random_below(3) == 0 && mover != isa->deinterleave) tile.rows = 1 + random_below(tile.rows);
     if (random_below(3) == 0 && tile.cols > SHUFFLE_BYTES) tile.cols = 1 + random_below(tile.cols);
@@ -106,9 +119,12 @@ int main(int argc, char **argv) {
                     int64_t picks[LONGEST];
                     const Tile tile = trial < TRIALS ? draw_tile(length, SHORT_EXTENTS[k], itemsize, picks)
                                                      : draw_tile(SHORT_EXTENTS[k], length, itemsize, picks);
-                    const Mover used = check_tile(best, tile, trial % PLACEMENTS);
-                    if (trial % 4 == 0) check_tile(scalar, tile, trial % PLACEMENTS);
+                    const Mover used = check_tile(best, NULL, tile, trial % PLACEMENTS);
+                    if (trial % 4 == 0) check_tile(scalar, NULL, tile, trial % PLACEMENTS);
                     for (size_t m = 0; m < COUNT_OF(tally); m++) tally[m].tiles += tally[m].mover == used;
+                    if (trial < PLACEMENTS)
+                        check_tile(best, best->pick_columns,
+                                   draw_picked_tile(SHORT_EXTENTS[k], length, itemsize, picks), trial);
                 }
     for (size_t m = 0; m < COUNT_OF(tally); m++) printf("%s %zu\n", tally[m].name, tally[m].tiles);
     return 0;

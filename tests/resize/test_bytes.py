@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import interop
+import resize_oracle
 from interop import Resize
 from resize_oracle import STYLES, photo, resized
 
@@ -20,7 +21,7 @@ def test_random_sizes(style, isa):
     for seed in range(120):
         height, width, *size = np.exp(rng.uniform(0, 5.8, 4)).astype(int).tolist()
         image = photo(height, width, rng.choice([1, 2, 3, 3, 4, 5]), seed=seed)
-        got = interop.convert(image, resize=Resize(size, **style))
+        got = interop.convert(image, layout="HWC->HWC", resize=Resize(size, **style))
         assert_array_equal(got, resized(image, size, **style), f"{image.shape} to {size}", strict=True)
 
 
@@ -118,3 +119,10 @@ def test_there_is_no_full_size_temporary_and_the_tables_are_bounded():
     tracemalloc.stop()
     assert peak < 200_000
     assert kept < 17 << 20
+
+
+@pytest.mark.skipif(not resize_oracle.OPENCV_IS_THE_REFERENCE, reason="OpenCV has other arithmetic here")
+def test_the_formula_that_stands_in_for_opencv_gives_its_bytes():
+    for height, width, *size in np.random.default_rng(0).integers(1, 90, (200, 4)).tolist():
+        plane = photo(height, width)
+        assert_array_equal(resize_oracle.by_opencvs_formula(plane, size), resize_oracle.by_opencv(plane, size))

@@ -1,6 +1,7 @@
 """`Resize` itself, and `resize=` beside the other options of `convert` and `stack`."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from numpy.testing import assert_array_equal
 import interop
 from interop import Resize
 from resize_oracle import photo, resized
-from support import ROOT
+from support import ROOT, run_python
 
 MEAN, SCALE = (123.7, 116.3, 103.5), (0.017, 0.018, 0.019)
 BOXED = Resize((40, 44), letterbox=(1, 2, 3, 4), method="bicubic")
@@ -128,7 +129,7 @@ IMAGE = photo(20, 30, 3)
         (lambda: Resize(5, crop=2, letterbox=0), ValueError, "exclude each other"),
         (lambda: Resize(5, letterbox=256), ValueError, "0 to 255"),
         (lambda: Resize(5, letterbox=True), TypeError, "no switch"),
-        (lambda: Resize((2**70, 8), letterbox=0), OverflowError, "a side of over"),
+        (lambda: Resize((2**70, 8), letterbox=0), ValueError, "a side of over"),
         (lambda: interop.stack([IMAGE, IMAGE / 255], resize=(4, 4)), TypeError, "needs uint8"),
         (lambda: Resize(5, method="area"), ValueError, "method must be"),
         (lambda: Resize(5, method="bicubic", match="opencv"), ValueError, "must be 'bilinear'"),
@@ -146,9 +147,65 @@ IMAGE = photo(20, 30, 3)
         ),
         (lambda: interop.convert(IMAGE, resize=BOXED), ValueError, "4 values, but x has 3 channels"),
         (lambda: interop.convert(IMAGE, resize=(4, 4), axis=0, channels=[0]), ValueError, "along H or W"),
-        (lambda: interop.convert(IMAGE, resize=Resize(2**31)), OverflowError, "a side of over"),
+        (lambda: interop.convert(IMAGE, resize=Resize(2**20)), ValueError, "a side of over"),
+        (lambda: Resize((1, 20_000_000), method="lanczos"), ValueError, "a side of over"),
+        (lambda: interop.convert(np.zeros((1, 2**20 + 1), np.uint8), resize=(1, 1)), ValueError, "a side of over"),
+        (lambda: interop.convert(photo(3, 37, 50), resize=(4, 4)), ValueError, "'CHW->CHW' or .*'HWC->HWC'"),
+        (lambda: interop.convert(photo(2, 1, 37, 5), resize=(4, 4)), ValueError, "'NCHW->NCHW'"),
     ],
 )
 def test_mistakes_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_shape_that_looks_channels_first_follows_its_layout():
+    image = photo(3, 37, 50)
+    assert interop.convert(image, layout="CHW->CHW", resize=(8, 9)).shape == (3, 8, 9)
+    assert interop.convert(image, layout="HWC->HWC", resize=(8, 9)).shape == (8, 9, 50)
+    assert interop.convert(photo(3, 37, 4), resize=(8, 9)).shape == (8, 9, 4)
+
+
+@pytest.mark.parametrize("resize", [None, (9, 11), Resize((40, 30), letterbox=7)], ids=repr)
+@pytest.mark.parametrize("layout", ["HW->CHW", "HW->HWC"])
+def test_channels_are_picked_along_an_axis_that_the_layout_adds(resize, layout):
+    grey = photo(20, 30)
+    options = {"layout": layout, "channels": (0, 0, 0), "subtract": MEAN, "scale": SCALE, "resize": resize}
+    expected = (interop.convert(grey, resize=resize)[..., None] - np.float32(MEAN)) * np.float32(SCALE)
+    expected = expected if layout == "HW->HWC" else expected.transpose(2, 0, 1)
+    assert_array_equal(interop.convert(grey, "float32", **options), expected)
+    assert_array_equal(interop.stack([grey, grey.copy()], "float32", **options), [expected] * 2)
+
+
+def test_a_coefficient_keeps_the_rank_of_a_grey_image():
+    grey = photo(20, 30)
+    got = interop.convert(interop.view(grey, layout="HW"), "float32", layout="CHW", channels=(0, 0), subtract=grey[:1])
+    assert_array_equal(got, [np.float32(grey) - grey[:1]] * 2)
+    with pytest.raises(ValueError, match="out of range"):
+        interop.convert(grey, layout="HW->CHW", channels=(0, 1))
+
+
+@pytest.mark.parametrize("method", ["bilinear", "lanczos"])
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [((2, 90_000, 3), (1, 2)), ((2, 90_000, 3), (5, 3)), ((90_000, 2, 3), (3, 5)), ((60_000, 3), (2, 1))],
+)
+def test_a_sliver(shape, size, method):
+    image = photo(*shape)[::-1]
+    assert_array_equal(interop.convert(image, resize=Resize(size, method=method)), resized(image, size, method))
+
+
+@pytest.mark.unsanitized
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("shape", [(1, 2**20, 3), (2**20, 1, 3)])
+def test_a_slivers_scratch_is_a_few_times_its_size(shape):
+    script = f"""
+import re, numpy, interop
+def peak(): return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
+image = numpy.ones({shape}, numpy.uint8)
+interop.convert(image[:9, :9], resize=(1, 1))
+before = peak()
+interop.convert(image, resize=(1, 1))
+assert 1024 * (peak() - before) < 5 * image.nbytes, peak() - before
+"""
+    run_python(script)

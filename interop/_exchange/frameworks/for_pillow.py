@@ -1,4 +1,4 @@
-"""Pillow's images, whose pixels are always copied on the way in and out."""
+"""Pillow's images. Operations and views read their pixels in place; a hand-over, in or out, always copies them."""
 
 from functools import partial
 from typing import Any
@@ -8,6 +8,8 @@ import PIL.Image
 
 from ..._array.dtype import DType
 from ..._array.tensor import Tensor
+from ..addresses import arrow_values, wrap_memory
+from ..devices import backend_of
 from ..handover import to_numpy
 from ..reader import CopyNeeded, Reading
 from ..reading import read_array
@@ -16,15 +18,52 @@ from .for_tensor import Protocols
 
 _MODES = ("uint8", "bool", "uint16", "int32", "float32")
 
+# Earlier versions export an image over foreign memory, or one with padded rows, with a wrong address or length.
+_EXPORTS_SAFELY = int(PIL.__version__.partition(".")[0]) >= 13
 
-def _pixels(image: Any) -> Any:
-    """Pillow gives 255 for a set bit, which JAX would not take for True."""
+# How Pillow keeps each mode: the dtype, the bytes of a pixel, and the channels and the bytes between them. The export's
+# own types do not say: they call I;16 signed, and give any pixel of several channels four. The modes that are missing
+# here (1, LAB and I;16B) are not kept as the values that NumPy shows.
+_STORAGE: dict[str, tuple[str, int, tuple[int, ...], tuple[int, ...]]] = {
+    **dict.fromkeys(("L", "P"), ("uint8", 1, (), ())),
+    **dict.fromkeys(("I;16", "I;16L", "I;16N"), ("uint16", 2, (), ())),
+    "I": ("int32", 4, (), ()),
+    "F": ("float32", 4, (), ()),
+    **dict.fromkeys(("LA", "La", "PA"), ("uint8", 4, (2,), (3,))),
+    **dict.fromkeys(("RGB", "YCbCr", "HSV"), ("uint8", 4, (3,), (1,))),
+    **dict.fromkeys(("RGBA", "RGBa", "RGBX", "CMYK"), ("uint8", 4, (4,), (1,))),
+}
+
+
+def _pixels_in_place(image: Any) -> Tensor | None:
+    """Return a read-only view of the pixels, or None if Pillow has none to give."""
+    image.load()  # which may change the mode and the size, and whose errors are the caller's to see
+    width, height = image.size
+    if not (_EXPORTS_SAFELY and image.mode in _STORAGE and width and height):
+        return None
+    try:
+        _, capsule = image.__arrow_c_array__()
+    except ValueError:  # its rows are not one block of memory, as in any image of over 16 MB
+        return None
+    dtype, pixel_bytes, channels, channel_step = _STORAGE[image.mode]
+    address, count = arrow_values(capsule)
+    if count != height * width * (pixel_bytes if channels else 1):
+        return None
+    shape, strides = (height, width, *channels), (width * pixel_bytes, pixel_bytes, *channel_step)
+    return wrap_memory(Tensor, address, shape, strides, dtype, readonly=True, device=-1, owner=capsule)
+
+
+def _snapshot(image: Any) -> Any:
+    """Return a copy of the pixels. Pillow gives 255 for a set bit, which JAX would not take for True."""
     pixels = numpy.asarray(image)
     return pixels.view(numpy.uint8) != 0 if image.mode == "1" else pixels
 
 
 def _own_pixels(image: Any) -> Any:
-    return numpy.require(_pixels(image), requirements="W")
+    pixels = _pixels_in_place(image)
+    if pixels is None:
+        return numpy.require(_snapshot(image), requirements="W")
+    return backend_of(pixels, None).cast(pixels, pixels.dtype)
 
 
 def _as_image_axes(tensor: Tensor) -> Tensor:
@@ -40,10 +79,16 @@ class PillowReader(Protocols):
     def is_native(self, x: Any, name: str) -> bool:
         return True
 
+    def image_mode(self, x: Any) -> str:
+        return str(x.mode)
+
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
         if how.hands_over:
-            raise CopyNeeded("Pillow hands out only copies of its pixels", partial(_own_pixels, x))
-        pixels = _pixels(x)
+            raise CopyNeeded("Pillow lends its pixels only for reading", partial(_own_pixels, x))
+        in_place = _pixels_in_place(x)
+        if in_place is not None:
+            return in_place
+        pixels = _snapshot(x)
         pixels.flags.writeable = False
         return read_array(pixels, name)
 

@@ -1,0 +1,76 @@
+/* The mover of nearest-neighbour resizing. Its tile has a table of column offsets, and dense rows of at most
+ * MAX_PICKED_BYTES to write. Neighbouring columns come from close together, so one shuffle moves a group of them. */
+
+#if HAS_SHUFFLES
+enum { MAX_COLUMN_GROUPS = MAX_PICKED_BYTES / SHUFFLE_BYTES, ROWS_TO_REPAY_MASKS = 8 };
+
+/* A group is SHUFFLE_BYTES of a result's row. The last one overlaps the one before, which leaves no ragged edge. */
+typedef struct {
+    size_t count, vectors;
+    ptrdiff_t windows[MAX_COLUMN_GROUPS]; /* where each group's loads start in a source row */
+    vbytes16 masks[MAX_COLUMN_GROUPS * MAX_SHUFFLE_VECTORS];
+} Groups;
+
+/* Returns false if the columns lie too far apart for shuffles to beat plain moves. */
+INLINE bool plan_groups(Groups *groups, const Tile *tile, size_t itemsize) {
+    const size_t items = SHUFFLE_BYTES / itemsize;
+    if (tile->cols < items || tile->rows < ROWS_TO_REPAY_MASKS) return false;
+    int64_t lowest = INT64_MAX, end = INT64_MIN, widest = 0;
+    groups->count = (tile->cols + items - 1) / items;
+    for (size_t group = 0; group < groups->count; group++) {
+        const int64_t *offsets = tile->col_offsets + MIN(group * items, tile->cols - items);
+        int64_t low = offsets[0], high = offsets[0];
+        for (size_t k = 1; k < items; k++) low = MIN(low, offsets[k]), high = MAX(high, offsets[k]);
+        high += (int64_t)itemsize;
+        groups->windows[group] = low;
+        lowest = MIN(lowest, low), end = MAX(end, high), widest = MAX(widest, high - low);
+    }
+    const size_t vectors = groups->vectors = ((size_t)widest + SHUFFLE_BYTES - 1) / SHUFFLE_BYTES;
+    const int64_t window_bytes = (int64_t)vectors * SHUFFLE_BYTES;
+    if (vectors > MAX_SHUFFLE_VECTORS || vectors >= items || end - lowest < window_bytes) return false;
+
+    for (size_t group = 0; group < groups->count; group++) {
+        const int64_t *offsets = tile->col_offsets + MIN(group * items, tile->cols - items);
+        const int64_t window = groups->windows[group] = MIN(groups->windows[group], end - window_bytes);
+        uint8_t places[SHUFFLE_BYTES];
+        for (size_t k = 0; k < SHUFFLE_BYTES; k++)
+            places[k] = (uint8_t)(offsets[k / itemsize] - window + (int64_t)(k % itemsize));
+        for (size_t k = 0; k < vectors; k++) {
+            const vbytes16 within = load_bytes(places) - (uint8_t)(k * SHUFFLE_BYTES);
+            groups->masks[group * vectors + k] = within | (vbytes16)(within >= SHUFFLE_BYTES); /* all ones gives 0 */
+        }
+    }
+    return true;
+}
+
+INLINE void shuffle_groups(size_t vectors, const Tile *given, const Groups *groups) {
+    const Tile tile = *given;
+    const size_t last = groups->count - 1;
+    for (size_t row = 0; row < tile.rows; row++) {
+        char *dst = tile.dst + (ptrdiff_t)row * tile.dst_row;
+        const char *src = source_row(&tile, row), *next = source_row(&tile, MIN(row + 1, tile.rows - 1));
+        _Pragma("GCC unroll 2") for (size_t group = 0; group < last; group++) {
+            __builtin_prefetch(next + groups->windows[group]); /* no processor foresees which rows are skipped */
+            shuffle_window(dst + group * SHUFFLE_BYTES, src + groups->windows[group], groups->masks + group * vectors,
+                           vectors);
+        }
+        shuffle_window(dst + tile.cols * tile.itemsize - SHUFFLE_BYTES, src + groups->windows[last],
+                       groups->masks + last * vectors, vectors);
+    }
+}
+#endif
+
+INLINE void pick_sized_columns(const Tile *tile, size_t itemsize) {
+#if HAS_SHUFFLES
+    Groups groups;
+    if (itemsize < SHUFFLE_BYTES && plan_groups(&groups, tile, itemsize)) {
+        FOR_VECTORS(groups.vectors, shuffle_groups, tile, &groups);
+        return;
+    }
+#endif
+    for (size_t row = 0; row < tile->rows; row++)
+        gather_line(tile->dst + (ptrdiff_t)row * tile->dst_row, (ptrdiff_t)itemsize, source_row(tile, row),
+                    tile->col_offsets, tile->cols, itemsize);
+}
+
+static void pick_columns(const Tile *tile) { FOR_ITEMSIZE(pick_sized_columns, tile) }
