@@ -31,6 +31,8 @@ if _typing.TYPE_CHECKING:
     from . import blocks, checkpoints, half, npy, profiling, safetensors, shapes, testing, vision
     from ._cython import get_include
     from ._ops.cast_report import cast_report
+    from ._ops.pack import pack
+    from ._ops.packed import Packed
     from ._ops.quantize import dequantize, quantization_parameters, quantization_scale, quantize
     from ._ops.stack import stack
     from ._ops.to import to
@@ -43,6 +45,7 @@ __version__ = _config.__version__
 __all__ = [
     "DType",
     "Layout",
+    "Packed",
     "Resize",
     "Tensor",
     "TensorBatch",
@@ -63,6 +66,7 @@ __all__ = [
     "is_row_major",
     "may_share_memory",
     "npy",
+    "pack",
     "profiling",
     "quantization_parameters",
     "quantization_scale",
@@ -87,6 +91,7 @@ __all__ = [
 
 # The names that are loaded on first use, to keep `import interop` quick, and their modules.
 _HOME_OF = {
+    "Packed": "_ops.packed",
     "TensorBatch": "_toolkit.batch",
     "TensorSpec": "_toolkit.spec",
     "blocks": "blocks",
@@ -96,6 +101,7 @@ _HOME_OF = {
     "get_include": "_cython",
     "half": "half",
     "npy": "npy",
+    "pack": "_ops.pack",
     "profiling": "profiling",
     "quantization_parameters": "_ops.quantize",
     "quantization_scale": "_ops.quantize",
@@ -129,5 +135,6 @@ if not _typing.TYPE_CHECKING:  # a type checker would take every misspelt name f
 _hooks.to_numpy, _hooks.export_dlpack = to_numpy, _export.export_dlpack
 _hooks.reduce_tensor = _pickling.reduce_tensor
 _hooks.load_dtype, _hooks.load_layout = _pickling.load_dtype, _pickling.load_layout
+_hooks.reduce_packed, _hooks.load_handle = _pickling.reduce_packed, _pickling.load_handle
 _pickling.publish(__name__, [globals()[_name] for _name in __all__ if _name not in _HOME_OF])
 _config.apply_environment()

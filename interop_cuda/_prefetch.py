@@ -38,7 +38,7 @@ def prefetch(
     By default they run on a stream of their own, beside the consumer's work. An error is raised in its array's turn.
 
     With `to`, such as "torch", that framework's arrays are yielded, in its own memory and ready on its current stream.
-    An item may be a nest, as in `interop.to`; it then takes only `dtype`.
+    An item may be a nest or a `Packed`, as in `interop.to`; it then takes only `dtype`.
     """
     if not isinstance(depth, SupportsIndex) or operator.index(depth) < 0:
         error = ValueError if isinstance(depth, SupportsIndex) else TypeError

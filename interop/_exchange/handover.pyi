@@ -1,4 +1,4 @@
-from typing import final
+from typing import Any, final
 
 from .._array.kinds import CuPyArray, JaxArray, NumPyArray, TorchTensor
 from .._array.tensor import Tensor
@@ -20,3 +20,4 @@ class Explanation:
     def reasons(self) -> tuple[str, ...]: ...
 
 def explain(x: Array, to: str) -> Explanation: ...
+def upload_as_one(decisions: list[Any], region: Tensor) -> None: ...

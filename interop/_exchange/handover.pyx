@@ -3,7 +3,7 @@ cimport cython
 
 from .._array.allocation cimport note_copy
 from .._array.dtype cimport DType
-from .._array.tensor cimport HOST, is_row_major_tensor, nbytes_of
+from .._array.tensor cimport HOST, is_row_major_tensor, nbytes_of, same_view
 from .._plan.backend cimport Backend, run_over
 from .._plan.program cimport casting
 from .decision cimport COPY, DOWNLOAD, KEEP, LOAD, LOCATING, SHARE, UPLOAD, Request, decide, new_request
@@ -152,6 +152,29 @@ cdef list upload(list decisions):
     if target.has_streams:
         return arrays
     return [wrap(decision, pair[0], True) for decision, pair in zip(decisions, pairs)]
+
+
+def upload_as_one(list decisions not None, Tensor region not None):
+    """Upload a `region` of host bytes in one transfer, and make the decisions whose sources lie in it copy from there.
+
+    Nothing is done if any of them casts: an ordinary upload lets the narrower dtype cross the bus, and needs no kernel.
+    """
+    cdef Decision decision
+    cdef list inside = [
+        decision for decision in decisions
+        if decision.action == UPLOAD and decision.source.device_index == HOST
+        and region.data <= decision.source.data < region.data + nbytes_of(region)
+    ]
+    if len(inside) < 2 or any([decision.dtype is not decision.source.dtype for decision in inside]):
+        return
+    cdef Request request = (<Decision>inside[0]).request
+    request.uploader = uploader_for(request)
+    cdef Tensor moved, uploaded = request.uploader.temporary_copy(region)
+    for decision in inside:
+        moved = same_view(decision.source)
+        moved.data = uploaded.data + (decision.source.data - region.data)
+        moved.owner, moved.device_index = uploaded.owner, uploaded.device_index
+        decision.source = moved
 
 
 cpdef object wrap_new(Tensor tensor, Target target, object like):

@@ -8,6 +8,7 @@ from .._array.tensor cimport Tensor
 from .._exchange.lookup cimport has_own_reader
 
 from .containers import container_kind
+from .packed import Packed
 
 cdef enum:
     MAX_DEPTH = 200
@@ -87,8 +88,8 @@ cdef Node open_node(object x, str name):
 
 
 def is_nest(x):
-    """Say whether `interop.to` would take `x` for a container."""
-    return not is_python_value(x) and container_kind(x) is not None
+    """Say whether `interop.to` would take `x` for a container, or for a packed one."""
+    return type(x) is Packed or (not is_python_value(x) and container_kind(x) is not None)
 
 
 cdef Nest take_apart(object x):

@@ -7,6 +7,7 @@ from typing_extensions import CapsuleType
 from .._array.kinds import CuPyArray, JaxArray, NumPyArray, TorchTensor
 from .._array.tensor import Tensor
 from .._array.types import DTypeLike
+from .packed import Packed
 
 class _ByMethod(Protocol):
     def __array__(self) -> Any: ...
@@ -23,7 +24,7 @@ class _Dataclass(Protocol):
 
 # mypy gives Any where an array's type holds Any and two overloads differ on it, so none takes a plain `object`.
 _Array: TypeAlias = _ByMethod | _ByInterface | _ByDLPack
-_Other: TypeAlias = Mapping[Any, Any] | Sequence[Any] | _Dataclass | CapsuleType | mmap
+_Other: TypeAlias = Mapping[Any, Any] | Sequence[Any] | _Dataclass | CapsuleType | mmap | Packed
 
 @overload
 def to(
@@ -49,6 +50,7 @@ def to(
 def to(x: _Array, target: str, *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> Any: ...
 @overload
 def to(x: _Other, target: str, *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> Any: ...
+def borrow_on_host(x: object) -> tuple[Any, list[Tensor]]: ...
 def move(
     x: object,
     target: str,

@@ -1,4 +1,4 @@
-/* Maps a whole file privately: a write copies its page, and never reaches the file. */
+/* Maps a file. In a private mapping a write copies its page, and never reaches the file; in a shared one it does. */
 #ifndef INTEROP_MAPPING_H
 #define INTEROP_MAPPING_H
 
@@ -20,6 +20,12 @@ static inline void *map_privately(int descriptor, size_t nbytes, int writable) {
     return address;
 }
 
+/* Only the segments of Linux are mapped so. */
+static inline void *map_shared(int descriptor, size_t nbytes) {
+    (void)descriptor, (void)nbytes, errno = ENOSYS;
+    return NULL;
+}
+
 static inline void unmap(void *address, size_t nbytes) { (void)nbytes, UnmapViewOfFile(address); }
 #else
 #include <sys/mman.h>
@@ -33,6 +39,12 @@ static inline void unmap(void *address, size_t nbytes) { (void)nbytes, UnmapView
 static inline void *map_privately(int descriptor, size_t nbytes, int writable) {
     const int access = writable ? PROT_READ | PROT_WRITE : PROT_READ;
     void *address = mmap(NULL, nbytes, access, MAP_PRIVATE | MAP_NORESERVE, descriptor, 0);
+    return address == MAP_FAILED ? NULL : address;
+}
+
+/* Returns NULL, with errno set, if it fails. */
+static inline void *map_shared(int descriptor, size_t nbytes) {
+    void *address = mmap(NULL, nbytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     return address == MAP_FAILED ? NULL : address;
 }
 

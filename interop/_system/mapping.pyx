@@ -1,4 +1,4 @@
-"""Maps a file copy-on-write. Python's own mmap would keep a descriptor open, and reserve memory for every page."""
+"""Maps a file into memory. Python's own mmap would keep a descriptor open, and reserve memory for every page."""
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.errno cimport ENOMEM, errno
@@ -8,6 +8,7 @@ import os
 
 cdef extern from "mapping.h" nogil:
     void* map_privately(int descriptor, size_t nbytes, bint writable)
+    void* map_shared(int descriptor, size_t nbytes)
     void unmap(void* address, size_t nbytes)
 
 
@@ -16,16 +17,18 @@ cdef class MappedFile:
     """The first `nbytes` of an open file, as a buffer that may be written without changing the file.
 
     Where the system insists on reserving memory for such writes, and has too little, the buffer is read-only instead.
+    With `shared`, writes do change the file.
     """
 
     cdef void* address
     cdef size_t nbytes
     cdef bint readonly
 
-    def __cinit__(self, file, size_t nbytes):
+    def __cinit__(self, file, size_t nbytes, *, bint shared=False):
         cdef int descriptor = file.fileno(), failure
-        self.address, self.nbytes = map_privately(descriptor, nbytes, True), nbytes
-        if not self.address and errno == ENOMEM:
+        self.nbytes = nbytes
+        self.address = map_shared(descriptor, nbytes) if shared else map_privately(descriptor, nbytes, True)
+        if not self.address and errno == ENOMEM and not shared:
             self.address, self.readonly = map_privately(descriptor, nbytes, False), True
         if not self.address:
             failure = errno

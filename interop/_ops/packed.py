@@ -1,0 +1,77 @@
+"""`Packed`, and how `to` opens one."""
+
+from typing import Any, NamedTuple, Protocol, SupportsIndex, final
+
+from .._array import hooks
+from .._array.tensor import Tensor
+from . import packed_format
+
+LARGE_BATCH_BYTES = 256 << 10  # below this, a pipe is quicker than shared memory
+SMALL_LEAF_BYTES = 64 << 10
+
+
+class Storage(Protocol):
+    """Where a Packed's buffer is. `sending` has the kinds."""
+
+    nbytes: int
+
+    def open(self, name: str) -> memoryview:
+        """Return the buffer, which the caller may write to. Errors call the Packed `name`."""
+
+    def reduce_for_process(self) -> tuple[Any, ...]:
+        """Return the form in which the batch goes through `multiprocessing`."""
+
+
+@final
+class Packed:
+    """A nest of arrays in one buffer, which `pack` makes and `to` unpacks.
+
+    Through `multiprocessing` a large one travels as a handle to shared memory. Any other pickler gets its bytes.
+    """
+
+    __slots__ = ("__weakref__", "_storage")
+    _storage: Storage
+
+    def __init__(self, *arguments: object) -> None:
+        raise TypeError("a Packed cannot be made directly; call interop.pack")
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the buffer: the leaves, their padding, and the pickle of all else."""
+        return self._storage.nbytes
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return hooks.reduce_packed(self._storage.open("this Packed"), int(protocol))
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self.nbytes
+
+    def __repr__(self) -> str:
+        return f"<Packed of {self.nbytes} bytes>"
+
+
+def packed_in(storage: Storage) -> Packed:
+    """Return a new Packed for a buffer."""
+    packed = object.__new__(Packed)
+    packed._storage = storage
+    return packed
+
+
+class Contents(NamedTuple):
+    """A Packed, opened."""
+
+    nest: Any  # with each array as a Tensor that views the buffer
+    elements: Tensor  # the bytes of all those leaves
+    small_leaves: list[Tensor]  # those that are not worth holding the buffer for
+
+
+def unpack(packed: Packed, name: str) -> Contents:
+    """Return the contents of a Packed, which errors call `name`."""
+    memory = packed._storage.open(name)
+    try:
+        nest, leaves, elements = packed_format.read(memory)
+    except Exception as error:  # such as a class that this process cannot import
+        error.add_note(f"interop.to was unpickling the containers and other values of {name}")
+        raise
+    is_large = memory.nbytes >= LARGE_BATCH_BYTES
+    return Contents(nest, elements, [leaf for leaf in leaves if leaf.nbytes < SMALL_LEAF_BYTES] if is_large else [])

@@ -1,0 +1,124 @@
+"""Where a Packed's buffer lives, and how it goes through `multiprocessing`: as a handle if it can, and else inline.
+
+Every Packed is made here, so `multiprocessing` knows of the class before it meets one, and is not imported until then.
+"""
+
+import errno
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+from .._array import hooks
+from .._array.allocation import empty
+from .._system import segments
+from .._system.exiting import wait_at_exit
+from .._system.segment_pool import POOL, Lease
+from .convert import convert
+from .packed import LARGE_BATCH_BYTES, Packed, packed_in
+
+_IN_BAND_PROTOCOL = 4  # a reducer is not told its pickler's protocol
+
+
+class _Present:
+    """A buffer in this process. With a `lease`, a segment holds the same bytes."""
+
+    def __init__(self, memory: memoryview, lease: Lease | None = None) -> None:
+        self.memory, self.lease, self.nbytes = memory, lease, memory.nbytes
+
+    def open(self, name: str) -> memoryview:
+        self.lease = None  # writes do not reach the segment, so from now on it may be out of date
+        return self.memory
+
+    def reduce_for_process(self) -> tuple[Any, ...]:
+        lease = self.lease
+        handle = None if lease is None else POOL.issue_handle(lease)
+        if handle is None and (lease := _in_segment(self.nbytes, self.copy_to)) is not None:
+            handle = POOL.issue_handle(lease)
+        if handle is None:
+            return hooks.reduce_packed(self.memory, _IN_BAND_PROTOCOL)
+        return hooks.load_handle, tuple(handle)
+
+    def copy_to(self, memory: memoryview) -> None:
+        convert(self.memory, out=memory)
+
+
+class _Missing:
+    """A buffer whose handle could not be loaded. Each use tries again, as a lack of descriptors or memory may pass."""
+
+    def __init__(self, handle: segments.Handle) -> None:
+        self.handle, self.nbytes = handle, handle.nbytes
+        self.loaded: _Present | None = None
+        self.lock = threading.Lock()  # a handle loads only once
+
+    def load(self) -> _Present:
+        with self.lock:
+            if self.loaded is None:
+                self.loaded = _Present(segments.load(self.handle))
+            return self.loaded
+
+    def open(self, name: str) -> memoryview:
+        try:
+            return self.load().open(name)
+        except OSError as error:
+            raise _load_failure(name, self.handle, error) from error
+
+    def reduce_for_process(self) -> tuple[Any, ...]:
+        with suppress(OSError):
+            return self.load().reduce_for_process()
+        return hooks.load_handle, tuple(self.handle)  # an error here would end in a queue's thread, and reach nobody
+
+
+def _load_failure(name: str, handle: segments.Handle, error: OSError) -> Exception:
+    """Return the error for a batch that cannot be had."""
+    batch = f"{name} is a batch of {handle.nbytes} bytes from process {handle.process}"
+    if error.errno == errno.ENOMEM:
+        return MemoryError(f"{batch}, which there is no room to map; drop some batches, and try again")
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        return BufferError(f"{batch}, which takes two free descriptors to map; close some files, and try again")
+    return BufferError(
+        f"{batch}, and is gone or out of reach ({error.strerror}). Its sender must live until it is received, on the "
+        "same machine, as the same user and in the same process namespace; otherwise send pickle.dumps(packed)"
+    )
+
+
+def _in_segment(nbytes: int, write: Callable[[memoryview], None]) -> Lease | None:
+    """Write a batch to a segment, unless it is small or none can be had."""
+    leased = POOL.lease(nbytes) if nbytes >= LARGE_BATCH_BYTES else None
+    if leased is None:
+        return None
+    lease, writable = leased
+    write(writable)
+    return lease
+
+
+def from_writer(nbytes: int, write: Callable[[memoryview], None]) -> Packed:
+    """Return a Packed whose new buffer has been filled by `write`."""
+    if (lease := _in_segment(nbytes, write)) is not None:
+        return packed_in(_Present(lease.memory, lease))
+    memory = empty(nbytes, "uint8").as_bytes()
+    write(memory)
+    return from_bytes(memory)
+
+
+def from_bytes(memory: memoryview) -> Packed:
+    """Return a Packed that shares a finished buffer."""
+    return packed_in(_Present(memory))
+
+
+def from_handle(fields: tuple[Any, ...]) -> Packed:
+    """Return the Packed for a handle, even if its batch is gone: an error while unpickling would hang a Pool."""
+    handle = segments.Handle(*fields)
+    try:
+        return from_bytes(segments.load(handle))
+    except OSError:
+        return packed_in(_Missing(handle))
+
+
+def _reduce_for_process(packed: Packed) -> tuple[Any, ...]:
+    return packed._storage.reduce_for_process()
+
+
+ForkingPickler.register(Packed, _reduce_for_process)
+wait_at_exit(POOL)

@@ -1,0 +1,118 @@
+"""The segments that this process sends batches in: which to use again, and how many to keep."""
+
+import threading
+import weakref
+from dataclasses import dataclass, field
+
+from .processes import call_in_forked_children
+from .segments import Handle, Segment, can_share, descriptor_limit
+
+MAX_PENDING = 32  # segments whose batches are unsent or unloaded
+MAX_MAPPED = 8  # that are kept in the hope that their batches will be dropped
+MAX_IDLE = 4
+DESCRIPTOR_SHARE = 4  # the pool takes at most one in this many of the descriptors that the process may have
+
+
+@dataclass(eq=False)
+class _Entry:
+    segment: Segment
+    unsent: "weakref.ref[Lease] | None" = None  # the lease of its batch, until that is first sent
+    senders: dict[int, threading.Thread] = field(default_factory=dict)  # which thread last wrote a ticket to each slot
+
+    def is_pending(self) -> bool:
+        """Say whether the batch is yet to be sent or loaded, so that the segment must stay open."""
+        return (self.unsent is not None and self.unsent() is not None) or self.segment.has_tickets()
+
+
+@dataclass(eq=False)
+class Lease:
+    """One batch's use of a segment. `memory` is a private mapping, whose lock keeps other batches out."""
+
+    entry: _Entry
+    memory: memoryview
+
+
+class SegmentPool:
+    def __init__(self) -> None:
+        self._entries: list[_Entry] = []  # the most recently leased is last
+        self._lock = threading.Lock()
+        self._is_sending = True
+
+    def lease(self, nbytes: int) -> tuple[Lease, memoryview] | None:
+        """Return a lease and the memory to write its batch to, or None if no segment can be had."""
+        if not can_share():
+            return None
+        capacity = 1 << (nbytes - 1).bit_length()  # batches of similar sizes share segments; unused pages cost nothing
+        with self._lock:
+            try:
+                entry = self._take(capacity)
+                if entry is None:
+                    return None
+                writable = entry.segment.reserve(nbytes)
+                lease = Lease(entry, entry.segment.map_batch(nbytes))
+            except OSError:
+                return None
+            entry.unsent = weakref.ref(lease)
+            return lease, writable
+
+    def issue_handle(self, lease: Lease) -> Handle | None:
+        """Return a handle for one sending of a leased batch, or None if its segment can no longer serve for that."""
+        entry = lease.entry
+        with self._lock:
+            if entry.segment.is_closed or not (self._is_sending and can_share()):
+                return None
+            handle = entry.segment.issue_handle(lease.memory.nbytes)
+            if handle is not None:
+                entry.unsent, entry.senders[handle.slot] = None, threading.current_thread()
+            return handle
+
+    def stop_sending(self) -> None:
+        """Issue no more handles."""
+        with self._lock:
+            self._is_sending = False
+
+    def senders_of_unloaded(self) -> list[threading.Thread]:
+        """List, for each handle that is yet to be loaded, the thread that sent it."""
+        with self._lock:
+            return [
+                entry.senders[slot]
+                for entry in self._entries
+                for slot in entry.segment.taken_slots()
+                if slot in entry.senders
+            ]
+
+    def leave_to_parent(self) -> None:
+        """In a forked child, close the parent's segments. The batches that the child has inherited stay mapped."""
+        for entry in self._entries:
+            entry.segment.close()
+        self._entries, self._lock, self._is_sending = [], threading.Lock(), True
+
+    def _take(self, capacity: int) -> _Entry | None:
+        """Return an idle or a new segment of this capacity, and close those that there are too many of."""
+        idle: list[_Entry] = []
+        mapped: list[_Entry] = []
+        for entry in self._entries:
+            if not entry.is_pending():
+                (mapped if entry.segment.is_mapped() else idle).append(entry)
+        pending = len(self._entries) - len(idle) - len(mapped)
+
+        chosen = next((entry for entry in reversed(idle) if entry.segment.capacity == capacity), None)
+        spare = [entry for entry in idle if entry is not chosen]
+        for entry in spare[:-MAX_IDLE] + mapped[:-MAX_MAPPED]:
+            self._entries.remove(entry)
+            entry.segment.close()
+
+        if pending >= MAX_PENDING:
+            return None
+        if chosen is not None:
+            self._entries.remove(chosen)
+        elif len(self._entries) < descriptor_limit() // DESCRIPTOR_SHARE:
+            chosen = _Entry(Segment(capacity))
+        else:
+            return None
+        self._entries.append(chosen)
+        return chosen
+
+
+POOL = SegmentPool()
+call_in_forked_children(POOL.leave_to_parent)
