@@ -52,7 +52,7 @@ def describe_members(cls):
 def describe(name, member):
     if inspect.isclass(member):
         has_own = any(inspect.isfunction(getattr(member, method)) for method in ("__init__", "__new__"))
-        has_own &= name not in ("Checkpoint", "Weight")  # only `open` makes these
+        has_own &= name not in ("Checkpoint", "Packed", "Weight")  # only `open` and `pack` make these
         title, text = name + (signature(member) if has_own else ""), prose(member)
         if text.startswith(f"{name}("):  # a compiled class gives its signature in its docstring
             title, text = text.split("\n\n", 1)

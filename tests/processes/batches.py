@@ -1,17 +1,14 @@
 """What the tests of `pack` share: numbered batches, and ways to see the segments of a process."""
 
 import contextlib
-import functools
 import os
 import pickle
-import sys
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import numpy as np
 
 import interop
-from support import run_python
 
 START_METHODS = ["fork", "forkserver", "spawn"]
 LARGE = 80_000  # float32 elements, which is enough for a segment
@@ -68,22 +65,3 @@ def segment_under(array):
 
 def segment_of(packed):
     return segment_under(interop.to(packed, "numpy")["x"])
-
-
-def call_of(function, **arguments):
-    """Return the code that calls a function of these tests in a new interpreter."""
-    module = f"processes.{Path(function.__code__.co_filename).stem}"
-    return (
-        f"import inspect, sys; sys.path[:] = {sys.path!r}; import {module}; "
-        f"inspect.unwrap({module}.{function.__name__})(**{arguments!r})"
-    )
-
-
-def in_new_process(test):
-    """Run a test in an interpreter of its own, which has no segments yet, and no threads to make a fork unsafe."""
-
-    @functools.wraps(test)
-    def run(**arguments):
-        run_python(call_of(test, **arguments))
-
-    return run

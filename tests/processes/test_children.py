@@ -11,10 +11,9 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import interop
-from processes.batches import START_METHODS, in_new_process, make, open_segments, segment_of, send, tag_of
-from support import needs_linux
+from processes.batches import START_METHODS, make, open_segments, segment_of, send, tag_of
+from processes.isolation import in_new_process
 
-pytestmark = needs_linux
 each_start_method = pytest.mark.parametrize("method", START_METHODS)
 
 

@@ -5,6 +5,7 @@ import ctypes
 import multiprocessing
 import os
 import pickle
+import resource
 import shutil
 import subprocess
 import sys
@@ -15,9 +16,7 @@ import pytest
 import interop
 from processes.batches import (
     LARGE,
-    call_of,
     deliver,
-    in_new_process,
     is_handle,
     make,
     open_segments,
@@ -26,10 +25,8 @@ from processes.batches import (
     send,
     tag_of,
 )
-from support import needs_linux, on_threads
-
-pytestmark = needs_linux
-resource = pytest.importorskip("resource")
+from processes.isolation import call_of, in_new_process
+from support import on_threads
 
 
 @contextlib.contextmanager
