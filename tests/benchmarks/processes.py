@@ -1,6 +1,7 @@
 """Batches from two running workers. One call is an epoch, in which each batch is read once, as torch tensors."""
 
 import multiprocessing
+import weakref
 from collections import deque
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -46,7 +47,7 @@ def from_a_loader(size, small_leaves):
 
 
 def from_a_pool(size):
-    pool = ProcessPoolExecutor(WORKERS, multiprocessing.get_context("fork"))  # its workers end when it is dropped
+    pool = ProcessPoolExecutor(WORKERS, multiprocessing.get_context("fork"))
 
     def epoch(contender):
         waiting, seen = deque(), []
@@ -56,6 +57,7 @@ def from_a_pool(size):
                 seen.append(read_batch(contender, waiting.popleft().result()))
         return seen + [read_batch(contender, task.result()) for task in waiting]
 
+    weakref.finalize(epoch, pool.shutdown)
     return {contender: partial(epoch, contender) for contender in ("interop", "NumPy")}
 
 
