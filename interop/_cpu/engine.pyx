@@ -80,7 +80,10 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
         locate(plan, &cursor)
         if part:
             cursor.offsets[OUT] += part * plan.part_stride
-        run_tile(plan, &cursor, scratch)
+        if moves_whole_planes(plan):
+            first += move_planes(plan, &cursor, last - first) - 1
+        else:
+            run_tile(plan, &cursor, scratch)
         advance(plan.job, &cursor)
         first += 1
     if plan.stream and plan.isa.finish_streaming:
@@ -146,6 +149,31 @@ cdef void move_tile(const Plan* plan, Cursor* cursor, int operand, char* dst, co
         return  # a broadcast input, whose last tile was the same. An output's tiles are all in different places.
     access.mover(&tile)
     held[0] = tile
+
+
+cdef inline bint moves_whole_planes(const Plan* plan) noexcept nogil:
+    """Say whether each tile is only moved, and is all of the last two axes, as a line of a small image is."""
+    cdef const Job* job = plan.job
+    cdef const Axis* plane = &job.axes[job.ndim - 2]
+    return (
+        plan.moves_only and job.ndim > 2 and min(plan.row_axis, plan.col_axis) == job.ndim - 2 and not job.picks
+        and plane[0].tile == plane[0].extent and plane[1].tile == plane[1].extent
+    )
+
+
+cdef int64_t move_planes(const Plan* plan, Cursor* cursor, int64_t most) noexcept nogil:
+    """Move up to `most` tiles along the next axis, and return how many. The cursor is left at the last of them."""
+    cdef const Job* job = plan.job
+    cdef const Axis* along = &job.axes[job.ndim - 3]
+    cdef int64_t count = min(most, along.extent - cursor.index[job.ndim - 3])
+    cdef Tile tile = plan.access[SOURCE].tile
+    tile.dst, tile.src = job.data[OUT] + cursor.offsets[OUT], job.data[SOURCE] + cursor.offsets[SOURCE]
+    plan.access[SOURCE].mover(&tile)
+    for _ in range(count - 1):
+        tile.dst, tile.src = tile.dst + along.strides[OUT], tile.src + along.strides[SOURCE]
+        plan.access[SOURCE].mover(&tile)
+    cursor.index[job.ndim - 3] += count - 1
+    return count
 
 
 cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexcept nogil:

@@ -19,6 +19,10 @@ from .runtime cimport active_isa, choose_mover, thread_count
 from .slivers cimport filter_sliver
 from .strips cimport Strip, locate_strip, write_band
 
+
+cdef extern from * nogil:
+    void __builtin_prefetch(const void* address, int for_writing, int locality)
+
 cdef enum:
     CACHE_LINE = 64
     SOURCE_STRIP_BYTES = 1536  # of a row; these keep a task's buffers in the second-level cache
@@ -190,7 +194,7 @@ cdef void pick_rows(const Strip* strip, int64_t top, int64_t bottom) noexcept no
                 weights[tap][row] = <uint16_t>(entry_of(down, top + row)[ENTRY_WEIGHTS] >> 16 * tap)
             stage_rows(strip, strip.staged, 0, count, offsets)
             turn_staged(strip, strip.turned + tap * strip.turned_bytes)
-        resize_across(strip, strip.resized, &weights[0][0])
+        resize_across(strip, strip.resized, &weights[0][0], 0, 0)
         write_band(strip, top, count)
         top += count
 
@@ -200,6 +204,7 @@ cdef void filter_rows(const Strip* strip, int64_t top, int64_t bottom) noexcept 
     cdef const Filter* down = &strip.work.filters[DOWN]
     cdef bint is_first = strip.work.is_vertical_first
     cdef int64_t pitch = window_pitch(strip), held = 0, row = top, count, end = end_of_taps(down, bottom - 1)
+    cdef int64_t coming
     cdef Weighing w
     w.src, w.origin, w.taps, w.src_step, w.dst_step = strip.window, first_tap(down, top), down.taps, pitch, pitch
     w.bytes = round_up(strip.staged_bytes if is_first else strip.channels * strip.width)
@@ -220,12 +225,13 @@ cdef void filter_rows(const Strip* strip, int64_t top, int64_t bottom) noexcept 
             stage_rows(strip, strip.window + held * pitch if is_first else strip.staged, w.origin + held, count, NULL)
             if not is_first:
                 turn_staged(strip, strip.turned)
-                resize_across(strip, strip.window + held * pitch, NULL)
+                coming = min(<int64_t>LINE_ROWS, end - (w.origin + held + count)) if strip.keeps_pixels else 0
+                resize_across(strip, strip.window + held * pitch, NULL, w.origin + held + count, coming)
             held += count
         if row == min(bottom, top + LINE_ROWS):
             if is_first:
                 turn_staged(strip, strip.turned)
-                resize_across(strip, strip.resized, NULL)
+                resize_across(strip, strip.resized, NULL, 0, 0)
             write_band(strip, top, row - top)
             top = row
 
@@ -262,16 +268,34 @@ cdef inline void turn_staged(const Strip* strip, char* to) noexcept nogil:
     turn(strip, to, max(strip.staged_bytes, 16), LINE_ROWS, LINE_ROWS, strip.staged, strip.staged_pitch)
 
 
-cdef void resize_across(const Strip* strip, char* to, const uint16_t* row_weights) noexcept nogil:
-    """From the turned rows."""
+cdef inline void prefetch_row(const Strip* strip, int64_t row) noexcept nogil:
+    cdef const char* start = strip.corners[SOURCE] + row * strip.work.filters[DOWN].stride
+    cdef int64_t line
+    for line in range(divide_up(strip.staged_bytes, CACHE_LINE)):
+        __builtin_prefetch(start + line * CACHE_LINE, 0, 2)  # into the second-level cache
+
+
+cdef void resize_across(
+    const Strip* strip, char* to, const uint16_t* row_weights, int64_t next_row, int64_t coming
+) noexcept nogil:
+    """Resize the turned rows. Meanwhile, fetch the `coming` rows of the source from `next_row` on into the cache."""
     cdef const Filter* across = &strip.work.filters[ACROSS]
+    cdef int64_t pieces = max(divide_up(coming, strip.channels), 1), done, piece_width = divide_up(strip.width, pieces)
+    cdef int64_t end_row = next_row + coming
     cdef Weighing w
     cdef int k
-    w.entries, w.origin, w.taps = entry_of(across, strip.left), strip.origin, across.taps
-    w.lines, w.bytes, w.below, w.row_weights = strip.width, LINE_ROWS, strip.turned_bytes, row_weights
+    w.origin, w.taps = strip.origin, across.taps
+    w.bytes, w.below, w.row_weights = LINE_ROWS, strip.turned_bytes, row_weights
     w.src_step, w.dst_step = strip.staged_step * LINE_ROWS, strip.pixel_step * LINE_ROWS
-    for k in range(strip.channels):
-        w.src = strip.turned + strip.staged_offsets[k] * LINE_ROWS
-        w.dst = strip.columns + k * strip.channel_step * LINE_ROWS
-        (strip.isa.blend_lines if strip.work.is_opencv else strip.isa.weigh_lines)(&w)
+    done = 0
+    while done < strip.width:
+        w.entries, w.lines = entry_of(across, strip.left + done), min(piece_width, strip.width - done)
+        for k in range(strip.channels):
+            if next_row < end_row:
+                prefetch_row(strip, next_row)
+                next_row += 1
+            w.src = strip.turned + strip.staged_offsets[k] * LINE_ROWS
+            w.dst = strip.columns + (k * strip.channel_step + done * strip.pixel_step) * LINE_ROWS
+            (strip.isa.blend_lines if strip.work.is_opencv else strip.isa.weigh_lines)(&w)
+        done += piece_width
     turn(strip, to, LINE_ROWS, round_up(strip.channels * strip.width), strip.resized_pitch, strip.columns, LINE_ROWS)

@@ -86,6 +86,8 @@ INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
     return (vu32)_mm256_set_m128i(load128(from + distance), load128(from));
 }
 
+INLINE vu32 reverse_segments(vu32 x) { return (vu32)_mm256_permute2x128_si256((__m256i)x, (__m256i)x, 1); }
+
 #include "table.h"
 
 #if defined(__clang__)

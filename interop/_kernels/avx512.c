@@ -95,6 +95,8 @@ INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
     return (vu32)JOIN_HALVES(low, high);
 }
 
+INLINE vu32 reverse_segments(vu32 x) { return (vu32)_mm512_shuffle_i64x2((__m512i)x, (__m512i)x, 0x1B); }
+
 #include "table.h"
 
 #if defined(__clang__)

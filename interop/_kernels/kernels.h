@@ -196,7 +196,7 @@ typedef struct {
     void (*decode_codes)(const CodeRun *);
     void (*run_formula)(const Formula *, const FormulaRun *);
     Mover move_elements, pick_columns;
-    Mover transpose, shuffle_runs, shuffle_pixels, deinterleave, interleave; /* NULL without vector shuffles */
+    Mover transpose, shuffle_runs, shuffle_pixels, mirror_pixels, deinterleave, interleave; /* NULL without shuffles */
     void (*weigh_lines)(const Weighing *), (*blend_lines)(const Weighing *);
     void (*multiply_block)(Product *), (*multiply_by_vectors)(Product *);
     size_t thin_side; /* a product with a side no longer than this is quicker on those two than through BLAS */

@@ -234,15 +234,37 @@ static void deinterleave(const Tile *tile) {
 
 /* Each row is a pixel, whose channels are picked or reordered. */
 static void shuffle_pixels(const Tile *tile) {
-    const size_t done = FOR_VECTORS(tile->shuffle->vectors, shuffle_to_pixels, tile);
-    if (tile->itemsize > 1) {
-        move_remainder(tile, done, 0);
+    move_remainder(tile, FOR_VECTORS(tile->shuffle->vectors, shuffle_to_pixels, tile), 0);
+}
+
+INLINE void mirror_sized_pixels(const Tile *tile, size_t size) {
+    const size_t step = VECTOR_BYTES / size, reach = 1 + (VECTOR_BYTES + size - 2) / size, rows = tile->rows;
+    if (rows <= reach) {
+        move_elements(tile);
         return;
     }
-    /* A small image has a tile for each short line, so the general mover's set-up would show. */
-    for (size_t row = done; row < tile->rows; row++)
-        for (size_t col = 0; col < tile->cols; col++)
-            tile->dst[row * tile->cols + col] = tile->src[(ptrdiff_t)row * tile->src_row + column_offset(tile, col)];
+    const vu32 lower = load((const char *)tile->shuffle->masks);
+    const vu32 upper = load((const char *)tile->shuffle->masks + MAX_SHUFFLE_VECTORS * SHUFFLE_BYTES);
+    const char *src = tile->src;
+    char *dst = tile->dst;
+    /* The loads reach into the pixels on either side, so those at the ends are moved singly. */
+    const size_t last = rows - reach;
+    memcpy(dst, src, size);
+    for (size_t next = 1; next < last + step; next += step) {
+        const size_t at = MIN(next, last) * size;
+        const char *window = src - at - (VECTOR_BYTES - 1);
+        /* Processors do not foresee the next line of a mirrored image, so it is fetched upwards meanwhile. */
+        __builtin_prefetch((const void *)((uintptr_t)src + at));
+        store(dst + at, shuffle_segments(reverse_segments(load(window)), lower) |
+                            shuffle_segments(reverse_segments(load(window + 2 * (size - 1))), upper));
+    }
+    for (size_t row = last + step; row < rows; row++) memcpy(dst + row * size, src - row * size, size);
+}
+
+/* Each row is a dense pixel of 3 or 6 bytes, and the pixels run backwards. No segment holds whole ones of these. */
+static void mirror_pixels(const Tile *tile) {
+    if (tile->dst_row == 3) mirror_sized_pixels(tile, 3);
+    else mirror_sized_pixels(tile, 6);
 }
 
 INLINE size_t interleave_planes(size_t planes, const Tile *tile) {

@@ -90,6 +90,8 @@ INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
     return load(from);
 }
 
+INLINE vu32 reverse_segments(vu32 x) { return x; }
+
 #define ZIP(suffix, type) (vu32)(high ? vzip2q_##suffix((type)a, (type)b) : vzip1q_##suffix((type)a, (type)b))
 
 INLINE vu32 zip(vu32 a, vu32 b, size_t itemsize, bool high) {

@@ -61,6 +61,18 @@ static void plan_interleave(Shuffle *shuffle, size_t itemsize, size_t planes) {
                 shuffle->masks[to / SHUFFLE_BYTES * planes + plane][to % SHUFFLE_BYTES] = (uint8_t)(item + byte);
 }
 
+/* Each byte of a mirrored line lies within two pixels of where reversing all the bytes would have found it. So it is in
+ * one of two windows that far apart, with their segments reversed. Each window has a mask for the widest vector. */
+static void plan_mirror(Shuffle *shuffle, size_t pixel_bytes) {
+    memset(shuffle->masks, NO_BYTE, sizeof shuffle->masks);
+    for (size_t to = 0; to < MAX_WINDOW; to++) {
+        const size_t from = SHUFFLE_BYTES - 1 - to % SHUFFLE_BYTES + 2 * (to % pixel_bytes);
+        const bool is_upper = from >= SHUFFLE_BYTES;
+        shuffle->masks[is_upper * MAX_SHUFFLE_VECTORS + to / SHUFFLE_BYTES][to % SHUFFLE_BYTES] =
+            (uint8_t)(is_upper ? from - 2 * (pixel_bytes - 1) : from);
+    }
+}
+
 Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle) {
     const ptrdiff_t itemsize = (ptrdiff_t)tile->itemsize;
     if (!isa->transpose || tile->dst_col != itemsize || tile->rows * tile->cols < WORTH_A_SHUFFLE)
@@ -68,6 +80,11 @@ Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle 
 
     const size_t row_bytes = tile->cols * tile->itemsize;
     const bool to_pixels = tile->dst_row == (ptrdiff_t)row_bytes && !tile->row_offsets && tile->rows > tile->cols;
+    const bool is_mirror = tile->src_row == -tile->dst_row && tile->src_col == itemsize && !tile->col_offsets;
+    if (to_pixels && is_mirror && (row_bytes == 3 || row_bytes == 6) && tile->rows > MAX_WINDOW / row_bytes + 1) {
+        plan_mirror(shuffle, row_bytes);
+        return isa->mirror_pixels;
+    }
     if (to_pixels && row_bytes <= SHUFFLE_BYTES &&
         plan_gather(shuffle, TO_PIXELS, tile->itemsize, tile->src_row, tile->cols, tile->col_offsets, tile->src_col))
         return isa->shuffle_pixels;

@@ -65,6 +65,7 @@ OPEN_TABLE(ISA)
     .transpose = transpose,
     .shuffle_runs = shuffle_runs,
     .shuffle_pixels = shuffle_pixels,
+    .mirror_pixels = mirror_pixels,
     .deinterleave = deinterleave,
     .interleave = interleave,
 #endif

@@ -107,6 +107,7 @@ int main(int argc, char **argv) {
         {"move_elements", best->move_elements, 0},   {"transpose", best->transpose, 0},
         {"shuffle_runs", best->shuffle_runs, 0},     {"shuffle_pixels", best->shuffle_pixels, 0},
         {"interleave", best->interleave, 0},         {"deinterleave", best->deinterleave, 0},
+        {"mirror_pixels", best->mirror_pixels, 0},
     };
     source_room = guarded_room();
     for (int k = 0; k < 2; k++) rooms[k] = guarded_room();

@@ -107,7 +107,7 @@ def emulated(tmp_path_factory, flags):
 def assert_everything_ran(digests, tiles):
     assert {"copy1", "float32_to_float8", "fma_bfloat16", "survey_uint64", "q6_k", "resampling"} <= digests.keys()
     assert "opcode_gelu" in digests
-    assert len(tiles) == 6
+    assert len(tiles) == 7
     assert all(int(count) > 100 for count in tiles.values()), tiles
 
 
