@@ -1,7 +1,10 @@
 """The pickled forms. Stored pickles name this module and what is in it, so they must never move or change."""
 
+import functools
+import importlib
 import pickle
 from collections.abc import Iterable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ._array.dtype import DType, as_dtype
@@ -20,6 +23,7 @@ __all__ = [
     "ChannelError",
     "load_dtype",
     "load_handle",
+    "load_inline",
     "load_layout",
     "load_packed",
     "load_tensor",
@@ -75,8 +79,6 @@ def load_packed(version: int, *fields: Any) -> "Packed":
     """Return a stored Packed, after checking that its bytes are those that were stored."""
     import zlib
 
-    from ._ops.sending import from_bytes
-
     if version != PACKED_FORMAT_VERSION:
         raise ValueError(f"this Packed was pickled in format {version!r}; upgrade array-interop to load it")
     nbytes, checksum, payload = fields
@@ -86,14 +88,22 @@ def load_packed(version: int, *fields: Any) -> "Packed":
     memory = _fit_for_use(stored, payload).as_bytes()
     if zlib.crc32(memory) != checksum:
         raise ValueError("this pickled Packed is damaged: its bytes have changed, and do not match their checksum")
-    return from_bytes(memory)
+    return _sending().from_bytes(memory)  # type: ignore[no-any-return]
 
 
 def load_handle(*fields: Any) -> "Packed":
     """Return the Packed that another process has sent. A handle is never stored, so its fields have no version."""
-    from ._ops.sending import from_handle
+    return _sending().from_handle(fields)  # type: ignore[no-any-return]
 
-    return from_handle(fields)
+
+def load_inline(payload: bytes) -> "Packed":
+    """Return the Packed that another process has sent as bytes. Those are never stored, so they need no checksum."""
+    return _sending().from_bytes(convert(payload).as_bytes())  # type: ignore[no-any-return]
+
+
+@functools.cache  # an import statement would take as long as loading a small batch
+def _sending() -> ModuleType:
+    return importlib.import_module("interop._ops.sending")
 
 
 def load_dtype(name: str) -> DType:

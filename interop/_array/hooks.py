@@ -9,4 +9,5 @@ reduce_tensor: Callable[..., Any]  # Tensor.__reduce_ex__
 load_dtype: Callable[..., Any]  # DType.__reduce__
 load_layout: Callable[..., Any]  # Layout.__reduce__
 reduce_packed: Callable[..., tuple[Any, ...]]  # Packed.__reduce_ex__
-load_handle: Callable[..., Any]  # a Packed's form in multiprocessing
+load_handle: Callable[..., Any]  # a Packed's two forms in multiprocessing
+load_inline: Callable[..., Any]

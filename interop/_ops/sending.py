@@ -18,8 +18,6 @@ from .._system.segment_pool import POOL, Lease
 from .convert import convert
 from .packed import LARGE_BATCH_BYTES, Packed, packed_in
 
-_IN_BAND_PROTOCOL = 4  # a reducer is not told its pickler's protocol
-
 
 class _Present:
     """A buffer in this process. With a `lease`, a segment holds the same bytes."""
@@ -37,7 +35,7 @@ class _Present:
         if handle is None and (lease := _in_segment(self.nbytes, self.copy_to)) is not None:
             handle = POOL.issue_handle(lease)
         if handle is None:
-            return hooks.reduce_packed(self.memory, _IN_BAND_PROTOCOL)
+            return hooks.load_inline, (bytes(self.memory),)
         return hooks.load_handle, tuple(handle)
 
     def copy_to(self, memory: memoryview) -> None:
