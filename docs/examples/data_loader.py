@@ -1,61 +1,106 @@
-"""Photographs of different sizes, in BGR, to padded and normalised bfloat16 batches, in a DataLoader's workers.
+"""A training loader, from JPEG files to augmented and normalised batches, beside the plain Pillow and torch route.
 
 The photographs ship with scikit-image, whose `skimage.data` credits each one.
 """
 
+import math
+import tempfile
+import time
+from pathlib import Path
+
 import numpy as np
 import skimage.data
 import torch
+from PIL import ExifTags, Image, ImageOps
 from torch.utils.data import DataLoader, Dataset
 
 import interop
-from interop import profiling
 
-MEAN = np.array([0.485, 0.456, 0.406])
-STD = np.array([0.229, 0.224, 0.225])
+MEAN = 255 * np.float32([0.485, 0.456, 0.406])
+SCALE = 1 / (255 * np.float32([0.229, 0.224, 0.225]))
+SIZE = 224
+IMAGES_TO_AN_EPOCH = 1024
+
+
+def write_jpegs(folder):
+    """Save photographs as a real collection has them: in colour, grey and CMYK, and one that a camera held sideways."""
+    names = ("astronaut", "chelsea", "coffee", "rocket")
+    photos = [Image.fromarray(getattr(skimage.data, name)()) for name in names]
+    for index, photo in enumerate([*photos * 7, photos[0].convert("L"), photos[1].convert("CMYK")]):
+        photo.save(folder / f"{index}.jpg")
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    photos[2].transpose(Image.Transpose.ROTATE_90).save(folder / "sideways.jpg", exif=exif)
+    return sorted(folder.iterdir())
+
+
+def open_upright(path):
+    with Image.open(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)  # this also decodes it
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def random_box(width, height, rng):
+    """Return the left, top, right and bottom of a crop of 8 to 100% of the area, and of nearly square shape."""
+    area, aspect = width * height * rng.uniform(0.08, 1), math.exp(rng.uniform(-0.29, 0.29))
+    across, down = min(round(math.sqrt(area * aspect)), width), min(round(math.sqrt(area / aspect)), height)
+    left, top = rng.integers(width - across + 1), rng.integers(height - down + 1)
+    return left, top, left + across, top + down
 
 
 class Photographs(Dataset):
-    names = ("astronaut", "chelsea", "coffee", "rocket")
+    def __init__(self, paths, augment):
+        self.paths, self.augment = paths, augment
 
     def __len__(self):
-        return len(self.names)
+        return IMAGES_TO_AN_EPOCH
 
     def __getitem__(self, index):
-        """uint8 pixels in the order in which OpenCV decodes them: blue, green, red."""
-        return interop.to_torch(getattr(skimage.data, self.names[index])()[..., ::-1])
+        # Seeded by the index so that the two routes can be compared. Training would mix in the epoch.
+        rng, label = np.random.default_rng(index), index % len(self.paths)
+        image = open_upright(self.paths[label])
+        return self.augment(image, random_box(*image.size, rng), rng.random() < 0.5), label
 
 
-def collate(photographs):
-    """Runs in a worker, so the profile travels back with the batch."""
-    with profiling.record() as profile, profiling.annotate("collate"):
-        batch = interop.stack(
-            photographs,
-            "bfloat16",
-            layout="HWC->CHW",
-            channels=(2, 1, 0),
-            subtract=255 * MEAN,
-            scale=1 / (255 * STD),
-            pad=0,
-        )
-    return batch, profile
+def augment_as_view(image, box, flips):
+    """Crop and flip without touching a pixel."""
+    left, top, right, bottom = box
+    crop = interop.view(image)[top:bottom, left:right]
+    return crop[:, ::-1] if flips else crop
+
+
+def collate(samples):
+    """Resize, normalise and stack in one pass, and put the batch where the trainer can map it."""
+    crops, labels = zip(*samples, strict=True)
+    images = interop.stack(crops, "float32", layout="HWC->CHW", resize=(SIZE, SIZE), subtract=MEAN, scale=SCALE)
+    return interop.pack((images, np.array(labels)))
+
+
+def augment_with_pillow(image, box, flips):
+    crop = ImageOps.mirror(image.crop(box)) if flips else image.crop(box)
+    pixels = torch.from_numpy(np.array(crop.resize((SIZE, SIZE), Image.Resampling.BILINEAR)))
+    planes = pixels.permute(2, 0, 1).contiguous().float()
+    return planes.sub_(torch.from_numpy(MEAN)[:, None, None]).mul_(torch.from_numpy(SCALE)[:, None, None])
+
+
+def time_an_epoch(name, loader):
+    """Print the loader's speed, and return its last batch."""
+    for _ in loader:  # which starts the workers
+        pass
+    start = time.perf_counter()
+    for batch in loader:
+        images, labels = interop.to(batch, "torch")
+    print(f"{name}: {IMAGES_TO_AN_EPOCH / (time.perf_counter() - start):.0f} images a second")
+    return images, labels
 
 
 def main():
-    photographs = Photographs()
-    loader = DataLoader(photographs, batch_size=2, num_workers=2, collate_fn=collate)
-    images = []
-    for batch, profile in loader:
-        print(tuple(batch.shape), batch.dtype)
-        print(profile)
-        images += batch
-
-    # The same steps, one at a time, give the same images.
-    for index, image in enumerate(images):
-        rgb = photographs[index].numpy()[..., ::-1]
-        expected = torch.zeros(image.shape)
-        expected[:, : rgb.shape[0], : rgb.shape[1]] = torch.from_numpy((rgb / 255 - MEAN) / STD).permute(2, 0, 1)
-        torch.testing.assert_close(image, expected.bfloat16())
+    options = {"batch_size": 32, "num_workers": 2, "persistent_workers": True}
+    with tempfile.TemporaryDirectory() as folder:
+        paths = write_jpegs(Path(folder))
+        plain = time_an_epoch("Pillow and torch", DataLoader(Photographs(paths, augment_with_pillow), **options))
+        ours = time_an_epoch("interop", DataLoader(Photographs(paths, augment_as_view), collate_fn=collate, **options))
+    torch.testing.assert_close(ours, plain, rtol=0, atol=0)
 
 
 if __name__ == "__main__":
