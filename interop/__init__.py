@@ -25,7 +25,7 @@ from ._exchange.buffers import from_buffer
 from ._exchange.handover import explain, to_cupy, to_jax, to_like, to_numpy, to_torch
 from ._exchange.views import is_column_major, is_row_major, may_share_memory, split, view
 from ._ops.convert import contiguous, convert
-from ._ops.resize import Resize
+from ._ops.resizing_options import Resize
 
 if _typing.TYPE_CHECKING:
     from . import blocks, checkpoints, half, npy, profiling, safetensors, shapes, testing, vision

@@ -20,10 +20,9 @@ from ._array.tensor cimport (DEVICE_GUARD, HOST, Tensor, check_open, is_row_majo
 from ._plan.job cimport (BLOCK_OPERANDS, OUT, SOURCE, Axis, BlockWork, Job, add_input, copy_job, count_work, divide_up,
                          face_forwards, is_dense_operand, is_output, narrow_axis, simplify_axes, start_axis, start_job)
 from ._plan.program cimport Program, copying, copying_items
-from ._plan.resized cimport (ACROSS, DOWN, Filter, Resampling, ResizedJob, end_of_taps, first_tap, only_picks,
-                             weight_of, word_of)
-from ._plan.weights cimport Weights
-from ._system.gil cimport Turn, begin_turn, end_turn
+from ._plan.resizing cimport (ACROSS, DOWN, Filter, Resizing, ResizedJob, Weights, end_of_taps, first_tap, only_picks,
+                              weight_of, word_of)
+from ._system.gil cimport CriticalSection, begin_critical_section, end_critical_section
 
 # 3. What the host does for it: running a Program, lending its threads, and reading and returning users' arrays.
 from ._host cimport (HOST_BACKEND, Destination, HostCode, cast_on_host, code_for_host, conversion_options,

@@ -9,7 +9,7 @@ from ._ops.nests import is_nest
 from ._ops.to import move
 from ._pickling import publish
 from ._plan import steps
-from ._plan.blocks import BLOCK_FORMATS
+from ._plan.backend import BLOCK_FORMATS
 from ._plan.program import Program
 from ._plan.route import expand_casts, fits_float32
 from ._system.processes import call_in_forked_children

@@ -18,7 +18,7 @@ from ._ops.operands import cast_tensor, check_real, number_tensor
 from ._ops.quantize import scaling_for_range
 from ._ops.reductions import find_range
 from ._ops.result import Result
-from ._plan.blocks import BLOCK_FORMATS
+from ._plan.backend import BLOCK_FORMATS
 from ._plan.program import Program, casting
 from ._plan.route import FLOAT32, FLOAT64
 from ._plan.steps import InverseScale

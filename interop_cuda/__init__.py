@@ -2,16 +2,15 @@
 
 from interop._device import publish as _publish
 
+from ._backend import to_cuda_buffer
 from ._batch import BATCH_RECORD, export_batch
-from ._buffer import CudaBuffer, as_cuda_buffer, empty
+from ._buffer import CudaBuffer, as_cuda_buffer, empty, empty_cache, memory_info
 from ._memory.pinned import pinned_empty
 from ._prefetch import prefetch
 from ._runtime.devices import device_count, is_available
 from ._runtime.errors import CudaError
 from ._runtime.events import Event
 from ._runtime.streams import Stream
-from ._upload import to_cuda_buffer
-from ._usage import empty_cache, memory_info
 
 __all__ = [
     "BATCH_RECORD",

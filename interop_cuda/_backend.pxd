@@ -2,7 +2,7 @@ cimport cython
 
 from interop._device cimport Job, Program, Target
 
-from ._memory.workspace cimport Workspace
+from ._memory.owners cimport Workspace
 from ._runtime.streams cimport Queue
 
 

@@ -17,8 +17,8 @@ import numpy
 
 from interop import TensorBatch
 
+from ._backend import to_cuda_buffer
 from ._buffer import empty
-from ._upload import to_cuda_buffer
 
 cdef enum:
     RECORD_RANK = 15

@@ -1,6 +1,6 @@
 from interop._device cimport BlockWork, Job, Program
 
-from ._memory.workspace cimport Workspace
+from ._memory.owners cimport Workspace
 
 
 cdef int code_on_device(Workspace space, Program program, Job* job, const BlockWork* work) except -1

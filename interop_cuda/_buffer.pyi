@@ -1,4 +1,4 @@
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from interop import Layout, Tensor
 
@@ -20,3 +20,11 @@ def empty(
     shape: Any, dtype: Any, *, layout: Layout | str | None = None, device: object = None, stream: object = None
 ) -> CudaBuffer: ...
 def as_cuda_buffer(x: Any, *, stream: object = None) -> CudaBuffer: ...
+
+class MemoryInfo(NamedTuple):
+    in_use: int
+    cached: int
+    pinned: int
+
+def memory_info() -> MemoryInfo: ...
+def empty_cache() -> None: ...

@@ -1,17 +1,23 @@
-"""CudaBuffer, and the ways to get one without an upload."""
+"""CudaBuffer, the ways to get one without an upload, and the functions that report and release memory."""
 cimport cython
 
 from interop._device cimport (DEVICE_GUARD, HOST, OPAQUE, Destination, check_open, describe_new, destination_for,
                               is_row_major_tensor, name_publicly, nbytes_of, note_copy, same_view, view_array)
 
+from ._jit.kernels cimport unload_dropped
 from ._memory.ordering cimport move_home, ready_event_of
-from ._memory.owners cimport allocate_from_pool, memory_of
-from ._memory.pinned cimport is_pinned
-from ._memory.workspace cimport Workspace, workspace_on
-from ._runtime.devices cimport OnDevice, Scope, enter_device, get_device, leave_device, parse_device
+from ._memory.owners cimport Workspace, allocate_from_pool, memory_of, workspace_on
+from ._memory.pinned cimport free_dropped, is_pinned, pinned_bytes
+from ._memory.pool cimport pool_usage, release_idle
+from ._memory.staging cimport free_idle_slots
+from ._runtime.devices cimport (OnDevice, Scope, enter_device, get_device, leave_device, parse_device, started_devices,
+                                synchronize_device)
 from ._runtime.driver cimport start_driver
-from ._runtime.streams cimport Queue, queue_on
+from ._runtime.events cimport destroy_spare_events, release_finished
+from ._runtime.streams cimport Queue, destroy_dropped_streams, queue_on
 from ._transfer.download cimport receive, receive_later
+
+from collections import namedtuple
 
 
 @cython.no_gc
@@ -129,3 +135,37 @@ def as_cuda_buffer(x, *, stream=None):
     if stream is not None:
         move_home(buffer, queue_on(stream, get_device(buffer.device_index)))
     return buffer
+
+
+MemoryInfo = namedtuple("MemoryInfo", "in_use cached pinned", module="interop_cuda._pickling")
+
+
+def memory_info():
+    """Bytes over all devices: device memory `in_use` by buffers or `cached` for reuse, and `pinned` host memory."""
+    in_use = cached = 0
+    for device in started_devices():
+        with OnDevice(device):
+            release_finished()
+            device_in_use, device_cached = pool_usage(device)
+        in_use += device_in_use
+        cached += device_cached
+    return MemoryInfo(in_use, cached, pinned_bytes())
+
+
+def empty_cache():
+    """Wait for the GPUs, then give the driver back all memory that no live array uses."""
+    devices = started_devices()
+    for device in devices:  # pending work may be the last holder of some memory
+        synchronize_device(device)
+    for device in devices:
+        with OnDevice(device):
+            release_finished()
+            release_idle(device)
+    with cython.critical_section(DEVICE_GUARD):
+        free_idle_slots()
+        free_dropped(0)
+    for device in devices:
+        with OnDevice(device):
+            destroy_dropped_streams(device)
+            destroy_spare_events(device)
+            unload_dropped(device)

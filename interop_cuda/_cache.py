@@ -1,5 +1,5 @@
 """Where the pickles of version 0.1 look for MemoryInfo."""
 
-from ._usage import MemoryInfo
+from ._buffer import MemoryInfo
 
 __all__ = ["MemoryInfo"]

@@ -1,5 +1,5 @@
 """Where pickles look for the classes that reach users without having a public name. It must never move."""
 
-from ._usage import MemoryInfo
+from ._buffer import MemoryInfo
 
 __all__ = ["MemoryInfo"]

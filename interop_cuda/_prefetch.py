@@ -8,10 +8,10 @@ from typing import Any, SupportsIndex
 from interop import Layout
 from interop._device import is_nest, move, target_named
 
+from ._backend import to_cuda_buffer
 from ._buffer import as_cuda_buffer
 from ._runtime.devices import parse_device
 from ._runtime.streams import Stream, for_staging, queue_on
-from ._upload import to_cuda_buffer
 
 
 def prefetch(

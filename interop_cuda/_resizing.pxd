@@ -1,4 +1,4 @@
-from ._memory.workspace cimport Workspace
+from ._memory.owners cimport Workspace
 
 
 cdef int resize_for_device(Workspace space, list images, bint non_blocking) except -1

@@ -2,13 +2,13 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
-from interop._device cimport (ACROSS, DOWN, HOST, HOST_BACKEND, OUT, SOURCE, UINT8, Axis, Filter, Job, Resampling,
+from interop._device cimport (ACROSS, DOWN, HOST, HOST_BACKEND, OUT, SOURCE, UINT8, Axis, Filter, Job, Resizing,
                               ResizedJob, Tensor, allocate_elements, copy_job, copying_items, count_work, end_of_taps,
                               first_tap, new_tensor, slowness)
 
-from ._images cimport resize_together
 from ._jit.kernels cimport KernelAttempt
 from ._jit.launches cimport MAX_PICKS
+from ._resizing_batch cimport resize_together
 from ._transfer.operands cimport bring_operand, distinct_bytes
 from ._transfer.within cimport take_as_source
 
@@ -43,7 +43,7 @@ cdef int64_t resized_bytes(ResizedJob image) noexcept:
     return count_work(&image.work.job) * image.work.job.itemsize[SOURCE]
 
 
-cdef void describe_window(Job* window, const Resampling* work) noexcept:
+cdef void describe_window(Job* window, const Resizing* work) noexcept:
     """A job over the pixels of the source that are read."""
     cdef const Filter* filter
     cdef Axis* along
@@ -86,7 +86,7 @@ cdef int resize_and_upload(Workspace space, ResizedJob image) except -1:
     return space.run(image.program, &upload)
 
 
-cdef Tensor bring_window(Workspace space, Resampling* work, bint non_blocking):
+cdef Tensor bring_window(Workspace space, Resizing* work, bint non_blocking):
     """Copies the pixels that are read to this device, and has `work` read them there."""
     cdef Job window
     cdef Job* job = &work.job

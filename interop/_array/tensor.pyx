@@ -13,7 +13,7 @@ from .strides cimport (MAX_RANK, as_integers, broadcast_strides, checked_nbytes,
                        resolve_unknown_extent, same_shape, to_tuple)
 
 from . import hooks
-from .float_mode import DefaultFloatMode
+from .float_math import DefaultFloatMode
 
 
 cdef extern from *:

@@ -9,7 +9,7 @@ from .._array.tensor cimport HOST, Tensor, is_row_major_tensor
 from .._kernels.declarations cimport FloatMode, Run, enter_default_float_mode, restore_float_mode
 from .._plan.job cimport BlockWork, Job
 from .._plan.program cimport Program, casting
-from .._plan.resized cimport ResizedJob
+from .._plan.resizing cimport ResizedJob
 from .blocks cimport code_on_host
 from .codes cimport decode_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan

@@ -7,7 +7,7 @@ import numpy
 
 from .._array.allocation import empty
 from .._array.dtype import DType
-from .._array.float_mode import DefaultFloatMode
+from .._array.float_math import DefaultFloatMode
 from .._array.tensor import Tensor
 from .._plan.backend import Backend, run_into
 from .._plan.program import Program

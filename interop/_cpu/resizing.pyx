@@ -11,13 +11,13 @@ from .._array.strides cimport MAX_RANK
 from .._kernels.declarations cimport (ENTRY_WEIGHTS, LINE_ROWS, MAX_PICKED_BYTES, InstructionSet, Mover, Shuffle, Tile,
                                       Weighing)
 from .._plan.job cimport OUT, SOURCE, Axis, Job, divide_up, is_faster
-from .._plan.resized cimport ACROSS, DOWN, Filter, Resampling, ResizedJob, end_of_taps, entry_of, first_tap, only_picks
+from .._plan.resizing cimport ACROSS, DOWN, Filter, Resizing, ResizedJob, end_of_taps, entry_of, first_tap, only_picks
 from .engine cimport ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool
-from .nearest cimport Picking, pick_pixels
 from .pipeline cimport Stages, stages_for
+from .resizing_nearest cimport Picking, pick_pixels
+from .resizing_strips cimport Strip, locate_strip, write_band
+from .resizing_thin cimport filter_sliver
 from .runtime cimport active_isa, choose_mover, thread_count
-from .slivers cimport filter_sliver
-from .strips cimport Strip, locate_strip, write_band
 
 
 cdef extern from * nogil:
@@ -35,7 +35,7 @@ cdef enum:
 assert sizeof(Picking) <= OUTER_SCRATCH_BYTES
 
 cdef struct Image:
-    const Resampling* work
+    const Resizing* work
     const Stages* stages
     int64_t first_task
 
@@ -61,7 +61,7 @@ cdef int resize_on_host(list jobs) except -1:
     return 0
 
 
-cdef int64_t cut_into_tiles(Resampling* work, int64_t wanted, int64_t* pixels) noexcept:
+cdef int64_t cut_into_tiles(Resizing* work, int64_t wanted, int64_t* pixels) noexcept:
     """Gives their number. Strips come before bands, each of which has rows to prepare that its neighbour has too."""
     cdef Axis* axes = &work.job.axes[work.job.ndim - 3]
     cdef int64_t height = axes[DOWN].extent, width = axes[ACROSS].extent, channels = axes[2].extent, images = 1
@@ -161,7 +161,7 @@ cdef void choose_row_forms(Strip* strip) noexcept nogil:
 
 cdef int64_t place_buffers(Strip* strip, uintptr_t start) noexcept nogil:
     """Gives their size. Each has room for the taps of weight 0 that follow its last line."""
-    cdef const Resampling* work = strip.work
+    cdef const Resizing* work = strip.work
     cdef int taps = work.filters[DOWN].taps
     cdef uintptr_t end = start
     strip.turned_bytes = LINE_ROWS * (strip.staged_pitch + work.filters[ACROSS].taps * strip.staged_step)

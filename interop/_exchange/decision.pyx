@@ -8,9 +8,9 @@ from .._array.strides cimport MAX_RANK
 from .._array.tensor cimport HOST, same_view
 from .devices cimport cuda
 from .lookup cimport reader_of
-from .obstacles cimport ON_DEVICE, ON_HOST, WRITABLE, find_obstacles, obstacle_reasons
 from .reader cimport Reader
 from .reading cimport resolve_copy
+from .target cimport ON_DEVICE, ON_HOST, WRITABLE, find_obstacles, obstacle_reasons
 
 import re
 

@@ -3,7 +3,7 @@ from .._array.strides cimport to_tuple
 from .._array.tensor cimport HOST, check_on_host
 from .._cpu.backend cimport CPU
 from .dlpack cimport UNKNOWN_DEVICE
-from .obstacles cimport ON_DEVICE, ON_HOST
+from .target cimport ON_DEVICE, ON_HOST
 
 from importlib import import_module
 

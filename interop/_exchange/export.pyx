@@ -13,9 +13,8 @@ from .devices cimport LEGACY_STREAM, NO_ORDERING, UNKNOWN_STREAM, adopt, cuda
 from .dlpack cimport (DEVICE_CPU, DLPACK_MAJOR, DLPACK_MINOR, DLManagedTensorVersioned, DLPackErrorSetter,
                       DLPackExchangeAPI, DLPackVersion, DLTensor, blank_tensor, from_managed, make_capsule, to_managed)
 from .handover cimport carry_out
-from .obstacles cimport MISALIGNED, NEGATIVE_STRIDES, ON_DEVICE, READ_ONLY
 from .reader cimport VIEWING
-from .target cimport Target
+from .target cimport MISALIGNED, NEGATIVE_STRIDES, ON_DEVICE, READ_ONLY, Target
 
 cdef enum:
     UNSAFE_FOR_SOME = NEGATIVE_STRIDES | MISALIGNED  # torch aborts on the first, and DLPack cannot say the second

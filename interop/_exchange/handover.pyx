@@ -9,9 +9,9 @@ from .._plan.program cimport casting
 from .decision cimport COPY, DOWNLOAD, KEEP, LOAD, LOCATING, SHARE, UPLOAD, Request, decide, new_request
 from .devices cimport allocate_result, backend_of, cuda, own_allocation
 from .lookup cimport reader_of, target_named
-from .obstacles cimport ON_DEVICE, READ_ONLY, WRITABLE, obstacle_reasons
 from .reader cimport Reader
 from .reading cimport read_array
+from .target cimport ON_DEVICE, READ_ONLY, WRITABLE, obstacle_reasons
 
 from .reader import CopyNeeded
 

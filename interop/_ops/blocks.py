@@ -7,8 +7,7 @@ import numpy
 
 from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
-from .._plan.backend import Backend
-from .._plan.blocks import BLOCK_FORMATS, code_blocks
+from .._plan.backend import BLOCK_FORMATS, Backend, code_blocks
 from .._plan.program import Program, casting
 from .._plan.route import FLOAT32
 

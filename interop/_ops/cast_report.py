@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from .._array.dtype import DType, as_dtype, describe_dtype, integer_limits
-from .._array.float_mode import DefaultFloatMode
+from .._array.float_math import DefaultFloatMode
 from .._array.types import Array, DTypeLike
 from .._exchange.devices import backend_of
 from .._exchange.handover import to_numpy

@@ -6,7 +6,7 @@ from .._array.layout cimport LayoutChange
 from .._array.tensor cimport Tensor
 from .._plan.job cimport Job
 from .._plan.program cimport Program
-from .placement cimport Placement
+from .resizing cimport Placement
 from .result cimport Result
 
 

@@ -6,7 +6,7 @@ from .._array.kinds import keeps_kind
 from .._array.layout import Layout
 from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
-from .resize import ResizeLike
+from .resizing_options import ResizeLike
 from .result import Result
 
 @final

@@ -14,14 +14,14 @@ from .._array.tensor cimport is_row_major_tensor, nbytes_of, rearranged, same_vi
 from .._exchange.devices cimport backend_of, backend_to_fill
 from .._exchange.handover cimport wrap_new
 from .._exchange.lookup cimport reader_of
-from .._exchange.obstacles cimport WRITABLE, find_obstacles
 from .._exchange.reader cimport DESCRIBING, WORKING, Reader
 from .._exchange.reading cimport read_array, read_as
+from .._exchange.target cimport WRITABLE, find_obstacles
 from .._plan.backend cimport run_job
 from .._plan.job cimport add_input, count_positions, count_work, pick_along, start_job
 from .._plan.program cimport casting
 from .operands cimport cast_tensor, copy_tensor, is_known_finite, read_coefficient, ready_for
-from .placement cimport place_image
+from .resizing cimport place_image
 from .result cimport result_for
 
 from functools import partial

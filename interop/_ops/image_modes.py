@@ -7,7 +7,7 @@ import PIL.Image
 
 from .._array.tensor import Tensor
 from .._exchange.reading import read_array
-from .resize import Resize, ResizeLike, as_resize
+from .resizing_options import Resize, ResizeLike, as_resize
 
 _INDEPENDENT_BYTES = ("L", "La", "RGB", "RGBX", "RGBa", "CMYK", "YCbCr", "HSV")
 _INDICES = ("1", "P")

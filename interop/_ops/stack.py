@@ -15,7 +15,7 @@ from .._exchange.reading import read_array
 from .convert import Conversion, convert_member, options_of
 from .members import check_one_dtype, common_layout, describe_member, find_images, read_members, write_slots
 from .padding import read_pad, slot_shape, write_padding
-from .resize import ResizeLike, as_resize
+from .resizing_options import ResizeLike, as_resize
 from .result import Result
 
 

@@ -40,3 +40,15 @@ class Backend:
 def run_into(
     backend: Backend, program: Program, out: Tensor, inputs: tuple[Tensor, ...], table: Tensor | None, is_new: bool
 ) -> int: ...
+
+BLOCK_FORMATS: dict[str, dict[str, Any]]
+
+def code_blocks(
+    backend: Backend,
+    program: Program,
+    operands: tuple[Tensor, ...],
+    format: int,
+    encodes: bool,
+    rounds_up: bool,
+    is_new: bool,
+) -> None: ...

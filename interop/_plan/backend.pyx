@@ -1,8 +1,11 @@
 """What a device must do for the operations. A backend knows no operation, and an operation no device."""
 from cpython.ref cimport PyObject
 
-from .job cimport OUT, add_input, count_work, split_into_parts, start_job
-from .program cimport casting, with_swaps
+from .._array.tensor cimport Tensor
+from .._kernels.declarations cimport BLOCK_FORMAT_COUNT, block_formats
+from .job cimport (BLOCK_OPERANDS, OUT, SOURCE, BlockWork, Job, add_input, count_work, simplify_axes, split_into_parts,
+                   start_job)
+from .program cimport Program, casting, with_swaps
 
 import os
 from collections import namedtuple
@@ -143,3 +146,35 @@ cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, b
     add_input(&job, source)
     job.may_stream = not is_new
     return run_job(backend, program, &job)
+
+
+def _describe(int index):
+    cdef dict row = block_formats[index]
+    return row | {"name": row["name"].decode(), "index": index}
+
+
+BLOCK_FORMATS = {row["name"]: row for row in map(_describe, range(<int>BLOCK_FORMAT_COUNT))}
+
+
+def code_blocks(
+    Backend backend not None, Program program not None, tuple operands not None, int format, bint encodes,
+    bint rounds_up, bint is_new,
+):
+    """`operands` are as `BlockWork` lists them. They share all axes but the last, which lies within a block.
+
+    `program` casts the elements to the format's values, or from them. `is_new` says that the output has just been
+    allocated.
+    """
+    cdef Job job
+    cdef BlockWork work
+    cdef int operand
+    start_job(&job, operands[0])
+    for tensor in operands[1:]:
+        add_input(&job, <Tensor?>tensor)
+    work.format, work.encodes, work.rounds_up, job.may_stream = format, encodes, rounds_up, not is_new
+    work.elements, work.bytes = block_formats[format].elements, block_formats[format].bytes
+    job.ndim -= 1
+    for operand in range(BLOCK_OPERANDS):
+        work.strides[operand] = job.axes[job.ndim].strides[operand]
+    simplify_axes(&job, SOURCE if encodes else OUT)
+    backend.run_blocks(with_swaps(program, job.swapped) if job.swapped else program, &job, &work)

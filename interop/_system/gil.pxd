@@ -7,23 +7,23 @@ cdef extern from *:
     #ifdef Py_GIL_DISABLED
     #define INTEROP_HAS_GIL 0
     #define PER_THREAD _Thread_local
-    typedef PyCriticalSection Turn;
-    #define begin_turn PyCriticalSection_Begin
-    #define end_turn PyCriticalSection_End
+    typedef PyCriticalSection CriticalSection;
+    #define begin_critical_section PyCriticalSection_Begin
+    #define end_critical_section PyCriticalSection_End
     #else
     #define INTEROP_HAS_GIL 1
     #define PER_THREAD
-    typedef char Turn;
-    #define begin_turn(turn, guard) ((void)(turn), (void)(guard))
-    #define end_turn(turn) ((void)(turn))
+    typedef char CriticalSection;
+    #define begin_critical_section(section, guard) ((void)(section), (void)(guard))
+    #define end_critical_section(section) ((void)(section))
     #endif
     #endif
     """
     const bint HAS_GIL "INTEROP_HAS_GIL"
 
     # A critical section that spans two calls. As the GIL is, it is let go while its thread waits.
-    ctypedef struct Turn:
+    ctypedef struct CriticalSection:
         pass
 
-    void begin_turn(Turn* turn, object guard)
-    void end_turn(Turn* turn)
+    void begin_critical_section(CriticalSection* section, object guard)
+    void end_critical_section(CriticalSection* section)

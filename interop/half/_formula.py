@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from .._array.dtype import DType, check_has_values, describe_dtype
-from .._array.float_mode import DefaultFloatMode
+from .._array.float_math import DefaultFloatMode
 from .._array.tensor import Tensor
 from .._exchange.devices import backend_of
 from .._ops.operands import cast_tensor

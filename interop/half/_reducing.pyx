@@ -11,7 +11,7 @@ from .._ops.result cimport Result, result_for
 
 import numpy
 
-from .._array.float_mode import DefaultFloatMode
+from .._array.float_math import DefaultFloatMode
 from .._exchange.handover import to_numpy
 from .._ops.reductions import slabs
 

@@ -5,7 +5,7 @@ from functools import cache
 import numpy
 
 from .._array.dtype import DType
-from .._array.float_mode import DefaultFloatMode
+from .._array.float_math import DefaultFloatMode
 from .._array.kinds import keeps_kind
 from .._array.layout import find_axis
 from .._array.types import Array, AxisLike

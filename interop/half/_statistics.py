@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy
 
 from .._array.dtype import DType, check_has_values
-from .._array.float_mode import DefaultFloatMode
+from .._array.float_math import DefaultFloatMode
 from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike
 from .._exchange.devices import backend_of

@@ -13,7 +13,7 @@ import numpy
 from numpy.typing import NDArray
 
 from .._array.dtype import DType, as_dtype
-from .._array.float_mode import DefaultFloatMode
+from .._array.float_math import DefaultFloatMode, apply_libm
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
 from .._exchange.handover import to_numpy
@@ -22,7 +22,6 @@ from .._ops.elementwise import compute
 from .._ops.operands import cast_tensor
 from .._plan.program import Program
 from .._plan.steps import LookUp, cast
-from . import _libm
 from ._operands import BFLOAT16, FLOAT16, FLOAT64, read_half
 from ._symbols import TABLE_FUNCTIONS, Symbol, trace_call
 
@@ -41,7 +40,7 @@ def _exp2(x: Doubles) -> Doubles:
 
 
 def _tgamma(x: Doubles) -> Doubles:
-    result = _libm.evaluate("tgamma", x)
+    result = apply_libm("tgamma", x)
     result[(result == 0) & (numpy.floor(x) % 2 == 1)] = -0.0  # Windows loses the sign of what underflows
     for whole in range(1, 20):
         result[x == whole] = math.factorial(whole - 1)
@@ -69,12 +68,12 @@ FORMULAS: dict[str, Formula] = {
     **{name: getattr(numpy, name) for name in ("exp", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
     **{name: getattr(numpy, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: getattr(numpy, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
-    **{name: partial(_libm.evaluate, name) for name in ("erf", "erfc", "lgamma")},
+    **{name: partial(apply_libm, name) for name in ("erf", "erfc", "lgamma")},
     "exp2": _exp2,
     "tgamma": _tgamma,
     "rsqrt": lambda x: 1 / numpy.sqrt(x),
     "sigmoid": _sigmoid,
-    "gelu": lambda x: _gated(x, _libm.evaluate("erfc", -x / math.sqrt(2)) / 2),
+    "gelu": lambda x: _gated(x, apply_libm("erfc", -x / math.sqrt(2)) / 2),
     "silu": lambda x: _gated(x, _sigmoid(x)),
     "logb": _logb,
     "significand": lambda x: numpy.frexp(x)[0],

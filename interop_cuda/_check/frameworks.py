@@ -13,10 +13,10 @@ import numpy
 
 import interop
 
+from .._backend import to_cuda_buffer
 from .._buffer import empty
 from .._prefetch import prefetch
 from .._runtime.streams import Stream
-from .._upload import to_cuda_buffer
 from .samples import compare, noise
 
 # This many copies of this many bytes keep a stream busy for about a millisecond, so that a missing wait shows.

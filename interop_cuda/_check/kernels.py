@@ -10,8 +10,8 @@ import numpy
 import interop
 from interop._device import DTYPE_NAMES, describe_dtype
 
+from .._backend import to_cuda_buffer
 from .._buffer import CudaBuffer, empty
-from .._upload import to_cuda_buffer
 from .samples import ROW_BYTES, compare, noise
 
 Work = Callable[[Any], Any]

@@ -81,7 +81,7 @@ cdef extern from "arguments.h":
         long long source_channels[4]
         unsigned is_margin
 
-    ctypedef struct ResizeArguments:
+    ctypedef struct ResizingArguments:
         unsigned long long images
 
 cdef enum:
@@ -94,7 +94,7 @@ cdef enum LoopShape:  # `source.py` has their names
     RANGES
     SCATTER
     BLOCKS
-    RESIZE
+    RESIZING
 
 # A kernel is built for one variant: the fields that all shapes have, and those of its own. Each field becomes a macro
 # in capitals, which the shape's file in `_kernels` explains. None is a size, a stride or a value.
@@ -124,7 +124,7 @@ cdef struct BlocksVariant:
     uint8_t data_alignment
     uint8_t stores_together
 
-cdef struct ResizeVariant:
+cdef struct ResizingVariant:
     uint8_t sampling
     uint8_t channels
     uint8_t out_axis
@@ -137,14 +137,14 @@ cdef union ShapeVariant:
     PixelsVariant pixels
     RangesVariant ranges
     BlocksVariant blocks
-    ResizeVariant resize
+    ResizingVariant resizing
 
 cdef union ShapeArguments:
     TilesArguments tiles
     PixelsArguments pixels
     RangesArguments ranges
     ScatterArguments scatter
-    ResizeArguments resize
+    ResizingArguments resizing
 
 cdef struct OperandVariant:
     uint8_t size

@@ -9,7 +9,7 @@ from interop._device import BLOCK_FORMATS, Program, shared_source
 
 from .lowering import compute_function
 
-_SHAPES = ("rows", "tiles", "pixels", "ranges", "scatter", "blocks", "resize")  # in the order of LoopShape
+_SHAPES = ("rows", "tiles", "pixels", "ranges", "scatter", "blocks", "resizing")  # in the order of LoopShape
 _COMMON = ("rank", "operands", "outputs", "wide", "pack", "picked_axis")
 _BY_OPERAND = (
     "size",

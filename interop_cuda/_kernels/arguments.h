@@ -79,13 +79,13 @@ typedef struct {
 
 typedef struct {
     unsigned long long images; /* the address of an array of KernelImage */
-} ResizeArguments;
+} ResizingArguments;
 
 /* How a resized pixel is made: by picking one, as OpenCV blends four, or through Pillow's two filters. */
 typedef enum { ONE_PIXEL, TWO_BY_TWO, TWO_PASSES } Sampling;
 
 typedef struct {
-    unsigned long long table; /* see `table_of` in _images.pyx */
+    unsigned long long table; /* see `table_of` in _resizing_batch.pyx */
     unsigned outputs, taps;
 } ImageFilter;
 

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from interop._device cimport Tensor, owner_of_open
+from interop._device cimport Backend, Target, Tensor, owner_of_open
 
 from .._runtime.events cimport Event
 from .._runtime.streams cimport Queue
@@ -41,3 +41,15 @@ cdef inline Memory memory_of(Tensor tensor):
 
 
 cdef int allocate_from_pool(Tensor tensor, Queue queue, bint is_temporary) except -1
+
+
+@cython.no_gc
+cdef class Workspace(Backend):
+    cdef Queue queue
+    cdef Target allocator  # of working memory; None for our own pool
+
+    cdef Tensor scratch(self, int64_t nbytes)
+
+
+cdef Workspace workspace_on(Queue queue)
+cdef int keep_for_graphs(object memory) except -1

@@ -1,7 +1,8 @@
-"""The owner that all views of some device memory share. It knows of the work pending there."""
+"""The owners of device memory, ours or another library's, and `Workspace`, which supplies temporary memory."""
 cimport cython
 
-from interop._device cimport DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, checked_nbytes, set_row_major
+from interop._device cimport (DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, UINT8, checked_nbytes, new_tensor,
+                              read_array, set_row_major)
 
 from .._runtime.devices cimport OnDevice, Scope, enter_device, leave_device
 from .._runtime.streams cimport make_queue, this_thread
@@ -97,3 +98,34 @@ cdef int allocate_from_pool(Tensor tensor, Queue queue, bint is_temporary) excep
     set_row_major(&tensor.axes, tensor.dtype.itemsize)
     tensor.owner, tensor.device_index = memory, queue.device.ordinal
     return 0
+
+
+cdef list kept_for_graphs = []
+
+
+@cython.no_gc
+cdef class Workspace(Backend):
+    cdef Tensor scratch(self, int64_t nbytes):
+        """Return temporary bytes for work on this queue. Getting them never takes a fence."""
+        if self.allocator is not None:
+            made = self.allocator.empty_on_device((nbytes,), UINT8, self.device_index)
+            if not self.allocator.has_graph_pools and self.queue.is_capturing():
+                keep_for_graphs(made)
+            return read_array(made, "working memory", None)
+        cdef Tensor tensor = new_tensor(Tensor, 1, UINT8, None)
+        tensor.axes.shape[0] = nbytes
+        allocate_from_pool(tensor, self.queue, True)
+        return tensor
+
+
+cdef int keep_for_graphs(object memory) except -1:
+    """Keep memory for good. A graph may be replayed at any time, and would touch whatever got that memory next."""
+    kept_for_graphs.append(memory)
+    return 0
+
+
+cdef Workspace workspace_on(Queue queue):
+    """Return a Workspace whose memory comes from our own pool."""
+    cdef Workspace space = Workspace.__new__(Workspace)
+    space.queue, space.device_index = queue, queue.device.ordinal
+    return space

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport uintptr_t
 
-from interop._device cimport Turn
+from interop._device cimport CriticalSection
 
 from .driver cimport Failure, Handle
 
@@ -20,7 +20,7 @@ cdef class Device:
 
 
 cdef struct Scope:  # what to put back on leaving a device
-    Turn turn
+    CriticalSection section
     bint pushed
     int capture_mode
 

@@ -2,7 +2,7 @@
 cimport cython
 from libc.stdint cimport INT32_MAX
 
-from interop._device cimport DEVICE_GUARD, begin_turn, end_turn
+from interop._device cimport DEVICE_GUARD, begin_critical_section, end_critical_section
 
 from .driver cimport check, cu, has_failed, start_driver
 
@@ -88,13 +88,13 @@ cdef int enter_device(Device device, Scope* scope) except -1:
     cdef Failure failure = Failure(0, NULL)
     start_driver()
     if enter_context(device.context, scope, &failure):
-        begin_turn(&scope.turn, DEVICE_GUARD)
+        begin_critical_section(&scope.section, DEVICE_GUARD)
     return check(failure.status, failure.function)
 
 
 cdef int leave_device(Scope* scope) except -1:
     cdef Failure failure = Failure(0, NULL)
-    end_turn(&scope.turn)
+    end_critical_section(&scope.section)
     leave_context(scope, &failure)
     return check(failure.status, failure.function)
 

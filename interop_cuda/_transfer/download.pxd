@@ -1,6 +1,6 @@
 from interop._device cimport Tensor
 
-from .._memory.workspace cimport Workspace
+from .._memory.owners cimport Workspace
 from .._runtime.events cimport Event
 
 

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 from interop._device cimport Job, Tensor
 
 from .._jit.launches cimport Constants
-from .._memory.workspace cimport Workspace
+from .._memory.owners cimport Workspace
 from .._runtime.devices cimport Device
 
 

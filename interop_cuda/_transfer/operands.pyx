@@ -8,8 +8,7 @@ from interop._device cimport (HOST, HOST_BACKEND, LEGACY_STREAM, MAX_RANK, OUT, 
 
 from .._jit.launches cimport MAX_CONSTANT_BYTES
 from .._memory.ordering cimport submit
-from .._memory.owners cimport Memory, memory_of
-from .._memory.workspace cimport workspace_on
+from .._memory.owners cimport Memory, memory_of, workspace_on
 from .._runtime.devices cimport OnDevice, enable_peer_access
 from .._runtime.driver cimport check, cu
 from .._runtime.streams cimport Queue, Stream, make_queue, queue_for

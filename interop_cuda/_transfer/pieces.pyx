@@ -29,7 +29,7 @@ cdef struct Lane:
     char* slots[2]
     Handle events[2]
     bint pending[2]
-    int turn
+    int next_slot
     bint lacks_memory
     Failure failure
 
@@ -184,14 +184,14 @@ cdef void send_pieces(Transfer* transfer, Lane* lane) noexcept nogil:
     cdef char* target
     cdef size_t nbytes
     cdef int status
-    while (transfer.may_wait or not lane.pending[lane.turn]) and claim_piece(transfer, &part):
+    while (transfer.may_wait or not lane.pending[lane.next_slot]) and claim_piece(transfer, &part):
         target, nbytes = part.data[OUT], count_work(&part) * part.itemsize[OUT]
-        if not (await_slot(lane, lane.turn) and convert_piece(transfer, lane, &part, lane.turn)):
+        if not (await_slot(lane, lane.next_slot) and convert_piece(transfer, lane, &part, lane.next_slot)):
             return
-        status = cu.cuMemcpyHtoDAsync(target, lane.slots[lane.turn], nbytes, transfer.stream)
-        if has_failed(&lane.failure, status, "cuMemcpyHtoDAsync") or not mark_slot(transfer, lane, lane.turn):
+        status = cu.cuMemcpyHtoDAsync(target, lane.slots[lane.next_slot], nbytes, transfer.stream)
+        if has_failed(&lane.failure, status, "cuMemcpyHtoDAsync") or not mark_slot(transfer, lane, lane.next_slot):
             return
-        lane.turn ^= 1
+        lane.next_slot ^= 1
 
 
 cdef bint request_piece(Transfer* transfer, Lane* lane, Job* part, int slot) noexcept nogil:

@@ -1,6 +1,6 @@
 from interop._device cimport Job, Program
 
-from .._memory.workspace cimport Workspace
+from .._memory.owners cimport Workspace
 
 
 cdef int send_job(Workspace space, Program program, Job* job, bint non_blocking) except -1

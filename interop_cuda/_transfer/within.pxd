@@ -1,6 +1,6 @@
 from interop._device cimport Job, Tensor
 
-from .._memory.workspace cimport Workspace
+from .._memory.owners cimport Workspace
 from .._runtime.streams cimport Queue
 
 

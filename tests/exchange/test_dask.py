@@ -24,7 +24,7 @@ def test_bfloat16_tensors_on_a_distributed_cluster():
 
         def arrival(x):
             # A Tensor sent inside the pickle would own a bytearray of its own, and not a piece of Dask's frame.
-            from interop._exchange.addresses import owner_of
+            from interop._exchange.views import owner_of
             return os.getpid(), type(owner_of(x).obj).__name__
 
         # Even without a dashboard the scheduler serves its health check, by default on a fixed port.

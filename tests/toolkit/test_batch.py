@@ -8,7 +8,7 @@ import torch
 
 import interop
 from interop import TensorBatch
-from interop._exchange.addresses import wrap_memory
+from interop._exchange.views import wrap_memory
 
 
 def image(height=2, dtype="float32", layout="HWC"):

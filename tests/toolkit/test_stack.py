@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import interop
-from interop._exchange.addresses import wrap_memory
+from interop._exchange.views import wrap_memory
 from support import DTYPES, numpy_dtype
 
 

@@ -8,11 +8,11 @@ from numpy.lib import NumpyVersion
 
 from ..._array.dtype import DType, as_dtype, describe_dtype
 from ..._array.tensor import Tensor
-from ..addresses import wrap_memory
 from ..devices import adopt_from
 from ..export import Offer
 from ..reader import Reader, Reading
 from ..target import Target
+from ..views import wrap_memory
 
 
 class CuPyReader(Reader):

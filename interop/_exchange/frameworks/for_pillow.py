@@ -8,12 +8,12 @@ import PIL.Image
 
 from ..._array.dtype import DType
 from ..._array.tensor import Tensor
-from ..addresses import arrow_values, wrap_memory
 from ..devices import backend_of
 from ..handover import to_numpy
 from ..reader import CopyNeeded, Reading
 from ..reading import read_array
 from ..target import Target
+from ..views import arrow_values, wrap_memory
 from .for_tensor import Protocols
 
 _MODES = ("uint8", "bool", "uint16", "int32", "float32")

@@ -5,9 +5,8 @@ from libc.string cimport memset
 
 from .._kernels.declarations cimport MAX_PICKED_BYTES, Tile
 from .._plan.job cimport OUT, SOURCE, Axis
-from .._plan.resized cimport ACROSS, DOWN, Filter, first_tap
-from .strips cimport Strip, write_band
-
+from .._plan.resizing cimport ACROSS, DOWN, Filter, first_tap
+from .resizing_strips cimport Strip, write_band
 
 cdef enum:
     BAND_ROWS = 128  # enough to repay the mover's planning

@@ -1,11 +1,11 @@
 cimport cython
 from libc.stdint cimport int16_t, int32_t, int64_t
 
+from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS
 from .backend cimport Backend
 from .job cimport Job
 from .program cimport Program
-
 
 cdef enum:
     DOWN = 0
@@ -18,7 +18,7 @@ cdef struct Filter:  # how one axis of the source is read
     bint copies
     int64_t stride
 
-cdef struct Resampling:
+cdef struct Resizing:
     Job job  # it ends with the axes down, across and of channels. On the first two, the source's strides are 0.
     Filter filters[2]
     bint is_vertical_first
@@ -27,7 +27,7 @@ cdef struct Resampling:
 
 @cython.final
 cdef class ResizedJob:
-    cdef Resampling work
+    cdef Resizing work
     cdef Program program
     cdef tuple weights
     cdef tuple kept  # what the job borrows
@@ -39,7 +39,7 @@ cdef class ResizedJob:
     cdef int fill_margins(self, Backend backend) except -1
 
 
-cdef inline bint only_picks(const Resampling* work) noexcept nogil:
+cdef inline bint only_picks(const Resizing* work) noexcept nogil:
     """Say whether each pixel of the result is one of the source. Only then may the source be other than uint8."""
     return work.filters[DOWN].copies and work.filters[ACROSS].copies
 
@@ -66,3 +66,24 @@ cdef inline int32_t weight_of(const Filter* filter, int64_t output, int64_t tap)
     cdef int shift = tap % 2 * 16
     cdef int16_t high = word_of(filter, output, tap - tap % 2) >> shift
     return high * (1 << LOW_WEIGHT_BITS) + <int16_t>(word_of(filter, output, tap - tap % 2 + 1) >> shift)
+
+
+cdef enum Method:
+    NEAREST
+    BOX
+    BILINEAR
+    BICUBIC
+    LANCZOS
+    OPENCV_DOWN
+    OPENCV_ACROSS
+
+
+@cython.final
+cdef class Weights:
+    cdef Tensor table  # int32, with an entry as kernels.h describes for each output
+    cdef int taps
+    cdef bint copies  # each output is one source pixel
+    cdef bytes device_table  # the same weights as a GPU's kernel reads them; None until one has needed them
+
+
+cdef Weights weights_for(Method method, int64_t extent, int64_t resized, int64_t start, int64_t count)

@@ -5,8 +5,7 @@ from .._array.layout cimport Layout, LayoutChange
 from .._array.tensor cimport Tensor
 from .._plan.job cimport Job
 from .._plan.program cimport Program
-from .._plan.resized cimport ResizedJob
-from .._plan.weights cimport Method
+from .._plan.resizing cimport Method, ResizedJob
 
 
 cdef struct ImageAxis:

@@ -2,13 +2,13 @@
 
 The vector kernels work on LINE_ROWS lines at once, so their buffers would be many times the size of such an image.
 """
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint8_t
 from libc.stdlib cimport free, malloc
 
 from .._kernels.declarations cimport WEIGHT_BITS
 from .._plan.job cimport SOURCE
-from .._plan.resized cimport ACROSS, DOWN, Filter, end_of_taps, first_tap, weight_of
-from .strips cimport Strip, write_band
+from .._plan.resizing cimport ACROSS, DOWN, Filter, end_of_taps, first_tap, weight_of
+from .resizing_strips cimport Strip, write_band
 
 
 cdef inline uint8_t weigh_pixels(const Filter* filter, int64_t output, const char* first, int64_t step) noexcept nogil:

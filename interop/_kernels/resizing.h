@@ -1,4 +1,4 @@
-/* Resampling of bytes. Each output line is a weighted sum of whole source lines, so the horizontal pass, for which the
+/* Resizing of bytes. Each output line is a weighted sum of whole source lines, so the horizontal pass, for which the
  * caller first turns columns into lines, is the same as the vertical one, whatever the channels. */
 
 /* Pillow's sum, modulo 2^32 as there: two int16 dot products, with the high and the low halves of the weights. */

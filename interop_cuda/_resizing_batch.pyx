@@ -1,7 +1,7 @@
 """Resizes a batch of images of any sizes with one upload and, as a rule, one launch for each order of the two passes.
 
 The upload is a *catalogue*: a KernelImage for each image, and after those their weights and small coefficients.
-`_kernels/resize.cu` reads it. The device must be entered.
+`_kernels/resizing.cu` reads it. The device must be entered.
 """
 cimport cython
 from cpython.ref cimport PyObject
@@ -14,10 +14,10 @@ from interop._device cimport (ACROSS, DOWN, HOST, OUT, SOURCE, UINT8, Axis, Filt
 
 from ._jit.launch cimport start_kernel
 from ._jit.launches cimport (IMAGE_CHANNELS, IMAGE_TILE, INTERLEAVED, MAX_CHANNELS, MISALIGNED_BYTES, ONE_PIXEL,
-                             REPEATED, RESIZE, TWO_BY_TWO, TWO_PASSES, Constants, ImageOperand, KernelImage,
-                             Launch, OperandVariant, ResizeVariant, count_of, describe_launch, finish_axes)
+                             REPEATED, RESIZING, TWO_BY_TWO, TWO_PASSES, Constants, ImageOperand, KernelImage, Launch,
+                             OperandVariant, ResizingVariant, count_of, describe_launch, finish_axes)
 from ._memory.ordering cimport MARKS_END
-from ._memory.workspace cimport keep_for_graphs
+from ._memory.owners cimport keep_for_graphs
 from ._transfer.operands cimport place_inputs, upload_into, workspace_apart
 
 cdef enum:
@@ -201,7 +201,7 @@ cdef int launch_group(Workspace space, list images, uintptr_t records, Tensor ca
         job.data[k] = NULL
     describe_launch(&launch, &job, NULL, leader.resized.program.is_random)
     choose_variant(&launch, images)
-    launch.own.resize.images, launch.blocks = records, count_of(&launch)
+    launch.own.resizing.images, launch.blocks = records, count_of(&launch)
     finish_axes(&launch, launch.blocks)
 
     cdef list touched = [] if space.queue.is_capturing() else [catalogue]
@@ -219,11 +219,11 @@ cdef int choose_variant(Launch* launch, list images) except -1:
     cdef Image leader = (resized or images)[0], each
     cdef const ImageOperand* out = &leader.record.operands[OUT]
     cdef const ImageOperand* operand = &leader.record.operands[SOURCE]
-    cdef ResizeVariant* own = &launch.variant.own.resize
+    cdef ResizingVariant* own = &launch.variant.own.resizing
     cdef OperandVariant* variant
     cdef uint64_t bits
     cdef int k, channel
-    launch.variant.shape, own.channels, own.sampling = RESIZE, leader.channels, ONE_PIXEL
+    launch.variant.shape, own.channels, own.sampling = RESIZING, leader.channels, ONE_PIXEL
     own.out_axis = slowness(out.strides[1]) < slowness(out.strides[0])
     own.interleaves_out = leader.channels > 1 and slowness(out.strides[CHANNEL]) < slowness(out.strides[own.out_axis])
     for each in resized:

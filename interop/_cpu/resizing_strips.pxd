@@ -4,13 +4,13 @@ from libc.string cimport memcpy
 
 from .._kernels.declarations cimport InstructionSet
 from .._plan.job cimport MAX_OPERANDS, SOURCE, Axis, Job
-from .._plan.resized cimport ACROSS, DOWN, MAX_PIXEL_CHANNELS, Filter, Resampling, end_of_taps, first_tap
+from .._plan.resizing cimport ACROSS, DOWN, MAX_PIXEL_CHANNELS, Filter, Resizing, end_of_taps, first_tap
 from .engine cimport run_on_this_thread
 from .pipeline cimport Stages
 
 
 cdef struct Strip:
-    const Resampling* work
+    const Resizing* work
     const Stages* stages
     const InstructionSet* isa
     char* scratch  # the engine's

@@ -1,6 +1,21 @@
-"""The float64 functions that the 16-bit tables need and NumPy lacks, from the C library."""
+"""Floating-point arithmetic outside the kernels: the mode that it runs in, and C functions that NumPy lacks."""
 cimport numpy as cnp
 from libc.math cimport erf, erfc, lgamma, tgamma
+
+from .._kernels.declarations cimport FloatMode, enter_default_float_mode, restore_float_mode
+
+
+cdef class DefaultFloatMode:
+    """A context in which this thread rounds to nearest and keeps subnormals."""
+
+    cdef FloatMode saved
+
+    def __enter__(self):
+        self.saved = enter_default_float_mode()
+
+    def __exit__(self, *_):
+        restore_float_mode(self.saved)
+
 
 cnp.import_array()
 
@@ -19,7 +34,7 @@ cdef Function find_function(str name) except NULL:
     raise KeyError(name)
 
 
-def evaluate(str name not None, cnp.ndarray x not None):
+def apply_libm(str name not None, cnp.ndarray x not None):
     """Return the C library's function of this name for each element of `x`, in float64."""
     cdef Function function = find_function(name)
     cdef cnp.ndarray result = x.astype("float64", order="C")

@@ -8,14 +8,13 @@ from .._array.tensor cimport rearranged, same_view
 from .._exchange.reading cimport read_array
 from .._plan.job cimport OUT, SOURCE, add_input, split_into_parts
 from .._plan.program cimport with_swaps
-from .._plan.resized cimport ACROSS, DOWN, Filter, Resampling
-from .._plan.weights cimport OPENCV_ACROSS, OPENCV_DOWN, Weights, weights_for
+from .._plan.resizing cimport ACROSS, DOWN, OPENCV_ACROSS, OPENCV_DOWN, Filter, Resizing, Weights, weights_for
 from .operands cimport cast_tensor
 
 import numpy
 
 from .._exchange.buffers import from_buffer
-from .resize import METHODS, as_resize
+from .resizing_options import METHODS, as_resize
 
 cdef dict USUAL_LABELS = {2: "HW", 3: "HWC", 4: "NHWC"}
 
@@ -118,7 +117,7 @@ cdef class Placement:
     cdef ResizedJob start(self, Program program, Job* job, tuple kept):
         """Return `job`, which is not empty, as a job for the image and any for the margins around it."""
         cdef ResizedJob image = ResizedJob.__new__(ResizedJob)
-        cdef Resampling* work = &image.work
+        cdef Resizing* work = &image.work
         cdef const ImageAxis* side
         cdef Weights weights
         cdef int64_t before, count
