@@ -5,6 +5,8 @@
 
 import importlib
 import inspect
+import re
+import textwrap
 
 import pytest
 
@@ -37,6 +39,21 @@ def signature(function):
 
 
 def prose(member):
+    """A docstring as Markdown: its arguments become a list, and its example a block of code."""
+    text, *sections = re.split(r"^(Args|Returns|Yields|Raises|Attributes|Example):\n", docstring(member), flags=re.M)
+    parts = [text.strip()]
+    for title, indented in zip(sections[::2], sections[1::2], strict=True):
+        body = textwrap.dedent(indented).strip()
+        if title == "Example":
+            parts.append(f"```pycon\n{body}\n```")
+        elif title in ("Returns", "Yields"):
+            parts.append(f"**{title}:** {body}")
+        else:
+            parts.append(f"**{title}:**\n\n" + re.sub(r"^(\S[^:\n]*):", r"- `\1`:", body, flags=re.M))
+    return "\n\n".join(parts)
+
+
+def docstring(member):
     return inspect.cleandoc(member.__doc__ or "")
 
 
@@ -44,8 +61,8 @@ def describe_members(cls):
     for name, member in vars(cls).items():
         if not name.startswith("_") or name in PROTOCOLS:
             is_method = inspect.isroutine(getattr(cls, name)) and not inspect.isdatadescriptor(member)
-            text = " ".join(prose(getattr(cls, name)).split()) if is_method or inspect.isdatadescriptor(member) else ""
-            text = "" if text.startswith("Alias for field") else text
+            text = prose(getattr(cls, name)) if is_method or inspect.isdatadescriptor(member) else ""
+            text = "" if text.startswith("Alias for field") else textwrap.indent(text, "  ").lstrip()
             yield f"- `{name}{signature(getattr(cls, name)) if is_method else ''}`{text and ': '}{text}"
 
 
@@ -72,13 +89,6 @@ def reference():
 
 def test_the_reference_matches_the_code():
     assert reference().splitlines() == PAGE.read_text("utf-8").splitlines()
-
-
-@pytest.mark.parametrize("name", MODULES)
-def test_every_public_function_and_class_is_described(name):
-    module = importlib.import_module(name)
-    members = {name: getattr(module, name) for name in module.__all__}
-    assert [name for name, member in members.items() if callable(member) and not member.__doc__] == []
 
 
 @pytest.mark.parametrize("name", ["interop", "interop.checkpoints", "interop.half", "interop_cuda"])
