@@ -71,6 +71,15 @@ static Tile draw_picked_tile(size_t rows, size_t cols, size_t itemsize, int64_t 
     return tile;
 }
 
+/* Dense pixels that run backwards, as in a mirrored image. Strides drawn at random are seldom like this. */
+static Tile mirrored_tile(size_t pixels, size_t channels, size_t itemsize) {
+    Tile tile = {.rows = pixels, .cols = channels, .itemsize = itemsize};
+    tile.src_col = tile.dst_col = (ptrdiff_t)itemsize;
+    tile.dst_row = (ptrdiff_t)(channels * itemsize);
+    tile.src_row = -tile.dst_row;
+    return tile;
+}
+
 /* `mover` is NULL for the one that the instruction set chooses. */
 static Mover check_tile(const InstructionSet *isa, Mover mover, Tile tile, Placement placement) {
     Shuffle shuffle;
@@ -118,8 +127,10 @@ int main(int argc, char **argv) {
             for (size_t length = 1; length <= LONGEST; length++)
                 for (int trial = 0; trial < 2 * TRIALS; trial++) {
                     int64_t picks[LONGEST];
-                    const Tile tile = trial < TRIALS ? draw_tile(length, SHORT_EXTENTS[k], itemsize, picks)
-                                                     : draw_tile(SHORT_EXTENTS[k], length, itemsize, picks);
+                    Tile tile;
+                    if (trial < PLACEMENTS) tile = mirrored_tile(length, SHORT_EXTENTS[k], itemsize);
+                    else if (trial < TRIALS) tile = draw_tile(length, SHORT_EXTENTS[k], itemsize, picks);
+                    else tile = draw_tile(SHORT_EXTENTS[k], length, itemsize, picks);
                     const Mover used = check_tile(best, NULL, tile, trial % PLACEMENTS);
                     if (trial % 4 == 0) check_tile(scalar, NULL, tile, trial % PLACEMENTS);
                     for (size_t m = 0; m < COUNT_OF(tally); m++) tally[m].tiles += tally[m].mover == used;
