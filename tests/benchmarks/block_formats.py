@@ -1,4 +1,4 @@
-"""Block formats on one 4096 x 4096 bfloat16 matrix. gguf works in float32, so it is given that."""
+"""Block formats on one 4096 x 4096 matrix: bfloat16 beside torch, and float32 beside ggml, which works in that."""
 
 from functools import partial
 
@@ -9,10 +9,12 @@ from torchao.prototype.mx_formats.mx_tensor import MXTensor
 from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor, per_tensor_amax_to_scale
 
 import interop
-from benchmarks.cases import add, as_torch, random
+from benchmarks import ggml
+from benchmarks.cases import add, as_torch, random, torch_compiled
 from interop import blocks
 
-SHAPE, SECTION, BLOCK = (4096, 4096), "Block formats, 4096 x 4096 bfloat16", (128, 128)
+SHAPE, BLOCK = (4096, 4096), (128, 128)
+SECTION, GGUF_SECTION = "MX, NVFP4 and fp8, 4096 x 4096 bfloat16", "GGUF's formats, 4096 x 4096 float32"
 
 
 def with_copy(x, calls):
@@ -34,18 +36,33 @@ def with_torchao(format, encodes):
     assert agree.mean() > 0.99
     ours = (lambda: blocks.encode(x, format)) if encodes else lambda: blocks.decode(parts, format, "bfloat16")
     peer = encode if encodes else lambda: theirs.dequantize(torch.bfloat16)
-    return with_copy(x, {"interop": ours, "torchao": peer, "expected": ours})
+    return with_copy(x, {"interop": ours, "eager": peer, "compiled": torch_compiled(peer), "expected": ours})
 
 
-def with_gguf(format, encodes):
-    x, kind = random(SHAPE, "bfloat16"), gguf.GGMLQuantizationType[format.upper()]
-    wide = x.astype(np.float32)
-    if encodes:
-        return with_copy(x, {"interop": lambda: blocks.encode(x, format)[0], "gguf": lambda: gguf.quantize(wide, kind)})
-    data = np.random.default_rng(0).integers(0, 32, gguf.quant_shape_to_byte_shape(x.shape, kind), np.uint8)
-    return with_copy(
-        x, {"interop": lambda: blocks.decode([data], format, "bfloat16"), "gguf": lambda: gguf.dequantize(data, kind)}
-    )
+def encoding_gguf(format):
+    x, kind = random(SHAPE, "float32"), gguf.GGMLQuantizationType[format.upper()]
+    data_shape = gguf.quant_shape_to_byte_shape(x.shape, kind)
+
+    def with_ggml():
+        return ggml.encode(x, format, np.empty(data_shape, np.uint8))
+
+    if ggml.FOLDER:  # its vectorised encoder rounds ties in another way than its reference does
+        assert (with_ggml() == blocks.encode(x, format)[0]).mean() > 0.999
+    calls = {"interop": lambda: blocks.encode(x, format)[0], "gguf": lambda: gguf.quantize(x, kind), "ggml": with_ggml}
+    return with_copy(x, calls)
+
+
+def decoding_gguf(format):
+    out, kind = random(SHAPE, "float32"), gguf.GGMLQuantizationType[format.upper()]
+    data = np.random.default_rng(0).integers(0, 32, gguf.quant_shape_to_byte_shape(out.shape, kind), np.uint8)
+    if ggml.FOLDER:
+        np.testing.assert_allclose(ggml.decode(data, format, out), blocks.decode([data], format), rtol=1e-3, atol=1e-6)
+    calls = {
+        "interop": lambda: blocks.decode([data], format, out=out),
+        "gguf": lambda: gguf.dequantize(data, kind),
+        "ggml": lambda: ggml.decode(data, format, out),
+    }
+    return with_copy(out, calls)
 
 
 def in_fp8_blocks(encodes):
@@ -61,20 +78,27 @@ def in_fp8_blocks(encodes):
         return (tiles / scale).to(torch.float8_e4m3fn), scale
 
     if encodes:
-        return with_copy(x, {"interop": ours, "torch": theirs})
+        return with_copy(x, {"interop": ours, "eager": theirs, "compiled": torch_compiled(theirs)})
     parts, (codes, scale) = ours(), theirs()
+
+    def decode():
+        return (codes.float() * scale).bfloat16().view(x.shape)
+
     return with_copy(
         x,
         {
             "interop": lambda: interop.dequantize(*parts, block=BLOCK, dtype="bfloat16"),
-            "torch": lambda: (codes.float() * scale).bfloat16().view(x.shape),
+            "eager": decode,
+            "compiled": torch_compiled(decode),
         },
     )
 
 
 for encodes, verb in ((True, "encode"), (False, "decode")):
     for format in ("mxfp4", "mxfp8_e4m3", "nvfp4"):
-        add(SECTION, f"{verb} {format}", "torchao memcpy", with_torchao, format, encodes)
-    for format in ("q8_0", "q4_0", *(() if encodes else ("q4_k", "q6_k"))):
-        add(SECTION, f"{verb} {format}", "gguf memcpy", with_gguf, format, encodes)
-    add(SECTION, f"{verb} fp8 in 128 x 128 blocks", "torch memcpy", in_fp8_blocks, encodes)
+        add(SECTION, f"{verb} {format}, against torchao", "eager compiled memcpy", with_torchao, format, encodes)
+    add(SECTION, f"{verb} fp8 in 128 x 128 blocks, against torch", "eager compiled memcpy", in_fp8_blocks, encodes)
+for format in ("q8_0", "q4_0"):
+    add(GGUF_SECTION, f"encode {format}", "gguf ggml memcpy", encoding_gguf, format)
+for format in ("q8_0", "q4_0", "q4_k", "q6_k"):
+    add(GGUF_SECTION, f"decode {format}, out=", "gguf ggml memcpy", decoding_gguf, format)

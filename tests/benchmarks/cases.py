@@ -58,6 +58,13 @@ def compiled(function, *arrays):
     return lambda: jitted(*arguments).block_until_ready()
 
 
+def torch_compiled(function):
+    """Return `function` under torch.compile. Where the cases are only checked, no C++ is built: that takes long."""
+    torch.compiler.reset()
+    is_timed = largest_extent > 2**32
+    return torch.compile(function, dynamic=False, backend="inductor" if is_timed else "eager")
+
+
 def with_memcpy(x, calls):
     """Adds a one-thread copy, between existing buffers, that reads and writes as many bytes in all."""
     result = calls["interop"]()

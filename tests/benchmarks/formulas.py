@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import torch
 
 import interop
-from benchmarks import cases
-from benchmarks.cases import add, as_torch, compiled, random
+from benchmarks.cases import add, as_torch, compiled, random, torch_compiled
 from interop import half
 
 IN_TORCH = SimpleNamespace(sqrt=torch.sqrt, rsqrt=torch.rsqrt, silu=torch.nn.functional.silu, mean=torch.mean)
@@ -30,9 +29,7 @@ def formula(name, shape):
     def in_torch(*xs):
         return function(IN_TORCH, *[x.float() for x in xs]).bfloat16()
 
-    torch.compiler.reset()
-    is_timed = cases.largest_extent > 2**32  # building C++ would take most of a check's time
-    by_torch = torch.compile(in_torch, dynamic=False, backend="inductor" if is_timed else "eager")
+    by_torch = torch_compiled(in_torch)
     return {
         "interop": lambda: fused(*arrays),
         "expected": lambda: in_torch(*tensors),

@@ -7,12 +7,13 @@ import cpuinfo
 from matplotlib.figure import Figure
 
 import interop
+from benchmarks import ggml
 from support import ROOT
 
 PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/performance.png"
 MARKER = "<!-- `pytest tests/benchmarks` writes everything below. -->"
 PACKAGES = ["numpy", "ml_dtypes", "torch", "jax", "numkong", "opencv-python-headless", "apache-tvm-ffi"]
-PACKAGES += ["torchao", "gguf", "pillow", "compressed-tensors", "transformers", "bitsandbytes", "mlx"]
+PACKAGES += ["torchao", "gguf", "pillow", "compressed-tensors", "transformers", "bitsandbytes", "mlx", "cykooz.resizer"]
 
 
 def duration(seconds):
@@ -37,7 +38,7 @@ def table(cases, seconds):
 
 
 def draw(sections, seconds):
-    figure = Figure(figsize=(15, 14), layout="constrained")
+    figure = Figure(figsize=(17, 17), layout="constrained")
     columns = [], [], []
     for section in sections.items():
         min(columns, key=lambda members: sum(len(cases) for _, cases in members)).append(section)
@@ -71,7 +72,7 @@ def write_page(cases, seconds):
     lines = [
         f"Measured on {interop.get_num_threads()} cores of an {cpuinfo.get_cpu_info()['brand_raw']} "
         f"({platform.machine()}, {platform.system()}), with Python {platform.python_version()}, "
-        f"{', '.join(f'{name} {version(name)}' for name in PACKAGES)}.",
+        f"{', '.join(f'{name} {version(name)}' for name in PACKAGES)} and ggml {ggml.version()}.",
         "",
         f"![The ratio of each case]({CHART.name})",
     ]

@@ -1,6 +1,9 @@
 """Resizing. torch's uint8 filters are within 1 of Pillow's bytes, and OpenCV's are other bytes altogether."""
 
+from functools import partial
+
 import cv2
+import cykooz_resizer as rust
 import numpy as np
 import torch
 from PIL import Image
@@ -46,6 +49,18 @@ def to_a_batch(method, from_pillow=False):
     }
 
 
+def in_fast_image_resize(pixels, size):
+    """Return a call that resizes into an existing image, which is the only way that this library offers."""
+    height, width, _ = pixels.shape
+    source = rust.ImageData(width, height, rust.PixelType.U8x3, pixels.tobytes())
+    result = rust.ImageData(*size[::-1], rust.PixelType.U8x3)
+    options = rust.ResizeOptions(
+        resize_alg=rust.ResizeAlg.convolution(rust.FilterType.bilinear),
+        thread_pool=rust.ResizerThreadPool(interop.get_num_threads()),
+    )
+    return partial(rust.Resizer().resize, source, result, options)
+
+
 def one_image(shape, size, match):
     pixels, resize = random(shape, "uint8"), Resize(size, match=match)
     image = Image.fromarray(pixels)
@@ -54,6 +69,7 @@ def one_image(shape, size, match):
         "Pillow": lambda: image.resize(size[::-1], Image.Resampling.BILINEAR),
         "torch": lambda: in_torch(pixels, size, "bilinear"),
         "OpenCV": lambda: cv2.resize(pixels, size[::-1]),
+        "fast_image_resize": in_fast_image_resize(pixels, size),
     }
     return calls | {"expected": calls["Pillow" if match == "pillow" else "OpenCV"]}
 
@@ -83,8 +99,12 @@ def to_a_detector():
 for method in ("bilinear", "bicubic"):
     add("Resizing", f"32 photos to a float32 batch, {method}", "Pillow torch", to_a_batch, method)
 add("Resizing", "32 Pillow images to a float32 batch, bilinear", "Pillow", to_a_batch, "bilinear", True)
-add("Resizing", "1080p to 360p", "Pillow torch", one_image, (1080, 1920, 3), (360, 640), "pillow")
-add("Resizing", "32 x 32 to 224 x 224", "Pillow torch", one_image, (32, 32, 3), (224, 224), "pillow")
+for name, shape, size in [
+    ("1080p to 360p", (1080, 1920, 3), (360, 640)),
+    ("12 megapixels to 600 x 800", (3000, 4000, 3), (600, 800)),
+    ("32 x 32 to 224 x 224", (32, 32, 3), (224, 224)),
+]:
+    add("Resizing", name, "Pillow torch fast_image_resize", one_image, shape, size, "pillow")
 add("Resizing", "1080p to 360p, as OpenCV", "OpenCV", one_image, (1080, 1920, 3), (360, 640), "opencv")
 add("Resizing", "12 megapixels to 224 x 224, as OpenCV", "OpenCV", one_image, (3000, 4000, 3), (224, 224), "opencv")
 add("Resizing", "1080p to a detector's input", "OpenCV", to_a_detector)

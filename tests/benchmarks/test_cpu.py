@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from benchmarks import block_formats, cases, checkpoints, formulas, photos, processes  # noqa: F401  each adds its cases
+from benchmarks import ggml
 from benchmarks.cases import CASES
 from benchmarks.page import write_page
 
@@ -41,6 +42,8 @@ def as_floats(result):
 @pytest.mark.benchmark(max_time=0.15, min_time=1e-4, min_rounds=5, warmup=True, warmup_iterations=3)
 @pytest.mark.parametrize(("case", "turn", "contender"), RUNS, ids=lambda value: getattr(value, "name", None))
 def test_speed(case, turn, contender, benchmark, medians):
+    if contender == "ggml" and not ggml.FOLDER:
+        pytest.skip("needs GGML_FOLDER")
     if benchmark.disabled:
         if turn:
             pytest.skip("one turn checks the case")
