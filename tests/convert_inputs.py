@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from convert_oracle import FORMATS, PART_OF, cast
+from oracles.convert import FORMATS, PART_OF, cast
 from support import bits, numpy_dtype
 
 slow = pytest.mark.skipif(os.environ.get("INTEROP_SLOW_TESTS") != "1", reason="set INTEROP_SLOW_TESTS=1 to run it")

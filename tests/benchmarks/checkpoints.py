@@ -11,7 +11,7 @@ import torch
 import interop
 from benchmarks.block_formats import SHAPE, with_copy
 from benchmarks.cases import add, as_torch, random
-from published import make_layer, write_gguf, write_layer, write_model
+from oracles.checkpoints import make_layer, write_gguf, write_layer, write_model
 
 SECTION = "Reading a published weight, 4096 x 4096 to bfloat16"
 FOLDER = tempfile.TemporaryDirectory()

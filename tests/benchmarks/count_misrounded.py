@@ -15,7 +15,7 @@ import torch
 import interop
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from half_oracle import FUNCTIONS, correct_codes, every_value, wide
+from oracles.half import FUNCTIONS, correct_codes, every_value, wide
 from support import HALVES
 
 LIBRARIES = {

@@ -13,7 +13,7 @@ import numpy as np
 
 import interop
 from interop import checkpoints
-from published import BFLOAT16, make_layer, write_gguf, write_layer, write_model
+from oracles.checkpoints import BFLOAT16, make_layer, write_gguf, write_layer, write_model
 from support import run_python
 
 PEAK = """

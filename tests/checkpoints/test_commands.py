@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from interop import checkpoints
-from published import make_layer, write_layer, write_model
+from oracles.checkpoints import make_layer, write_layer, write_model
 
 pytestmark = pytest.mark.unsanitized
 

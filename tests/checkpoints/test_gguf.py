@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import interop
 from interop import checkpoints
-from published import write_gguf
+from oracles.checkpoints import write_gguf
 
 OURS = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4"
 THEIRS = "IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S IQ1_S IQ1_M TQ1_0 TQ2_0 NVFP4"

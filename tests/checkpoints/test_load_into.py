@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from interop import checkpoints
-from published import make_layer, write_layer, write_model
+from oracles.checkpoints import make_layer, write_layer, write_model
 
 VALUES = np.arange(12, dtype=np.float32).reshape(3, 4)
 

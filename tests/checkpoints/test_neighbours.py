@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import interop
 from interop import checkpoints
-from published import make_layer, write_layer, write_model
+from oracles.checkpoints import make_layer, write_layer, write_model
 
 pytestmark = pytest.mark.unsanitized
 SIZES = {

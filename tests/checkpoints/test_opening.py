@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import interop
 from interop import checkpoints, safetensors
-from published import E4M3, SCHEMES, compressed, make_layer, write_gguf, write_layer, write_model
+from oracles.checkpoints import E4M3, SCHEMES, compressed, make_layer, write_gguf, write_layer, write_model
 
 ONES = np.ones((2, 32), np.float32)
 

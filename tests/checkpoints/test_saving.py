@@ -5,7 +5,6 @@ import os
 import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import distributed
@@ -16,13 +15,14 @@ import safetensors.torch
 import torch
 from numpy.testing import assert_array_equal
 
-import block_oracle as oracle
 import interop
 from interop import checkpoints
-from published import BFLOAT16, E4M3, make_layer, write_gguf, write_layer, write_model
+from oracles import blocks as oracle
+from oracles.checkpoints import BFLOAT16, E4M3, make_layer, write_gguf, write_layer, write_model
+from support import FIXTURES
 
 SCHEMES = ["fp8", "fp8_block", "int4", "mxfp4", "nvfp4"]
-RELEASED = Path(__file__).parent / "fixtures/saved"
+RELEASED = FIXTURES / "checkpoints/saved"
 ONES = np.ones((4, 128), np.float32)
 
 

@@ -14,10 +14,10 @@ from numpy.testing import assert_array_equal
 
 import interop
 from interop import checkpoints
-from published import BFLOAT16, SCHEMES, make_layer, open_layer, write_layer, write_model
-from support import needs_linux, numpy_dtype
+from oracles.checkpoints import BFLOAT16, SCHEMES, make_layer, open_layer, write_layer, write_model
+from support import FIXTURES, needs_linux, numpy_dtype
 
-FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("*/expected.npz"))
+EXPECTED_VALUES = sorted((FIXTURES / "checkpoints").glob("*/expected.npz"))
 each_scheme = pytest.mark.parametrize("scheme", SCHEMES)
 
 
@@ -59,7 +59,7 @@ def test_shuffled_columns_in_any_number_of_groups(tmp_path, groups):
     assert_same_bits(np.asarray(weight), values)
 
 
-@pytest.mark.parametrize("expected", FIXTURES, ids=lambda path: path.parent.name)
+@pytest.mark.parametrize("expected", EXPECTED_VALUES, ids=lambda path: path.parent.name)
 def test_what_gptqmodel_autoawq_and_modelopt_wrote(expected):
     model = checkpoints.open(expected.parent)
     assert model.scheme == expected.parent.name.partition("_")[0]

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import interop
-from block_oracle import GGUF_BLOCKS, PLAIN, SCALED, assert_same, weights
 from interop import blocks
 from interop_cuda import CudaBuffer, to_cuda_buffer
+from oracles.blocks import GGUF_BLOCKS, PLAIN, SCALED, assert_same, weights
 
 
 def assert_same_on_device(got, expected):

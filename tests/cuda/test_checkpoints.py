@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import interop
 from interop_cuda import empty, to_cuda_buffer
-from published import BFLOAT16, open_layer, write_model
+from oracles.checkpoints import BFLOAT16, open_layer, write_model
 
 pytestmark = pytest.mark.usefixtures("_any_schedule")
 

@@ -15,10 +15,10 @@ import pytest
 
 import cuda_sim
 import interop
-from block_oracle import GGUF_BLOCKS
 from cuda_sim import compiler
 from cuda_sim.sass import accesses, disassemble, longest_run, paths, uses_local_memory
 from interop_cuda import empty
+from oracles.blocks import GGUF_BLOCKS
 
 pytestmark = [pytest.mark.usefixtures("sim"), pytest.mark.unsanitized]
 MEAN, SCALE = np.float32([123.7, 116.3, 103.5]), 1 / np.float32([58.4, 57.1, 57.4])

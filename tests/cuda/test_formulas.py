@@ -8,11 +8,11 @@ import pytest
 
 import interop
 from convert_inputs import every_code
-from convert_oracle import assert_same_bits
 from cuda_sim.peers import Graph, PeerStream, stall
-from formula_oracle import ELEMENTARY, IN_HALF, NARROW_FLOATS, SPECIAL, neighbour_for, random_case, to_nearest
 from interop import half
 from interop_cuda import CudaBuffer, CudaError, empty, empty_cache, prefetch, to_cuda_buffer
+from oracles.convert import assert_same_bits
+from oracles.formulas import ELEMENTARY, IN_HALF, NARROW_FLOATS, SPECIAL, neighbour_for, random_case, to_nearest
 from support import HALVES, numpy_dtype
 
 RNG = np.random.default_rng(0)

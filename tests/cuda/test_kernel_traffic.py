@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import interop
 from cuda_sim import traced
 from interop_cuda import to_cuda_buffer
-from resize_oracle import photo
+from oracles.resize import photo
 
 pytestmark = pytest.mark.usefixtures("sim")
 VALUES = interop.convert(np.random.default_rng(0).standard_normal((256, 1024)), "bfloat16")

@@ -9,7 +9,7 @@ import interop
 from cuda_sim.peers import Graph, PeerStream
 from interop import Resize
 from interop_cuda import empty, prefetch, to_cuda_buffer
-from resize_oracle import DTYPES, STYLES, labels, nearest, photo, resized
+from oracles.resize import DTYPES, STYLES, labels, nearest, photo, resized
 
 TO_PLANES = {"layout": "HWC->CHW", "channels": (2, 0, 1), "subtract": (124, 116, 104), "scale": 1 / 58}
 RESIZES = [Resize(20, crop=(1, 2, 18, 17), method="bicubic"), Resize((90, 70), letterbox=(114, 3, 250), match="opencv")]

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 import pytest
 
-from half_oracle import INFINITY, QUIET_NAN, assert_codes, every_value, is_doubtful, nearest_code, nearest_codes, wide
 from interop import half
+from oracles.half import INFINITY, QUIET_NAN, assert_codes, every_value, is_doubtful, nearest_code, nearest_codes, wide
 from support import bits, numpy_dtype
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -12,8 +12,9 @@ from numpy.testing import assert_array_equal
 
 import interop
 from convert_inputs import GuardedRoom, every_code, float_mode
-from convert_oracle import assert_same_bits, cast
-from formula_oracle import (
+from interop import half
+from oracles.convert import assert_same_bits, cast
+from oracles.formulas import (
     IN_HALF,
     OPERATORS,
     SPECIAL,
@@ -24,7 +25,6 @@ from formula_oracle import (
     random_formula,
     rearranged,
 )
-from interop import half
 from support import HALVES, bits, numpy_dtype, on_threads
 
 RNG = np.random.default_rng(0)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from half_oracle import assert_codes, nearest_codes, wide
 from interop import half
+from oracles.half import assert_codes, nearest_codes, wide
 from support import bits, numpy_dtype
 
 

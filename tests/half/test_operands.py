@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import interop
-from half_oracle import assert_codes, nearest_codes, wide
 from interop import half
+from oracles.half import assert_codes, nearest_codes, wide
 from support import bits, numpy_dtype
 
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import interop
-from half_oracle import wide
 from interop import half
 from interop._cpu import runtime
+from oracles.half import wide
 from support import bits, numpy_dtype
 
 BFLOAT16 = numpy_dtype("bfloat16")

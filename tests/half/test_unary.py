@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 import pytest
 
-from half_oracle import FUNCTIONS, assert_codes, correct_codes, every_value, nearest_codes, wide
 from interop import half
+from oracles.half import FUNCTIONS, assert_codes, correct_codes, every_value, nearest_codes, wide
 from support import bits, needs_posix, numpy_dtype, run_python
 
 correct_once = cache(correct_codes)

@@ -1,7 +1,6 @@
 import os
 import pickle
 import tracemalloc
-from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +9,8 @@ import torch
 
 import interop
 from interop import npy
-from support import DTYPES, FP8, needs_posix, numpy_dtype, run_python
+from support import DTYPES, FIXTURES, FP8, needs_posix, numpy_dtype, run_python
 
-FIXTURES = Path(__file__).parent / "fixtures"
 STORED = [[0.5, 1, -2], [3, -0.25, 8]]
 either_way = pytest.mark.parametrize("mmap", [False, True])
 
@@ -182,11 +180,11 @@ def test_a_named_pipe_is_not_replaced(path):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float32"])
 def test_files_of_release_0_1_still_open(dtype):
-    assert_same(npy.load(FIXTURES / f"{dtype}-0.1.npy"), np.array(STORED, numpy_dtype(dtype)))
+    assert_same(npy.load(FIXTURES / f"npy/{dtype}-0.1.npy"), np.array(STORED, numpy_dtype(dtype)))
 
 
 def test_pickles_of_release_0_1_still_open():
-    tensor, spec, batch = pickle.loads((FIXTURES / "objects-0.1.pickle").read_bytes())
+    tensor, spec, batch = pickle.loads((FIXTURES / "pickles/objects-0.1.pickle").read_bytes())
     assert (tensor.tolist(), tensor.dtype, tensor.layout) == (STORED, "bfloat16", "HW")
     assert spec == interop.TensorSpec((None, 3), "bfloat16", "HW")
     assert (batch.capacity, batch[0].tolist()) == (1, STORED)

@@ -3,28 +3,25 @@
 import importlib
 import pickle
 import pickletools
-from pathlib import Path
 
 import pytest
 
 import interop
-from support import run_python
-
-FIXTURES = Path(__file__).parent / "fixtures"
+from support import FIXTURES, run_python
 
 
 @pytest.mark.parametrize("release", ["ff992cd", "597c9a9"])
 def test_stored_values_load_in_a_new_process(release):
     printed = run_python(f"""
         import pickle
-        values = pickle.loads(open({str(FIXTURES / f"values-{release}.pickle")!r}, "rb").read())
+        values = pickle.loads(open({str(FIXTURES / f"pickles/values-{release}.pickle")!r}, "rb").read())
         print(values["report"].overflow, values["memory"].pinned, isinstance(values["error"], IndexError))
     """)
     assert printed == "1 3 True\n"
 
 
 def test_a_batch_loads_from_its_first_form_and_is_stored_in_a_numbered_one():
-    stored = pickle.loads((FIXTURES / "values-597c9a9.pickle").read_bytes())["batch"]
+    stored = pickle.loads((FIXTURES / "pickles/values-597c9a9.pickle").read_bytes())["batch"]
     stored.note = "a caller's own"
     again = pickle.dumps(stored)
     assert b"_members" not in again
@@ -36,7 +33,7 @@ def test_a_batch_loads_from_its_first_form_and_is_stored_in_a_numbered_one():
 
 
 def test_a_batch_of_format_2_still_opens():
-    batch = pickle.loads((FIXTURES / "batch-format2.pickle").read_bytes())
+    batch = pickle.loads((FIXTURES / "pickles/batch-format2.pickle").read_bytes())
     assert (batch.capacity, batch.user_data, batch[1].tolist()) == (3, {"epoch": 7}, [0, 1, 2])
 
 
@@ -57,6 +54,6 @@ def test_new_pickles_of_public_names_name_their_package(package):
 
 
 def test_new_pickles_of_values_name_no_module_that_may_move():
-    values = pickle.loads((FIXTURES / "values-597c9a9.pickle").read_bytes())
+    values = pickle.loads((FIXTURES / "pickles/values-597c9a9.pickle").read_bytes())
     assert modules_named_by(values) == {"interop", "interop._pickling", "interop_cuda._pickling"}
     assert pickle.loads(pickle.dumps(values))["report"] == values["report"]

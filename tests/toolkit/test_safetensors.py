@@ -15,7 +15,7 @@ import torch
 
 import interop
 from interop.safetensors import load, metadata, save
-from support import ROOT, needs_linux, needs_posix, run_python
+from support import FIXTURES, needs_linux, needs_posix, run_python
 
 DTYPES = [
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "complex64"),
@@ -60,7 +60,7 @@ def test_they_read_our_file(path):
 
 
 def test_a_released_file_keeps_opening():
-    stored = ROOT / "tests/toolkit/fixtures/every-dtype-0.1.safetensors"
+    stored = FIXTURES / "safetensors/every-dtype-0.1.safetensors"
     assert (contents(load(stored)), metadata(stored)) == (contents(samples()), NOTES)
 
 

@@ -1,0 +1,128 @@
+"""Pillow's images: read in place, and resized as Pillow resizes each mode."""
+
+import gc
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+import interop
+from interop import Resize, profiling
+from oracles.resize import photo
+
+IN_PLACE = ["L", "P", "I", "F", "I;16", "I;16L", "I;16N", "LA", "La", "PA"]
+IN_PLACE += ["RGB", "YCbCr", "HSV", "RGBA", "RGBa", "RGBX", "CMYK"]
+MODES = [*IN_PLACE, "1", "LAB", "I;16B"]
+
+
+def image_of(mode, height=37, width=50):
+    if mode in ("I", "F"):
+        return Image.fromarray((photo(height, width).astype(np.int32) * 999 - 7000).astype(f"{mode.lower()}4"))
+    return Image.frombytes(mode, (width, height), photo(height, width, 4).tobytes())
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_pixels_are_numpys(mode):
+    image = image_of(mode)
+    expected = np.asarray(image)
+    for got in (interop.convert(image, to="numpy"), interop.to_numpy(image)):
+        assert (got.dtype, got.flags.writeable) == (expected.dtype.newbyteorder("="), True)
+        assert_array_equal(got, expected)
+        got[...] = 0
+    assert_array_equal(image, expected)
+
+
+@pytest.mark.parametrize("mode", IN_PLACE)
+def test_a_view_is_the_images_own_memory_and_outlives_it(mode):
+    image = image_of(mode)
+    view = interop.view(image)
+    image.paste(image.crop((0, 0, 9, 9)), (20, 20))
+    expected = np.asarray(image)
+    image.close()
+    del image
+    gc.collect()
+    others = [Image.new(mode, (50, 37)) for _ in range(8)]
+    assert view.readonly
+    assert_array_equal(view, expected)
+    assert not any(interop.may_share_memory(view, other) for other in others)
+
+
+def test_a_hand_over_is_one_copy():
+    with profiling.record() as profile:
+        interop.to_torch(image_of("RGB"))
+    assert [copy.nbytes for copy in profile.copies] == [37 * 50 * 3]
+
+
+def test_images_whose_rows_are_not_one_block(tmp_path):
+    stored = photo(6, 8)
+    Image.fromarray(stored[:, :5].copy()).save(tmp_path / "upside down and padded.bmp")
+    with Image.open(tmp_path / "upside down and padded.bmp") as mapped:
+        assert_array_equal(interop.view(mapped), stored[:, :5])
+    assert_array_equal(interop.view(Image.frombuffer("L", (5, 6), stored, "raw", "L", 8, -1)), stored[::-1, :5])
+    large = photo(2100, 2100, 3)
+    assert_array_equal(interop.view(Image.fromarray(large)), large)
+    assert interop.view(Image.new("RGB", (0, 3))).shape == (3, 0, 3)
+
+
+def test_a_file_is_decoded_when_it_is_read_and_its_damage_is_reported():
+    file = io.BytesIO()
+    image_of("RGB").save(file, "PNG")
+    assert_array_equal(interop.view(Image.open(file)), image_of("RGB"))
+    with pytest.raises(OSError, match="truncated"):
+        interop.view(Image.open(io.BytesIO(file.getvalue()[:2000])))
+
+
+@pytest.mark.parametrize("method", ["nearest", "bilinear", "lanczos"])
+@pytest.mark.parametrize("mode", MODES)
+def test_each_mode_is_resized_as_pillow_does(mode, method):
+    image = image_of(mode)
+    if mode == "PA" and method != "nearest":
+        with pytest.raises(TypeError, match="mode 'PA'"):
+            interop.convert(image, resize=Resize(9, method=method))
+        return
+
+    def by_pillow(height, width):
+        return np.asarray(image.resize((width, height), Image.Resampling[method.upper()]))
+
+    for size in ((20, 31), (60, 70), (9, 49), (37, 50)):
+        assert_array_equal(interop.convert(image, resize=Resize(size, method=method)), by_pillow(*size))
+        cropped = interop.convert(image, resize=Resize(size, crop=(1, 2, 7, 8), method=method))
+        assert_array_equal(cropped, by_pillow(*size)[1:8, 2:10])
+    boxed = interop.stack([image, image], resize=Resize(25, letterbox=1, method=method), to="numpy")
+    assert_array_equal(boxed[1, 3:21], by_pillow(18, 25))
+    assert (boxed[:, :3] == 1).all()
+    assert (boxed[:, 21:] == 1).all()
+
+
+def test_matching_opencv():
+    resize = Resize((20, 31), match="opencv")
+    rgba, palette = image_of("RGBA"), image_of("P")
+    assert_array_equal(interop.convert(rgba, resize=resize), interop.convert(np.asarray(rgba), resize=resize))
+    assert_array_equal(interop.convert(palette, resize=resize), palette.resize((31, 20)))
+    with pytest.raises(TypeError, match="mode 'I;16'"):
+        interop.convert(image_of("I;16"), resize=resize)
+
+
+def test_an_array_beside_an_image_keeps_its_own_rules():
+    image, resize = image_of("RGBA"), Resize(20, crop=16)
+    members = [image, photo(16, 16, 4), image]
+    assert_array_equal(interop.stack(members, resize=resize), [interop.convert(x, resize=resize) for x in members])
+
+
+@pytest.mark.parametrize("options", [{}, {"resize": (8, 8), "layout": "HWC->CHW", "channels": (0, 1, 2)}])
+@pytest.mark.parametrize("mode", ["CMYK", "L", "YCbCr"])
+def test_a_member_of_another_mode_is_named(mode, options):
+    images = [image_of("RGB")] * 32
+    images[17] = image_of(mode, 30, 40)
+    with pytest.raises(ValueError, match=rf"""arrays\[17\].*'{mode}', size \(40, 30\).*\.convert\("RGB"\)"""):
+        interop.stack(images, **options)
+
+
+def test_an_error_names_the_member_and_shows_none_of_its_pixels():
+    members = [photo(9, 9, 3)] * 17 + [np.full((30, 40), 199, np.uint8)]
+    for options in ({}, {"layout": "HWC->CHW"}, {"resize": (8, 8)}):
+        with pytest.raises(ValueError, match=r"arrays\[17\] is uint8 of shape \(30, 40\)") as caught:
+            interop.stack(members, **options)
+        assert "199" not in f"{caught.value} {getattr(caught.value, '__notes__', '')}"

@@ -1,0 +1,148 @@
+"""Every declared step is lowered by both backends, and the CPU's tables use every kernel and every opcode."""
+
+import itertools
+from dataclasses import fields
+from functools import partial
+
+import pytest
+
+from interop._array.dtype import DTYPE_NAMES, as_dtype
+from interop._cpu import assembly, kernel_table
+from interop._cpu.lowering import lower
+from interop._cpu.runtime import KERNEL_IDS, OPCODES
+from interop._ops.rounding import stochastic_cast
+from interop._plan import steps
+from interop._plan.program import Program
+from interop.half._formula import Argument, Formula
+from interop_cuda._jit.formulas import HOST_ONLY
+from interop_cuda._jit.lowering import compute_function
+from oracles.formulas import IN_HALF, OPERATORS, random_formula
+from support import HALVES
+
+pytestmark = pytest.mark.unsanitized
+CLASSES = sorted(set(steps.step_classes()), key=lambda cls: cls.__name__)
+REAL = [name for name in DTYPE_NAMES if not name.startswith("complex") and name != "float4_e2m1fn_x2"]
+FLOAT32 = as_dtype("float32")
+CONSTANTS = {
+    **dict.fromkeys(("is_finite", "is_moderate"), True),
+    **dict.fromkeys(("fitting", "vanishing"), bytes(16)),
+    **{"largest": 448.0, "lowest_code": 1, "highest_code": 2, "function": "exp"},
+}
+
+
+def program_of(cls, dtypes, to=None):
+    def formula(*inputs):
+        operands = iter(inputs)
+        constants = CONSTANTS | {"to": to and as_dtype(to)}
+        return cls(*[next(operands) if field.type is steps.Step else constants[field.name] for field in fields(cls)])
+
+    return Program.of([as_dtype(name) for name in dtypes], formula)
+
+
+def formula_of(cls, dtype="float32"):
+    """The step as it is in a fused formula: its numbers are widened inputs, and its flags are comparisons."""
+
+    def formula(*inputs):
+        numbers = [steps.cast(x, FLOAT32) for x in inputs]
+        is_logic = cls in (steps.And, steps.Or, steps.Not)
+        operands = [
+            steps.Less(x, numbers[-1]) if is_logic or field.name == "condition" else x
+            for field, x in zip(fields(cls), numbers, strict=False)
+        ]
+        return cls(*operands)
+
+    return Program.of([as_dtype(dtype)] * 3, formula)
+
+
+def programs_of(cls):
+    """One Program for each combination of dtypes that the step is meant for."""
+    if cls is steps.Input:
+        return [Program.of([as_dtype(name)], lambda x: x) for name in DTYPE_NAMES]
+    if cls is steps.Number:
+        return [Program.of([FLOAT32], lambda x: steps.Add(x, steps.Number(0)))]
+    if cls in (steps.RandomBits, steps.RoundStochastically):
+        targets = [as_dtype(name) for name in (*HALVES, "float8_e5m2")]
+        return [Program.of([FLOAT32], lambda x: stochastic_cast(x, to, 0)) for to in targets]  # noqa: B023
+    if cls is steps.SwapBytes:
+        return [program_of(cls, [name]) for name in ("int16", "float32", "float64")]
+    if cls in (steps.Cast, steps.SaturatingCast):
+        results = REAL if cls is steps.Cast else [name for name in REAL if "float" in name]
+        pairs = [pair for pair in itertools.product(REAL, results) if pair[0] != pair[1]]
+        return [program_of(cls, [source], result) for source, result in pairs]
+    narrowed = {"float64": "float32", "int64": "float64", "uint64": "float64"}
+    keys = [dtypes for step, dtypes in kernel_table.KERNELS if step is cls]
+    keys += [(half,) for half in HALVES if cls in kernel_table.INTERPRETED]
+    formulas = [formula_of(cls, dtype) for dtype in ("float32", *HALVES)] if cls in assembly.OPCODES else []
+    return formulas + [program_of(cls, dtypes, narrowed.get(dtypes[0], dtypes[0])) for dtypes in keys]
+
+
+def kernels_of(program):
+    return {stage.call.kernel for stage in lower(program).stages if stage.call is not None}
+
+
+def opcodes_of(program, constant_operands=0):
+    formula = lower(program, constant_operands).formula
+    return set() if formula is None else {instruction.opcode for instruction in formula.once + formula.for_each}
+
+
+@pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
+def test_a_step_is_lowered_on_both_backends(cls):
+    assert cls.__doc__ is not None
+    programs = programs_of(cls)
+    assert programs
+    for program in programs:
+        assert kernels_of(program) or opcodes_of(program)
+        assert kernels_of(program) <= set(KERNEL_IDS)
+        assert opcodes_of(program) <= set(OPCODES)
+        if cls in HOST_ONLY:
+            with pytest.raises(NotImplementedError, match=cls.__name__):
+                compute_function(program)
+        else:
+            assert "in0" in compute_function(program).partition("{")[2]
+
+
+def test_the_tables_name_exactly_the_kernels_that_exist():
+    named = {
+        *(
+            kernel.name
+            for table in (kernel_table.KERNELS, kernel_table.ACCUMULATING_KERNELS)
+            for kernel in table.values()
+        ),
+        *kernel_table.CASTS.values(),
+        *kernel_table.COMPUTING_KERNELS.values(),
+        *kernel_table.NORMALIZING_KERNELS.values(),
+        *kernel_table.QUANTIZING_KERNELS.values(),
+        *kernel_table.STOCHASTIC_KERNELS.values(),
+    }
+    # These choose their kernels in code: copies, swaps and clamps go by item size.
+    for cls in (steps.Input, steps.SwapBytes, steps.Cast, steps.RoundStochastically):
+        named = named.union(*map(kernels_of, programs_of(cls)))
+    assert named == set(KERNEL_IDS)
+
+
+def test_the_interpreter_has_no_opcode_that_formulas_never_use():
+    formulas = [partial(random_formula(seed, 40, 2), IN_HALF) for seed in range(40)]
+    formulas += [
+        lambda k, a, b, *_, op=op: (op(-a, b * k), op(b * k, abs(a)), op(-a, b) + op(b, -a), op(-a, k) + op(k, -a))
+        for op in OPERATORS
+    ]
+    used = {"end"}
+    for formula, dtype in itertools.product(formulas, map(as_dtype, ("float32", *HALVES))):
+        traced = Formula(formula, [Argument("x", None, dtype, 1, False)] * 8)
+        for result in map(as_dtype, ("float32", *HALVES)):
+            count = len(traced.values)
+            program = traced.pass_for(tuple(range(count)), (result,) * count, False).program
+            used |= opcodes_of(program, constant_operands=0b10)
+    assert used == set(OPCODES)
+
+
+def test_equal_expressions_are_one_program_however_often_they_use_a_step():
+    def doubled(x):
+        for _ in range(100):
+            x = steps.Add(x, x)
+        return x
+
+    half = as_dtype("float16")
+    assert Program.of([half], doubled) is Program.of([half], doubled)
+    assert len(Program.of([half], doubled).steps) == 100
+    assert Program.of([half] * 2, steps.Subtract) is not Program.of([half] * 2, lambda a, b: steps.Subtract(b, a))
