@@ -1,63 +1,73 @@
-import builtins
+"""The `--skip-missing` option, and the fixtures that tests in every folder may use.
+
+A test that needs an optional package imports it inside the function, so that the rest of its module runs without that
+package. A module that cannot do without one imports it at the top. Either import fails if the package is absent, and
+`--skip-missing` reports that failure as a skip.
+"""
+
+import gc
 from importlib.util import find_spec
 
 import pytest
 
 import interop
 from interop._cpu import runtime
-from support import ROOT
 
-OPTIONAL = [
-    *("torch", "jax", "pyarrow", "dask", "distributed", "tvm_ffi", "cuda", "nvtx"),
-    *("cv2", "onnx", "safetensors", "skimage", "huggingface_hub"),
+# The modules of the `test` extra that some platform lacks.
+OPTIONAL_MODULES = [
+    "cuda.bindings",
+    "cv2",
+    "dask",
+    "distributed",
+    "huggingface_hub",
+    "jax",
+    "nvtx",
+    "onnx",
+    "pyarrow",
+    "safetensors",
+    "skimage",
+    "torch",
+    "tvm_ffi",
 ]
-
-
-class Missing:
-    """Stands for a package in a test module. To use it skips the test, or the module if it is still loading."""
-
-    def __init__(self, name):
-        self.__name__ = name
-
-    def __getattr__(self, attribute):
-        if attribute.startswith(("__", "_pytest", "pytest")):  # pytest itself is looking
-            raise AttributeError(attribute)
-        pytest.skip(f"needs {self.__name__}", allow_module_level=True)
 
 
 def pytest_addoption(parser):
     parser.addoption("--skip-missing", action="store_true", help="skip the tests that need a package that is absent")
 
 
-def pytest_configure(config):
-    missing = [name for name in OPTIONAL if config.getoption("--skip-missing") and not find_spec(name)]
-    config.missing_packages, real_import = missing, builtins.__import__
+def skip_if_a_module_is_missing(report, node):
+    """Under `--skip-missing`, turn a failure to import an absent optional module into a skip, and return the report.
 
-    def import_or_stand_in(name, scope=None, local_scope=None, fromlist=(), level=0):
-        package, importer = name.partition(".")[0], (scope or {}).get("__file__") or ""
-        if not level and package in missing and importer.startswith(str(ROOT / "tests")):
-            return Missing(package)
-        return real_import(name, scope, local_scope, fromlist, level)
-
-    if missing:
-        builtins.__import__ = import_or_stand_in
+    This reads the failure's text, since the import may also have been made by the library or by a child process.
+    """
+    if report.failed and node.config.getoption("--skip-missing"):
+        for name in OPTIONAL_MODULES:
+            if f"No module named '{name}'" in report.longreprtext and find_spec(name) is None:
+                report.outcome = "skipped"
+                report.longrepr = (str(node.path), 1, f"Skipped: needs {name}")
+                break
+    return report
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    """The library, or a child process, may be the first to import a package."""
-    try:
-        return (yield)
-    except (ModuleNotFoundError, AssertionError) as error:
-        for name in item.config.missing_packages:
-            if f"No module named '{name}'" in str(error):
-                pytest.skip(f"needs {name}")
-        raise
+def pytest_make_collect_report(collector):
+    return skip_if_a_module_is_missing((yield), collector)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return skip_if_a_module_is_missing((yield), item)
+
+
+def pytest_collection_finish():
+    """Hide the imported frameworks' many objects from the garbage collector, so that a test's `gc.collect` is quick."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=runtime.instruction_sets())
 def isa(request):
-    """Runs the test on each instruction set. INTEROP_ISA does the same for a whole process."""
+    """Run the test once on each instruction set. INTEROP_ISA chooses one for a whole process."""
     before = runtime.get_instruction_set()
     runtime.set_instruction_set(request.param)
     yield request.param
@@ -66,7 +76,7 @@ def isa(request):
 
 @pytest.fixture
 def set_threads():
-    """`interop.set_num_threads`, undone after the test."""
+    """Give the test `interop.set_num_threads`, and restore the thread count afterwards."""
     before = interop.get_num_threads()
     yield interop.set_num_threads
     interop.set_num_threads(before)

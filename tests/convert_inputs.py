@@ -12,8 +12,6 @@ import pytest
 from oracles.convert import FORMATS, PART_OF, cast
 from support import bits, numpy_dtype
 
-slow = pytest.mark.skipif(os.environ.get("INTEROP_SLOW_TESTS") != "1", reason="set INTEROP_SLOW_TESTS=1 to run it")
-
 PAGE_NOACCESS = 1
 LIBM = ctypes.CDLL("libm.so.6") if platform.libc_ver()[0] == "glibc" else None
 

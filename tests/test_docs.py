@@ -15,21 +15,33 @@ pytestmark = pytest.mark.unsanitized
 EXAMPLES = sorted((ROOT / "docs/examples").glob("*.py"))
 PAGES = [*ROOT.glob("README.md"), *sorted((ROOT / "docs").glob("*.md"))]
 SIMULATOR = ROOT / "tests/cuda_sim/run.py"
+QUICK = {"README.md", "quickstart.py", "letterbox.py", "serving_loop.py"}
 
 
 def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+def case_for(path):
+    """Return an example or a page as a test's parameter. Each takes seconds, so a plain `pytest` runs only a few."""
+    if path.name in QUICK:
+        marks = []
+    elif path.name == "convert_checkpoint.py":
+        marks = [pytest.mark.neighbours]
+    else:
+        marks = [pytest.mark.slow]
+    return pytest.param(path, marks=marks, id=path.name)
+
+
 def run(script, folder):
-    """What uses the CUDA layer runs on the simulated driver, which is for Linux."""
+    """Run a script in `folder` and return what it printed. On Linux, the CUDA layer gets the simulated driver."""
     runner = [SIMULATOR] if sys.platform == "linux" and "interop_cuda" in script.read_text("utf-8") else []
     done = subprocess.run([sys.executable, *runner, script], cwd=folder, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+@pytest.mark.parametrize("example", [case_for(example) for example in EXAMPLES])
 def test_example(example, tmp_path):
     if example.name == "convert_checkpoint.py" and not find_spec("compressed_tensors"):
         pytest.skip("needs the neighbours extra")
@@ -44,7 +56,7 @@ def test_example(example, tmp_path):
         assert (perplexities[1:] < perplexities[0] * np.array([1.05, 1.05, 1.5, 1.7, 1.5])).all()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda path: path.name)
+@pytest.mark.parametrize("page", [case_for(page) for page in PAGES if python_blocks(page)])
 def test_page(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(python_blocks(page)), "utf-8")

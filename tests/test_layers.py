@@ -11,7 +11,7 @@ pytestmark = pytest.mark.unsanitized
 
 # Lowest first. Whatever else is in a package is its face, and lies above them all.
 LAYERS = {
-    "interop": ["_system", "_kernels", "_array", "_plan", "_cpu", "_exchange", "_ops", "_toolkit"],
+    "interop": ["_system", "_kernels", "_array", "_plan", "_cpu", "_exchange", "_ops", "_toolkit", "_bridge"],
     "interop_cuda": ["_kernels", "_runtime", "_memory", "_jit", "_transfer"],
 }
 FROM = re.compile(r"^\s*from\s+([.\w]+)\s+c?import\s+(\([^)]*\)|.*)", re.MULTILINE)

@@ -11,7 +11,7 @@ import pytest
 
 from support import ROOT
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = pytest.mark.neighbours
 PLAIN = """
 from typing import Any, assert_type
 import numpy as np

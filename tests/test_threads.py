@@ -3,10 +3,8 @@
 import sys
 import sysconfig
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 
 import interop
 from support import numpy_dtype, on_threads, run_python
@@ -40,6 +38,9 @@ def test_each_thread_gets_its_own_dtype_and_kind():
 
 
 def test_each_thread_gets_its_own_framework():
+    import jax.numpy as jnp
+    import torch
+
     arrays = [VALUES, torch.from_numpy(VALUES), jnp.asarray(VALUES), interop.view(VALUES)]
 
     def work(number):

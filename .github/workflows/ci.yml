@@ -28,8 +28,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install -e ".[test]"
-      - run: python -m pytest --skip-missing
+      - run: python -m pip install -c constraints.txt -e ".[test]"
+      - run: python -m pytest --skip-missing -m "not exhaustive"
 
   wheels:
     strategy:

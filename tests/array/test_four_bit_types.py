@@ -2,10 +2,8 @@
 
 import pickle
 
-import jax
 import numpy as np
 import pytest
-import torch
 
 import interop
 from oracles.blocks import PLAIN, assert_same
@@ -61,6 +59,8 @@ def test_pickles_and_npy_files_hold_them(dtype, tmp_path):
 
 @pytest.mark.parametrize("dtype", PLAIN)
 def test_jax_gets_and_gives_a_copy(dtype):
+    import jax
+
     x = every_code(dtype)[:15].reshape(3, 5).T
     theirs = interop.to_jax(x)
     assert isinstance(theirs, jax.Array)
@@ -75,6 +75,8 @@ def test_jax_gets_and_gives_a_copy(dtype):
 
 @pytest.mark.parametrize("dtype", PLAIN)
 def test_torch_cupy_and_dlpack_are_refused(dtype):
+    import torch
+
     x = every_code(dtype)
     for call in (
         lambda: interop.to_torch(x),
@@ -102,6 +104,8 @@ def test_the_toolkit_takes_them():
 
 
 def test_pairs_are_moved_as_bytes():
+    import torch
+
     bytes_ = torch.arange(12, dtype=torch.uint8).reshape(3, 4)
     pairs = bytes_.view(torch.float4_e2m1fn_x2)
     tensor = interop.view(pairs)

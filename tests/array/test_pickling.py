@@ -3,7 +3,6 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 
 import interop
 from support import DTYPES, FIXTURES, numpy_dtype
@@ -26,6 +25,8 @@ def test_round_trip(dtype):
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_only_a_views_own_elements_are_stored(protocol):
+    import torch
+
     part = interop.view(torch.ones(4 << 20, dtype=torch.float8_e4m3fn)[5:7])
     stored = pickle.dumps(part, protocol)
     assert len(stored) < 200

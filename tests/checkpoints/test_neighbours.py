@@ -12,7 +12,7 @@ import interop
 from interop import checkpoints
 from oracles.checkpoints import make_layer, write_layer, write_model
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = pytest.mark.neighbours
 SIZES = {
     "hidden_size": 128,
     "intermediate_size": 256,

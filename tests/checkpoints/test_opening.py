@@ -7,7 +7,6 @@ import random
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_array_equal
 
 import interop
@@ -35,6 +34,8 @@ def test_a_layers_parts_may_lie_in_different_shards(tmp_path):
 
 
 def test_a_folder_prefers_safetensors_and_otherwise_lists_its_candidates(tmp_path):
+    import torch
+
     with pytest.raises(FileNotFoundError, match="no safetensors, GGUF or torch file"):
         checkpoints.open(tmp_path)
     for name in ("pytorch_model.bin", "optimizer.pt"):
@@ -182,6 +183,8 @@ def test_fuzzed_parts_and_settings_are_read_or_refused(tmp_path):
 
 @pytest.mark.parametrize("is_archive", [True, False], ids=["zip", "older"])
 def test_torchs_own_files(tmp_path, is_archive):
+    import torch
+
     table = torch.arange(24).reshape(4, 6).bfloat16()
     state = {"embedding": table, "head": table.detach(), "strided": table.T[1:], "count": torch.tensor(3)}
     torch.save({"state_dict": state, "epoch": 2}, tmp_path / "last.pt", _use_new_zipfile_serialization=is_archive)
@@ -194,6 +197,8 @@ def test_torchs_own_files(tmp_path, is_archive):
 
 
 def test_a_quantised_model_in_torch_shards(tmp_path):
+    import torch
+
     layer, homes = make_layer("awq"), {}
     write_layer(tmp_path, layer).joinpath("model.safetensors").unlink()
     for part, array in layer.parts.items():
@@ -212,6 +217,8 @@ class Opens:
 
 
 def test_a_torch_file_runs_no_code_and_a_damaged_one_is_named(tmp_path):
+    import torch
+
     torch.save({"x": Opens(tmp_path / "ran")}, path := tmp_path / "model.pt")
     with pytest.raises(ValueError, match=r"model\.pt is damaged, or holds more than weights"):
         checkpoints.open(path)
@@ -303,6 +310,8 @@ def test_only_a_conv1d_has_a_row_for_each_input(tmp_path, scheme, model_type):
 
 @pytest.mark.filterwarnings("ignore")  # torch is retiring these
 def test_a_torch_file_loses_no_tensor_in_a_tuple(tmp_path):
+    import torch
+
     torch.save({"pair": (torch.ones(2), torch.zeros(3))}, tmp_path / "a.pt")
     assert list(checkpoints.open(tmp_path / "a.pt")) == ["pair.0", "pair.1"]
     packed = torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8)

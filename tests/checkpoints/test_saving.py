@@ -7,12 +7,8 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-import distributed
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import safetensors.torch
-import torch
 from numpy.testing import assert_array_equal
 
 import interop
@@ -37,6 +33,8 @@ def small_model(layers=2):
 
 
 def stored_in(folder):
+    import safetensors.torch
+
     shards = map(safetensors.torch.load_file, sorted(folder.glob("*.safetensors")))
     return interop.to({name: tensor for shard in shards for name, tensor in shard.items()}, "numpy")
 
@@ -119,6 +117,9 @@ def test_from_gguf_no_config_is_written(tmp_path):
 
 
 def test_shards_ties_and_any_frameworks_arrays(tmp_path):
+    import jax.numpy as jnp
+    import torch
+
     table, seen = torch.arange(600.0).reshape(20, 30), []
     arrays = {
         "a": table,
@@ -247,6 +248,8 @@ def test_memory_does_not_grow_with_the_model(tmp_path, scheme):
 
 @pytest.fixture(scope="module")
 def client():
+    import distributed
+
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "silence_logs": 50}
     with (
         distributed.LocalCluster(**options, scheduler_kwargs={"allowed_failures": 0}) as cluster,
@@ -255,6 +258,7 @@ def client():
         yield connected
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("scheme", [None, "nvfp4"])
 def test_a_dask_cluster_writes_the_same_files(tmp_path, client, scheme):
@@ -278,8 +282,11 @@ class Deadly(NamedTuple):
         return self.inner.submit(os._exit, 1) if "-00002-" in path.name else self.inner.submit(task, path, *arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_a_worker_that_fails_or_dies_leaves_nothing(tmp_path, client):
+    import distributed
+
     model = small_model(4) | {"o_proj.weight": ONES * np.inf}
     with ThreadPoolExecutor(2) as threads:
         for executor in (threads, client.get_executor()):

@@ -6,10 +6,8 @@ import pickletools
 import tracemalloc
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_array_equal
 
 import interop
@@ -95,6 +93,7 @@ def test_slices_of_a_plain_tensor(tmp_path, shape):
         assert_same_bits(interop.convert(weight[index], "float32"), values[index].astype(np.float32))
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(
     "scheme", ["awq", "gptq4", "packed int4 with zeros", "nf4, odd and nested", "block fp8", "nvfp4"]
@@ -139,6 +138,9 @@ def test_a_slice_reads_only_its_share_of_the_file(tmp_path, scheme, index):
 
 
 def test_to_gives_a_dict_of_the_frameworks_arrays(tmp_path):
+    import jax
+    import torch
+
     layer = make_layer("awq")
     layer.parts["bias"] = np.float16([1, 2])
     model = checkpoints.open(write_layer(tmp_path, layer, dtype="float16"))

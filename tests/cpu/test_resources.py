@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import interop
-from convert_inputs import random_bits, slow
+from convert_inputs import random_bits
 from interop._system import processes
 from oracles.convert import assert_same_bits, cast
 from support import needs_linux, run_python
@@ -193,7 +193,7 @@ def test_peak_memory_is_the_result_and_little_more():
         assert 0 <= peak_bytes(call) - result_itemsize * x.size < 4 * MEGABYTE
 
 
-@slow
+@pytest.mark.exhaustive
 def test_more_than_2_to_the_32_elements():
     """Needs 4.3 GB for the result. Pages of the source that are never written cost nothing."""
     count = 2**32 + 77

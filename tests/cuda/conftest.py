@@ -6,15 +6,14 @@ import os
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
 import cuda_sim
 import interop_cuda
+from support import ROOT
 
 ON_GPU = os.environ.get("INTEROP_TEST_GPU") == "1"
-ROOT = Path(__file__).resolve().parents[2]
 
 if sys.platform != "linux" and not ON_GPU:  # the simulator is a Linux library
     collect_ignore_glob = ["test_*.py"]
@@ -25,6 +24,9 @@ elif not ON_GPU:
 
 @pytest.fixture(autouse=True)
 def _fresh_cache_and_no_fault():
+    """Start each test with an empty memory cache, and fail it if the simulated driver has seen a fault."""
+    import cuda.bindings  # noqa: F401  every test here needs it, and this is the failure that --skip-missing knows
+
     # A collection in mid-test would return earlier tests' memory, and hide a reference cycle of ours.
     gc.disable()
     interop_cuda.empty_cache()

@@ -84,6 +84,8 @@ def test_parts_must_share_a_device():
         blocks.decode((to_cuda_buffer(data), scales), "mxfp4")
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 @pytest.mark.usefixtures("_many_kernels")
 @pytest.mark.parametrize("dtype", PLAIN)
 def test_four_bit_casts(dtype):

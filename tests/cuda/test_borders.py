@@ -37,10 +37,11 @@ if HAS_STAND_INS:
     stand_ins.install("torch", "cupy", "jax", "tensorflow", "numba")
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.skipif(ON_GPU or HAS_STAND_INS, reason="this process runs them itself")
 def test_all_of_these_with_the_stand_ins():
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not exhaustive", __file__]
     done = subprocess.run(command, env=os.environ | {"STAND_INS": "1"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert " 1 skipped" in done.stdout

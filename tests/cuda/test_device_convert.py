@@ -1,4 +1,3 @@
-import os
 
 import ml_dtypes
 import numpy as np
@@ -15,7 +14,6 @@ FLOAT8 = [
 ]
 COMPLEX = ["complex64", "complex128"]
 DTYPES = ["bool", *INTEGERS, *FLOAT8, "float16", "bfloat16", "float32", "float64", *COMPLEX]
-SLOW = os.environ.get("INTEROP_SLOW_TESTS") == "1"
 
 
 def bits(array):
@@ -53,18 +51,20 @@ def assert_as_on_the_cpu(host, device, *arguments, **options):
     assert_array_equal(bits(result.to_host()), bits(expected), err_msg=f"{host.dtype} {arguments} {options}")
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.usefixtures("_many_kernels")
 @pytest.mark.parametrize("source", DTYPES)
-def test_every_cast_gives_the_cpus_bits(source):
-    """Each is a kernel to build, so all pairs, and all their options, are tried only in the slow run."""
+@pytest.mark.parametrize("tries_all", [False, pytest.param(True, marks=pytest.mark.exhaustive)], ids=["sample", "all"])
+def test_every_cast_gives_the_cpus_bits(source, tries_all):
+    """Each cast is a kernel to build, so only the exhaustive run tries all pairs of dtypes with all options."""
     host = hard_values(source)
     device = to_cuda_buffer(bits(host).view(np.uint8)).reinterpret(source)
     for index, target in enumerate(COMPLEX if source in COMPLEX else DTYPES):
-        if SLOW or "float32" in (source, target) or source in COMPLEX or (index + DTYPES.index(source)) % 3 == 0:
+        if tries_all or "float32" in (source, target) or source in COMPLEX or (index + DTYPES.index(source)) % 3 == 0:
             assert_as_on_the_cpu(host, device, target)
         for turn, options in enumerate([{"saturate": True}, {"subtract": 0.3, "scale": -1 / 0.7}]):
-            if SLOW or source in COMPLEX or (index + DTYPES.index(source)) % 8 == 4 * turn:
+            if tries_all or source in COMPLEX or (index + DTYPES.index(source)) % 8 == 4 * turn:
                 assert_as_on_the_cpu(host, device, target, **options)
 
 
@@ -113,6 +113,7 @@ def random_view(rng, shape):
     return lambda x: x[index].transpose(*np.argsort(order).tolist()), outer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_random_strides_channels_and_operands_agree_with_numpy(seed):
     rng = np.random.default_rng(seed)

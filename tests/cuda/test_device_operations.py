@@ -83,12 +83,16 @@ def test_the_readmes_main_job():
     assert_array_equal(bits(result.to_host()), bits(half.gelu(interop.convert(photos, "bfloat16", **options))))
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("name", UNARY + TESTS)
 def test_functions_of_one_argument(name, dtype):
     assert_as_on_the_cpu(getattr(half, name), every_code(dtype))
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("name", BINARY + COMPARISONS)
 def test_functions_of_two_arguments(name, dtype):
@@ -110,6 +114,8 @@ def test_fma_and_ldexp(dtype):
     assert_as_on_the_cpu(half.ldexp, every_code(dtype), exponents)
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("dtype", HALVES)
 def test_numbers_count_as_float32(dtype):
     x = every_code(dtype)
@@ -143,6 +149,7 @@ def test_a_table_of_ones_own_leaves_the_device_with_its_function():
     assert memory_info().in_use == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("codes", ["int8", "uint16", "int32", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e8m0fnu"])
 @pytest.mark.parametrize("source", ["bfloat16", "float32", "float64"])
 def test_quantize_and_back(source, codes):
@@ -171,6 +178,7 @@ def test_scales_along_an_axis_may_lie_on_either_side(channels, on_device):
     assert_array_equal(uploaded.to_host(), interop.convert(x, "float16", scale=scale, axis=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8"])
 @pytest.mark.parametrize("shape", [(), (0, 3), (1,), (70_001,), (40, 33, 6), (3, 2048)])
 def test_quantization_scale(shape, dtype):

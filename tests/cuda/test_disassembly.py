@@ -196,6 +196,7 @@ def measure(name):
     return f"{name:26} {count:.1f}"
 
 
+@pytest.mark.slow
 def test_the_common_jobs_compile_to_lean_kernels(run_script):
     printed = run_script(f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')")
     counts = {line[:26].strip(): float(line[26:]) for line in printed.splitlines()}

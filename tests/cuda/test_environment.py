@@ -152,6 +152,7 @@ CHECK = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_the_check_passes(run_script):
     printed = run_script(CHECK.format("" if ON_GPU else STAND_INS))
@@ -163,6 +164,7 @@ def test_the_check_passes(run_script):
     assert re.search(r"^(\d+) of \1 checks gave the CPU's bits\n\Z", printed, re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.usefixtures("sim")
 def test_the_check_says_what_differs(run_script):
@@ -171,6 +173,7 @@ def test_the_check_says_what_differs(run_script):
     assert printed.endswith("exit 1\n")
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.usefixtures("sim")
 def test_the_check_finds_a_race(run_script):

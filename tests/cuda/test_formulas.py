@@ -48,12 +48,15 @@ def check_random_formula(seed):
     assert_as_on_the_cpu(fused, *arguments, context=f"seed {seed}", seed=seed if is_stochastic else None)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_many_kernels")
 def test_random_formulas():
     for seed in range(50):
         check_random_formula(seed)
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 def test_random_formulas_through_nvrtc():
     for seed in range(50, 56):
         check_random_formula(seed)
@@ -181,6 +184,8 @@ def test_stochastic_rounding_to_every_type(dtype):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 @pytest.mark.parametrize(
     ("shape", "options"),
     [

@@ -111,11 +111,12 @@ def framework(request, monkeypatch):
     return {"torch": Torch, "cupy": CuPy}[request.param](pytest.importorskip(request.param))
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.skipif(ON_GPU or bool(STAND_IN_TORCH), reason="this process has its torch already")
 @pytest.mark.parametrize("age", ["new", "old"])
 def test_all_of_these_with_the_stand_in_for_torch(age):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not exhaustive", __file__]
     done = subprocess.run(command, env=os.environ | {"STAND_IN_TORCH": age}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -33,6 +33,7 @@ def test_a_kernel_serves_any_sizes_strides_and_coefficients(sim):
     assert [call.name for call in calls if "Module" in call.name or "Launch" in call.name] == ["cuLaunchKernel"]
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing_and_a_damaged_file_is_rebuilt(run_script, tmp_path):
     def compilations():
         return len(run_script(CONVERT, INTEROP_CACHE_DIR=str(tmp_path / "cache")).split())
@@ -46,6 +47,7 @@ def test_a_second_process_compiles_nothing_and_a_damaged_file_is_rebuilt(run_scr
         assert stored.read_bytes() == whole
 
 
+@pytest.mark.slow
 def test_a_stored_image_that_the_driver_refuses_is_rebuilt(run_script, tmp_path):
     run_script(CONVERT, INTEROP_CACHE_DIR=str(tmp_path / "cache"))
     (stored,) = (tmp_path / "cache").iterdir()
@@ -93,6 +95,7 @@ def test_a_widened_nan_does_not_pass_through_the_hardwares_cast(run_script, tmp_
     assert "abs.f32" not in ptx
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("sim")
 @pytest.mark.parametrize("error", ["209", "300"])
 def test_uploads_and_copies_do_without_a_kernel_that_will_not_load(run_script, error):

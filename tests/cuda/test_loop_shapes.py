@@ -34,6 +34,7 @@ def test_rows_of_every_length_near_a_pack_and_a_block(source, target):
             check(host, lambda x: x[:-1], target, host[:-1], lambda x, part=part: x[part], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float64"])
 def test_crops_wrap_from_row_to_row(dtype):
     host = noise((3, 7, 50), dtype)
@@ -59,6 +60,7 @@ def test_tiles_with_coefficients_along_each_axis():
     check(host, lambda x: x.transpose(), "float32", (host.T - shift) * factor, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [16, 19, 1028])
 @pytest.mark.parametrize(
     ("count", "channels"),

@@ -94,6 +94,7 @@ def test_a_graph_replays_a_resize_and_a_decoding():
     assert_array_equal(values.to_host(), np.stack([expected % 16, expected // 16], -1).reshape(90, -1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_nearest_takes_any_dtype_on_either_side_of_the_bus(dtype):
     mask = labels((20, 40, 2), dtype)

@@ -4,7 +4,6 @@ import threading
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_array_equal
 
 import interop
@@ -107,6 +106,8 @@ def test_conversion_on_the_way_up(source_type, dtype):
 
 
 def test_torch_bfloat16_both_ways():
+    import torch
+
     tensor = torch.arange(12, dtype=torch.bfloat16)
     buffer, out = to_cuda_buffer(tensor), torch.zeros(12, dtype=torch.bfloat16)
     assert_array_equal(interop.to_numpy(buffer), np.arange(12).astype(ml_dtypes.bfloat16), strict=True)
@@ -162,6 +163,8 @@ def test_download_without_waiting():
 
 
 def test_pinned_memory_goes_to_torch_as_a_cpu_tensor():
+    import torch
+
     pinned = pinned_empty((2, 3), "bfloat16", layout="HW")
     assert (type(pinned), str(pinned.device), pinned.layout) == (interop.Tensor, "cpu", "HW")
     assert torch.from_dlpack(pinned).data_ptr() == pinned.data_ptr

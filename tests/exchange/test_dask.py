@@ -5,6 +5,7 @@ import pytest
 from support import run_python
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_bfloat16_tensors_on_a_distributed_cluster():
     run_python("""

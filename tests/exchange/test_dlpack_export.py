@@ -5,11 +5,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
-import torch
-import tvm_ffi
 
 import interop
 from exchange.handmade import (
@@ -105,6 +102,10 @@ def test_bad_keywords_are_named(array, options, error):
 
 
 def test_real_consumers_share(array):
+    import jax
+    import torch
+    import tvm_ffi
+
     tensor, address = interop.view(array), array.ctypes.data
     keywords = {"device": "cpu", "copy": False} if NUMPY_HAS_DLPACK_1 else {}
     assert np.from_dlpack(tensor, **keywords).ctypes.data == address
@@ -130,6 +131,8 @@ def test_an_export_holds_one_reference_until_it_is_deleted(array, options):
 
 
 def test_tvm_ffi_uses_the_table_in_both_directions(array):
+    import tvm_ffi
+
     echo = tvm_ffi.get_global_func("testing.echo")
     before = sys.getrefcount(array)
     result = echo(interop.view(array).transpose())
@@ -216,6 +219,8 @@ def measure(header, constants, folder):
 @needs_cc
 @pytest.mark.unsanitized
 def test_our_structs_match_the_official_header(tmp_path):
+    import torch
+
     official = measure(Path(torch.__file__).parent / "include/ATen/dlpack.h", CONSTANTS.values(), tmp_path)
     assert len(official) > 60
     assert measure(ROOT / "interop/_exchange/dlpack_abi.h", CONSTANTS, tmp_path) == official

@@ -44,6 +44,7 @@ def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
     assert "pip install -e ." in message
 
 
+@pytest.mark.slow
 def test_what_kills_torch_elsewhere(tmp_path):
     path = tmp_path / "weights"
     path.write_bytes(bytes(range(16)))
@@ -71,6 +72,7 @@ def test_what_kills_torch_elsewhere(tmp_path):
     assert path.read_bytes() == bytes(range(16))
 
 
+@pytest.mark.slow
 def test_sharded_jax_arrays_and_exit_with_jax_at_work():
     run_python(
         """
@@ -140,6 +142,7 @@ def test_a_long_chain_of_owners_is_freed_on_a_small_stack():
     """)
 
 
+@pytest.mark.slow
 def test_a_torch_without_the_exchange_table():
     run_python("""
         import ml_dtypes, numpy as np, pytest, torch, interop

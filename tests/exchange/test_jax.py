@@ -117,6 +117,8 @@ def test_bools_of_any_byte_reach_jax_as_true():
         interop.to_jax(mask, copy=False)
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 def test_every_function_keeps_the_placement():
     printed = run_python(
         """

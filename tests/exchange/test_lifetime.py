@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 
 import interop
 from exchange.handmade import aligned
@@ -28,10 +27,13 @@ class HeapInfo(ctypes.Structure):  # glibc's struct mallinfo2
     _fields_ = (("before", ctypes.c_size_t * 7), ("bytes_in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", TRIPS)
 @needs_linux
 @pytest.mark.unsanitized
 def test_round_trips_leave_memory_and_reference_counts_flat(route):
+    import torch
+
     trip, count = TRIPS[route]
     heap_info = ctypes.CFUNCTYPE(HeapInfo)(("mallinfo2", ctypes.CDLL(None)))
     array = aligned(np.arange(4, dtype=np.float32))

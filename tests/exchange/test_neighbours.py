@@ -12,7 +12,7 @@ import interop
 from interop._device import target_named
 from support import DTYPES, bits
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = pytest.mark.neighbours
 VALUES = np.arange(24, dtype=np.float32).reshape(4, 6)
 MODULES = {"tensorflow": "tensorflow", "mlx": "mlx.core", "onnxruntime": "onnxruntime"}
 

@@ -135,6 +135,7 @@ def test_arrow_tensors_in_any_container(permutation):
         assert_array_equal(interop.to_numpy(x), expected, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_results_stay_on_their_jax_devices():
     code = """
@@ -149,6 +150,7 @@ def test_results_stay_on_their_jax_devices():
     run_python(code, XLA_FLAGS="--xla_force_host_platform_device_count=2")
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_torch_compile_breaks_its_graph_and_gets_our_bits():
     run_python("""
@@ -204,6 +206,7 @@ def test_a_refusal_names_a_remedy(x, words):
         interop.convert(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["to_numpy(from_buffer(x, 'uint8'))", "view(x).as_bytes()"])
 def test_a_long_chain_of_views_is_freed(step):
     run_python(f"""

@@ -6,7 +6,6 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import scipy.special
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import interop
@@ -49,6 +48,8 @@ def test_a_float32_operand_gives_the_exact_result_rounded_once(name, dtype, isa)
 
 
 def test_a_reduction_feeds_arithmetic():
+    import torch
+
     x = torch.randn(8, 64).bfloat16()
     centred = half.subtract(x, half.mean(x, 1, keepdims=True))
     assert centred.dtype == torch.bfloat16
@@ -169,8 +170,10 @@ def test_numbers_in_fma_count_as_float32(numbers, dtype, isa):
         assert_array_equal(bits(half.fma(*operands)), nearest(exact, dtype))
 
 
-@pytest.mark.parametrize("number", [float, np.float32, lambda value: torch.tensor(float(value))])
+@pytest.mark.parametrize("number", [float, np.float32, lambda value: pytest.importorskip("torch").tensor(float(value))])
 def test_a_number_counts_as_float32(number, isa):
+    import torch
+
     def of(value, dtype=torch.float16):
         return torch.full((70,), value, dtype=dtype)
 
@@ -187,6 +190,8 @@ def test_a_number_counts_as_float32(number, isa):
 
 
 def test_a_float32_result_gets_advice_that_works():
+    import torch
+
     x = torch.ones(2, 4, dtype=torch.float16)
     with pytest.raises(TypeError, match=r"interop.convert\(x, 'float16'\).*half.fuse"):
         half.rsqrt(half.mean(x, 1, keepdims=True))

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_array_equal
 
 import interop
@@ -290,6 +289,7 @@ def test_a_formula_with_reductions_makes_no_large_temporary(shape):
 # The caches
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_new_formulas_without_end_take_no_more_memory():
     x = normal(10)
@@ -323,6 +323,8 @@ def test_a_function_is_traced_once_for_each_kind_of_call_and_keeps_a_bounded_num
 
 
 def test_where_keeps_every_bit(dtype, isa):
+    import torch
+
     a = every_code(dtype)
     b, condition = a[::-1], RNG.integers(0, 3, a.size, np.uint8).view(bool)
     assert_array_equal(bits(half.where(condition, a, b)), np.where(condition.view(np.uint8), bits(a), bits(b)))

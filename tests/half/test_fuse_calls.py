@@ -4,10 +4,8 @@ import inspect
 import math
 import pickle
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_array_equal
 
 import interop
@@ -33,6 +31,8 @@ def test_it_looks_like_the_function():
 
 
 def test_keywords_and_defaults():
+    import torch
+
     assert_array_equal(blend(X, 3 * X), 1.5 * X, strict=True)
     assert_array_equal(blend(X, 3 * X, 0.5, bias=1), 2 * X + 1)
     assert_array_equal(blend(bias=X, weight=1, new=3 * X, old=X), 4 * X)
@@ -43,6 +43,9 @@ def test_keywords_and_defaults():
 
 
 def test_a_result_is_of_the_kind_of_the_first_array_and_has_its_labels():
+    import jax.numpy as jnp
+    import torch
+
     fused = half.fuse(lambda k, a, b: k * a + b)
     assert type(fused(2, torch.from_numpy(X), jnp.array(X))) is torch.Tensor
     assert isinstance(fused(2, jnp.array(X), X), jnp.ndarray)
@@ -51,6 +54,8 @@ def test_a_result_is_of_the_kind_of_the_first_array_and_has_its_labels():
 
 
 def test_the_dtypes_of_results():
+    import torch
+
     def three(flags, small, x):
         return small * x, x > 0, flags
 
@@ -90,6 +95,8 @@ def test_a_fused_function_inside_another_adds_its_steps_without_rounding():
 
 
 def test_a_torch_out_is_noticed_by_autograd_and_gradients_are_refused():
+    import torch
+
     weight, x = torch.ones(3, requires_grad=True), torch.ones(3)
     loss = (weight * x).sum()
     blend(x, 2 * x, out=x)
@@ -124,8 +131,8 @@ def in_place(x):
         (lambda x: x * X, "used a ndarray; pass every array .* as an argument"),
         (lambda x: X * x, "as an argument"),
         (lambda x: half.add(X, x), "as an argument"),
-        (lambda x: torch.ones(3) * x, "as an argument"),
-        (lambda x: jnp.ones(3) * x, "as an argument"),
+        (lambda x: pytest.importorskip("torch").ones(3) * x, "as an argument"),
+        (lambda x: pytest.importorskip("jax.numpy").ones(3) * x, "as an argument"),
         (lambda x: X, "as an argument"),
         (lambda x: x * 1j, "real numbers"),
         (lambda x: half.sin(x), "add subtract .* silu isnan isfinite where clip"),
@@ -138,8 +145,8 @@ def in_place(x):
         (lambda x: interop.convert(x, "float16"), "functions of half"),
         (lambda x: np.exp(x), "numpy.exp.*functions of half"),
         (lambda x: np.where(x > 0, x, 0), "functions of half"),
-        (lambda x: torch.exp(x), "torch's exp.*functions of half"),
-        (lambda x: jnp.exp(x), "functions of half"),
+        (lambda x: pytest.importorskip("torch").exp(x), "torch's exp.*functions of half"),
+        (lambda x: pytest.importorskip("jax.numpy").exp(x), "functions of half"),
         (lambda x: math.sqrt(x), "actual number.*sqrt"),
         (lambda x: round(x), "half.rint"),
         (lambda x: x.mean(), r"\.mean.*functions of half"),
@@ -205,7 +212,11 @@ def endless(x):
         (lambda: half.fuse(plain_sum, rounding="up"), ValueError, "'nearest' or 'stochastic'"),
         (lambda: half.fuse(plain_sum, dtype=("f16", "f16"))(X, X), ValueError, "dtype has 2 entries"),
         (lambda: half.fuse(plain_sum, dtype="int8", rounding="stochastic")(X, X), TypeError, "float result"),
-        (lambda: half.fuse(plain_sum, dtype="float64")(jnp.array(X), X), TypeError, "jax_enable_x64"),
+        (
+            lambda: half.fuse(plain_sum, dtype="float64")(pytest.importorskip("jax.numpy").array(X), X),
+            TypeError,
+            "jax_enable_x64",
+        ),
     ],
 )
 def test_bad_calls(call, error, message):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from scipy import special
 
-from convert_inputs import slow
 from interop import half
 
 REFERENCES = {
@@ -72,7 +71,7 @@ def test_gelu_keeps_three_digits_far_into_its_tail():
     np.testing.assert_allclose(FUSED["gelu"](x), REFERENCES["gelu"](x.astype(np.float64)), rtol=2e-3)
 
 
-@slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", REFERENCES)
 def test_every_float32_is_within_four_units(name):
     assert sweep(name) <= 4

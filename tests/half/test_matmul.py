@@ -2,7 +2,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import torch
 
 from interop import half
 from oracles.half import assert_codes, nearest_codes, wide
@@ -42,6 +41,8 @@ def test_the_product_is_rounded_once(left, right, dtype, isa):
 
 
 def test_strides_frameworks_and_an_out_that_is_an_operand():
+    import torch
+
     a = whole_numbers((1100, 1100), "float16")
     expected = (wide(a.T) @ wide(a[::-1])).astype(np.float16)
     assert half.matmul(torch.from_numpy(a).T, a[::-1]).equal(torch.from_numpy(expected))

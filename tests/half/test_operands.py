@@ -1,11 +1,7 @@
 """What every element-wise function shares: broadcasting, strides, frameworks, `out` and errors."""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import pyarrow as pa
 import pytest
-import torch
 
 import interop
 from interop import half
@@ -56,6 +52,10 @@ def test_a_python_number_is_rounded_once_to_float32_or_else_to_the_dtype():
 
 
 def test_results_are_of_the_first_arrays_kind(dtype):
+    import jax
+    import jax.numpy as jnp
+    import torch
+
     x = random(5, dtype)
     tensor, array, view = interop.to_torch(x), jnp.array(x), interop.view(x, layout="C")
     for operand, kind in ((x, np.ndarray), (tensor, torch.Tensor), (array, jax.Array), (view, interop.Tensor)):
@@ -67,6 +67,9 @@ def test_results_are_of_the_first_arrays_kind(dtype):
 
 
 def test_arrow_foreign_byte_order_misaligned_and_lazily_negated_input():
+    import pyarrow as pa
+    import torch
+
     x = random(100, "float16")
     misaligned = interop.from_buffer(b"\0" + x.tobytes(), "float16", offset=1)
     for form in (pa.chunked_array([x[:9], x[9:]]), x.astype(">f2"), misaligned, torch.from_numpy(-x)._neg_view()):
@@ -87,6 +90,8 @@ def test_out_may_overlap_the_inputs(place, dtype):
 
 
 def test_both_results_go_into_a_tuple_out():
+    import torch
+
     x, wholes = np.float16([2.5, -1.25]), torch.zeros(2, dtype=torch.float16)
     version = wholes._version
     first, second = half.modf(x, out=(x, wholes))
@@ -119,7 +124,11 @@ BRAIN = ONES.astype(numpy_dtype("bfloat16"))
         (lambda out: half.ldexp(ONES, 0.5, out=out), TypeError, "exponent must be an integer"),
         (lambda out: half.ldexp(ONES, ONES, out=out), TypeError, "must hold integers"),
         (lambda out: half.is_zero(ONES, -1), ValueError, "eps must be zero or positive"),
-        (lambda out: half.exp(torch.ones(3).half().requires_grad_(), out=out), BufferError, "detach"),
+        (
+            lambda out: half.exp(pytest.importorskip("torch").ones(3).half().requires_grad_(), out=out),
+            BufferError,
+            "detach",
+        ),
     ],
 )
 def test_a_refused_call_says_why_and_writes_nothing(call, error, message):

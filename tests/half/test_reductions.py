@@ -1,10 +1,8 @@
 import itertools
 import math
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 
 import interop
 from interop import half
@@ -150,6 +148,9 @@ def test_extremes_put_negative_zero_first_and_keep_infinities(name, isa):
 
 
 def test_forms_of_the_result():
+    import jax.numpy as jnp
+    import torch
+
     x = np.arange(6, dtype=np.float16).reshape(2, 3)
     assert [type(f(x)) for f in (half.sum, half.std, half.min, half.argmax)] == [float, float, float, int]
     assert half.sum(x, keepdims=True).tolist() == [[15]]

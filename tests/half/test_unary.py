@@ -1,6 +1,5 @@
 import inspect
 import math
-import os
 from functools import cache
 
 import numpy as np
@@ -27,7 +26,7 @@ def test_a_computed_function_is_right_whatever_its_neighbours(name, dtype, isa):
     assert_codes(getattr(half, name)(x), correct_once(name, dtype).repeat(128), x)
 
 
-@pytest.mark.skipif(not os.environ.get("INTEROP_SLOW_TESTS"), reason="set INTEROP_SLOW_TESTS=1")
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_input_against_mpmath_alone(name, dtype):
     x = every_value(dtype)
@@ -165,6 +164,7 @@ def test_tables_are_right_when_built_by_racing_threads_and_across_a_fork():
     """)
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_flush_to_zero_changes_nothing_even_while_tables_are_built():
     program = """

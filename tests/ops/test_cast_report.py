@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 
 import interop
 from convert_inputs import MODE_BITS, every_code, float_mode, ties
@@ -31,6 +30,8 @@ def test_report_matches_the_oracle(source, target):
 
 
 def test_fields():
+    import torch
+
     x = torch.tensor([1e-9, 0, -7e4, 65519, 65520, np.nan, np.inf, -np.inf])
     report = interop.cast_report(x, "float16")
     assert (report.min, report.max) == (-7e4, 65520)

@@ -1,6 +1,5 @@
 """`stack` with `shape` and `pad_side`."""
 
-import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -36,6 +35,8 @@ def test_the_shape_is_that_of_a_converted_member():
 
 
 def test_a_compiled_step_sees_one_shape():
+    import jax
+
     traced = []
     step = jax.jit(lambda tokens: traced.append(tokens.shape) or tokens.sum())
     for longest in range(3, 9):

@@ -2,7 +2,6 @@
 
 import platform
 
-import cv2
 import numpy as np
 from PIL import Image
 
@@ -32,6 +31,8 @@ def resized(image, size, method="bilinear", match="pillow"):
 
 
 def by_opencv(plane, size):
+    import cv2
+
     return cv2.resize(np.ascontiguousarray(plane), size[::-1], interpolation=cv2.INTER_LINEAR)
 
 

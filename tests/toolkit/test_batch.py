@@ -4,7 +4,6 @@ import weakref
 
 import numpy as np
 import pytest
-import torch
 
 import interop
 from interop import TensorBatch
@@ -26,6 +25,8 @@ def test_an_empty_batch_has_no_kind():
 
 
 def test_of_views_any_arrays():
+    import torch
+
     arrays = [np.zeros((size, 2, 3), np.int32) for size in range(1, 10)] + [torch.zeros(5, 5, 5, dtype=torch.int32)]
     batch = TensorBatch.of(iter(arrays))
     assert (batch.capacity, batch.ndim, batch.dtype, batch.layout) == (10, 3, "int32", None)

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
-import torch
 
 import interop
 from support import run_python
 
 
 def test_to_torch_dtype():
+    import torch
+
     given = [np.uint16, np.dtype("uint64"), "bf16", interop.DType("float8_e5m2"), torch.bool]
     expected = [torch.uint16, torch.uint64, torch.bfloat16, torch.float8_e5m2, torch.bool]
     assert list(map(interop.to_torch_dtype, given)) == expected

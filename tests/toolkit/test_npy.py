@@ -2,10 +2,8 @@ import os
 import pickle
 import tracemalloc
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 
 import interop
 from interop import npy
@@ -50,6 +48,9 @@ def test_round_trip_and_numpy_opens_it(path, dtype, mmap):
 
 
 def test_saves_any_framework(path):
+    import jax.numpy as jnp
+    import torch
+
     for x in (torch.tensor(STORED, dtype=torch.bfloat16), jnp.array(STORED, jnp.float8_e4m3fn)):
         npy.save(str(path), x)
         assert interop.to_like(npy.load(path), x).dtype == x.dtype

@@ -3,7 +3,6 @@ import pickle
 import threading
 
 import numpy as np
-import nvtx
 import pytest
 
 import interop
@@ -82,6 +81,8 @@ def test_threads_and_tasks_have_their_own_nesting():
 
 
 def test_ranges_reach_nvtx(monkeypatch):
+    import nvtx
+
     calls = []
     monkeypatch.setattr(nvtx, "push_range", calls.append)
     monkeypatch.setattr(nvtx, "pop_range", lambda: calls.append("pop"))

@@ -6,12 +6,8 @@ import os
 import random
 import tracemalloc
 
-import jax.numpy as jnp
 import numpy as np
-import pyarrow as pa
 import pytest
-import safetensors.torch
-import torch
 
 import interop
 from interop.safetensors import load, metadata, save
@@ -26,6 +22,8 @@ NOTES = {"format": "pt", "größe 重さ": 'a "quoted"\nline 😀', "number": "0
 
 
 def samples():
+    import torch
+
     pattern = torch.arange(48, dtype=torch.uint8).reshape(3, 16)
     tensors = {name: (pattern % 2 if name == "bool" else pattern.clone()).view(getattr(torch, name)) for name in DTYPES}
     return tensors | {"odd": pattern[0, :3].clone(), "rank 0": torch.tensor(1.5), "empty é": torch.ones(0, 3)}
@@ -42,6 +40,8 @@ def path(tmp_path):
 
 
 def test_their_file_is_read(path):
+    import safetensors.torch
+
     safetensors.torch.save_file(samples(), path, NOTES)
     tensors = load(path)
     assert contents(tensors) == contents(samples())
@@ -50,6 +50,8 @@ def test_their_file_is_read(path):
 
 
 def test_they_read_our_file(path):
+    import safetensors.torch
+
     save(path, samples(), metadata=NOTES)
     assert contents(safetensors.torch.load_file(path)) == contents(samples())
     with safetensors.safe_open(path, "pt") as file:
@@ -65,6 +67,9 @@ def test_a_released_file_keeps_opening():
 
 
 def test_any_array_is_saved(path):
+    import jax.numpy as jnp
+    import torch
+
     x = np.arange(3 * 2**19, dtype=np.float32).reshape(3, -1)
     tied, waves = torch.from_numpy(x), torch.from_numpy(x * 1j)
     arrays = {
@@ -140,6 +145,9 @@ def write_index(folder, homes):
 
 
 def test_shards_also_as_links_in_a_download_cache(tmp_path):
+    import safetensors.torch
+    import torch
+
     (snapshot := tmp_path / "snapshot").mkdir()
     safetensors.torch.save_file({"a": torch.ones(2), "c": torch.zeros(1)}, tmp_path / "blob")
     (os.symlink if os.name == "posix" else os.link)(tmp_path / "blob", snapshot / "1.safetensors")
@@ -228,6 +236,8 @@ def test_a_huge_header_is_refused_unread(path):
 
 
 def test_fuzzed_headers_are_judged_as_safetensors_judges_them(tmp_path):
+    import safetensors.torch
+
     rng, accepted = random.Random(0), 0
     junk = [0, 1, 2, 4, 8, 16, -1, 2**63, 2**64, 1.5, True, None, "F32", "U8", "F4", [], [0], [2, 1], [8, 16], {}]
     for trial in range(1500):
@@ -258,6 +268,8 @@ def test_fuzzed_headers_are_judged_as_safetensors_judges_them(tmp_path):
 
 @pytest.mark.unsanitized
 def test_an_arrow_column_in_chunks_is_joined_a_piece_at_a_time(path):
+    import pyarrow as pa
+
     x = np.arange(2**22, dtype=np.float32).reshape(-1, 64)
     column = pa.chunked_array(
         [pa.FixedSizeListArray.from_arrays(part.ravel(), 64) for part in np.split(x, [7, 40_000])]
@@ -271,6 +283,8 @@ def test_an_arrow_column_in_chunks_is_joined_a_piece_at_a_time(path):
 
 
 def test_torch_shares_a_loaded_file_and_its_writes_stay_in_memory(tmp_path):
+    import torch
+
     path = tmp_path / "model.safetensors"
     save(path, {"w": torch.ones(4096, dtype=torch.bfloat16)})
     before, stored = path.read_bytes(), load(path)
@@ -327,6 +341,8 @@ def test_a_header_of_junk_is_refused_without_being_parsed(path):
 
 
 def test_bytes_and_file_objects():
+    import safetensors.torch
+
     save(file := io.BytesIO(), {"a": np.arange(3)}, metadata={"k": "v"})
     contents = file.getvalue()
     assert safetensors.deserialize(contents)[0][0] == "a"

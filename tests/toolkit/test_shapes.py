@@ -3,8 +3,6 @@ from functools import partial as call
 
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 
 from interop import shapes
 
@@ -145,6 +143,9 @@ def test_agrees_with_numpy():
 
 
 def test_agrees_with_torch():
+    import torch
+    import torch.nn.functional as F
+
     x = torch.zeros(2, 36, 6, 12)
     for block in (2, 3):
         assert shapes.depth_to_space(x.shape, block) == F.pixel_shuffle(x, block).shape

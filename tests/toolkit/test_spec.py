@@ -2,13 +2,14 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 
 import interop
 from interop import TensorSpec
 
 
 def test_unknown_parts():
+    import torch
+
     assert TensorSpec.dynamic(3).shape == (-1, -1, -1)
     assert TensorSpec([None, 3], "bf16") == TensorSpec((-1, 3), torch.bfloat16)
     specs = [TensorSpec(), TensorSpec.dynamic(3), TensorSpec((2, None)), TensorSpec((2, 0)), TensorSpec.dynamic(0)]
@@ -32,6 +33,8 @@ def test_defaults_fill_only_what_is_unknown():
 
 
 def test_check_returns_a_labelled_view():
+    import torch
+
     x = torch.zeros(5, 3)
     tensor = TensorSpec((None, 3), "float32", "NC").check(x)
     assert (tensor.data_ptr, tensor.layout) == (x.data_ptr(), "NC")

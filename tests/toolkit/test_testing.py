@@ -1,7 +1,5 @@
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 
 from interop import npy
 from interop.testing import compare_npy, generate_data, load_or_generate, ulp_distance
@@ -75,6 +73,8 @@ def test_loaded_input(path):
 
 
 def test_worked_comparison(path):
+    import torch
+
     np.save(path, np.float32([1, 2, 3, 4]))
     result = compare_npy(path, torch.tensor([1, 2.00005, 3, 5]))
     assert (result.matched, result.total, result.percent, bool(result)) == (3, 4, 75, False)
@@ -87,6 +87,8 @@ def test_worked_comparison(path):
 
 @pytest.mark.parametrize("save", [np.save, npy.save])
 def test_a_nan_is_no_match(path, save):
+    import torch
+
     save(path, np.array([np.nan, 1, np.nan, np.inf, np.inf], numpy_dtype("bfloat16")))
     x = torch.tensor([1, np.nan, np.nan, np.inf, -np.inf]).bfloat16()
     assert (compare_npy(path, x).matched, compare_npy(path, x, equal_nan=True).matched) == (1, 2)
@@ -110,6 +112,9 @@ def test_ulp_distance_is_the_difference_in_rank(dtype):
 
 
 def test_ulp_distance_at_the_edges():
+    import jax.numpy as jnp
+    import torch
+
     a, b = [1, -0.0, np.nan, np.nan, -np.inf], [np.nextafter(1, 2), 5e-324, -np.nan, 1, np.inf]
     assert ulp_distance(np.array(a, ">f8"), np.array(b)).tolist() == [1, 1, 0, 2**63 - 1, 2**63 - 1]
     assert ulp_distance(np.int8(-128), np.int8([127, -128])).tolist() == [255, 0]

@@ -3,8 +3,6 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 import interop
 from oracles.blocks import assert_same, saturated, weights
@@ -12,6 +10,9 @@ from support import numpy_dtype
 
 
 def run_onnx(op, *inputs, outputs=1, **attributes):
+    from onnx import TensorProto, helper, numpy_helper
+    from onnx.reference import ReferenceEvaluator
+
     names, results = [f"in{k}" for k in range(len(inputs))], [f"out{k}" for k in range(outputs)]
     graph = helper.make_graph(
         [helper.make_node(op, names, results, **attributes)],
@@ -55,6 +56,8 @@ def test_against_onnx(dtype, axis, block, isa):
 
 @pytest.mark.parametrize("dtype", ["int4", "uint4", "float4_e2m1fn"])
 def test_packing_is_onnxs(dtype):
+    from onnx import numpy_helper
+
     q = interop.convert(weights((6, 5)) * 9, dtype)
     stored = numpy_helper.from_array(q)
     assert interop.blocks.encode(q.ravel(), dtype)[0].tobytes() == stored.raw_data

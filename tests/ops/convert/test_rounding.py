@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import interop
-from convert_inputs import every_code, midpoints, random_bits, slow, ties
+from convert_inputs import every_code, midpoints, random_bits, ties
 from interop._cpu import runtime
 from oracles.convert import FORMATS, assert_same_bits, cast
 from support import COMPLEX, DTYPES, FP8, HALVES, INTEGERS, bits, numpy_dtype
@@ -129,7 +129,7 @@ def test_values_that_other_libraries_get_wrong(x, target, saturate, code, isa):
     assert bits(interop.convert(x, target, saturate=saturate)) == code
 
 
-@slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("target", HALVES + FP8)
 def test_every_float32(target, isa):
     """Rounding is monotonic, so the oracle is asked only about both ends of each run between two ties."""

@@ -52,6 +52,8 @@ def report_the_exit_wait(connection):
     time.sleep = report
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 @each_start_method
 @in_new_process
 def test_pools_take_and_return_handles(method):
@@ -236,6 +238,7 @@ def test_a_forked_child_keeps_what_it_inherits_and_none_of_the_descriptors():
     assert_exits(child)
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 @in_new_process
 def test_a_data_loader():

@@ -5,10 +5,8 @@ import dataclasses
 import pickle
 import types
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_array_equal
 
 import interop
@@ -27,6 +25,9 @@ class Sample:
 
 @each_size
 def test_a_nest_of_several_frameworks_comes_back_whole(size):
+    import jax.numpy as jnp
+    import torch
+
     values = np.arange(size, dtype=np.float32)
     nest = {
         "sample": Sample(torch.from_numpy(values).bfloat16(), "cat"),
@@ -60,6 +61,8 @@ def test_every_dtype_keeps_its_bits():
 
 
 def test_a_named_tuple_that_insists_on_torch():
+    import torch
+
     sequence = torch.nn.utils.rnn.pack_sequence([torch.ones(3), torch.zeros(2)])
     got = interop.to(interop.pack(sequence), "torch")
     assert type(got) is type(sequence)
@@ -85,6 +88,8 @@ def test_leaves_are_row_major_aligned_copies(size):
 
 @each_size
 def test_ties_are_kept_and_stored_once(size):
+    import torch
+
     weights, bias = np.ones(size * 4, np.float32), np.ones(2)
     packed = interop.pack([weights, torch.from_numpy(weights), interop.view(weights), bias, bias[:], weights.copy()])
     got = interop.to(packed, "torch")
@@ -94,6 +99,8 @@ def test_ties_are_kept_and_stored_once(size):
 
 
 def test_a_single_array_and_packed_batches_inside_a_nest():
+    import torch
+
     alone = interop.pack(np.arange(3.0))
     assert interop.to(alone, "torch", dtype="float16").dtype == torch.float16
     nest = {"batches": (make(1), make(2, 4)), "alone": alone, "plain": np.ones(2)}
@@ -104,6 +111,8 @@ def test_a_single_array_and_packed_batches_inside_a_nest():
 
 
 def test_the_options_of_to_apply():
+    import jax.numpy as jnp
+
     got = interop.to(make(3), "jax", dtype="bfloat16", device="cpu")
     assert (got["x"].dtype, got["labels"].dtype, got["x"][0]) == (jnp.bfloat16, jnp.int32, 3)
     with pytest.raises(OverflowError, match=r"x\[0\]\['labels'\]"):
@@ -137,6 +146,8 @@ def test_a_small_batch_shares_all_its_leaves():
 
 
 def test_packing_leaves_a_torch_tensor_resizable():
+    import torch
+
     x = torch.ones(4)
     interop.pack([x, interop.pack(x)])
     assert x.resize_(1000).shape == (1000,)
@@ -150,6 +161,8 @@ def test_nbytes_is_the_only_public_member():
 
 
 def test_bad_input_is_named():
+    import torch
+
     with pytest.raises(TypeError, match="x must be an array"):
         interop.pack(5)
     with pytest.raises(BufferError, match=r"x\['w'\].*detach"):

@@ -98,6 +98,7 @@ def test_a_copy_has_its_own_memory():
     assert tag_of(packed) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_batches_on_a_dask_cluster():
     run_python("""

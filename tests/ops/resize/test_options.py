@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_array_equal
 
 import interop
@@ -44,6 +43,8 @@ def test_a_coefficient_broadcasts_to_the_resized_image():
 
 
 def test_the_axes_come_from_labels_or_the_rank():
+    import torch
+
     batch = photo(5, 30, 40, 3)
     expected = np.stack([resized(image, (11, 50)) for image in batch])
     assert_array_equal(interop.convert(batch, resize=(11, 50)), expected)

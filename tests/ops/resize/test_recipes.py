@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image, ImageOps
 
@@ -23,6 +22,8 @@ def page():
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
 def test_the_training_loader(page, tmp_path, monkeypatch, mode):
+    import torch
+
     exif, path = Image.Exif(), tmp_path / "sideways.jpg"
     exif[ExifTags.Base.Orientation] = 6
     Image.fromarray(photo(300, 400, 3)).convert(mode).save(path, exif=exif)
@@ -45,6 +46,7 @@ def test_the_training_loader(page, tmp_path, monkeypatch, mode):
     assert_array_equal(for_jax["labels"], range(8))
 
 
+@pytest.mark.neighbours
 @pytest.mark.parametrize("size", [(375, 500), (20, 30), (1400, 1100), (700, 98)])
 def test_the_patches_of_qwen2_vl(page, size):
     processor = pytest.importorskip("transformers").Qwen2VLImageProcessorPil()

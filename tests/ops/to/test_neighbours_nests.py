@@ -8,7 +8,7 @@ import torch
 
 import interop
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = pytest.mark.neighbours
 
 
 @pytest.mark.parametrize(("target", "kind"), [("torch", torch.Tensor), ("numpy", np.ndarray), ("jax", jax.Array)])

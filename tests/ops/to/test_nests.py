@@ -8,11 +8,8 @@ import types
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
-import jax
 import numpy as np
 import pytest
-import torch
-import torch.utils._pytree
 
 import interop
 from support import run_python
@@ -27,6 +24,8 @@ def moved(container):
 
 
 def is_new(leaf):
+    import torch
+
     return isinstance(leaf, torch.Tensor) and leaf.data_ptr() == X.ctypes.data
 
 
@@ -106,6 +105,8 @@ def test_rebuilding_writes_nothing_into_the_original():
 
 
 def test_sequences_with_constructors_of_their_own():
+    import torch
+
     class Spread(tuple):
         def __new__(cls, *items):
             return super().__new__(cls, items)
@@ -223,6 +224,9 @@ def test_records():
 
 @pytest.mark.parametrize("framework", ["jax", "torch"])
 def test_a_registered_class_is_a_container_from_then_on(framework):
+    import jax
+    import torch.utils._pytree
+
     class Layer:
         def __init__(self, weight, name):
             self.weight, self.name = weight, name
@@ -240,6 +244,8 @@ def test_a_registered_class_is_a_container_from_then_on(framework):
 
 
 def test_a_registered_class_that_converts_its_fields_still_gets_the_new_arrays():
+    import jax
+
     @jax.tree_util.register_pytree_node_class
     class Coercing:
         def __init__(self, x):
@@ -306,6 +312,8 @@ def test_a_record_that_holds_itself_is_refused():
 
 
 def test_a_registered_record_is_not_initialised_again():
+    import jax
+
     @dataclasses.dataclass
     class Scaled:
         x: Any
@@ -319,6 +327,8 @@ def test_a_registered_record_is_not_initialised_again():
 
 
 def test_state_that_a_registry_does_not_know_is_kept():
+    import jax
+
     @jax.tree_util.register_pytree_node_class
     class Tagged:
         def __init__(self, x):
