@@ -1,4 +1,4 @@
-"""Inputs for the conversion tests: hard values, and arrays in awkward places."""
+"""Makes inputs for the conversion tests: values that are hard to round, and arrays next to guard pages."""
 
 import ctypes
 import mmap
@@ -17,24 +17,26 @@ LIBM = ctypes.CDLL("libm.so.6") if platform.libc_ver()[0] == "glibc" else None
 
 
 def every_code(name):
+    """Return every bit pattern of an 8- or 16-bit dtype, in order."""
     dtype = numpy_dtype(name)
     return np.arange(1 << 8 * dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)
 
 
 def random_bits(rng, shape, name):
+    """Return an array of random bit patterns, which may include NaNs and infinities."""
     dtype = numpy_dtype(name)
     return rng.integers(0, 256, int(np.prod(shape)) * dtype.itemsize, np.uint8).view(dtype).reshape(shape)
 
 
 def random_values(rng, shape, name):
-    """Mostly values that survive a cast, among arbitrary bit patterns."""
+    """Return mostly values that survive a cast, mixed with arbitrary bit patterns."""
     wild = random_bits(rng, shape, name)
     ordinary = cast(np.asarray(rng.normal(0, 40, shape)), name)
     return np.where(rng.random(shape) < 0.2, wild, ordinary)
 
 
 def midpoints(name):
-    """The positive ties of a type, as float64, the one past its largest value included. float32's are a sample."""
+    """Return a type's positive ties as float64, with the one past its largest value. For float32, return a sample."""
     if name not in FORMATS:
         near_powers = np.add.outer(2.0 ** np.arange(16, 66), np.arange(-3, 3)).ravel()
         return np.concatenate([np.arange(min(1 << 8 * numpy_dtype(name).itemsize, 1 << 16) + 2), near_powers]) + 0.5
@@ -48,7 +50,7 @@ def midpoints(name):
 
 
 def ties(source, target):
-    """Each tie of `target` with its neighbours in `source`, and random bits with tails of every length cut off."""
+    """Return each tie of `target` with its neighbours in `source`, and random bits cut off at every length."""
     dtype, target = numpy_dtype(source), PART_OF.get(target, target)
     noise = bits(random_bits(np.random.default_rng(0), (8 * dtype.itemsize, 64), source))
     shifts = np.arange(8 * dtype.itemsize, dtype=noise.dtype)[:, None]
@@ -92,7 +94,7 @@ CONTROL_WORD, MODE_BITS = {
 
 @contextmanager
 def float_mode(mode):
-    """Runs the body in a mode that another library might have left, and checks that it is still set afterwards."""
+    """Run the body in a floating-point mode that another library might have set, and check that it stays set."""
     if LIBM is None:
         pytest.skip("setting the floating-point mode needs glibc")
     saved, changed = (ctypes.c_uint32 * 8)(), (ctypes.c_uint32 * 8)()

@@ -1,4 +1,4 @@
-"""What tests of several parts share."""
+"""Holds the paths, lists of dtypes, skip marks and small helpers that tests in several folders share."""
 
 import os
 import shutil
@@ -34,16 +34,17 @@ DTYPES = ["bool", *INTEGERS, *FLOATS, *COMPLEX]
 
 
 def numpy_dtype(name):
+    """Return the NumPy dtype of a name, taking it from ml_dtypes if NumPy lacks it."""
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def bits(array):
-    """The bit patterns of a NumPy array of items up to 8 bytes."""
+    """Return the bit patterns of a NumPy array as unsigned integers. Its items may have up to 8 bytes."""
     return array.view(f"u{array.dtype.itemsize}")
 
 
 def run_python(code, *, timeout=120, **environment):
-    """Runs code in a new interpreter, which must exit cleanly, and returns what it printed."""
+    """Run code in a new interpreter, which must exit cleanly, and return what it printed."""
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)],
         capture_output=True,
@@ -56,13 +57,14 @@ def run_python(code, *, timeout=120, **environment):
 
 
 def jax_x64(enabled):
+    """Return a context manager that turns JAX's 64-bit types on or off, in old and new versions of JAX."""
     import jax.experimental
 
     return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(enabled)
 
 
 def on_threads(work, count=8):
-    """The results of `work(number)` on that many threads, which start together."""
+    """Call `work(number)` on `count` threads that start together, and return the results in order."""
     start = threading.Barrier(count)
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(lambda number: (start.wait(), work(number))[1], range(count)))

@@ -1,4 +1,4 @@
-"""Every example runs, and so do the Python blocks of each page, as one script."""
+"""Runs every example, and the Python blocks of each page of the docs as one script, and checks the pages' links."""
 
 import re
 import subprocess

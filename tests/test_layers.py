@@ -1,4 +1,4 @@
-"""Each folder uses only those below it, in Python and in Cython, at the top of a file or inside a function."""
+"""Tests that each folder imports only from those below it, in Python and in Cython, also inside functions."""
 
 import graphlib
 import re

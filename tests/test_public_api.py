@@ -1,4 +1,4 @@
-"""docs/api.md lists every public name and signature, so a change to one shows in review as a change to that page.
+"""Tests that docs/api.md lists every public name and signature, so that a change to one shows in review.
 
 `python tests/test_public_api.py` rewrites the page. Removing or changing a name needs an entry in docs/changelog.md.
 """

@@ -1,4 +1,4 @@
-"""The build's Windows branch, with a stand-in for setuptools' compiler class."""
+"""Tests the Windows branch of setup.py, with a stand-in for setuptools' compiler class."""
 
 import os
 import runpy

@@ -1,4 +1,4 @@
-"""What mypy and pyright infer for users' code, with the frameworks and without them."""
+"""Tests the types that mypy and pyright infer for users' code, with the frameworks installed and without them."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Many Python threads at once. These matter most in a free-threaded Python, where nothing else keeps them apart."""
+"""Tests calls from many Python threads at once. These matter most in a free-threaded Python, which has no GIL."""
 
 import sys
 import sysconfig

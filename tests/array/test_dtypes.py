@@ -1,3 +1,5 @@
+"""Tests the ways to name a dtype, and the refusal of names and types that are ambiguous or unsupported."""
+
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np

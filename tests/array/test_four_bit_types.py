@@ -1,4 +1,4 @@
-"""int4, uint4 and float4_e2m1fn as ordinary dtypes, and torch's pairs of float4 as opaque bytes."""
+"""Tests int4, uint4 and float4_e2m1fn as ordinary dtypes, and torch's pairs of float4 as opaque bytes."""
 
 import pickle
 

@@ -1,3 +1,5 @@
+"""Tests `Layout`, the string of axis labels, and the access to an array's axes by their labels."""
+
 import pickle
 
 import numpy as np

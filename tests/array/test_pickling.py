@@ -1,3 +1,5 @@
+"""Tests the pickling and copying of Tensors, and that stored pickles still load."""
+
 import copy
 import pickle
 

@@ -1,4 +1,4 @@
-"""Tensor's views against NumPy's, on seeded random arrays."""
+"""Tests the indexing and other views of a Tensor against NumPy's, on seeded random arrays."""
 
 import math
 import random

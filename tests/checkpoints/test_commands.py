@@ -1,3 +1,5 @@
+"""Tests the command line that inspects and converts checkpoints."""
+
 import subprocess
 import sys
 

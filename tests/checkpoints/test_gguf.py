@@ -1,4 +1,4 @@
-"""GGUF files as the gguf package writes them, and damaged ones."""
+"""Tests the reading of GGUF files that the gguf package wrote, and of damaged ones."""
 
 import random
 import struct

@@ -1,3 +1,5 @@
+"""Tests `load_into`, which fills a model's existing arrays from a checkpoint."""
+
 import numpy as np
 import pytest
 import torch

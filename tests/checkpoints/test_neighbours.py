@@ -1,4 +1,4 @@
-"""Checkpoints against the real transformers, compressed-tensors, bitsandbytes and MLX, each skipped where absent."""
+"""Tests checkpoints against the real transformers, compressed-tensors, bitsandbytes and MLX, where installed."""
 
 import json
 from types import SimpleNamespace

@@ -1,4 +1,4 @@
-"""Which files `open` takes, and what it refuses."""
+"""Tests which files `checkpoints.open` accepts, and how it refuses the others."""
 
 import copy
 import json

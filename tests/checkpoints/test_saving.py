@@ -1,4 +1,7 @@
-"""What `save` writes, read back by the safetensors package and NumPy. `test_neighbours` loads it in transformers."""
+"""Tests what `checkpoints.save` writes, by reading it back with the safetensors package and NumPy.
+
+test_neighbours.py also loads such checkpoints in transformers.
+"""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A Weight's values in every scheme, dtype and slice, and how the rest of the library reads one."""
+"""Tests a Weight's values in every scheme, dtype and slice, and how the rest of the library reads a Weight."""
 
 import os
 import pickle

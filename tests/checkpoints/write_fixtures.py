@@ -1,4 +1,4 @@
-"""Has GPTQModel, AutoAWQ and modelopt, which are too heavy for an extra, write the fixtures from random weights.
+"""Writes the checkpoint fixtures from random weights with GPTQModel, AutoAWQ and modelopt, which are in no extra.
 
 Each folder gets `expected.npz`, with the values that the writer's own decoder gives. The fixtures were written with
 gptqmodel 7.7.0, autoawq 0.2.9 and nvidia-modelopt 0.49.0, on a CPU.

@@ -1,4 +1,4 @@
-"""Threads, fork, the environment, and memory."""
+"""Tests how conversions use the machine: the thread pool, fork, environment variables and memory."""
 
 import math
 import mmap

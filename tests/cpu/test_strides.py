@@ -1,4 +1,4 @@
-"""Any shape, strides and placement gives the same bits, and nothing outside the arrays is touched."""
+"""Tests that any shape, strides and alignment give the same bits, and that nothing outside the arrays is touched."""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""These tests run on the simulated driver, or on a real GPU with INTEROP_TEST_GPU=1."""
+"""Sets up the CUDA tests, which run on the simulated driver, or on a real GPU with INTEROP_TEST_GPU=1."""
 
 import contextlib
 import gc
@@ -40,12 +40,14 @@ def _fresh_cache_and_no_fault():
 
 @pytest.fixture(params=["gpu"] if ON_GPU else ["lazy", "eager"])
 def _any_schedule(request):
+    """Run the test with simulated streams that work as late as they may, and again with ones that work at once."""
     if not ON_GPU:
         cuda_sim.set_eager(request.param == "eager")
 
 
 @pytest.fixture
 def sim():
+    """Give the test the simulator's controls, or skip it on a real GPU."""
     if ON_GPU:
         pytest.skip("needs the simulated driver")
     return cuda_sim
@@ -53,31 +55,34 @@ def sim():
 
 @pytest.fixture
 def _many_kernels():
+    """Skip NVRTC on the simulator, for a test that would otherwise spend its time compiling."""
     with contextlib.nullcontext() if ON_GPU else cuda_sim.skipping_nvrtc():
         yield
 
 
 @pytest.fixture
 def huge():
-    """Over 2³² bytes, of which the simulator backs only what is touched."""
+    """Give the test a buffer of over 2³² bytes, of which the simulator backs only what is touched."""
     with contextlib.nullcontext() if ON_GPU else cuda_sim.device_capacity(20 << 30):
         yield interop_cuda.empty(5 << 30, "uint8")
 
 
 @pytest.fixture
 def end_blocks_only():
+    """Give the test a context manager in which the simulator runs only the blocks at the ends of each launch."""
     return contextlib.nullcontext() if ON_GPU else cuda_sim.only_end_blocks(2)
 
 
 @pytest.fixture
 def _two_devices():
+    """Skip the test unless there are two GPUs."""
     if interop_cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
 
 
 @pytest.fixture
 def run_script(tmp_path):
-    """Run code in a new process, on this run's driver or on none, and return what it printed."""
+    """Give the test a function that returns what code prints in a new process, on this run's driver or on none."""
 
     def run(code, *, simulated=not ON_GPU, **environment):
         script = tmp_path / "script.py"

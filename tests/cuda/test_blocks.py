@@ -1,4 +1,4 @@
-"""4-bit types, block scales, block formats and checkpoints on a device, with the CPU's bits."""
+"""Tests that 4-bit types, block scales, block formats and checkpoints give the CPU's bits on a GPU."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Where CuPy, JAX, Numba and TensorFlow are stricter than their protocols, or differ from torch.
+"""Tests the cases where CuPy, JAX, Numba and TensorFlow are stricter than their protocols, or differ from torch.
 
 On a GPU these tests take the real frameworks. On the simulator they take stand-ins, in a process of their own, since
 this one has the CPU builds of JAX and TensorFlow.

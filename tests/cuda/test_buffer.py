@@ -1,3 +1,5 @@
+"""Tests `CudaBuffer`: its creation, views and lifetime, and its export by DLPack and the CUDA array interface."""
+
 import copy
 import pickle
 

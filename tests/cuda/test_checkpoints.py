@@ -1,4 +1,4 @@
-"""A checkpoint's weights on their way to a device."""
+"""Tests the loading of a checkpoint's weights onto a GPU."""
 
 import numpy as np
 import pytest

@@ -1,3 +1,4 @@
+"""Tests `convert` on device arrays, against the CPU's bits and NumPy's."""
 
 import ml_dtypes
 import numpy as np

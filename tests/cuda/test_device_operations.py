@@ -1,4 +1,4 @@
-"""Every operation but `convert` on device arrays, against the CPU's bits. The CPU has oracles of its own."""
+"""Tests every operation but `convert` on device arrays, against the CPU's bits. Other tests check the CPU's."""
 
 import numpy as np
 import pytest
@@ -149,6 +149,7 @@ def test_a_table_of_ones_own_leaves_the_device_with_its_function():
     assert memory_info().in_use == before
 
 
+@pytest.mark.unsanitized
 @pytest.mark.slow
 @pytest.mark.parametrize("codes", ["int8", "uint16", "int32", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e8m0fnu"])
 @pytest.mark.parametrize("source", ["bfloat16", "float32", "float64"])
@@ -178,6 +179,7 @@ def test_scales_along_an_axis_may_lie_on_either_side(channels, on_device):
     assert_array_equal(uploaded.to_host(), interop.convert(x, "float16", scale=scale, axis=0))
 
 
+@pytest.mark.unsanitized
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8"])
 @pytest.mark.parametrize("shape", [(), (0, 3), (1,), (70_001,), (40, 33, 6), (3, 2048)])

@@ -1,4 +1,4 @@
-"""What NVRTC makes of the common jobs, for want of a GPU to time them on: wide accesses, and few instructions a byte.
+"""Tests that NVRTC compiles the common jobs to wide accesses and few instructions a byte, which needs no GPU.
 
 `python tests/cuda_sim/run.py tests/cuda/test_disassembly.py` prints the counts.
 """

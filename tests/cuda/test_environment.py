@@ -1,4 +1,4 @@
-"""Behaviour that depends on what is installed and on the process's history. Each test has a process of its own."""
+"""Tests behaviour that depends on what is installed or on what the process did before, each in a new process."""
 
 import re
 

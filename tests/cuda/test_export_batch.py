@@ -1,3 +1,5 @@
+"""Tests the export of a batch as a table on the device that describes its members."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal

@@ -1,4 +1,4 @@
-"""A failure of any one driver call, or Ctrl-C during it, leaves the layer usable and leaks nothing."""
+"""Tests that a failure of any one driver call, or Ctrl-C during it, leaks nothing and leaves the library usable."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Fused formulas and stochastic rounding on device arrays, against the CPU's bits."""
+"""Tests fused formulas and stochastic rounding on device arrays, against the CPU's bits."""
 
 import gc
 from functools import partial
@@ -48,6 +48,7 @@ def check_random_formula(seed):
     assert_as_on_the_cpu(fused, *arguments, context=f"seed {seed}", seed=seed if is_stochastic else None)
 
 
+@pytest.mark.unsanitized
 @pytest.mark.slow
 @pytest.mark.usefixtures("_many_kernels")
 def test_random_formulas():

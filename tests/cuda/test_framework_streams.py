@@ -1,4 +1,4 @@
-"""torch and CuPy arrays are worked on as their framework would, in and out of graphs.
+"""Tests that work on torch and CuPy arrays goes on their framework's current stream, also in CUDA graphs.
 
 On a GPU these tests take the real frameworks. On the simulator they take stand-ins, and torch's in a process of its
 own.

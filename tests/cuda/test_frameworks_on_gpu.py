@@ -1,4 +1,4 @@
-"""Exchange with the real GPU builds of other frameworks, which cannot run on the simulated driver."""
+"""Tests exchange with the real GPU builds of other frameworks, which cannot run on the simulated driver."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Our own buffers and streams in CUDA graphs."""
+"""Tests the library's own buffers and streams in CUDA graphs."""
 
 import numpy as np
 import pytest

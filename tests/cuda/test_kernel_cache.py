@@ -1,4 +1,4 @@
-"""Which kernels get built, and the cache of them on disk."""
+"""Tests which kernels get compiled, and the cache of compiled kernels on disk."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""How many launches an operation takes, and which memory their threads touch, as the simulator sees it."""
+"""Tests how many launches an operation takes and which memory its threads touch, as the simulator records them."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Each loop shape, at its edges: tails, misalignment, picks, and sizes and strides past 32 bits."""
+"""Tests each kind of kernel loop at its limits: tails, misalignment, picked channels, and sizes past 32 bits."""
 
 import numpy as np
 import pytest

@@ -1,3 +1,5 @@
+"""Tests the pools of device and pinned memory: accounting, reuse across streams, and running out."""
+
 import pickle
 from types import SimpleNamespace
 

@@ -1,4 +1,4 @@
-"""Each test here fails on the lazy simulator if one wait, fence or keep-alive is taken out."""
+"""Tests the order of work across streams. Each test fails on the simulator without one wait, fence or reference."""
 
 import threading
 import weakref

@@ -1,4 +1,4 @@
-"""`interop.pack` with a GPU at either end."""
+"""Tests `interop.pack` with arrays that come from a GPU or go to one."""
 
 import numpy as np
 import pytest

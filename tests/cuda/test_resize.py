@@ -1,4 +1,4 @@
-"""Resizing on a device, and on the way to one, with the CPU's bytes."""
+"""Tests that resizing on a GPU, or during an upload to one, gives the CPU's bytes."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The simulated driver must notice the mistakes that the other tests rely on it to notice."""
+"""Tests that the simulated driver detects the mistakes that the other tests rely on it to detect."""
 
 import signal
 import subprocess

@@ -1,4 +1,4 @@
-"""Many Python threads on their own streams, which share the pool, the staging slots and some buffers."""
+"""Tests many Python threads on their own streams, which share the pool, the staging memory and some buffers."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""`interop.to` and `prefetch` with nests, to and from a GPU."""
+"""Tests `interop.to` and `prefetch` with nested containers, to and from a GPU."""
 
 import numpy as np
 import pytest

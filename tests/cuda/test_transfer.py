@@ -1,3 +1,5 @@
+"""Tests uploads and downloads, with any strides, sizes and conversions."""
+
 import sys
 import threading
 

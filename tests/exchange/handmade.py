@@ -1,4 +1,4 @@
-"""DLPack written out in ctypes, and other producers that describe whatever a test tells them to."""
+"""Declares DLPack's structs in ctypes, and makes producers that export whatever description a test gives them."""
 
 import ctypes as c
 import sys
@@ -15,6 +15,8 @@ Deleter = c.CFUNCTYPE(None, c.c_void_p)  # called without the GIL
 
 
 class DLTensor(c.Structure):
+    """DLPack's description of an array's memory."""
+
     _fields_ = (
         ("data", c.c_void_p),
         ("device_type", c.c_int32),
@@ -30,10 +32,14 @@ class DLTensor(c.Structure):
 
 
 class Legacy(c.Structure):
+    """DLPack's DLManagedTensor, which has no version and no flags."""
+
     _fields_ = (("tensor", DLTensor), ("context", c.c_void_p), ("deleter", Deleter))
 
 
 class Versioned(c.Structure):
+    """DLPack's DLManagedTensorVersioned."""
+
     _fields_ = (
         ("major", c.c_uint32),
         ("minor", c.c_uint32),
@@ -50,6 +56,8 @@ FromObject = c.PYFUNCTYPE(c.c_int, c.py_object, Out)
 
 
 class Table(c.Structure):
+    """DLPack's C exchange table, which a type offers as `__dlpack_c_exchange_api__`."""
+
     _fields_ = (
         ("major", c.c_uint32),
         ("minor", c.c_uint32),
@@ -71,6 +79,7 @@ USED, TABLE_NAME = b"used_dltensor", b"dlpack_exchange_api"
 
 
 def look_inside(capsule):
+    """Return the managed tensor in a capsule, without consuming the capsule."""
     name = capsule_name(capsule)
     managed = (Versioned if name == NAMES[Versioned] else Legacy).from_address(capsule_pointer(capsule, name))
     managed.capsule = capsule
@@ -78,18 +87,19 @@ def look_inside(capsule):
 
 
 def consume(capsule):
-    """Takes over the duty to call the deleter."""
+    """Mark a capsule as used and return its managed tensor, whose deleter the caller must then call."""
     managed = look_inside(capsule)
     rename_capsule(capsule, USED)
     return managed
 
 
 def int64s(values):
+    """Return a C array of int64 values, or None for None."""
     return None if values is None else (c.c_int64 * len(values))(*values)
 
 
 class Producer:
-    """One managed tensor over the int32 values 0 to 63. It counts its deleter's calls."""
+    """A producer of one managed tensor over the int32 values 0 to 63, which records each call of its deleter."""
 
     descriptions = []  # noqa: RUF012  never freed, as a failed or skipped test's traceback may hold a view for long
 
@@ -109,12 +119,12 @@ class Producer:
 
 
 def offering(**attributes):
-    """An object of a new class with just these attributes."""
+    """Return an object of a new class that has just these attributes."""
     return type("Offering", (), attributes)()
 
 
 def aligned(values, offset=0):
-    """A row-major copy that starts `offset` bytes after a multiple of 64."""
+    """Return a row-major copy that starts `offset` bytes after a multiple of 64."""
     block = np.zeros(values.nbytes + 128, np.uint8)
     result = np.ndarray(values.shape, values.dtype, block, -block.ctypes.data % 64 + offset)
     result[...] = values
@@ -122,7 +132,7 @@ def aligned(values, offset=0):
 
 
 def call_on_a_foreign_thread(function, argument):
-    """One that Python has never seen."""
+    """Call a C function on a new thread that Python has never seen, and wait for it."""
     if sys.platform == "win32":
         thread = c.windll.kernel32.CreateThread(None, c.c_size_t(0), function, argument, 0, None)
         assert c.windll.kernel32.WaitForSingleObject(c.c_void_p(thread), -1) == 0

@@ -1,3 +1,5 @@
+"""Tests Arrow arrays as input: which are shared, which cost a copy, and which are refused."""
+
 import itertools
 
 import numpy as np

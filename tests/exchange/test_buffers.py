@@ -1,4 +1,4 @@
-"""from_buffer, and producers that speak the buffer protocol, the array interface or __array__."""
+"""Tests `from_buffer`, and input that offers the buffer protocol, the array interface or `__array__`."""
 
 import array
 import ctypes

@@ -1,4 +1,4 @@
-"""A real cluster: a scheduler and two worker processes, which talk over TCP on loopback."""
+"""Tests Tensors on a real Dask cluster: a scheduler and two worker processes, which talk over TCP on loopback."""
 
 import pytest
 

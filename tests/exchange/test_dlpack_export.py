@@ -1,3 +1,5 @@
+"""Tests a Tensor's export by DLPack, both as a capsule and through the C exchange table."""
+
 import ctypes
 import shlex
 import subprocess

@@ -1,3 +1,5 @@
+"""Tests the import of DLPack from unusual or faulty producers, and when their deleters are called."""
+
 import ctypes
 import threading
 

@@ -1,4 +1,4 @@
-"""What needs an interpreter of its own: imports, exit, and whatever would abort if it went wrong."""
+"""Tests what needs a new interpreter: which modules get imported, exit, and cases where a fault would abort."""
 
 import shutil
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Seeded hostile input for each parser: it is read correctly, or refused with one of the documented errors."""
+"""Tests each parser on seeded hostile input, which it must read correctly or refuse with a documented error."""
 
 import math
 import pickle

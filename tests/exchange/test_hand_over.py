@@ -1,4 +1,4 @@
-"""Every source, target, dtype and stride form, against the documented table and the real addresses."""
+"""Tests when an array is shared or copied, for every source, target, dtype and kind of strides."""
 
 import jax
 import numpy as np

@@ -1,3 +1,5 @@
+"""Tests what is particular to JAX: constant arrays, 64-bit types, tracers, donation and placement."""
+
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,3 +1,5 @@
+"""Tests that memory lives exactly as long as its last view, and that exchange leaks nothing."""
+
 import ctypes
 import gc
 import itertools

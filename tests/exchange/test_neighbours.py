@@ -1,4 +1,4 @@
-"""The libraries of the `neighbours` extra, as sources and targets. Each test is skipped where its library is absent."""
+"""Tests the libraries of the `neighbours` extra as sources and targets. A test is skipped if its library is absent."""
 
 import gc
 import sys

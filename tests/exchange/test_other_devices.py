@@ -1,4 +1,4 @@
-"""Arrays on other makers' devices, which are played here by host arrays that say that they are elsewhere."""
+"""Tests arrays on GPUs other than NVIDIA's, using host arrays that claim to be on such a device."""
 
 import numpy as np
 import pytest

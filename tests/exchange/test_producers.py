@@ -1,4 +1,4 @@
-"""Producers that copy, hide values, or trace; and Tensors as a NumPy user meets them."""
+"""Tests input that is copied on export, masked or traced, and how a Tensor behaves in NumPy's functions."""
 
 import ctypes
 

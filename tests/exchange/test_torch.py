@@ -1,3 +1,5 @@
+"""Tests what is particular to torch: autograd, subclasses, tensors without memory, and resized storage."""
+
 import gc
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Tests the 16-bit functions of two and three arguments against exact arithmetic."""
+
 import math
 from fractions import Fraction
 from functools import cache

@@ -1,4 +1,4 @@
-"""float32 operands and reductions, softmax, and labels: what lets one result feed the next call."""
+"""Tests what lets one result feed the next call: float32 operands and reductions, softmax, and axis labels."""
 
 import tracemalloc
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""What fused formulas compute, against NumPy in float32."""
+"""Tests what fused formulas compute, against NumPy in float32."""
 
 import gc
 import math

@@ -1,4 +1,4 @@
-"""How a fused function is made and called, and what it refuses."""
+"""Tests how a fused function is made and called, and what it refuses."""
 
 import inspect
 import math

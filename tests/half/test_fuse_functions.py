@@ -1,4 +1,4 @@
-"""The error of the elementary functions in formulas, against SciPy and NumPy in float64.
+"""Tests the error of the elementary functions in formulas, against SciPy and NumPy in float64.
 
 `PYTHONPATH=tests python tests/half/test_fuse_functions.py` prints each one's largest error over every float32.
 """

@@ -1,3 +1,5 @@
+"""Tests `half.matmul`: its rounding, strides, memory use and errors."""
+
 import tracemalloc
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""What every element-wise function shares: broadcasting, strides, frameworks, `out` and errors."""
+"""Tests what every element-wise function shares: broadcasting, strides, frameworks, `out` and errors."""
 
 import numpy as np
 import pytest

@@ -1,3 +1,5 @@
+"""Tests the 16-bit reductions: their error bounds, special values, and the same bits on any number of threads."""
+
 import itertools
 import math
 

@@ -1,3 +1,5 @@
+"""Tests the 16-bit functions of one argument on every input, and `tabulate`."""
+
 import inspect
 import math
 from functools import cache

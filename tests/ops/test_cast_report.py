@@ -1,3 +1,5 @@
+"""Tests `cast_report`, which counts what a cast would lose, against the conversion oracle."""
+
 import numpy as np
 import pytest
 

@@ -1,4 +1,4 @@
-"""Every function with an `out` treats each kind of array alike."""
+"""Tests that every function with an `out` argument accepts and refuses the same kinds of array."""
 
 import numpy as np
 import pyarrow as pa

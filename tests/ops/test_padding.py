@@ -1,4 +1,4 @@
-"""`stack` with `shape` and `pad_side`."""
+"""Tests `stack` with `shape` and `pad_side`, which pad every member to a fixed shape."""
 
 import numpy as np
 import pytest

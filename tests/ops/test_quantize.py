@@ -1,3 +1,5 @@
+"""Tests `quantize`, `dequantize` and `quantization_scale`."""
+
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np

@@ -1,3 +1,5 @@
+"""Tests `stack`, which converts and pads many arrays into one batch."""
+
 import tracemalloc
 
 import jax.numpy as jnp

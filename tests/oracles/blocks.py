@@ -1,4 +1,4 @@
-"""MX and NVFP4 in NumPy, with ml_dtypes doing the rounding. GGUF's oracle is the gguf package itself."""
+"""Encodes and decodes MX and NVFP4 in NumPy, rounding with ml_dtypes. The oracle for GGUF is the gguf package."""
 
 import ml_dtypes
 import numpy as np
@@ -26,7 +26,7 @@ ONE = np.float32(1)
 
 
 def weights(shape, dtype="float32", seed=0):
-    """Normal values, in runs of very different sizes, among which are ties and zeros of both signs."""
+    """Return normally distributed values in runs of very different sizes, with ties and zeros of both signs."""
     rng = np.random.default_rng(seed)
     x = rng.standard_normal(shape, np.float32)
     x = np.where(rng.random(shape) < 0.3, np.rint(x * 4) / 4, x)
@@ -35,24 +35,29 @@ def weights(shape, dtype="float32", seed=0):
 
 
 def saturated(x, dtype):
+    """Cast to a narrow float type, clamping to its largest finite value."""
     largest = float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
     return x.clip(-largest, largest).astype(numpy_dtype(dtype))
 
 
 def packed(codes):
+    """Pack pairs of 4-bit codes along the last axis into bytes, the first of each pair in the low bits."""
     nibbles = codes.view(np.uint8) & 15
     return nibbles[..., ::2] + 16 * nibbles[..., 1::2]
 
 
 def unpacked(data, dtype):
+    """Split each byte into two 4-bit codes of `dtype`, low bits first."""
     return np.stack([data % 16, data // 16], -1).reshape(*data.shape[:-1], -1).view(numpy_dtype(dtype))
 
 
 def peaks(x, side):
+    """Return the largest magnitude in each block of `side` elements along the last axis."""
     return abs(x.reshape(*x.shape[:-1], -1, side)).max(-1)
 
 
 def encode(x, format, rule="floor"):
+    """Return the parts of `x` in an MX or NVFP4 format: the codes, the blocks' scales and any whole-array scale."""
     x = x.astype(np.float32)
     if format in MX_ELEMENTS:
         element = MX_ELEMENTS[format]
@@ -77,10 +82,12 @@ def encode(x, format, rule="floor"):
 
 
 def _factors(scales, whole, format):
+    """Return the float32 factor of each NVFP4 element, from its block's scale and that of the whole array."""
     return (np.multiply if format == "nvfp4" else np.divide)(scales.astype(np.float32), whole).repeat(16, -1)
 
 
 def decode(parts, format):
+    """Return the float32 values of the parts that `encode` makes."""
     codes = parts[0] if format.startswith("mxfp8") else unpacked(parts[0], "float4_e2m1fn")
     with np.errstate(all="ignore"):
         if format in NVFP4:
@@ -89,7 +96,7 @@ def decode(parts, format):
 
 
 def assert_same(got, expected):
-    """Bit for bit, but any NaN that is expected must be the positive quiet one."""
+    """Assert that two arrays have the same bits, where any expected NaN must be the positive quiet one."""
     got, expected = np.asarray(got), np.array(expected)
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     if expected.dtype.itemsize > 1 and expected.dtype.kind not in "iu":
@@ -100,6 +107,7 @@ def assert_same(got, expected):
 
 
 def assert_same_parts(got, expected):
+    """Assert that a tuple of parts equals the expected ones, bit for bit."""
     assert isinstance(got, tuple)
     for part, wanted in zip(got, expected, strict=True):
         assert_same(part, wanted)

@@ -1,4 +1,4 @@
-"""Writes a layer of random codes in each published scheme, in plain NumPy, and says what its float32 values are."""
+"""Makes a layer of random codes in each published quantisation scheme, with its float32 values, in plain NumPy."""
 
 import json
 from functools import partial
@@ -16,12 +16,15 @@ E2M1 = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(np.flo
 
 
 class Layer(NamedTuple):
+    """One quantised layer: its stored arrays, its settings, and the float32 values that they stand for."""
+
     parts: dict  # by what follows the layer's name
     settings: dict  # the quantization_config
     values: np.ndarray
 
 
 def write_model(folder, tensors, config=None):
+    """Write arrays and an optional config.json as a checkpoint folder, and return the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     interop.safetensors.save(folder / "model.safetensors", tensors)
     if config is not None:
@@ -52,15 +55,18 @@ def tiles(rng, shape, block, dtype=np.float32, low=0.5, high=2):
 
 
 def fp8_codes(rng, shape):
+    """Return random float8_e4m3fn values from the type's whole range."""
     return rng.uniform(-448, 448, shape).astype(np.float32).astype(E4M3)
 
 
 def compressed(format, **weights):
+    """Return the quantization_config of compressed-tensors for one format and these settings of the weights."""
     group = {"targets": ["Linear"], "weights": {"symmetric": True} | weights}
     return {"quant_method": "compressed-tensors", "format": format, "config_groups": {"group_0": group}}
 
 
 def compressed_bytes(rng, shape, kind, strategy):
+    """Return a Layer of compressed-tensors with 8-bit float or integer codes."""
     block = {"tensor": shape[-2:], "channel": (1, shape[-1]), "group": (1, 48), "block": (16, 64)}[strategy]
     scales, scale = tiles(rng, shape, block, BFLOAT16)
     parts = {"weight": fp8_codes(rng, shape), "weight_scale": scales, "input_scale": np.ones(1, np.float32)}
@@ -75,6 +81,7 @@ def compressed_bytes(rng, shape, kind, strategy):
 
 
 def compressed_packed(rng, shape, bits, has_zeros=False, is_shuffled=False):
+    """Return a Layer of compressed-tensors with integer codes packed into int32 words."""
     codes, (scales, _) = rng.integers(0, 2**bits, shape), tiles(rng, shape, (1, 32), np.float16)
     zeros = rng.integers(0, 2**bits, scales.shape) if has_zeros else np.full(scales.shape, 2 ** (bits - 1))
     groups = (rng.permutation if is_shuffled else np.arange)(shape[-1]).astype(np.int32) // 32
@@ -98,12 +105,14 @@ def float4(rng, shape, size):
 
 
 def compressed_nvfp4(rng, shape):
+    """Return a Layer of compressed-tensors in NVFP4."""
     data, scales, numbers, scale = float4(rng, shape, 16)
     parts = {"weight_packed": data, "weight_scale": scales, "weight_global_scale": np.float32([3.3])}
     return Layer(parts, compressed("nvfp4-pack-quantized", num_bits=4), numbers * (scale / np.float32(3.3)))
 
 
 def modelopt_experts(rng, shape):
+    """Return a Layer of three experts in modelopt's NVFP4, each with its own second scale."""
     data, scales, numbers, scale = float4(rng, (3, *shape), 16)
     whole = np.float32([0.3, 0.7, 1.1])
     parts = {"weight": data, "weight_scale": scales, "weight_scale_2": whole}
@@ -111,6 +120,7 @@ def modelopt_experts(rng, shape):
 
 
 def block_fp8(rng, shape, has_exponents=False):
+    """Return a Layer of fp8 codes with one scale for each 128 x 128 tile."""
     codes, (scales, scale) = fp8_codes(rng, shape), tiles(rng, shape, (128, 128))
     settings = {"quant_method": "fp8", "weight_block_size": [128, 128]}
     if has_exponents:
@@ -120,18 +130,21 @@ def block_fp8(rng, shape, has_exponents=False):
 
 
 def deepseek_experts(rng, shape):
+    """Return a Layer of 4-bit floats with power-of-two scales, as DeepSeek stores its experts."""
     data, scales, numbers, scale = float4(rng, shape, 32)
     parts = {"weight": data.view(np.int8), "scale": scales.view(ml_dtypes.float8_e8m0fnu)}
     return Layer(parts, {"quant_method": "fp8", "weight_block_size": [128, 128], "scale_fmt": "ue8m0"}, numbers * scale)
 
 
 def gpt_oss(rng, shape):
+    """Return a Layer of three experts in MXFP4, as gpt-oss stores them."""
     data, scales, numbers, scale = float4(rng, (3, *shape), 32)
     parts = {"_blocks": data.reshape(*scales.shape, 16), "_scales": scales}
     return Layer(parts, {"quant_method": "mxfp4"}, (numbers * scale).swapaxes(1, 2))
 
 
 def gptq(rng, shape, bits, is_shuffled=False):
+    """Return a Layer in GPTQ's format, whose stored zero points are one less than the real ones."""
     codes, (scales, _) = rng.integers(0, 2**bits, shape), tiles(rng, shape, (1, 32), np.float16)
     zeros = rng.integers(1, 2**bits, scales.shape)
     groups = (rng.permutation if is_shuffled else np.arange)(shape[-1]).astype(np.int32) // 32
@@ -141,6 +154,8 @@ def gptq(rng, shape, bits, is_shuffled=False):
 
 
 def awq(rng, shape):
+    """Return a Layer in AWQ's 4-bit GEMM format."""
+
     def packed(codes):
         return stream(codes.T.reshape(codes.shape[1], -1, 8)[..., [0, 2, 4, 6, 1, 3, 5, 7]], 4)[..., 0]
 
@@ -152,6 +167,7 @@ def awq(rng, shape):
 
 
 def bitsandbytes(rng, shape, is_nested=False, trimmed=0):
+    """Return a Layer in the 4-bit format of bitsandbytes, `trimmed` elements shorter on each axis than `shape`."""
     shape = (shape[0] - trimmed, shape[1] - trimmed)
     size = shape[0] * shape[1]
     codes, table = rng.integers(0, 16, size + size % 2, np.uint8), rng.standard_normal(16, np.float32)
@@ -170,12 +186,14 @@ def bitsandbytes(rng, shape, is_nested=False, trimmed=0):
 
 
 def bitsandbytes_int8(rng, shape):
+    """Return a Layer in the int8 format of bitsandbytes."""
     codes, (scales, scale) = rng.integers(-127, 128, shape, np.int8), tiles(rng, shape, (1, shape[1]))
     parts = {"weight": codes, "SCB": scales[:, 0], "weight_format": np.uint8(0)}
     return Layer(parts, {"quant_method": "bitsandbytes"}, codes.astype(np.float32) * scale * np.float32(1 / 127))
 
 
 def mlx(rng, shape, bits, experts=()):
+    """Return a Layer in MLX's format, which has a scale and a bias for each group."""
     codes = rng.integers(0, 2**bits, shape := (*experts, *shape))
     (scales, scale), (biases, bias) = (tiles(rng, shape, (1, 32), BFLOAT16, -1, 1) for _ in range(2))
     parts = {"weight": stream(codes, bits).view(np.uint32), "scales": scales, "biases": biases}
@@ -214,6 +232,7 @@ SCHEMES = {
 
 
 def make_layer(scheme, shape=(136, 320)):
+    """Return the Layer of one of the SCHEMES, with the same random codes on every call."""
     return SCHEMES[scheme](np.random.default_rng(0), shape)
 
 

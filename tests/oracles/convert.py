@@ -1,4 +1,4 @@
-"""What `convert` must give, in integer arithmetic that shares nothing with the library."""
+"""Computes what `convert` must give, in integer arithmetic that shares nothing with the library."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ ONE = U64(1)
 
 
 class Format(NamedTuple):
+    """A float format: its width in bits, its fraction bits, its exponent bias, and how it encodes NaN and infinity."""
+
     width: int
     precision: int  # stored fraction bits
     bias: int
@@ -45,7 +47,7 @@ PART_OF = {"complex64": "float32", "complex128": "float64"}
 
 
 class Exact(NamedTuple):
-    """(-1)^negative * whole * 2^exponent, unless `nan` or `inf`."""
+    """Exact values, each of which is (-1)^negative * whole * 2^exponent, unless `nan` or `inf` is set."""
 
     negative: np.ndarray
     whole: np.ndarray
@@ -55,6 +57,7 @@ class Exact(NamedTuple):
 
 
 def decode(x):
+    """Return the Exact values of a bool, integer or float array."""
     code, never, no_exponent = bits(x).astype(U64), np.zeros(x.shape, bool), np.zeros(x.shape, np.int64)
     if x.dtype.name == "bool":
         return Exact(never, (code != 0).astype(U64), no_exponent, never, never)
@@ -74,11 +77,12 @@ def decode(x):
 
 
 def bit_length(whole):
+    """Return the number of significant bits in each uint64."""
     return np.searchsorted(ONE << np.arange(64, dtype=U64), whole, side="right")
 
 
 def times_power_of_two(whole, power):
-    """To the nearest integer, ties to even. NumPy's shifts by 64 or more give 0."""
+    """Return `whole * 2**power` to the nearest integer, ties to even. NumPy's shifts by 64 or more give 0."""
     down = np.maximum(-power, 1).astype(U64)
     kept, half = whole >> down, whole >> (down - ONE) & ONE
     beyond_half = (whole & ((ONE << (down - ONE)) - ONE)) != 0
@@ -86,6 +90,7 @@ def times_power_of_two(whole, power):
 
 
 def encode_float(x, form, saturate):
+    """Return the codes of the values in the format `form` that are nearest to the Exact `x`, ties to even."""
     lowest = 1 - form.bias
     leading = np.where(x.whole == 0, lowest, np.maximum(bit_length(x.whole) - 1 + x.exponent, lowest))
     steps = times_power_of_two(x.whole, x.exponent - leading + form.precision)
@@ -97,6 +102,7 @@ def encode_float(x, form, saturate):
 
 
 def encode_power_of_two(x, saturate):
+    """Return the float8_e8m0fnu codes of the Exact `x`. Ties round up, and zero and negative values become NaN."""
     length = bit_length(x.whole)
     second_bit = (x.whole >> np.maximum(length - 2, 0).astype(U64) & ONE).astype(np.int64) * (length > 1)
     code = np.clip(np.where(x.inf, 255, length - 1 + x.exponent + second_bit + 127), 0, 255 - saturate)
@@ -104,6 +110,7 @@ def encode_power_of_two(x, saturate):
 
 
 def encode_integer(x, limits):
+    """Return the Exact `x` as the bits of the nearest integers within `limits`. NaN becomes 0."""
     huge = x.inf | ((x.whole != 0) & (bit_length(x.whole) + x.exponent > 64))
     limit = np.where(x.negative, U64(-limits.min), U64(limits.max))
     size = np.where(huge, limit, np.minimum(times_power_of_two(x.whole, x.exponent), limit))
@@ -111,16 +118,18 @@ def encode_integer(x, limits):
 
 
 def native(x):
-    """A flat copy in native byte order, with every bit kept."""
+    """Return a flat copy in native byte order, with every bit kept."""
     raw = np.frombuffer(x.tobytes(), x.dtype)
     return raw.copy() if x.dtype.isnative else raw.byteswap().view(x.dtype.newbyteorder())
 
 
 def join_parts(real, imaginary, name):
+    """Return a complex array of the dtype `name` with these parts, with every bit kept."""
     return np.stack([bits(real), bits(imaginary)], axis=-1).view(name)[..., 0]
 
 
 def round_real(flat, name, saturate):
+    """Round a flat real array once, to the real dtype `name`."""
     exact, dtype = decode(flat), numpy_dtype(name)
     if name == "bool":
         code = exact.nan | exact.inf | (exact.whole != 0)
@@ -134,6 +143,7 @@ def round_real(flat, name, saturate):
 
 
 def cast(x, name, saturate=False):
+    """Return what `convert(x, name, saturate=saturate)` must give."""
     flat = native(x)
     if flat.dtype.name == name != "bool" and not saturate:
         result = flat
@@ -146,7 +156,7 @@ def cast(x, name, saturate=False):
 
 
 def normalize(x, name, subtract, scale, saturate=False):
-    """`(x - subtract) * scale`, for NumPy arrays of x's rank or of rank 0."""
+    """Return what `convert` must give for `(x - subtract) * scale`. Both are NumPy arrays, of x's rank or of rank 0."""
     wide = {"float64", "complex128", "int32", "uint32", "int64", "uint64"}
     working = "float64" if wide & {x.dtype.name, name} else "float32"
 
@@ -163,6 +173,7 @@ def normalize(x, name, subtract, scale, saturate=False):
 
 
 def assert_same_bits(got, expected, context=""):
+    """Assert that two arrays have the same dtype, shape and bits, and show the first element that differs."""
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape), context
     if got.ravel().tobytes() != expected.ravel().tobytes():
         rows = [native(array).view(np.uint8).reshape(array.size, -1)[:, ::-1] for array in (got, expected)]

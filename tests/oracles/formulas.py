@@ -1,4 +1,4 @@
-"""Random formulas, what NumPy makes of them in float32, and stochastic rounding from its definition."""
+"""Makes random formulas and evaluates them with NumPy in float32, and computes stochastic rounding by definition."""
 
 import operator
 from types import SimpleNamespace
@@ -17,7 +17,7 @@ SPECIAL = np.float32([0, -0.0, 1, -1, 0.5, 2.5, np.inf, -np.inf, np.nan, 1e-40, 
 
 
 def fma(a, b, c):
-    """The float64 sum is rounded to odd, so that rounding it to float32 is the only rounding that counts."""
+    """Return `a * b + c` rounded once to float32. The float64 sum is rounded to odd, which prevents double rounding."""
     product, c = np.float64(a) * np.float64(b), np.float64(c)
     total = np.asarray(product + c)
     addend = total - product
@@ -27,6 +27,7 @@ def fma(a, b, c):
 
 
 def clip(x, low, high):
+    """Limit `x` to the range from `low` to `high`, giving NaN where either bound is NaN."""
     raised = np.where(x < low, low, x)
     return np.where(np.isnan(low) | np.isnan(high), np.float32("nan"), np.where(raised > high, high, raised))
 
@@ -106,7 +107,7 @@ def in_numpy(formula, arguments):
 
 
 def random_argument(rng, shape, name):
-    """Mostly moderate values, among special ones and arbitrary bits."""
+    """Return mostly moderate values, mixed with special values and arbitrary bits."""
     if name == "bool":
         return np.asarray(rng.random(shape) < 0.5)
     with np.errstate(all="ignore"):
@@ -115,7 +116,7 @@ def random_argument(rng, shape, name):
 
 
 def rearranged(rng, x):
-    """The same values, perhaps in another axis order, with gaps, backwards or misaligned."""
+    """Return the same values, perhaps stored in another axis order, with gaps, backwards or misaligned."""
     if x.ndim == 0 or rng.random() < 0.5:
         return x
     order, steps = rng.permutation(x.ndim), rng.choice([1, 1, 1, 2, -1], x.ndim)
@@ -143,13 +144,14 @@ def random_case(seed, most_steps=40, shapes=((1,), (63,), (700,), (2500,), (9, 3
 
 
 def mix64(x):
+    """Scramble a 64-bit integer with the finaliser of SplitMix64."""
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
     return x ^ x >> 31
 
 
 def random_numbers(seed, stream, positions):
-    """The 16 bits of each position."""
+    """Return the 16 random bits that stochastic rounding uses at each position."""
     key = mix64((mix64(seed) + (stream + 1) * 0x9E3779B97F4A7C15) % 2**64)
     positions = np.asarray(positions, np.uint64).reshape(-1)
     low, high = (positions >> np.uint64(1)).astype(np.uint32), (positions >> np.uint64(33)).astype(np.uint32)
@@ -176,7 +178,7 @@ def neighbour_for(x, name, seed, stream=0, positions=None):
 
 
 def to_nearest(x, name, saturate=False):
-    """`oracles.convert.cast`, and ml_dtypes for the type that it lacks."""
+    """Round to nearest with `oracles.convert.cast`, or with ml_dtypes for float4_e2m1fn, which that lacks."""
     if name == "float4_e2m1fn":
         return np.where(np.isnan(x), 0, np.clip(x, -6, 6)).astype(np.float32).astype(numpy_dtype(name))
     return cast(x, name, saturate)

@@ -1,4 +1,4 @@
-"""Correct rounding to float16 and bfloat16, by comparison with the midpoints between their values."""
+"""Computes correctly rounded float16 and bfloat16 results, by comparison with the midpoints between their values."""
 
 from bisect import bisect_left
 from fractions import Fraction
@@ -15,31 +15,33 @@ QUIET_NAN = {"float16": 0x7E00, "bfloat16": 0x7FC0}
 
 
 def every_value(dtype):
+    """Return all 65,536 values of a 16-bit dtype, in the order of their bits."""
     return np.arange(2**16, dtype=np.uint16).view(numpy_dtype(dtype))
 
 
 def wide(x):
+    """Return an array as float64, with no warning for signalling NaNs."""
     with np.errstate(invalid="ignore"):
         return np.asarray(x).astype(np.float64)
 
 
 @cache
 def midpoints(dtype):
-    """Entry k lies between the values of codes k and k + 1. Infinity counts as the next power of two."""
+    """Return the midpoints: entry k lies between the values of codes k and k + 1. Infinity is the next power of two."""
     values = wide(every_value(dtype)[: INFINITY[dtype] + 1])
     values[-1] = 2 * values[-2] - values[-3]
     return (values[:-1] + values[1:]) / 2
 
 
 def nearest_codes(values, dtype):
-    """The bits of the nearest value to each float64, ties to even; the positive quiet NaN for a NaN."""
+    """Return the bits of the value nearest to each float64, ties to even. A NaN gives the positive quiet NaN."""
     below, above = (np.searchsorted(midpoints(dtype), np.abs(values), side) for side in ("left", "right"))
     codes = np.where(below % 2 == 0, below, above) | np.signbit(values) * 0x8000
     return np.where(np.isnan(values), QUIET_NAN[dtype], codes).astype(np.uint16)
 
 
 def nearest_code(value, dtype):
-    """The same for one non-zero Fraction or mpf."""
+    """Return the bits of the value nearest to one non-zero Fraction or mpmath number, ties to even."""
     exact = Fraction if isinstance(value, Fraction) else mpmath.mpf
     code = bisect_left(midpoints(dtype), abs(value), key=lambda point: exact(float(point)))
     if code < INFINITY[dtype] and code % 2 and exact(float(midpoints(dtype)[code])) == abs(value):
@@ -48,11 +50,12 @@ def nearest_code(value, dtype):
 
 
 def is_doubtful(values, dtype):
-    """Whether an error of a billionth in the float64 value could change how it rounds."""
+    """Return where a relative error of a billionth in the float64 value could change how it rounds."""
     return nearest_codes(values * (1 - 1e-9), dtype) != nearest_codes(values * (1 + 1e-9), dtype)
 
 
 def _gated(gate):
+    """Return the function `x * gate(x)`, with its limit of -0.0 at negative infinity."""
     return lambda x: np.where(x == -np.inf, -0.0, x * gate(x))
 
 
@@ -77,9 +80,10 @@ FUNCTIONS = {
 
 
 def correct_codes(name, dtype, always_exact=False):
-    """The correctly rounded result for every input. mpmath decides the doubtful ones, or all finite non-zero ones.
+    """Return the bits of a function's correctly rounded result for every input.
 
-    The library may use the same float64 function, so mpmath also decides a sample of the others.
+    mpmath decides the doubtful results, or with `always_exact` all that are finite and not zero. The library may use
+    the same float64 function, so mpmath also decides a sample of the others.
     """
     estimate, exact = FUNCTIONS[name]
     inputs = wide(every_value(dtype))
@@ -96,6 +100,7 @@ def correct_codes(name, dtype, always_exact=False):
 
 
 def assert_codes(result, expected, *inputs):
+    """Assert that `result` has the `expected` bits, and show the inputs of the first few elements that do not."""
     wrong = np.flatnonzero(bits(result).ravel() != np.ravel(expected))[:5]
     assert not len(wrong), [
         ([hex(bits(x).ravel()[k]) for x in inputs], hex(bits(result).ravel()[k]), hex(np.ravel(expected)[k]))

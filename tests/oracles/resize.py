@@ -1,4 +1,4 @@
-"""What a `Resize` should give, from the real Pillow and OpenCV."""
+"""Computes what a `Resize` must give, with the real Pillow and OpenCV."""
 
 import platform
 
@@ -12,17 +12,18 @@ OPENCV_IS_THE_REFERENCE = platform.machine().lower() in ("x86_64", "amd64")  # i
 
 
 def photo(*shape, seed=0):
-    """Noise with runs of black and white, at whose edges a filter overshoots."""
+    """Return uint8 noise with runs of black and white, at whose edges a filter overshoots."""
     return np.random.default_rng(seed).integers(-120, 376, shape).clip(0, 255).astype(np.uint8)
 
 
 def labels(shape, dtype):
+    """Return small random whole numbers of any dtype, like those of a segmentation mask."""
     numbers = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 120, (2, *shape))
     return (numbers[0] + 1j * numbers[1] if np.dtype(dtype).kind == "c" else numbers[0]).astype(dtype)
 
 
 def resized(image, size, method="bilinear", match="pillow"):
-    """Of an HW or HWC image. Each channel goes alone, so that none is taken for alpha."""
+    """Return an HW or HWC image resized to `size`. Each channel is resized alone, so that none is taken for alpha."""
     if image.ndim == 3:
         return np.stack([resized(plane, size, method, match) for plane in np.moveaxis(image, 2, 0)], 2)
     if match == "opencv":
@@ -31,13 +32,14 @@ def resized(image, size, method="bilinear", match="pillow"):
 
 
 def by_opencv(plane, size):
+    """Resize one channel with OpenCV's INTER_LINEAR."""
     import cv2
 
     return cv2.resize(np.ascontiguousarray(plane), size[::-1], interpolation=cv2.INTER_LINEAR)
 
 
 def by_opencvs_formula(plane, size):
-    """What INTER_LINEAR computes on x86-64."""
+    """Resize one channel in NumPy, with the arithmetic that OpenCV's INTER_LINEAR uses on x86-64."""
 
     def taps(extent, outputs, is_across):
         places = np.float32((np.arange(outputs) + 0.5) * (1 / (outputs / extent)) - 0.5)
@@ -52,7 +54,7 @@ def by_opencvs_formula(plane, size):
 
 
 def nearest(image, size):
-    """Of any dtype, with the rows and the columns that Pillow picks."""
+    """Resize an image of any dtype by taking the rows and the columns that Pillow picks."""
     rows, columns = (
         np.asarray(Image.fromarray(np.arange(extent, dtype=np.int32)[None]).resize((side, 1), Image.Resampling.NEAREST))
         for extent, side in zip(image.shape, size, strict=False)

@@ -1,4 +1,4 @@
-"""Every declared step is lowered by both backends, and the CPU's tables use every kernel and every opcode."""
+"""Tests that both backends lower every declared step, and that the CPU's tables use every kernel and opcode."""
 
 import itertools
 from dataclasses import fields

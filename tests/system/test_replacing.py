@@ -1,4 +1,4 @@
-"""What a save leaves behind when it is killed or runs beside another, and who owns the new file."""
+"""Tests what a save leaves behind when it is killed or runs beside another, and who owns the new file."""
 
 import os
 import signal

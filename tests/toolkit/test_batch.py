@@ -1,3 +1,5 @@
+"""Tests `TensorBatch`, the list of arrays that must agree with one another."""
+
 import copy
 import gc
 import weakref

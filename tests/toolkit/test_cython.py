@@ -1,3 +1,5 @@
+"""Tests the interface for users' Cython extensions, by building the convolution example of the docs."""
+
 import importlib.util
 import os
 import shutil

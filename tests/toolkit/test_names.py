@@ -1,3 +1,5 @@
+"""Tests `to_torch_dtype`, and that the toolkit loads on first use without importing a framework."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""Tests `interop.npy` against NumPy's own reader and writer, and on damaged and stored files."""
+
 import os
 import pickle
 import tracemalloc

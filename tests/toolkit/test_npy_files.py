@@ -1,4 +1,4 @@
-"""`.npy` files in the places and spellings that people really have them."""
+"""Tests `interop.npy` with the kinds of path and file that users really have."""
 
 import ctypes
 import io

@@ -1,4 +1,4 @@
-"""Pickles name functions and classes by module, as when a DataLoader or Dask sends one to a worker."""
+"""Tests that the names inside pickles keep resolving, as when a DataLoader or Dask sends a function to a worker."""
 
 import importlib
 import pickle

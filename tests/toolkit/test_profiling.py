@@ -1,3 +1,5 @@
+"""Tests `interop.profiling`: its ranges, its record of copies, and its NVTX output."""
+
 import asyncio
 import pickle
 import threading

@@ -1,4 +1,4 @@
-"""`interop.safetensors`, against the safetensors package."""
+"""Tests `interop.safetensors` against the safetensors package."""
 
 import io
 import json

@@ -1,3 +1,5 @@
+"""Tests the shape arithmetic of `interop.shapes` against NumPy and torch."""
+
 import itertools
 from functools import partial as call
 

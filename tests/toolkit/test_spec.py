@@ -1,3 +1,5 @@
+"""Tests `TensorSpec`, which describes the arrays that a function expects and checks an array against that."""
+
 import pickle
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Tests `interop.testing`, which makes test data and compares results."""
+
 import numpy as np
 import pytest
 

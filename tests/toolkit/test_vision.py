@@ -1,3 +1,5 @@
+"""Tests the helpers for boxes and object detection in `interop.vision`."""
+
 import jax.numpy as jnp
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Strides, kinds, `out=` and mistakes in `interop.blocks`."""
+"""Tests the arguments of `interop.blocks`: strides, frameworks, `out=` and errors."""
 
 import tracemalloc
 

@@ -1,4 +1,4 @@
-"""`block=` and `quantization_parameters`, against ONNX's reference implementation and NumPy."""
+"""Tests `block=` and `quantization_parameters`, against ONNX's reference implementation and NumPy."""
 
 import ml_dtypes
 import numpy as np

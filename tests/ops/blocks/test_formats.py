@@ -1,4 +1,4 @@
-"""The bytes and values of each block format, against its own tools or an oracle."""
+"""Tests the bytes and values of each block format, against the format's own tools or an oracle."""
 
 import gfloat
 import gfloat.formats

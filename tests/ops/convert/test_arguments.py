@@ -1,4 +1,4 @@
-"""`convert`'s options, its errors, and the kind of array that it returns."""
+"""Tests the options and errors of `convert`, and the kind of array that it returns."""
 
 import jax.numpy as jnp
 import numpy as np

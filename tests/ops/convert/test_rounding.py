@@ -1,4 +1,4 @@
-"""The one rounding rule, for every pair of dtypes."""
+"""Tests that `convert` rounds correctly for every pair of dtypes, and checks the oracle that says so."""
 
 from fractions import Fraction
 

@@ -1,4 +1,4 @@
-"""Stochastic rounding, in `convert`, `stack` and fused formulas."""
+"""Tests stochastic rounding in `convert`, `stack` and fused formulas."""
 
 import hashlib
 import os

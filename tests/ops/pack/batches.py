@@ -1,4 +1,4 @@
-"""What the tests of `pack` share: numbered batches, and ways to see the segments of a process."""
+"""Makes numbered batches for the tests of `pack`, and finds the shared-memory segments of a process."""
 
 import contextlib
 import os
@@ -15,6 +15,7 @@ LARGE = 80_000  # float32 elements, which is enough for a segment
 
 
 def make(tag, size=LARGE):
+    """Return a packed batch whose contents all follow from the number `tag`."""
     return interop.pack({"x": np.full(size, tag, np.float32), "labels": np.arange(5) + tag, "tag": tag})
 
 
@@ -32,6 +33,7 @@ def send(packed):
 
 
 def is_handle(message):
+    """Return whether a message is so short that it must hold a handle, and not a large batch's bytes."""
     return len(message) < 200
 
 
@@ -64,4 +66,5 @@ def segment_under(array):
 
 
 def segment_of(packed):
+    """Return the inode of the segment that holds a batch from `make`, or None."""
     return segment_under(interop.to(packed, "numpy")["x"])

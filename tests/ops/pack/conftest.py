@@ -1,3 +1,5 @@
+"""Leaves out the tests of shared memory on systems other than Linux, where every batch is sent as bytes."""
+
 import sys
 
 if sys.platform != "linux":  # where every batch travels inline

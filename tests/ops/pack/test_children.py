@@ -1,4 +1,4 @@
-"""Batches between real processes: each start method, each route, and each way for a process to end."""
+"""Tests batches between real processes, with each start method, each route, and each way for a process to end."""
 
 import itertools
 import multiprocessing

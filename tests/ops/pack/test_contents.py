@@ -1,4 +1,4 @@
-"""What `pack` takes, and what `to` makes of it."""
+"""Tests which contents `pack` accepts, and what `to` makes of the result."""
 
 import collections
 import dataclasses

@@ -1,4 +1,4 @@
-"""When a batch travels as a handle, when its segment is used again, and what happens when resources run out."""
+"""Tests when a batch is sent as a handle to shared memory, when that is reused, and running out of resources."""
 
 import contextlib
 import ctypes

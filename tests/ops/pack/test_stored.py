@@ -1,4 +1,4 @@
-"""Any pickler but that of `multiprocessing` gets a Packed's bytes, in a stored format."""
+"""Tests the stored format of a Packed, which every pickler but that of `multiprocessing` writes."""
 
 import copy
 import pickle

@@ -1,4 +1,4 @@
-"""The resized bytes are Pillow's or OpenCV's, whatever the sizes, channels and strides."""
+"""Tests that resized bytes equal Pillow's or OpenCV's, whatever the sizes, channels and strides."""
 
 import tracemalloc
 

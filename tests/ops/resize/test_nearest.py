@@ -1,4 +1,4 @@
-"""Masks and depth maps: "nearest" for any dtype."""
+"""Tests the "nearest" method on any dtype, as it is used for masks and depth maps."""
 
 import numpy as np
 import pytest

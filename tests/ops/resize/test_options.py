@@ -1,4 +1,4 @@
-"""`Resize` itself, and `resize=` beside the other options of `convert` and `stack`."""
+"""Tests the `Resize` class, and `resize=` together with the other options of `convert` and `stack`."""
 
 import pickle
 import sys

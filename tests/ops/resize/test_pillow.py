@@ -1,4 +1,4 @@
-"""Pillow's images: read in place, and resized as Pillow resizes each mode."""
+"""Tests that Pillow's images are read in place, and resized as Pillow resizes each mode."""
 
 import gc
 import io

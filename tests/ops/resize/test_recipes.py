@@ -1,4 +1,4 @@
-"""The recipes of the photos page, as they stand there, against Pillow, torch and transformers."""
+"""Tests the recipes in docs/photos.md, as they stand there, against Pillow, torch and transformers."""
 
 import re
 

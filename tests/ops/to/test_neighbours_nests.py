@@ -1,4 +1,4 @@
-"""The containers of the libraries in the `neighbours` extra. Each test is skipped where its library is absent."""
+"""Tests `interop.to` on the containers of the libraries in the `neighbours` extra, where installed."""
 
 import jax
 import jax.numpy as jnp

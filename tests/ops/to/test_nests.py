@@ -1,4 +1,4 @@
-"""A container comes back from `interop.to` whole or not at all, in time that is linear in its distinct parts."""
+"""Tests that `interop.to` rebuilds a container whole or refuses it, in time that is linear in its distinct parts."""
 
 import collections
 import configparser

@@ -1,4 +1,4 @@
-"""`interop.to`, between the frameworks that the tests always have."""
+"""Tests `interop.to` between the frameworks of the `test` extra."""
 
 import collections
 import dataclasses
