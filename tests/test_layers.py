@@ -1,4 +1,4 @@
-"""Each folder uses only those below it, in Python and in Cython, at the top of a file or inside a function."""
+"""Tests that each folder imports only from those below it, in Python and in Cython, also inside functions."""
 
 import graphlib
 import re
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.unsanitized
 
 # Lowest first. Whatever else is in a package is its face, and lies above them all.
 LAYERS = {
-    "interop": ["_system", "_kernels", "_array", "_plan", "_cpu", "_exchange", "_ops", "_toolkit"],
+    "interop": ["_system", "_kernels", "_array", "_plan", "_cpu", "_exchange", "_ops", "_toolkit", "_bridge"],
     "interop_cuda": ["_kernels", "_runtime", "_memory", "_jit", "_transfer"],
 }
 FROM = re.compile(r"^\s*from\s+([.\w]+)\s+c?import\s+(\([^)]*\)|.*)", re.MULTILINE)

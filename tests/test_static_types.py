@@ -1,4 +1,4 @@
-"""What mypy and pyright infer for users' code, with the frameworks and without them."""
+"""Tests the types that mypy and pyright infer for users' code, with the frameworks installed and without them."""
 
 import json
 import subprocess
@@ -11,7 +11,7 @@ import pytest
 
 from support import ROOT
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = pytest.mark.neighbours
 PLAIN = """
 from typing import Any, assert_type
 import numpy as np

@@ -1,3 +1,5 @@
+"""Tests the command line that inspects and converts checkpoints."""
+
 import subprocess
 import sys
 
@@ -5,7 +7,7 @@ import numpy as np
 import pytest
 
 from interop import checkpoints
-from published import make_layer, write_layer, write_model
+from oracles.checkpoints import make_layer, write_layer, write_model
 
 pytestmark = pytest.mark.unsanitized
 

@@ -1,10 +1,12 @@
+"""Tests `load_into`, which fills a model's existing arrays from a checkpoint."""
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
 
 from interop import checkpoints
-from published import make_layer, write_layer, write_model
+from oracles.checkpoints import make_layer, write_layer, write_model
 
 VALUES = np.arange(12, dtype=np.float32).reshape(3, 4)
 

@@ -1,4 +1,4 @@
-"""Checkpoints against the real transformers, compressed-tensors, bitsandbytes and MLX, each skipped where absent."""
+"""Tests checkpoints against the real transformers, compressed-tensors, bitsandbytes and MLX, where installed."""
 
 import json
 from types import SimpleNamespace
@@ -10,9 +10,9 @@ from numpy.testing import assert_array_equal
 
 import interop
 from interop import checkpoints
-from published import make_layer, write_layer, write_model
+from oracles.checkpoints import make_layer, write_layer, write_model
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = pytest.mark.neighbours
 SIZES = {
     "hidden_size": 128,
     "intermediate_size": 256,

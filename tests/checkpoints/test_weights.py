@@ -1,4 +1,4 @@
-"""A Weight's values in every scheme, dtype and slice, and how the rest of the library reads one."""
+"""Tests a Weight's values in every scheme, dtype and slice, and how the rest of the library reads a Weight."""
 
 import os
 import pickle
@@ -6,18 +6,16 @@ import pickletools
 import tracemalloc
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_array_equal
 
 import interop
 from interop import checkpoints
-from published import BFLOAT16, SCHEMES, make_layer, open_layer, write_layer, write_model
-from support import needs_linux, numpy_dtype
+from oracles.checkpoints import BFLOAT16, SCHEMES, make_layer, open_layer, write_layer, write_model
+from support import FIXTURES, needs_linux, numpy_dtype
 
-FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("*/expected.npz"))
+EXPECTED_VALUES = sorted((FIXTURES / "checkpoints").glob("*/expected.npz"))
 each_scheme = pytest.mark.parametrize("scheme", SCHEMES)
 
 
@@ -59,7 +57,7 @@ def test_shuffled_columns_in_any_number_of_groups(tmp_path, groups):
     assert_same_bits(np.asarray(weight), values)
 
 
-@pytest.mark.parametrize("expected", FIXTURES, ids=lambda path: path.parent.name)
+@pytest.mark.parametrize("expected", EXPECTED_VALUES, ids=lambda path: path.parent.name)
 def test_what_gptqmodel_autoawq_and_modelopt_wrote(expected):
     model = checkpoints.open(expected.parent)
     assert model.scheme == expected.parent.name.partition("_")[0]
@@ -95,6 +93,7 @@ def test_slices_of_a_plain_tensor(tmp_path, shape):
         assert_same_bits(interop.convert(weight[index], "float32"), values[index].astype(np.float32))
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(
     "scheme", ["awq", "gptq4", "packed int4 with zeros", "nf4, odd and nested", "block fp8", "nvfp4"]
@@ -139,6 +138,9 @@ def test_a_slice_reads_only_its_share_of_the_file(tmp_path, scheme, index):
 
 
 def test_to_gives_a_dict_of_the_frameworks_arrays(tmp_path):
+    import jax
+    import torch
+
     layer = make_layer("awq")
     layer.parts["bias"] = np.float16([1, 2])
     model = checkpoints.open(write_layer(tmp_path, layer, dtype="float16"))

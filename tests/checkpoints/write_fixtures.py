@@ -1,4 +1,4 @@
-"""Has GPTQModel, AutoAWQ and modelopt, which are too heavy for an extra, write the fixtures from random weights.
+"""Writes the checkpoint fixtures from random weights with GPTQModel, AutoAWQ and modelopt, which are in no extra.
 
 Each folder gets `expected.npz`, with the values that the writer's own decoder gives. The fixtures were written with
 gptqmodel 7.7.0, autoawq 0.2.9 and nvidia-modelopt 0.49.0, on a CPU.
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures/checkpoints"
 ROWS, COLUMNS, GROUP = 32, 96, 32
 
 

@@ -1,4 +1,4 @@
-"""These tests run on the simulated driver, or on a real GPU with INTEROP_TEST_GPU=1."""
+"""Sets up the CUDA tests, which run on the simulated driver, or on a real GPU with INTEROP_TEST_GPU=1."""
 
 import contextlib
 import gc
@@ -6,15 +6,14 @@ import os
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
 import cuda_sim
 import interop_cuda
+from support import ROOT
 
 ON_GPU = os.environ.get("INTEROP_TEST_GPU") == "1"
-ROOT = Path(__file__).resolve().parents[2]
 
 if sys.platform != "linux" and not ON_GPU:  # the simulator is a Linux library
     collect_ignore_glob = ["test_*.py"]
@@ -25,6 +24,9 @@ elif not ON_GPU:
 
 @pytest.fixture(autouse=True)
 def _fresh_cache_and_no_fault():
+    """Start each test with an empty memory cache, and fail it if the simulated driver has seen a fault."""
+    import cuda.bindings  # noqa: F401  every test here needs it, and this is the failure that --skip-missing knows
+
     # A collection in mid-test would return earlier tests' memory, and hide a reference cycle of ours.
     gc.disable()
     interop_cuda.empty_cache()
@@ -38,12 +40,14 @@ def _fresh_cache_and_no_fault():
 
 @pytest.fixture(params=["gpu"] if ON_GPU else ["lazy", "eager"])
 def _any_schedule(request):
+    """Run the test with simulated streams that work as late as they may, and again with ones that work at once."""
     if not ON_GPU:
         cuda_sim.set_eager(request.param == "eager")
 
 
 @pytest.fixture
 def sim():
+    """Give the test the simulator's controls, or skip it on a real GPU."""
     if ON_GPU:
         pytest.skip("needs the simulated driver")
     return cuda_sim
@@ -51,31 +55,34 @@ def sim():
 
 @pytest.fixture
 def _many_kernels():
+    """Skip NVRTC on the simulator, for a test that would otherwise spend its time compiling."""
     with contextlib.nullcontext() if ON_GPU else cuda_sim.skipping_nvrtc():
         yield
 
 
 @pytest.fixture
 def huge():
-    """Over 2³² bytes, of which the simulator backs only what is touched."""
+    """Give the test a buffer of over 2³² bytes, of which the simulator backs only what is touched."""
     with contextlib.nullcontext() if ON_GPU else cuda_sim.device_capacity(20 << 30):
         yield interop_cuda.empty(5 << 30, "uint8")
 
 
 @pytest.fixture
 def end_blocks_only():
+    """Give the test a context manager in which the simulator runs only the blocks at the ends of each launch."""
     return contextlib.nullcontext() if ON_GPU else cuda_sim.only_end_blocks(2)
 
 
 @pytest.fixture
 def _two_devices():
+    """Skip the test unless there are two GPUs."""
     if interop_cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
 
 
 @pytest.fixture
 def run_script(tmp_path):
-    """Run code in a new process, on this run's driver or on none, and return what it printed."""
+    """Give the test a function that returns what code prints in a new process, on this run's driver or on none."""
 
     def run(code, *, simulated=not ON_GPU, **environment):
         script = tmp_path / "script.py"

@@ -1,4 +1,4 @@
-"""4-bit types, block scales, block formats and checkpoints on a device, with the CPU's bits."""
+"""Tests that 4-bit types, block scales, block formats and checkpoints give the CPU's bits on a GPU."""
 
 import json
 
@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import interop
-from block_oracle import GGUF_BLOCKS, PLAIN, SCALED, assert_same, weights
 from interop import blocks
 from interop_cuda import CudaBuffer, to_cuda_buffer
+from oracles.blocks import GGUF_BLOCKS, PLAIN, SCALED, assert_same, weights
 
 
 def assert_same_on_device(got, expected):
@@ -84,6 +84,8 @@ def test_parts_must_share_a_device():
         blocks.decode((to_cuda_buffer(data), scales), "mxfp4")
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 @pytest.mark.usefixtures("_many_kernels")
 @pytest.mark.parametrize("dtype", PLAIN)
 def test_four_bit_casts(dtype):

@@ -1,4 +1,4 @@
-"""What NVRTC makes of the common jobs, for want of a GPU to time them on: wide accesses, and few instructions a byte.
+"""Tests that NVRTC compiles the common jobs to wide accesses and few instructions a byte, which needs no GPU.
 
 `python tests/cuda_sim/run.py tests/cuda/test_disassembly.py` prints the counts.
 """
@@ -15,10 +15,10 @@ import pytest
 
 import cuda_sim
 import interop
-from block_oracle import GGUF_BLOCKS
 from cuda_sim import compiler
 from cuda_sim.sass import accesses, disassemble, longest_run, paths, uses_local_memory
 from interop_cuda import empty
+from oracles.blocks import GGUF_BLOCKS
 
 pytestmark = [pytest.mark.usefixtures("sim"), pytest.mark.unsanitized]
 MEAN, SCALE = np.float32([123.7, 116.3, 103.5]), 1 / np.float32([58.4, 57.1, 57.4])
@@ -196,6 +196,7 @@ def measure(name):
     return f"{name:26} {count:.1f}"
 
 
+@pytest.mark.slow
 def test_the_common_jobs_compile_to_lean_kernels(run_script):
     printed = run_script(f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')")
     counts = {line[:26].strip(): float(line[26:]) for line in printed.splitlines()}

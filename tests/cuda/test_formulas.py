@@ -1,4 +1,4 @@
-"""Fused formulas and stochastic rounding on device arrays, against the CPU's bits."""
+"""Tests fused formulas and stochastic rounding on device arrays, against the CPU's bits."""
 
 import gc
 from functools import partial
@@ -8,11 +8,11 @@ import pytest
 
 import interop
 from convert_inputs import every_code
-from convert_oracle import assert_same_bits
 from cuda_sim.peers import Graph, PeerStream, stall
-from formula_oracle import ELEMENTARY, IN_HALF, NARROW_FLOATS, SPECIAL, neighbour_for, random_case, to_nearest
 from interop import half
 from interop_cuda import CudaBuffer, CudaError, empty, empty_cache, prefetch, to_cuda_buffer
+from oracles.convert import assert_same_bits
+from oracles.formulas import ELEMENTARY, IN_HALF, NARROW_FLOATS, SPECIAL, neighbour_for, random_case, to_nearest
 from support import HALVES, numpy_dtype
 
 RNG = np.random.default_rng(0)
@@ -48,12 +48,16 @@ def check_random_formula(seed):
     assert_as_on_the_cpu(fused, *arguments, context=f"seed {seed}", seed=seed if is_stochastic else None)
 
 
+@pytest.mark.unsanitized
+@pytest.mark.slow
 @pytest.mark.usefixtures("_many_kernels")
 def test_random_formulas():
     for seed in range(50):
         check_random_formula(seed)
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 def test_random_formulas_through_nvrtc():
     for seed in range(50, 56):
         check_random_formula(seed)
@@ -181,6 +185,8 @@ def test_stochastic_rounding_to_every_type(dtype):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 @pytest.mark.parametrize(
     ("shape", "options"),
     [

@@ -1,4 +1,4 @@
-"""Resizing on a device, and on the way to one, with the CPU's bytes."""
+"""Tests that resizing on a GPU, or during an upload to one, gives the CPU's bytes."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ import interop
 from cuda_sim.peers import Graph, PeerStream
 from interop import Resize
 from interop_cuda import empty, prefetch, to_cuda_buffer
-from resize_oracle import DTYPES, STYLES, labels, nearest, photo, resized
+from oracles.resize import DTYPES, STYLES, labels, nearest, photo, resized
 
 TO_PLANES = {"layout": "HWC->CHW", "channels": (2, 0, 1), "subtract": (124, 116, 104), "scale": 1 / 58}
 RESIZES = [Resize(20, crop=(1, 2, 18, 17), method="bicubic"), Resize((90, 70), letterbox=(114, 3, 250), match="opencv")]
@@ -94,6 +94,7 @@ def test_a_graph_replays_a_resize_and_a_decoding():
     assert_array_equal(values.to_host(), np.stack([expected % 16, expected // 16], -1).reshape(90, -1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_nearest_takes_any_dtype_on_either_side_of_the_bus(dtype):
     mask = labels((20, 40, 2), dtype)

@@ -1,10 +1,11 @@
-"""A real cluster: a scheduler and two worker processes, which talk over TCP on loopback."""
+"""Tests Tensors on a real Dask cluster: a scheduler and two worker processes, which talk over TCP on loopback."""
 
 import pytest
 
 from support import run_python
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_bfloat16_tensors_on_a_distributed_cluster():
     run_python("""

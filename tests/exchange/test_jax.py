@@ -1,3 +1,5 @@
+"""Tests what is particular to JAX: constant arrays, 64-bit types, tracers, donation and placement."""
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -117,6 +119,8 @@ def test_bools_of_any_byte_reach_jax_as_true():
         interop.to_jax(mask, copy=False)
 
 
+@pytest.mark.slow
+@pytest.mark.unsanitized
 def test_every_function_keeps_the_placement():
     printed = run_python(
         """

@@ -1,4 +1,4 @@
-"""The libraries of the `neighbours` extra, as sources and targets. Each test is skipped where its library is absent."""
+"""Tests the libraries of the `neighbours` extra as sources and targets. A test is skipped if its library is absent."""
 
 import gc
 import sys
@@ -12,7 +12,7 @@ import interop
 from interop._device import target_named
 from support import DTYPES, bits
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = pytest.mark.neighbours
 VALUES = np.arange(24, dtype=np.float32).reshape(4, 6)
 MODULES = {"tensorflow": "tensorflow", "mlx": "mlx.core", "onnxruntime": "onnxruntime"}
 

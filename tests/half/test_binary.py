@@ -1,3 +1,5 @@
+"""Tests the 16-bit functions of two and three arguments against exact arithmetic."""
+
 import math
 from fractions import Fraction
 from functools import cache
@@ -5,8 +7,8 @@ from functools import cache
 import numpy as np
 import pytest
 
-from half_oracle import INFINITY, QUIET_NAN, assert_codes, every_value, is_doubtful, nearest_code, nearest_codes, wide
 from interop import half
+from oracles.half import INFINITY, QUIET_NAN, assert_codes, every_value, is_doubtful, nearest_code, nearest_codes, wide
 from support import bits, numpy_dtype
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

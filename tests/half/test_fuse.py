@@ -1,4 +1,4 @@
-"""What fused formulas compute, against NumPy in float32."""
+"""Tests what fused formulas compute, against NumPy in float32."""
 
 import gc
 import math
@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_array_equal
 
 import interop
 from convert_inputs import GuardedRoom, every_code, float_mode
-from convert_oracle import assert_same_bits, cast
-from formula_oracle import (
+from interop import half
+from oracles.convert import assert_same_bits, cast
+from oracles.formulas import (
     IN_HALF,
     OPERATORS,
     SPECIAL,
@@ -24,7 +24,6 @@ from formula_oracle import (
     random_formula,
     rearranged,
 )
-from interop import half
 from support import HALVES, bits, numpy_dtype, on_threads
 
 RNG = np.random.default_rng(0)
@@ -290,6 +289,7 @@ def test_a_formula_with_reductions_makes_no_large_temporary(shape):
 # The caches
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_new_formulas_without_end_take_no_more_memory():
     x = normal(10)
@@ -323,6 +323,8 @@ def test_a_function_is_traced_once_for_each_kind_of_call_and_keeps_a_bounded_num
 
 
 def test_where_keeps_every_bit(dtype, isa):
+    import torch
+
     a = every_code(dtype)
     b, condition = a[::-1], RNG.integers(0, 3, a.size, np.uint8).view(bool)
     assert_array_equal(bits(half.where(condition, a, b)), np.where(condition.view(np.uint8), bits(a), bits(b)))

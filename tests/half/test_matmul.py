@@ -1,11 +1,12 @@
+"""Tests `half.matmul`: its rounding, strides, memory use and errors."""
+
 import tracemalloc
 
 import numpy as np
 import pytest
-import torch
 
-from half_oracle import assert_codes, nearest_codes, wide
 from interop import half
+from oracles.half import assert_codes, nearest_codes, wide
 from support import bits, numpy_dtype
 
 
@@ -42,6 +43,8 @@ def test_the_product_is_rounded_once(left, right, dtype, isa):
 
 
 def test_strides_frameworks_and_an_out_that_is_an_operand():
+    import torch
+
     a = whole_numbers((1100, 1100), "float16")
     expected = (wide(a.T) @ wide(a[::-1])).astype(np.float16)
     assert half.matmul(torch.from_numpy(a).T, a[::-1]).equal(torch.from_numpy(expected))

@@ -1,15 +1,15 @@
+"""Tests the 16-bit reductions: their error bounds, special values, and the same bits on any number of threads."""
+
 import itertools
 import math
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 
 import interop
-from half_oracle import wide
 from interop import half
 from interop._cpu import runtime
+from oracles.half import wide
 from support import bits, numpy_dtype
 
 BFLOAT16 = numpy_dtype("bfloat16")
@@ -150,6 +150,9 @@ def test_extremes_put_negative_zero_first_and_keep_infinities(name, isa):
 
 
 def test_forms_of_the_result():
+    import jax.numpy as jnp
+    import torch
+
     x = np.arange(6, dtype=np.float16).reshape(2, 3)
     assert [type(f(x)) for f in (half.sum, half.std, half.min, half.argmax)] == [float, float, float, int]
     assert half.sum(x, keepdims=True).tolist() == [[15]]
