@@ -1,7 +1,8 @@
 """Turns the float32 steps of a Program into instructions for the interpreter in `_kernels/interpreter.h`.
 
-The interpreter has one running value. Every other value that is still needed lies in memory: in one of the stage's
-arrays, in a slot, or in a scalar if it is the same for a whole run. Scalars are computed once, ahead of the elements.
+The interpreter is an accumulator machine: it has one running value, in registers. Every other value that is still
+needed lies in memory: in one of the stage's arrays, in a slot to which it was spilled, or in a scalar if it is the same
+for a whole run. Scalars are computed once, ahead of the elements.
 """
 
 from collections import Counter
@@ -16,6 +17,7 @@ from .runtime import FORMULA_LAYOUT
 
 BOOL, BFLOAT16 = as_dtype("bool"), as_dtype("bfloat16")
 HALVES = as_dtype("float16"), BFLOAT16
+# The array number that stands for the formula's own memory, and the sizes of a scalar and of a slot there.
 MEMORY, SCALAR_BYTES, SLOT_BYTES = FORMULA_LAYOUT
 
 # For each step, its opcodes by the operand that is the running value. The other operands follow in their order.
@@ -61,20 +63,24 @@ TYPED_OPCODES = {"load", "store", "add", "subtract", "subtract_from", "multiply"
 class Operand(NamedTuple):
     """A place in memory: a FormulaOperand of `_kernels/formula.h`, and the dtype of what lies there."""
 
-    array: int = MEMORY
-    offset: int = 0
-    itemsize: int = 0
-    is_scalar: bool = False
+    array: int = MEMORY  # the number of one of the stage's arrays, or MEMORY
+    offset: int = 0  # in bytes
+    itemsize: int = 0  # 0 for a slot or a scalar
+    is_scalar: bool = False  # it is one value, which serves every element
     dtype: str = "float32"
     factor: "Operand | None" = None  # a scalar by which an input array is multiplied as it is read
 
     @property
     def kind(self) -> str:
         """The suffix of the opcodes that read or write this operand."""
-        return "scalar" if self.is_scalar else f"scaled_{self.dtype}" if self.factor else self.dtype
+        if self.is_scalar:
+            return "scalar"
+        return f"scaled_{self.dtype}" if self.factor else self.dtype
 
 
 class Instruction(NamedTuple):
+    """An opcode of `_kernels/opcodes.h`, with its second and third operands. The first is the running value."""
+
     opcode: str
     y: Operand = Operand()
     z: Operand = Operand()
@@ -83,13 +89,13 @@ class Instruction(NamedTuple):
 class Assembly(NamedTuple):
     """A Formula of `_kernels/formula.h`, and the steps whose results are its input arrays."""
 
-    once: list[Instruction]
-    for_each: list[Instruction]
-    number_count: int
-    result_count: int
-    itemsizes: list[int]
-    inputs: list[Step]
-    memory_bytes: int
+    once: list[Instruction]  # these compute the scalars
+    for_each: list[Instruction]  # and these the results
+    number_count: int  # how many run-time numbers it reads
+    result_count: int  # the results are the first arrays
+    itemsizes: list[int]  # of the results, and then of the inputs; 0 for a uniform input
+    inputs: list[Step]  # what other stages must compute first, or the job supply
+    memory_bytes: int  # for the scalars and the slots
 
 
 def is_interpreted(step: Step) -> bool:
@@ -108,10 +114,12 @@ def is_stored_by_interpreter(step: Step) -> bool:
 
 
 def _before_narrowing(step: Step) -> Step:
+    """Return the operand of a cast to 16 bits, which a store does for free, or else the step itself."""
     return step.x if isinstance(step, Cast) and step.to in HALVES else step
 
 
 def _before_widening(step: Step) -> Step:
+    """Return the operand of a cast from 16 bits, which a load does for free, or else the step itself."""
     return step.x if isinstance(step, Cast) and step.x.dtype in HALVES else step
 
 
@@ -126,6 +134,11 @@ def assemble(results: Sequence[Step], uniform_inputs: Collection[int]) -> Assemb
     scaled: dict[Step, tuple[Step, Step]] = {}  # the products of an input array and a scalar, which need no instruction
     computed_once, computed_for_each = [], []
     last_read = 0  # how many steps it takes to be done with the input arrays
+
+    def is_read_from_input(step: Step) -> bool:
+        return step in scaled or not (step in scalars or is_interpreted(step))
+
+    # Sort the steps into scalars, input arrays, scaled inputs, and those that need an instruction for each element.
     for step in order:
         if isinstance(step, Number):
             scalars.add(step)
@@ -144,7 +157,7 @@ def assemble(results: Sequence[Step], uniform_inputs: Collection[int]) -> Assemb
             scaled[step] = factors
         else:
             computed_for_each.append(step)
-            if any(each in scaled or not (each in scalars or is_interpreted(each)) for each in step.operands):
+            if any(is_read_from_input(operand) for operand in step.operands):
                 last_read = len(computed_for_each)
 
     for step in computed_once:
@@ -154,15 +167,21 @@ def assemble(results: Sequence[Step], uniform_inputs: Collection[int]) -> Assemb
         machine.places[step] = machine.places[array]._replace(factor=machine.places[scalar])
         machine.finish_read(array)
 
+    unstored = dict(enumerate(values))
+
+    def store_finished_results() -> None:
+        # The running value goes first, since storing another would replace it.
+        for index in sorted(unstored, key=lambda index: unstored[index] is not machine.running):
+            if machine.has(unstored[index]):
+                machine.store(unstored.pop(index), _array(index, results[index]))
+
     # A result may be written over an input, so none is stored until every input has been read.
-    waiting = dict(enumerate(values))
-    for done in range(len(computed_for_each) + 1):
-        if done:
-            machine.compute(computed_for_each[done - 1])
-        if done >= last_read:
-            for index in sorted(waiting, key=lambda index: waiting[index] is not machine.running):
-                if machine.has(waiting[index]):
-                    machine.store(waiting.pop(index), _array(index, results[index]))
+    for step in computed_for_each[:last_read]:
+        machine.compute(step)
+    store_finished_results()
+    for step in computed_for_each[last_read:]:
+        machine.compute(step)
+        store_finished_results()
     for_each = machine.take_instructions()
     arrays = [*results, *inputs]
     if all(array.dtype is BFLOAT16 for array, itemsize in zip(arrays, itemsizes, strict=True) if itemsize):
@@ -180,11 +199,15 @@ def _array_and_scalar(step: Step, scalars: Collection[Step]) -> tuple[Step, Step
 
 
 def _unordered(instruction: Instruction) -> Instruction:
-    """Take a bfloat16 array's even elements ahead of its odd ones, which needs no shuffle. All arrays must do so."""
+    """Return the variant of an instruction that takes a bfloat16 array's even elements ahead of its odd ones.
+
+    That needs no shuffle, but every array of the formula must then be taken in the same order.
+    """
     return instruction._replace(opcode=instruction.opcode.replace("_bfloat16", "_unordered_bfloat16"))
 
 
 def _array(index: int, stored: Step) -> Operand:
+    """Return the Operand for the stage's array number `index`, which holds the result of `stored`."""
     return Operand(index, itemsize=stored.dtype.itemsize, dtype=stored.dtype.name)
 
 
@@ -199,20 +222,23 @@ def _schedule(values: Sequence[Step]) -> list[Step]:
 
 
 class _Machine:
-    """Writes instructions, and follows where they leave each value."""
+    """Writes instructions, and follows where they leave each value: a register allocator for one register."""
 
     def __init__(self, order: Sequence[Step], stored: Sequence[Step]) -> None:
+        """Prepare to compute the steps in `order`, and to store those in `stored`."""
         self.instructions: list[Instruction] = []
         self.running: Step | None = None
+        # How many more times each value will be read or stored.
         self.reads_left = Counter(
             [*stored, *(each for step in order if is_interpreted(step) for each in step.operands)]
         )
         numbers = [step for step in order if isinstance(step, Number)]
+        # Where each value that is in memory lies.
         self.places: dict[Step, Operand] = {
             number: Operand(offset=number.index * SCALAR_BYTES, is_scalar=True) for number in numbers
         }
         self.number_count = max((number.index + 1 for number in numbers), default=0)
-        self.used_bytes = self.number_count * SCALAR_BYTES
+        self.used_bytes = self.number_count * SCALAR_BYTES  # of the formula's own memory
         self.free_slots: list[Operand] = []
 
     def take_instructions(self) -> list[Instruction]:
@@ -221,6 +247,7 @@ class _Machine:
         return taken
 
     def has(self, value: Step) -> bool:
+        """Say whether a value has been computed, and can be loaded."""
         return value is self.running or value in self.places
 
     def compute_scalar(self, step: Step) -> None:
@@ -235,6 +262,7 @@ class _Machine:
     def compute(self, step: Step) -> None:
         """Make a step's result the running value."""
         opcodes = OPCODES.get(type(step), {})
+        # Prefer the variant whose first operand is already the running value.
         chosen = next((place for place in opcodes if step.operands[place] is self.running), 0)
         opcode, others = opcodes.get(chosen), list(step.operands)
         first = others.pop(chosen)
@@ -254,6 +282,7 @@ class _Machine:
         self.running = step
 
     def store(self, value: Step, result: Operand) -> None:
+        """Write a value that has been computed to a result's array."""
         self.load(value)
         self.write("store", result)
         self.finish_read(value)
@@ -287,10 +316,12 @@ class _Machine:
             self.free_slots.append(place)
 
     def allocate(self, nbytes: int) -> int:
+        """Reserve some of the formula's own memory, and return its offset."""
         self.used_bytes += nbytes
         return self.used_bytes - nbytes
 
     def write(self, opcode: str, *operands: Operand) -> None:
+        """Append an instruction. One of TYPED_OPCODES gets the variant for its operand."""
         if opcode in TYPED_OPCODES:
             (y,) = operands
             self.instructions.append(Instruction(f"{opcode}_{y.kind}", y, y.factor or Operand()))

@@ -1,4 +1,4 @@
 from .._plan.backend cimport Backend
 
 
-cdef Backend CPU
+cdef Backend CPU  # the one backend for host memory

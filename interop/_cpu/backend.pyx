@@ -20,12 +20,13 @@ from .runtime cimport active_isa
 from .tiles cimport Plan, choose_axes, choose_tiles
 
 from . import folds, matrices
-from .suppression import survivors
+from .suppression import find_survivors
 
 
 @cython.final
 @cython.internal
 cdef class Cpu(Backend):
+    """The host's Backend. Each method hands its work to the module for that kind of job."""
     cdef Tensor allocate(self, const Axes* axes, DType dtype):
         return allocate_like(axes, dtype)
 
@@ -58,7 +59,7 @@ cdef class Cpu(Backend):
         return 0
 
     cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit):
-        return survivors(boxes, scores, overlap, limit, class_limit)
+        return find_survivors(boxes, scores, overlap, limit, class_limit)
 
     cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers):
         return folds.add_up(program, inputs, axes, numbers)
@@ -70,7 +71,7 @@ cdef class Cpu(Backend):
         return folds.find_first(program, inputs, axes)
 
     cpdef object survey(self, Program program, Tensor x):
-        return folds.survey(program, x)
+        return folds.find_statistics(program, x)
 
 
 CPU = Cpu()
@@ -78,7 +79,10 @@ CPU.device_index, CPU.is_synchronous, CPU.can_reduce = HOST, True, True
 
 
 cdef inline Tensor cast_in_one_run(Tensor source, DType dtype):
-    """A small dense host array is one run, and planning it would cost more than its kernel. None for any other."""
+    """Cast a small dense array with one call of a kernel, or return None if it is not such an array.
+
+    Planning that job would cost more than running it.
+    """
     cdef Run run
     run.count = count_elements(&source.axes)
     if run.count >= KEEP_GIL_BELOW or source.swapped or source.dtype.kind == COMPLEX:
@@ -92,7 +96,9 @@ cdef inline Tensor cast_in_one_run(Tensor source, DType dtype):
     result.layout = source.layout
     run.out, run.stream = result.data, False
     run.params = &stages.items[0].params
-    run.inputs[0], run.inputs[1], run.inputs[2] = source.data, NULL, NULL
+    run.inputs[0] = source.data
+    run.inputs[1] = NULL
+    run.inputs[2] = NULL
     run.in_mask[0] = SIZE_MAX
     cdef FloatMode callers_mode = enter_default_float_mode()
     active_isa.kernels[stages.items[0].kernel](&run)

@@ -1,6 +1,6 @@
-"""Block formats on the thread pool. A task is a piece: some rows and columns of the grid of blocks.
+"""Encodes and decodes block formats on the thread pool. A task is a piece: some rows and columns of the grid of blocks.
 
-The kernels take dense chunks. The strided engine moves any other operand's piece through scratch.
+The kernels take dense chunks. Where an array's piece is not dense, the strided engine stages it in scratch.
 """
 from libc.stdint cimport SIZE_MAX, int64_t, uintptr_t
 from libc.string cimport memcpy, memset
@@ -18,47 +18,69 @@ from .tiles cimport STREAM_FROM_BYTES, pad_to_two_axes
 
 cdef enum:
     PIECE = 32 * 1024  # elements
-    TRANSPOSED_COLS = 64
-    ROOM = 4 * PIECE + 1024  # the scratch of one operand
+    TRANSPOSED_COLS = 64  # the width in blocks of a piece whose values are transposed
+    STAGING_BYTES = 4 * PIECE + 1024  # the scratch of one array
+    CHUNK_BYTES = 4 * CHUNK  # of a chunk's float32 values; its other arrays are smaller
 
-assert 3 * ROOM <= OUTER_SCRATCH_BYTES
+cdef enum:  # the arrays of a Chunk
+    VALUES
+    DATA
+    SCALES
+    ARRAYS
 
-cdef struct Side:  # the values, the data or the scales
-    int operand  # -1 if there is none
+assert ARRAYS * STAGING_BYTES <= OUTER_SCRATCH_BYTES
+
+cdef struct BlockArray:  # the values, the data or the scales
+    int operand  # in the job; -1 if there is none
     int64_t items  # to a block
     int64_t staged_size  # of an item in scratch
-    const Stages* stages  # between the operand and scratch
-    bint is_written
+    const Stages* stages  # that copy or cast between the operand and scratch
+    bint is_written  # or else read
 
-cdef struct Coding:
+cdef struct Coding:  # what all the tasks share
     const Job* job
     const BlockWork* work
-    Side sides[3]
-    ChunkKernel kernel
+    BlockArray arrays[ARRAYS]
+    ChunkKernel kernel  # the format's encoder or decoder
     const InstructionSet* isa
-    float global_scale
-    bint stream
+    float global_scale  # 1 if the format has none
+    bint stream  # the output is written past the cache
 
-cdef struct Piece:
+cdef struct Piece:  # one task's blocks
     int64_t rows
     int64_t cols
-    char* corners[BLOCK_OPERANDS]
+    char* corners[BLOCK_OPERANDS]  # each operand's address at the first block
 
 
 cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -1:
+    """Do the work of `Backend.run_blocks`."""
     cdef const BlockFormat* format = &block_formats[work.format]
-    cdef const Stages* moving = stages_for(copying(UINT8))
+    cdef const Stages* copying_bytes = stages_for(copying(UINT8))
     cdef DType value = program.result if work.encodes else program.inputs[0]
-    cdef int wide = SOURCE if work.encodes else OUT, axis
+    cdef int values = SOURCE if work.encodes else OUT
+    cdef int data = OUT if work.encodes else SOURCE
+    cdef int scales = BLOCK_SCALES if job.operands > BLOCK_SCALES else -1
+    cdef int axis
     cdef Coding coding
-    coding.job, coding.work, coding.isa, coding.global_scale = job, work, active_isa, 1
+    coding.job = job
+    coding.work = work
+    coding.isa = active_isa
+    coding.global_scale = 1
     coding.kernel = active_isa.encoders[work.format] if work.encodes else active_isa.decoders[work.format]
-    coding.sides[0] = Side(wide, format.elements, value.itemsize, stages_for(program), not work.encodes)
-    coding.sides[1] = Side(OUT + SOURCE - wide, format.bytes, 1, moving, work.encodes)
-    coding.sides[2] = Side(BLOCK_SCALES if job.operands > BLOCK_SCALES else -1, 1, 1, moving, work.encodes)
+    coding.arrays[VALUES] = BlockArray(
+        operand=values, items=format.elements, staged_size=value.itemsize, stages=stages_for(program),
+        is_written=not work.encodes,
+    )
+    coding.arrays[DATA] = BlockArray(
+        operand=data, items=format.bytes, staged_size=1, stages=copying_bytes, is_written=work.encodes
+    )
+    coding.arrays[SCALES] = BlockArray(
+        operand=scales, items=1, staged_size=1, stages=copying_bytes, is_written=work.encodes
+    )
     if job.operands > GLOBAL_SCALE:
         memcpy(&coding.global_scale, job.data[GLOBAL_SCALE], sizeof(float))
-    cdef int64_t elements = count_work(job) * format.elements, pieces = 1
+    cdef int64_t elements = count_work(job) * format.elements
+    cdef int64_t pieces = 1
     coding.stream = job.may_stream and elements * job.itemsize[OUT] >= STREAM_FROM_BYTES
 
     pad_to_two_axes(job)
@@ -67,7 +89,8 @@ cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -
     cdef Axis* col = &job.axes[job.ndim - 1]
     cdef Axis* row = &job.axes[job.ndim - 2]
     cdef int64_t area = PIECE // format.elements
-    if slowness(col.strides[wide]) < slowness(work.strides[wide]):  # transposed, so both sides need whole cache lines
+    if slowness(col.strides[values]) < slowness(work.strides[values]):
+        # The values are transposed, so both axes must be long enough to use whole cache lines.
         col.tile = min(col.extent, <int64_t>TRANSPOSED_COLS)
     else:
         col.tile = min(col.extent, area)
@@ -78,12 +101,13 @@ cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -
 
 
 cdef void code_piece(const void* context, int64_t index, char* scratch) noexcept nogil:
+    """Run one task: stage the arrays that are read, run the kernel, and write back those that are written."""
     cdef const Coding* coding = <const Coding*>context
     cdef const Job* job = coding.job
-    cdef const Side* side
+    cdef const BlockArray* array
     cdef Piece piece
-    cdef char* dense[3]
-    cdef bint is_staged[3]
+    cdef char* dense[ARRAYS]  # where each array's piece is dense: in its operand, or in scratch
+    cdef bint is_staged[ARRAYS]
     cdef int64_t starts[MAX_RANK + 1]
     cdef int axis, k
     find_tile(job, index, starts)
@@ -94,92 +118,125 @@ cdef void code_piece(const void* context, int64_t index, char* scratch) noexcept
     axis = job.ndim - 2
     piece.rows = min(job.axes[axis].tile, job.axes[axis].extent - starts[axis])
     piece.cols = min(job.axes[axis + 1].tile, job.axes[axis + 1].extent - starts[axis + 1])
-    for k in range(3):
-        side = &coding.sides[k]
-        is_staged[k] = side.operand >= 0 and not (side.stages.count == 1 and is_dense_piece(coding, side, &piece))
-        dense[k] = scratch + ENGINE_SCRATCH_BYTES + k * ROOM
-        if side.operand >= 0 and not is_staged[k]:
-            dense[k] = piece.corners[side.operand]
-        if is_staged[k] and not side.is_written:
-            move_piece(coding, side, &piece, dense[k], scratch)
-    code_chunks(coding, dense, piece.rows * piece.cols, not is_staged[0])
-    for k in range(3):
-        if is_staged[k] and coding.sides[k].is_written:
-            move_piece(coding, &coding.sides[k], &piece, dense[k], scratch)
+    for k in range(<int>ARRAYS):
+        array = &coding.arrays[k]
+        dense[k] = scratch + ENGINE_SCRATCH_BYTES + k * STAGING_BYTES
+        is_staged[k] = False
+        if array.operand < 0:
+            continue
+        if array.stages.count == 1 and is_dense_piece(coding, array, &piece):
+            dense[k] = piece.corners[array.operand]
+            continue
+        is_staged[k] = True
+        if not array.is_written:
+            copy_piece(coding, array, &piece, dense[k], scratch)
+    code_chunks(coding, dense, piece.rows * piece.cols, not is_staged[VALUES])
+    for k in range(<int>ARRAYS):
+        if is_staged[k] and coding.arrays[k].is_written:
+            copy_piece(coding, &coding.arrays[k], &piece, dense[k], scratch)
     if coding.stream and coding.isa.finish_streaming:
         coding.isa.finish_streaming()
 
 
-cdef bint is_dense_piece(const Coding* coding, const Side* side, const Piece* piece) noexcept nogil:
+cdef bint is_dense_piece(const Coding* coding, const BlockArray* array, const Piece* piece) noexcept nogil:
+    """Say whether an array's piece lies in its operand in order, with no gaps."""
     cdef const Axis* row = &coding.job.axes[coding.job.ndim - 2]
-    cdef int64_t itemsize = coding.job.itemsize[side.operand], block = side.items * itemsize
+    cdef int64_t itemsize = coding.job.itemsize[array.operand]
+    cdef int64_t block = array.items * itemsize
     return (
-        (side.items == 1 or coding.work.strides[side.operand] == itemsize)
-        and (piece.cols == 1 or row[1].strides[side.operand] == block)
-        and (piece.rows == 1 or row.strides[side.operand] == piece.cols * block)
+        (array.items == 1 or coding.work.strides[array.operand] == itemsize)
+        and (piece.cols == 1 or row[1].strides[array.operand] == block)
+        and (piece.rows == 1 or row.strides[array.operand] == piece.cols * block)
     )
 
 
-cdef void move_piece(
-    const Coding* coding, const Side* side, const Piece* piece, char* room, char* scratch
+cdef void copy_piece(
+    const Coding* coding, const BlockArray* array, const Piece* piece, char* buffer, char* scratch
 ) noexcept nogil:
+    """Copy or cast an array's piece from its operand into `buffer`, or back if the array is written."""
     cdef const Axis* row = &coding.job.axes[coding.job.ndim - 2]
-    cdef int own = OUT if side.is_written else SOURCE, staged = OUT + SOURCE - own, operand, axis
-    cdef int64_t pitch = side.staged_size
-    cdef Job move
-    start_scratch_job(&move, 3)
+    cdef int own = OUT if array.is_written else SOURCE  # the operand's part in the copy
+    cdef int staged = SOURCE if array.is_written else OUT  # and the buffer's
+    cdef int operand, axis
+    cdef int64_t pitch = array.staged_size
+    cdef Job copy
+    start_scratch_job(&copy, 3)
     for operand in range(OUT, SOURCE + 1):
         if operand == own:
-            add_bare_operand(&move, piece.corners[side.operand], coding.job.itemsize[side.operand])
+            add_bare_operand(&copy, piece.corners[array.operand], coding.job.itemsize[array.operand])
         else:
-            add_bare_operand(&move, room, side.staged_size)
-    move.axes[0].extent, move.axes[0].strides[own] = piece.rows, row.strides[side.operand]
-    move.axes[1].extent, move.axes[1].strides[own] = piece.cols, row[1].strides[side.operand]
-    move.axes[2].extent, move.axes[2].strides[own] = side.items, coding.work.strides[side.operand]
+            add_bare_operand(&copy, buffer, array.staged_size)
+    copy.axes[0].extent = piece.rows
+    copy.axes[0].strides[own] = row.strides[array.operand]
+    copy.axes[1].extent = piece.cols
+    copy.axes[1].strides[own] = row[1].strides[array.operand]
+    copy.axes[2].extent = array.items
+    copy.axes[2].strides[own] = coding.work.strides[array.operand]
     for axis in range(2, -1, -1):
-        move.axes[axis].strides[staged] = pitch
-        pitch *= move.axes[axis].extent
-    run_on_this_thread(side.stages, &move, scratch)
+        copy.axes[axis].strides[staged] = pitch
+        pitch *= copy.axes[axis].extent
+    run_on_this_thread(array.stages, &copy, scratch)
 
 
-cdef void code_chunks(const Coding* coding, char** dense, int64_t blocks, bint casts) noexcept nogil:
-    """With `casts`, the values are the operand's own elements, and each chunk of them goes through one kernel."""
-    cdef const Side* sides = &coding.sides[0]
-    cdef const Stage* stage = &sides[0].stages.items[0]
-    cdef int64_t whole = CHUNK // sides[0].items, done = 0, count
-    cdef int64_t sizes[3]
-    cdef char[3 * 4 * CHUNK + 64] memory
-    cdef char* buffers = memory + (-<uintptr_t><char*>memory & 63)
-    cdef char* given[3]
-    cdef char* used[3]
+cdef void code_chunks(const Coding* coding, char** dense, int64_t blocks, bint values_in_place) noexcept nogil:
+    """Run the format's kernel over `blocks` blocks of the three dense arrays, a chunk at a time.
+
+    With `values_in_place`, the values are the operand's own elements, so each chunk of them may still need its cast.
+    """
+    cdef const BlockArray* arrays = &coding.arrays[0]
+    cdef const BlockArray* values = &arrays[VALUES]
+    cdef const Stage* stage = &values.stages.items[0]
     cdef bint encodes = coding.work.encodes
-    cdef Chunk chunk
-    cdef Run cast
+    # Even a plain copy goes through its kernel if the output is streamed, which the format's kernel cannot do.
+    cdef bint casts = values_in_place and (coding.stream or not values.stages.copies)
+    cdef int64_t blocks_in_chunk = CHUNK // values.items
+    cdef int64_t done = 0
+    cdef int64_t count
+    cdef bint is_partial
     cdef int k
+
+    cdef int64_t block_bytes[ARRAYS]
+    block_bytes[VALUES] = values.items * (coding.job.itemsize[values.operand] if casts else values.staged_size)
+    block_bytes[DATA] = arrays[DATA].items
+    block_bytes[SCALES] = 1 if arrays[SCALES].operand >= 0 else 0
+
+    cdef char[ARRAYS * CHUNK_BYTES + 64] memory
+    cdef char* buffers = memory + (-<uintptr_t><char*>memory & 63)  # a chunk of each array, aligned to a cache line
+    cdef char* given[ARRAYS]  # each array's part of this chunk
+    cdef char* used[ARRAYS]  # the same, or for a partial chunk a padded copy
+
+    cdef Chunk chunk
+    chunk.global_scale = coding.global_scale
+    chunk.rounds_up = coding.work.rounds_up
+    cdef Run cast
     memset(&cast, 0, sizeof(cast))
-    cast.params, cast.stream, cast.in_mask[0] = &stage.params, coding.stream, SIZE_MAX
-    chunk.global_scale, chunk.rounds_up = coding.global_scale, coding.work.rounds_up
-    casts = casts and (coding.stream or not sides[0].stages.copies)
-    sizes[0] = sides[0].items * (coding.job.itemsize[sides[0].operand] if casts else sides[0].staged_size)
-    sizes[1], sizes[2] = sides[1].items, sides[2].operand >= 0
+    cast.params = &stage.params
+    cast.stream = coding.stream
+    cast.in_mask[0] = SIZE_MAX
+
     while done < blocks:
-        count = min(whole, blocks - done)
-        for k in range(3):
-            given[k] = used[k] = dense[k] + done * sizes[k]
-            if count < whole:  # the kernels take only whole chunks
-                used[k] = <char*>memset(buffers + 4 * CHUNK * k, 0, 4 * CHUNK)
-                if not (sides[k].is_written or (casts and k == 0)):
-                    memcpy(used[k], given[k], count * sizes[k])
-        chunk.values, chunk.data, chunk.scales = buffers if casts else used[0], used[1], used[2]
-        chunk.ahead, cast.count = <uintptr_t>given[0] + 2 * whole * sizes[0], count * sides[0].items
+        count = min(blocks_in_chunk, blocks - done)
+        is_partial = count < blocks_in_chunk  # the kernels take only whole chunks
+        for k in range(<int>ARRAYS):
+            given[k] = used[k] = dense[k] + done * block_bytes[k]
+            if is_partial:
+                used[k] = <char*>memset(buffers + k * CHUNK_BYTES, 0, CHUNK_BYTES)
+                if not arrays[k].is_written and not (casts and k == VALUES):
+                    memcpy(used[k], given[k], count * block_bytes[k])
+        chunk.values = buffers if casts else used[VALUES]
+        chunk.data = used[DATA]
+        chunk.scales = used[SCALES]
+        chunk.ahead = <uintptr_t>given[VALUES] + 2 * blocks_in_chunk * block_bytes[VALUES]
+        cast.count = count * values.items
         if casts and encodes:
-            cast.out, cast.inputs[0] = buffers, given[0]
+            cast.out, cast.inputs[0] = buffers, given[VALUES]
             coding.isa.kernels[stage.kernel](&cast)
         coding.kernel(&chunk)
         if casts and not encodes:
-            cast.out, cast.inputs[0] = given[0], buffers
+            cast.out, cast.inputs[0] = given[VALUES], buffers
             coding.isa.kernels[stage.kernel](&cast)
-        for k in range(3 if count < whole else 0):
-            if sides[k].is_written and not (casts and k == 0):
-                memcpy(given[k], used[k], count * sizes[k])
+        if is_partial:
+            for k in range(<int>ARRAYS):
+                if arrays[k].is_written and not (casts and k == VALUES):
+                    memcpy(given[k], used[k], count * block_bytes[k])
         done += count

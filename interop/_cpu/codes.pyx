@@ -15,6 +15,7 @@ from .runtime cimport active_isa
 cdef enum:
     TASK_ELEMENTS = 64 * 1024
 
+# The kernel's constants for each `order` and each named `meaning` of a CodeRows.
 cdef dict ORDERS = {
     "low bits first": LOW_BITS_FIRST,
     "high nibble first": HIGH_NIBBLE_FIRST,
@@ -23,22 +24,22 @@ cdef dict ORDERS = {
 }
 cdef dict MEANINGS = {"unsigned": AS_UNSIGNED, "int8": AS_INT8, "float8_e4m3fn": AS_E4M3}
 
-cdef struct Decoding:
+cdef struct Decoding:  # what all the tasks share
     CodeRun first  # the run of the first row's first columns
     const InstructionSet* isa
-    const Stage* cast
+    const Stage* cast  # from float32 to the output's dtype
     char* out
     int64_t rows
     int64_t columns
-    int64_t itemsize
-    int64_t out_pitch
-    int64_t code_pitch
-    int64_t block_rows
-    int64_t rows_above  # in the first tile
+    int64_t itemsize  # of the output
+    int64_t out_pitch  # bytes between the output's rows
+    int64_t code_pitch  # and between the rows of packed codes
+    int64_t block_rows  # how many rows share one row of scales
+    int64_t rows_above  # how many of those that share the first lie above the output
     int64_t runs_in_row
     int64_t runs_in_task
-    bint is_interleaved
-    bint streams
+    bint is_interleaved  # each byte holds a code of each of two rows
+    bint streams  # the output is written past the cache
 
 
 cdef int decode_on_host(Tensor out, object rows, bint may_stream) except -1:
@@ -46,9 +47,14 @@ cdef int decode_on_host(Tensor out, object rows, bint may_stream) except -1:
     cdef Decoding work
     cdef Tensor codes = rows.codes
     describe_run(&work.first, rows)
-    work.isa, work.cast = active_isa, &stages_for(casting(FLOAT32, out.dtype, False)).items[0]
-    work.out, work.out_pitch, work.itemsize = out.data, out.axes.strides[0], out.dtype.itemsize
-    work.rows, work.columns, work.code_pitch = out.axes.shape[0], out.axes.shape[1], codes.axes.strides[0]
+    work.isa = active_isa
+    work.cast = &stages_for(casting(FLOAT32, out.dtype, False)).items[0]
+    work.out = out.data
+    work.out_pitch = out.axes.strides[0]
+    work.itemsize = out.dtype.itemsize
+    work.rows = out.axes.shape[0]
+    work.columns = out.axes.shape[1]
+    work.code_pitch = codes.axes.strides[0]
     work.block_rows, work.rows_above = rows.block[0], rows.corner[0]
     work.is_interleaved, work.streams = rows.order == "interleaved rows", may_stream
     work.runs_in_row = divide_up(work.columns, MAX_CODE_RUN)
@@ -58,16 +64,21 @@ cdef int decode_on_host(Tensor out, object rows, bint may_stream) except -1:
 
 
 cdef int describe_run(CodeRun* run, object rows) except -1:
+    """Fill in the CodeRun for the start of some CodeRows, but for its count and the place of its values."""
     cdef Tensor scales = rows.scales
     memset(run, 0, sizeof(CodeRun))
-    run.codes, run.bits, run.factor = (<Tensor>rows.codes).data, rows.bits, rows.factor
+    run.codes = (<Tensor>rows.codes).data
+    run.bits = rows.bits
+    run.factor = rows.factor
     run.order = ORDERS[rows.order]
     if isinstance(rows.meaning, Tensor):
         run.table = <const float*>(<Tensor>rows.meaning).data
         run.meaning = IN_TABLE_OF_16 if rows.meaning.size == 16 else IN_TABLE_OF_256
     else:
         run.meaning = MEANINGS[rows.meaning]
-    run.zero, run.scale, run.offset = by_group(rows.zeros), by_group(scales), by_group(rows.offsets)
+    run.zero = by_group(rows.zeros)
+    run.scale = by_group(scales)
+    run.offset = by_group(rows.offsets)
     run.first, run.last_group = rows.corner[1], scales.axes.shape[1] - 1
     run.group_shift = rows.block[1].bit_length() - 1
     if rows.groups is not None:
@@ -76,22 +87,30 @@ cdef int describe_run(CodeRun* run, object rows) except -1:
 
 
 cdef inline ByGroup by_group(Tensor numbers) noexcept:
+    """Describe a float32 Tensor of coefficients. One of rank 0 serves every group."""
     return ByGroup(<const float*>numbers.data, SIZE_MAX if numbers.axes.ndim else 0)
 
 
 cdef void decode_runs(const void* context, int64_t task, char* scratch) noexcept nogil:
+    """Run one task: decode each of its runs into scratch, and cast that into the output."""
     cdef const Decoding* work = <const Decoding*>context
-    cdef int64_t index, row, column, end = min((task + 1) * work.runs_in_task, work.rows * work.runs_in_row)
+    cdef int64_t end = min((task + 1) * work.runs_in_task, work.rows * work.runs_in_row)
+    cdef int64_t index, row, column
     cdef CodeRun run
     cdef Run cast
     memset(&cast, 0, sizeof(cast))
-    cast.inputs[0], cast.in_mask[0], cast.params, cast.stream = scratch, SIZE_MAX, &work.cast.params, work.streams
+    cast.inputs[0] = scratch
+    cast.in_mask[0] = SIZE_MAX
+    cast.params = &work.cast.params
+    cast.stream = work.streams
     for index in range(task * work.runs_in_task, end):
-        row, column = index // work.runs_in_row, index % work.runs_in_row * MAX_CODE_RUN
+        row = index // work.runs_in_row
+        column = index % work.runs_in_row * MAX_CODE_RUN
         find_run(&run, work, row, column)
         run.values = <float*>scratch
         work.isa.decode_codes(&run)
-        cast.out, cast.count = work.out + row * work.out_pitch + column * work.itemsize, run.count
+        cast.out = work.out + row * work.out_pitch + column * work.itemsize
+        cast.count = run.count
         work.isa.kernels[work.cast.kernel](&cast)
     if work.streams and work.isa.finish_streaming:
         work.isa.finish_streaming()
@@ -99,7 +118,8 @@ cdef void decode_runs(const void* context, int64_t task, char* scratch) noexcept
 
 cdef inline void find_run(CodeRun* run, const Decoding* work, int64_t row, int64_t column) noexcept nogil:
     """Describe the run that starts at this row and column."""
-    cdef size_t first_tile = (work.rows_above + row) // work.block_rows * (work.first.last_group + 1)
+    cdef size_t first_group = (work.rows_above + row) // work.block_rows * (work.first.last_group + 1)
+    # Of each 8 interleaved rows, the even ones come first: the nibbles down a column are rows 0, 2, 4, 6, 1, 3, 5, 7.
     cdef int64_t nibble = row // 8 * 8 + row % 2 * 4 + row % 8 // 2
     run[0] = work.first
     run.count = min(work.columns - column, <int64_t>MAX_CODE_RUN)
@@ -108,9 +128,9 @@ cdef inline void find_run(CodeRun* run, const Decoding* work, int64_t row, int64
         run.order = HIGH_NIBBLES if nibble % 2 else LOW_NIBBLES
     else:
         run.codes += row * work.code_pitch + column * run.bits // 8
-    run.zero.numbers += first_tile & run.zero.mask
-    run.scale.numbers += first_tile
-    run.offset.numbers += first_tile & run.offset.mask
+    run.zero.numbers += first_group & run.zero.mask
+    run.scale.numbers += first_group
+    run.offset.numbers += first_group & run.offset.mask
     run.first += column
     if run.groups:
         run.groups += column

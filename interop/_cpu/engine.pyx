@@ -1,4 +1,7 @@
-"""The one strided loop: walks a plan's tiles, and hands the kernels dense runs."""
+"""The strided engine: walks a plan's tiles, and hands the kernels dense runs.
+
+An operand that is not dense along a run is staged: a copy kernel copies its tile into scratch, or back out of it.
+"""
 from libc.stdint cimport SIZE_MAX
 
 from .._array.strides cimport MAX_RANK
@@ -18,17 +21,17 @@ cdef enum:
 assert 4 * TILE_PITCH + 6 * BLOCK_PITCH <= ENGINE_SCRATCH_BYTES <= SCRATCH_BYTES - OUTER_SCRATCH_BYTES
 assert MAX_OPERANDS * TILE_PITCH + MAX_BLOCKS * BLOCK_PITCH + FORMULA_BYTES <= SCRATCH_BYTES
 
-cdef struct Cursor:
+cdef struct Cursor:  # the tile that a task has reached
     int64_t index[MAX_RANK + 1]  # of the tile's first element
-    int64_t offsets[MAX_OPERANDS]
-    int64_t position
-    int64_t rows
+    int64_t offsets[MAX_OPERANDS]  # of that element in each operand, in bytes
+    int64_t position  # of that element; see `Job.position`
+    int64_t rows  # the tile's extents, which are smaller at the edges
     int64_t cols
     Tile staged[MAX_OPERANDS]  # what each input's scratch holds
 
 
 cdef bint run_without_gil(const Stages* stages, Job* job) noexcept nogil:
-    """Plans and runs an element-wise job, also from a task of the pool. False if there was no memory to work in."""
+    """Plan and run an element-wise job, also from a task of the pool. Return False if there is no memory to work in."""
     cdef Plan plan
     plan.stages = stages
     choose_axes(&plan, job)
@@ -37,6 +40,7 @@ cdef bint run_without_gil(const Stages* stages, Job* job) noexcept nogil:
 
 
 cdef void run_on_this_thread(const Stages* stages, Job* job, char* scratch) noexcept nogil:
+    """Plan an element-wise job, and run all of it as one task, in `scratch`."""
     cdef Plan plan
     plan.stages = stages
     choose_axes(&plan, job)
@@ -46,10 +50,12 @@ cdef void run_on_this_thread(const Stages* stages, Job* job, char* scratch) noex
 
 
 cdef int run_plan(const Plan* plan) except -1:
+    """Run all of a plan's tasks on the pool."""
     return run_in_pool(run_task, plan, plan.tasks, plan.elements)
 
 
 cdef int run_in_pool(Task task, const void* context, int64_t count, int64_t elements) except -1:
+    """Run `count` tasks on the pool, and release the GIL unless they have few `elements` in all."""
     cdef bint ran
     if elements < KEEP_GIL_BELOW:
         ran = run_tasks(task, context, count)
@@ -62,11 +68,12 @@ cdef int run_in_pool(Task task, const void* context, int64_t count, int64_t elem
 
 
 cdef void run_task(const void* context, int64_t task, char* scratch) noexcept nogil:
+    """Run one task of a Plan, which is a range of consecutive tiles."""
     cdef const Plan* plan = <const Plan*>context
     cdef int64_t first = task * plan.tiles_per_task, last, part = 0
     cdef Cursor cursor
     cdef int operand
-    if plan.parts > 1:
+    if plan.parts > 1:  # a reduction, whose task is one part of the tiles that share their accumulators
         part = task % plan.parts
         first = task // plan.parts * plan.reduced_tiles
         last = first + plan.reduced_tiles * (part + 1) // plan.parts
@@ -80,8 +87,8 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
         locate(plan, &cursor)
         if part:
             cursor.offsets[OUT] += part * plan.part_stride
-        if moves_whole_planes(plan):
-            first += move_planes(plan, &cursor, last - first) - 1
+        if copies_whole_planes(plan):
+            first += copy_planes(plan, &cursor, last - first) - 1
         else:
             run_tile(plan, &cursor, scratch)
         advance(plan.job, &cursor)
@@ -91,7 +98,7 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
 
 
 cdef void find_tile(const Job* job, int64_t tile, int64_t* index) noexcept nogil:
-    """The index of its first element."""
+    """Fill `index` with that of the first element of tile number `tile`. Tiles are counted in row-major order."""
     cdef int64_t count
     cdef int axis
     for axis in range(job.ndim - 1, -1, -1):
@@ -103,6 +110,7 @@ cdef void find_tile(const Job* job, int64_t tile, int64_t* index) noexcept nogil
 
 
 cdef inline void advance(const Job* job, Cursor* cursor) noexcept nogil:
+    """Move the cursor's index to the next tile."""
     cdef int axis
     for axis in range(job.ndim - 1, -1, -1):
         cursor.index[axis] += job.axes[axis].tile
@@ -112,7 +120,10 @@ cdef inline void advance(const Job* job, Cursor* cursor) noexcept nogil:
 
 
 cdef inline void locate(const Plan* plan, Cursor* cursor) noexcept nogil:
-    """Finds the tile's offsets and extents. A picked axis inside the tile is left to the mover."""
+    """Find the offsets, position and extents of the tile at the cursor's index.
+
+    A table of source offsets is applied here for an axis outside the tile, and by the copy kernel for one inside it.
+    """
     cdef const Job* job = plan.job
     cdef const Axis* along
     cdef int axis, operand
@@ -134,7 +145,8 @@ cdef inline void locate(const Plan* plan, Cursor* cursor) noexcept nogil:
     cursor.cols = min(job.axes[plan.col_axis].tile, job.axes[plan.col_axis].extent - cursor.index[plan.col_axis])
 
 
-cdef void move_tile(const Plan* plan, Cursor* cursor, int operand, char* dst, const char* src) noexcept nogil:
+cdef void copy_tile(const Plan* plan, Cursor* cursor, int operand, char* dst, const char* src) noexcept nogil:
+    """Copy one operand's tile with its copy kernel, unless `dst` holds that tile already."""
     cdef const Access* access = &plan.access[operand]
     cdef Tile* held = &cursor.staged[operand]
     cdef Tile tile = access.tile
@@ -147,62 +159,69 @@ cdef void move_tile(const Plan* plan, Cursor* cursor, int operand, char* dst, co
         tile.col_offsets += cursor.index[plan.col_axis]
     elif held.src == src and held.dst == dst and held.rows >= tile.rows and held.cols >= tile.cols:
         return  # a broadcast input, whose last tile was the same. An output's tiles are all in different places.
-    access.mover(&tile)
+    access.copy_kernel(&tile)
     held[0] = tile
 
 
-cdef inline bint moves_whole_planes(const Plan* plan) noexcept nogil:
-    """Say whether each tile is only moved, and is all of the last two axes, as a line of a small image is."""
+cdef inline bint copies_whole_planes(const Plan* plan) noexcept nogil:
+    """Say whether each tile is only copied, and is all of the last two axes, as a line of a small image is."""
     cdef const Job* job = plan.job
     cdef const Axis* plane = &job.axes[job.ndim - 2]
     return (
-        plan.moves_only and job.ndim > 2 and min(plan.row_axis, plan.col_axis) == job.ndim - 2 and not job.picks
+        plan.copies_only and job.ndim > 2 and min(plan.row_axis, plan.col_axis) == job.ndim - 2 and not job.picks
         and plane[0].tile == plane[0].extent and plane[1].tile == plane[1].extent
     )
 
 
-cdef int64_t move_planes(const Plan* plan, Cursor* cursor, int64_t most) noexcept nogil:
-    """Move up to `most` tiles along the next axis, and return how many. The cursor is left at the last of them."""
+cdef int64_t copy_planes(const Plan* plan, Cursor* cursor, int64_t most) noexcept nogil:
+    """Copy up to `most` tiles along the next axis, and return how many. The cursor is left at the last of them."""
     cdef const Job* job = plan.job
     cdef const Axis* along = &job.axes[job.ndim - 3]
     cdef int64_t count = min(most, along.extent - cursor.index[job.ndim - 3])
     cdef Tile tile = plan.access[SOURCE].tile
-    tile.dst, tile.src = job.data[OUT] + cursor.offsets[OUT], job.data[SOURCE] + cursor.offsets[SOURCE]
-    plan.access[SOURCE].mover(&tile)
+    tile.dst = job.data[OUT] + cursor.offsets[OUT]
+    tile.src = job.data[SOURCE] + cursor.offsets[SOURCE]
+    plan.access[SOURCE].copy_kernel(&tile)
     for _ in range(count - 1):
-        tile.dst, tile.src = tile.dst + along.strides[OUT], tile.src + along.strides[SOURCE]
-        plan.access[SOURCE].mover(&tile)
+        tile.dst = tile.dst + along.strides[OUT]
+        tile.src = tile.src + along.strides[SOURCE]
+        plan.access[SOURCE].copy_kernel(&tile)
     cursor.index[job.ndim - 3] += count - 1
     return count
 
 
 cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexcept nogil:
+    """Run the tile at the cursor: stage its inputs, run the stages on each row, and write back the staged outputs."""
     cdef const Job* job = plan.job
-    cdef char* rows[MAX_OPERANDS]
+    cdef char* rows[MAX_OPERANDS]  # each operand's first row, as the kernels see it
     cdef int operand
     cdef int64_t row
     cdef Run run
     for operand in range(job.operands):
         rows[operand] = job.data[operand] + cursor.offsets[operand]
-    if plan.moves_only:
-        move_tile(plan, cursor, SOURCE, rows[OUT], rows[SOURCE])
+    if plan.copies_only:
+        copy_tile(plan, cursor, SOURCE, rows[OUT], rows[SOURCE])
         return
     for operand in range(job.operands):
         if plan.access[operand].mode != IN_PLACE:
             if not is_output(job, operand):
-                move_tile(plan, cursor, operand, scratch + operand * TILE_PITCH, rows[operand])
+                copy_tile(plan, cursor, operand, scratch + operand * TILE_PITCH, rows[operand])
             rows[operand] = scratch + operand * TILE_PITCH
 
     run.count = cursor.rows * cursor.cols if plan.flat else cursor.cols
     run.table, run.seed = plan.table, job.seed
     run.position_step = job.axes[plan.col_axis].position_step
-    run.rows, run.row_pitch = cursor.rows if plan.adds_rows else 1, plan.access[SOURCE].row_pitch
-    for row in range(1 if plan.flat or plan.adds_rows else cursor.rows):
+    run.rows = cursor.rows if plan.adds_rows else 1
+    run.row_pitch = plan.access[SOURCE].row_pitch
+    cdef int64_t runs = cursor.rows
+    if plan.flat or plan.adds_rows:  # one call takes the whole tile
+        runs = 1
+    for row in range(runs):
         run.position = cursor.position + row * job.axes[plan.row_axis].position_step
         run_stages(plan, &run, rows, row, scratch + job.operands * TILE_PITCH)
     for operand in range(job.operands):
         if plan.access[operand].mode == STAGED and is_output(job, operand):
-            move_tile(plan, cursor, operand, job.data[operand] + cursor.offsets[operand], rows[operand])
+            copy_tile(plan, cursor, operand, job.data[operand] + cursor.offsets[operand], rows[operand])
 
 
 cdef inline char* address_of(const Plan* plan, int place, char** rows, int64_t row, char* blocks) noexcept nogil:
@@ -230,6 +249,7 @@ cdef inline void run_stages(const Plan* plan, Run* run, char** rows, int64_t row
             place = stage.places[1 + slot]
             run.inputs[slot] = address_of(plan, place, rows, row, blocks)
             run.in_mask[slot] = 0 if plan.uniform_operands >> place & 1 else SIZE_MAX
-        run.out, run.params = address_of(plan, stage.places[0], rows, row, blocks), &stage.params
+        run.out = address_of(plan, stage.places[0], rows, row, blocks)
+        run.params = &stage.params
         run.stream = plan.stream and stage.places[0] == OUT
         plan.isa.kernels[stage.kernel](run)

@@ -19,32 +19,37 @@ cdef extern from * nogil:
 cdef enum:
     MIN_TASK_BYTES = 128 << 10
     MAX_TASK_BYTES = 2 << 20
+    TASKS_PER_THREAD = 4
     BYTES_FOR_A_CALL = 2048  # could be copied in the time that a call into the system takes
 
-cdef struct Rectangle:
+cdef struct Rectangle:  # what all the tasks share
     int descriptor
-    int64_t offset
-    int64_t pitch
+    int64_t offset  # of the first row in the file
+    int64_t pitch  # bytes between the rows there
     char* out
-    int64_t out_pitch
+    int64_t out_pitch  # and between the output's rows
     int64_t rows
     int64_t row_bytes
-    int64_t read_bytes  # a longer row takes several reads
+    int64_t read_bytes  # of one read; a longer row takes several
     int64_t reads_in_row
     int64_t reads_in_task
-    int* failure
+    int* failure  # where a task leaves an errno, or END_OF_FILE
 
 
 cdef int read_on_host(Tensor out, int descriptor, int64_t offset, int64_t pitch) except -1:
     """Do the work of `Backend.read_file`."""
     cdef int failure = 0
     cdef Rectangle work
-    work.descriptor, work.offset, work.pitch, work.failure = descriptor, offset, pitch, &failure
+    work.descriptor = descriptor
+    work.offset = offset
+    work.pitch = pitch
+    work.failure = &failure
     work.out, work.out_pitch = out.data, out.axes.strides[0]
-    work.rows, work.row_bytes = out.axes.shape[0], out.axes.shape[1] * out.dtype.itemsize
-    if pitch == work.row_bytes == work.out_pitch:
+    work.rows = out.axes.shape[0]
+    work.row_bytes = out.axes.shape[1] * out.dtype.itemsize
+    if pitch == work.row_bytes == work.out_pitch:  # the rows have no gaps, so they are one long row
         work.rows, work.row_bytes = 1, work.rows * work.row_bytes
-    cdef int64_t share = work.rows * work.row_bytes // (4 * thread_count())
+    cdef int64_t share = work.rows * work.row_bytes // (TASKS_PER_THREAD * thread_count())
     cdef int64_t task_bytes = min(max(share, <int64_t>MIN_TASK_BYTES), <int64_t>MAX_TASK_BYTES)
     work.read_bytes = min(work.row_bytes, task_bytes)
     work.reads_in_row = divide_up(work.row_bytes, work.read_bytes)
@@ -59,11 +64,14 @@ cdef int read_on_host(Tensor out, int descriptor, int64_t offset, int64_t pitch)
 
 
 cdef void read_part(const void* context, int64_t task, char* _scratch) noexcept nogil:
+    """Run one task, which makes consecutive reads and stops at the first that fails."""
     cdef const Rectangle* work = <const Rectangle*>context
-    cdef int64_t index, row, start, end = min((task + 1) * work.reads_in_task, work.rows * work.reads_in_row)
+    cdef int64_t end = min((task + 1) * work.reads_in_task, work.rows * work.reads_in_row)
+    cdef int64_t index, row, start
     cdef int failure
     for index in range(task * work.reads_in_task, end):
-        row, start = index // work.reads_in_row, index % work.reads_in_row * work.read_bytes
+        row = index // work.reads_in_row
+        start = index % work.reads_in_row * work.read_bytes
         failure = read_at(
             work.descriptor, work.out + row * work.out_pitch + start, min(work.read_bytes, work.row_bytes - start),
             work.offset + row * work.pitch + start,

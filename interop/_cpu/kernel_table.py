@@ -12,8 +12,11 @@ SMALL_INTEGERS = ("int8", "uint8", "int16", "uint16")
 
 
 class Kernel(NamedTuple):
+    """A kernel of `_kernels/list.h`, and how it takes a step's operands."""
+
     name: str
-    order: tuple[int | None, ...] | None = None  # which operand of the step each input is, if not the same
+    # For each input of the kernel, the index of the step's operand, or None if it is not read. By default, in order.
+    order: tuple[int | None, ...] | None = None
 
 
 def family_of(dtype: DType) -> str:
@@ -25,6 +28,7 @@ def family_of(dtype: DType) -> str:
 
 
 def _both_ways(hub: str, *others: str) -> list[tuple[str, str]]:
+    """Return the (source, result) pairs of the casts from `hub` to each of the others, and back."""
     return [pair for other in others for pair in ((hub, other), (other, hub))]
 
 
@@ -44,7 +48,7 @@ CASTS = {
     ]
 }
 
-Key = tuple[type[Step], tuple[str, ...]]
+Key = tuple[type[Step], tuple[str, ...]]  # a step's class, and its operands' dtypes
 
 
 def _half_kernels(half: str) -> dict[Key, Kernel]:
@@ -79,26 +83,26 @@ def _half_kernels(half: str) -> dict[Key, Kernel]:
         (steps.Rint, one): Kernel(f"rint_{half}"),
         (steps.Add, two): Kernel(f"add_{half}"),
         (steps.Add, (half, wide)): Kernel(f"add_wide_{half}"),
-        (steps.Add, (wide, half)): Kernel(f"add_wide_{half}", (1, 0)),
+        (steps.Add, (wide, half)): Kernel(f"add_wide_{half}", order=(1, 0)),
         (steps.Subtract, two): Kernel(f"subtract_{half}"),
         (steps.Subtract, (half, wide)): Kernel(f"subtract_wide_{half}"),
-        (steps.Subtract, (wide, half)): Kernel(f"subtract_from_wide_{half}", (1, 0)),
+        (steps.Subtract, (wide, half)): Kernel(f"subtract_from_wide_{half}", order=(1, 0)),
         (steps.Multiply, two): Kernel(f"multiply_{half}"),
         (steps.Multiply, (half, wide)): Kernel(f"multiply_wide_{half}"),
-        (steps.Multiply, (wide, half)): Kernel(f"multiply_wide_{half}", (1, 0)),
+        (steps.Multiply, (wide, half)): Kernel(f"multiply_wide_{half}", order=(1, 0)),
         (steps.Divide, two): Kernel(f"divide_{half}"),
         (steps.Divide, (half, wide)): Kernel(f"divide_by_wide_{half}"),
-        (steps.Divide, (wide, half)): Kernel(f"divide_into_wide_{half}", (1, 0)),
+        (steps.Divide, (wide, half)): Kernel(f"divide_into_wide_{half}", order=(1, 0)),
         (steps.Pow, two): Kernel(f"pow_{half}"),
         (steps.Pow, (half, wide)): Kernel(f"pow_wide_exponent_{half}"),
-        (steps.Pow, (wide, half)): Kernel(f"pow_wide_base_{half}", (1, 0)),
+        (steps.Pow, (wide, half)): Kernel(f"pow_wide_base_{half}", order=(1, 0)),
         (steps.Fma, (half, half, half)): Kernel(f"fma_{half}"),
         (steps.Fma, (half, wide, half)): Kernel(f"fma_wide_factor_{half}"),
-        (steps.Fma, (wide, half, half)): Kernel(f"fma_wide_factor_{half}", (1, 0, 2)),
+        (steps.Fma, (wide, half, half)): Kernel(f"fma_wide_factor_{half}", order=(1, 0, 2)),
         (steps.Fma, (half, half, wide)): Kernel(f"fma_wide_addend_{half}"),
         (steps.Fma, (half, wide, wide)): Kernel(f"fma_wide_both_{half}"),
-        (steps.Fma, (wide, half, wide)): Kernel(f"fma_wide_both_{half}", (1, 0, 2)),
-        (steps.Fma, (wide, wide, half)): Kernel(f"add_wide_product_{half}", (2, 0, 1)),
+        (steps.Fma, (wide, half, wide)): Kernel(f"fma_wide_both_{half}", order=(1, 0, 2)),
+        (steps.Fma, (wide, wide, half)): Kernel(f"add_wide_product_{half}", order=(2, 0, 1)),
         (steps.Fdim, two): Kernel(f"fdim_{half}"),
         (steps.Fmod, two): Kernel(f"fmod_{half}"),
         (steps.Remainder, two): Kernel(f"remainder_{half}"),
@@ -117,10 +121,11 @@ def _wide_kernels(wide: str) -> dict[Key, Kernel]:
         (steps.Clamp, (wide,)): Kernel(f"clamp_{wide}"),
         (steps.Normalize, (wide, wide, wide)): Kernel(f"normalize_{wide}"),
         (steps.DivideByScale, (wide, wide)): Kernel(f"divide_{wide}"),
-        (steps.RoundAndShift, (wide, wide)): Kernel(f"round_and_shift_{wide}", (0, None, 1)),
+        (steps.RoundAndShift, (wide, wide)): Kernel(f"round_and_shift_{wide}", order=(0, None, 1)),
     }
 
 
+# The kernel of every step but the casts. A fold here reduces a whole run to one accumulator.
 KERNELS: dict[Key, Kernel] = {
     **_half_kernels("float16"),
     **_half_kernels("bfloat16"),
@@ -140,7 +145,7 @@ KERNELS: dict[Key, Kernel] = {
     **{(steps.Sum, (real,)): Kernel(f"sum_{real}") for real in HALVES + WIDE_FLOATS},
     **{(steps.Range, (real,)): Kernel(f"range_{real}") for real in HALVES + WIDE_FLOATS},
     **{(steps.Find, (real, real)): Kernel(f"find_{real}") for real in (*HALVES, "float32")},
-    **{(steps.Survey, (wide,)): Kernel(f"survey_{wide}") for wide in (*WIDE_FLOATS, "int64", "uint64")},
+    **{(steps.Survey, (wide,)): Kernel(f"statistics_{wide}") for wide in (*WIDE_FLOATS, "int64", "uint64")},
 }
 
 # 16-bit steps that run as formulas. A cheaper step keeps its kernel, which spares it the interpreter's dispatch.

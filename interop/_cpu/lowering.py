@@ -17,57 +17,70 @@ from . import kernel_table
 from .assembly import BOOL, HALVES, Assembly, assemble, is_interpreted, is_stored_by_interpreter
 from .kernel_table import family_of
 
-FIRST_INPUT, FIRST_BLOCK = 1, 16  # as `_plan/job.pxd` and `pipeline.pxd` number the places
+FIRST_OUTPUT, FIRST_INPUT, FIRST_BLOCK = 0, 1, 16  # as `_plan/job.pxd` and `pipeline.pxd` number the places
 
 
 class Call(NamedTuple):
-    """A kernel that computes one step, or several."""
+    """A kernel that computes one step, or several. The last three fields make its Params."""
 
-    kernel: str
+    kernel: str  # its name in `_kernels/list.h`
     operands: tuple[Step | None, ...]  # its inputs; None for one that it does not read
     format: DType  # what a kernel that serves several formats is told
-    within: bytes = b""  # the two intervals of its Params
-    vanishing: bytes = b""
+    within: bytes = b""  # the two ends of `Params.within`
+    vanishing: bytes = b""  # and of `Params.vanishing`
 
 
 class Stage(NamedTuple):
+    """One call of a kernel, or of the interpreter, with the places that it writes and reads."""
+
     call: Call | None  # None for the interpreter
     results: tuple[int, ...]
     inputs: tuple[int | None, ...]
 
 
 class Chain(NamedTuple):
-    stages: list[Stage]
+    """A lowered Program."""
+
+    stages: list[Stage]  # in the order in which they run
     formula: Assembly | None  # what the interpreter runs
     uniform_operands: int  # a mask of the inputs that the stages take as copies of one value, where they are constant
-    blocks: int
+    blocks: int  # how many blocks of scratch the stages use
 
 
-def lower(program: Program, constant_operands: int = 0, across: bool = False) -> Chain:
+def lower(program: Program, constant_operands: int = 0, accumulates: bool = False) -> Chain:
     """Return the stages of `program`, for runs along which the operands in the mask `constant_operands` do not vary.
 
-    With `across`, a fold adds a run to as many accumulators, and not into one.
+    With `accumulates`, a fold adds each element of a run to an accumulator of its own, and not all into one.
     """
     outputs = program.outputs
     if not program.steps:
-        return Chain([Stage(Call(f"copy{program.result.itemsize}", outputs, program.result), (0,), (1,))], None, 0, 0)
-    if across and isinstance(fold := outputs[0], Dot):  # one kernel serves both 16-bit formats
+        copy = Call(f"copy{program.result.itemsize}", outputs, program.result)
+        return Chain([Stage(copy, (FIRST_OUTPUT,), (FIRST_INPUT,))], formula=None, uniform_operands=0, blocks=0)
+    if accumulates and isinstance(fold := outputs[0], Dot):  # one kernel serves both 16-bit formats
         outputs = (Dot(Cast(fold.a, FLOAT32), Cast(fold.b, FLOAT32)),)
 
-    builder = _ChainBuilder(across)
+    builder = _ChainBuilder(accumulates)
     for index, output in enumerate(expand_casts(steps.rewritten(outputs, _as_formula), _has_cast)):
-        builder.write(output, len(program.inputs) + index if index else 0)
+        # A job's operands are its first output, then its inputs, and then its other outputs.
+        builder.write(output, FIRST_OUTPUT if index == 0 else len(program.inputs) + index)
     formula = builder.add_interpreter(constant_operands) if builder.interpreted else None
 
     uniform = (1 << FIRST_BLOCK) - 1
-    for call, _, inputs in builder.stages:
-        if call is None:
-            refused = [place for place in inputs if place is not None and not constant_operands >> place & 1]
-        else:  # only kernels of several inputs know of uniform ones, and a fold's first input gives its length
-            refused = [inputs[0] or 0] if len(inputs) == 1 or (inputs and isinstance(outputs[0], Fold)) else []
-        uniform &= ~sum({1 << place for place in refused})
+    for stage in builder.stages:
+        for place in _places_read_in_full(stage, constant_operands, is_fold=isinstance(outputs[0], Fold)):
+            uniform &= ~(1 << place)
     stages, blocks = _reuse_blocks(builder.stages)
     return Chain(stages, formula, uniform, blocks)
+
+
+def _places_read_in_full(stage: Stage, constant_operands: int, is_fold: bool) -> list[int]:
+    """List the inputs that a stage cannot take as a few copies of one value."""
+    if stage.call is None:  # the formula was assembled with exactly the constant operands as scalars
+        return [place for place in stage.inputs if place is not None and not constant_operands >> place & 1]
+    # Only kernels of several inputs know of uniform ones, and a fold's first input gives its length.
+    if len(stage.inputs) == 1 or is_fold:
+        return [place for place in stage.inputs[:1] if place is not None]
+    return []
 
 
 def _as_formula(step: Step) -> Step:
@@ -80,11 +93,11 @@ def _as_formula(step: Step) -> Step:
 class _ChainBuilder:
     """Collects stages, with a new block for each value between them."""
 
-    def __init__(self, across: bool) -> None:
-        self.across = across
+    def __init__(self, accumulates: bool) -> None:
+        self.accumulates = accumulates
         self.stages: list[Stage] = []
         self.interpreted: dict[int, Step] = {}  # what the interpreter is to store, by its place
-        self.places: dict[Step, int] = {}
+        self.places: dict[Step, int] = {}  # where each step that has its stages is left
         self.new_blocks = count(FIRST_BLOCK)
 
     def place_of(self, step: Step) -> int:
@@ -101,7 +114,7 @@ class _ChainBuilder:
         if is_stored_by_interpreter(step):
             self.interpreted[place] = step
             return
-        call = _call_for(step, self.across)
+        call = _call_for(step, self.accumulates)
         # The first operand is computed last, so that it is still in the cache.
         inputs = [None if operand is None else self.place_of(operand) for operand in reversed(call.operands)]
         self.stages.append(Stage(call, (place,), tuple(reversed(inputs))))
@@ -117,7 +130,10 @@ class _ChainBuilder:
 
 
 def _reuse_blocks(stages: list[Stage]) -> tuple[list[Stage], int]:
-    """Number the blocks again, so that each is used anew once its value has been read. Also return their count."""
+    """Renumber the blocks so that each is reused once its value has been read.
+
+    Return the stages and their block count.
+    """
     last_readers = {place: index for index, stage in enumerate(stages) for place in stage.inputs}
     numbers = {place: place for place in range(FIRST_BLOCK)}
     free: list[int] = []
@@ -126,7 +142,8 @@ def _reuse_blocks(stages: list[Stage]) -> tuple[list[Stage], int]:
         for place in results:
             if place >= FIRST_BLOCK:
                 if not free:
-                    free, blocks = [FIRST_BLOCK + blocks], blocks + 1
+                    free.append(FIRST_BLOCK + blocks)
+                    blocks += 1
                 numbers[place] = free.pop()
         new_inputs = tuple([None if place is None else numbers[place] for place in inputs])
         renumbered.append(Stage(call, tuple([numbers[place] for place in results]), new_inputs))
@@ -134,7 +151,8 @@ def _reuse_blocks(stages: list[Stage]) -> tuple[list[Stage], int]:
     return renumbered, blocks
 
 
-def _call_for(step: Step, across: bool) -> Call:
+def _call_for(step: Step, accumulates: bool) -> Call:
+    """Return the kernel call that computes a step, together with any steps before it that can be fused in."""
     for fusion in FUSIONS:
         if (call := fusion(step)) is not None:
             return call
@@ -149,9 +167,11 @@ def _call_for(step: Step, across: bool) -> Call:
     source = step.operands[0].dtype
     if isinstance(step, SwapBytes):
         return Call(f"swap{source.itemsize}", step.operands, source)
-    table = kernel_table.ACCUMULATING_KERNELS if across and isinstance(step, Fold) else kernel_table.KERNELS
+    table = kernel_table.ACCUMULATING_KERNELS if accumulates and isinstance(step, Fold) else kernel_table.KERNELS
     name, order = table[type(step), tuple(operand.dtype.name for operand in step.operands)]
-    operands = step.operands if order is None else tuple(None if k is None else step.operands[k] for k in order)
+    operands: tuple[Step | None, ...] = step.operands
+    if order is not None:
+        operands = tuple(None if index is None else step.operands[index] for index in order)
     return Call(name, operands, source, *_intervals_of(step))
 
 
@@ -176,14 +196,17 @@ def _is_clamp(source: DType, result: DType) -> bool:
 
 
 def _has_cast(source: DType, result: DType) -> bool:
+    """Say whether one kernel casts from `source` to `result`."""
     return _is_clamp(source, result) or (family_of(source), family_of(result)) in kernel_table.CASTS
 
 
 def _cast(step: Cast) -> Call:
+    """Return the call for a cast that takes one kernel."""
     source, result = step.x.dtype, step.to
     if not _is_clamp(source, result):
         kernel = kernel_table.CASTS[family_of(source), family_of(result)]
-        return Call(kernel, step.operands, source if result is FLOAT32 else result)
+        narrow = source if result is FLOAT32 else result
+        return Call(kernel, step.operands, format=narrow)
     if BOOL in (source, result):  # read as unsigned, anything but zero clamps to true
         read_as, bounds = f"uint{8 * source.itemsize}", (0, 1)
     else:
@@ -215,9 +238,11 @@ def _fuse_quantize(step: Step) -> Call | None:
 
 
 def _compute_instead_of_looking_up(step: Step) -> Call | None:
-    if isinstance(step, LookUp) and (key := (step.function or "", step.x.dtype.name)) in kernel_table.COMPUTING_KERNELS:
-        return Call(kernel_table.COMPUTING_KERNELS[key], step.operands, step.x.dtype)
-    return None
+    """Replace a table look-up by the kernel that computes the same function, where there is one."""
+    if not isinstance(step, LookUp) or step.function is None:
+        return None
+    kernel = kernel_table.COMPUTING_KERNELS.get((step.function, step.x.dtype.name))
+    return None if kernel is None else Call(kernel, step.operands, step.x.dtype)
 
 
 def _fuse_stochastic_cast(step: Step) -> Call | None:

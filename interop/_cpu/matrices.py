@@ -25,23 +25,24 @@ def multiply(host: Backend, product: Tensor, a: Tensor, b: Tensor) -> None:
         products.multiply(product, a, b, _rounding(product.dtype))
     else:
         with DefaultFloatMode(), numpy.errstate(all="ignore"):
-            _fill(host, product, a, b)
+            _multiply_with_blas(host, product, a, b)
 
 
-def _fill(host: Backend, product: Tensor, a: Tensor, b: Tensor) -> None:
-    """Halves the product until its blocks fit. All three have the same rank."""
+def _multiply_with_blas(host: Backend, product: Tensor, a: Tensor, b: Tensor) -> None:
+    """Fill a product through BLAS, halving it until its blocks fit. All three arrays have the same rank."""
     depth = a.shape[-1]
-    lines = max(a.size, b.size) // max(depth, 1)
+    lines = max(a.size, b.size) // max(depth, 1)  # the rows of a, or the columns of b, over all batches
     if max(product.size, lines * min(depth, DEPTH)) <= BLOCK:
-        _multiply(host, product, a, b, BLOCK // max(lines, 1))
+        _multiply_block(host, product, a, b, BLOCK // max(lines, 1))
         return
     rows, columns = product.ndim - 2, product.ndim - 1
+    # Split the first batch axis that is left, and otherwise the longer side.
     batches = [axis for axis in range(rows) if product.shape[axis] > 1]
     axis = batches[0] if batches else max(rows, columns, key=product.extent)
     middle = product.shape[axis] // 2
     for half in (slice(None, middle), slice(middle, None)):
         part = (slice(None),) * axis + (half,)
-        _fill(
+        _multiply_with_blas(
             host,
             product[part],
             a if axis == columns or a.shape[axis] == 1 else a[part],
@@ -49,14 +50,14 @@ def _fill(host: Backend, product: Tensor, a: Tensor, b: Tensor) -> None:
         )
 
 
-def _multiply(host: Backend, product: Tensor, a: Tensor, b: Tensor, step: int) -> None:
+def _multiply_block(host: Backend, product: Tensor, a: Tensor, b: Tensor, step: int) -> None:
     """Sum one block of the product in float32, `step` terms at a time, and round it into its place."""
     total, coefficients = empty(product.shape, FLOAT32), empty(2, FLOAT32)
     sums = numpy.asarray(total)
     numpy.matmul(_widen(host, a[..., :step]), _widen(host, b[..., :step, :]), out=sums)
     for start in range(step, a.shape[-1], step):
         sums += _widen(host, a[..., start : start + step]) @ _widen(host, b[..., start : start + step, :])
-    numpy.asarray(coefficients)[:] = 0, 1
+    numpy.asarray(coefficients)[:] = 0, 1  # for `_rounding`
     run_into(host, _rounding(product.dtype), product, (total, *coefficients), table=None, is_new=False)
 
 

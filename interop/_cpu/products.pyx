@@ -1,4 +1,4 @@
-"""Matrix products on the thread pool. A task is one block of the result, which it sums in float32 and rounds once.
+"""Matrix products on the thread pool. Each block of the result is summed in float32 by one thread, and rounded once.
 
 The kernels read rows that are dense. Any other block of an operand is first put in order by the strided engine.
 """
@@ -18,114 +18,144 @@ from .pipeline cimport Stages, stages_for
 from .runtime cimport active_isa, run_tasks, take_next, thread_count
 
 cdef enum:
+    HALF_BYTES = 2  # the item size of a and b
     MAX_BLOCK_ROWS = 384
-    ROW_MULTIPLE = 12
+    ROW_MULTIPLE = 12  # a block's rows are whole tiles, for every instruction set
     MAX_BLOCK_COLS = 256
-    COL_MULTIPLE = 32
+    COL_MULTIPLE = 32  # and its columns whole panels
+    DEPTH_MULTIPLE = 32
     PACKED_ITEMS = 128 * 1024  # of b, which then stay in the second-level cache
     MAX_DOT_DEPTH = 16 * 1024  # dense rows against a few vectors are read whole, as far as this
     MIN_TASK_WORK = 1 << 20  # multiplications
-    WAVE_WORK = 1 << 30  # of each thread, between looks for a Ctrl-C
+    WAVE_WORK = 1 << 30  # multiplications of each thread in a wave, which is the work between two checks for Ctrl-C
+    MIN_WAVE_BLOCKS = 8  # of each thread
 
 cdef float[2] UNCHANGED = [0, 1]  # the mean and the scale that `rounding` takes
 
-cdef struct Matrix:
+cdef struct Matrix:  # its strides are in bytes
     char* data
     int64_t row_stride
     int64_t col_stride
 
-cdef struct Work:
-    Matrix a
+cdef struct Work:  # what all the tasks share
+    Matrix a  # the first matrix of each batch
     Matrix b
     Matrix product
     const Axes* batch[3]  # the three Tensors' axes, of which the last two are the matrices
-    int64_t rows
+    int64_t rows  # of the product
     int64_t cols
-    int64_t depth
-    int64_t block_rows
+    int64_t depth  # the extent of the axis that is summed
+    int64_t block_rows  # the same three for one block
     int64_t block_cols
     int64_t block_depth
-    int64_t blocks  # to the end of this wave
-    int64_t next_block
+    int64_t blocks  # the number of the block at which this wave ends
+    int64_t next_block  # the first that no thread has taken
     int64_t itemsize  # of the product
-    bint is_bfloat16
-    bint by_vectors
-    bint lacks_memory
+    bint is_bfloat16  # a and b; or else float16
+    bint by_vectors  # b has so few columns that each is taken as a vector
+    bint lacks_memory  # set by a task that could not allocate
     const InstructionSet* isa
-    const Stages* copying
-    const Stages* rounding
+    const Stages* copying  # for a block of a or b that is not dense
+    const Stages* rounding  # from the float32 totals to the product
 
 
 def beats_blas(Tensor product not None, Tensor a not None, Tensor b not None):
+    """Say whether `multiply` can take this product, and is quicker at it than BLAS on widened copies."""
     return not (product.swapped or a.swapped or b.swapped) and min(product.shape[-2:]) <= active_isa.thin_side
 
 
 cdef Matrix matrix_of(Tensor tensor, bint transposed) noexcept:
+    """Describe the last two axes of a Tensor, or their transpose."""
     cdef const int64_t* strides = tensor.axes.strides + tensor.axes.ndim - 2
-    return Matrix(tensor.data, strides[transposed], strides[not transposed])
+    if transposed:
+        return Matrix(tensor.data, strides[1], strides[0])
+    return Matrix(tensor.data, strides[0], strides[1])
 
 
 cdef bint is_better_transposed(Tensor a, Tensor b, int64_t rows, int64_t cols) noexcept:
-    """The larger operand should be read as it lies: along the depth if it is the first, and across if the second."""
+    """Say whether to compute the product's transpose, `b.T @ a.T`, so that the larger operand has dense rows."""
     if max(rows, cols) <= MAX_VECTORS:
         return False
-    if cols > rows:
-        return matrix_of(b, False).col_stride != 2 and matrix_of(b, False).row_stride == 2
-    return matrix_of(a, False).col_stride != 2 and matrix_of(a, False).row_stride == 2
+    cdef Matrix larger = matrix_of(b if cols > rows else a, False)
+    return larger.col_stride != HALF_BYTES and larger.row_stride == HALF_BYTES
 
 
 cdef inline int64_t even_blocks(int64_t extent, int64_t most, int64_t multiple) noexcept:
-    return divide_up(divide_up(extent, divide_up(extent, most)), multiple) * multiple
+    """Return the size that cuts `extent` evenly into the fewest blocks of at most `most`, rounded up to `multiple`."""
+    cdef int64_t count = divide_up(extent, most)
+    return divide_up(divide_up(extent, count), multiple) * multiple
 
 
 def multiply(Tensor product not None, Tensor a not None, Tensor b not None, Program rounding not None):
-    """The three have one rank, of 2 or more, and native byte order. `product` is not empty, and overlaps neither."""
+    """Fill `product` with `a @ b`, summed in float32 and then rounded by the Program `rounding`.
+
+    The three have one rank, of 2 or more, and native byte order. `product` is not empty, and overlaps neither.
+    """
     cdef Work work
     cdef int last = product.axes.ndim - 1
-    cdef bint flip = is_better_transposed(a, b, product.axes.shape[last - 1], product.axes.shape[last]), ran
+    cdef int64_t rows = product.axes.shape[last - 1]
+    cdef int64_t cols = product.axes.shape[last]
+    cdef bint flip = is_better_transposed(a, b, rows, cols)
+    cdef bint ran
+    work.depth = a.axes.shape[last]
     if flip:
         a, b = b, a
-    work.a, work.b, work.product = matrix_of(a, flip), matrix_of(b, flip), matrix_of(product, flip)
-    work.batch[0], work.batch[1], work.batch[2] = &a.axes, &b.axes, &product.axes
-    work.rows, work.cols = product.axes.shape[last - 1 + flip], product.axes.shape[last - flip]
-    work.depth, work.itemsize, work.is_bfloat16 = a.axes.shape[last - flip], product.dtype.itemsize, a.dtype is BFLOAT16
+        rows, cols = cols, rows
+    work.a = matrix_of(a, flip)
+    work.b = matrix_of(b, flip)
+    work.product = matrix_of(product, flip)
+    work.batch[0] = &a.axes
+    work.batch[1] = &b.axes
+    work.batch[2] = &product.axes
+    work.rows, work.cols = rows, cols
+    work.itemsize = product.dtype.itemsize
+    work.is_bfloat16 = a.dtype is BFLOAT16
     work.by_vectors, work.lacks_memory = work.cols <= MAX_VECTORS, False
-    work.isa, work.copying, work.rounding = active_isa, stages_for(copying(a.dtype)), stages_for(rounding)
+    work.isa = active_isa
+    work.copying = stages_for(copying(a.dtype))
+    work.rounding = stages_for(rounding)
 
-    cdef int64_t elements = count_elements(&product.axes), matrices = elements // (work.rows * work.cols)
-    cdef int64_t lanes = max(1, <int64_t>min(<double>thread_count(), <double>elements * work.depth / MIN_TASK_WORK))
+    cdef int64_t elements = count_elements(&product.axes)
+    cdef int64_t matrices = elements // (work.rows * work.cols)
+    cdef int64_t threads = max(1, <int64_t>min(<double>thread_count(), <double>elements * work.depth / MIN_TASK_WORK))
     work.block_cols = work.cols if work.by_vectors else even_blocks(work.cols, MAX_BLOCK_COLS, COL_MULTIPLE)
-    cdef int64_t deepest = MAX_DOT_DEPTH if work.by_vectors and work.a.col_stride == 2 else <int64_t>MAX_DEPTH
-    work.block_depth = even_blocks(max(work.depth, 1), min(deepest, PACKED_ITEMS // work.block_cols // 32 * 32), 32)
+    cdef int64_t deepest = MAX_DOT_DEPTH if work.by_vectors and work.a.col_stride == HALF_BYTES else <int64_t>MAX_DEPTH
+    deepest = min(deepest, PACKED_ITEMS // work.block_cols // DEPTH_MULTIPLE * DEPTH_MULTIPLE)
+    work.block_depth = even_blocks(max(work.depth, 1), deepest, DEPTH_MULTIPLE)
+    # Where there are fewer columns of blocks than threads, shorter blocks give every thread one.
     cdef int64_t columns = matrices * divide_up(work.cols, work.block_cols)
-    work.block_rows = min(
-        <int64_t>MAX_BLOCK_ROWS, max(4 * ROW_MULTIPLE, divide_up(work.rows, divide_up(lanes, columns)))
-    )
-    work.block_rows = even_blocks(work.rows, work.block_rows, ROW_MULTIPLE)
+    cdef int64_t rows_to_share = divide_up(work.rows, divide_up(threads, columns))
+    cdef int64_t tallest = min(<int64_t>MAX_BLOCK_ROWS, max(4 * ROW_MULTIPLE, rows_to_share))
+    work.block_rows = even_blocks(work.rows, tallest, ROW_MULTIPLE)
+
     cdef int64_t blocks = columns * divide_up(work.rows, work.block_rows)
-    cdef int64_t wave = lanes * max(8, WAVE_WORK // (work.block_rows * work.block_cols) // max(work.depth, 1))
+    cdef int64_t blocks_for_thread = WAVE_WORK // (work.block_rows * work.block_cols) // max(work.depth, 1)
+    cdef int64_t wave = threads * max(<int64_t>MIN_WAVE_BLOCKS, blocks_for_thread)
     work.blocks = 0
     while work.blocks < blocks:
         PyErr_CheckSignals()
         work.next_block, work.blocks = work.blocks, min(blocks, work.blocks + wave)
         with nogil:
-            ran = run_tasks(run_lane, &work, min(lanes, work.blocks - work.next_block))
+            ran = run_tasks(multiply_blocks, &work, min(threads, work.blocks - work.next_block))
         if work.lacks_memory or not ran:
             raise MemoryError("cannot allocate this thread's working memory")
 
 
-cdef void run_lane(const void* context, int64_t lane, char* engines_scratch) noexcept nogil:
+cdef void multiply_blocks(const void* context, int64_t task, char* engines_scratch) noexcept nogil:
+    """Run one thread's task: allocate its buffers, and take blocks until the wave has none left."""
     cdef Work* work = <Work*>context
+    # The sizes of the kernel's scratch, the totals, and a dense copy of a's block. One of b's comes last.
     cdef int64_t packed = PRODUCT_TILE_BYTES + 4 * work.block_depth * work.block_cols
     cdef int64_t totals = 4 * work.block_rows * work.block_cols
-    cdef int64_t staged = 0 if work.a.col_stride == 2 else 2 * work.block_depth * work.block_rows
-    cdef char* memory = <char*>malloc(64 + packed + totals + staged + 2 * work.block_depth * work.block_cols)
+    cdef int64_t staged = 0 if work.a.col_stride == HALF_BYTES else HALF_BYTES * work.block_depth * work.block_rows
+    cdef char* memory = <char*>malloc(64 + packed + totals + staged + HALF_BYTES * work.block_depth * work.block_cols)
     cdef Product block
     cdef int64_t index = take_next(&work.next_block)
     if not memory:
         work.lacks_memory = True
         return
-    block.scratch, block.is_bfloat16 = memory + (-<uintptr_t>memory & 63), work.is_bfloat16
+    block.scratch = memory + (-<uintptr_t>memory & 63)
+    block.is_bfloat16 = work.is_bfloat16
     block.totals, block.totals_pitch = block.scratch + packed, 4 * work.block_cols
     while index < work.blocks:
         multiply_one(work, &block, index, block.totals + totals, block.totals + totals + staged)
@@ -134,11 +164,13 @@ cdef void run_lane(const void* context, int64_t lane, char* engines_scratch) noe
 
 
 cdef Matrix corner_of(Matrix matrix, int64_t row, int64_t col) noexcept nogil:
+    """Return the part of a matrix that starts at this row and column."""
     matrix.data += row * matrix.row_stride + col * matrix.col_stride
     return matrix
 
 
 cdef int64_t batch_offset(const Work* work, int operand, int64_t index) noexcept nogil:
+    """Return the byte offset of matrix number `index` in one of the three Tensors, which may be broadcast."""
     cdef int64_t offset = 0
     cdef int axis
     for axis in range(work.batch[2].ndim - 3, -1, -1):
@@ -149,27 +181,32 @@ cdef int64_t batch_offset(const Work* work, int operand, int64_t index) noexcept
 
 
 cdef void multiply_one(Work* work, Product* block, int64_t index, char* staged_a, char* staged_b) noexcept nogil:
-    cdef int64_t down = divide_up(work.rows, work.block_rows), across = divide_up(work.cols, work.block_cols)
-    cdef int64_t row = index % down * work.block_rows, col = index // down % across * work.block_cols, done = 0
-    cdef Matrix a = corner_of(work.a, row, 0), b = corner_of(work.b, 0, col), product = corner_of(
-        work.product, row, col
-    )
+    """Compute block number `index` of the product. The last two arguments are buffers for dense copies of a and b."""
+    cdef int64_t down = divide_up(work.rows, work.block_rows)
+    cdef int64_t across = divide_up(work.cols, work.block_cols)
+    cdef int64_t row = index % down * work.block_rows
+    cdef int64_t col = index // down % across * work.block_cols
+    cdef int64_t done = 0
+    cdef Matrix a = corner_of(work.a, row, 0)
+    cdef Matrix b = corner_of(work.b, 0, col)
+    cdef Matrix product = corner_of(work.product, row, col)
     cdef Matrix part
     index //= down * across
     a.data += batch_offset(work, 0, index)
     b.data += batch_offset(work, 1, index)
     product.data += batch_offset(work, 2, index)
-    block.rows, block.cols = min(work.block_rows, work.rows - row), min(work.block_cols, work.cols - col)
+    block.rows = min(work.block_rows, work.rows - row)
+    block.cols = min(work.block_cols, work.cols - col)
     block.needs_widening = False
     memset(block.totals, 0, (block.rows + block.rows % 2) * block.totals_pitch)
     while done < work.depth:
         block.depth = min(work.block_depth, work.depth - done)
         part = with_dense_rows(work, corner_of(a, 0, done), block.rows, block.depth, staged_a)
-        block.a, block.a_pitch, part = part.data, part.row_stride, corner_of(b, done, 0)
-        if work.by_vectors:
-            part = with_dense_rows(
-                work, Matrix(part.data, b.col_stride, b.row_stride), block.cols, block.depth, staged_b
-            )
+        block.a, block.a_pitch = part.data, part.row_stride
+        part = corner_of(b, done, 0)
+        if work.by_vectors:  # each column of b becomes a dense row
+            part = Matrix(part.data, b.col_stride, b.row_stride)
+            part = with_dense_rows(work, part, block.cols, block.depth, staged_b)
         else:
             part = with_dense_rows(work, part, block.depth, block.cols, staged_b)
         block.b, block.b_pitch = part.data, part.row_stride
@@ -178,23 +215,24 @@ cdef void multiply_one(Work* work, Product* block, int64_t index, char* staged_a
         else:
             work.isa.multiply_block(block)
         done += block.depth
-    move(
-        work, work.rounding, product, work.itemsize, Matrix(block.totals, block.totals_pitch, 4), 4, block.rows,
-        block.cols,
-    )
+    cdef Matrix totals = Matrix(block.totals, block.totals_pitch, sizeof(float))
+    run_on_block(work, work.rounding, product, work.itemsize, totals, sizeof(float), block.rows, block.cols)
 
 
-cdef Matrix with_dense_rows(Work* work, Matrix matrix, int64_t rows, int64_t cols, char* room) noexcept nogil:
-    if matrix.col_stride == 2 or cols == 1:
+cdef Matrix with_dense_rows(Work* work, Matrix matrix, int64_t rows, int64_t cols, char* buffer) noexcept nogil:
+    """Return a block of a or b with dense rows: the block itself, or else a copy in `buffer`."""
+    if matrix.col_stride == HALF_BYTES or cols == 1:
         return matrix
-    move(work, work.copying, Matrix(room, 2 * cols, 2), 2, matrix, 2, rows, cols)
-    return Matrix(room, 2 * cols, 2)
+    cdef Matrix dense = Matrix(buffer, HALF_BYTES * cols, HALF_BYTES)
+    run_on_block(work, work.copying, dense, HALF_BYTES, matrix, HALF_BYTES, rows, cols)
+    return dense
 
 
-cdef void move(
+cdef void run_on_block(
     Work* work, const Stages* stages, Matrix out, int64_t out_size, Matrix source, int64_t source_size, int64_t rows,
     int64_t cols,
 ) noexcept nogil:
+    """Run `work.copying` or `work.rounding` from `source` to `out`, whose items have the given sizes."""
     cdef Job job
     start_scratch_job(&job, 2)
     add_bare_operand(&job, out.data, out_size)
@@ -202,7 +240,11 @@ cdef void move(
     if stages == work.rounding:
         add_bare_operand(&job, <char*>&UNCHANGED[0], sizeof(float))
         add_bare_operand(&job, <char*>&UNCHANGED[1], sizeof(float))
-    job.axes[0].extent, job.axes[0].strides[OUT], job.axes[0].strides[SOURCE] = rows, out.row_stride, source.row_stride
-    job.axes[1].extent, job.axes[1].strides[OUT], job.axes[1].strides[SOURCE] = cols, out.col_stride, source.col_stride
+    job.axes[0].extent = rows
+    job.axes[0].strides[OUT] = out.row_stride
+    job.axes[0].strides[SOURCE] = source.row_stride
+    job.axes[1].extent = cols
+    job.axes[1].strides[OUT] = out.col_stride
+    job.axes[1].strides[SOURCE] = source.col_stride
     if not run_without_gil(stages, &job):
         work.lacks_memory = True

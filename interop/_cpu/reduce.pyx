@@ -22,13 +22,18 @@ def fold_in_parts(
     The result's axes are the parts into which the work was cut, then the axes that were kept, then the fields.
     """
     cdef Tensor source = inputs[0], tensor
-    cdef int64_t size = len(start), total = size, position = 1, index
+    cdef int64_t size = len(start)  # of one accumulator
+    cdef int64_t total = size  # of one part's accumulators
+    cdef int64_t position = 1
+    cdef int64_t filled
     cdef int order[MAX_RANK]
     cdef int axis, place
     cdef Job job
     cdef Plan plan
     kept = [axis for axis in range(source.axes.ndim) if axis not in axes and source.axes.shape[axis] != 1]
-    kept = [axis for axis in kept if source.axes.shape[axis] == 0][:1] or kept
+    empty_axes = [axis for axis in kept if source.axes.shape[axis] == 0]
+    if empty_axes:  # one is enough to make the result empty
+        kept = empty_axes[:1]
 
     start_job(&job, source)
     job.reduces, job.itemsize[OUT] = True, size
@@ -47,7 +52,8 @@ def fold_in_parts(
                 raise OverflowError(f"the result of reducing shape {source.shape} is too large")
     cdef Tensor result = new_tensor(Tensor, len(kept) + 2, field, None)
     for place, axis in enumerate(kept, 1):
-        result.axes.shape[place], result.axes.strides[place] = job.axes[axis].extent, job.axes[axis].strides[OUT]
+        result.axes.shape[place] = job.axes[axis].extent
+        result.axes.strides[place] = job.axes[axis].strides[OUT]
 
     cdef bint empty = count_elements(&source.axes) == 0
     plan.parts = 1
@@ -57,23 +63,25 @@ def fold_in_parts(
         choose_axes(&plan, &job)
         if job.swapped:
             program = with_swaps(program, job.swapped)
-        across = len(kept) > 0 and job.axes[plan.col_axis].strides[OUT] != 0
-        plan.stages = stages_for_plan(program, plan.constant_operands, across)
+        accumulates = len(kept) > 0 and job.axes[plan.col_axis].strides[OUT] != 0
+        plan.stages = stages_for_plan(program, plan.constant_operands, accumulates)
         choose_tiles(&plan)
 
     cdef Tensor memory = new_tensor(Tensor, 2, field, None)
     memory.axes.shape[0], memory.axes.shape[1] = plan.parts, total // field.itemsize
     allocate_elements(memory)
+    # Write the first accumulator, and then double the filled part until it is all of them.
     memcpy(memory.data, <const char*>start, min(size, total))
-    index = size
-    while index < total * plan.parts:
-        memcpy(memory.data + index, memory.data, min(index, total * plan.parts - index))
-        index *= 2
+    filled = size
+    while filled < total * plan.parts:
+        memcpy(memory.data + filled, memory.data, min(filled, total * plan.parts - filled))
+        filled *= 2
     if not empty:
         job.data[OUT], plan.part_stride = memory.data, total
         run_plan(&plan)
 
     result.data, result.owner = memory.data, memory.owner
     result.axes.shape[0], result.axes.strides[0] = plan.parts, total
-    result.axes.shape[len(kept) + 1], result.axes.strides[len(kept) + 1] = size // field.itemsize, field.itemsize
+    result.axes.shape[len(kept) + 1] = size // field.itemsize
+    result.axes.strides[len(kept) + 1] = field.itemsize
     return result

@@ -1,4 +1,4 @@
-"""One task of a resized job: a strip of columns of one image, whose rows are finished a band at a time."""
+"""One task of a resized job. It makes a strip, which is a range of one image's columns, in bands of rows."""
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -11,34 +11,38 @@ from .pipeline cimport Stages
 
 cdef struct Strip:
     const Resizing* work
-    const Stages* stages
+    const Stages* stages  # of the Program
     const InstructionSet* isa
     char* scratch  # the engine's
-    char* corners[MAX_OPERANDS]  # of the tile; the source's is at its row 0 and the first column that is read
+    char* corners[MAX_OPERANDS]  # each operand at row 0 of the strip's first column, or of the first that is read
     int64_t position  # of that corner; see `Job.position`
-    int64_t left  # in the result
-    int64_t width
-    int64_t origin  # in the source
-    int64_t span
+    int64_t left  # the strip's first column in the result
+    int64_t width  # and its number of columns
+    int64_t origin  # the first source column that it reads
+    int64_t span  # and the number of those
     int channels
-    int64_t channel_offsets[MAX_PIXEL_CHANNELS]  # in the source
-    # A staged row is either the source's own bytes, pixel by pixel, or a run for each channel.
-    bint keeps_pixels
-    int64_t staged_offsets[MAX_PIXEL_CHANNELS]
-    int64_t staged_step
-    int64_t staged_bytes
-    int64_t staged_pitch
-    # The resized rows that `write_band` reads. Their steps are in bytes.
+    int64_t channel_offsets[MAX_PIXEL_CHANNELS]  # in the source, in bytes
+
+    # The form of a staged row, which is the strip's part of a source row, copied to scratch.
+    bint keeps_pixels  # it is the source's own bytes, pixel by pixel; or else a run for each channel
+    int64_t staged_offsets[MAX_PIXEL_CHANNELS]  # of each channel's first byte
+    int64_t staged_step  # bytes between pixels
+    int64_t staged_bytes  # in a row
+    int64_t staged_pitch  # bytes between rows
+
+    # The form of the resized rows that `write_band` reads: the bytes between their channels, pixels and rows.
     int64_t channel_step
     int64_t pixel_step
     int64_t resized_pitch
-    char* staged
-    char* turned
-    int64_t turned_bytes
-    char* columns
-    char* resized
+
+    # The buffers. `resizing.pyx` shows the order in which the pixels go through them.
+    char* staged  # LINE_ROWS staged rows
+    char* transposed  # their transpose; for OpenCV, that of the upper rows and then that of the lower ones
+    int64_t transposed_bytes  # of one such transpose
+    char* columns  # the horizontal pass's result, still transposed
+    char* resized  # a finished band
     char* window  # the rows that the vertical pass reads
-    int64_t window_rows
+    int64_t window_rows  # how many it can hold; 0 if there is no separate vertical pass
 
 
 cdef inline void locate_strip(Strip* strip, const int64_t* index) noexcept nogil:
@@ -61,7 +65,8 @@ cdef inline void locate_strip(Strip* strip, const int64_t* index) noexcept nogil
             strip.position += index[axis] * job.axes[axis].position_step
     along = &job.axes[job.ndim - 2]
     strip.left = index[job.ndim - 2]
-    strip.width, strip.origin = min(along.tile, along.extent - strip.left), first_tap(across, strip.left)
+    strip.width = min(along.tile, along.extent - strip.left)
+    strip.origin = first_tap(across, strip.left)
     strip.span = end_of_taps(across, strip.left + strip.width - 1) - strip.origin
     strip.corners[SOURCE] += strip.origin * across.stride
     strip.channels = along[1].extent
@@ -74,13 +79,18 @@ cdef inline void write_band(const Strip* strip, int64_t top, int64_t count) noex
     cdef const Job* whole = &strip.work.job
     cdef Job band
     cdef int k
-    memcpy(&band, whole, <char*>&band.axes[0] - <char*>&band)
-    memcpy(band.axes, &whole.axes[whole.ndim - 3], 3 * sizeof(Axis))
+    memcpy(&band, whole, <char*>&band.axes[0] - <char*>&band)  # every field ahead of the axes
+    memcpy(band.axes, &whole.axes[whole.ndim - 3], 3 * sizeof(Axis))  # down, across and the channels
     for k in range(whole.operands):
         band.data[k] = strip.corners[k] + top * band.axes[DOWN].strides[k]
     band.position = strip.position + top * band.axes[DOWN].position_step
-    band.ndim, band.data[SOURCE], band.picks, band.axes[2].picked = 3, strip.resized, NULL, False
-    band.axes[DOWN].extent, band.axes[DOWN].strides[SOURCE] = count, strip.resized_pitch
-    band.axes[ACROSS].extent, band.axes[ACROSS].strides[SOURCE] = strip.width, strip.pixel_step
+    band.ndim = 3
+    band.data[SOURCE] = strip.resized
+    band.picks = NULL
+    band.axes[2].picked = False
+    band.axes[DOWN].extent = count
+    band.axes[DOWN].strides[SOURCE] = strip.resized_pitch
+    band.axes[ACROSS].extent = strip.width
+    band.axes[ACROSS].strides[SOURCE] = strip.pixel_step
     band.axes[2].strides[SOURCE] = strip.channel_step
     run_on_this_thread(strip.stages, &band, strip.scratch)

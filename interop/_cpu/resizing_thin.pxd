@@ -1,4 +1,4 @@
-"""Pillow's filters, a byte at a time, for a sliver: an image only a few pixels thick that shrinks a long way.
+"""Pillow's filters, a byte at a time, for a thin image: one only a few pixels thick that shrinks a long way.
 
 The vector kernels work on LINE_ROWS lines at once, so their buffers would be many times the size of such an image.
 """
@@ -11,7 +11,7 @@ from .._plan.resizing cimport ACROSS, DOWN, Filter, end_of_taps, first_tap, weig
 from .resizing_strips cimport Strip, write_band
 
 
-cdef inline uint8_t weigh_pixels(const Filter* filter, int64_t output, const char* first, int64_t step) noexcept nogil:
+cdef inline uint8_t filter_byte(const Filter* filter, int64_t output, const char* first, int64_t step) noexcept nogil:
     """Return one output of a filter, given the address of its first tap."""
     cdef uint32_t total = 1 << (WEIGHT_BITS - 1)
     cdef int64_t tap
@@ -20,14 +20,18 @@ cdef inline uint8_t weigh_pixels(const Filter* filter, int64_t output, const cha
     return min(max(<int32_t>total >> WEIGHT_BITS, 0), 255)
 
 
-cdef inline bint filter_sliver(Strip* strip, int64_t top, int64_t bottom) noexcept nogil:
+cdef inline bint filter_thin_image(Strip* strip, int64_t top, int64_t bottom) noexcept nogil:
     """Make the strip's rows from `top` to `bottom`. Return False if there is no memory to work in."""
-    cdef int first = DOWN if strip.work.is_vertical_first else ACROSS, second = DOWN + ACROSS - first, k
+    cdef int first = DOWN if strip.work.is_vertical_first else ACROSS  # the axis of the first pass
+    cdef int second = ACROSS if strip.work.is_vertical_first else DOWN
+    cdef int k
     cdef const Filter* filters = &strip.work.filters[0]
+    # For DOWN and for ACROSS: the first output, the number of outputs, and their step in the resized rows.
     cdef int64_t[2] starts = [top, strip.left]
     cdef int64_t[2] counts = [bottom - top, strip.width]
     cdef int64_t[2] steps = [strip.width * strip.channels, strip.channels]
-    cdef int64_t origin = first_tap(&filters[second], starts[second]), line, output, other
+    cdef int64_t origin = first_tap(&filters[second], starts[second])
+    cdef int64_t line, output, other
     cdef int64_t lines = end_of_taps(&filters[second], starts[second] + counts[second] - 1) - origin
     cdef char* between = <char*>malloc(lines + counts[DOWN] * steps[DOWN])  # the first pass, for one of its outputs
     cdef const char* source
@@ -42,13 +46,13 @@ cdef inline bint filter_sliver(Strip* strip, int64_t top, int64_t bottom) noexce
                 + first_tap(&filters[first], starts[first] + output) * filters[first].stride
             )
             for line in range(lines):
-                between[line] = weigh_pixels(
+                between[line] = filter_byte(
                     &filters[first], starts[first] + output, source + line * filters[second].stride,
                     filters[first].stride,
                 )
             for other in range(counts[second]):
                 line = first_tap(&filters[second], starts[second] + other) - origin
-                strip.resized[k + output * steps[first] + other * steps[second]] = weigh_pixels(
+                strip.resized[k + output * steps[first] + other * steps[second]] = filter_byte(
                     &filters[second], starts[second] + other, between + line, 1
                 )
     write_band(strip, top, counts[DOWN])

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from .._kernels.declarations cimport InstructionSet, KernelInfo, Mover, Shuffle, Tile
+from .._kernels.declarations cimport CopyKernel, InstructionSet, KernelInfo, Shuffle, Tile
 
 
 cdef extern from "pool.h" nogil:
@@ -10,9 +10,10 @@ cdef extern from "pool.h" nogil:
     ctypedef void (*Task)(const void* context, int64_t index, char* scratch) noexcept nogil
     int64_t take_next(int64_t* counter)
 
-cdef const InstructionSet* active_isa
-cdef const KernelInfo* kernel_info
+cdef const InstructionSet* active_isa  # the kernels that new jobs use
+cdef const KernelInfo* kernel_info  # by KernelId
 
-cdef Mover choose_mover(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle) noexcept nogil
-cdef bint run_tasks(Task task, const void* context, int64_t count) noexcept nogil
-cdef int thread_count() noexcept nogil
+# Only this module links the C code, so the others reach it through these. kernels.h and pool.h explain them.
+cdef CopyKernel choose_copy_kernel(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle) noexcept nogil
+cdef bint run_tasks(Task task, const void* context, int64_t count) noexcept nogil  # interop_pool_run
+cdef int thread_count() noexcept nogil  # interop_pool_size

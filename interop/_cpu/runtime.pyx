@@ -9,7 +9,7 @@ cdef extern from "kernels.h" nogil:
     const KernelInfo interop_kernel_info[]
     const char* interop_opcode_names[]
     const InstructionSet* interop_instruction_set(size_t rank)
-    Mover interop_choose_mover(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle)
+    CopyKernel interop_choose_copy_kernel(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle)
 
 cdef extern from "pool.h" nogil:
     enum:
@@ -31,8 +31,8 @@ OPCODES = {interop_opcode_names[index].decode(): index for index in range(<int>O
 FORMULA_LAYOUT = FORMULA_MEMORY, FORMULA_SCALAR_BYTES, FORMULA_SLOT_BYTES
 
 
-cdef Mover choose_mover(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle) noexcept nogil:
-    return interop_choose_mover(isa, tile, shuffle)
+cdef CopyKernel choose_copy_kernel(const InstructionSet* isa, const Tile* tile, Shuffle* shuffle) noexcept nogil:
+    return interop_choose_copy_kernel(isa, tile, shuffle)
 
 
 cdef bint run_tasks(Task task, const void* context, int64_t count) noexcept nogil:
@@ -44,7 +44,7 @@ cdef int thread_count() noexcept nogil:
 
 
 def instruction_sets():
-    """The names of the instruction sets that this CPU runs, best first."""
+    """Return the names of the instruction sets that this CPU runs, best first."""
     names = []
     while interop_instruction_set(len(names)):
         names.append(interop_instruction_set(len(names)).name.decode())
@@ -52,10 +52,12 @@ def instruction_sets():
 
 
 def get_instruction_set():
+    """Return the name of the instruction set in use."""
     return active_isa.name.decode()
 
 
 def set_instruction_set(name):
+    """Use the kernels of this instruction set from now on. Raise ValueError if this CPU does not run it."""
     global active_isa
     names = instruction_sets()
     if name not in names:
@@ -64,12 +66,41 @@ def set_instruction_set(name):
 
 
 def get_num_threads():
-    """The number of threads that a large operation uses, the caller's included."""
+    """Return the most threads that an operation on the CPU uses, counting the thread that calls it.
+
+    At import, the count comes from the environment variable `INTEROP_NUM_THREADS`, or else from `OMP_NUM_THREADS`.
+    Without either, it is the number of cores that the process may use. In a forked child it starts at 1.
+
+    Returns:
+        The count, which `set_num_threads` changes.
+
+    Example:
+        >>> interop.get_num_threads() >= 1
+        True
+    """
     return interop_pool_size()
 
 
 def set_num_threads(n):
-    """Use up to `n` threads, the caller's included. Results do not depend on it."""
+    """Set the most threads that an operation on the CPU uses, counting the thread that calls it.
+
+    The setting holds for the whole process, and does not affect other libraries. Small operations use fewer threads.
+    Results do not depend on the count. A forked child, such as a DataLoader worker, uses one thread until it calls
+    this function.
+
+    Args:
+        n: An integer from 1 to 1024. With 1, all work runs on the calling thread.
+
+    Raises:
+        ValueError: If `n` is outside that range.
+
+    Example:
+        >>> before = interop.get_num_threads()
+        >>> interop.set_num_threads(2)
+        >>> interop.get_num_threads()
+        2
+        >>> interop.set_num_threads(before)
+    """
     if not hasattr(n, "__index__"):
         raise TypeError(f"n must be an integer, got {type(n).__name__}")
     if not 1 <= operator.index(n) <= MAX_THREADS:

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t, uint16_t, uint64_t
 
-from .._kernels.declarations cimport InstructionSet, Mover, Shuffle, Tile
+from .._kernels.declarations cimport CopyKernel, InstructionSet, Shuffle, Tile
 from .._plan.job cimport MAX_OPERANDS, Job
 from .pipeline cimport Stages
 
@@ -8,45 +8,46 @@ from .pipeline cimport Stages
 cdef enum:
     TILE_BYTES = 64 * 1024  # the scratch of one operand's tile
     BLOCK_BYTES = 32 * 1024  # the scratch of one result between two stages
-    MAX_MERGED = 256
-    STREAM_FROM_BYTES = 24 * 1024 * 1024
+    MAX_MERGED = 256  # the most elements in an axis that `merge_short_axes` makes
+    STREAM_FROM_BYTES = 24 * 1024 * 1024  # an output of this size may be written past the cache
 
 cdef enum Mode:
     IN_PLACE  # the kernels work on the operand's own memory
-    STAGED  # each tile is moved through scratch
+    STAGED  # each tile is copied through scratch
     UNIFORM  # constant along a run, so scratch holds just UNIFORM_COUNT copies
 
-cdef struct Access:
+cdef struct Access:  # how the kernels reach one operand
     Mode mode
     int64_t row_pitch  # bytes between the rows that the kernels see
-    Mover mover
-    Tile tile  # but for the addresses and extents of the tile at hand
-    Shuffle shuffle
+    CopyKernel copy_kernel  # between the operand and scratch, unless it is IN_PLACE
+    Tile tile  # that kernel's arguments, but for the addresses and extents of the tile at hand
+    Shuffle shuffle  # what `tile.shuffle` points to
 
-cdef struct Plan:
+cdef struct Plan:  # how the engine runs one Job
     Job* job
-    const Stages* stages
-    const uint16_t* table
+    const Stages* stages  # the kernels for each run
+    const uint16_t* table  # the entries of `job.table`, or NULL
     const InstructionSet* isa
-    int row_axis
-    int col_axis  # kernels run along it
+    int row_axis  # the job's axis that is a tile's rows
+    int col_axis  # and its columns, along which the kernels run
     bint flat  # a whole tile is one run
     int constant_operands  # a mask of the inputs that do not vary along a run
     uint64_t uniform_operands  # those of them that the stages take as UNIFORM
     bint adds_rows  # the kernel takes all of a tile's rows at once
-    bint moves_only  # the source's mover writes the output, and no kernel runs
-    bint stream
+    bint copies_only  # the source's copy kernel writes the output, and no stage runs
+    bint stream  # the output is written past the cache
     Access access[MAX_OPERANDS]
-    int64_t merged_picks[MAX_MERGED]  # see merge_short_axes
-    int64_t elements
-    int64_t tiles
-    int64_t tasks
-    int64_t tiles_per_task
-    # Where the output has too few tiles to share out, each one's `reduced_tiles` are cut into parts.
-    int64_t reduced_tiles
-    int64_t parts
+    int64_t merged_offsets[MAX_MERGED]  # the source's, along the axis that `merge_short_axes` makes
+    int64_t elements  # in the whole job
+    int64_t tiles  # in the whole job
+    int64_t tasks  # for the pool
+    int64_t tiles_per_task  # unless there are several `parts`
+    int64_t reduced_tiles  # how many consecutive tiles add to the same accumulators; 1 if nothing is reduced
+    int64_t parts  # how many tasks share those tiles, each with accumulators of its own
     int64_t part_stride  # bytes between the parts' accumulators
 
+# Gives a job of one axis a second one, so that it has rows and columns.
 cdef void pad_to_two_axes(Job* job) noexcept nogil
+# Planning has two halves. The caller sets `plan.stages` before the second.
 cdef void choose_axes(Plan* plan, Job* job) noexcept nogil
 cdef void choose_tiles(Plan* plan) noexcept nogil

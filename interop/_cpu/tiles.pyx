@@ -1,4 +1,4 @@
-"""Turns a job into a plan: picks tiles, movers and tasks.
+"""Turns a job into a plan: chooses its tiles, their copy kernels, and its tasks.
 
 A tile has rows and columns. Kernels run along the columns, which are the output's fastest axis; the rows are the
 source's fastest axis where that differs, so that both sides use whole cache lines.
@@ -9,29 +9,31 @@ from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport KIND_ROWS, MAX_SHUFFLE_VECTORS, UNIFORM_COUNT
 from .._plan.job cimport (OUT, SOURCE, Axis, count_work, divide_up, is_faster, is_output, pick_along, simplify_axes,
                           start_axis)
-from .runtime cimport active_isa, choose_mover, kernel_info, thread_count
+from .runtime cimport active_isa, choose_copy_kernel, kernel_info, thread_count
 
 cdef enum:
     CACHE_LINE = 64
     SHORT_RUN = 64  # a kernel call costs more than this many elements
-    SHORT_ROW_BYTES = 2048
+    SHORT_ROW_BYTES = 2048  # up to this, a plain copy takes a whole tile of rows in one call
     STAGED_BYTES = 16 * 1024  # so that a tile that goes through scratch stays in the first-level cache
     PIPELINED_ELEMENTS = 2048  # and so do the results between stages
     MIN_STAGED_ELEMENTS = 1024  # for a tile of many operands
-    IN_PLACE_ELEMENTS = 32 * 1024
+    IN_PLACE_ELEMENTS = 32 * 1024  # for a tile of which nothing is staged
     TRANSPOSE_ROW_BYTES = 128  # read from each line of the source
     TRANSPOSE_COL_BYTES = 1024  # written to each line of the output; short writes cost more than short reads
     MIN_TASK_BYTES = 192 * 1024  # of reads and writes; less does not repay handing it to another thread
     TASKS_PER_THREAD = 8
-    MIN_PART_ELEMENTS = 64 * 1024
-    MAX_PARTS = 64
+    MIN_PART_ELEMENTS = 64 * 1024  # of a reduction's part
+    MAX_PARTS = 64  # of a whole reduction
 
 
 cdef inline bint is_reduced(const Job* job, int axis) noexcept nogil:
+    """Say whether the job is a reduction over this axis."""
     return job.reduces and job.axes[axis].strides[OUT] == 0
 
 
 cdef void pad_to_two_axes(Job* job) noexcept nogil:
+    """Put an axis of extent 1 ahead of a job's only axis."""
     if job.ndim == 1:
         job.axes[1] = job.axes[0]
         start_axis(&job.axes[0], 1)
@@ -39,6 +41,7 @@ cdef void pad_to_two_axes(Job* job) noexcept nogil:
 
 
 cdef int longest_axis(const Job* job, int excluded) noexcept nogil:
+    """Return the longest axis other than `excluded`, or the last of several that tie."""
     cdef int longest = 1 if excluded == 0 else 0, axis
     for axis in range(job.ndim):
         if axis != excluded and job.axes[axis].extent >= job.axes[longest].extent:
@@ -47,12 +50,15 @@ cdef int longest_axis(const Job* job, int excluded) noexcept nogil:
 
 
 cdef inline bint suits_rows(const Job* job, int axis, int col, int operand) noexcept nogil:
-    """A few rows fill no cache line. They pay only as the channels of close pixels, which a shuffle can separate."""
+    """Say whether an axis is worth taking as a tile's rows, for an operand that is transposed.
+
+    A few rows fill no cache line. They pay only as the channels of close pixels, which a shuffle can separate.
+    """
     return job.axes[axis].extent > MAX_SHUFFLE_VECTORS or slowness(job.axes[col].strides[operand]) < CACHE_LINE
 
 
 cdef int transposed_axis(const Job* job, int col) noexcept nogil:
-    """An axis on which some input is faster than it is along the columns, or -1."""
+    """Return an axis on which some input is faster than it is along the columns, or -1."""
     cdef int operand, axis, fastest
     for operand in range(SOURCE, job.operands):
         fastest = col
@@ -65,29 +71,37 @@ cdef int transposed_axis(const Job* job, int col) noexcept nogil:
 
 
 cdef bint merge_short_axes(Plan* plan, Job* job) noexcept nogil:
-    """Where every axis is short, the output's fastest ones become one axis, with a table of the source's offsets."""
-    cdef int64_t count = 1, index, step = job.axes[job.ndim - 1].strides[OUT]
+    """Merge the output's fastest axes into one, with a table of the source's offsets, and say whether that was done.
+
+    It is for jobs in which every axis is short.
+    """
+    cdef int64_t count = 1
+    cdef int64_t step = job.axes[job.ndim - 1].strides[OUT]
+    cdef int64_t index
     cdef int first = job.ndim
     cdef Axis* axis
     if job.picks or job.operands > 2 or job.axes[first - 1].position_step != 0 or count_work(job) < 4 * MAX_MERGED:
         return False
-    plan.merged_picks[0] = 0
+    plan.merged_offsets[0] = 0
     while first > 1 and job.axes[first - 1].strides[OUT] == count * step:
         axis = &job.axes[first - 1]
         if count * axis.extent > MAX_MERGED:
             break
         for index in range(count, count * axis.extent):
-            plan.merged_picks[index] = plan.merged_picks[index - count] + axis.strides[SOURCE]
+            plan.merged_offsets[index] = plan.merged_offsets[index - count] + axis.strides[SOURCE]
         first, count = first - 1, count * axis.extent
     if count < SHORT_RUN:
         return False
     axis, job.ndim = &job.axes[first], first + 1
-    axis.extent, axis.strides[OUT], axis.strides[SOURCE] = count, step, 0
-    pick_along(job, first, plan.merged_picks)
+    axis.extent = count
+    axis.strides[OUT] = step
+    axis.strides[SOURCE] = 0
+    pick_along(job, first, plan.merged_offsets)
     return True
 
 
 cdef void choose_elementwise_axes(Plan* plan, Job* job) noexcept nogil:
+    """Choose the rows and the columns of an element-wise job's tiles. The columns are the output's fastest axis."""
     cdef int col = job.ndim - 1, row = transposed_axis(job, col)
     if row < 0:
         row = col - 1
@@ -99,15 +113,21 @@ cdef void choose_elementwise_axes(Plan* plan, Job* job) noexcept nogil:
 
 
 cdef void choose_reduction_axes(Plan* plan, Job* job) noexcept nogil:
-    """Also moves the reduced axes inside the others, so that each accumulator's tiles are consecutive."""
-    cdef int col = job.ndim - 1, row = col - 1, axis, placed = 0, reduced_pass
+    """Choose the rows and the columns of a reduction's tiles.
+
+    It also moves the reduced axes inside the others, so that each accumulator's tiles are consecutive.
+    """
+    cdef int col = job.ndim - 1
+    cdef int row = col - 1
+    cdef int placed = 0
+    cdef int axis, reduced_pass
     cdef Axis ordered[MAX_RANK + 1]
     # A short fastest axis becomes the rows. Accumulators are never staged, so the columns' must be dense, or just one.
     for axis in range(job.ndim - 2, -1, -1):
         if job.axes[col].extent < min(<int64_t>SHORT_RUN, job.axes[axis].extent):
             if job.axes[axis].strides[OUT] in (0, job.itemsize[OUT]):
                 row, col = job.ndim - 1, axis
-    for reduced_pass in range(2):
+    for reduced_pass in range(2):  # first the kept axes, and then the reduced ones
         for axis in range(job.ndim):
             if is_reduced(job, axis) == reduced_pass:
                 if axis == row:
@@ -121,7 +141,10 @@ cdef void choose_reduction_axes(Plan* plan, Job* job) noexcept nogil:
 
 
 cdef void choose_axes(Plan* plan, Job* job) noexcept nogil:
-    """The first half of planning. It does not look at the stages, so they can be chosen to suit it."""
+    """Do the first half of planning: simplify the job's axes, and choose the tiles' two.
+
+    It does not look at the stages, so they can be chosen to suit it.
+    """
     cdef int operand
     plan.job = job
     plan.isa = active_isa
@@ -135,10 +158,12 @@ cdef void choose_axes(Plan* plan, Job* job) noexcept nogil:
     plan.flat = not job.reduces and job.axes[plan.row_axis].extent > 1 and has_short_rows(plan)
     plan.constant_operands = 0
     for operand in range(SOURCE, job.operands):
-        plan.constant_operands |= is_constant_along_runs(plan, operand) << operand
+        if is_constant_along_runs(plan, operand):
+            plan.constant_operands |= 1 << operand
 
 
 cdef inline bint is_constant_along_runs(const Plan* plan, int operand) noexcept nogil:
+    """Say whether an operand is an input that has one value for the whole of each run."""
     cdef const Axis* row = &plan.job.axes[plan.row_axis]
     cdef const Axis* col = &plan.job.axes[plan.col_axis]
     if is_output(plan.job, operand) or (operand == SOURCE and (row.picked or col.picked)):
@@ -147,10 +172,13 @@ cdef inline bint is_constant_along_runs(const Plan* plan, int operand) noexcept 
 
 
 cdef Mode choose_mode(const Plan* plan, int operand) noexcept nogil:
+    """Choose how the kernels reach one operand."""
     cdef const Job* job = plan.job
     cdef const Axis* row = &job.axes[plan.row_axis]
     cdef const Axis* col = &job.axes[plan.col_axis]
-    cdef int64_t itemsize = job.itemsize[operand], row_stride = row.strides[operand], col_stride = col.strides[operand]
+    cdef int64_t itemsize = job.itemsize[operand]
+    cdef int64_t row_stride = row.strides[operand]
+    cdef int64_t col_stride = col.strides[operand]
     if operand == OUT and job.reduces:
         return IN_PLACE
     if operand == SOURCE and (row.picked or col.picked):
@@ -161,6 +189,7 @@ cdef Mode choose_mode(const Plan* plan, int operand) noexcept nogil:
 
 
 cdef void size_tile(Plan* plan) noexcept nogil:
+    """Set the tile's extents on the row and column axes, so that whatever is staged stays in the cache."""
     cdef Job* job = plan.job
     cdef Axis* row = &job.axes[plan.row_axis]
     cdef Axis* col = &job.axes[plan.col_axis]
@@ -171,7 +200,8 @@ cdef void size_tile(Plan* plan) noexcept nogil:
         if plan.access[operand].mode == STAGED:
             staged_bytes += job.itemsize[operand]
             widest_staged = max(widest_staged, job.itemsize[operand])
-            transposing |= col.strides[operand] != 0 and is_faster(row, col, operand)
+            if col.strides[operand] != 0 and is_faster(row, col, operand):
+                transposing = True
     cdef int64_t area = IN_PLACE_ELEMENTS
     if staged_bytes:
         area = max(STAGED_BYTES // staged_bytes, <int64_t>MIN_STAGED_ELEMENTS)
@@ -195,6 +225,7 @@ cdef void size_tile(Plan* plan) noexcept nogil:
 
 
 cdef void plan_access(Plan* plan, int operand) noexcept nogil:
+    """Fill in the rest of an operand's Access, now that its mode and the tile's size are known."""
     cdef const Job* job = plan.job
     cdef const Axis* row = &job.axes[plan.row_axis]
     cdef const Axis* col = &job.axes[plan.col_axis]
@@ -212,23 +243,26 @@ cdef void plan_access(Plan* plan, int operand) noexcept nogil:
     access.row_pitch = tile.cols * tile.itemsize
     if access.mode == UNIFORM and row.strides[operand] == 0:
         access.row_pitch = 0
-    if is_output(job, operand):
+    if is_output(job, operand):  # from scratch to the operand
         tile.src_row, tile.src_col = access.row_pitch, tile.itemsize
-    else:
-        tile.src_row, tile.src_col = row.strides[operand], col.strides[operand]
-    if is_output(job, operand):
         tile.dst_row, tile.dst_col = row.strides[operand], col.strides[operand]
-    elif plan.moves_only:
+    elif plan.copies_only:  # from the operand straight to the output
+        tile.src_row, tile.src_col = row.strides[operand], col.strides[operand]
         tile.dst_row, tile.dst_col = row.strides[OUT], col.strides[OUT]
-    else:
+    else:  # from the operand to scratch
+        tile.src_row, tile.src_col = row.strides[operand], col.strides[operand]
         tile.dst_row, tile.dst_col = access.row_pitch, tile.itemsize
-    access.mover = choose_mover(plan.isa, tile, &access.shuffle)
+    access.copy_kernel = choose_copy_kernel(plan.isa, tile, &access.shuffle)
 
 
-cdef void share_out(Plan* plan) noexcept nogil:
-    """A reduction's parts depend on its shape alone, so that its sums do not depend on the thread count."""
+cdef void cut_into_tasks(Plan* plan) noexcept nogil:
+    """Count the tiles, and cut them into tasks.
+
+    A reduction's parts depend on its shape alone, so that its sums do not depend on the thread count.
+    """
     cdef const Job* job = plan.job
-    cdef int64_t item_work = 0, tiles, outputs
+    cdef int64_t item_bytes = 0
+    cdef int64_t tiles, outputs, most_parts, tasks
     cdef int axis, index
     plan.tiles = plan.reduced_tiles = plan.parts = 1
     for axis in range(job.ndim):
@@ -239,21 +273,28 @@ cdef void share_out(Plan* plan) noexcept nogil:
     plan.tasks, plan.tiles_per_task = 1, plan.tiles
     if plan.tiles == 1:
         return
-    outputs = plan.tiles // plan.reduced_tiles
-    tiles = plan.elements // (MIN_PART_ELEMENTS * (2 if plan.adds_rows else 1))  # many accumulators are slow to join
-    plan.parts = max(1, min(plan.reduced_tiles, min(tiles, <int64_t>MAX_PARTS) // outputs))
+    outputs = plan.tiles // plan.reduced_tiles  # the tiles of the output
+    cdef int64_t part_elements = MIN_PART_ELEMENTS
+    if plan.adds_rows:  # many accumulators are slow to join
+        part_elements *= 2
+    most_parts = min(plan.elements // part_elements, <int64_t>MAX_PARTS)
+    plan.parts = max(1, min(plan.reduced_tiles, most_parts // outputs))
     if plan.parts > 1:
         plan.tasks = outputs * plan.parts
         return
     for index in range(job.operands):
-        item_work += job.itemsize[index]
-    tiles = min(plan.elements // (MIN_TASK_BYTES // (item_work * plan.stages.cost)), thread_count() * TASKS_PER_THREAD)
-    plan.tiles_per_task = divide_up(outputs, max(tiles, 1)) * plan.reduced_tiles
+        item_bytes += job.itemsize[index]
+    cdef int64_t task_elements = MIN_TASK_BYTES // (item_bytes * plan.stages.cost)
+    tasks = min(plan.elements // task_elements, thread_count() * TASKS_PER_THREAD)
+    plan.tiles_per_task = divide_up(outputs, max(tasks, 1)) * plan.reduced_tiles
     plan.tasks = divide_up(plan.tiles, plan.tiles_per_task)
 
 
 cdef bint has_short_rows(const Plan* plan) noexcept nogil:
-    """Where only a coefficient keeps the rows apart, joining them costs no more than its copies."""
+    """Say whether the rows are so short that a tile's should be joined into one run.
+
+    The limit is higher where the output and the source are dense, since then only a coefficient must be staged.
+    """
     cdef const Axis* row = &plan.job.axes[plan.row_axis]
     cdef const Axis* col = &plan.job.axes[plan.col_axis]
     cdef int operand
@@ -262,11 +303,11 @@ cdef bint has_short_rows(const Plan* plan) noexcept nogil:
     for operand in range(SOURCE + 1):
         if row.picked or col.picked or row.strides[operand] != col.extent * plan.job.itemsize[operand]:
             return col.extent < SHORT_RUN
-    return col.extent < SHORT_RUN or col.extent <= 4 * SHORT_RUN
+    return col.extent <= 4 * SHORT_RUN
 
 
 cdef inline bint copies_short_rows(const Plan* plan) noexcept nogil:
-    """A mover takes a whole tile of them in one call."""
+    """Say whether a plain copy has rows so short that a copy kernel should take a whole tile of them in one call."""
     cdef const Job* job = plan.job
     return (
         job.axes[plan.row_axis].extent > 1 and job.axes[plan.col_axis].extent * job.itemsize[OUT] <= SHORT_ROW_BYTES
@@ -275,7 +316,7 @@ cdef inline bint copies_short_rows(const Plan* plan) noexcept nogil:
 
 
 cdef void choose_tiles(Plan* plan) noexcept nogil:
-    """The second half of planning."""
+    """Do the second half of planning: choose each operand's mode, the tiles' size, and the tasks."""
     cdef Job* job = plan.job
     cdef int axis, operand
     plan.elements = 1
@@ -293,14 +334,14 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
         not job.reduces and job.may_stream and plan.access[OUT].mode == IN_PLACE
         and plan.elements * job.itemsize[OUT] >= STREAM_FROM_BYTES
     )
-    plan.moves_only = (
+    plan.copies_only = (
         not plan.stream and plan.stages.copies and (
             plan.access[SOURCE].mode == STAGED or plan.access[OUT].mode == STAGED or copies_short_rows(plan)
         )
     )
-    if plan.moves_only:
+    if plan.copies_only:
         plan.access[OUT].mode, plan.access[SOURCE].mode = IN_PLACE, STAGED
     size_tile(plan)
     for operand in range(job.operands):
         plan_access(plan, operand)
-    share_out(plan)
+    cut_into_tasks(plan)

@@ -1,4 +1,5 @@
-/* x86-64 with AVX2, F16C and FMA. Only this file is compiled for them; dispatch.c checks the CPU first. */
+/* The instruction set for x86-64 with AVX2, F16C and FMA. Only this file is compiled for them; dispatch.c checks the
+ * CPU first. scalar.c and vectors.h say what each operation does. */
 #if defined(__x86_64__)
 #include <math.h>
 #include <string.h>
@@ -20,6 +21,7 @@
 #define HAS_AVX512 0
 #include "vectors.h"
 
+/* What x86.h needs to know of the vector width. */
 #define WIDE(name) _mm256_##name
 #define ROUND_LANES _mm256_round_ps
 #define JOIN_HALVES _mm256_setr_m128i
@@ -79,7 +81,11 @@ INLINE void widen_to_float64(char *to, vf32 x) {
 
 INLINE bool any(vi32 mask) { return _mm256_movemask_ps((__m256)mask); }
 INLINE vi32 either_nan(vf32 a, vf32 b) { return (vi32)_mm256_cmp_ps(a, b, _CMP_UNORD_Q); }
-INLINE vi32 pick(vi32 mask, vi32 yes, vi32 no) { return (vi32)_mm256_blendv_ps((__m256)no, (__m256)yes, (__m256)mask); }
+
+INLINE vi32 select_int(vi32 mask, vi32 yes, vi32 no) {
+    return (vi32)_mm256_blendv_ps((__m256)no, (__m256)yes, (__m256)mask);
+}
+
 INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) { return any(either_nan(a, b) | either_nan(c, d)); }
 
 INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {

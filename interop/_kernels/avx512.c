@@ -1,4 +1,5 @@
-/* x86-64 with AVX-512 F, BW, DQ and VL. Only this file is compiled for them; dispatch.c checks the CPU first. */
+/* The instruction set for x86-64 with AVX-512 F, BW, DQ and VL. Only this file is compiled for them; dispatch.c checks
+ * the CPU first. scalar.c and vectors.h say what each operation does. */
 #if defined(__x86_64__)
 #include <math.h>
 #include <string.h>
@@ -25,6 +26,7 @@
 #define HAS_AVX512 1
 #include "vectors.h"
 
+/* What x86.h needs to know of the vector width. */
 #define WIDE(name) _mm512_##name
 #define ROUND_LANES _mm512_roundscale_ps
 #define JOIN_HALVES(low, high) _mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1)
@@ -45,7 +47,7 @@ INLINE void narrow_float16(char *to, vf32 x) {
     _mm256_storeu_si256((__m256i_u *)to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-/* The packs work within each 128-bit quarter, so a permutation restores the order. */
+/* Restores the order of a pack's result, since the packs work within each 128-bit quarter. */
 INLINE vu32 in_order(__m512i packed) {
     return (vu32)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);
 }
@@ -83,7 +85,7 @@ INLINE void widen_to_float64(char *to, vf32 x) {
 
 INLINE bool any(vi32 mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask); }
 INLINE vi32 either_nan(vf32 a, vf32 b) { return (vi32)_mm512_movm_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q)); }
-INLINE vi32 pick(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
+INLINE vi32 select_int(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
 
 INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) {
     return !_kortestz_mask16_u8(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), _mm512_cmp_ps_mask(c, d, _CMP_UNORD_Q));

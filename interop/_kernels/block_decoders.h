@@ -1,23 +1,27 @@
-/* Decodes a chunk of any format of block_formats.h. Each function is built once for each format, as a constant. */
+/* Decodes a Chunk of any format of block_formats.h. Each function is built once for each format, with `f` as a
+ * constant, so the conditions on `f` cost nothing. */
 
-enum { MAX_GROUPS = CHUNK / 16 };
+enum { MAX_GROUPS = CHUNK / 16 }; /* in a chunk, since no scaled block or group is shorter than 16 */
 
 static const float nonlinear_values[] = {NONLINEAR_VALUES};
 
-/* One for each block, or for each of its groups. */
+/* A chunk's scales and offsets: one for each block, or for each group where the format has groups. */
 typedef struct {
     float scales[MAX_GROUPS], offsets[MAX_GROUPS];
 } Coefficients;
 
+/* Returns the float format of E2M1_CODES, E4M3_CODES or E5M2_CODES. */
 INLINE FloatFormat format_of_codes(Codes codes) {
     return codes == E2M1_CODES ? E2M1 : codes == E4M3_CODES ? E4M3 : E5M2;
 }
 
+/* Gives each of `count` nibbles a byte of its own, the low one first. */
 INLINE void unpack_nibbles(char *restrict to, const char *restrict from, size_t count) {
     for (size_t i = 0; i < count / 2; i++)
         ((any_uint16 *)to)[i] = (uint16_t)(((uint8_t)from[i] | (uint8_t)from[i] << 4) & 0x0F0F);
 }
 
+/* Widens one float16 of each block of a chunk. `first` points to the first block's. */
 INLINE void read_halves(float *to, const char *first, BlockFormat f) {
     uint16_t codes[MAX_GROUPS] = {0};
     for (int b = 0; b < CHUNK / f.elements; b++) codes[b] = *(const any_uint16 *)(first + b * f.bytes);
@@ -25,13 +29,15 @@ INLINE void read_halves(float *to, const char *first, BlockFormat f) {
         store((char *)(to + b), (vu32)widen_float16((char *)(codes + b)));
 }
 
+/* Reads the scale of each block, and its offset if the format has one. */
 INLINE void read_block_scales(Coefficients *c, const Chunk *chunk, BlockFormat f) {
     const int blocks = CHUNK / f.elements;
     if (f.scaling == HALF_SCALE) {
         read_halves(c->scales, chunk->data + f.scale_at, f);
         if (f.offset_at) read_halves(c->offsets, chunk->data + f.offset_at, f);
     } else if (f.scaling == GGUF_POWER) {
-        /* Halved, so that float32 holds the last. The codes' values are doubled. */
+        /* The scale is halved, so that float32 holds the last one, and code_values() doubles the codes' values.
+         * That makes it 2^(code - 128), which is subnormal for the codes 0 and 1. */
         for (int b = 0; b < blocks; b++) {
             const uint32_t code = (uint8_t)chunk->data[b * f.bytes + f.scale_at];
             memcpy(c->scales + b, &(uint32_t){code < 2 ? 1u << (21 + code) : (code - 1) << 23}, sizeof(float));
@@ -39,15 +45,15 @@ INLINE void read_block_scales(Coefficients *c, const Chunk *chunk, BlockFormat f
     } else {
         for (int b = 0; b < blocks; b += LANES) {
             const vi32 codes = widen_uint8(chunk->scales + b);
-            const vf32 scales =
-                f.scaling == POWER_SCALE ? (vf32)decode_exponent(codes) : decode_minifloat(codes, E4M3, 8);
-            store((char *)(c->scales + b), (vu32)(f.scaling == TIMES_GLOBAL  ? scales * chunk->global_scale
-                                                  : f.scaling == OVER_GLOBAL ? scales / chunk->global_scale
-                                                                             : scales));
+            vf32 scales = f.scaling == POWER_SCALE ? (vf32)decode_exponent(codes) : decode_minifloat(codes, E4M3, 8);
+            if (f.scaling == TIMES_GLOBAL) scales *= chunk->global_scale;
+            if (f.scaling == OVER_GLOBAL) scales /= chunk->global_scale;
+            store((char *)(c->scales + b), (vu32)scales);
         }
     }
 }
 
+/* Reads the scale and any offset of each group: its block's, times the group's whole number. */
 INLINE void read_group_scales(Coefficients *c, const Chunk *chunk, BlockFormat f) {
     const int groups = f.elements / GROUP_ELEMENTS(f.grouping);
     Coefficients of_blocks;
@@ -63,7 +69,7 @@ INLINE void read_group_scales(Coefficients *c, const Chunk *chunk, BlockFormat f
     }
 }
 
-/* Of the LANES elements from `i` on. */
+/* Returns one BitField of the LANES elements of a block from `i` on. */
 INLINE vi32 read_field(const char *block, BitField field, unsigned i) {
     if (field.bits == 1 && field.span == 1)
         return splat(*(const any_int32 *)(block + field.at) >> i) >> lane_numbers() & 1;
@@ -72,6 +78,8 @@ INLINE vi32 read_field(const char *block, BitField field, unsigned i) {
            ((1 << bits) - 1);
 }
 
+/* Returns what the LANES codes from `element` on stand for, before scaling. `unpacked` has the chunk's codes, one to a
+ * byte, if they were packed in pairs. */
 INLINE vf32 code_values(const Chunk *chunk, const char *unpacked, BlockFormat f, unsigned element) {
     const char *block = chunk->data + element / (unsigned)f.elements * (unsigned)f.bytes;
     const unsigned i = element % (unsigned)f.elements;
@@ -80,9 +88,11 @@ INLINE vf32 code_values(const Chunk *chunk, const char *unpacked, BlockFormat f,
     if (f.high.bits) codes |= read_field(block, f.high, i) << f.low.bits;
     if (f.codes == WHOLE_CODES) return to_float(codes - f.zero);
     if (f.codes == NONLINEAR_CODES) return look_up_16(nonlinear_values, codes);
-    return f.scaling == GGUF_POWER ? fused(decode_float4(codes), splat_float(2), splat_float(0)) : decode_float4(codes);
+    if (f.scaling == GGUF_POWER) return fused(decode_float4(codes), splat_float(2), splat_float(0)); /* -0 gives +0 */
+    return decode_float4(codes);
 }
 
+/* Fills a chunk's values from its data and its scales. */
 INLINE void decode_chunk(const Chunk *given, BlockFormat f) {
     const Chunk chunk = *given;
     const unsigned group = (unsigned)(f.grouping ? GROUP_ELEMENTS(f.grouping) : f.elements);

@@ -1,6 +1,12 @@
-/* Decodes a CodeRun in two passes through the first-level cache: codes to bytes, and bytes to scaled floats. */
+/* Decodes a CodeRun, which is part of a row of a quantised weight. It makes two passes through the first-level cache:
+ * from packed codes to bytes, and from bytes to scaled floats. */
 
-/* Spreads the 8 codes in the low bits of `x` to a byte each, by halving the distance that they move three times. */
+/* Gives each of the 8 codes in the low bits of `x` a byte, by splitting them in halves three times:
+ *
+ *   ........ ........ ........ ........ ........ ........ ........ hgfedcba
+ *   ........ ........ ........ ....hgfe ........ ........ ........ ....dcba
+ *   ........ ......hg ........ ......fe ........ ......dc ........ ......ba
+ *   .......h .......g .......f .......e .......d .......c .......b .......a */
 INLINE uint64_t spread_codes(uint64_t x, int bits) {
     const uint64_t four = (1ull << 4 * bits) - 1, two = ((1ull << 2 * bits) - 1) * 0x100000001;
     const uint64_t one = ((1ull << bits) - 1) * 0x1000100010001;
@@ -9,6 +15,7 @@ INLINE uint64_t spread_codes(uint64_t x, int bits) {
     return (x & one) | (x >> bits & one) << 8;
 }
 
+/* Gives each of `count` codes a byte, where they are one stream of bits. Eight codes take `bits` bytes. */
 INLINE void unpack_stream(char *restrict to, const char *restrict from, size_t count, int bits) {
     for (size_t i = 0; i < count / 8; i++) {
         uint64_t x = 0;
@@ -45,26 +52,28 @@ static void unpack_codes(char *restrict to, const char *restrict from, size_t co
     else memcpy(to, from, count);
 }
 
-/* Returns the run's codes as bytes, padded to whole steps. They are in `room`, unless they were like that already. */
-INLINE const char *codes_as_bytes(const CodeRun *run, char *room) {
+/* Returns the run's codes as bytes, padded to whole steps. They are in `buffer`, unless they were like that already. */
+INLINE const char *codes_as_bytes(const CodeRun *run, char *buffer) {
     enum { WHOLE = 64 }; /* a multiple of every instruction set's STEP */
     const size_t bits = run->order >= LOW_NIBBLES ? 8 : (size_t)run->bits, rest = run->count % WHOLE;
     if (run->bits == 8 && !rest) return run->codes;
-    unpack_codes(room, run->codes, run->count - rest, run->bits, run->order);
+    unpack_codes(buffer, run->codes, run->count - rest, run->bits, run->order);
     if (rest) {
         char padded[WHOLE] = {0};
         memcpy(padded, run->codes + (run->count - rest) * bits / 8, (rest * bits + 7) / 8);
-        unpack_codes(room + run->count - rest, padded, WHOLE, run->bits, run->order);
+        unpack_codes(buffer + run->count - rest, padded, WHOLE, run->bits, run->order);
     }
-    return room;
+    return buffer;
 }
 
+/* Returns numbers[index] in each lane. */
 INLINE vf32 gather(const float *numbers, vi32 index) {
     vf32 found = {0};
     UNROLLED for (int lane = 0; lane < LANES; lane++) found[lane] = numbers[index[lane]];
     return found;
 }
 
+/* Returns the numbers that one step of codes stand for. They come one to a byte. */
 INLINE Floats numbers_of(const char *codes, CodeMeaning meaning, const float *table) {
     if (meaning == AS_E4M3) return load_float8(codes, E4M3);
     if (meaning == AS_INT8) return FLOATS(to_float(widen_int8(codes + k * LANES)));
@@ -73,7 +82,7 @@ INLINE Floats numbers_of(const char *codes, CodeMeaning meaning, const float *ta
     return load_uint8(codes);
 }
 
-/* For groups of neighbouring columns, so that a vector has one of each coefficient. */
+/* Writes a run's values, where each group is of neighbouring columns, so that a vector has one of each coefficient. */
 INLINE void scale_by_groups(const CodeRun *given, const char *codes, CodeMeaning meaning, bool has_offset_or_factor) {
     const CodeRun run = *given;
     float table[16] = {0}; /* a copy that no store can change stays in registers */
@@ -93,13 +102,14 @@ INLINE void scale_by_groups(const CodeRun *given, const char *codes, CodeMeaning
 
 enum { FEW_GROUPS = HAS_AVX512 ? 256 : 0 }; /* up to here, permuting registers is quicker than a load for each lane */
 
-/* Returns a row's numbers where they can be read in whole vectors: in `room`, if they are few. */
-INLINE ByGroup padded_if_few(ByGroup given, size_t count, float *room) {
+/* Returns a row's numbers where they can be read in whole vectors: in `buffer`, if they are few. */
+INLINE ByGroup padded_if_few(ByGroup given, size_t count, float *buffer) {
     if (!given.mask || count > FEW_GROUPS) return given;
-    memset(room + count, 0, -count % 32 * sizeof(float));
-    return (ByGroup){memcpy(room, given.numbers, count * sizeof(float)), given.mask};
+    memset(buffer + count, 0, -count % 32 * sizeof(float));
+    return (ByGroup){memcpy(buffer, given.numbers, count * sizeof(float)), given.mask};
 }
 
+/* Returns the coefficient of each lane's group, from a row that has `count` groups. */
 INLINE vf32 numbers_for(ByGroup of_row, size_t count UNUSED, vi32 groups) {
     if (!of_row.mask) return splat_float(of_row.numbers[0]);
 #if HAS_AVX512
@@ -117,13 +127,14 @@ INLINE vf32 numbers_for(ByGroup of_row, size_t count UNUSED, vi32 groups) {
     return gather(of_row.numbers, groups);
 }
 
-/* For any groups. The list of them is padded to whole steps. */
+/* Writes a run's values, where `groups` lists each column's group. That list is padded to whole steps. */
 static void scale_by_columns(const CodeRun *given, const char *codes) {
     const CodeRun run = *given;
     const size_t count = run.last_group + 1;
-    float rooms[3][FEW_GROUPS + 32] __attribute__((aligned(64)));
-    const ByGroup zero = padded_if_few(run.zero, count, rooms[0]), scale = padded_if_few(run.scale, count, rooms[1]);
-    const ByGroup offset = padded_if_few(run.offset, count, rooms[2]);
+    float buffers[3][FEW_GROUPS + 32] __attribute__((aligned(64)));
+    const ByGroup zero = padded_if_few(run.zero, count, buffers[0]);
+    const ByGroup scale = padded_if_few(run.scale, count, buffers[1]);
+    const ByGroup offset = padded_if_few(run.offset, count, buffers[2]);
     for (size_t i = 0; i < run.count; i += STEP) {
         Floats x = numbers_of(codes + i, run.meaning, run.table);
         EACH(k) {
@@ -135,14 +146,16 @@ static void scale_by_columns(const CodeRun *given, const char *codes) {
     }
 }
 
+/* Writes a run's values. The commonest cases pass constants, and so each gets a loop of its own. */
 static void decode_codes(const CodeRun *run) {
-    char room[MAX_CODE_RUN] __attribute__((aligned(64)));
-    const char *codes = codes_as_bytes(run, room);
-    const bool has_more = run->offset.mask || run->offset.numbers[0] != 0 || run->factor != 1;
+    char buffer[MAX_CODE_RUN] __attribute__((aligned(64)));
+    const char *codes = codes_as_bytes(run, buffer);
+    const bool has_offset = run->offset.mask || run->offset.numbers[0] != 0;
+    const bool has_extras = has_offset || run->factor != 1;
     if (run->groups) scale_by_columns(run, codes);
-    else if (run->meaning == AS_UNSIGNED && !has_more) scale_by_groups(run, codes, AS_UNSIGNED, false);
+    else if (run->meaning == AS_UNSIGNED && !has_extras) scale_by_groups(run, codes, AS_UNSIGNED, false);
     else if (run->meaning == AS_UNSIGNED) scale_by_groups(run, codes, AS_UNSIGNED, true);
-    else if (run->meaning == IN_TABLE_OF_16 && !has_more) scale_by_groups(run, codes, IN_TABLE_OF_16, false);
-    else if (run->meaning == AS_E4M3 && !has_more) scale_by_groups(run, codes, AS_E4M3, false);
+    else if (run->meaning == IN_TABLE_OF_16 && !has_extras) scale_by_groups(run, codes, IN_TABLE_OF_16, false);
+    else if (run->meaning == AS_E4M3 && !has_extras) scale_by_groups(run, codes, AS_E4M3, false);
     else scale_by_groups(run, codes, run->meaning, true);
 }

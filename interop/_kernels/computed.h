@@ -1,9 +1,11 @@
-/* The commonest table functions. With AVX-512 it is quicker to compute them in float32. A step goes to the table after
- * all if it holds an input for which the formula might round wrongly. A test compares every input. */
+/* Kernels that compute exp, tanh and gelu of 16-bit floats, where other functions look their results up in a table.
+ *
+ * That is quicker only with AVX-512, so elsewhere they are plain look-ups. A step goes to the table after all if it
+ * holds an input for which the formula might round wrongly. A test compares every input. */
 
 #if HAS_AVX512
-/* A cubic for the gate around each quarter from -4.5 to 3.25, at the index of that quarter modulo 32. A linear program
- * chose each to leave the widest margin between its bfloat16 inputs' results and the ties on either side of them. */
+/* gelu(x) is x * gate(x), and this holds a cubic for the gate around each multiple of 1/4 from -4.5 to 3.25. That of
+ * n/4 is in column n modulo 32, with the highest power first. tests/kernels/fit_gelu.py generates the table. */
 static const float GELU_GATES[4][32] = {
     {-7.04e-02f, 3.46422e-02f, -3.1425306e-01f, 2.9997176e-01f, 2.1413334e-01f, -3.8084385e-01f, 5.9815384e-02f,
      2.8706277e-02f, 1.566523e-01f, -2.8702515e-01f, 4.5714286e-04f, -5.261709e+00f, 0.0e+00f, 0.0e+00f, 7.413483e-05f,
@@ -27,9 +29,11 @@ static const float GELU_GATES[4][32] = {
      2.2667466e-01f, 3.085157e-01f, 4.0130073e-01f},
 };
 
+/* Returns a float32 that rounds to the right bfloat16, if is_within_gates() holds. */
 INLINE vf32 bfloat16_gelu_of(vf32 x) {
-    const vf32 bounded = _mm512_min_ps(x, splat_float(3.25f)), counted = bounded + 0x1.8p21f;
-    const vf32 rest = _mm512_reduce_ps(bounded, 2 << 4);
+    const vf32 bounded = _mm512_min_ps(x, splat_float(3.25f));
+    const vf32 counted = bounded + 0x1.8p21f;            /* its last place is 1/4, so its low bits are n */
+    const vf32 rest = _mm512_reduce_ps(bounded, 2 << 4); /* bounded - n/4 */
     vf32 gate = {0};
     EACH(k) {
         const vf32 term = _mm512_permutex2var_ps(_mm512_loadu_ps(GELU_GATES[k]), (__m512i)counted,
@@ -39,7 +43,8 @@ INLINE vf32 bfloat16_gelu_of(vf32 x) {
     return x * gate;
 }
 
-/* `dropped` is the number of float32 bits that the format lacks. The formulas err by one in the last of them. */
+/* Says whether no x is a NaN, and no result is so near a tie of the 16-bit format that it might round the wrong way.
+ * `dropped` is the number of float32 bits that the format lacks. The formulas err by one in the last of them. */
 INLINE bool is_clear_of_ties(Floats x, Floats results, int dropped) {
     __mmask16 is_sure = 0xFFFF;
     EACH(k) {
@@ -49,6 +54,7 @@ INLINE bool is_clear_of_ties(Floats x, Floats results, int dropped) {
     return is_sure == 0xFFFF && !any_nan_in(x.v[0], x.v[1], x.v[2], x.v[3]);
 }
 
+/* Says whether GELU_GATES serves the whole step: no x is a NaN or below -4.5, and no result is subnormal. */
 INLINE bool is_within_gates(Floats x, Floats results) {
     enum { SUBNORMAL = 1 << 5 };
     __mmask16 is_out = 0;
@@ -58,16 +64,17 @@ INLINE bool is_within_gates(Floats x, Floats results) {
     return !is_out;
 }
 
-#define COMPUTED(name, format, function, order, is_sure)                                                      \
-    static void look_up_##name##_##format##_loop(const Run *run) {                                            \
-        const Run whole = *run;                                                                               \
-        size_t done = 0;                                                                                      \
-        for (; done + STEP <= whole.count; done += STEP) {                                                    \
-            const Floats x = load_##order(whole.in[0] + 2 * done), results = FLOATS(function(x.v[k]));        \
-            if (UNLIKELY(!is_sure)) look_up_elements(&whole, done, STEP);                                     \
-            else store_##order(whole.out + 2 * done, results);                                                \
-        }                                                                                                     \
-        look_up_elements(&whole, done, whole.count - done);                                                   \
+/* Defines look_up_name_format. `order` names the load and the store, and `is_sure` is a formula in x and results. */
+#define COMPUTED(name, format, function, order, is_sure)                                               \
+    static void look_up_##name##_##format##_loop(const Run *run) {                                     \
+        const Run whole = *run;                                                                        \
+        size_t done = 0;                                                                               \
+        for (; done + STEP <= whole.count; done += STEP) {                                             \
+            const Floats x = load_##order(whole.in[0] + 2 * done), results = FLOATS(function(x.v[k])); \
+            if (UNLIKELY(!is_sure)) look_up_elements(&whole, done, STEP);                              \
+            else store_##order(whole.out + 2 * done, results);                                         \
+        }                                                                                              \
+        look_up_elements(&whole, done, whole.count - done);                                            \
     }
 #else
 #define COMPUTED(name, format, function, order, is_sure) \

@@ -1,4 +1,4 @@
-# The C side, as _kernels/kernels.h declares and explains it.
+# The C kernels' interface, for Cython. kernels.h, formula.h and block_formats.h explain each name and each field.
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 
@@ -8,7 +8,7 @@ cdef extern from "kernels.h" nogil:
         MAX_INPUTS
         UNIFORM_COUNT
         MAX_SHUFFLE_VECTORS
-        MAX_PICKED_BYTES
+        MAX_GATHERED_BYTES
         KERNEL_COUNT
         KIND_ROWS
         MAX_DEPTH
@@ -186,7 +186,7 @@ cdef extern from "kernels.h" nogil:
         size_t last_group
         int group_shift
 
-    ctypedef struct Weighing:
+    ctypedef struct FilterPass:
         char* dst
         const char* src
         const int32_t* entries
@@ -201,7 +201,7 @@ cdef extern from "kernels.h" nogil:
 
     ctypedef void (*ChunkKernel)(const Chunk*) noexcept nogil
     ctypedef void (*Kernel)(const Run*) noexcept nogil
-    ctypedef void (*Mover)(const Tile*) noexcept nogil
+    ctypedef void (*CopyKernel)(const Tile*) noexcept nogil
 
     ctypedef struct KernelInfo:
         const char* name
@@ -215,11 +215,11 @@ cdef extern from "kernels.h" nogil:
         ChunkKernel* decoders
         void (*decode_codes)(const CodeRun*) noexcept nogil
         void (*run_formula)(const Formula*, const FormulaRun*) noexcept nogil
-        Mover move_elements
-        Mover pick_columns
-        Mover transpose
-        void (*weigh_lines)(const Weighing*) noexcept nogil
-        void (*blend_lines)(const Weighing*) noexcept nogil
+        CopyKernel copy_elements
+        CopyKernel gather_columns
+        CopyKernel transpose
+        void (*filter_lines)(const FilterPass*) noexcept nogil
+        void (*filter_lines_opencv)(const FilterPass*) noexcept nogil
         void (*multiply_block)(Product*) noexcept nogil
         void (*multiply_by_vectors)(Product*) noexcept nogil
         size_t thin_side

@@ -1,4 +1,4 @@
-/* Which instruction sets this CPU runs, and what is known of each kernel. */
+/* Lists the instruction sets that this CPU runs, and holds the names and item sizes of the kernels. */
 #include "kernels.h"
 #include "processor.h"
 
@@ -20,6 +20,7 @@ extern const InstructionSet interop_scalar, interop_avx2, interop_avx512, intero
 
 static bool always(void) { return true; }
 
+/* The instruction sets that are built for this architecture, each with its test of the CPU. */
 static const struct {
     const InstructionSet *set;
     bool (*runs_here)(void);
@@ -34,7 +35,10 @@ static const struct {
 };
 
 const InstructionSet *interop_instruction_set(size_t rank) {
-    for (size_t k = 0; k < sizeof BEST_FIRST / sizeof *BEST_FIRST; k++)
-        if (BEST_FIRST[k].runs_here() && rank-- == 0) return BEST_FIRST[k].set;
+    for (size_t k = 0; k < sizeof BEST_FIRST / sizeof *BEST_FIRST; k++) {
+        if (!BEST_FIRST[k].runs_here()) continue;
+        if (rank == 0) return BEST_FIRST[k].set;
+        rank--;
+    }
     return NULL;
 }

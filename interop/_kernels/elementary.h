@@ -7,7 +7,7 @@
 /* Adding this to a float of small magnitude rounds it to a whole number, and leaves that in the low bits. */
 #define ROUNDER 12582912.0f
 
-/* The highest power comes first. */
+/* Evaluates a polynomial by Horner's rule. The highest power comes first. */
 INLINE vf32 polynomial(vf32 x, const float *coefficients, int count) {
     vf32 sum = splat_float(coefficients[0]);
     UNROLLED for (int k = 1; k < count; k++) sum = fused(sum, x, splat_float(coefficients[k]));
@@ -16,7 +16,8 @@ INLINE vf32 polynomial(vf32 x, const float *coefficients, int count) {
 
 #define POLYNOMIAL(x, coefficients) polynomial(x, coefficients, sizeof coefficients / sizeof(float))
 
-/* x * 2^whole, rounded once, for |whole| <= 160. Unless `whole` is 0, x must be far from the ends of float32. */
+/* Returns x * 2^whole, rounded once, for |whole| <= 160. Unless `whole` is 0, x must be far from the ends of
+ * float32. */
 INLINE vf32 times_power_of_two(vf32 x, vf32 whole) {
 #if HAS_AVX512
     return _mm512_scalef_ps(x, whole);
@@ -27,7 +28,8 @@ INLINE vf32 times_power_of_two(vf32 x, vf32 whole) {
 #endif
 }
 
-/* exp(x) is 2^whole * (1 + the result), for |x| <= 110. ln(2) is subtracted in two parts; the first is exact. */
+/* Returns r, and sets `whole`, such that exp(x) is 2^whole * (1 + r), for |x| <= 110. ln(2) is subtracted in two parts;
+ * the first is exact. */
 INLINE vf32 reduced_expm1(vf32 x, vf32 *whole) {
     const float EXPM1_SERIES[] = {0.0013870727f, 0.008366277f, 0.041667435f, 0.16666546f, 0.49999997f};
     *whole = fused(x, splat_float(1.442695f), splat_float(ROUNDER)) - ROUNDER;
@@ -35,7 +37,7 @@ INLINE vf32 reduced_expm1(vf32 x, vf32 *whole) {
     return fused(rest * rest, POLYNOMIAL(rest, EXPM1_SERIES), rest);
 }
 
-/* For |x| <= 110, past which exp is 0 or infinite. */
+/* Returns exp(x) for |x| <= 110, past which it is 0 or infinite. */
 INLINE vf32 exp_of_bounded(vf32 x) {
     vf32 whole;
     const vf32 rest = reduced_expm1(x, &whole);
@@ -44,7 +46,7 @@ INLINE vf32 exp_of_bounded(vf32 x) {
 
 INLINE vf32 exp_of(vf32 x) { return exp_of_bounded(at_most(at_least(x, -110.0f), 110.0f)); }
 
-/* (exp(2x) - 1) / (exp(2x) + 1), with no cancellation near 0. */
+/* Returns tanh(x) as (exp(2x) - 1) / (exp(2x) + 1), with no cancellation near 0. */
 INLINE vf32 tanh_of(vf32 x) {
     vf32 whole;
     const vf32 rest = reduced_expm1(at_most(magnitude(x + x), 20.0f), &whole);
@@ -52,13 +54,14 @@ INLINE vf32 tanh_of(vf32 x) {
     return with_sign(growth / (growth + 2.0f), x);
 }
 
-/* Both signs use exp(-|x|), which cannot overflow. */
+/* Returns 1 / (1 + exp(-x)). Both signs use exp(-|x|), which cannot overflow. */
 INLINE vf32 sigmoid_of(vf32 x) {
     const vf32 decay = exp_of_bounded(at_least(-magnitude(x), -110.0f));
     return if_below(x, splat_float(0.0f), decay, splat_float(1.0f)) / (decay + 1.0f);
 }
 
-/* A negative x takes exp's power of two last, since the result is still normal where exp(x) is not. */
+/* Returns x * sigmoid(x). A negative x takes exp's power of two last, since the result is still normal where exp(x) is
+ * not. */
 INLINE vf32 silu_of(vf32 x) {
     vf32 whole;
     const vf32 zero = splat_float(0.0f), bounded = at_least(-magnitude(x), -110.0f);
@@ -67,7 +70,8 @@ INLINE vf32 silu_of(vf32 x) {
     return if_below(x, zero, times_power_of_two(quotient, whole), quotient);
 }
 
-/* x is 2^exponent * (1 + rest), with 1 + rest in [sqrt(1/2), sqrt(2)). */
+/* Returns the natural logarithm. It writes x as 2^exponent * (1 + rest), with 1 + rest in [sqrt(1/2), sqrt(2)). A
+ * subnormal x is first multiplied by 2^23. */
 INLINE vf32 log_of(vf32 x) {
     const float LOG_SERIES[] = {0.087374546f, -0.14308698f, 0.14917232f, -0.16570202f,
                                 0.1996214f,   -0.2500178f,  0.33333948f, -0.4999999f};
@@ -81,10 +85,12 @@ INLINE vf32 log_of(vf32 x) {
     const vf32 result = fused(exponent, splat_float(0.6931472f), log_of_fraction);
 
     const vf32 infinity = as_float(float_bits(zero) + 0x7F800000), nan = as_float(float_bits(zero) + 0x7FC00000);
-    return if_below(zero, x, if_below(x, infinity, result, x), if_below(x, zero, nan, x - infinity));
+    const vf32 of_positive = if_below(x, infinity, result, x);
+    const vf32 of_others = if_below(x, zero, nan, x - infinity); /* a zero gives -infinity, and a NaN stays one */
+    return if_below(zero, x, of_positive, of_others);
 }
 
-/* A series near 0, and 1 - erfc beyond. From 4 on, the result is 1. */
+/* Returns erf(x), from a series near 0, and as 1 - erfc beyond. From 4 on, the result is 1. */
 INLINE vf32 erf_of(vf32 x) {
     const float ERF_SERIES[] = {-0.00059455936f, 0.0049850987f, -0.02676185f, 0.112817146f, -0.3761249f, 0.12837915f};
     const float LOG_ERFC_SERIES[] = {0.00021291414f, -0.0032061792f, 0.022861993f,
@@ -95,7 +101,8 @@ INLINE vf32 erf_of(vf32 x) {
     return with_sign(if_below(size, splat_float(0.9375f), near_zero, beyond), x);
 }
 
-/* From the normal distribution's tail beyond |x|, which is 0 from 14.5 on. Far out, it keeps three digits. */
+/* Returns gelu(x), from the normal distribution's tail beyond |x|, which is 0 from 14.5 on. Far out, it keeps three
+ * digits. */
 INLINE vf32 gelu_of(vf32 x) {
     const float LOG_TAIL_SERIES[] = {-1.0952443e-11f, 8.404945e-10f, -2.7688811e-08f, 5.1120526e-07f, -5.766523e-06f,
                                      3.9889215e-05f, -0.00014496797f, -0.00010407402f, 0.004942348f, -0.036434323f,

@@ -1,7 +1,10 @@
-/* Reductions that compare: ranges, searches and surveys. */
+/* Reductions that compare: ranges, searches, and the statistics that `cast_report` gives. */
 
-/* A range is a (lowest, highest) pair of elements, both NaN if any was. It is found on integer keys, which put -0 below
- * +0 and the NaNs beyond the infinities. */
+/* Defines range_format and accumulate_range_format. `Int` is the signed integer of the format's size, `largest` is its
+ * greatest value, and the last two arguments are bit patterns.
+ *
+ * A range is a (lowest, highest) pair of elements, both NaN if any was. It is found on integer keys, which put -0 below
+ * +0 and the NaNs beyond the infinities. key_format() turns bits into a key, and back. */
 #define RANGE_KERNELS(format, Int, largest, infinity, quiet_nan)                                              \
     INLINE Int##_t key_##format(Int##_t bits) { return (Int##_t)(bits ^ (bits < 0 ? largest : 0)); }          \
     INLINE void widen_range_##format(any_##Int *range, Int##_t low, Int##_t high) {                           \
@@ -41,7 +44,8 @@ RANGE_KERNELS(bfloat16, int16, INT16_MAX, 0x7F80, 0x7FC0)
 RANGE_KERNELS(float32, int32, INT32_MAX, INFINITY_BITS, QUIET_NAN_BITS)
 RANGE_KERNELS(float64, int64, INT64_MAX, 0x7FF0000000000000, 0x7FF8000000000000)
 
-/* A search keeps the first index whose element has the target's bits, or is a NaN. */
+/* Defines find_format and accumulate_find_format. Each keeps the first position whose element has the target's bits, or
+ * is a NaN. A run is scanned in blocks, since a loop with an early exit does not vectorise. */
 #define SEARCH_KERNELS(format, Int, largest, infinity)                                                \
     INLINE Int##_t matches_##format(Int##_t x, Int##_t target) {                                      \
         return (Int##_t)((x == target) | ((Int##_t)(x & largest) > infinity));                        \
@@ -67,16 +71,18 @@ SEARCH_KERNELS(float16, int16, INT16_MAX, 0x7C00)
 SEARCH_KERNELS(bfloat16, int16, INT16_MAX, 0x7F80)
 SEARCH_KERNELS(float32, int32, INT32_MAX, INFINITY_BITS)
 
-/* Floats are compared as keys here too, since compilers do not vectorise a floating-point minimum. */
-#define SURVEY(type, Int, key, is_nan, is_finite, is_zero)                                                \
-    static void survey_##type##_loop(const Run *run) {                                                    \
+/* Defines the kernel that adds a run to a CastStatistics. `key` maps an element's bits to an integer that orders as it
+ * does, since compilers do not vectorise a floating-point minimum. The last three arguments are formulas in the bits x.
+ * The loop has masks in place of branches, so that it vectorises. */
+#define STATISTICS(type, Int, key, is_nan, is_finite, is_zero)                                            \
+    static void statistics_##type##_loop(const Run *run) {                                                \
         const any_##Int *in = (const any_##Int *)run->in[0];                                              \
         const any_##Int *within = (const any_##Int *)&run->params->within;                                \
         const any_##Int *vanishing = (const any_##Int *)&run->params->vanishing;                          \
         const Int##_t lowest = key(within[0]), highest = key(within[1]);                                  \
         const Int##_t zero_from = key(vanishing[0]), zero_to = key(vanishing[1]);                         \
-        Survey *survey = (Survey *)run->out;                                                              \
-        any_##Int *range = (any_##Int *)&survey->finite;                                                  \
+        CastStatistics *counts = (CastStatistics *)run->out;                                              \
+        any_##Int *range = (any_##Int *)&counts->finite;                                                  \
         const Int##_t known_low = key(range[0]), known_high = key(range[1]);                              \
         Int##_t low = known_low, high = known_high, nans = 0, finites = 0, overflows = 0, underflows = 0; \
         for (size_t i = 0; i < run->count; i++) {                                                         \
@@ -92,16 +98,18 @@ SEARCH_KERNELS(float32, int32, INT32_MAX, INFINITY_BITS)
         }                                                                                                 \
         range[0] = key(low);                                                                              \
         range[1] = key(high);                                                                             \
-        survey->nan += (int64_t)nans;                                                                     \
-        survey->inf += (int64_t)run->count - (int64_t)finites - (int64_t)nans;                            \
-        survey->overflow += (int64_t)overflows;                                                           \
-        survey->underflow += (int64_t)underflows;                                                         \
+        counts->nan += (int64_t)nans;                                                                     \
+        counts->inf += (int64_t)run->count - (int64_t)finites - (int64_t)nans;                            \
+        counts->overflow += (int64_t)overflows;                                                           \
+        counts->underflow += (int64_t)underflows;                                                         \
     }
 
-#define FLOAT_SURVEY(type, Int, largest, infinity) \
-    SURVEY(type, Int, key_##type, (x & largest) > infinity, (x & largest) < infinity, (x & largest) == 0)
+#define FLOAT_STATISTICS(type, Int, largest, infinity) \
+    STATISTICS(type, Int, key_##type, (x & largest) > infinity, (x & largest) < infinity, (x & largest) == 0)
 
-FLOAT_SURVEY(float32, int32, INT32_MAX, INFINITY_BITS)
-FLOAT_SURVEY(float64, int64, INT64_MAX, 0x7FF0000000000000)
-SURVEY(int64, int64, +, 0, 1, x == 0)
-SURVEY(uint64, uint64, +, 0, 1, x == 0)
+FLOAT_STATISTICS(float32, int32, INT32_MAX, INFINITY_BITS)
+FLOAT_STATISTICS(float64, int64, INT64_MAX, 0x7FF0000000000000)
+
+/* An integer is its own key, so a unary plus stands for that function. */
+STATISTICS(int64, int64, +, 0, 1, x == 0)
+STATISTICS(uint64, uint64, +, 0, 1, x == 0)

@@ -1,10 +1,13 @@
 /* Loads and stores between each narrow format and float32, one step at a time.
+ *
  * A load may leave any NaN. A float store needs canonical ones: see quiet_nans() and positive_nans(). */
 
+/* One step of elements, as float32. Some kernels keep 32-bit integers in it. */
 typedef struct {
     vf32 v[4];
 } Floats;
 
+/* Loops over the vectors of a Floats. */
 #define EACH(k) for (int k = 0; k < 4; k++)
 
 /* Builds a Floats from a formula in k, the number of the vector. */
@@ -17,32 +20,35 @@ typedef struct {
 
 enum { SIGN_BIT = INT32_MIN, MAGNITUDE_BITS = INT32_MAX, INFINITY_BITS = 0x7F800000, QUIET_NAN_BITS = 0x7FC00000 };
 
+/* Small operations on each lane. to_float() converts values, while as_float() and float_bits() only relabel bits. */
 INLINE vf32 to_float(vi32 x) { return __builtin_convertvector(x, vf32); }
 INLINE vf32 magnitude(vf32 x) { return (vf32)((vi32)x & MAGNITUDE_BITS); }
 INLINE vi32 sign_of(vf32 x) { return (vi32)x & SIGN_BIT; }
 INLINE vf32 with_sign(vf32 positive, vf32 like) { return (vf32)((vi32)positive | sign_of(like)); }
 INLINE vi32 is_nan(vf32 x) { return either_nan(x, x); }
-INLINE vf32 pick_float(vi32 mask, vf32 yes, vf32 no) { return (vf32)pick(mask, (vi32)yes, (vi32)no); }
+INLINE vf32 select_float(vi32 mask, vf32 yes, vf32 no) { return (vf32)select_int(mask, (vi32)yes, (vi32)no); }
 INLINE vf32 power_of_two(vi32 exponent) { return (vf32)((exponent + 127) << 23); }
 INLINE vf32 as_float(vu32 bits) { return (vf32)bits; }
 INLINE vu32 float_bits(vf32 x) { return (vu32)x; }
 
-/* a < b ? yes : no */
+/* Returns a < b ? yes : no in each lane. */
 INLINE vf32 if_below(vf32 a, vf32 b, vf32 yes, vf32 no) {
 #if HAS_AVX512
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), no, yes);
 #else
-    return pick_float(a < b, yes, no);
+    return select_float(a < b, yes, no);
 #endif
 }
 
-/* NaNs are rare, so one test of the whole step is cheaper than a blend of each vector. */
+/* Replaces each NaN by the plain quiet one, with those of its own bits that are in `kept_bits`. NaNs are rare, so one
+ * test of the whole step is cheaper than a blend of each vector. */
 INLINE Floats replace_nans(Floats x, int32_t kept_bits) {
     if (UNLIKELY(any_nan_in(x.v[0], x.v[1], x.v[2], x.v[3])))
-        return FLOATS(pick(is_nan(x.v[k]), ((vi32)x.v[k] & kept_bits) | QUIET_NAN_BITS, (vi32)x.v[k]));
+        return FLOATS(select_int(is_nan(x.v[k]), ((vi32)x.v[k] & kept_bits) | QUIET_NAN_BITS, (vi32)x.v[k]));
     return x;
 }
 
+/* Make every NaN the plain quiet one. The first keeps its sign, and the second clears it. */
 INLINE Floats quiet_nans(Floats x) { return replace_nans(x, SIGN_BIT); }
 INLINE Floats positive_nans(Floats x) { return replace_nans(x, 0); }
 
@@ -52,7 +58,7 @@ INLINE void store_float32(char *to, Floats x) {
     EACH(k) store(to + k * VECTOR_BYTES, (vu32)x.v[k]);
 }
 
-/* These two take integers in the lanes. */
+/* Store a step of integers as 8 or 16 bits each. The lanes must fit the unsigned type. */
 INLINE void store_bytes(char *to, Floats x) {
     store(to, pack_bytes((vi32)x.v[0], (vi32)x.v[1], (vi32)x.v[2], (vi32)x.v[3]));
 }
@@ -62,7 +68,7 @@ INLINE void store_halves(char *to, Floats x) {
     store(to + VECTOR_BYTES, pack_halves((vi32)x.v[2], (vi32)x.v[3]));
 }
 
-/* Takes the high half of each lane. */
+/* Stores the high 16 bits of each lane. */
 INLINE void store_high_halves(char *to, Floats x) {
 #if HAS_AVX512
     const __m512i odd_halves = (__m512i)(lane_numbers() * 0x40004 + 0x30001);
@@ -74,12 +80,17 @@ INLINE void store_high_halves(char *to, Floats x) {
 #endif
 }
 
-#define FLOAT16 ((FloatFormat){10, 15, SPECIALS_IEEE, 0x7BFF})
-#define E5M2 ((FloatFormat){2, 15, SPECIALS_IEEE, 0x7B})
-#define E4M3 ((FloatFormat){3, 7, SPECIALS_FN, 0x7E})
-#define E2M1 ((FloatFormat){1, 1, SPECIALS_NONE, 7})
+#define FLOAT16 ((FloatFormat){.mantissa_bits = 10, .bias = 15, .specials = SPECIALS_IEEE, .largest_code = 0x7BFF})
+#define E5M2 ((FloatFormat){.mantissa_bits = 2, .bias = 15, .specials = SPECIALS_IEEE, .largest_code = 0x7B})
+#define E4M3 ((FloatFormat){.mantissa_bits = 3, .bias = 7, .specials = SPECIALS_FN, .largest_code = 0x7E})
+#define E2M1 ((FloatFormat){.mantissa_bits = 1, .bias = 1, .specials = SPECIALS_NONE, .largest_code = 7})
 
-/* Any float format with a sign and a range inside float32's, `width` bits wide. */
+/* Decodes any float format, `width` bits wide, that has a sign and a range inside float32's. A normal code only needs
+ * its fields moved and its exponent rebiased. A special value that the format lacks gets the code -1, which no lane
+ * holds.
+ *
+ *   code      s     eeee mmm
+ *   float32   s EEEEEEEE mmm00000000000000000000     E = e + 127 - bias */
 INLINE vf32 decode_minifloat(vi32 code, FloatFormat format, int width) {
     const int32_t sign = 1 << (width - 1), largest = (int32_t)format.largest_code;
     const int32_t infinity = format.specials == SPECIALS_IEEE ? largest + 1 : -1;
@@ -88,16 +99,18 @@ INLINE vf32 decode_minifloat(vi32 code, FloatFormat format, int width) {
     const vi32 normal = (size << (23 - format.mantissa_bits)) + ((127 - format.bias) << 23);
     const vf32 subnormal = to_float(size) * power_of_two(splat(1 - format.bias - format.mantissa_bits));
     const vi32 signs = (vi32)((vu32)(code ^ size) << (32 - width));
-    const vi32 value = pick(splat(1 << format.mantissa_bits) > size, (vi32)subnormal, normal) | signs;
+    const vi32 value = select_int(splat(1 << format.mantissa_bits) > size, (vi32)subnormal, normal) | signs;
     const vi32 special = (size > largest) | (code == unsigned_nan);
     if (UNLIKELY(any(special))) {
-        const vi32 nan_or_infinity = pick(size == infinity, splat(INFINITY_BITS), splat(QUIET_NAN_BITS));
-        return (vf32)pick(special, nan_or_infinity | (signs & (code != unsigned_nan)), value);
+        const vi32 nan_or_infinity = select_int(size == infinity, splat(INFINITY_BITS), splat(QUIET_NAN_BITS));
+        return (vf32)select_int(special, nan_or_infinity | (signs & (code != unsigned_nan)), value);
     }
     return (vf32)value;
 }
 
-/* Adding `magic`, a power of two whose last float32 place is the format's last place at this exponent, makes the
+/* Returns the nearest code, ties to even, in such a format. An overflow gives the code after the largest.
+ *
+ * Adding `magic`, a power of two whose last float32 place is the format's last place at this exponent, makes the
  * processor do the rounding, subnormals included. The sum's low bits then count those places:
  *
  *   |x|            1.mmm|rrrr...
@@ -119,11 +132,13 @@ INLINE vi32 encode_minifloat(vf32 x, FloatFormat format, int width) {
     return code | (is_nan(x) & nan_bit) | signs;
 }
 
+/* Returns the float32 bits of a format's largest finite value. */
 INLINE int32_t largest_bits(FloatFormat format) {
     return ((int32_t)format.largest_code << (23 - format.mantissa_bits)) + ((127 - format.bias) << 23);
 }
 
-/* The same for a format that has -0, where whatever is too large, or a NaN, takes the largest code. */
+/* Encodes as encode_minifloat() does, but whatever is too large, or a NaN, takes the largest code. The format must have
+ * -0. */
 INLINE vi32 encode_saturating(vf32 x, FloatFormat format, int width) {
     const int shift = 23 - format.mantissa_bits;
     const int32_t smallest_normal = (128 - format.bias) << 23;
@@ -135,7 +150,7 @@ INLINE vi32 encode_saturating(vf32 x, FloatFormat format, int width) {
     return (code & (sign - 1)) | ((vi32)((vu32)x >> (32 - width)) & sign);
 }
 
-/* Returns the entries of a table of 16 floats. */
+/* Returns table[index] in each lane, from a table of 16 floats. */
 INLINE vf32 look_up_16(const float *table, vi32 index) {
 #if HAS_AVX512
     return _mm512_permutexvar_ps((__m512i)index, (vf32)load((const char *)table));
@@ -150,7 +165,7 @@ INLINE vf32 look_up_16(const float *table, vi32 index) {
 #endif
 }
 
-/* Of codes below 16. */
+/* Decodes float4_e2m1fn codes, which must be below 16. */
 INLINE vf32 decode_float4(vi32 code) {
 #if HAS_AVX512
     return _mm512_permutexvar_ps((__m512i)code,
@@ -161,11 +176,12 @@ INLINE vf32 decode_float4(vi32 code) {
     return (vf32)((vu32)_mm256_permutevar8x32_epi32((__m256i)sizes, (__m256i)code) ^ (vu32)code << 28);
 #else
     const vi32 size = code & 7, half = splat(0x3F000000);
-    return (vf32)(pick(size > 1, (size << 22) + half, half & (size > 0)) | (vi32)((vu32)(code ^ size) << 28));
+    return (vf32)(select_int(size > 1, (size << 22) + half, half & (size > 0)) | (vi32)((vu32)(code ^ size) << 28));
 #endif
 }
 
-/* Whether a code is above `largest`, or is the NaN in the place of -0. Each byte's sum carries into its top bit. */
+/* Says whether any byte of `codes` has a magnitude above `largest`, or is the NaN in the place of -0. Adding 0x7F -
+ * largest to a magnitude carries into the byte's top bit exactly if it is above. */
 INLINE bool any_special_float8(vu32 codes, FloatFormat format, uint32_t largest) {
     const uint32_t each_byte = 0x01010101;
     const vu32 sizes = codes & 0x7F * each_byte;
@@ -174,6 +190,7 @@ INLINE bool any_special_float8(vu32 codes, FloatFormat format, uint32_t largest)
     return any((vi32)((special & 0x80 * each_byte) != 0));
 }
 
+/* Loads a step of any fp8 format that has a sign. */
 INLINE Floats load_float8(const char *from, FloatFormat format) {
 #if HAS_FLOAT16
     /* Shifted into a float16, a finite code is its value times a power of two, subnormals included. */
@@ -205,22 +222,30 @@ INLINE void store_float16(char *to, Floats x) { store_halves(to, FLOATS(encode_m
 
 INLINE Floats load_float16(const char *from) { return FLOATS(widen_float16(from + 2 * k * LANES)); }
 
-/* Leaves the nearest bfloat16, ties to even, in the high half. */
+/* Leaves the nearest bfloat16, ties to even, in the high half. The addend carries into that half if the low one is
+ * above 0x8000, or is exactly that below an odd high half. */
 INLINE vu32 round_to_bfloat16(vf32 x) { return (vu32)x + 0x7FFF + ((vu32)x >> 16 & 1); }
 
 INLINE vf32 widen_bfloat16(const char *from) { return (vf32)((vu32)widen_uint16(from) << 16); }
 INLINE Floats load_bfloat16(const char *from) { return FLOATS(widen_bfloat16(from + 2 * k * LANES)); }
 INLINE void store_bfloat16(char *to, Floats x) { store_high_halves(to, FLOATS(round_to_bfloat16(x.v[k]))); }
 
-/* bfloat16 needs no shuffle where the order of the lanes does not matter: take the even elements, then the odd. */
+/* Widens the even or the odd elements of a vector of bfloat16, with one shift or mask and no shuffle:
+ *
+ *   a lane in memory   [ odd  | even ]
+ *   even               [ even | 0    ]
+ *   odd                [ odd  | 0    ] */
 INLINE vf32 bfloat16_of_parity(const char *from, int odd) {
     return (vf32)(odd ? load(from) & 0xFFFF0000 : load(from) << 16);
 }
 
+/* Loads a step in the "unordered" form, where each half of it has its even elements before its odd ones. That is
+ * quicker, and serves any kernel whose other operands are in the same order. */
 INLINE Floats load_unordered_bfloat16(const char *from) {
     return FLOATS(bfloat16_of_parity(from + k / 2 * VECTOR_BYTES, k % 2));
 }
 
+/* Stores the high 16 bits of each lane of an unordered step, in the elements' true order. */
 INLINE void store_unordered_high_halves(char *to, Floats x) {
     for (int k = 0; k < 2; k++) {
         const vu32 even = (vu32)x.v[2 * k] >> 16, odd = (vu32)x.v[2 * k + 1];
@@ -236,18 +261,20 @@ INLINE void store_unordered_bfloat16(char *to, Floats x) {
     store_unordered_high_halves(to, FLOATS(round_to_bfloat16(x.v[k])));
 }
 
+/* Stores an unordered step as float32, in the elements' true order. */
 INLINE void store_unordered_float32(float *to, Floats x) {
     float lanes[4][LANES];
     store_float32((char *)lanes, x);
     for (int k = 0; k < 4; k += 2)
-        _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++) to[k * LANES + 2 * i] = lanes[k][i],
-                                                                                   to[k * LANES + 2 * i + 1] =
-                                                                                       lanes[k + 1][i];
+        _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++) {
+            to[k * LANES + 2 * i] = lanes[k][i];
+            to[k * LANES + 2 * i + 1] = lanes[k + 1][i];
+        }
 }
 
 INLINE Floats load_uint8(const char *from) { return FLOATS(to_float(widen_uint8(from + k * LANES))); }
 
-/* The nearest integer in [low, high], and 0 for NaN. */
+/* Returns the nearest integer in [low, high], and 0 for NaN. */
 INLINE vi32 to_integer(vf32 x, float low, float high) {
     return nearest_int(clamp((vf32)((vi32)x & ~is_nan(x)), splat_float(low), splat_float(high)));
 }
@@ -270,6 +297,8 @@ INLINE double positive_nan(double x) { return x == x ? x : from_bits(0x7FF800000
  * subnormal still holds at bfloat16's smallest tie, so the step to float32 cannot disturb the result. */
 #define BELOW_16_BITS ((UINT64_C(1) << 37) - 1)
 
+/* Loads a step of float64 as floats that can be rounded again to a narrow format. To round to odd is to truncate, and
+ * then to set the last bit if anything was lost. */
 INLINE Floats load_float64_as_odd(const char *from) {
     return FLOATS(narrow_float64(from + 2 * k * VECTOR_BYTES, BELOW_16_BITS));
 }

@@ -8,6 +8,7 @@ enum {
     FORMULA_SLOT_BYTES = 1024, /* a slot holds one spilled value */
 };
 
+/* The interpreter's instructions: OPCODE_add_scalar and so on. */
 typedef enum {
 #define MOVE(name) OPCODE_##name,
 #define COMPUTE(name, reads, formula) OPCODE_##name,
@@ -17,30 +18,33 @@ typedef enum {
     OPCODE_COUNT
 } Opcode;
 
-/* Its element i is at arrays[array] + offset + i * itemsize. */
+/* An instruction's operand in memory. Its element i is at arrays[array] + offset + i * itemsize. */
 typedef struct {
-    uint32_t offset;
-    uint8_t array;
+    uint32_t offset;  /* in bytes */
+    uint8_t array;    /* an index into FormulaRun.arrays */
     uint8_t itemsize; /* 0 for a slot or a scalar, whose place is the same for every group of elements */
-    bool is_scalar;
+    bool is_scalar;   /* it is one vector, which serves every element */
 } FormulaOperand;
 
+/* One instruction. Its first operand and its result are the running value, x. */
 typedef struct {
     int opcode;
-    FormulaOperand y, z;
+    FormulaOperand y, z; /* the second and third operands, where the opcode has them */
 } Instruction;
 
+/* A whole formula. Each list of instructions ends with OPCODE_end. */
 typedef struct {
-    const Instruction *once;     /* these make the scalars that do not change along a run */
-    const Instruction *for_each; /* and these make the results */
-    int number_count;
-    int result_count, array_count;         /* the results are the first arrays */
+    const Instruction *once;               /* these make the scalars that do not change along a run */
+    const Instruction *for_each;           /* and these make the results */
+    int number_count;                      /* how many run-time numbers it reads */
+    int result_count;                      /* the results are the first arrays */
+    int array_count;                       /* of results and inputs together */
     uint8_t itemsizes[MAX_FORMULA_ARRAYS]; /* 0 for a uniform input, which only `once` reads */
 } Formula;
 
-/* `count` dense elements of each array, at any alignment. A result may be exactly an input of the same item size. */
+/* The memory for one call of a Formula. A result may be exactly an input of the same item size. */
 typedef struct {
-    size_t count;
-    char *arrays[MAX_FORMULA_ARRAYS + 1];
-    const float *numbers;
+    size_t count;                         /* of elements in each array */
+    char *arrays[MAX_FORMULA_ARRAYS + 1]; /* dense, at any alignment; the last is FORMULA_MEMORY */
+    const float *numbers;                 /* the run-time numbers */
 } FormulaRun;

@@ -1,7 +1,8 @@
 /* float16 and bfloat16 arithmetic in float32. With 24 bits against at most 11, rounding a float32 sum, difference,
  * product, quotient or square root a second time gives the correctly rounded result. */
 
-/* Hands the lanes that a vector formula does not cover to libm, which would treat a signalling NaN differently. */
+/* Replaces the lanes in the mask `lanes` by libm's `exact(x, y)`. NaNs are made quiet first, since libm would treat a
+ * signalling one differently. */
 static __attribute__((noinline)) vf32 patch_lanes(vf32 result, vi32 lanes, float (*exact)(float, float), vf32 x,
                                                   vf32 y) {
     for (int lane = 0; lane < LANES; lane++)
@@ -9,6 +10,7 @@ static __attribute__((noinline)) vf32 patch_lanes(vf32 result, vi32 lanes, float
     return result;
 }
 
+/* Returns a vector formula's `result` in the lanes that it has `covered`, and libm's in the rare others. */
 INLINE vf32 patched(vf32 result, vi32 covered, float (*exact)(float, float), vf32 x, vf32 y) {
     return UNLIKELY(any(~covered)) ? patch_lanes(result, ~covered, exact, x, y) : result;
 }
@@ -16,43 +18,49 @@ INLINE vf32 patched(vf32 result, vi32 covered, float (*exact)(float, float), vf3
 INLINE vi32 is_finite(vf32 x) { return magnitude(x) < INFINITY; }
 INLINE vi32 is_normal(vf32 x) { return is_finite(x) & (magnitude(x) >= 0x1p-126f); }
 
+/* Rounds to the nearest whole number, ties away from zero. The addend is the float just below 1/2. */
 INLINE vf32 round_away(vf32 x) { return round_to_zero(x + with_sign(splat_float(0x1.fffffep-2f), x)); }
+
+/* Returns C's fdim: x - y, or 0 where x <= y. */
 INLINE vf32 positive_difference(vf32 x, vf32 y) { return (vf32)((vi32)(x - y) & ~(x <= y)); }
 
 /* Below this quotient, the division cannot round across a whole or half number, and quotient * y is exact. */
 #define SMALL_QUOTIENT 0x1p11f
 
-INLINE vf32 left_over(vf32 x, vf32 y, vf32 quotient, float (*exact)(float, float)) {
+/* Returns x - quotient * y, for fmod and remainder. A zero takes the sign of x. */
+INLINE vf32 remainder_for(vf32 x, vf32 y, vf32 quotient, float (*exact)(float, float)) {
     const vf32 rest = x - quotient * y;
     const vi32 covered = (magnitude(quotient) < SMALL_QUOTIENT) & is_finite(rest);
-    return patched(pick_float(rest == 0, (vf32)sign_of(x), rest), covered, exact, x, y);
+    return patched(select_float(rest == 0, (vf32)sign_of(x), rest), covered, exact, x, y);
 }
 
+/* Returns what quotient_bits() does, for one lane and through libm. */
 static float exact_quotient(float x, float y) {
     int quotient = 0;
     return isnan(remquof(x, y, &quotient)) ? 0.0f : (float)(quotient % 8);
 }
 
-/* remquo's second result: the sign and the three low bits of the rounded quotient. */
+/* Returns remquo's second result: the sign and the three low bits of the rounded quotient. */
 INLINE vi32 quotient_bits(vf32 x, vf32 y) {
     const vf32 quotient = round_even(x / y), low_bits = quotient - 8 * round_to_zero(quotient / 8);
     return nearest_int(patched(low_bits, magnitude(quotient) < SMALL_QUOTIENT, exact_quotient, x, y));
 }
 
-/* For normal x > 0: the atanh series, on the fraction in [sqrt(1/2), sqrt(2)). */
+/* Returns log2(x) for a normal x > 0, by the atanh series on the fraction in [sqrt(1/2), sqrt(2)). */
 INLINE vf32 binary_logarithm(vf32 x) {
-    const vi32 exponent = ((vi32)x - 0x3F3504F3) >> 23;
+    const vi32 exponent = ((vi32)x - 0x3F3504F3) >> 23; /* the bits of sqrt(1/2) */
     const vf32 fraction = (vf32)((vu32)x - ((vu32)exponent << 23));
     const vf32 s = (fraction - 1) / (fraction + 1), square = s * s;
     const vf32 series = s * (1 + square * (1.0f / 3 + square * (1.0f / 5 + square * (1.0f / 7))));
     return to_float(exponent) + series * (float)(2 / M_LN2);
 }
 
-/* x * 2^exponent, for |exponent| <= 252. */
+/* Returns x * 2^exponent, for |exponent| <= 252. */
 INLINE vf32 scale_by(vf32 x, vi32 exponent) {
     return x * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
 }
 
+/* Returns 2^x, by Taylor's series on the distance from the nearest whole number. */
 INLINE vf32 binary_exponential(vf32 x) {
     x = clamp(x, splat_float(-200), splat_float(200));
     const vi32 whole = to_integer(x, -200, 200);
@@ -60,6 +68,7 @@ INLINE vf32 binary_exponential(vf32 x) {
     return scale_by(1 + t * (1 + t * (0.5f + t * (1.0f / 6 + t * (1.0f / 24 + t * (1.0f / 120))))), whole);
 }
 
+/* Returns pow(x, y) as 2^(y * log2|x|). A negative x gives its sign for an odd y, and NaN for a fractional one. */
 INLINE vf32 any_power(vf32 x, vf32 y) {
     const vi32 whole = round_to_zero(y) == y, odd = whole & (round_to_zero(y / 2) != y / 2);
     const vi32 size = (vi32)binary_exponential(y * binary_logarithm(magnitude(x)));
@@ -67,42 +76,45 @@ INLINE vf32 any_power(vf32 x, vf32 y) {
     return patched((vf32)result, is_normal(x) & is_finite(y), powf, x, y);
 }
 
-/* Squares, cubes and fourth powers are products in every lane, so no result depends on its neighbours. */
+/* Returns pow(x, y). Squares, cubes and fourth powers are products in every lane, so no result depends on its
+ * neighbours. */
 INLINE vf32 power(vf32 x, vf32 y) {
     const vf32 square = x * x;
     const vi32 is_small = (y == 2) | (y == 3) | (y == 4);
-    const vf32 product = pick_float(y == 2, square, square * pick_float(y == 3, x, square));
-    return any(~is_small) ? pick_float(is_small, product, any_power(x, y)) : product;
+    const vf32 product = select_float(y == 2, square, square * select_float(y == 3, x, square));
+    return any(~is_small) ? select_float(is_small, product, any_power(x, y)) : product;
 }
 
-/* The smaller magnitude over the larger, which neither overflows nor underflows harmfully. */
+/* Returns the smaller magnitude over the larger, which neither overflows nor underflows harmfully. Sets `larger`. */
 INLINE vf32 slope_of(vf32 x, vf32 y, vf32 *larger) {
     *larger = (vf32)max_int((vi32)magnitude(x), (vi32)magnitude(y));
     const vf32 smaller = (vf32)min_int((vi32)magnitude(x), (vi32)magnitude(y));
     return (vf32)((vi32)(smaller / *larger) & (*larger != 0));
 }
 
+/* Returns hypot(x, y). */
 INLINE vf32 hypotenuse(vf32 x, vf32 y) {
     vf32 larger;
     const vf32 slope = slope_of(x, y, &larger);
     return patched(larger * square_root(1 + slope * slope), is_finite(larger), hypotf, x, y);
 }
 
+/* Returns atan2(y, x), by Taylor's series on an angle of at most pi/8, which is then moved to its octant. */
 INLINE vf32 arctangent(vf32 y, vf32 x) {
     vf32 larger;
     const vf32 slope = slope_of(x, y, &larger);
     const vi32 past_eighth = slope > (float)(M_SQRT2 - 1);
-    const vf32 t = pick_float(past_eighth, (slope - 1) / (slope + 1), slope), square = t * t;
+    const vf32 t = select_float(past_eighth, (slope - 1) / (slope + 1), slope), square = t * t;
     vf32 angle =
         t * (1 - square * (1.0f / 3 - square * (1.0f / 5 - square * (1.0f / 7 - square * (1.0f / 9 - square / 11)))));
-    angle = pick_float(past_eighth, angle + (float)M_PI_4, angle);
-    angle = pick_float(magnitude(y) > magnitude(x), (float)M_PI_2 - angle, angle);
-    angle = pick_float((vi32)x < 0, (float)M_PI - angle, angle);
+    angle = select_float(past_eighth, angle + (float)M_PI_4, angle);
+    angle = select_float(magnitude(y) > magnitude(x), (float)M_PI_2 - angle, angle);
+    angle = select_float((vi32)x < 0, (float)M_PI - angle, angle);
     return patched(with_sign(angle, y), is_finite(larger), atan2f, y, x);
 }
 
-/* Exact wherever the result does not vanish in 16 bits. */
-INLINE vf32 load_exponent(vf32 x, vi32 exponent) {
+/* Returns ldexp(x, exponent). Exact wherever the result does not vanish in 16 bits. */
+INLINE vf32 ldexp_of(vf32 x, vi32 exponent) {
     exponent = min_int(max_int(exponent, splat(-400)), splat(400));
     return scale_by(scale_by(x, exponent / 2), exponent - exponent / 2);
 }
@@ -114,15 +126,17 @@ INLINE vf32 to_odd(vf32 nearest, vf32 error) {
     return (vf32)(((vi32)nearest - (inexact & overshot)) | inexact);
 }
 
-/* What rounding x + y loses, exactly. */
+/* Returns what rounding x + y loses, exactly. */
 INLINE vf32 error_of_sum(vf32 x, vf32 y) {
     const vf32 sum = x + y, addend = sum - x;
     return (x - (sum - addend)) + (y - addend);
 }
 
+/* Returns x + y, rounded to odd. */
 INLINE vf32 add_to_odd(vf32 x, vf32 y) { return to_odd(x + y, error_of_sum(x, y)); }
 
-/* exp(x) * scale for x <= 0, to 1e-5. Adding 1.5 * 2^23 rounds, and leaves the whole number in the low bits. */
+/* Returns exp(x) * scale for x <= 0, to 1e-5. Adding 1.5 * 2^23 rounds, and leaves the whole number in the low bits.
+ * The quartic stands for 2^t on [-1/2, 1/2], with a relative error of at most 5.1e-6. */
 INLINE vf32 scaled_exponential(vf32 x, vf32 scale) {
     const vf32 power = clamp(x * (float)M_LOG2E, splat_float(-180), splat_float(0)), rounded = power + 0x1.8p23f;
     const vf32 t = power - (rounded - 0x1.8p23f);
@@ -131,8 +145,8 @@ INLINE vf32 scaled_exponential(vf32 x, vf32 scale) {
     return series * scale * raised * 0x1p-64f;
 }
 
-/* The product is exact in float64. The sum is rounded to odd, using its exact error, so that it is rounded only once.
- */
+/* Returns x * y + z for any operands, ready to be rounded to 16 bits. The product is exact in float64. The sum is
+ * rounded to odd, using its exact error, so that it is rounded only once.  */
 static __attribute__((noinline)) Floats multiply_add_in_float64(Floats x, Floats y, Floats z) {
     float xs[STEP], ys[STEP], zs[STEP];
     uint64_t sums[STEP];
@@ -148,7 +162,8 @@ static __attribute__((noinline)) Floats multiply_add_in_float64(Floats x, Floats
     return load_float64_as_odd((const char *)sums);
 }
 
-/* The product is exact in float32 too, unless it is of two bfloat16 values and near the ends of the range. */
+/* Returns x * y + z for 16-bit operands, rounded to odd. The product is exact in float32, unless it is of two bfloat16
+ * values and near the ends of the range. */
 INLINE Floats multiply_add(Floats x, Floats y, Floats z, bool is_bfloat16) {
     const Floats products = FLOATS(x.v[k] * y.v[k]);
     vi32 is_exact = splat(-1);
@@ -160,6 +175,7 @@ INLINE Floats multiply_add(Floats x, Floats y, Floats z, bool is_bfloat16) {
     return FLOATS(add_to_odd(products.v[k], z.v[k]));
 }
 
+/* Defines the fused multiply-add of one format. */
 #define FMA(name, format, is_bfloat16)                                                                            \
     STEP_KERNEL(name) {                                                                                           \
         store_##format(                                                                                           \
@@ -168,6 +184,7 @@ INLINE Floats multiply_add(Floats x, Floats y, Floats z, bool is_bfloat16) {
 FMA(fma_float16, float16, false)
 FMA(fma_bfloat16, unordered_bfloat16, true)
 
+/* Defines a kernel that widens its operands, applies `formula` to each vector, and narrows the results. */
 #define HALF_FUNCTION_IN(name, format, second, formula)                 \
     STEP_KERNEL(name) {                                                 \
         const Floats xs = load_##format(a), ys = load_##format(second); \
@@ -179,7 +196,7 @@ FMA(fma_bfloat16, unordered_bfloat16, true)
         store_##format(out, positive_nans(results));                    \
     }
 
-/* The formula reads x, and y if `second` is b. */
+/* Defines name_float16 and name_bfloat16. The formula reads x, and y if `second` is b. */
 #define HALF_FUNCTION(name, second, formula)                   \
     HALF_FUNCTION_IN(name##_float16, float16, second, formula) \
     HALF_FUNCTION_IN(name##_bfloat16, unordered_bfloat16, second, formula)
@@ -192,16 +209,16 @@ HALF_FUNCTION(round, a, round_away(x))
 HALF_FUNCTION(rint, a, round_even(x))
 HALF_FUNCTION(add, b, x + y)
 HALF_FUNCTION(subtract, b, x - y)
-HALF_FUNCTION(multiply, b, x *y)
+HALF_FUNCTION(multiply, b, x * y)
 HALF_FUNCTION(divide, b, x / y)
 HALF_FUNCTION(fdim, b, positive_difference(x, y))
-HALF_FUNCTION(fmod, b, left_over(x, y, round_to_zero(x / y), fmodf))
-HALF_FUNCTION(remainder, b, left_over(x, y, round_even(x / y), remainderf))
+HALF_FUNCTION(fmod, b, remainder_for(x, y, round_to_zero(x / y), fmodf))
+HALF_FUNCTION(remainder, b, remainder_for(x, y, round_even(x / y), remainderf))
 HALF_FUNCTION(general_pow, b, power(x, y))
 HALF_FUNCTION(hypot, b, hypotenuse(x, y))
 HALF_FUNCTION(atan2, b, arctangent(x, y))
 
-/* Both formats write 2 as 0x4000. */
+/* Defines pow, with a short cut for a step whose exponents are all 2. Both formats write that as 0x4000. */
 #define POW(format)                                                                                             \
     STEP_KERNEL(pow_##format) {                                                                                 \
         const vu32 twos = (vu32)splat(0x40004000), others = (load(b) ^ twos) | (load(b + VECTOR_BYTES) ^ twos); \
@@ -211,18 +228,19 @@ HALF_FUNCTION(atan2, b, arctangent(x, y))
 POW(float16)
 POW(bfloat16)
 
-#define MIXED_FUNCTIONS(format)                                                                              \
-    STEP_KERNEL(quotient_bits_##format) {                                                                    \
-        const Floats x = load_##format(a), y = load_##format(b);                                             \
-        store_float32(out, FLOATS(quotient_bits(x.v[k], y.v[k])));                                           \
-    }                                                                                                        \
-    STEP_KERNEL(ldexp_##format) {                                                                            \
-        const Floats x = load_##format(a);                                                                   \
-        store_##format(out, positive_nans(FLOATS(load_exponent(x.v[k], (vi32)load(b + k * VECTOR_BYTES))))); \
-    }                                                                                                        \
-    STEP_KERNEL(scaled_exp_##format) {                                                                       \
-        const Floats x = load_##format(a), peak = load_float32(b), scale = load_float32(c);                  \
-        store_float32(out, positive_nans(FLOATS(scaled_exponential(x.v[k] - peak.v[k], scale.v[k]))));       \
+/* Defines the kernels that have an int32 or a float32 among their operands or as their result. */
+#define MIXED_FUNCTIONS(format)                                                                         \
+    STEP_KERNEL(quotient_bits_##format) {                                                               \
+        const Floats x = load_##format(a), y = load_##format(b);                                        \
+        store_float32(out, FLOATS(quotient_bits(x.v[k], y.v[k])));                                      \
+    }                                                                                                   \
+    STEP_KERNEL(ldexp_##format) {                                                                       \
+        const Floats x = load_##format(a);                                                              \
+        store_##format(out, positive_nans(FLOATS(ldexp_of(x.v[k], (vi32)load(b + k * VECTOR_BYTES))))); \
+    }                                                                                                   \
+    STEP_KERNEL(scaled_exp_##format) {                                                                  \
+        const Floats x = load_##format(a), peak = load_float32(b), scale = load_float32(c);             \
+        store_float32(out, positive_nans(FLOATS(scaled_exponential(x.v[k] - peak.v[k], scale.v[k]))));  \
     }
 MIXED_FUNCTIONS(float16)
 MIXED_FUNCTIONS(bfloat16)

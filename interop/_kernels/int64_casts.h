@@ -4,6 +4,7 @@
 INLINE double from_int64(int64_t x) { return (double)x; }
 INLINE double from_uint64(uint64_t x) { return (double)x; }
 
+/* Defines a function that rounds to the nearest whole number in [low, high], and gives 0 for NaN. */
 #define NEAREST_WITHIN(name, Float, round)              \
     INLINE Float name(Float x, Float low, Float high) { \
         x = x == x ? x : 0;                             \
@@ -18,7 +19,11 @@ UNARY_LOOP(float64_to_uint64, uint64, float64, x >= 0x1p64 ? UINT64_MAX : (uint6
 UNARY_LOOP(float32_to_int64, int64, float32,
            (int64_t)nearest_float_within(x, -0x1p63f, 0x1.fffffep62f) | (x >= 0x1p63f ? INT64_MAX : 0))
 #else
-/* The last places of 2^84 and 2^52 are 2^32 and 1, so each holds one half of an integer in its low bits. */
+/* Returns the double nearest to x - bias. The last places of 2^84 and 2^52 are 2^32 and 1, so each holds one half of x
+ * in its low bits:
+ *
+ *   high   [ exponent of 2^84 | 0...0 | x >> 32        ]
+ *   low    [ exponent of 2^52 | 0...0 | x & UINT32_MAX ] */
 INLINE double join_halves(uint64_t x, double bias) {
     const double high = from_bits(x >> 32 | bits_of(0x1p84)), low = from_bits((x & UINT32_MAX) | bits_of(0x1p52));
     return high - (0x1p84 + 0x1p52 + bias) + low;
@@ -27,16 +32,17 @@ INLINE double join_halves(uint64_t x, double bias) {
 INLINE double from_int64(int64_t x) { return join_halves((uint64_t)(x ^ INT64_MIN), 0x1p63); }
 INLINE double from_uint64(uint64_t x) { return join_halves(x, 0); }
 
-/* Modulo 2^64. */
+/* Returns the integer nearest to x, modulo 2^64, by the reverse of join_halves(). */
 INLINE uint64_t nearest_by_halves(double x) {
     const double high = x + 0x1.8p84, low = x - (high - 0x1.8p84) + 0x1.8p52;
     return (bits_of(high) << 32) + bits_of(low) - bits_of(0x1.8p52);
 }
 
-/* In masks, because compilers make three times as much of a chain of conditions. */
+/* Returns the nearest int64, and 0 for NaN. It uses masks, since compilers make three times as much code of a chain of
+ * conditions. */
 INLINE int64_t nearest_int64(double x) {
     const int64_t size = (int64_t)bits_of(x) & INT64_MAX, is_nan = -(int64_t)(size > (int64_t)bits_of(INFINITY));
-    const uint64_t end = (bits_of(x) >> 63) + INT64_MAX;
+    const uint64_t end = (bits_of(x) >> 63) + INT64_MAX; /* INT64_MAX, or for a negative x INT64_MIN */
     return (int64_t)(size < (int64_t)bits_of(0x1p63) ? nearest_by_halves(x) : end) & ~is_nan;
 }
 
@@ -58,7 +64,8 @@ STEP_KERNEL(int64_to_float32) {
         for (int i = 0; i < STEP; i++) ((any_float32 *)out)[i] = (float)((const any_int64 *)a)[i];
 }
 
-/* Exact below 2^53. Above, the low bits fold into one sticky bit, so that a later rounding is the only one. */
+/* Returns an integer that float64 holds, and that can be rounded again. It is x below 2^53. Above, the low 11 bits fold
+ * into one sticky bit, so that the later rounding is the only one. */
 INLINE uint64_t fold_low_bits(uint64_t x, bool is_signed) {
     const bool is_large = is_signed ? (x + (UINT64_C(1) << 53)) >> 54 : x >> 53;
     return is_large ? (x | ((x & 0x7FF) + 0x7FF)) & ~UINT64_C(0x7FF) : x;

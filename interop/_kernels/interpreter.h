@@ -4,12 +4,14 @@
 enum {
     /* The running value takes half of the registers. */
     STEPS_IN_REGISTERS = HAS_AVX512 || LANES == 4 ? 4 : 2,
-    PREFETCH_BYTES = 2048,
+    PREFETCH_BYTES = 2048, /* how far ahead each array is prefetched */
 };
 _Static_assert(STEPS_IN_REGISTERS * STEP * sizeof(float) <= FORMULA_SLOT_BYTES, "a slot holds the running value");
 
+/* Returns 1.0 where the mask is set, and 0.0 elsewhere. */
 INLINE vf32 as_bool(vi32 mask) { return (vf32)(mask & (vi32)splat_float(1)); }
 
+/* Limits x to the range from `low` to `high`. A NaN in any of the three gives a NaN. */
 INLINE vf32 clipped(vf32 x, vf32 low, vf32 high) {
     const vf32 raised = if_below(x, low, low, x);
     return (vf32)((vi32)if_below(high, raised, high, raised) | either_nan(low, high));
@@ -21,10 +23,13 @@ typedef struct {
     size_t pitch;
 } Source;
 
-/* Each reader gives vector number `k` of y. ARRAY_BYTES is the size of an element of the array that it may read. */
-#define READER(name, array_bytes, formula)    \
+/* Defines read_name(), which returns vector number `k` of the operand y, and ARRAY_BYTES_name, the item size of the
+ * array that it may read. */
+#define READER(name, array_bytes, formula)     \
     enum { ARRAY_BYTES_##name = array_bytes }; \
     INLINE vf32 read_##name(Source y UNUSED, Source z UNUSED, int k UNUSED) { return formula; }
+
+/* Defines a format's plain reader, and the one that also multiplies by the scalar z. */
 #define ARRAY_READERS(format, array_bytes, formula) \
     READER(format, array_bytes, formula)            \
     READER(scaled_##format, array_bytes, (formula) * (vf32)load(z.start))
@@ -37,6 +42,7 @@ ARRAY_READERS(float16, 2, widen_float16(y.start + 2 * k * LANES))
 ARRAY_READERS(bfloat16, 2, widen_bfloat16(y.start + 2 * k * LANES))
 ARRAY_READERS(unordered_bfloat16, 2, bfloat16_of_parity(y.start + k / 2 * VECTOR_BYTES, k % 2))
 
+/* Returns the address of one of an operand's elements. */
 INLINE char *address_of(const FormulaOperand *operand, char *const *arrays, size_t element) {
     return arrays[operand->array] + operand->offset + element * operand->itemsize;
 }
@@ -45,13 +51,15 @@ INLINE Source source_of(const FormulaOperand *operand, char *const *arrays, size
     return (Source){address_of(operand, arrays, element), operand->is_scalar ? 0 : VECTOR_BYTES};
 }
 
-/* The processor's own prefetching falls behind when one loop takes turns with several arrays. */
+/* Prefetches `bytes` of an array, PREFETCH_BYTES beyond `from`. The processor's own prefetching falls behind when one
+ * loop alternates between several arrays. */
 INLINE void prefetch_ahead(const FormulaOperand *operand, const char *from, size_t bytes) {
     if (bytes && operand->itemsize)
         UNROLLED for (size_t line = 0; line < bytes; line += 64)
             __builtin_prefetch((const void *)((uintptr_t)from + PREFETCH_BYTES + line));
 }
 
+/* Loops over the steps of the running value. */
 #define EACH_STEP(s) UNROLLED for (int s = 0; s < steps; s++)
 
 /* Runs the instructions on `steps` steps at a time, from element `first` up to `end`, which lies beyond it. */
@@ -108,11 +116,13 @@ INLINE void interpret(const Instruction *instructions, char *const *arrays, size
     }
 }
 
+/* Runs the instructions on whole groups of STEPS_IN_REGISTERS steps, from element 0 up to `end`. */
 static __attribute__((noinline)) void interpret_groups(const Instruction *instructions, char *const *arrays,
                                                        size_t end) {
     interpret(instructions, arrays, 0, end, STEPS_IN_REGISTERS);
 }
 
+/* Runs the instructions one step at a time, from element `first` up to `end`. */
 static __attribute__((noinline)) void interpret_steps(const Instruction *instructions, char *const *arrays,
                                                       size_t first, size_t end) {
     interpret(instructions, arrays, first, end, 1);
@@ -135,6 +145,7 @@ static __attribute__((noinline)) void interpret_tail(const Formula *formula, con
         memcpy(run->arrays[k] + done * formula->itemsizes[k], padded[k], rest * formula->itemsizes[k]);
 }
 
+/* Runs a formula: first its scalars, then whole groups, then whole steps, and then the tail. */
 static void run_formula(const Formula *formula, const FormulaRun *run) {
     const size_t in_groups = run->count - run->count % (STEPS_IN_REGISTERS * STEP);
     const size_t in_steps = run->count - run->count % STEP;

@@ -1,4 +1,7 @@
-/* What the engine knows of the kernels: their two signatures and the table that holds them. */
+/* The interface of the C kernels: the arguments of each kind of kernel, and the table that holds them.
+ *
+ * Most kernels take a Run, which is a dense stretch of elements. Copy kernels take a Tile, and bring strided memory
+ * into that form. Strides, pitches and steps are all in bytes. */
 #ifndef INTEROP_KERNELS_H
 #define INTEROP_KERNELS_H
 
@@ -10,11 +13,11 @@
 #include "formula.h"
 
 enum {
-    MAX_INPUTS = 3,
+    MAX_INPUTS = 3, /* of a kernel */
     UNIFORM_COUNT = 64, /* copies of its value that a uniform input holds: one step of the widest instruction set */
-    SHUFFLE_BYTES = 16,
-    MAX_SHUFFLE_VECTORS = 4,
-    MAX_PICKED_BYTES = 2048, /* of a row that `pick_columns` writes */
+    SHUFFLE_BYTES = 16, /* that one byte shuffle chooses among */
+    MAX_SHUFFLE_VECTORS = 4, /* the most loads of that size that are shuffled into one result */
+    MAX_GATHERED_BYTES = 2048, /* of a row that `gather_columns` writes */
 };
 
 /* How a float format spells its special values, named by the suffixes of ml_dtypes. */
@@ -26,11 +29,12 @@ typedef enum {
     SPECIALS_NONE, /* every code is a number */
 } Specials;
 
+/* A binary floating-point format. */
 typedef struct {
-    int mantissa_bits;
-    int bias;
-    Specials specials;
-    uint64_t largest_code;
+    int mantissa_bits;     /* without the implicit one */
+    int bias;              /* of the exponent */
+    Specials specials;     /* which codes are infinities and NaNs */
+    uint64_t largest_code; /* that of the largest finite value */
 } FloatFormat;
 
 /* Inclusive bounds, in the type that the kernel reads. */
@@ -41,80 +45,91 @@ typedef union {
     uint64_t uint64[2];
 } Interval;
 
+/* The constants of one kernel in a Program. */
 typedef struct {
-    FloatFormat format;
+    FloatFormat format; /* for a kernel that serves several formats */
     Interval within;    /* the range to clamp to, test for, or count as fitting */
     Interval vanishing; /* the values that a cast turns into zero */
 } Params;
 
-/* The accumulator of the survey kernels. */
+/* The accumulator of the statistics kernels, which say what a cast would do to an array. */
 typedef struct {
-    Interval finite;
-    int64_t nan, inf, overflow, underflow;
-} Survey;
+    Interval finite;   /* the lowest and the highest finite element */
+    int64_t nan, inf;  /* the counts of NaNs and of infinities */
+    int64_t overflow;  /* of finite elements outside `Params.within` */
+    int64_t underflow; /* of elements in `Params.vanishing`, other than zeros */
+} CastStatistics;
 
-/* `count` dense elements at any alignment. `out` may be exactly an input of the same item size. */
+/* The arguments of a Kernel: a run of dense elements, at any alignment.
+ *
+ * An input is "uniform" if it has one value for the whole run. It then holds only UNIFORM_COUNT copies of that. */
 typedef struct {
-    size_t count;
-    char *out;
-    const char *in[MAX_INPUTS];
-    size_t in_mask[MAX_INPUTS]; /* ANDed with byte offsets: all ones, or 0 for a uniform input */
-    const Params *params;
+    size_t count;                    /* of elements */
+    char *out;                       /* may be exactly an input of the same item size */
+    const char *in[MAX_INPUTS];      /* those that the kernel does not read may be anywhere */
+    size_t in_mask[MAX_INPUTS];      /* ANDed with byte offsets: all ones, or 0 for a uniform input */
+    const Params *params;            /* the kernel's constants */
     const uint16_t *table;           /* 65,536 entries, for look_up */
     int64_t position, position_step; /* the index of element i is position + i * position_step */
     uint64_t seed;                   /* for draw_random_bits */
-    size_t rows;                     /* a ROWS kernel adds this many runs of input 0, */
-    ptrdiff_t row_pitch;             /* this many bytes apart */
+    size_t rows;                     /* how many runs of input 0 a ROWS kernel adds */
+    ptrdiff_t row_pitch;             /* the distance between those runs */
     bool stream;                     /* `out` is too large to be worth caching */
 } Run;
 
-/* Byte shuffles that turn `vectors` loads into `pixels` dense pixels, or as many items of each plane. See shuffle.c. */
+/* The byte shuffles that turn a few loads into dense pixels, or into items of each plane. shuffle.c fills it. */
 typedef struct {
-    size_t vectors, pixels;
+    size_t vectors;   /* how many loads of SHUFFLE_BYTES it takes */
+    size_t pixels;    /* how many pixels those hold */
     size_t reach;     /* pixels that must remain for the loads and the store to stay inside the tile */
     ptrdiff_t window; /* where the loads start, from the first pixel's address */
-    uint8_t masks[MAX_SHUFFLE_VECTORS * MAX_SHUFFLE_VECTORS][SHUFFLE_BYTES];
+    uint8_t masks[MAX_SHUFFLE_VECTORS * MAX_SHUFFLE_VECTORS][SHUFFLE_BYTES]; /* one for each result and load */
 } Shuffle;
 
-/* A rows x cols copy. Strides are in bytes; a table of source offsets, where given, replaces that stride. */
+/* The arguments of a CopyKernel: a strided rectangle of items to copy. */
 typedef struct {
-    char *dst;
-    const char *src;
-    size_t rows, cols, itemsize;
-    ptrdiff_t dst_row, dst_col, src_row, src_col;
-    const int64_t *row_offsets, *col_offsets;
-    const Shuffle *shuffle;
+    char *dst;                                /* the first item's destination */
+    const char *src;                          /* and its source, before any table of offsets */
+    size_t rows, cols, itemsize;              /* an item has 1, 2, 4, 8 or 16 bytes */
+    ptrdiff_t dst_row, dst_col;               /* the destination's strides */
+    ptrdiff_t src_row, src_col;               /* the source's strides */
+    const int64_t *row_offsets, *col_offsets; /* NULL, or a table of source offsets that replaces that stride */
+    const Shuffle *shuffle;                   /* as interop_choose_copy_kernel() filled it */
 } Tile;
 
 enum {
-    MAX_DEPTH = 1024,
-    MAX_VECTORS = 4,
-    PRODUCT_LINE_BYTES = 4 * MAX_DEPTH + 64, /* a cache line more, so that lines fall in different cache sets */
-    PRODUCT_TILE_BYTES = 12 * PRODUCT_LINE_BYTES,
+    MAX_DEPTH = 1024,                             /* of a Product for `multiply_block` */
+    MAX_VECTORS = 4,                              /* the most columns for `multiply_by_vectors` */
+    PRODUCT_LINE_BYTES = 4 * MAX_DEPTH + 64,      /* a widened row of a; the 64 puts rows in different cache sets */
+    PRODUCT_TILE_BYTES = 12 * PRODUCT_LINE_BYTES, /* as many such rows as any instruction set takes at once */
 };
 
-/* Adds a block of a matrix product to float32 `totals`, which have room for an even number of rows and whole panels.
- * Rows are dense, and pitches are in bytes. For `multiply_by_vectors`, each row of `b` is one of the `cols` vectors. */
+/* One block of a matrix product of 16-bit floats: totals += a @ b. All rows are dense. */
 typedef struct {
-    const char *a, *b;
-    ptrdiff_t a_pitch, b_pitch;
-    char *totals, *scratch; /* PRODUCT_TILE_BYTES of scratch, and then room for `b` in float32 */
-    size_t totals_pitch, rows, cols, depth;
-    bool is_bfloat16;
-    bool needs_widening; /* stays set for later blocks of the same totals, which may be subnormal by then */
+    const char *a;              /* rows x depth */
+    const char *b;              /* depth x cols; for `multiply_by_vectors`, cols x depth */
+    ptrdiff_t a_pitch, b_pitch; /* the distances between their rows */
+    char *totals;               /* float32, with room for an even number of rows, and for whole panels of columns */
+    char *scratch;              /* PRODUCT_TILE_BYTES, and then room for `b` in float32 */
+    size_t totals_pitch;        /* the distance between the rows of `totals` */
+    size_t rows, cols, depth;   /* the block's extents */
+    bool is_bfloat16;           /* or else float16 */
+    bool needs_widening;        /* stays set for later blocks of the same totals, which may be subnormal by then */
 } Product;
 
 enum { CHUNK = 512 };
 
-/* CHUNK elements of a block format, as dense arrays. The values are float32, unless the format is UNSCALED. */
+/* The arguments of a ChunkKernel: CHUNK elements of a block format, as dense arrays. */
 typedef struct {
-    char *values, *data, *scales;
-    uintptr_t ahead; /* where a later chunk's elements may be, to prefetch */
-    float global_scale;
-    bool rounds_up; /* an MX scale, so that nothing is clipped */
+    char *values;       /* float32, or one code to a byte if the format is UNSCALED */
+    char *data;         /* the blocks */
+    char *scales;       /* a byte for each block, if the format keeps its scales in an array of their own */
+    uintptr_t ahead;    /* where a later chunk's elements may be, to prefetch */
+    float global_scale; /* NVFP4's scale for the whole tensor */
+    bool rounds_up;     /* an MX scale is rounded up, so that nothing is clipped */
 } Chunk;
 
-enum { MAX_CODE_RUN = 2048 };
+enum { MAX_CODE_RUN = 2048 }; /* the most codes in a CodeRun */
 
 /* How codes lie in their bytes. */
 typedef enum {
@@ -122,7 +137,7 @@ typedef enum {
     HIGH_NIBBLE_FIRST, /* two 4-bit codes to a byte */
     EVEN_CODES_FIRST,  /* the nibbles of a 32-bit word are the codes 0, 2, 4, 6, 1, 3, 5 and 7 */
     LOW_NIBBLES,       /* one to a byte; the other nibbles belong to another row */
-    HIGH_NIBBLES,
+    HIGH_NIBBLES,      /* that other row */
 } CodeOrder;
 
 /* What number a code stands for. */
@@ -136,44 +151,57 @@ typedef struct {
 
 /* Part of a row of a quantised weight. Each value is ((number - zero) * scale + offset) * factor, in float32. */
 typedef struct {
-    float *values; /* with room for MAX_CODE_RUN */
-    const char *codes;
-    size_t count;
-    int bits; /* of a code: 2, 3, 4, 5, 6 or 8 */
-    CodeOrder order;
-    CodeMeaning meaning;
-    const float *table;
-    ByGroup zero, scale, offset;
-    float factor;
-    const int32_t *groups;    /* each column's. If NULL, that of column i is (first + i) >> group_shift, */
-    size_t first, last_group; /* where `first` and a group's size are multiples of 16 */
-    int group_shift;
+    float *values;               /* the results, with room for MAX_CODE_RUN */
+    const char *codes;           /* the packed codes */
+    size_t count;                /* of codes */
+    int bits;                    /* of a code: 2, 3, 4, 5, 6 or 8 */
+    CodeOrder order;             /* how the codes are packed */
+    CodeMeaning meaning;         /* how a code gives its `number` */
+    const float *table;          /* for the meanings that have one */
+    ByGroup zero, scale, offset; /* the coefficients of this row */
+    float factor;                /* one more, for the whole weight */
+    const int32_t *groups;       /* each column's group. If NULL, that of column i is (first + i) >> group_shift. */
+    size_t first;                /* the run's first column, a multiple of 16 */
+    size_t last_group;           /* the index of the row's last group */
+    int group_shift;             /* log2 of a group's size, which is a multiple of 16 */
 } CodeRun;
 
-#define BLOCK_FORMAT_ROW(name, ...) {#name, __VA_ARGS__},
+/* Every block format, by its index. */
+#define BLOCK_FORMAT_ROW(id, ...) {.name = #id, __VA_ARGS__},
 static const BlockFormat block_formats[] __attribute__((unused)) = {BLOCK_FORMATS(BLOCK_FORMAT_ROW)};
 
-/* A table of weights has an entry of int32 for each output: its first source line, how many it reads, and then `taps`
- * weights, an even number. Pillow's, of WEIGHT_BITS, go two by two: their high halves, and then their low halves, as
- * int16. OpenCV's two, of LOW_WEIGHT_BITS, share one int32. */
+/* A resizing filter's table of weights has an entry of int32 for each output:
+ *
+ *   ENTRY_FIRST     the first source line that it reads
+ *   ENTRY_COUNT     how many lines it reads
+ *   ENTRY_WEIGHTS   the start of `taps` weights, an even number
+ *
+ * Pillow's weights have WEIGHT_BITS, and go two by two: the high halves of both, and then their low halves, as int16.
+ * OpenCV's two have LOW_WEIGHT_BITS, and share one int32. */
 enum { ENTRY_FIRST, ENTRY_COUNT, ENTRY_WEIGHTS };
-enum { WEIGHT_BITS = 22, LOW_WEIGHT_BITS = 11, LINE_ROWS = 64 };
+enum { WEIGHT_BITS = 22, LOW_WEIGHT_BITS = 11 };
+enum { LINE_ROWS = 64 }; /* the rows of an image that are transposed together, for the horizontal pass */
 
-/* Makes `lines` lines of `bytes`, a multiple of LINE_ROWS. All `taps` of each are read. Steps are in bytes. */
+/* One pass of a resizing filter, which makes each output line a weighted sum of source lines. */
 typedef struct {
-    char *dst;
-    const char *src; /* source line number `origin` */
-    const int32_t *entries;
-    size_t lines, bytes, taps, dst_step;
-    ptrdiff_t src_step, origin;
-    ptrdiff_t below;             /* for blend_lines, */
-    const uint16_t *row_weights; /* with LINE_ROWS upper weights and then as many lower ones */
-} Weighing;
+    char *dst;                   /* the first output line */
+    const char *src;             /* source line number `origin` */
+    const int32_t *entries;      /* the first output line's entry in the table of weights */
+    size_t lines;                /* how many to make */
+    size_t bytes;                /* in a line: a multiple of LINE_ROWS */
+    size_t taps;                 /* source lines for each output. All are read, even those of weight 0. */
+    size_t dst_step;             /* the distance between output lines */
+    ptrdiff_t src_step;          /* and between source lines */
+    ptrdiff_t origin;            /* the number of the line at `src` */
+    ptrdiff_t below;             /* for OpenCV: the distance from a byte of the upper source row to that of the lower */
+    const uint16_t *row_weights; /* for OpenCV: LINE_ROWS weights of the upper rows, and then those of the lower */
+} FilterPass;
 
 typedef void (*ChunkKernel)(const Chunk *);
 typedef void (*Kernel)(const Run *);
-typedef void (*Mover)(const Tile *);
+typedef void (*CopyKernel)(const Tile *);
 
+/* Each kernel's index: KERNEL_copy1 and so on. */
 typedef enum {
 #define KERNEL(kind, name, out, a, b, c) KERNEL_##name,
 #include "list.h"
@@ -183,24 +211,33 @@ typedef enum {
 
 typedef enum { KIND_STEP, KIND_STREAM, KIND_LOOP, KIND_FOLD, KIND_ROWS } KernelKind; /* see list.h */
 
+/* What list.h says of one kernel. */
 typedef struct {
     const char *name;
     KernelKind kind;
-    size_t out_size, in_size[MAX_INPUTS];
+    size_t out_size, in_size[MAX_INPUTS]; /* item sizes; 0 for an input that it does not read */
 } KernelInfo;
 
+/* Every kernel, as built for one instruction set. */
 typedef struct {
     const char *name;
-    Kernel kernels[KERNEL_COUNT];
-    ChunkKernel encoders[BLOCK_FORMAT_COUNT], decoders[BLOCK_FORMAT_COUNT];
-    void (*decode_codes)(const CodeRun *);
-    void (*run_formula)(const Formula *, const FormulaRun *);
-    Mover move_elements, pick_columns;
-    Mover transpose, shuffle_runs, shuffle_pixels, mirror_pixels, deinterleave, interleave; /* NULL without shuffles */
-    void (*weigh_lines)(const Weighing *), (*blend_lines)(const Weighing *);
-    void (*multiply_block)(Product *), (*multiply_by_vectors)(Product *);
-    size_t thin_side; /* a product with a side no longer than this is quicker on those two than through BLAS */
-    void (*finish_streaming)(void);
+    Kernel kernels[KERNEL_COUNT];                             /* by KernelId */
+    ChunkKernel encoders[BLOCK_FORMAT_COUNT];                 /* block_encoders.h, by the format's index */
+    ChunkKernel decoders[BLOCK_FORMAT_COUNT];                 /* block_decoders.h */
+    void (*decode_codes)(const CodeRun *);                    /* code_decoder.h */
+    void (*run_formula)(const Formula *, const FormulaRun *); /* interpreter.h */
+    CopyKernel copy_elements;                                 /* tile_copies.h: copies any tile */
+    CopyKernel gather_columns;                                /* resizing_nearest.h */
+
+    /* tile_copies.h: faster copies of particular tiles. They are NULL without HAS_SHUFFLES. */
+    CopyKernel transpose, shuffle_runs, shuffle_pixels, mirror_pixels, deinterleave, interleave;
+
+    void (*filter_lines)(const FilterPass *);        /* resizing.h: one pass, with Pillow's arithmetic */
+    void (*filter_lines_opencv)(const FilterPass *); /* both passes, with OpenCV's */
+    void (*multiply_block)(Product *);               /* products.h */
+    void (*multiply_by_vectors)(Product *);          /* the same for up to MAX_VECTORS columns */
+    size_t thin_side;                                /* up to this shorter side of a product, those two beat BLAS */
+    void (*finish_streaming)(void);                  /* to call after a Run with `stream`; NULL if there is no need */
 } InstructionSet;
 
 /* The tests link their C checks with the built module. */
@@ -208,11 +245,12 @@ typedef struct {
 extern const KernelInfo interop_kernel_info[KERNEL_COUNT];
 extern const char *const interop_opcode_names[OPCODE_COUNT];
 
-/* The instruction sets that this CPU runs, best first; NULL past the last. */
+/* Returns one of the instruction sets that this CPU runs. Rank 0 is the best, and past the last it returns NULL. */
 const InstructionSet *interop_instruction_set(size_t rank);
 
-/* The fastest mover for tiles with these strides and at most these extents. It may fill `shuffle` for its own use. */
-Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle);
+/* Returns the fastest copy kernel for tiles with these strides and at most these extents. It may fill `shuffle`, to
+ * which those tiles must then point. */
+CopyKernel interop_choose_copy_kernel(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle);
 #pragma GCC visibility pop
 
 #endif

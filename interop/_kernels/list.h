@@ -1,5 +1,7 @@
-/* Every kernel, once: KERNEL(kind, name, bytes per output, bytes per input...). This list makes the ids, each
- * instruction set's table, and the cross-architecture test.
+/* Every kernel, once. This list makes the ids, each instruction set's table, and the cross-architecture test.
+ *
+ * The columns are KERNEL(kind, name, out, a, b, c). The last four are the item sizes in bytes of the output and of the
+ * three inputs, with 0 for an input that is not read. The kinds are:
  *
  * STEP    name_step() handles STEP elements; the loop and the tail are supplied
  * STREAM  the same, with a second loop whose stores bypass the cache
@@ -8,19 +10,30 @@
  * ROWS    name_loop() adds several runs to the same run of accumulators
  */
 
+/* name_float16 and name_bfloat16. */
 #define FOR_HALVES(kind, name, out, a, b, c) \
     KERNEL(kind, name##_float16, out, a, b, c) KERNEL(kind, name##_bfloat16, out, a, b, c)
-#define RANGE_OF_FLOATS(kind, name) \
+
+/* A kernel for each of the four main float types, whose output is a pair of its elements. */
+#define RANGE_OF_FLOATS(kind, name)                                             \
     FOR_HALVES(kind, name, 4, 2, 0, 0) KERNEL(kind, name##_float32, 8, 4, 0, 0) \
     KERNEL(kind, name##_float64, 16, 8, 0, 0)
+
+/* The casts between a type of `size` bytes and float32, both ways. */
 #define THROUGH_FLOAT32(kind, type, size) \
     KERNEL(kind, type##_to_float32, 4, size, 0, 0) KERNEL(kind, float32_to_##type, size, 4, 0, 0)
-#define CLAMPS_OF(narrowing, type, size)                                                                 \
+
+/* The casts from an integer to each size. `narrowing` is the kind of those to 1 and 2 bytes. */
+#define CLAMPS_OF(narrowing, type, size)                                                              \
     KERNEL(narrowing, type##_within1, 1, size, 0, 0) KERNEL(narrowing, type##_within2, 2, size, 0, 0) \
     KERNEL(LOOP, type##_within4, 4, size, 0, 0) KERNEL(LOOP, type##_within8, 8, size, 0, 0)
+
+/* The casts between a type and a 64-bit one, `wide`, both ways. `kind` is that of the cast from `wide`. */
 #define THROUGH(kind, wide, type, size) \
     KERNEL(LOOP, type##_to_##wide, 8, size, 0, 0) KERNEL(kind, wide##_to_##type, size, 8, 0, 0)
-#define TO_SMALL_INTEGERS(wide) \
+
+/* The casts from a 64-bit type to the integers of 8 and 16 bits. */
+#define TO_SMALL_INTEGERS(wide)                                                        \
     KERNEL(STEP, wide##_to_int8, 1, 8, 0, 0) KERNEL(STEP, wide##_to_uint8, 1, 8, 0, 0) \
     KERNEL(STEP, wide##_to_int16, 2, 8, 0, 0) KERNEL(STEP, wide##_to_uint16, 2, 8, 0, 0)
 
@@ -111,7 +124,7 @@ KERNEL(LOOP, draw_random_bits, 2, 0, 0, 0)
 KERNEL(STEP, round_stochastically, 4, 4, 2, 0)
 FOR_HALVES(STREAM, round_stochastically_to, 2, 4, 2, 0)
 
-/* half_bits.h: these serve both 16-bit formats */
+/* half_bits.h, whose kernels serve both 16-bit formats, and computed.h */
 KERNEL(LOOP, look_up, 2, 2, 0, 0)
 KERNEL(LOOP, look_up_exp_float16, 2, 2, 0, 0)
 KERNEL(LOOP, look_up_exp_bfloat16, 2, 2, 0, 0)
@@ -189,10 +202,10 @@ FOR_HALVES(FOLD, find, 8, 2, 2, 0)
 FOR_HALVES(LOOP, accumulate_find, 8, 2, 2, 0)
 KERNEL(FOLD, find_float32, 8, 4, 4, 0)
 KERNEL(LOOP, accumulate_find_float32, 8, 4, 4, 0)
-KERNEL(FOLD, survey_float32, sizeof(Survey), 4, 0, 0)
-KERNEL(FOLD, survey_float64, sizeof(Survey), 8, 0, 0)
-KERNEL(FOLD, survey_int64, sizeof(Survey), 8, 0, 0)
-KERNEL(FOLD, survey_uint64, sizeof(Survey), 8, 0, 0)
+KERNEL(FOLD, statistics_float32, sizeof(CastStatistics), 4, 0, 0)
+KERNEL(FOLD, statistics_float64, sizeof(CastStatistics), 8, 0, 0)
+KERNEL(FOLD, statistics_int64, sizeof(CastStatistics), 8, 0, 0)
+KERNEL(FOLD, statistics_uint64, sizeof(CastStatistics), 8, 0, 0)
 
 #undef FOR_HALVES
 #undef RANGE_OF_FLOATS

@@ -1,5 +1,6 @@
 /* The loops that turn a formula into a kernel. */
 
+/* The element types through which plain C kernels reach their arrays. */
 ANY_ALIGNMENT(uint8_t, any_bool);
 ANY_ALIGNMENT(int8_t, any_int8);
 ANY_ALIGNMENT(uint8_t, any_uint8);
@@ -17,11 +18,14 @@ ANY_ALIGNMENT(double, any_float64);
 
 /* Element i of the output depends on element i of the inputs alone, so working in place is no obstacle. */
 #if defined(__clang__)
+/* Tells the compiler that it may vectorise the next loop. Element i of the output depends on element i of the inputs
+ * alone, so working in place is no obstacle. */
 #define INDEPENDENT
 #else
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+/* Unrolls the next loop. UNROLLED_IF_WIDE leaves it rolled where narrow vectors would make it very long. */
 #define UNROLLED _Pragma("GCC unroll 16")
 #if LANES >= 8
 #define UNROLLED_IF_WIDE UNROLLED
@@ -29,7 +33,7 @@ ANY_ALIGNMENT(double, any_float64);
 #define UNROLLED_IF_WIDE
 #endif
 
-/* Kernels in plain C, for the compiler to vectorise: the formula reads x, and y and z where it has them. */
+/* Defines a kernel of one input in plain C, for the compiler to vectorise. The formula reads x and `params`. */
 #define UNARY_LOOP(name, Out, In, formula)                 \
     static void name##_loop(const Run *run) {              \
         any_##Out *out = (any_##Out *)run->out;            \
@@ -43,8 +47,11 @@ ANY_ALIGNMENT(double, any_float64);
         }                                                  \
     }
 
+/* The address of element `start` of input k, or that of the copies of a uniform input. */
 #define INPUT_AT(type, k, start) (const any_##type *)(local.in[k] + (start * sizeof(any_##type) & local.in_mask[k]))
 
+/* Defines a kernel of several inputs in plain C. The formula reads x[i], y[i] and z[i], of the types X, Y and Z; an
+ * input that it ignores is given as uint8. It goes UNIFORM_COUNT elements at a time, as a uniform input has no more. */
 #define MULTI_LOOP(name, Out, X, Y, Z, formula)                                   \
     static void name##_loop(const Run *run) {                                     \
         const Run local = *run;                                                   \
@@ -59,7 +66,8 @@ ANY_ALIGNMENT(double, any_float64);
         }                                                                         \
     }
 
-/* For ROWS kernels in plain C. A constant count lets a block's accumulators stay in registers across the rows. */
+/* The body of a ROWS kernel in plain C, which calls add_block(run, start, count) for each block of columns. A constant
+ * count lets a block's accumulators stay in registers across the rows. */
 enum { BLOCK_COLUMNS = 64 };
 #define FOR_BLOCKS_OF_COLUMNS(run, add_block)                                                                     \
     const Run local = *run;                                                                                       \
@@ -67,8 +75,9 @@ enum { BLOCK_COLUMNS = 64 };
     for (; start + BLOCK_COLUMNS <= local.count; start += BLOCK_COLUMNS) add_block(&local, start, BLOCK_COLUMNS); \
     add_block(&local, start, local.count % BLOCK_COLUMNS);
 
-/* Kernels in vector code: the body handles STEP elements. */
 #define UNUSED __attribute__((unused))
+
+/* Starts the definition of a kernel in vector code. Its body makes STEP elements of `out` from those of a, b and c. */
 #define STEP_KERNEL(name)                                                                         \
     INLINE void name##_step(char *out, const char *a, const char *b UNUSED, const char *c UNUSED, \
                             const Params *params UNUSED)
@@ -99,11 +108,13 @@ static __attribute__((noinline)) void finish_tail(const Run *run, Kernel kernel,
     if (!overlapping) memcpy(run->out + done * info->out_size, out, rest * info->out_size);
 }
 
+/* Calls `step` on each whole step of a run. a, b and c are the inputs' item sizes, as in list.h. With `streaming`, each
+ * step goes to a buffer, and from there past the cache. */
 INLINE void run_steps(const Run *run, Step step, bool streaming, size_t out_size, size_t a, size_t b, size_t c) {
     /* Local copies, since a store through `out` might otherwise have changed them. */
     const Run local = *run;
     const Params params = *run->params;
-    const size_t first_mask = b || c ? local.in_mask[0] : SIZE_MAX;
+    const size_t first_mask = b || c ? local.in_mask[0] : SIZE_MAX; /* a kernel's only input is never uniform */
     for (size_t i = 0; i + STEP <= local.count; i += STEP) {
         vu32 staged[MAX_ITEMSIZE];
         char *out = local.out + i * out_size;
@@ -118,6 +129,7 @@ INLINE void run_steps(const Run *run, Step step, bool streaming, size_t out_size
     }
 }
 
+/* Defines name_loop(), the Kernel, around name_step(). */
 #define DEFINE_STEPS(name, can_stream, ...)                                           \
     static void name##_loop(const Run *run) {                                         \
         if (can_stream && run->stream && (uintptr_t)run->out % STREAM_ALIGNMENT == 0) \

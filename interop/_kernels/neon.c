@@ -1,4 +1,5 @@
-/* AArch64, where NEON and the float16 conversions are always present. */
+/* The instruction set for AArch64, where NEON and the float16 conversions are always present. scalar.c and vectors.h
+ * say what each operation does. */
 #if defined(__aarch64__)
 #include <arm_neon.h>
 
@@ -66,7 +67,7 @@ INLINE void widen_to_float64(char *to, vf32 x) {
 
 INLINE bool any(vi32 mask) { return vmaxvq_u32((uint32x4_t)mask); }
 INLINE vi32 either_nan(vf32 a, vf32 b) { return ~((a == a) & (b == b)); }
-INLINE vi32 pick(vi32 mask, vi32 yes, vi32 no) { return vbslq_s32((uint32x4_t)mask, yes, no); }
+INLINE vi32 select_int(vi32 mask, vi32 yes, vi32 no) { return vbslq_s32((uint32x4_t)mask, yes, no); }
 INLINE vi32 min_int(vi32 a, vi32 b) { return vminq_s32(a, b); }
 INLINE vi32 max_int(vi32 a, vi32 b) { return vmaxq_s32(a, b); }
 INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return vminq_f32(high, vmaxq_f32(low, x)); }
@@ -85,6 +86,7 @@ INLINE vbytes16 shuffle_bytes(vbytes16 bytes, vbytes16 mask) { return vqtbl1q_u8
 
 INLINE vu32 shuffle_segments(vu32 bytes, vu32 mask) { return (vu32)shuffle_bytes((vbytes16)bytes, (vbytes16)mask); }
 
+/* A vector is one segment here, so there is no second one to load and nothing to reverse. */
 INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
     (void)distance;
     return load(from);

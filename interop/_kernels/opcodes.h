@@ -7,7 +7,7 @@
  * COMPUTE(name, reads, formula)   replaces x with the formula. `reads` names y's reader in interpreter.h.
  */
 
-MOVE(end)
+MOVE(end) /* the last instruction of a list */
 MOVE(spill)       /* y = x, for a later instruction */
 MOVE(keep_scalar) /* the same, for an x that is the same for every element */
 MOVE(store_float32)
@@ -17,7 +17,7 @@ MOVE(store_unordered_bfloat16) /* see formats.h. It is for formulas whose arrays
 
 /* The commonest instructions have a variant for each way to get y, since one instruction less saves more time than its
  * arithmetic takes. A "scaled" y is an array's element times the scalar z. */
-#define FROM_ARRAY(name, format, formula)    \
+#define FROM_ARRAY(name, format, formula)     \
     COMPUTE(name##_##format, format, formula) \
     COMPUTE(name##_scaled_##format, scaled_##format, formula)
 #define FROM_ANY_FLOAT(name, formula)       \
@@ -30,14 +30,14 @@ FROM_ANY_FLOAT(load, y)
 FROM_ANY_FLOAT(add, x + y)
 FROM_ANY_FLOAT(subtract, x - y)
 FROM_ANY_FLOAT(subtract_from, y - x)
-FROM_ANY_FLOAT(multiply, x *y)
+FROM_ANY_FLOAT(multiply, x * y)
 FROM_ANY_FLOAT(divide, x / y)
 FROM_ANY_FLOAT(divide_into, y / x)
 #undef FROM_ANY_FLOAT
 #undef FROM_ARRAY
 
-COMPUTE(fmin, float32_or_scalar, pick_float((y < x) | is_nan(x), y, x))
-COMPUTE(fmax, float32_or_scalar, pick_float((y > x) | is_nan(x), y, x))
+COMPUTE(fmin, float32_or_scalar, select_float((y < x) | is_nan(x), y, x))
+COMPUTE(fmax, float32_or_scalar, select_float((y > x) | is_nan(x), y, x))
 COMPUTE(equal, float32_or_scalar, as_bool(x == y))
 COMPUTE(not_equal, float32_or_scalar, as_bool(x != y))
 COMPUTE(less, float32_or_scalar, as_bool(x < y))
@@ -52,7 +52,7 @@ COMPUTE(add_product, float32_or_scalar, fused(y, z, x))
 COMPUTE(where, float32_or_scalar, if_below(splat_float(0), x, y, z))
 COMPUTE(clip, float32_or_scalar, clipped(x, y, z))
 
-COMPUTE(square, nothing, x *x)
+COMPUTE(square, nothing, x * x)
 COMPUTE(invert, nothing, 1 - x)
 COMPUTE(abs, nothing, magnitude(x))
 COMPUTE(negative, nothing, -x)

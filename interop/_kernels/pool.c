@@ -1,3 +1,7 @@
+/* The thread pool of pool.h.
+ *
+ * The caller of a job gives each thread an equal range of its tasks, invites the workers, and starts on its own range.
+ * A thread that runs out of tasks steals from the others. Between jobs a worker spins briefly, and then sleeps. */
 #define _GNU_SOURCE
 #include "pool.h"
 
@@ -16,130 +20,146 @@ enum {
     SPINS_BETWEEN_YIELDS = 64,
 };
 
-/* The caller moves a seat to INVITED, and back to IDLE if its worker has not come by the end of the job. The worker
- * reads the job only while it is WORKING, which keeps the job from ending. */
-enum { VACANT, IDLE, INVITED, WORKING };
+/* The states of a Worker. It reads the job only while it is WORKING, which keeps the job from ending. */
+enum {
+    NO_THREAD, /* its thread has not been started, or has ended */
+    IDLE,      /* it waits for a job */
+    INVITED,   /* set by the caller, which takes it back to IDLE if the worker has not come by the end of the job */
+    WORKING,   /* set by the worker, when it accepts */
+};
 
-/* Each thread has a cache line to wait on and its own share of the tasks, so threads contend only when they steal, and
- * a repeated job finds its data in the same core's cache. Seat 0 is the caller's. */
+/* One thread's part of the pool. Each has a cache line to wait on and its own range of the tasks, so threads contend
+ * only when they steal, and a repeated job finds its data in the same core's cache. */
 typedef struct {
     _Alignas(CACHE_LINE) atomic_int state;
-    atomic_bool asleep;
-    atomic_int_least64_t next;
-    int64_t end;
-    Lock sleep_lock;
-    Alarm wake;
-    Sleeper sleeper;
-    char *scratch; /* handed to a new worker */
-} Seat;
+    atomic_bool asleep;        /* it no longer spins, so it must be woken to see a change */
+    atomic_int_least64_t next; /* the first task of its range that no thread has taken */
+    int64_t end;               /* the end of that range */
+    Lock sleep_lock;           /* guards going to sleep and being woken */
+    Alarm wake;                /* the condition variable that it sleeps on */
+    Sleeper sleeper;           /* its affinity, which a wake narrows for a moment: see cores.h */
+    char *scratch;             /* handed to a new thread, which frees it when it ends */
+} Worker;
 
-/* One job at a time. */
+/* The job that is running, of which there is one at a time, and the pool's own state. */
 static struct {
     _Alignas(CACHE_LINE) Task task;
-    const void *context;
-    int seats_in_use;
-    _Alignas(CACHE_LINE) atomic_bool busy;
-    _Alignas(CACHE_LINE) atomic_int size;
+    const void *context;                   /* the argument of `task` */
+    int threads_in_job;                    /* with the caller */
+    _Alignas(CACHE_LINE) atomic_bool busy; /* some caller has the workers */
+    _Alignas(CACHE_LINE) atomic_int size;  /* the most threads that a job may use */
 } pool = {.size = 1};
 
-static Seat seats[MAX_THREADS];
-static ThreadSlot scratch_slot;
+static Worker workers[MAX_THREADS]; /* the first stands for the caller, and has no thread of its own */
+static ThreadSlot scratch_slot;     /* each caller's scratch */
 
+/* Returns the calling thread's scratch, which is allocated on first use, or NULL if there is no memory. */
 static char *thread_scratch(void) {
     char *scratch = get_slot(scratch_slot);
-    if (!scratch && (scratch = allocate_aligned(CACHE_LINE, SCRATCH_BYTES)) && !set_slot(scratch_slot, scratch)) {
+    if (scratch) return scratch;
+    scratch = allocate_aligned(CACHE_LINE, SCRATCH_BYTES);
+    if (scratch && !set_slot(scratch_slot, scratch)) {
         free_aligned(scratch);
         return NULL;
     }
     return scratch;
 }
 
-/* Yielding now and then lets the awaited thread run when it shares this core. */
-static void relax(unsigned spins) {
+/* Pauses for one round of a spin loop. Yielding now and then lets the awaited thread run when it shares this core. */
+static void spin_once(unsigned spins) {
     if (spins % SPINS_BETWEEN_YIELDS == 0) yield_core();
     pause_briefly();
 }
 
-static void rouse(Seat *seat) {
-    if (!atomic_load(&seat->asleep)) return;
-    take_lock(&seat->sleep_lock);
-    if (atomic_load(&seat->asleep)) bar_from_this_core(&seat->sleeper); /* its thread may have ended meanwhile */
-    ring(&seat->wake);
-    drop_lock(&seat->sleep_lock);
+/* Wakes a worker if it is asleep, on a core other than this one. */
+static void wake_worker(Worker *worker) {
+    if (!atomic_load(&worker->asleep)) return;
+    take_lock(&worker->sleep_lock);
+    /* Asked again under the lock, since its thread may have ended meanwhile. */
+    if (atomic_load(&worker->asleep)) bar_from_this_core(&worker->sleeper);
+    ring(&worker->wake);
+    drop_lock(&worker->sleep_lock);
 }
 
-/* Each thread wakes two others, since a wake is a system call. Then it runs its own share, and what is left of the
- * rest. */
-static void take_part(int home, char *scratch) {
-    const int count = pool.seats_in_use;
-    for (int child = 2 * home + 1; child <= 2 * home + 2 && child < count; child++) rouse(&seats[child]);
+/* Runs tasks of the current job as thread number `own`: first its own range, and then what is left of the others'.
+ * Before that it wakes its two children in a binary tree, which spreads those system calls over the threads. */
+static void run_and_steal_tasks(int own, char *scratch) {
+    const int count = pool.threads_in_job;
+    for (int child = 2 * own + 1; child <= 2 * own + 2 && child < count; child++) wake_worker(&workers[child]);
     for (int k = 0; k < count; k++) {
-        Seat *share = &seats[(home + k) % count];
-        while (atomic_load(&share->next) < share->end) {
-            const int64_t index = atomic_fetch_add(&share->next, 1);
-            if (index < share->end) pool.task(pool.context, index, scratch);
+        Worker *owner = &workers[(own + k) % count];
+        while (atomic_load(&owner->next) < owner->end) {
+            const int64_t index = atomic_fetch_add(&owner->next, 1);
+            if (index < owner->end) pool.task(pool.context, index, scratch);
         }
     }
 }
 
-static bool change_state(Seat *seat, int from, int to) {
-    return atomic_load(&seat->state) == from && atomic_compare_exchange_strong(&seat->state, &from, to);
+/* Changes a worker's state to `to` if it is `from`, and says whether it did. */
+static bool change_state(Worker *worker, int from, int to) {
+    return atomic_load(&worker->state) == from && atomic_compare_exchange_strong(&worker->state, &from, to);
 }
 
-static bool is_surplus(const Seat *seat) { return seat - seats >= atomic_load(&pool.size); }
+/* Says whether the pool has shrunk so far that this worker's thread should end. */
+static bool is_surplus(const Worker *worker) { return worker - workers >= atomic_load(&pool.size); }
 
-static void wait_for_invitation(Seat *seat) {
+/* Spins until the worker is invited, and after SPIN_NANOSECONDS sleeps instead. It may return with no invitation. */
+static void wait_for_invitation(Worker *worker) {
     const int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
-    for (unsigned spins = 1; spins % SPINS_BETWEEN_YIELDS || nanoseconds() < deadline; spins++) {
-        if (atomic_load(&seat->state) == INVITED) return;
-        relax(spins);
+    for (unsigned spins = 1;; spins++) {
+        if (spins % SPINS_BETWEEN_YIELDS == 0 && nanoseconds() >= deadline) break;
+        if (atomic_load(&worker->state) == INVITED) return;
+        spin_once(spins);
     }
-    take_lock(&seat->sleep_lock);
-    become_sleeper(&seat->sleeper);
-    atomic_store(&seat->asleep, true);
-    if (atomic_load(&seat->state) == IDLE && !is_surplus(seat)) sleep_until(&seat->wake, &seat->sleep_lock);
-    atomic_store(&seat->asleep, false);
-    lift_bar(&seat->sleeper);
-    drop_lock(&seat->sleep_lock);
+    take_lock(&worker->sleep_lock);
+    become_sleeper(&worker->sleeper);
+    atomic_store(&worker->asleep, true);
+    if (atomic_load(&worker->state) == IDLE && !is_surplus(worker)) sleep_until(&worker->wake, &worker->sleep_lock);
+    atomic_store(&worker->asleep, false);
+    lift_bar(&worker->sleeper);
+    drop_lock(&worker->sleep_lock);
 }
 
-static ThreadResult work(void *own_seat) {
-    Seat *seat = own_seat;
-    char *scratch = seat->scratch;
+/* The main function of a worker's thread. */
+static ThreadResult worker_main(void *argument) {
+    Worker *worker = argument;
+    char *scratch = worker->scratch;
     enter_default_float_mode();
-    while (!(is_surplus(seat) && change_state(seat, IDLE, VACANT))) {
-        if (change_state(seat, INVITED, WORKING)) {
-            take_part((int)(seat - seats), scratch);
-            atomic_store(&seat->state, IDLE);
+    for (;;) {
+        if (is_surplus(worker) && change_state(worker, IDLE, NO_THREAD)) break;
+        if (change_state(worker, INVITED, WORKING)) {
+            run_and_steal_tasks((int)(worker - workers), scratch);
+            atomic_store(&worker->state, IDLE);
         }
-        wait_for_invitation(seat);
+        wait_for_invitation(worker);
     }
     free_aligned(scratch);
     return 0;
 }
 
-/* If the system refuses a thread, the job simply runs on fewer. */
-static void hire(Seat *seat) {
-    seat->scratch = allocate_aligned(CACHE_LINE, SCRATCH_BYTES);
-    if (seat->scratch && start_thread(work, seat)) return;
-    free_aligned(seat->scratch);
-    atomic_store(&seat->state, VACANT);
+/* Starts a worker's thread. If the system refuses a thread, the job simply runs on fewer. */
+static void start_worker(Worker *worker) {
+    worker->scratch = allocate_aligned(CACHE_LINE, SCRATCH_BYTES);
+    if (worker->scratch && start_thread(worker_main, worker)) return;
+    free_aligned(worker->scratch);
+    atomic_store(&worker->state, NO_THREAD);
 }
 
+/* Runs a job on the caller and `helpers` workers, and waits until none of those is at work. */
 static void run_shared(Task task, const void *context, int64_t count, int helpers, char *scratch) {
     pool.task = task;
     pool.context = context;
-    pool.seats_in_use = helpers + 1;
-    for (int k = 0; k <= helpers; k++) {
-        atomic_store_explicit(&seats[k].next, count * k / pool.seats_in_use, memory_order_relaxed);
-        seats[k].end = count * (k + 1) / pool.seats_in_use;
+    pool.threads_in_job = helpers + 1;
+    for (int k = 0; k <= helpers; k++) { /* equal ranges */
+        atomic_store_explicit(&workers[k].next, count * k / pool.threads_in_job, memory_order_relaxed);
+        workers[k].end = count * (k + 1) / pool.threads_in_job;
     }
     for (int k = 1; k <= helpers; k++)
-        if (atomic_exchange(&seats[k].state, INVITED) == VACANT) hire(&seats[k]);
-    take_part(0, scratch);
+        if (atomic_exchange(&workers[k].state, INVITED) == NO_THREAD) start_worker(&workers[k]);
+    run_and_steal_tasks(0, scratch);
     for (int k = 1; k <= helpers; k++) {
-        if (change_state(&seats[k], INVITED, IDLE)) continue;
-        for (unsigned spins = 1; atomic_load(&seats[k].state) == WORKING; spins++) relax(spins);
+        if (change_state(&workers[k], INVITED, IDLE)) continue;
+        for (unsigned spins = 1; atomic_load(&workers[k].state) == WORKING; spins++) spin_once(spins);
     }
 }
 
@@ -162,14 +182,15 @@ int interop_pool_size(void) { return atomic_load(&pool.size); }
 
 void interop_pool_resize(int threads) {
     atomic_store(&pool.size, threads);
-    for (int k = threads; k < MAX_THREADS; k++) rouse(&seats[k]);
+    for (int k = threads; k < MAX_THREADS; k++) wake_worker(&workers[k]);
 }
 
-/* Also in a child, which has no workers, and may have caught another thread's job or lock halfway. */
+/* Puts the pool in its first state, with no workers. It also runs in a forked child, which inherits no threads, and may
+ * have caught another thread's job or lock halfway. */
 static void reset(void) {
     pool.busy = false;
     pool.size = 1;
-    for (int k = 0; k < MAX_THREADS; k++) seats[k] = (Seat){.sleep_lock = NEW_LOCK, .wake = NEW_ALARM};
+    for (int k = 0; k < MAX_THREADS; k++) workers[k] = (Worker){.sleep_lock = NEW_LOCK, .wake = NEW_ALARM};
 }
 
 bool interop_pool_start(void) {

@@ -1,17 +1,19 @@
-/* The mover of nearest-neighbour resizing. Its tile has a table of column offsets, and dense rows of at most
- * MAX_PICKED_BYTES to write. Neighbouring columns come from close together, so one shuffle moves a group of them. */
+/* The copy kernel of nearest-neighbour resizing. Its tile has a table of column offsets, and dense rows of at most
+ * MAX_GATHERED_BYTES to write. Neighbouring columns come from close together, so one shuffle copies a group of them. */
 
 #if HAS_SHUFFLES
-enum { MAX_COLUMN_GROUPS = MAX_PICKED_BYTES / SHUFFLE_BYTES, ROWS_TO_REPAY_MASKS = 8 };
+enum { MAX_COLUMN_GROUPS = MAX_GATHERED_BYTES / SHUFFLE_BYTES, ROWS_TO_REPAY_MASKS = 8 };
 
-/* A group is SHUFFLE_BYTES of a result's row. The last one overlaps the one before, which leaves no ragged edge. */
+/* The shuffles for a row. A group is SHUFFLE_BYTES of a result's row. The last one overlaps the one before, which
+ * leaves no ragged edge. */
 typedef struct {
-    size_t count, vectors;
-    ptrdiff_t windows[MAX_COLUMN_GROUPS]; /* where each group's loads start in a source row */
-    vbytes16 masks[MAX_COLUMN_GROUPS * MAX_SHUFFLE_VECTORS];
+    size_t count;                                            /* of groups */
+    size_t vectors;                                          /* how many loads each takes */
+    ptrdiff_t windows[MAX_COLUMN_GROUPS];                    /* where each group's loads start in a source row */
+    vbytes16 masks[MAX_COLUMN_GROUPS * MAX_SHUFFLE_VECTORS]; /* one for each load of each group */
 } Groups;
 
-/* Returns false if the columns lie too far apart for shuffles to beat plain moves. */
+/* Fills `groups` for a tile. Returns false if that is too small, or its columns too far apart, for shuffles to pay. */
 INLINE bool plan_groups(Groups *groups, const Tile *tile, size_t itemsize) {
     const size_t items = SHUFFLE_BYTES / itemsize;
     if (tile->cols < items || tile->rows < ROWS_TO_REPAY_MASKS) return false;
@@ -20,18 +22,25 @@ INLINE bool plan_groups(Groups *groups, const Tile *tile, size_t itemsize) {
     for (size_t group = 0; group < groups->count; group++) {
         const int64_t *offsets = tile->col_offsets + MIN(group * items, tile->cols - items);
         int64_t low = offsets[0], high = offsets[0];
-        for (size_t k = 1; k < items; k++) low = MIN(low, offsets[k]), high = MAX(high, offsets[k]);
+        for (size_t k = 1; k < items; k++) {
+            low = MIN(low, offsets[k]);
+            high = MAX(high, offsets[k]);
+        }
         high += (int64_t)itemsize;
         groups->windows[group] = low;
-        lowest = MIN(lowest, low), end = MAX(end, high), widest = MAX(widest, high - low);
+        lowest = MIN(lowest, low);
+        end = MAX(end, high);
+        widest = MAX(widest, high - low);
     }
-    const size_t vectors = groups->vectors = ((size_t)widest + SHUFFLE_BYTES - 1) / SHUFFLE_BYTES;
+    const size_t vectors = ((size_t)widest + SHUFFLE_BYTES - 1) / SHUFFLE_BYTES;
+    groups->vectors = vectors;
     const int64_t window_bytes = (int64_t)vectors * SHUFFLE_BYTES;
     if (vectors > MAX_SHUFFLE_VECTORS || vectors >= items || end - lowest < window_bytes) return false;
 
     for (size_t group = 0; group < groups->count; group++) {
         const int64_t *offsets = tile->col_offsets + MIN(group * items, tile->cols - items);
-        const int64_t window = groups->windows[group] = MIN(groups->windows[group], end - window_bytes);
+        const int64_t window = MIN(groups->windows[group], end - window_bytes); /* no load passes the row's end */
+        groups->windows[group] = window;
         uint8_t places[SHUFFLE_BYTES];
         for (size_t k = 0; k < SHUFFLE_BYTES; k++)
             places[k] = (uint8_t)(offsets[k / itemsize] - window + (int64_t)(k % itemsize));
@@ -43,6 +52,7 @@ INLINE bool plan_groups(Groups *groups, const Tile *tile, size_t itemsize) {
     return true;
 }
 
+/* Copies every row of a tile with the shuffles in `groups`. */
 INLINE void shuffle_groups(size_t vectors, const Tile *given, const Groups *groups) {
     const Tile tile = *given;
     const size_t last = groups->count - 1;
@@ -60,7 +70,7 @@ INLINE void shuffle_groups(size_t vectors, const Tile *given, const Groups *grou
 }
 #endif
 
-INLINE void pick_sized_columns(const Tile *tile, size_t itemsize) {
+INLINE void gather_sized_columns(const Tile *tile, size_t itemsize) {
 #if HAS_SHUFFLES
     Groups groups;
     if (itemsize < SHUFFLE_BYTES && plan_groups(&groups, tile, itemsize)) {
@@ -73,4 +83,5 @@ INLINE void pick_sized_columns(const Tile *tile, size_t itemsize) {
                     tile->col_offsets, tile->cols, itemsize);
 }
 
-static void pick_columns(const Tile *tile) { FOR_ITEMSIZE(pick_sized_columns, tile) }
+/* Copies a tile whose columns lie at a table of offsets. */
+static void gather_columns(const Tile *tile) { FOR_ITEMSIZE(gather_sized_columns, tile) }

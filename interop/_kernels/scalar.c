@@ -1,10 +1,11 @@
-/* Portable C: vectors of one lane. The comments here define each operation for the other instruction sets too. */
+/* The instruction set in portable C, with vectors of one lane. The comments here define each operation for the other
+ * instruction sets too. vectors.h defines those that this one lacks. */
 #define ISA scalar
 #define LANES 1
 #define HAS_FLOAT16 0
 #define HAS_SHUFFLES 0
 #define HAS_STREAMING 0
-#define HAS_INT64_CASTS 1 /* to and from floats */
+#define HAS_INT64_CASTS 1
 #define HAS_AVX512 0
 #include "vectors.h"
 
@@ -42,26 +43,31 @@ INLINE vi32 load_float64_within(const char *from, double low, double high) {
     return splat((int32_t)llrint(x != x ? 0 : x < low ? low : x > high ? high : x));
 }
 
+/* Store the lanes as LANES doubles. */
 INLINE void widen_to_float64(char *to, vf32 x) { memcpy(to, &(double){x[0]}, sizeof(double)); }
 
+/* A mask has 0 or -1 in each lane. `any` says whether one is set, and `select_int` takes `yes` where it is. */
 INLINE bool any(vi32 mask) { return mask[0]; }
 INLINE vi32 either_nan(vf32 a, vf32 b) { return splat(-isunordered(a[0], b[0])); }
-INLINE vi32 pick(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
+INLINE vi32 select_int(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
 INLINE vi32 min_int(vi32 a, vi32 b) { return splat(a[0] < b[0] ? a[0] : b[0]); }
 INLINE vi32 max_int(vi32 a, vi32 b) { return splat(a[0] > b[0] ? a[0] : b[0]); }
 
-/* In these three, a NaN stays a NaN. */
+/* Limit each lane. In these three, a NaN stays a NaN. */
 INLINE vf32 clamp(vf32 x, vf32 low, vf32 high) { return x[0] < low[0] ? low : x[0] > high[0] ? high : x; }
 INLINE vf32 at_least(vf32 x, float low) { return x[0] < low ? splat_float(low) : x; }
 INLINE vf32 at_most(vf32 x, float high) { return x[0] > high ? splat_float(high) : x; }
 
 INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) { return any(either_nan(a, b) | either_nan(c, d)); }
+
+/* x * y + z, rounded once. */
 INLINE vf32 fused(vf32 x, vf32 y, vf32 z) { return (vf32){fmaf(x[0], y[0], z[0])}; }
 INLINE vf32 square_root(vf32 x) { return (vf32){sqrtf(x[0])}; }
 
-/* x must lie in int32's range. */
+/* The nearest integer, ties to even. x must lie in int32's range. */
 INLINE vi32 nearest_int(vf32 x) { return splat((int32_t)lrintf(x[0])); }
 
+/* Round to a whole number, which stays a float. */
 INLINE vf32 round_even(vf32 x) { return (vf32){rintf(x[0])}; }
 INLINE vf32 round_down(vf32 x) { return (vf32){floorf(x[0])}; }
 INLINE vf32 round_up(vf32 x) { return (vf32){ceilf(x[0])}; }

@@ -6,12 +6,14 @@ STEP_KERNEL(clamp_float32) {
     store_float32(out, quiet_nans(FLOATS(clamp(x.v[k], low, high))));
 }
 
+/* Limits x to the two bounds. A NaN becomes the plain quiet one, and keeps its sign. */
 INLINE double clamp_double(double x, const double *bounds) {
     return x == x ? MIN(MAX(x, bounds[0]), bounds[1]) : copysign(positive_nan(x), x);
 }
 
 UNARY_LOOP(clamp_float64, float64, float64, clamp_double(x, params.within.float64))
 
+/* Returns (x - subtract) * scale, where the last two are steps of float32. */
 INLINE Floats normalized(Floats x, const char *subtract, const char *scale) {
     return FLOATS((x.v[k] - (vf32)load(subtract + k * VECTOR_BYTES)) * (vf32)load(scale + k * VECTOR_BYTES));
 }
@@ -41,7 +43,7 @@ STEP_KERNEL(divide_float32) {
     store_float32(out, positive_nans(FLOATS(x.v[k] / scale.v[k])));
 }
 
-/* The division, the clamp and the cast at once. The shorter encoder serves until a NaN turns up. */
+/* Divides a step by its scales, and saturates it to fp8. The shorter encoder serves until a NaN turns up. */
 INLINE void quantize_to_float8(char *out, Floats x, const char *scales, const Params *params) {
     const Floats quotients = FLOATS(x.v[k] / (vf32)load(scales + k * VECTOR_BYTES));
     const vf32 high = (vf32)splat(largest_bits(params->format)), low = -high;
@@ -58,7 +60,7 @@ STEP_KERNEL(quantize_to_float8_float32) { quantize_to_float8(out, load_float32(a
 MULTI_LOOP(multiply_float64, float64, float64, float64, uint8, positive_nan(x[i] * y[i]))
 MULTI_LOOP(divide_float64, float64, float64, float64, uint8, positive_nan(x[i] / y[i]))
 
-/* A NaN counts as zero, and so lands on the zero point. */
+/* Rounds to a whole number, and adds the zero point. A NaN counts as zero, and so lands on the zero point. */
 STEP_KERNEL(round_and_shift_float32) {
     const Floats x = load_float32(a), zero_point = load_float32(c);
     store_float32(out, FLOATS(round_even((vf32)((vi32)x.v[k] & ~is_nan(x.v[k]))) + zero_point.v[k]));
@@ -66,7 +68,8 @@ STEP_KERNEL(round_and_shift_float32) {
 
 MULTI_LOOP(round_and_shift_float64, float64, float64, uint8, float64, rint(x[i] == x[i] ? x[i] : 0) + z[i])
 
-/* A scale that vanished in float32 could not be divided by, so it stays above zero. */
+/* Returns the scale that maps the larger magnitude of `low` and `high` to `largest`, or 1 if both are zero. A scale
+ * that vanished in float32 could not be divided by, so it stays above zero. */
 INLINE float scale_for_range(double low, double high, double largest) {
     const double peak = MAX(fabs(low), fabs(high));
     if (low != low || high != high) return NAN;
@@ -77,7 +80,7 @@ MULTI_LOOP(scale_for_range_float64, float32, float64, float64, float64, scale_fo
 
 INLINE float positive_float_nan(float x) { return x == x ? x : NAN; }
 
-/* The range is widened to hold zero, and then cut into `steps`. */
+/* Returns the scale that cuts the range, widened to hold zero, into `steps`. It is 1 for an empty range. */
 INLINE float scale_for_span(float low, float high, float steps) {
     const float scale = ((high < 0 ? 0 : high) - (low > 0 ? 0 : low)) / steps;
     return scale == 0 ? 1 : positive_float_nan(scale);
@@ -85,13 +88,15 @@ INLINE float scale_for_span(float low, float high, float steps) {
 
 MULTI_LOOP(scale_for_span_float32, float32, float32, float32, float32, scale_for_span(x[i], y[i], z[i]))
 
-/* From the low end, the scale and the lowest code. */
+/* The zero point, not yet rounded, from the range's low end x, the scale y and the lowest code z. */
 MULTI_LOOP(zero_for_span_float32, float32, float32, float32, float32,
            positive_float_nan(z[i] - (x[i] > 0 ? 0 : x[i]) / y[i]))
 
+/* Returns the factor that maps `peak` to `largest`, limited to the finite range, or 1 if `peak` is zero. */
 INLINE float inverse_scale(float peak, float largest) {
     const float scale = 1 / peak * largest;
-    return peak == 0 ? 1 : scale < 0x1.fffffep127f ? scale : 0x1.fffffep127f;
+    const float finite_scale = scale < 0x1.fffffep127f ? scale : 0x1.fffffep127f;
+    return peak == 0 ? 1 : finite_scale;
 }
 
 MULTI_LOOP(inverse_scale_float32, float32, float32, float32, uint8, inverse_scale(x[i], y[i]))

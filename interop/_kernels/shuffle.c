@@ -1,21 +1,22 @@
-/* Chooses a tile's mover, and works out the byte shuffles that it needs. */
+/* Chooses a tile's copy kernel, and works out the byte shuffles that it needs. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels.h"
 
 enum {
-    NO_BYTE = 0xFF, /* a mask entry that yields zero */
-    MAX_WINDOW = MAX_SHUFFLE_VECTORS * SHUFFLE_BYTES,
-    WORTH_A_SHUFFLE = 32, /* fewer elements than this do not repay making the masks */
+    NO_BYTE = 0xFF,                                   /* a mask entry that yields zero */
+    MAX_WINDOW = MAX_SHUFFLE_VECTORS * SHUFFLE_BYTES, /* the most bytes that are loaded for one result */
+    WORTH_A_SHUFFLE = 32,                             /* fewer elements than this do not repay making the masks */
 };
 
 static size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
+/* Whether a shuffle's result keeps the channels of a pixel together, or gives each channel a row of its own. */
 typedef enum { TO_PIXELS, TO_PLANES } Form;
 
-/* Pixels lie `stride` bytes apart. Their `channels` items are at the given offsets, or else `channel_stride` apart.
- * False if shuffles cannot beat plain moves. */
+/* Fills `shuffle` with the masks that gather strided pixels. Returns false if shuffles cannot beat plain copies. Pixels
+ * lie `stride` bytes apart. Their `channels` items are at the given offsets, or else `channel_stride` apart. */
 static bool plan_gather(Shuffle *shuffle, Form form, size_t itemsize, ptrdiff_t stride, size_t channels,
                         const int64_t *given_offsets, ptrdiff_t channel_stride) {
     ptrdiff_t offsets[SHUFFLE_BYTES] = {0};
@@ -35,8 +36,8 @@ static bool plan_gather(Shuffle *shuffle, Form form, size_t itemsize, ptrdiff_t 
 
     /* The window starts at the first pixel's outer edge, so that any excess lies over later pixels. */
     const size_t window_bytes = shuffle->vectors * SHUFFLE_BYTES;
-    const size_t to_load = 1 + divide_up(window_bytes - span, distance),
-                 to_store = divide_up(SHUFFLE_BYTES, pixel_bytes);
+    const size_t to_load = 1 + divide_up(window_bytes - span, distance);
+    const size_t to_store = divide_up(SHUFFLE_BYTES, pixel_bytes);
     shuffle->window = stride > 0 ? low : high - (ptrdiff_t)window_bytes;
     shuffle->reach = to_load > to_store ? to_load : to_store;
     memset(shuffle->masks, NO_BYTE, sizeof shuffle->masks);
@@ -51,7 +52,7 @@ static bool plan_gather(Shuffle *shuffle, Form form, size_t itemsize, ptrdiff_t 
     return true;
 }
 
-/* Mask k * planes + p picks the bytes that plane p gives to output vector k. */
+/* Fills `shuffle` for interleave(). Mask k * planes + p selects the bytes that plane p gives to output vector k. */
 static void plan_interleave(Shuffle *shuffle, size_t itemsize, size_t planes) {
     memset(shuffle->masks, NO_BYTE, sizeof shuffle->masks);
     size_t to = 0;
@@ -61,24 +62,27 @@ static void plan_interleave(Shuffle *shuffle, size_t itemsize, size_t planes) {
                 shuffle->masks[to / SHUFFLE_BYTES * planes + plane][to % SHUFFLE_BYTES] = (uint8_t)(item + byte);
 }
 
-/* Each byte of a mirrored line lies within two pixels of where reversing all the bytes would have found it. So it is in
- * one of two windows that far apart, with their segments reversed. Each window has a mask for the widest vector. */
+/* Fills `shuffle` for mirror_pixels(). Each byte of a mirrored line lies within two pixels of where reversing all the
+ * bytes would have found it. So it is in one of two windows that far apart, with their segments reversed. Each window
+ * has a mask for the widest vector. */
 static void plan_mirror(Shuffle *shuffle, size_t pixel_bytes) {
     memset(shuffle->masks, NO_BYTE, sizeof shuffle->masks);
     for (size_t to = 0; to < MAX_WINDOW; to++) {
         const size_t from = SHUFFLE_BYTES - 1 - to % SHUFFLE_BYTES + 2 * (to % pixel_bytes);
         const bool is_upper = from >= SHUFFLE_BYTES;
-        shuffle->masks[is_upper * MAX_SHUFFLE_VECTORS + to / SHUFFLE_BYTES][to % SHUFFLE_BYTES] =
+        const size_t first_mask = is_upper ? MAX_SHUFFLE_VECTORS : 0;
+        shuffle->masks[first_mask + to / SHUFFLE_BYTES][to % SHUFFLE_BYTES] =
             (uint8_t)(is_upper ? from - 2 * (pixel_bytes - 1) : from);
     }
 }
 
-Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle) {
+CopyKernel interop_choose_copy_kernel(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle) {
     const ptrdiff_t itemsize = (ptrdiff_t)tile->itemsize;
     if (!isa->transpose || tile->dst_col != itemsize || tile->rows * tile->cols < WORTH_A_SHUFFLE)
-        return isa->move_elements;
+        return isa->copy_elements;
 
     const size_t row_bytes = tile->cols * tile->itemsize;
+    /* Many short rows that are written side by side are treated as pixels, with the columns as their channels. */
     const bool to_pixels = tile->dst_row == (ptrdiff_t)row_bytes && !tile->row_offsets && tile->rows > tile->cols;
     const bool is_mirror = tile->src_row == -tile->dst_row && tile->src_col == itemsize && !tile->col_offsets;
     if (to_pixels && is_mirror && (row_bytes == 3 || row_bytes == 6) && tile->rows > MAX_WINDOW / row_bytes + 1) {
@@ -92,9 +96,9 @@ Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle 
         plan_interleave(shuffle, tile->itemsize, tile->cols);
         return isa->interleave;
     }
-    if (tile->col_offsets || tile->src_col == itemsize) return isa->move_elements;
+    if (tile->col_offsets || tile->src_col == itemsize) return isa->copy_elements;
     if (tile->cols >= SHUFFLE_BYTES) {
-        if (tile->src_col == 0) return isa->move_elements;
+        if (tile->src_col == 0) return isa->copy_elements;
         /* The plan never cuts so short and fast an axis, so every tile has these same rows. */
         const bool rows_are_channels =
             tile->rows <= MAX_SHUFFLE_VECTORS && tile->src_row != 0 && llabs(tile->src_row) < llabs(tile->src_col);
@@ -104,5 +108,5 @@ Mover interop_choose_mover(const InstructionSet *isa, const Tile *tile, Shuffle 
         if (plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, 1, NULL, 0)) return isa->shuffle_runs;
     }
     if (llabs(tile->src_row) == itemsize && !tile->row_offsets) return isa->transpose;
-    return isa->move_elements;
+    return isa->copy_elements;
 }

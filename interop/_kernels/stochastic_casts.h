@@ -1,7 +1,7 @@
 /* The kernels of stochastic rounding: one draws a run's random bits, and the others round with them. */
 #include "stochastic.h"
 
-/* Draws for elements `start` to `end` of a run, whatever their positions. */
+/* Draws the random bits of elements `start` to `end` of a run, with a hash for each, so their positions may be any. */
 INLINE void draw_one_by_one(const Run *run, size_t start, size_t end, uint64_t key) {
     for (; start < end; start += STEP) {
         uint32_t lows[STEP], highs[STEP], shifts[STEP];
@@ -19,7 +19,8 @@ INLINE void draw_one_by_one(const Run *run, size_t start, size_t end, uint64_t k
     }
 }
 
-/* Neighbours share one hash, so a run of them takes half as many. */
+/* Draws 16 random bits for each element. Neighbours share one hash, so a run of them takes half as many.
+ * `params->within` holds the number of the result that they are for. */
 static void draw_random_bits_loop(const Run *run) {
     const uint64_t key = random_key(run->seed, (int)run->params->within.int64[0]), first = (uint64_t)run->position;
     const size_t count = run->count, odd_start = first & 1;
@@ -37,6 +38,7 @@ static void draw_random_bits_loop(const Run *run) {
     draw_one_by_one(run, done, count, key);
 }
 
+/* Loads a step of float32, and rounds it to values of `format` with a step of 16-bit `random` numbers. */
 INLINE Floats load_stochastically_rounded(const char *from, const char *random, FloatFormat format) {
     const Floats x = load_float32(from);
     return FLOATS(round_stochastically(x.v[k], (vu32)widen_uint16(random + 2 * k * LANES), format.mantissa_bits,

@@ -4,15 +4,17 @@
 enum {
     COLUMNS = 32,
     COLUMN_VECTORS = COLUMNS / LANES,
-    ROW_BYTES = 2 * COLUMNS,
-    ROWS_IN_FLOAT32 = 16, /* 15 roundings of 2^-24 stay under the promised 1e-6 */
+    ROW_BYTES = 2 * COLUMNS, /* a "row" is COLUMNS consecutive 16-bit elements */
+    ROWS_IN_FLOAT32 = 16,    /* summed before widening: 15 roundings of 2^-24 stay under the promised 1e-6 */
 };
 
-/* An initialiser, or a loop left rolled, would compile to `rep stos`, which takes as long as summing a short run. */
+/* Zeroes whole vectors of memory. An initialiser, or a loop left rolled, would compile to `rep stos`, which takes as
+ * long as summing a short run. */
 INLINE void clear(void *memory, size_t bytes) {
     UNROLLED for (size_t k = 0; k < bytes; k += VECTOR_BYTES) store((char *)memory + k, (vu32){0});
 }
 
+/* Returns the pairwise sum of the COLUMNS numbers, which it overwrites. */
 INLINE double add_columns(double *columns) {
 #pragma GCC unroll 5
     for (int width = COLUMNS / 2; width > 0; width /= 2)
@@ -20,15 +22,18 @@ INLINE double add_columns(double *columns) {
     return columns[0];
 }
 
+/* Widens one of the COLUMN_VECTORS vectors of a row. */
 typedef vf32 (*RowReader)(const char *row, int vector);
 
 INLINE vf32 float16_in_row(const char *row, int vector) { return widen_float16(row + 2 * vector * LANES); }
 
+/* The even elements come before the odd ones, in the same order for every vector width. */
 INLINE vf32 bfloat16_in_row(const char *row, int vector) {
     return bfloat16_of_parity(row + vector % (COLUMN_VECTORS / 2) * VECTOR_BYTES, vector / (COLUMN_VECTORS / 2));
 }
 
-/* Products of 16-bit floats are exact in float32, unless bfloat16 leaves its range. */
+/* Sums `rows` rows of a, or with `dot` of a * b, in float32, and adds that to `columns`. `b_mask` is as in Run.
+ * Products of 16-bit floats are exact in float32, unless bfloat16 leaves its range. */
 INLINE void add_rows(double *columns, const char *a, const char *b, size_t b_mask, size_t rows, RowReader read,
                      bool dot) {
     vf32 sums[COLUMN_VECTORS];
@@ -43,7 +48,8 @@ INLINE void add_rows(double *columns, const char *a, const char *b, size_t b_mas
     }
 }
 
-/* Zeros, and then the elements that fill no row. Masking a whole row is much quicker than copying a part of one. */
+/* Fills `row` with zeros, and then the last elements of a run, which fill no whole row. Masking a whole row is much
+ * quicker than copying a part of one. */
 INLINE void copy_last_row(char *row, const char *run, size_t count) {
     static const uint16_t window[2 * COLUMNS] = {[COLUMNS... 2 * COLUMNS - 1] = 0xFFFF};
     if (count < COLUMNS) {
@@ -55,6 +61,7 @@ INLINE void copy_last_row(char *row, const char *run, size_t count) {
         store(row + k, load(run + 2 * (count - COLUMNS) + k) & load((const char *)(window + count % COLUMNS) + k));
 }
 
+/* Returns the sum of a run of 16-bit floats, or with `dot` of two runs' products. */
 INLINE double sum_in_blocks(const Run *run, RowReader read, bool dot) {
     const char *a = run->in[0], *b = dot ? run->in[1] : a;
     const size_t rows = run->count / COLUMNS, rest = run->count % COLUMNS, b_mask = dot ? run->in_mask[1] : 0;
@@ -72,6 +79,7 @@ INLINE double sum_in_blocks(const Run *run, RowReader read, bool dot) {
     return add_columns(columns);
 }
 
+/* Returns element i of an array of bfloat16. */
 INLINE double bfloat16_at(const char *from, size_t i) {
     const uint32_t bits = (uint32_t)((const any_uint16 *)from)[i] << 16;
     float value;
@@ -95,6 +103,7 @@ INLINE void add_to_total(const Run *run, double sum) { *(any_float64 *)run->out 
 static void sum_float16_loop(const Run *run) { add_to_total(run, sum_in_blocks(run, float16_in_row, false)); }
 static void dot_float16_loop(const Run *run) { add_to_total(run, sum_in_blocks(run, float16_in_row, true)); }
 
+/* A sum that may have overflowed in float32 is made again in float64. */
 static void sum_bfloat16_loop(const Run *run) {
     const double sum = sum_in_blocks(run, bfloat16_in_row, false);
     add_to_total(run, isfinite(sum) ? sum : SUM_IN_FLOAT64(run->count, bfloat16_at(run->in[0], start + k)));
@@ -138,9 +147,12 @@ INLINE void add_step_of_rows(char *totals, const char *first, ptrdiff_t pitch, s
             for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++)
                 ((any_float64 *)totals)[i] += bfloat16_at(first + row * pitch, i);
         }
+    /* Adding -0 changes no total, not even a zero. */
     for (int i = 0; i < STEP; i++) ((any_float64 *)totals)[i] += i < (int)skipped ? -0.0f : ordered[i];
 }
 
+/* Adds each row of a run of 16-bit floats to a run of float64 accumulators. A last, partial step overlaps the one
+ * before, and a run shorter than a step goes through padded copies. */
 INLINE void accumulate_rows(const Run *given, bool is_bfloat16) {
     const Run run = *given;
     const size_t rest = run.count % STEP, whole = run.count - rest;
@@ -164,6 +176,7 @@ INLINE void accumulate_rows(const Run *given, bool is_bfloat16) {
 static void accumulate_sum_float16_loop(const Run *run) { accumulate_rows(run, false); }
 static void accumulate_sum_bfloat16_loop(const Run *run) { accumulate_rows(run, true); }
 
+/* Defines the same for float32 or float64, in plain C. */
 #define ACCUMULATE_SUM(type)                                                                     \
     INLINE void add_to_sums_##type(const Run *run, size_t start, size_t count) {                 \
         any_float64 *out = (any_float64 *)run->out + start;                                      \

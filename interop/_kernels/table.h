@@ -1,4 +1,6 @@
-/* Builds one instruction set's table from the kernel list and the families below. */
+/* Builds one instruction set's InstructionSet: includes every family of kernels, and then lists them.
+ *
+ * The order of the includes matters, since a family may use the helpers of those before it. */
 #include "loops.h"
 
 #include "formats.h"
@@ -11,7 +13,7 @@
 #include "half_math.h"
 #include "half_mixed.h"
 #include "int64_casts.h"
-#include "movers.h"
+#include "tile_copies.h"
 #include "resizing_nearest.h"
 #include "products.h"
 #include "resizing.h"
@@ -25,13 +27,15 @@
 #include "computed.h"
 #include "interpreter.h"
 
-#define DEFINE_CODERS(name, ...)                                                                            \
-    static void encode_##name(const Chunk *chunk) { encode_chunk(chunk, (BlockFormat){NULL, __VA_ARGS__}); } \
-    static void decode_##name(const Chunk *chunk) { decode_chunk(chunk, (BlockFormat){NULL, __VA_ARGS__}); }
+/* An encoder and a decoder for each block format. The format is a constant, so its branches compile away. */
+#define DEFINE_CODERS(name, ...)                                                                       \
+    static void encode_##name(const Chunk *chunk) { encode_chunk(chunk, (BlockFormat){__VA_ARGS__}); } \
+    static void decode_##name(const Chunk *chunk) { decode_chunk(chunk, (BlockFormat){__VA_ARGS__}); }
 BLOCK_FORMATS(DEFINE_CODERS)
 #define ENCODER(name, ...) encode_##name,
 #define DECODER(name, ...) decode_##name,
 
+/* The loop around each STEP and STREAM kernel of list.h. The other kinds bring their own. */
 #define DEFINE_STEP(name, ...) DEFINE_STEPS(name, false, __VA_ARGS__)
 #define DEFINE_STREAM(name, ...) DEFINE_STEPS(name, HAS_STREAMING, __VA_ARGS__)
 #define DEFINE_LOOP(name, ...)
@@ -41,6 +45,7 @@ BLOCK_FORMATS(DEFINE_CODERS)
 #include "list.h"
 #undef KERNEL
 
+/* Starts the definition of interop_avx2 or its like. It takes two macros to expand ISA before pasting it. */
 #define NAMED_TABLE(isa) const InstructionSet interop_##isa = {.name = #isa,
 #define OPEN_TABLE(isa) NAMED_TABLE(isa)
 
@@ -54,10 +59,10 @@ OPEN_TABLE(ISA)
     .decoders = {BLOCK_FORMATS(DECODER)},
     .decode_codes = decode_codes,
     .run_formula = run_formula,
-    .move_elements = move_elements,
-    .pick_columns = pick_columns,
-    .weigh_lines = weigh_lines,
-    .blend_lines = blend_lines,
+    .copy_elements = copy_elements,
+    .gather_columns = gather_columns,
+    .filter_lines = filter_lines,
+    .filter_lines_opencv = filter_lines_opencv,
     .multiply_block = multiply_block,
     .multiply_by_vectors = multiply_by_vectors,
     .thin_side = THIN_SIDE,

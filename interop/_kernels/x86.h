@@ -1,4 +1,4 @@
-/* What the two x86-64 instruction sets share. */
+/* The operations that the two x86-64 instruction sets share. scalar.c and vectors.h say what each one does. */
 
 INLINE __m128i load128(const char *from) { return _mm_loadu_si128((const __m128i_u *)from); }
 
@@ -6,9 +6,10 @@ INLINE vbytes16 shuffle_bytes(vbytes16 bytes, vbytes16 mask) {
     return (vbytes16)_mm_shuffle_epi8((__m128i)bytes, (__m128i)mask);
 }
 
-/* In 16-byte pieces, which is all the alignment that NumPy's arrays have. */
+/* Copies 16 bytes with a store that bypasses the cache. NumPy's arrays have no more alignment than that. */
 INLINE void stream(char *to, const char *from) { _mm_stream_si128((__m128i *)to, load128(from)); }
 
+/* Orders the streaming stores before later ones, so that other threads see them. */
 static void finish_streaming(void) { _mm_sfence(); }
 
 /* The rest differ only in the prefix of their intrinsics, which WIDE supplies. */
@@ -41,10 +42,8 @@ INLINE vu32 zip(vu32 left, vu32 right, size_t itemsize, bool high) {
     }
 }
 
-/* Each lane is two int16, whose two products are added. */
 INLINE vu32 multiply_pairs(vu32 a, vi32 b) { return (vu32)WIDE(madd_epi16)((Integers)a, (Integers)b); }
 
-/* Clamps to bytes, in the order that they had before two rounds of `zip`. */
 INLINE vu32 clamp_and_unzip(vi32 a, vi32 b, vi32 c, vi32 d) {
     return (vu32)WIDE(packus_epi16)(WIDE(packs_epi32)((Integers)a, (Integers)b),
                                     WIDE(packs_epi32)((Integers)c, (Integers)d));
@@ -52,8 +51,8 @@ INLINE vu32 clamp_and_unzip(vi32 a, vi32 b, vi32 c, vi32 d) {
 
 INLINE vi32 half_of_int64(const char *from, bool high);
 
-/* The maximum with a NaN is its second operand, and the conversion gives the lowest integer for whatever is too low.
- * Past int32, adding 1.5 * 2^52 rounds, and leaves the integer in the low bits. */
+/* Most of the clamping is free: the maximum with a NaN is its second operand, and the conversion gives the lowest
+ * integer for whatever is too low. Past int32, adding 1.5 * 2^52 rounds, and leaves the integer in the low bits. */
 INLINE vi32 load_float64_within(const char *from, double low, double high) {
     Doubles capped[2];
     for (int k = 0; k < 2; k++) {

@@ -10,11 +10,20 @@ static const char *const NAMES[] = {
 #undef KERNEL
 };
 
+/* The columns are mantissa_bits, bias, specials and largest_code. */
 static const FloatFormat FLOAT8_FORMATS[] = {
-    {4, 3, SPECIALS_IEEE, 0x6F}, {3, 7, SPECIALS_IEEE, 0x77},  {3, 11, SPECIALS_FNUZ, 0x7F}, {3, 7, SPECIALS_FN, 0x7E},
-    {3, 8, SPECIALS_FNUZ, 0x7F}, {2, 15, SPECIALS_IEEE, 0x7B}, {2, 16, SPECIALS_FNUZ, 0x7F},
+    {4, 3, SPECIALS_IEEE, 0x6F},  /* e3m4 */
+    {3, 7, SPECIALS_IEEE, 0x77},  /* e4m3 */
+    {3, 11, SPECIALS_FNUZ, 0x7F}, /* e4m3b11fnuz */
+    {3, 7, SPECIALS_FN, 0x7E},    /* e4m3fn */
+    {3, 8, SPECIALS_FNUZ, 0x7F},  /* e4m3fnuz */
+    {2, 15, SPECIALS_IEEE, 0x7B}, /* e5m2 */
+    {2, 16, SPECIALS_FNUZ, 0x7F}, /* e5m2fnuz */
 };
-static const FloatFormat HALF_FORMATS[] = {{10, 15, SPECIALS_IEEE, 0x7BFF}, {7, 127, SPECIALS_IEEE, 0x7F7F}};
+static const FloatFormat HALF_FORMATS[] = {
+    {10, 15, SPECIALS_IEEE, 0x7BFF}, /* float16 */
+    {7, 127, SPECIALS_IEEE, 0x7F7F}, /* bfloat16 */
+};
 
 /* These write accumulators, or values that a later kernel reads, so the bits of their NaNs mean nothing. */
 static const char *const ANY_NAN[] = {"sum", "dot", "squared_deviation", "dequantize_", "round_and_shift_", "_whole_"};
@@ -22,28 +31,32 @@ static const char *const ANY_NAN[] = {"sum", "dot", "squared_deviation", "dequan
 static const size_t LONG_COUNTS[] = {127, 128, 129, 257, 511, 512, 513, 1100};
 enum { EVERY_COUNT_UP_TO = 3 * UNIFORM_COUNT + 1, TRIALS = 2 * PLACEMENTS };
 
-typedef enum { ANY_BITS, EDGES, ORDINARY, SMALL_INTEGERS, FLAVOURS } Flavour;
+/* What random items are like: any bits, those of edge_bits(), floats of moderate size, or integers near zero. */
+typedef enum { ANY_BITS, EDGES, ORDINARY, SMALL_INTEGERS, DISTRIBUTIONS } Distribution;
 
 static uint16_t table[1 << 16];
 static const InstructionSet *tested;
-static char *input_rooms[MAX_INPUTS], *output_rooms[2];
+static char *input_buffers[MAX_INPUTS], *output_buffers[2];
 
-/* Runs of zeros and ones make the infinities, NaNs, subnormals, ties and integer limits of every format. */
+/* Returns random bits for an item of `size` bytes, in a few long runs. Runs of zeros and ones make the infinities,
+ * NaNs, subnormals, ties and integer limits of every format. */
 static uint64_t edge_bits(size_t size) {
     const size_t width = 8 * size;
     uint64_t bits = 0;
     for (size_t flips = random_below(4); flips > 0; flips--) {
-        const size_t reach = random_below(2) ? width : width < 13 ? width : 13;
+        const size_t sign_and_exponent = width < 13 ? width : 13;
+        const size_t reach = random_below(2) ? width : sign_and_exponent;
         bits ^= UINT64_MAX >> (64 - width + random_below(reach));
     }
     return bits + random_below(3) - 1;
 }
 
-static void draw_item(char *item, size_t size, Flavour flavour) {
+/* Writes one random item of up to 8 bytes. */
+static void draw_item(char *item, size_t size, Distribution values) {
     uint64_t bits = random_bits();
-    if (flavour == EDGES) bits = edge_bits(size);
-    if (flavour == SMALL_INTEGERS) bits = bits % 41 - 8;
-    if (flavour == ORDINARY) {
+    if (values == EDGES) bits = edge_bits(size);
+    if (values == SMALL_INTEGERS) bits = bits % 41 - 8;
+    if (values == ORDINARY) {
         const double value = (double)(int16_t)bits / (double)(1 << (bits >> 60));
         if (size == 8) memcpy(&bits, &value, 8);
         if (size == 4) memcpy(&bits, &(float){(float)value}, 4);
@@ -52,17 +65,20 @@ static void draw_item(char *item, size_t size, Flavour flavour) {
     memcpy(item, &bits, size);
 }
 
-static void draw(char *array, size_t bytes, size_t itemsize, Flavour flavour) {
+/* Fills an array with random items. */
+static void draw(char *array, size_t bytes, size_t itemsize, Distribution values) {
     const size_t size = itemsize < 8 ? itemsize : 8;
-    for (size_t offset = 0; offset < bytes; offset += size) draw_item(array + offset, size, flavour);
+    for (size_t offset = 0; offset < bytes; offset += size) draw_item(array + offset, size, values);
 }
 
+/* Returns an Interval in the type that the kernel of this name reads. */
 static Interval interval_for(const char *name, double low, double high) {
     if (strstr(name, "float32")) return (Interval){.float32 = {(float)low, (float)high}};
     if (strstr(name, "float64")) return (Interval){.float64 = {low, high}};
     return (Interval){.int64 = {strstr(name, "uint64") ? 0 : (int64_t)low, (int64_t)high}};
 }
 
+/* Returns Params that suit the kernel of this name, with a random format. */
 static Params params_for(const char *name) {
     const FloatFormat format = strstr(name, "float8") ? FLOAT8_FORMATS[random_below(COUNT_OF(FLOAT8_FORMATS))]
                                                       : HALF_FORMATS[random_below(COUNT_OF(HALF_FORMATS))];
@@ -71,10 +87,12 @@ static Params params_for(const char *name) {
     return (Params){format, interval_for(name, -448, 448), interval_for(name, -2, 2)};
 }
 
+/* Gives every NaN in a kernel's output the same bits, if the kernel is among ANY_NAN. */
 static void unify_nans(const char *name, char *array, size_t bytes, size_t size) {
     bool any_nan = false;
     for (size_t k = 0; k < COUNT_OF(ANY_NAN); k++) any_nan |= strstr(name, ANY_NAN[k]) != NULL;
-    for (size_t offset = 0; any_nan && offset < bytes; offset += size) {
+    if (!any_nan) return;
+    for (size_t offset = 0; offset < bytes; offset += size) {
         union {
             float narrow;
             double wide;
@@ -84,26 +102,30 @@ static void unify_nans(const char *name, char *array, size_t bytes, size_t size)
     }
 }
 
-static void draw_inputs(Run *run, const KernelInfo *info, Placement placement, Flavour flavour) {
+/* Gives a run random inputs, some of which are uniform. */
+static void draw_inputs(Run *run, const KernelInfo *info, Placement placement, Distribution values) {
     for (int k = 0; k < MAX_INPUTS; k++) {
         const size_t size = info->in_size[k];
         const bool can_be_uniform = k > 0 || (info->in_size[1] && info->kind != KIND_FOLD);
         const bool uniform = size == 0 || (can_be_uniform && random_below(3) == 0);
         const size_t bytes = size * (uniform ? UNIFORM_COUNT : run->count + run->rows - 1);
-        char *array = place(input_rooms[k], bytes, placement);
-        draw(array, uniform ? size : bytes, size, flavour);
-        for (size_t offset = size; uniform && offset < bytes; offset += size) memcpy(array + offset, array, size);
+        char *array = place(input_buffers[k], bytes, placement);
+        draw(array, uniform ? size : bytes, size, values);
+        if (uniform)
+            for (size_t offset = size; offset < bytes; offset += size) memcpy(array + offset, array, size);
         run->in[k] = array;
         run->in_mask[k] = uniform ? 0 : SIZE_MAX;
     }
 }
 
+/* Checks one kernel on `count` random elements, and that it writes nothing beside them. Like the other checks, it
+ * returns `digest` with the results added. */
 static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64_t digest) {
     const InstructionSet *sets[] = {tested, scalar_set()};
     const KernelInfo *info = &interop_kernel_info[id];
     const Params params = params_for(NAMES[id]);
     const bool folds = info->kind == KIND_FOLD, needs_finite = strstr(NAMES[id], "normalize_uint8");
-    const Flavour flavour = needs_finite ? ORDINARY : (Flavour)random_below(FLAVOURS);
+    const Distribution values = needs_finite ? ORDINARY : (Distribution)random_below(DISTRIBUTIONS);
     Run run = {.count = count, .params = &params, .position = 5, .position_step = 3, .stream = random_below(2)};
     if (id == KERNEL_draw_random_bits) { /* also across the carry into the high half of a pair's number */
         run.position = (int64_t)((random_below(3) << 33) + (UINT64_C(1) << 33) - random_below(2 * count + 2));
@@ -113,19 +135,19 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
     run.table = table;
     run.rows = info->kind == KIND_ROWS ? 1 + random_below(40) : 1;
     run.row_pitch = (ptrdiff_t)info->in_size[0];
-    draw_inputs(&run, info, placement, flavour);
+    draw_inputs(&run, info, placement, values);
     const bool is_elementwise = !folds && info->kind != KIND_ROWS;
     const bool in_place =
         random_below(3) == 0 && is_elementwise && run.in_mask[0] && info->out_size == info->in_size[0];
 
     const size_t bytes = info->out_size * (folds ? 1 : count);
     char *outputs[2];
-    for (int k = 0; k < 2; k++) outputs[k] = place(output_rooms[k], bytes, folds ? AT_END : placement);
-    const Surroundings around = surroundings(output_rooms[0], outputs[0], bytes);
-    memset(output_rooms[0] + around.offset, CANARY, around.bytes);
+    for (int k = 0; k < 2; k++) outputs[k] = place(output_buffers[k], bytes, folds ? AT_END : placement);
+    const Surroundings around = surroundings(output_buffers[0], outputs[0], bytes);
+    memset(output_buffers[0] + around.offset, CANARY, around.bytes);
     if (in_place) memcpy(outputs[0], run.in[0], bytes);
-    else draw(outputs[0], bytes, info->out_size, strstr(NAMES[id], "survey") ? SMALL_INTEGERS : flavour);
-    memcpy(output_rooms[1] + around.offset, output_rooms[0] + around.offset, around.bytes);
+    else draw(outputs[0], bytes, info->out_size, strstr(NAMES[id], "statistics") ? SMALL_INTEGERS : values);
+    memcpy(output_buffers[1] + around.offset, output_buffers[0] + around.offset, around.bytes);
 
     for (int k = 0; k < 2; k++) {
         Run own = run;
@@ -134,17 +156,18 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
         sets[k]->kernels[id](&own);
         if (sets[k]->finish_streaming) sets[k]->finish_streaming();
         unify_nans(NAMES[id], outputs[k], bytes, info->out_size);
-        for (const char *at = output_rooms[k] + around.offset, *end = at + around.bytes; at < end; at++)
+        for (const char *at = output_buffers[k] + around.offset, *end = at + around.bytes; at < end; at++)
             if ((at < outputs[k] || at >= outputs[k] + bytes) && (uint8_t)*at != CANARY)
                 FAIL("%s on %s wrote outside its %zu elements", NAMES[id], sets[k]->name, count);
     }
     if (memcmp(outputs[0], outputs[1], bytes))
-        FAIL("%s differs from scalar: count %zu, placement %d, flavour %d, in place %d", NAMES[id], count, placement,
-             flavour, in_place);
+        FAIL("%s differs from scalar: count %zu, placement %d, values %d, in place %d", NAMES[id], count, placement,
+             values, in_place);
     return add_to_digest(digest, outputs[0], bytes);
 }
 
-/* Each buffer ends at a guard page. A decoder gets any bytes at all. */
+/* Checks one block format's encoder or decoder on a random chunk. Each buffer ends at a guard page. A decoder gets any
+ * bytes at all. */
 static uint64_t check_chunk(int id, bool encodes, uint64_t digest) {
     const BlockFormat *format = &block_formats[id];
     const InstructionSet *sets[] = {tested, scalar_set()};
@@ -154,18 +177,20 @@ static uint64_t check_chunk(int id, bool encodes, uint64_t digest) {
     Chunk chunk = {.global_scale = 1.0f + (float)random_below(99)};
     chunk.global_scale /= (float)(1 << random_below(24));
     chunk.rounds_up = random_below(2);
-    const Flavour flavour = (Flavour)random_below(FLAVOURS);
+    const Distribution values = (Distribution)random_below(DISTRIBUTIONS);
     for (int k = 0; k < 3; k++) {
-        buffers[k] = place(input_rooms[k], sizes[k], AT_END);
-        draw(given[k], sizes[k], k ? 1 : 4, k ? ANY_BITS : flavour);
+        buffers[k] = place(input_buffers[k], sizes[k], AT_END);
+        draw(given[k], sizes[k], k ? 1 : 4, k ? ANY_BITS : values);
     }
-    chunk.values = buffers[0], chunk.data = buffers[1], chunk.scales = buffers[2];
+    chunk.values = buffers[0];
+    chunk.data = buffers[1];
+    chunk.scales = buffers[2];
     for (int set = 0; set < 2; set++) {
         for (int k = 0; k < 3; k++) memcpy(buffers[k], given[k], sizes[k]);
         (encodes ? sets[set]->encoders : sets[set]->decoders)[id](&chunk);
         for (int k = 0; k < 3; k++) {
             if (set && memcmp(results[k], buffers[k], sizes[k]))
-                FAIL("%s differs from scalar: encodes %d, flavour %d", format->name, encodes, flavour);
+                FAIL("%s differs from scalar: encodes %d, values %d", format->name, encodes, values);
             memcpy(results[k], buffers[k], sizes[k]);
             digest = add_to_digest(digest, buffers[k], sizes[k]);
         }
@@ -173,46 +198,51 @@ static uint64_t check_chunk(int id, bool encodes, uint64_t digest) {
     return digest;
 }
 
-/* With any weights at all, so that the sums wrap and clamp. OpenCV's are never negative, and add up to one. */
-static uint64_t check_weighing(bool blends, uint64_t digest) {
+/* Checks a pass of resizing. Pillow's gets any weights at all, so that the sums wrap and clamp. OpenCV's are never
+ * negative, and add up to one. */
+static uint64_t check_filter_pass(bool is_opencv, uint64_t digest) {
     const InstructionSet *sets[] = {tested, scalar_set()};
     enum { LINES = 5, MOST_TAPS = 12, SOURCE_LINES = 20, ONE = 1 << LOW_WEIGHT_BITS };
     int32_t entries[LINES * (ENTRY_WEIGHTS + MOST_TAPS)];
     uint16_t row_weights[2 * LINE_ROWS];
-    Weighing w = {.entries = entries, .lines = LINES, .origin = 3, .row_weights = row_weights};
-    w.taps = blends ? 2 : 2 + 2 * random_below(MOST_TAPS / 2),
-    w.bytes = w.dst_step = LINE_ROWS * (blends ? 1 : 1 + random_below(3));
-    w.src_step = (ptrdiff_t)w.bytes, w.below = blends ? SOURCE_LINES * w.src_step : 0;
+    FilterPass w = {.entries = entries, .lines = LINES, .origin = 3, .row_weights = row_weights};
+    w.taps = is_opencv ? 2 : 2 + 2 * random_below(MOST_TAPS / 2);
+    w.bytes = w.dst_step = LINE_ROWS * (is_opencv ? 1 : 1 + random_below(3));
+    w.src_step = (ptrdiff_t)w.bytes;
+    w.below = is_opencv ? SOURCE_LINES * w.src_step : 0;
     const size_t source_bytes = SOURCE_LINES * w.bytes + (size_t)w.below;
-    char *source = place(input_rooms[0], source_bytes, AT_END), *outputs[2];
+    char *source = place(input_buffers[0], source_bytes, AT_END), *outputs[2];
     draw(source, source_bytes, 1, ANY_BITS);
     w.src = source;
-    for (size_t i = 0; i < LINE_ROWS; i++)
-        row_weights[LINE_ROWS + i] = ONE - (row_weights[i] = (uint16_t)random_below(ONE + 1));
+    for (size_t i = 0; i < LINE_ROWS; i++) {
+        row_weights[i] = (uint16_t)random_below(ONE + 1);
+        row_weights[LINE_ROWS + i] = ONE - row_weights[i];
+    }
     for (size_t line = 0; line < LINES; line++) {
         int32_t *entry = entries + line * (ENTRY_WEIGHTS + w.taps);
-        entry[ENTRY_FIRST] = 3 + (int32_t)random_below(SOURCE_LINES - w.taps + 1),
+        entry[ENTRY_FIRST] = 3 + (int32_t)random_below(SOURCE_LINES - w.taps + 1);
         entry[ENTRY_COUNT] = 1 + (int32_t)random_below(2);
         for (size_t tap = 0; tap < w.taps; tap++)
             entry[ENTRY_WEIGHTS + tap] = (int32_t)(random_bits() & (line % 2 ? UINT32_MAX : 0x03FF03FF));
-        if (blends) entry[ENTRY_WEIGHTS] = row_weights[line] | row_weights[LINE_ROWS + line] << 16;
+        if (is_opencv) entry[ENTRY_WEIGHTS] = row_weights[line] | row_weights[LINE_ROWS + line] << 16;
     }
     for (int k = 0; k < 2; k++) {
-        w.dst = outputs[k] = place(output_rooms[k], LINES * w.bytes, AT_END);
-        (blends ? sets[k]->blend_lines : sets[k]->weigh_lines)(&w);
+        w.dst = outputs[k] = place(output_buffers[k], LINES * w.bytes, AT_END);
+        (is_opencv ? sets[k]->filter_lines_opencv : sets[k]->filter_lines)(&w);
     }
     if (memcmp(outputs[0], outputs[1], LINES * w.bytes))
-        FAIL("resampling differs from scalar: blends %d, %zu taps", blends, w.taps);
+        FAIL("resampling differs from scalar: is_opencv %d, %zu taps", is_opencv, w.taps);
     return add_to_digest(digest, outputs[0], LINES * w.bytes);
 }
 
-/* Runs `result = opcode(x, y, z)` on the interpreter, whose operands y and z are arrays or scalars. */
+/* Checks `result = opcode(x, y, z)` on the interpreter, whose operands y and z are arrays or scalars. The arrays of
+ * four below describe the result, x, y and z. */
 static uint64_t check_opcode(Opcode opcode, size_t count, uint64_t digest) {
     static const Opcode STORES[] = {OPCODE_store_float32, OPCODE_store_float16, OPCODE_store_bfloat16,
                                     OPCODE_store_unordered_bfloat16};
     const InstructionSet *sets[] = {tested, scalar_set()};
     const Placement placement = (Placement)random_below(PLACEMENTS);
-    const Flavour flavour = (Flavour)random_below(FLAVOURS);
+    const Distribution values = (Distribution)random_below(DISTRIBUTIONS);
     /* The order of unordered lanes differs between instruction sets, so such arrays mix with no others. */
     const char *name = interop_opcode_names[opcode];
     const bool is_unordered = strstr(name, "unordered"), is_typed = strstr(name, "float");
@@ -226,29 +256,32 @@ static uint64_t check_opcode(Opcode opcode, size_t count, uint64_t digest) {
     float numbers[2];
     char memory[2 * FORMULA_SCALAR_BYTES];
     FormulaRun run = {.count = count, .numbers = numbers, .arrays[FORMULA_MEMORY] = memory};
-    draw((char *)numbers, sizeof numbers, 4, flavour);
+    draw((char *)numbers, sizeof numbers, 4, values);
     for (uint8_t k = 0; k < 4; k++) {
-        operands[k] = (FormulaOperand){.array = k, .itemsize = formula.itemsizes[k] = sizes[k]};
+        formula.itemsizes[k] = sizes[k];
+        operands[k] = (FormulaOperand){.array = k, .itemsize = sizes[k]};
         if (is_scalar[k])
             operands[k] = (FormulaOperand){(k - 2u) * FORMULA_SCALAR_BYTES, FORMULA_MEMORY, .is_scalar = true};
         if (k == 0) continue;
-        run.arrays[k] = place(input_rooms[k - 1], count * sizes[k], placement);
-        draw(run.arrays[k], count * sizes[k], sizes[k], flavour);
+        run.arrays[k] = place(input_buffers[k - 1], count * sizes[k], placement);
+        draw(run.arrays[k], count * sizes[k], sizes[k], values);
     }
     const Opcode load = is_unordered ? OPCODE_load_unordered_bfloat16 : OPCODE_load_float32;
     const Instruction instructions[] = {
         {load, operands[1]}, {opcode, operands[2], operands[3]}, {store, operands[0]}, {OPCODE_end}};
-    formula.for_each = instructions, formula.once = &instructions[3];
+    formula.for_each = instructions;
+    formula.once = &instructions[3]; /* an empty list */
     char *outputs[2];
     for (int k = 0; k < 2; k++) {
-        run.arrays[0] = outputs[k] = place(output_rooms[k], count * sizes[0], placement);
+        run.arrays[0] = outputs[k] = place(output_buffers[k], count * sizes[0], placement);
         sets[k]->run_formula(&formula, &run);
     }
     if (memcmp(outputs[0], outputs[1], count * sizes[0]))
-        FAIL("opcode %s differs from scalar: count %zu, flavour %d", name, count, flavour);
+        FAIL("opcode %s differs from scalar: count %zu, values %d", name, count, values);
     return add_to_digest(digest, outputs[0], count * sizes[0]);
 }
 
+/* Checks every opcode that computes, and prints its digest. */
 static void check_opcodes(void) {
     for (Opcode opcode = OPCODE_load_scalar; opcode < OPCODE_COUNT; opcode++) {
         uint64_t digest = 0;
@@ -261,8 +294,8 @@ int main(int argc, char **argv) {
     tested = chosen_set(argc, argv);
     if (tested == scalar_set()) return 0;
     for (size_t k = 0; k < COUNT_OF(table); k++) table[k] = (uint16_t)random_bits();
-    for (int k = 0; k < MAX_INPUTS; k++) input_rooms[k] = guarded_room();
-    for (int k = 0; k < 2; k++) output_rooms[k] = guarded_room();
+    for (int k = 0; k < MAX_INPUTS; k++) input_buffers[k] = guarded_buffer();
+    for (int k = 0; k < 2; k++) output_buffers[k] = guarded_buffer();
     for (KernelId id = 0; id < KERNEL_COUNT; id++) {
         if (strstr(NAMES[id], "look_up_")) continue; /* these need their function's real table: see test_unary.py */
         uint64_t digest = 0;
@@ -282,7 +315,7 @@ int main(int argc, char **argv) {
         printf("%s %016llx\n", block_formats[id].name, (unsigned long long)digest);
     }
     uint64_t digest = 0;
-    for (int trial = 0; trial < 400; trial++) digest = check_weighing(trial % 2, digest);
+    for (int trial = 0; trial < 400; trial++) digest = check_filter_pass(trial % 2, digest);
     printf("resampling %016llx\n", (unsigned long long)digest);
     check_opcodes();
     return 0;

@@ -10,14 +10,16 @@
 
 enum { CALLERS = 3, JOBS = 1500, MOST_TASKS = 24, MOST_THREADS = 6, PAST_SPINNING_MICROSECONDS = 1000 };
 
+/* The context of one job's tasks. */
 typedef struct {
-    int number;
-    int *results;
-    pthread_t caller;
+    int number;       /* counts one caller's jobs, from 1 */
+    int *results;     /* one for each task */
+    pthread_t caller; /* the thread that runs the job */
 } Job;
 
 static atomic_int callers_left = CALLERS, helped;
 
+/* Touches both ends of its scratch, and adds to its own result, so that running twice shows. */
 static void task(const void *context, int64_t index, char *scratch) {
     const Job *job = context;
     scratch[0] = scratch[SCRATCH_BYTES - 1] = (char)index;
@@ -27,6 +29,7 @@ static void task(const void *context, int64_t index, char *scratch) {
     if (!pthread_equal(pthread_self(), job->caller)) atomic_fetch_add_explicit(&helped, 1, memory_order_relaxed);
 }
 
+/* The main function of a caller. It runs jobs of many sizes, and now and then lets the workers fall asleep. */
 static void *call(void *unused) {
     for (int number = 1; number <= JOBS; number++) {
         int results[MOST_TASKS] = {0};
@@ -50,9 +53,9 @@ int main(void) {
     interop_pool_resize(MOST_THREADS);
     for (int k = 0; k < CALLERS; k++)
         if (pthread_create(&callers[k], NULL, call, NULL)) abort();
-    for (int turn = 0; atomic_load(&callers_left) > 0; turn++) {
+    for (int round = 0; atomic_load(&callers_left) > 0; round++) {
         usleep(3 * PAST_SPINNING_MICROSECONDS);
-        interop_pool_resize(1 + turn * 5 % MOST_THREADS);
+        interop_pool_resize(1 + round * 5 % MOST_THREADS);
     }
     for (int k = 0; k < CALLERS; k++) pthread_join(callers[k], NULL);
     printf("%d\n", atomic_load(&helped));

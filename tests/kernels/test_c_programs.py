@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 KERNELS = ROOT / "interop" / "_kernels"
 VECTOR_SET = {"x86_64": "avx2", "aarch64": "neon"}
 OTHER_MACHINE = "aarch64" if platform.machine() == "x86_64" else "x86_64"
-USES_LIBM = ("pow_", "hypot_", "atan2_")
+USES_LIBM = ("pow_", "hypot_", "atan2_")  # their last place may differ between C libraries
 CALL_MAIN = """
 import ctypes, os, sys
 sys.exit(ctypes.CDLL(sys.argv[1]).main(2, (ctypes.c_char_p * 2)(*map(os.fsencode, sys.argv[1:]))))
@@ -31,6 +31,7 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "LD_
 
 
 def run(*command, check=True):
+    """Run a command and return its CompletedProcess. With `check`, it must succeed."""
     done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=600)
     if check:
         assert done.returncode == 0, f"{command}: status {done.returncode}\n{done.stdout[-300:]}\n{done.stderr}"
@@ -39,6 +40,7 @@ def run(*command, check=True):
 
 @pytest.fixture(scope="module")
 def flags():
+    """The compiler flags of the real build, with warnings as errors."""
     setup = runpy.run_path(str(ROOT / "setup.py"))
     return [
         *setup["FLAGS"],
@@ -50,9 +52,14 @@ def flags():
 
 
 def run_checks(start_of):
-    """For each vector instruction set that runs here: each kernel's digest, and each mover's count of tiles."""
+    """Run both C checks on every vector instruction set that runs here.
+
+    `start_of` builds a program, and returns the command that starts it. The result maps each instruction set to each
+    kernel's digest, and to each copy kernel's count of tiles.
+    """
 
     def report(program):
+        """Return a program's lines as a dict, for each instruction set ahead of the scalar one."""
         start, reports = start_of(program), {}
         while True:
             isa, *lines = run(*start, str(len(reports))).stdout.splitlines()
@@ -60,7 +67,7 @@ def run_checks(start_of):
                 return reports
             reports[isa] = dict(line.split() for line in lines)
 
-    digests, tiles = report("check_kernels"), report("check_movers")
+    digests, tiles = report("check_kernels"), report("check_tile_copies")
     return {isa: (digests[isa], tiles[isa]) for isa in digests}
 
 
@@ -89,9 +96,13 @@ def native(tmp_path_factory, flags):
 
 @pytest.fixture(scope="module")
 def emulated(tmp_path_factory, flags):
+    """The results of `run_checks` for the other architecture, cross-compiled and run under QEMU."""
     compiler, emulator = f"{OTHER_MACHINE}-linux-gnu-gcc", f"qemu-{OTHER_MACHINE}"
     if missing := [tool for tool in (compiler, emulator) if not shutil.which(tool)]:
-        (pytest.fail if os.environ.get("INTEROP_TEST_EMULATED") else pytest.skip)(f"needs {' and '.join(missing)}")
+        reason = f"needs {' and '.join(missing)}"
+        if os.environ.get("INTEROP_TEST_EMULATED"):
+            pytest.fail(reason)
+        pytest.skip(reason)
     folder = tmp_path_factory.mktemp("emulated")
     objects = {source: folder / f"{source.stem}.o" for source in KERNELS.glob("*.c")}
     with ThreadPoolExecutor() as pool:
@@ -105,20 +116,21 @@ def emulated(tmp_path_factory, flags):
 
 
 def assert_everything_ran(digests, tiles):
-    assert {"copy1", "float32_to_float8", "fma_bfloat16", "survey_uint64", "q6_k", "resampling"} <= digests.keys()
+    """Assert that a report has kernels of every family, and that each copy kernel took many tiles."""
+    assert {"copy1", "float32_to_float8", "fma_bfloat16", "statistics_uint64", "q6_k", "resampling"} <= digests.keys()
     assert "opcode_gelu" in digests
     assert len(tiles) == 7
     assert all(int(count) > 100 for count in tiles.values()), tiles
 
 
-def test_native_vector_kernels_and_movers_match_scalar(native):
+def test_native_vector_kernels_and_copies_match_scalar(native):
     if not native:
         pytest.skip("this CPU runs no vector instruction set")
     for digests, tiles in native.values():
         assert_everything_ran(digests, tiles)
 
 
-def test_emulated_vector_kernels_and_movers_match_scalar(emulated):
+def test_emulated_vector_kernels_and_copies_match_scalar(emulated):
     assert_everything_ran(*emulated[VECTOR_SET[OTHER_MACHINE]])
 
 

@@ -1,5 +1,7 @@
-/* Movers copy a tile between strided memory and dense rows. interop_choose_mover() states what each one needs. */
+/* The copy kernels, which copy a Tile between strided memory and dense rows. copy_elements() takes any tile. The others
+ * are faster for particular strides, and interop_choose_copy_kernel() states what each one needs. */
 
+/* Calls function(tile, itemsize) with the item size as a constant, so that each size gets code of its own. */
 #define FOR_ITEMSIZE(function, tile)    \
     switch ((tile)->itemsize) {         \
     case 1: function(tile, 1); break;   \
@@ -9,15 +11,18 @@
     default: function(tile, 16); break; \
     }
 
+/* Returns the address of a row in the source. */
 INLINE const char *source_row(const Tile *tile, size_t row) {
     return tile->src + (tile->row_offsets ? tile->row_offsets[row] : (ptrdiff_t)row * tile->src_row);
 }
 
+/* Returns the offset of a column within a row of the source. */
 INLINE ptrdiff_t column_offset(const Tile *tile, size_t col) {
     return tile->col_offsets ? tile->col_offsets[col] : (ptrdiff_t)col * tile->src_col;
 }
 
-INLINE void move_line(char *dst, ptrdiff_t dst_step, const char *src, ptrdiff_t src_step, size_t count,
+/* Copies `count` items, with any step on either side. */
+INLINE void copy_line(char *dst, ptrdiff_t dst_step, const char *src, ptrdiff_t src_step, size_t count,
                       size_t itemsize) {
     _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < (ptrdiff_t)count; i++) {
         char item[MAX_ITEMSIZE];
@@ -26,12 +31,14 @@ INLINE void move_line(char *dst, ptrdiff_t dst_step, const char *src, ptrdiff_t 
     }
 }
 
+/* Copies `count` items, which lie at a table of offsets from `src`. */
 INLINE void gather_line(char *dst, ptrdiff_t dst_step, const char *src, const int64_t *offsets, size_t count,
                         size_t itemsize) {
     _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < (ptrdiff_t)count; i++)
-        move_line(dst + i * dst_step, 0, src + offsets[i], 0, 1, itemsize);
+        copy_line(dst + i * dst_step, 0, src + offsets[i], 0, 1, itemsize);
 }
 
+/* Fills a dense line with `count` copies of the item at `src`. */
 INLINE void fill_line(char *dst, const char *src, size_t count, size_t itemsize) {
     enum { PATTERN_BYTES = 64 };
     char pattern[PATTERN_BYTES];
@@ -41,7 +48,7 @@ INLINE void fill_line(char *dst, const char *src, size_t count, size_t itemsize)
         return;
     }
     if (bytes < PATTERN_BYTES) {
-        move_line(dst, (ptrdiff_t)itemsize, src, 0, count, itemsize);
+        copy_line(dst, (ptrdiff_t)itemsize, src, 0, count, itemsize);
         return;
     }
     for (size_t k = 0; k < PATTERN_BYTES; k += itemsize) memcpy(pattern + k, src, itemsize);
@@ -50,8 +57,8 @@ INLINE void fill_line(char *dst, const char *src, size_t count, size_t itemsize)
     memcpy(dst + bytes - PATTERN_BYTES, pattern, PATTERN_BYTES);
 }
 
-/* Short dense rows, as two overlapping pieces of a fixed size. */
-INLINE void move_short_rows(const Tile *tile, size_t bytes, size_t piece) {
+/* Copies dense rows of `bytes`, each as two overlapping pieces of a fixed size, which need no call of memcpy. */
+INLINE void copy_short_rows(const Tile *tile, size_t bytes, size_t piece) {
     for (size_t row = 0; row < tile->rows; row++) {
         char *dst = tile->dst + (ptrdiff_t)row * tile->dst_row;
         const char *src = source_row(tile, row);
@@ -60,21 +67,23 @@ INLINE void move_short_rows(const Tile *tile, size_t bytes, size_t piece) {
     }
 }
 
-static void move_dense_rows(const Tile *given) {
+/* Copies a tile whose rows are dense on both sides. */
+static void copy_dense_rows(const Tile *given) {
     const Tile tile = *given;
     const size_t bytes = tile.cols * tile.itemsize;
     if (bytes > 64)
         for (size_t row = 0; row < tile.rows; row++)
             memcpy(tile.dst + (ptrdiff_t)row * tile.dst_row, source_row(&tile, row), bytes);
-    else if (bytes >= 32) move_short_rows(&tile, bytes, 32);
-    else if (bytes >= 16) move_short_rows(&tile, bytes, 16);
-    else if (bytes >= 8) move_short_rows(&tile, bytes, 8);
-    else if (bytes >= 4) move_short_rows(&tile, bytes, 4);
-    else if (bytes >= 2) move_short_rows(&tile, bytes, 2);
-    else if (bytes == 1) move_short_rows(&tile, bytes, 1);
+    else if (bytes >= 32) copy_short_rows(&tile, bytes, 32);
+    else if (bytes >= 16) copy_short_rows(&tile, bytes, 16);
+    else if (bytes >= 8) copy_short_rows(&tile, bytes, 8);
+    else if (bytes >= 4) copy_short_rows(&tile, bytes, 4);
+    else if (bytes >= 2) copy_short_rows(&tile, bytes, 2);
+    else if (bytes == 1) copy_short_rows(&tile, bytes, 1);
 }
 
-INLINE void move_sized_elements(const Tile *given, size_t itemsize) {
+/* Copies a tile item by item. Where the rows are short it goes down the columns, to make the inner loop long. */
+INLINE void copy_sized_elements(const Tile *given, size_t itemsize) {
     const Tile tile = *given;
     const bool short_rows = tile.cols < 16 && tile.rows > tile.cols;
     if (tile.col_offsets && !short_rows && tile.cols >= 16)
@@ -86,22 +95,24 @@ INLINE void move_sized_elements(const Tile *given, size_t itemsize) {
             fill_line(tile.dst + (ptrdiff_t)row * tile.dst_row, source_row(&tile, row), tile.cols, itemsize);
     else if (!tile.row_offsets && (short_rows || tile.col_offsets))
         for (size_t col = 0; col < tile.cols; col++)
-            move_line(tile.dst + (ptrdiff_t)col * tile.dst_col, tile.dst_row, tile.src + column_offset(&tile, col),
+            copy_line(tile.dst + (ptrdiff_t)col * tile.dst_col, tile.dst_row, tile.src + column_offset(&tile, col),
                       tile.src_row, tile.rows, itemsize);
     else
         for (size_t row = 0; row < tile.rows; row++)
-            move_line(tile.dst + (ptrdiff_t)row * tile.dst_row, tile.dst_col, source_row(&tile, row), tile.src_col,
+            copy_line(tile.dst + (ptrdiff_t)row * tile.dst_row, tile.dst_col, source_row(&tile, row), tile.src_col,
                       tile.cols, itemsize);
 }
 
-static void move_elements(const Tile *tile) {
+/* Copies any tile. */
+static void copy_elements(const Tile *tile) {
     const ptrdiff_t itemsize = (ptrdiff_t)tile->itemsize;
-    if (tile->dst_col == itemsize && tile->src_col == itemsize && !tile->col_offsets) move_dense_rows(tile);
-    else FOR_ITEMSIZE(move_sized_elements, tile)
+    if (tile->dst_col == itemsize && tile->src_col == itemsize && !tile->col_offsets) copy_dense_rows(tile);
+    else FOR_ITEMSIZE(copy_sized_elements, tile)
 }
 
 #if HAS_SHUFFLES
-/* Each 16-byte segment of a vector transposes its own square: log2(side) perfect shuffles do that. */
+/* Transposes a block that is one vector wide in the destination, and SHUFFLE_BYTES deep in the source. Each 16-byte
+ * segment of a vector transposes its own square: log2(side) perfect shuffles do that. */
 INLINE void transpose_block(char *dst, ptrdiff_t dst_row, const char *src, ptrdiff_t src_col, size_t itemsize) {
     const ptrdiff_t side = (ptrdiff_t)(SHUFFLE_BYTES / itemsize);
     vu32 lines[SHUFFLE_BYTES], zipped[SHUFFLE_BYTES];
@@ -113,11 +124,12 @@ INLINE void transpose_block(char *dst, ptrdiff_t dst_row, const char *src, ptrdi
     for (ptrdiff_t k = 0; k < side; k++) store(dst + k * dst_row, lines[k]);
 }
 
+/* Copies a tile whose source is dense down the columns, in either direction, and whose destination along the rows. */
 INLINE void transpose_sized(const Tile *given, size_t itemsize) {
     Tile tile = *given;
     const size_t height = SHUFFLE_BYTES / itemsize, width = VECTOR_BYTES / itemsize;
     if (tile.rows < height || tile.cols < width) {
-        move_elements(given);
+        copy_elements(given);
         return;
     }
     if (tile.src_row < 0) {
@@ -130,7 +142,7 @@ INLINE void transpose_sized(const Tile *given, size_t itemsize) {
         const size_t col = MIN(next_col, tile.cols - width);
         for (size_t next_row = 0; next_row < tile.rows; next_row += height) {
             const size_t row = MIN(next_row, tile.rows - height);
-            /* No processor foresees the next of many short lines. */
+            /* The processor's own prefetching cannot follow so many short lines. */
             if (itemsize >= 4 && next_row * itemsize % 64 == 0)
                 for (size_t k = col + 2 * width; k < col + 3 * width; k++)
                     __builtin_prefetch((const void *)((uintptr_t)tile.src + k * (size_t)tile.src_col + row * itemsize),
@@ -141,7 +153,9 @@ INLINE void transpose_sized(const Tile *given, size_t itemsize) {
     }
 }
 
-static void transpose(const Tile *tile){FOR_ITEMSIZE(transpose_sized, tile)}
+static void transpose(const Tile *tile) { FOR_ITEMSIZE(transpose_sized, tile) }
+
+/* Calls function(vectors, ...) with that count, from 1 to MAX_SHUFFLE_VECTORS, as a constant. */
 #define FOR_VECTORS(vectors, function, ...)      \
     ((vectors) == 1   ? function(1, __VA_ARGS__) \
      : (vectors) == 2 ? function(2, __VA_ARGS__) \
@@ -152,15 +166,16 @@ INLINE vbytes16 load_bytes(const void *from) {
     return *(const any_vbytes16 *)from;
 }
 
-/* Picks SHUFFLE_BYTES out of `vectors` times as many. */
+/* Writes SHUFFLE_BYTES, which the masks choose from `vectors` times as many. */
 INLINE void shuffle_window(char *to, const char *from, const vbytes16 *masks, size_t vectors) {
     vbytes16 dense = {0};
     for (size_t k = 0; k < vectors; k++) dense |= shuffle_bytes(load_bytes(from + k * SHUFFLE_BYTES), masks[k]);
     *(any_vbytes16 *)to = dense;
 }
 
-/* Returns how many pixels it moved. A store may run into the next pixels, which the next store then overwrites. The
- * last step overlaps the one before, so that as few pixels as possible are left. */
+/* Copies a tile whose rows are pixels, several to a shuffle, and returns how many it copied. A store may run into the
+ * next pixels, which the next store then overwrites. The last step overlaps the one before, so that as few pixels as
+ * possible are left. */
 INLINE size_t shuffle_to_pixels(size_t vectors, const Tile *tile) {
     const size_t pixels = tile->shuffle->pixels;
     if (tile->rows < tile->shuffle->reach) return 0;
@@ -180,17 +195,19 @@ INLINE size_t shuffle_to_pixels(size_t vectors, const Tile *tile) {
     return last + pixels;
 }
 
-INLINE void move_remainder(const Tile *tile, size_t rows_done, size_t cols_done) {
+/* Copies what the shuffles left: the part of a tile from row `rows_done` and column `cols_done` on. */
+INLINE void copy_remainder(const Tile *tile, size_t rows_done, size_t cols_done) {
     Tile rest = *tile;
     rest.rows -= rows_done;
     rest.cols -= cols_done;
     if (rest.rows == 0 || rest.cols == 0) return;
     rest.dst += (ptrdiff_t)rows_done * rest.dst_row + (ptrdiff_t)cols_done * rest.dst_col;
     rest.src += (ptrdiff_t)rows_done * rest.src_row + (ptrdiff_t)cols_done * rest.src_col;
-    move_elements(&rest);
+    copy_elements(&rest);
 }
 
-/* Returns how many pixels it moved. Each 16-byte segment of a vector takes its own group of them. */
+/* Splits the pixels at `src` into `planes` dense rows at `dst`, and returns how many pixels it copied. Each 16-byte
+ * segment of a vector takes its own group of them. */
 INLINE size_t shuffle_to_planes(size_t vectors, size_t planes, const Tile *tile, char *dst, const char *src) {
     const size_t itemsize = tile->itemsize, group = tile->shuffle->pixels, step = group * VECTOR_BYTES / SHUFFLE_BYTES;
     const size_t reach = step - group + tile->shuffle->reach;
@@ -214,40 +231,41 @@ INLINE size_t shuffle_to_planes(size_t vectors, size_t planes, const Tile *tile,
     return last + step;
 }
 
-/* Each row is a run with a small stride, such as a reversed line. */
+/* Copies a tile in which each row is a run with a small stride, such as a reversed line. */
 static void shuffle_runs(const Tile *tile) {
     size_t done = 0;
     for (size_t row = 0; row < tile->rows; row++)
         done = FOR_VECTORS(tile->shuffle->vectors, shuffle_to_planes, 1, tile,
                            tile->dst + (ptrdiff_t)row * tile->dst_row, source_row(tile, row));
-    move_remainder(tile, 0, done);
+    copy_remainder(tile, 0, done);
 }
 
 INLINE size_t deinterleave_planes(size_t planes, const Tile *tile) {
     return FOR_VECTORS(tile->shuffle->vectors, shuffle_to_planes, planes, tile, tile->dst, tile->src);
 }
 
-/* Each row is one channel of the same pixels, so the rows share their loads. */
+/* Copies a tile in which each row is one channel of the same pixels, so that the rows share their loads. */
 static void deinterleave(const Tile *tile) {
-    move_remainder(tile, 0, FOR_VECTORS(tile->rows, deinterleave_planes, tile));
+    copy_remainder(tile, 0, FOR_VECTORS(tile->rows, deinterleave_planes, tile));
 }
 
-/* Each row is a pixel, whose channels are picked or reordered. */
+/* Copies a tile in which each row is a pixel, whose channels are selected or reordered. */
 static void shuffle_pixels(const Tile *tile) {
-    move_remainder(tile, FOR_VECTORS(tile->shuffle->vectors, shuffle_to_pixels, tile), 0);
+    copy_remainder(tile, FOR_VECTORS(tile->shuffle->vectors, shuffle_to_pixels, tile), 0);
 }
 
+/* Copies dense pixels of `size` bytes in reverse order. plan_mirror() in shuffle.c explains the two loads. */
 INLINE void mirror_sized_pixels(const Tile *tile, size_t size) {
     const size_t step = VECTOR_BYTES / size, reach = 1 + (VECTOR_BYTES + size - 2) / size, rows = tile->rows;
     if (rows <= reach) {
-        move_elements(tile);
+        copy_elements(tile);
         return;
     }
     const vu32 lower = load((const char *)tile->shuffle->masks);
     const vu32 upper = load((const char *)tile->shuffle->masks + MAX_SHUFFLE_VECTORS * SHUFFLE_BYTES);
     const char *src = tile->src;
     char *dst = tile->dst;
-    /* The loads reach into the pixels on either side, so those at the ends are moved singly. */
+    /* The loads reach into the pixels on either side, so those at the ends are copied singly. */
     const size_t last = rows - reach;
     memcpy(dst, src, size);
     for (size_t next = 1; next < last + step; next += step) {
@@ -261,12 +279,14 @@ INLINE void mirror_sized_pixels(const Tile *tile, size_t size) {
     for (size_t row = last + step; row < rows; row++) memcpy(dst + row * size, src - row * size, size);
 }
 
-/* Each row is a dense pixel of 3 or 6 bytes, and the pixels run backwards. No segment holds whole ones of these. */
+/* Copies a tile in which each row is a dense pixel of 3 or 6 bytes, and the pixels run backwards. Those sizes need a
+ * kernel of their own because they do not divide a segment. */
 static void mirror_pixels(const Tile *tile) {
     if (tile->dst_row == 3) mirror_sized_pixels(tile, 3);
     else mirror_sized_pixels(tile, 6);
 }
 
+/* Joins the items of `planes` dense planes into pixels, and returns how many pixels it wrote. */
 INLINE size_t interleave_planes(size_t planes, const Tile *tile) {
     const size_t bytes = tile->rows * tile->itemsize / SHUFFLE_BYTES * SHUFFLE_BYTES;
     const char *sources[MAX_SHUFFLE_VECTORS];
@@ -287,6 +307,6 @@ INLINE size_t interleave_planes(size_t planes, const Tile *tile) {
     return bytes / tile->itemsize;
 }
 
-/* Each column is a dense plane, and each row becomes a pixel. */
-static void interleave(const Tile *tile) { move_remainder(tile, FOR_VECTORS(tile->cols, interleave_planes, tile), 0); }
+/* Copies a tile in which each column is a dense plane, and each row becomes a pixel. */
+static void interleave(const Tile *tile) { copy_remainder(tile, FOR_VECTORS(tile->cols, interleave_planes, tile), 0); }
 #endif
