@@ -85,9 +85,8 @@ INLINE vf32 log_of(vf32 x) {
     const vf32 result = fused(exponent, splat_float(0.6931472f), log_of_fraction);
 
     const vf32 infinity = as_float(float_bits(zero) + 0x7F800000), nan = as_float(float_bits(zero) + 0x7FC00000);
-    const vf32 of_positive = if_below(x, infinity, result, x);
-    const vf32 of_others = if_below(x, zero, nan, x - infinity); /* a zero gives -infinity, and a NaN stays one */
-    return if_below(zero, x, of_positive, of_others);
+    /* Infinity gives itself, and a negative x gives NaN. x - infinity serves both a zero and a NaN. */
+    return if_below(zero, x, if_below(x, infinity, result, x), if_below(x, zero, nan, x - infinity));
 }
 
 /* Returns erf(x), from a series near 0, and as 1 - erfc beyond. From 4 on, the result is 1. */

@@ -95,8 +95,7 @@ MULTI_LOOP(zero_for_span_float32, float32, float32, float32, float32,
 /* Returns the factor that maps `peak` to `largest`, limited to the finite range, or 1 if `peak` is zero. */
 INLINE float inverse_scale(float peak, float largest) {
     const float scale = 1 / peak * largest;
-    const float finite_scale = scale < 0x1.fffffep127f ? scale : 0x1.fffffep127f;
-    return peak == 0 ? 1 : finite_scale;
+    return peak == 0 ? 1 : MIN(scale, 0x1.fffffep127f);
 }
 
 MULTI_LOOP(inverse_scale_float32, float32, float32, float32, uint8, inverse_scale(x[i], y[i]))
