@@ -1,45 +1,39 @@
-/* The commonest table functions. With AVX-512 it is quicker to compute them in float32. A step goes to the table after
- * all if it holds an input for which the formula might round wrongly. A test compares every input. */
+/* Kernels that compute exp, tanh and gelu of 16-bit floats, where other functions look their results up in a table.
+ *
+ * That is quicker only with AVX-512, so elsewhere they are plain look-ups. A step goes to the table after all if it
+ * holds an input for which the formula might round wrongly. A test compares every input. */
 
 #if HAS_AVX512
-/* A cubic for the gate around each quarter from -4.5 to 3.25, at the index of that quarter modulo 32. A linear program
- * chose each to leave the widest margin between its bfloat16 inputs' results and the ties on either side of them. */
+/* gelu(x) is x * gate(x), and this holds a cubic for the gate around each multiple of 1/4 from -4.5 to 3.25. That of
+ * n/4 is in column n modulo 32, with the highest power first. tests/kernels/fit_gelu.py generates the table. */
 static const float GELU_GATES[4][32] = {
-    {-6.942746e-02f, 1.0499933e-02f,  -3.273912e-01f,  2.9880565e-01f,  1.689712e-01f,  -2.2284643e-01f, 1.666203e-01f,
-     8.162024e-02f,  -5.368234e-02f,  -3.7237567e-01f, -1.479782e-01f,  -5.336541e+00f, -1.0011448e-01f, 0,
-     5.2624935e-05f, 2.175658e-04f,   4.116209e-04f,   6.1219133e-04f,  1.6775508e-03f, 1.8695466e-03f,  4.9241683e-03f,
-     1.0689246e-02f, 3.226823e-02f,   6.6909343e-03f,  -3.2939021e-03f, -7.982858e-03f, -9.011189e-02f,  -5.855326e-01f,
-     4.401829e-02f,  -4.9834017e-02f, 2.956591e-01f,   -2.2777308e-02f},
-    {-2.1953507e-04f,  -5.448946e-02f,
-     -8.6624086e-02f,  -6.264803e-02f,
-     -1.19086094e-01f, -1.0823564e-01f,
-     -8.659846e-02f,   -5.2204937e-02f,
-     -1.1274825e-01f,  6.671533e-01f,
-     1.9330379e-02f,   3.458716e-01f,
-     1.3787563e-02f,   0,
-     3.666502e-05f,    1.0280237e-04f,
-     2.7116138e-04f,   6.7264005e-04f,
-     1.553519e-03f,    3.2589352e-03f,
-     6.823599e-03f,    1.3197784e-02f,
-     2.2850797e-02f,   3.7441567e-02f,
-     5.1901594e-02f,   7.7037774e-02f,
-     1.08202614e-01f,  9.907733e-02f,
-     1.13410436e-01f,  1.0594564e-01f,
-     8.841774e-02f,    4.9957518e-02f},
-    {3.98907e-01f,   3.856839e-01f,  3.546846e-01f,  3.008373e-01f,  2.3923951e-01f, 1.8432081e-01f, 1.2709078e-01f,
-     8.603782e-02f,  5.473866e-02f,  3.9338518e-02f, 3.5121809e-03f, 8.951072e-02f,  6.8340235e-04f, 0,
-     1.5979798e-05f, 4.725323e-05f,  1.3324017e-04f, 3.5398387e-04f, 8.7120716e-04f, 2.0332835e-03f, 4.4443947e-03f,
-     9.073704e-03f,  1.7430732e-02f, 3.1991694e-02f, 5.397751e-02f,  8.651377e-02f,  1.3161896e-01f, 1.8923856e-01f,
-     2.419017e-01f,  3.0161124e-01f, 3.4996045e-01f, 3.8684165e-01f},
-    {5.0000024e-01f, 5.9869236e-01f, 6.9141567e-01f, 7.733543e-01f,  8.4128743e-01f, 8.940982e-01f, 9.332757e-01f,
-     9.59832e-01f,   9.774436e-01f,  9.839283e-01f,  9.935956e-01f,  9.9496573e-01f, 9.998947e-01f, 1,
-     3.3942665e-06f, 1.0696694e-05f, 3.1680698e-05f, 8.839882e-05f,  2.325257e-04f,  5.771483e-04f, 1.3489722e-03f,
-     2.9768753e-03f, 6.20739e-03f,   1.2230355e-02f, 2.2742307e-02f, 4.0057342e-02f, 6.670558e-02f, 1.0569974e-01f,
-     1.5866338e-01f, 2.2667487e-01f, 3.085156e-01f,  4.0129748e-01f}};
+    {-7.04e-02f, 3.46422e-02f, -3.1425306e-01f, 2.9997176e-01f, 2.1413334e-01f, -3.8084385e-01f, 5.9815384e-02f,
+     2.8706277e-02f, 1.566523e-01f, -2.8702515e-01f, 4.5714286e-04f, -5.261709e+00f, 0.0e+00f, 0.0e+00f, 7.413483e-05f,
+     2.0569639e-04f, 4.199988e-04f, 6.143598e-04f, 1.7238146e-03f, 1.4766861e-03f, 5.12875e-03f, 1.1029235e-02f,
+     2.5698215e-02f, 7.8715235e-03f, -8.532353e-03f, -4.656067e-03f, -8.673846e-02f, -6.3712e-01f, 4.1355554e-02f,
+     -4.9650226e-02f, 2.8912e-01f, -5.241379e-02f},
+    {0.0e+00f, -5.4341283e-02f, -8.516735e-02f, -6.224941e-02f, -1.1781111e-01f, -1.064e-01f, -8.550769e-02f,
+     -4.9593307e-02f, -1.0435692e-01f, 6.615947e-01f, -1.0095238e-03f, 3.4575737e-01f, 0.0e+00f, 0.0e+00f,
+     3.612798e-05f, 1.0199203e-04f, 2.7264812e-04f, 6.750696e-04f, 1.5511921e-03f, 3.2145204e-03f, 6.834719e-03f,
+     1.31749315e-02f, 2.2992782e-02f, 3.738808e-02f, 5.2058823e-02f, 7.708452e-02f, 1.0808846e-01f, 1.01194285e-01f,
+     1.13638885e-01f, 1.0601973e-01f, 8.8685e-02f, 4.6248276e-02f},
+    {3.9889103e-01f, 3.8530275e-01f, 3.5456634e-01f, 3.008e-01f, 2.3873611e-01f, 1.8547261e-01f, 1.2780769e-01f,
+     8.6448535e-02f, 5.2781537e-02f, 3.8789403e-02f, 2.5e-03f, 8.900546e-02f, 0.0e+00f, 0.0e+00f, 1.5778296e-05f,
+     4.7301983e-05f, 1.3319563e-04f, 3.5408535e-04f, 8.7060634e-04f, 2.0349137e-03f, 4.441859e-03f, 9.066273e-03f,
+     1.7484134e-02f, 3.1972125e-02f, 5.4009054e-02f, 8.646376e-02f, 1.3158786e-01f, 1.89776e-01f, 2.4191736e-01f,
+     3.0161077e-01f, 3.4998313e-01f, 3.867845e-01f},
+    {5.0e-01f, 5.9868944e-01f, 6.914161e-01f, 7.733544e-01f, 8.412743e-01f, 8.940938e-01f, 9.332685e-01f,
+     9.5982176e-01f, 9.7741157e-01f, 9.8396057e-01f, 9.9375e-01f, 9.949743e-01f, 1.0e+00f, 1.0e+00f, 3.3927163e-06f,
+     1.0697211e-05f, 3.1670737e-05f, 8.839562e-05f, 2.3251501e-04f, 5.7729695e-04f, 1.3489458e-03f, 2.97662e-03f,
+     6.208131e-03f, 1.2229703e-02f, 2.2741642e-02f, 4.005827e-02f, 6.670676e-02f, 1.05675586e-01f, 1.5866232e-01f,
+     2.2667466e-01f, 3.085157e-01f, 4.0130073e-01f},
+};
 
+/* Returns a float32 that rounds to the right bfloat16, if is_within_gates() holds. */
 INLINE vf32 bfloat16_gelu_of(vf32 x) {
-    const vf32 bounded = _mm512_min_ps(x, splat_float(3.25f)), counted = bounded + 0x1.8p21f;
-    const vf32 rest = _mm512_reduce_ps(bounded, 2 << 4);
+    const vf32 bounded = _mm512_min_ps(x, splat_float(3.25f));
+    const vf32 counted = bounded + 0x1.8p21f;            /* its last place is 1/4, so its low bits are n */
+    const vf32 rest = _mm512_reduce_ps(bounded, 2 << 4); /* bounded - n/4 */
     vf32 gate = {0};
     EACH(k) {
         const vf32 term = _mm512_permutex2var_ps(_mm512_loadu_ps(GELU_GATES[k]), (__m512i)counted,
@@ -49,7 +43,8 @@ INLINE vf32 bfloat16_gelu_of(vf32 x) {
     return x * gate;
 }
 
-/* `dropped` is the number of float32 bits that the format lacks. The formulas err by one in the last of them. */
+/* Says whether no x is a NaN, and no result is so near a tie of the 16-bit format that it might round the wrong way.
+ * `dropped` is the number of float32 bits that the format lacks. The formulas err by one in the last of them. */
 INLINE bool is_clear_of_ties(Floats x, Floats results, int dropped) {
     __mmask16 is_sure = 0xFFFF;
     EACH(k) {
@@ -59,6 +54,7 @@ INLINE bool is_clear_of_ties(Floats x, Floats results, int dropped) {
     return is_sure == 0xFFFF && !any_nan_in(x.v[0], x.v[1], x.v[2], x.v[3]);
 }
 
+/* Says whether GELU_GATES serves the whole step: no x is a NaN or below -4.5, and no result is subnormal. */
 INLINE bool is_within_gates(Floats x, Floats results) {
     enum { SUBNORMAL = 1 << 5 };
     __mmask16 is_out = 0;
@@ -68,16 +64,17 @@ INLINE bool is_within_gates(Floats x, Floats results) {
     return !is_out;
 }
 
-#define COMPUTED(name, format, function, order, is_sure)                                                      \
-    static void look_up_##name##_##format##_loop(const Run *run) {                                            \
-        const Run whole = *run;                                                                               \
-        size_t done = 0;                                                                                      \
-        for (; done + STEP <= whole.count; done += STEP) {                                                    \
-            const Floats x = load_##order(whole.in[0] + 2 * done), results = FLOATS(function(x.v[k]));        \
-            if (UNLIKELY(!is_sure)) look_up_elements(&whole, done, STEP);                                     \
-            else store_##order(whole.out + 2 * done, results);                                                \
-        }                                                                                                     \
-        look_up_elements(&whole, done, whole.count - done);                                                   \
+/* Defines look_up_name_format. `order` names the load and the store, and `is_sure` is a formula in x and results. */
+#define COMPUTED(name, format, function, order, is_sure)                                               \
+    static void look_up_##name##_##format##_loop(const Run *run) {                                     \
+        const Run whole = *run;                                                                        \
+        size_t done = 0;                                                                               \
+        for (; done + STEP <= whole.count; done += STEP) {                                             \
+            const Floats x = load_##order(whole.in[0] + 2 * done), results = FLOATS(function(x.v[k])); \
+            if (UNLIKELY(!is_sure)) look_up_elements(&whole, done, STEP);                              \
+            else store_##order(whole.out + 2 * done, results);                                         \
+        }                                                                                              \
+        look_up_elements(&whole, done, whole.count - done);                                            \
     }
 #else
 #define COMPUTED(name, format, function, order, is_sure) \
