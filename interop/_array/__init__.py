@@ -1,1 +1,1 @@
-"""Describes memory: dtypes, labels, strides, Tensor and new host arrays."""
+"""The description of an array's memory: dtypes, axis labels, strides, Tensor, and the allocation of host arrays."""

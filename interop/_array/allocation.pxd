@@ -1,3 +1,4 @@
+# Allocation of host arrays. allocation.pyx documents each function.
 cimport cython
 from libc.stdint cimport int64_t
 
@@ -8,9 +9,9 @@ from .tensor cimport Tensor
 
 @cython.final
 cdef class Allocation:
-    cdef void* block
-    cdef char* data
-    cdef int64_t nbytes
+    cdef void* block  # what the allocator returned
+    cdef char* data  # the first aligned address in the block, where the elements start
+    cdef int64_t nbytes  # the size of the elements, without the padding before them
 
 
 cdef Tensor allocate_like(const Axes* axes, DType dtype)

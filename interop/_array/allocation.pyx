@@ -1,4 +1,4 @@
-"""New host arrays, and the count of copies made."""
+"""Allocates host arrays, and reports each copy of an array to the profiler."""
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
@@ -13,17 +13,19 @@ from .tensor cimport new_tensor, set_shape
 cdef extern from "pages.h" nogil:
     void ask_for_huge_pages(void* address, size_t nbytes)
 
+cpdef enum:
+    ALIGNMENT = 64  # of every new array, in bytes. JAX copies anything less aligned.
+
 cdef enum:
-    ALIGNMENT = 64  # JAX copies anything less aligned
     HUGE_PAGE = 2 * 1024 * 1024
-    HUGE_FROM = 2 * HUGE_PAGE
+    MIN_BYTES_FOR_HUGE_PAGES = 2 * HUGE_PAGE
 
 cdef object copy_observer = None
 
 
 @cython.freelist(8)
 cdef class Allocation:
-    """Owns a new array's memory. It exports a buffer so that NumPy knows that the memory is writable."""
+    """The owner of a new array's memory. It exports a buffer, from which NumPy learns that it is writable."""
 
     def __dealloc__(self):
         PyMem_RawFree(self.block)
@@ -33,15 +35,18 @@ cdef class Allocation:
 
 
 cdef int allocate_elements(Tensor tensor) except -1:
-    """Gives row-major strides and new memory to a Tensor that has only its shape and dtype."""
+    """Give row-major strides and uninitialised host memory to a Tensor that has only its shape and dtype."""
     cdef Allocation memory = Allocation.__new__(Allocation)
     memory.nbytes = checked_nbytes(&tensor.axes, tensor.dtype.itemsize, "the result")
     # Faulting in small pages costs more than the cast that fills them.
-    cdef size_t alignment = HUGE_PAGE if memory.nbytes >= HUGE_FROM else ALIGNMENT
+    cdef size_t alignment = ALIGNMENT
+    if memory.nbytes >= MIN_BYTES_FOR_HUGE_PAGES:
+        alignment = HUGE_PAGE
     memory.block = PyMem_RawMalloc(<size_t>memory.nbytes + alignment)
     if not memory.block:
         raise MemoryError(f"cannot allocate {memory.nbytes} bytes for shape {tensor.shape} of {tensor.dtype}")
-    memory.data = <char*>memory.block + (-<uintptr_t>memory.block & (alignment - 1))
+    cdef size_t padding = -<uintptr_t>memory.block & (alignment - 1)  # up to the next multiple of the alignment
+    memory.data = <char*>memory.block + padding
     if alignment == HUGE_PAGE:
         ask_for_huge_pages(memory.data, memory.nbytes)
     set_row_major(&tensor.axes, tensor.dtype.itemsize)
@@ -51,6 +56,7 @@ cdef int allocate_elements(Tensor tensor) except -1:
 
 
 cdef Tensor allocate_like(const Axes* axes, DType dtype):
+    """Return a new, uninitialised, row-major host Tensor with the shape of `axes`."""
     cdef Tensor tensor = new_tensor(Tensor, axes.ndim, dtype, None)
     cdef int axis
     for axis in range(axes.ndim):
@@ -60,7 +66,7 @@ cdef Tensor allocate_like(const Axes* axes, DType dtype):
 
 
 cdef Tensor describe_new(type cls, object shape, object dtype, object layout):
-    """The arguments of an `empty`, as a Tensor that has no strides or memory yet."""
+    """Check the arguments of an `empty` function, and return them as a `cls` with no strides or memory yet."""
     extents = as_integers(shape, "shape")
     cdef Tensor tensor = new_tensor(cls, len(extents), as_dtype(dtype), None)
     set_shape(tensor, extents)
@@ -69,14 +75,30 @@ cdef Tensor describe_new(type cls, object shape, object dtype, object layout):
 
 
 def empty(shape, dtype, *, layout=None):
-    """A new row-major Tensor, 64-byte aligned, whose elements are not initialised."""
+    """Allocate a Tensor in host memory, without initialising its elements.
+
+    Args:
+        shape: The extent of each axis, or one integer for a vector.
+        dtype: The element type, such as "bfloat16".
+        layout: One label for each axis, such as "NCHW". By default the Tensor is unlabelled.
+
+    Returns:
+        A writable, row-major Tensor whose address is a multiple of 64.
+
+    Example:
+        >>> batch = interop.empty((8, 3, 4, 4), "bfloat16", layout="NCHW")
+        >>> batch
+        Tensor(shape=(8, 3, 4, 4), dtype=bfloat16, layout=NCHW, device=cpu)
+        >>> batch.data_ptr % 64
+        0
+    """
     cdef Tensor tensor = describe_new(Tensor, shape, dtype, layout)
     allocate_elements(tensor)
     return tensor
 
 
 cpdef int note_copy(int64_t nbytes, str reason) except -1:
-    """Tells the profiler, if one is recording, of a copy."""
+    """Tell the profiler, if one is recording, that `nbytes` have been copied for this reason."""
     observer = copy_observer  # another thread may be ending the recording
     if observer is not None:
         observer(nbytes, reason)

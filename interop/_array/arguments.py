@@ -1,4 +1,4 @@
-"""Checks of the plain arguments that the toolkit's functions share."""
+"""Checks of the number and sequence arguments that many functions take. `name` is the argument's, for errors."""
 
 import math
 import operator
@@ -9,6 +9,7 @@ from .types import Array
 
 
 def as_integer(value: Any, name: str, *, least: int | None = None) -> int:
+    """Return `value` as an int. Raise TypeError if it is no integer, and ValueError if it is below `least`."""
     try:
         number = operator.index(value)
     except TypeError:
@@ -19,7 +20,7 @@ def as_integer(value: Any, name: str, *, least: int | None = None) -> int:
 
 
 def as_integers(values: Any, name: str, *, least: int | None = None) -> tuple[int, ...]:
-    """As in NumPy, a lone integer stands for a sequence of one."""
+    """Return a sequence of integers as a tuple. As in NumPy, a lone integer stands for a sequence of one."""
     try:
         entries = tuple(values)
     except TypeError:
@@ -28,6 +29,7 @@ def as_integers(values: Any, name: str, *, least: int | None = None) -> tuple[in
 
 
 def as_members(arrays: Iterable[Array]) -> list[Array]:
+    """Return the `arrays` argument as a list, or raise TypeError if it is not iterable."""
     try:
         members = iter(arrays)
     except TypeError:
@@ -36,7 +38,7 @@ def as_members(arrays: Iterable[Array]) -> list[Array]:
 
 
 def as_number(value: Any, name: str, *, least: float = -math.inf, most: float = math.inf) -> float:
-    """A finite real number."""
+    """Return `value` as a float, after checking that it is finite and lies from `least` to `most`."""
     if not isinstance(value, SupportsFloat):
         raise TypeError(f"{name} must be a number, got {value!r}")
     number = float(value)

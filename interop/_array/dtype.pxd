@@ -1,3 +1,4 @@
+# Element types. dtype.pyx has their table, and documents each function.
 cimport cython
 from libc.stdint cimport uint8_t
 
@@ -5,7 +6,7 @@ from .._kernels.declarations cimport FloatFormat
 
 
 cdef enum:
-    DTYPE_COUNT = 27
+    DTYPE_COUNT = 27  # the number of rows in TABLE
 
 cdef enum Kind:
     BOOL
@@ -13,20 +14,20 @@ cdef enum Kind:
     UINT
     FLOAT
     COMPLEX
-    OPAQUE  # a byte that can only be moved
+    OPAQUE  # a byte that packs two values, and so can be copied but not cast
 
 
 @cython.final
 cdef class DType:
     cdef readonly str name
-    cdef readonly Py_ssize_t itemsize
-    cdef int index
+    cdef readonly Py_ssize_t itemsize  # in bytes
+    cdef int index  # its place in ALL_DTYPES
     cdef Kind kind
-    cdef int bits  # of the item, that count
-    cdef uint8_t dlpack_code
-    cdef FloatFormat format  # of a real float
-    cdef double largest  # finite value of a real number
-    cdef object numpy_cache
+    cdef int bits  # how many bits of an element are used. A 4-bit type still takes a whole byte.
+    cdef uint8_t dlpack_code  # DLPack's number for its family of types
+    cdef FloatFormat format  # the bit layout, if the kind is FLOAT
+    cdef double largest  # the largest finite value, if the type is real
+    cdef object numpy_cache  # the result of `numpy_dtype`, or None before its first call
 
     cdef object numpy_dtype(self)
 

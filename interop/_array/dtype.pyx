@@ -1,4 +1,4 @@
-"""The table of element types, and every way to name one."""
+"""The table of element types, and the look-up of a type by its name or by another library's dtype."""
 from cpython.ref cimport PyObject
 from libc.math cimport ldexp
 
@@ -13,7 +13,13 @@ import numpy
 from . import hooks
 from .errors import no_numbers
 
-# name, kind, bits, DLPack code, and for real floats (mantissa bits, bias, specials, code of the largest finite value)
+# One row for each dtype. The columns are the arguments of `define`:
+#   name          as NumPy or ml_dtypes spells it, or else torch
+#   kind          a Kind
+#   bits          how many bits of an element are used
+#   dlpack_code   DLPack's number for the family of types
+#   float_format  None, or for a FLOAT the fields of its FloatFormat: the number of mantissa bits, the exponent's bias,
+#                 how infinity and NaN are encoded, and the bits of the largest finite value
 cdef tuple TABLE = (
     ("bool", BOOL, 8, 6, None),
     ("int8", INT, 8, 0, None),
@@ -54,35 +60,56 @@ cdef tuple AMBIGUOUS = ("float", "int", "uint", "long", "complex", "f8", "fp8", 
 cdef str SUPPORTED = "bool, a 4- to 64-bit integer, float16 to float64, bfloat16, complex64, complex128, fp8 or fp4"
 
 cdef enum:
-    DLPACK_CODES = 18
+    DLPACK_CODES = 18  # one more than the highest dlpack_code
     MAX_ITEMSIZE = 16
 
 
 cdef class DType:
     """DType(dtype)
 
-    An element type. `dtype` is a name such as "bfloat16" or "bf16", or a NumPy, ml_dtypes, torch or JAX dtype.
-    It equals its name and hashes as it.
+    An element type, whichever framework names it.
+
+    A DType equals its name and hashes as it. It also equals any framework's dtype for the same type.
+
+    Args:
+        dtype: A name such as "bfloat16" or "bf16", a NumPy, ml_dtypes, torch or JAX dtype, or another DType.
+
+    Attributes:
+        name: The full name, such as "bfloat16".
+        itemsize: The size of one element in bytes. An element of a 4-bit type takes a whole byte.
+
+    Raises:
+        TypeError: The type is not supported, or its name is ambiguous, as "float" and "fp8" are.
+
+    Example:
+        >>> dtype = interop.DType("bf16")
+        >>> dtype.name, dtype.itemsize
+        ('bfloat16', 2)
+        >>> interop.DType(np.float32) == "float32"
+        True
     """
 
     def __cinit__(self, dtype):
         cdef DType known
-        if ALL_DTYPES is not None:
+        if ALL_DTYPES is not None:  # it is None while `define` makes the library's own objects
             known = as_dtype(dtype)
-            self.name, self.itemsize, self.index = known.name, known.itemsize, known.index
+            self.name = known.name
+            self.itemsize = known.itemsize
+            self.index = known.index
 
     cdef object numpy_dtype(self):
+        """Return the NumPy dtype. ml_dtypes is imported only for a type that NumPy lacks."""
         if self.numpy_cache is None:
             check_has_values(ALL_DTYPES[self.index])
-            home = numpy
+            library = numpy
             if not hasattr(numpy, self.name):
-                import ml_dtypes as home
-            self.numpy_cache = numpy.dtype(getattr(home, self.name))
+                import ml_dtypes as library
+            self.numpy_cache = numpy.dtype(getattr(library, self.name))
         return self.numpy_cache
 
     @property
     def numpy(self):
-        """The NumPy dtype, which for bfloat16, fp8 and the 4-bit types comes from ml_dtypes."""
+        """The NumPy dtype of this type. For bfloat16, fp8 and the 4-bit types, it comes from ml_dtypes."""
         return self.numpy_dtype()
 
     def __eq__(self, other):
@@ -108,22 +135,31 @@ cdef class DType:
 
 name_publicly(DType, "interop.DType")
 
-cdef dict known = {}  # by name, and by each foreign dtype object seen so far
-cdef PyObject* by_dlpack[DLPACK_CODES][MAX_ITEMSIZE + 1]
+cdef dict known = {}  # each DType by its names, and by each foreign dtype object seen so far
+cdef PyObject* by_dlpack[DLPACK_CODES][MAX_ITEMSIZE + 1]  # the DType for a DLPack code and an item size, or NULL
 
 
 cdef DType define(int index, str name, Kind kind, int bits, int dlpack_code, tuple float_format):
+    """Make the DType for one row of TABLE, and enter it in `known` and `by_dlpack`."""
     cdef DType dtype = DType(None)
     cdef int itemsize = max(1, bits // 8)
+    dtype.index = index
+    dtype.name = name
+    dtype.kind = kind
     dtype.bits = bits
-    dtype.index, dtype.name, dtype.kind, dtype.itemsize, dtype.dlpack_code = index, name, kind, itemsize, dlpack_code
+    dtype.itemsize = itemsize
+    dtype.dlpack_code = dlpack_code
     if float_format is not None:
         mantissa_bits, bias, specials, largest_code = float_format
         dtype.format = FloatFormat(mantissa_bits, bias, specials, largest_code)
         exponent, fraction = divmod(largest_code, 1 << mantissa_bits)
         dtype.largest = ldexp((1 << mantissa_bits) + fraction, exponent - bias - mantissa_bits)
+    elif kind == BOOL:
+        dtype.largest = 1
+    elif kind == INT:
+        dtype.largest = ldexp(1, bits - 1) - 1
     else:
-        dtype.largest = 1 if kind == BOOL else ldexp(1, bits - (kind == INT)) - 1
+        dtype.largest = ldexp(1, bits) - 1
     known.update(dict.fromkeys((name, *ALIASES.get(name, ())), dtype))
     if bits >= 8 and kind != OPAQUE:
         by_dlpack[dlpack_code][itemsize] = <PyObject*>dtype
@@ -138,12 +174,13 @@ UINT8, INT32, INT64, UINT64 = known["uint8"], known["int32"], known["int64"], kn
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = known["float16"], known["bfloat16"], known["float32"], known["float64"]
 cdef DType FLOAT4_PAIRS = known["float4_e2m1fn_x2"]
 
-cdef object last_spelling = FLOAT32  # most calls name the same dtype as the call before
+# A one-entry cache for `as_dtype`, since most calls name the same dtype as the call before.
+cdef object last_spelling = FLOAT32
 cdef DType last_found = FLOAT32
 
 
 cpdef DType as_dtype(object dtype, str name="dtype"):
-    """The library's own object for any spelling of a dtype. `name` is the argument's, for errors."""
+    """Return the library's own DType for any spelling of a dtype. Errors call the argument `name`."""
     global last_spelling, last_found
     if dtype is last_spelling:
         return last_found
@@ -151,16 +188,17 @@ cpdef DType as_dtype(object dtype, str name="dtype"):
         return <DType>ALL_DTYPES[(<DType>dtype).index]
     try:
         found = known.get(dtype)
-    except TypeError:
+    except TypeError:  # it is unhashable
         found = None
     if found is None:
         return look_up_dtype(dtype, name)
-    if HAS_GIL:  # which keeps the two in step
+    if HAS_GIL:  # without the GIL, another thread could see one of the two set and not the other
         last_spelling, last_found = dtype, <DType>found
     return <DType>found
 
 
 cdef DType look_up_dtype(object dtype, str name):
+    """Return the DType for a spelling that is not in `known`, or raise TypeError."""
     if isinstance(dtype, str):
         return from_name(dtype.lower(), dtype, name)
     if dtype is bool or dtype is int or dtype is float or dtype is complex:
@@ -180,6 +218,7 @@ cdef DType look_up_dtype(object dtype, str name):
 
 
 cdef DType from_name(str text, object given, str name):
+    """Return the DType called `text`, or raise a TypeError that quotes what the user has `given`."""
     if text in known:
         return known[text]
     if text in AMBIGUOUS:
@@ -188,20 +227,27 @@ cdef DType from_name(str text, object given, str name):
 
 
 cdef DType from_numpy_dtype(object dtype, str name):
-    """Ignores byte order. ml_dtypes' types pose as void, so this goes by name and never by kind and size."""
+    """Return the DType for a NumPy dtype, whatever its byte order, or raise TypeError.
+
+    NumPy reports ml_dtypes' types as void, so this goes by the name and never by the kind and the size.
+    """
     found = known.get(dtype.type)
     if found is None:
         found = known.get(dtype.name)
         if found is None:
             message = f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}"
             is_empty = dtype.names == ("float0",)  # JAX's gradient of an integer
-            raise no_numbers(message) if dtype.kind in "OSTUMm" or is_empty else TypeError(message)
+            if dtype.kind in "OSTUMm" or is_empty:  # objects, three kinds of string, dates and durations
+                raise no_numbers(message)
+            raise TypeError(message)
         known[dtype.type] = found
     return <DType>found
 
 
 cdef DType from_dlpack_dtype(int code, int bits, int lanes, str name):
-    if lanes == 1 and code < DLPACK_CODES and bits % 8 == 0 and bits <= 8 * MAX_ITEMSIZE and by_dlpack[code][bits // 8]:
+    """Return the DType for the three fields of a DLDataType, or raise TypeError."""
+    cdef bint is_in_range = lanes == 1 and code < DLPACK_CODES and bits % 8 == 0 and bits <= 8 * MAX_ITEMSIZE
+    if is_in_range and by_dlpack[code][bits // 8]:
         return <DType>by_dlpack[code][bits // 8]
     if code == FLOAT4_PAIRS.dlpack_code and bits == 4 and lanes == 2:
         return FLOAT4_PAIRS
@@ -216,12 +262,14 @@ cdef DType from_dlpack_dtype(int code, int bits, int lanes, str name):
 
 
 cdef DType component_of(DType dtype):
+    """Return the type of a complex type's real and imaginary parts. Any other type is returned as it is."""
     if dtype.kind != COMPLEX:
         return dtype
     return FLOAT32 if dtype.itemsize == 8 else FLOAT64
 
 
 cpdef int check_has_values(DType dtype) except -1:
+    """Raise TypeError if an element of `dtype` is not one number, and so cannot be cast or computed with."""
     if dtype.kind == OPAQUE:
         raise TypeError(
             f"{dtype} holds two values in each byte, so it can only be copied, or read by interop.blocks.decode; "
@@ -231,23 +279,29 @@ cpdef int check_has_values(DType dtype) except -1:
 
 
 def integer_limits(DType dtype not None):
-    """The lowest and the highest value of an integer type or bool."""
+    """Return the lowest and the highest value of an integer type or bool."""
     count = 2 if dtype.kind == BOOL else 2 ** <object>dtype.bits
-    return (-count // 2, count // 2 - 1) if dtype.kind == INT else (0, count - 1)
+    if dtype.kind == INT:
+        return -count // 2, count // 2 - 1
+    return 0, count - 1
 
 
+# A dtype's properties, as Python code sees them. dtype.pyi explains each field.
 Description = namedtuple("Description", "kind bits mantissa_bits bias specials largest_code largest component")
+
+cdef tuple KIND_NAMES = ("bool", "int", "uint", "float", "complex", "opaque")  # in the order of Kind
+cdef tuple SPECIALS_NAMES = ("ieee", "fn", "fnuz", "fnu", "none")  # in the order of the SPECIALS_ constants
 
 
 def describe_dtype(dtype):
-    """A dtype's row of the table, for code outside the core."""
+    """Return the Description of a dtype, for Python code, which cannot read a DType's C fields."""
     cdef DType row = as_dtype(dtype)
     return Description(
-        ("bool", "int", "uint", "float", "complex", "opaque")[<int>row.kind],
+        KIND_NAMES[<int>row.kind],
         row.bits,
         row.format.mantissa_bits,
         row.format.bias,
-        ("ieee", "fn", "fnuz", "fnu", "none")[<int>row.format.specials] if row.kind == FLOAT else None,
+        SPECIALS_NAMES[<int>row.format.specials] if row.kind == FLOAT else None,
         row.format.largest_code,
         row.largest,
         component_of(row),

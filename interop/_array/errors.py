@@ -1,11 +1,12 @@
-"""Tells the TypeError for a value that holds no numbers from every other. Inside a nest, such a value passes unchanged.
+"""Marks the TypeError for a value that holds no numbers, so that it can be told from other TypeErrors.
 
-The mark is an attribute rather than a subclass, so that users see only the built-in type.
+`interop.to` passes such a value through unchanged when it lies in a container. The mark is an attribute rather than a
+subclass, so that users see only the built-in type.
 """
 
 
 def no_numbers(message: str) -> TypeError:
-    """Return the error for what is no array, or is an array of strings, objects, dates or random keys."""
+    """Return the marked TypeError, for a non-array or an array of strings, objects, dates or random keys."""
     error = TypeError(message)
     vars(error)["holds_no_numbers"] = True
     return error

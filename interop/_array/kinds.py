@@ -1,6 +1,10 @@
-"""For type checkers: a result is of the kind of the first array argument. At run time the decorators do nothing.
+"""Decorators that tell a type checker that a result belongs to the framework of the first array argument.
 
-Arguments are told apart by their members, since an absent framework's class would match everything.
+`keeps_kind` is for a function whose first argument is an array, and `keeps_members_kind` for one whose first argument
+is a sequence of arrays. At run time they do nothing.
+
+torch's and JAX's arrays are recognised by an attribute, because the class of a framework that is not installed would
+match everything.
 """
 
 from collections.abc import Callable, Iterable
@@ -19,22 +23,30 @@ if TYPE_CHECKING:
     NumPyArray: TypeAlias = numpy.ndarray[Any, Any]
     _FromNumPy: TypeAlias = NumPyArray | numpy.generic
     _P = ParamSpec("_P")
-    _Ours = TypeVar("_Ours", bound=Tensor)
+    _OurTensor = TypeVar("_OurTensor", bound=Tensor)
 
     class _Shaped(Protocol):
+        """Any array that can be given as `out`."""
+
         @property
         def shape(self) -> object: ...
 
     _Out = TypeVar("_Out", bound=_Shaped)
 
     class _FromTorch(Protocol):
+        """A torch tensor."""
+
         def untyped_storage(self) -> object: ...
 
     class _FromJax(Protocol):
+        """A JAX array."""
+
         @property
         def addressable_shards(self) -> object: ...
 
     class _OfArray(Protocol[_P]):
+        """A function that returns its `out`, or else the kind of array that its first argument is."""
+
         @overload
         def __call__(self, *arguments: Any, out: _Out, **options: Any) -> _Out: ...
         @overload
@@ -44,13 +56,15 @@ if TYPE_CHECKING:
         @overload
         def __call__(self, x: _FromJax, /, *arguments: _P.args, **options: _P.kwargs) -> JaxArray: ...
         @overload
-        def __call__(self, x: _Ours, /, *arguments: _P.args, **options: _P.kwargs) -> _Ours: ...
+        def __call__(self, x: _OurTensor, /, *arguments: _P.args, **options: _P.kwargs) -> _OurTensor: ...
         @overload
         def __call__(self, x: object, /, *arguments: _P.args, **options: _P.kwargs) -> Any: ...
         @overload
         def __call__(self, **named: Any) -> Any: ...
 
     class _OfArrays(Protocol[_P]):
+        """A function that returns its `out`, or else the kind of array that its first argument holds."""
+
         @overload
         def __call__(self, *arguments: Any, out: _Out, **options: Any) -> _Out: ...
         @overload
@@ -60,7 +74,7 @@ if TYPE_CHECKING:
         @overload
         def __call__(self, x: Iterable[_FromJax], /, *arguments: _P.args, **options: _P.kwargs) -> JaxArray: ...
         @overload
-        def __call__(self, x: Iterable[_Ours], /, *arguments: _P.args, **options: _P.kwargs) -> _Ours: ...
+        def __call__(self, x: Iterable[_OurTensor], /, *arguments: _P.args, **options: _P.kwargs) -> _OurTensor: ...
         @overload
         def __call__(self, x: Iterable[Any], /, *arguments: _P.args, **options: _P.kwargs) -> Any: ...
         @overload

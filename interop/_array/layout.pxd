@@ -1,3 +1,4 @@
+# Axis labels. layout.pyx documents each function.
 cimport cython
 
 
@@ -7,18 +8,19 @@ cdef enum:
 
 @cython.final
 cdef class Layout:
-    cdef str labels
+    cdef str labels  # one character for each axis, outermost first
 
 
+# A parsed change of layout, such as "NHWC->NCHW".
 @cython.final
 cdef class LayoutChange:
-    cdef Layout before
-    cdef Layout after
-    cdef int source_rank
-    cdef int rank
-    cdef int channel_axis  # before the change, or -1
-    cdef int origins[MAX_LABELS]  # where each axis comes from; -1 for a new one
-    cdef int dropped  # a mask of the axes before the change
+    cdef Layout before  # None if there are no labels
+    cdef Layout after  # None if there are no labels
+    cdef int source_rank  # the number of axes before the change
+    cdef int rank  # the number of axes after it
+    cdef int channel_axis  # the axis of C before the change, or -1
+    cdef int origins[MAX_LABELS]  # for each axis after the change, the axis that it comes from, or -1 if it is new
+    cdef int dropped  # bit k is set if the change drops axis k
 
 
 cdef Layout make_layout(str labels)

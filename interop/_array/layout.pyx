@@ -1,4 +1,4 @@
-"""Axis labels."""
+"""Axis labels such as "NHWC", and changes from one set of labels to another."""
 from cpython.number cimport PyNumber_Index
 
 from .naming cimport name_publicly
@@ -8,19 +8,35 @@ from numpy.exceptions import AxisError
 from . import hooks
 
 cdef enum:
-    MAX_REMEMBERED = 1024  # spellings; most programs use a handful, again and again
+    MAX_CACHED = 1024  # entries in each cache below. Most programs use a handful, again and again.
 
-cdef dict layouts = {}
-cdef dict changes = {}
+cdef dict layouts = {}  # each Layout by its labels
+cdef dict changes = {}  # each LayoutChange by its text and the array's labels
 
 
 cdef class Layout:
     """Layout(labels)
 
-    One label for each axis, outermost first, such as "NHWC". It equals its string and hashes as it.
+    The labels of an array's axes, such as "NHWC".
 
-    N is the batch, C the channel, and D, H and W the depth, height and width. Other labels carry no meaning.
-    The questions about channels and order are all false for a layout that is not an image.
+    N is the batch, C the channel, and D, H and W the depth, height and width. Other labels carry no meaning. A layout
+    with a W is an image, and the properties about channels and order are all false for any other.
+
+    A Layout equals its string and hashes as it. Like a string, it has a length, and can be indexed, sliced and iterated
+    over.
+
+    Args:
+        labels: One character for each axis, outermost first, or another Layout.
+
+    Raises:
+        ValueError: A label is repeated, or there are more than 15.
+
+    Example:
+        >>> layout = interop.Layout("NHWC")
+        >>> layout.channel_axis, layout.is_channel_last
+        (3, True)
+        >>> layout[1:]
+        Layout('HWC')
     """
 
     def __cinit__(self, labels):
@@ -58,45 +74,58 @@ cdef class Layout:
         return hooks.load_layout, (self.labels,)
 
     def find(self, label, start=0):
-        """The axis of `label` at or after `start`, or -1, as `str.find` gives it."""
+        """Return the axis that has a label, or -1 if there is none, as `str.find` does.
+
+        Args:
+            label: The label to look for, or several in a row.
+            start: The first axis to look at.
+        """
         return self.labels.find(labels_of(label, "label"), start)
 
     def startswith(self, prefix):
-        """Whether the outermost labels are `prefix`."""
+        """Return whether the layout starts with the given labels.
+
+        Args:
+            prefix: The outermost labels, as a string or a Layout.
+        """
         return self.labels.startswith(labels_of(prefix, "prefix"))
 
     def endswith(self, suffix):
-        """Whether the innermost labels are `suffix`."""
+        """Return whether the layout ends with the given labels.
+
+        Args:
+            suffix: The innermost labels, as a string or a Layout.
+        """
         return self.labels.endswith(labels_of(suffix, "suffix"))
 
     @property
     def is_batch(self):
-        """N comes first."""
+        """Whether the first label is N."""
         return self.labels.startswith("N")
 
     @property
     def is_image(self):
-        """There is a W."""
+        """Whether one of the labels is W."""
         return "W" in self.labels
 
     @property
     def is_channel_first(self):
-        """An image whose C comes first, or directly after a leading N."""
+        """Whether this is an image whose C comes first, or directly after a leading N."""
         return self.is_image and self.labels.removeprefix("N").startswith("C")
 
     @property
     def is_channel_last(self):
-        """An image whose C comes last or is absent."""
+        """Whether this is an image whose C comes last or is absent."""
         return self.is_image and "C" not in self.labels[:-1]
 
     @property
     def has_row_major_order(self):
-        """The labels end in W or WC. This says nothing of strides: see `is_row_major`."""
+        """Whether the labels end in W or WC. This says nothing of strides; for those, see `is_row_major`."""
         return self.labels.endswith(("W", "WC"))
 
     @property
     def is_planar(self):
-        """An image of whole rows, in one interleaved plane or in one plane for each channel."""
+        """Whether this is an image of whole rows, in one interleaved plane (HWC) or one for each channel (CHW)."""
         if not (self.has_row_major_order and (self.is_channel_first or self.is_channel_last)):
             return False
         plane = "HW" if "H" in self.labels else "W"
@@ -104,22 +133,22 @@ cdef class Layout:
 
     @property
     def channel_axis(self):
-        """The axis of C, or None."""
+        """The index of the axis labelled C, or None if there is none."""
         return optional_axis(self, "C")
 
     @property
     def depth_axis(self):
-        """The axis of D, or None."""
+        """The index of the axis labelled D, or None if there is none."""
         return optional_axis(self, "D")
 
     @property
     def height_axis(self):
-        """The axis of H, or None."""
+        """The index of the axis labelled H, or None if there is none."""
         return optional_axis(self, "H")
 
     @property
     def width_axis(self):
-        """The axis of W, or None."""
+        """The index of the axis labelled W, or None if there is none."""
         return optional_axis(self, "W")
 
 
@@ -127,6 +156,7 @@ name_publicly(Layout, "interop.Layout")
 
 
 cdef str labels_of(object layout, str name):
+    """Return a string or a Layout as a string. Anything else is a TypeError about the argument `name`."""
     if type(layout) is str:
         return <str>layout
     if not isinstance(layout, (str, Layout)):
@@ -135,25 +165,27 @@ cdef str labels_of(object layout, str name):
 
 
 cdef object optional_axis(Layout layout, str label):
+    """Return the axis that has this label, or None."""
     return layout.labels.index(label) if label in layout.labels else None
 
 
 cdef Layout make_layout(str labels):
-    """No labels means unlabelled, which is None."""
+    """Return the cached Layout for `labels`. An empty string means unlabelled, and gives None."""
     found = layouts.get(labels)
     if found is None and labels:
         found = remember(layouts, labels, Layout(labels))
     return <Layout>found
 
 
-cdef object remember(dict memory, object key, object value):
-    if len(memory) >= MAX_REMEMBERED:
-        memory.clear()
-    return memory.setdefault(key, value)
+cdef object remember(dict cache, object key, object value):
+    """Enter `value` in a cache, which is emptied first if it is full. Return the cache's value for `key`."""
+    if len(cache) >= MAX_CACHED:
+        cache.clear()
+    return cache.setdefault(key, value)
 
 
 cdef Layout as_layout(object layout, int ndim):
-    """The `layout` argument of an array of rank `ndim`."""
+    """Check the `layout` argument of an array of rank `ndim`, and return its Layout or None."""
     if layout is None:
         return None
     cdef Layout checked = make_layout(labels_of(layout, "layout"))
@@ -166,14 +198,20 @@ cdef Layout as_layout(object layout, int ndim):
 
 
 cdef LayoutChange change_of(Layout current, object layout):
-    """`layout` is "NCHW" or "NHWC->NCHW", for an array with the `current` labels, if any."""
+    """Return the cached change that `layout` asks for, as in "NCHW" or "NHWC->NCHW".
+
+    `current` is the array's own layout, or None if it is unlabelled.
+    """
     cdef str text = labels_of(layout, "layout")
     key = text if current is None else (text, current.labels)
     found = changes.get(key)
-    return <LayoutChange>(remember(changes, key, parse_change(current, text)) if found is None else found)
+    if found is None:
+        found = remember(changes, key, parse_change(current, text))
+    return <LayoutChange>found
 
 
 cdef LayoutChange parse_change(Layout current, str text):
+    """Build the LayoutChange for `change_of`. Without an arrow, the change starts from the `current` labels."""
     cdef LayoutChange change = LayoutChange.__new__(LayoutChange)
     before, arrow, after = text.rpartition("->")
     if arrow:
@@ -182,8 +220,11 @@ cdef LayoutChange parse_change(Layout current, str text):
             raise ValueError(f"layout {text!r} does not start from {current.labels!r}, the layout of x")
     elif current is not None:
         before = current.labels
-    change.before, change.after = make_layout(before), make_layout(after)
-    change.source_rank, change.rank, change.channel_axis = len(before), len(after), before.find("C")
+    change.before = make_layout(before)
+    change.after = make_layout(after)
+    change.source_rank = len(before)
+    change.rank = len(after)
+    change.channel_axis = before.find("C")
     for place, label in enumerate(after):
         change.origins[place] = before.find(label)
     change.dropped = sum([1 << axis for axis, label in enumerate(before) if label not in after])
@@ -191,9 +232,10 @@ cdef LayoutChange parse_change(Layout current, str text):
 
 
 cdef int check_rank(LayoutChange change, int ndim) except -1:
+    """Raise ValueError unless `change` starts from an array of rank `ndim`."""
     if change.source_rank == ndim:
         return 0
-    as_layout(change.before, ndim)
+    as_layout(change.before, ndim)  # raises if there are labels, since their number is wrong
     raise ValueError(
         f"layout {str(change.after or '')!r} gives the new order, but the array has no labels to reorder; label it "
         "with view(x, layout=...), or give convert both orders, as in 'NHWC->NCHW'"
@@ -201,7 +243,7 @@ cdef int check_rank(LayoutChange change, int ndim) except -1:
 
 
 cpdef int find_axis(object axis, Layout layout, int ndim, str name) except -1:
-    """An axis given by label, or by an index that may count from the end."""
+    """Return the index of an axis that is given by its label, or by an index that may count from the end."""
     if isinstance(axis, str):
         if layout is None:
             raise ValueError(f"{name} is the label {axis!r}, but the array has no layout; give it one, or use an index")

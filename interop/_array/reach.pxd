@@ -1,4 +1,4 @@
-# Which addresses a Tensor's elements reach.
+# Checks on the range of addresses that a Tensor's elements occupy.
 from libc.stdint cimport int64_t, uintptr_t
 
 from .strides cimport Span, check_span, checked_nbytes, span_of
@@ -6,7 +6,7 @@ from .tensor cimport Tensor
 
 
 cdef inline int check_description(Tensor tensor, str name) except -1:
-    """Refuses a foreign description that no memory could match."""
+    """Raise if the address, shape and strides that another library has given cannot describe real memory."""
     if checked_nbytes(&tensor.axes, tensor.dtype.itemsize, name) == 0:
         return 0
     check_span(&tensor.axes, tensor.dtype.itemsize, name)
@@ -20,7 +20,9 @@ cdef inline int check_description(Tensor tensor, str name) except -1:
 
 
 cdef inline bint ranges_overlap(Tensor a, Tensor b) noexcept:
-    cdef Span first = span_of(&a.axes, a.dtype.itemsize), second = span_of(&b.axes, b.dtype.itemsize)
+    """Say whether the address ranges of two Tensors overlap on one device. An empty Tensor overlaps nothing."""
+    cdef Span first = span_of(&a.axes, a.dtype.itemsize)
+    cdef Span second = span_of(&b.axes, b.dtype.itemsize)
     cdef int64_t distance = <int64_t>(<uintptr_t>b.data - <uintptr_t>a.data)
     return (
         a.device_index == b.device_index and first.high > 0 and second.high > 0

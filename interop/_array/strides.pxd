@@ -1,7 +1,8 @@
-# Shape and stride arithmetic. It knows no pointers to elements.
+# Shape and stride arithmetic, which never touches an element. strides.pyx documents the functions that are not inline.
 from libc.stdint cimport int64_t
 
 
+# Each stores its result, and returns whether that has overflowed.
 cdef extern from * nogil:
     bint multiply_overflows "__builtin_mul_overflow"(int64_t a, int64_t b, int64_t* product)
     bint add_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t* total)
@@ -9,26 +10,33 @@ cdef extern from * nogil:
 cdef enum:
     MAX_RANK = 64
 
+# An array's shape and strides. The Tensor that holds this struct owns the two arrays.
 cdef struct Axes:
-    int ndim
-    int64_t* shape
-    int64_t* strides  # in bytes
+    int ndim  # the number of axes
+    int64_t* shape  # the extent of each axis
+    int64_t* strides  # the step along each axis, in bytes
 
-cdef struct Span:  # byte offsets from the first element; `high` is past the end
-    int64_t low
-    int64_t high
+# The bytes that an array's elements lie in, as offsets from its first element.
+cdef struct Span:
+    int64_t low  # the lowest byte, which is below 0 if a stride is negative
+    int64_t high  # one past the highest byte
 
 
 cdef inline int64_t magnitude(int64_t stride) noexcept nogil:
+    """Return the absolute value of a stride."""
     return -stride if stride < 0 else stride
 
 
 cdef inline size_t slowness(int64_t stride) noexcept nogil:
-    """Orders axes by the size of their strides, with a broadcast as the slowest of all."""
+    """Return a key that sorts axes from the smallest stride to the largest, with a broadcast axis last.
+
+    A broadcast axis has stride 0, which the unsigned subtraction turns into the largest key.
+    """
     return <size_t>magnitude(stride) - 1
 
 
 cdef inline int64_t count_elements(const Axes* axes) noexcept nogil:
+    """Return the product of the extents."""
     cdef int64_t count = 1
     cdef int axis
     for axis in range(axes.ndim):
@@ -37,7 +45,10 @@ cdef inline int64_t count_elements(const Axes* axes) noexcept nogil:
 
 
 cdef inline bint is_dense(const Axes* axes, int64_t itemsize, bint row_major) noexcept nogil:
-    """NumPy's C or F flag: axes of extent 1 may have any stride, and an empty array always counts."""
+    """Say whether the elements have no gaps, in row-major order or else in column-major order.
+
+    This is NumPy's C or F flag: an axis of extent 1 may have any stride, and an empty array is always dense.
+    """
     cdef int64_t expected = itemsize
     cdef bint dense = True
     cdef int axis, step
@@ -49,6 +60,7 @@ cdef inline bint is_dense(const Axes* axes, int64_t itemsize, bint row_major) no
 
 
 cdef inline void set_row_major(Axes* axes, int64_t itemsize) noexcept nogil:
+    """Set the strides to those of a dense, row-major array of this shape."""
     cdef int axis
     for axis in range(axes.ndim - 1, -1, -1):
         axes.strides[axis] = itemsize

@@ -7,10 +7,12 @@ cdef int64_t ADDRESS_SPACE = 1LL << 57  # the widest virtual addresses of any 64
 
 
 cdef tuple to_tuple(const int64_t* values, int count):
+    """Return `count` C integers as a tuple."""
     return tuple([values[index] for index in range(count)])
 
 
 cdef inline bint are_plain_integers(tuple values) except -1:
+    """Say whether `as_integers` can return this tuple as it is, which is the common case."""
     cdef int overflow = 0
     for value in values:
         if type(value) is not int or PyLong_AsLongLongAndOverflow(value, &overflow) == INT64_MIN or overflow:
@@ -19,7 +21,7 @@ cdef inline bint are_plain_integers(tuple values) except -1:
 
 
 cdef tuple as_integers(object values, str name):
-    """A shape or strides argument: a sequence of integers, or one alone."""
+    """Check a shape or strides argument, which is a sequence of integers or one alone, and return a tuple."""
     if type(values) is tuple and are_plain_integers(<tuple>values):
         return <tuple>values
     if PyIndex_Check(values) and not getattr(values, "ndim", 0):
@@ -36,7 +38,10 @@ cdef tuple as_integers(object values, str name):
 
 
 cdef int64_t checked_nbytes(const Axes* axes, int64_t itemsize, str name) except -1:
-    """After this, no product of extents can overflow, even where one of them is zero."""
+    """Return the size of a dense array of this shape, or raise if an extent is negative or the size overflows.
+
+    After this check no product of extents can overflow, even where one of them is zero.
+    """
     cdef int64_t product = itemsize
     cdef bint empty = False
     cdef int axis
@@ -51,14 +56,17 @@ cdef int64_t checked_nbytes(const Axes* axes, int64_t itemsize, str name) except
 
 
 cdef int check_span(const Axes* axes, int64_t itemsize, str name) except -1:
-    """After this, no element's offset can overflow."""
-    cdef int64_t total = itemsize, reach = 0
+    """Raise OverflowError if the elements lie further apart than any address space allows.
+
+    After this check no element's offset can overflow.
+    """
+    cdef int64_t total = itemsize, axis_bytes = 0
     cdef int axis
     for axis in range(axes.ndim):
         if axes.shape[axis] > 1 and (
             axes.strides[axis] == INT64_MIN
-            or multiply_overflows(magnitude(axes.strides[axis]), axes.shape[axis] - 1, &reach)
-            or add_overflows(total, reach, &total)
+            or multiply_overflows(magnitude(axes.strides[axis]), axes.shape[axis] - 1, &axis_bytes)
+            or add_overflows(total, axis_bytes, &total)
             or total > ADDRESS_SPACE
         ):
             raise OverflowError(
@@ -69,6 +77,7 @@ cdef int check_span(const Axes* axes, int64_t itemsize, str name) except -1:
 
 
 cdef Span span_of(const Axes* axes, int64_t itemsize) noexcept nogil:
+    """Return the range of bytes that the elements lie in. That of an empty array is (0, 0)."""
     cdef Span span = Span(0, itemsize)
     cdef int axis
     if count_elements(axes) == 0:
@@ -82,6 +91,7 @@ cdef Span span_of(const Axes* axes, int64_t itemsize) noexcept nogil:
 
 
 cdef bint has_negative_stride(const Axes* axes) noexcept nogil:
+    """Say whether any axis longer than 1 runs backwards."""
     cdef int axis
     for axis in range(axes.ndim):
         if axes.shape[axis] > 1 and axes.strides[axis] < 0:
@@ -90,6 +100,7 @@ cdef bint has_negative_stride(const Axes* axes) noexcept nogil:
 
 
 cdef bint strides_divide_by(const Axes* axes, int64_t itemsize) noexcept nogil:
+    """Say whether each axis longer than 1 has a stride that is a multiple of `itemsize`, a power of two."""
     cdef int axis
     for axis in range(axes.ndim):
         if axes.shape[axis] > 1 and axes.strides[axis] & (itemsize - 1):
@@ -98,7 +109,10 @@ cdef bint strides_divide_by(const Axes* axes, int64_t itemsize) noexcept nogil:
 
 
 cdef int order_by_stride(const Axes* axes, int* order) noexcept nogil:
-    """Lists the axes longer than 1, fastest first, and returns how many there are."""
+    """Fill `order` with the axes longer than 1, smallest stride first, and return how many there are.
+
+    This is an insertion sort. Of two axes with equal strides, the later one comes first.
+    """
     cdef int count = 0, axis, place
     for axis in range(axes.ndim - 1, -1, -1):
         if axes.shape[axis] > 1:
@@ -112,7 +126,7 @@ cdef int order_by_stride(const Axes* axes, int* order) noexcept nogil:
 
 
 cdef bint is_dense_in_some_order(const Axes* axes, int64_t itemsize) noexcept nogil:
-    """Whether there are no gaps and no repeats. The directions of the axes are ignored."""
+    """Say whether some order of the axes leaves no gaps and no repeats. Their directions are ignored."""
     cdef int order[MAX_RANK]
     cdef int place
     for place in range(order_by_stride(axes, order)):
@@ -123,7 +137,10 @@ cdef bint is_dense_in_some_order(const Axes* axes, int64_t itemsize) noexcept no
 
 
 cdef bint may_overlap_itself(const Axes* axes, int64_t itemsize) noexcept nogil:
-    """False if each axis steps over everything that the axes with smaller strides cover."""
+    """Say whether two elements might share a byte.
+
+    They cannot if each axis steps over everything that the axes with smaller strides cover.
+    """
     cdef int order[MAX_RANK]
     cdef int64_t covered = itemsize, stride
     cdef int place
@@ -138,6 +155,7 @@ cdef bint may_overlap_itself(const Axes* axes, int64_t itemsize) noexcept nogil:
 
 
 cdef bint same_shape(const Axes* a, const Axes* b) noexcept nogil:
+    """Say whether two arrays have the same rank and extents."""
     cdef int axis
     if a.ndim != b.ndim:
         return False
@@ -148,7 +166,7 @@ cdef bint same_shape(const Axes* a, const Axes* b) noexcept nogil:
 
 
 cdef bint same_strides(const Axes* a, const Axes* b) noexcept nogil:
-    """Of two arrays of one shape. Axes of extent 1 do not count."""
+    """Say whether two arrays of one shape have the same strides. Axes of extent 1 do not count."""
     cdef int axis
     for axis in range(a.ndim):
         if a.shape[axis] > 1 and a.strides[axis] != b.strides[axis]:
@@ -157,7 +175,7 @@ cdef bint same_strides(const Axes* a, const Axes* b) noexcept nogil:
 
 
 cdef bint broadcast_strides(const Axes* source, Axes* result) noexcept nogil:
-    """Fills in the strides that stretch `source` to the shape of `result`. False if it cannot be done."""
+    """Fill in the strides that stretch `source` to the shape of `result`. Return False if there are none."""
     cdef int added = result.ndim - source.ndim, axis
     if added < 0:
         return False
@@ -172,28 +190,34 @@ cdef bint broadcast_strides(const Axes* source, Axes* result) noexcept nogil:
 
 
 cdef bint reshape_strides(const Axes* source, Axes* result, int64_t itemsize) noexcept nogil:
-    """Fills in the strides that give `source` the shape of `result`, of equal size. False if that needs a copy."""
+    """Fill in the strides that give `source` the shape of `result`. Return False if that needs a copy.
+
+    The two must have equally many elements. Working from the last axis, this joins source axes into an evenly spaced
+    run until the run's length is a multiple of the next new extent, and then splits that extent off.
+    """
     cdef int next_source = source.ndim - 1, axis
-    cdef int64_t unspent = 1, stride = itemsize  # an evenly spaced run of the source, being dealt out to new axes
+    cdef int64_t run_length = 1  # the length of the run that no new axis has taken yet
+    cdef int64_t stride = itemsize  # the spacing of that run
     if count_elements(source) == 0:
         set_row_major(result, itemsize)
         return True
     for axis in range(result.ndim - 1, -1, -1):
-        while unspent % result.shape[axis]:
+        while run_length % result.shape[axis]:
             if source.shape[next_source] > 1:
-                if unspent == 1:
+                if run_length == 1:
                     stride = source.strides[next_source]
-                elif source.strides[next_source] != stride * unspent:
+                elif source.strides[next_source] != stride * run_length:
                     return False
-                unspent *= source.shape[next_source]
+                run_length *= source.shape[next_source]
             next_source -= 1
         result.strides[axis] = stride
         stride *= result.shape[axis]
-        unspent //= result.shape[axis]
+        run_length //= result.shape[axis]
     return True
 
 
 cdef tuple resolve_unknown_extent(tuple shape, object size):
+    """Replace a single -1 in `shape` by the extent that gives `size` elements in all."""
     if shape.count(-1) != 1:
         return shape
     known = 1

@@ -1,3 +1,4 @@
+# Tensor's fields, and the functions that make one. tensor.pyx documents those that are not inline.
 cimport cython
 from libc.stdint cimport int64_t
 
@@ -8,24 +9,24 @@ from .strides cimport Axes, count_elements, is_dense
 
 
 cdef enum:
-    HOST = -1
-    INLINE_RANK = 6
+    HOST = -1  # the `device_index` of host memory
+    INLINE_RANK = 6  # the highest rank whose shape and strides fit inside the Tensor object
 
 
-@cython.no_gc  # here too, or a subclass in another module would take it for tracked
+@cython.no_gc  # needed here too, or a subclass in another module would assume that the collector tracks Tensors
 cdef class Tensor:
-    cdef char* data
-    cdef Axes axes
+    cdef char* data  # the address of the first element
+    cdef Axes axes  # points into `inline_axes` or `spilled_axes`, where the strides directly follow the shape
     cdef readonly DType dtype
-    cdef readonly Layout layout
+    cdef readonly Layout layout  # None if the axes are unlabelled
     cdef object owner  # keeps the memory alive, and is shared by every view
     cdef int device_index  # HOST, or a CUDA ordinal
     cdef readonly bint readonly
-    cdef bint swapped  # in foreign byte order; such a Tensor never reaches the user
-    cdef bint released
-    cdef bint may_move  # its library could still move or free the memory, until its Reader is told to keep it in place
-    cdef int64_t inline_axes[2 * INLINE_RANK]
-    cdef bytearray spilled_axes  # past INLINE_RANK
+    cdef bint swapped  # the elements are in foreign byte order. Such a Tensor never reaches the user.
+    cdef bint released  # it is a buffer that has been closed, so its memory must not be used
+    cdef bint may_move  # its library could move or free the memory, until `Reader.keep_in_place` is called
+    cdef int64_t inline_axes[2 * INLINE_RANK]  # the shape and strides, up to INLINE_RANK
+    cdef bytearray spilled_axes  # the shape and strides, for a higher rank
     cdef object __weakref__
 
 
@@ -42,13 +43,17 @@ cpdef int check_on_host(Tensor tensor, str operation) except -1
 
 
 cdef inline int check_open(Tensor tensor) except -1:
+    """Raise ValueError if `tensor` is a buffer that has been closed."""
     if tensor.released:
         raise ValueError("this buffer is closed")
     return 0
 
 
 cdef inline object owner_of_open(Tensor tensor):
-    """Another thread may be closing a buffer."""
+    """Return the owner of the memory, or raise ValueError if `tensor` has been closed.
+
+    Without the GIL, another thread could close a device buffer between the check and the read, so both are guarded.
+    """
     if HAS_GIL or tensor.device_index == HOST:
         check_open(tensor)
         return tensor.owner
@@ -58,14 +63,17 @@ cdef inline object owner_of_open(Tensor tensor):
 
 
 cdef inline int64_t nbytes_of(Tensor tensor) noexcept:
+    """Return the bytes that the elements would take if they were dense."""
     return count_elements(&tensor.axes) * tensor.dtype.itemsize
 
 
 cdef inline bint is_row_major_tensor(Tensor tensor) noexcept:
+    """Say whether the elements are dense with the last axis fastest."""
     return is_dense(&tensor.axes, tensor.dtype.itemsize, True)
 
 
 cdef inline void copy_axes(Tensor view, int to, Tensor source, int start, int count) noexcept:
+    """Copy the extents and strides of `count` axes, from axis `start` of `source` to axis `to` of `view`."""
     cdef int axis
     for axis in range(count):
         view.axes.shape[to + axis] = source.axes.shape[start + axis]

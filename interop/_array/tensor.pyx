@@ -1,4 +1,4 @@
-"""Tensor and its views."""
+"""Tensor, the library's description of any array, and the views that can be made of one."""
 cimport cython
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.object cimport PyTypeObject, destructor
@@ -23,14 +23,16 @@ cdef extern from *:
     """
     object construct(object cls, tuple arguments)
     Py_ssize_t Py_REFCNT(PyObject* item)
-    int constructing  # so that no half-made Tensor can exist outside the core
-    int nested_releases
+    int constructing  # not 0 while `allocate_tensor` runs, so that users cannot make a Tensor with unset fields
+    int nested_releases  # how many calls of `free_tensor` are releasing an owner, one inside another
 
 cdef enum:
     MAX_NESTED_RELEASES = 32
+    DLPACK_CPU = 1  # DLPack's numbers for the two types of device
+    DLPACK_CUDA = 2
 
 DEVICE_GUARD = object()
-cdef list postponed = []
+cdef list postponed = []  # the owners that `free_tensor` has yet to release
 
 
 @cython.no_gc  # as NumPy's arrays are: tracking would slow every view
@@ -38,7 +40,24 @@ cdef list postponed = []
 cdef class Tensor:
     """An immutable description of an array's memory, which it keeps alive.
 
-    `interop.view`, `interop.from_buffer` and `interop.empty` make one. Indexing and the other views never copy.
+    `interop.view`, `interop.from_buffer` and `interop.empty` make a Tensor; the class cannot be called. Indexing takes
+    integers, slices, None and `...`, as NumPy's basic indexing does. Like the methods that change the shape, it returns
+    a view and never copies.
+
+    A Tensor has no arithmetic. To compute with one or to write to it, hand it to a framework, as with
+    `interop.to_numpy`.
+
+    Attributes:
+        dtype: The element type, as a DType.
+        layout: The labels of the axes as a Layout, or None if there are none.
+        readonly: Whether the memory must not be written.
+
+    Example:
+        >>> image = interop.view(np.zeros((4, 6, 3), np.uint8), layout="HWC")
+        >>> image.extent("W")
+        6
+        >>> image[:2].to_layout("CHW")
+        Tensor(shape=(3, 2, 6), dtype=uint8, layout=CHW, strides=(1, 18, 3), device=cpu)
     """
 
     def __cinit__(self):
@@ -47,12 +66,12 @@ cdef class Tensor:
 
     @property
     def shape(self):
-        """The extent of each axis."""
+        """The extent of each axis, as a tuple."""
         return to_tuple(self.axes.shape, self.axes.ndim)
 
     @property
     def strides(self):
-        """The step of each axis, in bytes."""
+        """The distance in bytes from one element to the next along each axis, as a tuple."""
         return to_tuple(self.axes.strides, self.axes.ndim)
 
     @property
@@ -67,7 +86,7 @@ cdef class Tensor:
 
     @property
     def nbytes(self):
-        """The bytes that the elements would take if they were dense."""
+        """The number of bytes that the elements would take if they were dense."""
         return nbytes_of(self)
 
     @property
@@ -77,31 +96,41 @@ cdef class Tensor:
 
     @property
     def data_ptr(self):
-        """The address of the first element."""
+        """The address of the first element, as an integer."""
         check_open(self)
         return <uintptr_t>self.data
 
     @property
     def is_row_major(self):
-        """Whether the strides are dense with the last axis fastest: NumPy's C flag."""
+        """Whether the elements are dense with the last axis fastest, which is NumPy's C-contiguous flag."""
         return is_row_major_tensor(self)
 
     @property
     def is_column_major(self):
-        """Whether the strides are dense with the first axis fastest: NumPy's F flag."""
+        """Whether the elements are dense with the first axis fastest, which is NumPy's F-contiguous flag."""
         return is_dense(&self.axes, self.dtype.itemsize, False)
 
     @property
     def num_samples(self):
         """The extent of the first axis if it is labelled N, and otherwise 1."""
-        return self.axes.shape[0] if self.layout is not None and self.layout.is_batch else 1
+        if self.layout is not None and self.layout.is_batch:
+            return self.axes.shape[0]
+        return 1
 
     def extent(self, label):
-        """The extent of the axis with this label or index."""
+        """Return the extent of one axis.
+
+        Args:
+            label: The label of the axis, such as "W", or its index.
+        """
         return self.axes.shape[find_axis(label, self.layout, self.axes.ndim, "label")]
 
     def stride(self, label):
-        """The stride, in bytes, of the axis with this label or index."""
+        """Return the stride of one axis, in bytes.
+
+        Args:
+            label: The label of the axis, such as "W", or its index.
+        """
         return self.axes.strides[find_axis(label, self.layout, self.axes.ndim, "label")]
 
     def __len__(self):
@@ -121,7 +150,12 @@ cdef class Tensor:
         return self.transpose()
 
     def transpose(self, *axes):
-        """A view with the axes in this order, given by index or label; reversed if none are given."""
+        """Return a view with the axes in another order. Each axis keeps its label.
+
+        Args:
+            axes: Every axis once, by index or label, as separate arguments or as one sequence. With none, the order is
+                reversed.
+        """
         if len(axes) == 1 and (isinstance(axes[0], (tuple, list, range)) or getattr(axes[0], "ndim", 0) == 1):
             axes = tuple(axes[0])
         elif not axes:
@@ -132,17 +166,35 @@ cdef class Tensor:
         return with_axes(self, order)
 
     def to_layout(self, layout):
-        """A view with the axes permuted to `layout`. New labels get extent 1, and only such axes may be dropped."""
+        """Return a view whose axes are reordered to match `layout`. The Tensor must be labelled.
+
+        Args:
+            layout: The labels of the result, such as "NCHW". A new label adds an axis of extent 1, and only an axis of
+                extent 1 may be left out.
+
+        Example:
+            >>> interop.empty((4, 6, 3), "uint8", layout="HWC").to_layout("NCHW").shape
+            (1, 3, 4, 6)
+        """
         change = change_of(self.layout, Layout(layout))
         check_rank(change, self.axes.ndim)
         return rearranged(self, change)
 
     def with_layout(self, labels):
-        """The same view with other labels, or with none."""
+        """Return a view with other labels. Unlike `to_layout`, this moves no axis.
+
+        Args:
+            labels: One label for each axis, or None to remove the labels.
+        """
         return relabelled(self, labels)
 
     def squeeze(self, axis=None):
-        """A view without the given axes of extent 1, or without all of them."""
+        """Return a view without some axes of extent 1.
+
+        Args:
+            axis: The axis to remove, by index or label, or a tuple or list of them. By default, every axis of extent 1
+                is removed.
+        """
         if axis is None:
             dropped = [index for index in range(self.axes.ndim) if self.axes.shape[index] == 1]
         else:
@@ -153,13 +205,28 @@ cdef class Tensor:
         return with_axes(self, [index for index in range(self.axes.ndim) if index not in dropped])
 
     def expand_dims(self, axis):
-        """An unlabelled view with a new axis of extent 1 at `axis`. `to_layout` adds a labelled one."""
+        """Return an unlabelled view with a new axis of extent 1. To add a labelled axis, use `to_layout`.
+
+        Args:
+            axis: The index of the new axis in the result.
+        """
         order = list(range(self.axes.ndim))
         order.insert(find_axis(axis, None, self.axes.ndim + 1, "axis"), None)
         return with_axes(self, order)
 
     def reshape(self, shape, *more):
-        """A view with this shape, in which one extent may be -1. Raises ValueError if that would need a copy."""
+        """Return a view of the same elements, in row-major order, with another shape.
+
+        The result is unlabelled unless its shape is the same.
+
+        Args:
+            shape, more: The new extents, as one sequence or as separate arguments. One may be -1, and is then worked
+                out from the others.
+
+        Raises:
+            ValueError: The number of elements differs, or the new shape would need a copy. `interop.contiguous` makes
+                that copy.
+        """
         extents = resolve_unknown_extent(as_integers((shape, *more) if more else shape, "shape"), self.size)
         cdef Tensor view = new_view(self, len(extents))
         set_shape(view, extents)
@@ -175,11 +242,24 @@ cdef class Tensor:
         return view
 
     def broadcast_to(self, shape):
-        """A read-only view stretched to `shape`. The labels stay if the rank does."""
+        """Return a read-only view that repeats the elements to fill `shape`, by NumPy's rules.
+
+        Args:
+            shape: The shape of the result. The labels are kept if the rank is the same.
+        """
         return broadcast(self, as_integers(shape, "shape"), "the array")
 
     def reinterpret(self, dtype):
-        """The same bytes as another dtype. If the item size differs, the last axis must be dense, and is rescaled."""
+        """Return a view that reads the same bytes as another dtype. No value is converted.
+
+        Args:
+            dtype: The new element type. If its size differs, the last axis must be dense, and its extent changes to
+                cover the same bytes.
+
+        Example:
+            >>> interop.view(np.float16([1, -2])).reinterpret("uint16").tolist()
+            [15360, 49152]
+        """
         cdef Tensor view = same_view(self)
         cdef int last = self.axes.ndim - 1
         view.dtype = as_dtype(dtype)
@@ -196,13 +276,13 @@ cdef class Tensor:
         return view
 
     def tolist(self):
-        """The elements as nested lists of Python numbers."""
+        """Return the elements as nested lists of Python numbers. The Tensor must be on the host."""
         check_on_host(self, "tolist")
         with DefaultFloatMode():  # widening would flush subnormals, if the caller has asked for that
             return self.__array__().tolist()
 
     def item(self):
-        """The only element, as a Python number."""
+        """Return the only element as a Python number. The Tensor must be on the host."""
         with DefaultFloatMode():
             return values_of(self).item()
 
@@ -234,16 +314,28 @@ cdef class Tensor:
         return value in values_of(self)
 
     def __str__(self):
-        return repr(self) if self.device_index != HOST or self.dtype.kind == OPAQUE else str(self.__array__())
+        if self.device_index != HOST or self.dtype.kind == OPAQUE:
+            return repr(self)
+        return str(self.__array__())
 
     def as_bytes(self):
-        """A memoryview of the bytes of a row-major Tensor, with no copy."""
+        """Return a memoryview of the bytes of a host Tensor, with no copy.
+
+        Raises:
+            BufferError: The Tensor is not row-major. `interop.contiguous` makes it so.
+        """
         check_on_host(self, "as_bytes")
         if not is_row_major_tensor(self):
             raise BufferError(f"as_bytes needs row-major memory, not strides {self.strides}; use interop.contiguous")
         return memoryview(self.reshape(self.size).reinterpret(UINT8).__array__())
 
     def __array__(self, dtype=None, copy=None):
+        """Return a host Tensor as a NumPy array, which is how `numpy.asarray` reads one.
+
+        Args:
+            dtype: A NumPy dtype to cast to, or None to keep the Tensor's.
+            copy: True to copy always, False to raise instead of copying, or None to copy only if necessary.
+        """
         check_on_host(self, "conversion to a NumPy array")
         if dtype is None or dtype == self.dtype.numpy_dtype():
             return hooks.to_numpy(self, copy=copy)
@@ -252,11 +344,23 @@ cdef class Tensor:
         return hooks.to_numpy(self).astype(dtype)
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        """A DLPack capsule, as the array API standard describes. What a consumer might mishandle is copied first."""
+        """Return a DLPack capsule, as the array API standard describes. A framework's `from_dlpack` calls this.
+
+        Memory that a consumer might mishandle, such as that with negative strides, is copied first.
+
+        Args:
+            stream: For device memory, the consumer's CUDA stream, which is made to wait for any pending work.
+            max_version: The highest version of DLPack that the consumer reads, as (major, minor).
+            dl_device: The device that the consumer wants, as (type, index). It must be the Tensor's own or the CPU.
+            copy: True to copy always, False to raise BufferError instead of copying, or None to copy only if necessary.
+        """
         return hooks.export_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self):
-        return 1 if self.device_index == HOST else 2, max(self.device_index, 0)
+        """Return DLPack's (type, index) for the device: (1, 0) for the host, and (2, index) for a CUDA GPU."""
+        if self.device_index == HOST:
+            return <int>DLPACK_CPU, 0
+        return <int>DLPACK_CUDA, max(self.device_index, 0)
 
     def __reduce_ex__(self, protocol):
         check_on_host(self, "pickling")
@@ -283,17 +387,19 @@ name_publicly(Tensor, "interop.Tensor")
 
 
 cdef object values_of(Tensor tensor):
-    """Return the NumPy array whose manners, errors included, a host Tensor has."""
+    """Return a host Tensor as a NumPy array, so that comparisons and conversions behave and fail as NumPy's do."""
     check_on_host(tensor, "reading a value")
     return hooks.to_numpy(tensor)
 
 
 cdef void free_tensor(PyObject* tensor) noexcept:
-    """Free a Tensor, and then its owner if nothing else holds that.
+    """Free a Tensor, and then its owner if nothing else holds that. This replaces the class's `tp_dealloc`.
 
-    An owner may hold a Tensor, and so on for every round trip that an array has made, which would exhaust the stack. So
-    deeply nested owners wait in a list. This is no `__dealloc__`, around which Cython would save the exception state,
-    at a tenth of the cost of a view.
+    An owner may hold a Tensor, and so on for every round trip that an array has made. Freeing such a chain recursively
+    would exhaust the stack, so deeply nested owners wait in `postponed` for the outermost call.
+
+    This is not a `__dealloc__`, because Cython would save the exception state around that, at a tenth of the cost of a
+    view.
     """
     global nested_releases
     owner = (<Tensor>tensor).owner
@@ -304,9 +410,10 @@ cdef void free_tensor(PyObject* tensor) noexcept:
         postponed.append(owner)
         return
     nested_releases += 1
-    owner = None
-    while nested_releases == 1 and postponed:
-        del postponed[-1:]  # another thread may have taken the last
+    owner = None  # this frees it, which may call `free_tensor` again
+    if nested_releases == 1:
+        while postponed:
+            del postponed[-1:]  # a slice, since another thread may have emptied the list
     nested_releases -= 1
 
 
@@ -315,6 +422,7 @@ cdef destructor free_fields = (<PyTypeObject*>Tensor).tp_dealloc
 
 
 cdef inline Tensor allocate_tensor(type cls, int ndim):
+    """Return a new `cls` with room for the shape and strides of `ndim` axes, and no other field set."""
     global constructing
     cdef Tensor tensor
     constructing += 1
@@ -335,7 +443,7 @@ cdef inline Tensor allocate_tensor(type cls, int ndim):
 
 
 cdef Tensor new_tensor(type cls, int ndim, DType dtype, object owner):
-    """A writable, unlabelled host Tensor. The caller fills in the address, shape and strides."""
+    """Return a writable, unlabelled host Tensor of class `cls`. The caller fills in the address, shape and strides."""
     cdef Tensor tensor = allocate_tensor(cls, ndim)
     tensor.dtype = dtype
     tensor.owner = owner
@@ -344,7 +452,7 @@ cdef Tensor new_tensor(type cls, int ndim, DType dtype, object owner):
 
 
 cdef Tensor new_view(Tensor source, int ndim):
-    """An unlabelled view at the same address. The caller fills in the shape and strides."""
+    """Return an unlabelled view at the address of `source`. The caller fills in the shape and strides."""
     cdef Tensor view = allocate_tensor(type(source), ndim)
     view.data = source.data
     view.dtype = source.dtype
@@ -356,6 +464,7 @@ cdef Tensor new_view(Tensor source, int ndim):
 
 
 cdef Tensor same_view(Tensor source):
+    """Return a new Tensor that describes just what `source` does, for the caller to change."""
     cdef Tensor view = new_view(source, source.axes.ndim)
     copy_axes(view, 0, source, 0, source.axes.ndim)
     view.layout = source.layout
@@ -363,13 +472,14 @@ cdef Tensor same_view(Tensor source):
 
 
 cdef Tensor relabelled(Tensor source, object layout):
+    """Return a view of `source` with the labels `layout`, or with none."""
     cdef Tensor view = same_view(source)
     view.layout = as_layout(layout, source.axes.ndim)
     return view
 
 
 cdef Tensor with_axes(Tensor source, list order):
-    """A view of the listed axes, in which None is a new axis of extent 1."""
+    """Return a view of the axes that `order` lists, in which None is a new axis of extent 1."""
     cdef Tensor view = new_view(source, len(order))
     cdef int place
     for place in range(view.axes.ndim):
@@ -383,11 +493,11 @@ cdef Tensor with_axes(Tensor source, list order):
 
 
 cdef Tensor rearranged(Tensor source, LayoutChange change):
-    """`source` has the rank that `change` starts from."""
+    """Return the view that `change` makes of `source`. The caller has checked the rank with `check_rank`."""
     cdef Tensor view = new_view(source, change.rank)
     cdef int axis
     for axis in range(source.axes.ndim):
-        if change.dropped >> axis & 1 and source.axes.shape[axis] != 1:
+        if change.dropped & (1 << axis) and source.axes.shape[axis] != 1:
             raise ValueError(
                 f"layout {str(change.after or '')!r} drops axis {change.before[axis]!r} of {change.before.labels!r}, "
                 f"whose extent is {source.axes.shape[axis]}; only an axis of extent 1 may be dropped"
@@ -402,6 +512,7 @@ cdef Tensor rearranged(Tensor source, LayoutChange change):
 
 
 cdef Tensor broadcast(Tensor source, tuple shape, str name):
+    """Return a read-only view of `source` that is stretched to `shape`. Errors call the array `name`."""
     cdef Tensor view = new_view(source, len(shape))
     set_shape(view, shape)
     checked_nbytes(&view.axes, view.dtype.itemsize, "the result")
@@ -414,7 +525,10 @@ cdef Tensor broadcast(Tensor source, tuple shape, str name):
 
 
 cdef Tensor indexed(Tensor source, tuple key):
-    """NumPy's basic indexing."""
+    """Return the view `source[key]`, by the rules of NumPy's basic indexing.
+
+    A first pass counts the kinds of item in the key, which gives the view's rank. A second fills in its axes.
+    """
     cdef Py_ssize_t integers = 0, slices = 0, added = 0, ellipses = 0, start, stop, step, extent
     for item in key:
         if type(item) is slice:
@@ -427,7 +541,7 @@ cdef Tensor indexed(Tensor source, tuple key):
             integers += 1
         else:
             raise IndexError(f"a Tensor index must be an integer, a slice, None or ..., got {type(item).__name__}")
-    cdef Py_ssize_t unnamed = source.axes.ndim - integers - slices
+    cdef Py_ssize_t unnamed = source.axes.ndim - integers - slices  # the axes that are taken whole
     if unnamed < 0:
         raise IndexError(f"{integers + slices} indices are too many for a Tensor of rank {source.axes.ndim}")
     if ellipses > 1:
@@ -436,9 +550,12 @@ cdef Tensor indexed(Tensor source, tuple key):
         raise IndexError(f"the index would give rank {slices + added + unnamed}; the limit is {<int>MAX_RANK}")
 
     cdef Tensor view = new_view(source, slices + added + unnamed)
-    cdef int axis = 0, to = 0
+    cdef int axis = 0  # the next axis of the source
+    cdef int to = 0  # the next axis of the view
     cdef size_t offset = 0  # unsigned, as the strides of an empty array are arbitrary
-    cdef str labels = source.layout.labels if integers and not added and source.layout is not None else None
+    cdef str labels = None  # set only if some labels are to be removed. A new axis removes them all.
+    if integers and not added and source.layout is not None:
+        labels = source.layout.labels
     for item in key:
         if type(item) is slice:
             PySlice_Unpack(item, &start, &stop, &step)
@@ -446,7 +563,9 @@ cdef Tensor indexed(Tensor source, tuple key):
             if extent:
                 offset += <size_t>start * <size_t>source.axes.strides[axis]
             view.axes.shape[to] = extent
-            view.axes.strides[to] = <int64_t>(<size_t>source.axes.strides[axis] * <size_t>(step if extent > 1 else 1))
+            if extent <= 1:
+                step = 1
+            view.axes.strides[to] = <int64_t>(<size_t>source.axes.strides[axis] * <size_t>step)
             axis += 1
             to += 1
         elif item is None:
@@ -457,10 +576,13 @@ cdef Tensor indexed(Tensor source, tuple key):
             axis += unnamed
             to += unnamed
         else:
-            start, extent = PyNumber_AsSsize_t(item, IndexError), source.axes.shape[axis]
+            start = PyNumber_AsSsize_t(item, IndexError)
+            extent = source.axes.shape[axis]
             if not -extent <= start < extent:
                 raise IndexError(f"index {start} is out of range for axis {axis} of extent {extent}")
-            offset += <size_t>(start + extent if start < 0 else start) * <size_t>source.axes.strides[axis]
+            if start < 0:
+                start += extent
+            offset += <size_t>start * <size_t>source.axes.strides[axis]
             if labels is not None:
                 labels = labels[:to] + labels[to + 1:]
             axis += 1
@@ -474,11 +596,12 @@ cdef Tensor indexed(Tensor source, tuple key):
 
 
 cdef bint is_integer_scalar(object item) except -1:
-    """NumPy reads a bool or an array as an advanced index, which would copy."""
+    """Say whether an index is a single integer. NumPy reads a bool or an array as an advanced index, which copies."""
     return not getattr(item, "ndim", 0) and "bool" not in str(getattr(item, "dtype", type(item)))
 
 
 cdef int set_shape(Tensor tensor, tuple shape) except -1:
+    """Copy `shape`, which has one integer for each axis, into a Tensor that is being made."""
     cdef int axis
     for axis in range(tensor.axes.ndim):
         tensor.axes.shape[axis] = shape[axis]
@@ -486,6 +609,7 @@ cdef int set_shape(Tensor tensor, tuple shape) except -1:
 
 
 cpdef int check_on_host(Tensor tensor, str operation) except -1:
+    """Raise a TypeError that names `operation`, unless `tensor` is in host memory."""
     if tensor.device_index != HOST:
         raise TypeError(f"{operation} needs host memory, but the array is on {tensor.device}; call to_host() first")
     return 0

@@ -1,4 +1,4 @@
-"""Names for the loose arguments in signatures."""
+"""Type aliases for the arguments that may be given in several forms."""
 
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
