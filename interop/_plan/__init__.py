@@ -1,1 +1,1 @@
-"""What an operation is, apart from any device: its Program, its Job, and the Backend that runs them."""
+"""The description of an operation, for any device: its Program, its Job, and the Backend that runs them."""

@@ -1,3 +1,4 @@
+# The interface of a device. backend.pyx documents each method and function.
 from libc.stdint cimport int64_t, uint64_t
 
 from .._array.dtype cimport DType
@@ -8,9 +9,9 @@ from .program cimport Program
 
 
 cdef class Backend:
-    cdef int device_index
+    cdef int device_index  # HOST, or the CUDA ordinal of the device that it works on
     cdef readonly bint is_synchronous  # its arrays' values can be read at once, with no wait for queued work
-    cdef readonly bint can_reduce  # it has every fold, and matrix products. Any backend finds ranges.
+    cdef readonly bint can_reduce  # it has every reduction, and matrix products. Any backend has `find_range`.
 
     cdef Tensor allocate(self, const Axes* axes, DType dtype)
     cdef Tensor allocate_temporary(self, const Axes* axes, DType dtype)
@@ -33,6 +34,6 @@ cdef class Backend:
     cpdef object survey(self, Program program, Tensor x)
 
 
-cpdef int run_into(Backend backend, Program program, Tensor out, tuple inputs, Tensor table, bint is_new) except -1
 cdef int run_job(Backend backend, Program program, Job* job) except -1
+cpdef int run_into(Backend backend, Program program, Tensor out, tuple inputs, Tensor table, bint is_new) except -1
 cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, bint is_new) except -1

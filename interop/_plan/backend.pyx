@@ -1,4 +1,8 @@
-"""What a device must do for the operations. A backend knows no operation, and an operation no device."""
+"""The Backend interface that each device implements, and the functions through which operations run work on one.
+
+A backend knows no operation, and an operation knows no device. `BLOCK_FORMATS` shows the kernels' table of block
+formats to Python code.
+"""
 from cpython.ref cimport PyObject
 
 from .._array.tensor cimport Tensor
@@ -10,17 +14,29 @@ from .program cimport Program, casting, with_swaps
 import os
 from collections import namedtuple
 
-# The first two are NumPy scalars, which mean nothing if no element is finite. The others count elements.
+# What `Backend.survey` finds. `lowest` and `highest` are NumPy scalars, which mean nothing if no element is finite. The
+# other fields count elements.
 SurveyResult = namedtuple("SurveyResult", "lowest highest nan inf overflow underflow")
 
 
+def _describe_block_format(int index):
+    """Return one row of the table in block_formats.h as a dict of its fields, with its "index" added."""
+    cdef dict row = block_formats[index]
+    return row | {"name": row["name"].decode(), "index": index}
+
+
+BLOCK_FORMATS = {row["name"]: row for row in map(_describe_block_format, range(<int>BLOCK_FORMAT_COUNT))}
+
+
 cdef class Backend:
+    """The base class of the objects that allocate memory and run Programs on one device."""
+
     cdef Tensor allocate(self, const Axes* axes, DType dtype):
-        """A new row-major Tensor of this shape."""
+        """Return a new, uninitialised, row-major Tensor with the shape of `axes`."""
         raise NotImplementedError
 
     cdef Tensor allocate_temporary(self, const Axes* axes, DType dtype):
-        """`allocate`, for memory that no user will see. A device can reuse that without waiting for others' work."""
+        """Allocate a Tensor that no user will see. A device can reuse its memory without waiting for others' work."""
         return self.allocate(axes, dtype)
 
     cdef Tensor cast_at_once(self, Tensor source, DType dtype):
@@ -50,22 +66,22 @@ cdef class Backend:
         return int.from_bytes(os.urandom(8), "little")
 
     cdef int run(self, Program program, Job* job) except -1:
-        """Runs a job that is not empty, and may change it. Call `run_job` instead."""
+        """Run an element-wise job that is not empty, which may be changed. Operations call `run_job` instead."""
         raise NotImplementedError
 
     cdef int run_copies(self, list pairs) except -1:
-        """Casts the second Tensor of each pair into the first, which is new."""
+        """Cast the second Tensor of each pair into the first, which has just been allocated."""
         cdef Tensor out, source
         for out, source in pairs:
             run_over(self, casting(source.dtype, out.dtype, False), out, source, True)
         return 0
 
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1:
-        """Encodes or decodes a simplified job that is not empty. Call `code_blocks` instead."""
+        """Encode or decode the blocks of a simplified job that is not empty. Operations call `code_blocks` instead."""
         raise NotImplementedError
 
     cdef int run_resized(self, list jobs) except -1:
-        """Runs ResizedJobs, of which there is at least one, and their margins, in any order."""
+        """Run a list of one or more ResizedJobs, and fill their margins, in any order."""
         raise NotImplementedError
 
     def temporary_copy(self, Tensor source not None):
@@ -75,27 +91,40 @@ cdef class Backend:
         return copy
 
     cpdef int read_file(self, Tensor out, int descriptor, int64_t offset, int64_t pitch) except -1:
-        """Fill a matrix that has dense rows and is not empty. In the file, its rows start `pitch` bytes apart.
+        """Fill the matrix `out` from an open file, in which its rows start at `offset` and lie `pitch` bytes apart.
 
-        A file that is too short is an EOFError.
+        `out` has dense rows and is not empty. A file that is too short is an EOFError.
         """
         raise NotImplementedError
 
     cpdef int decode_codes(self, Tensor out, object rows, bint may_stream) except -1:
-        """Fill a float16, bfloat16 or float32 matrix from CodeRows. It has dense rows, and is not empty."""
+        """Fill the matrix `out` with the values of `rows`, which is a CodeRows.
+
+        `out` is float16, bfloat16 or float32, has dense rows, and is not empty. `may_stream` is as in a Job.
+        """
         raise NotImplementedError
 
     cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1:
-        """Fill `product`, which is not empty, from 16-bit `a` and `b` of its rank. It is summed in float32."""
+        """Write the matrix product of the 16-bit floats `a` and `b`, summed in float32, to `product`.
+
+        All three have the same rank, and `product` is not empty.
+        """
         raise NotImplementedError
 
     cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit):
-        """Return the survivors of non-maximum suppression, as a NumPy array of places in the flattened scores."""
+        """Run non-maximum suppression, and return the survivors as a NumPy array of indices into the flat scores.
+
+        `boxes` is (count, 4) and `scores` is (count, classes), both row-major float64. A box is suppressed if its
+        intersection over union with a better survivor of its class exceeds `overlap`. At most `limit` boxes survive,
+        and at most `class_limit` in each class.
+        """
         raise NotImplementedError
 
-    # The folds reduce their first input over a sorted tuple of axes, and any other input broadcasts to it. Rank 64 has
-    # no room to spare, so a result leaves out those axes and any of extent 1, and if it is empty keeps one empty axis.
-    # `numbers` holds the float32 values of any Number steps.
+    # The next three methods reduce their first input over `axes`, a sorted tuple. Any other input broadcasts to the
+    # first, and `numbers` holds the float32 values of any Number steps.
+    #
+    # A result leaves out the reduced axes and every axis of extent 1, and an empty result keeps just one empty axis.
+    # That leaves room for the axes that a backend adds, even if the input has the highest rank.
 
     cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers):
         """Run a Program that ends in Sum or Dot. Return a float64 NumPy array, or a float if no axis is left."""
@@ -114,6 +143,21 @@ cdef class Backend:
         raise NotImplementedError
 
 
+cdef int run_job(Backend backend, Program program, Job* job) except -1:
+    """Run any element-wise job, which may be changed.
+
+    This deals with what backends need not know of: empty jobs, inputs in foreign byte order, and complex operands of a
+    Program for real numbers.
+    """
+    if count_work(job) == 0:
+        return 0
+    if job.swapped:
+        program = with_swaps(program, job.swapped)
+    if job.itemsize[OUT] != program.result.itemsize:
+        split_into_parts(job, program)
+    return backend.run(program, job)
+
+
 cpdef int run_into(Backend backend, Program program, Tensor out, tuple inputs, Tensor table, bint is_new) except -1:
     """Run a program whose inputs broadcast to `out`. `table` is None, or that of its LookUp step.
 
@@ -129,18 +173,8 @@ cpdef int run_into(Backend backend, Program program, Tensor out, tuple inputs, T
     return run_job(backend, program, &job)
 
 
-cdef int run_job(Backend backend, Program program, Job* job) except -1:
-    if count_work(job) == 0:
-        return 0
-    if job.swapped:
-        program = with_swaps(program, job.swapped)
-    if job.itemsize[OUT] != program.result.itemsize:
-        split_into_parts(job, program)
-    return backend.run(program, job)
-
-
 cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, bint is_new) except -1:
-    """Runs a program of one input, which broadcasts to `out`. `is_new` says that `out` has just been allocated."""
+    """Run a program of one input, which broadcasts to `out`. `is_new` says that `out` has just been allocated."""
     cdef Job job
     start_job(&job, out)
     add_input(&job, source)
@@ -148,22 +182,15 @@ cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, b
     return run_job(backend, program, &job)
 
 
-def _describe(int index):
-    cdef dict row = block_formats[index]
-    return row | {"name": row["name"].decode(), "index": index}
-
-
-BLOCK_FORMATS = {row["name"]: row for row in map(_describe, range(<int>BLOCK_FORMAT_COUNT))}
-
-
 def code_blocks(
     Backend backend not None, Program program not None, tuple operands not None, int format, bint encodes,
     bint rounds_up, bint is_new,
 ):
-    """`operands` are as `BlockWork` lists them. They share all axes but the last, which lies within a block.
+    """Encode values into the block format whose index is `format`, or decode them from it.
 
-    `program` casts the elements to the format's values, or from them. `is_new` says that the output has just been
-    allocated.
+    `operands` are the Tensors that `BlockWork` lists. They share all axes but the last, which lies within a block.
+    `program` casts the elements to the format's values, or from them. `encodes` and `rounds_up` are as in `BlockWork`,
+    and `is_new` says that the output has just been allocated.
     """
     cdef Job job
     cdef BlockWork work
@@ -171,10 +198,18 @@ def code_blocks(
     start_job(&job, operands[0])
     for tensor in operands[1:]:
         add_input(&job, <Tensor?>tensor)
-    work.format, work.encodes, work.rounds_up, job.may_stream = format, encodes, rounds_up, not is_new
-    work.elements, work.bytes = block_formats[format].elements, block_formats[format].bytes
+    job.may_stream = not is_new
+    work.format = format
+    work.encodes = encodes
+    work.rounds_up = rounds_up
+    work.elements = block_formats[format].elements
+    work.bytes = block_formats[format].bytes
+
+    # Move the last axis from the job to `work`, so that each element of the job is one block.
     job.ndim -= 1
     for operand in range(BLOCK_OPERANDS):
         work.strides[operand] = job.axes[job.ndim].strides[operand]
     simplify_axes(&job, SOURCE if encodes else OUT)
-    backend.run_blocks(with_swaps(program, job.swapped) if job.swapped else program, &job, &work)
+    if job.swapped:
+        program = with_swaps(program, job.swapped)
+    backend.run_blocks(program, &job, &work)

@@ -1,3 +1,4 @@
+# A Job is the memory that a Program runs over. job.pyx documents the functions that are not inline.
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
@@ -7,50 +8,68 @@ from .program cimport Program
 
 
 cdef enum:
-    # A job's operands: its output, then its inputs, and then any more outputs.
+    # The indices of a job's operands. The output comes first, then the inputs, and then any more outputs.
     OUT = 0
-    SOURCE = 1
+    SOURCE = 1  # the first input
     MAX_OPERANDS = 16
-    BLOCK_SCALES = 2  # see BlockWork
+
+    # The further operands of a job that has a BlockWork, and how many it has at most.
+    BLOCK_SCALES = 2
     GLOBAL_SCALE = 3
     BLOCK_OPERANDS = 4
 
+# One axis of a job's shape.
 cdef struct Axis:
     int64_t extent
-    int64_t strides[MAX_OPERANDS]
-    int64_t position_step  # see `Job.position`
-    bint picked  # the source is at `Job.picks` along it, not at multiples of its stride
-    int64_t tile  # the backend's own: how many elements it takes at a time
+    int64_t strides[MAX_OPERANDS]  # each operand's step along it, in bytes; 0 for an operand that is broadcast
+    int64_t position_step  # how much the position grows with each step along it; see `Job.position`
+    bint picked  # the source's offsets along it are those in `Job.picks`, not multiples of its stride
+    int64_t tile  # set by the backend: how many steps along it make one piece of work
 
-cdef struct Job:  # the memory that a Program runs over. It borrows its objects from whoever made it.
-    int ndim
-    int operands
+# Some operands that share one shape, and the run-time values of a Program. A Job holds no references, so whoever makes
+# it must keep all that it points to alive.
+cdef struct Job:
+    int ndim  # how many of `axes` are in use
+    int operands  # how many operands there are, outputs included
     int more_outputs  # how many of the last operands are outputs too
-    char* data[MAX_OPERANDS]
-    int64_t itemsize[MAX_OPERANDS]
-    PyObject* tensors[MAX_OPERANDS]
-    PyObject* members  # a list of more Tensors that the job touches, whose pending work it must respect; or NULL
+    char* data[MAX_OPERANDS]  # the address of each operand's first element
+    int64_t itemsize[MAX_OPERANDS]  # the size of each operand's elements, in bytes
+    PyObject* tensors[MAX_OPERANDS]  # each operand's Tensor, or NULL for scratch memory
+    PyObject* members  # a list of further Tensors that the job touches, whose pending work it must wait for; or NULL
     PyObject* table  # the Tensor of a LookUp step, on the host; or NULL
-    const int64_t* picks  # for each index of the picked axis, the source's offset in bytes; NULL if none is picked
-    const float* numbers  # those of the Number steps; or NULL
-    uint64_t seed  # of the RandomBits steps
-    int64_t position  # of the first element, for a search or for random bits. Each axis says how it grows.
-    int swapped  # a mask of the inputs in foreign byte order
-    bint reduces  # the output holds accumulators, and has stride 0 on the axes being reduced
-    # A large output may be written past the cache. That does not pay for new memory, whose page faults have just
-    # brought it into the cache, or for scratch that is read again at once.
-    bint may_stream
-    Axis axes[MAX_RANK + 1]  # and one for the parts of complex numbers
 
-# With this, a Job's elements are the blocks of a format. The output and the source are the data and the values, or the
-# reverse. Then come the blocks' scales, which an encoding writes too, and the global scale, if the format has them.
+    # The source may be gathered along one axis, the picked axis. This table then has the source's offset, in bytes, for
+    # each index of that axis. Otherwise it is NULL. A backend need not know why the offsets are irregular: they may
+    # select channels, lead to the separate arrays of a stack, or stand for several short axes.
+    const int64_t* picks
+
+    const float* numbers  # the values of the Number steps, or NULL
+    uint64_t seed  # of the RandomBits steps
+
+    # Each element has a position: this number, plus the element's index on each axis times that axis's `position_step`.
+    # It stays the same when the axes are reordered or the job is cut up. RandomBits hashes it, and Find returns it.
+    int64_t position
+
+    int swapped  # bit k is set if input k is in foreign byte order
+    bint reduces  # the output holds accumulators, and has stride 0 on the axes being reduced
+
+    # Whether a large output may be written with streaming stores, which bypass the cache. They do not pay for new
+    # memory, whose page faults have just brought it into the cache, or for scratch that is read again at once.
+    bint may_stream
+
+    # Outermost first, with room for one more axis for the parts of complex numbers. `copy_job` needs this to be last.
+    Axis axes[MAX_RANK + 1]
+
+# Goes with a Job whose elements are whole blocks of a block format. When encoding, the job's output is the encoded data
+# and its source is the values; when decoding, the reverse. Then come the blocks' scales, which an encoding writes too,
+# and the global scale, if the format has them.
 cdef struct BlockWork:
-    int format  # in block_formats.h
-    int elements  # to a block
-    int bytes  # of a block's data
-    bint encodes
-    bint rounds_up
-    int64_t strides[BLOCK_OPERANDS]  # within a block
+    int format  # its index in the table of block_formats.h
+    int elements  # the number of values in a block
+    int bytes  # the size of a block's encoded data
+    bint encodes  # and does not decode
+    bint rounds_up  # an encoding rounds each MX scale up, so that no value is clipped
+    int64_t strides[BLOCK_OPERANDS]  # each operand's step within a block, in bytes
 
 cdef void start_job(Job* job, Tensor out) noexcept
 cdef void add_input(Job* job, Tensor tensor) noexcept
@@ -68,25 +87,32 @@ cdef void narrow_axis(Job* job, int axis, int64_t start, int64_t extent) noexcep
 
 
 cdef inline void start_axis(Axis* axis, int64_t extent) noexcept nogil:
-    """Make an axis along which no operand moves yet."""
+    """Initialise an axis of this extent, on which every operand has stride 0."""
     cdef int index
-    axis.extent, axis.position_step, axis.picked, axis.tile = extent, 0, False, 0
+    axis.extent = extent
+    axis.position_step = 0
+    axis.picked = False
+    axis.tile = 0
     for index in range(MAX_OPERANDS):
         axis.strides[index] = 0
 
 
 cdef inline bint is_output(const Job* job, int operand) noexcept nogil:
+    """Say whether the job writes this operand."""
     return operand == OUT or operand >= job.operands - job.more_outputs
 
 
 cdef inline void pick_along(Job* job, int axis, const int64_t* offsets) noexcept nogil:
-    """Have the source lie at these byte offsets along one axis, in place of multiples of its stride."""
-    job.picks, job.axes[axis].picked = offsets, True
+    """Make `axis` the picked axis, along which the source lies at these byte offsets."""
+    job.picks = offsets
+    job.axes[axis].picked = True
 
 
 cdef inline bint is_faster(const Axis* axis, const Axis* other, int operand) noexcept nogil:
+    """Say whether an operand has a smaller stride on `axis` than on `other`. Stride 0 counts as the largest."""
     return slowness(axis.strides[operand]) < slowness(other.strides[operand])
 
 
 cdef inline int64_t divide_up(int64_t a, int64_t b) noexcept nogil:
+    """Return `a / b` rounded up, but at least 1. The common case of `a <= b` needs no division."""
     return 1 if a <= b else (a + b - 1) // b

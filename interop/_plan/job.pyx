@@ -1,15 +1,23 @@
-"""A Job: operands with a stride on each axis of one shape. Its axes are sorted and merged here, for every device."""
+"""Builds Jobs, and sorts, merges and cuts their axes, in the same way for every device."""
 from libc.string cimport memcpy, memmove
 
 from .._array.dtype cimport DType
 
 
 cdef inline void start_without_operands(Job* job, int ndim, bint may_stream) noexcept nogil:
-    job.ndim, job.operands, job.more_outputs, job.swapped = ndim, 0, 0, 0
-    job.members = job.table = NULL
-    job.picks, job.numbers = NULL, NULL
-    job.seed = job.position = 0
-    job.reduces, job.may_stream = False, may_stream
+    """Initialise every field of a job but its axes and its operands' arrays."""
+    job.ndim = ndim
+    job.operands = 0
+    job.more_outputs = 0
+    job.members = NULL
+    job.table = NULL
+    job.picks = NULL
+    job.numbers = NULL
+    job.seed = 0
+    job.position = 0
+    job.swapped = 0
+    job.reduces = False
+    job.may_stream = may_stream
 
 
 cdef void start_job(Job* job, Tensor out) noexcept:
@@ -19,7 +27,9 @@ cdef void start_job(Job* job, Tensor out) noexcept:
     for axis in range(job.ndim):
         start_axis(&job.axes[axis], out.axes.shape[axis])
         job.axes[axis].strides[OUT] = out.axes.strides[axis]
-    job.data[OUT], job.itemsize[OUT], job.tensors[OUT] = out.data, out.dtype.itemsize, <PyObject*>out
+    job.data[OUT] = out.data
+    job.itemsize[OUT] = out.dtype.itemsize
+    job.tensors[OUT] = <PyObject*>out
     job.operands = 1
 
 
@@ -33,17 +43,20 @@ cdef void start_scratch_job(Job* job, int ndim) noexcept nogil:
 
 cdef void add_bare_operand(Job* job, char* data, int64_t itemsize) noexcept nogil:
     """Add the output, or the next input, to a scratch job."""
-    job.data[job.operands], job.itemsize[job.operands], job.tensors[job.operands] = data, itemsize, NULL
+    job.data[job.operands] = data
+    job.itemsize[job.operands] = itemsize
+    job.tensors[job.operands] = NULL
     job.operands += 1
 
 
 cdef void add_input(Job* job, Tensor tensor) noexcept:
-    """Broadcasts `tensor`, whose shape the caller has checked."""
+    """Add `tensor` as the next input. The caller has checked that it broadcasts to the job's shape."""
     cdef int operand = job.operands, added = job.ndim - tensor.axes.ndim, axis
     for axis in range(tensor.axes.ndim):
         if tensor.axes.shape[axis] > 1:
             job.axes[added + axis].strides[operand] = tensor.axes.strides[axis]
-    job.data[operand], job.itemsize[operand] = tensor.data, tensor.dtype.itemsize
+    job.data[operand] = tensor.data
+    job.itemsize[operand] = tensor.dtype.itemsize
     job.tensors[operand] = <PyObject*>tensor
     job.swapped |= tensor.swapped << (operand - SOURCE)
     job.operands += 1
@@ -69,7 +82,10 @@ cdef void count_positions(Job* job, const Axes* whole, int64_t first) noexcept:
 
 
 cdef void split_into_parts(Job* job, Program program) noexcept:
-    """Gives complex operands a last axis for their two parts, on which a program for real numbers then runs."""
+    """Add a last axis for the real and imaginary parts, so that a Program for real numbers can run on each.
+
+    An operand is complex if its elements are wider than the Program expects. A real one is broadcast along that axis.
+    """
     cdef Axis* parts = &job.axes[job.ndim]
     cdef int operand
     start_axis(parts, 2)
@@ -81,10 +97,12 @@ cdef void split_into_parts(Job* job, Program program) noexcept:
 
 
 cdef void copy_job(Job* copy, const Job* job) noexcept nogil:
+    """Copy a job, but for the axes that it does not use, which are most of its size."""
     memcpy(copy, job, <const char*>&job.axes[job.ndim] - <const char*>job)
 
 
 cdef int64_t count_work(const Job* job) noexcept nogil:
+    """Return the number of elements in the job's shape."""
     cdef int64_t count = 1
     cdef int axis
     for axis in range(job.ndim):
@@ -93,12 +111,16 @@ cdef int64_t count_work(const Job* job) noexcept nogil:
 
 
 cdef void simplify_axes(Job* job, int leader) noexcept nogil:
-    """Leaves the fewest axes that visit the same elements, with the leading operand's fastest last."""
+    """Reorder and merge the axes, to leave the fewest that visit the same elements.
+
+    The last axis is then the one on which the operand `leader` has its smallest stride.
+    """
     sort_axes(job, leader)
     merge_axes(job)
 
 
 cdef inline void sort_axes(Job* job, int leader) noexcept nogil:
+    """Drop the axes of extent 1, and sort the others from the leader's largest stride to its smallest."""
     cdef int kept = 0, axis, place
     cdef Axis moving
     for axis in range(job.ndim):
@@ -119,6 +141,7 @@ cdef inline void sort_axes(Job* job, int leader) noexcept nogil:
 
 
 cdef inline bint can_merge(const Axis* outer, const Axis* inner, int operands) noexcept nogil:
+    """Say whether two axes can be one: for every operand, a step along `outer` spans just the whole of `inner`."""
     cdef int operand
     for operand in range(operands):
         if outer.strides[operand] != inner.strides[operand] * inner.extent:
@@ -127,7 +150,7 @@ cdef inline bint can_merge(const Axis* outer, const Axis* inner, int operands) n
 
 
 cdef inline void merge_axes(Job* job) noexcept nogil:
-    """A single element becomes one dense axis."""
+    """Merge each pair of neighbouring axes that can be one. A job with no axes gets one dense axis of extent 1."""
     cdef int kept = 0, axis, operand
     cdef int64_t extent
     for axis in range(job.ndim):
@@ -147,7 +170,7 @@ cdef inline void merge_axes(Job* job) noexcept nogil:
 
 
 cdef void face_forwards(Job* job, int leader) noexcept nogil:
-    """Reverses each axis on which the leading operand runs backwards."""
+    """Reverse each axis on which the operand `leader` has a negative stride, for all the operands alike."""
     cdef int axis, operand
     cdef Axis* along
     for axis in range(job.ndim):
@@ -161,7 +184,7 @@ cdef void face_forwards(Job* job, int leader) noexcept nogil:
 
 
 cdef bint is_dense_operand(const Job* job, int operand) noexcept nogil:
-    """Whether it is row-major over the axes as they stand."""
+    """Say whether an operand is dense and row-major, with the job's axes in their present order."""
     cdef int64_t expected = job.itemsize[operand]
     cdef int axis
     for axis in range(job.ndim - 1, -1, -1):
@@ -172,6 +195,7 @@ cdef bint is_dense_operand(const Job* job, int operand) noexcept nogil:
 
 
 cdef void narrow_axis(Job* job, int axis, int64_t start, int64_t extent) noexcept nogil:
+    """Restrict the job to `extent` indices of one axis, from `start` on."""
     cdef Axis* along = &job.axes[axis]
     cdef int operand
     along.extent = extent

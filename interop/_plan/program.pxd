@@ -1,3 +1,4 @@
+# A Program is the computation that a Job applies to each element. program.pyx documents each function.
 cimport cython
 
 from .._array.dtype cimport DType
@@ -5,7 +6,7 @@ from .._array.dtype cimport DType
 
 @cython.final
 cdef class Program:
-    cdef readonly tuple inputs  # their dtypes
+    cdef readonly tuple inputs  # the dtype of each input
     cdef readonly tuple outputs  # the step that gives each result
     cdef readonly tuple steps  # all but the Inputs, each after its operands; none for a plain copy
     cdef readonly DType result  # the dtype of the first result
@@ -14,9 +15,10 @@ cdef class Program:
     cdef bint is_transient  # it is a user's formula, which is freed once nothing uses it
 
     # Each backend keeps here what it has built for the Program, so that all of it is freed together.
-    cdef object host_code
-    cdef object device_code
-    cdef dict swapping  # the results of `with_swaps`
+    cdef object host_code  # the CPU's, or None
+    cdef object device_code  # the GPU's, or None
+
+    cdef dict swapped_variants  # the results of `with_swaps`, by their masks
     cdef object __weakref__
 
 

@@ -1,4 +1,7 @@
-"""A Program: the steps that make one element of each result from one element of each input. `steps` declares them."""
+"""Programs, which say how one element of each result is made from one element of each input.
+
+A Program is an expression of the steps that `steps` declares. Equal expressions give the same Program object.
+"""
 cimport cython
 
 from .._array.dtype cimport ALL_DTYPES, COMPLEX, DTYPE_COUNT, component_of
@@ -9,14 +12,18 @@ from weakref import WeakValueDictionary
 from .steps import Clamp, Input, Number, RandomBits, Step, SwapBytes, cast, in_order, rewritten
 
 cdef dict DTYPE_OF_SIZE = {dtype.itemsize: dtype for dtype in reversed(ALL_DTYPES)}
-cdef object programs = WeakValueDictionary()  # users can make new formulas without end
-cdef object recent = deque(maxlen=64)  # these outlive their callers, who may be about to make the same again
-cdef list casts = [None] * (2 * DTYPE_COUNT * DTYPE_COUNT)
-cdef list copies = [None] * DTYPE_COUNT
+
+# Every live Program, by the key of its expressions. The references are weak, since users can make formulas without end.
+cdef object programs = WeakValueDictionary()
+# Keeps the newest Programs alive, since their callers may be about to make the same again.
+cdef object recent = deque(maxlen=64)
+
+cdef list casts = [None] * (2 * DTYPE_COUNT * DTYPE_COUNT)  # the results of `casting`
+cdef list copies = [None] * DTYPE_COUNT  # the results of `copying`
 
 
 cdef class Program:
-    """Immutable expressions of steps. Building one takes tens of microseconds, so callers keep theirs."""
+    """An immutable expression of steps for each result. Building one takes tens of microseconds, so callers keep it."""
 
     @staticmethod
     def of(inputs, formula, *, bint is_transient=False):
@@ -39,17 +46,22 @@ cdef class Program:
 
 
 cdef Program program_of(tuple inputs, tuple outputs):
-    """Return the one Program for these expressions."""
+    """Return the Program for these input dtypes and result steps, which is made only if no equal one is alive."""
     cdef dict places = {step: place for place, step in enumerate(in_order(outputs))}
-    key = inputs, tuple([places[step] for step in outputs]), tuple([
+    # Steps compare by identity, so the key describes each by its class and its fields, with places for its operands.
+    described_steps = tuple([
         (type(step), *[places[value] if isinstance(value, Step) else value for value in step.values.values()])
         for step in places
     ])
+    key = inputs, tuple([places[step] for step in outputs]), described_steps
     found = programs.get(key)
     if found is not None:
         return found
     cdef Program program = Program.__new__(Program)
-    program.inputs, program.outputs, program.result, program.swapping = inputs, outputs, outputs[0].dtype, {}
+    program.inputs = inputs
+    program.outputs = outputs
+    program.result = outputs[0].dtype
+    program.swapped_variants = {}
     program.steps = tuple([step for step in places if type(step) is not Input])
     program.number_count = max([step.index + 1 for step in places if type(step) is Number], default=0)
     program.is_random = any([type(step) is RandomBits for step in places])
@@ -66,26 +78,30 @@ cdef int keep_first(list table, int index, Program program) except -1:
 
 
 cpdef Program copying(DType dtype):
-    """Return the Program that keeps every bit."""
+    """Return the Program that copies elements of `dtype` bit for bit."""
     if copies[dtype.index] is None:
         keep_first(copies, dtype.index, program_of((dtype,), (Input(0, dtype),)))
     return <Program>copies[dtype.index]
 
 
 cdef Program copying_items(int itemsize):
-    """Return the one copy that serves every dtype of this size."""
+    """Return a Program that copies elements of this size, whatever their dtype."""
     return copying(<DType>DTYPE_OF_SIZE[itemsize])
 
 
 cpdef Program casting(DType source, DType result, bint saturate):
-    """Return the Program of a cast. From one complex type to another, it is for one part."""
-    cdef int index = 2 * (source.index * DTYPE_COUNT + result.index) + saturate
+    """Return the Program that casts `source` to `result`. Between complex types, it casts one part.
+
+    With `saturate`, a value that overflows a float type becomes its largest finite value.
+    """
+    cdef int index = 2 * (source.index * DTYPE_COUNT + result.index) + saturate  # as in casts[source][result][saturate]
     if casts[index] is None:
         keep_first(casts, index, build_cast(source, result, saturate))
     return <Program>casts[index]
 
 
 cdef Program build_cast(DType source, DType result, bint saturate):
+    """Build the Program that `casting` caches."""
     if source is result and source.kind == COMPLEX and not saturate:
         return copying(source)
     x = Input(0, component_of(source))
@@ -98,22 +114,25 @@ cdef Program build_cast(DType source, DType result, bint saturate):
 
 
 cdef Program with_swaps(Program program, int swapped):
-    """Return `program` for inputs of which those in the mask `swapped` are in foreign byte order."""
-    found = program.swapping.get(swapped)
+    """Return a variant of `program` that first swaps the bytes of input k, if bit k of `swapped` is set."""
+    found = program.swapped_variants.get(swapped)
     if found is None:
-        found = program.swapping.setdefault(swapped, build_swapping(program, swapped))
+        found = program.swapped_variants.setdefault(swapped, build_swapping(program, swapped))
     return <Program>found
 
 
 cdef Program build_swapping(Program program, int swapped):
-    """The two parts of a complex number are swapped separately, so the new Program is for one part."""
+    """Build the Program that `with_swaps` caches.
+
+    The two parts of a complex number are swapped separately, so the new Program is for one part.
+    """
     inputs = tuple([component_of(dtype) for dtype in program.inputs])
 
     def read_input(step):
         if type(step) is not Input:
             return step
         stored = Input(step.index, inputs[step.index])
-        return SwapBytes(stored) if swapped >> step.index & 1 else stored
+        return SwapBytes(stored) if (swapped >> step.index) & 1 else stored
 
     cdef Program swapping = program_of(inputs, rewritten(program.outputs, read_input))
     swapping.is_transient |= program.is_transient

@@ -1,3 +1,16 @@
+# The description of a resize, for any device. resizing.pyx documents the functions that are not inline.
+#
+# Each of an image's two axes is resized by a table of weights, which has an entry for each output pixel. The source
+# pixels that an output pixel is made from are its *taps*. An entry is a row of int32:
+#
+#     | index of the first tap | number of taps | weights ... |
+#       ENTRY_FIRST              ENTRY_COUNT      ENTRY_WEIGHTS
+#
+# Pillow's weights are split into a high and a low int16, and each two taps take two int32:
+#
+#     | high 0, high 1 | low 0, low 1 | high 2, high 3 | low 2, low 3 | ...
+#
+# OpenCV has two weights, which are the two halves of the first int32.
 cimport cython
 from libc.stdint cimport int16_t, int32_t, int64_t
 
@@ -8,29 +21,54 @@ from .job cimport Job
 from .program cimport Program
 
 cdef enum:
-    DOWN = 0
-    ACROSS = 1
-    MAX_PIXEL_CHANNELS = 16
+    DOWN = 0  # the image's vertical axis
+    ACROSS = 1  # its horizontal axis
+    MAX_PIXEL_CHANNELS = 16  # a longer axis is not taken for the channels of a pixel
 
-cdef struct Filter:  # how one axis of the source is read
-    const int32_t* entries
-    int taps
-    bint copies
-    int64_t stride
+# How the weights of one axis are computed. The first five are Pillow's filters.
+cdef enum Method:
+    NEAREST
+    BOX
+    BILINEAR
+    BICUBIC
+    LANCZOS
+    OPENCV_DOWN  # OpenCV's bilinear filter, which treats the edges of its two axes differently
+    OPENCV_ACROSS
 
+
+@cython.final
+cdef class Weights:
+    cdef Tensor table  # int32, with an entry for each output pixel
+    cdef int taps  # how many weights each entry has room for, which is an even number
+    cdef bint copies  # each output pixel is one source pixel
+    cdef bytes device_table  # the same weights as a GPU's kernel reads them; None until one has needed them
+
+
+cdef Weights weights_for(Method method, int64_t extent, int64_t resized, int64_t start, int64_t count)
+
+# How one axis of the source is read. It borrows the table of a Weights, and can be used without the GIL.
+cdef struct Filter:
+    const int32_t* entries  # the entry for the job's first pixel on this axis
+    int taps  # as in Weights
+    bint copies  # as in Weights
+    int64_t stride  # the source's step along this axis, in bytes
+
+# The part of a ResizedJob that can be used without the GIL.
 cdef struct Resizing:
-    Job job  # it ends with the axes down, across and of channels. On the first two, the source's strides are 0.
-    Filter filters[2]
-    bint is_vertical_first
-    bint is_opencv
+    # Its shape is the result's, and its last three axes are down, across and the channels. On the first two of those
+    # the source's strides are 0, since the filters say where it is read.
+    Job job
+    Filter filters[2]  # indexed by DOWN and ACROSS
+    bint is_vertical_first  # the order of the two passes, which shows because each rounds to bytes
+    bint is_opencv  # the weights and the rounding are OpenCV's, not Pillow's
 
 
 @cython.final
 cdef class ResizedJob:
     cdef Resizing work
-    cdef Program program
-    cdef tuple weights
-    cdef tuple kept  # what the job borrows
+    cdef Program program  # runs on the resized pixels
+    cdef tuple weights  # the two Weights that the filters point into
+    cdef tuple kept  # keeps alive the objects that the job points to
     cdef list margins  # of a letterbox: ResizedJobs on the same axes, whose source is the fill. They have no weights.
 
     cdef void arrange(self, const Job* job, int down, int across) noexcept
@@ -45,45 +83,29 @@ cdef inline bint only_picks(const Resizing* work) noexcept nogil:
 
 
 cdef inline const int32_t* entry_of(const Filter* filter, int64_t output) noexcept nogil:
+    """Return the table's entry for one output pixel."""
     return filter.entries + output * (ENTRY_WEIGHTS + filter.taps)
 
 
 cdef inline int64_t first_tap(const Filter* filter, int64_t output) noexcept nogil:
+    """Return the index of the first source pixel that an output pixel is made from."""
     return entry_of(filter, output)[ENTRY_FIRST]
 
 
 cdef inline int64_t end_of_taps(const Filter* filter, int64_t output) noexcept nogil:
+    """Return the index past the last source pixel that an output pixel is made from."""
     return first_tap(filter, output) + entry_of(filter, output)[ENTRY_COUNT]
 
 
 cdef inline int32_t word_of(const Filter* filter, int64_t output, int64_t index) noexcept nogil:
-    """Return one int32 of an output's weights. OpenCV's two share the first."""
+    """Return one int32 of an output pixel's weights, as the table stores it."""
     return entry_of(filter, output)[ENTRY_WEIGHTS + index]
 
 
 cdef inline int32_t weight_of(const Filter* filter, int64_t output, int64_t tap) noexcept nogil:
-    """Return one of Pillow's weights whole. The table holds each as two halves."""
+    """Return Pillow's fixed-point weight for one tap, joined from its two halves."""
+    cdef int64_t pair = tap - tap % 2
     cdef int shift = tap % 2 * 16
-    cdef int16_t high = word_of(filter, output, tap - tap % 2) >> shift
-    return high * (1 << LOW_WEIGHT_BITS) + <int16_t>(word_of(filter, output, tap - tap % 2 + 1) >> shift)
-
-
-cdef enum Method:
-    NEAREST
-    BOX
-    BILINEAR
-    BICUBIC
-    LANCZOS
-    OPENCV_DOWN
-    OPENCV_ACROSS
-
-
-@cython.final
-cdef class Weights:
-    cdef Tensor table  # int32, with an entry as kernels.h describes for each output
-    cdef int taps
-    cdef bint copies  # each output is one source pixel
-    cdef bytes device_table  # the same weights as a GPU's kernel reads them; None until one has needed them
-
-
-cdef Weights weights_for(Method method, int64_t extent, int64_t resized, int64_t start, int64_t count)
+    cdef int16_t high = word_of(filter, output, pair) >> shift
+    cdef int16_t low = word_of(filter, output, pair + 1) >> shift
+    return high * (1 << LOW_WEIGHT_BITS) + low

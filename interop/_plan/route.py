@@ -1,4 +1,7 @@
-"""The route by which any cast rounds only once, through float32, float64 or int64. Every backend follows it."""
+"""Breaks a cast that a backend lacks into casts that it has, so that the result is still rounded only once.
+
+The route goes through float32, float64 or int64. Every backend follows it, and so gives the same bits.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -7,7 +10,7 @@ from .steps import Cast, Clamp, RoundToOdd, RoundToWhole, SaturatingCast, Step, 
 
 FLOAT32, FLOAT64, INT8, INT64 = map(as_dtype, ("float32", "float64", "int8", "int64"))
 
-HasCast = Callable[[DType, DType], bool]
+HasCast = Callable[[DType, DType], bool]  # says whether a backend casts the first dtype to the second in one step
 
 
 def fits_float32(dtype: DType) -> bool:
@@ -23,6 +26,7 @@ def expand_casts(results: Sequence[Step], has_cast: HasCast) -> tuple[Step, ...]
     """
 
     def expand(step: Step) -> Step:
+        """Return `step`, or the steps that replace it if it is a cast that the backend lacks."""
         if isinstance(step, SaturatingCast):  # clamping to the largest value before rounding is saturation
             wide = FLOAT32 if fits_float32(step.x.dtype) and step.to is not FLOAT64 else FLOAT64
             clamped = Clamp(expand(_widened(step.x, wide, step.to)), describe_dtype(step.to).largest)
@@ -31,14 +35,15 @@ def expand_casts(results: Sequence[Step], has_cast: HasCast) -> tuple[Step, ...]
             return step
         if step.x.dtype is step.to:
             return step.x
-        return expand(Cast(expand(_first_leg(step.x, step.to, has_cast)), step.to))
+        return expand(Cast(expand(_first_step(step.x, step.to, has_cast)), step.to))
 
     return rewritten(results, expand)
 
 
-def _first_leg(x: Step, result: DType, has_cast: HasCast) -> Step:
+def _first_step(x: Step, result: DType, has_cast: HasCast) -> Step:
     """Return the first step of a cast that the backend cannot make in one."""
-    source, to_float = x.dtype, describe_dtype(result).kind == "float"
+    source = x.dtype
+    to_float = describe_dtype(result).kind == "float"
     is_narrow = fits_float32(source) and source is not FLOAT32
     if source is FLOAT64:
         return RoundToOdd(x, FLOAT32) if to_float else RoundToWhole(x, FLOAT32)
@@ -51,5 +56,7 @@ def _first_leg(x: Step, result: DType, has_cast: HasCast) -> Step:
 
 def _widened(x: Step, wide: DType, result: DType) -> Step:
     """Widen `x` on its way to `result`. That is exact but for 64-bit integers, which are therefore rounded to odd."""
-    is_long = x.dtype.itemsize == 8 and describe_dtype(x.dtype).kind != "float"
-    return RoundToOdd(x, wide) if is_long and wide is FLOAT64 and result is not FLOAT64 else Cast(x, wide)
+    is_64_bit_integer = x.dtype.itemsize == 8 and describe_dtype(x.dtype).kind != "float"
+    if is_64_bit_integer and wide is FLOAT64 and result is not FLOAT64:
+        return RoundToOdd(x, wide)
+    return Cast(x, wide)

@@ -42,12 +42,13 @@ class Step:
             """The dtype of the result."""
 
     def __post_init__(self) -> None:
-        """Work out those three now, while the operands' are known, so that a long expression needs no recursion."""
+        """Store `values`, `operands` and `dtype` now, so that a long expression needs no recursion to find them."""
         values = vars(self).copy()
         vars(self).update(values=values, operands=tuple([each for each in values.values() if isinstance(each, Step)]))
         vars(self).update(dtype=self.result_dtype())
 
     def result_dtype(self) -> DType:
+        """Work out the dtype of the result, which is the first operand's unless a subclass says otherwise."""
         return self.operands[0].dtype
 
 
@@ -517,11 +518,11 @@ class Not(Unary, Predicate):
     """Whether the result of a comparison is false."""
 
 
-# Folds
+# Reductions
 
 
 class Fold(Step):
-    """The base of the steps that combine many elements in one accumulator. One can only be a Program's last step."""
+    """The base of the reductions, which combine many elements in one accumulator. One must be a Program's last step."""
 
 
 class Sum(Unary, Fold):
@@ -569,12 +570,16 @@ def cast(x: Step, dtype: DType, *, saturate: bool = False) -> Step:
 def in_order(
     results: Sequence[Step], operands_of: Callable[[Step], Sequence[Step]] = lambda step: step.operands
 ) -> list[Step]:
-    """List each distinct step of some expressions, after its operands. Later operands are visited first."""
-    found: dict[Step, None] = {}
+    """List each distinct step of some expressions, after its operands. Later operands are visited first.
+
+    `operands_of` gives the steps that must come before a step. The walk keeps its own stack, since an expression may be
+    deeper than Python's recursion limit.
+    """
+    found: dict[Step, None] = {}  # an ordered set
     pending = [(step, False) for step in reversed(results)]
     while pending:
-        step, has_its_operands = pending.pop()
-        if has_its_operands:
+        step, operands_are_listed = pending.pop()
+        if operands_are_listed:
             found[step] = None
         elif step not in found:
             pending.append((step, True))
@@ -589,13 +594,15 @@ def rewritten(results: Sequence[Step], change: Callable[[Step], Step]) -> tuple[
         if all(new[operand] is operand for operand in step.operands):
             new[step] = change(step)
         else:
-            new[step] = change(
-                type(step)(*[new[each] if isinstance(each, Step) else each for each in step.values.values()])
-            )
+            fields = [new[each] if isinstance(each, Step) else each for each in step.values.values()]
+            new[step] = change(type(step)(*fields))
     return tuple([new[result] for result in results])
 
 
 def step_classes(base: type[Step] = Step) -> Iterator[type[Step]]:
     """Yield every class of step that can be in a Program, as opposed to their bases. A class may come twice."""
     for cls in base.__subclasses__():
-        yield from step_classes(cls) if cls.__subclasses__() else [cls]
+        if cls.__subclasses__():
+            yield from step_classes(cls)
+        else:
+            yield cls
