@@ -1,1 +1,1 @@
-"""All that differs between operating systems and processors, but for the kernels. The headers serve C and Cython."""
+"""All that differs between operating systems and processors, except the kernels. The headers serve C and Cython."""

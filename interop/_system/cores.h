@@ -1,5 +1,5 @@
-/* Waking a thread on another core. Linux tends to wake it on the waker's own, even beside an idle one, and to do the
- * same on every later wake. */
+/* Makes a sleeping thread wake on another core than the thread that wakes it. Linux tends to wake it on the waker's own
+ * core, even beside an idle one, and to do the same on every later wake. Elsewhere these functions do nothing. */
 #ifndef INTEROP_CORES_H
 #define INTEROP_CORES_H
 
@@ -9,25 +9,31 @@
 #include <pthread.h>
 #include <sched.h>
 
+/* The CPU affinity of a thread that sleeps. */
 typedef struct {
     pthread_t thread;
-    cpu_set_t own_cores;
-    bool is_barred;
+    cpu_set_t own_cores; /* its affinity before it was narrowed */
+    bool is_narrowed;    /* its affinity is narrowed now, and must be restored */
 } Sleeper;
 
+/* Records the calling thread as the one that is about to sleep. */
 static inline void become_sleeper(Sleeper *sleeper) { sleeper->thread = pthread_self(); }
 
-/* Does nothing where the system refuses, or where the sleeper has no other core. */
+/* Removes the caller's core from the sleeping thread's affinity. Does nothing where the system refuses, or where that
+ * thread has no other core. */
 static inline void bar_from_this_core(Sleeper *sleeper) {
-    if (sleeper->is_barred || pthread_getaffinity_np(sleeper->thread, sizeof(cpu_set_t), &sleeper->own_cores)) return;
+    if (sleeper->is_narrowed) return;
+    if (pthread_getaffinity_np(sleeper->thread, sizeof(cpu_set_t), &sleeper->own_cores) != 0) return;
     cpu_set_t others = sleeper->own_cores;
     CPU_CLR((size_t)sched_getcpu(), &others);
-    sleeper->is_barred = CPU_COUNT(&others) && !pthread_setaffinity_np(sleeper->thread, sizeof others, &others);
+    if (CPU_COUNT(&others) == 0) return;
+    sleeper->is_narrowed = pthread_setaffinity_np(sleeper->thread, sizeof others, &others) == 0;
 }
 
+/* Restores the thread's affinity, once it has woken. */
 static inline void lift_bar(Sleeper *sleeper) {
-    if (sleeper->is_barred) pthread_setaffinity_np(sleeper->thread, sizeof(cpu_set_t), &sleeper->own_cores);
-    sleeper->is_barred = false;
+    if (sleeper->is_narrowed) pthread_setaffinity_np(sleeper->thread, sizeof(cpu_set_t), &sleeper->own_cores);
+    sleeper->is_narrowed = false;
 }
 #else
 typedef bool Sleeper;

@@ -1,7 +1,7 @@
-"""Hidden folders in which a result is prepared, so that a failed or killed program leaves nothing for good.
+"""Drafts: hidden folders in which a result is prepared, so that a failed or killed program leaves nothing for good.
 
-A target's drafts have fixed, numbered names, and each is locked while it is in use. So the next program finds a dead
-one's draft without listing the folder, and takes it over.
+The drafts for one file name have fixed, numbered names, and each is locked while it is in use. So the next program
+finds a dead program's draft without listing the folder, and takes it over.
 """
 
 import errno
@@ -16,18 +16,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_LOCK = "lock"
+_LOCK = "lock"  # the name of the lock file in each draft
 
 
 @contextmanager
 def drafting(folder: Path, name: str) -> Iterator[Path]:
     """Yield an unused path under `folder`, at which to prepare the entry `name`. Whatever is left there is removed."""
     drafts = (_draft_path(folder, name, number) for number in itertools.count())
-    draft, lock = next((draft, lock) for draft in drafts if (lock := _claim(draft)) is not None)
+    lock = None
+    while lock is None:
+        draft = next(drafts)
+        lock = _claim(draft)
     try:
         _empty(draft)
+        # Remove the drafts with higher numbers that dead programs have left.
         for other in itertools.takewhile(os.path.lexists, drafts):
-            if (others_lock := _claim(other)) is not None:
+            others_lock = _claim(other)
+            if others_lock is not None:
                 _remove(other, others_lock)
         yield draft / secrets.token_hex(8)  # so that a dead program's workers cannot write there
     finally:
@@ -40,11 +45,12 @@ def is_draft_of(path: Path, name: str) -> bool:
 
 
 def _draft_path(folder: Path, name: str, number: int) -> Path:
+    """Return the path of one draft of the entry `name`. A hash stands for the name, which may be long."""
     return folder / f".{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.draft{number}"
 
 
 def _claim(draft: Path) -> int | None:
-    """Return the descriptor of the draft's lock, or None if the draft is somebody else's."""
+    """Make or take over a draft. Return the descriptor of its lock, or None if the draft is somebody else's."""
     try:
         draft.mkdir()
         is_new = True
@@ -63,7 +69,7 @@ def _claim(draft: Path) -> int | None:
 if sys.platform == "win32":
 
     def _lock(draft: Path, is_new: bool) -> int | None:
-        """A file that is open cannot be deleted, which serves as the lock."""
+        """Lock a draft, or raise OSError. A file that is open cannot be deleted, which serves as the lock."""
         (draft / _LOCK).unlink(missing_ok=True)
         return os.open(draft / _LOCK, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
 
@@ -71,6 +77,7 @@ else:
     import fcntl
 
     def _lock(draft: Path, is_new: bool) -> int | None:
+        """Lock a draft, or raise OSError. Return None for an old one that is not a folder of this user's."""
         status = draft.lstat()
         if not is_new and not (stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()):
             return None
@@ -88,6 +95,7 @@ else:
 
 
 def _empty(draft: Path) -> None:
+    """Remove everything in a draft but its lock file."""
     for entry in list(draft.iterdir()):
         if entry.is_dir():
             # Once it is renamed, a worker that could not be stopped can add no file to it.
@@ -97,6 +105,7 @@ def _empty(draft: Path) -> None:
 
 
 def _remove(draft: Path, lock: int) -> None:
+    """Remove a draft that this program has claimed, as far as possible, and release its lock."""
     with suppress(OSError):
         _empty(draft)
         (draft / _LOCK).unlink()

@@ -1,4 +1,7 @@
-"""Makes a child of `multiprocessing` wait at its exit until its handles are loaded, since its segments end with it."""
+"""Makes a child of `multiprocessing` wait at its exit until the batches that it has sent are loaded.
+
+A receiver opens a shared memory segment through its sender's descriptor, so it cannot once the sender has gone.
+"""
 
 import gc
 import multiprocessing
@@ -10,7 +13,8 @@ from multiprocessing import util
 
 from .segment_pool import SegmentPool
 
-PATIENCE_SECONDS = 600  # with no load. Some handles are never loaded, as when the rest of a message fails to pickle.
+# The wait ends after this long with no handle loaded. Some never are, as when the rest of a message fails to pickle.
+TIMEOUT_SECONDS = 600
 _POLL_SECONDS = 0.01
 _AFTER_QUEUES = -10  # a queue's thread, which may still be sending, is joined at priority -5
 
@@ -25,10 +29,12 @@ def wait_at_exit(pool: SegmentPool) -> None:
 
 
 def _register(pool: SegmentPool) -> None:
+    """Have `multiprocessing` call `_wait_for_loads` when this process exits."""
     util.Finalize(None, _wait_for_loads, args=(pool, os.getppid()), exitpriority=_AFTER_QUEUES)
 
 
 def _wait_for_loads(pool: SegmentPool, first_parent_id: int) -> None:
+    """Wait until this child's handles are all loaded, its parent has gone, or the time is up."""
     parent = multiprocessing.parent_process()
     if parent is None or _is_data_loader_worker():
         return
@@ -36,18 +42,24 @@ def _wait_for_loads(pool: SegmentPool, first_parent_id: int) -> None:
     if not pool.senders_of_unloaded():
         return
     cancelled = _threads_of_cancelled_queues()
-    last_count, deadline = 0, 0.0
-    while count := sum(sender not in cancelled for sender in pool.senders_of_unloaded()):
+    last_count = 0
+    deadline = 0.0
+    while True:
+        count = sum(sender not in cancelled for sender in pool.senders_of_unloaded())
+        if count == 0:
+            return
         if count != last_count:
-            last_count, deadline = count, time.monotonic() + PATIENCE_SECONDS
-        # `is_alive` watches a pipe, which the parent's later forks hold open too.
-        if time.monotonic() > deadline or not parent.is_alive() or os.getppid() != first_parent_id:
+            last_count = count
+            deadline = time.monotonic() + TIMEOUT_SECONDS
+        # `is_alive` is not enough: it watches a pipe, which the parent's later forks hold open too.
+        parent_has_gone = not parent.is_alive() or os.getppid() != first_parent_id
+        if parent_has_gone or time.monotonic() > deadline:
             return
         time.sleep(_POLL_SECONDS)
 
 
 def _is_data_loader_worker() -> bool:
-    """Say whether this is a worker of torch's. It exits only when its loader wants no more of its batches."""
+    """Say whether this is a worker of a torch DataLoader, which exits only when no more batches are wanted."""
     loading = sys.modules.get("torch.utils.data")
     return loading is not None and loading.get_worker_info() is not None
 

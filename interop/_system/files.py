@@ -1,8 +1,9 @@
-"""Making a file or a folder appear whole or not at all."""
+"""Writes a file or a folder atomically, so that it appears whole or not at all."""
 
 import errno
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,10 +12,15 @@ from typing import BinaryIO
 
 from .drafts import drafting, is_draft_of
 
+_WRITE_PERMISSIONS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file that takes the place, the permissions and the owner of `path` once the block has ended well."""
+    """Yield a new file to write, which replaces `path` if the `with` block ends without an error.
+
+    The new file takes the permissions and the owner of the old one.
+    """
     name = os.fsdecode(path)
     target = Path(name).resolve()  # so that a link stays a link
     if target.is_dir() or not os.path.basename(name):
@@ -22,12 +28,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     if target.exists() and not target.is_file():
         raise ValueError(f"path {str(target)!r} is not a regular file, so it cannot be replaced")
     # Renaming would ignore the protection, and root ignores it anyway.
-    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
+    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & _WRITE_PERMISSIONS):
         raise PermissionError(errno.EACCES, "the file is write-protected", name)
     try:
         with drafting(target.parent, target.name) as draft:
             with open(draft, "xb") as file:
-                _inherit(draft, target)
+                _copy_permissions(draft, target)
                 yield file
                 sync(file)
             draft.replace(target)
@@ -41,7 +47,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 @contextmanager
 def filling(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a new folder that becomes `path` once the block has ended well. `path` must be new, or an empty folder."""
+    """Yield a new folder to fill, which becomes `path` if the `with` block ends without an error.
+
+    `path` must be new, or an empty folder.
+    """
     target = Path(os.fsdecode(path)).resolve()
     if target.exists() and not (target.is_dir() and all(is_draft_of(each, target.name) for each in target.iterdir())):
         raise FileExistsError(errno.EEXIST, "folder must be new or empty", os.fsdecode(path))
@@ -49,9 +58,9 @@ def filling(path: str | os.PathLike[str]) -> Iterator[Path]:
     must_stay = target.exists() and (
         os.path.ismount(target) or target == Path.cwd() or not os.access(target.parent, os.W_OK)
     )
-    with _existing(target.parent), drafting(target if must_stay else target.parent, target.name) as draft:
+    with _creating_folder(target.parent), drafting(target if must_stay else target.parent, target.name) as draft:
         draft.mkdir()
-        _inherit(draft, target)
+        _copy_permissions(draft, target)
         yield draft
         if must_stay:
             _move_entries(draft, target)
@@ -62,8 +71,8 @@ def filling(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextmanager
-def _existing(folder: Path) -> Iterator[None]:
-    """Make a folder and its parents. If the block fails, those that are new and still empty are removed."""
+def _creating_folder(folder: Path) -> Iterator[None]:
+    """Make a folder and its parents. If the `with` block fails, remove those that are new and still empty."""
     new = [each for each in (folder, *folder.parents) if not each.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +90,7 @@ def sync(file: BinaryIO) -> None:
     os.fsync(file.fileno())
 
 
-def _inherit(draft: Path, target: Path) -> None:
+def _copy_permissions(draft: Path, target: Path) -> None:
     """Give `draft` the permissions, the group and the owner of any `target`, as far as this user may."""
     if not target.exists():
         return
@@ -95,7 +104,10 @@ def _inherit(draft: Path, target: Path) -> None:
 
 
 def _move_entries(draft: Path, target: Path) -> None:
-    """Move a folder's entries one by one, and all back if one fails. Those that describe the others go last."""
+    """Move the entries of `draft` into `target` one by one, and move them all back if one fails.
+
+    JSON files go last, since they describe the others.
+    """
     moved = []
     try:
         for entry in sorted(draft.iterdir(), key=lambda entry: entry.suffix == ".json"):

@@ -1,4 +1,6 @@
-# What stands in for the GIL in a free-threaded Python. With the GIL, none of it costs anything.
+# Tools that keep shared state safe in a free-threaded Python. In a Python with the GIL, they compile to nothing.
+#
+# HAS_GIL is a compile-time constant. The C macro PER_THREAD makes a variable thread-local only where there is no GIL.
 
 
 cdef extern from *:
@@ -21,7 +23,8 @@ cdef extern from *:
     """
     const bint HAS_GIL "INTEROP_HAS_GIL"
 
-    # A critical section that spans two calls. As the GIL is, it is let go while its thread waits.
+    # A critical section on the object `guard`, which one function can begin and another end. Like the GIL, it is
+    # released while its thread waits.
     ctypedef struct CriticalSection:
         pass
 

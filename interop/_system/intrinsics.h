@@ -1,4 +1,4 @@
-/* x86-64's intrinsics, whatever the compiler's flags: each function says for itself which extensions it may use. */
+/* Declares x86-64's intrinsics, whatever the compiler's flags. Each of our functions names the extensions it uses. */
 #include <immintrin.h>
 
 /* Before version 19, clang-cl leaves out those that no flag turns on. The order matters. */

@@ -1,4 +1,10 @@
-/* Maps a file. In a private mapping a write copies its page, and never reaches the file; in a shared one it does. */
+/* Maps the first `nbytes` of an open file into memory.
+ *
+ *   map_privately  maps it copy-on-write, or read-only, so that no write reaches the file
+ *   map_shared     maps it so that writes do reach the file
+ *   unmap          ends either kind of mapping
+ *
+ * The first two return NULL, with errno set, if they fail. */
 #ifndef INTEROP_MAPPING_H
 #define INTEROP_MAPPING_H
 
@@ -9,7 +15,6 @@
 #include <io.h>
 #include <windows.h>
 
-/* Returns NULL, with errno set, if it fails. */
 static inline void *map_privately(int descriptor, size_t nbytes, int writable) {
     const HANDLE file = (HANDLE)_get_osfhandle(descriptor);
     const HANDLE section = CreateFileMappingW(file, NULL, writable ? PAGE_WRITECOPY : PAGE_READONLY, 0, 0, NULL);
@@ -20,13 +25,18 @@ static inline void *map_privately(int descriptor, size_t nbytes, int writable) {
     return address;
 }
 
-/* Only the segments of Linux are mapped so. */
+/* Always fails. Only shared memory segments need this, and those exist only on Linux. */
 static inline void *map_shared(int descriptor, size_t nbytes) {
-    (void)descriptor, (void)nbytes, errno = ENOSYS;
+    (void)descriptor;
+    (void)nbytes;
+    errno = ENOSYS;
     return NULL;
 }
 
-static inline void unmap(void *address, size_t nbytes) { (void)nbytes, UnmapViewOfFile(address); }
+static inline void unmap(void *address, size_t nbytes) {
+    (void)nbytes;
+    UnmapViewOfFile(address);
+}
 #else
 #include <sys/mman.h>
 
@@ -34,15 +44,13 @@ static inline void unmap(void *address, size_t nbytes) { (void)nbytes, UnmapView
 #define MAP_NORESERVE 0
 #endif
 
-/* Returns NULL, with errno set, if it fails. Without MAP_NORESERVE, Linux would refuse a file that is larger than the
- * machine's memory, since every page might be written. */
+/* Without MAP_NORESERVE, Linux would refuse a file larger than the machine's memory, as every page might be written. */
 static inline void *map_privately(int descriptor, size_t nbytes, int writable) {
     const int access = writable ? PROT_READ | PROT_WRITE : PROT_READ;
     void *address = mmap(NULL, nbytes, access, MAP_PRIVATE | MAP_NORESERVE, descriptor, 0);
     return address == MAP_FAILED ? NULL : address;
 }
 
-/* Returns NULL, with errno set, if it fails. */
 static inline void *map_shared(int descriptor, size_t nbytes) {
     void *address = mmap(NULL, nbytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     return address == MAP_FAILED ? NULL : address;

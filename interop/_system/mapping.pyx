@@ -20,16 +20,20 @@ cdef class MappedFile:
     With `shared`, writes do change the file.
     """
 
-    cdef void* address
+    cdef void* address  # NULL if the mapping has failed
     cdef size_t nbytes
     cdef bint readonly
 
     def __cinit__(self, file, size_t nbytes, *, bint shared=False):
         cdef int descriptor = file.fileno(), failure
         self.nbytes = nbytes
-        self.address = map_shared(descriptor, nbytes) if shared else map_privately(descriptor, nbytes, True)
-        if not self.address and errno == ENOMEM and not shared:
-            self.address, self.readonly = map_privately(descriptor, nbytes, False), True
+        if shared:
+            self.address = map_shared(descriptor, nbytes)
+        else:
+            self.address = map_privately(descriptor, nbytes, writable=True)
+            if not self.address and errno == ENOMEM:
+                self.address = map_privately(descriptor, nbytes, writable=False)
+                self.readonly = True
         if not self.address:
             failure = errno
             raise OSError(failure, f"cannot map the file: {os.strerror(failure)}", file.name)

@@ -1,4 +1,8 @@
-/* Aligned memory and huge pages. */
+/* Aligned memory and huge pages.
+ *
+ *   allocate_aligned  returns `nbytes` at a multiple of `alignment`, which is a power of two; or NULL if it fails
+ *   free_aligned      frees such memory
+ */
 #ifndef INTEROP_PAGES_H
 #define INTEROP_PAGES_H
 
@@ -20,7 +24,7 @@ static inline void *allocate_aligned(size_t alignment, size_t nbytes) {
 static inline void free_aligned(void *memory) { free(memory); }
 #endif
 
-/* Only Linux gives them to any process that asks. */
+/* Asks for huge pages under a range of memory. Only Linux gives them to any process, so elsewhere it does nothing. */
 #ifdef MADV_HUGEPAGE
 #define ask_for_huge_pages(address, nbytes) madvise(address, nbytes, MADV_HUGEPAGE)
 #else

@@ -12,6 +12,7 @@ enum { END_OF_FILE = -1 };
 #include <io.h>
 #include <windows.h>
 
+/* Stands in for pread: returns the number of bytes read, 0 at the end of the file, or -1 with errno set. */
 static inline int64_t read_some(int descriptor, char *to, size_t nbytes, int64_t offset) {
     OVERLAPPED place = {.Offset = (DWORD)offset, .OffsetHigh = (DWORD)(offset >> 32)};
     DWORD count = 0;
@@ -29,8 +30,13 @@ static inline int read_at(int descriptor, char *to, size_t nbytes, int64_t offse
     while (nbytes) {
         const int64_t count = read_some(descriptor, to, nbytes, offset);
         if (count == 0) return END_OF_FILE;
-        if (count < 0 && errno != EINTR) return errno;
-        if (count > 0) to += count, offset += count, nbytes -= (size_t)count;
+        if (count < 0) {
+            if (errno == EINTR) continue;
+            return errno;
+        }
+        to += count;
+        offset += count;
+        nbytes -= (size_t)count;
     }
     return 0;
 }

@@ -1,4 +1,8 @@
-"""The segments that this process sends batches in: which to use again, and how many to keep."""
+"""The pool of shared memory segments in which this process sends batches. It reuses them, and limits their number.
+
+A segment is *pending* while its batch is yet to be sent or loaded, then *mapped* while some process still holds that
+batch, and then *idle*, when it can take another.
+"""
 
 import threading
 import weakref
@@ -7,14 +11,16 @@ from dataclasses import dataclass, field
 from .processes import call_in_forked_children
 from .segments import Handle, Segment, can_share, descriptor_limit
 
-MAX_PENDING = 32  # segments whose batches are unsent or unloaded
-MAX_MAPPED = 8  # that are kept in the hope that their batches will be dropped
-MAX_IDLE = 4
+MAX_PENDING = 32  # with this many pending segments, a new batch gets none
+MAX_MAPPED = 8  # mapped segments that are kept, in the hope that their batches will be dropped
+MAX_IDLE = 4  # idle segments that are kept
 DESCRIPTOR_SHARE = 4  # the pool takes at most one in this many of the descriptors that the process may have
 
 
 @dataclass(eq=False)
 class _Entry:
+    """One segment in the pool, and the state of the batch that it holds."""
+
     segment: Segment
     unsent: "weakref.ref[Lease] | None" = None  # the lease of its batch, until that is first sent
     senders: dict[int, threading.Thread] = field(default_factory=dict)  # which thread last wrote a ticket to each slot
@@ -26,13 +32,15 @@ class _Entry:
 
 @dataclass(eq=False)
 class Lease:
-    """One batch's use of a segment. `memory` is a private mapping, whose lock keeps other batches out."""
+    """One batch's use of a segment."""
 
     entry: _Entry
-    memory: memoryview
+    memory: memoryview  # a private mapping of the batch, whose lock keeps other batches out of the segment
 
 
 class SegmentPool:
+    """The segments of one process. Any thread may call its methods."""
+
     def __init__(self) -> None:
         self._entries: list[_Entry] = []  # the most recently leased is last
         self._lock = threading.Lock()
@@ -42,7 +50,8 @@ class SegmentPool:
         """Return a lease and the memory to write its batch to, or None if no segment can be had."""
         if not can_share():
             return None
-        capacity = 1 << (nbytes - 1).bit_length()  # batches of similar sizes share segments; unused pages cost nothing
+        # Round up to a power of two, so that batches of similar sizes share segments. Unused pages cost nothing.
+        capacity = 1 << (nbytes - 1).bit_length()
         with self._lock:
             try:
                 entry = self._take(capacity)
@@ -63,7 +72,8 @@ class SegmentPool:
                 return None
             handle = entry.segment.issue_handle(lease.memory.nbytes)
             if handle is not None:
-                entry.unsent, entry.senders[handle.slot] = None, threading.current_thread()
+                entry.unsent = None
+                entry.senders[handle.slot] = threading.current_thread()
             return handle
 
     def stop_sending(self) -> None:
@@ -81,19 +91,25 @@ class SegmentPool:
                 if slot in entry.senders
             ]
 
-    def leave_to_parent(self) -> None:
+    def reset_after_fork(self) -> None:
         """In a forked child, close the parent's segments. The batches that the child has inherited stay mapped."""
         for entry in self._entries:
             entry.segment.close()
-        self._entries, self._lock, self._is_sending = [], threading.Lock(), True
+        self._entries = []
+        self._lock = threading.Lock()
+        self._is_sending = True
 
     def _take(self, capacity: int) -> _Entry | None:
-        """Return an idle or a new segment of this capacity, and close those that there are too many of."""
+        """Return an idle or a new segment of this capacity, or None at a limit. Close any surplus segments."""
         idle: list[_Entry] = []
         mapped: list[_Entry] = []
         for entry in self._entries:
-            if not entry.is_pending():
-                (mapped if entry.segment.is_mapped() else idle).append(entry)
+            if entry.is_pending():
+                continue
+            if entry.segment.is_mapped():
+                mapped.append(entry)
+            else:
+                idle.append(entry)
         pending = len(self._entries) - len(idle) - len(mapped)
 
         chosen = next((entry for entry in reversed(idle) if entry.segment.capacity == capacity), None)
@@ -115,4 +131,4 @@ class SegmentPool:
 
 
 POOL = SegmentPool()
-call_in_forked_children(POOL.leave_to_parent)
+call_in_forked_children(POOL.reset_after_fork)

@@ -1,4 +1,4 @@
-"""Nameless shared memory, as Linux has it. Elsewhere `can_share` is false, and nothing else here may be used.
+"""Anonymous shared memory on Linux. Elsewhere `can_share` is false, and nothing else here may be used.
 
 A *segment* is a file from `memfd_create`, which its sender keeps open. It holds a page of tickets, and then one batch.
 A *ticket* is a random number that stands for one sending, from then until its `Handle` is loaded. Whoever maps the
@@ -32,16 +32,19 @@ _PR_GET_DUMPABLE = 3
 class Handle(NamedTuple):
     """What another process needs to map a batch, once."""
 
-    process: int
-    descriptor: int
-    inode: int
-    nbytes: int
+    process: int  # the sender's process id
+    descriptor: int  # of the segment, in the sender
+    inode: int  # of the segment, which shows that the descriptor has not been reused for another file
+    nbytes: int  # the size of the batch
     slot: int  # the ticket's offset in the header
-    ticket: bytes
+    ticket: bytes  # what that slot holds until this handle is loaded
 
 
 def can_share() -> bool:
-    """Say whether other processes could open this one's segments. After `setuid`, for one, its `/proc` is closed."""
+    """Say whether other processes could open this one's segments.
+
+    They open them through its folder in `/proc`, which is closed if the process is not dumpable, as after `setuid`.
+    """
     return sys.platform == "linux" and hasattr(os, "memfd_create") and _prctl(_PR_GET_DUMPABLE, 0, 0, 0, 0) == 1
 
 
@@ -55,7 +58,7 @@ class Segment:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._reserved = 0
+        self._reserved = 0  # how many bytes of the batch the system has set pages aside for
         self._file = open(os.memfd_create("interop.pack"), "r+b", buffering=0)  # noqa: SIM115 (`close` closes it)
         try:
             self._file.truncate(HEADER_BYTES + capacity)
@@ -67,6 +70,7 @@ class Segment:
 
     @property
     def is_closed(self) -> bool:
+        """Whether `close` has been called."""
         return self._file.closed
 
     def close(self) -> None:
@@ -96,11 +100,14 @@ class Segment:
         return Handle(os.getpid(), self._file.fileno(), self._inode, nbytes, slot, ticket)
 
     def has_tickets(self) -> bool:
+        """Say whether any handle is yet to be loaded."""
         return self._mapping[:HEADER_BYTES].tobytes() != _NO_TICKETS
 
     def taken_slots(self) -> list[int]:
         """List the slots whose handles are yet to be loaded."""
-        return [slot for slot, ticket in self._slots() if ticket != _NO_TICKET] if self.has_tickets() else []
+        if not self.has_tickets():
+            return []
+        return [slot for slot, ticket in self._slots() if ticket != _NO_TICKET]
 
     def is_mapped(self) -> bool:
         """Say whether any process maps the batch. Ask only if there is no ticket, or a receiver could be shut out."""
@@ -112,6 +119,7 @@ class Segment:
         return False
 
     def _slots(self) -> Iterator[tuple[int, bytes]]:
+        """Iterate over the offset and the contents of each slot in the header."""
         header = self._mapping[:HEADER_BYTES].tobytes()
         return ((slot, header[slot : slot + TICKET_BYTES]) for slot in range(0, HEADER_BYTES, TICKET_BYTES))
 
@@ -146,4 +154,5 @@ def _open_locked(process: int, descriptor: int, inode: int) -> Iterator[BinaryIO
 
 
 def _map_batch(file: BinaryIO, nbytes: int) -> memoryview:
+    """Return a copy-on-write mapping of the batch in an open segment."""
     return memoryview(MappedFile(file, HEADER_BYTES + nbytes))[HEADER_BYTES:]

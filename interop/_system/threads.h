@@ -1,4 +1,19 @@
-/* Threads, sleeping, clocks and fork, on Windows and on POSIX systems. */
+/* Threads, locks, clocks and fork, with one interface for Windows and for POSIX systems.
+ *
+ * A Lock is a mutex, and an Alarm is a condition variable. A ThreadSlot is a key under which each thread keeps a
+ * pointer of its own. A ThreadResult is what a thread's function returns.
+ *
+ * take_lock, drop_lock: Lock and unlock a mutex.
+ * sleep_until: Releases the lock, waits until the condition variable is signalled, and takes the lock again.
+ * ring: Signals a condition variable, which wakes one waiting thread.
+ * yield_core: Lets another thread run on this core.
+ * make_slot: Makes a key. When a thread exits, `at_thread_exit` is called with its pointer.
+ * get_slot, set_slot: Read and write the calling thread's pointer.
+ * nanoseconds: Returns the time on a monotonic clock.
+ * start_thread: Starts a detached thread that runs `work(argument)`.
+ * call_in_forked_children: Has `function` called in the child after each fork. Windows has no fork.
+ *
+ * Each function that returns a bool returns whether it has succeeded. */
 #ifndef INTEROP_THREADS_H
 #define INTEROP_THREADS_H
 
@@ -23,7 +38,8 @@ static inline void ring(Alarm *alarm) { WakeConditionVariable(alarm); }
 static inline void yield_core(void) { SwitchToThread(); }
 
 static inline bool make_slot(ThreadSlot *slot, void (*at_thread_exit)(void *)) {
-    return (*slot = FlsAlloc(at_thread_exit)) != FLS_OUT_OF_INDEXES;
+    *slot = FlsAlloc(at_thread_exit);
+    return *slot != FLS_OUT_OF_INDEXES;
 }
 
 static inline void *get_slot(ThreadSlot slot) { return FlsGetValue(slot); }
