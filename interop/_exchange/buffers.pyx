@@ -1,4 +1,4 @@
-"""Arrays described by Python's buffer protocol, by an interface dict, or by the caller."""
+"""Reads arrays that are described by Python's buffer protocol, by an array interface dict, or by the caller."""
 from cpython.buffer cimport PyBuffer_IsContiguous, PyObject_CheckBuffer
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from libc.stdint cimport int64_t, uintptr_t
@@ -20,13 +20,21 @@ from .._array.errors import no_numbers
 cdef extern from "Python.h":
     Py_buffer* PyMemoryView_GET_BUFFER(object memory)
 
+# NumPy's letter for the kind of number that each format of the buffer protocol stands for.
 cdef dict FORMAT_KINDS = {
-    "?": "b", "Zf": "c", "Zd": "c",
-    **dict.fromkeys("bhilqn", "i"), **dict.fromkeys("BHILQNc", "u"), **dict.fromkeys("efd", "f"),
+    "?": "b",
+    **dict.fromkeys("bhilqn", "i"),
+    **dict.fromkeys("BHILQNc", "u"),
+    **dict.fromkeys("efd", "f"),
+    **dict.fromkeys(("Zf", "Zd"), "c"),
 }
 
 
-cdef Tensor with_geometry(type cls, DType dtype, object shape, object strides, object owner, str name):
+cdef Tensor tensor_with_shape(type cls, DType dtype, object shape, object strides, object owner, str name):
+    """Check a shape and its byte strides, and return them as a `cls`. The caller fills in the address.
+
+    If `strides` is None, they are row-major.
+    """
     cdef tuple extents = as_integers(shape, "shape"), steps
     cdef Tensor tensor = new_tensor(cls, len(extents), dtype, owner)
     set_shape(tensor, extents)
@@ -45,7 +53,10 @@ cdef Tensor with_geometry(type cls, DType dtype, object shape, object strides, o
 
 
 cdef Tensor read_buffer(object x, str name):
-    """The memoryview holds the export, so that a bytearray cannot be resized nor an mmap closed under the view."""
+    """Return a view of an object that has the buffer protocol.
+
+    Its owner is a memoryview, so that a bytearray cannot be resized, nor an mmap closed, while the view lives.
+    """
     memory = memoryview(x)
     cdef Py_buffer* buffer = PyMemoryView_GET_BUFFER(memory)
     kind = FORMAT_KINDS.get(memory.format.lstrip("@=<>!"))
@@ -56,7 +67,7 @@ cdef Tensor read_buffer(object x, str name):
             "records or the like, not plain numbers; interop.from_buffer reads its bytes as any dtype"
         )
     dtype = from_numpy_dtype(numpy.dtype(f"{kind}{buffer.itemsize}"), name)
-    cdef Tensor tensor = with_geometry(Tensor, dtype, memory.shape, memory.strides, memory, name)
+    cdef Tensor tensor = tensor_with_shape(Tensor, dtype, memory.shape, memory.strides, memory, name)
     tensor.data = <char*>buffer.buf
     tensor.readonly = buffer.readonly
     tensor.swapped = buffer.itemsize > 1 and memory.format[0] in ">!"
@@ -64,7 +75,7 @@ cdef Tensor read_buffer(object x, str name):
 
 
 cdef object bytes_of(object buffer):
-    """A memoryview of a buffer without gaps."""
+    """Return a memoryview of the `buffer` argument, after checking that it has no gaps and holds no objects."""
     if isinstance(buffer, numpy.ndarray) and buffer.flags.forc and not buffer.dtype.hasobject:
         buffer = buffer.reshape(-1, order="A").view(numpy.uint8)  # NumPy exports no buffer for ml_dtypes' types
     if not PyObject_CheckBuffer(buffer):
@@ -81,10 +92,28 @@ cdef object bytes_of(object buffer):
 
 
 def from_buffer(buffer, dtype, shape=None, *, strides=None, offset=0, layout=None):
-    """A Tensor over the bytes of `buffer`, with no copy, after checking that every element lies inside it.
+    """Return a Tensor that reads the bytes of a buffer as an array, with no copy.
 
-    The first element is `offset` bytes in, at any alignment, and `strides` are in bytes. Without a shape, the Tensor
-    is the vector of all the bytes that follow.
+    Args:
+        buffer: A contiguous object with the buffer protocol, such as bytes, a bytearray or an mmap. The Tensor keeps it
+            alive, and is read-only if it is.
+        dtype: The element type, such as "bfloat16".
+        shape: The extent of each axis. By default, the Tensor is a vector of all the bytes from `offset` on.
+        strides: The step along each axis, in bytes. By default, the elements are row-major.
+        offset: How many bytes into the buffer the first element lies. It need not be aligned.
+        layout: One label for each axis, such as "HWC".
+
+    Returns:
+        A Tensor that shares the buffer's memory.
+
+    Raises:
+        ValueError: An element would lie outside the buffer, or no shape is given and the bytes are not a whole number
+            of elements.
+
+    Example:
+        >>> data = bytes([255, 1, 2, 3, 4, 5, 6])
+        >>> interop.from_buffer(data, "uint8", (2, 3), offset=1).tolist()
+        [[1, 2, 3], [4, 5, 6]]
     """
     cdef DType element = as_dtype(dtype)
     memory = bytes_of(buffer)
@@ -93,14 +122,15 @@ def from_buffer(buffer, dtype, shape=None, *, strides=None, offset=0, layout=Non
         raise TypeError(f"offset must be an integer, got {type(offset).__name__}")
     if not 0 <= PyNumber_Index(offset) <= exported.len:
         raise ValueError(f"offset {offset} is outside the buffer of {exported.len} bytes")
-    cdef int64_t start = PyNumber_Index(offset), remaining = exported.len - start
+    cdef int64_t start = PyNumber_Index(offset)
+    cdef int64_t remaining = exported.len - start
     if shape is None:
         if strides is not None:
             raise ValueError("strides need a shape to go with them")
         if remaining % element.itemsize:
             raise ValueError(f"buffer has {remaining} bytes after the offset, which is no whole number of {element}s")
         shape = remaining // element.itemsize
-    cdef Tensor tensor = with_geometry(Tensor, element, shape, strides, memory, "the array")
+    cdef Tensor tensor = tensor_with_shape(Tensor, element, shape, strides, memory, "the array")
     cdef Span span = span_of(&tensor.axes, element.itemsize)
     if span.low < -start or span.high > remaining:
         raise ValueError(
@@ -114,7 +144,10 @@ def from_buffer(buffer, dtype, shape=None, *, strides=None, offset=0, layout=Non
 
 
 cdef object interface_dtype(object x, object typestr, str name):
-    """A typestr cannot name bfloat16 or fp8, so for those the array's own dtype is asked."""
+    """Return the NumPy dtype for the `typestr` of an array interface, or raise TypeError.
+
+    A typestr cannot name bfloat16 or fp8, so for those the `dtype` attribute of `x` is used.
+    """
     if not isinstance(typestr, str) or not re.fullmatch(r"[<>|=]\w+(\[\w+\])?", typestr):
         raise TypeError(f"{name} has typestr {typestr!r}, which names no supported dtype")
     own = getattr(x, "dtype", None)
@@ -122,12 +155,14 @@ cdef object interface_dtype(object x, object typestr, str name):
         return own
     if typestr[1] not in "biufc":
         message = f"{name} has typestr {typestr!r}, which names no supported dtype"
-        raise no_numbers(message) if typestr[1] in "OSUMm" else TypeError(message)
+        if typestr[1] in "OSUMm":  # objects, two kinds of string, dates and durations
+            raise no_numbers(message)
+        raise TypeError(message)
     return numpy.dtype(typestr)
 
 
 cdef Tensor read_interface(object x, object interface, bint on_device, str name):
-    """Reads an `__array_interface__` or a `__cuda_array_interface__`."""
+    """Return a view of `x` from its `__array_interface__`, or with `on_device` its `__cuda_array_interface__`."""
     cdef Tensor tensor
     if not isinstance(interface, dict) or "shape" not in interface or "typestr" not in interface:
         raise TypeError(f"{name} has an array interface that is not a dict with 'shape' and 'typestr'")
@@ -135,19 +170,22 @@ cdef Tensor read_interface(object x, object interface, bint on_device, str name)
         raise TypeError(f"{name} is masked; fill in its masked elements first")
     described = interface_dtype(x, interface["typestr"], name)
     dtype = from_numpy_dtype(described, name)
-    shape, strides, data = interface["shape"], interface.get("strides"), interface.get("data")
+    shape = interface["shape"]
+    strides = interface.get("strides")
+    data = interface.get("data")  # (address, read-only), a buffer, or None if `x` is the buffer
     if isinstance(data, (tuple, list)):
         if len(data) != 2 or not PyIndex_Check(data[0]) or not 0 <= PyNumber_Index(data[0]) < 2**64:
             raise ValueError(f"{name} has an array interface whose data, {data!r}, is not (address, read-only)")
-        # NumPy's scalars hang their memory on the dict, so that is held too.
-        tensor = with_geometry(Tensor, dtype, shape, strides, (x, interface), name)
+        # For a NumPy scalar it is the dict that keeps the memory alive, so that is held too.
+        tensor = tensor_with_shape(Tensor, dtype, shape, strides, (x, interface), name)
         tensor.data = <char*><uintptr_t>PyNumber_Index(data[0])
         tensor.readonly = data[1]
         check_description(tensor, name)
     elif on_device:
         raise TypeError(f"{name} has a CUDA array interface whose data is {type(data).__name__}, not a tuple")
     else:
-        shape, offset = as_integers(shape, "shape"), interface.get("offset", 0)
+        shape = as_integers(shape, "shape")
+        offset = interface.get("offset", 0)
         tensor = from_buffer(x if data is None else data, dtype, shape, strides=strides, offset=offset)
     tensor.swapped = not described.isnative
     if on_device:

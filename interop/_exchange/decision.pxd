@@ -1,3 +1,4 @@
+# The decision whether an array is shared or copied. decision.pyx documents each function.
 cimport cython
 
 from .._array.dtype cimport DType
@@ -7,48 +8,51 @@ from .reader cimport Reading
 from .target cimport Target
 
 
-cdef enum:  # beside HOST and the CUDA ordinals
-    STAYS = -3  # where it is, if the target has arrays there
-    CURRENT_DEVICE = -4
+# Two more values for a device, beside HOST and the CUDA ordinals.
+cdef enum:
+    SAME_DEVICE = -3  # wherever the array is, if the target has arrays there
+    CURRENT_DEVICE = -4  # whichever GPU is current when the array is uploaded
 
 
 cdef enum Action:
-    KEEP  # the array is the target's already, and is returned as it is
-    SHARE  # the target is given its memory
-    COPY  # within its device, which is also how it is cast
-    DOWNLOAD
-    UPLOAD  # to a GPU, from the host or from a GPU
-    LOAD  # a LazyArray, from its file
+    KEEP  # return the array as it is, since it is the target's kind already
+    SHARE  # give the target the array's memory
+    COPY  # copy or cast it within its device
+    DOWNLOAD  # copy it from a GPU to the host
+    UPLOAD  # copy it to a GPU, from the host or from a GPU
+    LOAD  # read a LazyArray from its file
 
 
 @cython.final
 cdef class Request:
-    cdef Target target
-    cdef int refused  # the Obstacles that call for a copy
-    cdef object copy  # None, True or False
-    cdef int device  # STAYS, HOST or a CUDA ordinal
-    cdef Backend uploader  # to that ordinal
-    cdef bint always_uploads  # even what is on that device, so that all of it is on the uploader's stream
-    cdef bint has_staged_sources  # they are a loader's temporaries, whose stream is busy with later uploads
-    cdef dict casts  # from dtype to dtype, or None
+    cdef Target target  # makes the results
+    cdef int refused  # a mask of the Obstacles that call for a copy
+    cdef object copy  # the user's argument: None, True or False
+    cdef int device  # where the results go: SAME_DEVICE, HOST or a CUDA ordinal
+    cdef Backend uploader  # brings arrays to that GPU; or None
+    cdef bint always_uploads  # copy even what is on that GPU already, so that all of it is on the uploader's stream
+    cdef bint has_staged_sources  # the arrays are a loader's temporaries, whose stream is busy with later uploads
+    cdef dict casts  # the result's dtype for each source dtype that changes, or None
     cdef dict scalar_casts  # the same for arrays of rank 0
-    cdef bint takes_stand_ins  # for dtypes that the target lacks
-    cdef object like  # an array of the target's, whose placement the result takes; or None
-    cdef bint is_dry_run  # the decision will only be explained
+    cdef bint takes_stand_ins  # a dtype that the target lacks may be replaced, by `Target.stand_in_for`
+    cdef object like  # an array of the target's, whose devices and sharding the result takes; or None
+    cdef bint is_dry_run  # the decision will only be explained, and not carried out
 
 
 @cython.final
 cdef class Decision:
     cdef Request request
-    cdef object x
-    cdef str name  # of x, in errors
+    cdef object x  # the user's array
+    cdef str name  # what errors call x
     cdef Action action
-    cdef Tensor source  # None for KEEP, and in a dry run where reading would copy. For LOAD, it only describes x.
+    # The view of x, or of the copy that reading it has made. It is None for KEEP, and in a dry run where reading would
+    # copy. For LOAD, it has only the shape and the dtype of x.
+    cdef Tensor source
     cdef DType dtype  # of the result; None for a KEEP that did not need to look
-    cdef int device  # of the result
-    cdef bint keeps_placement  # of x, which is the target's kind of array
+    cdef int device  # of the result: HOST, CURRENT_DEVICE or a CUDA ordinal
+    cdef bint keeps_placement  # x is the target's kind of array, and the result takes its devices and sharding
     cdef str reading_copy  # why reading x has copied it, or None
-    cdef int obstacles
+    cdef int obstacles  # a mask of the refused Obstacles that the source has
     cdef str own_copy  # why the target will copy what it is given, or None
 
     cdef object placed_like(self)

@@ -1,4 +1,7 @@
-"""The one decision whether an array is shared or copied. `explain` prints it, and `handover` carries it out."""
+"""Decides whether an array is shared with a framework or copied for it.
+
+`explain` prints the decision, and `handover` carries it out, so the two always agree.
+"""
 cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
@@ -18,6 +21,9 @@ import numpy
 
 from . import lazy
 from .reader import CopyNeeded
+
+cdef enum:
+    IDENTITY_FIELDS = 4  # the numbers that come before the shape and the strides in the key of `identity_of`
 
 cdef Reading SHARING = Reading(hands_over=True, lasts=True)
 cdef Reading SHARING_OR_DOWNLOADING = Reading(hands_over=True, lasts=True, downloads=True)
@@ -50,7 +56,7 @@ cdef class Decision:
         cdef list reasons = obstacle_reasons(self.obstacles)
         if self.dtype is not self.source.dtype:
             reasons.append(f"it must be cast from {self.source.dtype} to {self.dtype}")
-        if self.request.device != STAYS and self.device != self.source.device_index:
+        if self.request.device != SAME_DEVICE and self.device != self.source.device_index:
             reasons.append(f"it must leave {self.source.device}")
         if self.own_copy is not None:
             reasons.append(self.own_copy)
@@ -65,7 +71,9 @@ cdef Request new_request(Target target, object copy):
     cdef Request request = Request.__new__(Request)
     if copy is not None and not isinstance(copy, (bool, numpy.bool_)):
         raise TypeError(f"copy must be True, False or None, got {copy!r}")
-    request.target, request.refused, request.device = target, target.refuses, STAYS
+    request.target = target
+    request.refused = target.refuses
+    request.device = SAME_DEVICE
     if copy is not None:
         request.copy = bool(copy)
     return request
@@ -76,11 +84,14 @@ cdef int set_device(Request request, object device, object stream) except -1:
     match = re.fullmatch(r"cpu(?::0)?|(cuda)(?::(\d{1,9}))?", str(device))
     if match is None:
         raise ValueError(f"device must be 'cpu', 'cuda' or a name such as 'cuda:1', got {device!r}")
-    if request.refused & (ON_DEVICE if match[1] else ON_HOST):
+    cdef bint is_cuda = match[1] is not None
+    if request.refused & (ON_DEVICE if is_cuda else ON_HOST):
         raise ValueError(f"device is {device!r}, where {request.target.name} has no arrays; leave it out")
-    if match[1]:
-        request.uploader = cuda().uploader(match[2] and int(match[2]), request.target, stream)
-        request.device, request.always_uploads = request.uploader.device_index, stream is not None
+    if is_cuda:
+        ordinal = None if match[2] is None else int(match[2])
+        request.uploader = cuda().uploader(ordinal, request.target, stream)
+        request.device = request.uploader.device_index
+        request.always_uploads = stream is not None
     else:
         request.device = HOST
     return 0
@@ -88,10 +99,14 @@ cdef int set_device(Request request, object device, object stream) except -1:
 
 cdef object identity_of(Tensor tensor):
     """Return a key that is equal for views of the same elements, in the same order and with the same labels."""
-    cdef int64_t numbers[4 + 2 * MAX_RANK]
-    numbers[:4] = [<int64_t>tensor.data, tensor.device_index, tensor.dtype.index, tensor.swapped]
-    memcpy(&numbers[4], tensor.axes.shape, 2 * tensor.axes.ndim * sizeof(int64_t))  # the strides follow the shape
-    key = (<char*>numbers)[:(4 + 2 * tensor.axes.ndim) * sizeof(int64_t)]
+    cdef int64_t numbers[IDENTITY_FIELDS + 2 * MAX_RANK]
+    cdef size_t axes_bytes = 2 * tensor.axes.ndim * sizeof(int64_t)
+    numbers[0] = <int64_t>tensor.data
+    numbers[1] = tensor.device_index
+    numbers[2] = tensor.dtype.index
+    numbers[3] = tensor.swapped
+    memcpy(&numbers[<int>IDENTITY_FIELDS], tensor.axes.shape, axes_bytes)  # the strides follow the shape
+    key = (<char*>numbers)[:IDENTITY_FIELDS * sizeof(int64_t) + axes_bytes]
     return key if tensor.layout is None else (key, tensor.layout.labels)
 
 
@@ -102,32 +117,38 @@ cdef Decision decide(object x, str name, Request request):
     decision.x = x
     decision.name = name
     cdef Reader reader = reader_of(x)
-    cdef bint is_targets = reader.target is request.target
-    if is_targets and request.copy is not True and reader.is_native(x, name) and needs_no_change(decision, reader):
-        decision.action = KEEP
-        return decision
+    cdef bint is_same_library = reader.target is request.target
+    if is_same_library and request.copy is not True and reader.is_native(x, name):
+        if needs_no_change(decision, reader):
+            decision.action = KEEP
+            return decision
 
-    if reader.is_lazy and loads_directly(decision):
+    if reader.is_lazy and try_direct_load(decision):
         return decision
 
     cdef bint was_downloaded = read_source(decision, request, reader, x, name)
     cdef Tensor source = decision.source
-    if source is None:
+    if source is None:  # a dry run, in which reading would have copied
         decision.action = COPY
         request.target.check_dtype(decision.dtype, name)
         return decision
     choose_dtype_and_device(decision, request, source, name)
-    decision.keeps_placement = is_targets and (
-        request.device == STAYS or (request.device == source.device_index and not was_downloaded)
+    decision.keeps_placement = is_same_library and (
+        request.device == SAME_DEVICE or (request.device == source.device_index and not was_downloaded)
     )
     choose_action(decision, request, reader, source, name)
-    if request.copy is False and (reasons := decision.reasons()):
-        raise refusal(decision, " and ".join(reasons))
+    if request.copy is False:
+        reasons = decision.reasons()
+        if reasons:
+            raise refusal(decision, " and ".join(reasons))
     return decision
 
 
-cdef bint loads_directly(Decision decision) except -1:
-    """Decide to read a LazyArray straight into the result, unless that is refused or its values need a check."""
+cdef bint try_direct_load(Decision decision) except -1:
+    """Decide to read a LazyArray straight into the result, and return True, if that is possible.
+
+    It is not if `copy` is False, in a dry run, or for a cast other than between floats, whose values may need a check.
+    """
     cdef Request request = decision.request
     cdef Tensor source = lazy.describe(decision.x)
     if request.copy is False or request.is_dry_run:
@@ -137,11 +158,14 @@ cdef bint loads_directly(Decision decision) except -1:
         return False
     if request.target.may_copy:
         decision.own_copy = request.target.own_copy(retyped(source, decision.dtype), decision.name)
-    decision.action, decision.source, decision.reading_copy = LOAD, source, lazy.IN_A_FILE
+    decision.action = LOAD
+    decision.source = source
+    decision.reading_copy = lazy.IN_A_FILE
     return True
 
 
 cdef object refusal(Decision decision, str reason):
+    """Return the BufferError for an array that needs a copy although `copy` is False."""
     return BufferError(
         f"{decision.name} cannot be shared with {decision.request.target.name}, because {reason}; "
         "pass copy=None to allow a copy"
@@ -149,16 +173,20 @@ cdef object refusal(Decision decision, str reason):
 
 
 cdef inline DType requested_dtype(Request request, DType dtype, int ndim):
+    """Return the dtype that the request asks for, given an array's dtype and rank."""
     if request.casts is None:
         return dtype
     return (request.casts if ndim else request.scalar_casts).get(dtype, dtype)
 
 
 cdef bint needs_no_change(Decision decision, Reader reader) except -1:
-    """Say whether an array of the target's own kind has the dtype and the device that are asked for."""
+    """Say whether an array of the target's own kind has the dtype and the device that are asked for.
+
+    If that takes a look at the array, its dtype is stored in the decision.
+    """
     cdef Request request = decision.request
     cdef Tensor described = None
-    if request.casts is None and request.device == STAYS:
+    if request.casts is None and request.device == SAME_DEVICE:
         return True
     try:
         described = reader.read(decision.x, decision.name, LOCATING)
@@ -167,12 +195,12 @@ cdef bint needs_no_change(Decision decision, Reader reader) except -1:
     if described is None and need.is_download:
         decision.dtype = as_dtype(need.dtype, decision.name)
         wanted = requested_dtype(request, decision.dtype, len(decision.x.shape))
-        return wanted is decision.dtype and request.device == STAYS
+        return wanted is decision.dtype and request.device == SAME_DEVICE
     if described is None:
         described = resolve_copy(need, decision.name, LOCATING)
     decision.dtype = described.dtype
     wanted = requested_dtype(request, described.dtype, described.axes.ndim)
-    return wanted is described.dtype and request.device in (STAYS, described.device_index)
+    return wanted is described.dtype and request.device in (SAME_DEVICE, described.device_index)
 
 
 cdef inline bint read_source(Decision decision, Request request, Reader reader, object x, str name) except -1:
@@ -199,6 +227,7 @@ cdef inline bint read_source(Decision decision, Request request, Reader reader, 
 
 
 cdef inline int choose_dtype_and_device(Decision decision, Request request, Tensor source, str name) except -1:
+    """Set the dtype and the device of the result, or raise TypeError if the target cannot hold that dtype."""
     cdef DType dtype = source.dtype
     if request.casts is not None:
         dtype = requested_dtype(request, dtype, source.axes.ndim)
@@ -208,7 +237,7 @@ cdef inline int choose_dtype_and_device(Decision decision, Request request, Tens
         request.target.check_dtype(dtype, name)
     decision.dtype = dtype
 
-    if request.device != STAYS:
+    if request.device != SAME_DEVICE:
         decision.device = request.device
     elif source.device_index == HOST:
         decision.device = CURRENT_DEVICE if request.refused & ON_HOST else HOST
@@ -218,6 +247,7 @@ cdef inline int choose_dtype_and_device(Decision decision, Request request, Tens
 
 
 cdef inline int choose_action(Decision decision, Request request, Reader reader, Tensor source, str name) except -1:
+    """Find the obstacles to sharing `source`, and from those, the dtype and the device, set the action."""
     cdef bint casts = decision.dtype is not source.dtype
     if request.target.may_copy:
         decision.own_copy = request.target.own_copy(retyped(source, decision.dtype) if casts else source, name)
@@ -227,7 +257,10 @@ cdef inline int choose_action(Decision decision, Request request, Reader reader,
         decision.reading_copy is not None and not source.readonly
     )
     cdef bint is_constant = is_copied_anyway or request.copy is False
-    decision.obstacles = find_obstacles(source, request.refused & ~WRITABLE if is_constant else request.refused)
+    cdef int refused = request.refused
+    if is_constant:
+        refused &= ~WRITABLE
+    decision.obstacles = find_obstacles(source, refused)
     if reader.writes_despite_flag and not is_constant and decision.reading_copy is None and source.size:
         decision.obstacles |= request.refused & WRITABLE
 
@@ -243,7 +276,7 @@ cdef inline int choose_action(Decision decision, Request request, Reader reader,
 
 
 cdef Tensor retyped(Tensor source, DType dtype):
-    """Describe the result of a cast, for a Target to check. Its memory must not be read."""
+    """Return a description of `source` as if it had been cast, for a Target to check. Its memory must not be read."""
     cdef Tensor described = same_view(source)
     described.dtype = dtype
     return described

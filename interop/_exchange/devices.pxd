@@ -1,3 +1,4 @@
+# The choice of a Backend, and the interface of interop_cuda. devices.pyx documents each method and function.
 from libc.stdint cimport uintptr_t
 
 from .._array.dtype cimport DType
@@ -8,11 +9,12 @@ from .reader cimport Reading
 from .target cimport Target
 
 
+# The values of a stream that are not the handle of one. All but UNKNOWN_STREAM are DLPack's.
 cdef enum:
-    NO_ORDERING = -1  # DLPack's word for it
-    UNKNOWN_STREAM = 0
-    LEGACY_STREAM = 1
-    PER_THREAD_STREAM = 2
+    NO_ORDERING = -1  # the consumer asks the producer not to synchronise
+    UNKNOWN_STREAM = 0  # the other library has not said which stream it uses
+    LEGACY_STREAM = 1  # CUDA's legacy default stream
+    PER_THREAD_STREAM = 2  # CUDA's per-thread default stream
 
 
 cdef class Platform:
@@ -34,5 +36,5 @@ cpdef bint share_device(Tensor a, Tensor b) noexcept
 cpdef bint can_reach(Tensor leader, Tensor number) noexcept
 cdef object own_allocation(Target target, Backend backend, const Axes* axes, DType dtype)
 cdef Tensor allocate_result(Target target, Backend backend, const Axes* axes, DType dtype)
-cdef Tensor adopt(Tensor raw, uintptr_t stream, Target producer, Reading how)
+cdef Tensor import_if_on_device(Tensor raw, uintptr_t stream, Target producer, Reading how)
 cpdef Tensor adopt_from(Target producer, Tensor raw, Reading how)

@@ -1,4 +1,4 @@
-"""Finds the Backend for some arrays, so that no operation asks where they live. It alone reaches interop_cuda."""
+"""Finds the Backend for some arrays, so that no operation asks where they live. Only this module loads interop_cuda."""
 from .._array.strides cimport to_tuple
 from .._array.tensor cimport HOST, check_on_host
 from .._cpu.backend cimport CPU
@@ -7,47 +7,57 @@ from .target cimport ON_DEVICE, ON_HOST
 
 from importlib import import_module
 
-cdef Platform loaded = None
+cdef Platform loaded = None  # the result of `cuda`, after its first call
 
 
 cdef class Platform:
-    """What interop asks of interop_cuda."""
+    """The interface through which interop uses CUDA. interop_cuda implements it."""
 
     cdef Backend backend_for(self, Tensor tensor, Target allocator):
         """Return a Backend on the tensor's stream, whose working memory comes from `allocator`, if there is one."""
         raise NotImplementedError
 
     cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Target producer, Reading how):
-        """Return the buffer for another library's memory. Its work is pending on `stream`, or on that of `producer`."""
+        """Return a CudaBuffer for `raw`, a plain Tensor over another library's device memory.
+
+        Work on that memory may be pending on the current stream of `producer`, or if that is None, on `stream`.
+        """
         raise NotImplementedError
 
     cdef uintptr_t import_stream(self, int device, object stream) except 0:
-        """The stream that a DLPack producer must order after its work."""
+        """Return the stream to pass to a producer's `__dlpack__`, given the user's `stream` argument or None."""
         raise NotImplementedError
 
     cdef int export_to(self, Tensor tensor, uintptr_t stream) except -1:
-        """Orders a consumer's stream, if it is known, after the pending work."""
+        """Record that `tensor` is exported, and make the consumer's stream, if known, wait for its pending work."""
         raise NotImplementedError
 
     cdef int export_through_table(self, Tensor tensor) except -1:
+        """Prepare `tensor` for a consumer that names no stream, and is taken to work on the legacy one."""
         raise NotImplementedError
 
     cdef Backend uploader(self, object device, Target target, object stream):
-        """It brings arrays from anywhere to that device, or to the current one, for use by `target`."""
+        """Return a Backend that brings arrays from anywhere to `device`, for use by `target`.
+
+        A `device` or a `stream` of None means the current one.
+        """
         raise NotImplementedError
 
     cdef Tensor download(self, Tensor tensor):
+        """Return a copy of a device Tensor in new, row-major host memory."""
         raise NotImplementedError
 
     def status(self):
+        """Return the state of CUDA, as `show_config` prints it."""
         raise NotImplementedError
 
     def check(self):
-        """Compares the GPU with the CPU, prints what it finds, and returns whether all was right."""
+        """Compare the GPU's results with the CPU's, print the findings, and return whether all were right."""
         raise NotImplementedError
 
 
 cpdef Platform cuda():
+    """Return the Platform of interop_cuda, which is imported on the first call."""
     global loaded
     if loaded is None:
         loaded = import_module("interop_cuda._platform").PLATFORM
@@ -58,7 +68,9 @@ cpdef Backend backend_of(Tensor tensor, Target allocator):
     """Return the Backend for one array. Its working memory comes from `allocator`, if that has any to give."""
     if tensor.device_index == HOST:
         return CPU
-    return cuda().backend_for(tensor, allocator if allocator is not None and allocator.has_streams else None)
+    if allocator is not None and allocator.has_streams:
+        return cuda().backend_for(tensor, allocator)
+    return cuda().backend_for(tensor, None)
 
 
 cdef Backend backend_to_fill(Tensor out, Target target):
@@ -91,9 +103,10 @@ cdef Backend backend_for_work(tuple inputs, Tensor out, Target target):
 
 
 cpdef int leading_operand(tuple tensors, names) except -1:
-    """Return the index of the operand that says where a function of equal partners runs: the first on a GPU, or 0.
+    """Return the index of the operand that decides where a function runs: the first on a GPU, or else 0.
 
-    Only single numbers may join that one from the host. `names` are the operands' names, or None not to check.
+    This is for functions in which any operand may be the array. Only single numbers may join that operand from the
+    host; any other host array is a TypeError. `names` are the operands' names, or None to skip that check.
     """
     cdef Tensor tensor, other
     cdef int leader
@@ -110,11 +123,12 @@ cpdef int leading_operand(tuple tensors, names) except -1:
 
 
 cpdef bint share_device(Tensor a, Tensor b) noexcept:
+    """Say whether two Tensors are on the same device."""
     return a.device_index == b.device_index
 
 
 cpdef bint can_reach(Tensor leader, Tensor number) noexcept:
-    """Say whether work on `leader` can take a coefficient from where `number` is."""
+    """Say whether work on the device of `leader` can read `number`, which must be there too or on the host."""
     return number.device_index == leader.device_index or number.device_index == HOST
 
 
@@ -132,15 +146,21 @@ cdef Tensor allocate_result(Target target, Backend backend, const Axes* axes, DT
     return backend.allocate(axes, dtype)
 
 
-cdef Tensor adopt(Tensor raw, uintptr_t stream, Target producer, Reading how):
-    """Makes device memory a CudaBuffer, which knows that work may be pending on the producer's `stream`."""
+cdef Tensor import_if_on_device(Tensor raw, uintptr_t stream, Target producer, Reading how):
+    """Return a CudaBuffer for `raw` if it is in device memory, and otherwise `raw` itself.
+
+    The CudaBuffer knows that work may be pending on the producer's `stream`. None is made for a mere description.
+    """
     if raw.device_index == HOST or (how.describes and raw.device_index != UNKNOWN_DEVICE):
         return raw
     return cuda().take_in(raw, stream, producer, how)
 
 
 cpdef Tensor adopt_from(Target producer, Tensor raw, Reading how):
-    """`adopt`, for a device array of a framework that has a current stream."""
+    """Return a CudaBuffer for device memory whose work may be pending on the current stream of `producer`.
+
+    For a mere description, `raw` itself is returned.
+    """
     if how.describes:
         return raw
     return cuda().take_in(raw, UNKNOWN_STREAM, producer, how)

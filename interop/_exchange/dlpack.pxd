@@ -1,3 +1,4 @@
+# DLPack for Cython. dlpack_abi.h explains the structs, and dlpack.pyx documents each function.
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t, uint8_t
 
 from .._array.tensor cimport Tensor
@@ -64,7 +65,7 @@ cdef extern from "dlpack_abi.h":
         int (*current_work_stream)(int32_t, int32_t, void**) except -1
 
 cdef enum:
-    UNKNOWN_DEVICE = -2  # on some CUDA device; only the driver knows which
+    UNKNOWN_DEVICE = -2  # the `device_index` of memory on some CUDA device, until the driver has been asked which
 
 cdef str other_device_name(int device_type, int device_id)
 cdef int device_index_of(int device_type, int device_id, str name) except? -1

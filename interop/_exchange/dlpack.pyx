@@ -1,4 +1,4 @@
-"""DLPack's structs and capsules, in both directions. Whether sharing is safe is decided elsewhere."""
+"""Converts between Tensors and DLPack's structs and capsules. Whether sharing is safe is decided elsewhere."""
 cimport cython
 from cpython.exc cimport PyErr_Fetch, PyErr_Restore
 from cpython.mem cimport PyMem_Malloc
@@ -21,15 +21,21 @@ cdef extern from "deleters.h" nogil:
     void stop_releasing()
     void forget_other_threads()
 
+# The names of capsules. A consumer renames a capsule when it takes over the tensor inside.
 cdef const char* LEGACY = "dltensor"
 cdef const char* VERSIONED = "dltensor_versioned"
 cdef const char* USED_LEGACY = "used_dltensor"
 cdef const char* USED_VERSIONED = "used_dltensor_versioned"
+
+# The names of some of DLPack's other device types, for errors.
 cdef dict OTHER_DEVICES = {4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 14: "oneAPI", 15: "WebGPU"}
 
 
 cdef void call_deleter(DLManagedTensor* legacy, DLManagedTensorVersioned* versioned) noexcept:
-    """A deleter may run Python code, which must not meet an exception that is on its way up."""
+    """Call the deleter of whichever managed tensor is not NULL.
+
+    A deleter may run Python code, so any exception that is being raised is set aside meanwhile.
+    """
     cdef PyObject* kind
     cdef PyObject* value
     cdef PyObject* traceback
@@ -44,8 +50,8 @@ cdef void call_deleter(DLManagedTensor* legacy, DLManagedTensorVersioned* versio
 @cython.final
 @cython.freelist(8)
 @cython.internal
-cdef class Imported:
-    """Owns a producer's managed tensor, of either kind."""
+cdef class ManagedTensorOwner:
+    """The owner of a producer's managed tensor, legacy or versioned. It calls the deleter when it is freed."""
 
     cdef DLManagedTensor* legacy
     cdef DLManagedTensorVersioned* versioned
@@ -63,6 +69,7 @@ cdef str other_device_name(int device_type, int device_id):
 
 
 cdef int device_index_of(int device_type, int device_id, str name) except? -1:
+    """Return a Tensor's `device_index` for a DLPack device, or raise if that is neither the host nor CUDA."""
     if device_type == DEVICE_CPU or device_type == DEVICE_PINNED:
         return HOST
     if device_type == DEVICE_CUDA and device_id >= 0:
@@ -78,7 +85,7 @@ cdef int device_index_of(int device_type, int device_id, str name) except? -1:
 
 
 cdef Tensor blank_tensor(const DLTensor* described, object owner, str name):
-    """A Tensor with the described dtype, shape and device, but no address or strides yet."""
+    """Return a Tensor with the dtype, shape and device of a DLTensor, but no address or strides yet."""
     cdef int axis
     if not 0 <= described.ndim <= MAX_RANK:
         raise ValueError(f"{name} claims rank {described.ndim}; it must be between 0 and {<int>MAX_RANK}")
@@ -93,7 +100,10 @@ cdef Tensor blank_tensor(const DLTensor* described, object owner, str name):
 
 
 cdef Tensor from_trusted_dltensor(const DLTensor* described, object owner, str name):
-    """For elements known to lie in real memory. It copies the shape and strides, since torch's are live."""
+    """Return a view of a DLTensor whose elements are known to lie in real memory.
+
+    The shape and the strides are copied, since torch's change when its tensor does.
+    """
     cdef Tensor tensor = blank_tensor(described, owner, name)
     cdef bint empty = checked_nbytes(&tensor.axes, tensor.dtype.itemsize, name) == 0
     cdef int axis
@@ -113,12 +123,14 @@ cdef Tensor from_trusted_dltensor(const DLTensor* described, object owner, str n
 
 
 cdef Tensor from_dltensor(const DLTensor* described, object owner, str name):
+    """Return a view of any producer's DLTensor, after checking that real memory could match it."""
     cdef Tensor tensor = from_trusted_dltensor(described, owner, name)
     check_description(tensor, name)
     return tensor
 
 
 cdef Tensor from_versioned(const DLManagedTensorVersioned* managed, object owner, str name):
+    """Return a view of a versioned managed tensor that `owner` keeps alive, with its read-only flag."""
     if managed.version.major != DLPACK_MAJOR:
         raise BufferError(f"{name} uses DLPack {managed.version.major}.{managed.version.minor}; only 1.x is supported")
     cdef Tensor tensor = from_dltensor(&managed.dl_tensor, owner, name)
@@ -127,17 +139,21 @@ cdef Tensor from_versioned(const DLManagedTensorVersioned* managed, object owner
 
 
 cdef Tensor from_managed(DLManagedTensorVersioned* managed, str name):
-    """Takes ownership, even when it refuses the tensor."""
-    cdef Imported owner = Imported.__new__(Imported)
+    """Return a view that owns a versioned managed tensor. The tensor is deleted if this raises."""
+    cdef ManagedTensorOwner owner = ManagedTensorOwner.__new__(ManagedTensorOwner)
     owner.versioned = managed
     return from_versioned(managed, owner, name)
 
 
 cdef Tensor from_capsule(object capsule, bint consume, str name):
-    """Unless it is consumed, the capsule stays usable, and the Tensor is good only for its description."""
+    """Return a view of the tensor in a DLPack capsule.
+
+    With `consume`, the view takes the tensor over. Otherwise the capsule stays usable, and the view is good only as a
+    description.
+    """
     cdef DLManagedTensorVersioned* versioned
     cdef DLManagedTensor* legacy
-    cdef Imported owner
+    cdef ManagedTensorOwner owner
     if PyCapsule_IsValid(capsule, VERSIONED):
         versioned = <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, VERSIONED)
         if not consume:
@@ -148,7 +164,7 @@ cdef Tensor from_capsule(object capsule, bint consume, str name):
         legacy = <DLManagedTensor*>PyCapsule_GetPointer(capsule, LEGACY)
         if not consume:
             return from_dltensor(&legacy.dl_tensor, capsule, name)
-        owner = Imported.__new__(Imported)
+        owner = ManagedTensorOwner.__new__(ManagedTensorOwner)
         PyCapsule_SetName(capsule, USED_LEGACY)
         owner.legacy = legacy
         return from_dltensor(&legacy.dl_tensor, owner, name)
@@ -158,14 +174,15 @@ cdef Tensor from_capsule(object capsule, bint consume, str name):
 
 
 cdef bint is_flagged_as_copy(object capsule) except -1:
+    """Say whether a capsule's producer has flagged its tensor as a copy, made for this export."""
     if not PyCapsule_IsValid(capsule, VERSIONED):
         return False
     cdef DLManagedTensorVersioned* managed = <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, VERSIONED)
-    return managed.version.major == DLPACK_MAJOR and managed.flags & FLAG_COPIED != 0
+    return managed.version.major == DLPACK_MAJOR and (managed.flags & FLAG_COPIED) != 0
 
 
 cdef const DLPackExchangeAPI* exchange_table_of(object cls) except? NULL:
-    """The type's C exchange table in our major version, or NULL."""
+    """Return a type's C exchange table for our major version of DLPack, or NULL if it has none."""
     capsule = getattr(cls, "__dlpack_c_exchange_api__", None)
     if not PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
         return NULL
@@ -176,7 +193,10 @@ cdef const DLPackExchangeAPI* exchange_table_of(object cls) except? NULL:
 
 
 cdef void* allocate_export(Tensor tensor, object owner, size_t struct_size) except NULL:
-    """Room for the struct, and after it the shape and strides."""
+    """Allocate a managed tensor's struct, followed by room for the shape and strides, and take a reference to `owner`.
+
+    `release_export` undoes both.
+    """
     if tensor.dtype.bits < 8:
         raise BufferError(
             f"no framework reads {tensor.dtype} through DLPack; pack it with interop.blocks.encode, "
@@ -189,53 +209,67 @@ cdef void* allocate_export(Tensor tensor, object owner, size_t struct_size) exce
     return block
 
 
-cdef void describe(Tensor tensor, DLTensor* described, int64_t* storage) noexcept:
+cdef void fill_dltensor(Tensor tensor, DLTensor* described, int64_t* storage) noexcept:
+    """Fill in a DLTensor for `tensor`. Its shape and strides are written to `storage`."""
     cdef bint empty = count_elements(&tensor.axes) == 0
-    cdef int64_t itemsize = tensor.dtype.itemsize, stride, dense = 1
+    cdef int64_t itemsize = tensor.dtype.itemsize
+    cdef int64_t dense = 1  # the stride that a row-major array would have, in elements
     cdef int axis, lanes = 2 if tensor.dtype.kind == OPAQUE else 1
     described.data = NULL if empty else tensor.data
-    described.device = DLDevice(DEVICE_CPU if tensor.device_index == HOST else DEVICE_CUDA, max(tensor.device_index, 0))
+    described.device.device_type = DEVICE_CPU if tensor.device_index == HOST else DEVICE_CUDA
+    described.device.device_id = max(tensor.device_index, 0)
     described.ndim = tensor.axes.ndim
     described.dtype = DLDataType(tensor.dtype.dlpack_code, tensor.dtype.bits // lanes, lanes)
-    described.shape, described.strides = storage, storage + tensor.axes.ndim
+    described.shape = storage
+    described.strides = storage + tensor.axes.ndim
     described.byte_offset = 0
     for axis in range(tensor.axes.ndim - 1, -1, -1):
-        # A stride that addresses nothing may be anything, and consumers choke on negative ones.
-        stride = dense if empty or tensor.axes.shape[axis] == 1 else tensor.axes.strides[axis] // itemsize
-        described.shape[axis], described.strides[axis] = tensor.axes.shape[axis], stride
+        described.shape[axis] = tensor.axes.shape[axis]
+        if empty or tensor.axes.shape[axis] == 1:
+            # This stride is never used, so ours may be anything. Consumers fail on a negative one all the same.
+            described.strides[axis] = dense
+        else:
+            described.strides[axis] = tensor.axes.strides[axis] // itemsize
         dense *= max(tensor.axes.shape[axis], 1)
 
 
 cdef void delete_versioned(DLManagedTensorVersioned* managed) noexcept nogil:
+    """Release a versioned export. This is the deleter that its consumer calls."""
     release_export(managed, managed.manager_ctx)
 
 
 cdef void delete_legacy(DLManagedTensor* managed) noexcept nogil:
+    """Release a legacy export. This is the deleter that its consumer calls."""
     release_export(managed, managed.manager_ctx)
 
 
 cdef DLManagedTensorVersioned* to_managed(Tensor tensor, bint copied) except NULL:
-    """The strides must be whole elements."""
+    """Export `tensor`, whose strides must be whole elements, as a versioned managed tensor.
+
+    `copied` flags it as a copy that was made for this export.
+    """
     owner = owner_of_open(tensor)
     managed = <DLManagedTensorVersioned*>allocate_export(tensor, owner, sizeof(DLManagedTensorVersioned))
     managed.version = DLPackVersion(DLPACK_MAJOR, DLPACK_MINOR)
     managed.manager_ctx = <void*>owner
     managed.deleter = delete_versioned
     managed.flags = (FLAG_READ_ONLY if tensor.readonly else 0) | (FLAG_COPIED if copied else 0)
-    describe(tensor, &managed.dl_tensor, <int64_t*>(managed + 1))
+    fill_dltensor(tensor, &managed.dl_tensor, <int64_t*>(managed + 1))
     return managed
 
 
 cdef DLManagedTensor* to_legacy(Tensor tensor) except NULL:
+    """Export `tensor`, whose strides must be whole elements, as a legacy managed tensor, which has no flags."""
     owner = owner_of_open(tensor)
     managed = <DLManagedTensor*>allocate_export(tensor, owner, sizeof(DLManagedTensor))
     managed.manager_ctx = <void*>owner
     managed.deleter = delete_legacy
-    describe(tensor, &managed.dl_tensor, <int64_t*>(managed + 1))
+    fill_dltensor(tensor, &managed.dl_tensor, <int64_t*>(managed + 1))
     return managed
 
 
 cdef void delete_unless_consumed(object capsule) noexcept:
+    """Delete the tensor in a capsule of ours that is being freed, unless a consumer has taken it over."""
     if PyCapsule_IsValid(capsule, VERSIONED):
         call_deleter(NULL, <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, VERSIONED))
     elif PyCapsule_IsValid(capsule, LEGACY):
@@ -243,18 +277,23 @@ cdef void delete_unless_consumed(object capsule) noexcept:
 
 
 cpdef object make_capsule(Tensor tensor, bint versioned, bint copied=False):
-    """A capsule that keeps the tensor's owner alive. It checks nothing and orders nothing."""
+    """Return a DLPack capsule that keeps the tensor's owner alive.
+
+    The caller has checked that the memory is safe to share, and has ordered any streams.
+    """
     if versioned:
         return PyCapsule_New(to_managed(tensor, copied), VERSIONED, delete_unless_consumed)
     return PyCapsule_New(to_legacy(tensor), LEGACY, delete_unless_consumed)
 
 
 def stop_deleters():
+    """Make the deleters of our exports do nothing from now on, because the interpreter is exiting."""
     with nogil:
         stop_releasing()
 
 
 def reset_deleters():
+    """Forget the deleters that other threads were running when this process was forked."""
     forget_other_threads()
 
 

@@ -1,4 +1,4 @@
-/* DLPack 1.x as a binary interface. A test compares these layouts with the official header's. */
+/* The structs and constants of DLPack 1.x that interop uses. A test compares their layouts with the official header. */
 #ifndef INTEROP_DLPACK_ABI_H
 #define INTEROP_DLPACK_ABI_H
 
@@ -17,26 +17,31 @@ typedef struct {
 } DLDevice;
 
 typedef struct {
-    uint8_t code, bits;
-    uint16_t lanes;
+    uint8_t code;   /* the family of types, such as signed integers */
+    uint8_t bits;   /* the width of one value */
+    uint16_t lanes; /* the number of values in one element */
 } DLDataType;
 
+/* The description of an array, which owns nothing. */
 typedef struct {
     void *data;
     DLDevice device;
     int32_t ndim;
     DLDataType dtype;
     int64_t *shape;
-    int64_t *strides; /* in elements; NULL means row-major */
-    uint64_t byte_offset;
+    int64_t *strides;     /* in elements; NULL means row-major */
+    uint64_t byte_offset; /* from `data` to the first element */
 } DLTensor;
 
+/* An array with its owner, in the legacy form from before DLPack 1.0. `manager_ctx` is the producer's own, and the
+ * consumer calls `deleter` when it has finished with the memory. */
 typedef struct DLManagedTensor {
     DLTensor dl_tensor;
     void *manager_ctx;
     void (*deleter)(struct DLManagedTensor *);
 } DLManagedTensor;
 
+/* The same since DLPack 1.0, which adds a version and the FLAG_ bits. */
 typedef struct DLManagedTensorVersioned {
     DLPackVersion version;
     void *manager_ctx;
@@ -47,12 +52,13 @@ typedef struct DLManagedTensorVersioned {
 
 typedef struct DLPackExchangeAPIHeader {
     DLPackVersion version;
-    struct DLPackExchangeAPIHeader *prev_api;
+    struct DLPackExchangeAPIHeader *prev_api; /* the table for an older version, or NULL */
 } DLPackExchangeAPIHeader;
 
 typedef void (*DLPackErrorSetter)(void *context, const char *kind, const char *message);
 
-/* Each function returns 0, or -1 with an error set. */
+/* The C exchange table, through which a type's arrays are exchanged with no Python call. Each function returns 0, or -1
+ * with an error set. */
 typedef struct {
     DLPackExchangeAPIHeader header;
     int (*managed_tensor_allocator)(DLTensor *prototype, DLManagedTensorVersioned **out, void *context,

@@ -1,4 +1,8 @@
-"""A Tensor as a DLPack producer: `__dlpack__` and the C exchange table. Neither knows who the consumer is."""
+"""Exports Tensors through DLPack.
+
+`Tensor.__dlpack__` and the C exchange table do not know their consumer, so they copy what any might mishandle.
+`streamless_capsule`, `lend` and `Offer` are for a Target, whose framework is known to take the memory as it lies.
+"""
 from cpython.number cimport PyIndex_Check
 from cpython.object cimport PyTypeObject
 from cpython.pycapsule cimport PyCapsule_New
@@ -9,7 +13,7 @@ from libc.stdint cimport UINT64_MAX, int32_t
 from .._array.allocation cimport allocate_elements
 from .._array.tensor cimport HOST, Tensor, check_open
 from .decision cimport Request, decide, new_request
-from .devices cimport LEGACY_STREAM, NO_ORDERING, UNKNOWN_STREAM, adopt, cuda
+from .devices cimport LEGACY_STREAM, NO_ORDERING, UNKNOWN_STREAM, cuda, import_if_on_device
 from .dlpack cimport (DEVICE_CPU, DLPACK_MAJOR, DLPACK_MINOR, DLManagedTensorVersioned, DLPackErrorSetter,
                       DLPackExchangeAPI, DLPackVersion, DLTensor, blank_tensor, from_managed, make_capsule, to_managed)
 from .handover cimport carry_out
@@ -17,7 +21,8 @@ from .reader cimport VIEWING
 from .target cimport MISALIGNED, NEGATIVE_STRIDES, ON_DEVICE, READ_ONLY, Target
 
 cdef enum:
-    UNSAFE_FOR_SOME = NEGATIVE_STRIDES | MISALIGNED  # torch aborts on the first, and DLPack cannot say the second
+    # The obstacles that every export avoids. torch aborts on the first, and DLPack cannot express the second.
+    ALWAYS_REFUSED = NEGATIVE_STRIDES | MISALIGNED
 
 cdef Target ANY_CONSUMER = Target("DLPack")
 
@@ -30,9 +35,12 @@ cdef Tensor fit_for_export(Tensor tensor, int refused, object copy):
 
 
 def export_dlpack(Tensor tensor not None, stream, max_version, dl_device, copy):
+    """Do the work of `Tensor.__dlpack__`."""
     check_open(tensor)
     cdef bint versioned = max_version is not None and integer_pair(max_version, "max_version")[0] >= DLPACK_MAJOR
-    cdef int refused = UNSAFE_FOR_SOME if versioned else UNSAFE_FOR_SOME | READ_ONLY
+    cdef int refused = ALWAYS_REFUSED
+    if not versioned:  # a legacy capsule has no read-only flag
+        refused |= READ_ONLY
     if dl_device is not None and integer_pair(dl_device, "dl_device") != tensor.__dlpack_device__():
         if tuple(dl_device) != (DEVICE_CPU, 0):
             raise BufferError(f"dl_device is {dl_device}, but a Tensor on {tensor.device} moves only to the CPU")
@@ -49,19 +57,25 @@ def export_dlpack(Tensor tensor not None, stream, max_version, dl_device, copy):
 
 
 cdef int order_consumer(Tensor tensor, object stream) except -1:
+    """Check the `stream` argument of `__dlpack__`, and make that stream wait for the tensor's pending work."""
     if stream is not None and not (stream == NO_ORDERING or 0 < stream <= UINT64_MAX):
         raise ValueError(f"stream is {stream}; DLPack takes a stream handle, 1 or 2 for a default stream, or -1")
-    return cuda().export_to(tensor, UNKNOWN_STREAM if stream == NO_ORDERING else stream or LEGACY_STREAM)
+    if stream is None:
+        return cuda().export_to(tensor, LEGACY_STREAM)
+    if stream == NO_ORDERING:
+        return cuda().export_to(tensor, UNKNOWN_STREAM)
+    return cuda().export_to(tensor, stream)
 
 
 cdef tuple integer_pair(object pair, str name):
+    """Return the argument `name` as a tuple of two integers, or raise TypeError."""
     if not isinstance(pair, (tuple, list)) or len(pair) != 2 or not all([PyIndex_Check(item) for item in pair]):
         raise TypeError(f"{name} must be a pair of integers or None, got {pair!r}")
     return tuple(pair)
 
 
-def settled_capsule(Tensor tensor not None):
-    """A legacy capsule for a framework that is known to take the memory as it lies, but names no stream."""
+def streamless_capsule(Tensor tensor not None):
+    """Return a legacy capsule for a framework that takes the memory as it lies, but names no stream."""
     if tensor.device_index != HOST:
         cuda().export_through_table(tensor)
     return make_capsule(tensor, False)
@@ -85,10 +99,10 @@ def lend(Tensor tensor not None, borrow):
 
 
 cdef class Offer:
-    """Offers a Tensor, as it lies, to a framework that is known to take it."""
+    """A DLPack producer that exports a Tensor as it lies, to a framework that is known to take it."""
 
     cdef Tensor tensor
-    cdef bint is_loan
+    cdef bint is_loan  # `lend` has made it, and has waited for the pending work, so no stream needs ordering
 
     def __init__(self, Tensor tensor not None):
         self.tensor = tensor
@@ -102,9 +116,13 @@ cdef class Offer:
         return make_capsule(self.tensor, max_version is not None)
 
 
+# The C exchange table of Tensor
+
+
 cdef int allocate(
     DLTensor* prototype, DLManagedTensorVersioned** out, void* context, DLPackErrorSetter set_error
 ) noexcept with gil:
+    """Allocate a host tensor with the prototype's shape and dtype. Errors are reported through `set_error`."""
     cdef Tensor tensor
     try:
         tensor = blank_tensor(prototype, None, "the prototype")
@@ -120,8 +138,9 @@ cdef int allocate(
 
 
 cdef int from_object(void* x, DLManagedTensorVersioned** out) except -1:
+    """Export the Tensor `x` as a managed tensor, through a copy if it has an obstacle."""
     cdef Tensor tensor = <Tensor?><object>x
-    cdef Tensor exported = fit_for_export(tensor, UNSAFE_FOR_SOME, None)
+    cdef Tensor exported = fit_for_export(tensor, ALWAYS_REFUSED, None)
     if exported.device_index != HOST:
         cuda().export_through_table(exported)
     out[0] = to_managed(exported, exported is not tensor)
@@ -129,14 +148,15 @@ cdef int from_object(void* x, DLManagedTensorVersioned** out) except -1:
 
 
 cdef int to_object(DLManagedTensorVersioned* managed, void** out) except -1:
-    cdef Tensor tensor = adopt(from_managed(managed, "the tensor"), LEGACY_STREAM, None, VIEWING)
+    """Take over a managed tensor, and give a new reference to a Tensor that views it."""
+    cdef Tensor tensor = import_if_on_device(from_managed(managed, "the tensor"), LEGACY_STREAM, None, VIEWING)
     Py_INCREF(tensor)
     out[0] = <void*>tensor
     return 0
 
 
 cdef int current_work_stream(int32_t device_type, int32_t device_id, void** out) except -1:
-    """The legacy stream, which an export through this table makes the buffer's own."""
+    """Give the stream that a consumer must work on, which is always the legacy default stream."""
     out[0] = NULL
     return 0
 
@@ -149,6 +169,7 @@ table.managed_tensor_to_py_object_no_sync = to_object
 table.dltensor_from_py_object_no_sync = NULL  # a borrowed description has nowhere to keep strides in elements
 table.current_work_stream = current_work_stream
 
+# A compiled class takes no new attributes, so this one goes straight into its dict.
 cdef dict tensor_attributes = <dict>(<PyTypeObject*>Tensor).tp_dict
 tensor_attributes["__dlpack_c_exchange_api__"] = PyCapsule_New(&table, "dlpack_exchange_api", NULL)
 PyType_Modified(Tensor)

@@ -15,16 +15,21 @@ IN_A_FILE = "it is yet to be read from its file"
 
 
 class LazyArray:
-    """What `to` and `convert` need of such an array. Every other function reads it whole, in its own dtype."""
+    """The base class of arrays whose elements are still in a file.
+
+    `to` and `convert` have one write itself into their result. Every other function reads it whole, in its own dtype.
+    """
 
     _exact_dtype: DType  # holds its values before they are rounded to `dtype`
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extent of each axis."""
         raise NotImplementedError
 
     @property
     def dtype(self) -> DType:
+        """The element type that the array has when no other is asked for."""
         raise NotImplementedError
 
     def _identity(self) -> Hashable:
@@ -44,11 +49,13 @@ def load(x: LazyArray, dtype: DType) -> Tensor:
 
 
 def describe(x: LazyArray) -> Tensor:
-    """Return a host Tensor with the shape and the dtype of `x`, and no memory to speak of."""
+    """Return a host Tensor with the shape and the dtype of `x`, whose memory is one uninitialised element."""
     return empty((), x.dtype).broadcast_to(x.shape)
 
 
 class LazyReader(Reader):
+    """Reads a LazyArray, which always takes a copy."""
+
     def is_native(self, x: Any, name: str) -> bool:
         return True
 

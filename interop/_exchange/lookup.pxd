@@ -1,3 +1,4 @@
+# lookup.pyx documents each function.
 from .reader cimport Reader
 from .target cimport Target
 

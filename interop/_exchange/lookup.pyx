@@ -8,14 +8,17 @@ from . import frameworks, lazy
 cdef enum:
     MAX_CACHED_TYPES = 256  # some programs make classes without end
 
-cdef dict targets = {}
-cdef dict readers = {}  # by type
-cdef Reader protocols = None  # reads whatever no library's Reader claims
-cdef object last_type = None  # most calls are for the same type as the call before
+cdef dict targets = {}  # each Target that has been loaded, by its name
+cdef dict readers = {}  # the Reader for each type seen so far
+cdef Reader protocol_reader = None  # reads whatever no library's Reader claims
+
+# A one-entry cache for `reader_of`, since most calls are for the same type as the call before.
+cdef object last_type = None
 cdef Reader last_reader = None
 
 
 cdef object module_for(str library):
+    """Import and return the module in `frameworks` for a library of the registry."""
     return import_module(f"interop._exchange.frameworks.for_{library}")
 
 
@@ -35,7 +38,7 @@ cpdef Reader reader_of(object x):
         found = readers.get(type(x))
         if found is None:
             return classify(type(x))
-        if HAS_GIL:  # which keeps the two in step
+        if HAS_GIL:  # without the GIL, another thread could see one of the two set and not the other
             evicted = last_type  # freed only after both are set, since that may run Python code
             last_type, last_reader = type(x), <Reader>found
             del evicted
@@ -45,16 +48,19 @@ cpdef Reader reader_of(object x):
 
 cpdef bint has_own_reader(object x) except -1:
     """Say whether `x` is an array of one of the libraries in the registry."""
-    cdef Reader reader = reader_of(x)  # which also loads `protocols`
-    return reader is not protocols
+    cdef Reader reader = reader_of(x)  # which also loads `protocol_reader`
+    return reader is not protocol_reader
 
 
 cdef Reader classify(object cls):
-    """Find and cache a type's Reader. Going by the modules of its base classes imports no library before the user."""
-    global protocols
-    if protocols is None:
-        protocols = module_for("tensor").READER
-    cdef Reader found = lazy.READER if issubclass(cls, lazy.LazyArray) else protocols
+    """Find, cache and return the Reader for a type.
+
+    It goes by the modules of the type's base classes, so that no library is imported before the user has imported it.
+    """
+    global protocol_reader
+    if protocol_reader is None:
+        protocol_reader = module_for("tensor").READER
+    cdef Reader found = lazy.READER if issubclass(cls, lazy.LazyArray) else protocol_reader
     for base in cls.__mro__:
         library = frameworks.BY_PACKAGE.get(str(base.__module__).partition(".")[0])
         if library is not None and module_for(library).READER.claims(cls):

@@ -1,3 +1,4 @@
+# The interface for reading a library's arrays. reader.pyx documents each method.
 cimport cython
 
 from .._array.tensor cimport Tensor
@@ -6,24 +7,33 @@ from .target cimport Target
 
 @cython.final
 cdef class Reading:
-    cdef readonly bint describes  # no stream is touched and no capsule is used up
-    cdef readonly bint ignores_values  # what the elements mean does not matter, as with a lazy negation
-    cdef readonly bint ignores_grad  # nothing that autograd should follow comes back
-    cdef readonly bint hands_over  # the user is told whether the memory is shared
-    cdef readonly bint lasts  # the Tensor may outlive the call
-    cdef readonly bint downloads  # the values are wanted on the host, wherever they are
-    cdef readonly object stream  # on which a device array is wanted
+    # Only the description is wanted, so no stream is touched and no capsule is consumed.
+    cdef readonly bint describes
+    # The values will not be used, so it does not matter if the memory holds others, as under torch's lazy negation.
+    cdef readonly bint ignores_values
+    # The call returns nothing that autograd should follow, so an array that requires gradients is accepted.
+    cdef readonly bint ignores_grad
+    # The array is to be exported to a framework, by `to` or a `to_*` function, or `explain` is asking about that.
+    cdef readonly bint hands_over
+    # The Tensor may outlive the call.
+    cdef readonly bint lasts
+    # The values are wanted on the host, even from a device that is neither the CPU nor a CUDA GPU.
+    cdef readonly bint downloads
+    # The user's stream, on which a device array will be used; or None.
+    cdef readonly object stream
 
 
-cdef Reading DESCRIBING, VIEWING, WORKING
+cdef Reading DESCRIBING  # for a question about the address, shape or strides
+cdef Reading VIEWING  # for a view that is returned to the user
+cdef Reading WORKING  # for the input of an operation
 
 
 cdef class Reader:
     cdef readonly Target target  # makes the library's own arrays; None if nothing does
     cdef readonly Target results  # makes the results of operations on its arrays
-    cdef bint has_views
-    cdef bint writes_despite_flag
-    cdef readonly bint has_cheap_slices
+    cdef bint has_views  # indexing one of its arrays gives a view
+    cdef bint writes_despite_flag  # the library may change memory that it shows as read-only
+    cdef readonly bint has_cheap_slices  # reading a slice of an array copies no more than the slice
     cdef readonly bint is_lazy  # it reads LazyArrays
 
     cpdef bint claims(self, object cls) except -1

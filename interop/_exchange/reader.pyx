@@ -14,8 +14,12 @@ class CopyNeeded(Exception):
 
     def __init__(self, reason, resolve, dtype=None, *, is_download=False):
         super().__init__(reason)
-        self.reason, self.resolve, self.is_download = reason, resolve, is_download
-        self.dtype = dtype.newbyteorder("=") if isinstance(dtype, numpy.dtype) and not dtype.isnative else dtype
+        if isinstance(dtype, numpy.dtype) and not dtype.isnative:
+            dtype = dtype.newbyteorder("=")
+        self.reason = reason
+        self.resolve = resolve
+        self.dtype = dtype
+        self.is_download = is_download
 
 
 def on_other_device(str name, device, download, dtype, Reading how not None):
@@ -32,14 +36,19 @@ def on_other_device(str name, device, download, dtype, Reading how not None):
 
 
 cdef class Reading:
-    """The purpose for which an array is read. The .pxd file explains each field."""
+    """The options that tell a Reader what an array is read for. The .pxd file explains each field."""
 
     def __init__(
         self, *, bint describes=False, bint ignores_values=False, bint ignores_grad=False, bint hands_over=False,
         bint lasts=False, bint downloads=False, stream=None,
     ):
-        self.describes, self.ignores_values, self.ignores_grad = describes, ignores_values, ignores_grad
-        self.hands_over, self.lasts, self.downloads, self.stream = hands_over, lasts, downloads, stream
+        self.describes = describes
+        self.ignores_values = ignores_values
+        self.ignores_grad = ignores_grad
+        self.hands_over = hands_over
+        self.lasts = lasts
+        self.downloads = downloads
+        self.stream = stream
 
 
 DESCRIBING = Reading(describes=True, ignores_values=True)
@@ -48,11 +57,10 @@ WORKING = Reading()
 
 
 cdef class Reader:
-    """Reads one library's arrays.
+    """The base class of the objects that read one library's arrays as Tensors.
 
     `target` makes that library's arrays. With `keeps_kind`, it also makes the results of operations on them, which are
-    otherwise Tensors. `has_views` says that indexing an array gives a view, and `has_cheap_slices` that reading a slice
-    copies no more than the slice. With `writes_despite_flag`, the library may change memory that it shows as read-only.
+    otherwise Tensors. The .pxd file explains the other arguments.
     """
 
     def __init__(
@@ -61,8 +69,10 @@ cdef class Reader:
     ):
         self.target = target
         self.results = target if keeps_kind else TENSORS
-        self.has_views, self.has_cheap_slices = has_views, has_cheap_slices
-        self.writes_despite_flag, self.is_lazy = writes_despite_flag, is_lazy
+        self.has_views = has_views
+        self.has_cheap_slices = has_cheap_slices
+        self.writes_despite_flag = writes_despite_flag
+        self.is_lazy = is_lazy
 
     cpdef bint claims(self, object cls) except -1:
         """Say whether this reads the type `cls`, which derives from one in the library's package."""

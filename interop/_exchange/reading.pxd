@@ -1,3 +1,4 @@
+# reading.pyx documents each function.
 from .._array.tensor cimport Tensor
 from .reader cimport Reader, Reading
 
@@ -8,4 +9,4 @@ cpdef Tensor read_array(object x, str name, Reading how=*)
 cdef Tensor read_as(Reader reader, object x, str name, Reading how)
 cpdef Tensor read_dlpack(object x, str name, Reading how, bint readonly=*)
 cdef Tensor resolve_copy(object need, str name, Reading how)
-cdef object ask_for_capsule(object x, str name, Reading how, bint takes_no_stream)
+cdef object ask_for_capsule(object x, str name, Reading how, bint accepts_no_ordering)

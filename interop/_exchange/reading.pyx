@@ -1,7 +1,10 @@
-"""Any array as a Tensor."""
+"""Reads any array as a Tensor, through the Reader for its type.
+
+`name` is what errors call the array, and `how` says what it is read for.
+"""
 from .._array.allocation cimport note_copy
 from .._array.tensor cimport HOST, nbytes_of
-from .devices cimport NO_ORDERING, UNKNOWN_STREAM, adopt, cuda
+from .devices cimport NO_ORDERING, UNKNOWN_STREAM, cuda, import_if_on_device
 from .dlpack cimport device_index_of, from_capsule
 from .lookup cimport reader_of
 from .reader cimport DESCRIBING, WORKING
@@ -12,10 +15,11 @@ from importlib import import_module
 from .reader import CopyNeeded
 
 cdef dict modules = sys.modules
-cdef bint compiler_knows_us = False
+cdef bint is_hidden_from_compiler = False  # torch.compile has been told not to trace into interop
 
 
 cdef inline Tensor read_in_place(Reader reader, object x, str name, Reading how):
+    """Return a view of `x`, or raise BufferError if reading it would need a copy."""
     try:
         return reader.read(x, name, how)
     except CopyNeeded as need:
@@ -41,16 +45,16 @@ cpdef Tensor view_array(object x, str name, Reading how):
 
 
 cpdef Tensor read_array(object x, str name, Reading how=None):
-    """Read `x` for computing: the right values, by a copy if need be, and perhaps in foreign byte order."""
-    global compiler_knows_us
-    if not compiler_knows_us and "torch._dynamo" in modules:
-        compiler_knows_us = True
+    """Read `x` for computing, through a copy if need be. The result may be in foreign byte order."""
+    global is_hidden_from_compiler
+    if not is_hidden_from_compiler and "torch._dynamo" in modules:
+        is_hidden_from_compiler = True
         import_module("interop._exchange.frameworks.for_torch").keep_compiler_out()
     return read_as(reader_of(x), x, name, WORKING if how is None else how)
 
 
 cdef Tensor read_as(Reader reader, object x, str name, Reading how):
-    """`read_array`, for a caller that has found the Reader already."""
+    """Read `x` as `read_array` does, for a caller that has found its Reader already."""
     try:
         return reader.read(x, name, how)
     except CopyNeeded as caught:
@@ -67,15 +71,18 @@ cdef Tensor resolve_copy(object need, str name, Reading how):
     return tensor
 
 
-cdef object ask_for_capsule(object x, str name, Reading how, bint takes_no_stream):
-    """Call `x.__dlpack__`, with the stream that a CUDA producer must order after its work."""
+cdef object ask_for_capsule(object x, str name, Reading how, bint accepts_no_ordering):
+    """Call `x.__dlpack__`, with the stream that a CUDA producer must order after its work.
+
+    For a mere description no stream is needed. The producer is told so if it `accepts_no_ordering`, which is stream -1.
+    """
     options = {}
     if hasattr(x, "__dlpack_device__"):
         device_type, device_id = x.__dlpack_device__()
         device = device_index_of(device_type, device_id, name)
         if device != HOST and not how.describes:
             options["stream"] = cuda().import_stream(device, how.stream)
-        elif device != HOST and takes_no_stream:
+        elif device != HOST and accepts_no_ordering:
             options["stream"] = NO_ORDERING
     try:
         return x.__dlpack__(max_version=(1, 3), **options)
@@ -84,17 +91,19 @@ cdef object ask_for_capsule(object x, str name, Reading how, bint takes_no_strea
 
 
 def read_new_capsule(capsule, str name, Reading how not None, bint readonly=False, keep=None):
-    """Take over a new capsule, whose producer may know that its memory is `readonly`.
+    """Consume a new DLPack capsule, and return a view of its tensor.
 
-    `keep` is held with it, for a capsule that does not keep its own memory alive.
+    `readonly` is for memory that is read-only although its capsule may not say so. `keep` is held with the view, for a
+    capsule that does not keep its own memory alive.
     """
     cdef Tensor raw = from_capsule(capsule, True, name)
     raw.readonly |= readonly
     if keep is not None:
         raw.owner = (raw.owner, keep)
-    return adopt(raw, UNKNOWN_STREAM, None, how)
+    return import_if_on_device(raw, UNKNOWN_STREAM, None, how)
 
 
 cpdef Tensor read_dlpack(object x, str name, Reading how, bint readonly=False):
-    """Read through `__dlpack__`, for a library that mistakes stream -1."""
-    return read_new_capsule(ask_for_capsule(x, name, how, False), name, how, readonly)
+    """Read `x` through its `__dlpack__`, without ever passing stream -1, which some libraries misread."""
+    capsule = ask_for_capsule(x, name, how, accepts_no_ordering=False)
+    return read_new_capsule(capsule, name, how, readonly)

@@ -1,15 +1,36 @@
+# The interface for making a library's arrays. target.pyx documents each method and function.
 from .._array.dtype cimport DType
 from .._array.tensor cimport Tensor
 
 
+# The properties of memory that may stop a library from sharing it. Each is one bit of a mask.
+cdef enum Obstacle:
+    FOREIGN_ORDER = 1 << 0  # its bytes are not in native order
+    NEGATIVE_STRIDES = 1 << 1
+    NOT_DENSE = 1 << 2  # it has gaps or repeats, in whatever order its axes are taken
+    NOT_ROW_MAJOR = 1 << 3
+    READ_ONLY = 1 << 4
+    WRITABLE = 1 << 5  # for a library that takes its arrays to be constant
+    MISALIGNED = 1 << 6  # its address or a stride is not a multiple of the item size
+    NOT_ALIGNED_TO_64 = 1 << 7
+    NOT_ALIGNED_FOR_XLA = 1 << 8  # to 64 bytes on the host, and to 16 on a GPU
+    LOOSE_BOOLS = 1 << 9  # it holds bools whose bytes are neither 0 nor 1
+    ON_DEVICE = 1 << 10
+    ON_HOST = 1 << 11
+
+
+cdef int find_obstacles(Tensor tensor, int refused) except -1
+cdef list obstacle_reasons(int obstacles)
+
+
 cdef class Target:
-    cdef readonly str name
-    cdef int refuses  # the Obstacles that stop it from taking memory as it lies
-    cdef bint may_copy  # whether it overrides `own_copy`; the shortest calls notice the asking
-    cdef bint downloads  # from other makers' devices too, without being asked to
-    cdef bint has_streams  # and an allocator, which work on its device arrays uses
-    cdef bint has_graph_pools  # its allocator keeps what a CUDA graph has used out of other hands
-    cdef bint copies_results  # on a device, by `copy_in`
+    cdef readonly str name  # what messages call the library
+    cdef int refuses  # a mask of the Obstacles that stop it from taking memory as it lies
+    cdef bint may_copy  # it overrides `own_copy`. Testing this spares the shortest calls a call of that method.
+    cdef bint downloads  # it takes arrays from devices that are not CUDA's, without being asked to download them
+    cdef bint has_streams  # it has a current stream and an allocator, which work on its device arrays uses
+    cdef bint has_graph_pools  # its allocator does not hand out memory that a CUDA graph has used
+    cdef bint copies_results  # it overrides `copy_in`, to copy results on a device into memory of its own
 
     cpdef int check_dtype(self, DType dtype, str name) except -1
     cpdef DType stand_in_for(self, DType dtype, str name)
@@ -22,24 +43,4 @@ cdef class Target:
     cpdef tuple current_stream(self, int device)
 
 
-cdef Target TENSORS
-
-
-cdef enum Obstacle:  # to sharing memory as it lies
-    FOREIGN_ORDER = 1 << 0
-    NEGATIVE_STRIDES = 1 << 1
-    NOT_DENSE = 1 << 2
-    NOT_ROW_MAJOR = 1 << 3
-    READ_ONLY = 1 << 4
-    WRITABLE = 1 << 5
-    MISALIGNED = 1 << 6
-    NOT_ALIGNED_TO_64 = 1 << 7
-    NOT_ALIGNED_FOR_XLA = 1 << 8  # to 64 bytes on the host, and to 16 on a GPU
-    LOOSE_BOOLS = 1 << 9
-    ON_DEVICE = 1 << 10
-    ON_HOST = 1 << 11
-
-
-cdef int obstacles_named(object names) except -1
-cdef int find_obstacles(Tensor tensor, int refused) except -1
-cdef list obstacle_reasons(int obstacles)
+cdef Target TENSORS  # the Target whose arrays are our own Tensors

@@ -1,4 +1,4 @@
-"""The interface for making one library's arrays from Tensors, and the kinds of memory that a library may refuse.
+"""The obstacles for which a library may refuse to share memory, and Target, the interface for making its arrays.
 
 `reader` has the interface for reading a library's arrays.
 """
@@ -8,12 +8,90 @@ from .._array.dtype cimport BOOL, OPAQUE, UINT8
 from .._array.strides cimport count_elements, has_negative_stride, is_dense_in_some_order, strides_divide_by
 from .._array.tensor cimport HOST, is_row_major_tensor
 
+# The names by which a Target that is written in Python lists what it refuses.
+cdef dict OBSTACLE_BY_NAME = {
+    "negative strides": NEGATIVE_STRIDES,
+    "gaps": NOT_DENSE,
+    "not row-major": NOT_ROW_MAJOR,
+    "read-only": READ_ONLY,
+    "writable": WRITABLE,
+    "misaligned": MISALIGNED,
+    "not aligned to 64": NOT_ALIGNED_TO_64,
+    "not aligned for XLA": NOT_ALIGNED_FOR_XLA,
+    "loose bools": LOOSE_BOOLS,
+    "on a GPU": ON_DEVICE,
+    "on the host": ON_HOST,
+}
+# Each completes the sentence "It is copied, because".
+cdef dict REASONS = {
+    FOREIGN_ORDER: "it is in foreign byte order",
+    NEGATIVE_STRIDES: "it has negative strides",
+    NOT_DENSE: "it has gaps or zero strides",
+    NOT_ROW_MAJOR: "it is not row-major",
+    READ_ONLY: "it is read-only",
+    WRITABLE: "it is writable, and might change before it is read",
+    MISALIGNED: "it is misaligned: its address or a stride is not a multiple of the item size",
+    NOT_ALIGNED_TO_64: "its address is not aligned to 64 bytes",
+    NOT_ALIGNED_FOR_XLA: "its address is not aligned to 64 bytes, or on a GPU to 16",
+    LOOSE_BOOLS: "it holds bools whose bytes are neither 0 nor 1",
+    ON_DEVICE: "it is on a CUDA device",
+    ON_HOST: "it is in host memory",
+}
+
+
+cdef int obstacles_named(object names) except -1:
+    """Return the mask of the obstacles with these names."""
+    return sum([OBSTACLE_BY_NAME[name] for name in names])
+
+
+cdef int find_obstacles(Tensor tensor, int refused) except -1:
+    """Return the mask of those `refused` obstacles that this memory has."""
+    cdef uintptr_t address = <uintptr_t>tensor.data
+    cdef Py_ssize_t itemsize = tensor.dtype.itemsize
+    cdef int found = ON_HOST if tensor.device_index == HOST else ON_DEVICE
+    if tensor.swapped:
+        found |= FOREIGN_ORDER
+    if count_elements(&tensor.axes) == 0:  # no other obstacle matters without elements
+        return found & refused
+    found |= READ_ONLY if tensor.readonly else WRITABLE
+    if address % 64:
+        found |= NOT_ALIGNED_TO_64
+        if address % 16 or tensor.device_index == HOST:
+            found |= NOT_ALIGNED_FOR_XLA
+    if address & (itemsize - 1):
+        found |= MISALIGNED
+    if not is_row_major_tensor(tensor):
+        found |= NOT_ROW_MAJOR | obstacles_of_strides(tensor, refused)
+    found &= refused
+    # Any copy writes bools as 0 and 1, so the elements are looked at only if nothing else calls for one.
+    if refused & LOOSE_BOOLS and not found and tensor.dtype.kind == BOOL and tensor.device_index == HOST:
+        if tensor.reinterpret(UINT8).__array__().max() > 1:
+            return LOOSE_BOOLS
+    return found
+
+
+cdef int obstacles_of_strides(Tensor tensor, int refused) noexcept:
+    """Return the mask of those `refused` obstacles that lie in the strides of a Tensor that is not row-major."""
+    cdef int found = 0
+    if refused & NEGATIVE_STRIDES and has_negative_stride(&tensor.axes):
+        found |= NEGATIVE_STRIDES
+    if refused & MISALIGNED and not strides_divide_by(&tensor.axes, tensor.dtype.itemsize):
+        found |= MISALIGNED
+    if refused & NOT_DENSE and not is_dense_in_some_order(&tensor.axes, tensor.dtype.itemsize):
+        found |= NOT_DENSE
+    return found
+
+
+cdef list obstacle_reasons(int obstacles):
+    """List the reason for each obstacle in a mask."""
+    return [reason for obstacle, reason in REASONS.items() if obstacles & obstacle]
+
 
 cdef class Target:
-    """Makes one library's arrays. The base class makes Tensors.
+    """The base class of the objects that make one library's arrays from Tensors. It makes Tensors itself.
 
-    `refuses` lists the kinds of memory that the library must not be given as they lie; `obstacles` has their names.
-    With `downloads`, it also takes arrays that are on other makers' devices.
+    `refuses` lists the kinds of memory that the library must not be given as they lie, by their names in
+    OBSTACLE_BY_NAME. The .pxd file explains the other arguments.
 
     On a device, a library should own its arrays' memory, because ours could be reused only after a wait for the whole
     device. With `has_streams`, work uses its current stream and its allocator. Another library can override `copy_in`.
@@ -22,11 +100,14 @@ cdef class Target:
     def __init__(
         self, str name, *, refuses=(), bint downloads=False, bint has_streams=False, bint has_graph_pools=False
     ):
-        self.name, self.downloads, self.has_streams = name, downloads, has_streams
+        self.name = name
+        self.downloads = downloads
+        self.has_streams = has_streams
         self.has_graph_pools = has_graph_pools
         self.refuses = FOREIGN_ORDER | obstacles_named(refuses)
         overridden = {method for cls in type(self).__mro__ if cls is not Target for method in vars(cls)}
-        self.may_copy, self.copies_results = "own_copy" in overridden, "copy_in" in overridden
+        self.may_copy = "own_copy" in overridden
+        self.copies_results = "copy_in" in overridden
 
     cpdef int check_dtype(self, DType dtype, str name) except -1:
         """Raise TypeError if the library cannot hold `dtype`, which the array called `name` would have."""
@@ -50,7 +131,10 @@ cdef class Target:
         )
 
     cpdef DType stand_in_for(self, DType dtype, str name):
-        """Return the dtype that `interop.to` gives an array of `dtype`, whose values it then checks."""
+        """Return the dtype that `interop.to` gives an array of `dtype`, or raise TypeError if there is none.
+
+        A library that lacks `dtype` may name a narrower one. `to` then checks that the values fit.
+        """
         self.check_dtype(dtype, name)
         return dtype
 
@@ -75,84 +159,12 @@ cdef class Target:
         raise NotImplementedError
 
     cpdef object empty_on_device(self, tuple shape, DType dtype, int device):
-        """With `has_streams`: return a new row-major array from its allocator, for use on its current stream."""
+        """Return a new row-major array from the library's allocator, for its current stream. It needs `has_streams`."""
         raise NotImplementedError
 
     cpdef tuple current_stream(self, int device):
-        """With `has_streams`: return the driver's handle for its current stream, and the object that keeps it valid."""
+        """Return the handle of the library's current stream, and what keeps that valid. It needs `has_streams`."""
         raise NotImplementedError
 
 
 TENSORS = Target("a Tensor")
-
-
-cdef dict BY_NAME = {
-    "negative strides": NEGATIVE_STRIDES,
-    "gaps": NOT_DENSE,
-    "not row-major": NOT_ROW_MAJOR,
-    "read-only": READ_ONLY,
-    "writable": WRITABLE,
-    "misaligned": MISALIGNED,
-    "not aligned to 64": NOT_ALIGNED_TO_64,
-    "not aligned for XLA": NOT_ALIGNED_FOR_XLA,
-    "loose bools": LOOSE_BOOLS,
-    "on a GPU": ON_DEVICE,
-    "on the host": ON_HOST,
-}
-cdef dict REASONS = {
-    FOREIGN_ORDER: "it is in foreign byte order",
-    NEGATIVE_STRIDES: "it has negative strides",
-    NOT_DENSE: "it has gaps or zero strides",
-    NOT_ROW_MAJOR: "it is not row-major",
-    READ_ONLY: "it is read-only",
-    WRITABLE: "it is writable, and might change before it is read",
-    MISALIGNED: "it is misaligned: its address or a stride is not a multiple of the item size",
-    NOT_ALIGNED_TO_64: "its address is not aligned to 64 bytes",
-    NOT_ALIGNED_FOR_XLA: "its address is not aligned to 64 bytes, or on a GPU to 16",
-    LOOSE_BOOLS: "it holds bools whose bytes are neither 0 nor 1",
-    ON_DEVICE: "it is on a CUDA device",
-    ON_HOST: "it is in host memory",
-}
-
-
-cdef int obstacles_named(object names) except -1:
-    return sum([BY_NAME[name] for name in names])
-
-
-cdef int find_obstacles(Tensor tensor, int refused) except -1:
-    """Return those of the `refused` obstacles that this memory has."""
-    cdef uintptr_t address = <uintptr_t>tensor.data
-    cdef Py_ssize_t itemsize = tensor.dtype.itemsize
-    cdef int found = (ON_HOST if tensor.device_index == HOST else ON_DEVICE) | FOREIGN_ORDER * tensor.swapped
-    if count_elements(&tensor.axes) == 0:
-        return found & refused
-    found |= READ_ONLY if tensor.readonly else WRITABLE
-    if address % 64:
-        found |= NOT_ALIGNED_TO_64
-        if address % 16 or tensor.device_index == HOST:
-            found |= NOT_ALIGNED_FOR_XLA
-    if address & (itemsize - 1):
-        found |= MISALIGNED
-    if not is_row_major_tensor(tensor):
-        found |= NOT_ROW_MAJOR | obstacles_of_strides(tensor, refused)
-    found &= refused
-    # Any copy writes bools as 0 and 1, so the elements are looked at only if nothing else calls for one.
-    if refused & LOOSE_BOOLS and not found and tensor.dtype.kind == BOOL and tensor.device_index == HOST:
-        if tensor.reinterpret(UINT8).__array__().max() > 1:
-            return LOOSE_BOOLS
-    return found
-
-
-cdef int obstacles_of_strides(Tensor tensor, int refused) noexcept:
-    cdef int found = 0
-    if refused & NEGATIVE_STRIDES and has_negative_stride(&tensor.axes):
-        found |= NEGATIVE_STRIDES
-    if refused & MISALIGNED and not strides_divide_by(&tensor.axes, tensor.dtype.itemsize):
-        found |= MISALIGNED
-    if refused & NOT_DENSE and not is_dense_in_some_order(&tensor.axes, tensor.dtype.itemsize):
-        found |= NOT_DENSE
-    return found
-
-
-cdef list obstacle_reasons(int obstacles):
-    return [reason for obstacle, reason in REASONS.items() if obstacles & obstacle]

@@ -1,4 +1,7 @@
-"""Views of any array or of memory at an address, and questions about where elements lie. Nothing here copies."""
+"""Makes views, and answers questions about where an array's elements lie. Nothing here copies.
+
+The public functions come first. The rest let Readers that are written in Python view memory at an address.
+"""
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int64_t, uintptr_t
@@ -8,7 +11,7 @@ from .._array.layout cimport Layout, as_layout, make_layout
 from .._array.reach cimport check_description, ranges_overlap
 from .._array.strides cimport is_dense
 from .._array.tensor cimport Tensor, check_open, copy_axes, is_row_major_tensor, new_view, relabelled
-from .buffers cimport with_geometry
+from .buffers cimport tensor_with_shape
 from .lookup cimport reader_of
 from .reader cimport VIEWING, Reader
 from .reading cimport describe_array, view_array
@@ -17,37 +20,115 @@ import numpy
 
 cnp.import_array()
 
+# The first fields of the struct of this name in Arrow's C data interface.
+cdef struct ArrowArray:
+    int64_t length  # the number of items
+    int64_t null_count
+    int64_t offset  # how many items to skip at the start of each buffer
+    int64_t n_buffers
+    int64_t n_children
+    const void** buffers  # for plain numbers: the bitmap of nulls, and then the values
+    ArrowArray** children  # for lists: the array of their values
+
 
 def view(x, *, layout=None):
-    """A Tensor over the memory of any array. It never copies, and raises BufferError where it would have to."""
+    """Return a Tensor that describes the memory of any array, with no copy.
+
+    Args:
+        x: An array of any supported framework, or any object with DLPack, the buffer protocol or an array interface.
+        layout: One label for each axis, such as "HWC". By default a Tensor keeps its labels, and any other array has
+            none.
+
+    Returns:
+        A Tensor that shares the memory of `x` and keeps it alive. For an array on a GPU, it is a CudaBuffer.
+
+    Raises:
+        TypeError: `x` is not an array of numbers.
+        BufferError: `x` cannot be read without a copy, as when it is in foreign byte order. `interop.convert` makes
+            that copy.
+
+    Example:
+        >>> photo = np.zeros((4, 6, 3), np.uint8)
+        >>> interop.view(photo, layout="HWC")
+        Tensor(shape=(4, 6, 3), dtype=uint8, layout=HWC, device=cpu)
+    """
     cdef Tensor tensor = view_array(x, "x", VIEWING)
     return tensor if layout is None else relabelled(tensor, layout)
 
 
 cdef inline bint is_plain_ndarray(object x) noexcept:
+    """Say whether `x` is exactly a NumPy array of bools, integers, float32 or float64, which needs no checks."""
     return cnp.PyArray_CheckExact(x) and cnp.PyArray_TYPE(<cnp.ndarray>x) <= cnp.NPY_DOUBLE
 
 
 def is_row_major(x):
-    """Whether the strides of `x` are dense with the last axis fastest: exactly NumPy's C flag."""
+    """Return whether the elements of an array are dense with the last axis fastest.
+
+    This is exactly NumPy's C-contiguous flag: an axis of extent 1 may have any stride, and an empty array counts.
+
+    Args:
+        x: An array of any framework.
+
+    Example:
+        >>> x = np.zeros((2, 3))
+        >>> interop.is_row_major(x), interop.is_row_major(x.T), interop.is_row_major(x[:, ::2])
+        (True, False, False)
+    """
     if is_plain_ndarray(x):
         return cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>x)
     return is_row_major_tensor(describe_array(x, "x"))
 
 
 def is_column_major(x):
-    """Whether the strides of `x` are dense with the first axis fastest: exactly NumPy's F flag."""
+    """Return whether the elements of an array are dense with the first axis fastest.
+
+    This is exactly NumPy's F-contiguous flag: an axis of extent 1 may have any stride, and an empty array counts.
+
+    Args:
+        x: An array of any framework.
+
+    Example:
+        >>> x = np.zeros((2, 3))
+        >>> interop.is_column_major(x), interop.is_column_major(x.T)
+        (False, True)
+    """
     cdef Tensor tensor = describe_array(x, "x")
     return is_dense(&tensor.axes, tensor.dtype.itemsize, False)
 
 
 def may_share_memory(a, b):
-    """Whether the byte ranges of two arrays, of any frameworks, overlap."""
+    """Return whether the address ranges of two arrays overlap.
+
+    Only each array's lowest and highest address are compared. So False means that they share no element, but two arrays
+    that interleave give True even if they share none.
+
+    Args:
+        a, b: Arrays of any frameworks, which need not be the same.
+
+    Example:
+        >>> x = np.arange(6)
+        >>> interop.may_share_memory(x, interop.view(x)[2:])
+        True
+        >>> interop.may_share_memory(x[:3], x[3:])
+        False
+    """
     return ranges_overlap(describe_array(a, "a"), describe_array(b, "b"))
 
 
 def split(x):
-    """The list of views of `x` along axis 0. They are NumPy, torch or CuPy arrays if `x` is one, else Tensors."""
+    """Split an array along its first axis into a list of views, with no copy.
+
+    Args:
+        x: An array of rank 1 or more.
+
+    Returns:
+        One view for each index of the first axis, without that axis. They are NumPy, torch or CuPy arrays if `x` is
+        one, and otherwise Tensors.
+
+    Example:
+        >>> [row.tolist() for row in interop.split(np.arange(6).reshape(2, 3))]
+        [[0, 1, 2], [3, 4, 5]]
+    """
     cdef Reader reader = reader_of(x)
     if not (reader.has_views and reader.is_native(x, "x") and x.ndim):
         return split_tensor(view_array(x, "x", VIEWING))
@@ -58,6 +139,7 @@ def split(x):
 
 
 cdef list split_tensor(Tensor source):
+    """Return the views of a Tensor along its first axis, each with the remaining labels."""
     if source.axes.ndim == 0:
         raise ValueError("x has rank 0, so there is no axis to split")
     cdef Layout layout = None if source.layout is None else make_layout(source.layout.labels[1:])
@@ -73,14 +155,26 @@ cdef list split_tensor(Tensor source):
     return views
 
 
-cdef struct ArrowArray:  # the start of it, as Arrow's C data interface lays it out
-    int64_t length
-    int64_t null_count
-    int64_t offset
-    int64_t n_buffers
-    int64_t n_children
-    const void** buffers
-    ArrowArray** children
+def wrap_memory(type cls, uintptr_t address, shape, strides, dtype, *, layout=None, readonly=False, int device, owner):
+    """Return a view of the memory at `address`, which `owner` keeps alive, as `cls`: Tensor or a subclass.
+
+    `strides` are in bytes, or None for row-major. `device` is a CUDA ordinal, or -1 for the host.
+    """
+    if not issubclass(cls, Tensor):
+        raise TypeError(f"cls must derive from Tensor, got {cls}")
+    cdef Tensor tensor = tensor_with_shape(cls, as_dtype(dtype), shape, strides, owner, "the array")
+    tensor.data = <char*>address
+    tensor.layout = as_layout(layout, tensor.axes.ndim)
+    tensor.readonly = readonly
+    tensor.device_index = device
+    check_description(tensor, "the array")
+    return tensor
+
+
+def owner_of(Tensor tensor not None):
+    """Return the object that keeps a Tensor's memory alive, or raise ValueError if the Tensor has been closed."""
+    check_open(tensor)
+    return tensor.owner
 
 
 def arrow_values(capsule):
@@ -91,21 +185,3 @@ def arrow_values(capsule):
     if array.n_buffers != 2 or array.offset:
         raise ValueError("the Arrow array does not hold plain values from the start of its buffer")
     return <uintptr_t>array.buffers[1], array.length
-
-
-def wrap_memory(type cls, uintptr_t address, shape, strides, dtype, *, layout=None, readonly=False, int device, owner):
-    """A `cls`, which is Tensor or a subclass, over memory that `owner` keeps alive. `device` is -1 for the host."""
-    if not issubclass(cls, Tensor):
-        raise TypeError(f"cls must derive from Tensor, got {cls}")
-    cdef Tensor tensor = with_geometry(cls, as_dtype(dtype), shape, strides, owner, "the array")
-    tensor.data = <char*>address
-    tensor.layout = as_layout(layout, tensor.axes.ndim)
-    tensor.readonly = readonly
-    tensor.device_index = device
-    check_description(tensor, "the array")
-    return tensor
-
-
-def owner_of(Tensor tensor not None):
-    check_open(tensor)
-    return tensor.owner

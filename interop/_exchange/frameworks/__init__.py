@@ -1,14 +1,17 @@
-"""The one registry of frameworks. `for_<name>` loads when its first array or its name is met.
+"""The registry of frameworks.
 
-That module's READER reads the framework's arrays, and its TARGET, if it has one, makes them.
+Each has a module `for_<name>`, which is imported when its name or its first array is met. That module's READER reads
+the framework's arrays, and its TARGET, if it has one, makes them.
 """
 
 from typing import NamedTuple
 
 
 class Entry(NamedTuple):
+    """What is known of a framework before its module is imported."""
+
     packages: tuple[str, ...]  # whose types it reads; the first is the one that users install
-    is_target: bool = True
+    is_target: bool = True  # its module has a TARGET
 
 
 REGISTRY = {

@@ -1,4 +1,7 @@
-"""Arrow columns of numbers, and of lists of one length. They are read-only, and results for them are Tensors."""
+"""Reads and makes Arrow columns of numbers, and of lists of one length.
+
+Their memory is read-only, and the results of operations on them are Tensors.
+"""
 
 import math
 from functools import partial
@@ -22,51 +25,63 @@ _LIST_TESTS = (types.is_list, types.is_large_list, types.is_list_view, types.is_
 
 
 def _common_length(chunks: list[Any], name: str, outer: list[int]) -> int:
+    """Return the length that all the lists in some chunks have, or raise ValueError.
+
+    `outer` is the shape of the levels around these lists, from which an error works out the row.
+    """
     lengths = numpy.concatenate([chunk.value_lengths().to_numpy() for chunk in chunks])
-    (odd,) = (lengths != lengths[:1]).nonzero()
-    if odd.size:
+    (differing,) = (lengths != lengths[:1]).nonzero()
+    if differing.size:
+        first = differing[0]
         raise ValueError(
-            f"{name} holds lists of different lengths: {lengths[odd[0]]} in row {odd[0] // math.prod(outer[1:])}, "
+            f"{name} holds lists of different lengths: {lengths[first]} in row {first // math.prod(outer[1:])}, "
             f"but {lengths[0]} in row 0; interop.stack with pad= joins such rows"
         )
     return int(lengths[0]) if lengths.size else 0
 
 
-def _holds_text_or_dates(kind: Any) -> bool:
-    if isinstance(kind, pyarrow.BaseExtensionType):
-        return _holds_text_or_dates(kind.storage_type)
-    if types.is_dictionary(kind):
-        return _holds_text_or_dates(kind.value_type)
-    if kind.num_fields:
-        return any(_holds_text_or_dates(kind.field(index).type) for index in range(kind.num_fields))
-    return types.is_temporal(kind) or "string" in str(kind) or "binary" in str(kind)
+def _holds_text_or_dates(arrow_type: Any) -> bool:
+    """Say whether an Arrow type holds strings, bytes, dates or times, at any depth."""
+    if isinstance(arrow_type, pyarrow.BaseExtensionType):
+        return _holds_text_or_dates(arrow_type.storage_type)
+    if types.is_dictionary(arrow_type):
+        return _holds_text_or_dates(arrow_type.value_type)
+    if arrow_type.num_fields:
+        return any(_holds_text_or_dates(arrow_type.field(index).type) for index in range(arrow_type.num_fields))
+    return types.is_temporal(arrow_type) or "string" in str(arrow_type) or "binary" in str(arrow_type)
 
 
 def _flatten(chunks: list[Any], name: str) -> tuple[list[Any], list[int], list[int]]:
-    """Each chunk's innermost values, with its slice offset applied; the stored shape; and its logical order."""
+    """Unwrap the nested lists of a column, and check that it holds only numbers, with no nulls.
+
+    Return each chunk's innermost values, with its slice offset applied; the shape in which they are stored; and the
+    order of the axes that gives the column's logical shape.
+    """
     shape, order = [sum(map(len, chunks))], [0]
     if _holds_text_or_dates(chunks[0].type):
         raise no_numbers(f"{name} holds Arrow {chunks[0].type}; only numbers and lists of them are arrays")
     while True:
-        kind = chunks[0].type
+        arrow_type = chunks[0].type
         if nulls := sum(chunk.null_count for chunk in chunks):
             raise TypeError(f"{name} is an Arrow array with {nulls} nulls; call fill_null or drop_null")
-        if isinstance(kind, pyarrow.FixedShapeTensorType):
-            order += [len(shape) + axis for axis in kind.permutation or range(len(kind.shape))]
-            shape += kind.shape
+        if isinstance(arrow_type, pyarrow.FixedShapeTensorType):
+            order += [len(shape) + axis for axis in arrow_type.permutation or range(len(arrow_type.shape))]
+            shape += arrow_type.shape
             chunks = [chunk.storage for chunk in chunks]
-        elif types.is_fixed_size_list(kind) or any(test(kind) for test in _LIST_TESTS):
+        elif types.is_fixed_size_list(arrow_type) or any(test(arrow_type) for test in _LIST_TESTS):
             order.append(len(shape))
-            shape.append(kind.list_size if types.is_fixed_size_list(kind) else _common_length(chunks, name, shape))
-        elif any(test(kind) for test in _NUMBER_TESTS):
+            shape.append(
+                arrow_type.list_size if types.is_fixed_size_list(arrow_type) else _common_length(chunks, name, shape)
+            )
+        elif any(test(arrow_type) for test in _NUMBER_TESTS):
             return chunks, shape, order
         else:
-            raise TypeError(f"{name} holds Arrow {kind}; only numbers and lists of them are arrays")
+            raise TypeError(f"{name} holds Arrow {arrow_type}; only numbers and lists of them are arrays")
         chunks = [chunk.flatten() for chunk in chunks]
 
 
 def _chunks_of(x: Any, name: str) -> list[Any]:
-    """A scalar becomes a column of one row."""
+    """Return the chunks of a column, of which there is at least one. A scalar becomes a column of one row."""
     if isinstance(x, pyarrow.ChunkedArray):
         return [chunk for chunk in x.chunks if len(chunk)] or [pyarrow.nulls(0, x.type)]
     if isinstance(x, pyarrow.Array):
@@ -81,6 +96,7 @@ def _chunks_of(x: Any, name: str) -> list[Any]:
 
 
 def _join(pieces: list[Any], shape: list[int], order: list[int], row: Any) -> Tensor:
+    """Copy the results of `_flatten` into one Tensor. `row` indexes that: 0 for a scalar, and otherwise `...`."""
     parts = [piece.to_numpy(zero_copy_only=False) for piece in pieces]
     joined = empty(shape, parts[0].dtype)
     numpy.concatenate(parts, out=to_numpy(joined).reshape(-1))
@@ -88,6 +104,8 @@ def _join(pieces: list[Any], shape: list[int], order: list[int], row: Any) -> Te
 
 
 class ArrowReader(Reader):
+    """Reads Arrow's arrays, chunked arrays and scalars. It claims tables only to refuse them with advice."""
+
     def claims(self, cls: type) -> bool:
         return issubclass(
             cls, pyarrow.Array | pyarrow.ChunkedArray | pyarrow.Scalar | pyarrow.Table | pyarrow.RecordBatch
@@ -100,7 +118,8 @@ class ArrowReader(Reader):
         if isinstance(x, pyarrow.Table | pyarrow.RecordBatch):
             raise TypeError(f"{name} is an Arrow table; pass one of its columns, such as {name}[0]")
         pieces, shape, order = _flatten(_chunks_of(x, name), name)
-        values, row = pieces[0], 0 if isinstance(x, pyarrow.Scalar) else ...
+        values = pieces[0]
+        row = 0 if isinstance(x, pyarrow.Scalar) else ...
         dtype = numpy.dtype(values.type.to_pandas_dtype())
         if len(pieces) > 1 or types.is_boolean(values.type):
             reason = f"it is in {len(pieces)} Arrow chunks" if len(pieces) > 1 else "Arrow packs its bools into bits"
@@ -111,6 +130,8 @@ class ArrowReader(Reader):
 
 
 class ArrowTarget(Target):
+    """Makes an Arrow scalar for rank 0, a plain array for rank 1, and a fixed-shape tensor array for a higher rank."""
+
     def check_dtype(self, dtype: DType, name: str) -> int:
         if describe_dtype(dtype).kind == "complex" or not hasattr(numpy, dtype.name):
             raise self.lacks(dtype, name, "float32")
@@ -123,9 +144,9 @@ class ArrowTarget(Target):
         values = pyarrow.array(to_numpy(tensor).reshape(-1))
         if tensor.ndim < 2:
             return values if tensor.ndim else values[0]
-        kind = pyarrow.fixed_shape_tensor(values.type, tensor.shape[1:])
-        rows = pyarrow.Array.from_buffers(kind.storage_type, len(tensor), [None], children=[values])
-        return pyarrow.ExtensionArray.from_storage(kind, rows)
+        arrow_type = pyarrow.fixed_shape_tensor(values.type, tensor.shape[1:])
+        rows = pyarrow.Array.from_buffers(arrow_type.storage_type, len(tensor), [None], children=[values])
+        return pyarrow.ExtensionArray.from_storage(arrow_type, rows)
 
 
 TARGET = ArrowTarget("Arrow", refuses=["not row-major", "misaligned", "on a GPU"])

@@ -1,4 +1,7 @@
-"""CuPy arrays, which live on a device and cannot be read-only. `explain` needs no CuPy, so it is imported late."""
+"""Reads and makes CuPy arrays, which live on a device and cannot be read-only.
+
+CuPy is imported inside each function, because `explain` must work without it.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -16,6 +19,8 @@ from ..views import wrap_memory
 
 
 class CuPyReader(Reader):
+    """Reads CuPy's arrays, unless CuPy was built for AMD's GPUs."""
+
     def claims(self, cls: type) -> bool:
         import cupy
 
@@ -32,6 +37,7 @@ class CuPyReader(Reader):
 
 
 def _check_has_bfloat16(name: str) -> None:
+    """Raise TypeError if the installed CuPy or NumPy is too old for CuPy to have bfloat16."""
     with suppress(ImportError):
         import cupy
 
@@ -43,6 +49,8 @@ def _check_has_bfloat16(name: str) -> None:
 
 
 class CuPyTarget(Target):
+    """Makes CuPy arrays, and lends CuPy's allocator and current stream to work on them."""
+
     def check_dtype(self, dtype: DType, name: str) -> int:
         if dtype.name.startswith(("float8", "float4")) or describe_dtype(dtype).bits < 8:
             raise self.lacks(dtype, name, "float16")

@@ -1,4 +1,4 @@
-"""MLX arrays, which count as host memory everywhere: on a Mac, the CPU and the GPU share it."""
+"""Reads and makes MLX arrays. They always count as host memory, which on a Mac the CPU and the GPU share."""
 
 from typing import Any
 
@@ -16,10 +16,13 @@ _CPU = (1, 0)  # as DLPack numbers it
 
 
 def _dtype_for(dtype: DType) -> Any:
+    """Return MLX's dtype for one of ours, or None if it has none."""
     return getattr(mlx.core, "bool_" if dtype.name == "bool" else dtype.name, None)
 
 
 class MlxReader(Reader):
+    """Reads MLX's arrays through DLPack."""
+
     def claims(self, cls: type) -> bool:
         return issubclass(cls, mlx.core.array)
 
@@ -35,6 +38,8 @@ class MlxReader(Reader):
 
 
 class MlxTarget(Target):
+    """Makes MLX arrays, which are always copies."""
+
     def check_dtype(self, dtype: DType, name: str) -> int:
         if _dtype_for(dtype) is None:
             raise self.lacks(dtype, name, "complex64" if dtype == "complex128" else "bfloat16")

@@ -1,4 +1,4 @@
-"""NumPy arrays and scalars, through NumPy's C API: its DLPack refuses ml_dtypes' types and odd strides."""
+"""Reads and makes NumPy arrays through NumPy's C API, since its DLPack refuses ml_dtypes' types and odd strides."""
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyTypeObject
@@ -24,12 +24,13 @@ cdef extern from "numpy/arrayobject.h":
 cnp.import_array()
 
 cdef enum:
-    BUILT_IN_TYPES = 24
+    BUILT_IN_TYPES = 24  # NumPy's own types have lower numbers than this
 
-cdef PyObject* by_type_number[BUILT_IN_TYPES]
+cdef PyObject* by_type_number[BUILT_IN_TYPES]  # the DType for each of those that has been seen, or NULL
 
 
 cdef inline DType dtype_of(cnp.ndarray array, str name):
+    """Return the DType of a NumPy array, or raise TypeError."""
     cdef int number = cnp.PyArray_TYPE(array)
     if number < BUILT_IN_TYPES and by_type_number[number]:
         return <DType>by_type_number[number]
@@ -40,15 +41,20 @@ cdef inline DType dtype_of(cnp.ndarray array, str name):
 
 
 cdef bint is_masked(object x) except -1:
-    """NumPy's masked arrays, and astropy's."""
+    """Say whether `x` is a masked array, of NumPy's or of astropy's."""
     return hasattr(type(x), "mask") and hasattr(type(x), "filled")
 
 
 cdef cnp.ndarray plain_array(object x, str name):
-    """`x` is a scalar, or of a subclass."""
-    if is_masked(x) and (hidden := numpy.count_nonzero(x.mask)):
-        from_numpy_dtype(x.dtype, name)  # strings and dates pass through a nest, masked or not
-        raise TypeError(f"{name} is a masked array that hides {hidden} elements; call .filled(value) first")
+    """Return a NumPy scalar as a read-only array, or an instance of an array subclass as it is.
+
+    A masked array that hides any element is a TypeError.
+    """
+    if is_masked(x):
+        hidden = numpy.count_nonzero(x.mask)
+        if hidden:
+            from_numpy_dtype(x.dtype, name)  # raises first for strings and dates, which pass through a nest
+            raise TypeError(f"{name} is a masked array that hides {hidden} elements; call .filled(value) first")
     if cnp.PyArray_Check(x):
         return <cnp.ndarray>x
     array = numpy.asarray(x)
@@ -57,7 +63,10 @@ cdef cnp.ndarray plain_array(object x, str name):
 
 
 cdef inline object owner_of(cnp.ndarray array):
-    """Skips a Tensor that the array was made from, so that repeated round trips build no chain of owners."""
+    """Return the object that a view of `array` must keep alive.
+
+    If the array was made from a Tensor, that is the Tensor's owner, so that repeated round trips build no chain.
+    """
     cdef PyObject* base = cnp.PyArray_BASE(array)
     while base and cnp.PyArray_CheckExact(<object>base):
         base = cnp.PyArray_BASE(<cnp.ndarray>base)
@@ -69,6 +78,8 @@ cdef inline object owner_of(cnp.ndarray array):
 @cython.final
 @cython.internal
 cdef class NumPyReader(Reader):
+    """Reads NumPy's arrays and scalars."""
+
     cpdef bint claims(self, object cls) except -1:
         return issubclass(cls, (numpy.ndarray, numpy.generic))
 
@@ -94,6 +105,8 @@ cdef class NumPyReader(Reader):
 @cython.final
 @cython.internal
 cdef class NumPyTarget(Target):
+    """Makes NumPy arrays that share a Tensor's memory."""
+
     cpdef int check_dtype(self, DType dtype, str name) except -1:
         if dtype.kind == OPAQUE:
             raise self.lacks(dtype, name, "uint8")
@@ -101,11 +114,13 @@ cdef class NumPyTarget(Target):
 
     cpdef object wrap(self, Tensor tensor):
         dtype = <cnp.dtype>tensor.dtype.numpy_dtype()
+        # Given NULL, NumPy would allocate. Only an empty Tensor has no address, so any other will do for it.
+        cdef void* data = <void*>tensor.data if tensor.data else <void*>tensor
+        cdef int flags = 0 if tensor.readonly else cnp.NPY_ARRAY_WRITEABLE
         Py_INCREF(dtype)  # the next call steals this reference
         array = PyArray_NewFromDescr(
             &PyArray_Type, dtype, tensor.axes.ndim, <cnp.npy_intp*>tensor.axes.shape,
-            <cnp.npy_intp*>tensor.axes.strides, <void*>tensor.data if tensor.data else <void*>tensor,
-            0 if tensor.readonly else cnp.NPY_ARRAY_WRITEABLE, NULL,
+            <cnp.npy_intp*>tensor.axes.strides, data, flags, NULL,
         )
         # NumPy lets an array be made writable again if its base is a writable buffer.
         is_ours = type(tensor.owner) is Allocation and not tensor.readonly

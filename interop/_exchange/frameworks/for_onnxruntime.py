@@ -1,4 +1,4 @@
-"""ONNX Runtime's OrtValues, which are row-major and may be written."""
+"""Reads and makes ONNX Runtime's OrtValues, which are row-major and may be written."""
 
 from typing import Any
 
@@ -11,17 +11,18 @@ from ..._plan.backend import run_into
 from ..._plan.program import copying
 from ..buffers import from_buffer
 from ..devices import backend_of
-from ..export import settled_capsule
+from ..export import streamless_capsule
 from ..reader import Reading
 from ..reading import read_array
 from ..target import Target
-from .for_tensor import Protocols
+from .for_tensor import ProtocolReader
 
-_LACKING = ("complex64", "complex128", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float4_e2m1fn_x2")
+_MISSING_DTYPES = ("complex64", "complex128", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float4_e2m1fn_x2")
 _VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
 
 
 def _check_version(name: str) -> None:
+    """Raise TypeError if the installed ONNX Runtime is too old to have DLPack."""
     if _VERSION < (1, 26):
         raise TypeError(
             f"{name} cannot be exchanged with ONNX Runtime {onnxruntime.__version__}, whose OrtValue has no DLPack; "
@@ -30,7 +31,10 @@ def _check_version(name: str) -> None:
 
 
 class _BytesAsBools:
-    """Before 1.32, ONNX Runtime takes bools only as uint8, from a producer whose `dtype` says that they are bools."""
+    """A DLPack producer that exports a Tensor of bools as uint8, with a `dtype` that says that they are bools.
+
+    Before 1.32, that is the only way in which ONNX Runtime takes bools.
+    """
 
     dtype = "bool"
 
@@ -38,10 +42,12 @@ class _BytesAsBools:
         self.tensor = tensor
 
     def __dlpack__(self) -> object:
-        return settled_capsule(self.tensor.reinterpret("uint8"))
+        return streamless_capsule(self.tensor.reinterpret("uint8"))
 
 
-class OnnxRuntimeReader(Protocols):
+class OnnxRuntimeReader(ProtocolReader):
+    """Reads OrtValues that are dense tensors of numbers."""
+
     def claims(self, cls: type) -> bool:
         return issubclass(cls, onnxruntime.OrtValue)
 
@@ -57,9 +63,11 @@ class OnnxRuntimeReader(Protocols):
 
 
 class OnnxRuntimeTarget(Target):
+    """Makes OrtValues through DLPack. On a GPU, results are copied into ONNX Runtime's own memory."""
+
     def check_dtype(self, dtype: DType, name: str) -> int:
         _check_version(name)
-        if dtype.name in _LACKING or describe_dtype(dtype).bits < 8:
+        if dtype.name in _MISSING_DTYPES or describe_dtype(dtype).bits < 8:
             raise self.lacks(dtype, name, "float32")
         if dtype.name.startswith("float8") and _VERSION < (1, 32):
             raise TypeError(
@@ -71,15 +79,17 @@ class OnnxRuntimeTarget(Target):
     def wrap(self, tensor: Tensor) -> Any:
         if tensor.dtype == "bool" and _VERSION < (1, 32):
             return onnxruntime.OrtValue.from_dlpack(_BytesAsBools(tensor))
-        return onnxruntime.OrtValue.from_dlpack(settled_capsule(tensor))
+        return onnxruntime.OrtValue.from_dlpack(streamless_capsule(tensor))
 
     def copy_in(self, tensor: Tensor, like: Any) -> Any:
+        # Wrapping one element on the host finds ONNX's number for the dtype, with no table of those.
         onnx_type = self.wrap(from_buffer(bytearray(tensor.dtype.itemsize), tensor.dtype)).element_type()
-        kind, index = str(tensor.device).partition(":")[0], tensor.__dlpack_device__()[1]
+        kind = str(tensor.device).partition(":")[0]
+        index = tensor.__dlpack_device__()[1]
         result = onnxruntime.OrtValue.ortvalue_from_shape_and_type(tensor.shape, onnx_type, kind, index)
         # The call waits for this copy, as it does for all work on an array whose stream is unknown.
         memory = read_array(result, "the result")
-        run_into(backend_of(tensor, None), copying(tensor.dtype), memory, (tensor,), None, True)
+        run_into(backend_of(tensor, None), copying(tensor.dtype), memory, (tensor,), table=None, is_new=True)
         return result
 
 

@@ -1,4 +1,7 @@
-"""pandas columns and frames. NumPy would be given floats or objects for their nulls, and objects for mixed columns."""
+"""Reads pandas columns and frames.
+
+Their own `__array__` is not enough: it gives floats or objects for nulls, and objects for columns of mixed dtypes.
+"""
 
 from functools import partial
 from typing import Any
@@ -12,17 +15,18 @@ from ..handover import to_numpy
 from ..lookup import reader_of
 from ..reader import CopyNeeded, Reading
 from ..reading import read_array
-from .for_tensor import Protocols
+from .for_tensor import ProtocolReader
 
 _COLUMNS = (pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray)
 
 
 def _holds_text_or_dates(dtype: Any) -> bool:
+    """Say whether a pandas dtype is for strings, dates, durations or periods."""
     return dtype.kind in "Mm" or isinstance(dtype, pandas.PeriodDtype) or pandas.api.types.is_string_dtype(dtype)
 
 
-def side_by_side(columns: dict[str, Any], rows: int) -> Any:
-    """A frame's columns, by their names in messages, as one array of their common dtype."""
+def _stack_columns(columns: dict[str, Any], rows: int) -> Any:
+    """Copy a frame's columns into one matrix of their common dtype. The keys are their names in errors."""
     values = [to_numpy(read_array(column, name)) for name, column in columns.items()]
     for name, column in zip(columns, values, strict=True):
         if column.ndim != 1:
@@ -30,7 +34,9 @@ def side_by_side(columns: dict[str, Any], rows: int) -> Any:
     return numpy.stack(values).T if values else numpy.empty((rows, 0))
 
 
-class PandasReader(Protocols):
+class PandasReader(ProtocolReader):
+    """Reads a Series, an Index, an extension array or a DataFrame, and refuses nulls."""
+
     def claims(self, cls: type) -> bool:
         return issubclass(cls, (pandas.DataFrame, *_COLUMNS))
 
@@ -49,11 +55,12 @@ class PandasReader(Protocols):
         return super().read(x, name, how)
 
     def read_frame(self, x: Any, name: str, how: Reading) -> Tensor:
+        """Read a DataFrame as a matrix. Unless its columns all have one NumPy dtype, that takes a copy."""
         dtypes = set(x.dtypes)
         if len(dtypes) == 1 and isinstance(dtypes.pop(), numpy.dtype):
             return super().read(x, name, how)
         columns = {f"column {index} ({label!r}) of {name}": each for index, (label, each) in enumerate(x.items())}
-        join = partial(side_by_side, columns, len(x))
+        join = partial(_stack_columns, columns, len(x))
         if how.ignores_values:
             return read_array(join(), name)
         raise CopyNeeded("its columns lie apart", join)

@@ -1,7 +1,11 @@
-"""Pillow's images. Operations and views read their pixels in place; a hand-over, in or out, always copies them."""
+"""Reads and makes Pillow's images.
+
+Operations and views read the pixels in place where Pillow allows it. Handing an image to a framework, or making one
+from an array, always copies them.
+"""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 import PIL.Image
@@ -14,24 +18,33 @@ from ..reader import CopyNeeded, Reading
 from ..reading import read_array
 from ..target import Target
 from ..views import arrow_values, wrap_memory
-from .for_tensor import Protocols
+from .for_tensor import ProtocolReader
 
-_MODES = ("uint8", "bool", "uint16", "int32", "float32")
+_DTYPES_WITH_MODES = ("uint8", "bool", "uint16", "int32", "float32")
 
 # Earlier versions export an image over foreign memory, or one with padded rows, with a wrong address or length.
 _EXPORTS_SAFELY = int(PIL.__version__.partition(".")[0]) >= 13
 
-# How Pillow keeps each mode: the dtype, the bytes of a pixel, and the channels and the bytes between them. The export's
-# own types do not say: they call I;16 signed, and give any pixel of several channels four. The modes that are missing
-# here (1, LAB and I;16B) are not kept as the values that NumPy shows.
-_STORAGE: dict[str, tuple[str, int, tuple[int, ...], tuple[int, ...]]] = {
-    **dict.fromkeys(("L", "P"), ("uint8", 1, (), ())),
-    **dict.fromkeys(("I;16", "I;16L", "I;16N"), ("uint16", 2, (), ())),
-    "I": ("int32", 4, (), ()),
-    "F": ("float32", 4, (), ()),
-    **dict.fromkeys(("LA", "La", "PA"), ("uint8", 4, (2,), (3,))),
-    **dict.fromkeys(("RGB", "YCbCr", "HSV"), ("uint8", 4, (3,), (1,))),
-    **dict.fromkeys(("RGBA", "RGBa", "RGBX", "CMYK"), ("uint8", 4, (4,), (1,))),
+
+class _PixelFormat(NamedTuple):
+    """How Pillow keeps the pixels of one mode in memory."""
+
+    dtype: str
+    pixel_bytes: int
+    channels: int | None = None  # None if the array has no axis for them
+    channel_stride: int = 1  # in bytes
+
+
+# The types in Pillow's Arrow export do not give these formats: they call I;16 signed, and give four channels to any
+# pixel that has several. The modes missing here (1, LAB and I;16B) are not kept as the values that NumPy shows.
+_PIXEL_FORMATS = {
+    **dict.fromkeys(("L", "P"), _PixelFormat("uint8", pixel_bytes=1)),
+    **dict.fromkeys(("I;16", "I;16L", "I;16N"), _PixelFormat("uint16", pixel_bytes=2)),
+    "I": _PixelFormat("int32", pixel_bytes=4),
+    "F": _PixelFormat("float32", pixel_bytes=4),
+    **dict.fromkeys(("LA", "La", "PA"), _PixelFormat("uint8", pixel_bytes=4, channels=2, channel_stride=3)),
+    **dict.fromkeys(("RGB", "YCbCr", "HSV"), _PixelFormat("uint8", pixel_bytes=4, channels=3)),
+    **dict.fromkeys(("RGBA", "RGBa", "RGBX", "CMYK"), _PixelFormat("uint8", pixel_bytes=4, channels=4)),
 }
 
 
@@ -39,17 +52,21 @@ def _pixels_in_place(image: Any) -> Tensor | None:
     """Return a read-only view of the pixels, or None if Pillow has none to give."""
     image.load()  # which may change the mode and the size, and whose errors are the caller's to see
     width, height = image.size
-    if not (_EXPORTS_SAFELY and image.mode in _STORAGE and width and height):
+    if not (_EXPORTS_SAFELY and image.mode in _PIXEL_FORMATS and width and height):
         return None
     try:
         _, capsule = image.__arrow_c_array__()
     except ValueError:  # its rows are not one block of memory, as in any image of over 16 MB
         return None
-    dtype, pixel_bytes, channels, channel_step = _STORAGE[image.mode]
+    dtype, pixel_bytes, channels, channel_stride = _PIXEL_FORMATS[image.mode]
     address, count = arrow_values(capsule)
     if count != height * width * (pixel_bytes if channels else 1):
         return None
-    shape, strides = (height, width, *channels), (width * pixel_bytes, pixel_bytes, *channel_step)
+    shape: tuple[int, ...] = (height, width)
+    strides: tuple[int, ...] = (width * pixel_bytes, pixel_bytes)
+    if channels:
+        shape += (channels,)
+        strides += (channel_stride,)
     return wrap_memory(Tensor, address, shape, strides, dtype, readonly=True, device=-1, owner=capsule)
 
 
@@ -59,7 +76,8 @@ def _snapshot(image: Any) -> Any:
     return pixels.view(numpy.uint8) != 0 if image.mode == "1" else pixels
 
 
-def _own_pixels(image: Any) -> Any:
+def _writable_copy(image: Any) -> Any:
+    """Return a writable copy of the pixels, which nothing else holds."""
     pixels = _pixels_in_place(image)
     if pixels is None:
         return numpy.require(_snapshot(image), requirements="W")
@@ -67,12 +85,15 @@ def _own_pixels(image: Any) -> Any:
 
 
 def _as_image_axes(tensor: Tensor) -> Tensor:
+    """Return a view in the shape that Pillow takes: channels last, and no axis for a single channel."""
     if tensor.layout is not None and {"H", "W"} <= set(tensor.layout):
         tensor = tensor.to_layout("HWC")
     return tensor[..., 0] if tensor.shape[2:] == (1,) else tensor
 
 
-class PillowReader(Protocols):
+class PillowReader(ProtocolReader):
+    """Reads an image as (height, width), or as (height, width, channels)."""
+
     def claims(self, cls: type) -> bool:
         return issubclass(cls, PIL.Image.Image)
 
@@ -84,7 +105,7 @@ class PillowReader(Protocols):
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
         if how.hands_over:
-            raise CopyNeeded("Pillow lends its pixels only for reading", partial(_own_pixels, x))
+            raise CopyNeeded("Pillow lends its pixels only for reading", partial(_writable_copy, x))
         in_place = _pixels_in_place(x)
         if in_place is not None:
             return in_place
@@ -94,9 +115,12 @@ class PillowReader(Protocols):
 
 
 class PillowTarget(Target):
+    """Makes images, which are always copies. The dtype and the number of channels give the mode."""
+
     def check_dtype(self, dtype: DType, name: str) -> int:
-        if dtype.name not in _MODES:
-            raise TypeError(f"Pillow has no mode for {dtype}, the dtype of {name}; convert to {', '.join(_MODES)}")
+        if dtype.name not in _DTYPES_WITH_MODES:
+            choices = ", ".join(_DTYPES_WITH_MODES)
+            raise TypeError(f"Pillow has no mode for {dtype}, the dtype of {name}; convert to {choices}")
         return 0
 
     def own_copy(self, tensor: Tensor, name: str) -> str:

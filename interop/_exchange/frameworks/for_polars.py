@@ -1,4 +1,4 @@
-"""polars columns and frames. NumPy would be given NaN for their nulls, and objects for their lists."""
+"""Reads polars columns and frames. Their own `__array__` would give NaN for nulls, and objects for lists."""
 
 from typing import Any
 
@@ -8,19 +8,22 @@ from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..lookup import reader_of
 from ..reader import Reading
-from .for_tensor import Protocols
+from .for_tensor import ProtocolReader
 
 
 def _check_no_nulls(column: Any, name: str) -> None:
-    while True:
-        if nulls := column.null_count() if column.dtype != polars.String else 0:
+    """Raise TypeError if a column holds nulls, at any depth of its fixed-size arrays. Strings are not checked."""
+    while column.dtype != polars.String:
+        if nulls := column.null_count():
             raise TypeError(f"{name} is a polars column with {nulls} nulls; call fill_null or drop_nulls")
         if column.dtype != polars.Array or not len(column) or not column.dtype.size:
             return
         column = column.arr.explode()
 
 
-class PolarsReader(Protocols):
+class PolarsReader(ProtocolReader):
+    """Reads a Series or a DataFrame, and refuses nulls."""
+
     def claims(self, cls: type) -> bool:
         return issubclass(cls, polars.Series | polars.DataFrame)
 

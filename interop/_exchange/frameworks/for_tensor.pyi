@@ -1,7 +1,7 @@
 from ..reader import Reader
 from ..target import Target
 
-class Protocols(Reader): ...
+class ProtocolReader(Reader): ...
 
 READER: Reader
 TARGET: Target

@@ -1,7 +1,7 @@
-"""Our own Tensors, and any other object that speaks an array protocol. Results for these are Tensors.
+"""Reads our own Tensors, and any other object that has an array protocol. Results for these are Tensors.
 
-A copy that a producer makes for us is not its memory. It is reported as CopyNeeded, so that it is neither written as an
-`out` nor called shared.
+Some producers answer with a copy of their memory. That is reported as CopyNeeded, so that the copy is neither written
+as an `out` nor called shared.
 """
 cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
@@ -12,7 +12,7 @@ from libc.stdint cimport uintptr_t
 from ..._array.strides cimport count_elements
 from ..._array.tensor cimport HOST, Tensor, check_open
 from ..buffers cimport read_buffer, read_interface
-from ..devices cimport LEGACY_STREAM, UNKNOWN_STREAM, adopt
+from ..devices cimport LEGACY_STREAM, UNKNOWN_STREAM, import_if_on_device
 from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, FLAG_COPIED, DLManagedTensorVersioned, DLPackExchangeAPI,
                        exchange_table_of, from_capsule, from_managed, is_flagged_as_copy, other_device_name)
 from ..lookup cimport reader_of
@@ -37,29 +37,35 @@ cnp.import_array()
 cdef str COPIED = "its library hands out only a copy"
 
 
-def _itself(array):
+def _identity(array):
+    """Return `array`, as the `resolve` of a CopyNeeded whose copy has been made already."""
     return array
 
 
 cdef Tensor unless_copied(Tensor tensor, bint copied, Reading how):
+    """Return `tensor`, or raise CopyNeeded if its producer has `copied` it and the values matter."""
     if copied and not how.ignores_values:
-        raise CopyNeeded(COPIED, partial(_itself, tensor), tensor.dtype)
+        raise CopyNeeded(COPIED, partial(_identity, tensor), tensor.dtype)
     return tensor
 
 
 cdef Tensor read_capsule(object capsule, str name, Reading how):
-    """A refusal leaves the capsule usable."""
+    """Read a DLPack capsule that the user has passed. If it raises CopyNeeded, the capsule stays usable."""
     if is_flagged_as_copy(capsule) and not how.ignores_values:
         raise CopyNeeded(COPIED, partial(_take_capsule, capsule, name), from_capsule(capsule, False, name).dtype)
-    return adopt(from_capsule(capsule, not how.describes, name), UNKNOWN_STREAM, None, how)
+    return import_if_on_device(from_capsule(capsule, not how.describes, name), UNKNOWN_STREAM, None, how)
 
 
 def _take_capsule(capsule, name):
-    return adopt(from_capsule(capsule, True, name), UNKNOWN_STREAM, None, VIEWING)
+    """Consume a capsule that holds a copy, once the caller has accepted that."""
+    return import_if_on_device(from_capsule(capsule, True, name), UNKNOWN_STREAM, None, VIEWING)
 
 
 cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name, Reading how):
-    """The table orders nothing: whatever is pending lies on the producer's current stream."""
+    """Read `x` through DLPack's C exchange table.
+
+    The table orders no streams, so any pending work is on the producer's current stream.
+    """
     cdef DLManagedTensorVersioned* managed = NULL
     cdef void* stream = NULL
     table.managed_tensor_from_py_object_no_sync(<void*>x, &managed)
@@ -68,10 +74,12 @@ cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name, Re
     cdef Tensor raw = from_managed(managed, name)
     if raw.device_index != HOST and not how.describes:
         table.current_work_stream(DEVICE_CUDA, max(raw.device_index, 0), &stream)
-    return unless_copied(adopt(raw, <uintptr_t>stream or LEGACY_STREAM, None, how), managed.flags & FLAG_COPIED, how)
+    cdef Tensor tensor = import_if_on_device(raw, <uintptr_t>stream or LEGACY_STREAM, None, how)
+    return unless_copied(tensor, managed.flags & FLAG_COPIED, how)
 
 
 cdef object call_array_method(object x):
+    """Call `x.__array__`, and ask it not to copy if it takes that argument."""
     try:
         return x.__array__(copy=False)
     except TypeError:  # a producer from before NumPy 2
@@ -79,7 +87,7 @@ cdef object call_array_method(object x):
 
 
 cdef bint is_held_by_caller_alone(PyObject* array) noexcept:
-    """Whether nothing else can reach an array's memory."""
+    """Say whether the caller has the only reference to a NumPy array's memory, which is therefore a copy."""
     while Py_REFCNT(array) == 1 and cnp.PyArray_Check(<object>array):
         if cnp.PyArray_CHKFLAGS(<cnp.ndarray>array, cnp.NPY_ARRAY_OWNDATA):
             return True
@@ -90,7 +98,11 @@ cdef bint is_held_by_caller_alone(PyObject* array) noexcept:
 
 
 cdef Tensor read_by_array_method(object x, str name, Reading how):
-    """Many producers ignore `copy=False`. Their own memory is what two calls agree on."""
+    """Read `x` through its `__array__`, and raise CopyNeeded if that gives a copy.
+
+    Many producers ignore `copy=False`. So the result counts as the producer's own memory only if something else holds
+    it too, and a second call gives the same address.
+    """
     try:
         array = call_array_method(x)
     except (ValueError, RuntimeError):
@@ -99,17 +111,20 @@ cdef Tensor read_by_array_method(object x, str name, Reading how):
         raise CopyNeeded("its __array__ cannot avoid one", partial(numpy.array, x, subok=True), known) from None
     if not isinstance(array, numpy.ndarray):
         raise TypeError(f"{name} has an __array__ that returned {type(array).__name__}, not a NumPy array")
-    cdef bint fresh = is_held_by_caller_alone(<PyObject*>array)
+    cdef bint is_copy = is_held_by_caller_alone(<PyObject*>array)
     cdef Tensor tensor = reader_of(array).read(array, name, how)
-    if fresh or how.ignores_values or not count_elements(&tensor.axes):
-        return unless_copied(tensor, fresh and count_elements(&tensor.axes), how)
+    if how.ignores_values or count_elements(&tensor.axes) == 0:
+        return tensor
+    if is_copy:
+        return unless_copied(tensor, True, how)
     again = call_array_method(x)
     if cnp.PyArray_Check(again) and cnp.PyArray_DATA(<cnp.ndarray>again) == <void*>tensor.data:
         return tensor
     raise CopyNeeded(COPIED, partial(numpy.array, array), tensor.dtype)
 
 
-cdef object refusal_of(object x, str name):
+cdef object not_an_array_error(object x, str name):
+    """Return the TypeError for an object with no array protocol, with advice that suits its type."""
     if hasattr(x, "toarray") or hasattr(x, "todense"):
         method = "toarray" if hasattr(x, "toarray") else "todense"
         return TypeError(f"{name} is a sparse {type(x).__name__}; call .{method}() first")
@@ -126,7 +141,7 @@ cdef object refusal_of(object x, str name):
 
 
 cdef Tensor read_other_protocols(object x, str name, Reading how):
-    """None if there is none."""
+    """Read `x` through the buffer protocol, an array interface or `__array__`. Return None if it has none."""
     if PyObject_CheckBuffer(x):
         return read_buffer(x, name)
     interface = getattr(x, "__cuda_array_interface__", None)
@@ -138,7 +153,7 @@ cdef Tensor read_other_protocols(object x, str name, Reading how):
                 f"{name}'s __cuda_array_interface__ names stream 0, which is forbidden; it must say 1 or 2"
             )
         # None should mean that no work is pending, but Numba says so of its default stream, which is asynchronous.
-        return adopt(raw, stream or LEGACY_STREAM, None, how)
+        return import_if_on_device(raw, stream or LEGACY_STREAM, None, how)
     interface = getattr(x, "__array_interface__", None)
     if interface is not None:
         return read_interface(x, interface, False, name)
@@ -146,27 +161,33 @@ cdef Tensor read_other_protocols(object x, str name, Reading how):
 
 
 cdef Tensor read_by_dlpack(object x, str name, Reading how):
-    """Another protocol may say what DLPack cannot, such as a byte order."""
+    """Read `x` through its `__dlpack__`.
+
+    If that fails, the other protocols are tried, since they can express what DLPack cannot, such as a byte order.
+    """
     cdef Tensor tensor
     cdef bint copied
     try:
-        capsule = ask_for_capsule(x, name, how, True)
+        capsule = ask_for_capsule(x, name, how, accepts_no_ordering=True)
     except Exception:
         tensor = read_other_protocols(x, name, how)
         if tensor is None:
             raise
         return tensor
-    copied, tensor = is_flagged_as_copy(capsule), from_capsule(capsule, True, name)
+    copied = is_flagged_as_copy(capsule)
+    tensor = from_capsule(capsule, True, name)
     tensor.owner = (tensor.owner, x)  # some capsules do not keep their memory alive
-    return unless_copied(adopt(tensor, UNKNOWN_STREAM, None, how), copied, how)
+    return unless_copied(import_if_on_device(tensor, UNKNOWN_STREAM, None, how), copied, how)
 
 
 cdef int check_not_on_other_device(object x, str name, Reading how) except -1:
+    """Raise if `x` is on a device that is neither the CPU nor a CUDA GPU. See `on_other_device`."""
     try:
         device_type, device_id = x.__dlpack_device__()
     except Exception:  # the protocols that are tried next will say what is wrong
         return 0
-    if (device := other_device_name(device_type, device_id)) is not None:
+    device = other_device_name(device_type, device_id)
+    if device is not None:
         raise on_other_device(name, device, partial(_download, x, name), None, how)
     return 0
 
@@ -182,7 +203,7 @@ def _download(x, name):
     return from_capsule(capsule, True, name)
 
 
-cdef class Protocols(Reader):
+cdef class ProtocolReader(Reader):
     """Reads whatever speaks an array protocol. The Readers of several libraries add their own checks to it."""
 
     cpdef Tensor read(self, object x, str name, Reading how):
@@ -202,9 +223,9 @@ cdef class Protocols(Reader):
             return read_by_dlpack(x, name, how)
         tensor = read_other_protocols(x, name, how)
         if tensor is None:
-            raise refusal_of(x, name)
+            raise not_an_array_error(x, name)
         return tensor
 
 
 TARGET = TENSORS
-READER = Protocols()
+READER = ProtocolReader()

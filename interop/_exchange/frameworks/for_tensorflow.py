@@ -1,4 +1,8 @@
-"""TensorFlow's tensors. Their memory is read-only, as constants share it, and TensorFlow aborts on what it mislikes."""
+"""Reads and makes TensorFlow's tensors.
+
+Their memory is read-only, since constants share it. TensorFlow aborts the process on memory that it cannot use, so the
+Target refuses all such memory beforehand.
+"""
 
 from typing import Any
 
@@ -7,7 +11,7 @@ import tensorflow
 from ..._array.dtype import DType, as_dtype, describe_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..export import Offer, lend, settled_capsule
+from ..export import Offer, lend, streamless_capsule
 from ..handover import to_numpy
 from ..reader import CopyNeeded, Reader, Reading, on_other_device
 from ..reading import read_array, read_new_capsule
@@ -17,11 +21,13 @@ _FP8 = "TensorFlow shares no fp8 memory"
 _SPARSE = (tensorflow.SparseTensor, tensorflow.RaggedTensor, tensorflow.IndexedSlices)
 
 
-def _is_beyond_dlpack(dtype: DType) -> bool:
+def _is_fp8(dtype: DType) -> bool:
+    """Say whether `dtype` is an fp8 type, which TensorFlow's DLPack lacks, so that it must be copied through NumPy."""
     return dtype.name.startswith("float8")
 
 
 def _checked_dtype(x: Any, name: str) -> DType:
+    """Return the dtype of `x`, or raise TypeError if it is not a dense tensor of numbers that has memory."""
     if x.dtype == tensorflow.string:
         raise no_numbers(f"{name} is a TensorFlow tensor of strings, not numbers")
     if isinstance(x, _SPARSE):
@@ -40,7 +46,10 @@ def _is_on_other_device(x: Any) -> bool:
 
 
 def _copy(offer: Offer) -> Any:
-    """Copy with Snapshot, the one copying operation that has a GPU kernel for every dtype."""
+    """Return a finished copy of the offered memory, in memory of TensorFlow's own.
+
+    It uses Snapshot, the one copying operation that has a GPU kernel for every dtype.
+    """
     with tensorflow.init_scope():  # which leaves any function that is being traced
         borrowed = tensorflow.experimental.dlpack.from_dlpack(offer.__dlpack__())
         with tensorflow.device(borrowed.device):
@@ -50,6 +59,8 @@ def _copy(offer: Offer) -> Any:
 
 
 class TensorFlowReader(Reader):
+    """Reads eager tensors, and variables through a copy. It claims sparse tensors only to refuse them with advice."""
+
     def claims(self, cls: type) -> bool:
         return issubclass(cls, (tensorflow.Tensor, tensorflow.Variable, *_SPARSE))
 
@@ -63,7 +74,7 @@ class TensorFlowReader(Reader):
             reason = "TensorFlow hands out only copies of a variable"
         elif _is_on_other_device(x):
             raise on_other_device(name, x.device, x.numpy, dtype, how)
-        elif _is_beyond_dlpack(dtype):
+        elif _is_fp8(dtype):
             reason = _FP8
         else:  # not through `__dlpack__`, which arrived only in TensorFlow 2.20, and takes no stream
             return read_new_capsule(tensorflow.experimental.dlpack.to_dlpack(x), name, how, readonly=True)
@@ -73,23 +84,25 @@ class TensorFlowReader(Reader):
 
 
 class TensorFlowTarget(Target):
+    """Makes eager tensors through DLPack. On a GPU, results are copied into TensorFlow's own memory."""
+
     def check_dtype(self, dtype: DType, name: str) -> int:
         if describe_dtype(dtype).bits < 8 or dtype.name.startswith("float4"):
             raise self.lacks(dtype, name, "bfloat16")
-        if _is_beyond_dlpack(dtype) and not hasattr(tensorflow.dtypes.experimental, dtype.name):
+        if _is_fp8(dtype) and not hasattr(tensorflow.dtypes.experimental, dtype.name):
             raise self.lacks(dtype, name, "bfloat16")
         return 0
 
     def own_copy(self, tensor: Tensor, name: str) -> str | None:
-        return _FP8 if _is_beyond_dlpack(tensor.dtype) else None
+        return _FP8 if _is_fp8(tensor.dtype) else None
 
     def wrap(self, tensor: Tensor) -> Any:
-        if _is_beyond_dlpack(tensor.dtype):
+        if _is_fp8(tensor.dtype):
             return tensorflow.constant(to_numpy(tensor, copy=True))
-        return tensorflow.experimental.dlpack.from_dlpack(settled_capsule(tensor))
+        return tensorflow.experimental.dlpack.from_dlpack(streamless_capsule(tensor))
 
     def copy_in(self, tensor: Tensor, like: Any) -> Any:
-        return self.wrap(tensor) if _is_beyond_dlpack(tensor.dtype) else lend(tensor, _copy)
+        return self.wrap(tensor) if _is_fp8(tensor.dtype) else lend(tensor, _copy)
 
 
 TARGET = TensorFlowTarget(

@@ -1,4 +1,4 @@
-"""xarray's arrays, whose data may be lazy, or another library's with missing values."""
+"""Reads xarray's arrays, whose data may be lazy, or may be another library's array with missing values."""
 
 from typing import Any
 
@@ -8,10 +8,12 @@ import xarray
 from ..._array.tensor import Tensor
 from ..lookup import reader_of
 from ..reader import Reading
-from .for_tensor import Protocols
+from .for_tensor import ProtocolReader
 
 
-class XarrayReader(Protocols):
+class XarrayReader(ProtocolReader):
+    """Reads a DataArray or a Variable. Data that is chunked, or has no NumPy dtype, goes to its own Reader."""
+
     def claims(self, cls: type) -> bool:
         return issubclass(cls, xarray.DataArray | xarray.Variable)
 
