@@ -1,4 +1,4 @@
-"""The settings that the environment gives, and the report of what is in use."""
+"""Applies the settings in environment variables, and reports the configuration in use."""
 
 import os
 
@@ -11,12 +11,14 @@ __version__ = "0.2.0"
 
 
 def _default_threads() -> int:
+    """Return the thread count from INTEROP_NUM_THREADS, or else OMP_NUM_THREADS, or else the usable cores."""
     ours = os.environ.get("INTEROP_NUM_THREADS", "").strip()
     if ours:
         if not ours.isdecimal() or int(ours) < 1:
             raise ValueError(f"INTEROP_NUM_THREADS must be a positive integer, got {ours!r}")
         return int(ours)
-    # OpenMP's variable may be a list, one entry a level of nesting. Other libraries judge a malformed one.
+    # OpenMP's variable may be a list, with an entry for each level of nesting. It is not ours, so a malformed one is
+    # ignored.
     openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if openmp.isdecimal() and int(openmp) > 0:
         return int(openmp)
@@ -24,13 +26,26 @@ def _default_threads() -> int:
 
 
 def apply_environment() -> None:
+    """Set the thread count and the instruction set from the environment. `import interop` calls this."""
     runtime.set_num_threads(min(_default_threads(), runtime.THREAD_LIMIT))
     if name := os.environ.get("INTEROP_ISA", "").strip():
         runtime.set_instruction_set(name.lower())
 
 
 def show_config() -> None:
-    """Print the version, the instruction set, the thread count, the frameworks found and the state of CUDA."""
+    """Print how interop is set up on this machine, as `python -m interop` does.
+
+    The report gives the version, the instruction set in use, the thread count, the installed frameworks and the state
+    of CUDA.
+
+    Example:
+        >>> interop.show_config()
+        interop ...
+        instruction set: ...
+        threads: ...
+        frameworks: numpy ...
+        CUDA: ...
+    """
     from importlib import metadata
 
     providers = metadata.packages_distributions()

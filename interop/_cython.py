@@ -1,4 +1,7 @@
-"""What `cimport interop` calls. Built extensions name this module's functions, so they must never move or change."""
+"""The implementation of `cimport interop`.
+
+Built extensions call `readable` and `writable` here by name, so those must never move or change.
+"""
 
 from pathlib import Path
 
@@ -15,7 +18,16 @@ from ._toolkit.via_numpy import NDArray
 
 
 def get_include() -> str:
-    """The folder to put in Cython's `include_path`, so that `cimport interop` is found."""
+    """Return the folder in which Cython finds `cimport interop`.
+
+    Pass it to Cython when you build an extension, as in `cythonize("module.pyx",
+    include_path=[interop.get_include()])`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> Path(interop.get_include(), "interop", "__init__.pxd").is_file()
+        True
+    """
     return str(Path(__file__).resolve().parent.parent)
 
 
@@ -47,12 +59,19 @@ def writable(out: Array, dtype: DTypeLike) -> NDArray:
 
 
 def _is_aligned(tensor: Tensor) -> bool:
+    """Say whether every element lies at an address that C allows for its type."""
     steps = [stride for stride, extent in zip(tensor.strides, tensor.shape, strict=True) if extent > 1]
     alignment = describe_dtype(tensor.dtype).component.itemsize
     return not tensor.size or not any(step % alignment for step in (tensor.data_ptr, *steps))
 
 
 def _in_c_types(tensor: Tensor) -> NDArray:
-    """C has no type for bool arrays or for floats under 32 bits, so those come as their bits."""
-    array, size = to_numpy(tensor), tensor.dtype.itemsize
-    return array.view(f"u{size}") if size < 4 and describe_dtype(tensor.dtype).kind in ("bool", "float") else array
+    """Return `tensor` as a NumPy array that a typed memoryview accepts.
+
+    C has no type for bool arrays or for floats under 32 bits, so those come as unsigned integers that hold their bits.
+    """
+    array = to_numpy(tensor)
+    itemsize = tensor.dtype.itemsize
+    if itemsize < 4 and describe_dtype(tensor.dtype).kind in ("bool", "float"):
+        return array.view(f"u{itemsize}")
+    return array

@@ -35,5 +35,5 @@ __all__ = [
 
 @cache
 def shared_source(name: str) -> str:
-    """Return a header that every device compiles: block_formats.h, elementary.h or stochastic.h."""
+    """Return the text of a header that every device compiles: block_formats.h, elementary.h or stochastic.h."""
     return (resources.files("interop") / "_kernels" / name).read_text("utf-8")

@@ -1,3 +1,4 @@
+# The services that the host offers to a package for a device. _host.pyx documents each function.
 from libc.stdint cimport int64_t
 
 from ._array.tensor cimport Tensor
@@ -6,9 +7,11 @@ from ._plan.backend cimport Backend
 from ._plan.job cimport Job
 from ._plan.program cimport Program
 
-cdef Backend HOST_BACKEND
+cdef Backend HOST_BACKEND  # runs work on the CPU
 
+# A Program's chain of kernels for the CPU, which a device's package does not look into.
 ctypedef const void* HostCode
+# One piece of work for the thread pool. `scratch` is working memory that belongs to the thread.
 ctypedef void (*Task)(const void* context, int64_t index, char* scratch) noexcept nogil
 
 cdef HostCode code_for_host(Program program) except NULL
@@ -25,9 +28,9 @@ cdef object conversion_options(dtype, layout, channels, subtract, scale, axis, b
 
 
 cdef class Destination:
-    cdef object result
+    cdef object result  # the Result that does the work. It is untyped here, to keep that class out of the interface.
     cdef Tensor given  # the view of `out`, or None
-    cdef Target allocator  # that of `out`'s framework, if it has one
+    cdef Target allocator  # the Target of the result's framework, if that has streams and an allocator; or None
 
     cdef Tensor convert(self, object x, Tensor source, object options, Backend backend)
     cdef Tensor prepare_on_host(self, Tensor like)

@@ -1,4 +1,4 @@
-"""What the host does for the package of a device. `_device.pxd` declares the whole interface."""
+"""The services that the host offers to a package for a device. `_device.pxd` declares the whole interface."""
 cimport cython
 
 from ._cpu cimport runtime
@@ -27,12 +27,15 @@ cdef bint run_on_host(HostCode code, Job* job) noexcept nogil:
 
 
 cdef bint run_on_threads(Task task, const void* context, int64_t count) noexcept nogil:
-    """Run a task once for each index below `count` on the thread pool, and wait. Return False as `run_on_host` does."""
+    """Run a task once for each index below `count` on the thread pool, and wait for them all.
+
+    Return False if there was no memory to work in.
+    """
     return runtime.run_tasks(task, context, count)
 
 
 cdef int count_threads() noexcept nogil:
-    """Return the size of the thread pool, with the caller."""
+    """Return the number of threads that share a job, counting the caller's."""
     return runtime.thread_count()
 
 
@@ -52,17 +55,20 @@ cdef Tensor read_array(object x, str name, object stream):
 
 
 cdef Tensor read_unless_lazy(object x, str name, object stream):
-    """`read_array`, but None for an array that is still in its file, which `Destination.convert` reads itself."""
+    """Read `x` as `read_array` does, but return None for a LazyArray, which `Destination.convert` reads itself."""
     reader = reader_of(x)
-    return None if reader.is_lazy else reading.read_as(reader, x, name, working_on(stream))
+    if reader.is_lazy:
+        return None
+    return reading.read_as(reader, x, name, working_on(stream))
 
 
 cdef inline Reading working_on(object stream):
+    """Return the Reading for an operation's input, on `stream` unless that is None."""
     return WORKING if stream is None else Reading(stream=stream)
 
 
 cdef Tensor view_array(object x, str name, object stream):
-    """`read_array`, without a copy, and for a Tensor that may outlive the call."""
+    """Read `x` without a copy, as a Tensor that may outlive the call. `stream` is as for `read_array`."""
     return reading.view_array(x, name, VIEWING if stream is None else Reading(lasts=True, stream=stream))
 
 
@@ -99,9 +105,10 @@ cdef class Destination:
 
 cdef Destination destination_for(object out, str kind, object stream):
     """Return the Destination that fills `out`, or if that is None, makes an array for the target named `kind`."""
-    cdef Reading how = WORKING if stream is None else Reading(stream=stream)
+    cdef Reading how = working_on(stream)
     cdef Result result = open_result(target_named(kind, "target"), None, out, how)
     cdef Destination destination = Destination.__new__(Destination)
-    destination.result, destination.given = result, result.given
+    destination.result = result
+    destination.given = result.given
     destination.allocator = result.target if result.target.has_streams else None
     return destination

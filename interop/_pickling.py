@@ -1,4 +1,7 @@
-"""The pickled forms. Stored pickles name this module and what is in it, so they must never move or change."""
+"""The functions that pickle and load Tensors, dtypes, layouts and packed batches.
+
+Stored pickles name this module, its `load_` functions and its two classes, so those must never move or change.
+"""
 
 import functools
 import importlib
@@ -7,14 +10,15 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ._array.allocation import ALIGNMENT
 from ._array.dtype import DType, as_dtype
 from ._array.layout import Layout
 from ._array.tensor import Tensor
 from ._exchange.buffers import from_buffer
-from ._ops.cast_report import CastReport
 from ._ops.convert import ChannelError, contiguous, convert
 
 if TYPE_CHECKING:
+    from ._ops.cast_report import CastReport
     from ._ops.packed import Packed
 
 # The two classes reach users without having a public name, so they give this module as theirs.
@@ -34,44 +38,61 @@ __all__ = [
 
 FORMAT_VERSION = 1
 PACKED_FORMAT_VERSION = 1
-ALIGNMENT = 64  # of every new array
+OUT_OF_BAND_PROTOCOL = 5  # the first that can pass a buffer beside the pickle, with no copy
+
+
+if not TYPE_CHECKING:  # a type checker would accept every misspelt name
+
+    def __getattr__(name: str) -> object:
+        """Import CastReport when a pickle first asks for it, to keep `import interop` quick."""
+        if name != "CastReport":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._ops.cast_report import CastReport
+
+        return CastReport
+
+
+def _as_payload(memory: memoryview, protocol: int) -> pickle.PickleBuffer | bytes:
+    """Return `memory` in the form that this pickle protocol stores most cheaply."""
+    return pickle.PickleBuffer(memory) if protocol >= OUT_OF_BAND_PROTOCOL else bytes(memory)
 
 
 def reduce_tensor(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
-    """Only the tensor's own elements are stored: row-major and little-endian, and out of band under protocol 5."""
-    elements = contiguous(tensor).as_bytes()
-    payload = pickle.PickleBuffer(elements) if protocol >= 5 else bytes(elements)
+    """Return a Tensor's pickled form, which holds only its own elements, row-major and little-endian."""
+    payload = _as_payload(contiguous(tensor).as_bytes(), protocol)
     labels = None if tensor.layout is None else str(tensor.layout)
     return load_tensor, (FORMAT_VERSION, tensor.dtype.name, tensor.shape, labels, payload)
 
 
 def load_tensor(version: int, dtype: str, shape: tuple[int, ...], layout: str | None, payload: Any) -> Tensor:
+    """Return the Tensor that `reduce_tensor` has stored, after checking its version and its size."""
     if version != FORMAT_VERSION:
         raise ValueError(f"this Tensor was pickled in format {version!r}; upgrade array-interop to load it")
     tensor = from_buffer(payload, dtype, shape, layout=layout)
     if tensor.nbytes != memoryview(payload).nbytes:
         raise ValueError(f"a pickled {tensor} holds {memoryview(payload).nbytes} bytes, not {tensor.nbytes}")
-    return _fit_for_use(tensor, payload)
+    return _copy_if_needed(tensor, payload)
 
 
-def _fit_for_use(tensor: Tensor, payload: Any) -> Tensor:
-    """Return a view of a pickle's payload, or its copy.
+def _copy_if_needed(tensor: Tensor, payload: Any) -> Tensor:
+    """Return `tensor`, a view of a pickle's payload, or a copy of it where the view would not do.
 
-    Data from inside the pickle arrives as bytes or a bytearray, and becomes a writable, aligned array. Any other
+    Data from inside the pickle arrives as bytes or a bytearray, and must become a writable, aligned array. Any other
     buffer has come out of band, and is shared as it is.
     """
-    is_unfit = isinstance(payload, bytes) or (isinstance(payload, bytearray) and tensor.data_ptr % ALIGNMENT != 0)
-    return convert(tensor) if is_unfit else tensor
+    is_readonly = isinstance(payload, bytes)
+    is_misaligned = isinstance(payload, bytearray) and tensor.data_ptr % ALIGNMENT != 0
+    return convert(tensor) if is_readonly or is_misaligned else tensor
 
 
 # The functions for a Packed import what they need when they are called, to keep `import interop` quick.
 
 
 def reduce_packed(memory: memoryview, protocol: int) -> tuple[Any, ...]:
-    """Store a Packed's one buffer, out of band under protocol 5, with its size and its checksum."""
+    """Return a Packed's pickled form, which holds its one buffer, with the size and the checksum of that."""
     import zlib
 
-    payload = pickle.PickleBuffer(memory) if protocol >= 5 else bytes(memory)
+    payload = _as_payload(memory, protocol)
     return load_packed, (PACKED_FORMAT_VERSION, memory.nbytes, zlib.crc32(memory), payload)
 
 
@@ -85,7 +106,7 @@ def load_packed(version: int, *fields: Any) -> "Packed":
     stored = from_buffer(payload, "uint8")
     if stored.nbytes != nbytes:
         raise ValueError(f"this pickled Packed is damaged: it holds {stored.nbytes} bytes, not {nbytes}")
-    memory = _fit_for_use(stored, payload).as_bytes()
+    memory = _copy_if_needed(stored, payload).as_bytes()
     if zlib.crc32(memory) != checksum:
         raise ValueError("this pickled Packed is damaged: its bytes have changed, and do not match their checksum")
     return _sending().from_bytes(memory)  # type: ignore[no-any-return]
@@ -103,19 +124,22 @@ def load_inline(payload: bytes) -> "Packed":
 
 @functools.cache  # an import statement would take as long as loading a small batch
 def _sending() -> ModuleType:
+    """Return the module `_ops.sending`, which is imported on first use."""
     return importlib.import_module("interop._ops.sending")
 
 
 def load_dtype(name: str) -> DType:
+    """Return the DType that was pickled as its name."""
     return as_dtype(name)
 
 
 def load_layout(labels: str) -> Layout:
+    """Return the Layout that was pickled as its labels."""
     return Layout(labels)
 
 
 def publish(package: str, members: Iterable[object]) -> None:
-    """Makes functions and classes pickle under their public names, so that their private modules are free to move."""
+    """Make functions and classes pickle as members of `package`, so that their private modules are free to move."""
     for member in members:
         if getattr(member, "__module__", package) != package and callable(member):
             member.__module__ = package
