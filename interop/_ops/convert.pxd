@@ -6,12 +6,13 @@ from .._array.layout cimport LayoutChange
 from .._array.tensor cimport Tensor
 from .._plan.job cimport Job
 from .._plan.program cimport Program
-from .resizing cimport Placement
+from .resizing cimport ResizePlan
 from .result cimport Result
 
 
 @cython.final
 cdef class Options:
+    # The arguments of `convert` of the same names, as the user gave them.
     cdef object dtype
     cdef object layout
     cdef object channels
@@ -20,31 +21,33 @@ cdef class Options:
     cdef object axis
     cdef bint saturate
     cdef object resize
-    cdef bint is_stochastic
+
+    cdef bint is_stochastic  # whether `rounding` is "stochastic"
     cdef object seed  # an int; None until one is drawn
 
 
 @cython.final
 cdef class Conversion:
     cdef Options options
-    cdef Tensor source
-    cdef Tensor shaped  # has the result's shape and labels; its memory means nothing
-    cdef readonly DType dtype
-    cdef readonly tuple inputs  # the source, and the coefficients if there are any
+    cdef Tensor source  # the view that the job reads. With a `resize_plan`, it only stands in for the image.
+    cdef Tensor prototype  # has the result's shape and labels; its memory means nothing
+    cdef readonly DType dtype  # of the result
+    cdef readonly tuple inputs  # the source, and then `subtract` and `scale` if either was given
     cdef Program program
-    cdef bytearray picks  # the byte offsets of channels that no view can pick
-    cdef Placement placement  # with a resize; the source then only stands in for the image
+    cdef bytearray channel_offsets  # int64 byte offsets of picked channels that are not evenly spaced; else None
+    cdef ResizePlan resize_plan  # None unless pixels must be resampled or margins added
     cdef readonly int axis  # of the result, along which channels and coefficients lie; or -1
 
     cdef int resolve(self, Tensor x, Options options) except -1
-    cdef int pick(self, channels, int along) except -1
-    cdef int normalize(self, int along, bint adds_channels) except -1
+    cdef int pick_channels(self, channels, int axis) except -1
+    cdef int normalize(self, int axis, bint adds_channels) except -1
     cdef int rearrange(self, LayoutChange change) except -1
     cdef int fill_job(self, Job* job, Result result, Tensor target, int64_t first) except -1
     cdef int write(self, Result result, Tensor target, int64_t first, list resized) except -1
     cdef int write_whole(self, Result result) except -1
 
 
+# The stages of `convert`, which `_host.pyx` also runs for uploads. convert.pyx describes each.
 cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
 cdef Tensor follow_mode(object x, Tensor source, Options options)
 cdef Conversion conversion_for(Result result, Tensor x, Options options)

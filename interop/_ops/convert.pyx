@@ -1,4 +1,4 @@
-"""`convert`: its options, checked once, and the Program and the Job that they make."""
+"""`convert` and `contiguous`. A `Conversion` checks the options once, and builds the Program and the Job."""
 cimport cython
 from cpython.number cimport PyNumber_Index
 from cpython.ref cimport PyObject
@@ -20,8 +20,8 @@ from .._exchange.target cimport WRITABLE, find_obstacles
 from .._plan.backend cimport run_job
 from .._plan.job cimport add_input, count_positions, count_work, pick_along, start_job
 from .._plan.program cimport casting
-from .operands cimport cast_tensor, copy_tensor, is_known_finite, read_coefficient, ready_for
-from .resizing cimport place_image
+from .operands cimport cast_tensor, copy_tensor, is_known_finite, read_coefficient, cast_if_cheap
+from .resizing cimport plan_resize
 from .result cimport result_for
 
 from functools import partial
@@ -33,18 +33,18 @@ from .._plan.steps import Normalize, cast
 from .rounding import is_narrow_float, is_stochastic, read_seed, stochastic_cast
 
 cdef str NEAREST = "nearest"
-cdef dict normalizing_programs = {}
-cdef dict stochastic_programs = {}
+cdef dict normalizing_programs = {}  # a cache, by the key that `Conversion.normalize` makes
+cdef dict stochastic_programs = {}  # a cache, by the two dtypes and `saturate`
 
 
 @cython.no_gc
 @cython.freelist(4)
 cdef class Options:
-    """The options of `convert`. A new one has the defaults."""
+    """The options of `convert`, most of them not yet checked. A new instance has the defaults."""
 
 
 cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed):
-    """Gather the options of `convert`, in the order of its parameters."""
+    """Return the options of `convert` as one object. The parameters are in the same order as there."""
     cdef Options options = Options.__new__(Options)
     options.dtype = dtype
     options.layout = layout
@@ -62,133 +62,163 @@ cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint sa
 @cython.no_gc
 @cython.freelist(4)
 cdef class Conversion:
-    """The options of `convert`, checked against `x`, with every operand in the axis order of the result."""
+    """The plan for converting one array: its checked options, its Program, and views of its operands.
+
+    Once `resolve` has run, every operand is in the axis order of the result.
+    """
 
     @property
     def shape(self):
-        return self.shaped.shape
+        return self.prototype.shape
 
     @property
     def layout(self):
-        return self.shaped.layout
+        return self.prototype.layout
 
     cdef int resolve(self, Tensor x, Options options) except -1:
+        """Check `options` against `x`, and set every field. Nothing is allocated for the result or written yet."""
         cdef LayoutChange change = None
-        cdef int along = -1
+        cdef int channel_axis = -1
         cdef bint adds_channels = False
         self.dtype = x.dtype if options.dtype is None else as_dtype(options.dtype)
         if x.dtype.kind == COMPLEX and self.dtype.kind != COMPLEX:
             raise TypeError(f"x is {x.dtype}, and {self.dtype} would lose its imaginary part; take the real part first")
         if options.is_stochastic:
             check_stochastic(x.dtype, self.dtype)
-        self.options, self.source, self.shaped = options, x, x
+        self.options = options
+        self.source = self.prototype = x
+
         if options.layout is not None:
             change = change_of(x.layout, options.layout)
             check_rank(change, x.axes.ndim)
             adds_channels = options.channels is not None and picks_along_new_axis(change, options.axis)
             if adds_channels:
-                x = self.source = self.shaped = rearranged(x, change_of(None, f"{change.before}->{change.before}C"))
+                # Give `x` a last axis C of extent 1 now, so that there is an axis to pick the channels from.
+                x = rearranged(x, change_of(None, f"{change.before}->{change.before}C"))
+                self.source = self.prototype = x
                 change = change_of(x.layout, change.after)
-            along = change.channel_axis
+            channel_axis = change.channel_axis
         elif x.layout is not None:
-            along = x.layout.labels.find("C")
+            channel_axis = x.layout.labels.find("C")
         cdef Layout labels = x.layout if change is None else change.before
-        if options.resize is not None:
-            self.placement = place_image(x, labels, options.resize)
-            self.source = self.shaped = self.placement.shaped
-            along, labels = self.placement.channel_axis, self.placement.layout
-            if self.placement.is_a_view:
-                self.placement = None
-        if options.axis is not None:
-            along = find_axis(options.axis, labels, x.axes.ndim, "axis")
 
-        self.axis = along
+        if options.resize is not None:
+            self.resize_plan = plan_resize(x, labels, options.resize)
+            self.source = self.prototype = self.resize_plan.prototype
+            channel_axis = self.resize_plan.channel_axis
+            labels = self.resize_plan.layout
+            if self.resize_plan.is_view:
+                self.resize_plan = None
+        if options.axis is not None:
+            channel_axis = find_axis(options.axis, labels, x.axes.ndim, "axis")
+        self.axis = channel_axis
+
         if options.channels is not None:
-            self.pick(options.channels, along)
+            self.pick_channels(options.channels, channel_axis)
         if options.subtract is not None or options.scale is not None:
-            self.normalize(along, adds_channels)
-        elif options.is_stochastic and x.dtype is not self.dtype:
-            self.inputs, self.program = (self.source,), casting_stochastically(x.dtype, self.dtype, options.saturate)
+            self.normalize(channel_axis, adds_channels)
         else:
-            self.inputs, self.program = (self.source,), casting(x.dtype, self.dtype, options.saturate)
+            self.inputs = (self.source,)
+            if options.is_stochastic and x.dtype is not self.dtype:
+                self.program = stochastic_program(x.dtype, self.dtype, options.saturate)
+            else:
+                self.program = casting(x.dtype, self.dtype, options.saturate)
         if change is not None:
             self.rearrange(change)
-        checked_nbytes(&self.shaped.axes, self.dtype.itemsize, "the result")
+        checked_nbytes(&self.prototype.axes, self.dtype.itemsize, "the result")
         return 0
 
-    cdef int pick(self, channels, int along) except -1:
-        """Evenly spaced channels are just a view."""
-        if along < 0:
+    cdef int pick_channels(self, channels, int axis) except -1:
+        """Apply the `channels` option along `axis`.
+
+        Evenly spaced channels become a strided view of the source. Any others need a table, `channel_offsets`.
+        """
+        if axis < 0:
             raise ValueError("channels are picked along which axis? Give axis=, or a layout with a C in it")
-        cdef int64_t extent = self.source.axes.shape[along], stride = self.source.axes.strides[along]
+        cdef int64_t extent = self.source.axes.shape[axis], stride = self.source.axes.strides[axis]
         try:
             picks = [PyNumber_Index(channel) for channel in channels]
         except TypeError:
             raise TypeError(f"channels must be a sequence of integers, got {channels!r}") from None
         if picks and not -extent <= min(picks) <= max(picks) < extent:
-            raise ChannelError(f"channels {tuple(picks)} are out of range for axis {along} of extent {extent}")
+            raise ChannelError(f"channels {tuple(picks)} are out of range for axis {axis} of extent {extent}")
         picks = [channel + extent if channel < 0 else channel for channel in picks]
-        if self.placement is not None:
-            self.placement.pick(picks, along)
+        if self.resize_plan is not None:
+            self.resize_plan.pick_channels(picks, axis)
+        self.prototype = same_view(self.source)
+        self.prototype.axes.shape[axis] = len(picks)
+        checked_nbytes(&self.prototype.axes, self.prototype.dtype.itemsize, "the result")
+
         step = picks[1] - picks[0] if len(picks) > 1 else 1
-        self.shaped = same_view(self.source)
-        self.shaped.axes.shape[along] = len(picks)
-        checked_nbytes(&self.shaped.axes, self.shaped.dtype.itemsize, "the result")
-        if any([channel != picks[0] + place * step for place, channel in enumerate(picks)]):
-            self.picks = packed_offsets([channel * stride for channel in picks])
+        if any([channel != picks[0] + index * step for index, channel in enumerate(picks)]):
+            self.channel_offsets = packed_offsets([channel * stride for channel in picks])
             return 0
         if picks:
-            self.shaped.data += <int64_t>picks[0] * stride
-            self.shaped.axes.strides[along] *= <int64_t>step
-        self.source = self.shaped
+            self.prototype.data += <int64_t>picks[0] * stride
+            self.prototype.axes.strides[axis] *= <int64_t>step
+        self.source = self.prototype
         return 0
 
-    cdef int normalize(self, int along, bint adds_channels) except -1:
-        """Read the coefficients, and find the Program that applies them."""
+    cdef int normalize(self, int axis, bint adds_channels) except -1:
+        """Read `subtract` and `scale` as further inputs, and find the Program that applies them.
+
+        `adds_channels` says that `resolve` has given the source a new last axis, which is `axis`.
+        """
         subtract = 0.0 if self.options.subtract is None else self.options.subtract
         scale = 1.0 if self.options.scale is None else self.options.scale
         if adds_channels:
-            subtract, scale = with_channel_axis(subtract, "subtract", along), with_channel_axis(scale, "scale", along)
+            subtract = with_channel_axis(subtract, "subtract", axis)
+            scale = with_channel_axis(scale, "scale", axis)
         cdef DType source = self.source.dtype
         cdef DType working = FLOAT64 if needs_float64(source) or needs_float64(self.dtype) else FLOAT32
-        cdef Tensor shift = ready_for(read_coefficient(subtract, "subtract", self.shaped, along), working)
-        cdef Tensor factor = ready_for(read_coefficient(scale, "scale", self.shaped, along), working)
+        cdef Tensor shift = cast_if_cheap(read_coefficient(subtract, "subtract", self.prototype, axis), working)
+        cdef Tensor factor = cast_if_cheap(read_coefficient(scale, "scale", self.prototype, axis), working)
         if source.kind == COMPLEX:  # nothing is subtracted from the imaginary part
             shift = cast_tensor(shift, as_dtype("complex128" if working is FLOAT64 else "complex64"))
         cdef bint finite = source is UINT8 and is_known_finite(shift) and is_known_finite(factor)
+
+        # The key is one integer, which is quicker to make and to hash than a tuple. It has a bit for each of the three
+        # flags, and then a digit in base DTYPE_COUNT for each dtype.
         cdef int key = 4 * self.options.is_stochastic + 2 * self.options.saturate + finite
         for dtype in (source, shift.dtype, factor.dtype, self.dtype):
             key = key * DTYPE_COUNT + (<DType>dtype).index
-        found = normalizing_programs.get(key)
-        if found is None:
-            found = normalizing(source, shift.dtype, factor.dtype, working, self.dtype, self.options, finite)
-            normalizing_programs[key] = found
-        self.inputs, self.program = (self.source, shift, factor), <Program>found
+        program = normalizing_programs.get(key)
+        if program is None:
+            program = normalizing_program(source, shift.dtype, factor.dtype, working, self.dtype, self.options, finite)
+            normalizing_programs[key] = program
+        self.inputs = (self.source, shift, factor)
+        self.program = <Program>program
         return 0
 
     cdef int rearrange(self, LayoutChange change) except -1:
-        self.shaped = rearranged(self.shaped, change)
-        self.source = self.shaped if self.picks is None else rearranged(self.source, change)
-        if self.placement is not None:
-            self.placement.follow(change)
+        """Apply the `layout` option, by viewing every operand in the axis order of the result."""
+        self.prototype = rearranged(self.prototype, change)
+        self.source = self.prototype if self.channel_offsets is None else rearranged(self.source, change)
+        if self.resize_plan is not None:
+            self.resize_plan.rearrange(change)
         if self.axis >= 0:
             self.axis = -1 if change.after is None else change.after.labels.find(change.before.labels[self.axis])
         if len(self.inputs) == 1:
             self.inputs = (self.source,)
         else:
-            shift, factor = rearranged_if_spread(self.inputs[1], change), rearranged_if_spread(self.inputs[2], change)
-            self.inputs = self.source, shift, factor
+            shift = rearranged_coefficient(self.inputs[1], change)
+            factor = rearranged_coefficient(self.inputs[2], change)
+            self.inputs = (self.source, shift, factor)
         return 0
 
-    def serves(self, list members not None):
-        """Whether Tensors, for the first of which this was made, differ only in their addresses."""
+    def can_write_stacked(self, list members not None):
+        """Say whether this Conversion, which was made for `members[0]`, can convert all the members in one job.
+
+        They must be Tensors that differ only in their addresses.
+        """
         cdef Tensor first = members[0], member
         for member in members:
             if member.dtype is not first.dtype or member.swapped != first.swapped or member.layout != first.layout:
                 return False
             if not same_shape(&member.axes, &first.axes) or not same_strides(&member.axes, &first.axes):
                 return False
-        return self.picks is None and self.placement is None  # a job has only one picked axis
+        # A job has only one table of offsets, and `write_stacked` needs it for the members.
+        return self.channel_offsets is None and self.resize_plan is None
 
     cdef int fill_job(self, Job* job, Result result, Tensor target, int64_t first) except -1:
         """Make the job that writes `target`, which starts at the result's element of row-major index `first`."""
@@ -206,19 +236,19 @@ cdef class Conversion:
     cdef int write(self, Result result, Tensor target, int64_t first, list resized) except -1:
         """Convert into `target`, which is the result's Tensor, or the part of it that starts at element `first`.
 
-        A job that resizes is only added to `resized`, so that the backend can share several among its threads.
+        A job that resizes is not run, but added to `resized`, so that the backend can share several among its threads.
         """
         cdef Job job
         self.fill_job(&job, result, target, first)
-        if self.picks is not None:
-            pick_along(&job, self.axis, <const int64_t*><char*>self.picks)
-        if self.placement is None or not count_work(&job):
+        if self.channel_offsets is not None:
+            pick_along(&job, self.axis, <const int64_t*><char*>self.channel_offsets)
+        if self.resize_plan is None or not count_work(&job):
             return run_job(result.backend, self.program, &job)
-        resized.append(self.placement.start(self.program, &job, (self, target)))
+        resized.append(self.resize_plan.make_job(self.program, &job, (self, target)))
         return 0
 
     def write_stacked(self, Result result not None, list members not None):
-        """Converts each of the `members`, which this `serves`, into its slot of the result, all in one job."""
+        """Convert each of the `members` into its entry of the result, in one job. `can_write_stacked` must allow it."""
         cdef Tensor first = members[0], member
         cdef Job job
         distances = packed_offsets([<int64_t>(<size_t>member.data - <size_t>first.data) for member in members])
@@ -228,20 +258,27 @@ cdef class Conversion:
         run_job(result.backend, self.program, &job)
 
     cdef int write_whole(self, Result result) except -1:
-        cdef bint in_step = self.picks is None  # picked channels change places
+        """Prepare `result`, and convert the source into all of it."""
+        cdef bint in_step = self.channel_offsets is None  # picked channels change places
         if self.dtype.kind == COMPLEX and len(self.inputs) > 1 and result.given is not None:
-            in_step &= not ranges_overlap(result.given, self.inputs[2])  # both parts read one scale
+            # The real and the imaginary part read the same scale, so writing the first would change it for the second.
+            if ranges_overlap(result.given, self.inputs[2]):
+                in_step = False
         cdef tuple inputs = self.inputs
         cdef list resized = None
-        if self.placement is not None:
-            inputs, in_step, resized = (self.placement.source, *inputs[1:]), False, []
-        target = result.prepare_for(&self.shaped.axes, self.dtype, self.shaped.layout, inputs, in_step)
+        if self.resize_plan is not None:
+            inputs = (self.resize_plan.source, *inputs[1:])
+            in_step = False
+            resized = []
+        target = result.prepare_for(&self.prototype.axes, self.dtype, self.prototype.layout, inputs, in_step)
         self.write(result, target, 0, resized)
-        return result.backend.run_resized(resized) if resized else 0
+        if resized:
+            result.backend.run_resized(resized)
+        return 0
 
 
 class ChannelError(ValueError, IndexError):
-    """A bad argument that is also a bad index, as NumPy's AxisError is."""
+    """An entry of `channels` is out of range. Like NumPy's AxisError, it is both a ValueError and an IndexError."""
 
     __module__ = "interop._pickling"
 
@@ -254,7 +291,10 @@ cdef bint picks_along_new_axis(LayoutChange change, object axis) except -1:
 
 
 cdef object with_channel_axis(object coefficient, str name, int rank):
-    """Give an array that has the `rank` of `x` the last axis that `x` has been given for its new channels."""
+    """Return a coefficient that still broadcasts to `x`, now that `x` has gained a last axis for its channels.
+
+    `rank` is that of `x` before. Only an array of that rank changes; a number or a sequence is returned as it is.
+    """
     if isinstance(coefficient, (int, float, complex, list, tuple, range)):
         return coefficient
     tensor = read_array(coefficient, name)
@@ -262,13 +302,14 @@ cdef object with_channel_axis(object coefficient, str name, int rank):
 
 
 cdef inline bint needs_float64(DType dtype) noexcept:
+    """Say whether normalising from or to `dtype` is done in float64, because float32 cannot hold all its values."""
     if dtype.kind == COMPLEX:
         return dtype.itemsize == 16
     return dtype.itemsize >= (8 if dtype.kind == FLOAT else 4)
 
 
 cdef int check_stochastic(DType source, DType result) except -1:
-    """Refuse dtypes between which stochastic rounding is not defined."""
+    """Raise TypeError unless stochastic rounding is defined from `source` to `result`."""
     check_has_values(source)
     if not is_narrow_float(result):
         raise TypeError(f"stochastic rounding needs a dtype that is a float of 4 to 16 bits, got {result}")
@@ -277,7 +318,7 @@ cdef int check_stochastic(DType source, DType result) except -1:
     return 0
 
 
-cdef Program casting_stochastically(DType source, DType result, bint saturate):
+cdef Program stochastic_program(DType source, DType result, bint saturate):
     """Return the Program of a cast with stochastic rounding."""
     key = source.index, result.index, saturate
     if key not in stochastic_programs:
@@ -285,10 +326,13 @@ cdef Program casting_stochastically(DType source, DType result, bint saturate):
     return stochastic_programs[key]
 
 
-cdef Program normalizing(
+cdef Program normalizing_program(
     DType source, DType shift, DType factor, DType working, DType result, Options options, bint finite
 ):
-    """Return the Program of `(x - subtract) * scale`, worked out in `working`, or of one part of a complex one."""
+    """Return the Program of `(x - subtract) * scale`, computed in the dtype `working`.
+
+    For a complex source it describes one part, real or imaginary. `finite` promises that all three inputs are finite.
+    """
     def formula(x, subtract, scale):
         normalized = Normalize(cast(x, working), cast(subtract, working), cast(scale, working), finite)
         casting_with = stochastic_cast if options.is_stochastic else cast
@@ -298,11 +342,13 @@ cdef Program normalizing(
     return Program.of((component_of(source), component_of(shift), factor), formula)
 
 
-cdef inline Tensor rearranged_if_spread(Tensor coefficient, LayoutChange change):
+cdef inline Tensor rearranged_coefficient(Tensor coefficient, LayoutChange change):
+    """Return a coefficient in the axis order of the result. One of rank 0 has no axes to reorder."""
     return rearranged(coefficient, change) if coefficient.axes.ndim else coefficient
 
 
 cdef bytearray packed_offsets(list offsets):
+    """Return a list of byte offsets as a C array of int64_t, which a Job can borrow."""
     cdef bytearray packed = bytearray(len(offsets) * sizeof(int64_t))
     cdef Py_ssize_t index
     for index in range(len(offsets)):
@@ -311,7 +357,10 @@ cdef bytearray packed_offsets(list offsets):
 
 
 cdef Tensor follow_mode(object x, Tensor source, Options options):
-    """Return the pixels to resize in place of `source`, and change `options.resize`, if the mode of `x` needs that."""
+    """Return the pixels to convert: `source`, unless `x` is a Pillow image whose mode is resized in a special way.
+
+    In that case `options.resize` is also replaced, by whatever remains to be done to the returned pixels.
+    """
     if options.resize is not None and reader_of(x).image_mode(x) is not None:
         from .image_modes import prepare_image  # not at the top, since it loads Pillow
 
@@ -329,9 +378,12 @@ cdef Conversion conversion_for(Result result, Tensor x, Options options):
 
 
 def convert_member(x, Tensor source not None, Options options not None):
-    """Return the Conversion of `x`, which was read as `source`. A batch shares `options`, and so its seed."""
+    """Return the Conversion of one member of a `stack`: `x`, which was read as `source`.
+
+    The members share `options`, and so they share a seed that is drawn later.
+    """
     cdef Conversion conversion = Conversion.__new__(Conversion)
-    resize = options.resize
+    resize = options.resize  # `follow_mode` may replace it, for this member only
     conversion.resolve(follow_mode(x, source, options), options)
     options.resize = resize
     return conversion
@@ -347,7 +399,7 @@ cdef int write_lazy(Result result, object x, Options options) except -1:
     if options.saturate or options.is_stochastic or any([option is not None for option in others]):
         return conversion_for(result, lazy.load(x, x._exact_dtype), options).write_whole(result)
     cdef Conversion conversion = conversion_for(result, lazy.describe(x), options)  # which checks the cast
-    out = result.prepare_for(&conversion.shaped.axes, conversion.dtype, None, conversion.inputs, False)
+    out = result.prepare_for(&conversion.prototype.axes, conversion.dtype, None, conversion.inputs, False)
     x._write_into(out, result.backend, result.given is None)
     return 0
 
@@ -356,26 +408,50 @@ def convert(
     x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False, resize=None,
     rounding="nearest", seed=None, to=None, out=None,
 ):
-    """Cast, permute and normalise `x` in one pass, into a new row-major array of its kind, or into `out`.
+    """Cast, permute, resize and normalise an array in one pass.
 
-    Each result is the nearest value of `dtype`, ties to even, rounded once. Floats overflow to infinity, or to NaN in
-    formats without one, unless `saturate` is set; integers always clamp.
+    The steps apply in this order: `resize`, `channels`, `(x - subtract) * scale`, the cast, and `layout`. The cast
+    rounds once, to the nearest value of `dtype`, with ties to even. Floats overflow to infinity, or to NaN in a format
+    that has no infinity. Integers always clamp to their range, and NaN gives 0.
 
-    `layout` permutes the axes by label, as in "NHWC->NCHW". `channels` picks and orders entries along `axis`, which
-    is an index or a label of `x`, and by default its C. `subtract` and `scale` then give `(x - subtract) * scale`;
-    each is a number, a sequence along `axis`, or an array of the rank of `x` that broadcasts to it.
+    Args:
+        x: An array of any framework, with any strides, on the host or a GPU.
+        dtype: The result's dtype. It defaults to that of `out`, and then to that of `x`.
+        layout: A change of axis order by label, such as "NHWC->NCHW". For a labelled Tensor, "NCHW" is enough.
+        channels: The entries to pick along `axis`, in order. `(2, 1, 0)` turns BGR into RGB.
+        subtract, scale: The coefficients of `(x - subtract) * scale`. Each is a number, a sequence along `axis`, or an
+            array of the rank of `x` that broadcasts to it.
+        axis: The axis of `x` that `channels`, `subtract` and `scale` refer to, as an index or a label. It defaults to
+            the one labelled C.
+        saturate: Whether a float that overflows becomes the largest finite value of its sign.
+        resize: A `Resize`, or `(height, width)`. The pixels must be uint8 unless the method is "nearest". A Pillow
+            image is resized as Pillow resizes its mode. Without labels, ranks 2, 3 and 4 mean HW, HWC and NHWC.
+        rounding: "nearest", or "stochastic" to round to one of the two neighbouring values at random and without bias.
+            That takes float32 or narrower to a float of 4 to 16 bits.
+        seed: An integer from 0 to 2**64 - 1 that makes stochastic rounding repeatable, on any device.
+        to: The framework of the result: any target of `interop.to`, such as "torch". It excludes `out`.
+        out: A writable array of the result's shape and dtype to write to. It may overlap `x`.
 
-    `resize`, a `Resize` or `(height, width)`, comes before all that. It needs uint8 pixels unless its method is
-    "nearest", and treats a Pillow image as Pillow treats its mode. Unlabelled ranks 2, 3 and 4 are HW, HWC and NHWC.
+    Returns:
+        `out` if it is given, and otherwise a new row-major array, by default of the same framework as `x`.
 
-    `rounding="stochastic"` rounds to one of the two neighbouring values instead, at random and without bias. It takes
-    float32 or narrower to a float of 4 to 16 bits. An integer `seed` makes the result repeatable, on any device.
+    Raises:
+        TypeError: `x` is complex and `dtype` is not, or the result's framework lacks `dtype`.
+        ValueError: An option or `out` does not fit the shape of `x`.
 
-    `to` names another kind for the result: one of the targets of `interop.to`, such as "torch".
+    Example:
+        >>> interop.convert(np.float32([2.5, 2.7, -1, 500]), "uint8").tolist()
+        [2, 3, 0, 255]
+        >>> photos = np.full((8, 32, 48, 3), 255, np.uint8)
+        >>> batch = interop.convert(photos, "float16", layout="NHWC->NCHW", subtract=127, scale=1 / 128)
+        >>> batch.shape, batch[0, 0, 0, 0].item()
+        ((8, 3, 32, 48), 1.0)
     """
     cdef Reader reader = reader_of(x)
     cdef Tensor source = None if reader.is_lazy else read_as(reader, x, "x", WORKING), small
     cdef DType wanted
+
+    # A small cast with no other option skips the planning, which would take longer than the cast.
     cdef bint is_plain = layout is None and channels is None and axis is None and resize is None
     is_plain = is_plain and rounding is NEAREST and seed is None and source is not None
     if is_plain and to is None and out is None and subtract is None and scale is None:
@@ -385,6 +461,7 @@ def convert(
         if small is not None:
             note_copy(nbytes_of(small), "convert")
             return wrap_new(small, reader.results, x)
+
     cdef Result result = result_for(x, to, out)
     options = options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize, rounding, seed)
     if reader.is_lazy:
@@ -397,7 +474,21 @@ def convert(
 
 
 def contiguous(x):
-    """`x` itself if it is row-major, and otherwise a row-major copy of the same kind."""
+    """Return an array in row-major (C) order, with a copy only if one is needed.
+
+    Args:
+        x: An array of any framework, with any strides, on the host or a GPU.
+
+    Returns:
+        `x` itself if it is row-major, and otherwise a row-major copy of the same framework, shape and dtype.
+
+    Example:
+        >>> x = np.arange(6).reshape(2, 3)
+        >>> interop.contiguous(x) is x
+        True
+        >>> interop.contiguous(x.T).flags.c_contiguous
+        True
+    """
     cdef Reader reader = reader_of(x)
     try:
         if not reader.is_lazy and is_row_major_tensor(reader.read(x, "x", DESCRIBING)):
@@ -407,8 +498,9 @@ def contiguous(x):
     cdef Tensor tensor = read_as(reader, x, "x", WORKING)
     if is_row_major_tensor(tensor):  # reading has made the copy already
         reader.results.check_dtype(tensor.dtype, "the result")
-        is_fit = not find_obstacles(tensor, reader.results.refuses & ~WRITABLE)
-        return wrap_new(tensor if is_fit else copy_tensor(tensor, tensor.dtype), reader.results, x)
+        if find_obstacles(tensor, reader.results.refuses & ~WRITABLE):  # the framework cannot take that memory
+            tensor = copy_tensor(tensor, tensor.dtype)
+        return wrap_new(tensor, reader.results, x)
     cdef Result result = result_for(x, None, None)
     conversion_for(result, tensor, Options.__new__(Options)).write_whole(result)
     note_copy(nbytes_of(tensor), "it is not row-major")

@@ -1,4 +1,4 @@
-"""Resizing a Pillow image as Pillow resizes its mode. Most modes need nothing, since their channels are independent."""
+"""Resizes a Pillow image as Pillow resizes its mode. Most modes need nothing, since their channels are independent."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +9,9 @@ from .._array.tensor import Tensor
 from .._exchange.reading import read_array
 from .resizing_options import Resize, ResizeLike, as_resize
 
-_INDEPENDENT_BYTES = ("L", "La", "RGB", "RGBX", "RGBa", "CMYK", "YCbCr", "HSV")
-_INDICES = ("1", "P")
-_PREMULTIPLIED = {"LA": "La", "RGBA": "RGBa"}
+_INDEPENDENT_BYTES = ("L", "La", "RGB", "RGBX", "RGBa", "CMYK", "YCbCr", "HSV")  # resized just as an array is
+_INDICES = ("1", "P")  # their values cannot be blended
+_PREMULTIPLIED = {"LA": "La", "RGBA": "RGBa"}  # each mode with alpha, and the mode in which it is resized
 _SIXTEEN_BITS = ("I;16", "I;16L", "I;16B", "I;16N")  # even "nearest" has other arithmetic for these in Pillow
 _LEFT_TO_PILLOW = (*_SIXTEEN_BITS, "I", "F", "LAB")  # wider than a byte, or signed
 
@@ -19,7 +19,11 @@ _LEFT_TO_PILLOW = (*_SIXTEEN_BITS, "I", "F", "LAB")  # wider than a byte, or sig
 def prepare_image(
     image: PIL.Image.Image, pixels: Tensor, resize: ResizeLike, convert: Callable[..., Any]
 ) -> tuple[Tensor, Resize]:
-    """Return pixels, and a Resize of them as an array, that give what `resize` should for `image` and its `pixels`."""
+    """Do the part of `resize` that depends on the mode of `image`, whose array is `pixels`.
+
+    Return an array and the Resize that remains to be applied to it. `convert` is `interop.convert`, which is passed in
+    because its module imports this one.
+    """
     resize, mode = as_resize(resize), image.mode
     if mode in _INDEPENDENT_BYTES or (resize.method == "nearest" and mode not in _SIXTEEN_BITS) or not pixels.size:
         return pixels, resize
@@ -33,17 +37,26 @@ def prepare_image(
             "give Resize(..., method='nearest'), or convert the image first, as with .convert('RGB')"
         )
 
-    height, width, top, left, *room = resize._place(image.height, image.width)
-    kept = (0, 0, height, width) if resize.crop is None else (-top, -left, *room)
-    if (width, height) == image.size:  # Pillow then leaves even translucent colours as they are
-        resized = pixels[kept[0] : kept[0] + kept[2], kept[1] : kept[1] + kept[3]]
-    elif mode in _PREMULTIPLIED:
-        weighted = convert(
-            image.convert(_PREMULTIPLIED[mode]), resize=Resize((height, width), crop=kept, method=resize.method)
-        )
-        done = PIL.Image.frombytes(_PREMULTIPLIED[mode], (kept[3], kept[2]), weighted.as_bytes()).convert(mode)
-        resized = read_array(done, "the resized image")
+    geometry = resize._full_geometry(image.height, image.width)
+    height, width = geometry.resized_height, geometry.resized_width
+    result_size = geometry.result_height, geometry.result_width
+    if resize.crop is None:
+        top, left = 0, 0
+        kept_height, kept_width = height, width
     else:
-        whole = read_array(image.resize((width, height), PIL.Image.Resampling[resize.method.upper()]), "the image")
-        resized = whole[kept[0] : kept[0] + kept[2], kept[1] : kept[1] + kept[3]]
-    return resized, Resize(room, letterbox=resize.letterbox, method="nearest")  # which only adds any margins
+        top, left = -geometry.top, -geometry.left
+        kept_height, kept_width = result_size
+    kept = slice(top, top + kept_height), slice(left, left + kept_width)
+
+    if (width, height) == image.size:  # Pillow then leaves even translucent colours as they are
+        resized = pixels[kept]
+    elif mode in _PREMULTIPLIED:
+        working_mode = _PREMULTIPLIED[mode]
+        cropping = Resize((height, width), crop=(top, left, kept_height, kept_width), method=resize.method)
+        premultiplied = convert(image.convert(working_mode), resize=cropping)
+        restored = PIL.Image.frombytes(working_mode, (kept_width, kept_height), premultiplied.as_bytes()).convert(mode)
+        resized = read_array(restored, "the resized image")
+    else:
+        whole = image.resize((width, height), PIL.Image.Resampling[resize.method.upper()])
+        resized = read_array(whole, "the image")[kept]
+    return resized, Resize(result_size, letterbox=resize.letterbox, method="nearest")  # which only adds any margins

@@ -1,4 +1,7 @@
-"""The parts of `stack` that run once for each member."""
+"""The loops of `stack` that run once for each member, which is one of the arrays being stacked.
+
+Where a function takes `describe`, `describe(index)` returns the text that says what a member is, for an error.
+"""
 from libc.stdint cimport int64_t
 
 from .._array.dtype cimport check_has_values
@@ -12,11 +15,15 @@ from .result cimport Result
 
 from .._exchange import lazy
 
-cdef list NAMES = [f"arrays[{place}]" for place in range(1024)]  # for errors; making one takes as long as a read
+# What errors call the members. They are made ahead, since formatting one takes as long as reading a member.
+cdef list NAMES = [f"arrays[{number}]" for number in range(1024)]
 
 
 def read_members(list members not None, *, bint is_cast):
-    """Read the members. If the result `is_cast`, lazy ones come unrounded, so that they are rounded only once."""
+    """Return a Tensor for each member, after checking that they are all on one device.
+
+    If the result `is_cast`, lazy members are loaded unrounded, so that they are rounded only once.
+    """
     if not members:
         raise ValueError("arrays is empty, so the result has no shape; give at least one array")
     if is_cast and reader_of(members[0]).is_lazy:
@@ -49,12 +56,12 @@ def find_images(list members not None, list sources not None):
     """Return the indices of the members that are Pillow images, after checking that they have one mode."""
     cdef list images = []
     cdef Py_ssize_t index
-    plain = None  # the last type that was no image
+    not_an_image = None  # the last type that was found not to be one, which saves asking its reader again
     for index, member in enumerate(members):
-        if type(member) is plain:
+        if type(member) is not_an_image:
             continue
         if reader_of(member).image_mode(member) is None:
-            plain = type(member)
+            not_an_image = type(member)
             continue
         images.append(index)
         if member.mode != members[images[0]].mode:
@@ -66,7 +73,7 @@ def find_images(list members not None, list sources not None):
 
 
 def check_one_dtype(list sources not None, describe):
-    """Raise unless the members have the same dtype. `describe(index)` says what one is."""
+    """Raise ValueError unless all the members have the same dtype."""
     cdef Tensor first = sources[0], source
     for index, source in enumerate(sources):
         if source.dtype is not first.dtype:
@@ -78,55 +85,66 @@ def check_one_dtype(list sources not None, describe):
             )
 
 
-def common_layout(list jobs not None, describe):
-    first = (<Conversion?>jobs[0]).shaped.layout
-    cdef Conversion job
-    for index, job in enumerate(jobs):
-        if job.shaped.layout != first:
+def common_layout(list conversions not None, describe):
+    """Return the layout that all the converted members have, or raise ValueError if they differ."""
+    first = (<Conversion?>conversions[0]).prototype.layout
+    cdef Conversion conversion
+    for index, conversion in enumerate(conversions):
+        if conversion.prototype.layout != first:
             raise ValueError(
-                f"arrays[{index}] has layout {job.layout}, but arrays[0] has {first}; "
+                f"arrays[{index}] has layout {conversion.layout}, but arrays[0] has {first}; "
                 f"label them all, and give layout= the order that you want ({describe(index)})"
             )
     return first
 
 
-def largest_shape(list jobs not None, bint padded, describe):
-    """Return the largest extent of the converted members on each axis. They must be alike, unless they are `padded`."""
-    cdef Tensor slot = same_view((<Conversion?>jobs[0]).shaped), member
-    cdef Conversion job
+def largest_shape(list conversions not None, bint padded, describe):
+    """Return the largest extent of the converted members on each axis.
+
+    Raise ValueError if their ranks differ, or if their shapes do and they are not to be `padded`.
+    """
+    cdef Tensor largest = same_view((<Conversion?>conversions[0]).prototype), member
+    cdef Conversion conversion
     cdef int axis
-    for index, job in enumerate(jobs):
-        member = job.shaped
-        if member.axes.ndim != slot.axes.ndim:
+    for index, conversion in enumerate(conversions):
+        member = conversion.prototype
+        if member.axes.ndim != largest.axes.ndim:
             raise ValueError(
-                f"arrays[{index}] has rank {member.ndim}, but arrays[0] has rank {slot.ndim} ({describe(index)})"
+                f"arrays[{index}] has rank {member.ndim}, but arrays[0] has rank {largest.ndim} ({describe(index)})"
             )
-        if not padded and not same_shape(&member.axes, &slot.axes):
+        if not padded and not same_shape(&member.axes, &largest.axes):
             raise ValueError(
-                f"arrays[{index}] gives shape {member.shape}, but arrays[0] gives {slot.shape}; "
+                f"arrays[{index}] gives shape {member.shape}, but arrays[0] gives {largest.shape}; "
                 f"pass pad=value to pad them to one shape ({describe(index)})"
             )
-        for axis in range(slot.axes.ndim):
-            slot.axes.shape[axis] = max(slot.axes.shape[axis], member.axes.shape[axis])
-    return slot.shape
+        for axis in range(largest.axes.ndim):
+            largest.axes.shape[axis] = max(largest.axes.shape[axis], member.axes.shape[axis])
+    return largest.shape
 
 
-def write_slots(Result result not None, list jobs not None, bint at_end):
-    """Convert each member into its slot: at the origin, or `at_end` of each axis."""
-    cdef Tensor slot = result.tensor[0], place = same_view(slot)
-    cdef Conversion job
+def write_members(Result result not None, list conversions not None, bint at_end):
+    """Convert each member into its entry of the result, `result[index]`.
+
+    A member that is smaller than its entry sits at the origin, or `at_end` of each axis.
+    """
+    cdef Tensor entry = result.tensor[0]
+    cdef Tensor target = same_view(entry)  # the part of the entry that the member fills
+    cdef Conversion conversion
     cdef list resized = []
     cdef int axis
-    cdef int64_t slot_size = count_elements(&slot.axes), first = 0, skipped, margin
-    for job in jobs:
-        place.data, skipped = slot.data, 0
-        for axis in range(slot.axes.ndim):
-            place.axes.shape[axis] = job.shaped.axes.shape[axis]
-            margin = slot.axes.shape[axis] - place.axes.shape[axis] if at_end else 0
-            place.data += margin * slot.axes.strides[axis]
-            skipped = skipped * slot.axes.shape[axis] + margin
-        job.write(result, place, first + skipped, resized)
-        first += slot_size
-        slot.data += result.tensor.axes.strides[0]
+    cdef int64_t entry_size = count_elements(&entry.axes), margin
+    # Stochastic rounding needs the row-major index of the target's first element, which is the sum of these two.
+    cdef int64_t entry_start = 0, start_in_entry
+    for conversion in conversions:
+        target.data = entry.data
+        start_in_entry = 0
+        for axis in range(entry.axes.ndim):
+            target.axes.shape[axis] = conversion.prototype.axes.shape[axis]
+            margin = entry.axes.shape[axis] - target.axes.shape[axis] if at_end else 0
+            target.data += margin * entry.axes.strides[axis]
+            start_in_entry = start_in_entry * entry.axes.shape[axis] + margin
+        conversion.write(result, target, entry_start + start_in_entry, resized)
+        entry_start += entry_size
+        entry.data += result.tensor.axes.strides[0]
     if resized:
         result.backend.run_resized(resized)

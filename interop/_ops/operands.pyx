@@ -1,4 +1,8 @@
-"""Arguments such as `subtract` and `scale`: a number, a sequence along an axis, or an array that broadcasts."""
+"""Turns numbers, sequences and arrays into the Tensors that a Program takes as inputs.
+
+A *coefficient* is an argument such as `subtract` or `scale`: a number, a sequence along one axis, or an array that
+broadcasts.
+"""
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
@@ -13,30 +17,47 @@ from .._exchange.reading cimport read_array
 import numpy
 
 cdef enum:
-    CAST_AHEAD_UP_TO = 16 * 1024  # elements; larger coefficients are cast tile by tile, with no temporary
+    MAX_SMALL_COEFFICIENT = 16 * 1024  # in elements; a larger one is cast tile by tile, with no temporary
+    FLOAT64_PRECISION = 53  # the bits of a significand
 
 
 cpdef Tensor cast_tensor(Tensor source, DType dtype):
-    """`source` itself, or a new Tensor on its device. The profiler is not told."""
+    """Return `source` itself if it has `dtype` in native byte order, and otherwise a cast of it, as `copy_tensor`."""
     return source if source.dtype is dtype and not source.swapped else copy_tensor(source, dtype)
 
 
 cpdef Tensor copy_tensor(Tensor source, DType dtype):
-    """`cast_tensor`, but always a new, row-major Tensor."""
+    """Return a new row-major Tensor of `dtype` on the device of `source`. The profiler does not count this copy."""
     return backend_of(source, None).cast(source, dtype)
 
 
 cpdef Tensor number_tensor(object value, DType dtype):
-    """A Python number, rounded once to `dtype`."""
+    """Return a Python number, rounded once to `dtype`, as a host Tensor of rank 0."""
     cdef Tensor wide = new_tensor(Tensor, 0, FLOAT64, None)
     allocate_elements(wide)
-    if isinstance(value, int) and value.bit_length() > 53 and dtype is not FLOAT64:
-        # Rounding to odd, so that the cast below is the only rounding. Past 2^1000, every narrower float is infinite.
-        size = min(abs(value), 1 << <object>1000)
-        excess = size.bit_length() - 53
-        value = ((size >> excess | (size & ((1 << excess) - 1) != 0)) << excess) * (1 if value > 0 else -1)
+    if isinstance(value, int) and value.bit_length() > FLOAT64_PRECISION and dtype is not FLOAT64:
+        value = rounded_to_odd(value)
     (<double*>wide.data)[0] = value
     return cast_tensor(wide, dtype)
+
+
+cdef object rounded_to_odd(object value):
+    """Return an integer that float64 holds exactly, and that rounds to any narrower float just as `value` does.
+
+    Rounding to the nearest float64 first could make a tie that `value` is not. So the bits that do not fit are cleared,
+    and the last bit that fits is set if any of them was:
+
+        value    1xxx...xx0 0010...0
+        result   1xxx...xx1 0000...0
+                 [ 53 bits ][ excess ]
+    """
+    magnitude = min(abs(value), 1 << <object>1000)  # past this, every narrower float overflows anyway
+    excess = magnitude.bit_length() - FLOAT64_PRECISION
+    kept = magnitude >> excess
+    if kept << excess != magnitude:
+        kept |= 1
+    magnitude = kept << excess
+    return magnitude if value > 0 else -magnitude
 
 
 cpdef bytes float32_bytes(object value):
@@ -52,6 +73,7 @@ cpdef Tensor float32_operand(object value, DType narrow):
 
 
 cpdef Tensor check_real(Tensor tensor, str name):
+    """Return `tensor`, after checking that its dtype holds real numbers. Errors call it `name`."""
     check_has_values(tensor.dtype)
     if tensor.dtype.kind == COMPLEX:
         raise TypeError(f"{name} has dtype {tensor.dtype}, but must be real")
@@ -59,7 +81,10 @@ cpdef Tensor check_real(Tensor tensor, str name):
 
 
 cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
-    """`value` as a real Tensor that broadcasts to `like`. `axis` is -1 if there is none for a sequence."""
+    """Return the argument called `name` as a real Tensor that broadcasts to `like`.
+
+    A sequence lies along `axis`, which is -1 if the call has not named one.
+    """
     if isinstance(value, (int, float)):
         try:
             return number_tensor(value, FLOAT64)
@@ -90,7 +115,7 @@ cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
             raise ValueError(f"{name} is a sequence, but along which axis? Give axis=, or a layout with a C in it")
         if tensor.axes.shape[0] != like.axes.shape[axis]:
             raise ValueError(f"{name} has {tensor.axes.shape[0]} entries, but axis {axis} has {like.axes.shape[axis]}")
-    spread = new_view(tensor, like.axes.ndim)
+    spread = new_view(tensor, like.axes.ndim)  # the vector along `axis`, with an extent of 1 on every other axis
     for index in range(like.axes.ndim):
         spread.axes.shape[index] = tensor.axes.shape[0] if index == axis else 1
         spread.axes.strides[index] = tensor.axes.strides[0] if index == axis else 0
@@ -98,12 +123,15 @@ cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
 
 
 cdef bint is_known_finite(Tensor coefficient) noexcept:
-    """Looks only where that is cheap: at a small, dense float32 coefficient that can be read at once."""
+    """Say whether every element is known to be finite.
+
+    It looks only where that is cheap, at a small, dense float32 coefficient on the host, and otherwise says no.
+    """
     cdef int64_t count = count_elements(&coefficient.axes), index
     cdef float value
     if coefficient.dtype is not FLOAT32 or not backend_of(coefficient, None).is_synchronous:
         return False
-    if count > CAST_AHEAD_UP_TO or not is_row_major_tensor(coefficient):
+    if count > MAX_SMALL_COEFFICIENT or not is_row_major_tensor(coefficient):
         return False
     for index in range(count):
         memcpy(&value, coefficient.data + index * sizeof(value), sizeof(value))
@@ -112,8 +140,8 @@ cdef bint is_known_finite(Tensor coefficient) noexcept:
     return True
 
 
-cdef Tensor ready_for(Tensor coefficient, DType working):
+cdef Tensor cast_if_cheap(Tensor coefficient, DType working):
     """Return a coefficient in the working dtype if casting it now is cheap, and otherwise as it is."""
-    if count_elements(&coefficient.axes) > CAST_AHEAD_UP_TO or not backend_of(coefficient, None).is_synchronous:
+    if count_elements(&coefficient.axes) > MAX_SMALL_COEFFICIENT or not backend_of(coefficient, None).is_synchronous:
         return coefficient
     return cast_tensor(coefficient, working)

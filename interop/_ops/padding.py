@@ -1,4 +1,7 @@
-"""The padding of `stack`: the shape of a slot, the value that fills it, and the margins around a member."""
+"""The padding of `stack`: the shape that members are padded to, the value, and the margins around each member.
+
+An *entry* is the part of the batch that belongs to one member, `batch[index]`.
+"""
 
 import cmath
 from collections.abc import Callable, Sequence
@@ -18,40 +21,47 @@ from .members import largest_shape
 from .operands import cast_tensor, number_tensor
 from .result import Result
 
-FILL_WHOLE_BYTES = 64 * 1024  # slots this small are quicker to fill whole than margin by margin
+FILL_WHOLE_BYTES = 64 * 1024  # entries this small are quicker to fill whole than margin by margin
 
 
-def slot_shape(jobs: list[Conversion], shape: Any, padded: bool, describe: Callable[[int], str]) -> tuple[int, ...]:
-    """Return the shape of one member of the batch: `shape`, with the largest member's extent in place of each None."""
-    largest = largest_shape(jobs, padded, describe)
+def padded_shape(
+    conversions: list[Conversion], shape: Any, padded: bool, describe: Callable[[int], str]
+) -> tuple[int, ...]:
+    """Return the shape of one entry: the `shape` argument, with the largest member's extent in place of each None.
+
+    Raise ValueError if a member does not fit, or leaves a gap though the batch is not `padded`.
+    """
+    largest = largest_shape(conversions, padded, describe)
     if shape is None:
         return largest
-    given = list(shape) if getattr(shape, "ndim", hasattr(shape, "__iter__")) else [shape]
+    is_sequence = shape.ndim if hasattr(shape, "ndim") else hasattr(shape, "__iter__")  # an array may have rank 0
+    given = list(shape) if is_sequence else [shape]
     if len(given) != len(largest):
         raise ValueError(
             f"shape is {shape}, but arrays[0] gives rank {len(largest)}; shape describes one member of the result"
         )
-    slot = tuple(
+    entry = tuple(
         most if extent is None else as_integer(extent, "shape", least=0)
         for extent, most in zip(given, largest, strict=True)
     )
-    if not padded and slot != largest and _fits(largest, slot):
+    if not padded and entry != largest and _fits(largest, entry):
         raise ValueError(f"arrays[0] gives shape {largest}, but shape is {shape}; pass pad=value to fill the rest")
-    if not _fits(largest, slot):
-        index = next(index for index, job in enumerate(jobs) if not _fits(job.shape, slot))
+    if not _fits(largest, entry):
+        index = next(index for index, conversion in enumerate(conversions) if not _fits(conversion.shape, entry))
         raise ValueError(
-            f"arrays[{index}] gives shape {jobs[index].shape}, which does not fit shape {shape}; "
+            f"arrays[{index}] gives shape {conversions[index].shape}, which does not fit shape {shape}; "
             f"slice it, or give a larger shape ({describe(index)})"
         )
-    return slot
+    return entry
 
 
 def _fits(shape: Sequence[int], room: Sequence[int]) -> bool:
+    """Say whether no extent of `shape` exceeds that of `room`."""
     return all(extent <= most for extent, most in zip(shape, room, strict=True))
 
 
 def read_pad(pad: Any, dtype: DType, shape: tuple[int, ...], axis: int) -> Tensor:
-    """A number, or one for each channel, spread over a slot."""
+    """Return the `pad` argument in `dtype`, broadcast to an entry's `shape`. A sequence lies along `axis`."""
     if isinstance(pad, list | tuple | range):
         numbers = [each if isinstance(each, int | float | complex) else read_array(each, "pad").item() for each in pad]
     elif isinstance(pad, int | float | complex):
@@ -72,6 +82,7 @@ def read_pad(pad: Any, dtype: DType, shape: tuple[int, ...], axis: int) -> Tenso
 
 
 def _pad_value(wanted: complex, dtype: DType) -> Tensor:
+    """Return one pad value as a Tensor of `dtype`. A float may be rounded, but any other change is a ValueError."""
     kind = describe_dtype(dtype).kind
     if isinstance(wanted, complex) and kind != "complex":
         raise TypeError(f"pad is {wanted}, but must be real for dtype {dtype}")
@@ -79,30 +90,37 @@ def _pad_value(wanted: complex, dtype: DType) -> Tensor:
         filler = number_tensor(wanted, dtype)
     else:
         filler = cast_tensor(read_array(numpy.asarray(wanted), "pad"), dtype)
-    if kind in ("float", "complex"):  # widened, since item would import ml_dtypes for a torch user's bfloat16
-        held = cmath.isnan(cast_tensor(filler, as_dtype("complex128")).item()) == (wanted != wanted)
+    if kind in ("float", "complex"):
+        # The value is widened first, since `item` would import ml_dtypes for a torch user's bfloat16.
+        is_nan = cmath.isnan(cast_tensor(filler, as_dtype("complex128")).item())
+        wants_nan = wanted != wanted  # `isnan` would fail on a huge integer
+        is_held = is_nan == wants_nan
     else:
-        held = filler.item() == wanted
-    if not held:
+        is_held = filler.item() == wanted
+    if not is_held:
         raise ValueError(f"pad is {wanted}, which {dtype} cannot hold; give a value of that type")
     return filler
 
 
-def write_padding(result: Result, batch: Tensor, jobs: list[Conversion], filler: Tensor, at_end: bool) -> None:
+def write_padding(result: Result, batch: Tensor, conversions: list[Conversion], filler: Tensor, at_end: bool) -> None:
     """Fill at least what the members will leave of the `batch`. They sit at the origin, or `at_end` of each axis."""
-    if batch.nbytes <= FILL_WHOLE_BYTES * len(jobs):
+    if batch.nbytes <= FILL_WHOLE_BYTES * len(conversions):
         result.write(copying(filler.dtype), (filler,))
         return
-    for slot, job in zip(split(batch), jobs, strict=True):
-        _pad_around(result, slot, job.shape, filler, at_end)
+    for entry, conversion in zip(split(batch), conversions, strict=True):
+        _pad_around(result, entry, conversion.shape, filler, at_end)
 
 
-def _pad_around(result: Result, slot: Tensor, shape: tuple[int, ...], filler: Tensor, at_end: bool) -> None:
-    """Fill the part of `slot` around a member of this shape, one axis's margin at a time."""
-    for axis, (extent, room) in enumerate(zip(shape, slot.shape, strict=True)):
-        if extent < room:
-            border = room - extent if at_end else extent
-            before, after = ((*(slice(None),) * axis, part) for part in (slice(border), slice(border, None)))
-            margin, within = (before, after) if at_end else (after, before)
-            result.write(copying(filler.dtype), (filler[margin],), part=slot[margin])
-            slot, filler = slot[within], filler[within]
+def _pad_around(result: Result, entry: Tensor, shape: tuple[int, ...], filler: Tensor, at_end: bool) -> None:
+    """Fill the part of `entry` around a member of this shape, one axis's margin at a time."""
+    for axis, (extent, room) in enumerate(zip(shape, entry.shape, strict=True)):
+        if extent >= room:
+            continue
+        if at_end:
+            margin, inside = slice(room - extent), slice(room - extent, None)
+        else:
+            margin, inside = slice(extent, None), slice(extent)
+        earlier_axes = (slice(None),) * axis
+        margin_index, inside_index = (*earlier_axes, margin), (*earlier_axes, inside)
+        result.write(copying(filler.dtype), (filler[margin_index],), part=entry[margin_index])
+        entry, filler = entry[inside_index], filler[inside_index]  # so that no corner is filled twice

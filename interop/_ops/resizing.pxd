@@ -8,29 +8,30 @@ from .._plan.program cimport Program
 from .._plan.resizing cimport Method, ResizedJob
 
 
-cdef struct ImageAxis:
-    int axis  # of the result, once `follow` has been called; -1 if it was dropped
-    int64_t extent  # of the source
-    int64_t stride
-    Method method
-    int64_t resized
-    int64_t offset  # of the resized image in the result
-    int64_t room  # the result's extent
+cdef struct ImageAxis:  # how the height or the width is resized
+    int axis  # its index in the source, and after `rearrange` in the result; -1 if the layout drops it
+    int64_t extent  # in the source
+    int64_t stride  # in the source, in bytes
+    Method method  # the filter
+    int64_t resized  # the extent of the whole resized image
+    int64_t offset  # where that starts in the result: negative under a crop, positive inside a letterbox
+    int64_t result_extent  # after the crop or the letterbox
 
 
 @cython.final
-cdef class Placement:
-    cdef Tensor source
-    cdef Tensor shaped  # has the resized shape, and the source's other strides
+cdef class ResizePlan:
+    cdef Tensor source  # the image, or the batch of images
+    cdef Tensor prototype  # has the resized shape, and the source's strides on the axes other than H and W
     cdef Layout layout  # of the source: its own, or the usual one for its rank
-    cdef ImageAxis sides[2]
+    cdef ImageAxis sides[2]  # indexed by DOWN and ACROSS
     cdef int channel_axis  # of the source, or -1
-    cdef Tensor fill  # of a letterbox; it broadcasts
-    cdef bint is_a_view  # `shaped` holds the resized image already
+    cdef Tensor fill  # the value of a letterbox's margins, which broadcasts; or None
+    cdef bint is_view  # the resize is at most a crop, so `prototype` is a view of the finished pixels
 
-    cdef int pick(self, list picks, int along) except -1
-    cdef int follow(self, LayoutChange change) except -1
-    cdef ResizedJob start(self, Program program, Job* job, tuple kept)
+    cdef int pick_channels(self, list picks, int axis) except -1
+    cdef int rearrange(self, LayoutChange change) except -1
+    cdef ResizedJob make_job(self, Program program, Job* job, tuple kept)
 
 
-cdef Placement place_image(Tensor x, Layout layout, object resize)
+# Check the `resize` option against `x`, and return the plan for it.
+cdef ResizePlan plan_resize(Tensor x, Layout layout, object resize)

@@ -19,13 +19,16 @@ from .resizing_options import METHODS, as_resize
 cdef dict USUAL_LABELS = {2: "HW", 3: "HWC", 4: "NHWC"}
 
 cdef enum:
-    USUAL_CHANNELS = 4  # at most
+    MAX_USUAL_CHANNELS = 4  # a longer axis is unlikely to hold an image's channels
 
 
 cdef str usual_labels(Tensor x):
-    """Return the labels that an image of this rank usually has, unless its shape suggests that channels come first."""
+    """Return the labels that an image of this rank usually has, or "" if there are none.
+
+    Raise ValueError if the shape suggests that the channels come first, as a wrong guess would resize the wrong axes.
+    """
     cdef int ndim = x.axes.ndim
-    if ndim in (3, 4) and x.axes.shape[ndim - 3] <= USUAL_CHANNELS < x.axes.shape[ndim - 1]:
+    if ndim in (3, 4) and x.axes.shape[ndim - 3] <= MAX_USUAL_CHANNELS < x.axes.shape[ndim - 1]:
         first, last = "NCHW"[-ndim:], USUAL_LABELS[ndim]
         raise ValueError(
             f"x has shape {x.shape} and no layout, so resize cannot tell whether its channels come first or last; "
@@ -34,8 +37,9 @@ cdef str usual_labels(Tensor x):
     return USUAL_LABELS.get(ndim, "")
 
 
-cdef Placement place_image(Tensor x, Layout layout, object resize):
-    cdef Placement self = Placement.__new__(Placement)
+cdef ResizePlan plan_resize(Tensor x, Layout layout, object resize):
+    """Check the `resize` option against `x`, whose labels are `layout` or unknown, and return the plan for it."""
+    cdef ResizePlan plan = ResizePlan.__new__(ResizePlan)
     cdef str labels = usual_labels(x) if layout is None else layout.labels
     cdef ImageAxis* side
     cdef int k
@@ -51,35 +55,49 @@ cdef Placement place_image(Tensor x, Layout layout, object resize):
             f"resize needs an H and a W axis, but x has shape {x.shape} and {labelled}; name them with layout="
         )
     for k in range(2):
-        side = &self.sides[k]
+        side = &plan.sides[k]
         side.axis = labels.find("HW"[k])
         side.extent, side.stride = x.axes.shape[side.axis], x.axes.strides[side.axis]
         if side.extent == 0:
             raise ValueError(f"x has shape {x.shape}, and an empty image cannot be resized")
-    placed = resize._place(self.sides[DOWN].extent, self.sides[ACROSS].extent)
-    self.source, self.shaped, self.channel_axis, self.is_a_view = x, same_view(x), labels.find("C"), True
-    self.layout = make_layout(labels)
+
+    cdef ImageAxis* down = &plan.sides[DOWN]
+    cdef ImageAxis* across = &plan.sides[ACROSS]
+    geometry = resize._full_geometry(down.extent, across.extent)
+    down.resized, across.resized = geometry.resized_height, geometry.resized_width
+    down.offset, across.offset = geometry.top, geometry.left
+    down.result_extent, across.result_extent = geometry.result_height, geometry.result_width
+    if resize.match == "opencv":
+        down.method, across.method = OPENCV_DOWN, OPENCV_ACROSS
+    else:
+        down.method = METHODS.index(resize.method)
+        across.method = down.method
+
+    plan.source = x
+    plan.layout = make_layout(labels)
+    plan.channel_axis = labels.find("C")
+    plan.is_view = is_only_cropped(down) and is_only_cropped(across)
+    plan.prototype = same_view(x)
     for k in range(2):
-        side = &self.sides[k]
-        side.method = METHODS.index(resize.method)
-        if resize.match == "opencv":
-            side.method = OPENCV_ACROSS if k == ACROSS else OPENCV_DOWN
-        side.resized, side.offset, side.room = placed[k], placed[2 + k], placed[4 + k]
-        self.is_a_view &= side.room <= side.resized == side.extent
-    for k in range(2):
-        side = &self.sides[k]
-        self.shaped.axes.shape[side.axis] = side.room
-        if self.is_a_view:
-            self.shaped.data -= side.offset * side.stride
+        side = &plan.sides[k]
+        plan.prototype.axes.shape[side.axis] = side.result_extent
+        if plan.is_view:
+            plan.prototype.data -= side.offset * side.stride
         else:
-            self.shaped.axes.strides[side.axis] = 0
-    checked_nbytes(&self.shaped.axes, x.dtype.itemsize, "the result")
+            plan.prototype.axes.strides[side.axis] = 0
+    checked_nbytes(&plan.prototype.axes, x.dtype.itemsize, "the result")
     if resize.letterbox is not None:
-        self.fill = read_fill(resize.letterbox, x, self.channel_axis)
-    return self
+        plan.fill = read_fill(resize.letterbox, x, plan.channel_axis)
+    return plan
+
+
+cdef inline bint is_only_cropped(const ImageAxis* side) noexcept:
+    """Say whether this side keeps its size and gains no margin, so that the result's pixels are the source's own."""
+    return side.resized == side.extent and side.result_extent <= side.resized
 
 
 cdef Tensor read_fill(object letterbox, Tensor x, int channel_axis):
+    """Return the value of a letterbox's margins, as a Tensor of the dtype of `x` that broadcasts to it."""
     values = letterbox if isinstance(letterbox, tuple) else (letterbox,)
     channels = 1 if channel_axis < 0 else x.axes.shape[channel_axis]
     if len(values) not in (1, channels):
@@ -96,56 +114,74 @@ cdef Tensor read_fill(object letterbox, Tensor x, int channel_axis):
     return from_buffer((stored.byteswap() if x.swapped else stored).tobytes(), x.dtype, shape)
 
 
-cdef class Placement:
-    cdef int pick(self, list picks, int along) except -1:
-        if along in (self.sides[DOWN].axis, self.sides[ACROSS].axis):
+cdef class ResizePlan:
+    """How one array is resized. Its `Conversion` keeps it up to date as channels are picked and axes reordered."""
+
+    cdef int pick_channels(self, list picks, int axis) except -1:
+        """Pick the same channels from the letterbox's fill as are picked from the image."""
+        if axis in (self.sides[DOWN].axis, self.sides[ACROSS].axis):
             raise ValueError("with resize, channels cannot be picked along H or W; give Resize a crop")
-        if self.fill is not None and self.fill.axes.shape[along] > 1:
+        if self.fill is not None and self.fill.axes.shape[axis] > 1:
             size, stored = self.fill.dtype.itemsize, bytes(self.fill.as_bytes())
-            shape = [len(picks) if axis == along else 1 for axis in range(self.fill.axes.ndim)]
-            picked = b"".join([stored[pick * size:(pick + 1) * size] for pick in picks])
+            shape = [len(picks) if index == axis else 1 for index in range(self.fill.axes.ndim)]
+            picked = b"".join([stored[channel * size:(channel + 1) * size] for channel in picks])
             self.fill = from_buffer(picked, self.fill.dtype, shape)
         return 0
 
-    cdef int follow(self, LayoutChange change) except -1:
+    cdef int rearrange(self, LayoutChange change) except -1:
+        """Find H and W among the result's axes, and put the fill in their order."""
         for k in range(2):
             self.sides[k].axis = -1 if change.after is None else change.after.labels.find("HW"[k])
         if self.fill is not None:
             self.fill = rearranged(self.fill, change)
         return 0
 
-    cdef ResizedJob start(self, Program program, Job* job, tuple kept):
-        """Return `job`, which is not empty, as a job for the image and any for the margins around it."""
+    cdef ResizedJob make_job(self, Program program, Job* job, tuple kept):
+        """Return `job`, which is not empty, as a ResizedJob for the image and any margins around it.
+
+        `kept` holds the objects whose memory the job borrows.
+        """
         cdef ResizedJob image = ResizedJob.__new__(ResizedJob)
         cdef Resizing* work = &image.work
         cdef const ImageAxis* side
         cdef Weights weights
         cdef int64_t before, count
         cdef int k
-        image.weights, image.kept, image.margins = (), kept, []
+        image.weights = ()
+        image.kept = kept
+        image.margins = []
         image.program = with_swaps(program, job.swapped) if job.swapped else program
         job.swapped = 0
+
+        # The fill is the job's last operand until the margins have been cut, though the Program knows nothing of it.
         if self.fill is not None:
             add_input(job, self.fill)
-        if job.itemsize[OUT] != image.program.result.itemsize:
-            job.operands -= self.fill is not None  # the Program knows nothing of the fill, which splits as the source
-            split_into_parts(job, image.program)
-            job.axes[job.ndim - 1].strides[job.operands] = job.axes[job.ndim - 1].strides[SOURCE]
-            job.operands += self.fill is not None
+        if job.itemsize[OUT] != image.program.result.itemsize:  # complex numbers, which are made part by part
+            if self.fill is None:
+                split_into_parts(job, image.program)
+            else:
+                # Hide the fill from the split, and then give it the source's stride from one part to the other.
+                job.operands -= 1
+                split_into_parts(job, image.program)
+                job.axes[job.ndim - 1].strides[job.operands] = job.axes[job.ndim - 1].strides[SOURCE]
+                job.operands += 1
         image.arrange(job, self.sides[DOWN].axis, self.sides[ACROSS].axis)
-        # Pillow 13's rule. Each pass rounds to bytes, so the order shows.
+
+        # The order of the two passes follows Pillow 13's rule. Each pass rounds to bytes, so it changes the result.
         cdef int64_t rows_lost = self.sides[DOWN].extent - self.sides[DOWN].resized
+        cdef int64_t columns_lost = self.sides[ACROSS].extent - self.sides[ACROSS].resized
         work.is_opencv = self.sides[DOWN].method == OPENCV_DOWN
-        work.is_vertical_first = (
-            not work.is_opencv and rows_lost > max(0, 2 * (self.sides[ACROSS].extent - self.sides[ACROSS].resized))
-        )
+        work.is_vertical_first = not work.is_opencv and rows_lost > max(0, 2 * columns_lost)
+
         for k in range(2):
             side = &self.sides[k]
-            before, count = max(side.offset, 0), min(side.resized, side.room)
-            if count < side.room:
+            before = max(side.offset, 0)  # the pixels of margin ahead of the image
+            count = min(side.resized, side.result_extent)  # the pixels of the image that are kept
+            if count < side.result_extent:
                 image.cut_margins(k, before, count)
             weights = weights_for(side.method, side.extent, side.resized, before - side.offset, count)
             work.filters[k] = Filter(<int32_t*>weights.table.data, weights.taps, weights.copies, side.stride)
             image.weights += (weights,)
-        work.job.operands -= self.fill is not None
+        if self.fill is not None:
+            work.job.operands -= 1
         return image

@@ -1,30 +1,62 @@
 """`Resize`: the options of resizing, and the geometry that they give."""
 
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from .._array.arguments import as_integer, as_integers
 
 Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
-METHODS = ("nearest", "box", "bilinear", "bicubic", "lanczos")  # in the order of Method
+METHODS = ("nearest", "box", "bilinear", "bicubic", "lanczos")  # in the order of the Cython enum Method
+_MATCHES = ("pillow", "opencv")
 _LARGEST_SIDE = 2**20  # so that the tables of weights stay small, and quick to make
-_NAMES = ("size", "crop", "letterbox", "method", "match")
+_DEFAULTS = {"crop": None, "letterbox": None, "method": "bilinear", "match": "pillow"}
 
 
+class Geometry(NamedTuple):
+    """What a Resize does to an image of one size, in pixels."""
+
+    resized_height: int  # of the whole resized image, before any crop or letterbox
+    resized_width: int
+    top: int  # where its corner lies in the result: negative under a crop, positive inside a letterbox
+    left: int
+    result_height: int  # after the crop or the letterbox
+    result_width: int
+
+
+# The constructor is written out because it takes more types, such as lists and NumPy integers, than the fields hold.
+@dataclass(frozen=True, init=False)
 class Resize:
-    """How `convert`, `stack` and `to_cuda_buffer` resize images, before their other options apply.
+    """How `convert`, `stack` and `to_cuda_buffer` resize images. Pass one as their `resize` option.
 
-    `size` is `(height, width)`, or a number for the shorter side. `crop` then keeps the centre, of one number's size or
-    of `(height, width)`; or it is `(top, left, height, width)`. `letterbox` instead keeps the aspect ratio inside
-    `size`, and fills the rest with that source value: a number, or one for each channel.
+    The resize comes before their other options. No side may be over 2**20 pixels. A Resize is a frozen dataclass, so it
+    is immutable, hashable and picklable, and each argument is also an attribute.
 
-    `match="pillow"` gives Pillow 13's bytes, with `method` "nearest", "box", "bilinear", "bicubic" or "lanczos".
-    `match="opencv"` gives those of OpenCV's `INTER_LINEAR` on x86-64. "nearest" takes any dtype, and the others uint8.
-    No side may be over 2**20 pixels. A Resize is immutable, hashable and picklable.
+    Args:
+        size: `(height, width)`; or one number for the shorter side, which keeps the aspect ratio.
+        crop: The part of the resized image to keep. One number or `(height, width)` keeps the centre, and
+            `(top, left, height, width)` any other part. It must fit.
+        letterbox: Fit the image inside `size` with its aspect ratio kept, and fill the rest with this pixel value: one
+            integer, or one for each channel. One number as `size` then means a square. It excludes `crop`.
+        method: "nearest", "box", "bilinear", "bicubic" or "lanczos". "nearest" takes any dtype, and the others uint8.
+        match: Whose bytes to reproduce: "pillow" for Pillow 13's, or "opencv" for those of OpenCV's `INTER_LINEAR` on
+            x86-64, which needs the method "bilinear".
+
+    Example:
+        >>> photo = np.zeros((375, 500, 3), np.uint8)
+        >>> interop.convert(photo, resize=interop.Resize(256)).shape
+        (256, 341, 3)
+        >>> interop.convert(photo, resize=interop.Resize(256, crop=224)).shape
+        (224, 224, 3)
     """
 
-    __slots__ = ("_options",)
+    size: int | tuple[int, int]
+    _: KW_ONLY
+    crop: int | tuple[int, ...] | None
+    letterbox: int | tuple[int, ...] | None
+    method: str
+    match: str
 
     def __init__(
         self,
@@ -35,103 +67,95 @@ class Resize:
         method: str = "bilinear",
         match: str = "pillow",
     ) -> None:
-        if match not in ("pillow", "opencv"):
+        if match not in _MATCHES:
             raise ValueError(f"match must be 'pillow' or 'opencv', got {match!r}")
-        if method not in (methods := METHODS if match == "pillow" else ("bilinear",)):
+        methods = METHODS if match == "pillow" else ("bilinear",)
+        if method not in methods:
             raise ValueError(f"with match={match!r}, method must be {' or '.join(map(repr, methods))}, got {method!r}")
         if crop is not None and letterbox is not None:
             raise ValueError("crop and letterbox exclude each other; give one of them")
-        sides, kept = _numbers(size, "size", 1, (2,)), _numbers(crop, "crop", 0, (2, 4))
-        if kept is not None and min(_as_pair(kept)) < 1:
-            raise ValueError(f"crop is {kept}, but its height and width must be at least 1")
-        # Whether another dtype holds the fill is known only with the image.
-        lowest, highest = (-(2**63), 2**63 - 1) if method == "nearest" else (0, 255)
-        fill = _numbers(letterbox, "letterbox", lowest, None)
-        if fill is not None and max(as_integers(fill, "letterbox")) > highest:
-            raise ValueError(f"letterbox is {fill}, but must be a source value, from {lowest} to {highest}")
-        self._options: tuple[Any, ...] = sides, kept, fill, method, match
-        if isinstance(sides, tuple):
-            self.geometry(1, 1)  # whether the crop fits is known already
-
-    @property
-    def size(self) -> int | tuple[int, int]:
-        """As given."""
-        return self._options[0]  # type: ignore[no-any-return]
-
-    @property
-    def crop(self) -> int | tuple[int, ...] | None:
-        """As given."""
-        return self._options[1]  # type: ignore[no-any-return]
-
-    @property
-    def letterbox(self) -> int | tuple[int, ...] | None:
-        """As given."""
-        return self._options[2]  # type: ignore[no-any-return]
-
-    @property
-    def method(self) -> str:
-        """As given."""
-        return str(self._options[3])
-
-    @property
-    def match(self) -> str:
-        """As given."""
-        return str(self._options[4])
+        object.__setattr__(self, "size", _read_numbers(size, "size", least=1, lengths=(2,)))
+        object.__setattr__(self, "crop", None if crop is None else _read_crop(crop))
+        object.__setattr__(self, "letterbox", None if letterbox is None else _read_letterbox(letterbox, method))
+        # Keep our own strings, since the arguments may only equal them, as the members of an enum do.
+        object.__setattr__(self, "method", METHODS[METHODS.index(method)])
+        object.__setattr__(self, "match", _MATCHES[_MATCHES.index(match)])
+        if isinstance(self.size, tuple):
+            self._full_geometry(1, 1)  # a size that is too large, or a crop that cannot fit, is known without an image
 
     def geometry(self, height: SupportsIndex, width: SupportsIndex) -> tuple[int, int, int, int]:
-        """`(resized_height, resized_width, top, left)` for an image of this size: its size once resized, and where its
-        corner lies in the result, which under a crop is at negative offsets.
+        """Return the size that an image has once resized, and where it then lies in the result.
+
+        Use it to map boxes or points between the source and the result.
+
+        Args:
+            height, width: The size of the source image.
+
+        Returns:
+            `(resized_height, resized_width, top, left)`. The size is that before any crop or letterbox. `top` and
+            `left` give the image's corner in the result: positive inside a letterbox, and negative under a crop.
+
+        Example:
+            >>> interop.Resize(640, letterbox=114).geometry(1080, 1920)
+            (360, 640, 140, 0)
         """
-        return self._place(as_integer(height, "height", least=1), as_integer(width, "width", least=1))[:4]
+        found = self._full_geometry(as_integer(height, "height", least=1), as_integer(width, "width", least=1))
+        return found.resized_height, found.resized_width, found.top, found.left
 
-    def _place(self, height: int, width: int) -> tuple[int, int, int, int, int, int]:
-        """The geometry, and then the result's height and width."""
-        size, crop, letterbox = self._options[:3]
-        if letterbox is not None:
-            room = _as_pair(size)
-            ratio = min(room[0] / height, room[1] / width)
-            resized = max(round(height * ratio), 1), max(round(width * ratio), 1)
-        elif isinstance(size, int):
-            resized = (size * height // width, size) if width <= height else (size, size * width // height)
-        else:
-            resized = size
-        if max(height, width, *resized, *_as_pair(size)) > _LARGEST_SIDE:
+    def _full_geometry(self, height: int, width: int) -> Geometry:
+        """Return the Geometry for an image of this size, or raise ValueError if it cannot be resized so."""
+        resized_height, resized_width = resized = self._resized_size(height, width)
+        if max(height, width, *resized, *_height_and_width(self.size)) > _LARGEST_SIDE:
             raise ValueError(
-                f"resizing {(height, width)} to size {size} needs a side of over {_LARGEST_SIDE} pixels, the limit"
+                f"resizing {(height, width)} to size {self.size} needs a side of over {_LARGEST_SIDE} pixels, the limit"
             )
-        if letterbox is not None:
-            return (*resized, (room[0] - resized[0]) // 2, (room[1] - resized[1]) // 2, *room)
-        kept = resized if crop is None else _as_pair(crop)
-        if isinstance(crop, tuple) and len(crop) == 4:
-            top, left = crop[:2]
+        if self.letterbox is not None:
+            result_height, result_width = _height_and_width(self.size)
+            top, left = (result_height - resized_height) // 2, (result_width - resized_width) // 2
+            return Geometry(resized_height, resized_width, top, left, result_height, result_width)
+
+        result_height, result_width = resized if self.crop is None else _height_and_width(self.crop)
+        spare_rows, spare_columns = resized_height - result_height, resized_width - result_width
+        if isinstance(self.crop, tuple) and len(self.crop) == 4:
+            top, left = self.crop[:2]
         else:
-            top, left = round((resized[0] - kept[0]) / 2), round((resized[1] - kept[1]) / 2)
-        if not (0 <= top <= resized[0] - kept[0] and 0 <= left <= resized[1] - kept[1]):
-            raise ValueError(f"crop {crop} does not fit the image, whose size once resized is {resized}")
-        return (*resized, -top, -left, *kept)
+            top, left = round(spare_rows / 2), round(spare_columns / 2)  # halves go to even, as in torchvision
+        if not (0 <= top <= spare_rows and 0 <= left <= spare_columns):
+            raise ValueError(f"crop {self.crop} does not fit the image, whose size once resized is {resized}")
+        return Geometry(resized_height, resized_width, -top, -left, result_height, result_width)
 
-    def __eq__(self, other: object) -> bool:
-        return self._options == other._options if isinstance(other, Resize) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash(self._options)
+    def _resized_size(self, height: int, width: int) -> tuple[int, int]:
+        """Return the height and width that an image is resized to, before any crop or letterbox."""
+        if self.letterbox is not None:
+            result_height, result_width = _height_and_width(self.size)
+            ratio = min(result_height / height, result_width / width)
+            return max(round(height * ratio), 1), max(round(width * ratio), 1)
+        if isinstance(self.size, tuple):
+            return self.size
+        if width <= height:
+            return self.size * height // width, self.size
+        return self.size, self.size * width // height
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(zip(_NAMES, self._options, strict=True))
+        """Return the stored form, which is the constructor's arguments by name."""
+        return {field.name: getattr(self, field.name) for field in fields(Resize)}
 
     def __setstate__(self, options: dict[str, Any]) -> None:
+        """Load through the constructor, since the compiled code relies on its checks."""
         Resize.__init__(self, **options)
 
     def __repr__(self) -> str:
-        defaults = None, None, "bilinear", "pillow"
-        given = zip(_NAMES[1:], self._options[1:], defaults, strict=True)
-        return f"Resize({self.size}{''.join(f', {name}={value!r}' for name, value, usual in given if value != usual)})"
+        """Return the call that makes this Resize, without the options that have their defaults."""
+        changed = [name for name, default in _DEFAULTS.items() if getattr(self, name) != default]
+        arguments = [str(self.size), *(f"{name}={getattr(self, name)!r}" for name in changed)]
+        return f"Resize({', '.join(arguments)})"
 
 
 ResizeLike: TypeAlias = Resize | Sequence[SupportsIndex]
 
 
 def as_resize(resize: Any) -> Resize:
+    """Return the `resize` argument, which is a Resize or `(height, width)`, as a Resize."""
     if isinstance(resize, Resize):
         return resize
     if isinstance(resize, str) or not hasattr(resize, "__len__"):
@@ -141,13 +165,31 @@ def as_resize(resize: Any) -> Resize:
     return Resize(resize)
 
 
-def _numbers(given: Any, name: str, least: int, lengths: tuple[int, ...] | None) -> int | tuple[int, ...] | None:
-    if given is None and name != "size":
-        return None
+def _read_crop(given: Sizes) -> int | tuple[int, ...]:
+    """Check the `crop` argument, and return it as Python integers."""
+    crop = _read_numbers(given, "crop", least=0, lengths=(2, 4))
+    if min(_height_and_width(crop)) < 1:
+        raise ValueError(f"crop is {crop}, but its height and width must be at least 1")
+    return crop
+
+
+def _read_letterbox(given: Sizes, method: str) -> int | tuple[int, ...]:
+    """Check the `letterbox` argument, and return it as Python integers."""
+    # "nearest" takes any dtype, and whether that holds the fill is known only with the image.
+    lowest, highest = (-(2**63), 2**63 - 1) if method == "nearest" else (0, 255)
+    fill = _read_numbers(given, "letterbox", least=lowest, lengths=None)
+    if max(as_integers(fill, "letterbox")) > highest:
+        raise ValueError(f"letterbox is {fill}, but must be a source value, from {lowest} to {highest}")
+    return fill
+
+
+def _read_numbers(given: Any, name: str, *, least: int, lengths: tuple[int, ...] | None) -> int | tuple[int, ...]:
+    """Return one number as an int, or a sequence as a tuple of ints. `lengths` are those allowed, or None for any."""
     if isinstance(given, bool):
         raise TypeError(f"{name} takes numbers, and is no switch; got {given}")
     numbers = as_integers(given, name, least=least)
-    if not getattr(given, "ndim", hasattr(given, "__iter__")):
+    is_sequence = given.ndim if hasattr(given, "ndim") else hasattr(given, "__iter__")  # an array may have rank 0
+    if not is_sequence:
         return numbers[0]
     if not numbers or (lengths and len(numbers) not in lengths):
         wanted = " or ".join(map(str, lengths or ("several",)))
@@ -155,5 +197,6 @@ def _numbers(given: Any, name: str, least: int, lengths: tuple[int, ...] | None)
     return numbers
 
 
-def _as_pair(sides: int | tuple[int, ...]) -> tuple[int, int]:
+def _height_and_width(sides: int | tuple[int, ...]) -> tuple[int, int]:
+    """Return the height and width in a `size` or a `crop`. One number means a square."""
     return (sides, sides) if isinstance(sides, int) else (sides[-2], sides[-1])

@@ -1,4 +1,4 @@
-"""Many arrays into one batch, each converted straight into its place."""
+"""`stack`: many arrays into one batch. Each array, or *member*, is converted straight into its part of the result."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,8 +13,8 @@ from .._array.layout import Layout
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
 from .._exchange.reading import read_array
 from .convert import Conversion, convert_member, options_of
-from .members import check_one_dtype, common_layout, describe_member, find_images, read_members, write_slots
-from .padding import read_pad, slot_shape, write_padding
+from .members import check_one_dtype, common_layout, describe_member, find_images, read_members, write_members
+from .padding import padded_shape, read_pad, write_padding
 from .resizing_options import ResizeLike, as_resize
 from .result import Result
 
@@ -39,14 +39,45 @@ def stack(
     rounding: str = "nearest",
     seed: SupportsIndex | None = None,
 ) -> Array:
-    """Join arrays along a new first axis, in one pass, as an array of the first one's kind or into `out`.
+    """Join arrays along a new first axis, and convert, resize or pad them in the same pass.
 
-    The options are `convert`'s, and describe one member, as in `layout="HWC->CHW"`. With `resize`, members may have
-    any sizes that end up alike. `to` names another kind for the result: one of the targets of `interop.to`.
+    The options describe one array of the batch, as in `layout="HWC->CHW"`, and mean what they do in `convert`. Every
+    array is checked before anything is written.
 
-    With `pad`, members may differ in shape. Each sits at the origin of its slot, or with `pad_side="left"` at the end
-    of each axis, and the rest is set to `pad`: a number, or one for each channel, which is not shifted or scaled.
-    `shape` fixes the shape of a slot, with None for the largest member's extent, so that all batches have one shape.
+    Args:
+        arrays: The arrays, of any frameworks, all on the host or all on one GPU. Without `pad`, they must have one
+            shape once they have been converted.
+        dtype: The result's dtype. It defaults to that of `out`, and then to the one that all the arrays must share.
+        pad: The value that fills the space around smaller arrays: a number, or one for each channel. It is not shifted
+            or scaled. With it, the arrays may differ in shape, but not in rank.
+        pad_side: "right" pads after each array on every axis, and "left" pads before it.
+        shape: The shape to pad each array to, so that all batches have one shape. An extent of None stands for the
+            largest among the arrays.
+        to: The framework of the result: any target of `interop.to`, such as "torch". It excludes `out`.
+        out: A writable array of the result's shape and dtype to write to.
+        layout: A change of each array's axis order by label, such as "HWC->CHW".
+        channels: The entries to pick along `axis`, in order. `(2, 1, 0)` turns BGR into RGB.
+        subtract, scale: The coefficients of `(x - subtract) * scale`. Each is a number, a sequence along `axis`, or an
+            array of one member's rank that broadcasts to it.
+        axis: The axis of each array that `channels`, `subtract`, `scale` and `pad` refer to, as an index or a label. It
+            defaults to the one labelled C.
+        saturate: Whether a float that overflows becomes the largest finite value of its sign.
+        resize: A `Resize`, or `(height, width)`, which applies first. The images may then have any sizes.
+        rounding: "nearest", or "stochastic" to round to a float of 4 to 16 bits at random and without bias.
+        seed: An integer from 0 to 2**64 - 1 that makes stochastic rounding repeatable.
+
+    Returns:
+        `out` if it is given, and otherwise a new row-major array, by default of the first array's framework.
+
+    Raises:
+        ValueError: `arrays` is empty, or an array does not match the others. The message gives its index.
+
+    Example:
+        >>> photos = [np.zeros((30, 40, 3), np.uint8), np.zeros((50, 20, 3), np.uint8)]
+        >>> interop.stack(photos, "float16", layout="HWC->CHW", resize=(16, 16), scale=1 / 255).shape
+        (2, 3, 16, 16)
+        >>> interop.stack([np.int32([7, 8, 9]), np.int32([5])], pad=0, pad_side="left").tolist()
+        [[7, 8, 9], [0, 0, 5]]
     """
     if pad_side not in ("left", "right"):
         raise ValueError(f"pad_side must be 'left' or 'right', got {pad_side!r}")
@@ -65,36 +96,44 @@ def stack(
     def describe(index: int) -> str:
         return describe_member(members, index, sources[index])
 
-    jobs: list[Conversion] = []
-    may_share_job = shape is None and not (images and resize is not None)
+    # Make a Conversion for each member; or only for the first, if one job can then convert them all.
+    conversions: list[Conversion] = []
+    may_use_one_job = shape is None and not (images and resize is not None)
     try:
         for member, source in zip(members, sources, strict=True):
-            jobs.append(convert_member(member, source, options))
-            if len(jobs) == 1 and may_share_job and jobs[0].serves(sources):
+            conversions.append(convert_member(member, source, options))
+            if len(conversions) == 1 and may_use_one_job and conversions[0].can_write_stacked(sources):
                 break
     except (TypeError, ValueError) as error:
-        error.args = (f"{error} (x is each member in turn, and {describe(len(jobs))})",)
+        error.args = (f"{error} (x is each member in turn, and {describe(len(conversions))})",)
         raise
-    if dtype is None and len(jobs) > 1:
+    if dtype is None and len(conversions) > 1:
         check_one_dtype(sources, describe)
 
-    dtype, labels = jobs[0].dtype, _batch_layout(common_layout(jobs, describe))
-    slot = slot_shape(jobs, shape, pad is not None, describe)
-    filler = None if pad is None else read_pad(pad, dtype, slot, jobs[0].axis)
-    coefficients = [] if subtract is None and scale is None else [each for job in jobs for each in job.inputs[1:]]
-    batch = result.prepare((len(sources), *slot), dtype, labels, (*sources, *coefficients))
-    if len(jobs) < len(sources):
-        jobs[0].write_stacked(result, sources)
+    dtype = conversions[0].dtype
+    labels = _batch_layout(common_layout(conversions, describe))
+    member_shape = padded_shape(conversions, shape, pad is not None, describe)
+    filler = None if pad is None else read_pad(pad, dtype, member_shape, conversions[0].axis)
+    coefficients = []
+    if subtract is not None or scale is not None:
+        coefficients = [each for conversion in conversions for each in conversion.inputs[1:]]
+    batch = result.prepare((len(sources), *member_shape), dtype, labels, (*sources, *coefficients))
+    if len(conversions) < len(sources):
+        conversions[0].write_stacked(result, sources)
     else:
+        at_end = pad_side == "left"
         if filler is not None:
-            write_padding(result, batch, jobs, filler, pad_side == "left")
-        write_slots(result, jobs, pad_side == "left")
+            write_padding(result, batch, conversions, filler, at_end)
+        write_members(result, conversions, at_end)
     note_copy(batch.nbytes, "stack")
     return result.finish()
 
 
 def _read_once(coefficient: Coefficient | None, name: str) -> Coefficient | None:
-    """Not once for each member, since a capsule allows one reading. `Conversion` reports a ragged sequence."""
+    """Read a coefficient once for the whole batch, since a DLPack capsule can be read only once.
+
+    A ragged sequence is returned as it is, for `Conversion` to report.
+    """
     if coefficient is None or isinstance(coefficient, int | float | complex):
         return coefficient
     if not isinstance(coefficient, list | tuple | range):
@@ -105,6 +144,7 @@ def _read_once(coefficient: Coefficient | None, name: str) -> Coefficient | None
 
 
 def _batch_layout(member: Layout | None) -> Layout | None:
+    """Return the layout of a batch of members that have this layout: theirs, with an N in front."""
     with suppress(ValueError):  # members that have an N already, or no room for it, give an unlabelled result
         return None if member is None else Layout(f"N{member}")
     return None
