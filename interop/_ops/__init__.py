@@ -1,1 +1,1 @@
-"""One file an operation. Each checks its options and builds a Program."""
+"""The operations, and the parts that they share. An operation checks its options, builds a Program and runs it."""

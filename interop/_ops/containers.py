@@ -1,8 +1,8 @@
 """Takes apart, and rebuilds, the containers of a nest that are not plain dicts, lists or tuples.
 
 A container has *items*, which are what its user reads, and *state*, which is where it keeps them: its attributes, and
-the storage of a built-in base class. Both are converted. A new container, its *twin*, is then made with the new state,
-and its items are read back. A twin that does not show the new arrays is never returned.
+the storage of a built-in base class. The arrays in both are converted. A new container is then built with the new
+state, and its items are read back as a check. One that does not give the new arrays is never returned.
 """
 
 import copy
@@ -18,15 +18,16 @@ from typing import Any, TypeAlias
 from .._exchange.lookup import has_own_reader
 
 Child: TypeAlias = tuple[str, Any]  # how Python reaches it from its container, such as "['ids']", and its value
-Attempt: TypeAlias = Callable[[list[Any], list[Any]], Any]  # makes a twin from the new items and the new state
+Strategy: TypeAlias = Callable[[list[Any], list[Any]], Any]  # builds a container from the new items and the new state
 
+# The built-in classes whose storage can be written directly, each before its own bases.
 _BASES: tuple[Any, ...] = (OrderedDict, dict, list, deque, tuple, SimpleNamespace, object)
 _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__cuda_array_interface__")
-_FILE_LIBRARIES = ("h5py", "interop", "zarr")
+_FILE_LIBRARIES = ("h5py", "interop", "zarr")  # whose mappings stand for files
 
 
 class Container:
-    """One container, taken apart. Each subclass knows how to read one kind, and the ways to make its twin."""
+    """One container, taken apart. Each subclass knows how to read one kind of container, and how to rebuild it."""
 
     def __init__(self, original: Any) -> None:
         self.original = original
@@ -35,55 +36,58 @@ class Container:
 
     @property
     def is_always_rebuilt(self) -> bool:
-        """Whether it gets a twin even if it holds no array. A configuration, for one, is better left as it is."""
+        """Whether it is rebuilt even if it holds no array. Most, such as a configuration, are better left alone."""
         return isinstance(self.original, dict | list)
 
     def read_items(self, container: Any) -> list[Child]:
+        """Return the items of `container`, which is the original or a rebuilt one."""
         raise NotImplementedError
 
-    def attempts(self) -> Iterator[Attempt]:
-        """Yield the ways to make a twin, the most faithful first."""
+    def strategies(self) -> Iterator[Strategy]:
+        """Yield the ways to rebuild the container, the most faithful first."""
         raise NotImplementedError
 
     def rebuild(self, values: list[Any], converted: set[int], has_changed: bool, name: str) -> Any:
-        """Return a twin that holds `values`, which replace the items and then the state.
+        """Return a new container that holds `values`, which replace the items and then the state.
 
-        `converted` has the ids of the nest's new arrays, and `has_changed` says whether any of them is in here.
+        `converted` has the ids of the nest's new arrays, and `has_changed` says whether any of them is in here. If none
+        is, only the first strategy is tried, and the original is returned should that fail.
         """
         items, state = values[: len(self.items)], values[len(self.items) :]
         wanted = [(path, value) for (path, _), value in zip(self.items, items, strict=True)]
         failure = None
-        for attempt in itertools.islice(self.attempts(), None if has_changed else 1):
+        for strategy in self.strategies():
             try:
-                twin = attempt(items, state)
-                if type(twin) is type(self.original) and _shows(self.read_items(twin), wanted, converted):
-                    self.check_usable(twin)
-                    return twin
+                rebuilt = strategy(items, state)
+                if type(rebuilt) is type(self.original) and _has_items(self.read_items(rebuilt), wanted, converted):
+                    self.check_usable(rebuilt)
+                    return rebuilt
             except Exception as error:  # the class's own code may raise anything
                 failure = failure or error
-        if not has_changed:
-            return self.original
+            if not has_changed:
+                return self.original
         raise TypeError(
             f"{name} is a {type(self.original).__name__}, which cannot be rebuilt around new arrays; "
             "pass its contents in a dict or a list, or register the class as a pytree with JAX or torch"
         ) from failure
 
-    def check_usable(self, twin: Any) -> None:
-        """Raise if some other way of reading the twin fails."""
+    def check_usable(self, rebuilt: Any) -> None:
+        """Raise if the rebuilt container has the right items, but some other way of reading it fails."""
 
-    def set_state(self, twin: Any, index: int, value: Any) -> bool:
-        """Replace one value of the twin's state, and say whether that could be done."""
+    def set_state(self, rebuilt: Any, index: int, value: Any) -> bool:
+        """Replace one value of a rebuilt container's state. Return False if it cannot be, as it is no attribute."""
         path = self.state[index][0]
-        if path.startswith("."):
-            self.set_attribute(twin, path[1:], value)
-        return path.startswith(".")
+        if not path.startswith("."):
+            return False
+        self.set_attribute(rebuilt, path[1:], value)
+        return True
 
-    def set_attribute(self, twin: Any, name: str, value: Any) -> None:
-        """Store an attribute where the original keeps it, in the `__dict__` or a slot, past any `__setattr__`."""
+    def set_attribute(self, rebuilt: Any, name: str, value: Any) -> None:
+        """Store an attribute where the original keeps it, in `__dict__` or `__slots__`, past any `__setattr__`."""
         if name in (_dict_of(self.original) or ()):
-            object.__getattribute__(twin, "__dict__")[name] = value
+            object.__getattribute__(rebuilt, "__dict__")[name] = value
         else:
-            object.__setattr__(twin, name, value)
+            object.__setattr__(rebuilt, name, value)
 
     def replacements(self, items: list[Any]) -> dict[int, Any]:
         """Map the id of each item to what replaces it."""
@@ -95,7 +99,11 @@ class Container:
 
 
 class Copied(Container):
-    """A mapping, a sequence or a record, whose twin is a shallow copy with new state."""
+    """A mapping, a sequence or a record, which is rebuilt as a shallow copy with new state.
+
+    A *record* is a class with named fields: a named tuple, a dataclass, an attrs class or a SimpleNamespace. The state
+    is the `stored_count` values in the storage of the built-in `base`, and then the attributes.
+    """
 
     def __init__(self, original: Any) -> None:
         super().__init__(original)
@@ -117,66 +125,73 @@ class Copied(Container):
             return [(f"[{index}]", value) for index, value in enumerate(container)]
         return [(f".{name}", getattr(container, name)) for name in names if hasattr(container, name)]
 
-    def attempts(self) -> Iterator[Attempt]:
+    def strategies(self) -> Iterator[Strategy]:
         if self.base is tuple:
             yield from (self.by_new_instance, self.by_constructor)
             return
         # Copying by default means a new instance that is then filled by `__setitem__`. That is left for last, because
         # `__setitem__` may write to attributes that the copy still shares with the original.
-        if _has_own_way_to_copy(type(self.original)):
+        if _customizes_copying(type(self.original)):
             yield from (self.by_copy, self.by_new_instance)
         else:
             yield from (self.by_new_instance, self.by_copy)
         yield self.by_deep_copy if self.state else self.by_constructor
 
     def by_copy(self, items: list[Any], state: list[Any]) -> Any:
-        twin = copy.copy(self.original)
-        if twin is self.original:  # an immutable class, whose only instance must not be written to
+        """Rebuild with `copy.copy`, which respects the class's own way of copying itself."""
+        rebuilt = copy.copy(self.original)
+        if rebuilt is self.original:  # an immutable class, whose only instance must not be written to
             return self.by_new_instance(items, state)
-        return self.filled(twin, state)
+        return self.fill_in(rebuilt, state)
 
     def by_new_instance(self, items: list[Any], state: list[Any]) -> Any:
-        """Skip `__new__` and `__init__`, whose arguments are unknown, and which may check or derive fields."""
+        """Rebuild from a bare instance of the class.
+
+        Its own `__new__` and `__init__` are skipped, as their arguments are unknown and they may check or derive
+        fields.
+        """
         contents = [state[: self.stored_count]] if self.base is tuple else []
-        twin = self.base.__new__(type(self.original), *contents)
-        if isinstance(twin, defaultdict):
-            object.__setattr__(twin, "default_factory", self.original.default_factory)
-        return self.filled(twin, state)
+        rebuilt = self.base.__new__(type(self.original), *contents)
+        if isinstance(rebuilt, defaultdict):
+            object.__setattr__(rebuilt, "default_factory", self.original.default_factory)
+        return self.fill_in(rebuilt, state)
 
     def by_constructor(self, items: list[Any], state: list[Any]) -> Any:
-        """For compiled classes, such as MappingProxyType and the named tuples that torch returns."""
+        """Rebuild by calling the class, for compiled ones such as MappingProxyType and torch's named tuples."""
         contents = dict(zip(self.original, items, strict=True)) if isinstance(self.original, Mapping) else items
-        return self.filled(type(self.original)(contents), state)
+        return self.fill_in(type(self.original)(contents), state)
 
-    def filled(self, twin: Any, state: list[Any]) -> Any:
-        """Write the new state into `twin`, past any checks or conversions of its class."""
+    def fill_in(self, rebuilt: Any, state: list[Any]) -> Any:
+        """Write the new state into `rebuilt`, past any checks or conversions of its class, and return it."""
         stored, attributes = state[: self.stored_count], state[self.stored_count :]
         if issubclass(self.base, dict):
-            self.base.clear(twin)
+            self.base.clear(rebuilt)
             for key, value in zip(self.keys, stored, strict=True):
-                self.base.__setitem__(twin, key, value)
+                self.base.__setitem__(rebuilt, key, value)
         elif self.base is list:
-            list.__init__(twin, stored)
+            list.__init__(rebuilt, stored)
         elif self.base is deque:
-            deque.__init__(twin, stored, self.original.maxlen)
+            deque.__init__(rebuilt, stored, self.original.maxlen)
 
         own_dict = _dict_of(self.original)
         if own_dict is self.original:  # `self.__dict__ = self`, which makes the items attributes too
-            object.__setattr__(twin, "__dict__", twin)
-        elif own_dict is not None and _dict_of(twin) is own_dict:
-            object.__setattr__(twin, "__dict__", own_dict.copy())
-        present = _attributes_of(twin)
-        owners = {id(old): new for (_, old), new in zip(self.state, state, strict=True)} | {id(self.original): twin}
+            object.__setattr__(rebuilt, "__dict__", rebuilt)
+        elif own_dict is not None and _dict_of(rebuilt) is own_dict:
+            object.__setattr__(rebuilt, "__dict__", own_dict.copy())
+
+        present = _attributes_of(rebuilt)
+        # An attribute that is a method of the container, or of a part of its state, must be bound to the new one.
+        owners = {id(old): new for (_, old), new in zip(self.state, state, strict=True)} | {id(self.original): rebuilt}
         for (name, old), new in zip(self.attributes.items(), attributes, strict=True):
             if isinstance(old, MethodType | BuiltinMethodType) and id(old.__self__) in owners:
                 new = _bound_to(owners[id(old.__self__)], old)
             if new is not old or name not in present:
-                self.set_attribute(twin, name, new)
-        return twin
+                self.set_attribute(rebuilt, name, new)
+        return rebuilt
 
 
 class Registered(Container):
-    """A class in a pytree registry, which says how it is taken apart and put together."""
+    """A container in a pytree registry, whose registered functions say how it is taken apart and put together."""
 
     def __init__(self, original: Any) -> None:
         super().__init__(original)
@@ -189,35 +204,40 @@ class Registered(Container):
         self.state = [(f".{name}", value) for name, value in self.attributes.items()]
 
     def unflatten(self, items: list[Any]) -> Any:
+        """Return a new container with these items, from the registered function."""
         raise NotImplementedError
 
-    def attempts(self) -> Iterator[Attempt]:
+    def strategies(self) -> Iterator[Strategy]:
         yield from (self.by_registry, self.by_deep_copy)
 
     def by_registry(self, items: list[Any], state: list[Any]) -> Any:
         """Unflatten, and restore the attributes that the registered functions know nothing of."""
-        twin = self.unflatten(items)
-        present, children = _dict_of(twin), {id(item) for _, item in self.items}
-        for (name, old), new in zip(self.attributes.items(), state, strict=True):
-            if present is None or (name in present and (present[name] is new or id(old) in children)):
-                continue
-            if name not in present or new is not old or not self.is_derived(name):
-                present[name] = new
-        if isinstance(twin, Mapping) and getattr(self.original, "is_locked", False) is True:
-            twin.lock_()  # type: ignore[attr-defined]  # tensordict's, which its registered functions forget
-        return twin
+        rebuilt = self.unflatten(items)
+        present = _dict_of(rebuilt)
+        if present is not None:
+            item_ids = {id(item) for _, item in self.items}
+            for (name, old), new in zip(self.attributes.items(), state, strict=True):
+                if name in present and (present[name] is new or id(old) in item_ids):
+                    continue  # unflattening has restored it
+                if name not in present or new is not old or not self.is_derived(name):
+                    present[name] = new
+        if isinstance(rebuilt, Mapping) and getattr(self.original, "is_locked", False) is True:
+            rebuilt.lock_()  # type: ignore[attr-defined]  # tensordict's, which its registered functions forget
+        return rebuilt
 
     def is_derived(self, name: str) -> bool:
         """Say whether unflattening works an attribute out from the items, as it might their dtype."""
         again = getattr(self.unflatten([item for _, item in self.items]), name, None)
         return type(again) is type(self.attributes[name]) and (again == self.attributes[name]) is True
 
-    def check_usable(self, twin: Any) -> None:
-        if isinstance(twin, Mapping):
-            dict(twin.items())
+    def check_usable(self, rebuilt: Any) -> None:
+        if isinstance(rebuilt, Mapping):
+            dict(rebuilt.items())
 
 
 class JaxPytree(Registered):
+    """A container that is registered with `jax.tree_util`."""
+
     def read_items(self, container: Any) -> list[Child]:
         trees = sys.modules["jax.tree_util"]
         visits = itertools.count()  # the first visit is to the container itself, and the rest are to its children
@@ -231,6 +251,8 @@ class JaxPytree(Registered):
 
 
 class TorchPytree(Registered):
+    """A container that is registered with `torch.utils._pytree`."""
+
     def read_items(self, container: Any) -> list[Child]:
         self.node = sys.modules["torch.utils._pytree"].SUPPORTED_NODES[type(container)]
         children, context = self.node.flatten_fn(container)
@@ -289,7 +311,8 @@ def _field_names(x: Any) -> list[str] | None:
     return list(vars(x)) if issubclass(cls, SimpleNamespace) else None
 
 
-def _has_own_way_to_copy(cls: Any) -> bool:
+def _customizes_copying(cls: Any) -> bool:
+    """Say whether a class overrides any method that `copy.copy` calls."""
     methods = ("__copy__", "__reduce__", "__reduce_ex__", "__getstate__")
     return any(getattr(cls, method, None) is not getattr(object, method, None) for method in methods)
 
@@ -307,16 +330,18 @@ def _attributes_of(x: Any) -> dict[str, Any]:
     state = object.__getstate__(x)
     in_slots = state[1] if isinstance(state, tuple) else {}
     own_dict = _dict_of(x)
-    return {**({} if own_dict is None or own_dict is x else own_dict), **in_slots}
+    if own_dict is None or own_dict is x:  # a mapping that is its own `__dict__` has only items there
+        return dict(in_slots)
+    return {**own_dict, **in_slots}
 
 
 def _bound_to(owner: Any, method: Any) -> Any:
-    """Return a bound method for another owner."""
+    """Return the same method as the bound `method`, but bound to `owner`."""
     return MethodType(method.__func__, owner) if isinstance(method, MethodType) else getattr(owner, method.__name__)
 
 
-def _shows(found: list[Child], wanted: list[Child], converted: set[int], *, in_wrapper: bool = False) -> bool:
-    """Say whether the items `found` in a twin are those `wanted`.
+def _has_items(found: list[Child], wanted: list[Child], converted: set[int], *, in_wrapper: bool = False) -> bool:
+    """Say whether the items `found` in a rebuilt container are those `wanted`. `converted` has the new arrays' ids.
 
     A mapping may give an inner container in a new wrapper on each reading. Such a wrapper is looked into, but one
     inside it is not: that was checked when it was rebuilt, and checking it again would take quadratic time.
@@ -328,12 +353,14 @@ def _shows(found: list[Child], wanted: list[Child], converted: set[int], *, in_w
             continue
         if id(wanted_value) in converted:
             return False
-        wanted_kind, is_wrapper = container_kind(wanted_value), type(wanted_value) not in (dict, list, tuple)
+        wanted_kind = container_kind(wanted_value)
+        is_wrapper = type(wanted_value) not in (dict, list, tuple)
         if wanted_kind is None or (in_wrapper and is_wrapper):
             continue
-        if (kind := container_kind(value)) is None:
+        kind = container_kind(value)
+        if kind is None:
             return False
-        inner_items = kind(value).items, wanted_kind(wanted_value).items
-        if not _shows(*inner_items, converted, in_wrapper=in_wrapper or is_wrapper):
+        inner_found, inner_wanted = kind(value).items, wanted_kind(wanted_value).items
+        if not _has_items(inner_found, inner_wanted, converted, in_wrapper=in_wrapper or is_wrapper):
             return False
     return True

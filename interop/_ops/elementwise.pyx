@@ -19,7 +19,7 @@ cdef enum:
 cdef int broadcast_shapes(tuple inputs, Axes* result) except -1:
     """Write the shape to which some Tensors broadcast into `result`, which has room for any rank."""
     cdef Tensor tensor
-    cdef int axis, to
+    cdef int axis, result_axis
     result.ndim = 0
     for tensor in inputs:
         result.ndim = max(result.ndim, tensor.axes.ndim)
@@ -27,10 +27,10 @@ cdef int broadcast_shapes(tuple inputs, Axes* result) except -1:
         result.shape[axis] = 1
     for tensor in inputs:
         for axis in range(tensor.axes.ndim):
-            to = axis + result.ndim - tensor.axes.ndim
-            if result.shape[to] == 1:
-                result.shape[to] = tensor.axes.shape[axis]
-            elif tensor.axes.shape[axis] not in (1, result.shape[to]):
+            result_axis = axis + result.ndim - tensor.axes.ndim  # the last axes line up
+            if result.shape[result_axis] == 1:
+                result.shape[result_axis] = tensor.axes.shape[axis]
+            elif tensor.axes.shape[axis] not in (1, result.shape[result_axis]):
                 raise ValueError(
                     f"shapes {' and '.join([str(each.shape) for each in inputs])} do not broadcast; counting from the "
                     "last axis, extents must be equal or 1, so reshape an operand or add axes with None"
@@ -39,7 +39,10 @@ cdef int broadcast_shapes(tuple inputs, Axes* result) except -1:
 
 
 cdef Result open_elementwise(tuple inputs, object like, object out):
-    """Return a Result with its backend chosen. A number on the host does not decide that, even as the first input."""
+    """Return a Result whose backend has been chosen, but which is not yet prepared.
+
+    The work runs where the first input is, except that a number on the host never decides that.
+    """
     cdef Result result = result_for(like, None, out)
     if (<Tensor>inputs[0]).axes.ndim == 0:
         inputs = (inputs[leading_operand(inputs, None)], *inputs)
@@ -50,9 +53,10 @@ cdef Result open_elementwise(tuple inputs, object like, object out):
 cdef int prepare_elementwise(
     Result result, const Axes* axes, DType dtype, tuple broadcast, tuple inputs, bint in_step
 ) except -1:
-    """Prepare a result of the shape to which the Tensors in `broadcast` do. `inputs` are all that the call reads.
+    """Prepare `result` with the shape `axes`, to which the Tensors in `broadcast` broadcast.
 
-    The result takes the labels of the first of the former that has some and is of its rank.
+    The result takes the labels of the first of those that is labelled and has its rank. `inputs` are all the Tensors
+    that the call reads, which `out` is checked against.
     """
     cdef Tensor tensor
     cdef Layout layout = None
@@ -63,8 +67,8 @@ cdef int prepare_elementwise(
     return 0
 
 
-cdef Result prepared(Program program, tuple inputs, object like, object out, bint in_step):
-    """Return the Result of a Program, ready to write."""
+cdef Result prepare_result(Program program, tuple inputs, object like, object out, bint in_step):
+    """Return the Result of running `program` over `inputs`, ready to write."""
     cdef int64_t extents[MAX_RANK]
     cdef Axes axes = Axes(0, &extents[0], NULL)
     broadcast_shapes(inputs, &axes)
@@ -77,11 +81,11 @@ cdef Result prepared(Program program, tuple inputs, object like, object out, bin
 cdef int check_apart(list results) except -1:
     """Raise ValueError if the `out` arrays of two Results share an element."""
     cdef Result first, second
-    for place, second in enumerate(results):
-        for first in results[:place]:
+    for index, second in enumerate(results):
+        for first in results[:index]:
             if first.given is None or second.given is None or not ranges_overlap(first.given, second.given):
                 continue
-            # NumPy reads no element to answer, so this serves any device.
+            # NumPy answers from the addresses and strides alone, so this works for memory on any device.
             described = [target_named("numpy", "target").wrap(given) for given in (first.given, second.given)]
             if numpy.may_share_memory(*described, max_work=OVERLAP_EFFORT):
                 raise ValueError("two arrays of out overlap; give each result memory of its own")
@@ -89,18 +93,26 @@ cdef int check_apart(list results) except -1:
 
 
 def compute(Program program not None, tuple inputs not None, like, out, Tensor table=None):
-    """Runs `program` over the Tensors in `inputs`. Returns `out`, or a new array of `like`'s kind."""
-    cdef Result result = prepared(program, inputs, like, out, True)
+    """Run `program` over the Tensors in `inputs`, and return `out`, or a new array of the same framework as `like`.
+
+    `table` is the table of the Program's LookUp step, if it has one.
+    """
+    cdef Result result = prepare_result(program, inputs, like, out, in_step=True)
     result.write(program, inputs, table)
     return result.finish()
 
 
 def compute_pair(tuple programs not None, tuple inputs not None, like, out, tuple tables=(None, None)):
-    """`compute`, for two results. Both of `out` are checked before either is written."""
+    """Run two Programs over the same inputs, as `compute` does, and return both results.
+
+    `out` is None or a pair of arrays. Both are checked before either is written.
+    """
     if out is not None and not (isinstance(out, tuple) and len(out) == 2 and out[0] is not None and out[1] is not None):
         raise TypeError(f"out must be a tuple of two arrays, one for each result, got {type(out).__name__}")
-    cdef Result first = prepared(programs[0], inputs, like, out and out[0], False)
-    cdef Result second = prepared(programs[1], inputs, like, out and out[1], True)
+    first_out, second_out = (None, None) if out is None else out
+    # The second Program reads the inputs after the first has written, so the first cannot work in place.
+    cdef Result first = prepare_result(programs[0], inputs, like, first_out, in_step=False)
+    cdef Result second = prepare_result(programs[1], inputs, like, second_out, in_step=True)
     check_apart([first, second])
     first.write(programs[0], inputs, tables[0])
     second.write(programs[1], inputs, tables[1])

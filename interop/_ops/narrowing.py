@@ -12,6 +12,7 @@ from .._exchange.handover import to_numpy
 from .cast_report import cast_report
 from .reductions import find_range
 
+# The floats of 16 bits or more, which are those that one float `dtype` applies to.
 _WIDE_FLOATS = [
     dtype for dtype in map(as_dtype, DTYPE_NAMES) if describe_dtype(dtype).kind == "float" and dtype.itemsize > 1
 ]
@@ -25,7 +26,7 @@ def casts_for(dtype: DTypeLike) -> dict[DType, DType]:
             if source is not result:
                 check_has_values(source)
                 check_has_values(result)
-            if describe_dtype(source).kind == "complex" != describe_dtype(result).kind:
+            if describe_dtype(source).kind == "complex" and describe_dtype(result).kind != "complex":
                 raise TypeError(f"dtype maps {source} to {result}, which would lose the imaginary part")
         return casts
     wanted = as_dtype(dtype)
@@ -36,15 +37,20 @@ def casts_for(dtype: DTypeLike) -> dict[DType, DType]:
 
 
 def without_narrowed_scalars(casts: dict[DType, DType]) -> dict[DType, DType]:
-    """Return the casts between floats for leaves of rank 0, which stop at float32.
+    """Return the casts between floats as they apply to leaves of rank 0, which are never narrowed below float32.
 
     Such a leaf is a step count or a global scale: it takes no room, and everything depends on its value.
     """
     float32 = as_dtype("float32")
-    return {
-        source: result if result.itemsize >= 4 else float32 if source.itemsize >= 4 else source
-        for source, result in casts.items()
-    }
+    scalar_casts = {}
+    for source, result in casts.items():
+        if result.itemsize >= float32.itemsize:
+            scalar_casts[source] = result
+        elif source.itemsize >= float32.itemsize:
+            scalar_casts[source] = float32
+        else:
+            scalar_casts[source] = source
+    return scalar_casts
 
 
 def check_fits(x: Tensor, dtype: DType, name: str) -> None:
@@ -54,6 +60,7 @@ def check_fits(x: Tensor, dtype: DType, name: str) -> None:
         return
     if x.dtype.numpy.kind in "biu" and dtype.numpy.kind in "iufc" and numpy.can_cast(x.dtype.numpy, dtype.numpy):
         return
+    # A backend that cannot make the report can still find the range, whose two ends are enough to decide.
     surveyed = x if backend_of(x, None).can_reduce else to_numpy(find_range(x, tuple(range(x.ndim))))
     report = cast_report(surveyed, dtype)
     if report.overflow or report.inf or report.nan:

@@ -1,6 +1,8 @@
 """Walks a nest to find its leaves, and rebuilds it around new ones.
 
-Plain dicts, lists and tuples are handled here, and all other containers by `containers`.
+A *nest* is a tree of containers, which may share parts, and a *leaf* is anything in it that is not a container. Plain
+dicts, lists and tuples are handled here. All other containers are handled by `containers.py`, which also explains a
+container's *items* and its *state*.
 """
 cimport cython
 
@@ -19,40 +21,49 @@ cdef enum:
 cdef class Node:
     """One container of a nest."""
 
-    cdef object original
-    cdef str name
+    cdef object original  # the user's container
+    cdef str name  # the first path to it, such as "x['ids']"
     cdef object container  # its Container; None for a plain dict, list or tuple
-    cdef list keys  # of a plain dict
-    cdef list children
-    cdef dict links  # by a child's index: its place among the leaves, or its Node
-    cdef int height  # in containers; 0 until all its children have been visited
-    cdef int state_links  # how many links on the first path to it lead into a container's state, not to an item
-    cdef bint holds_arrays
-    cdef bint has_changed
-    cdef object result
+    cdef list keys  # of a plain dict; else None
+    cdef list children  # the values of its items, and then those of its state
+    cdef dict links  # by a child's index: its index among the leaves, or its Node. Python's own values have none.
+    cdef int height  # how many containers deep its items go, counting itself; 0 until all children have been visited
+    cdef int state_depth  # how many steps of the first path to it go into a container's state, not to an item
+    cdef bint holds_arrays  # at any depth
+    cdef bint has_changed  # one of those arrays has been replaced
+    cdef object result  # the rebuilt container; None until it has been made
 
     cdef str path_to(self, Py_ssize_t index):
+        """Return the Python expression for child number `index`, which errors use as its name."""
         if self.container is None:
-            return f"{self.name}[{index if self.keys is None else self.keys[index]!r}]"
+            key = index if self.keys is None else self.keys[index]
+            return f"{self.name}[{key!r}]"
         cdef list items = self.container.items
-        return self.name + (items[index] if index < len(items) else self.container.state[index - len(items)])[0]
+        accessor, _ = items[index] if index < len(items) else self.container.state[index - len(items)]
+        return self.name + accessor
 
     cdef Py_ssize_t count_items(self):
+        """Return how many of the children are items. The rest are state."""
         return len(self.children if self.container is None else self.container.items)
 
-    cdef int link_back(self, Py_ssize_t index, Node outer) except -1:
-        """Make the twin's child number `index` the twin of a container around it."""
+    cdef int restore_back_reference(self, Py_ssize_t index, Node outer) except -1:
+        """Point child number `index` of the rebuilt container at the rebuilt `outer`, which encloses this one.
+
+        Such a reference, as to a parent, cannot be set at first, because inner containers are rebuilt before outer
+        ones.
+        """
         if self.result is self.original:
             return 0
         if type(self.original) in (dict, list):
             self.result[index if self.keys is None else self.keys[index]] = outer.result
-        elif self.container is None or index < self.count_items() or not self.container.set_state(
-            self.result, index - self.count_items(), outer.result
-        ):
-            raise holds_itself(self.path_to(index), outer)
-        return 0
+            return 0
+        if self.container is not None and index >= self.count_items():
+            if self.container.set_state(self.result, index - self.count_items(), outer.result):
+                return 0
+        raise cycle_error(self.path_to(index), outer)
 
     cdef object rebuild(self, list values, set converted):
+        """Return a container like the original, with `values` as its children. `converted` has the new arrays' ids."""
         if self.container is not None:
             if not (self.holds_arrays or self.container.is_always_rebuilt):
                 return self.original
@@ -63,14 +74,20 @@ cdef class Node:
 
 
 cdef inline bint is_python_value(object x) noexcept:
+    """Say whether `x` is None, a number, a str or bytes, which always pass through a nest unchanged."""
     return x is None or type(x) in (int, float, bool, complex, str, bytes)
 
 
-cdef Node open_node(object x, str name):
+cdef Node make_node(object x, str name):
     """Return the Node for a container, with its children not yet visited, or None for a leaf."""
     cdef bint is_plain = type(x) in (dict, list, tuple)
-    if not is_plain and (isinstance(x, Tensor) or has_own_reader(x) or (kind := container_kind(x)) is None):
-        return None
+    kind = None
+    if not is_plain:
+        if isinstance(x, Tensor) or has_own_reader(x):
+            return None
+        kind = container_kind(x)
+        if kind is None:
+            return None
     cdef Node node = Node.__new__(Node)
     node.original, node.name, node.links = x, name, {}
     if type(x) is dict:
@@ -98,74 +115,81 @@ cdef Nest take_apart(object x):
         return None
     cdef Nest nest = Nest.__new__(Nest)
     nest.leaves, nest.names, nest.nodes, nest.visited = [], [], [], {}
-    return nest if type(nest.visit(x, "x", 1, 0)) is Node else None
+    root = nest.visit(x, "x", 1, 0)
+    return nest if type(root) is Node else None
 
 
-cdef object too_deep():
+cdef object depth_error():
     return ValueError(f"x is a nest that is over {<int>MAX_DEPTH} containers deep; pass a flatter one")
 
 
-cdef object holds_itself(str name, Node outer):
+cdef object cycle_error(str name, Node outer):
     return ValueError(f"x is a nest that holds itself: {name} is {outer.name}")
 
 
 cdef class Nest:
-    """The distinct leaves and containers of a nest. It holds them all, so that no id is used twice."""
+    """The distinct leaves and containers of a nest. It keeps them all alive, so that their ids stay distinct."""
 
-    cdef object visit(self, object x, str name, int depth, int state_links):
-        """Record `x` and all that it holds. Return its Node, or its place among the leaves."""
+    cdef object visit(self, object x, str name, int depth, int state_depth):
+        """Record `x` and all that it holds, depth first. Return its Node, or its index among the leaves."""
         found = self.visited.get(id(x))
-        # A loop through some container's state, such as a link to a parent, is not one that its items show.
-        if type(found) is Node and not (<Node>found).height and (<Node>found).state_links == state_links:
-            raise holds_itself(name, found)
+        # A Node with no height is still being visited, so meeting it again closes a cycle. That is refused, unless the
+        # cycle passes through some container's state, as a link to a parent does.
+        if type(found) is Node and not (<Node>found).height and (<Node>found).state_depth == state_depth:
+            raise cycle_error(name, found)
         if found is not None:
             return found
-        cdef Node node = open_node(x, name)
+        cdef Node node = make_node(x, name)
         if node is None:
-            self.visited[id(x)] = place = len(self.leaves)
+            self.visited[id(x)] = leaf_index = len(self.leaves)
             self.leaves.append(x)
             self.names.append(name)
-            return place
+            return leaf_index
         if depth > 2 * MAX_DEPTH:  # each container may keep its items in another, which its height leaves out
-            raise too_deep()
+            raise depth_error()
 
-        self.visited[id(x)], node.state_links = node, state_links
+        self.visited[id(x)] = node
+        node.state_depth = state_depth
         cdef Py_ssize_t index, item_count = node.count_items()
         cdef int tallest = 0
+        cdef bint is_item
         for index, child in enumerate(node.children):
-            if not is_python_value(child):
-                link = self.visit(child, node.path_to(index), depth + 1, state_links + (index >= item_count))
-                node.links[index] = link
-                if type(link) is Node and index < item_count:
-                    tallest = max(tallest, (<Node>link).height)
+            if is_python_value(child):
+                continue
+            is_item = index < item_count
+            link = self.visit(child, node.path_to(index), depth + 1, state_depth if is_item else state_depth + 1)
+            node.links[index] = link
+            if is_item and type(link) is Node:
+                tallest = max(tallest, (<Node>link).height)
         if tallest >= MAX_DEPTH and depth == 1:
-            raise too_deep()
+            raise depth_error()
         node.height = tallest + 1
         self.nodes.append(node)
         return node
 
     cdef object rebuilt(self, dict arrays):
-        """Return the nest with new leaves. `arrays` has the result for each leaf that is an array, by its place."""
-        cdef set converted = {id(array) for place, array in arrays.items() if array is not self.leaves[place]}
-        cdef list values, links_back = []
+        """Return the nest with new leaves. `arrays` has the result for each leaf that is an array, by its index."""
+        cdef set converted = {id(array) for leaf, array in arrays.items() if array is not self.leaves[leaf]}
+        cdef list values, back_references = []
         cdef Node node = None, inner
         for node in self.nodes:
             values = node.children.copy()
             for index, link in node.links.items():
                 if type(link) is not Node:
                     if link in arrays:
-                        values[index], node.holds_arrays = arrays[link], True
+                        values[index] = arrays[link]
+                        node.holds_arrays = True
                         node.has_changed |= values[index] is not self.leaves[link]
                     continue
                 inner = link
-                if inner.result is None:  # it lies around this one, and is rebuilt later
-                    links_back.append((node, index, inner))
+                if inner.result is None:  # it encloses this one, and is rebuilt later
+                    back_references.append((node, index, inner))
                 else:
                     values[index] = inner.result
                     node.holds_arrays |= inner.holds_arrays
                     node.has_changed |= inner.has_changed
             node.result = node.rebuild(values, converted)
-        for source, index, inner in links_back:
-            if inner.has_changed:
-                (<Node>source).link_back(index, inner)
-        return node.result
+        for holder, index, outer in back_references:
+            if (<Node>outer).has_changed:
+                (<Node>holder).restore_back_reference(index, outer)
+        return node.result  # the last node is the root

@@ -7,16 +7,24 @@ from .to import borrow_on_host
 
 
 def pack(x: object) -> Packed:
-    """Copy `x`, an array or any nest that `to` takes, into one buffer that is cheap to send to another process.
-
-    The arrays may be of any frameworks. Ties between them are kept, and those on a device are downloaded. All else in
-    the nest is pickled. `to` unpacks the result, with all its options.
+    """Copy an array, or a container of arrays, into one buffer that is cheap to send to another process.
 
     Through `multiprocessing`, as from the workers of a DataLoader or a pool, a batch of 256 KiB or more travels on
     Linux as a handle to shared memory. Any other pickler gets the bytes, out of band under protocol 5.
 
-        packed = interop.pack({"pixels": pixels, "labels": labels})  # in a worker
-        batch = interop.to(packed, "torch", device="cuda")  # in the training loop
+    Args:
+        x: An array, or any nest of containers that `to` takes. The arrays may be of any frameworks. Those on a GPU are
+            downloaded, and those that are the same memory are stored once. All else in the nest is pickled.
+
+    Returns:
+        A `Packed`. `interop.to` unpacks it, with all its options.
+
+    Example:
+        >>> packed = interop.pack({"labels": np.int32([3, 1]), "split": "train"})  # in a worker
+        >>> batch = interop.to(packed, "numpy")  # in the training loop
+        >>> batch["labels"].tolist(), batch["split"]
+        ([3, 1], 'train')
     """
-    writer = Writer(*borrow_on_host(x))
+    nest, tensors = borrow_on_host(x)
+    writer = Writer(nest, tensors)
     return from_writer(writer.nbytes, writer.write)

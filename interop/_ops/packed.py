@@ -1,4 +1,4 @@
-"""`Packed`, and how `to` opens one."""
+"""`Packed`, which `pack` returns, and the function with which `to` unpacks one."""
 
 from typing import Any, NamedTuple, Protocol, SupportsIndex, final
 
@@ -7,11 +7,11 @@ from .._array.tensor import Tensor
 from . import packed_format
 
 LARGE_BATCH_BYTES = 256 << 10  # below this, a pipe is quicker than shared memory
-SMALL_LEAF_BYTES = 64 << 10
+SMALL_LEAF_BYTES = 64 << 10  # a smaller leaf of a large batch is copied out, so that it does not keep the whole buffer
 
 
 class Storage(Protocol):
-    """Where a Packed's buffer is. `sending` has the kinds."""
+    """Where a Packed's buffer is. The implementations are in `sending.py`."""
 
     nbytes: int
 
@@ -24,9 +24,17 @@ class Storage(Protocol):
 
 @final
 class Packed:
-    """A nest of arrays in one buffer, which `pack` makes and `to` unpacks.
+    """A batch of arrays and their containers, held in one buffer.
 
-    Through `multiprocessing` a large one travels as a handle to shared memory. Any other pickler gets its bytes.
+    `interop.pack` makes one, and `interop.to` unpacks it. It cannot be made directly. Through `multiprocessing` a large
+    one travels as a handle to shared memory, and any other pickler gets its bytes.
+
+    Example:
+        >>> import pickle
+        >>> packed = interop.pack([np.arange(3), np.ones(2)])
+        >>> received = pickle.loads(pickle.dumps(packed))
+        >>> [array.tolist() for array in interop.to(received, "numpy")]
+        [[0, 1, 2], [1.0, 1.0]]
     """
 
     __slots__ = ("__weakref__", "_storage")
@@ -37,7 +45,7 @@ class Packed:
 
     @property
     def nbytes(self) -> int:
-        """The size of the buffer: the leaves, their padding, and the pickle of all else."""
+        """The size of the buffer in bytes: the arrays, their padding, and the pickle of all else."""
         return self._storage.nbytes
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
@@ -58,7 +66,7 @@ def packed_in(storage: Storage) -> Packed:
 
 
 class Contents(NamedTuple):
-    """A Packed, opened."""
+    """What `unpack` finds in a Packed."""
 
     nest: Any  # with each array as a Tensor that views the buffer
     elements: Tensor  # the bytes of all those leaves

@@ -6,7 +6,7 @@
 
 Each leaf starts at a multiple of 64 bytes, and the buffer ends at one. All padding is zero. The *table* lists each
 leaf's dtype name, shape and layout. The *structure* is the nest's own pickle, in which a persistent id stands for each
-leaf: its place in the table.
+leaf: its index in the table.
 """
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
@@ -28,20 +28,20 @@ from types import MappingProxyType
 from .._exchange.buffers import from_buffer
 
 cdef enum:
-    ALIGNMENT = 64
-    LENGTH_BYTES = 8
-    PROTOCOL = 5
+    ALIGNMENT = 64  # of each leaf, in bytes
+    LENGTH_BYTES = 8  # the size of the field that holds the description's length
+    PROTOCOL = 5  # of both pickles
 
 cdef int64_t MAX_BYTES = 2**60  # which broadcast arrays can exceed; it keeps the sums from overflowing
 cdef str MAPPING_PROXY = "mappingproxy"  # the persistent id of that class, which pickle cannot find by its name
 
 
 cdef class Writer:
-    """Plans the buffer for a nest, whose arrays are the host `tensors`. `nbytes` is its size."""
+    """Lays out the buffer for a nest whose arrays are the host `tensors`, and then writes it."""
 
-    cdef readonly int64_t nbytes
-    cdef bytes head
-    cdef list leaves
+    cdef readonly int64_t nbytes  # the size of the buffer
+    cdef bytes head  # the description, after its length
+    cdef list leaves  # the Tensors to store, in the table's order; views of the same memory count once
 
     def __cinit__(self, nest, list tensors not None):
         cdef dict by_memory = {}, persistent_ids = {id(MappingProxyType): MAPPING_PROXY}
@@ -49,8 +49,9 @@ cdef class Writer:
         cdef Tensor tensor
         self.leaves = []
         for tensor in tensors:
-            persistent_ids[id(tensor)] = place = by_memory.setdefault(identity_of(tensor), len(table))
-            if place == len(table):
+            index = by_memory.setdefault(identity_of(tensor), len(table))
+            persistent_ids[id(tensor)] = index
+            if index == len(table):  # this memory has not been seen before
                 table.append((tensor.dtype.name, tensor.shape, None if tensor.layout is None else tensor.layout.labels))
                 self.leaves.append(tensor)
                 if nbytes_of(tensor) > MAX_BYTES - self.nbytes:
@@ -62,13 +63,13 @@ cdef class Writer:
 
     def write(self, memory):
         """Write every byte of `memory`, which may hold an earlier batch."""
-        cdef Tensor whole = from_buffer(memory, "uint8", self.nbytes), leaf, place
+        cdef Tensor whole = from_buffer(memory, "uint8", self.nbytes), leaf, target
         memcpy(whole.data, <const char*>self.head, len(self.head))
         cdef int64_t end = len(self.head)
         for leaf in self.leaves:
             memset(whole.data + end, 0, padded(end) - end)
-            place = leaf_at(whole, padded(end), leaf.dtype, leaf.shape)
-            run_over(backend_of(leaf, None), copying(leaf.dtype), place, leaf, False)
+            target = leaf_at(whole, padded(end), leaf.dtype, leaf.shape)
+            run_over(backend_of(leaf, None), copying(leaf.dtype), target, leaf, False)
             end = padded(end) + nbytes_of(leaf)
         memset(whole.data + end, 0, padded(end) - end)
         note_copy(self.nbytes, "pack")
@@ -92,6 +93,7 @@ def read(memory):
 
 
 cdef inline int64_t padded(int64_t nbytes) noexcept:
+    """Round `nbytes` up to a multiple of ALIGNMENT."""
     return (nbytes + ALIGNMENT - 1) & -ALIGNMENT
 
 
@@ -107,6 +109,7 @@ cdef Tensor leaf_at(Tensor vector, int64_t offset, DType dtype, tuple shape):
 
 
 cdef bytes pickle_structure(object nest, dict persistent_ids):
+    """Pickle `nest`, with a persistent id in place of each object whose id is a key of `persistent_ids`."""
     file = io.BytesIO()
     pickler = _StructurePickler(file, PROTOCOL)
     pickler.persistent_ids = persistent_ids

@@ -1,4 +1,7 @@
-"""Linear quantisation, as ONNX's QuantizeLinear and DequantizeLinear define it."""
+"""Linear quantisation, as ONNX's QuantizeLinear and DequantizeLinear define it.
+
+The quantised values are called *codes*. A code stands for the real number `(code - zero_point) * scale`.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -35,11 +38,12 @@ from .reductions import find_range, slabs
 from .result import Result
 
 BOOL = as_dtype("bool")
-# Between these, neither a scale nor its reciprocal is near the ends of float32.
+# A scale between these is *moderate*: neither it nor its reciprocal is near the ends of float32. A backend may then
+# multiply by the reciprocal and correct the product, in place of dividing.
 MODERATE_SCALES = 2.0**-40, 2.0**40
 
-
-Reader = Callable[[Coefficient, str], Tensor]
+# Takes `scale` or `zero_point` and that argument's name, and returns a Tensor.
+CoefficientReader = Callable[[Coefficient, str], Tensor]
 
 
 @keeps_kind
@@ -53,21 +57,46 @@ def quantize(
     block: Block | None = None,
     out: Array = None,
 ) -> Array:
-    """`nearest(x / scale) + zero_point`, ties to even, saturating in `dtype`: a 4- to 32-bit integer, fp8 or fp4.
+    """Quantise an array, as `nearest(x / scale) + zero_point`, with ties to even and saturation.
 
-    `scale` and `zero_point` are each a number or a sequence along `axis`. With `block`, such as `(128, 128)` for the
-    last two axes, they have one entry for each block, short ones at the edges included.
+    This is ONNX's QuantizeLinear. The division is in float32, or in float64 if `x` is float64 or a 32- or 64-bit
+    integer. A NaN gives the zero point, except that in fp8 it stays a NaN.
 
-    The division is in float32, or in float64 for a float64 or 32- or 64-bit integer `x`. A NaN gives the zero point,
-    which is 0 for a float type; but in fp8 it stays a NaN.
+    Args:
+        x: An array of real numbers, of any framework, on the host or a GPU.
+        dtype: The result's dtype: a 4- to 32-bit integer, an fp8 type or "float4_e2m1fn".
+        scale: The real value of one step, which is finite and not zero: a number, a sequence along `axis`, or an array
+            with one entry for each `block`. `quantization_scale` and `quantization_parameters` find one.
+        zero_point: The quantised value that stands for 0, in any of the forms of `scale`. It is a whole number in the
+            range of `dtype`, and must be 0 for a float type.
+        axis: The axis along which `scale` and `zero_point` vary, as an index or a label. It defaults to the one
+            labelled C.
+        block: The extents, on the last axes, of the blocks that share a scale, such as `(128, 128)`. Blocks at the
+            edges may be short, and have their own entries. It excludes `axis`.
+        out: A writable array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the same framework and shape as `x`, or `out` if it is given.
+
+    Raises:
+        ValueError: `scale` or `zero_point` has the wrong shape, or a value that is not allowed. Values that are on a
+            GPU are not checked.
+
+    Example:
+        >>> interop.quantize(np.float32([-1, 0.26, 100]), "int8", 0.25).tolist()
+        [-4, 1, 127]
+        >>> interop.quantize(np.float32([[1, 2], [10, 20]]), "uint8", [0.5, 5], 128, axis=0).tolist()
+        [[130, 132], [130, 132]]
     """
     values, codes = _read_real(x, "x"), _quantized_dtype(as_dtype(dtype), "dtype")
-    dividing = FLOAT32 if fits_float32(values.dtype) else FLOAT64
-    shifting = dividing if fits_float32(codes) else FLOAT64
-    grid, read = _reader_for(values, axis, block)
-    divisor, is_moderate = _read_scale(scale, read, dividing, may_be_zero=False)
-    zero = _read_zero(zero_point, read, codes, shifting)
-    program = _quantizing(values.dtype, divisor.dtype, zero.dtype, dividing, shifting, codes, is_moderate)
+    division_dtype = FLOAT32 if fits_float32(values.dtype) else FLOAT64
+    shift_dtype = division_dtype if fits_float32(codes) else FLOAT64
+    grid, read = _grid_and_reader(values, axis, block)
+    divisor, is_moderate = _read_scale(scale, read, division_dtype, may_be_zero=False)
+    zero = _read_zero_point(zero_point, read, codes, shift_dtype)
+    program = _quantize_program(
+        values.dtype, divisor.dtype, zero.dtype, division_dtype, shift_dtype, codes, is_moderate
+    )
     return _compute(program, (values, divisor, zero), grid, x, out)
 
 
@@ -82,19 +111,45 @@ def dequantize(
     dtype: DTypeLike = "float32",
     out: Array = None,
 ) -> Array:
-    """`float32(q - zero_point) * scale`, rounded to the float type `dtype`.
+    """Turn quantised values back into floats, as `float32(q - zero_point) * scale`.
 
-    The other arguments are `quantize`'s, except that a scale may be zero, as that of a dead channel is.
+    This is ONNX's DequantizeLinear.
+
+    Args:
+        q: An array of 4- to 32-bit integers, fp8 or fp4, of any framework, on the host or a GPU.
+        scale: The real value of one step: a number, a sequence along `axis`, or an array with one entry for each
+            `block`. It must be finite. It may be zero, as that of an unused channel is.
+        zero_point: The quantised value that stands for 0, in any of the forms of `scale`. It is a whole number in the
+            range of the dtype of `q`, and must be 0 for a float type.
+        axis: The axis along which `scale` and `zero_point` vary, as an index or a label. It defaults to the one
+            labelled C.
+        block: The extents, on the last axes, of the blocks that share a scale, such as `(128, 128)`. Blocks at the
+            edges may be short, and have their own entries. It excludes `axis`.
+        dtype: The real float type that the product is rounded to.
+        out: A writable array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the same framework and shape as `q`, or `out` if it is given.
+
+    Raises:
+        ValueError: `scale` or `zero_point` has the wrong shape, or a value that is not allowed. Values that are on a
+            GPU are not checked.
+
+    Example:
+        >>> interop.dequantize(np.uint8([126, 128, 132]), 0.5, 128).tolist()
+        [-1.0, 0.0, 2.0]
+        >>> interop.dequantize(np.int8([1, 2, 3]), [0.5, 10], block=2).tolist()
+        [0.5, 1.0, 30.0]
     """
     codes, result = _read_real(q, "q"), as_dtype(dtype)
     _quantized_dtype(codes.dtype, "the dtype of q")
     if describe_dtype(result).kind not in ("float", "opaque"):
         raise TypeError(f"dtype must be a real float type, got {result}")
-    shifting = FLOAT32 if fits_float32(codes.dtype) else FLOAT64
-    grid, read = _reader_for(codes, axis, block)
-    zero = _read_zero(zero_point, read, codes.dtype, shifting)
+    shift_dtype = FLOAT32 if fits_float32(codes.dtype) else FLOAT64
+    grid, read = _grid_and_reader(codes, axis, block)
+    zero = _read_zero_point(zero_point, read, codes.dtype, shift_dtype)
     factor, _ = _read_scale(scale, read, FLOAT32, may_be_zero=True)
-    program = _dequantizing(codes.dtype, zero.dtype, factor.dtype, shifting, result)
+    program = _dequantize_program(codes.dtype, zero.dtype, factor.dtype, shift_dtype, result)
     return _compute(program, (codes, zero, factor), grid, q, out)
 
 
@@ -102,9 +157,28 @@ def dequantize(
 def quantization_scale(
     x: Array, dtype: DTypeLike, *, axis: AxisLike | None = None, block: Block | None = None
 ) -> Array:
-    """The float32 scale that maps the largest magnitude in `x` to the largest value of `dtype`; 1 if all are zero.
+    """Find the scale for symmetric quantisation, which has a zero point of 0.
 
-    The result has rank 0, or one entry for each index of `axis` or for each `block`. It is finite where `x` is.
+    The scale maps the largest magnitude in `x` to the largest value of `dtype`. It is 1 where all the values are zero,
+    and is finite wherever they are.
+
+    Args:
+        x: An array of real numbers, of any framework, on the host or a GPU.
+        dtype: The dtype to be quantised to: a 4- to 32-bit integer, an fp8 type or "float4_e2m1fn".
+        axis: An axis, as an index or a label, each index of which gets its own scale.
+        block: The extents, on the last axes, of blocks that each get their own scale. It excludes `axis`.
+
+    Returns:
+        A float32 array of the same framework as `x`, to pass to `quantize` with the same `axis` or `block`. It has rank
+        0, or one entry for each index of `axis`, or one for each block.
+
+    Example:
+        >>> weights = np.float32([[0.5, -127], [100, 254]])
+        >>> scales = interop.quantization_scale(weights, "int8", axis=0)
+        >>> scales.tolist()
+        [1.0, 2.0]
+        >>> interop.quantize(weights, "int8", scales, axis=0).tolist()
+        [[0, -127], [50, 127]]
     """
     return scale_for_peak(x, describe_dtype(_quantized_dtype(as_dtype(dtype), "dtype")).largest, axis, block)
 
@@ -112,7 +186,7 @@ def quantization_scale(
 def scale_for_peak(x: Array, peak: float, axis: AxisLike | None, block: Block | None) -> Array:
     """Return the scale that maps the largest magnitude in `x` to `peak`, as `quantization_scale` does."""
     result, largest = Result(x, None), number_tensor(peak, FLOAT64)
-    for low, high, (scales,) in _ranges(x, axis, block, {result: FLOAT32}):
+    for low, high, (scales,) in _find_ranges(x, axis, block, {result: FLOAT32}):
         result.write(scaling_for_range(low.dtype), (low, high, largest), part=scales)
     return result.finish()
 
@@ -120,48 +194,75 @@ def scale_for_peak(x: Array, peak: float, axis: AxisLike | None, block: Block | 
 def quantization_parameters(
     x: Array, dtype: DTypeLike, *, axis: AxisLike | None = None, block: Block | None = None
 ) -> tuple[Array, Array]:
-    """The float32 scale and the zero point that map the range of `x`, and 0, onto all of the integer type `dtype`.
+    """Find the scale and the zero point for asymmetric quantisation.
 
-    They are those of ONNX's DynamicQuantizeLinear, and have the shape that `quantization_scale` gives.
+    They map the range of `x`, widened to hold 0, onto the whole range of `dtype`, as ONNX's DynamicQuantizeLinear does.
+
+    Args:
+        x: An array of real numbers, of any framework, on the host or a GPU.
+        dtype: The dtype to be quantised to, which is a 4- to 32-bit integer.
+        axis: An axis, as an index or a label, each index of which gets its own scale and zero point.
+        block: The extents, on the last axes, of blocks that each get their own. It excludes `axis`.
+
+    Returns:
+        `(scale, zero_point)`, in float32 and in `dtype`, as arrays of the same framework as `x`. Each has rank 0, or
+        one entry for each index of `axis`, or one for each block.
+
+    Example:
+        >>> x = np.float32([-10, 0, 500])
+        >>> scale, zero_point = interop.quantization_parameters(x, "uint8")
+        >>> scale.item(), zero_point.item()
+        (2.0, 5)
+        >>> interop.quantize(x, "uint8", scale, zero_point).tolist()
+        [0, 5, 255]
     """
     codes = _quantized_dtype(as_dtype(dtype), "dtype")
     if describe_dtype(codes).kind == "float":
         raise TypeError(f"dtype is {codes}, which has no zero point; give an integer type, or use quantization_scale")
     lowest, highest = integer_limits(codes)
-    first, steps = number_tensor(lowest, FLOAT32), number_tensor(highest - lowest, FLOAT32)
+    lowest_code, intervals = number_tensor(lowest, FLOAT32), number_tensor(highest - lowest, FLOAT32)
     scale, zero_point = Result(x, None), Result(x, None)
-    for low, high, (scales, zeros) in _ranges(x, axis, block, {scale: FLOAT32, zero_point: codes}):
-        scale.write(_spanning(ScaleForSpan, low.dtype, high.dtype, FLOAT32), (low, high, steps), part=scales)
-        zero_point.write(_spanning(ZeroPointForSpan, low.dtype, FLOAT32, codes), (low, scales, first), part=zeros)
+    for low, high, (scales, zeros) in _find_ranges(x, axis, block, {scale: FLOAT32, zero_point: codes}):
+        scale_program = _span_program(ScaleForSpan, low.dtype, high.dtype, FLOAT32)
+        scale.write(scale_program, (low, high, intervals), part=scales)
+        zero_point_program = _span_program(ZeroPointForSpan, low.dtype, FLOAT32, codes)
+        zero_point.write(zero_point_program, (low, scales, lowest_code), part=zeros)
     return scale.finish(), zero_point.finish()
 
 
 def _compute(program: Program, inputs: tuple[Tensor, ...], grid: Grid | None, like: Array, out: Array) -> Array:
+    """Run a Program over an array and its coefficients, which broadcast or have one entry for each block of `grid`."""
     if grid is None:
         return compute(program, inputs, like, out)
-    result, (source, *scales) = Result(like, out), inputs
+    source, *coefficients = inputs
+    result = Result(like, out)
     target = result.prepare(source.shape, program.result, source.layout, inputs, in_step=True)
-    for region in grid.regions((source, target), scales):
-        result.write(program, (region.arrays[0], *region.scales), part=region.arrays[1])
+    for region in grid.regions((source, target), coefficients):
+        source_part, target_part = region.arrays
+        result.write(program, (source_part, *region.scales), part=target_part)
     return result.finish()
 
 
-def _ranges(
+def _find_ranges(
     x: Array, axis: AxisLike | None, block: Block | None, results: dict[Result, DType]
 ) -> Iterator[tuple[Tensor, Tensor, list[Tensor]]]:
-    """Prepares the results. Then gives, piece by piece, the ends of the ranges and each result's part."""
+    """Find the range of each group of values that shares a scale, a piece at a time.
+
+    First each of `results` is prepared, in its dtype and with one entry for each group. Each piece is then yielded as
+    the lowest values, the highest values, and the part of each result that belongs to them.
+    """
     values = _read_real(x, "x")
     if block is None:
         kept = None if axis is None else find_axis(axis, values.layout, values.ndim, "axis")
         shape = () if kept is None else (values.shape[kept],)
         targets = [result.prepare(shape, dtype, None, (values,)) for result, dtype in results.items()]
         axes = tuple(index for index in range(values.ndim) if index != kept)
-        spread = [extent if index == kept else 1 for index, extent in enumerate(values.shape)]
-        pieces = [(values, axes, [target.reshape(spread) for target in targets])]
+        reduced_shape = [extent if index == kept else 1 for index, extent in enumerate(values.shape)]
+        pieces = [(values, axes, [target.reshape(reduced_shape) for target in targets])]
     else:
         grid = Grid(values, block, axis)
         targets = [result.prepare(grid.shape, dtype, None, (values,)) for result, dtype in results.items()]
-        pieces = [(region.arrays[0], region.within, region.scales) for region in grid.regions([values], targets)]
+        pieces = [(region.arrays[0], region.inner_axes, region.scales) for region in grid.regions([values], targets)]
     for piece, axes, parts in pieces:
         for slab in slabs(piece, axes):
             ranges = find_range(piece[slab], axes, reader_of(x).results) if piece.size else view(numpy.zeros(2))
@@ -169,25 +270,38 @@ def _ranges(
 
 
 @cache
-def _quantizing(
-    source: DType, scale: DType, zero: DType, dividing: DType, shifting: DType, codes: DType, has_moderate_scale: bool
+def _quantize_program(
+    source: DType,
+    scale: DType,
+    zero: DType,
+    division_dtype: DType,
+    shift_dtype: DType,
+    codes: DType,
+    has_moderate_scale: bool,
 ) -> Program:
-    is_moderate = has_moderate_scale and describe_dtype(codes).specials != "fnu"  # whose range is all of float32's
+    """Return the Program of `quantize`, for inputs of the dtypes `source`, `scale` and `zero`.
+
+    It divides in `division_dtype`, rounds and adds the zero point in `shift_dtype`, and gives the dtype `codes`.
+    """
+    # float8_e8m0fnu spans all of float32, so there even the quotients near its ends must be told apart.
+    is_moderate = has_moderate_scale and describe_dtype(codes).specials != "fnu"
 
     def formula(x: Step, divisor: Step, zero_point: Step) -> Step:
-        quotient = DivideByScale(cast(x, dividing), cast(divisor, dividing), is_moderate)
+        quotient = DivideByScale(cast(x, division_dtype), cast(divisor, division_dtype), is_moderate)
         if describe_dtype(codes).kind == "float":
             return cast(quotient, codes, saturate=True)
-        return cast(RoundAndShift(cast(quotient, shifting), cast(zero_point, shifting)), codes)
+        return cast(RoundAndShift(cast(quotient, shift_dtype), cast(zero_point, shift_dtype)), codes)
 
     return Program.of((source, scale, zero), formula)
 
 
 @cache
-def _dequantizing(codes: DType, zero: DType, scale: DType, shifting: DType, result: DType) -> Program:
+def _dequantize_program(codes: DType, zero: DType, scale: DType, shift_dtype: DType, result: DType) -> Program:
+    """Return the Program of `dequantize`, which subtracts the zero point in `shift_dtype`."""
+
     def formula(code: Step, zero_point: Step, factor: Step) -> Step:
-        operands = cast(code, shifting), cast(zero_point, shifting), cast(factor, FLOAT32)
-        return cast(Normalize(*operands) if shifting is FLOAT32 else Dequantize(*operands), result)
+        operands = cast(code, shift_dtype), cast(zero_point, shift_dtype), cast(factor, FLOAT32)
+        return cast(Normalize(*operands) if shift_dtype is FLOAT32 else Dequantize(*operands), result)
 
     return Program.of((codes, zero, scale), formula)
 
@@ -202,7 +316,8 @@ def scaling_for_range(ends: DType) -> Program:
 
 
 @cache
-def _spanning(step: type[ScaleForSpan | ZeroPointForSpan], first: DType, second: DType, result: DType) -> Program:
+def _span_program(step: type[ScaleForSpan | ZeroPointForSpan], first: DType, second: DType, result: DType) -> Program:
+    """Return the Program of one step of `quantization_parameters`. Its third input is a float32 constant."""
     return Program.of(
         (first, second, FLOAT32), lambda a, b, c: cast(step(cast(a, FLOAT32), cast(b, FLOAT32), c), result)
     )
@@ -213,6 +328,7 @@ def _read_real(x: Array, name: str) -> Tensor:
 
 
 def _quantized_dtype(dtype: DType, name: str) -> DType:
+    """Return `dtype`, after checking that values can be quantised to it. Errors call it `name`."""
     kind = describe_dtype(dtype).kind
     check_has_values(dtype)
     if not ((kind in ("int", "uint") and dtype.itemsize <= 4) or (kind == "float" and dtype.itemsize == 1)):
@@ -220,7 +336,8 @@ def _quantized_dtype(dtype: DType, name: str) -> DType:
     return dtype
 
 
-def _reader_for(like: Tensor, axis: AxisLike | None, block: Block | None) -> tuple[Grid | None, Reader]:
+def _grid_and_reader(like: Tensor, axis: AxisLike | None, block: Block | None) -> tuple[Grid | None, CoefficientReader]:
+    """Return the Grid for `block`, or None, and the function that reads a coefficient for the array `like`."""
     if block is not None:
         grid = Grid(like, block, axis)
         return grid, lambda value, name: grid.read(value, name, like)
@@ -231,8 +348,13 @@ def _reader_for(like: Tensor, axis: AxisLike | None, block: Block | None) -> tup
     return None, lambda value, name: read_coefficient(value, name, like, along)
 
 
-def _read_scale(scale: Coefficient, read: Reader, working: DType, *, may_be_zero: bool) -> tuple[Tensor, bool]:
-    """Return the scale, and whether it is known to be moderate. Checking one on a GPU would wait, so is not done."""
+def _read_scale(
+    scale: Coefficient, read: CoefficientReader, working: DType, *, may_be_zero: bool
+) -> tuple[Tensor, bool]:
+    """Check `scale`, and return it with whether it is known to be moderate.
+
+    The values of a scale on a GPU are not checked, since that would wait for the GPU.
+    """
     tensor = read(scale, "scale")
     if tensor.dtype == "uint8":
         raise TypeError(
@@ -243,17 +365,24 @@ def _read_scale(scale: Coefficient, read: Reader, working: DType, *, may_be_zero
         return tensor, False
     tensor = cast_tensor(tensor, working)
     values = to_numpy(tensor)
-    low, high = (values.item(),) * 2 if values.size == 1 else (values.min(initial=1), values.max(initial=1))
+    if values.size == 1:
+        low = high = values.item()
+    else:
+        low, high = values.min(initial=1), values.max(initial=1)
     if MODERATE_SCALES[0] <= low and high <= MODERATE_SCALES[1]:
         return tensor, True
-    usable = numpy.isfinite(values) & (may_be_zero or to_numpy(cast_tensor(tensor, BOOL)))
+    usable = numpy.isfinite(values)
+    if not may_be_zero:
+        # Our own cast, since `values != 0` would take a subnormal for zero if the caller flushes those.
+        usable = usable & to_numpy(cast_tensor(tensor, BOOL))
     if not usable.all():
         wanted = "finite" if may_be_zero else "finite and not zero"
         raise ValueError(f"scale must be {wanted} in {working}, got {values[~usable][0]}")
     return tensor, False
 
 
-def _read_zero(zero_point: Coefficient, read: Reader, codes: DType, working: DType) -> Tensor:
+def _read_zero_point(zero_point: Coefficient, read: CoefficientReader, codes: DType, working: DType) -> Tensor:
+    """Return `zero_point`, after checking that it is a value of the dtype `codes`. One on a GPU is not checked."""
     if type(zero_point) is int and zero_point == 0:
         return number_tensor(0.0, working)
     tensor = read(zero_point, "zero_point")
@@ -262,7 +391,8 @@ def _read_zero(zero_point: Coefficient, read: Reader, codes: DType, working: DTy
         return tensor
     tensor = cast_tensor(tensor, FLOAT64)
     given = to_numpy(tensor)
-    wrong = given != (0 if is_float else to_numpy(cast_tensor(cast_tensor(tensor, codes), FLOAT64)))
+    allowed = 0 if is_float else to_numpy(cast_tensor(cast_tensor(tensor, codes), FLOAT64))  # the nearest codes
+    wrong = given != allowed
     if wrong.any():
         wanted = f"0 for {codes}" if is_float else f"a whole number in the range of {codes}"
         raise ValueError(f"zero_point must be {wanted}, got {given[wrong][0]}")

@@ -1,4 +1,4 @@
-"""Where an operation's result goes: the one home of the rules for `out=`, overlap, labels and wrapping."""
+"""`Result`, which holds the rules that all operations share: for `out=`, overlap, labels and the framework."""
 cimport cython
 
 from .._array.allocation cimport describe_new, note_copy
@@ -19,28 +19,44 @@ from .._exchange.reader import CopyNeeded
 @cython.no_gc
 @cython.freelist(4)
 cdef class Result:
-    """Make one, `prepare` it once the shape is known, write its `tensor` on its `backend`, and return `finish()`."""
+    """Where one operation's result goes: into the user's `out`, or into a new array.
+
+    The new array is of the framework that `to` names, or else that of `like`. To use a Result:
+
+    1. Call `prepare` once the shape and the dtype are known.
+    2. Write its `tensor`, with `write` or directly on its `backend`.
+    3. Return `finish()` to the user.
+    """
 
     def __init__(self, like, out, to=None):
         start_result_for(self, like, to, out)
 
     def prepare(self, shape, DType dtype not None, Layout layout, tuple inputs not None, bint in_step=False):
-        """Checks `out`, and gives the Tensor to write. The work runs where the first of `inputs` is.
+        """Check `out` or allocate the result, and return the Tensor to write.
 
-        `in_step` says that each element of the result reads only the same element of each input.
+        `inputs` are all the Tensors that the operation reads, and the work runs where the first is. If `out` overlaps
+        one, the Tensor is a temporary, which `finish` copies to `out`.
+
+        `in_step` says that each element of the result reads only the same element of each input. Then `out` may be one
+        of the inputs without a temporary.
         """
-        cdef Tensor shaped = describe_new(Tensor, shape, dtype, None)
-        return self.prepare_for(&shaped.axes, dtype, layout, inputs, in_step)
+        cdef Tensor prototype = describe_new(Tensor, shape, dtype, None)
+        return self.prepare_for(&prototype.axes, dtype, layout, inputs, in_step)
 
     def write(self, Program program not None, tuple inputs not None, Tensor table=None, Tensor part=None):
-        """Runs `program` into the result, or into a `part` of it. The inputs broadcast."""
+        """Run `program` into the result, or into the view `part` of it. The inputs broadcast.
+
+        `table` is the table of the Program's LookUp step, if it has one.
+        """
         cdef bint is_new = self.tensor is not self.given
         run_into(self.backend, program, self.tensor if part is None else part, inputs, table, is_new)
 
     def write_cast(self, Tensor source not None, Tensor part not None):
+        """Cast `source` into the view `part` of the result."""
         run_over(self.backend, casting(source.dtype, part.dtype, False), part, source, self.tensor is not self.given)
 
     cdef int check_given(self, const Axes* axes, DType dtype, Layout layout) except -1:
+        """Raise ValueError unless `out` has this shape and dtype, and these labels if both have any."""
         cdef Tensor out = self.given
         if out.dtype is not dtype:
             raise ValueError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
@@ -51,6 +67,7 @@ cdef class Result:
         return 0
 
     cdef Tensor prepare_for(self, const Axes* axes, DType dtype, Layout layout, tuple inputs, bint in_step):
+        """Do what `prepare` does, for a shape that is given as C axes."""
         checked_nbytes(axes, dtype.itemsize, "the result")
         if self.given is None:
             self.target.check_dtype(dtype, "the result")
@@ -58,7 +75,7 @@ cdef class Result:
             self.check_given(axes, dtype, layout)
         if self.backend is None:
             self.backend = backend_for_work(inputs, self.given, self.target)
-        if self.given is not None and not clobbers_any(self.given, inputs, in_step):
+        if self.given is not None and not would_overwrite_input(self.given, inputs, in_step):
             self.tensor = self.given
             return self.tensor
         if self.given is not None:
@@ -73,6 +90,7 @@ cdef class Result:
         return self.tensor
 
     cpdef object finish(self):
+        """Return the array for the user: `out`, with any temporary copied into it, or the new array."""
         if self.given is None:
             return wrap_new(self.tensor, self.target, self.like) if self.array is None else self.array
         if self.tensor is not self.given:
@@ -83,7 +101,7 @@ cdef class Result:
 
 
 cdef Result open_result(Target target, object like, object out, Reading how):
-    """Return the Result that fills `out`, or else makes `target`'s kind of array, placed as `like` is."""
+    """Return the Result that fills `out`, or else makes an array of `target`'s framework on the device of `like`."""
     cdef Result result = Result.__new__(Result)
     start_result(result, target, like, out, how)
     return result
@@ -97,16 +115,18 @@ cdef Result result_for(object x, object to, object out):
 
 
 cdef inline int start_result_for(Result result, object x, object to, object out) except -1:
-    cdef Target own_kind = reader_of(x).results
+    """Initialise `result` from the user's `to` and `out` arguments. Without either, it follows the framework of `x`."""
+    cdef Target own_target = reader_of(x).results
     if to is None:
-        return start_result(result, own_kind, x, out, WORKING)
+        return start_result(result, own_target, x, out, WORKING)
     cdef Target target = target_named(to, "to")
     if out is not None:
         raise ValueError(f"to is {to!r}, but out is what is returned; give only one of them")
-    return start_result(result, target, x if target is own_kind else None, None, WORKING)
+    return start_result(result, target, x if target is own_target else None, None, WORKING)
 
 
 cdef inline int start_result(Result result, Target target, object like, object out, Reading how) except -1:
+    """Initialise `result`. If there is an `out`, its framework takes the place of `target`."""
     if out is None:
         result.target, result.like = target, like
     else:
@@ -117,6 +137,7 @@ cdef inline int start_result(Result result, Target target, object like, object o
 
 
 cdef Tensor writable_view(Reader reader, object out, Reading how):
+    """Return the Tensor for `out`, or raise ValueError if a result cannot be written straight into it."""
     cdef Tensor tensor
     try:
         tensor = reader.read(out, "out", how)
@@ -136,14 +157,19 @@ cdef Tensor writable_view(Reader reader, object out, Reading how):
     return tensor
 
 
-cdef bint clobbers_any(Tensor out, tuple inputs, bint in_step) noexcept:
-    """Whether writing `out` could change an element of an input before it is read."""
+cdef bint would_overwrite_input(Tensor out, tuple inputs, bint in_step) noexcept:
+    """Say whether writing `out` could change an element of an input before it is read."""
     cdef Tensor source
     for item in inputs:
         source = <Tensor>item
-        if ranges_overlap(out, source) and not (
-            in_step and out.data == source.data and out.dtype.itemsize == source.dtype.itemsize
-            and same_shape(&out.axes, &source.axes) and same_strides(&out.axes, &source.axes)
-        ):
+        if ranges_overlap(out, source) and not (in_step and is_same_memory(out, source)):
             return True
     return False
+
+
+cdef inline bint is_same_memory(Tensor a, Tensor b) noexcept:
+    """Say whether each element of `a` takes exactly the bytes of the same element of `b`."""
+    return (
+        a.data == b.data and a.dtype.itemsize == b.dtype.itemsize
+        and same_shape(&a.axes, &b.axes) and same_strides(&a.axes, &b.axes)
+    )

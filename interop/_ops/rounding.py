@@ -9,15 +9,15 @@ from .._plan.steps import RandomBits, RoundStochastically, Step, cast
 
 
 def is_stochastic(rounding: str) -> bool:
-    """Check the `rounding` argument, and say which of its two values it has."""
+    """Check the `rounding` argument, and say whether it is "stochastic"."""
     if not isinstance(rounding, str) or rounding not in ("nearest", "stochastic"):
         raise ValueError(f"rounding must be 'nearest' or 'stochastic', got {rounding!r}")
     return rounding == "stochastic"
 
 
-def read_seed(seed: SupportsIndex, has_use: bool) -> int:
-    """Check a `seed` argument that was given. `has_use` says that the rounding is stochastic."""
-    if not has_use:
+def read_seed(seed: SupportsIndex, rounds_stochastically: bool) -> int:
+    """Check a `seed` argument that is not None, and return it as an int."""
+    if not rounds_stochastically:
         raise ValueError(f"seed is {seed!r}, but rounding to nearest draws nothing; pass rounding='stochastic' too")
     try:
         number = operator.index(seed)
@@ -29,7 +29,7 @@ def read_seed(seed: SupportsIndex, has_use: bool) -> int:
 
 
 def is_narrow_float(dtype: DType) -> bool:
-    """Say whether `dtype` is one that values can be rounded to stochastically."""
+    """Say whether `dtype` is a float of at most 16 bits, as the result of stochastic rounding must be."""
     return describe_dtype(dtype).kind == "float" and dtype.itemsize <= 2
 
 

@@ -1,4 +1,6 @@
-"""Where a Packed's buffer lives, and how it goes through `multiprocessing`: as a handle if it can, and else inline.
+"""Where a Packed's buffer lives, and how it goes through `multiprocessing`.
+
+It goes as a *handle* to a *segment* of shared memory if it can, and otherwise *inline*, as bytes in the pipe.
 
 Every Packed is made here, so `multiprocessing` knows of the class before it meets one, and is not imported until then.
 """
@@ -19,8 +21,8 @@ from .convert import convert
 from .packed import LARGE_BATCH_BYTES, Packed, packed_in
 
 
-class _Present:
-    """A buffer in this process. With a `lease`, a segment holds the same bytes."""
+class _LocalStorage:
+    """The Storage of a buffer that is in this process. With a `lease`, a segment holds the same bytes."""
 
     def __init__(self, memory: memoryview, lease: Lease | None = None) -> None:
         self.memory, self.lease, self.nbytes = memory, lease, memory.nbytes
@@ -30,30 +32,38 @@ class _Present:
         return self.memory
 
     def reduce_for_process(self) -> tuple[Any, ...]:
+        """Return a handle to the buffer's own segment, or else to a copy in a new one, or else the bytes."""
         lease = self.lease
         handle = None if lease is None else POOL.issue_handle(lease)
-        if handle is None and (lease := _in_segment(self.nbytes, self.copy_to)) is not None:
-            handle = POOL.issue_handle(lease)
+        if handle is None:
+            lease = _write_to_segment(self.nbytes, self.copy_to)
+            if lease is not None:
+                handle = POOL.issue_handle(lease)
         if handle is None:
             return hooks.load_inline, (bytes(self.memory),)
         return hooks.load_handle, tuple(handle)
 
     def copy_to(self, memory: memoryview) -> None:
+        """Copy the buffer to `memory`. `convert` does that on the thread pool."""
         convert(self.memory, out=memory)
 
 
-class _Missing:
-    """A buffer whose handle could not be loaded. Each use tries again, as a lack of descriptors or memory may pass."""
+class _UnloadedStorage:
+    """The Storage of a buffer whose handle could not be loaded.
+
+    Each use tries again, as a lack of descriptors or memory may pass.
+    """
 
     def __init__(self, handle: segments.Handle) -> None:
         self.handle, self.nbytes = handle, handle.nbytes
-        self.loaded: _Present | None = None
+        self.loaded: _LocalStorage | None = None
         self.lock = threading.Lock()  # a handle loads only once
 
-    def load(self) -> _Present:
+    def load(self) -> _LocalStorage:
+        """Return the buffer's storage in this process, or raise OSError if the handle still cannot be loaded."""
         with self.lock:
             if self.loaded is None:
-                self.loaded = _Present(segments.load(self.handle))
+                self.loaded = _LocalStorage(segments.load(self.handle))
             return self.loaded
 
     def open(self, name: str) -> memoryview:
@@ -81,8 +91,8 @@ def _load_failure(name: str, handle: segments.Handle, error: OSError) -> Excepti
     )
 
 
-def _in_segment(nbytes: int, write: Callable[[memoryview], None]) -> Lease | None:
-    """Write a batch to a segment, unless it is small or none can be had."""
+def _write_to_segment(nbytes: int, write: Callable[[memoryview], None]) -> Lease | None:
+    """Have `write` fill a segment, and return its lease. Return None if the batch is small or no segment can be had."""
     leased = POOL.lease(nbytes) if nbytes >= LARGE_BATCH_BYTES else None
     if leased is None:
         return None
@@ -93,8 +103,9 @@ def _in_segment(nbytes: int, write: Callable[[memoryview], None]) -> Lease | Non
 
 def from_writer(nbytes: int, write: Callable[[memoryview], None]) -> Packed:
     """Return a Packed whose new buffer has been filled by `write`."""
-    if (lease := _in_segment(nbytes, write)) is not None:
-        return packed_in(_Present(lease.memory, lease))
+    lease = _write_to_segment(nbytes, write)
+    if lease is not None:
+        return packed_in(_LocalStorage(lease.memory, lease))
     memory = empty(nbytes, "uint8").as_bytes()
     write(memory)
     return from_bytes(memory)
@@ -102,7 +113,7 @@ def from_writer(nbytes: int, write: Callable[[memoryview], None]) -> Packed:
 
 def from_bytes(memory: memoryview) -> Packed:
     """Return a Packed that shares a finished buffer."""
-    return packed_in(_Present(memory))
+    return packed_in(_LocalStorage(memory))
 
 
 def from_handle(fields: tuple[Any, ...]) -> Packed:
@@ -111,7 +122,7 @@ def from_handle(fields: tuple[Any, ...]) -> Packed:
     try:
         return from_bytes(segments.load(handle))
     except OSError:
-        return packed_in(_Missing(handle))
+        return packed_in(_UnloadedStorage(handle))
 
 
 def _reduce_for_process(packed: Packed) -> tuple[Any, ...]:
