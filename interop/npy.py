@@ -1,4 +1,4 @@
-"""`.npy` files that keep bfloat16, fp8 and the 4-bit types, are replaced atomically, and never hold pickles."""
+"""Reads and writes `.npy` files that keep bfloat16, fp8 and the 4-bit types, and never hold pickles."""
 
 import ast
 import math
@@ -25,21 +25,34 @@ from ._toolkit.files import FOR_SAVING, PathLike, Source, binary_file, is_path, 
 
 __all__ = ["load", "save"]
 
-_READ_BYTES = 4 << 20
+_READ_BYTES = 4 << 20  # the most that one read asks for
 _MAX_HEADER_BYTES = 10_000  # NumPy's limit too: parsing a longer literal is not safe
-_HEADER_FORMS = {(1, 0): (2, "latin1"), (2, 0): (4, "latin1"), (3, 0): (4, "utf8")}  # bytes of length, and encoding
+# For each version of the format: the bytes that hold the header's length, and the header's encoding.
+_HEADER_FORMS = {(1, 0): (2, "latin1"), (2, 0): (4, "latin1"), (3, 0): (4, "utf8")}
 
 
 class _Header(NamedTuple):
-    descr: object
+    """The dict at the start of a `.npy` file, with the format's own keys."""
+
+    descr: object  # the dtype: a string such as "<f4", or a list of a record's fields
     fortran_order: bool
     shape: tuple[int, ...]
 
 
 def save(path: PathLike | BinaryIO, x: Array) -> None:
-    """Write any array to exactly `path`, or to a binary file.
+    """Write an array to a `.npy` file, which `numpy.load` can open too.
 
-    A reader of `path` finds the old file or the new, whole.
+    A dtype that NumPy lacks, such as bfloat16, is stored as its bits in a record whose one field has the dtype's name.
+    The file is replaced atomically, so a reader of `path` finds the old file or the new one, whole.
+
+    Args:
+        path: The exact path to write, to which no suffix is added; or a binary file object.
+        x: An array of any framework, strides and device. Its layout labels are not stored.
+
+    Example:
+        >>> interop.npy.save("weights.npy", interop.convert(np.float32([1, 2]), "bfloat16"))
+        >>> interop.npy.load("weights.npy").dtype.name
+        'bfloat16'
     """
     tensor = read_array(x, "x", FOR_SAVING)
     typestr = tensor.dtype.numpy.str
@@ -52,9 +65,25 @@ def save(path: PathLike | BinaryIO, x: Array) -> None:
 
 
 def load(path: Source, *, dtype: DTypeLike = None, mmap: bool = False) -> numpy.ndarray[Any, Any]:
-    """Read a `.npy` file, by its path, as a binary file or as bytes, into a new NumPy array. `mmap` maps it read-only.
+    """Read a `.npy` file into a NumPy array. A pickle is never loaded.
 
-    `dtype` names the type of a file in which `numpy.save` lost it (`V2`, `V1` or `<f1`). Any other file must have it.
+    Args:
+        path: The file's path, a binary file object, or the file's bytes.
+        dtype: The type of a file in which `numpy.save` has lost it, as it does for bfloat16 and fp8 (`V2`, `V1` or
+            `<f1`). For any other file this is only a check, and never converts.
+        mmap: Whether to map the file read-only instead of reading it. That needs the path of a regular file.
+
+    Returns:
+        A new, writable array in native byte order; or with `mmap`, a read-only one in the file's byte order.
+
+    Raises:
+        ValueError: The file is damaged, holds Python objects, or has another type than `dtype`.
+        TypeError: It holds strings, dates or records, or has lost its type and `dtype` is not given.
+
+    Example:
+        >>> np.save("counts.npy", np.int32([[1, 2], [3, 4]]))
+        >>> interop.npy.load("counts.npy").tolist()
+        [[1, 2], [3, 4]]
     """
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(path, bytes | bytearray | memoryview) and not is_path(path):
@@ -64,7 +93,8 @@ def load(path: Source, *, dtype: DTypeLike = None, mmap: bool = False) -> numpy.
         header = _read_header(file, name)
         element, swapped = _element_type(header.descr, wanted, name)
         shape = header.shape[::-1] if header.fortran_order else header.shape
-        nbytes, status = math.prod(shape) * element.itemsize, os.fstat(file.fileno()) if path is not file else None
+        nbytes = math.prod(shape) * element.itemsize
+        status = None if file is path else os.fstat(file.fileno())  # the caller's own file may have no descriptor
         if status is not None and stat.S_ISREG(status.st_mode):
             _check_length(name, nbytes, status.st_size - file.tell())
         elif mmap:
@@ -75,37 +105,48 @@ def load(path: Source, *, dtype: DTypeLike = None, mmap: bool = False) -> numpy.
             tensor = from_buffer(memory, element, shape, offset=file.tell())
         else:
             tensor = empty(shape, element)
-            _check_length(name, nbytes, _fill(file, tensor.as_bytes()))
+            _check_length(name, nbytes, _read_into(file, tensor.as_bytes()))
     array = to_numpy(tensor)
     if swapped:
         array = array.view(array.dtype.newbyteorder()) if mmap else array.byteswap(inplace=True)
     return array.T if header.fortran_order else array
 
 
-def _fill(file: Any, memory: memoryview) -> int:
-    """A pipe gives a little at a time, and an archive's member would buffer all that is asked for."""
+def _read_into(file: Any, memory: memoryview) -> int:
+    """Read from `file` until `memory` is full or the file ends, and return how many bytes were read.
+
+    It loops because a pipe gives a little at a time, and an archive's member would buffer all that is asked for.
+    """
     filled = 0
-    while filled < len(memory) and (count := file.readinto(memory[filled : filled + _READ_BYTES])):
+    while filled < len(memory):
+        count = file.readinto(memory[filled : filled + _READ_BYTES])
+        if not count:
+            break
         filled += count
     return filled
 
 
 def _read_exactly(file: BinaryIO, count: int) -> bytes:
+    """Return the next `count` bytes of `file`, or fewer only if it ends first."""
     text = memoryview(bytearray(count))
-    return bytes(text[: _fill(file, text)])
+    return bytes(text[: _read_into(file, text)])
 
 
 def _needs_record(dtype: DType) -> bool:
+    """Say whether NumPy itself lacks `dtype`, so that a file must hold it as a record."""
     return not hasattr(numpy, dtype.name)
 
 
 def _record_of(dtype: DType) -> list[tuple[str, str]]:
-    """A type that NumPy lacks is stored as its bits, in one field that is named after it."""
+    """Return the `descr` for a type that NumPy lacks: its bits, in one field that is named after it."""
     return [(dtype.name, numpy.dtype(f"u{dtype.itemsize}").str)]
 
 
 def _read_header(file: BinaryIO, name: str) -> _Header:
-    """NumPy's readers are not used, as they refuse `<f1`, and none is public for version 3."""
+    """Read and check the header, and leave `file` at the first element. Errors call the file `name`.
+
+    NumPy's readers are not used, as they refuse `<f1`, and none is public for version 3.
+    """
     magic = _read_exactly(file, numpy.lib.format.MAGIC_LEN)
     try:
         version = numpy.lib.format.read_magic(BytesIO(magic))
@@ -132,12 +173,15 @@ def _read_header(file: BinaryIO, name: str) -> _Header:
 
 
 def _element_type(descr: object, wanted: DType | None, name: str) -> tuple[DType, bool]:
-    """The dtype of the elements, and whether they are big-endian."""
+    """Return the dtype that a header's `descr` stands for, and whether the elements are big-endian.
+
+    `wanted` is the `dtype` argument of `load`.
+    """
     match descr:
         case str() if descr.lstrip("<>|=").startswith("O"):
             raise ValueError(f"{name} holds pickled Python objects, which are never loaded")
         case str() if re.fullmatch(r"[<>|=]?(V1|V2|f1)", descr):
-            typestr, stored = descr, _recovered_type(descr, wanted, name)
+            typestr, stored = descr, _lost_type(descr, wanted, name)
         case str() if (plain := _plain_type(descr)) is not None:
             typestr, stored = numpy.dtype(descr).str, plain
         case [(str(field), str(typestr))] if _is_record(field, typestr):
@@ -150,12 +194,14 @@ def _element_type(descr: object, wanted: DType | None, name: str) -> tuple[DType
 
 
 def _plain_type(descr: str) -> DType | None:
+    """Return the dtype for one of NumPy's type strings, or None if it is no type of number that we have."""
     with suppress(TypeError, ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
         return as_dtype(numpy.dtype(descr).name)
     return None
 
 
-def _recovered_type(descr: str, wanted: DType | None, name: str) -> DType:
+def _lost_type(descr: str, wanted: DType | None, name: str) -> DType:
+    """Return the `dtype` argument as the type of a file that has lost its own, after checking its size."""
     if wanted is None:
         raise TypeError(f"{name} holds {descr!r}, as numpy.save writes bfloat16 and fp8; say which type with dtype=")
     if wanted.itemsize != int(descr[-1]):
@@ -164,6 +210,7 @@ def _recovered_type(descr: str, wanted: DType | None, name: str) -> DType:
 
 
 def _is_record(field: str, typestr: str) -> bool:
+    """Say whether a record's one field is what `save` writes for some dtype, in either byte order."""
     try:
         dtype = as_dtype(field)
     except TypeError:
@@ -172,5 +219,6 @@ def _is_record(field: str, typestr: str) -> bool:
 
 
 def _check_length(name: str, needed: int, held: int) -> None:
+    """Raise ValueError if a file has fewer bytes of data than its header needs."""
     if held < needed:
         raise ValueError(f"{name} is truncated: its header claims {needed} bytes of data, but it holds {held}")

@@ -1,4 +1,4 @@
-"""Inputs for tests, and comparisons of their results."""
+"""Makes inputs for tests, and compares their results."""
 
 import os
 from collections.abc import Sequence
@@ -22,14 +22,24 @@ _FLOAT_TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Comparison:
-    """How many elements `matched`, of a `total`. It is true when all did."""
+    """The result of `compare_npy`. It is true when every element matched, so a test can assert it.
+
+    Attributes:
+        matched: How many elements were within the tolerance.
+        total: How many were compared.
+
+    Example:
+        >>> comparison = interop.testing.Comparison(matched=3, total=4)
+        >>> bool(comparison), str(comparison)
+        (False, '3 of 4 elements match (75%)')
+    """
 
     matched: int
     total: int
 
     @property
     def percent(self) -> float:
-        """The share of the elements that matched."""
+        """The percentage of the elements that matched. It is 100 if there were none to compare."""
         return 100 * self.matched / self.total if self.total else 100.0
 
     def __bool__(self) -> bool:
@@ -45,18 +55,28 @@ def generate_data(
     max_random: float | Sequence[float] | None = None,
     rng: numpy.random.Generator | int | None = None,
 ) -> NDArray:
-    """A new NumPy array: zeros without `rng`, which is a generator or a seed, and else uniform on [0, max_random).
+    """Make a NumPy array of any dtype, filled with zeros or with uniform random values.
 
-    `max_random` is one bound, or one for each index of the last axis. It defaults to 1 for floats, to the largest
-    value for integers, and to 2 for bool.
+    Args:
+        shape: The array's shape.
+        dtype: Its dtype, which may be one that NumPy itself lacks, such as bfloat16.
+        max_random: The values lie in [0, max_random), also after rounding. It is one bound, or one for each index of
+            the last axis. It defaults to 1 for floats, to the largest value for integers, and to 2 for bool.
+        rng: A `numpy.random.Generator`, or a seed for one. Without it, the array is all zeros.
+
+    Returns:
+        A new NumPy array.
+
+    Example:
+        >>> x = interop.testing.generate_data((100, 2), "uint8", max_random=(5, 200), rng=0)
+        >>> x.shape, bool(x[:, 0].max() < 5)
+        ((100, 2), True)
     """
     extents, element = as_integers(shape, "shape", least=0), as_dtype(dtype)
     if rng is None:
         return numpy.zeros(extents, element.numpy)
-    bounds: Any = max_random
-    if bounds is None:
-        bounds = 2 if element == "bool" else integer_limits(element)[1] if _is_integer(element) else 1
-    bounds = numpy.array(bounds, object)
+    # As Python objects, since no one NumPy type holds every bound exactly.
+    bounds = numpy.array(_default_bound(element) if max_random is None else max_random, object)
     if bounds.shape not in ((), extents[-1:]):
         raise ValueError(f"max_random has shape {bounds.shape}; give one bound, or one for each index of the last axis")
     generator = numpy.random.default_rng(rng)
@@ -65,7 +85,7 @@ def generate_data(
         if not all(0 < as_integer(bound, "max_random") <= most for bound in bounds.flat):
             raise ValueError(f"max_random must be from 1 to {most} for {element}, got {max_random}")
         # Inclusive bounds always fit the dtype.
-        highest = numpy.array(bounds - 1, object).astype(_whole_bytes(element))
+        highest = numpy.array(bounds - 1, object).astype(_drawing_dtype(element))
         return numpy.asarray(generator.integers(0, highest, extents, highest.dtype, endpoint=True), element.numpy)
     if not all(as_number(bound, "max_random", least=0, most=_largest(element)) for bound in bounds.flat):
         raise ValueError(f"max_random must be positive, got {max_random}")
@@ -82,10 +102,28 @@ def load_or_generate(
     *,
     layout: str | None = None,
 ) -> NDArray:
-    """The array in the `.npy` file at `path`, or with no path, uniform values that depend only on `seed`.
+    """Load a test's input from a `.npy` file, or without a path, generate it from a seed.
 
-    Integers lie in [low, high], and floats in [low, high). A file must have this dtype, or float32 for a 16-bit float,
-    and this shape apart from leading 1s, after a change of `layout` such as "NCHW->NHWC".
+    Args:
+        path: The file; or None or "" to generate uniform values.
+        shape: The array's shape. A file must have it, apart from leading 1s.
+        dtype: The array's dtype. A file must have it, or may have float32 if this is a 16-bit float.
+        low, high: The range of generated values: [low, high] for integers, and [low, high) for floats.
+        seed: The integer that alone decides the generated values.
+        layout: A change of axis order, such as "NCHW->NHWC", to apply to the file before its shape is checked.
+
+    Returns:
+        A new NumPy array of this shape and dtype.
+
+    Raises:
+        ValueError: The file has another shape or dtype.
+
+    Example:
+        >>> interop.testing.load_or_generate(None, (2, 3), "int8", low=-5, high=5).shape
+        (2, 3)
+        >>> interop.npy.save("input.npy", np.float32([[1, 2]]))
+        >>> interop.testing.load_or_generate("input.npy", (2,), "float16").tolist()
+        [1.0, 2.0]
     """
     extents, element = as_integers(shape, "shape", least=0), as_dtype(dtype)
     if path:
@@ -100,7 +138,7 @@ def load_or_generate(
         if not least <= first <= last <= most:
             raise ValueError(f"low {first} and high {last} must be in order, from {least} to {most} for {element}")
         return numpy.asarray(
-            generator.integers(first, last, extents, _whole_bytes(element), endpoint=True), element.numpy
+            generator.integers(first, last, extents, _drawing_dtype(element), endpoint=True), element.numpy
         )
     limit = _largest(element)
     start, stop = as_number(low, "low", least=-limit, most=limit), as_number(high, "high", least=-limit, most=limit)
@@ -115,10 +153,26 @@ def compare_npy(
     equal_nan: bool = False,
     layout: str | None = None,
 ) -> Comparison:
-    """Count the elements of `x` within `tolerance` of those in a `.npy` file of its dtype and shape.
+    """Compare an array with the expected values in a `.npy` file.
 
-    The tolerance is absolute, and by default 1e-4 for floats and 0 for integers. A NaN matches nothing, or with
-    `equal_nan`, a NaN. `layout`, such as "NCHW->NHWC", leads from the file's order to that of `x`.
+    Args:
+        path: The file, which must have the dtype of `x`, and its shape apart from leading 1s.
+        x: A host array of any framework.
+        tolerance: The largest absolute difference that still matches. It defaults to 1e-4 for floats, and to 0 for
+            integers.
+        equal_nan: Whether a NaN matches a NaN. Otherwise it matches nothing.
+        layout: The change from the file's axis order to that of `x`, such as "NCHW->NHWC".
+
+    Returns:
+        A `Comparison`, which counts the elements that match and is true if all do.
+
+    Raises:
+        ValueError: The file has another shape or dtype.
+
+    Example:
+        >>> interop.npy.save("expected.npy", np.float32([1, 2, 3, 4]))
+        >>> print(interop.testing.compare_npy("expected.npy", np.float32([1, 2, 3.00001, 5])))
+        3 of 4 elements match (75%)
     """
     tensor = read_host(x, "x")
     element = tensor.dtype
@@ -136,10 +190,24 @@ def compare_npy(
 
 
 def ulp_distance(a: Array, b: Array) -> Array:
-    """The number of steps from each element of `a` to that of `b`, through the values of their one real dtype.
+    """Count the units in the last place (ULPs) between the elements of two arrays.
 
-    The two zeros are one value, and so are all NaNs. The result is int64, or JAX's default integer; a distance that
-    this cannot hold, and that from a NaN to a number, is its largest value.
+    That is the number of steps from one to the other, through all the values of their dtype. The two zeros are one
+    value, and so are all NaNs.
+
+    Args:
+        a, b: Host arrays of one real dtype, whose shapes broadcast.
+
+    Returns:
+        An array of the same framework as `a`, in int64 or JAX's default integer. A distance that this cannot hold, and
+        the distance from a NaN to a number, is its largest value.
+
+    Raises:
+        TypeError: The dtypes differ.
+
+    Example:
+        >>> interop.testing.ulp_distance(np.float16([1, 0.0, 2048]), np.float16([1.001, -0.0, 2054])).tolist()
+        [1, 0, 3]
     """
     first, second = read_real(a, "a"), read_real(b, "b")
     if first.dtype != second.dtype:
@@ -147,25 +215,36 @@ def ulp_distance(a: Array, b: Array) -> Array:
     steps = _distance(_ordinals(to_numpy(first)), _ordinals(to_numpy(second)))
     first_nan, second_nan = numpy.isnan(widened(first)), numpy.isnan(widened(second))
     steps = numpy.where(first_nan & second_nan, 0, steps)
-    return result_like(numpy.where(first_nan ^ second_nan, numpy.uint64(2**64 - 1), steps), index_dtype(a), a)
+    steps = numpy.where(first_nan ^ second_nan, numpy.uint64(2**64 - 1), steps)  # the result's dtype then clamps it
+    return result_like(steps, index_dtype(a), a)
+
+
+def _default_bound(dtype: DType) -> int:
+    """Return the default of `max_random`."""
+    if dtype == "bool":
+        return 2
+    return integer_limits(dtype)[1] if _is_integer(dtype) else 1
 
 
 def _is_integer(dtype: DType) -> bool:
+    """Say whether `dtype` is an integer type or bool."""
     return describe_dtype(dtype).kind in ("bool", "int", "uint")
 
 
-def _whole_bytes(dtype: DType) -> numpy.dtype[Any]:
-    """NumPy draws no 4-bit integers."""
+def _drawing_dtype(dtype: DType) -> numpy.dtype[Any]:
+    """Return the NumPy dtype to draw integers of `dtype` in, since NumPy draws no 4-bit ones."""
     return numpy.dtype(numpy.int8) if describe_dtype(dtype).bits < 8 else dtype.numpy
 
 
 def _largest(dtype: DType) -> float:
+    """Return the largest finite value of a float type, or of one part of a complex type."""
     return describe_dtype(describe_dtype(dtype).component).largest
 
 
 def _uniform_floats(
     generator: numpy.random.Generator, shape: tuple[int, ...], dtype: DType, low: float, high: float | NDArray
 ) -> NDArray:
+    """Return uniform values of a float or complex type in [low, high). Each part of a complex one is drawn so."""
     real = describe_dtype(dtype).component
     if real is not dtype:
         parts = [_uniform_floats(generator, shape, real, low, high) for _ in range(2)]
@@ -179,7 +258,7 @@ def _uniform_floats(
 
 
 def _nearest_inside(bound: float | NDArray, dtype: DType, upper: bool) -> NDArray:
-    """The greatest value of `dtype` below an upper bound, or the least that is not below a lower one."""
+    """Return the greatest value of `dtype` below an `upper` bound, or the least that is not below a lower one."""
     described = describe_dtype(dtype)
     lowest = 1 / described.largest if described.specials == "fnu" else -described.largest  # e8m0 is never 0 or less
     rounded = convert(numpy.maximum(bound, lowest), dtype)
@@ -190,6 +269,7 @@ def _nearest_inside(bound: float | NDArray, dtype: DType, upper: bool) -> NDArra
 
 
 def _load(path: str | os.PathLike[str], dtype: DType, layout: str | None) -> NDArray:
+    """Load a file and apply any change of `layout`. `dtype` is used only if the file has lost its own."""
     try:
         stored = npy.load(path)
     except TypeError:  # numpy.save has lost the type
@@ -198,6 +278,7 @@ def _load(path: str | os.PathLike[str], dtype: DType, layout: str | None) -> NDA
 
 
 def _conform(stored: NDArray, shape: tuple[int, ...], dtype: DType, path: str | os.PathLike[str]) -> NDArray:
+    """Return a file's array in `shape`, after checking that it has `dtype`, and that shape apart from leading 1s."""
     if dtype != stored.dtype:
         raise ValueError(f"{path} holds {stored.dtype}, but {dtype} is needed")
     if shapes.reduce_rank(stored.shape, 0) != shapes.reduce_rank(shape, 0):
@@ -206,17 +287,18 @@ def _conform(stored: NDArray, shape: tuple[int, ...], dtype: DType, path: str | 
 
 
 def _ordinals(array: NDArray) -> NDArray:
-    """Integers in the order of the values, with neighbours one apart."""
+    """Map each element to an integer, so that the order is kept and neighbouring values of the dtype are one apart."""
     described = describe_dtype(array.dtype)
     if described.kind != "float":
         return to_numpy(convert(array, "int64" if described.kind == "int" else "uint64"))
     codes = array.view(f"i{array.itemsize}").astype(numpy.int64)
-    if described.specials == "fnu":
+    if described.specials == "fnu":  # float8_e8m0fnu has no sign, so its codes are in order already
         return codes & 0xFF
+    # A float is a sign and a magnitude, and the bits of the magnitudes are in order.
     magnitudes = codes & (2 ** (described.bits - 1) - 1)
     return numpy.asarray(numpy.where(codes != magnitudes, -magnitudes, magnitudes))
 
 
 def _distance(a: NDArray, b: NDArray) -> NDArray:
-    """Exact, since the difference of two 64-bit integers always fits in uint64."""
+    """Return `abs(a - b)` exactly, as uint64, which holds the difference of any two 64-bit integers of one type."""
     return numpy.asarray(numpy.subtract(numpy.maximum(a, b), numpy.minimum(a, b), dtype=numpy.uint64, casting="unsafe"))

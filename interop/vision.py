@@ -1,4 +1,8 @@
-"""Boxes, anchors and sampling for detection and resizing. A box is (xmin, ymin, xmax, ymax)."""
+"""Helpers for object detection and resizing: non-maximum suppression, clipping, anchors and ratios.
+
+A box is `(xmin, ymin, xmax, ymax)`. The functions take host arrays of any framework, or lists of numbers, and compute
+in float64.
+"""
 
 import math
 from typing import Literal, SupportsIndex
@@ -27,11 +31,28 @@ def nms(
     per_class: bool = False,
     detections_per_class: SupportsIndex = 100,
 ) -> tuple[Array, Array, Array]:
-    """Non-maximum suppression of `boxes`, shape (B, 4), with `scores` of shape (B,) or (B, classes).
+    """Keep the best of each group of overlapping boxes, by non-maximum suppression.
 
-    Returns `(indices, classes, scores)`, best first. A candidate needs a score of at least `score_threshold`, and is
-    dropped if its IoU with a better survivor exceeds `iou_threshold`. Each box competes once, with its best class;
-    with `per_class`, each class is suppressed by itself and keeps at most `detections_per_class`.
+    Args:
+        boxes: An array of shape (B, 4), in which each row is `(xmin, ymin, xmax, ymax)`.
+        scores: An array of shape (B,), or (B, classes) with no column for the background.
+        iou_threshold: A box is dropped if its intersection over union with a better box that is kept exceeds this. It
+            is from 0 to 1.
+        score_threshold: The lowest score that makes a box a candidate, from 0 to 1. A NaN score never does.
+        max_detections: The most detections to return.
+        per_class: Whether each class is suppressed by itself, so that a box may appear more than once. Otherwise each
+            box competes once, with its best class.
+        detections_per_class: With `per_class`, the most detections that one class keeps.
+
+    Returns:
+        `(indices, classes, scores)`, with one entry for each detection, as arrays of the same framework as `boxes`. The
+        best comes first, and a tie goes to the lower index.
+
+    Example:
+        >>> boxes = np.float32([(0, 0, 10, 10), (1, 1, 10, 10), (20, 20, 30, 30)])
+        >>> indices, classes, scores = interop.vision.nms(boxes, np.float32([0.5, 0.75, 0.25]), iou_threshold=0.5)
+        >>> indices.tolist(), scores.tolist()
+        ([1, 2], [0.75, 0.25])
     """
     corners, given = widened(_read_boxes(boxes, "boxes")), read_real(scores, "scores")
     if given.ndim not in (1, 2) or len(given) != len(corners):
@@ -43,7 +64,7 @@ def nms(
     limit = as_integer(max_detections, "max_detections", least=1)
     class_limit = as_integer(detections_per_class, "detections_per_class", least=1)
 
-    table = widened(given if given.ndim == 2 else given[:, None])
+    table = widened(given if given.ndim == 2 else given[:, None])  # a row for each box, and a column for each class
     table[~(table >= lowest)] = -numpy.inf  # NaNs too
     indices = classes = numpy.empty(0, numpy.int64)
     if table.size and per_class:
@@ -60,7 +81,19 @@ def nms(
 
 
 def clip_boxes(boxes: Array, width: float = 1, height: float = 1) -> Array:
-    """`boxes`, shape (..., 4), with each x in [0, width] and each y in [0, height]; by default, normalised boxes."""
+    """Clip boxes to an image, so that each x lies in [0, width] and each y in [0, height].
+
+    Args:
+        boxes: An array of shape (..., 4), whose last axis is `(xmin, ymin, xmax, ymax)`.
+        width, height: The image's size. The defaults are for normalised boxes.
+
+    Returns:
+        A new array of the same framework, shape and dtype as `boxes`.
+
+    Example:
+        >>> interop.vision.clip_boxes(np.float32([(-5, 10, 700, 500)]), 640, 480).tolist()
+        [[0.0, 10.0, 640.0, 480.0]]
+    """
     tensor = read_real(boxes, "boxes")
     if tensor.shape[-1:] != (4,):
         raise ValueError(f"boxes has shape {tensor.shape}, but its last axis must hold xmin, ymin, xmax and ymax")
@@ -68,7 +101,22 @@ def clip_boxes(boxes: Array, width: float = 1, height: float = 1) -> Array:
 
 
 def clamp_to_border(points: Array, width: SupportsIndex, height: SupportsIndex, border: float = 1) -> Array:
-    """`points`, whose last axis is x, y, x, y, ..., each at most `border` outside the pixels of an image."""
+    """Clamp sampling points so that each lies at most `border` outside the pixels of an image.
+
+    Each x ends up in [-border, width - 1 + border], and each y likewise.
+
+    Args:
+        points: An array whose last axis is x, y, x, y, and so on.
+        width, height: The image's size in pixels.
+        border: How far outside the outermost pixels a point may lie.
+
+    Returns:
+        A new array of the same framework, shape and dtype as `points`.
+
+    Example:
+        >>> interop.vision.clamp_to_border(np.float32([(-5, 3), (20, 20)]), width=10, height=8).tolist()
+        [[-1.0, 3.0], [10.0, 8.0]]
+    """
     tensor, margin = read_real(points, "points"), as_number(border, "border", least=0)
     if not tensor.ndim or tensor.shape[-1] % 2:
         raise ValueError(f"points has shape {tensor.shape}, but its last axis must hold pairs of x and y")
@@ -77,9 +125,20 @@ def clamp_to_border(points: Array, width: SupportsIndex, height: SupportsIndex, 
 
 
 def grid_anchors(anchors: Array, height: float, width: float, spatial_scale: float) -> Array:
-    """The A `anchors`, shape (A, 4), at each cell of a feature map, as (height * width * A, 4).
+    """Repeat a set of anchor boxes at each cell of a feature map.
 
-    Row `(y * width + x) * A + a` is anchor `a` moved by `(x, y) / spatial_scale`. Integer anchors give float32.
+    Args:
+        anchors: The boxes for the cell at the origin, as an array of shape (A, 4).
+        height, width: The size of the feature map, in cells.
+        spatial_scale: The cells for each pixel of the image, such as 1 / 16.
+
+    Returns:
+        An array of shape (height * width * A, 4), whose row `(y * width + x) * A + a` is anchor `a` moved by
+        `(x, y) / spatial_scale`. It has the framework and dtype of `anchors`, but integer anchors give float32.
+
+    Example:
+        >>> interop.vision.grid_anchors(np.float32([(0, 0, 8, 8)]), 1, 2, 1 / 16).tolist()
+        [[0.0, 0.0, 8.0, 8.0], [16.0, 0.0, 24.0, 8.0]]
     """
     base = _read_boxes(anchors, "anchors")
     rows, columns = int(as_number(height, "height", least=0)), int(as_number(width, "width", least=0))
@@ -88,9 +147,8 @@ def grid_anchors(anchors: Array, height: float, width: float, spatial_scale: flo
         raise ValueError(f"spatial_scale must be positive, such as 1 / 16, got {scale}")
     y, x = numpy.indices((rows, columns)).reshape(2, rows * columns, 1) / scale
     moved = widened(base) + numpy.stack([x, y, x, y], axis=-1)
-    return result_like(
-        moved.reshape(-1, 4), base.dtype if describe_dtype(base.dtype).kind == "float" else "float32", anchors
-    )
+    dtype = base.dtype if describe_dtype(base.dtype).kind == "float" else "float32"
+    return result_like(moved.reshape(-1, 4), dtype, anchors)
 
 
 def resize_ratio(
@@ -100,7 +158,22 @@ def resize_ratio(
     *,
     sampling: Literal["top_left", "center"] = "top_left",
 ) -> float:
-    """The input pixels for each output pixel of a resize. Corners can be aligned only with "top_left" sampling."""
+    """Return how many input pixels there are to each output pixel, along one axis of a resize.
+
+    Args:
+        input_size, output_size: The extent of the axis before and after the resize.
+        align_corners: Whether the first and the last pixels of the input and the output coincide.
+        sampling: Which point of a pixel gives its position, "top_left" or "center". Corners can be aligned only with
+            "top_left".
+
+    Returns:
+        `input_size / output_size`; or `(input_size - 1) / (output_size - 1)` with aligned corners and an output of more
+        than one pixel.
+
+    Example:
+        >>> interop.vision.resize_ratio(9, 3), interop.vision.resize_ratio(9, 3, align_corners=True)
+        (3.0, 4.0)
+    """
     before, after = as_integer(input_size, "input_size", least=1), as_integer(output_size, "output_size", least=1)
     if sampling not in ("top_left", "center"):
         raise ValueError(f"sampling must be 'top_left' or 'center', got {sampling!r}")
@@ -110,6 +183,7 @@ def resize_ratio(
 
 
 def _read_boxes(boxes: Array, name: str) -> Tensor:
+    """Return the argument called `name` as a Tensor, after checking that its shape is (count, 4)."""
     tensor = read_real(boxes, name)
     if tensor.shape[1:] != (4,):
         raise ValueError(f"{name} has shape {tensor.shape}, but must be (count, 4): xmin, ymin, xmax and ymax")
@@ -117,23 +191,28 @@ def _read_boxes(boxes: Array, name: str) -> Tensor:
 
 
 def _clamp(tensor: Tensor, low: float, right: float, bottom: float, like: Array) -> Array:
-    low, right, bottom = (_inside(bound, tensor.dtype) for bound in (low, right, bottom))
+    """Return pairs of x and y, clamped to [low, right] and [low, bottom], in the framework of `like`."""
+    low, right, bottom = (_round_towards_zero(bound, tensor.dtype) for bound in (low, right, bottom))
     highs = numpy.tile([right, bottom], tensor.shape[-1] // 2)
     return result_like(widened(tensor).clip(low, highs), tensor.dtype, like)
 
 
-def _inside(bound: float, dtype: DType) -> float:
-    """The value of `dtype` nearest to `bound` on the side of zero, so that rounding cannot carry a result past it."""
-    facts = describe_dtype(dtype)
-    if facts.kind != "float" or not bound:
+def _round_towards_zero(bound: float, dtype: DType) -> float:
+    """Round `bound` towards zero to a value of `dtype`, so that rounding a result cannot carry it past the bound."""
+    described = describe_dtype(dtype)
+    if described.kind != "float" or not bound:
         return float(math.trunc(bound))
-    size = min(abs(bound), facts.largest)
-    spacing = 2.0 ** (max(math.frexp(size)[1] - 1, 1 - facts.bias) - facts.mantissa_bits)
+    size = min(abs(bound), described.largest)
+    exponent = max(math.frexp(size)[1] - 1, 1 - described.bias)  # subnormals share the smallest normal exponent
+    spacing = 2.0 ** (exponent - described.mantissa_bits)
     return math.copysign(size - size % spacing, bound)
 
 
 def _suppress(boxes: NDArray, scores: NDArray, overlap: float, limit: int, class_limit: int) -> NDArray:
-    dense = view(numpy.ascontiguousarray(boxes)), view(numpy.ascontiguousarray(scores))
-    limits = min(limit, scores.size), min(limit, class_limit, len(boxes))
-    survivors: NDArray = backend_of(dense[0], None).suppress_boxes(*dense, overlap, *limits)
+    """Suppress within each column of `scores`, and return the survivors' flat indices into it, the best first."""
+    dense_boxes, dense_scores = view(numpy.ascontiguousarray(boxes)), view(numpy.ascontiguousarray(scores))
+    class_limit = min(limit, class_limit, len(boxes))
+    limit = min(limit, scores.size)
+    backend = backend_of(dense_boxes, None)
+    survivors: NDArray = backend.suppress_boxes(dense_boxes, dense_scores, overlap, limit, class_limit)
     return survivors

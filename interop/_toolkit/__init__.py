@@ -1,1 +1,1 @@
-"""Plain Python on top of the operations."""
+"""Plain Python on top of the operations: `TensorBatch`, `TensorSpec`, and what the modules for files share."""

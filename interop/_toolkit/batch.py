@@ -1,4 +1,4 @@
-"""A list of Tensors that differ only in shape and strides."""
+"""`TensorBatch`: a list of Tensors that differ only in shape and strides."""
 
 import operator
 from collections.abc import Iterable, Iterator, MutableSequence
@@ -12,14 +12,29 @@ from .._array.types import Array, LayoutLike
 from .._exchange.views import view
 
 STATE_VERSION = 2  # of the pickled form; the first was the object's attributes, with no number
-_SHARED = {"ndim": "rank", "dtype": "dtype", "layout": "layout", "device": "device"}
+# The attributes that all members share, and what errors call each.
+_SHARED_ATTRIBUTES = {"ndim": "rank", "dtype": "dtype", "layout": "layout", "device": "device"}
 
 
 class TensorBatch(MutableSequence[Tensor]):
-    """A mutable sequence of at most `capacity` Tensors of one rank, dtype, layout and device.
+    """A list of Tensors that share a rank, dtype, layout and device, and may differ in shape and strides.
 
-    Any array may be added, and is held as a view: no element is copied. A call that fails changes nothing.
-    `user_data` is the caller's own.
+    An array of any framework may be added, and is held as a view, so no element is copied. The methods are those of a
+    list, but `in`, `index`, `count` and `remove` go by identity, and a slice is a plain list. Adding an array that does
+    not match is a ValueError, and going past the capacity is an OverflowError. A call that fails changes nothing.
+
+    Args:
+        capacity: The most members that the batch can hold. It starts empty; `TensorBatch.of` makes a full one.
+
+    Attributes:
+        user_data: Any value that you want to keep with the batch. It starts as None.
+
+    Example:
+        >>> batch = interop.TensorBatch(4)
+        >>> batch.append(np.zeros((30, 40), np.uint8))
+        >>> batch.append(np.zeros((50, 20), np.uint8))
+        >>> len(batch), [member.shape for member in batch]
+        (2, [(30, 40), (50, 20)])
     """
 
     def __init__(self, capacity: SupportsIndex) -> None:
@@ -29,7 +44,16 @@ class TensorBatch(MutableSequence[Tensor]):
 
     @classmethod
     def of(cls, arrays: Iterable[Array], layout: LayoutLike | None = None) -> Self:
-        """A full batch of views of `arrays`, each labelled with `layout` if that is given."""
+        """Return a batch of views of some arrays, whose capacity is their number.
+
+        Args:
+            arrays: Arrays of any frameworks, of one rank, dtype and device.
+            layout: The labels to give each array's axes, such as "HWC".
+
+        Example:
+            >>> interop.TensorBatch.of([np.zeros((2, 3)), np.zeros((4, 5))], layout="HW")
+            TensorBatch(2 of 2, ndim=2, dtype=float64, layout=HW, device=cpu)
+        """
         members = [view(array, layout=layout) for array in as_members(arrays)]
         batch = cls(len(members))
         batch.extend(members)
@@ -75,35 +99,60 @@ class TensorBatch(MutableSequence[Tensor]):
 
     def __setitem__(self, index: SupportsIndex | slice, value: Array) -> None:
         if isinstance(index, slice):
-            self._members[index] = self._admit(as_members(value), replaced=len(self._members[index]))
+            self._members[index] = self._checked_views(as_members(value), replaced=len(self._members[index]))
         else:
             position = self._position(index)
-            (self._members[position],) = self._admit([value], replaced=1)
+            (self._members[position],) = self._checked_views([value], replaced=1)
 
     def __delitem__(self, index: SupportsIndex | slice) -> None:
         del self._members[index if isinstance(index, slice) else self._position(index)]
 
     def insert(self, index: SupportsIndex, value: Array) -> None:
-        """Adds an array before `index`."""
-        self._members.insert(index, *self._admit([value]))
+        """Add a view of an array before a position, as `list.insert` does.
+
+        Args:
+            index: The position, which may count from the end.
+            value: An array that matches the members.
+        """
+        self._members.insert(index, *self._checked_views([value]))
 
     def append(self, value: Array) -> None:
-        """Adds an array at the end."""
-        self._members += self._admit([value])
+        """Add a view of an array at the end.
+
+        Args:
+            value: An array that matches the members.
+        """
+        self._members += self._checked_views([value])
 
     def extend(self, values: Iterable[Array]) -> None:
-        """Adds all the arrays at the end, or none of them."""
-        self._members += self._admit(as_members(values))
+        """Add views of several arrays at the end: all of them, or none if one is refused.
+
+        Args:
+            values: Arrays that match the members and one another.
+        """
+        self._members += self._checked_views(as_members(values))
 
     def __contains__(self, value: object) -> bool:
         return self.count(value) > 0
 
     def count(self, value: object) -> int:
-        """How many members are this very Tensor. Comparing with `==` would compare elements."""
+        """Return how many members are this very Tensor.
+
+        Args:
+            value: The Tensor to look for. It is compared by identity, since `==` would compare elements.
+        """
         return sum(member is value for member in self._members)
 
     def index(self, value: object, start: int = 0, stop: int | None = None) -> int:
-        """The first position of this very Tensor. Raises ValueError if it is not a member."""
+        """Return the first position of this very Tensor.
+
+        Args:
+            value: The Tensor to look for. It is compared by identity, since `==` would compare elements.
+            start, stop: The positions to search, as in a slice.
+
+        Raises:
+            ValueError: It is not among them.
+        """
         for position in range(len(self))[start:stop]:
             if self._members[position] is value:
                 return position
@@ -114,7 +163,7 @@ class TensorBatch(MutableSequence[Tensor]):
         return STATE_VERSION, self._capacity, self._members, others
 
     def __setstate__(self, state: tuple[Any, ...] | dict[str, Any]) -> None:
-        if isinstance(state, dict):
+        if isinstance(state, dict):  # the first pickled form
             others = dict(state)
             state = STATE_VERSION, others.pop("_capacity"), others.pop("_members"), others
         if state[0] != STATE_VERSION:
@@ -123,23 +172,25 @@ class TensorBatch(MutableSequence[Tensor]):
         vars(self).update(others)
 
     def __copy__(self) -> Self:
-        twin = type(self)(self._capacity)
-        twin._members, twin.user_data = self._members.copy(), self.user_data
-        return twin
+        duplicate = type(self)(self._capacity)
+        duplicate._members, duplicate.user_data = self._members.copy(), self.user_data
+        return duplicate
 
     def __repr__(self) -> str:
         parts = [f"{len(self)} of {self._capacity}"]
-        parts += [f"{name}={value}" for name in _SHARED if (value := getattr(self, name)) is not None]
+        shared = {name: getattr(self, name) for name in _SHARED_ATTRIBUTES}
+        parts += [f"{name}={value}" for name, value in shared.items() if value is not None]
         return f"TensorBatch({', '.join(parts)})"
 
     def _position(self, index: SupportsIndex) -> int:
+        """Return `index` as an int, or raise IndexError if there is no such member."""
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"index {position} is out of range for a batch of {len(self)} members")
         return position
 
-    def _admit(self, arrays: list[Array], replaced: int = 0) -> list[Tensor]:
-        """Views of `arrays`, if they all fit and match."""
+    def _checked_views(self, arrays: list[Array], replaced: int = 0) -> list[Tensor]:
+        """Return views of `arrays`, after checking that they match, and fit once `replaced` members have gone."""
         length = len(self) - replaced + len(arrays)
         if length > self._capacity:
             raise OverflowError(
@@ -148,12 +199,13 @@ class TensorBatch(MutableSequence[Tensor]):
             )
         tensors = [view(array) for array in arrays]
         for tensor in tensors:
-            _check_alike(tensor, (self._members or tensors)[0])
+            _check_alike(tensor, self._members[0] if self._members else tensors[0])
         return tensors
 
 
 def _check_alike(tensor: Tensor, model: Tensor) -> None:
-    for attribute, word in _SHARED.items():
+    """Raise ValueError unless `tensor` can be in one batch with `model`."""
+    for attribute, word in _SHARED_ATTRIBUTES.items():
         given, wanted = getattr(tensor, attribute), getattr(model, attribute)
         if given != wanted:
             remedy = "label it with interop.view(x, layout=...)" if word == "layout" else "use another batch for it"

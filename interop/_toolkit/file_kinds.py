@@ -2,9 +2,15 @@
 
 import re
 
-PREFIX_BYTES = 256
-GGUF, ZIP, PICKLE = rb"GGUF", rb"PK\x03\x04", rb"\x80[\x02-\x05]"
+PREFIX_BYTES = 256  # how much of a file `identify` should be given
 
+# Regular expressions for the first bytes of some formats.
+GGUF = rb"GGUF"
+ZIP = rb"PK\x03\x04"
+PICKLE = rb"\x80[\x02-\x05]"  # protocols 2 to 5
+_OLD_TORCH_FILE = PICKLE + rb"[^\0]*[a-z\xfc]"  # stricter, as the length that starts a safetensors file may match too
+
+# A pattern for each kind of file, and the words that follow "it is" in an error. The first match counts.
 _KINDS = {
     rb"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull` in its repository",
     rb"(\.\./)*\.git/annex/|/annex/objects/": "a git-annex pointer, not the file itself; run `git annex get` on it",
@@ -13,8 +19,7 @@ _KINDS = {
     ),
     GGUF: "a GGUF file; open it with interop.checkpoints.open",
     ZIP: "a zip archive, as torch.save and numpy.savez write; open it with interop.checkpoints.open or numpy.load",
-    PICKLE
-    + rb"[^\0]*[a-z\xfc]": "a pickle, as old releases of torch.save write; open it with interop.checkpoints.open",
+    _OLD_TORCH_FILE: "a pickle, as old releases of torch.save write; open it with interop.checkpoints.open",
     rb"\x93NUMPY": "a .npy file; open it with interop.npy.load",
     rb"\x89HDF": "an HDF5 file; open it with h5py",
     rb"\x1f\x8b\x08": "compressed with gzip; unpack it first",
@@ -23,6 +28,9 @@ _KINDS = {
 
 
 def identify(prefix: bytes, expected: str) -> str | None:
-    """Say what a file is and what to do with it, to follow "it is". None if it is unknown, or the `expected` kind."""
+    """Return what a file that starts with `prefix` is and what to do with it, as words to follow "it is".
+
+    Return None if its kind is unknown, or is the `expected` one, such as "safetensors".
+    """
     found = next((text for pattern, text in _KINDS.items() if re.match(pattern, prefix)), None)
     return None if found is None or found.startswith(f"a {expected} file") else found

@@ -1,4 +1,4 @@
-"""The files that users name or pass, and writing arrays to them through a few MiB of memory."""
+"""Helps to open the files that users name or pass, and writes arrays to them through a few MiB of memory."""
 
 import math
 import os
@@ -21,8 +21,8 @@ from .._system.files import replacing
 PathLike = str | bytes | os.PathLike[str]
 Source = PathLike | bytearray | memoryview | BinaryIO
 
-_PIECE_BYTES = 2 << 20
-FOR_SAVING = Reading(downloads=True)
+_PIECE_BYTES = 2 << 20  # a larger array is converted and written in pieces
+FOR_SAVING = Reading(downloads=True)  # how an array that is to be saved is read
 
 
 def is_path(source: object) -> TypeGuard[PathLike]:
@@ -44,18 +44,22 @@ def writing(path: PathLike | BinaryIO) -> AbstractContextManager[BinaryIO]:
     return replacing(os.fsdecode(path)) if is_path(path) else nullcontext(binary_file(path, "write"))
 
 
-def write_bytes(file: BinaryIO, rest: memoryview) -> None:
+def write_bytes(file: BinaryIO, contents: memoryview) -> None:
+    """Write all of `contents` to `file`."""
+    rest = contents
     while rest:  # an unbuffered file may take only a part
         written = file.write(rest)
-        rest = rest[len(rest) if written is None else written :]
+        if written is None:  # a file-like object that reports no count has taken it all
+            return
+        rest = rest[written:]
 
 
 def read_piece(x: Array, dtype: DType) -> Tensor:
-    """Return an array from any device on the host, in `dtype` and in native byte order."""
+    """Return an array from any device as a host Tensor, in `dtype` and in native byte order."""
     if reader_of(x).is_lazy:
         return load(x, dtype)
     tensor = x if isinstance(x, Tensor) else read_array(x, "x", FOR_SAVING)
-    if tensor.dtype.itemsize == 1 and tensor.dtype != "bool":  # NumPy lacks one of these
+    if tensor.dtype.itemsize == 1 and tensor.dtype != "bool":  # as bytes, since NumPy cannot hold float4_e2m1fn_x2
         tensor = view(to_numpy(tensor.reinterpret("uint8"))).reinterpret(tensor.dtype)
     else:
         tensor = view(to_numpy(tensor))
@@ -63,14 +67,19 @@ def read_piece(x: Array, dtype: DType) -> Tensor:
 
 
 def write_elements(file: BinaryIO, x: Array, shape: tuple[int, ...], dtype: DType) -> None:
-    """Write in row-major order, as `dtype`. `x` is a Tensor, or an array that is sliced like one."""
+    """Write the elements of `x`, which has this `shape`, in row-major order and as `dtype`.
+
+    `x` is a Tensor, or an array that is sliced like one. A large one is cut along its first axis, and then along the
+    next if a single row is still too large.
+    """
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes <= _PIECE_BYTES:
         piece = read_piece(x, dtype)
         is_ready = piece.is_row_major and dtype != "bool"  # a copy stores every true byte as 1, as other readers expect
         write_bytes(file, (piece if is_ready else convert(piece)).as_bytes())
     elif shape[0] == 1:
-        write_elements(file, x[0] if hasattr(x, "shape") else read_array(x, "x", FOR_SAVING)[0], shape[1:], dtype)
+        whole = x if hasattr(x, "shape") else read_array(x, "x", FOR_SAVING)  # an Arrow column's row is no array
+        write_elements(file, whole[0], shape[1:], dtype)
     else:
         step = max(1, _PIECE_BYTES * shape[0] // nbytes)
         for start in range(0, shape[0], step):
@@ -78,7 +87,11 @@ def write_elements(file: BinaryIO, x: Array, shape: tuple[int, ...], dtype: DTyp
 
 
 class Deferred:
-    """An array to be written later. One that can be read only through a copy is copied in pieces, if it has slices."""
+    """An array that is to be saved, whose `dtype` and `shape` are needed for a header before its elements are written.
+
+    `array` is a view of it if there can be one. An array that can be read only through a copy is kept as it is, if it
+    has cheap slices, so that it can be copied a piece at a time.
+    """
 
     def __init__(self, x: Array, name: str) -> None:
         reader = reader_of(x)
@@ -93,4 +106,5 @@ class Deferred:
         self.dtype, self.shape = as_dtype(self.array.dtype), tuple(self.array.shape)
 
     def write_to(self, file: BinaryIO) -> None:
+        """Write the elements to `file`, in row-major order."""
         write_elements(file, self.array, self.shape, self.dtype)

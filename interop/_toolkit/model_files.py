@@ -8,23 +8,28 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple, TypeVar
 
 from .file_kinds import PREFIX_BYTES, identify
-from .safetensors_header import MAX_JSON_BYTES, Damage, is_text_to_text, parse_object
+from .safetensors_header import MAX_JSON_BYTES, DamageError, is_str_to_str, parse_object
 
 _Tensor = TypeVar("_Tensor")
 
+# The name of one part of a split GGUF file, such as model-00001-of-00003.gguf. The second group is the part's number.
 SPLIT_GGUF = re.compile(r"(.*-)(\d{5})(-of-\d{5}\.gguf)", re.IGNORECASE)
-# In transformers' order. Each stands for its kind of file, so that a stray optimizer.pt is no rival.
+# In transformers' order of preference. One of these beats all other files of its kind, such as a stray optimizer.pt.
 _USUAL_NAMES = (
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-_SAFETENSORS, _TORCH, _GGUF = (".safetensors",), (".bin", ".pt", ".pth", ".ckpt"), (".gguf",)
+_SAFETENSORS_SUFFIXES = (".safetensors",)
+_TORCH_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt")
+_GGUF_SUFFIXES = (".gguf",)
 
 
 class Index(NamedTuple):
-    homes: dict[str, str]  # each tensor's shard
+    """The contents of a `*.index.json`, which lists the files, or *shards*, that a large model is saved in."""
+
+    shard_of: dict[str, str]  # by a tensor's name, the name of the file that holds it
     metadata: dict[str, str]
 
 
@@ -33,8 +38,10 @@ def find_weights(path: Path, *, only_safetensors: bool) -> Path:
     if not path.is_dir():
         return path
     names = sorted(entry.name for entry in path.iterdir() if not entry.name.startswith(".") and not entry.is_dir())
-    others = _candidates(path, names, _TORCH) + _first_parts(_candidates(path, names, _GGUF))
-    candidates = _candidates(path, names, _SAFETENSORS) or ([] if only_safetensors else others)
+    others = _candidates(path, names, _TORCH_SUFFIXES) + _first_parts(_candidates(path, names, _GGUF_SUFFIXES))
+    candidates = _candidates(path, names, _SAFETENSORS_SUFFIXES)
+    if not candidates and not only_safetensors:
+        candidates = others
     if len(candidates) > 1:
         raise ValueError(f"{path} holds several checkpoints: {', '.join(candidates):.1000}; pass the path of one")
     if not candidates:
@@ -49,18 +56,24 @@ def _candidates(folder: Path, names: list[str], suffixes: tuple[str, ...]) -> li
     files = [name for name in names if name.lower().endswith(suffixes)]
     indexes = [name for name in names if re.search(rf"({'|'.join(suffixes)})\.index(\.\w+)?\.json$", name, re.I)]
     for usual in _USUAL_NAMES:
-        if found := [name for name in files + indexes if name.lower() == usual]:
+        found = [name for name in files + indexes if name.lower() == usual]
+        if found:
             return found
-    shards = {shard for index in indexes for shard in read_index(folder / index).homes.values()}
+    shards = {shard for index in indexes for shard in read_index(folder / index).shard_of.values()}
     return indexes + [name for name in files if name not in shards]
 
 
 def _first_parts(names: list[str]) -> list[str]:
-    """Keep one part of each split GGUF file."""
-    return list({SPLIT_GGUF.sub(r"\1\3", name): name for name in reversed(names)}.values())[::-1]
+    """Return sorted names of GGUF files, with only the first part of each split file."""
+    first_parts: dict[str, str] = {}
+    for name in names:
+        without_number = SPLIT_GGUF.sub(r"\1\3", name)
+        first_parts.setdefault(without_number, name)
+    return list(first_parts.values())
 
 
 def is_index(path: Path) -> bool:
+    """Say whether `path` is named like an index of shards."""
     return path.suffix.lower() == ".json"
 
 
@@ -68,17 +81,20 @@ def read_tensors(path: Path, read_shard: Callable[[Path], dict[str, _Tensor]]) -
     """Return the tensors of a file, or of all the shards of an index. Where two hold a name, the index decides."""
     if not is_index(path):
         return read_shard(path)
-    homes = read_index(path).homes
-    shards = {home: read_shard(path.parent / home) for home in dict.fromkeys(homes.values())}
-    for name, home in homes.items():
-        if name not in shards[home]:
-            raise ValueError(f"{path} is damaged: it puts tensor {name!r} in {home}, which has none of that name")
-    unlisted: dict[str, str] = {}
-    for home, tensors in shards.items():
+    shard_of = read_index(path).shard_of
+    shards = {shard: read_shard(path.parent / shard) for shard in dict.fromkeys(shard_of.values())}
+    for name, shard in shard_of.items():
+        if name not in shards[shard]:
+            raise ValueError(f"{path} is damaged: it puts tensor {name!r} in {shard}, which has none of that name")
+    unlisted: dict[str, str] = {}  # the shard of each tensor that the index leaves out
+    for shard, tensors in shards.items():
         for name in tensors:
-            if name not in homes and unlisted.setdefault(name, home) != home:
-                raise ValueError(f"{path} does not list tensor {name!r}, which both {unlisted[name]} and {home} hold")
-    return {name: shards[home][name] for name, home in (homes | unlisted).items()}
+            if name in shard_of:
+                continue
+            if name in unlisted:
+                raise ValueError(f"{path} does not list tensor {name!r}, which both {unlisted[name]} and {shard} hold")
+            unlisted[name] = shard
+    return {name: shards[shard][name] for name, shard in (shard_of | unlisted).items()}
 
 
 def read_json(path: Path, kind: str, *, allows_repeats: bool = False) -> dict[str, Any]:
@@ -87,24 +103,29 @@ def read_json(path: Path, kind: str, *, allows_repeats: bool = False) -> dict[st
         text = file.read(MAX_JSON_BYTES + 1 if path.stat().st_size > MAX_JSON_BYTES else -1)
     try:
         if len(text) > MAX_JSON_BYTES:
-            raise Damage(f"it has over {MAX_JSON_BYTES:,} bytes")
+            raise DamageError(f"it has over {MAX_JSON_BYTES:,} bytes")
         return parse_object(text, allows_repeats=allows_repeats)
-    except Damage as damage:
+    except DamageError as damage:
         if found := identify(text[:PREFIX_BYTES], kind):
             raise ValueError(f"{path} is not a {kind}: it is {found}") from None
         raise ValueError(f"{path} is damaged, or not a {kind}: {damage}") from None
 
 
 def read_index(path: Path) -> Index:
-    index, damaged = read_json(path, "safetensors index"), f"{path} is damaged, or not a safetensors index"
-    homes, notes = index.get("weight_map"), index.get("metadata") or {}
-    if not is_text_to_text(homes) or not isinstance(notes, dict):
+    """Read and check an index of shards. Metadata that is not text is returned as JSON."""
+    index = read_json(path, "safetensors index")
+    damaged = f"{path} is damaged, or not a safetensors index"
+    shard_of, metadata = index.get("weight_map"), index.get("metadata") or {}
+    if not is_str_to_str(shard_of) or not isinstance(metadata, dict):
         raise ValueError(f"{damaged}: it needs a weight_map from names to files, and any metadata must be an object")
-    # By name alone, since a download cache makes each shard a link to another folder.
-    for home in set(index["weight_map"].values()):
-        if (place := PureWindowsPath(home)).anchor or ".." in place.parts or not place.parts or "\0" in home:
-            raise ValueError(f"{damaged}: the shard {home!r:.200} is outside its folder")
+    # Judge by the name alone, since a download cache makes each shard a link to another folder. A Windows path is
+    # split at both kinds of slash, and knows of drives.
+    for shard in set(index["weight_map"].values()):
+        relative = PureWindowsPath(shard)
+        if relative.anchor or ".." in relative.parts or not relative.parts or "\0" in shard:
+            raise ValueError(f"{damaged}: the shard {shard!r:.200} is outside its folder")
     texts = {
-        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for key, value in notes.items()
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in metadata.items()
     }
     return Index(index["weight_map"], texts)

@@ -1,4 +1,4 @@
-"""What a function expects of an array."""
+"""`TensorSpec`: what a function expects of an array."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,9 +19,23 @@ _PartialShape: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None]
 
 @dataclass(frozen=True, init=False)
 class TensorSpec:
-    """An immutable shape, dtype and layout, any of which may be None for unknown.
+    """The shape, dtype and layout that a function expects of an array, any of which may be left open.
 
-    An unknown extent is given as None or -1, and reads back as -1.
+    It is a frozen dataclass, so it is immutable and hashable, and each argument is also an attribute. `check` compares
+    an array with it.
+
+    Args:
+        shape: The extents, or None for any shape. An extent of None or -1 is unknown, and reads back as -1.
+        dtype: The dtype, or None for any.
+        layout: One label for each axis, such as "NCHW", or None for any layout.
+
+    Example:
+        >>> spec = interop.TensorSpec((None, 3), "float32")
+        >>> spec.check(np.zeros((8, 3), np.float32)).shape
+        (8, 3)
+        >>> spec.check(np.zeros((8, 3)))
+        Traceback (most recent call last):
+        ValueError: x does not match TensorSpec(...): it has dtype float64, not float32
     """
 
     shape: tuple[int, ...] | None
@@ -34,7 +48,9 @@ class TensorSpec:
         if isinstance(shape, Sequence):
             shape = [UNKNOWN if extent is None else extent for extent in shape]
         extents = None if shape is None else as_integers(shape, "shape", least=UNKNOWN)
-        labels = None if layout is None else Layout(layout) or None
+        labels = None if layout is None else Layout(layout)
+        if not labels:  # an empty layout says nothing
+            labels = None
         if extents is not None and labels is not None and len(labels) != len(extents):
             raise ValueError(f"layout {str(labels)!r} has {len(labels)} labels, but shape {extents} needs one an axis")
         object.__setattr__(self, "shape", extents)
@@ -43,12 +59,22 @@ class TensorSpec:
 
     @classmethod
     def dynamic(cls, rank: SupportsIndex, dtype: DTypeLike = None, layout: LayoutLike | None = None) -> Self:
-        """A spec of this rank whose extents are all unknown."""
+        """Return a spec of a known rank whose extents are all unknown.
+
+        Args:
+            rank: The number of axes.
+            dtype: The dtype, or None for any.
+            layout: One label for each axis, or None for any layout.
+
+        Example:
+            >>> interop.TensorSpec.dynamic(2).shape
+            (-1, -1)
+        """
         return cls((UNKNOWN,) * as_integer(rank, "rank", least=0), dtype, layout)
 
     @property
     def ndim(self) -> int | None:
-        """The rank, if the shape or the layout gives it."""
+        """The rank, if the shape or the layout gives it, and otherwise None."""
         known = self.layout if self.shape is None else self.shape
         return None if known is None else len(known)
 
@@ -60,7 +86,19 @@ class TensorSpec:
     def with_defaults(
         self, shape: _PartialShape | None = None, dtype: DTypeLike = None, layout: LayoutLike | None = None
     ) -> Self:
-        """A spec whose unknown parts are taken from these. Known parts stay; a default of another rank is unused."""
+        """Return a spec whose unknown parts are filled in from some defaults. Its known parts stay.
+
+        If the defaults have another rank than this spec, only their dtype is used.
+
+        Args:
+            shape: The default for an unknown shape, or for each unknown extent.
+            dtype: The default for an unknown dtype.
+            layout: The default for an unknown layout.
+
+        Example:
+            >>> interop.TensorSpec((None, 3)).with_defaults((1, 5), "float32")
+            TensorSpec(shape=(1, 3), dtype=float32, layout=None)
+        """
         defaults = TensorSpec(shape, dtype, layout)
         if None not in (self.ndim, defaults.ndim) and self.ndim != defaults.ndim:
             defaults = TensorSpec(dtype=dtype)
@@ -71,7 +109,17 @@ class TensorSpec:
         return type(self)(extents, self.dtype or defaults.dtype, self.layout or defaults.layout)
 
     def check(self, x: Array) -> Tensor:
-        """A view of `x`, which takes this layout if it has none. A ValueError lists everything that differs."""
+        """Check that an array matches this spec, and return a view of it.
+
+        Args:
+            x: An array of any framework. One without labels matches any layout of its rank.
+
+        Returns:
+            A Tensor that views `x`. It has this spec's layout if `x` has none.
+
+        Raises:
+            ValueError: `x` does not match. The message lists every difference.
+        """
         tensor = view_array(x, "x", Reading(lasts=True, ignores_grad=True))
         differences = []
         if self.ndim not in (None, tensor.ndim):

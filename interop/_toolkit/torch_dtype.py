@@ -1,4 +1,4 @@
-"""torch's name for a dtype, in a module that loads without torch."""
+"""`to_torch_dtype`, in a module that can be imported without torch."""
 
 from typing import Any
 
@@ -6,7 +6,21 @@ from .._array.types import DTypeLike
 
 
 def to_torch_dtype(dtype: DTypeLike) -> Any:
-    """The `torch.dtype` for any spelling of a dtype. Raises TypeError if torch has none."""
+    """Return torch's dtype for a dtype in any spelling. This imports torch.
+
+    Args:
+        dtype: A name such as "bf16", a `DType`, or a dtype of NumPy, JAX or torch.
+
+    Returns:
+        The `torch.dtype`.
+
+    Raises:
+        TypeError: torch has no such dtype.
+
+    Example:
+        >>> interop.to_torch_dtype(np.float16)
+        torch.float16
+    """
     from .._exchange.frameworks import for_torch
 
     return for_torch.to_torch_dtype(dtype)

@@ -1,4 +1,4 @@
-"""For the small functions that compute in NumPy: any host array in, and the caller's kind back."""
+"""Helps the small functions that compute in NumPy to take any host array, and to return one of the same framework."""
 
 from typing import Any, TypeAlias
 
@@ -16,30 +16,31 @@ NDArray: TypeAlias = numpy.ndarray[Any, Any]
 
 
 def read_host(x: Array, name: str) -> Tensor:
-    """A list or a tuple of numbers counts as a NumPy array."""
+    """Return the argument called `name` as a Tensor, which must be on the host. A list or tuple of numbers will do."""
     tensor = read_array(_as_array(x), name)
     check_on_host(tensor, name)
     return tensor
 
 
 def read_real(x: Array, name: str) -> Tensor:
+    """Return what `read_host` does, after checking that it holds real numbers."""
     return check_real(read_host(x, name), name)
 
 
 def widened(x: Array) -> NDArray:
-    """A new float64 array."""
+    """Return the real array `x` as a new float64 NumPy array."""
     return to_numpy(copy_tensor(check_real(read_array(x, "x"), "x"), as_dtype("float64")))
 
 
 def result_like(values: NDArray, dtype: DTypeLike, like: Array) -> Array:
-    """`values`, rounded or clamped to `dtype`, as the kind of array that `like` is."""
+    """Return `values`, rounded or clamped to `dtype`, as a new array of the same framework as `like`."""
     target = reader_of(_as_array(like)).results
     target.check_dtype(as_dtype(dtype), "the result")
     return wrap_new(copy_tensor(read_array(values, "the result"), as_dtype(dtype)), target, like)
 
 
 def index_dtype(like: Array) -> DType:
-    """int64, or int32 for a framework that cannot hold that."""
+    """Return the dtype for indices in the framework of `like`: int64, or int32 if it cannot hold that."""
     try:
         reader_of(like).results.check_dtype(as_dtype("int64"), "the result")
     except TypeError:
