@@ -1,7 +1,11 @@
 """float16 and bfloat16 math for any framework's arrays: whole formulas in one pass, and correctly rounded functions.
 
-`fuse` runs a formula. The other functions have C99's names and meanings, and NumPy's where C99 has none. Their operands
-broadcast and share one 16-bit dtype. A result is of the kind of the first array argument, or goes into `out`.
+`fuse` turns a Python function into one pass over its arrays. The other functions each do one step. They have C99's
+names and meanings, and NumPy's where C99 has none. Their operands broadcast and share one 16-bit dtype. A result is an
+array of the same framework as the first array argument, or is written to `out`.
+
+*Correctly rounded* means that a result is the 16-bit value nearest to the exact one. A domain error or an overflow
+gives a NaN or an infinity, and neither raises nor warns.
 """
 
 from .._pickling import publish as _publish
@@ -24,7 +28,6 @@ from ._binary import (
     remquo,
     subtract,
 )
-from ._choosing import clip, where
 from ._fuse import fuse
 from ._matmul import matmul
 from ._predicates import (
@@ -41,6 +44,7 @@ from ._predicates import (
     not_equal,
     signbit,
 )
+from ._selection import clip, where
 from ._softmax import softmax
 from ._statistics import argmax, argmin, dot, max, mean, min, minmax, norm, std, sum, var
 from ._tables import tabulate

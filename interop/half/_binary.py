@@ -1,6 +1,7 @@
-"""The functions of two and three arguments, whose operands broadcast.
+"""The element-wise functions of two and three arguments, whose operands broadcast.
 
-In the four basic operations, `fma` and `pow`, a number counts as float32. Elsewhere it is rounded to the others' dtype.
+In `add`, `subtract`, `multiply`, `divide`, `fma` and `pow`, a Python number counts as float32. In the other functions
+it is first rounded to the dtype of the arrays.
 """
 
 from collections.abc import Callable
@@ -16,135 +17,367 @@ from .._plan import steps
 from .._plan.program import Program
 from ._operands import (
     INT32,
-    applying,
-    binary,
-    leader_of,
+    leading_argument,
     read_half,
     read_mixed_operands,
     read_operands,
+    run_binary,
+    single_step_program,
 )
 from ._symbols import STEPS_ON_SYMBOLS, has_symbols, trace_call
 
 
-def _mixed(step: Callable[..., steps.Step], out: Array, **operands: Array | float) -> Array:
-    """Run a function in which numbers count as float32."""
+def _run_mixed(step: Callable[..., steps.Step], out: Array, **operands: Array | float) -> Array:
+    """Run a step whose operands may mix a 16-bit dtype with float32, or record it if a formula is being traced."""
     if has_symbols(operands.values()) and step in STEPS_ON_SYMBOLS:
         return trace_call(step, out, *operands.values())
     tensors, like = read_mixed_operands(takes_float32_arrays=step not in (steps.Fma, steps.Pow), **operands)
-    return compute(applying(step, *[tensor.dtype for tensor in tensors]), tensors, like, out)
+    return compute(single_step_program(step, *[tensor.dtype for tensor in tensors]), tensors, like, out)
 
 
 @keeps_kind
 def add(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a + b`, correctly rounded. One operand may be a float32 array, or a number, which counts as float32."""
-    return _mixed(steps.Add, out, a=a, b=b)
+    """Compute `a + b` for each element, correctly rounded.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a float32 array instead, or a
+            number, which counts as float32.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.add(np.float16([1, 2]), 0.5).tolist()
+        [1.5, 2.5]
+    """
+    return _run_mixed(steps.Add, out, a=a, b=b)
 
 
 @keeps_kind
 def subtract(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a - b`, correctly rounded. One operand may be a float32 array, or a number, which counts as float32."""
-    return _mixed(steps.Subtract, out, a=a, b=b)
+    """Compute `a - b` for each element, correctly rounded.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a float32 array instead, or a
+            number, which counts as float32.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.subtract(np.float16([1, 2]), 0.5).tolist()
+        [0.5, 1.5]
+    """
+    return _run_mixed(steps.Subtract, out, a=a, b=b)
 
 
 @keeps_kind
 def multiply(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a * b`, correctly rounded. One operand may be a float32 array, or a number, which counts as float32."""
-    return _mixed(steps.Multiply, out, a=a, b=b)
+    """Compute `a * b` for each element, correctly rounded.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a float32 array instead, or a
+            number, which counts as float32.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.multiply(np.float16([1.5, -2]), 4).tolist()
+        [6.0, -8.0]
+    """
+    return _run_mixed(steps.Multiply, out, a=a, b=b)
 
 
 @keeps_kind
 def divide(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a / b`, correctly rounded. One operand may be a float32 array, or a number, which counts as float32."""
-    return _mixed(steps.Divide, out, a=a, b=b)
+    """Compute `a / b` for each element, correctly rounded.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a float32 array instead, or a
+            number, which counts as float32.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.divide(np.float16([3, 1]), np.float16([2, 0])).tolist()
+        [1.5, inf]
+    """
+    return _run_mixed(steps.Divide, out, a=a, b=b)
 
 
 @keeps_kind
 def fdim(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a - b` if that is positive, and otherwise 0, correctly rounded."""
-    return binary(steps.Fdim, a, b, out)
+    """Compute the positive difference, which is `a - b` where `a > b` and 0 where `a <= b`, correctly rounded.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a number instead, which is first
+            rounded to the other's dtype.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.fdim(np.float16([5, 1]), 3).tolist()
+        [2.0, 0.0]
+    """
+    return run_binary(steps.Fdim, a, b, out)
 
 
 @keeps_kind
 def fmod(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a - n * b`, exactly, where `n` is `a / b` without its fraction. It has the sign of `a`."""
-    return binary(steps.Fmod, a, b, out)
+    """Compute the exact remainder of `a / b`, with the quotient rounded toward zero.
+
+    The result has the sign of `a`, as in C. That of Python's `%` has the sign of `b`.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a number instead, which is first
+            rounded to the other's dtype.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.fmod(np.float16([5, -5]), 3).tolist()
+        [2.0, -2.0]
+    """
+    return run_binary(steps.Fmod, a, b, out)
 
 
 @keeps_kind
 def remainder(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a - n * b`, exactly, where `n` is the whole number nearest `a / b`. This is C's, not `%`: (5, 3) gives -1."""
-    return binary(steps.Remainder, a, b, out)
+    """Compute the exact remainder of `a / b`, with the quotient rounded to the nearest whole number.
+
+    This is C's `remainder`, whose magnitude is at most half that of `b`. It is not `%` or `numpy.remainder`.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a number instead, which is first
+            rounded to the other's dtype.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.remainder(np.float16([4, 5]), 3).tolist()
+        [1.0, -1.0]
+    """
+    return run_binary(steps.Remainder, a, b, out)
 
 
 @keeps_kind
 def pow(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a` to the power `b`, within one unit in the last place. A number counts as float32."""
-    return _mixed(steps.Pow, out, a=a, b=b)
+    """Compute `a` to the power `b` for each element, within one unit in the last place.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a number instead, which counts
+            as float32.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.pow(np.float16([2, -3]), 3).tolist()
+        [8.0, -27.0]
+    """
+    return _run_mixed(steps.Pow, out, a=a, b=b)
 
 
 @keeps_kind
 def hypot(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`sqrt(a * a + b * b)` without overflow on the way, within one unit in the last place."""
-    return binary(steps.Hypot, a, b, out)
+    """Compute `sqrt(a * a + b * b)` for each element, within one unit in the last place. The squares cannot overflow.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a number instead, which is first
+            rounded to the other's dtype.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.hypot(np.float16([3, 300]), np.float16([4, 400])).tolist()
+        [5.0, 500.0]
+    """
+    return run_binary(steps.Hypot, a, b, out)
 
 
 @keeps_kind
 def atan2(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """The angle, in radians, of the point whose y is `a` and whose x is `b`, within one unit in the last place."""
-    return binary(steps.Atan2, a, b, out)
+    """Compute the angle, in radians, of each point whose y is `a` and whose x is `b`.
+
+    The angle is from -pi to pi, and is right to within one unit in the last place.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a number instead, which is first
+            rounded to the other's dtype.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.atan2(np.float16([0, -0.0]), 1).tolist()
+        [0.0, -0.0]
+    """
+    return run_binary(steps.Atan2, a, b, out)
 
 
 @keeps_kind
 def fmin(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """The smaller operand: `a` on a tie, and the other one where one is NaN."""
-    return binary(steps.Fmin, a, b, out)
+    """Take the smaller of `a` and `b` for each element. A tie gives `a`, and where one is NaN the other is taken.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a number instead, which is first
+            rounded to the other's dtype.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.fmin(np.float16([1, 5, np.nan]), 3).tolist()
+        [1.0, 3.0, 3.0]
+    """
+    return run_binary(steps.Fmin, a, b, out)
 
 
 @keeps_kind
 def fmax(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """The larger operand: `a` on a tie, and the other one where one is NaN."""
-    return binary(steps.Fmax, a, b, out)
+    """Take the larger of `a` and `b` for each element. A tie gives `a`, and where one is NaN the other is taken.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a number instead, which is first
+            rounded to the other's dtype.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.fmax(np.float16([1, 5, np.nan]), 3).tolist()
+        [3.0, 5.0, 3.0]
+    """
+    return run_binary(steps.Fmax, a, b, out)
 
 
 @keeps_kind
 def copysign(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """`a` with the sign bit of `b`."""
-    return binary(steps.CopySign, a, b, out)
+    """Combine the magnitude of each element of `a` with the sign bit of `b`.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a number instead, which is first
+            rounded to the other's dtype.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.copysign(np.float16([1, -2]), np.float16([-5, 5])).tolist()
+        [-1.0, 2.0]
+    """
+    return run_binary(steps.CopySign, a, b, out)
 
 
 @keeps_kind
 def nextafter(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """The value next to `a` in the direction of `b`, or `b` where they are equal."""
-    return binary(steps.NextAfter, a, b, out)
+    """Step each element of `a` to the next value of its dtype in the direction of `b`. Where they are equal, give `b`.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a number instead, which is first
+            rounded to the other's dtype.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.nextafter(np.float16([2048, 2048]), np.float16([np.inf, 0])).tolist()
+        [2050.0, 2047.0]
+    """
+    return run_binary(steps.NextAfter, a, b, out)
 
 
 @keeps_kind
 def fma(a: Array | float, b: Array | float, c: Array | float, *, out: Array = None) -> Array:
-    """`a * b + c`, rounded once. A number counts as float32."""
-    return _mixed(steps.Fma, out, a=a, b=b, c=c)
+    """Compute `a * b + c` for each element, rounding only once.
+
+    Args:
+        a, b, c: Arrays that broadcast together, all float16 or all bfloat16. Up to two may be numbers instead, which
+            count as float32.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the 16-bit dtype, in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> half.fma(np.float16([1, 2]), 3, 0.5).tolist()
+        [3.5, 6.5]
+    """
+    return _run_mixed(steps.Fma, out, a=a, b=b, c=c)
 
 
 def remquo(a: Array | float, b: Array | float, *, out: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
-    """`remainder(a, b)`, and an int32 with the sign and the three lowest bits of its quotient `n`."""
+    """Compute the exact remainder of `a / b`, and the low bits of the quotient, as C's `remquo` does.
+
+    The quotient is rounded to the nearest whole number `n`, and the remainder is `a - n * b`.
+
+    Args:
+        a, b: Arrays that broadcast together, both float16 or both bfloat16. One may be a number instead, which is first
+            rounded to the other's dtype.
+        out: A tuple of two arrays to write to, with the shapes and dtypes of the results.
+
+    Returns:
+        The remainders, in the 16-bit dtype, and an int32 array with the sign and the three lowest bits of each `n`.
+        They are new arrays in the framework of the first array, or `out` if it is given.
+
+    Example:
+        >>> remainders, quotients = half.remquo(np.float16([5, -7]), 3)
+        >>> remainders.tolist(), quotients.tolist()
+        ([-1.0, -1.0], [2, -2])
+    """
     tensors, like = read_operands(a=a, b=b)
     dtype = tensors[0].dtype
-    programs = applying(steps.Remainder, dtype, dtype), applying(steps.QuotientBits, dtype, dtype)
+    programs = single_step_program(steps.Remainder, dtype, dtype), single_step_program(steps.QuotientBits, dtype, dtype)
     return compute_pair(programs, tensors, like, out)
 
 
 @cache
-def _scaling(dtype: DType, exponent: DType) -> Program:
+def _ldexp_program(dtype: DType, exponent: DType) -> Program:
+    """Return the Program of `ldexp`, for values of `dtype` and exponents of the integer dtype `exponent`."""
     return Program.of((dtype, exponent), lambda x, power: steps.Ldexp(x, steps.cast(power, INT32)))
 
 
 @keeps_kind
 def ldexp(x: Array, exponent: Array | int, *, out: Array = None) -> Array:
-    """`x * 2**exponent`, rounded once. `exponent` is an integer or an array of them."""
+    """Compute `x * 2**exponent` for each element, correctly rounded.
+
+    Args:
+        x: A float16 or bfloat16 array.
+        exponent: An integer, or an array of integers that broadcasts with `x`.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the same framework and dtype as `x`, or `out` if it is given.
+
+    Example:
+        >>> half.ldexp(np.float16([1, 0.75]), 4).tolist()
+        [16.0, 12.0]
+    """
     tensor = read_half(x, "x")
     if isinstance(exponent, float):
         raise TypeError(f"exponent must be an integer, got {exponent!r}; pow takes other exponents")
     powers = number_tensor(exponent, INT32) if isinstance(exponent, int) else read_array(exponent, "exponent")
     if describe_dtype(powers.dtype).kind not in ("int", "uint"):
         raise TypeError(f"exponent has dtype {powers.dtype}, but must hold integers; pow takes other exponents")
-    like = leader_of({"x": tensor, "exponent": powers}, {"x": x, "exponent": exponent})
-    return compute(_scaling(tensor.dtype, powers.dtype), (tensor, powers), like, out)
+    like = leading_argument({"x": tensor, "exponent": powers}, {"x": x, "exponent": exponent})
+    return compute(_ldexp_program(tensor.dtype, powers.dtype), (tensor, powers), like, out)

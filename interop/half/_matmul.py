@@ -1,4 +1,4 @@
-"""The matrix product: its shapes, dtypes and batches. The Backend does the multiplying."""
+"""The matrix product. This module settles the shapes, dtypes and batches, and the Backend does the multiplying."""
 
 from itertools import zip_longest
 
@@ -11,25 +11,48 @@ from ._operands import FLOAT32, check_same_dtype, read_for_reducing
 
 @keeps_kind
 def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) -> Array:
-    """The matrix product, with NumPy's rules for vectors and batches. It is summed in float32 and rounded once.
+    """Multiply two matrices, summing in float32 and rounding each result once.
 
-    The result has the dtype of the operands, or is left unrounded with `dtype="float32"`.
+    The shapes follow the rules of `numpy.matmul`: either operand may be a vector, and any axes before the last two are
+    batch axes, which broadcast.
+
+    Args:
+        a, b: Arrays on the CPU, both float16 or both bfloat16, of shapes (..., m, k) and (..., k, n).
+        dtype: The dtype of the result: that of the operands, or "float32" to leave the sums unrounded. The default is
+            the dtype of `out` if that is given, and otherwise that of the operands.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of shape (..., m, n) in the framework of `a`, or `out` if it is given.
+
+    Example:
+        >>> half.matmul(np.float16([[1, 2], [3, 4]]), np.float16([10, 1])).tolist()
+        [12.0, 34.0]
     """
     left, right = read_for_reducing(a, "a", "matmul"), read_for_reducing(b, "b", "matmul")
-    half = check_same_dtype({"a": left, "b": right})
+    operand_type = check_same_dtype({"a": left, "b": right})
     result = Result(a, out)
-    result_type = as_dtype(dtype) if dtype is not None else half if result.given is None else result.given.dtype
-    if result_type is not half and result_type is not FLOAT32:
-        raise TypeError(f"the result's dtype must be {half} or float32, got {result_type}")
+    if dtype is not None:
+        result_type = as_dtype(dtype)
+    elif result.given is not None:
+        result_type = result.given.dtype
+    else:
+        result_type = operand_type
+    if result_type is not operand_type and result_type is not FLOAT32:
+        raise TypeError(f"the result's dtype must be {operand_type} or float32, got {result_type}")
     product = result.prepare(_result_shape(left.shape, right.shape), result_type, None, (left, right))
+
+    # The Backend takes matrices of one rank, so a vector becomes a column or a row, and missing batch axes are added.
     if right.ndim == 1:
         right, product = right[:, None], product[..., None]
     if left.ndim == 1:
         left, product = left[None], product[..., None, :]
     if product.size:
         left, right = (tensor[(None,) * (product.ndim - tensor.ndim)] for tensor in (left, right))
-        if right.size == right.shape[-2] * right.shape[-1] and left.is_row_major and product.is_row_major:
-            rows = product.size // product.shape[-1]  # a batch against one matrix is one product
+        is_right_one_matrix = right.size == right.shape[-2] * right.shape[-1]
+        if is_right_one_matrix and left.is_row_major and product.is_row_major:
+            # Stack the rows of the whole batch, which makes it a single product.
+            rows = product.size // product.shape[-1]
             left, product = left.reshape(rows, left.shape[-1]), product.reshape(rows, -1)
             right = right[(0,) * (right.ndim - 2)]
         result.backend.multiply_matrices(product, left, right)
@@ -37,6 +60,7 @@ def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) ->
 
 
 def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape of the product of arrays of shapes `a` and `b`, or raise ValueError if they do not fit."""
     if not a or not b:
         raise ValueError(f"a and b need at least one axis, got shapes {a} and {b}; multiply scales by a number")
     if a[-1] != b[-2 if len(b) > 1 else 0]:
@@ -46,4 +70,6 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
         if first != second and 1 not in (first, second):
             raise ValueError(f"the batch axes of shapes {a} and {b} do not broadcast; each must be equal or 1")
         batch.insert(0, second if first == 1 else first)
-    return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+    rows = a[-2:-1] if len(a) > 1 else ()
+    columns = b[-1:] if len(b) > 1 else ()
+    return (*batch, *rows, *columns)

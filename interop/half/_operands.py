@@ -21,10 +21,12 @@ FLOAT16, BFLOAT16 = as_dtype("float16"), as_dtype("bfloat16")
 
 
 def read_half(x: Array, name: str) -> Tensor:
+    """Return the argument called `name` as a Tensor, or raise TypeError unless it is float16 or bfloat16."""
     return _check_half(read_array(x, name), name)
 
 
 def _check_half(tensor: Tensor, name: str) -> Tensor:
+    """Return `tensor` if it is float16 or bfloat16, and otherwise raise a TypeError that says how to convert it."""
     if tensor.dtype is not FLOAT16 and tensor.dtype is not BFLOAT16:
         check_has_values(tensor.dtype)
         advice = f"round it first, with interop.convert({name}, 'float16') or interop.convert({name}, 'bfloat16')"
@@ -35,18 +37,22 @@ def _check_half(tensor: Tensor, name: str) -> Tensor:
 
 
 def read_for_reducing(x: Array, name: str, function: str) -> Tensor:
-    """`read_half`, for a function that needs a backend that can reduce."""
+    """Return a 16-bit argument of `function` as a Tensor, after checking that its device can run reductions."""
     tensor = read_half(x, name)
     backend_of(tensor, None).check_reduces(function)
     return tensor
 
 
-def leader_of(tensors: dict[str, Tensor], operands: dict[str, Array]) -> Array:
-    """Return the operand, as it came, whose kind and device the result takes. `tensors` are those that are arrays."""
+def leading_argument(tensors: dict[str, Tensor], operands: dict[str, Array]) -> Array:
+    """Return the user's argument whose framework and device the result takes: the first on a GPU, or else the first.
+
+    `operands` holds the arguments as they came, and `tensors` describes those of them that are arrays.
+    """
     return operands[list(tensors)[leading_operand(tuple(tensors.values()), tensors)]]
 
 
 def check_same_dtype(tensors: dict[str, Tensor]) -> DType:
+    """Return the dtype that all these arguments share, or raise TypeError if they differ."""
     dtype, *others = [tensor.dtype for tensor in tensors.values()]
     for other in others:
         if other is not dtype:
@@ -56,29 +62,39 @@ def check_same_dtype(tensors: dict[str, Tensor]) -> DType:
 
 
 def read_operands(**operands: Array) -> tuple[tuple[Tensor, ...], Array]:
-    """Return the operands as Tensors of one dtype, to which numbers are rounded, and the leading one as it came."""
+    """Read arguments that share one 16-bit dtype, and round any numbers among them to it.
+
+    Return a Tensor for each, and the argument whose framework and device the result takes.
+    """
     arrays = _read_arrays(operands, (int, float))
     dtype = check_same_dtype({name: _check_half(tensor, name) for name, tensor in arrays.items()})
     tensors = tuple([arrays[name] if name in arrays else number_tensor(x, dtype) for name, x in operands.items()])
-    return tensors, leader_of(arrays, operands)
+    return tensors, leading_argument(arrays, operands)
 
 
 def read_mixed_operands(*, takes_float32_arrays: bool, **operands: Array) -> tuple[tuple[Tensor, ...], Array]:
-    """`read_operands`, for a function in which numbers count as float32, so that some of the Tensors may be float32."""
+    """Read arguments that mix one 16-bit dtype with float32, as which any numbers among them count.
+
+    A float32 array of rank 0 is always accepted, and one of a higher rank only if `takes_float32_arrays`. Return a
+    Tensor for each argument, and the argument whose framework and device the result takes.
+    """
     arrays = _read_arrays(operands, (int, float, numpy.float32))
     if len(arrays) == len(operands) and {tensor.dtype for tensor in arrays.values()} in ({FLOAT16}, {BFLOAT16}):
-        return tuple(arrays.values()), leader_of(arrays, operands)
-    halves = {
+        return tuple(arrays.values()), leading_argument(arrays, operands)  # the common case: nothing is mixed
+    must_be_half = {
         name: tensor
         for name, tensor in arrays.items()
-        if tensor.dtype is not FLOAT32 or (tensor.ndim and not takes_float32_arrays)
+        if tensor.dtype is not FLOAT32 or (tensor.ndim > 0 and not takes_float32_arrays)
     }
-    dtype = check_same_dtype({name: _check_half(tensor, name) for name, tensor in (halves or arrays).items()})
+    if not must_be_half:  # all are float32, which the check below refuses
+        must_be_half = arrays
+    dtype = check_same_dtype({name: _check_half(tensor, name) for name, tensor in must_be_half.items()})
     tensors = tuple([arrays[name] if name in arrays else float32_operand(x, dtype) for name, x in operands.items()])
-    return tensors, leader_of(arrays, operands)
+    return tensors, leading_argument(arrays, operands)
 
 
 def _read_arrays(operands: dict[str, Array], number_types: tuple[type, ...]) -> dict[str, Tensor]:
+    """Return a Tensor for each operand that is not a number, or raise TypeError if all are numbers."""
     arrays = {name: read_array(x, name) for name, x in operands.items() if not isinstance(x, number_types)}
     if not arrays:
         raise TypeError(f"{' and '.join(operands)} are all Python numbers; one must be a float16 or bfloat16 array")
@@ -86,22 +102,22 @@ def _read_arrays(operands: dict[str, Array], number_types: tuple[type, ...]) -> 
 
 
 @cache
-def applying(step: Callable[..., Step], *dtypes: DType) -> Program:
+def single_step_program(step: Callable[..., Step], *dtypes: DType) -> Program:
     """Return the Program of one step, on inputs of these dtypes."""
     return Program.of(dtypes, step)
 
 
-def unary(step: Callable[..., Step], x: Array, out: Array) -> Array:
-    """Run a function of one argument."""
+def run_unary(step: Callable[..., Step], x: Array, out: Array) -> Array:
+    """Run a step on one 16-bit array, or record it if a formula is being traced."""
     if type(x) is Symbol and step in STEPS_ON_SYMBOLS:
         return trace_call(step, out, x)
     tensor = read_half(x, "x")
-    return compute(applying(step, tensor.dtype), (tensor,), x, out)
+    return compute(single_step_program(step, tensor.dtype), (tensor,), x, out)
 
 
-def binary(step: Callable[..., Step], a: Array, b: Array, out: Array) -> Array:
-    """Run a function of two arguments of one dtype."""
+def run_binary(step: Callable[..., Step], a: Array, b: Array, out: Array) -> Array:
+    """Run a step on two operands of one 16-bit dtype, or record it if a formula is being traced."""
     if (type(a) is Symbol or type(b) is Symbol) and step in STEPS_ON_SYMBOLS:
         return trace_call(step, out, a, b)
     tensors, like = read_operands(a=a, b=b)
-    return compute(applying(step, tensors[0].dtype, tensors[0].dtype), tensors, like, out)
+    return compute(single_step_program(step, tensors[0].dtype, tensors[0].dtype), tensors, like, out)

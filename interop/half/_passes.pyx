@@ -1,4 +1,8 @@
-"""Runs a traced formula on arrays: finds each result's shape, and makes the results of one shape in one pass."""
+"""Runs a traced formula on arrays: finds each result's shape, and makes the results of one shape in one pass.
+
+As in `_formula.py`, a formula's *operands* are its array arguments, followed by the results of its reductions. A *slab*
+is a tuple of slices that selects a part of a result and leaves the reduced axes whole. The empty tuple selects it all.
+"""
 from libc.stdint cimport int64_t
 
 from .._array.dtype cimport FLOAT32
@@ -14,15 +18,17 @@ from .._plan.program cimport Program
 from .._ops.reductions import slabs
 
 cdef enum:
-    MAX_RESULTS = 4
+    MAX_RESULTS = 4  # the limit of `_trace.py`, as a C constant
 
-cdef tuple NO_INPUTS = (number_tensor(0.0, FLOAT32),)  # see `Formula.program_of`
+# A Job needs an input, so a Program that reads no operand is given this one. See `Formula.build_program`.
+cdef tuple PLACEHOLDER_INPUTS = (number_tensor(0.0, FLOAT32),)
 
 
 cdef tuple run_formula(formula, tuple arrays, bytes numbers, like, tuple outs, tuple dtypes, bint is_stochastic, seed):
-    """Return the results. Each goes into its entry of `outs`, or if that is None, has its entry of `dtypes`.
+    """Run a Formula on the Tensors in `arrays`, and return its results. Everything is checked before any is written.
 
-    Everything is checked before anything is written.
+    `numbers` holds the number arguments and then the constants, as float32. Each result goes into its entry of `outs`.
+    If that is None, the result is a new array of the same framework as `like`, and has its entry of `dtypes`.
     """
     cdef list results = [open_elementwise(arrays, like, out) for out in outs]
     cdef Result result = results[0]
@@ -32,9 +38,10 @@ cdef tuple run_formula(formula, tuple arrays, bytes numbers, like, tuple outs, t
         backend.check_reduces("a reduction")
         operands.append(describe_reduction(reducer, operands))
 
+    # Each result has the shape to which the operands that it depends on broadcast.
     cdef int64_t extents[MAX_RESULTS][MAX_RANK]
     cdef Axes shapes[MAX_RESULTS]
-    cdef list sources = [picked(operands, indices) for indices in <tuple>formula.operands_of]
+    cdef list sources = [select_operands(operands, indices) for indices in <tuple>formula.operands_by_result]
     cdef int index
     for index in range(len(results)):
         shapes[index] = Axes(0, &extents[index][0], NULL)
@@ -52,13 +59,16 @@ cdef tuple run_formula(formula, tuple arrays, bytes numbers, like, tuple outs, t
     check_apart(results)
     if is_stochastic and seed is None:
         seed = backend.draw_seed()
-    for each in passes:
-        run_pass(each, results, operands, numbers, seed)
+    for formula_pass in passes:
+        run_pass(formula_pass, results, operands, numbers, seed)
     return tuple([result.finish() for result in results])
 
 
-cdef inline tuple picked(list operands, tuple indices):
-    return tuple([operands[index] for index in indices]) or NO_INPUTS
+cdef inline tuple select_operands(list operands, tuple indices):
+    """Return the operands at these indices, or the placeholder if there are none."""
+    if not indices:
+        return PLACEHOLDER_INPUTS
+    return tuple([operands[index] for index in indices])
 
 
 cdef list group_by_shape(const Axes* shapes, int count):
@@ -68,18 +78,18 @@ cdef list group_by_shape(const Axes* shapes, int count):
     cdef int first, index
     for first in range(count):
         group = tuple([index for index in range(count) if same_shape(&shapes[index], &shapes[first])])
-        if group[0] == first:
+        if group[0] == first:  # otherwise an earlier result has listed this group
             groups.append((count_elements(&shapes[first]), group))
     groups.sort()
     return [entry[1] for entry in groups]
 
 
 cdef Tensor describe_reduction(reducer, list operands):
-    """Return a Tensor without memory, that has the shape of a reduction's result."""
+    """Return a Tensor that has the shape of a reduction's result, and no memory. `run_pass` computes the values."""
     cdef int64_t extents[MAX_RANK]
     cdef Axes whole = Axes(0, &extents[0], NULL)
     cdef int axis
-    broadcast_shapes(picked(operands, reducer.inputs), &whole)
+    broadcast_shapes(select_operands(operands, reducer.inputs), &whole)
     cdef Tensor reduced = new_tensor(Tensor, whole.ndim, FLOAT32, None)
     for axis in range(whole.ndim):
         reduced.axes.shape[axis], reduced.axes.strides[axis] = extents[axis], 0
@@ -90,33 +100,37 @@ cdef Tensor describe_reduction(reducer, list operands):
     return reduced
 
 
-cdef int run_pass(each, list results, list operands, bytes numbers, seed) except -1:
-    """Run a Pass. With reductions it goes slab by slab, so that their results stay small."""
-    cdef list written = [results[index] for index in <tuple>each.results]
+cdef int run_pass(formula_pass, list results, list operands, bytes numbers, seed) except -1:
+    """Run one Pass into its Results. With reductions it goes slab by slab, so that their results stay small."""
+    cdef list written = [results[index] for index in <tuple>formula_pass.results]
     cdef Tensor whole = (<Result>written[0]).tensor
-    if not each.reductions:
-        return run_slab(each, written, (), operands, numbers, seed)
-    axes = tuple(sorted([whole.axes.ndim + axis for axis in each.reduced_axes]))
-    for slab in slabs(whole, axes) if count_elements(&whole.axes) else ():
-        parts = [part_of(operand, slab) for operand in operands] if slab else list(operands)
-        for reducer in each.reductions:
-            parts[reducer.operand] = reducer.compute(with_first_broadcast(picked(parts, reducer.inputs)), numbers)
-        run_slab(each, written, slab, parts, numbers, seed)
+    if not formula_pass.reducers:
+        return run_slab(formula_pass, written, (), operands, numbers, seed)
+    if count_elements(&whole.axes) == 0:
+        return 0
+    axes = tuple(sorted([whole.axes.ndim + axis for axis in formula_pass.reduced_axes]))
+    for slab in slabs(whole, axes):
+        parts = [slice_for_slab(operand, slab) for operand in operands] if slab else list(operands)
+        for reducer in formula_pass.reducers:
+            inputs = with_first_broadcast(select_operands(parts, reducer.inputs))
+            parts[reducer.operand] = reducer.compute(inputs, numbers)
+        run_slab(formula_pass, written, slab, parts, numbers, seed)
     return 0
 
 
-cdef Tensor part_of(Tensor operand, tuple slab):
+cdef Tensor slice_for_slab(Tensor operand, tuple slab):
     """Return the part of an operand that broadcasts to a slab of the result."""
-    cdef int axis, added = len(slab) - operand.axes.ndim
+    cdef int axis
+    cdef int added = len(slab) - operand.axes.ndim  # the axes that broadcasting puts in front of the operand's
     if added < 0:
-        return operand  # which only another pass reads
+        return operand  # it has more axes than the result, so only another pass reads it
     return operand[tuple([
         slice(None) if operand.axes.shape[axis] == 1 else slab[added + axis] for axis in range(operand.axes.ndim)
     ])]
 
 
 cdef tuple with_first_broadcast(tuple inputs):
-    """Return the inputs of a fold, which takes its shape from the first."""
+    """Broadcast the first of a reduction's inputs to the shape of them all, since a reduction takes that one's."""
     cdef int64_t extents[MAX_RANK]
     cdef Axes whole = Axes(0, &extents[0], NULL)
     broadcast_shapes(inputs, &whole)
@@ -125,20 +139,22 @@ cdef tuple with_first_broadcast(tuple inputs):
     return (inputs[0].broadcast_to(to_tuple(extents, whole.ndim)), *inputs[1:])
 
 
-cdef int run_slab(each, list written, tuple slab, list operands, bytes numbers, seed) except -1:
+cdef int run_slab(formula_pass, list written, tuple slab, list operands, bytes numbers, seed) except -1:
     """Run a Pass's Program into one slab of its Results, or into all of them if `slab` is empty."""
     cdef Result first = written[0], result
-    cdef Program program = each.program
+    cdef Program program = formula_pass.program
     cdef list targets = [result.tensor[slab] if slab else result.tensor for result in written]
     cdef Job job
     cdef int axis
     start_job(&job, targets[0])
-    for tensor in picked(operands, each.inputs):
+    for tensor in select_operands(operands, formula_pass.inputs):
         add_input(&job, <Tensor>tensor)
     for tensor in targets[1:]:
         add_output(&job, <Tensor>tensor)
-    job.numbers, job.may_stream = <const float*><const char*>numbers, first.tensor is first.given
+    job.numbers = <const float*><const char*>numbers
+    job.may_stream = first.tensor is first.given
     if program.is_random:
+        # An element's random bits depend on its position in the whole result, so start counting at the slab's corner.
         job.seed = seed
         count_positions(&job, &first.tensor.axes, 0)
         for axis in range(len(slab)):

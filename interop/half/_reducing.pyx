@@ -1,4 +1,4 @@
-"""What every reduction does around its statistic: the axes, the slabs, and the results' shapes, labels and kind."""
+"""The work that all reductions share: reading `axis`, allocating the results, and going through the input in slabs."""
 from libc.stdint cimport int64_t
 
 from .._array.dtype cimport FLOAT64, DType
@@ -16,7 +16,8 @@ from .._exchange.handover import to_numpy
 from .._ops.reductions import slabs
 
 
-cpdef tuple axes_of(Tensor tensor, axis):
+cpdef tuple read_axes(Tensor tensor, axis):
+    """Return the `axis` argument as a sorted tuple of indices from 0. None stands for every axis."""
     if axis is None:
         return tuple(range(tensor.axes.ndim))
     if not isinstance(axis, (tuple, list, range)):
@@ -28,26 +29,29 @@ cpdef tuple axes_of(Tensor tensor, axis):
 
 
 cdef Tensor as_tensor(values):
+    """Return a Tensor, a NumPy array or a number as a Tensor."""
     return <Tensor>values if isinstance(values, Tensor) else read_array(numpy.asarray(values), "the result", None)
 
 
-cpdef Tensor spread(values, Tensor part, tuple axes):
-    """With every axis of `part`, so that they broadcast to it."""
+cpdef Tensor restore_axes(values, Tensor part, tuple axes):
+    """Return the results of reducing `part` over `axes` with those axes put back, so that they broadcast to it."""
     return as_tensor(values).reshape([1 if axis in axes else extent for axis, extent in enumerate(part.shape)])
 
 
 cdef object as_number(value):
+    """Return a single result as a Python number."""
     if isinstance(value, Tensor):
         return to_numpy(cast_tensor(value, FLOAT64)).item()
     return value.item() if isinstance(value, numpy.generic) else value
 
 
 cdef Result open_reduced(x, Tensor tensor, tuple axes, bint keepdims, DType dtype):
+    """Return a Result, ready to write, with the shape and the labels that are left after reducing over `axes`."""
     cdef int64_t[MAX_RANK] extents
     cdef Axes kept
     cdef str labels = ""
     cdef int axis
-    kept.ndim, kept.shape, kept.strides = 0, &extents[0], NULL
+    kept = Axes(ndim=0, shape=&extents[0], strides=NULL)
     for axis in range(tensor.axes.ndim):
         if keepdims or axis not in axes:
             extents[kept.ndim] = 1 if axis in axes else tensor.axes.shape[axis]
@@ -60,16 +64,24 @@ cdef Result open_reduced(x, Tensor tensor, tuple axes, bint keepdims, DType dtyp
 
 
 def reduce(x, Tensor tensor not None, axis, bint keepdims, statistic, *dtypes):
-    """One result for each dtype. From a slab and the axes, `statistic` gives as many Tensors, arrays or numbers."""
-    cdef tuple axes = axes_of(tensor, axis)
+    """Reduce `tensor`, which describes the user's array `x`, and return a list with one result for each of `dtypes`.
+
+    `statistic(slab, axes)` reduces one slab, and returns a Tensor, a NumPy array or a number for each result. The
+    results are Python numbers if `axis` is None and `keepdims` is false, and otherwise arrays of the framework of `x`.
+    """
+    cdef tuple axes = read_axes(tensor, axis)
     cdef Result result
     cdef Tensor found, part
     with DefaultFloatMode():
         if axis is None and not keepdims:
             return [as_number(values) for values in statistic(tensor, axes)]
         results = [open_reduced(x, tensor, axes, keepdims, dtype) for dtype in dtypes]
-        for slab in slabs(tensor, axes) if count_elements(&(<Result>results[0]).tensor.axes) else ():
-            for result, values in zip(results, statistic(tensor[slab] if slab else tensor, axes)):
-                found, part = as_tensor(values), spread(result.tensor, tensor, axes)[slab] if slab else result.tensor
-                result.write_cast(found if same_shape(&found.axes, &part.axes) else found.reshape(part.shape), part)
+        if count_elements(&(<Result>results[0]).tensor.axes) > 0:
+            for slab in slabs(tensor, axes):  # an empty slab stands for the whole
+                for result, values in zip(results, statistic(tensor[slab] if slab else tensor, axes)):
+                    found = as_tensor(values)
+                    part = restore_axes(result.tensor, tensor, axes)[slab] if slab else result.tensor
+                    if not same_shape(&found.axes, &part.axes):
+                        found = found.reshape(part.shape)
+                    result.write_cast(found, part)
     return [result.finish() for result in results]

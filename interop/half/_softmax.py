@@ -1,4 +1,4 @@
-"""softmax, in three passes over slabs that stay in the cache."""
+"""`softmax`, which makes three passes over each slab of its input: for the maxima, the sums and the results."""
 
 from functools import cache
 
@@ -19,24 +19,43 @@ from ._operands import FLOAT32, read_for_reducing
 
 
 @cache
-def _exponentials(dtype: DType, result: DType) -> Program:
+def _scaled_exp_program(dtype: DType, result: DType) -> Program:
     """Return the Program of `exp(x - peak) * scale`, worked out in float32."""
     return Program.of((dtype, FLOAT32, FLOAT32), lambda *operands: cast(ScaledExp(*operands), result))
 
 
 @keeps_kind
 def softmax(x: Array, axis: AxisLike = -1, *, out: Array = None) -> Array:
-    """`exp(x) / sum(exp(x))` along `axis`, within one unit in the last place, with no overflow on the way."""
+    """Compute `exp(x) / sum(exp(x))` along an axis, within one unit in the last place.
+
+    The largest element along the axis is subtracted first, so large inputs do not overflow.
+
+    Args:
+        x: A float16 or bfloat16 array on the CPU.
+        axis: The index or the label of the axis along which the results add up to 1.
+        out: An array of the result's shape and dtype to write to.
+
+    Returns:
+        A new array of the same framework, shape and dtype as `x`, or `out` if it is given.
+
+    Example:
+        >>> half.softmax(np.float16([[1000, 1000], [0, -np.inf]])).tolist()
+        [[0.5, 0.5], [1.0, 0.0]]
+    """
     tensor = read_for_reducing(x, "x", "softmax")
     along = find_axis(axis, tensor.layout, tensor.ndim, "axis")
     result = Result(x, out)
     target = result.prepare(tensor.shape, tensor.dtype, tensor.layout, (tensor,), in_step=True)
-    for slab in slabs(tensor, (along,)) if tensor.size else ():
+    if tensor.size == 0:
+        return result.finish()
+    for slab in slabs(tensor, (along,)):
         part = tensor[slab]
-        shape = (*part.shape[:along], 1, *part.shape[along + 1 :])
-        peaks = cast_tensor(find_range(part, (along,))[..., 1], FLOAT32).reshape(shape)
-        totals = add_up_with(_exponentials(tensor.dtype, FLOAT32), (part, peaks, number_tensor(1.0, FLOAT32)), (along,))
+        reduced_shape = (*part.shape[:along], 1, *part.shape[along + 1 :])
+        ranges = find_range(part, (along,))  # its last axis holds the minimum and the maximum
+        peaks = cast_tensor(ranges[..., 1], FLOAT32).reshape(reduced_shape)
+        unit_scale = number_tensor(1.0, FLOAT32)
+        totals = add_up_with(_scaled_exp_program(tensor.dtype, FLOAT32), (part, peaks, unit_scale), (along,))
         with DefaultFloatMode():
-            scales = cast_tensor(view(numpy.reciprocal(totals).reshape(shape)), FLOAT32)
-        result.write(_exponentials(tensor.dtype, tensor.dtype), (part, peaks, scales), part=target[slab])
+            scales = cast_tensor(view(numpy.reciprocal(totals).reshape(reduced_shape)), FLOAT32)
+        result.write(_scaled_exp_program(tensor.dtype, tensor.dtype), (part, peaks, scales), part=target[slab])
     return result.finish()

@@ -1,4 +1,4 @@
-"""The symbols that stand for a fused function's arguments, and what each operator and function does with them."""
+"""Symbols, which stand in for a fused function's arguments while it is traced, and the operations that they record."""
 
 import math
 import numbers
@@ -12,40 +12,46 @@ from .._plan import steps
 from .._plan.steps import Step
 from ._trace import BOOL, Reduction, Trace
 
-MAX_EXPONENT = 16
+MAX_EXPONENT = 16  # of `**`, in either sign
 WHAT_TAKES_SYMBOLS = (
     "a formula can use + - * / **, abs, the comparisons, & | ~, and these functions of half: add subtract multiply "
     "divide fma abs negative reciprocal sqrt rsqrt fmin fmax floor ceil rint exp log tanh sigmoid erf gelu silu isnan "
     "isfinite where clip sum mean var min max"
 )
 
-# A class of step, whose operands are taken as float32, or a function of a Trace and the operands as they are.
+# What `trace_call` records. It is either a class of step, whose operands are first made float32, or a function that
+# gets the Trace and the operands' steps as they are, and returns the step of the result.
 Operation = Callable[..., Step]
 
 
 class NoSuchAttributeError(TypeError, AttributeError):
-    """A formula that cannot be traced, which `hasattr` must also take for a missing attribute."""
+    """The error for any attribute of a symbol. It is an AttributeError too, so that `hasattr` answers False."""
 
 
-def untraceable(action: str) -> TypeError:
+def untraceable_error(action: str) -> TypeError:
     """Return the error for giving a symbol to another library."""
     return TypeError(f"half.fuse cannot trace {action}; pass every array as an argument. Also, {WHAT_TAKES_SYMBOLS}")
 
 
 def _operator(operation: Operation, *, is_reflected: bool = False) -> Callable[..., "Symbol"]:
+    """Return the method of Symbol that records `operation`. A reflected one, such as `__radd__`, swaps its operands."""
     if is_reflected:
         return lambda self, other: trace_call(operation, None, other, self)
     return lambda *operands: trace_call(operation, None, *operands)
 
 
-def _refusal(action: str, advice: str = WHAT_TAKES_SYMBOLS) -> Callable[..., NoReturn]:
+def _unsupported(action: str, advice: str = WHAT_TAKES_SYMBOLS) -> Callable[..., NoReturn]:
+    """Return a method of Symbol that raises TypeError, saying that `action` cannot be traced and what to do instead."""
+
     def refuse(*arguments: object, **keywords: object) -> NoReturn:
         raise TypeError(f"half.fuse cannot trace {action}; {advice}")
 
     return refuse
 
 
-def _logical(cls: type[Step]) -> Operation:
+def _logical_operation(cls: type[Step]) -> Operation:
+    """Return the Operation of `&`, `|` or `~`, which takes only bool operands."""
+
     def operation(trace: Trace, *operands: Step) -> Step:
         if any(operand.dtype is not BOOL for operand in operands):
             raise TypeError("& | and ~ take comparisons in a formula; put each in brackets, as in (x > 0) & (x < 1)")
@@ -55,7 +61,10 @@ def _logical(cls: type[Step]) -> Operation:
 
 
 class Symbol:
-    """Stands for an array or a number while a function is traced. Its value is float32, or bool."""
+    """A placeholder for an array or a number while a function is traced, which records what is done to it.
+
+    It holds the Trace that it belongs to, the float32 or bool step that computes it, and its rank.
+    """
 
     __slots__ = ("ndim", "step", "trace")
 
@@ -73,12 +82,13 @@ class Symbol:
     __lt__, __le__ = _operator(steps.Less), _operator(steps.LessEqual)
     __gt__, __ge__ = _operator(steps.Greater), _operator(steps.GreaterEqual)
     __eq__, __ne__ = _operator(steps.Equal), _operator(steps.NotEqual)  # type: ignore[assignment]
-    __and__ = __rand__ = _operator(_logical(steps.And))
-    __or__ = __ror__ = _operator(_logical(steps.Or))
-    __invert__ = _operator(_logical(steps.Not))
+    __and__ = __rand__ = _operator(_logical_operation(steps.And))
+    __or__ = __ror__ = _operator(_logical_operation(steps.Or))
+    __invert__ = _operator(_logical_operation(steps.Not))
     __hash__ = object.__hash__
 
     def __pow__(self, exponent: object) -> "Symbol":
+        """Record a power with a constant whole exponent."""
         if not isinstance(exponent, numbers.Real) or exponent not in range(-MAX_EXPONENT, MAX_EXPONENT + 1):
             raise TypeError(
                 f"** in a formula needs a constant whole exponent from -{MAX_EXPONENT} to {MAX_EXPONENT}, got "
@@ -86,37 +96,40 @@ class Symbol:
             )
         return trace_call(lambda trace, x: _power(trace, trace.as_float(x), math.trunc(float(exponent))), None, self)
 
-    __bool__ = _refusal(
+    # What cannot be traced fails with an error that says what to write instead.
+    __bool__ = _unsupported(
         "a branch on a value, as with if, and, or, not, max or min",
         "write half.where(condition, a, b), half.fmax or half.fmin, and join comparisons with & | and ~",
     )
-    __rpow__ = _refusal("** with a symbol as the exponent", "write half.exp(x * math.log(base))")
-    __float__ = __int__ = __index__ = __complex__ = _refusal("code that needs an actual number, such as math's")
-    __round__ = __floor__ = __ceil__ = __trunc__ = _refusal("Python's rounding", "write half.rint, floor or ceil")
-    __getitem__ = __setitem__ = __iter__ = __len__ = _refusal(
+    __rpow__ = _unsupported("** with a symbol as the exponent", "write half.exp(x * math.log(base))")
+    __float__ = __int__ = __index__ = __complex__ = _unsupported("code that needs an actual number, such as math's")
+    __round__ = __floor__ = __ceil__ = __trunc__ = _unsupported("Python's rounding", "write half.rint, floor or ceil")
+    __getitem__ = __setitem__ = __iter__ = __len__ = _unsupported(
         "indexing or iteration", "a formula works on all elements alike, so slice the arguments before the call"
     )
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refusal("// or %", "write them with half.floor(a / b)")
-    __matmul__ = __rmatmul__ = _refusal("@", "call half.matmul outside the formula")
-    __xor__ = __rxor__ = _refusal("^", "write a != b")
-    __array__ = __array_function__ = _refusal("this function")  # the library's other functions end here too
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _unsupported("// or %", "write them with half.floor(a / b)")
+    __matmul__ = __rmatmul__ = _unsupported("@", "call half.matmul outside the formula")
+    __xor__ = __rxor__ = _unsupported("^", "write a != b")
+    __array__ = __array_function__ = _unsupported("this function")  # `half`'s untraceable functions end here too
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: object, **keywords: object) -> "Symbol":
-        """NumPy comes here for an operator whose left operand is one of its scalars, and for its own functions."""
+        """Record an operator whose left operand is a NumPy scalar, which NumPy sends here. Refuse other ufuncs."""
         if ufunc not in _NUMPY_OPERATORS or method != "__call__" or keywords:
             raise TypeError(f"half.fuse cannot trace numpy.{ufunc.__name__}; {WHAT_TAKES_SYMBOLS}")
+        # NumPy may have turned its scalar into an array of rank 0.
         left, right = (each.item() if isinstance(each, numpy.ndarray) and not each.ndim else each for each in operands)
         return trace_call(_NUMPY_OPERATORS[ufunc], None, left, right)
 
     @classmethod
     def __torch_function__(cls, function: Any, *arguments: object, **keywords: object) -> NoReturn:
-        raise untraceable(f"torch's {function.__name__}")
+        raise untraceable_error(f"torch's {function.__name__}")
 
     def __getattr__(self, name: str) -> NoReturn:
         raise NoSuchAttributeError(f"half.fuse cannot trace .{name}; {WHAT_TAKES_SYMBOLS}")
 
 
 def has_symbols(operands: Iterable[object]) -> bool:
+    """Return whether any of the operands is a Symbol, which means that a formula is being traced."""
     return Symbol in map(type, operands)
 
 
@@ -129,7 +142,7 @@ def step_of(trace: Trace, value: object) -> Step:
     if isinstance(value, numpy.generic):
         value = value.item()
     if isinstance(value, bool):
-        return trace.as_flag(trace.constant(value))
+        return trace.as_bool(trace.constant(value))
     if isinstance(value, int | float):
         return trace.constant(value)
     raise TypeError(
@@ -154,38 +167,44 @@ def trace_call(operation: Operation, out: object, *operands: object) -> Symbol:
 
 
 def trace_reduction(statistic: str, x: Symbol, axis: Any, keepdims: bool, ddof: float = 0) -> Symbol:
-    """Record a reduction of a symbol."""
+    """Record a reduction of a symbol, and return the symbol for its result."""
     if not keepdims:
         raise TypeError(f"half.{statistic} in a formula needs keepdims=True, so that its result broadcasts")
     if not isinstance(ddof, numbers.Real):
         raise TypeError(f"ddof must be a constant number in a formula, got {ddof!r}")
-    given = range(x.ndim) if axis is None else axis if isinstance(axis, tuple | list | range) else [axis]
+    given: Iterable[Any]
+    if axis is None:
+        given = range(x.ndim)
+    elif isinstance(axis, tuple | list | range):
+        given = axis
+    else:
+        given = [axis]
     try:
         indices = [operator.index(each) for each in given]
     except TypeError:
         raise TypeError(f"axis must be a constant integer in a formula, or a tuple of them, got {axis!r}") from None
     if not all(-x.ndim <= index < x.ndim for index in indices):
         raise numpy.exceptions.AxisError(f"axis {axis} is out of range for a value of rank {x.ndim}")
-    axes = tuple(sorted({index % x.ndim - x.ndim for index in indices}))
+    axes = tuple(sorted({index % x.ndim - x.ndim for index in indices}))  # counted from the end, so all are negative
     if len(axes) != len(indices):
         raise ValueError(f"axis {axis} names an axis twice")
     value = x.trace.as_float(step_of(x.trace, x))
     return Symbol(x.trace, x.trace.reduction(Reduction(statistic, value, axes, float(ddof))), x.ndim)
 
 
-def choose(trace: Trace, condition: Step, a: Step, b: Step) -> Step:
-    """The operation of `where`."""
+def trace_where(trace: Trace, condition: Step, a: Step, b: Step) -> Step:
+    """Record `half.where`. The result is bool if both choices are, and otherwise float32."""
     if condition.dtype is not BOOL:
         raise TypeError("the condition of half.where must be a bool; compare it with something, as in x != 0")
     chosen = trace.step(steps.Where, condition, trace.as_float(a), trace.as_float(b))
-    return trace.as_flag(chosen) if a.dtype is BOOL and b.dtype is BOOL else chosen
+    return trace.as_bool(chosen) if a.dtype is BOOL and b.dtype is BOOL else chosen
 
 
 def _power(trace: Trace, x: Step, exponent: int) -> Step:
-    """Return a whole power, by repeated squaring."""
+    """Record a whole power of `x`, by repeated squaring."""
     if exponent < 0:
         return trace.step(steps.Reciprocal, _power(trace, x, -exponent))
-    if exponent == 0:  # 1, but of the shape of x
+    if exponent == 0:  # the result is 1, but it must depend on x to get its shape
         return trace.step(steps.Where, _is_nan(trace, x), trace.constant(1), trace.constant(1))
     if exponent == 1:
         return x
@@ -206,12 +225,14 @@ def _is_finite(trace: Trace, x: Step) -> Step:
     return trace.step(steps.Less, trace.step(steps.Abs, trace.as_float(x)), trace.constant(math.inf))
 
 
-# The functions of `half` that take symbols: those that are one step on arrays too, the tables, and the tests.
+# The next three tables list the element-wise functions of `half` that take symbols, beside `where` and `clip`.
+# These record the same step that they run on arrays.
 STEPS_ON_SYMBOLS: set[Operation] = {
     *(steps.Add, steps.Subtract, steps.Multiply, steps.Divide, steps.Fma, steps.Fmin, steps.Fmax),
     *(steps.Abs, steps.Negative, steps.Reciprocal, steps.Sqrt, steps.Floor, steps.Ceil, steps.Rint),
 }
-TABLE_FUNCTIONS: dict[str, Operation] = {
+# These are looked up in a table for arrays, but are computed in a formula, whose values are float32.
+TABLES_ON_SYMBOLS: dict[str, Operation] = {
     "rsqrt": _rsqrt,
     "exp": steps.Exp,
     "log": steps.Log,
@@ -221,8 +242,10 @@ TABLE_FUNCTIONS: dict[str, Operation] = {
     "gelu": steps.Gelu,
     "silu": steps.Silu,
 }
-TESTS_ON_SYMBOLS: dict[str, Operation] = {"isnan": _is_nan, "isfinite": _is_finite}
+# These test the bits of an array, but compare floats in a formula.
+PREDICATES_ON_SYMBOLS: dict[str, Operation] = {"isnan": _is_nan, "isfinite": _is_finite}
 
+# The ufuncs that NumPy calls for an operator between one of its scalars and a symbol.
 _NUMPY_OPERATORS: dict[numpy.ufunc, Operation] = {
     numpy.add: steps.Add,
     numpy.subtract: steps.Subtract,
@@ -234,6 +257,6 @@ _NUMPY_OPERATORS: dict[numpy.ufunc, Operation] = {
     numpy.greater_equal: steps.GreaterEqual,
     numpy.equal: steps.Equal,
     numpy.not_equal: steps.NotEqual,
-    numpy.bitwise_and: _logical(steps.And),
-    numpy.bitwise_or: _logical(steps.Or),
+    numpy.bitwise_and: _logical_operation(steps.And),
+    numpy.bitwise_or: _logical_operation(steps.Or),
 }
