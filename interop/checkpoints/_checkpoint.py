@@ -1,4 +1,4 @@
-"""A published model: a mapping from names to Weights."""
+"""`Checkpoint`, the mapping from names to Weights that stands for a published model."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
@@ -11,18 +11,29 @@ from .._exchange.lazy import LazyArray, load
 from .._ops.convert import convert
 from .._ops.narrowing import check_fits
 from .._ops.result import Result
-from ._stored import File
+from ._stored_tensors import File
 from ._weight import Weight
 
-_COMPARED_ELEMENTS = 1 << 20  # at a time
+_COMPARED_ELEMENTS = 1 << 20  # the most that are read at once to compare two weights
+_LISTED_NAMES = 5  # the most that an error spells out
 
 
 @final
 class Checkpoint(Mapping[str, Weight]):
-    """A read-only mapping from names to `Weight`s, as `open` returns it.
+    """A read-only mapping from names to `Weight`s, as `checkpoints.open` returns it.
 
     It holds the model's own weights, not their stored parts: a quantised layer's codes and scales appear as one
-    `weight`, with the name and the axis order of the unquantised model. `interop.to` turns it into a dict of arrays.
+    `weight`, with the name and the axis order of the unquantised model. `interop.to` reads it into a dict of arrays,
+    and `load_into` fills arrays that you have already.
+
+    Example:
+        >>> from interop import checkpoints
+        >>> checkpoints.save("mapped", {"norm.weight": np.float32([1, 2])})
+        >>> model = checkpoints.open("mapped")
+        >>> list(model), model.scheme
+        (['norm.weight'], None)
+        >>> interop.to(model, "numpy")["norm.weight"].tolist()
+        [1.0, 2.0]
     """
 
     def __init__(
@@ -33,12 +44,15 @@ class Checkpoint(Mapping[str, Weight]):
         files: list[File],
         folder: str | None,
     ) -> None:
-        self._weights, self._scheme, self._config, self._files = weights, scheme, config, files
-        self._folder = folder  # that of its config.json, if it has one
+        self._weights = weights
+        self._scheme = scheme
+        self._config = config
+        self._files = files  # those that hold the weights
+        self._folder = folder  # the one that holds its config.json, or None if it has no such file
 
     @property
     def scheme(self) -> str | None:
-        """The config's `quant_method`, "mlx" or "gguf", and None if nothing is quantised."""
+        """How the model is quantised: the config's `quant_method`, "mlx" or "gguf", or None if nothing is quantised."""
         return self._scheme
 
     @property
@@ -59,22 +73,46 @@ class Checkpoint(Mapping[str, Weight]):
         return f"<Checkpoint of {len(self):,} weights, {self.scheme or 'not quantised'}>"
 
     def load_into(self, arrays: Mapping[str, Array], *, strict: bool = True) -> tuple[list[str], list[str]]:
-        """Fill a mapping of any framework's writable arrays, such as a `state_dict()`, casting as needed.
+        """Read the weights into existing arrays of the same names, casting each to its array's dtype.
 
-        Return `(missing, unused)`: the names of the arrays that the checkpoint lacks, and those of the weights that no
-        array takes. With `strict`, any such name is a ValueError. An array that is the same memory as one that is
-        filled is not missing. Every name, shape and dtype is checked before anything is written.
+        Every name, shape and dtype is checked before anything is written. An array that the checkpoint lacks does not
+        count as missing if it is the same memory as one that is filled, as tied weights are.
+
+        Args:
+            arrays: A mapping from names to any framework's writable arrays, such as a torch module's `state_dict()`.
+            strict: Whether a missing or an unused name is an error.
+
+        Returns:
+            The pair `(missing, unused)`: the names of the arrays that the checkpoint lacks, and the names of the
+            weights that no array takes.
+
+        Raises:
+            ValueError: With `strict`, a name is missing or unused. Also if a shape differs, or if two arrays are the
+                same memory but the checkpoint has different values for them.
+            TypeError: An array cannot hold its weight, as an integer array cannot hold floats.
+
+        Example:
+            >>> from interop import checkpoints
+            >>> checkpoints.save("loaded", {"weight": np.float32([1, 2]), "bias": np.float32([0])})
+            >>> arrays = {"weight": np.zeros(2, np.float16)}
+            >>> checkpoints.open("loaded").load_into(arrays, strict=False)
+            ([], ['bias'])
+            >>> arrays["weight"].tolist()
+            [1.0, 2.0]
         """
         if not isinstance(arrays, Mapping):
             advice = "; pass its state_dict()" if hasattr(arrays, "state_dict") else ""
             raise TypeError(f"arrays must be a mapping from names to arrays, got {type(arrays).__name__}{advice}")
         filled = {name: _checked_target(name, array, self[name]) for name, array in arrays.items() if name in self}
-        memories = set(map(identity_of, filled.values()))
+        memories = set(map(identity_key, filled.values()))
         missing = [name for name, array in arrays.items() if name not in filled and not _is_among(array, memories)]
         unused = [name for name in self if name not in filled]
         if strict and (missing or unused):
-            faults = [f"it lacks {_listed(missing)}"] if missing else []
-            faults += [f"no array takes its {_listed(unused)}"] if unused else []
+            faults = []
+            if missing:
+                faults.append(f"it lacks {_list_names(missing)}")
+            if unused:
+                faults.append(f"no array takes its {_list_names(unused)}")
             raise ValueError(
                 f"the checkpoint does not fit: {', and '.join(faults)}; pass strict=False to load the rest"
             )
@@ -82,9 +120,11 @@ class Checkpoint(Mapping[str, Weight]):
             file.check()
         for name in filled:
             self[name]._matrix.check_readable()
+
+        # Tied arrays are one memory, which is filled once, under the first of their names.
         first_names: dict[Hashable, str] = {}
         for name, target in filled.items():
-            first = first_names.setdefault(identity_of(target), name)
+            first = first_names.setdefault(identity_key(target), name)
             if not _hold_same_values(self[first], self[name]):
                 raise ValueError(
                     f"arrays[{first!r}] and arrays[{name!r}] are the same memory, but the checkpoint has different "
@@ -95,14 +135,17 @@ class Checkpoint(Mapping[str, Weight]):
         return missing, unused
 
 
-def identity_of(x: Tensor | LazyArray) -> Hashable:
-    """Return a key that is equal for tied weights. Empty arrays are tied to nothing."""
+def identity_key(x: Tensor | LazyArray) -> Hashable:
+    """Return a key that is equal for tied weights, which are the same elements. Empty arrays are tied to nothing."""
     if 0 in x.shape:
         return object()
-    return x._identity() if isinstance(x, LazyArray) else (str(x.device), x.data_ptr, x.shape, x.strides, x.dtype)
+    if isinstance(x, LazyArray):
+        return x._identity()
+    return str(x.device), x.data_ptr, x.shape, x.strides, x.dtype
 
 
-def _writable(array: Array) -> Tensor:
+def _writable_tensor(array: Array) -> Tensor:
+    """Return an array's memory as a Tensor, after the same checks as for any function's `out`."""
     given = Result(None, array).given
     if given is None:
         raise TypeError("out must be an array, got None")
@@ -110,40 +153,45 @@ def _writable(array: Array) -> Tensor:
 
 
 def _checked_target(name: str, array: Array, weight: Weight) -> Tensor:
-    """Return the memory of an array that can take a weight."""
+    """Return an array's memory as a Tensor, after checking that it is writable and can hold `weight`."""
     try:
-        target = _writable(array)
+        target = _writable_tensor(array)
     except (TypeError, ValueError, BufferError) as error:
         raise type(error)(f"arrays[{name!r}] cannot be filled: {error}") from None
     if target.shape != weight.shape:
         raise ValueError(f"arrays[{name!r}] has shape {target.shape}, but the checkpoint's has {weight.shape}")
     stored, wanted = describe_dtype(weight.dtype).kind, describe_dtype(target.dtype).kind
-    is_whole = stored in ("bool", "int", "uint")
-    if wanted != stored and (
-        "opaque" in (stored, wanted) or not (is_whole or (stored, wanted) == ("float", "complex"))
-    ):
+    is_integral = stored in ("bool", "int", "uint")
+    may_change_kind = "opaque" not in (stored, wanted) and (is_integral or (stored, wanted) == ("float", "complex"))
+    if wanted != stored and not may_change_kind:
         raise TypeError(f"arrays[{name!r}] is {target.dtype}, which cannot hold the checkpoint's {weight.dtype}")
-    if is_whole and target.dtype is not weight.dtype:
+    if is_integral and target.dtype is not weight.dtype:
         check_fits(load(weight, weight.dtype), target.dtype, f"the checkpoint's {name!r}")
     return target
 
 
 def _hold_same_values(first: Weight, second: Weight) -> bool:
-    """Compare two weights of one shape, a few rows at a time."""
+    """Return whether two weights of one shape have the same values, reading only a bounded part of them at a time."""
     if first._identity() == second._identity():
         return True
     if first.size > _COMPARED_ELEMENTS:
+        if len(first) == 1:
+            return _hold_same_values(first[0], second[0])
         half = len(first) // 2
-        parts = (slice(half), slice(half, None)) if half else (0,)
-        return all(_hold_same_values(first[part], second[part]) for part in parts)
+        return _hold_same_values(first[:half], second[:half]) and _hold_same_values(first[half:], second[half:])
     return load(first, first.dtype).as_bytes() == load(second, first.dtype).as_bytes()
 
 
 def _is_among(array: Array, memories: set[Hashable]) -> bool:
+    """Return whether `array` is writable memory whose `identity_key` is one of `memories`."""
     with suppress(TypeError, ValueError, BufferError):  # a state_dict may hold other things than arrays
-        return identity_of(_writable(array)) in memories
+        return identity_key(_writable_tensor(array)) in memories
     return False
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+def _list_names(names: list[str]) -> str:
+    """Return the first few names for an error message, with a count of the rest."""
+    listed = ", ".join(map(repr, names[:_LISTED_NAMES]))
+    if len(names) > _LISTED_NAMES:
+        listed += f" and {len(names) - _LISTED_NAMES:,} more"
+    return listed

@@ -1,4 +1,12 @@
-"""Weights that are stored as codes with scales: the ways to pack codes, and the one Matrix that decodes them all."""
+"""Weights that are stored as codes with scales: the ways to pack codes, and `Coded`, the Matrix that decodes them all.
+
+A *code* is the 2 to 8 bits that are stored for one value. Most writers pack them as a *stream*: a run of little-endian
+words in which code i starts at bit `i * bits`, so that a code may straddle two words. With 3 bits:
+
+    bit     0     3     6     9       27    30  32  33
+    code    |  0  |  1  |  2  |  ...  |  9  |  10   |  11  ...
+    word    |                 0                 |      1   ...
+"""
 
 from dataclasses import dataclass
 
@@ -11,74 +19,90 @@ from .._ops.convert import convert
 from .._ops.operands import number_tensor
 from .._plan.codes import CodeRows, Meaning, Order
 from .._plan.route import FLOAT32
-from ._matrix import KERNEL_FLOATS, Matrix, Writer, has_dense_rows
-from ._records import Record
-from ._stored import Stored, covering
+from ._matrix import KERNEL_FLOATS, Destination, Matrix, has_dense_rows
+from ._picklable import Picklable
+from ._stored_tensors import Stored, covering_groups
 
-_WHOLE_ROW = 1 << 62  # columns to a group; a power of two, as the kernel wants
+_WHOLE_ROW = 1 << 62  # the width of a tile that spans whole rows: wider than any, and a power of two for the kernel
+_MAX_PIECE_TILES = 1 << 18  # in one piece, since the float32 scales of tiny tiles would take more room than the codes
+_COLUMN_ALIGNMENT = 32  # this many codes of any width fill whole words
+_MIN_SHIFTED_WIDTH = 16  # the narrowest tile for which the kernel finds a column's tile by a shift
+_GROUPS_PADDING = 64  # the kernel reads a list of each column's tile in multiples of this
 
 
 @dataclass(eq=False)
-class Packing(Record):
-    """How the codes lie in the file. In a *stream*, code i starts at bit `i * bits` of little-endian words."""
+class Packing(Picklable):
+    """How a weight's codes are laid out in the file."""
 
     stored: Stored
-    bits: int
-    order: Order = "low bits first"
+    bits: int  # in each code
+    order: Order = "low bits first"  # of the codes within a word
 
     def read(self, rows: range, columns: range) -> Tensor:
-        """Return the bytes of an aligned rectangle, with a dense row for each row of codes."""
+        """Return the codes of an aligned rectangle, still packed, with a dense row of bytes for each row of codes."""
         raise NotImplementedError
 
-    def _units(self, codes: range) -> range:
-        """Return the stored elements of a stream that hold these codes."""
-        return covering(range(codes.start * self.bits, codes.stop * self.bits), 8 * self.stored.dtype.itemsize)
+    def _elements_holding(self, codes: range) -> range:
+        """Return the indices of the stored elements of a stream that hold these consecutive codes."""
+        return covering_groups(range(codes.start * self.bits, codes.stop * self.bits), 8 * self.stored.dtype.itemsize)
 
 
 @dataclass(eq=False)
 class RowStreams(Packing):
-    """Each row is a stream."""
+    """Codes packed along the rows: each stored row is the stream of one row of codes."""
 
-    missing: int = 0  # is to be added to each 32-bit word, with carries from code to code
+    word_addend: int = 0  # added to each 32-bit word as it is read, with carries from code to code; see `gptq.py`
 
     def read(self, rows: range, columns: range) -> Tensor:
-        units = self.stored.read(rows, self._units(columns))
-        if self.missing:
-            to_numpy(units.reinterpret("uint32"))[...] += numpy.uint32(self.missing)
-        return units
+        packed = self.stored.read(rows, self._elements_holding(columns))
+        if self.word_addend:
+            to_numpy(packed.reinterpret("uint32"))[...] += numpy.uint32(self.word_addend)
+        return packed
 
 
 @dataclass(eq=False)
 class ColumnStreams(Packing):
-    """Each row of codes is a stream down one column of the stored words."""
+    """Codes packed transposed, as in GPTQ: each stored column is the stream of one row of codes."""
 
     def read(self, rows: range, columns: range) -> Tensor:
-        words: Tensor = convert(self.stored.read(self._units(columns), rows).T)
+        words: Tensor = convert(self.stored.read(self._elements_holding(columns), rows).T)
         return words
 
 
 @dataclass(eq=False)
 class InterleavedColumns(Packing):
-    """Each column of 4-bit codes is one stored row, in which a word has the rows 0, 2, 4, 6, 1, 3, 5 and 7."""
+    """4-bit codes packed as in AWQ: each stored row is one column of codes, and a word holds 8 rows out of order.
+
+    From its low nibble up, a word holds the rows 0, 2, 4, 6, 1, 3, 5 and 7.
+    """
 
     order: Order = "interleaved rows"
 
     def read(self, rows: range, columns: range) -> Tensor:
-        pairs: Tensor = convert(self.stored.read(columns, covering(rows, 8)).reinterpret("uint8").T)
+        pairs: Tensor = convert(self.stored.read(columns, covering_groups(rows, 8)).reinterpret("uint8").T)
         return pairs
 
 
 @dataclass(eq=False)
 class Coded(Matrix):
-    """Each value is `((number - zero) * scale + offset) * factor`, where the number is what its code stands for.
+    """A weight that is stored as codes, each of which stands for a number.
 
-    `scales` has an entry for each tile of `block` rows and columns. So have `zeros` and `offsets`, unless they are one
-    number. With `groups`, a column's tile is that entry of it.
+    A value is `((number - zero) * scale + offset) * factor`.
+
+    Attributes:
+        shape: The shape of the values.
+        packing: Where the codes are, and how they are packed.
+        meaning: What a code stands for: the name of a number type, or a table with the number for each code.
+        scales: A matrix with an entry for each tile, or None for a scale of 1.
+        block: The rows and the columns of a tile, which is a rectangle of values that share a scale.
+        zeros, offsets: A matrix with an entry for each tile, or one number for all.
+        factor: One number that multiplies every value.
+        groups: For each column, the column of `scales` that it uses, if the writer has reordered them (`g_idx`).
     """
 
     shape: tuple[int, ...]
     packing: Packing
-    meaning: Meaning | Stored | tuple[float, ...] = "unsigned"  # or a table of the numbers
+    meaning: Meaning | Stored | tuple[float, ...] = "unsigned"
     scales: Matrix | None = None
     block: tuple[int, int] = (1, _WHOLE_ROW)
     zeros: Matrix | float = 0.0
@@ -90,21 +114,22 @@ class Coded(Matrix):
         self.is_stored_by_columns = not isinstance(self.packing, RowStreams)
         if self.block[1] >= self.shape[-1] and self.groups is None:
             self.block = self.block[0], _WHOLE_ROW
-        # The float32 scales of very small tiles would take more room than the codes.
-        self.piece_elements = min(Matrix.piece_elements, self.block[0] * self.block[1] << 18)
+        self.piece_elements = min(Matrix.piece_elements, self.block[0] * self.block[1] * _MAX_PIECE_TILES)
 
     @property
     def alignment(self) -> tuple[int, int]:
-        return 8 if isinstance(self.packing, InterleavedColumns) else 1, 32  # 32 codes of any width fill whole words
+        rows_in_a_word = 8 if isinstance(self.packing, InterleavedColumns) else 1
+        return rows_in_a_word, _COLUMN_ALIGNMENT
 
-    def can_write(self, out: Tensor, writer: Writer) -> bool:
-        return writer.is_on_host and out.dtype in KERNEL_FLOATS and has_dense_rows(out)
+    def can_write(self, out: Tensor, destination: Destination) -> bool:
+        return destination.is_on_host and out.dtype in KERNEL_FLOATS and has_dense_rows(out)
 
-    def write(self, out: Tensor, rows: range, columns: range, writer: Writer) -> None:
-        tile_rows = covering(rows, self.block[0])
+    def write(self, out: Tensor, rows: range, columns: range, destination: Destination) -> None:
+        tile_rows = covering_groups(rows, self.block[0])
         tile_columns, groups = self._tiles_of(columns)
 
         def read(numbers: Matrix | float) -> Tensor:
+            """Return the entries for this rectangle's tiles, or the one number for all, as float32."""
             if isinstance(numbers, Matrix):
                 return numbers.read(tile_rows, tile_columns)
             return number_tensor(numbers, FLOAT32)
@@ -122,27 +147,33 @@ class Coded(Matrix):
             corner=(rows.start % self.block[0], columns.start % self.block[1]),
             groups=groups,
         )
-        writer.backend.decode_codes(out, described, writer.may_stream)
+        destination.backend.decode_codes(out, described, destination.may_stream)
 
     def _tiles_of(self, columns: range) -> tuple[range, Tensor | None]:
-        """Return the tiles that these columns use. Unless a shift finds each column's among them, list those too."""
+        """Return the range of tile columns that these columns use, and a list of each column's tile within that range.
+
+        The list is None where the kernel can find a column's tile by a shift: the tiles are in order, and their width
+        is a large enough power of two.
+        """
         width = self.block[1]
-        is_shift = width >= 16 and width.bit_count() == 1
-        if is_shift and self.groups is None:
-            return covering(columns, width), None
+        can_shift = width >= _MIN_SHIFTED_WIDTH and width.bit_count() == 1
+        if can_shift and self.groups is None:
+            return covering_groups(columns, width), None
         tiles = in_order = numpy.arange(columns.start, columns.stop) // width
         if self.groups is not None and self.scales is not None:
             tiles = to_numpy(self.groups.read(range(1), columns))[0]
-            if (tiles == -1).all():  # as a writer leaves them that has not reordered
+            if (tiles == -1).all():  # a writer that has not reordered the columns may leave them all at -1
                 tiles = in_order
             if tiles.min() < 0 or tiles.max() >= self.scales.shape[-1]:
                 raise ValueError(f"{self.groups.file.path} is damaged: a layer's g_idx names a group that has no scale")
-        if is_shift and numpy.array_equal(tiles, in_order):
-            return covering(columns, width), None
+        if can_shift and numpy.array_equal(tiles, in_order):
+            return covering_groups(columns, width), None
         used = range(tiles.min(), tiles.max() + 1)
-        return used, view(numpy.pad(tiles - used.start, (0, -len(tiles) % 64)).astype(numpy.int32))
+        padded = numpy.pad(tiles - used.start, (0, -len(tiles) % _GROUPS_PADDING))
+        return used, view(padded.astype(numpy.int32))
 
     def _read_meaning(self) -> Meaning | Tensor:
+        """Return `meaning` as the kernel takes it: a name, or a float32 table."""
         if isinstance(self.meaning, str):
             return self.meaning
         if isinstance(self.meaning, Stored):

@@ -1,11 +1,12 @@
-"""What a model's config says of its float type and its quantisation, and how `save` changes it."""
+"""Reads a model's float type and quantisation scheme from its config, and rewrites them for `save`."""
 
 import copy
 from pathlib import Path
 
 from .._array.dtype import DType, as_dtype
 from .._toolkit.model_files import read_json
-from ._layer import MODEL_FLOATS, Refusal, Settings, section
+from ._layer import MODEL_FLOATS
+from ._settings import FormatError, Settings, read_section
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")  # the second in older files
 _QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quantization")
@@ -30,12 +31,14 @@ def float_type_of(config: Settings) -> DType | None:
 
 def quantization_of(config: Settings, folder: Path) -> tuple[str, Settings] | None:
     """Return the name of the scheme and its settings, or None if the model is not said to be quantised."""
-    for part in (config, *(section(config, key) for key in _LANGUAGE_MODEL_KEYS)):
+    for part in (config, *(read_section(config, key) for key in _LANGUAGE_MODEL_KEYS)):
         if isinstance(part.get("quantization"), dict) and "bits" in part["quantization"]:
             return "mlx", part["quantization"]  # converted models keep the quantization_config of their source too
-        if settings := section(part, "quantization_config") or section(part, "compression_config"):
+        if settings := read_section(part, "quantization_config") or read_section(part, "compression_config"):
             method = _method_of(settings)
-            return method, (_own_settings(folder, method) if "quant_algo" not in settings else {}) | settings
+            if "quant_algo" not in settings:  # the writer's own file may hold what the config leaves out
+                settings = _own_settings(folder, method) | settings
+            return method, settings
     for file, method in _OWN_FILES.items():
         if (folder / file).exists():
             settings = _own_settings(folder, method)
@@ -44,35 +47,41 @@ def quantization_of(config: Settings, folder: Path) -> tuple[str, Settings] | No
 
 
 def _method_of(settings: Settings) -> str:
+    """Return the name of the scheme that a `quantization_config` is for. Older ones only imply it."""
     if method := settings.get("quant_method"):
         return str(method).lower()
     if settings.get("load_in_4bit") or settings.get("load_in_8bit"):
         return "bitsandbytes"
     if "quant_algo" in settings:
         return "modelopt"
-    raise Refusal("its quantization_config names no quant_method")
+    raise FormatError("its quantization_config names no quant_method")
 
 
 def _own_settings(folder: Path, method: str) -> Settings:
+    """Return the settings in the file that this scheme's writer keeps beside the config, or none if there is none."""
     file = next((file for file, writer in _OWN_FILES.items() if writer == method), None)
-    settings = (file and read_config(folder / file)) or {}
-    return section(settings, "quantization") or settings
+    if file is None:
+        return {}
+    settings = read_config(folder / file) or {}
+    return read_section(settings, "quantization") or settings
 
 
-def for_saving(config: Settings, dtype: DType | None, quantization: Settings | None) -> Settings:
-    """Return a copy of a config with this float type, if one is given, and with only this quantisation."""
+def config_for_saving(config: Settings, dtype: DType | None, quantization: Settings | None) -> Settings:
+    """Return a copy of a config with the float type `dtype`, if that is given, and no scheme but `quantization`."""
     config = copy.deepcopy(config)
     if dtype is not None and not config.keys() & _DTYPE_KEYS:
         config["dtype"] = dtype.name
-    _update(config, dtype)
+    _update_in_place(config, dtype)
     return config if quantization is None else config | {"quantization_config": quantization}
 
 
-def _update(config: Settings, dtype: DType | None) -> None:
+def _update_in_place(config: Settings, dtype: DType | None) -> None:
+    """Remove the quantisation settings from a config and from those of the model's parts, and set their float types."""
     for key, value in list(config.items()):
+        # A key as plain as "quantization" is removed only if it holds MLX's settings.
         if key in _QUANTIZATION_KEYS and (key != "quantization" or (isinstance(value, dict) and "bits" in value)):
             del config[key]
         elif key in _DTYPE_KEYS and dtype is not None:
             config[key] = dtype.name
         elif isinstance(value, dict) and str(key).endswith("_config"):  # of a part of the model
-            _update(value, dtype)
+            _update_in_place(value, dtype)

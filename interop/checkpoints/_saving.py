@@ -19,18 +19,21 @@ from .._plan.route import FLOAT32
 from .._system.files import filling, sync
 from .._toolkit.files import Deferred, PathLike, is_path
 from .._toolkit.safetensors_header import check_name, write_header
-from ._checkpoint import Checkpoint, identity_of
-from ._choosing import UNDER_ANY_MODULES, choose_weights, fused_with, target_patterns
-from ._config import float_type_of, for_saving
-from ._layer import FLOATS, MODEL_FLOATS, Settings
-from ._misreadings import check_model_type, check_names
-from ._recognizing import find_quantized_part
+from ._checkpoint import Checkpoint, identity_key
+from ._config import config_for_saving, float_type_of
+from ._layer import MODEL_FLOATS, SCALE_FLOATS
 from ._schemes import SCHEMES, quantization_config
-from ._shards import Item, write_shard
+from ._selection import choose_weights, fused_with
+from ._settings import Settings
+from ._shards import SavedWeight, write_shard
+from ._target_patterns import UNDER_ANY_MODULES, target_patterns
+from ._tensors_to_weights import find_quantized_part
+from ._transformers_limits import check_model_type, check_names
 
 _MAX_SHARD_WEIGHTS = 100_000  # so that a header stays within its limits
-# A model's other files that still hold after saving. Its own code counts, since its config may name that.
-_COPIED = re.compile(
+# The files beside a model's weights that are still valid after saving. They include its Python code, which its config
+# may refer to.
+_COPIED_FILES = re.compile(
     r"(\w*tokenizer\w*|vocab|added_tokens|special_tokens_map|normalizer|tekken|generation_config|\w*processor_config)\.json"
     r"|(vocab|merges)\.txt|(additional_)?chat_templates?(\.\w+)?|.*\.(model|model\.v\d+|spm|tiktoken|codes|jinja|py)"
 )
@@ -50,17 +53,35 @@ def save(
 ) -> None:
     """Write a model as a folder that transformers loads: safetensors shards, any index, and `config.json`.
 
-    `weights` is a Checkpoint, or any mapping of arrays. `folder` must be new or empty, and appears whole or not at all.
-    Memory does not grow with the model. Of tied arrays, the first name is kept.
+    The folder appears whole or not at all, and memory does not grow with the model. Of tied arrays only the first name
+    is saved, unless the config says `"tie_word_embeddings": false`. If `weights` is a Checkpoint from a model's folder,
+    its tokenizer, its processor files and any Python code are copied too.
 
-    `scheme` is None for floats, or "fp8", "fp8_block", "int4", "mxfp4" or "nvfp4". It quantises the linear layers that
-    have the usual names, or else those whose whole names match the glob patterns in `include`. `dtype` is the float
-    type of all the rest; with the last two schemes it defaults to bfloat16.
+    Args:
+        folder: Where to write. It must be new or empty.
+        weights: A `Checkpoint`, or any mapping from names to any framework's arrays, such as a `state_dict()`.
+        scheme: None to save floats, or "fp8", "fp8_block", "int4", "mxfp4" or "nvfp4" to quantise the weights of linear
+            layers. A weight whose rows do not fill the scheme's groups stays a float.
+        dtype: The float type of all that is not quantised. By default each array keeps its own, but with "mxfp4" and
+            "nvfp4" the default is bfloat16.
+        include: One or several glob patterns for the whole names of the weights to quantise, such as "*.mlp.*.weight".
+            The default is the linear layers with the usual names, such as `q_proj` and `down_proj`.
+        config: The contents of `config.json`, in which the float type and the quantisation are then updated. The
+            default is the Checkpoint's own. With neither a config nor a scheme, no such file is written.
+        max_shard_size: The most bytes of weights in one file. A larger weight gets a file to itself.
+        executor: A `concurrent.futures.Executor` whose workers share the file system. Each shard is then one task.
+        progress: A function that is called with the bytes written so far and the total.
 
-    `config` is by default the Checkpoint's, whose tokenizer and processor files are copied too. With an `executor`
-    whose workers share the file system, each shard is one task. `progress` is called with the bytes done and the total.
+    Raises:
+        ValueError: With a `scheme`, there is nothing to quantise, a weight to quantise holds a NaN or an infinity, or
+            transformers is known to misread the result.
 
-        checkpoints.save("Qwen3-8B-NVFP4", checkpoints.open("Qwen3-8B"), scheme="nvfp4")
+    Example:
+        >>> from interop import checkpoints
+        >>> weights = {"up_proj.weight": np.ones((4, 128), np.float32), "norm.weight": np.ones(128, np.float32)}
+        >>> checkpoints.save("saved", weights, scheme="int4", dtype="float16")
+        >>> {name: weight.format for name, weight in checkpoints.open("saved").items()}
+        {'up_proj.weight': 'int4, groups of 128', 'norm.weight': 'float16'}
     """
     if not is_path(folder):
         raise TypeError(f"folder must be a path, got {type(folder).__name__}")
@@ -79,27 +100,32 @@ def save(
     chosen = [] if scheme is None else choose_weights(sources, scheme, include)
     targets = target_patterns(weights, chosen) if chosen else []
     if scheme is not None and include is None:
-        are_outer = not all(target.startswith(UNDER_ANY_MODULES) for target in targets)
-        check_model_type(str((settings or {}).get("model_type")), scheme, names_outer_modules=are_outer)
-    items = _items_of(weights, sources, set(chosen), scheme, wanted, float_type_of(settings or {}))
-    shards = _shards_of(items, max_shard_size)
-    texts = _index_of(shards)
+        names_outer_modules = not all(target.startswith(UNDER_ANY_MODULES) for target in targets)
+        check_model_type(str((settings or {}).get("model_type")), scheme, names_outer_modules=names_outer_modules)
+
+    # Plan every file first, so that as many errors as possible come before anything is written.
+    items = _plan_weights(weights, sources, set(chosen), scheme, wanted, float_type_of(settings or {}))
+    shards = _plan_shards(items, max_shard_size)
+    json_files = _index_file(shards)
     if settings is not None or scheme is not None:
         quantization = None if scheme is None else quantization_config(SCHEMES[scheme], targets)
-        float_type = wanted or (None if settings is not None else next(item.dtype for item in items if item.scheme))
-        texts["config.json"] = _as_json(for_saving(settings or {}, float_type, quantization))
+        float_type = wanted
+        if float_type is None and settings is None:  # a new config takes the float type of the scales
+            float_type = next(item.dtype for item in items if item.scheme)
+        json_files["config.json"] = _as_json(config_for_saving(settings or {}, float_type, quantization))
 
     with filling(os.fsdecode(folder)) as draft:
         _write_shards(draft, shards, executor, progress or (lambda done, total: None))
         if origin is not None:
             _copy_other_files(Path(origin), draft)
-        for name, text in texts.items():
+        for name, text in json_files.items():
             with open(draft / name, "wb") as file:
                 file.write(text)
                 sync(file)
 
 
 def _checked_scheme(scheme: object, include: object) -> str | None:
+    """Check the `scheme` argument, and return it in lower case."""
     if scheme is None:
         if include is not None:
             raise ValueError("include chooses the weights to quantise, so it needs a scheme")
@@ -110,12 +136,14 @@ def _checked_scheme(scheme: object, include: object) -> str | None:
 
 
 def _checked_dtype(dtype: DTypeLike) -> DType | None:
+    """Check the `dtype` argument, and return it as a DType or None."""
     if dtype is not None and as_dtype(dtype) not in MODEL_FLOATS:
         raise TypeError(f"dtype must be a float type of 16 to 64 bits, got {as_dtype(dtype)}; scheme= quantises")
     return None if dtype is None else as_dtype(dtype)
 
 
 def _checked_config(config: Any, default: Settings | None) -> Settings | None:
+    """Check the `config` argument, and return it as a dict, or `default` if it is None."""
     if config is None:
         return default
     if not isinstance(config, Mapping):
@@ -125,7 +153,10 @@ def _checked_config(config: Any, default: Settings | None) -> Settings | None:
 
 
 def _distinct_sources(weights: Mapping[str, Array], *, keeps_ties: bool) -> dict[str, Deferred]:
-    """Describe each array. Those that are tied to an earlier one are left out, unless it `keeps_ties`."""
+    """Check the `weights` argument, and describe each array without copying it.
+
+    An array that is tied to an earlier one is left out, unless `keeps_ties` is true.
+    """
     if not isinstance(weights, Mapping):
         advice = "; pass its state_dict()" if hasattr(weights, "state_dict") else ""
         raise TypeError(f"weights must be a Checkpoint or a mapping of arrays, got {type(weights).__name__}{advice}")
@@ -134,8 +165,8 @@ def _distinct_sources(weights: Mapping[str, Array], *, keeps_ties: bool) -> dict
     distinct: dict[object, tuple[str, Deferred]] = {}
     for name, array in weights.items():
         source = Deferred(array, f"weights[{check_name(name, 'weights')!r}]")
-        is_located = isinstance(source.array, Tensor | LazyArray)
-        identity = identity_of(source.array) if is_located else id(source.array)
+        has_known_memory = isinstance(source.array, Tensor | LazyArray)
+        identity = identity_key(source.array) if has_known_memory else id(source.array)
         distinct.setdefault(name if keeps_ties else identity, (name, source))
     sources = dict(distinct.values())
     if part := find_quantized_part(sources):
@@ -146,38 +177,39 @@ def _distinct_sources(weights: Mapping[str, Array], *, keeps_ties: bool) -> dict
     return sources
 
 
-def _items_of(
+def _plan_weights(
     weights: Mapping[str, Array],
     sources: dict[str, Deferred],
     chosen: set[str],
     scheme: str | None,
     dtype: DType | None,
-    configs_dtype: DType | None,
-) -> list[Item]:
+    config_dtype: DType | None,
+) -> list[SavedWeight]:
+    """Decide how each of `sources` is stored: the `chosen` ones in `scheme`, and the other floats in `dtype`."""
     casts = {} if dtype is None else casts_for(dtype)
     scalar_casts = without_narrowed_scalars(casts)
     items = []
     for name, source in sources.items():
         if name in chosen:
             fused = tuple((other, weights[other]) for other in fused_with(name, chosen)) if scheme == "nvfp4" else ()
-            of_scales = dtype or configs_dtype or source.dtype
-            items.append(
-                Item(name, weights[name], source.shape, of_scales if of_scales in FLOATS else FLOAT32, scheme, fused)
-            )
+            scale_dtype = dtype or config_dtype or source.dtype
+            if scale_dtype not in SCALE_FLOATS:
+                scale_dtype = FLOAT32
+            items.append(SavedWeight(name, weights[name], source.shape, scale_dtype, scheme, fused))
         else:
             stored = (casts if source.shape else scalar_casts).get(source.dtype, source.dtype)
-            items.append(Item(name, weights[name], source.shape, stored))
+            items.append(SavedWeight(name, weights[name], source.shape, stored))
     return items
 
 
-def _shards_of(items: list[Item], max_shard_size: Any) -> dict[str, list[Item]]:
+def _plan_shards(items: list[SavedWeight], max_shard_size: Any) -> dict[str, list[SavedWeight]]:
     """Fill shards in order, and return them by file name. A weight that is too large gets one to itself."""
     if isinstance(max_shard_size, bool) or not hasattr(max_shard_size, "__index__"):
         raise TypeError(f"max_shard_size must be a whole number of bytes, got {max_shard_size!r:.80}")
     if operator.index(max_shard_size) <= 0:
         raise ValueError(f"max_shard_size must be above zero, got {max_shard_size}")
-    shards: list[list[Item]] = []
-    room = -1
+    shards: list[list[SavedWeight]] = []
+    room = -1  # the bytes left in the last shard; even an empty weight opens the first
     for item in items:
         nbytes = item.nbytes()
         if nbytes > room or len(shards[-1]) == _MAX_SHARD_WEIGHTS:
@@ -190,24 +222,34 @@ def _shards_of(items: list[Item], max_shard_size: Any) -> dict[str, list[Item]]:
     return {f"model-{number:05}-of-{len(shards):05}.safetensors": shard for number, shard in enumerate(shards, 1)}
 
 
-def _index_of(shards: dict[str, list[Item]]) -> dict[str, bytes]:
-    """Return the index by its file name, or nothing for a single shard. This also checks each dtype before any work."""
-    homes, total = dict[str, str](), 0
-    for home, items in shards.items():
+def _index_file(shards: dict[str, list[SavedWeight]]) -> dict[str, bytes]:
+    """Return a dict from the index's file name to its contents, which is empty if there is only one shard.
+
+    Building each shard's header here also checks every dtype before any work is done.
+    """
+    weight_map: dict[str, str] = {}
+    total = 0
+    for file_name, items in shards.items():
         parts = {name: described for item in items for name, described in item.parts().items()}
-        total += sum(entry.end - entry.start for entry in write_header(parts, None)[1].values())
-        homes |= dict.fromkeys(parts, home)
-    index = {"metadata": {"total_size": total}, "weight_map": homes}
+        _, entries = write_header(parts, None)
+        total += sum(entry.end - entry.start for entry in entries.values())
+        weight_map |= dict.fromkeys(parts, file_name)
+    index = {"metadata": {"total_size": total}, "weight_map": weight_map}
     return {"model.safetensors.index.json": _as_json(index)} if len(shards) > 1 else {}
 
 
 def _as_json(value: Settings) -> bytes:
+    """Return the contents of a JSON file, indented, in UTF-8."""
     return json.dumps(value, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
 def _write_shards(
-    folder: Path, shards: dict[str, list[Item]], executor: Executor | None, progress: Callable[[int, int], object]
+    folder: Path,
+    shards: dict[str, list[SavedWeight]],
+    executor: Executor | None,
+    progress: Callable[[int, int], object],
 ) -> None:
+    """Write the shards into `folder`, one after another or as tasks of `executor`, and report the progress."""
     sizes = {name: sum(item.nbytes() for item in items) for name, items in shards.items()}
     done, total = 0, sum(sizes.values())
 
@@ -238,8 +280,9 @@ def _write_shards(
 
 
 def _copy_other_files(origin: Path, folder: Path) -> None:
+    """Copy the tokenizer and the other files that belong with a model from `origin` to `folder`."""
     for path in origin.iterdir():
-        if _COPIED.fullmatch(path.name) and path.is_file():
+        if _COPIED_FILES.fullmatch(path.name) and path.is_file():
             shutil.copyfile(path, folder / path.name)
         elif "chat_templates" in path.name and path.is_dir():
             shutil.copytree(path, folder / path.name, copy_function=shutil.copyfile)

@@ -1,4 +1,4 @@
-"""The schemes that `save` writes, in the layout of compressed-tensors: weights only, rounded to nearest."""
+"""The schemes that `save` writes, in compressed-tensors' layout. They quantise weights only, and round to nearest."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,47 +14,72 @@ from .._exchange.views import view
 from .._ops.cast_report import cast_report
 from .._ops.operands import cast_tensor
 from .._ops.quantize import quantize, scale_for_peak
-from ._layer import Settings
+from ._settings import Settings
+from ._stored_tensors import ceil_div
 
 _FP8, _BYTES, _WORDS = map(as_dtype, ("float8_e4m3fn", "uint8", "int32"))
-_TILE, _GROUP = (128, 128), (1, 128)
+_TILE = (128, 128)  # the rows and the columns that share a scale in "fp8_block"
+_GROUP = (1, 128)  # and in "int4"
+_FP8_LARGEST = 448
+_INT4_LARGEST = 7.5  # half of the range from -8 to 7
+_INT4_ZERO = 8  # the code that stands for 0
 
-Parts = dict[str, tuple[DType, tuple[int, ...]]]  # each one's dtype and shape
+Parts = dict[str, tuple[DType, tuple[int, ...]]]  # the dtype and the shape of each stored tensor, by its name
 
 
 class Scheme(NamedTuple):
-    format: str  # as compressed-tensors calls it
-    weights: Settings  # its entries for the config
-    group: int  # the columns of a weight must be a multiple of this
-    parts: Callable[[int, int, DType], Parts]  # from the rows, the columns and the model's float type
-    # Gives the first two parts of some rows, a multiple of 128, from those and the scales' dtype or the global scale.
+    """How `save` quantises and stores a weight.
+
+    Attributes:
+        format: What compressed-tensors calls the layout.
+        weights: The scheme's entries for the config.
+        column_multiple: A weight is quantised only if the number of its columns is a multiple of this.
+        parts: Lists the stored tensors, given the weight's rows and columns and the dtype of float scales. The codes
+            come first and the scales second. Any third holds the weight's shape or its global scale.
+        encode: Returns the codes and the scales for a run of rows that starts at a multiple of 128. Its second argument
+            is the global scale for NVFP4, and otherwise the dtype of float scales.
+    """
+
+    format: str
+    weights: Settings
+    column_multiple: int
+    parts: Callable[[int, int, DType], Parts]
     encode: Callable[[Tensor, Any], tuple[Tensor, ...]]
 
 
-def _stored_scales(x: Tensor, largest: float, block: tuple[int, int], dtype: DType) -> Tensor:
-    """Return the scales as transformers will see them, which the codes must be computed from."""
+def _rounded_scales(x: Tensor, largest: float, block: tuple[int, int], dtype: DType) -> Tensor:
+    """Return the scale that maps each block's largest magnitude to `largest`, rounded to `dtype`, and never 0.
+
+    transformers casts scales to the model's float type, so the codes must be computed from the rounded scales.
+    """
     exact = scale_for_peak(x, largest, None, block)
     scales = cast_tensor(exact, dtype)
     numbers = to_numpy(scales)
-    if dtype == "float16":  # its smallest numbers are far apart, and one that is too low would clip the weights
-        numbers.view(numpy.uint16)[...] += numbers < to_numpy(exact) * numpy.float32(1 - 2**-7)
+    if dtype == "float16":
+        # Its subnormals are far apart, and a scale that was rounded down by much would clip the weights. Adding 1 to
+        # the bits of such a scale gives the next value up.
+        is_too_low = numbers < to_numpy(exact) * numpy.float32(1 - 2**-7)
+        numbers.view(numpy.uint16)[is_too_low] += 1
     numbers[numbers == 0] = 1
     return scales
 
 
 def _encode_fp8(tile: tuple[int, int] | None, x: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
+    """Return e4m3 codes and their scales: one for each `tile`, or one for each row if that is None."""
     block = tile or (1, x.shape[1])
-    scales = _stored_scales(x, 448, block, dtype)
+    scales = _rounded_scales(x, _FP8_LARGEST, block, dtype)
     return quantize(x, _FP8, scales, block=block), scales
 
 
 def _encode_int4(x: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
-    scales = _stored_scales(x, 7.5, _GROUP, dtype)
-    (packed,) = blocks.encode(quantize(x, "uint4", scales, 8, block=_GROUP), "uint4")
+    """Return 4-bit codes, packed two to a byte, and a scale for each group."""
+    scales = _rounded_scales(x, _INT4_LARGEST, _GROUP, dtype)
+    (packed,) = blocks.encode(quantize(x, "uint4", scales, _INT4_ZERO, block=_GROUP), "uint4")
     return packed, scales
 
 
 def _encode_float4(format: str, x: Tensor, global_scale: Tensor | None) -> tuple[Tensor, ...]:
+    """Return the packed codes and the scales of a 4-bit float format. Raise ValueError unless `x` is finite."""
     report = cast_report(x, "float32")
     if report.nan or report.inf:  # the format would store its whole block as NaN
         raise ValueError("x is not finite")
@@ -71,24 +96,24 @@ SCHEMES = {
     "fp8": Scheme(
         format="float-quantized",
         weights={"num_bits": 8, "type": "float", "strategy": "channel"},
-        group=1,
+        column_multiple=1,
         parts=lambda rows, columns, dtype: {"weight": (_FP8, (rows, columns)), "weight_scale": (dtype, (rows, 1))},
         encode=partial(_encode_fp8, None),
     ),
     "fp8_block": Scheme(
         format="float-quantized",
         weights={"num_bits": 8, "type": "float", "strategy": "block", "block_structure": list(_TILE)},
-        group=1,
+        column_multiple=1,
         parts=lambda rows, columns, dtype: {
             "weight": (_FP8, (rows, columns)),
-            "weight_scale": (dtype, (-(-rows // 128), -(-columns // 128))),
+            "weight_scale": (dtype, (ceil_div(rows, 128), ceil_div(columns, 128))),
         },
         encode=partial(_encode_fp8, _TILE),
     ),
     "int4": Scheme(
         format="pack-quantized",
         weights={"num_bits": 4, "type": "int", "strategy": "group", "group_size": 128},
-        group=128,
+        column_multiple=128,
         parts=lambda rows, columns, dtype: {
             "weight_packed": (_WORDS, (rows, columns // 8)),
             "weight_scale": (dtype, (rows, columns // 128)),
@@ -99,18 +124,23 @@ SCHEMES = {
     "mxfp4": Scheme(
         format="mxfp4-pack-quantized",
         weights={"num_bits": 4, "type": "float", "strategy": "group", "group_size": 32, "scale_dtype": "torch.uint8"},
-        group=32,
+        column_multiple=32,
         parts=lambda rows, columns, dtype: {
             "weight_packed": (_BYTES, (rows, columns // 2)),
             "weight_scale": (_BYTES, (rows, columns // 32)),
         },
-        encode=lambda x, _: _encode_float4("mxfp4", x, None),
+        encode=lambda x, _: _encode_float4("mxfp4", x, global_scale=None),
     ),
     "nvfp4": Scheme(
         format="nvfp4-pack-quantized",
-        weights={"num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": 16}
-        | {"scale_dtype": "torch.float8_e4m3fn"},
-        group=16,
+        weights={
+            "num_bits": 4,
+            "type": "float",
+            "strategy": "tensor_group",
+            "group_size": 16,
+            "scale_dtype": "torch.float8_e4m3fn",
+        },
+        column_multiple=16,
         parts=lambda rows, columns, dtype: {
             "weight_packed": (_BYTES, (rows, columns // 2)),
             "weight_scale": (_FP8, (rows, columns // 16)),
@@ -122,6 +152,7 @@ SCHEMES = {
 
 
 def quantization_config(scheme: Scheme, targets: list[str]) -> Settings:
+    """Return the config's `quantization_config` for a model whose layers that match `targets` are in this scheme."""
     weights = scheme.weights | {"symmetric": True, "dynamic": False}
     return {
         "quant_method": "compressed-tensors",

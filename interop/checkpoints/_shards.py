@@ -1,4 +1,4 @@
-"""Writes one shard of a saved checkpoint, a few rows at a time. A Shard pickles, so any worker can write it."""
+"""Writes one shard of a saved checkpoint, a few rows at a time. The arguments pickle, so any worker can do it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -18,46 +18,47 @@ from .._toolkit.files import Deferred, read_piece, write_elements
 from .._toolkit.safetensors_header import Entry, write_header
 from ._schemes import SCHEMES, Parts, global_scale_for
 
-_PIECE_ELEMENTS = 2 << 20
-_TILE_ROWS = 128
+_PIECE_ELEMENTS = 2 << 20  # about how many are quantised at once
+_TILE_ROWS = 128  # a piece has a multiple of this many rows, so that it cuts through no scheme's tiles
 
 
-class Item(NamedTuple):
+class SavedWeight(NamedTuple):
     """One weight to be saved."""
 
     name: str
     array: Array
     shape: tuple[int, ...]
-    dtype: DType  # of the weight, or of its float scales
-    scheme: str | None = None
-    fused: tuple[tuple[str, Array], ...] = ()  # the weights that share its global scale, itself included
+    dtype: DType  # in which it is stored, or if it is quantised, in which its float scales are
+    scheme: str | None = None  # None if it is not quantised
+    fused: tuple[tuple[str, Array], ...] = ()  # in NVFP4, the weights that share its global scale, itself included
 
     def parts(self) -> Parts:
-        """Return the tensors that it is stored as."""
+        """Return the dtype and the shape of each tensor that it is stored as, by the tensor's whole name."""
         if self.scheme is None:
             return {self.name: (self.dtype, self.shape)}
         parts = SCHEMES[self.scheme].parts(self.shape[0], self.shape[1], self.dtype)
         return {self.name.removesuffix("weight") + part: described for part, described in parts.items()}
 
     def nbytes(self) -> int:
+        """Return the size of all its stored tensors."""
         return sum(dtype.itemsize * math.prod(shape) for dtype, shape in self.parts().values())
 
 
-def write_shard(path: Path, items: list[Item], report: Callable[[int], None] | None = None) -> None:
-    """Write a safetensors file. `report` is told of each weight's bytes once they are written."""
+def write_shard(path: Path, items: list[SavedWeight], report: Callable[[int], None] | None = None) -> None:
+    """Write these weights as one safetensors file. `report` is called with each weight's size once that is written."""
     tensors = {name: described for item in items for name, described in item.parts().items()}
     header, entries = write_header(tensors, {"format": "pt"})
     peaks: dict[str, float] = {}
     with open(path, "wb") as file:
         file.write(header)
         for item in items:
-            places = [entries[name] for name in item.parts()]
+            part_entries = [entries[name] for name in item.parts()]
             try:
                 if item.scheme is None:
-                    file.seek(places[0].start)
+                    file.seek(part_entries[0].start)
                     write_elements(file, Deferred(item.array, item.name).array, item.shape, item.dtype)
                 else:
-                    _write_quantized(file, item, places, peaks)
+                    _write_quantized(file, item, part_entries, peaks)
             except Exception as error:
                 error.add_note(f"checkpoints.save was writing {item.name!r}")
                 raise
@@ -66,8 +67,11 @@ def write_shard(path: Path, items: list[Item], report: Callable[[int], None] | N
         sync(file)
 
 
-def _pieces(name: str, array: Array) -> Iterator[Tensor]:
-    """Yield a matrix on the host in whole tiles of rows. A quantised one comes before any rounding."""
+def _row_pieces(name: str, array: Array) -> Iterator[Tensor]:
+    """Yield a matrix as runs of rows on the host.
+
+    A Weight that is quantised already comes as it is decoded, so that its values are not rounded twice.
+    """
     source = Deferred(array, name)
     dtype = array._exact_dtype if isinstance(array, LazyArray) else source.dtype
     step = max(1, _PIECE_ELEMENTS // source.shape[1] // _TILE_ROWS) * _TILE_ROWS
@@ -76,16 +80,20 @@ def _pieces(name: str, array: Array) -> Iterator[Tensor]:
 
 
 def _peak_of(name: str, array: Array) -> float:
-    reports = (cast_report(piece, FLOAT32) for piece in _pieces(name, array))
+    """Return the largest magnitude in a matrix."""
+    reports = (cast_report(piece, FLOAT32) for piece in _row_pieces(name, array))
     return max(abs(float(end or 0)) for report in reports for end in (report.min, report.max))
 
 
-def _write_quantized(file: BinaryIO, item: Item, places: list[Entry], peaks: dict[str, float]) -> None:
-    """`peaks` remembers each weight's largest magnitude."""
+def _write_quantized(file: BinaryIO, item: SavedWeight, part_entries: list[Entry], peaks: dict[str, float]) -> None:
+    """Quantise a weight piece by piece, and write each of its parts where the header's entry for that part says.
+
+    `peaks` caches the largest magnitude of each weight by name, since fused weights need each other's.
+    """
     peaks |= {name: _peak_of(name, array) for name, array in item.fused if name not in peaks}
     parameter: Any = global_scale_for(max(peaks[name] for name, _ in item.fused)) if item.fused else item.dtype
-    positions = [place.start for place in places]
-    for piece in _pieces(item.name, item.array):
+    positions = [entry.start for entry in part_entries]
+    for piece in _row_pieces(item.name, item.array):
         try:
             parts = SCHEMES[str(item.scheme)].encode(piece, parameter)
         except ValueError:
@@ -94,6 +102,6 @@ def _write_quantized(file: BinaryIO, item: Item, places: list[Entry], peaks: dic
         for index, part in enumerate(parts):
             file.seek(positions[index])
             positions[index] += file.write(part.as_bytes())
-    if len(places) == 3:
-        file.seek(places[2].start)
+    if len(part_entries) == 3:  # the third is NVFP4's global scale, or int4's shape
+        file.seek(part_entries[2].start)
         file.write(parameter.as_bytes() if item.fused else numpy.array(item.shape, numpy.int64).tobytes())

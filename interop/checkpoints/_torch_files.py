@@ -1,4 +1,4 @@
-"""torch's own files, which `torch.load` maps without running their code."""
+"""Reads torch's own files through `torch.load`, which maps them and is told not to run their code."""
 
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -10,16 +10,18 @@ from .._array.tensor import Tensor
 from .._exchange.buffers import from_buffer
 from .._exchange.reading import read_array
 from .._ops.convert import contiguous, convert
-from ._checkpoint import identity_of
-from ._records import Record
-from ._stored import File, Stored
+from ._checkpoint import identity_key
+from ._picklable import Picklable
+from ._stored_tensors import File, Stored
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "module")  # under which trainers keep the weights
-_MAX_DEPTH = 16
+_MAX_DEPTH = 16  # of the nested containers that are searched for tensors
 
 
 @dataclass(eq=False)
-class TorchFile(Record):
+class TorchFile(Picklable):
+    """A file that `torch.save` wrote."""
+
     file: File
 
     @cached_property
@@ -38,7 +40,7 @@ class TorchFile(Record):
             raise ValueError(f"{path} is damaged, or holds more than weights; torch says: {cause:.200}") from None
         if isinstance(contents, Mapping):
             contents = next((contents[key] for key in _WRAPPERS if isinstance(contents.get(key), Mapping)), contents)
-        named = dict(_flattened(contents, torch.Tensor, "", _MAX_DEPTH, set()))
+        named = dict(_named_tensors(contents, torch.Tensor, prefix="", depth_left=_MAX_DEPTH, seen=set()))
         if not named:
             raise ValueError(f"{path} holds a {type(contents).__name__}, not a mapping from names to tensors")
         if packed := next((name for name, tensor in named.items() if tensor.is_quantized), None):
@@ -46,21 +48,28 @@ class TorchFile(Record):
         return {name: read_array(tensor.detach(), f"tensor {name!r} of {path}") for name, tensor in named.items()}
 
 
-def _flattened(contents: Any, kind: type, prefix: str, depth: int, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """Yield the tensors in nested mappings and in their sequences, with the keys and indices joined by dots."""
-    is_container = isinstance(contents, Mapping) or (bool(prefix) and isinstance(contents, list | tuple))
-    if is_container and depth and id(contents) not in seen:
-        seen.add(id(contents))
-        for key, value in contents.items() if isinstance(contents, Mapping) else enumerate(contents):
-            if isinstance(value, kind):
-                yield f"{prefix}{key}", value
-            else:
-                yield from _flattened(value, kind, f"{prefix}{key}.", depth - 1, seen)
+def _named_tensors(
+    contents: Any, tensor_type: type, prefix: str, depth_left: int, seen: set[int]
+) -> Iterator[tuple[str, Any]]:
+    """Yield the tensors in nested mappings and in their sequences, each named by its keys and indices joined by dots.
+
+    `seen` holds the ids of the containers that have been visited, since a pickle may hold one twice, or inside itself.
+    """
+    is_container = isinstance(contents, Mapping) or (prefix != "" and isinstance(contents, list | tuple))
+    if not is_container or depth_left == 0 or id(contents) in seen:
+        return
+    seen.add(id(contents))
+    entries = contents.items() if isinstance(contents, Mapping) else enumerate(contents)
+    for key, value in entries:
+        if isinstance(value, tensor_type):
+            yield f"{prefix}{key}", value
+        else:
+            yield from _named_tensors(value, tensor_type, f"{prefix}{key}.", depth_left - 1, seen)
 
 
 @dataclass(eq=False)
-class TorchTensor(Record):
-    """One tensor of a TorchFile, which stands for a file of its row-major bytes."""
+class TorchTensor(Picklable):
+    """One tensor of a TorchFile, as a ByteSource that holds just its elements in row-major order."""
 
     source: TorchFile
     name: str
@@ -71,6 +80,7 @@ class TorchTensor(Record):
 
     @cached_property
     def _bytes(self) -> memoryview:
+        """The tensor's elements in row-major order. They are a copy only if it is stored with other strides."""
         dense: Tensor = contiguous(self.source.tensors[self.name])
         return dense.as_bytes()
 
@@ -81,9 +91,11 @@ class TorchTensor(Record):
 
 
 def read_torch_file(file: File) -> dict[str, Stored]:
-    """Return the tensors of a torch file. Tied ones are one Stored."""
-    source, distinct = TorchFile(file), dict[object, Stored]()
-    return {
-        name: distinct.setdefault(identity_of(tensor), Stored(TorchTensor(source, name), 0, tensor.dtype, tensor.shape))
-        for name, tensor in source.tensors.items()
-    }
+    """Return the tensors of a torch file by name. Tied tensors get the same Stored object."""
+    source = TorchFile(file)
+    distinct: dict[object, Stored] = {}
+    tensors = {}
+    for name, tensor in source.tensors.items():
+        stored = Stored(TorchTensor(source, name), offset=0, dtype=tensor.dtype, shape=tensor.shape)
+        tensors[name] = distinct.setdefault(identity_key(tensor), stored)
+    return tensors

@@ -1,4 +1,4 @@
-"""A weight of a checkpoint: a lazy array."""
+"""`Weight`, one weight of a checkpoint, which is read from its file only when it is used."""
 
 import math
 import operator
@@ -12,24 +12,34 @@ from .._array.tensor import Tensor
 from .._exchange.lazy import LazyArray
 from .._ops.convert import convert
 from .._plan.backend import Backend
-from ._matrix import Matrix, Plain, Writer
+from ._matrix import Destination, Matrix, Plain
 
-_STREAM_FROM_BYTES = 24 << 20  # as for any other result
+_STREAM_FROM_BYTES = 24 << 20  # an `out` this large is written with streaming stores, as any other result is
 
 
 class _Axis(NamedTuple):
-    indices: range | int  # an integer drops the axis
-    is_stored: bool = True  # and was not added by indexing with None
+    """What indexing has selected on one axis of a Weight's Matrix, or an axis that it has added."""
+
+    indices: range | int  # an integer drops the axis from the Weight's shape
+    is_stored: bool = True  # False for an axis that was added by indexing with None
 
 
 @final
 class Weight(LazyArray):
-    """One weight of a `Checkpoint`, still in its file.
+    """One weight of a `Checkpoint`: a lazy array, whose elements are still in their file.
 
-    Every function of the library reads it, and so does `numpy.asarray`. `interop.to` and `interop.convert` decode
-    straight into their result, and round once to its dtype. Basic indexing is lazy too, so that only the slice is read.
+    Pass it to any function of the library, or to `numpy.asarray`, to read it. `interop.to` and `interop.convert` decode
+    it straight into their result, and round once to the result's dtype. Indexing with integers, slices, `...` and None
+    gives another Weight, so that only that slice is read. You get a Weight from a Checkpoint, and do not make one.
 
-        mine = interop.to(model["lm_head.weight"][:1024], "torch", dtype="bfloat16")
+    Example:
+        >>> from interop import checkpoints
+        >>> checkpoints.save("sliced", {"head.weight": np.arange(6, dtype=np.float32).reshape(3, 2)})
+        >>> weight = checkpoints.open("sliced")["head.weight"]
+        >>> weight
+        <Weight of shape (3, 2) and dtype float32, stored as float32>
+        >>> interop.to(weight[1:], "numpy", dtype="float16").tolist()
+        [[2.0, 3.0], [4.0, 5.0]]
     """
 
     def __init__(self, matrix: Matrix, dtype: DType, format: str, axes: tuple[tuple[Any, bool], ...]) -> None:
@@ -40,7 +50,7 @@ class Weight(LazyArray):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the unquantised weight."""
+        """The shape of the values. For a quantised weight, it is the shape in the unquantised model."""
         return self._shape
 
     @property
@@ -55,12 +65,12 @@ class Weight(LazyArray):
 
     @property
     def dtype(self) -> DType:
-        """As stored, or for a quantised weight the config's float type, or float32 if that names none."""
+        """The stored dtype. For a quantised weight, it is the config's float type, or float32 if that names none."""
         return self._dtype
 
     @property
     def format(self) -> str:
-        """How it is stored, in words for people."""
+        """A description of how the weight is stored, for people to read, such as "AWQ int4, groups of 128"."""
         return self._format
 
     def __repr__(self) -> str:
@@ -85,19 +95,22 @@ class Weight(LazyArray):
         return numpy.asarray(convert(self, dtype if is_float else None, to="numpy"), dtype)
 
     def __getitem__(self, key: Any) -> "Weight":
-        remaining = iter(_spelled_out(key if isinstance(key, tuple) else (key,), self.ndim))
+        """Return the Weight of a slice, and read nothing. `key` may hold integers, slices, `...` and None."""
+        remaining = iter(_expand_index(key if isinstance(key, tuple) else (key,), self.ndim))
         axes = []
         for axis in self._axes:
-            if isinstance(axis.indices, int):
+            if isinstance(axis.indices, int):  # an earlier index has dropped it
                 axes.append(axis)
                 continue
-            while (item := next(remaining)) is None:
+            item = next(remaining)
+            while item is None:
                 axes.append(_Axis(range(1), is_stored=False))
+                item = next(remaining)
             if not isinstance(item, slice) and not -len(axis.indices) <= item < len(axis.indices):
                 raise IndexError(f"index {item} is out of range for an axis of extent {len(axis.indices)}")
-            if axis.is_stored or isinstance(item, slice):
+            if axis.is_stored or isinstance(item, slice):  # an integer on an added axis leaves nothing to remember
                 axes.append(axis._replace(indices=axis.indices[item]))
-        axes += [_Axis(range(1), is_stored=False) for _ in remaining]
+        axes += [_Axis(range(1), is_stored=False) for _ in remaining]  # only Nones can be left
         return Weight(self._matrix, self._dtype, self._format, tuple(axes))
 
     def _identity(self) -> Hashable:
@@ -106,29 +119,32 @@ class Weight(LazyArray):
     def _write_into(self, out: Tensor, backend: Backend, is_new: bool) -> None:
         if not out.size:
             return
-        box, as_stored = [], list[Any]()  # the second indexes `out` so that it has the axes of the box
+        # The Matrix reads a box with all its own axes, in rising order. `out_index` makes a view of `out` that matches:
+        # it drops the added axes, restores the dropped ones, and flips those that were sliced backwards.
+        box = []
+        out_index: list[Any] = []
         for indices, is_stored in self._axes:
             if not is_stored:
-                as_stored.append(0)
+                out_index.append(0)
             elif isinstance(indices, int):
                 box.append(range(indices, indices + 1))
-                as_stored.append(None)
+                out_index.append(None)
             else:
                 rising = slice(None, None, 1 if indices.step > 0 else -1)
                 box.append(indices[rising] if len(indices) > 1 else range(indices[0], indices[0] + 1))
-                as_stored.append(rising)
-        writer = Writer(backend, is_new, may_stream=not is_new and out.nbytes >= _STREAM_FROM_BYTES)
-        self._matrix.read_into(out.with_layout(None)[tuple(as_stored)], tuple(box), writer)
+                out_index.append(rising)
+        destination = Destination(backend, is_new, may_stream=not is_new and out.nbytes >= _STREAM_FROM_BYTES)
+        self._matrix.read_into(out.with_layout(None)[tuple(out_index)], tuple(box), destination)
 
 
 def whole_weight(matrix: Matrix, dtype: DType, format: str, *, is_scalar: bool = False) -> Weight:
-    """Return the Weight of all of a Matrix. A Matrix has an axis even if it `is_scalar`."""
+    """Return the Weight of all of a Matrix. With `is_scalar`, the Matrix has one element and the Weight has no axes."""
     return Weight(matrix, dtype, format, tuple((0 if is_scalar else range(extent), True) for extent in matrix.shape))
 
 
-def _spelled_out(key: tuple[Any, ...], rank: int) -> list[Any]:
-    """Return a basic index with one integer or slice for each axis, and no Ellipsis."""
-    items = list(map(_basic, key))
+def _expand_index(key: tuple[Any, ...], rank: int) -> list[Any]:
+    """Return an index with one integer or slice for each of `rank` axes, any Nones kept, and no Ellipsis."""
+    items = list(map(_check_basic_index, key))
     used = sum(item is not None and item is not ... for item in items)
     if used > rank or items.count(...) > 1:
         raise IndexError(f"the index {key!r} has too many entries for a Weight of rank {rank}")
@@ -136,7 +152,8 @@ def _spelled_out(key: tuple[Any, ...], rank: int) -> list[Any]:
     return [*items[:gap], *[slice(None)] * (rank - used), *items[gap + 1 :]]
 
 
-def _basic(item: Any) -> Any:
+def _check_basic_index(item: Any) -> Any:
+    """Return one entry of an index as an int, a slice, `...` or None, or raise TypeError for any other kind."""
     if item is None or item is ... or isinstance(item, slice):
         return item
     if isinstance(item, bool | numpy.bool_) or getattr(item, "ndim", 0) > 0 or not hasattr(item, "__index__"):

@@ -1,4 +1,4 @@
-"""Where a tensor's bytes are, and how a rectangle of them is read."""
+"""Tensors as they are stored in files: where their bytes are, and how a rectangle of their elements is read."""
 
 import math
 import os
@@ -11,63 +11,66 @@ from .._array.allocation import empty
 from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
 from .._exchange.devices import backend_of
-from ._records import Record
+from ._picklable import Picklable
 
 
-class Bytes(Protocol):
-    """A file, or what stands for one."""
+class ByteSource(Protocol):
+    """Where a stored tensor's bytes come from: a File, or a tensor that torch has mapped."""
 
     @property
     def path(self) -> str: ...
 
     def read(self, out: Tensor, offset: int, pitch: int) -> None:
-        """Fill a host matrix with dense rows. The stored rows start `pitch` bytes apart."""
+        """Fill the dense rows of the host matrix `out` from stored rows that start at `offset`, `pitch` bytes apart."""
 
 
 @dataclass(eq=False)
-class File(Record):
-    """A file as it was when its header was read. It is open only while it is being read."""
+class File(Picklable):
+    """A file, with the size and the time that it had when its header was read. It is open only during a read."""
 
     path: str
     size: int
-    modified: int  # in nanoseconds
+    modified: int  # the time of its last modification, in nanoseconds
 
     @classmethod
     def of(cls, opened: BinaryIO, path: os.PathLike[str]) -> "File":
+        """Return the File that describes an open file as it is now."""
         status = os.fstat(opened.fileno())
         return cls(os.path.abspath(path), status.st_size, status.st_mtime_ns)
 
     def check(self, descriptor: int | None = None) -> None:
-        """Raise if the file is no longer the one that was opened."""
-        with self._as_changed():
+        """Raise ValueError if the file has changed or is gone. With a `descriptor`, check that and not the path."""
+        with self._explaining_errors():
             status = os.stat(self.path if descriptor is None else descriptor)
             if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
                 raise EOFError
 
     def read(self, out: Tensor, offset: int, pitch: int) -> None:
-        with self._as_changed(), open(self.path, "rb", buffering=0) as file:
+        """Fill `out` as `ByteSource.read` says, and raise ValueError if the file changes before or during the read."""
+        with self._explaining_errors(), open(self.path, "rb", buffering=0) as file:
             self.check(file.fileno())
             backend_of(out, None).read_file(out, file.fileno(), offset, pitch)
             self.check(file.fileno())
 
     @contextmanager
-    def _as_changed(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
+        """Turn the errors for a changed or missing file into a ValueError, and add the path to any other OSError."""
         try:
             yield
         except (EOFError, FileNotFoundError) as error:
-            fate = "has changed" if isinstance(error, EOFError) else "is gone"
-            raise ValueError(f"{self.path} {fate} since its checkpoint was opened; open it again") from None
+            state = "has changed" if isinstance(error, EOFError) else "is gone"
+            raise ValueError(f"{self.path} {state} since its checkpoint was opened; open it again") from None
         except OSError as error:
             error.filename = self.path
             raise
 
 
 @dataclass(eq=False)
-class Stored(Record):
-    """A row-major tensor in a file. Its rows are all its axes but the last, taken together."""
+class Stored(Picklable):
+    """A row-major tensor in a file. It is read as a matrix whose rows are all its axes but the last."""
 
-    file: Bytes
-    offset: int
+    file: ByteSource
+    offset: int  # of its first element, in bytes
     dtype: DType
     shape: tuple[int, ...]
 
@@ -76,6 +79,7 @@ class Stored(Record):
         return math.prod(self.shape)
 
     def reshaped(self, *shape: int) -> "Stored":
+        """Return the same elements in another shape."""
         return Stored(self.file, self.offset, self.dtype, shape)
 
     def reinterpreted(self, name: str) -> "Stored":
@@ -84,10 +88,12 @@ class Stored(Record):
         return Stored(self.file, self.offset, dtype, (*rows, columns * self.dtype.itemsize // dtype.itemsize))
 
     def read_into(self, out: Tensor, rows: range, columns: range) -> None:
+        """Read a rectangle into `out`, which is a host matrix of the stored dtype, with dense rows."""
         pitch = self.shape[-1] * self.dtype.itemsize
         self.file.read(out, self.offset + rows.start * pitch + columns.start * self.dtype.itemsize, pitch)
 
     def read(self, rows: range, columns: range) -> Tensor:
+        """Return a rectangle as a new host matrix of the stored dtype."""
         out = empty((len(rows), len(columns)), self.dtype)
         self.read_into(out, rows, columns)
         return out
@@ -99,6 +105,11 @@ class Stored(Record):
         return self.reshaped(self.size).read(range(1), range(self.size))[0]
 
 
-def covering(elements: range, size: int) -> range:
-    """Return the numbers of the groups of `size` that hold these consecutive elements."""
-    return range(elements.start // size, -(-elements.stop // size))
+def ceil_div(dividend: int, divisor: int) -> int:
+    """Return the quotient, rounded up."""
+    return -(-dividend // divisor)
+
+
+def covering_groups(elements: range, size: int) -> range:
+    """Return the indices of the groups that hold these consecutive elements, where each group has `size` elements."""
+    return range(elements.start // size, ceil_div(elements.stop, size))
