@@ -1,4 +1,8 @@
-"""Uploads, device conversion and stream-safe zero-copy exchange on NVIDIA GPUs. Importing makes no driver call."""
+"""Upload arrays to NVIDIA GPUs, convert them there, and share them between frameworks without a copy.
+
+Start with `to_cuda_buffer` for one array, or `prefetch` for a loader's batches. Every exchange is ordered on the
+streams involved. Importing this package makes no call to the CUDA driver.
+"""
 
 from interop._device import publish as _publish
 

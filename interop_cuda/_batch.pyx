@@ -1,14 +1,14 @@
-"""The device table that describes a TensorBatch's members to a kernel."""
+"""`export_batch`, and the table on the device by which it describes a TensorBatch's members to a kernel."""
 cimport cython
 
 from interop._device cimport Tensor
 
 from ._buffer cimport CudaBuffer
-from ._memory.ordering cimport await_memory, move_home
+from ._memory.ordering cimport await_memory, move_to_stream
 from ._memory.owners cimport Memory, memory_of
 from ._runtime.devices cimport OnDevice, get_device
 from ._runtime.events cimport fence_context
-from ._runtime.streams cimport Queue, queue_on
+from ._runtime.streams cimport StreamRef, parse_stream_on
 
 import threading
 import weakref
@@ -21,7 +21,7 @@ from ._backend import to_cuda_buffer
 from ._buffer import empty
 
 cdef enum:
-    RECORD_RANK = 15
+    RECORD_RANK = 15  # the most axes that a record can describe
 
 BATCH_RECORD = numpy.dtype({
     "names": ["data", "shape", "strides"],
@@ -29,60 +29,79 @@ BATCH_RECORD = numpy.dtype({
     "itemsize": 256,
 })
 
-cdef object tables = weakref.WeakKeyDictionary()
+cdef object tables = weakref.WeakKeyDictionary()  # the Table of each TensorBatch that has been exported
 cdef object lock = threading.RLock()
 
 
 @cython.final
 @cython.internal
 cdef class Table:
-    cdef Tensor buffer
-    cdef object uploaded
+    """One batch's records on the device."""
+
+    cdef Tensor buffer  # uint8, with a row for each member that the batch has room for
+    cdef object uploaded  # a NumPy copy of what the buffer holds, by which stale records are found
 
     def __init__(self, int capacity, int device, stream):
         self.buffer = empty((capacity, BATCH_RECORD.itemsize), "uint8", device=device, stream=stream)
         # No record is all ones, since no extent is negative.
         self.uploaded = numpy.full(self.buffer.shape, 0xFF, numpy.uint8)
 
-    cdef int update(self, Queue queue, records) except -1:
-        move_home(self.buffer, queue)
+    cdef int update(self, StreamRef stream, records) except -1:
+        """Upload the rows from the first to the last of `records` that has changed."""
+        move_to_stream(self.buffer, stream)
         (stale,) = (records != self.uploaded[: len(records)]).any(axis=1).nonzero()
         if not stale.size:
             return 0
         if memory_of(self.buffer).needs_fence:  # kernels on other streams may still be reading the old records
-            queue.wait(fence_context(queue.device))
+            stream.wait(fence_context(stream.device))
         span = slice(int(stale[0]), int(stale[-1]) + 1)
         self.uploaded[span] = 0xFF  # unknown, should the upload fail
         to_cuda_buffer(records[span], out=self.buffer[span])
         self.uploaded[span] = records[span]
-        return move_home(self.buffer, queue)  # with an event, as the stream may be gone by the next export
+        return move_to_stream(self.buffer, stream)  # with an event, as the stream may be gone by the next export
 
 
 def export_batch(batch, *, stream=None):
-    """The batch's descriptor table: a uint8 buffer of shape (len(batch), 256), one BATCH_RECORD a member.
+    """Return a table on the GPU that gives a kernel the address, shape and strides of each member of a batch.
 
-    Work queued on `stream` afterwards may read the table and the members. The table is live: its address stays the
-    same, and the next export rewrites the records that have changed.
+    The table is live. Its address stays the same while the batch stays on one device, and the next export rewrites the
+    records that have changed.
+
+    Args:
+        batch: An `interop.TensorBatch` of device arrays, of at most 15 axes.
+        stream: The stream of the kernel. Work queued on it afterwards may read the table and the members. The default
+            is the legacy default stream.
+
+    Returns:
+        A uint8 `CudaBuffer` of shape `(len(batch), 256)`. Each row is a `BATCH_RECORD`: `data` (uint64) at byte 0,
+        `shape` (15 int64) at byte 8, and `strides` (15 int64, in bytes) at byte 128.
+
+    Example:
+        >>> members = [interop_cuda.empty((height, 3), "float32") for height in (10, 20)]
+        >>> table = interop_cuda.export_batch(interop.TensorBatch.of(members))
+        >>> table.to_host().view(interop_cuda.BATCH_RECORD)["shape"][:, 0, :2].tolist()
+        [[10, 3], [20, 3]]
     """
     if not isinstance(batch, TensorBatch):
         raise TypeError(f"batch is a {type(batch).__name__}; pass a TensorBatch, such as TensorBatch.of(arrays)")
     cdef list members = list(batch)
     cdef Table table
     records = describe_members(members)
-    cdef Queue queue = queue_on(stream, get_device((<Tensor>members[0]).device_index) if members else None)
-    with OnDevice(queue.device), lock:
-        queue.refuse_capture("export_batch, whose table may change; export before the capture")
+    cdef StreamRef reader = parse_stream_on(stream, get_device((<Tensor>members[0]).device_index) if members else None)
+    with OnDevice(reader.device), lock:
+        reader.refuse_capture("export_batch, whose table may change; export before the capture")
         for memory in {memory_of(member) for member in members}:
             (<Memory>memory).note_export()
-            await_memory(queue, memory)
+            await_memory(reader, memory)
         table = tables.get(batch)
-        if table is None or table.buffer.device_index != queue.device.ordinal:
-            table = tables[batch] = Table(batch.capacity, queue.device.ordinal, stream)
-        table.update(queue, records)
+        if table is None or table.buffer.device_index != reader.device.ordinal:
+            table = tables[batch] = Table(batch.capacity, reader.device.ordinal, stream)
+        table.update(reader, records)
     return table.buffer[: len(members)]
 
 
 cdef object describe_members(list members):
+    """Return a BATCH_RECORD for each member, as the rows of a uint8 NumPy array."""
     records = numpy.zeros(len(members), BATCH_RECORD)
     if members:
         rank = members[0].ndim

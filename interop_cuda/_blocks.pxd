@@ -3,4 +3,4 @@ from interop._device cimport BlockWork, Job, Program
 from ._memory.owners cimport Workspace
 
 
-cdef int code_on_device(Workspace space, Program program, Job* job, const BlockWork* work) except -1
+cdef int run_block_codec(Workspace space, Program program, Job* job, const BlockWork* work) except -1

@@ -1,11 +1,11 @@
-"""CudaBuffer, the ways to get one without an upload, and the functions that report and release memory."""
+"""`CudaBuffer`, the ways to get one without an upload, and the functions that report and release memory."""
 cimport cython
 
 from interop._device cimport (DEVICE_GUARD, HOST, OPAQUE, Destination, check_open, describe_new, destination_for,
                               is_row_major_tensor, name_publicly, nbytes_of, note_copy, same_view, view_array)
 
 from ._jit.kernels cimport unload_dropped
-from ._memory.ordering cimport move_home, ready_event_of
+from ._memory.ordering cimport move_to_stream, ready_event_of
 from ._memory.owners cimport Workspace, allocate_from_pool, memory_of, workspace_on
 from ._memory.pinned cimport free_dropped, is_pinned, pinned_bytes
 from ._memory.pool cimport pool_usage, release_idle
@@ -14,33 +14,63 @@ from ._runtime.devices cimport (OnDevice, Scope, enter_device, get_device, leave
                                 synchronize_device)
 from ._runtime.driver cimport start_driver
 from ._runtime.events cimport destroy_spare_events, release_finished
-from ._runtime.streams cimport Queue, destroy_dropped_streams, queue_on
-from ._transfer.download cimport receive, receive_later
+from ._runtime.streams cimport destroy_dropped_streams, parse_stream_on
+from ._transfer.download cimport download_async, download_sync
 
 from collections import namedtuple
+
+MemoryInfo = namedtuple("MemoryInfo", "in_use cached pinned", module="interop_cuda._pickling")
 
 
 @cython.no_gc
 cdef class CudaBuffer(Tensor):
-    """A Tensor in device memory. Its views share the memory, its stream and its pending work."""
+    """An `interop.Tensor` in the memory of a GPU.
+
+    Get one from `to_cuda_buffer`, `as_cuda_buffer` or `empty`. Other frameworks share its memory by DLPack or by the
+    CUDA Array Interface, and a `with` block closes it.
+
+    Operations on a buffer are queued on its stream, which is the one that last wrote it, and return before they have
+    finished. That unfinished work is the buffer's *pending work*, which later operations on any stream wait for. All
+    views of one allocation share their stream and their pending work.
+
+    Example:
+        >>> with interop_cuda.to_cuda_buffer(np.float32([[1, 2], [3, 4]])) as buffer:
+        ...     buffer[1].to_host().tolist()
+        [3.0, 4.0]
+    """
 
     @property
     def ready_event(self):
-        """The end of the work that this package has queued on the memory so far."""
+        """The `Event` that marks the end of the work that this package has queued on the memory so far."""
         return ready_event_of(self)
 
     def is_ready(self):
-        """Whether that work has finished. Never blocks."""
+        """Return whether the buffer's pending work has finished, without blocking."""
         return ready_event_of(self).is_ready()
 
     def synchronize(self):
-        """Block until that work has finished."""
+        """Block until the buffer's pending work has finished."""
         ready_event_of(self).synchronize()
 
     def to_host(self, *, out=None, wait=True):
-        """Download, on the buffer's stream, to a new NumPy array or to `out`, and return that.
+        """Copy the buffer to host memory, after its pending work and on its stream.
 
-        With `wait=False`, `out` must be pinned and row-major, and the result is an Event to wait for before reading it.
+        Args:
+            out: Any framework's host array of the same shape and dtype, to write to.
+            wait: Whether to block until the copy has finished. If False, `out` must be pinned and row-major, as
+                from `pinned_empty`.
+
+        Returns:
+            A new NumPy array, or `out` if it is given. With `wait=False`, an `Event` to wait for before reading `out`.
+
+        Example:
+            >>> buffer = interop_cuda.to_cuda_buffer(np.int32([1, 2]))
+            >>> buffer.to_host().tolist()
+            [1, 2]
+            >>> out = interop_cuda.pinned_empty(2, "int32")
+            >>> buffer.to_host(out=out, wait=False).synchronize()
+            >>> interop.to_numpy(out).tolist()
+            [1, 2]
         """
         check_open(self)
         cdef Destination result = destination_for(out, "numpy", None)
@@ -57,9 +87,9 @@ cdef class CudaBuffer(Tensor):
             or not (is_row_major_tensor(target) and (not target.size or is_pinned(target.data, target.nbytes)))
         ):
             raise ValueError("wait=False needs an out that is pinned and row-major; get one from pinned_empty")
-        space = workspace_on(memory_of(self).queue())
-        with OnDevice(space.queue.device):
-            event = receive_later(space, self, target)
+        space = workspace_on(memory_of(self).work_stream())
+        with OnDevice(space.stream.device):
+            event = download_async(space, self, target)
         note_copy(nbytes_of(self), "download")
         result.finish()
         return event
@@ -78,7 +108,10 @@ cdef class CudaBuffer(Tensor):
 
     @property
     def __cuda_array_interface__(self):
-        """Version 3. Waits on the host, because some consumers ignore the stream entry."""
+        """The buffer's description in version 3 of the CUDA Array Interface.
+
+        Reading it blocks until the pending work has finished, because some consumers ignore the "stream" entry.
+        """
         # NumPy's own types are built in; those of ml_dtypes have no type string.
         if self.dtype.kind == OPAQUE or self.dtype.numpy.isbuiltin != 1:
             way_out = "use DLPack" if self.dtype.bits >= 8 else 'share its bytes with reinterpret("uint8")'
@@ -98,12 +131,13 @@ name_publicly(CudaBuffer, "interop_cuda.CudaBuffer")
 
 
 cdef Tensor download_to(Tensor buffer, Tensor target):
-    cdef Workspace space = workspace_on(memory_of(buffer).queue())
+    """Copy a device tensor to the host tensor `target`, wait for that, and return `target`."""
+    cdef Workspace space = workspace_on(memory_of(buffer).work_stream())
     cdef Scope scope
     source = same_view(buffer)  # another thread may close the buffer meanwhile
-    enter_device(space.queue.device, &scope)
+    enter_device(space.stream.device, &scope)
     try:
-        receive(space, source, target)
+        download_sync(space, source, target)
     finally:
         leave_device(&scope)
     note_copy(nbytes_of(buffer), "download")
@@ -111,7 +145,7 @@ cdef Tensor download_to(Tensor buffer, Tensor target):
 
 
 cdef int export_on_host(Tensor buffer) except -1:
-    """Prepares for a consumer whose stream is unknown."""
+    """Prepare a buffer for a consumer whose stream is unknown, by waiting on the host for its pending work."""
     with cython.critical_section(DEVICE_GUARD):
         memory_of(buffer).note_export()
     ready_event_of(buffer).synchronize()
@@ -119,29 +153,73 @@ cdef int export_on_host(Tensor buffer) except -1:
 
 
 def empty(shape, dtype, *, layout=None, device=None, stream=None):
-    """An uninitialised row-major buffer that work on `stream` may use at once."""
+    """Return a new, uninitialised buffer on a GPU.
+
+    Args:
+        shape: An integer or a sequence of them.
+        dtype: A dtype's name, or any framework's dtype.
+        layout: Labels for the axes, such as "NCHW".
+        device: An index, or a name such as "cuda:1". The default is the device of `stream` or of this thread's current
+            context, and then 0.
+        stream: The buffer's stream, whose work may use it at once. The default is the legacy default stream.
+
+    Returns:
+        A row-major `CudaBuffer`.
+
+    Raises:
+        CudaError: There is no usable GPU, or its memory has run out.
+
+    Example:
+        >>> out = interop_cuda.empty((2, 3), "float16")
+        >>> interop_cuda.to_cuda_buffer(np.ones((2, 3)), out=out) is out
+        True
+    """
     cdef Tensor buffer = describe_new(CudaBuffer, shape, dtype, layout)
-    cdef Queue queue = queue_on(stream, parse_device(device))
-    allocate_from_pool(buffer, queue, False)
+    allocate_from_pool(buffer, parse_stream_on(stream, parse_device(device)), is_temporary=False)
     return buffer
 
 
 def as_cuda_buffer(x, *, stream=None):
-    """View any framework's device array without a copy. `stream` becomes its stream, ordered after pending work."""
+    """View any framework's device array as a `CudaBuffer`, without a copy.
+
+    Args:
+        x: An array on a GPU, such as one of torch, CuPy, JAX or Numba, or a CudaBuffer.
+        stream: A stream to become the buffer's. It waits for the pending work on `x`, so kernels that you queue on it
+            may use the memory. All that is already queued on it counts as pending work from now on.
+
+    Returns:
+        A CudaBuffer that shares the memory of `x`, and keeps it alive.
+
+    Raises:
+        TypeError: `x` is in host memory.
+
+    Example:
+        >>> x = interop_cuda.to_cuda_buffer(np.ones(4))
+        >>> compute = interop_cuda.Stream()
+        >>> interop_cuda.as_cuda_buffer(x, stream=compute).data_ptr == x.data_ptr
+        True
+    """
     start_driver()
     cdef Tensor buffer = view_array(x, "x", stream)
     if buffer.device_index == HOST:
         raise TypeError(f"x is a {type(x).__name__} in host memory; upload it with to_cuda_buffer")
     if stream is not None:
-        move_home(buffer, queue_on(stream, get_device(buffer.device_index)))
+        move_to_stream(buffer, parse_stream_on(stream, get_device(buffer.device_index)))
     return buffer
 
 
-MemoryInfo = namedtuple("MemoryInfo", "in_use cached pinned", module="interop_cuda._pickling")
-
-
 def memory_info():
-    """Bytes over all devices: device memory `in_use` by buffers or `cached` for reuse, and `pinned` host memory."""
+    """Return how many bytes this package holds, summed over all devices.
+
+    Returns:
+        A named tuple of `in_use`, the device memory of live buffers; `cached`, the device memory that is kept for
+        reuse; and `pinned`, the page-locked host memory, whether in use or not.
+
+    Example:
+        >>> buffer = interop_cuda.empty(1024, "uint8")
+        >>> interop_cuda.memory_info().in_use >= 1024
+        True
+    """
     in_use = cached = 0
     for device in started_devices():
         with OnDevice(device):
@@ -153,7 +231,17 @@ def memory_info():
 
 
 def empty_cache():
-    """Wait for the GPUs, then give the driver back all memory that no live array uses."""
+    """Wait for the GPUs, and then give the driver back all the memory that no live array uses.
+
+    Other frameworks cannot use the memory in this package's cache, so call this before one of them needs it.
+
+    Example:
+        >>> buffer = interop_cuda.empty(1024, "uint8")
+        >>> del buffer
+        >>> interop_cuda.empty_cache()
+        >>> interop_cuda.memory_info().cached
+        0
+    """
     devices = started_devices()
     for device in devices:  # pending work may be the last holder of some memory
         synchronize_device(device)
@@ -163,7 +251,7 @@ def empty_cache():
             release_idle(device)
     with cython.critical_section(DEVICE_GUARD):
         free_idle_slots()
-        free_dropped(0)
+        free_dropped(kept_bytes=0)
     for device in devices:
         with OnDevice(device):
             destroy_dropped_streams(device)

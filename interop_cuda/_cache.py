@@ -1,4 +1,4 @@
-"""Where the pickles of version 0.1 look for MemoryInfo."""
+"""Keeps `MemoryInfo` where the pickles of version 0.1 look for it."""
 
 from ._buffer import MemoryInfo
 

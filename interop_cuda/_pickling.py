@@ -1,4 +1,4 @@
-"""Where pickles look for the classes that reach users without having a public name. It must never move."""
+"""Keeps the classes that users get, but that have no public name, where pickles look for them. It must never move."""
 
 from ._buffer import MemoryInfo
 

@@ -1,4 +1,4 @@
-"""Everything that the core package calls here."""
+"""The `Platform` through which `interop` reaches this package. `interop` imports it for the first device array."""
 cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
@@ -11,7 +11,7 @@ from ._buffer cimport CudaBuffer, download_to, export_on_host
 from ._memory.ordering cimport await_memory
 from ._memory.owners cimport ForeignMemory, Memory, memory_of
 from ._runtime.devices cimport Device, OnDevice, Pointer, current_device, describe_pointer, get_device, parse_device
-from ._runtime.streams cimport Queue, current_queue, make_queue, queue_for, queue_on
+from ._runtime.streams cimport StreamRef, current_stream_of, parse_stream, parse_stream_on, stream_from_handle
 
 from ._check import run_checks
 from ._runtime.devices import device_count, is_available
@@ -22,8 +22,10 @@ from ._runtime.errors import CudaError
 @cython.final
 @cython.internal
 cdef class Cuda(Platform):
+    """Imports, exports, uploads and downloads for NVIDIA GPUs. The base class documents the methods."""
+
     cdef Backend backend_for(self, Tensor tensor, Target allocator):
-        return backend_on(memory_of(tensor).queue(), allocator)
+        return backend_on(memory_of(tensor).work_stream(), allocator)
 
     cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Target producer, Reading how):
         cdef Device device = device_holding(raw, how) if producer is None else get_device(raw.device_index)
@@ -31,20 +33,24 @@ cdef class Cuda(Platform):
         if how.describes:
             return raw
         cdef ForeignMemory memory = ForeignMemory.__new__(ForeignMemory)
-        memory.keep, memory.reused_in_order = raw.owner, producer is not None
+        memory.keep_alive = raw.owner
+        memory.reused_in_order = producer is not None
         if producer is not None:
-            memory.producer = current_queue(producer, device)
+            memory.producer = current_stream_of(producer, device)
         elif stream != UNKNOWN_STREAM:
-            memory.producer = queue_for(stream, device)
+            memory.producer = parse_stream(stream, device)
             if stream > PER_THREAD_STREAM:
-                memory.producer.keep = raw.owner  # the stream is only promised to last as long as the array
+                memory.producer.keep_alive = raw.owner  # the stream is only promised to last as long as the array
         else:
             # Holding the array until a later call would stop JAX from donating it. Only a view lets the host go on.
             memory.host_waits = how.hands_over or not how.lasts
-        memory.last = memory.producer or import_queue(device, how.stream)
-        memory.home = memory.last if memory.last.device is device else import_queue(device, how.stream)
-        if memory.last.thread:
-            memory.pending()
+        memory.last_stream = memory.producer or stream_for_import(device, how.stream)
+        if memory.last_stream.device is device:
+            memory.write_stream = memory.last_stream
+        else:
+            memory.write_stream = stream_for_import(device, how.stream)
+        if memory.last_stream.thread:  # no other thread could record the event later
+            memory.pending_event()
         cdef Tensor buffer = new_tensor(CudaBuffer, raw.axes.ndim, raw.dtype, memory)
         memcpy(buffer.axes.shape, raw.axes.shape, 2 * raw.axes.ndim * sizeof(int64_t))  # and the strides
         buffer.data, buffer.device_index = raw.data, device.ordinal
@@ -52,38 +58,43 @@ cdef class Cuda(Platform):
         return buffer
 
     cdef uintptr_t import_stream(self, int device, object stream) except 0:
-        return import_queue(current_device() if device < 0 else get_device(device), stream).stream
+        return stream_for_import(current_device() if device < 0 else get_device(device), stream).handle
 
     cdef int export_to(self, Tensor tensor, uintptr_t stream) except -1:
         cdef Memory memory = memory_of(tensor)
-        cdef Queue consumer
+        cdef StreamRef consumer
         with cython.critical_section(DEVICE_GUARD):
             memory.note_export()
             if stream == UNKNOWN_STREAM:
                 return 0
-            consumer = make_queue(memory.home.device, stream)
-            if consumer.is_same(memory.last):
+            consumer = stream_from_handle(memory.write_stream.device, stream)
+            if consumer.is_same(memory.last_stream):
                 return 0
         with OnDevice(consumer.device):
             await_memory(consumer, memory)
         return 0
 
     cdef int export_through_table(self, Tensor tensor) except -1:
-        """The consumer is told to work on the legacy stream, so what it queues there must count as pending."""
+        """Prepare a tensor for export by DLPack's C table, which tells the consumer to work on the legacy stream.
+
+        The tensor moves to that stream, so that what the consumer queues there counts as pending work.
+        """
         cdef Memory memory = memory_of(tensor)
         export_on_host(tensor)
         with cython.critical_section(DEVICE_GUARD):
-            memory.home = memory.last = make_queue(memory.home.device, LEGACY_STREAM)
+            memory.write_stream = memory.last_stream = stream_from_handle(memory.write_stream.device, LEGACY_STREAM)
             memory.event = None
         return 0
 
     cdef Backend uploader(self, object device, Target target, object stream):
-        cdef Queue queue = queue_on(stream, parse_device(device))
-        cdef bint is_theirs = target.has_streams and stream is None
-        if is_theirs:
-            queue = current_queue(target, queue.device)
-        cdef CudaBackend backend = backend_on(queue, target if is_theirs else None)
-        backend.uploads, backend.marks_end = True, stream is not None
+        cdef StreamRef given = parse_stream_on(stream, parse_device(device))
+        cdef CudaBackend backend
+        if target.has_streams and stream is None:  # work as the framework would, on its stream and with its allocator
+            backend = backend_on(current_stream_of(target, given.device), target)
+        else:
+            backend = backend_on(given, None)
+        backend.uploads = True
+        backend.records_events = stream is not None
         return backend
 
     cdef Tensor download(self, Tensor tensor):
@@ -106,16 +117,17 @@ cdef class Cuda(Platform):
 PLATFORM = Cuda()
 
 
-cdef Queue import_queue(Device device, object stream):
-    cdef Queue queue = queue_for(stream, device)
-    return queue if queue.device is device else make_queue(device, LEGACY_STREAM)
+cdef StreamRef stream_for_import(Device device, object stream):
+    """Return the stream for an array imported on `device`: `stream` if it is there, and otherwise the legacy one."""
+    cdef StreamRef given = parse_stream(stream, device)
+    return given if given.device is device else stream_from_handle(device, LEGACY_STREAM)
 
 
 cdef Device device_holding(Tensor raw, Reading how):
     """Return the device of memory from any producer, after checking that our kernels could use it."""
     cdef Pointer pointer
     if not count_elements(&raw.axes):
-        return queue_for(how.stream, None).device if raw.device_index < 0 else get_device(raw.device_index)
+        return parse_stream(how.stream, None).device if raw.device_index < 0 else get_device(raw.device_index)
     describe_pointer(raw.data, &pointer)
     if not pointer.is_known:
         raise BufferError(f"x claims to be on a GPU, but CUDA does not know its address {raw.data_ptr:#x}")

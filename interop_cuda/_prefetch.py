@@ -1,4 +1,4 @@
-"""Uploads that run ahead of their consumer."""
+"""`prefetch`, which keeps uploads running ahead of their consumer."""
 
 import operator
 from collections import deque
@@ -11,7 +11,7 @@ from interop._device import is_nest, move, target_named
 from ._backend import to_cuda_buffer
 from ._buffer import as_cuda_buffer
 from ._runtime.devices import parse_device
-from ._runtime.streams import Stream, for_staging, queue_on
+from ._runtime.streams import Stream, for_staging, parse_stream_on
 
 
 def prefetch(
@@ -33,12 +33,38 @@ def prefetch(
     stream: object = None,
     non_blocking: bool = False,
 ) -> Iterator[Any]:
-    """Yield `to_cuda_buffer` of each array, with the next `depth` uploads already queued.
+    """Upload each array of an iterable to a GPU, with the next few uploads already queued.
 
-    By default they run on a stream of their own, beside the consumer's work. An error is raised in its array's turn.
+    By default the uploads run on a stream of their own, beside the consumer's work. If an item fails, the error is
+    raised in that item's turn, after the items before it have been yielded.
 
-    With `to`, such as "torch", that framework's arrays are yielded, in its own memory and ready on its current stream.
-    An item may be a nest or a `Packed`, as in `interop.to`; it then takes only `dtype`.
+    Args:
+        arrays: Any iterable, such as a data loader. An item is an array, a nest of arrays such as a dict, or an
+            `interop.Packed`. Of the conversions below, a nest or a Packed takes only `dtype`.
+        dtype: The dtype to cast to. The default is each array's own.
+        depth: How many uploads may run ahead of the one that was last yielded.
+        to: The framework whose arrays to yield, such as "torch" or "jax". They are in its own memory, and ready on
+            its current stream.
+        layout: A permutation of the axes by label, such as "NHWC->NCHW".
+        channels: The indices of the entries to take along `axis`, in order, such as [2, 1, 0].
+        subtract, scale: They give `(x - subtract) * scale`. Each is a number, a sequence along `axis`, or an array.
+        axis: An index or a label of each array. The default is its "C" axis.
+        saturate: Whether a float that overflows becomes the largest finite value, rather than infinity or NaN.
+        resize: An `interop.Resize`, or `(height, width)`. Resizing comes before the other steps.
+        rounding: "nearest", with ties to even, or "stochastic".
+        seed: An integer that makes stochastic rounding repeatable. Every item uses the same one.
+        device: An index, or a name such as "cuda:1". The default is the device of `stream` or of this thread's
+            current context, and then 0.
+        stream: The stream for the uploads. The default is a new one.
+        non_blocking: Whether a pinned array may be read later. It must then stay unchanged until its upload is ready.
+
+    Yields:
+        Each item on the GPU, in order. Its arrays are `CudaBuffer`s, unless `to` names a framework.
+
+    Example:
+        >>> batches = [np.full(2, step, np.uint8) for step in range(3)]
+        >>> [batch.to_host().tolist() for batch in interop_cuda.prefetch(batches, "float32", scale=0.5)]
+        [[0.0, 0.0], [0.5, 0.5], [1.0, 1.0]]
     """
     if not isinstance(depth, SupportsIndex) or operator.index(depth) < 0:
         error = ValueError if isinstance(depth, SupportsIndex) else TypeError
@@ -46,8 +72,9 @@ def prefetch(
     if isinstance(channels, Iterator):
         channels = tuple(channels)
     upload_stream = Stream(device) if stream is None else stream
-    gpu = queue_on(upload_stream, parse_device(device)).device
+    gpu = parse_stream_on(upload_stream, parse_device(device)).device
     ordinal = gpu.ordinal
+    # For another framework, each upload goes to temporary memory, and is copied into that framework's when it is due.
     is_staged = to is not None and target_named(to, "to") is not target_named("tensor", "to")
     if is_staged:
         upload_stream = for_staging(upload_stream, gpu)
@@ -61,7 +88,10 @@ def prefetch(
         "seed": seed,
     }
     given = [name for name, value in options.items() if value is not None]
-    given += ["saturate"] * bool(saturate) + ["rounding"] * (rounding != "nearest")
+    if saturate:
+        given.append("saturate")
+    if rounding != "nearest":
+        given.append("rounding")
 
     def upload(item: Any) -> Any:
         if not is_nest(item):
@@ -75,7 +105,7 @@ def prefetch(
                 stream=upload_stream,
                 non_blocking=non_blocking,
             )
-            # Marking its end now keeps its consumer from waiting for the uploads queued after it.
+            # Recording its event now keeps its consumer from waiting for the uploads queued after it.
             return as_cuda_buffer(buffer, stream=upload_stream)
         if given:
             raise ValueError(
@@ -93,6 +123,7 @@ def _copied_for(target: str, uploads: Iterator[Any]) -> Iterator[Any]:
 
 
 def _run_ahead(uploads: Iterator[Any], depth: int) -> Iterator[Any]:
+    """Yield the items of a lazy iterator, each once `depth` more have been taken. An error waits for its turn."""
     queued: deque[Any] = deque()
     while True:
         try:
@@ -100,12 +131,13 @@ def _run_ahead(uploads: Iterator[Any], depth: int) -> Iterator[Any]:
         except StopIteration:
             break
         except Exception:
-            yield from _hand_over(queued, 0)
+            yield from _pop_oldest(queued, keep=0)
             raise
-        yield from _hand_over(queued, depth)
-    yield from _hand_over(queued, 0)
+        yield from _pop_oldest(queued, keep=depth)
+    yield from _pop_oldest(queued, keep=0)
 
 
-def _hand_over(queued: deque[Any], keep: int) -> Iterator[Any]:
+def _pop_oldest(queued: deque[Any], keep: int) -> Iterator[Any]:
+    """Remove and yield the oldest items, until only `keep` are left."""
     while len(queued) > keep:
         yield queued.popleft()

@@ -1,4 +1,7 @@
-"""Resized jobs whose result is on a GPU, which must be entered. An upload resizes where fewer bytes cross the bus."""
+"""Runs resizes whose result is on a GPU, which must be current.
+
+An upload is resized on the side that sends fewer bytes across the bus: the host shrinks, and a kernel enlarges.
+"""
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
@@ -7,7 +10,7 @@ from interop._device cimport (ACROSS, DOWN, HOST, HOST_BACKEND, OUT, SOURCE, UIN
                               first_tap, new_tensor, slowness)
 
 from ._jit.kernels cimport KernelAttempt
-from ._jit.launches cimport MAX_PICKS
+from ._jit.launch_config cimport MAX_PICKS
 from ._resizing_batch cimport resize_together
 from ._transfer.operands cimport bring_operand, distinct_bytes
 from ._transfer.within cimport take_as_source
@@ -22,7 +25,8 @@ cdef int resize_for_device(Workspace space, list images, bint non_blocking) exce
     if (<Tensor>image.work.job.tensors[SOURCE]).device_index != HOST:
         return resize_on_device(space, images, non_blocking)
     cdef list growing = [image for image in images if grows(image)]
-    with KernelAttempt(space.queue.device) as may_try:
+    # If there can be no kernel, the host resizes these too.
+    with KernelAttempt(space.stream.device) as may_try:
         if may_try and growing:
             resize_on_device(space, growing, non_blocking)
             images = [image for image in images if not grows(image)]
@@ -33,18 +37,19 @@ cdef int resize_for_device(Workspace space, list images, bint non_blocking) exce
 
 
 cdef bint grows(ResizedJob image) noexcept:
-    """Say whether the resized image has more pixels than it reads."""
+    """Return whether the resized image has more pixels than the part of the source that it reads."""
     cdef Job window
     describe_window(&window, &image.work)
     return distinct_bytes(&window, SOURCE) < resized_bytes(image)
 
 
 cdef int64_t resized_bytes(ResizedJob image) noexcept:
+    """Return the size of the resized image in the source's dtype."""
     return count_work(&image.work.job) * image.work.job.itemsize[SOURCE]
 
 
 cdef void describe_window(Job* window, const Resizing* work) noexcept:
-    """A job over the pixels of the source that are read."""
+    """Make `window` a job over the rectangle of the source that the filters read."""
     cdef const Filter* filter
     cdef Axis* along
     cdef int side
@@ -58,27 +63,31 @@ cdef void describe_window(Job* window, const Resizing* work) noexcept:
 
 
 cdef int resize_and_upload(Workspace space, ResizedJob image) except -1:
+    """Resize an image on the host, and then run its Program as an upload. A large one is halved first."""
     cdef Job upload
     cdef int axis
-    cdef int64_t extent
-    for axis in range(image.work.job.ndim - 2 if resized_bytes(image) > PIECE_BYTES else 0):
-        extent = image.work.job.axes[axis].extent
-        if extent > 1:
-            resize_and_upload(space, image.narrowed(axis, 0, extent // 2))
-            return resize_and_upload(space, image.narrowed(axis, extent // 2, extent - extent // 2))
+    cdef int64_t extent, stride
+    if resized_bytes(image) > PIECE_BYTES:
+        for axis in range(image.work.job.ndim - 2):  # any but the width and the channels
+            extent = image.work.job.axes[axis].extent
+            if extent > 1:
+                resize_and_upload(space, image.narrowed(axis, 0, extent // 2))
+                return resize_and_upload(space, image.narrowed(axis, extent // 2, extent - extent // 2))
 
     # The bytes lie in the order of the result, so that the upload reads them in a row.
     cdef ResizedJob plain = image.narrowed(0, 0, image.work.job.axes[0].extent)
     cdef Job* job = &plain.work.job
     cdef Tensor pixels = new_tensor(Tensor, 1, UINT8, None)
     cdef int64_t itemsize = job.itemsize[SOURCE]
-    pixels.axes.shape[0], extent = resized_bytes(plain), itemsize
+    pixels.axes.shape[0] = resized_bytes(plain)
     allocate_elements(pixels)
     copy_job(&upload, job)
     take_as_source(job, &upload, SOURCE)
+    stride = itemsize
     for _, axis in sorted([(slowness(job.axes[axis].strides[OUT]), axis) for axis in range(job.ndim)]):
-        job.axes[axis].strides[OUT] = upload.axes[axis].strides[SOURCE] = extent
-        upload.axes[axis].picked, extent = False, extent * job.axes[axis].extent
+        job.axes[axis].strides[OUT] = upload.axes[axis].strides[SOURCE] = stride
+        upload.axes[axis].picked = False
+        stride *= job.axes[axis].extent
     job.data[OUT], job.itemsize[OUT], job.tensors[OUT] = pixels.data, itemsize, <PyObject*>pixels
     plain.program = copying_items(itemsize)
     upload.data[SOURCE], upload.tensors[SOURCE], upload.picks = pixels.data, <PyObject*>pixels, NULL
@@ -87,7 +96,7 @@ cdef int resize_and_upload(Workspace space, ResizedJob image) except -1:
 
 
 cdef Tensor bring_window(Workspace space, Resizing* work, bint non_blocking):
-    """Copies the pixels that are read to this device, and has `work` read them there."""
+    """Copy the pixels that are read to this device, and have `work` read them there. Return that memory."""
     cdef Job window
     cdef Job* job = &work.job
     cdef int axis, side
@@ -95,7 +104,8 @@ cdef Tensor bring_window(Workspace space, Resizing* work, bint non_blocking):
     cdef Tensor scratch = bring_operand(space, &window, SOURCE, non_blocking)
     job.data[SOURCE], job.tensors[SOURCE], job.picks = window.data[SOURCE], window.tensors[SOURCE], NULL
     for axis in range(job.ndim):
-        side, job.axes[axis].picked = axis - (job.ndim - 3), False
+        job.axes[axis].picked = False
+        side = axis - (job.ndim - 3)  # the last three axes go down, across, and over the channels
         if side in (DOWN, ACROSS):
             work.filters[side].stride = window.axes[axis].strides[SOURCE]
             job.data[SOURCE] -= first_tap(&work.filters[side], 0) * work.filters[side].stride
@@ -111,11 +121,13 @@ cdef list with_few_picks(ResizedJob image):
     for axis in range(job.ndim):
         if job.axes[axis].picked:
             picked = axis
-    cdef int64_t extent = job.axes[picked].extent, step = MAX_PICKS if job.picks else extent
+    cdef int64_t extent = job.axes[picked].extent
+    cdef int64_t step = MAX_PICKS if job.picks else extent
     return [image.narrowed(picked, start, min(step, extent - start)) for start in range(0, extent, step)]
 
 
 cdef int resize_on_device(Workspace space, list images, bint non_blocking) except -1:
+    """Resize images by a kernel, after bringing over any source that is not on this device."""
     cdef ResizedJob image, part
     cdef list parts = []
     for image in images:

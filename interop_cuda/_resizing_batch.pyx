@@ -1,7 +1,7 @@
 """Resizes a batch of images of any sizes with one upload and, as a rule, one launch for each order of the two passes.
 
-The upload is a *catalogue*: a KernelImage for each image, and after those their weights and small coefficients.
-`_kernels/resizing.cu` reads it. The device must be entered.
+The upload holds the batch's metadata: a KernelImage for each image, and after those their weights and small
+coefficients. `_kernels/resizing.cu` reads it. The device must be current.
 """
 cimport cython
 from cpython.ref cimport PyObject
@@ -13,15 +13,15 @@ from interop._device cimport (ACROSS, DOWN, HOST, OUT, SOURCE, UINT8, Axis, Filt
                               slowness, start_axis, weight_of, word_of)
 
 from ._jit.launch cimport start_kernel
-from ._jit.launches cimport (IMAGE_CHANNELS, IMAGE_TILE, INTERLEAVED, MAX_CHANNELS, MISALIGNED_BYTES, ONE_PIXEL,
-                             REPEATED, RESIZING, TWO_BY_TWO, TWO_PASSES, Constants, ImageOperand, KernelImage, Launch,
-                             OperandVariant, ResizingVariant, count_of, describe_launch, finish_axes)
-from ._memory.ordering cimport MARKS_END
+from ._jit.launch_config cimport (IMAGE_CHANNELS, IMAGE_TILE, INTERLEAVED, MAX_CHANNELS, MISALIGNED_BYTES, ONE_PIXEL,
+                                  REPEATED, RESIZING, TWO_BY_TWO, TWO_PASSES, Constants, ImageOperand, KernelImage,
+                                  Launch, OperandVariant, ResizingVariant, count_of, describe_launch, finish_axes)
+from ._memory.ordering cimport RECORD_EVENT
 from ._memory.owners cimport keep_for_graphs
-from ._transfer.operands cimport place_inputs, upload_into, workspace_apart
+from ._transfer.operands cimport place_inputs, upload_into, workspace_on_new_stream
 
 cdef enum:
-    ALIGNMENT = 16  # of each entry of the catalogue
+    ALIGNMENT = 16  # of each entry of the metadata
     CHANNEL = 2  # in an ImageOperand's strides, after those along the first pass and the second
 
 
@@ -33,11 +33,11 @@ cdef class Image:
 
     cdef ResizedJob resized
     cdef KernelImage record  # its tables' addresses, and those of the operands in `constants`, are not filled in yet
-    cdef Constants constants
+    cdef Constants constants  # its small coefficients
     cdef tuple tables  # the bytes for each pass; none for a margin
     cdef list copies  # of coefficients, on the device
-    cdef int channels
-    cdef int outer_rank
+    cdef int channels  # that one thread handles. More than IMAGE_CHANNELS become an outer axis.
+    cdef int outer_rank  # the number of outer axes, which are the first of the job's
 
 
 cdef int resize_together(Workspace space, list jobs, bint non_blocking) except -1:
@@ -48,10 +48,10 @@ cdef int resize_together(Workspace space, list jobs, bint non_blocking) except -
         image = describe_image(space, job)
         groups.setdefault(key_of(image), []).append(image)
     cdef list images = [image for group in groups.values() for image in group]
-    cdef Tensor catalogue = upload_catalogue(space, images)
-    cdef uintptr_t records = <uintptr_t>catalogue.data
+    cdef Tensor metadata = upload_metadata(space, images)
+    cdef uintptr_t records = <uintptr_t>metadata.data
     for group in groups.values():
-        launch_group(space, group, records, catalogue, MARKS_END if non_blocking else 0)
+        launch_group(space, group, records, metadata, RECORD_EVENT if non_blocking else 0)
         records += len(group) * sizeof(KernelImage)
     return 0
 
@@ -62,17 +62,21 @@ cdef Image describe_image(Workspace space, ResizedJob resized):
     cdef Job* job = &resized.work.job
     cdef KernelImage* record = &image.record
     cdef int k, side, place, channel
-    image.resized, image.copies = resized, place_inputs(space, job, &image.constants, False, False)
+    image.resized = resized
+    image.copies = place_inputs(space, job, &image.constants, uploads=False, non_blocking=False)
     cdef Axis* sides = &job.axes[job.ndim - 3]
     cdef Axis channels = sides[2]
     image.outer_rank = job.ndim - 3
-    record.is_margin, image.tables = resized.weights is None, ()
-    for place in range(2):
-        side = (ACROSS if place else DOWN) if resized.work.is_vertical_first else (DOWN if place else ACROSS)
+    record.is_margin = resized.weights is None
+    image.tables = ()
+    cdef int first_side = DOWN if resized.work.is_vertical_first else ACROSS
+    cdef int second_side = ACROSS if resized.work.is_vertical_first else DOWN
+    for place in range(2):  # the first pass, and then the second
+        side = first_side if place == 0 else second_side
         record.filters[place].outputs = sides[side].extent
         for k in range(job.operands):
             record.operands[k].strides[place] = sides[side].strides[k]
-        record.operands[job.operands].strides[place] = sides[side].position_step
+        record.operands[job.operands].strides[place] = sides[side].position_step  # the positions are the last operand
         if not record.is_margin:
             record.operands[SOURCE].strides[place] = resized.work.filters[side].stride
             table = table_of(resized.weights[side], &resized.work.filters[side], resized.work.is_opencv)
@@ -99,7 +103,11 @@ cdef bytes table_of(Weights weights, const Filter* filter, bint is_opencv):
     """
     if weights.device_table is not None:
         return weights.device_table
-    cdef int64_t count = weights.table.axes.shape[0], output, tap, first, end, taps = 2 if is_opencv else 1
+    cdef int64_t count = weights.table.axes.shape[0]
+    cdef int64_t taps = 2 if is_opencv else 1
+    cdef int64_t output, tap, first, end
+
+    # Find where each output's window starts, and how many taps the longest has.
     cdef bytearray room = bytearray(count * sizeof(int32_t))
     cdef int32_t* firsts = <int32_t*><char*>room
     for output in range(count - 1, -1, -1):
@@ -109,7 +117,8 @@ cdef bytes table_of(Weights weights, const Filter* filter, bint is_opencv):
                 end -= 1
             while end - first > 1 and weight_of(filter, output, first - first_tap(filter, output)) == 0:
                 first += 1
-            first = first if output == count - 1 else min(first, firsts[output + 1])
+            if output < count - 1:
+                first = min(first, firsts[output + 1])
             taps = max(taps, end - first)
         firsts[output] = first
 
@@ -143,10 +152,11 @@ cdef tuple key_of(Image image):
 
 
 cdef inline int64_t aligned(int64_t nbytes) noexcept:
+    """Round a size up to a multiple of ALIGNMENT."""
     return (nbytes + ALIGNMENT - 1) & -ALIGNMENT
 
 
-cdef Tensor upload_catalogue(Workspace space, list images):
+cdef Tensor upload_metadata(Workspace space, list images):
     """Put the images' records, tables and constants on the device. Return that memory."""
     cdef Image image
     cdef int64_t nbytes = aligned(len(images) * sizeof(KernelImage))
@@ -156,15 +166,16 @@ cdef Tensor upload_catalogue(Workspace space, list images):
             if contents not in offsets:
                 offsets[contents] = nbytes
                 nbytes += aligned(len(contents))
-    # A graph cannot hold an upload, so its catalogue is sent ahead of it, and stays.
-    cdef Workspace sender = workspace_apart(space.queue.device) if space.queue.is_capturing() else space
-    cdef Tensor catalogue = sender.scratch(nbytes), staged = new_tensor(Tensor, 1, UINT8, None)
+    # A graph cannot hold an upload, so its metadata is sent ahead of it, and stays.
+    cdef Workspace sender = workspace_on_new_stream(space.stream.device) if space.stream.is_capturing() else space
+    cdef Tensor metadata = sender.scratch(nbytes)
+    cdef Tensor staged = new_tensor(Tensor, 1, UINT8, None)
     staged.axes.shape[0] = nbytes
     allocate_elements(staged)
     for contents, offset in offsets.items():
         memcpy(staged.data + <int64_t>offset, <const char*><bytes>contents, len(contents))
     cdef KernelImage* record = <KernelImage*>staged.data
-    cdef uintptr_t base = <uintptr_t>catalogue.data
+    cdef uintptr_t base = <uintptr_t>metadata.data
     cdef int k
     for image in images:
         for k, table in enumerate(image.tables):
@@ -174,14 +185,14 @@ cdef Tensor upload_catalogue(Workspace space, list images):
                 image.record.operands[k].data += base + offsets[image.constants.bytes[:image.constants.used]]
         record[0] = image.record
         record += 1
-    upload_into(sender, catalogue, staged)
+    upload_into(sender, metadata, staged)
     if sender is not space:
-        sender.queue.drain()
-        keep_for_graphs(catalogue)
-    return catalogue
+        sender.stream.synchronize()
+        keep_for_graphs(metadata)
+    return metadata
 
 
-cdef int launch_group(Workspace space, list images, uintptr_t records, Tensor catalogue, int flags) except -1:
+cdef int launch_group(Workspace space, list images, uintptr_t records, Tensor metadata, int flags) except -1:
     """Launch one kernel for images that have the same key. Its axes are the tiles, the outer axes and the images."""
     cdef Image leader = images[0], image
     cdef const Job* first = &leader.resized.work.job
@@ -199,18 +210,19 @@ cdef int launch_group(Workspace space, list images, uintptr_t records, Tensor ca
         ]))
     for k in range(job.operands):
         job.data[k] = NULL
-    describe_launch(&launch, &job, NULL, leader.resized.program.is_random)
+    describe_launch(&launch, &job, constants=NULL, counts_positions=leader.resized.program.is_random)
     choose_variant(&launch, images)
-    launch.own.resizing.images, launch.blocks = records, count_of(&launch)
+    launch.specific.resizing.images = records
+    launch.blocks = count_of(&launch)
     finish_axes(&launch, launch.blocks)
 
-    cdef list touched = [] if space.queue.is_capturing() else [catalogue]
+    cdef list touched = [] if space.stream.is_capturing() else [metadata]
     for image in images:
         for k in range(SOURCE, job.operands):
             if (<Tensor>image.resized.work.job.tensors[k]).device_index != HOST:
                 touched.append(<object>image.resized.work.job.tensors[k])
     job.operands, job.members = 1, <PyObject*>touched  # the outputs are all parts of one array
-    return start_kernel(space.queue, leader.resized.program, &launch, &job, flags)
+    return start_kernel(space.stream, leader.resized.program, &launch, &job, flags)
 
 
 cdef int choose_variant(Launch* launch, list images) except -1:
@@ -219,35 +231,41 @@ cdef int choose_variant(Launch* launch, list images) except -1:
     cdef Image leader = (resized or images)[0], each
     cdef const ImageOperand* out = &leader.record.operands[OUT]
     cdef const ImageOperand* operand = &leader.record.operands[SOURCE]
-    cdef ResizingVariant* own = &launch.variant.own.resizing
+    cdef ResizingVariant* resizing = &launch.variant.specific.resizing
     cdef OperandVariant* variant
     cdef uint64_t bits
     cdef int k, channel
-    launch.variant.shape, own.channels, own.sampling = RESIZING, leader.channels, ONE_PIXEL
-    own.out_axis = slowness(out.strides[1]) < slowness(out.strides[0])
-    own.interleaves_out = leader.channels > 1 and slowness(out.strides[CHANNEL]) < slowness(out.strides[own.out_axis])
+    launch.variant.shape = RESIZING
+    resizing.channels = leader.channels
+    resizing.sampling = ONE_PIXEL
+    resizing.out_axis = slowness(out.strides[1]) < slowness(out.strides[0])
+    resizing.interleaves_out = (
+        leader.channels > 1 and slowness(out.strides[CHANNEL]) < slowness(out.strides[resizing.out_axis])
+    )
     for each in resized:
         if each.resized.work.is_opencv:
-            own.sampling = TWO_BY_TWO
+            resizing.sampling = TWO_BY_TWO
         elif not only_picks(&each.resized.work):
-            own.sampling = TWO_PASSES
+            resizing.sampling = TWO_PASSES
     for k in range(launch.variant.operands):
-        variant, bits = &launch.variant.operand[k], 0
-        repeats = k > SOURCE and not variant.is_position
+        variant = &launch.variant.operand[k]
+        bits = 0  # of all its addresses and strides, to find their alignment
+        repeats = k > SOURCE and not variant.is_position  # it is a coefficient that is the same for every pixel
         for each in images:
             operand = &each.record.operands[k]
             bits |= operand.data | operand.strides[0] | operand.strides[1] | operand.strides[CHANNEL]
-            for channel in range(each.channels if k == SOURCE else 0):
-                bits |= each.record.source_channels[channel]
+            if k == SOURCE:
+                for channel in range(each.channels):
+                    bits |= each.record.source_channels[channel]
             repeats = repeats and not (operand.strides[0] or operand.strides[1])
         if bits & (variant.size - 1):
-            variant.reach = MISALIGNED_BYTES
-        elif repeats and variant.reach != MISALIGNED_BYTES:
-            variant.reach = REPEATED
-    if own.sampling == TWO_PASSES:
+            variant.access = MISALIGNED_BYTES
+        elif repeats and variant.access != MISALIGNED_BYTES:
+            variant.access = REPEATED
+    if resizing.sampling == TWO_PASSES:
         operand = &leader.record.operands[SOURCE]
-        own.source_axis = slowness(operand.strides[1]) < slowness(operand.strides[0])
-        fix_source_layout(&launch.variant.operand[SOURCE], own.source_axis, resized)
+        resizing.source_axis = slowness(operand.strides[1]) < slowness(operand.strides[0])
+        fix_source_layout(&launch.variant.operand[SOURCE], resizing.source_axis, resized)
     return 0
 
 
@@ -263,7 +281,7 @@ cdef int fix_source_layout(OperandVariant* variant, int axis, list images) excep
             offset = image.record.source_channels[channel]
             if offset != leader.record.source_channels[channel] or not -pitch < offset < pitch:
                 return 0
-    variant.reach, variant.pixel_items = INTERLEAVED, pitch
+    variant.access, variant.pixel_items = INTERLEAVED, pitch
     for channel in range(leader.channels):
         variant.places[channel] = leader.record.source_channels[channel]
     return 0

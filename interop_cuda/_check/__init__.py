@@ -1,4 +1,7 @@
-"""`python -m interop --check`: does this machine's GPU give the CPU's bits, beside its frameworks, and how fast?"""
+"""The checks behind `python -m interop --check`.
+
+They compare the GPU's results with the CPU's, measure its bandwidth, and exchange arrays with each installed framework.
+"""
 
 from collections.abc import Callable
 
@@ -14,6 +17,7 @@ def run_checks() -> bool:
 
 
 def _report(name: str, check: Callable[[], str]) -> bool:
+    """Run one check, print its outcome, and return whether it passed."""
     try:
         verdict, right = f"ok  {check()}", True
     except Exception as error:  # the other checks may still tell something

@@ -1,4 +1,4 @@
-"""Checks of the borders with each installed framework, where a fault is a race or a spoilt CUDA graph."""
+"""Checks the exchange with each installed framework, where a fault shows as a race or an invalidated CUDA graph."""
 
 import importlib
 import os
@@ -21,7 +21,7 @@ from .samples import compare, noise
 
 # This many copies of this many bytes keep a stream busy for about a millisecond, so that a missing wait shows.
 _BALLAST_COPIES, _BALLAST_BYTES = 32, 32 << 20
-_STEPS = 50
+_STEPS = 50  # of the loader beside JAX
 
 
 class _Calls(NamedTuple):
@@ -66,6 +66,8 @@ def _tensorflow_side_stream(tensorflow: Any) -> Iterator[_Calls]:
 
 
 class _Framework(NamedTuple):
+    """How to import a framework and put it to work. Both functions take the imported module."""
+
     module: str
     has_gpu: Callable[[Any], bool]
     side_stream: Callable[[Any], AbstractContextManager[_Calls]]  # JAX and TensorFlow always work on one
@@ -93,6 +95,7 @@ def framework_checks() -> Iterator[tuple[str, Callable[[], str]]]:
 
 
 def _try_on_gpu(framework: _Framework, check: Callable[[_Framework, Any], None]) -> str:
+    """Import a framework and run a check on it, unless it has no GPU. Return a remark for the report."""
     module = importlib.import_module(framework.module)
     if not framework.has_gpu(module):
         return "(not tried: this build has no CUDA)"

@@ -72,7 +72,10 @@ def kernel_checks() -> Iterator[tuple[str, Callable[[], str]]]:
 
 
 def _bandwidth(make: Callable[[int], Any], work: Callable[[Any], int]) -> str:
-    """Grows the array until a call takes long enough to time. `work` waits, and gives the bytes that it moved."""
+    """Return the bandwidth of `work` as text, on an array that grows until a call takes long enough to time.
+
+    `make` takes a number of rows. `work` waits for the GPU, and returns the bytes that it moved.
+    """
     rows = _SMALL_ROWS
     while True:
         x = make(rows)
@@ -86,6 +89,8 @@ def _bandwidth(make: Callable[[int], Any], work: Callable[[Any], int]) -> str:
 
 
 def _check_upload() -> str:
+    """Check a small and a large upload, and return the bandwidth."""
+
     def upload(x: interop.Tensor) -> int:
         to_cuda_buffer(x).synchronize()
         return x.nbytes
@@ -96,6 +101,7 @@ def _check_upload() -> str:
 
 
 def _check_download() -> str:
+    """Check a small and a large download, and return the bandwidth."""
     for rows in (2, 2048):
         compare(to_cuda_buffer(noise(rows))[::-1].to_host(), noise(rows)[::-1])
     return _bandwidth(_blank, lambda x: int(x.to_host().nbytes))
@@ -106,6 +112,8 @@ def _blank(rows: int) -> CudaBuffer:
 
 
 def _check_loop(work: Work) -> str:
+    """Check that `work` gives the same bits on the GPU as on the CPU, and return its bandwidth."""
+
     def repeated(x: CudaBuffer, times: int = 4) -> int:
         for _ in range(times):
             result = work(x)
@@ -118,7 +126,11 @@ def _check_loop(work: Work) -> str:
 
 
 def _check_codec(name: str) -> str:
-    """Every high half of a float32, with low halves that make it exact, inexact, and a tie in 16 bits."""
+    """Check the casts between a dtype and float32.
+
+    The float32 inputs are every high half, with low halves that make it exact, inexact, and a tie in each 16-bit
+    format.
+    """
     highs = numpy.arange(2**16, dtype=numpy.uint32)[:, None] << 16
     wide = interop.view(highs | numpy.array([0, 1, 0x1000, 0x8000], numpy.uint32)).reinterpret("float32")
     narrow = noise(_SMALL_ROWS).reinterpret(name)

@@ -32,7 +32,7 @@ ON_FLOATS: dict[type[steps.Step], str] = {
     steps.Fmod: "fmodf({a}, {b})",
     steps.Remainder: "nearest_remainder({a}, {b})",
     steps.QuotientBits: "quotient_bits({a}, {b})",
-    steps.Ldexp: "load_exponent({x}, {exponent})",
+    steps.Ldexp: "ldexp_of({x}, {exponent})",
 }
 
 # The steps of fused formulas, whose operands are all float32 or bool.
@@ -74,20 +74,20 @@ ON_MIXED_FLOATS: dict[type[steps.Step], str] = {
     steps.Fma: "wide_multiply_add({a}, {b}, {c}, {dropped})",
 }
 
-_ORDERED = "ordered16({a}, {b}, {infinity}) && rank16({a}) %s rank16({b})"
+_ORDERED = "ordered16({a}, {b}, {infinity}) && sort_key16({a}) %s sort_key16({b})"
 # The operands are the bits of 16-bit floats, whose format has the codes {infinity} and {quiet} for its NaN.
 ON_BITS: dict[type[steps.Step], str] = {
     steps.LookUp: "GLOBAL(const u16, launch.header->table + 2 * (u64){x})",
-    steps.Abs: "size16({x})",
+    steps.Abs: "magnitude16({x})",
     steps.Negative: "{x} ^ 0x8000",
-    steps.CopySign: "size16({a}) | ({b} & 0x8000)",
-    steps.Fmin: "prefer16({a}, {b}, rank16({b}) < rank16({a}), {infinity}, {quiet})",
-    steps.Fmax: "prefer16({a}, {b}, rank16({b}) > rank16({a}), {infinity}, {quiet})",
+    steps.CopySign: "magnitude16({a}) | ({b} & 0x8000)",
+    steps.Fmin: "prefer16({a}, {b}, sort_key16({b}) < sort_key16({a}), {infinity}, {quiet})",
+    steps.Fmax: "prefer16({a}, {b}, sort_key16({b}) > sort_key16({a}), {infinity}, {quiet})",
     steps.NextAfter: "next_after16({a}, {b}, {infinity}, {quiet})",
     steps.Where: "{condition} ? {a} : {b}",
     steps.SignBit: "{x} >> 15",
-    steps.MagnitudeWithin: "(i32)size16({x}) >= {lowest_code} && size16({x}) <= {highest_code}",
-    steps.MagnitudeAtMost: "size16({a}) <= size16({b})",
+    steps.MagnitudeWithin: "(i32)magnitude16({x}) >= {lowest_code} && magnitude16({x}) <= {highest_code}",
+    steps.MagnitudeAtMost: "magnitude16({a}) <= magnitude16({b})",
     steps.NotEqual: f"!({_ORDERED % '=='})",
     steps.Equal: _ORDERED % "==",
     steps.Less: _ORDERED % "<",
@@ -96,7 +96,7 @@ ON_BITS: dict[type[steps.Step], str] = {
     steps.GreaterEqual: _ORDERED % ">=",
 }
 
-# The steps that have no formula, with their names in errors. The first three lean on the C library, so a GPU could not
+# The steps that have no formula, with their names in errors. The first three use the C library, so a GPU could not
 # give the CPU's bits.
 HOST_ONLY: dict[type[steps.Step], str] = {
     steps.Pow: "half.pow",

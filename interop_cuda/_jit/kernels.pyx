@@ -20,13 +20,15 @@ cdef dict dropped = {}  # by device: the modules of the kernels that have been f
 @cython.internal
 @cython.no_gc
 cdef class Kernel:
-    cdef Handle function
-    cdef object module
-    cdef list graveyard  # where its module goes when it is freed; None to leave that loaded for good
+    """One loaded kernel."""
+
+    cdef Handle function  # the CUfunction
+    cdef object module  # the CUmodule that holds it
+    cdef list unload_list  # where its module goes when it is freed; None to leave that loaded for good
 
     def __dealloc__(self):
-        if self.graveyard is not None:
-            self.graveyard.append(self.module)
+        if self.unload_list is not None:
+            self.unload_list.append(self.module)
 
 
 @cython.no_gc
@@ -46,30 +48,33 @@ cdef class KernelAttempt:
         self.device = device
 
     def __enter__(self):
+        """Return whether kernels may work on this device."""
         if self.device.kernel_refusal is None:
             self.device.kernel_refusal = missing_compiler(self.device.architecture)
         return not self.device.kernel_refusal
 
     def __exit__(self, kind, error, traceback):
+        """Suppress the error if it is the one that says that they do not."""
         return kind is CudaError and (str(error), error.code, error.name) == self.device.kernel_refusal
 
 
-cdef Handle kernel_for(Queue queue, Program program, Variant* variant) except? 0:
-    """Find or build the kernel for one variant of a Program, to launch on `queue`, whose device must be entered."""
-    variant.device = queue.device.ordinal
+cdef Handle kernel_for(StreamRef stream, Program program, Variant* variant) except? 0:
+    """Find or build the kernel for one variant of a Program, to launch on `stream`, whose device must be current."""
+    variant.device = stream.device.ordinal
+    # The key is the struct's bytes, up to the end of the operands that are in use.
     key = (<char*>variant)[:<char*>&variant.operand[variant.operands] - <char*>variant]
     if program.device_code is None:
         program.device_code = {}
     cdef Kernel kernel = (<dict>program.device_code).get(key)
     if kernel is None:
-        waiting = dropped.setdefault(queue.device, [])
-        if len(waiting) >= MAX_DROPPED and program.is_transient and not queue.is_capturing():
-            unload_dropped(queue.device)
-        kernel = load_kernel(queue.device, kernel_source(program, variant[0]))
-        kernel.graveyard = waiting if program.is_transient else None
+        waiting = dropped.setdefault(stream.device, [])
+        if len(waiting) >= MAX_DROPPED and program.is_transient and not stream.is_capturing():
+            unload_dropped(stream.device)
+        kernel = load_kernel(stream.device, kernel_source(program, variant[0]))
+        kernel.unload_list = waiting if program.is_transient else None
         kernel = (<dict>program.device_code).setdefault(key, kernel)
-    if kernel.graveyard is not None and queue.is_capturing():
-        kernel.graveyard = None  # the graph may be replayed at any time
+    if kernel.unload_list is not None and stream.is_capturing():
+        kernel.unload_list = None  # the graph may be replayed at any time
     return kernel.function
 
 
@@ -95,7 +100,7 @@ cdef Kernel load_kernel(Device device, str source):
 
 
 cdef int unload_dropped(Device device) except -1:
-    """Unload the kernels that have been freed, once none can still be running. The device must be entered."""
+    """Unload the kernels that have been freed, once none can still be running. The device must be current."""
     cdef list waiting = dropped.get(device, [])
     cdef list modules = [waiting.pop() for _ in range(len(waiting))]
     if modules:

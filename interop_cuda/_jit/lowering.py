@@ -10,6 +10,7 @@ from interop._device import Program, as_dtype, describe_dtype, expand_casts, fit
 from .formulas import ON_BITS, ON_FLOAT32, ON_FLOATS, ON_MIXED_FLOATS
 
 BOOL, FLOAT32, FLOAT64 = map(as_dtype, ("bool", "float32", "float64"))
+_SIGNED_TYPES = {1: "signed char", 2: "short", 4: "i32", 8: "i64"}  # by size; a cast to one extends the sign
 
 
 @dataclass
@@ -18,9 +19,9 @@ class _Value:
 
     name: str
     dtype: DType
-    nans: str  # how a NaN in it is to be stored; see codecs.cu
+    nans: str  # how a NaN in it is to be stored: "NO_NANS", "SIGNED_NANS" or "POSITIVE_NANS"; see codecs.cu
     is_bfloat16: bool = False  # a float32 with nothing in its low half, and a quiet NaN if any
-    sign_and_magnitude: str = ""  # cheaper stand-ins for the fp8 encoder
+    sign_and_magnitude: str = ""  # cheaper expressions for the first two arguments of `encode_minifloat`, if any
 
 
 def compute_function(program: Program, follows_arithmetic: bool = False) -> str:
@@ -55,6 +56,7 @@ def compute_function(program: Program, follows_arithmetic: bool = False) -> str:
 
 
 def _is_on_float32(step: steps.Step) -> bool:
+    """Return whether a step takes its formula from ON_FLOAT32."""
     return type(step) in ON_FLOAT32 and all(each.dtype is FLOAT32 or each.dtype is BOOL for each in step.operands)
 
 
@@ -73,10 +75,12 @@ def _is_integer(dtype: DType) -> bool:
 
 
 def _is_bare_exponent(dtype: DType) -> bool:
+    """Return whether a dtype is all exponent, with no sign or mantissa, as float8_e8m0fnu is."""
     return describe_dtype(dtype).specials == "fnu"
 
 
 def _has_cast(source: DType, result: DType) -> bool:
+    """Return whether `_Body.cast` makes this cast directly. `expand_casts` turns any other into several steps."""
     if _is_integer(source):
         return _is_integer(result) or result is FLOAT32 or (result is FLOAT64 and not fits_float32(source))
     if source is result:
@@ -89,6 +93,7 @@ def _has_cast(source: DType, result: DType) -> bool:
 
 
 def _c_type(dtype: DType) -> str:
+    """Return the C type of a variable that holds a dtype. All that is narrower than 32 bits is held in 32."""
     facts = describe_dtype(dtype)
     if facts.kind == "complex":
         return "Item"
@@ -98,12 +103,14 @@ def _c_type(dtype: DType) -> str:
 
 
 def _literal(number: float, dtype: DType) -> str:
+    """Return a C expression with the exact bits of a float32 or float64."""
     if dtype is FLOAT32:
         return f"as_float(0x{struct.pack('>f', number).hex()})"
     return f"as_double(0x{struct.pack('>d', number).hex()}ull)"
 
 
 def _format(dtype: DType) -> str:
+    """Return the arguments that describe an fp8 dtype to `encode_minifloat` and `decode_minifloat`."""
     facts = describe_dtype(dtype)
     return f"8, {facts.mantissa_bits}, {facts.bias}, SPECIALS_{str(facts.specials).upper()}, {facts.largest_code}"
 
@@ -119,16 +126,25 @@ class _Body:
     def value_of(self, step: steps.Step) -> _Value:
         """Return the variable that holds a step's result, after writing the lines for it if they are not there yet."""
         if step not in self.values:
-            fused = (value for fusion in FUSIONS if (value := fusion(self, step)) is not None)
-            self.values[step] = next(fused, None) or self.apply(step)
+            self.values[step] = self.fuse(step) or self.apply(step)
         return self.values[step]
 
+    def fuse(self, step: steps.Step) -> _Value | None:
+        """Write the lines of the first fusion that ends in this step, or return None if none does."""
+        for fusion in FUSIONS:
+            value = fusion(self, step)
+            if value is not None:
+                return value
+        return None
+
     def define(self, dtype: DType, expression: str, nans: str = "NO_NANS") -> _Value:
+        """Write a line that gives an expression's value to a new variable, and return that variable."""
         name = f"v{len(self.lines)}"
         self.lines.append(f"const {_c_type(dtype)} {name} = {expression};")
         return _Value(name, dtype, nans)
 
     def read(self, item: str, dtype: DType, nans: str) -> _Value:
+        """Write the line that turns an input's Item into a variable of its dtype."""
         facts = describe_dtype(dtype)
         bits = f"low_bits({item})" if dtype.itemsize == 8 else f"{item}.words[0]"
         if facts.kind == "float":
@@ -136,17 +152,19 @@ class _Body:
         if facts.bits == 4:
             return self.define(dtype, f"(i32)({bits} << 28) >> 28" if facts.kind == "int" else f"{bits} & 15")
         if facts.kind == "int":
-            return self.define(dtype, f"({ {1: 'signed char', 2: 'short', 4: 'i32', 8: 'i64'}[dtype.itemsize] }){bits}")
+            return self.define(dtype, f"({_SIGNED_TYPES[dtype.itemsize]}){bits}")
         return self.define(dtype, f"{bits} != 0" if facts.kind == "bool" else bits)
 
     @staticmethod
     def bits(value: _Value) -> str:
+        """Return an expression for the bits that are stored for a variable."""
         if value.dtype is FLOAT32 or value.dtype is FLOAT64:
             return f"encode_{value.dtype}({value.name}, {'NO_NANS' if value.is_bfloat16 else value.nans})"
         mask = " & 15" if describe_dtype(value.dtype).bits == 4 else ""
         return f"({'u64' if value.dtype.itemsize == 8 else 'u32'}){value.name}{mask}"
 
     def item(self, value: _Value) -> str:
+        """Return an expression for a variable as the Item that is stored."""
         return value.name if _c_type(value.dtype) == "Item" else f"item_of({self.bits(value)}, 0)"
 
     def apply(self, step: steps.Step) -> _Value:
@@ -184,6 +202,7 @@ class _Body:
         raise NotImplementedError(f"a GPU has no formula for {type(step).__name__}")
 
     def on_bits(self, step: steps.Step) -> _Value:
+        """Write a step that works on the bits of 16-bit floats, without decoding them."""
         facts = describe_dtype(step.operands[-1].dtype)
         infinity = facts.largest_code + 1
         quiet = infinity | 1 << (facts.mantissa_bits - 1)
@@ -214,15 +233,15 @@ class _Body:
         return self.define(step.dtype, expression, "NO_NANS" if is_finite else "POSITIVE_NANS")
 
     def cast(self, value: _Value, result: DType) -> _Value:
+        """Write one of the casts that `_has_cast` allows."""
         source, x, nans = value.dtype, value.name, value.nans
         if result.name == "bool":
             return self.define(result, f"{x} != 0")
         if _c_type(result) == "Item":
             return self.define(result, f"item_of({self.bits(value)}, 0)")
         if _is_integer(source):
-            return self.define(
-                result, f"({_c_type(result)})({self.clamped(value, result) if _is_integer(result) else x})"
-            )
+            in_range = self.clamped(value, result) if _is_integer(result) else x
+            return self.define(result, f"({_c_type(result)})({in_range})")
         if source is FLOAT32:
             return self.from_float32(value, result)
         if source is not FLOAT64:
@@ -238,12 +257,19 @@ class _Body:
 
     @staticmethod
     def clamped(value: _Value, result: DType) -> str:
-        (least, most), (low, high), x = integer_limits(value.dtype), integer_limits(result), value.name
-        wide = _c_type(value.dtype)
-        expression = f"{x} > ({wide}){high}ull ? ({wide}){high}ull : {x}" if high < most else x
-        return f"{x} < ({wide}){low}ll ? ({wide}){low}ll : {expression}" if low > least else expression
+        """Return an expression that limits an integer to the range of the integer dtype `result`."""
+        least, most = integer_limits(value.dtype)
+        low, high = integer_limits(result)
+        x, c_type = value.name, _c_type(value.dtype)
+        expression = x
+        if high < most:
+            expression = f"{x} > ({c_type}){high}ull ? ({c_type}){high}ull : {expression}"
+        if low > least:
+            expression = f"{x} < ({c_type}){low}ll ? ({c_type}){low}ll : {expression}"
+        return expression
 
     def to_float32(self, value: _Value) -> _Value:
+        """Write the exact cast of a float of at most 16 bits to float32."""
         code, nans = value.name, value.nans
         if value.dtype.name == "float16":
             return self.define(FLOAT32, f"decode_float16({code}, {nans})", nans)
@@ -258,6 +284,7 @@ class _Body:
         )
 
     def from_float32(self, value: _Value, result: DType, saturate: bool = False) -> _Value:
+        """Write the cast of a float32 to `result`. Only an fp8 result heeds `saturate`."""
         x, nans = value.name, value.nans
         if result is FLOAT64:
             return self.define(result, f"widen({x}, {nans})", nans)
@@ -291,8 +318,8 @@ def _divide_by_the_reciprocal(body: _Body, step: steps.Step) -> _Value | None:
     match step:
         case steps.DivideByScale(is_moderate=True) if step.dtype is FLOAT32:
             x, scale = body.value_of(step.x).name, body.value_of(step.scale).name
-            quotient = body.define(FLOAT32, f"divide_by_tame({x}, {scale})", "POSITIVE_NANS")
-            return replace(quotient, sign_and_magnitude=f"{x}, tame_quotient({x}, {scale})")
+            quotient = body.define(FLOAT32, f"divide_by_reciprocal({x}, {scale})", "POSITIVE_NANS")
+            return replace(quotient, sign_and_magnitude=f"{x}, quotient_by_reciprocal({x}, {scale})")
     return None
 
 

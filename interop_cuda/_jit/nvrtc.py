@@ -1,4 +1,7 @@
-"""Compiles a kernel: straight to a cubin where NVRTC knows the GPU, since an older driver would refuse its PTX."""
+"""Compiles a kernel's source with NVRTC, to an *image*: a cubin or PTX.
+
+It is a cubin wherever NVRTC knows the GPU, since a driver older than NVRTC would refuse its PTX.
+"""
 
 import functools
 import hashlib
@@ -24,6 +27,7 @@ def missing_compiler(architecture: int) -> tuple[str, int, str] | tuple[()]:
 
 
 def compiler_version() -> str:
+    """Return NVRTC's version, such as "13.0"."""
     return ".".join(map(str, _call("nvrtcVersion")))
 
 
@@ -43,6 +47,7 @@ def images_of(source: str, architecture: int) -> Iterator[bytes]:
 
 @functools.cache
 def _target_for(architecture: int) -> str | None:
+    """Return NVRTC's target for a compute capability, such as "sm_90", or None if it has none or is missing."""
     try:
         (supported,) = _call("nvrtcGetSupportedArchs")
     except (ImportError, RuntimeError):
@@ -55,6 +60,7 @@ def _target_for(architecture: int) -> str | None:
 
 
 def _compile(source: str, options: list[str], form: str) -> bytes:
+    """Compile a source to the `form` "CUBIN" or "PTX". An error carries the compiler's log as a note."""
     (program,) = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
     try:
         _call("nvrtcCompileProgram", program, len(options), [option.encode() for option in options])
@@ -67,12 +73,14 @@ def _compile(source: str, options: list[str], form: str) -> bytes:
 
 
 def _read(program: Any, what: str) -> bytes:
+    """Return one of a compiled program's outputs: "CUBIN", "PTX" or "ProgramLog"."""
     contents = bytearray(*_call(f"nvrtcGet{what}Size", program))
     _call(f"nvrtcGet{what}", program, contents)
     return bytes(contents)
 
 
 def _call(function: str, *arguments: object) -> list[Any]:
+    """Call an NVRTC function by name, and return its results. Raise CudaError if it fails."""
     from cuda.bindings import nvrtc
 
     status, *results = getattr(nvrtc, function)(*arguments)

@@ -1,4 +1,4 @@
-from .launches cimport Launch
+from .launch_config cimport Launch
 
 
 cdef void choose_shape(Launch* launch) noexcept

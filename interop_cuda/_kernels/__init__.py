@@ -1,1 +1,1 @@
-"""The CUDA source that `_nvrtc.py` compiles."""
+"""The CUDA source that `_jit/source.py` joins into kernels."""

@@ -11,10 +11,11 @@ typedef long long i64;
 #ifdef __CUDACC__
 #define INLINE static __device__ __forceinline__
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
-#define UNROLLED _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")
-#define GLOBAL(type, address) (*(type *)__cvta_global_to_generic(address))
-#define OF_LANE_XOR(x, mask) __shfl_xor_sync(~0u, x, mask)  // every thread of the block must come here
+#define UNROLLED _Pragma("unroll")  // before a loop that must be unrolled
+#define ROLLED _Pragma("unroll 1")  // before one that must not
+#define GLOBAL(type, address) (*(type *)__cvta_global_to_generic(address))  // the object at an address in global memory
+// The `x` of the warp's lane whose number is this one's XOR `mask`. Every thread of the block must come here.
+#define OF_LANE_XOR(x, mask) __shfl_xor_sync(~0u, x, mask)
 #if __CUDA_ARCH__ >= 700
 #define PARAMETER const __grid_constant__  // or indexing one would copy it to local memory
 #else
@@ -27,11 +28,13 @@ typedef struct {
     u32 words[4];
 } Item;
 
+// These four reinterpret bits.
 INLINE float as_float(u32 bits) { return __uint_as_float(bits); }
 INLINE u32 float_bits(float x) { return __float_as_uint(x); }
 INLINE double as_double(u64 bits) { return __longlong_as_double((i64)bits); }
 INLINE u64 double_bits(double x) { return (u64)__double_as_longlong(x); }
 
+// Builds an Item from its two 64-bit halves, which the next two functions return.
 INLINE Item item_of(u64 low, u64 high) {
     const Item item = {{(u32)low, (u32)(low >> 32), (u32)high, (u32)(high >> 32)}};
     return item;
@@ -40,13 +43,14 @@ INLINE Item item_of(u64 low, u64 high) {
 INLINE u64 low_bits(Item item) { return item.words[0] | (u64)item.words[1] << 32; }
 INLINE u64 high_bits(Item item) { return item.words[2] | (u64)item.words[3] << 32; }
 
+// Reverses the order of an item's first `size` bytes, of which there are at most 8.
 INLINE Item swap_bytes(Item item, int size) {
     u64 swapped = 0;
     UNROLLED for (int byte = 0; byte < size; byte++) swapped = swapped << 8 | (low_bits(item) >> 8 * byte & 255);
     return item_of(swapped, 0);
 }
 
-// What the headers that are shared with the CPU are written in. There, these are vectors.
+// The types and operations that elementary.h and stochastic.h are written in. On the CPU, these are vectors.
 typedef float vf32;
 typedef u32 vu32;
 INLINE float splat_float(float x) { return x; }

@@ -2,44 +2,54 @@
 // To encode, a thread takes a whole block. To decode, it takes PACK of its elements.
 // Each block's data is aligned to DATA_ALIGNMENT. With STORES_TOGETHER, neighbouring threads' data lies side by side.
 
+// The operands: the plain values, the encoded blocks, any scales that lie apart from those, and a global scale.
 enum { VALUES = ENCODES ? 1 : 0, DATA = 1 - VALUES, SCALES = 2, GLOBAL_SCALE = 3 };
 
 #define IS_E2M1 (FORMAT_CODES == E2M1_CODES)
 #define IS_E4M3 (FORMAT_CODES == E4M3_CODES)
+// For encode_minifloat and decode_minifloat: the width, mantissa bits, bias, special values and largest code.
 #define E4M3 8, 3, 7, SPECIALS_FN, 0x7E
 #define E5M2 8, 2, 15, SPECIALS_IEEE, 0x7B
 #define LARGEST_VALUE (IS_E2M1 ? 6.0f : IS_E4M3 ? 448.0f : 57344.0f)
 
+// Returns the scale of the whole tensor.
 INLINE float global_scale(Launch launch) {
     return as_float(load_item(launch, GLOBAL_SCALE, launch.header->data[GLOBAL_SCALE]).words[0]);
 }
 
+// Returns the scale of an NVFP4 block, given its e4m3 code.
 INLINE float float8_scale(Launch launch, u32 code) {
     const float scale = decode_minifloat(code, E4M3);
     return FORMAT_SCALING == TIMES_GLOBAL ? scale * global_scale(launch) : scale / global_scale(launch);
 }
 
 #if ENCODES
+// How one block's elements are scaled.
 typedef struct {
-    float factor, offset;
-    u32 code, offset_code;
-    float vanishing;  // for NVFP4, the largest magnitude whose quotient is zero, and so has no sign
+    float factor, offset;   // an element's code is that of (x - offset) * factor; but see nvfp4_scale
+    u32 code, offset_code;  // what is stored for the block's scale and its offset
+    float vanishing;        // for NVFP4, the largest magnitude whose quotient is zero, and so has no sign
 } Scale;
 
+// Returns the power-of-two scale of an MX block. `peak` is the bits of its largest magnitude.
 INLINE Scale power_scale(u32 peak) {
     const u32 ratio = float_bits(as_float(peak) / LARGEST_VALUE);
     const i32 floor = (i32)(peak >> 23) - (i32)(float_bits(LARGEST_VALUE) >> 23) + 127;
-    const u32 code = ROUNDS_UP ? (ratio > 1u << 22 ? (ratio + 0x7FFFFF) >> 23 : 0) : floor < 0 ? 0 : floor;
+    const u32 rounded_up = ratio > 1u << 22 ? (ratio + 0x7FFFFF) >> 23 : 0;
+    const u32 rounded_down = floor < 0 ? 0 : floor;
+    const u32 code = ROUNDS_UP ? rounded_up : rounded_down;
     const Scale scale = {as_float((254 - code) << 23), 0, code, 0};
     return scale;
 }
 
-// An element is multiplied by `offset` here, and divided by `factor`. That first is a power of two, which brings both
-// sides of the division far enough from the ends of float32 for `tame_quotient`.
+// Returns the scale of an NVFP4 block. Here an element is multiplied by `offset`, and divided by `factor`. The first is
+// a power of two, which brings both sides of the division far enough from the ends of float32 for
+// `quotient_by_reciprocal`.
 INLINE Scale nvfp4_scale(Launch launch, float peak) {
     const float global = global_scale(launch);
     const float wanted = FORMAT_SCALING == TIMES_GLOBAL ? peak / (6 * global) : global * (peak / 6);
     u32 code = encode_minifloat(wanted, wanted, E4M3, 1, NO_NANS) & 0xFF;
+    // A scale must not be zero. In e4m3, 0x20 is 1/8, 0x38 is 1, and 1 is the least positive value.
     if (code == 0) code = FORMAT_SCALING == OVER_GLOBAL ? 0x20 : wanted == 0 ? 0x38 : 1;
     const float divisor = fmaxf(float8_scale(launch, code), as_float(1));
     const float power = divisor < 0x1p-40f ? 0x1p80f : divisor > 0x1p40f ? 0x1p-80f : 1.0f;
@@ -49,9 +59,10 @@ INLINE Scale nvfp4_scale(Launch launch, float peak) {
     return scale;
 }
 
+// Turns a float's bits into an integer that orders as the float does, or back.
 INLINE i32 ordered(i32 bits) { return bits < 0 ? bits ^ 0x7FFFFFFF : bits; }
 
-// It raises the peak to infinity if the block's range overflows.
+// Returns the float16 scale and offset of a GGUF block. It raises `peak` to infinity if the block's range overflows.
 INLINE Scale half_scale(const u32 *values, u32 *peak) {
     float step = as_float(*peak) / 127, least = 0;
     if (FORMAT_OFFSET_AT) {
@@ -74,6 +85,7 @@ INLINE Scale half_scale(const u32 *values, u32 *peak) {
     return scale;
 }
 
+// Returns the code of one element, given its bits.
 INLINE u32 encode_element(u32 bits, Scale scale) {
     const float x = as_float(bits);
     if (FORMAT_SCALING == UNSCALED) return IS_E2M1 && (u8)bits > 7 ? bits | 8 : bits;  // as decode_float4 reads it
@@ -81,13 +93,14 @@ INLINE u32 encode_element(u32 bits, Scale scale) {
     if (FORMAT_CODES == WHOLE_CODES)
         return (u32)fminf((FORMAT_OFFSET_AT ? x - scale.offset : x) * scale.factor + (FORMAT_ZERO + 0.5f), 15.0f);
     if (FORMAT_SCALING != POWER_SCALE)
-        return float4_size(tame_quotient(x * scale.offset, scale.factor)) | (x < -scale.vanishing ? 8 : 0);
+        return float4_size(quotient_by_reciprocal(x * scale.offset, scale.factor)) | (x < -scale.vanishing ? 8 : 0);
     const float y = x * scale.factor;
     return IS_E2M1   ? float4_size(y) | (bits >> 28 & 8)
            : IS_E4M3 ? encode_minifloat(y, y, E4M3, 1, NO_NANS)
                      : encode_minifloat(y, y, E5M2, 1, NO_NANS);
 }
 
+// Sets `bits` in a block's data, `shift` bits above the start of byte number `byte`.
 INLINE void put(u32 *words, int byte, int shift, u32 bits) { words[byte / 4] |= bits << (byte % 4 * 8 + shift); }
 
 enum { BLOCK_WORDS = (FORMAT_BYTES + 3) / 4 + 3 };
@@ -106,7 +119,7 @@ INLINE void encode_block(Launch launch, const Index *index, u32 *words) {
     if (FORMAT_SCALING == TIMES_GLOBAL || FORMAT_SCALING == OVER_GLOBAL) scale = nvfp4_scale(launch, as_float(peak));
     if (FORMAT_SCALING == HALF_SCALE) scale = half_scale(values, &peak);
 
-    if (peak >= 0x7F800000) {
+    if (peak >= 0x7F800000) {  // a block with an infinity or a NaN gets a NaN for its scale, and zeros for its codes
         scale.code = FORMAT_SCALING == HALF_SCALE ? 0x7E00 : FORMAT_SCALING == POWER_SCALE ? 0xFF : 0x7F;
         scale.offset_code = 0;
     } else if (FORMAT_SCALING == PEAK_ONLY) {
@@ -122,14 +135,15 @@ INLINE void encode_block(Launch launch, const Index *index, u32 *words) {
     if (OPERANDS > SCALES) GLOBAL(u8, address_of(launch, SCALES, index)) = (u8)scale.code;
 }
 
+// Stores a block's data, `step` bytes at a time. Steps of under 4 bytes shift `words` as they go.
 #define WRITE_BLOCK(AT, address, step, words)                                   \
     EACH(part, FORMAT_BYTES / (step)) {                                         \
         if ((step) < 4) words[part * (step) / 4] >>= part * (step) % 4 ? 8 * (step) : 0; \
         WRITE_WORDS(AT, address + part * (step), (step), words + part * (step) / 4); \
     }
 
-// A block of 16 bytes or fewer is one store. Larger ones go through shared memory, so that the stores of neighbouring
-// threads lie side by side.
+// Runs one thread of the encoder. With STORES_TOGETHER, blocks that need more than one store go through shared
+// memory, so that the stores of neighbouring threads lie side by side.
 INLINE void run_blocks(Launch launch) {
     const Index first = (Index)blockIdx.x * THREADS, count = (Index)(launch.header->count / PACK);
     const int has_block = first + threadIdx.x < count, step = access_bytes(FORMAT_BYTES);
@@ -156,6 +170,7 @@ INLINE void run_blocks(Launch launch) {
     if (byte < nbytes) GLOBAL(u8, target + byte) = ((const u8 *)staged)[byte];
 }
 #else
+// These two read one byte of the encoded block at the address `block`.
 #define BLOCK_BYTE(at) ((u32)GLOBAL(const u8, block + (i64)(at) * stride_of(launch, DATA, 0)))
 #define GROUP_BYTE(k) BLOCK_BYTE(FORMAT_GROUPS_AT + (k))
 
@@ -171,6 +186,7 @@ INLINE void read_bytes(Launch launch, u64 block, u32 at, int aligned, int count,
     }
 }
 
+// Returns the float16 at byte `at` of a block.
 INLINE float read_half(Launch launch, u64 block, u32 at) {
     u32 code;
     read_bytes(launch, block, at, at, 2, &code);
@@ -211,6 +227,7 @@ INLINE float value_of(u32 codes, int byte) {
     return FORMAT_SCALING == GGUF_POWER ? fmaf(tiny, 0x1p127f, 0) : tiny * 0x1p126f;
 }
 
+// Returns the scale of the block at the address `block`, whose index is `index`.
 INLINE float block_scale(Launch launch, u64 block, const Index *index) {
     if (FORMAT_SCALING == UNSCALED) return 1;
     if (FORMAT_SCALING == HALF_SCALE) return read_half(launch, block, FORMAT_SCALE_AT);
@@ -222,6 +239,7 @@ INLINE float block_scale(Launch launch, u64 block, const Index *index) {
     return FORMAT_SCALING == POWER_SCALE ? decode_exponent(code) : float8_scale(launch, code);
 }
 
+// Runs one thread of the decoder.
 INLINE void run_blocks(Launch launch) {
     const Index element = ((Index)blockIdx.x * THREADS + threadIdx.x) * PACK;
     if (element >= (Index)launch.header->count) return;

@@ -8,14 +8,16 @@
 enum {
     TILE = IMAGE_TILE,
     SPAN = TILE * TILE / THREADS,  // the lines, or the pixels, that a thread has in each pass
-    GROUPS = TILE / SPAN,
+    GROUPS = TILE / SPAN,          // of SPAN lines in a tile
     PITCH = CHANNELS * TILE + 4,  // of a line in shared memory; the padding spreads a column over the banks
-    WEIGHT_BITS = 22,
+    WEIGHT_BITS = 22,  // after the binary point of Pillow's fixed-point weights
     CHANNEL = 2,  // among an operand's strides
 };
 
+// Loads a member of the KernelImage at the address `image`.
 #define FIELD(type, image, member) GLOBAL(const type, (image) + (u64) & ((const KernelImage *)0)->member)
 
+// One pass over this block's tile. The first three fields are those of its ImageFilter.
 typedef struct {
     u64 table;
     u32 outputs, taps;
@@ -30,12 +32,13 @@ INLINE i32 entry(Filter filter, u32 row, u32 output) {
 
 INLINE u32 lesser(u32 a, u32 b) { return a < b ? a : b; }
 
+// Turns a fixed-point sum into a byte. The sum started at one half, so the shift rounds it.
 INLINE u32 rounded_byte(u32 sum) {
     const i32 value = (i32)sum >> WEIGHT_BITS;
     return value < 0 ? 0 : value > 255 ? 255 : value;
 }
 
-// Adds one tap to each channel of SPAN lines. `at` moves on by `step` afterwards.
+// Adds one tap to each channel of SPAN lines. Its pixels lie `ahead` bytes after the addresses in `at`.
 INLINE void add_tap(u32 sums[][CHANNELS], const u64 *at, i64 ahead, const i64 *channels, u32 weight) {
     EACH(j, SPAN)
         EACH(c, CHANNELS) sums[j][c] += weight * GLOBAL(const u8, at[j] + ahead + channels[c]);
@@ -64,11 +67,14 @@ INLINE void filter_lines(u64 start, const i64 *channels, const Filter *filters, 
 // Leaves the resized tile in `cells`, with a line for each output of the second pass.
 INLINE void resize_tile(u64 source, const i64 *channels, const Filter *filters, u32 *cells) {
     const Filter first = filters[0], second = filters[1];
+
+    // This thread's share of the first pass: one output, on SPAN lines.
     const u32 column = SOURCE_AXIS == 0 ? threadIdx.x % TILE : threadIdx.x / GROUPS;
     const u32 group = SOURCE_AXIS == 0 ? threadIdx.x / TILE : threadIdx.x % GROUPS;
     const u32 first_output = lesser(first.corner + column, first.outputs - 1);
     const u64 start = source + entry(first, 0, first_output) * first.step;
 
+    // Its share of the second: one output, on SPAN columns. `window` is the first source line of that output.
     const u32 row = threadIdx.x / GROUPS, columns = threadIdx.x % GROUPS * SPAN;
     const u32 second_output = lesser(second.corner + row, second.outputs - 1);
     const u32 window = entry(second, 0, second_output), window_end = window + second.taps;
@@ -79,6 +85,7 @@ INLINE void resize_tile(u64 source, const i64 *channels, const Filter *filters, 
     EACH(c, CHANNELS)
         EACH(i, SPAN) totals[c][i] = 1u << (WEIGHT_BITS - 1);
 
+    // Take the source lines that the tile needs, TILE at a time.
     ROLLED for (u32 top = entry(second, 0, second.corner); top < end; top += TILE) {
         if (top + group * SPAN < end)
             filter_lines(start, channels, filters, first_output, top + group * SPAN, end - 1,
@@ -102,6 +109,8 @@ INLINE void resize_tile(u64 source, const i64 *channels, const Filter *filters, 
     __syncthreads();
 }
 
+// Returns one row's share of OpenCV's bilinear blend, with two bits after the binary point. `weights` has the left
+// pixel's weight in its low half, and the right one's in its high half.
 INLINE u32 blend_across(u64 row, i64 step, u32 weights, u32 row_weight) {
     const u32 left = GLOBAL(const u8, row), right = GLOBAL(const u8, row + step);
     return ((left * (weights & 0xFFFF) + right * (weights >> 16)) >> 4) * row_weight >> 16;
@@ -110,7 +119,7 @@ INLINE u32 blend_across(u64 row, i64 step, u32 weights, u32 row_weight) {
 // Makes one element straight from the source, for the samplings that read only a few pixels. ONE_PIXEL takes any dtype.
 INLINE Item sample(Launch launch, u64 source, const Filter *filters, const u32 *outputs) {
     EACH(axis, 2) source += entry(filters[axis], 0, outputs[axis]) * filters[axis].step;
-    if (SAMPLING == ONE_PIXEL) return load_item(launch, 1, source);
+    if (SAMPLING == ONE_PIXEL) return load_item(launch, SOURCE, source);
     const u32 across = entry(filters[0], 1, outputs[0]), down = entry(filters[1], 1, outputs[1]);
     const i64 right = entry(filters[0], 2, outputs[0]) * filters[0].step;
     const u64 below = source + entry(filters[1], 2, outputs[1]) * filters[1].step;
@@ -118,15 +127,16 @@ INLINE Item sample(Launch launch, u64 source, const Filter *filters, const u32 *
     return item_of((upper + blend_across(below, right, across, down >> 16) + 2) >> 2, 0);
 }
 
+// Runs one thread of the kernel.
 INLINE void run_resize(Launch launch) {
     __shared__ uint4 tile[SAMPLING == TWO_PASSES ? TILE * PITCH / 4 : 1];
     Index index[RANK];
     split_index(launch, blockIdx.x, index);
-    const u64 image = launch.own->images + index[RANK - 1] * sizeof(KernelImage);
+    const u64 image = launch.specific->images + index[RANK - 1] * sizeof(KernelImage);
     Filter filters[2];
     EACH(axis, 2) {
-        const int is_fixed = REACH(1) == INTERLEAVED && axis == SOURCE_AXIS;
-        const i64 step = is_fixed ? PIXEL_ITEMS(1) : FIELD(i64, image, operands[1].strides[axis]);
+        const int is_fixed = ACCESS(SOURCE) == INTERLEAVED && axis == SOURCE_AXIS;
+        const i64 step = is_fixed ? PIXEL_ITEMS(SOURCE) : FIELD(i64, image, operands[SOURCE].strides[axis]);
         const Filter filter = {FIELD(u64, image, filters[axis].table), FIELD(u32, image, filters[axis].outputs),
                                FIELD(u32, image, filters[axis].taps), step, (u32)index[axis] * TILE};
         filters[axis] = filter;
@@ -137,8 +147,9 @@ INLINE void run_resize(Launch launch) {
     u64 starts[OPERANDS];
     EACH(k, OPERANDS) starts[k] = FIELD(u64, image, operands[k].data) + address_of(launch, k, index);
     i64 channels[CHANNELS];
-    EACH(c, CHANNELS) channels[c] = REACH(1) == INTERLEAVED ? PLACE(1, c) : FIELD(i64, image, source_channels[c]);
-    if (SAMPLING == TWO_PASSES && !is_margin) resize_tile(starts[1], channels, filters, (u32 *)tile);
+    EACH(c, CHANNELS)
+        channels[c] = ACCESS(SOURCE) == INTERLEAVED ? PLACE(SOURCE, c) : FIELD(i64, image, source_channels[c]);
+    if (SAMPLING == TWO_PASSES && !is_margin) resize_tile(starts[SOURCE], channels, filters, (u32 *)tile);
 
     // A warp writes SPAN of the tile's rows, a warp's width at a time.
     const u32 lane = threadIdx.x % WARP, first_row = threadIdx.x / WARP * SPAN;
@@ -151,26 +162,26 @@ INLINE void run_resize(Launch launch) {
         u64 at[OPERANDS];
         i64 downwards[OPERANDS];
         EACH(k, OPERANDS) {
-            if (k == 1) continue;
+            if (k == SOURCE) continue;
             at[k] = starts[k] + c * FIELD(i64, image, operands[k].strides[CHANNEL]), downwards[k] = 0;
-            if (REACH(k) == REPEATED) continue;
+            if (ACCESS(k) == REPEATED) continue;
             EACH(axis, 2) at[k] += outputs[axis] * FIELD(i64, image, operands[k].strides[axis]);
             downwards[k] = FIELD(i64, image, operands[k].strides[1 - OUT_AXIS]);
         }
         const int reads_source = is_margin || SAMPLING != TWO_PASSES;
-        const u64 source = reads_source ? starts[1] + FIELD(i64, image, source_channels[c]) : 0;
+        const u64 source = reads_source ? starts[SOURCE] + FIELD(i64, image, source_channels[c]) : 0;
         Item inputs[OPERANDS][1];
-        const Item fill = is_margin ? load_item(launch, 1, source) : item_of(0, 0);
+        const Item fill = is_margin ? load_item(launch, SOURCE, source) : item_of(0, 0);
         EACH(j, SPAN) {
             if (outputs[1 - OUT_AXIS] >= filters[1 - OUT_AXIS].outputs) break;
             const u32 cell = within[1] * PITCH + c * TILE + within[0];
-            inputs[1][0] = is_margin                ? fill
+            inputs[SOURCE][0] = is_margin                ? fill
                            : SAMPLING == TWO_PASSES ? item_of(((const u32 *)tile)[cell], 0)
                                                     : sample(launch, source, filters, outputs);
             EACH_INPUT(k)
-                if (k > 1 && (j == 0 || REACH(k) != REPEATED))
+                if (k > SOURCE && (j == 0 || ACCESS(k) != REPEATED))
                     inputs[k][0] = load_item(launch, k, at[k] + j * downwards[k]);
-            store_item(0, at[0] + j * downwards[0], COMPUTE(launch, inputs, 0));
+            store_item(OUT, at[OUT] + j * downwards[OUT], COMPUTE(launch, inputs, 0));
             within[1 - OUT_AXIS]++, outputs[1 - OUT_AXIS]++;
         }
     }

@@ -1,7 +1,8 @@
-// Rows: a thread takes UNROLL packs of neighbouring elements, a block apart, and loads them all before it stores any.
+// Rows: a thread takes UNROLL packs of neighbouring elements, THREADS packs apart, and loads all before it stores any.
 // Where the rows are no whole number of packs but the output is dense, a pack WRAPS from one row into the next.
 // This is the only shape that takes several outputs.
 
+// Loads each input's pack from element `first` on. It may run past the end of its row, into the next.
 INLINE void load_wrapping(Launch launch, Index first, Item inputs[][PACK]) {
     Index index[RANK], next[RANK];
     split_index(launch, first, index);
@@ -14,6 +15,7 @@ INLINE void load_wrapping(Launch launch, Index first, Item inputs[][PACK]) {
     }
 }
 
+// Computes one element, for the few that fill no pack.
 INLINE void run_one(Launch launch, Index element) {
     Index index[RANK];
     Item inputs[OPERANDS][1];
@@ -23,6 +25,7 @@ INLINE void run_one(Launch launch, Index element) {
     EACH(r, OUTPUTS) store_item(OUTPUT(r), address_of(launch, OUTPUT(r), index), results.at[r]);
 }
 
+// Computes `count` packs from element `first` on, each THREADS packs after the last.
 INLINE void run_packs(Launch launch, Index first, int count) {
     Item inputs[UNROLL][OPERANDS][PACK];
     u64 targets[UNROLL][OUTPUTS];
@@ -30,7 +33,7 @@ INLINE void run_packs(Launch launch, Index first, int count) {
         const Index element = first + u * THREADS * PACK;
         if (WRAPS) {
             load_wrapping(launch, element, inputs[u]);
-            targets[u][0] = launch.header->data[0] + (u64)element * SIZE(0);
+            targets[u][0] = launch.header->data[OUT] + (u64)element * SIZE(OUT);
         } else {
             Index index[RANK];
             split_index(launch, element, index);
@@ -48,6 +51,7 @@ INLINE void run_packs(Launch launch, Index first, int count) {
     }
 }
 
+// Runs one thread of the kernel.
 INLINE void run_rows(Launch launch) {
     const Index count = (Index)launch.header->count, step = THREADS * PACK;
     const Index first = (Index)blockIdx.x * UNROLL * step + threadIdx.x * PACK;

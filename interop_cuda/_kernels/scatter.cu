@@ -1,8 +1,9 @@
-// Deals one uploaded bundle out to separate, aligned arrays, a block for each.
+// Scatter: copies the members of one uploaded bundle to their own aligned arrays. Each block of threads copies one
+// member, 16 bytes at a time, and then its last few bytes singly.
 
 INLINE void run_scatter(Launch launch) {
-    const BundleMember member = launch.own->members[blockIdx.x];
-    const u64 source = launch.header->data[1] + member.offset, target = member.target;
+    const BundleMember member = launch.specific->members[blockIdx.x];
+    const u64 source = launch.header->data[SOURCE] + member.offset, target = member.target;
     const u32 size = member.size, whole = size / 16 * 16;
     for (u32 at = threadIdx.x * 16; at < whole; at += THREADS * 16)
         GLOBAL(uint4, target + at) = GLOBAL(uint4, source + at);

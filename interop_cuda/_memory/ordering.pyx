@@ -1,7 +1,10 @@
 """Keeps the work on each piece of memory in order, across streams and threads.
 
-Work on the stream that last used the memory needs nothing. An event is recorded only when another stream asks, unless
-that would be too late: a per-thread stream cannot be named from elsewhere, and a stream that is not home may be gone.
+A memory's *pending work* is what this package has queued on it, or knows to be queued. New work must follow that. On
+the stream that last used the memory it does so anyway; any other stream waits for an event.
+
+That event is recorded only when another stream needs it, unless that would be too late: a per-thread stream cannot be
+named from another thread, and a stream that only read the memory may be gone by then.
 """
 cimport cython
 from libc.stdint cimport int64_t
@@ -17,88 +20,100 @@ from contextlib import suppress
 
 from .._runtime.errors import CudaError
 
-cdef int64_t clock = 0  # counts the pieces of work noted
+cdef int64_t clock = 0  # counts the calls of `note_work`, so that a thread can tell if another has got in between
 
 
-cdef int submit(Queue queue, Job* job, Work work, void* context, int flags) except -1:
+cdef int submit(StreamRef stream, Job* job, Work work, void* context, int flags) except -1:
     """Queue some work after all that is pending on the job's memory, and make it that memory's pending work.
 
-    The device must be entered. `work` may be NULL, to count whatever `queue` holds already.
+    The device must be current. `work` may be NULL, to count whatever `stream` holds already. The .pxd lists the flags.
     """
-    if queue.stream == LEGACY_STREAM and not flags & ASKED_ABOUT_CAPTURE:
-        queue.is_capturing()  # which raises if using it would spoil a capture
-    cdef int64_t since = await_job(queue, job)
+    if stream.handle == LEGACY_STREAM and not flags & CAPTURE_CHECKED:
+        stream.is_capturing()  # which raises if using it would invalidate a capture
+    cdef int64_t since = await_job(stream, job)
     try:
-        return work(queue, job, context) if work else 0
+        return work(stream, job, context) if work else 0
     finally:
-        note_job(queue, job, since, flags)
+        note_job(stream, job, since, flags)
 
 
-cdef int await_memory(Queue queue, Memory memory) except -1:
-    if not queue.is_same(memory.last):
-        queue.wait(memory.pending())
+cdef int await_memory(StreamRef stream, Memory memory) except -1:
+    """Make later work on `stream` wait for the memory's pending work."""
+    if not stream.is_same(memory.last_stream):
+        stream.wait(memory.pending_event())
     return 0
 
 
-cdef int await_for_work(Queue queue, Memory memory) except -1:
-    if memory.concerns_others(queue):
-        queue.refuse_capture("work on an array of another stream; use torch or CuPy arrays on their current stream")
-    return await_memory(queue, memory)
+cdef int await_for_work(StreamRef stream, Memory memory) except -1:
+    """Do `await_memory`, but first refuse to capture work that would need `protect_until` afterwards."""
+    if memory.needs_protection(stream):
+        stream.refuse_capture("work on an array of another stream; use torch or CuPy arrays on their current stream")
+    return await_memory(stream, memory)
 
 
-cdef int note_work(Queue queue, Memory memory, int64_t since, int flags) except -1:
-    """Makes what `queue` now holds the memory's pending work. `since` is the clock when it was awaited."""
+cdef int note_work(StreamRef stream, Memory memory, int64_t since, int flags) except -1:
+    """Make what `stream` now holds the memory's pending work. `since` is the clock when the memory was awaited."""
     global clock
-    cdef bint visiting = not queue.is_same(memory.home), tells = memory.concerns_others(queue)
-    cdef bint marks = tells or queue.thread != 0 or (flags & MARKS_END) != 0 or (visiting and not flags & WRITES)
+    cdef bint is_other_stream = not stream.is_same(memory.write_stream)
+    cdef bint must_protect = memory.needs_protection(stream)
+    cdef bint needs_event = must_protect or stream.thread != 0 or (flags & RECORD_EVENT) != 0
     cdef Event event = None
-    memory.needs_fence |= visiting
-    # Another stream can reuse a temporary after its event. The legacy stream alone is sure to come back for its own.
-    marks |= memory.is_temporary and (memory.needs_fence or queue.stream != LEGACY_STREAM)
-    marks = marks and not queue.is_capturing()
-    while memory.stamp > since or (marks and event is None):
-        if memory.stamp > since:  # another thread has got in between
+    if is_other_stream:
+        memory.needs_fence = True
+        if not flags & WRITES:  # a stream that only reads may be gone by the time an event is wanted
+            needs_event = True
+    # With an event, any stream can reuse temporary memory. Only the legacy stream is sure to come back for its own.
+    if memory.is_temporary and (memory.needs_fence or stream.handle != LEGACY_STREAM):
+        needs_event = True
+    if needs_event and stream.is_capturing():
+        needs_event = False
+
+    # Waiting and recording release the GIL. If another thread notes work meanwhile, ours must follow that too.
+    while memory.stamp > since or (needs_event and event is None):
+        if memory.stamp > since:
             since = clock
-            await_memory(queue, memory)
-        if marks:
-            event = queue.record()
+            await_memory(stream, memory)
+        if needs_event:
+            event = stream.record()
     clock += 1
-    memory.last, memory.event, memory.stamp = queue, event, clock
+    memory.last_stream, memory.event, memory.stamp = stream, event, clock
     if flags & WRITES:
-        memory.home = queue
-    return memory.tell_others(queue, event) if tells else 0
+        memory.write_stream = stream
+    if must_protect:
+        memory.protect_until(stream, event)
+    return 0
 
 
-cdef int64_t await_job(Queue queue, const Job* job) except -1:
-    """Orders `queue` after the work on the job's device operands. Give the result to `note_job`."""
+cdef int64_t await_job(StreamRef stream, const Job* job) except -1:
+    """Make `stream` wait for the pending work of the job's device operands. Return the clock, for `note_job`."""
     cdef int64_t since = clock
     cdef int operand
     release_finished()
     for operand in range(job.operands):
         if is_on_device(job, operand):
-            await_for_work(queue, memory_of(<Tensor>job.tensors[operand]))
+            await_for_work(stream, memory_of(<Tensor>job.tensors[operand]))
     if has_device_members(job):
         for member in <list>job.members:
-            await_for_work(queue, memory_of(<Tensor>member))
+            await_for_work(stream, memory_of(<Tensor>member))
     return since
 
 
-cdef int note_job(Queue queue, const Job* job, int64_t since, int flags) except -1:
-    """Call it after a failure too, since part of the work may have been queued."""
+cdef int note_job(StreamRef stream, const Job* job, int64_t since, int flags) except -1:
+    """Call `note_work` for each device operand. Do so after a failure too, since some work may have been queued."""
     cdef int operand
     try:
         for operand in range(job.operands):
             if is_on_device(job, operand):
                 memory = memory_of(<Tensor>job.tensors[operand])
-                note_work(queue, memory, since, flags | WRITES if is_output(job, operand) else 0)
+                note_work(stream, memory, since, (flags | WRITES) if is_output(job, operand) else 0)
         if has_device_members(job):
             for member in <list>job.members:
-                note_work(queue, memory_of(<Tensor>member), since, flags)
+                note_work(stream, memory_of(<Tensor>member), since, flags)
     except BaseException:
         # No event covers what was queued, so let it finish before its memory is given up.
         with suppress(CudaError):
-            if not queue.is_capturing():
-                queue.drain()
+            if not stream.is_capturing():
+                stream.synchronize()
         raise
     return 0
 
@@ -108,34 +123,39 @@ cdef inline bint is_on_device(const Job* job, int operand) noexcept:
 
 
 cdef inline bint has_device_members(const Job* job) except -1:
-    """The members of a job are all on the host, or all on its device."""
+    """Return whether `job.members` holds device arrays. They are all on the host, or all on the job's device."""
     return job.members != NULL and len(<list>job.members) and (<Tensor>(<list>job.members)[0]).device_index != HOST
 
 
-cdef int move_home(Tensor tensor, Queue queue) except -1:
-    """Makes `queue` the tensor's stream, and whatever is queued there now part of its pending work."""
+cdef int move_to_stream(Tensor tensor, StreamRef stream) except -1:
+    """Make `stream` the tensor's stream, and count whatever is queued there now as part of its pending work."""
     cdef Job job
     start_job(&job, tensor)
-    with OnDevice(queue.device):
-        submit(queue, &job, NULL, NULL, MARKS_END)
+    with OnDevice(stream.device):
+        submit(stream, &job, work=NULL, context=NULL, flags=RECORD_EVENT)
     return 0
 
 
 cdef Event ready_event_of(Tensor tensor):
-    """An event recorded on an idle stream takes a while to finish, so the stream is asked first."""
+    """Return the event that ends the tensor's pending work.
+
+    Even on an idle stream a new event takes a while to finish. So the stream is asked first, and if it is idle the
+    event is marked as done.
+    """
     cdef Memory memory = memory_of(tensor)
-    cdef Queue last
+    cdef StreamRef last
     cdef int64_t stamp
     cdef int status
     with cython.critical_section(DEVICE_GUARD):
-        last, stamp = memory.last, memory.stamp
+        last, stamp = memory.last_stream, memory.stamp
         if memory.event is not None:
             return memory.event
     with OnDevice(last.device):
         last.refuse_capture("a wait by the host")
-        status = cu.cuStreamQuery(last.stream)
+        status = cu.cuStreamQuery(last.handle)
         if status != NOT_READY:
             check(status, "cuStreamQuery")
-        event = memory.pending()
-        event.done |= status == 0 and memory.stamp == stamp
+        event = memory.pending_event()
+        if status == 0 and memory.stamp == stamp:
+            event.done = True
     return event

@@ -1,32 +1,42 @@
-"""The owners of device memory, ours or another library's, and `Workspace`, which supplies temporary memory."""
+"""The owners of device memory, and the ways to allocate it.
+
+Every device tensor's owner is a `Memory`: a `PooledMemory` if it is from our pool, or a `ForeignMemory` if it is
+another library's. `allocate_from_pool` gives a tensor new memory, and a `Workspace` gives an operation temporary
+memory.
+"""
 cimport cython
 
 from interop._device cimport (DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, UINT8, checked_nbytes, new_tensor,
                               read_array, set_row_major)
 
 from .._runtime.devices cimport OnDevice, Scope, enter_device, leave_device
-from .._runtime.streams cimport make_queue, this_thread
+from .._runtime.streams cimport stream_from_handle, this_thread
 from .pool cimport take_block, take_own_block
+
+cdef list kept_for_graphs = []  # see `keep_for_graphs`
 
 
 @cython.no_gc
 @cython.freelist(8)
 cdef class Memory:
+    """One allocation of device memory, and the state of the work that is pending on it. All its views share this."""
+
     cdef void note_export(self) noexcept:
         """Record that others may queue work on it, of which we will not learn."""
         self.needs_fence, self.is_temporary = True, False
 
-    cdef Queue queue(self):
-        """`home`, as this thread can name it."""
+    cdef StreamRef work_stream(self):
+        """Return `write_stream`, or this thread's per-thread stream if that is another thread's."""
         with cython.critical_section(DEVICE_GUARD):
-            if self.home.thread and self.home.thread != this_thread():
-                return make_queue(self.home.device, PER_THREAD_STREAM)
-            return self.home
+            if self.write_stream.thread and self.write_stream.thread != this_thread():
+                return stream_from_handle(self.write_stream.device, PER_THREAD_STREAM)
+            return self.write_stream
 
-    cdef Event pending(self):
+    cdef Event pending_event(self):
+        """Return the event that ends the pending work, and record it now if there is none yet."""
         cdef int64_t stamp = self.stamp
         cdef Event event = self.event
-        cdef Queue last = self.last
+        cdef StreamRef last = self.last_stream
         if event is None:
             with OnDevice(last.device):
                 event = last.record()
@@ -34,16 +44,22 @@ cdef class Memory:
                 self.event = event
         return event
 
-    cdef bint concerns_others(self, Queue queue) noexcept:
-        """Whether work on `queue` must be followed by `tell_others`. A fence covers only its own device."""
-        return queue.device is not self.home.device
+    cdef bint needs_protection(self, StreamRef stream) noexcept:
+        """Return whether work on `stream` must be followed by `protect_until`, lest the memory be reused too early.
 
-    cdef int tell_others(self, Queue queue, Event event) except -1:
-        return queue.hold(event, self)
+        Our own memory needs that only for work on another device, which the pool's fences do not cover.
+        """
+        return stream.device is not self.write_stream.device
+
+    cdef int protect_until(self, StreamRef stream, Event event) except -1:
+        """Keep the memory from being reused until `event`, which was recorded on `stream`, has finished."""
+        return stream.hold(event, self)
 
 
 @cython.no_gc
 cdef class PooledMemory(Memory):
+    """Memory from our pool, to which its block returns when the last view is dropped."""
+
     def __dealloc__(self):
         if self.block is not None:
             with cython.critical_section(DEVICE_GUARD):
@@ -51,81 +67,82 @@ cdef class PooledMemory(Memory):
                     self.block.user = 0
                 if self.is_temporary and self.event is not None:
                     self.block.fence = self.event
-                    self.block.shelf.fenced.append(self.block)
+                    self.block.size_class.fenced.append(self.block)
                 else:
-                    self.block.shelf.unfenced.append(self.block)
+                    self.block.size_class.unfenced.append(self.block)
 
 
 @cython.no_gc
 cdef class ForeignMemory(Memory):
     """Another library's memory. Its producer knows nothing of our work, and may reuse the memory once we let go."""
 
-    cdef bint concerns_others(self, Queue queue) noexcept:
-        return not (self.reused_in_order and queue.is_same(self.producer))
+    cdef bint needs_protection(self, StreamRef stream) noexcept:
+        """Return True, unless the work is on the producer's stream and its allocator respects that stream's order."""
+        return not (self.reused_in_order and stream.is_same(self.producer))
 
-    cdef int tell_others(self, Queue queue, Event event) except -1:
+    cdef int protect_until(self, StreamRef stream, Event event) except -1:
+        """Wait for `event` on the host, or else hold the memory until then and make the producer's stream wait."""
         if self.host_waits:
             return event.wait_on_host()
-        queue.hold(event, self.keep)
-        if self.producer is not None and not queue.is_same(self.producer):
+        stream.hold(event, self.keep_alive)
+        if self.producer is not None and not stream.is_same(self.producer):
             with OnDevice(self.producer.device):
                 self.producer.wait(event)
         return 0
 
 
-cdef int allocate_from_pool(Tensor tensor, Queue queue, bint is_temporary) except -1:
+cdef int allocate_from_pool(Tensor tensor, StreamRef stream, bint is_temporary) except -1:
     """Give row-major strides and new memory to a Tensor that has only its shape and dtype.
 
-    Temporary memory is had without a fence, and reused without one.
+    `is_temporary` says that no user will see the memory. It is then allocated without a fence, and reused without one.
     """
     cdef int64_t nbytes = checked_nbytes(&tensor.axes, tensor.dtype.itemsize, "the result")
     cdef PooledMemory memory = PooledMemory.__new__(PooledMemory)
     cdef Scope scope
-    memory.home = memory.last = queue
+    memory.write_stream = memory.last_stream = stream
     memory.is_temporary = is_temporary
     if nbytes:
-        if queue.stream == LEGACY_STREAM:  # which is never captured
-            memory.block = take_own_block(queue, nbytes)
+        if stream.handle == LEGACY_STREAM:  # which is never captured
+            memory.block = take_own_block(stream, nbytes)
         if memory.block is None:
-            enter_device(queue.device, &scope)
+            enter_device(stream.device, &scope)
             try:
-                memory.block = take_block(queue, nbytes, not is_temporary)
+                memory.block = take_block(stream, nbytes, may_fence=not is_temporary)
             finally:
                 leave_device(&scope)
         tensor.data = memory.block.address
-    if queue.thread:
-        memory.pending()
+    if stream.thread:  # no other thread could record the event later
+        memory.pending_event()
     set_row_major(&tensor.axes, tensor.dtype.itemsize)
-    tensor.owner, tensor.device_index = memory, queue.device.ordinal
+    tensor.owner, tensor.device_index = memory, stream.device.ordinal
     return 0
-
-
-cdef list kept_for_graphs = []
 
 
 @cython.no_gc
 cdef class Workspace(Backend):
+    """A stream, and a source of temporary memory for work on it. It is the part of a backend that transfers need."""
+
     cdef Tensor scratch(self, int64_t nbytes):
-        """Return temporary bytes for work on this queue. Getting them never takes a fence."""
+        """Return a uint8 tensor of temporary memory for work on this stream. Getting it never takes a fence."""
         if self.allocator is not None:
             made = self.allocator.empty_on_device((nbytes,), UINT8, self.device_index)
-            if not self.allocator.has_graph_pools and self.queue.is_capturing():
+            if not self.allocator.has_graph_pools and self.stream.is_capturing():
                 keep_for_graphs(made)
             return read_array(made, "working memory", None)
         cdef Tensor tensor = new_tensor(Tensor, 1, UINT8, None)
         tensor.axes.shape[0] = nbytes
-        allocate_from_pool(tensor, self.queue, True)
+        allocate_from_pool(tensor, self.stream, is_temporary=True)
         return tensor
+
+
+cdef Workspace workspace_on(StreamRef stream):
+    """Return a Workspace whose memory comes from our own pool."""
+    cdef Workspace space = Workspace.__new__(Workspace)
+    space.stream, space.device_index = stream, stream.device.ordinal
+    return space
 
 
 cdef int keep_for_graphs(object memory) except -1:
     """Keep memory for good. A graph may be replayed at any time, and would touch whatever got that memory next."""
     kept_for_graphs.append(memory)
     return 0
-
-
-cdef Workspace workspace_on(Queue queue):
-    """Return a Workspace whose memory comes from our own pool."""
-    cdef Workspace space = Workspace.__new__(Workspace)
-    space.queue, space.device_index = queue, queue.device.ordinal
-    return space

@@ -6,8 +6,8 @@ from .._runtime.devices cimport Device
 
 @cython.final
 cdef class PinnedBlock:
-    cdef Device device
-    cdef char* address
+    cdef Device device  # in whose context it was allocated; any device may use it
+    cdef char* address  # NULL once it has been freed
     cdef int64_t size
     cdef list fences  # after which no GPU can be using it; None until it has been dropped and fenced
 

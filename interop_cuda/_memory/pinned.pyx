@@ -1,4 +1,7 @@
-"""Page-locked host memory, which a GPU reads and writes while the host goes on."""
+"""Pinned (page-locked) host memory, which a GPU can read and write while the host does other work.
+
+Pinning is slow, so dropped blocks are cached. Each is reused only after a fence on every device in use.
+"""
 cimport cython
 from libc.stdint cimport uintptr_t
 
@@ -9,22 +12,24 @@ from .._runtime.driver cimport check, cu
 from .._runtime.events cimport Event, fence_context, release_finished
 
 cdef enum:
-    PORTABLE = 1
+    PORTABLE = 1  # CU_MEMHOSTALLOC_PORTABLE: pinned for every context
     MAX_CACHED_BYTES = 256 << 20
 
-cdef list dropped = []  # oldest first
-cdef int64_t total = 0
+cdef list dropped = []  # the cached PinnedBlocks, oldest first
+cdef int64_t total = 0  # the bytes of all PinnedBlocks, whether in use or cached
 
 
 @cython.no_gc
 cdef class PinnedBlock:
-    pass
+    """One allocation of pinned memory. Only `unpin` frees it."""
 
 
 @cython.final
 @cython.internal
 @cython.no_gc
 cdef class PinnedMemory:
+    """The owner of a tensor from `pinned_empty`. Its block goes to the cache when the last view is dropped."""
+
     cdef PinnedBlock block
 
     def __dealloc__(self):
@@ -35,7 +40,7 @@ cdef class PinnedMemory:
 
 
 cdef PinnedBlock pin(Device device, int64_t nbytes):
-    """The device must be entered."""
+    """Allocate pinned memory. The device must be current."""
     global total
     cdef PinnedBlock block = PinnedBlock.__new__(PinnedBlock)
     cdef int status
@@ -48,7 +53,7 @@ cdef PinnedBlock pin(Device device, int64_t nbytes):
 
 
 cdef int unpin(PinnedBlock block) except -1:
-    """Does nothing the second time, so a caller may try again after any failure."""
+    """Free a block's memory. It does nothing the second time, so a caller may try again after any failure."""
     global total
     cdef int status
     if block.address:
@@ -62,12 +67,14 @@ cdef int unpin(PinnedBlock block) except -1:
 
 
 cdef int64_t pinned_bytes() noexcept:
+    """Return how much pinned memory this package holds."""
     return total
 
 
 cdef int fence_dropped() except -1:
-    """Another library may still be copying from or to dropped memory, on any device."""
-    blocks, fences = [block for block in dropped if (<PinnedBlock>block).fences is None], []
+    """Give fences to the cached blocks that have none. Another library may still be copying them, on any device."""
+    blocks = [block for block in dropped if (<PinnedBlock>block).fences is None]
+    fences = []
     if blocks:
         for device in started_devices():
             with OnDevice(device):
@@ -78,6 +85,7 @@ cdef int fence_dropped() except -1:
 
 
 cdef PinnedBlock take_dropped(int64_t nbytes):
+    """Take a cached block whose fences have passed, and which is at most a quarter too large. Return it, or None."""
     cdef PinnedBlock block
     for block in dropped.copy():
         if nbytes <= block.size <= nbytes + nbytes // 4 and block.fences is not None:
@@ -88,7 +96,7 @@ cdef PinnedBlock take_dropped(int64_t nbytes):
 
 
 cdef int free_dropped(int64_t kept_bytes) except -1:
-    """Waits for the oldest blocks and frees them, until no more than `kept_bytes` are cached."""
+    """Wait for the oldest cached blocks and free them, until no more than `kept_bytes` are cached."""
     cdef PinnedBlock block
     while sum([(<PinnedBlock>each).size for each in dropped]) > kept_bytes:
         fence_dropped()
@@ -106,9 +114,25 @@ cdef int free_dropped(int64_t kept_bytes) except -1:
 
 
 def pinned_empty(shape, dtype, *, layout=None):
-    """An uninitialised host tensor in pinned memory, for `non_blocking=True` and `to_host(wait=False)`.
+    """Return an uninitialised host tensor in pinned (page-locked) memory.
 
-    Pinning is slow, so a dropped tensor's memory is kept for the next one of about its size.
+    A GPU copies from and to such memory directly, while the host goes on. Use it with `to_cuda_buffer(x,
+    non_blocking=True)` and `CudaBuffer.to_host(out=x, wait=False)`. Pinning is slow, so a dropped tensor's memory is
+    kept for the next one of about its size.
+
+    Args:
+        shape: An integer or a sequence of them.
+        dtype: A dtype's name, or any framework's dtype.
+        layout: Labels for the axes, such as "NHWC".
+
+    Returns:
+        A row-major `interop.Tensor`.
+
+    Example:
+        >>> frames = interop_cuda.pinned_empty(3, "uint8")
+        >>> interop.to_numpy(frames)[:] = [1, 2, 3]
+        >>> interop_cuda.to_cuda_buffer(frames, non_blocking=True).to_host().tolist()
+        [1, 2, 3]
     """
     cdef Tensor tensor = describe_new(Tensor, shape, dtype, layout)
     cdef int64_t nbytes = max(checked_nbytes(&tensor.axes, tensor.dtype.itemsize, "the result"), 1)
@@ -127,6 +151,7 @@ def pinned_empty(shape, dtype, *, layout=None):
 
 
 cdef bint is_pinned(const char* address, int64_t nbytes) except -1:
+    """Return whether these bytes all lie in one pinned allocation, of any library."""
     cdef Pointer pointer
     describe_pointer(address, &pointer)
     return pointer.is_pinned and <uintptr_t>address + nbytes <= pointer.allocation_end

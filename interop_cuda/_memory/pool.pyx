@@ -1,7 +1,10 @@
-"""A cache of device memory, reused in stream order. Most of the functions need the device to be entered.
+"""A caching allocator of device memory. Most of the functions need the device to be current.
 
-The GIL, or DEVICE_GUARD, guards the lists, so none is left halfway through a change while the driver is called without
-it.
+A block may still have work queued on it when it is dropped. If only one stream has used it, that stream may reuse it at
+once, since the new work runs after the old. Any other reuse waits for an event: a temporary block's own, or else a
+fence on the whole context (see `fence_context`).
+
+The GIL, or DEVICE_GUARD, guards the lists. Driver calls may release it, so no list is left half changed during one.
 """
 cimport cython
 from libc.stdint cimport INT64_MAX
@@ -16,88 +19,104 @@ from .._runtime.driver import call
 from .._runtime.errors import CudaError
 
 cdef enum:
+    # The least and the greatest difference between neighbouring block sizes.
     SMALLEST_STEP = 512
     LARGEST_STEP = 64 << 20
-    # Waiting for a fence ties a stream to all the others, so this many blocks may sit behind theirs before one is
-    # taken.
+    # Waiting for a fence ties a stream to all the others, so with no more idle blocks than this, a new block is
+    # allocated rather than wait for one.
     BLOCKS_LEFT_PENDING = 2
     # Where blocks keep needing fences, up to this much may gather, so that one fence serves them all.
     GATHERED_BLOCKS = 16
     GATHERED_BYTES = 2 << 20
-    # The cache is trimmed once it is this part of the device. Waiting for an allocation to fail would starve other
-    # libraries, and on Windows the driver spills to host memory and never fails.
+    # The cache is trimmed once it passes the device's memory divided by this. Waiting for an allocation to fail would
+    # starve other libraries, and on Windows the driver spills to host memory and never fails.
     CACHED_PART = 4
 
-cdef dict pools = {}
+cdef dict pools = {}  # by Device
 
 
 @cython.no_gc
-cdef class Shelf:
+cdef class SizeClass:
     """The idle blocks of one size."""
 
 
 @cython.no_gc
 cdef class Block:
-    pass
+    """One allocation from cuMemAlloc. It is never split, and serves one array at a time."""
 
 
 @cython.final
 @cython.internal
 cdef class Pool:
-    cdef dict shelves
-    cdef int64_t allocated
+    """The blocks of one device."""
+
+    cdef dict size_classes  # by block size
+    cdef int64_t allocated  # the bytes of all blocks, whether in use or idle
 
 
 cdef Pool pool_of(Device device):
+    """Return the device's Pool, which is made on first use."""
     cdef Pool pool = pools.get(device)
     if pool is None:
         pool = Pool.__new__(Pool)
-        pool.shelves = {}
+        pool.size_classes = {}
         pool = pools.setdefault(device, pool)
     return pool
 
 
 cdef inline int64_t round_up(int64_t nbytes) noexcept:
-    """Eight sizes for each power of two, so that similar requests share blocks and at most an eighth is wasted."""
+    """Return the size of the block that serves a request.
+
+    There are eight sizes for each power of two, within the limits on the step, so that similar requests share blocks
+    and little is wasted.
+    """
     cdef int64_t step = SMALLEST_STEP
     while step < LARGEST_STEP and step * 16 <= nbytes:
         step *= 2
     return (min(nbytes, INT64_MAX - step) + step - 1) & -step
 
 
-cdef Block take_own_block(Queue queue, int64_t nbytes):
-    """Return an idle block that `queue` has just used, or None. It calls no driver, so it needs no entered device."""
-    cdef Shelf shelf
+cdef Block take_own_block(StreamRef stream, int64_t nbytes):
+    """Take an idle block that only `stream` has used, or return None. The device need not be current."""
+    cdef SizeClass size_class
     start_driver()
     with cython.critical_section(DEVICE_GUARD):
-        shelf = pool_of(queue.device).shelves.get(round_up(nbytes))
-        return None if shelf is None or not queue.identity else take_own(shelf.unfenced, queue.identity)
+        size_class = pool_of(stream.device).size_classes.get(round_up(nbytes))
+        if size_class is None or not stream.identity:
+            return None
+        return take_own(size_class.unfenced, stream.identity)
 
 
-cdef Block take_block(Queue queue, int64_t nbytes, bint may_fence):
-    """A block that `queue` may use at once."""
-    cdef Pool pool = pool_of(queue.device)
+cdef Block take_block(StreamRef stream, int64_t nbytes, bint may_fence):
+    """Return a block that `stream` may use at once: an idle one if possible, and otherwise a new one.
+
+    `may_fence` allows a fence or a wait for the whole device, either of which invalidates any graph capture on it.
+    """
+    cdef Pool pool = pool_of(stream.device)
     cdef int64_t size = round_up(nbytes)
-    queue.refuse_capture("an allocation by interop_cuda; pass out=, or give it torch or CuPy arrays")
-    cdef uint64_t user = queue.identify()
+    stream.refuse_capture("an allocation by interop_cuda; pass out=, or give it torch or CuPy arrays")
+    cdef uint64_t user = stream.identify()
     release_finished()
-    cdef Shelf shelf = pool.shelves.get(size)
-    if shelf is None:
-        shelf = Shelf.__new__(Shelf)
-        shelf.unfenced, shelf.fenced = [], []
-        shelf = pool.shelves.setdefault(size, shelf)
-    cdef Block block = take_own(shelf.unfenced, user) or take_own(shelf.fenced, user) or take_fenced(shelf, queue)
-    if block is None and may_fence and is_worth_a_fence(shelf, size):
-        fence_shelf(shelf, queue.device)
-        block = take_fenced(shelf, queue)
+    cdef SizeClass size_class = pool.size_classes.get(size)
+    if size_class is None:
+        size_class = SizeClass.__new__(SizeClass)
+        size_class.unfenced, size_class.fenced = [], []
+        size_class = pool.size_classes.setdefault(size, size_class)
+    cdef Block block = take_own(size_class.unfenced, user) or take_own(size_class.fenced, user)
     if block is None:
-        trim_cache(queue, may_fence)
-        block = allocate_block(pool, queue.device, size)
-    block.shelf, block.user, block.fence = shelf, user, None
+        block = take_fenced(size_class, stream)
+    if block is None and may_fence and is_worth_a_fence(size_class, size):
+        fence_size_class(size_class, stream.device)
+        block = take_fenced(size_class, stream)
+    if block is None:
+        trim_cache(stream, may_fence)
+        block = allocate_block(pool, stream.device, size)
+    block.size_class, block.user, block.fence = size_class, user, None
     return block
 
 
 cdef inline Block take_own(list blocks, uint64_t user):
+    """Remove and return the most recent of `blocks` that only the stream `user` has used, or return None."""
     cdef Py_ssize_t index
     for index in range(len(blocks) - 1, -1, -1):
         if (<Block>blocks[index]).user == user:
@@ -105,40 +124,47 @@ cdef inline Block take_own(list blocks, uint64_t user):
     return None
 
 
-cdef Block take_fenced(Shelf shelf, Queue queue):
-    if not shelf.fenced:
+cdef Block take_fenced(SizeClass size_class, StreamRef stream):
+    """Take the oldest fenced block and make `stream` wait for its fence. Return None if a new block would be better."""
+    if not size_class.fenced:
         return None
-    cdef Block block = <Block>shelf.fenced[0]
-    if len(shelf.fenced) + len(shelf.unfenced) <= BLOCKS_LEFT_PENDING and not block.fence.has_finished():
+    cdef Block block = <Block>size_class.fenced[0]
+    if len(size_class.fenced) + len(size_class.unfenced) <= BLOCKS_LEFT_PENDING and not block.fence.has_finished():
         return None
-    del shelf.fenced[0]
+    del size_class.fenced[0]
     try:
-        queue.wait(block.fence)
+        stream.wait(block.fence)
     except BaseException:
-        shelf.fenced.insert(0, block)
+        size_class.fenced.insert(0, block)
         raise
     return block
 
 
-cdef inline bint is_worth_a_fence(Shelf shelf, int64_t size) except -1:
-    return len(shelf.unfenced) > (min(<int64_t>GATHERED_BLOCKS, GATHERED_BYTES // size) if shelf.was_fenced else 0)
+cdef inline bint is_worth_a_fence(SizeClass size_class, int64_t size) except -1:
+    """Return whether enough unfenced blocks have gathered. The first fence for a size needs only one."""
+    cdef int64_t may_gather = 0
+    if size_class.was_fenced:
+        may_gather = min(<int64_t>GATHERED_BLOCKS, GATHERED_BYTES // size)
+    return len(size_class.unfenced) > may_gather
 
 
-cdef int fence_shelf(Shelf shelf, Device device) except -1:
-    blocks, shelf.unfenced = shelf.unfenced, []
+cdef int fence_size_class(SizeClass size_class, Device device) except -1:
+    """Record one fence for all the unfenced blocks of a size, after which any stream may use them."""
+    blocks, size_class.unfenced = size_class.unfenced, []
     try:
         event = fence_context(device)
     except BaseException:
-        shelf.unfenced += blocks
+        size_class.unfenced += blocks
         raise
     for block in blocks:
         (<Block>block).fence = event
-    shelf.fenced += blocks
-    shelf.was_fenced = True
+    size_class.fenced += blocks
+    size_class.was_fenced = True
     return 0
 
 
 cdef Block allocate_block(Pool pool, Device device, int64_t size):
+    """Get a new block from the driver. If memory has run out, empty the cache and try once more."""
     cdef Block block = Block.__new__(Block)
     cdef int status
     with nogil:
@@ -157,10 +183,10 @@ cdef Block allocate_block(Pool pool, Device device, int64_t size):
     return block
 
 
-cdef int trim_cache(Queue queue, bint may_fence) except -1:
+cdef int trim_cache(StreamRef stream, bint may_fence) except -1:
     """Free idle blocks if there are too many: all of them, or without a fence those whose work has finished."""
-    cdef Device device = queue.device
-    cdef Shelf shelf
+    cdef Device device = stream.device
+    cdef SizeClass size_class
     cdef Block block
     cached = pool_usage(device)[1]
     if not cached or cached * CACHED_PART <= call("cuDeviceTotalMem", call("cuDeviceGet", device.ordinal)):
@@ -168,15 +194,18 @@ cdef int trim_cache(Queue queue, bint may_fence) except -1:
     if may_fence:
         return release_idle(device)
     cdef list finished = []
-    event = queue.record()
-    for shelf in list(pool_of(device).shelves.values()):
-        while (block := take_own(shelf.unfenced, queue.identify())) is not None:
+    event = stream.record()
+    for size_class in list(pool_of(device).size_classes.values()):
+        while True:  # this stream's own blocks need no fence: an event on it ends their work
+            block = take_own(size_class.unfenced, stream.identify())
+            if block is None:
+                break
             block.fence = event
-            shelf.fenced.append(block)
+            size_class.fenced.append(block)
     try:
-        for shelf in list(pool_of(device).shelves.values()):
-            while shelf.fenced and (<Block>shelf.fenced[0]).fence.has_finished():
-                finished.append(shelf.fenced.pop(0))
+        for size_class in list(pool_of(device).size_classes.values()):
+            while size_class.fenced and (<Block>size_class.fenced[0]).fence.has_finished():
+                finished.append(size_class.fenced.pop(0))
         return free_blocks(device, finished)
     finally:
         put_back(finished)
@@ -184,12 +213,12 @@ cdef int trim_cache(Queue queue, bint may_fence) except -1:
 
 cdef int release_idle(Device device) except -1:
     """Wait for the device, and free the blocks that were idle before that."""
-    cdef Shelf shelf
+    cdef SizeClass size_class
     cdef list idle = []
-    for shelf in list(pool_of(device).shelves.values()):
-        idle += shelf.fenced
-        idle += shelf.unfenced
-        shelf.fenced, shelf.unfenced, shelf.was_fenced = [], [], False
+    for size_class in list(pool_of(device).size_classes.values()):
+        idle += size_class.fenced
+        idle += size_class.unfenced
+        size_class.fenced, size_class.unfenced, size_class.was_fenced = [], [], False
     try:
         synchronize_device(device)
         return free_blocks(device, idle)
@@ -213,16 +242,17 @@ cdef int free_blocks(Device device, list blocks) except -1:
 
 
 cdef int put_back(list blocks) except -1:
+    """Return to the cache the blocks that could not be freed."""
     for block in blocks:
-        (<Block>block).shelf.unfenced.append(block)
+        (<Block>block).size_class.unfenced.append(block)
     return 0
 
 
 cdef tuple pool_usage(Device device):
-    """The bytes in use and the bytes cached."""
+    """Return the bytes in use and the bytes cached on a device."""
     cdef Pool pool = pool_of(device)
-    cdef Shelf shelf
+    cdef SizeClass size_class
     cached = 0
-    for size, shelf in list(pool.shelves.items()):
-        cached += size * (len(shelf.fenced) + len(shelf.unfenced))
+    for size, size_class in list(pool.size_classes.items()):
+        cached += size * (len(size_class.fenced) + len(size_class.unfenced))
     return pool.allocated - cached, cached

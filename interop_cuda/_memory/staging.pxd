@@ -12,9 +12,9 @@ cdef enum:
 
 @cython.final
 cdef class Slot:
-    cdef char* address
-    cdef PinnedBlock block  # None for a stopgap in ordinary memory
-    cdef bytearray stopgap
+    cdef char* address  # of SLOT_BYTES, in one of the next two
+    cdef PinnedBlock block  # None if all the pinned slots were taken
+    cdef bytearray pageable  # the ordinary memory that is then used instead
     cdef Event event  # of the last copy from or to it
 
 

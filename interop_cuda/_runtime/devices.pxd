@@ -9,27 +9,28 @@ from .driver cimport Failure, Handle
 @cython.final
 cdef class Device:
     cdef readonly int ordinal
-    cdef readonly int architecture
-    cdef readonly Handle context
-    cdef object legacy_queue
+    cdef readonly int architecture  # the compute capability, as 90 for 9.0
+    cdef readonly Handle context  # the primary context
+    cdef object legacy_stream  # the StreamRef of the legacy default stream; None until it is first needed
     cdef tuple kernel_refusal  # the arguments of the CudaError for any kernel; () if kernels work, None until asked
     cdef set peers  # the devices whose memory it has tried to get direct access to
-    # Finalizers run on any thread, at exit and after a fork, so they never call the driver. They fill these.
+    # Finalizers run on any thread, at exit and after a fork, so they never call the driver. They leave their
+    # handles in these lists, to be reused or destroyed later.
     cdef list spare_events
     cdef list dropped_streams
 
 
-cdef struct Scope:  # what to put back on leaving a device
-    CriticalSection section
-    bint pushed
-    int capture_mode
+cdef struct Scope:  # the thread's state that `leave_device` or `leave_context` must restore
+    CriticalSection section  # on DEVICE_GUARD
+    bint pushed  # the context was not current, so it was pushed
+    int capture_mode  # the thread's CUstreamCaptureMode before it was relaxed
 
 cdef struct Pointer:  # what the driver knows about an address
-    bint is_known
-    bint is_pinned
-    int ordinal
-    Handle context  # in which alone device memory can be used; 0 for memory that any context can use
-    uintptr_t allocation_end
+    bint is_known  # it lies in memory that CUDA has allocated or registered
+    bint is_pinned  # it lies in page-locked host memory
+    int ordinal  # of the device that the memory belongs to
+    Handle context  # the only context that can use the memory, or 0 if any can
+    uintptr_t allocation_end  # the address just past the allocation that holds it
 
 
 @cython.final

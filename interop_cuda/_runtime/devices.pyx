@@ -1,4 +1,9 @@
-"""Devices and their primary contexts, which torch, CuPy and JAX use too."""
+"""Devices and their primary contexts, which torch, CuPy and JAX use too.
+
+Most driver calls need the device's context to be current. Where a docstring in this package says that a device must be
+*current*, the caller must be inside `with OnDevice(device)`, or between `enter_device` and `leave_device`. Those also
+take DEVICE_GUARD, which stands in for the GIL in a free-threaded Python.
+"""
 cimport cython
 from libc.stdint cimport INT32_MAX
 
@@ -13,8 +18,8 @@ from .driver import bindings, call
 from .errors import CudaError
 
 cdef enum:
-    RELAXED_CAPTURE = 2
-    HOST_MEMORY_TYPE = 1
+    RELAXED_CAPTURE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
+    HOST_MEMORY_TYPE = 1  # CU_MEMORYTYPE_HOST
     # CUpointer_attribute
     CONTEXT = 1
     MEMORY_TYPE = 2
@@ -23,13 +28,16 @@ cdef enum:
     RANGE_START = 11
     RANGE_SIZE = 12
 
-cdef dict devices = {}
+cdef dict devices = {}  # those used so far, by ordinal
 
 
 @cython.no_gc
 cdef class Device:
+    """One GPU and its primary context. `get_device` returns the only instance for each."""
+
     def __init__(self, int ordinal):
-        handle, attributes = call("cuDeviceGet", ordinal), bindings().CUdevice_attribute
+        handle = call("cuDeviceGet", ordinal)
+        attributes = bindings().CUdevice_attribute
         major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
         minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
         self.ordinal, self.architecture = ordinal, 10 * major + minor
@@ -42,7 +50,10 @@ cdef class Device:
 
 
 cdef class OnDevice:
-    """`enter_device` and `leave_device` as a `with` block. In compiled code no signal can come between them."""
+    """Makes a device current for a `with` block, by `enter_device` and `leave_device`.
+
+    In compiled code no signal handler can run between those calls and the block.
+    """
 
     def __cinit__(self, Device device not None):
         self.device = device
@@ -55,11 +66,16 @@ cdef class OnDevice:
 
 
 cdef bint enter_context(Handle context, Scope* scope, Failure* failure) noexcept nogil:
-    """Also relaxes this thread's capture mode, or a query or an allocation would spoil any thread's graph capture."""
+    """Make a context current on this thread, and return whether that worked. If not, `failure` says why.
+
+    It also relaxes the thread's capture mode. Otherwise a query or an allocation would invalidate a graph capture that
+    is under way on any thread.
+    """
     cdef Handle current = 0
     if has_failed(failure, cu.cuCtxGetCurrent(&current), "cuCtxGetCurrent"):
         return False
-    scope.pushed, scope.capture_mode = current != context, RELAXED_CAPTURE
+    scope.pushed = current != context
+    scope.capture_mode = RELAXED_CAPTURE
     if scope.pushed and has_failed(failure, cu.cuCtxPushCurrent(context), "cuCtxPushCurrent"):
         return False
     if exchange_capture_mode(scope, failure):
@@ -70,12 +86,13 @@ cdef bint enter_context(Handle context, Scope* scope, Failure* failure) noexcept
 
 
 cdef inline bint exchange_capture_mode(Scope* scope, Failure* failure) noexcept nogil:
+    """Swap the thread's capture mode with the one in `scope`, and return whether that worked."""
     cdef int status = cu.cuThreadExchangeStreamCaptureMode(&scope.capture_mode)
     return not has_failed(failure, status, "cuThreadExchangeStreamCaptureMode")
 
 
 cdef void leave_context(Scope* scope, Failure* failure) noexcept nogil:
-    """The caller's state matters enough to try twice."""
+    """Undo `enter_context`. A call that fails is tried once more, since the caller's own CUDA work needs that state."""
     cdef Handle popped
     if scope.capture_mode != RELAXED_CAPTURE and not exchange_capture_mode(scope, failure):
         exchange_capture_mode(scope, failure)
@@ -84,7 +101,7 @@ cdef void leave_context(Scope* scope, Failure* failure) noexcept nogil:
 
 
 cdef int enter_device(Device device, Scope* scope) except -1:
-    """Also takes DEVICE_GUARD."""
+    """Make a device current and take DEVICE_GUARD. Pass the same `scope` to `leave_device` afterwards."""
     cdef Failure failure = Failure(0, NULL)
     start_driver()
     if enter_context(device.context, scope, &failure):
@@ -93,6 +110,7 @@ cdef int enter_device(Device device, Scope* scope) except -1:
 
 
 cdef int leave_device(Scope* scope) except -1:
+    """Release DEVICE_GUARD, and restore the context that was current before `enter_device`."""
     cdef Failure failure = Failure(0, NULL)
     end_critical_section(&scope.section)
     leave_context(scope, &failure)
@@ -100,7 +118,14 @@ cdef int leave_device(Scope* scope) except -1:
 
 
 def is_available():
-    """Whether this process can use a GPU. Starts the driver, so processes forked afterwards cannot."""
+    """Return whether this process can use a GPU.
+
+    It starts the CUDA driver, so a process that is forked afterwards cannot use CUDA. If the answer is False, `python
+    -m interop` says what is missing.
+
+    Example:
+        >>> device = "cuda" if interop_cuda.is_available() else "cpu"
+    """
     try:
         return device_count() > 0
     except CudaError:
@@ -108,16 +133,26 @@ def is_available():
 
 
 def device_count():
-    """The number of GPUs. Raises CudaError, saying what is missing, if the driver cannot start."""
+    """Return the number of GPUs that this process can see.
+
+    Raises:
+        CudaError: The driver cannot start. The message says what is missing.
+
+    Example:
+        >>> interop_cuda.device_count() >= 1
+        True
+    """
     return int(call("cuDeviceGetCount"))
 
 
 cdef list started_devices():
+    """Return the devices that this package has used so far."""
     start_driver()
     return list(devices.values())
 
 
 cdef int synchronize_device(Device device) except -1:
+    """Block until all work in the device's primary context has finished, whoever queued it."""
     cdef int status
     with OnDevice(device):
         with nogil:
@@ -127,6 +162,7 @@ cdef int synchronize_device(Device device) except -1:
 
 
 cpdef Device get_device(int ordinal):
+    """Return the Device with this index. The first call for each retains its primary context."""
     found = devices.get(ordinal)
     if found is None:
         if not 0 <= ordinal < device_count():
@@ -138,19 +174,20 @@ cpdef Device get_device(int ordinal):
 
 
 cpdef Device parse_device(object device):
-    """The device that a `device=` argument names; None if it leaves the choice open."""
+    """Return the Device that a `device=` argument names, or None if it leaves the choice open, as "cuda" does."""
     if device is None:
         return None
     if hasattr(device, "__index__") and not isinstance(device, bool):
         return get_device(max(-INT32_MAX, min(operator.index(device), INT32_MAX)))
-    if match := re.fullmatch(r"cuda(?::(\d+))?", str(device)):
+    match = re.fullmatch(r"cuda(?::(\d+))?", str(device))
+    if match:
         return parse_device(int(match[1])) if match[1] else None
     error = ValueError if isinstance(device, str) else TypeError
     raise error(f"device is {device!r}; pass an index such as 0, or a name such as 'cuda:0'")
 
 
 cdef Device current_device():
-    """The device of this thread's current context, else the first."""
+    """Return the device of this thread's current context, or device 0 if it has none."""
     cdef Handle context = 0
     start_driver()
     check(cu.cuCtxGetCurrent(&context), "cuCtxGetCurrent")
@@ -158,6 +195,7 @@ cdef Device current_device():
 
 
 cdef Device device_of_context(Handle context):
+    """Return the device that a context belongs to. It need not be a primary context."""
     cdef Failure failure = Failure(0, NULL)
     cdef Scope scope
     cdef int ordinal = 0
@@ -173,7 +211,7 @@ cdef Device device_of_context(Handle context):
 
 
 cdef int enable_peer_access(Device device, Device peer) except -1:
-    """Let copies between two GPUs take their direct link, and not a detour through the host. `device` is entered."""
+    """Let copies between two GPUs use their direct link instead of the host. `device` must be current."""
     if peer not in device.peers:
         device.peers.add(peer)
         if call("cuDeviceCanAccessPeer", call("cuDeviceGet", device.ordinal), call("cuDeviceGet", peer.ordinal)):
@@ -182,6 +220,7 @@ cdef int enable_peer_access(Device device, Device peer) except -1:
 
 
 cdef int describe_pointer(const char* address, Pointer* pointer) except -1:
+    """Fill in `pointer` with what the driver knows about an address."""
     cdef unsigned memory_type = 0, is_managed = 0
     cdef uintptr_t start = 0, size = 0
     cdef int[6] attributes = [MEMORY_TYPE, DEVICE_ORDINAL, RANGE_START, RANGE_SIZE, CONTEXT, IS_MANAGED]
@@ -190,7 +229,8 @@ cdef int describe_pointer(const char* address, Pointer* pointer) except -1:
     pointer.context = 0
     start_driver()
     check(cu.cuPointerGetAttributes(6, attributes, values, address), "cuPointerGetAttributes")
-    pointer.is_known, pointer.is_pinned = memory_type != 0, memory_type == HOST_MEMORY_TYPE
+    pointer.is_known = memory_type != 0
+    pointer.is_pinned = memory_type == HOST_MEMORY_TYPE
     if is_managed or pointer.is_pinned:
         pointer.context = 0
     pointer.allocation_end = start + size

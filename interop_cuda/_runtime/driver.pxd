@@ -3,12 +3,12 @@ from libc.stdint cimport uint64_t, uintptr_t
 
 ctypedef uintptr_t Handle  # of a context, stream, event or function
 
-cdef enum:
+cdef enum:  # values of CUresult
     OUT_OF_MEMORY = 2
     NOT_READY = 600
     CAPTURE_IMPLICIT = 906
 
-# The entry points of the hot paths, as CUDA 12.0 declares them.
+# The driver's entry points that the hot paths call, as CUDA 12.0 declares them. Each returns a CUresult.
 cdef struct Driver:
     int (*cuCtxGetCurrent)(Handle*) noexcept nogil
     int (*cuCtxGetDevice)(int*) noexcept nogil
@@ -43,21 +43,24 @@ cdef struct Driver:
     int (*cuStreamWaitEvent)(Handle, Handle, unsigned) noexcept nogil
     int (*cuThreadExchangeStreamCaptureMode)(int*) noexcept nogil
 
-cdef struct Failure:  # the first of several calls' errors, kept until the GIL is held
-    int status
-    const char* function
+# The first error among several calls that are made without the GIL. It is raised once the GIL is held again.
+cdef struct Failure:
+    int status  # 0 if no call has failed
+    const char* function  # the name of the call that failed
 
-cdef Driver cu
+cdef Driver cu  # filled in by `start_driver`
 
 cdef int start_driver() except -1
 cdef int raise_failure(int status, const char* function) except -1
 
 
 cdef inline int check(int status, const char* function) except -1:
+    """Raise CudaError if `status`, which the driver's `function` returned, is an error."""
     return raise_failure(status, function) if status else 0
 
 
 cdef inline bint has_failed(Failure* failure, int status, const char* function) noexcept nogil:
+    """Return whether `status` is an error, and store it in `failure` if it is the first."""
     if status and not failure.status:
         failure.function = function
         failure.status = status

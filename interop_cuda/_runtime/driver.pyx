@@ -1,4 +1,7 @@
-"""The CUDA driver, which starts on first use. cuda-python finds it, hands over its entry points, and makes rare calls.
+"""Loads and starts the CUDA driver on first use.
+
+cuda-python finds the driver and supplies its entry points. Hot paths call those directly, through the table `cu`. Rare
+calls go through cuda-python, by `call`.
 """
 
 from interop._device import call_in_forked_children
@@ -7,15 +10,16 @@ from .errors import NOT_INITIALIZED, CudaError
 
 cdef enum:
     BASE_VERSION = 12000  # later versions give some of the same names other arguments
-    CONTEXT_EVENTS_VERSION = 12050
-    WITH_LEGACY_DEFAULT_STREAM = 1
+    CONTEXT_EVENTS_VERSION = 12050  # the first with cuCtxRecordEvent
+    WITH_LEGACY_DEFAULT_STREAM = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
 
 cdef str FORK_ADVICE = "use the 'spawn' start method, or fork before the first CUDA call"
-cdef object started = None
-cdef bint forked = False
+cdef object started = None  # the module `cuda.bindings.driver`, once the driver has started
+cdef bint forked = False  # this process was forked from one in which the driver had started
 
 
 cdef int start_driver() except -1:
+    """Start the driver unless it has started already. Raise a CudaError that says what is missing if it cannot."""
     global started
     if started is not None:
         return 0
@@ -41,6 +45,7 @@ cdef int start_driver() except -1:
 
 
 cdef int find(object driver, void* entry, bytes name, int version=BASE_VERSION) except -1:
+    """Store the address of the driver's function `name` in the function pointer at `entry`."""
     status, address, _ = driver.cuGetProcAddress(name, version, WITH_LEGACY_DEFAULT_STREAM)
     if status or not address:
         raise CudaError(f"the NVIDIA driver has no {name.decode()}; install one for CUDA 12 or later")
@@ -49,6 +54,7 @@ cdef int find(object driver, void* entry, bytes name, int version=BASE_VERSION) 
 
 
 cdef int find_entry_points(object driver) except -1:
+    """Fill in the table `cu`."""
     find(driver, &cu.cuCtxGetCurrent, b"cuCtxGetCurrent")
     find(driver, &cu.cuCtxGetDevice, b"cuCtxGetDevice")
     find(driver, &cu.cuCtxPopCurrent, b"cuCtxPopCurrent")
@@ -84,6 +90,7 @@ cdef int find_entry_points(object driver) except -1:
 
 
 cdef int raise_failure(int status, const char* function) except -1:
+    """Raise the CudaError for a status that the driver's `function` returned."""
     code = started.CUresult(status)
     _, description = started.cuGetErrorString(code)
     detail = f": {description.decode()}" if description else ""
@@ -96,22 +103,23 @@ def version_name(int version):
 
 
 def bindings():
-    """The module `cuda.bindings.driver`, with the driver started."""
+    """Return the module `cuda.bindings.driver`, after starting the driver."""
     start_driver()
     return started
 
 
 def call(str function, *arguments):
-    """Calls a driver function through cuda-python, and returns its result if it has one."""
+    """Call a driver function by name through cuda-python, and return its result. Raise CudaError if it fails."""
     results = getattr(bindings(), function)(*arguments)
     check(results[0], function.encode())
     return results[-1]
 
 
-def disown_in_child():
+def disable_in_child():
+    """Mark the driver as unusable in a forked child, if the parent had started it."""
     global started, forked
     forked |= started is not None
     started = None
 
 
-call_in_forked_children(disown_in_child)
+call_in_forked_children(disable_in_child)

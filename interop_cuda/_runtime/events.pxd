@@ -5,7 +5,7 @@ from .driver cimport Handle
 cdef class Event:
     cdef Device device
     cdef Handle event
-    cdef bint done
+    cdef bint done  # it is known to have finished, so the driver need not be asked again
     cdef object __weakref__
 
     cdef bint has_finished(self) except -1
@@ -14,6 +14,6 @@ cdef class Event:
 
 cdef Event new_event(Device device)
 cdef Event fence_context(Device device)
-cdef int hold_until(object line, Event event, object value) except -1
+cdef int hold_until(object stream_key, Event event, object value) except -1
 cdef int release_finished() except -1
 cdef int destroy_spare_events(Device device) except -1

@@ -1,4 +1,8 @@
-"""Streams: ours, and anyone else's."""
+"""CUDA streams, and the parsing of `stream=` arguments.
+
+`Stream` is the public class, which creates a stream and owns it. Inside the package every stream, whoever made it, is a
+`StreamRef`.
+"""
 cimport cython
 from libc.stdint cimport UINT64_MAX
 
@@ -15,21 +19,26 @@ from contextlib import suppress
 from .errors import CudaError
 
 cdef enum:
-    NON_BLOCKING = 1
-    CAPTURE_UNSUPPORTED = 900
+    NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
+    CAPTURE_UNSUPPORTED = 900  # CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
 
 
 @cython.no_gc
 @cython.freelist(8)
-cdef class Queue:
-    """Anyone's stream, with its device. The methods need that device to be entered."""
+cdef class StreamRef:
+    """A reference to any library's CUDA stream, with its device. The methods need that device to be current."""
 
-    cdef bint is_same(self, Queue other) noexcept:
-        return self.stream == other.stream and self.device is other.device and self.thread == other.thread
+    cdef bint is_same(self, StreamRef other) noexcept:
+        """Return whether both refer to the same stream. A default stream's handle alone does not tell."""
+        return self.handle == other.handle and self.device is other.device and self.thread == other.thread
 
     cdef bint is_capturing(self) except -1:
-        """Say whether work on it goes into a graph. Raise if any use of it would spoil another stream's capture."""
-        cdef int state = 0, status = cu.cuStreamIsCapturing(self.stream, &state)
+        """Return whether the stream is being captured in a CUDA graph.
+
+        Raise CudaError if it is the legacy stream and using it would invalidate the capture of another stream.
+        """
+        cdef int state = 0
+        cdef int status = cu.cuStreamIsCapturing(self.handle, &state)
         if status == CAPTURE_IMPLICIT:
             raise CudaError(
                 "the default stream cannot be used while a blocking stream is captured in a CUDA graph; work on "
@@ -40,6 +49,7 @@ cdef class Queue:
         return state != 0
 
     cdef int refuse_capture(self, str work) except -1:
+        """Raise CudaError if the stream is being captured. `work` describes what a graph cannot hold."""
         if self.is_capturing():
             raise CudaError(
                 f"the stream is being captured in a CUDA graph, which cannot hold {work}",
@@ -48,75 +58,101 @@ cdef class Queue:
         return 0
 
     cdef uint64_t identify(self) except 0:
-        """Not during a capture."""
+        """Return a nonzero number that, unlike the handle, no other stream will ever have. Do not call it in a capture.
+        """
         cdef uint64_t number = 0
         if not self.identity:
-            check(cu.cuStreamGetId(self.stream, &number), "cuStreamGetId")
+            check(cu.cuStreamGetId(self.handle, &number), "cuStreamGetId")
             self.identity = number + 1
         return self.identity
 
     cdef int wait(self, Event event) except -1:
-        """A graph cannot wait for work outside it, nor one thread's stream be named on another. Then the host waits."""
+        """Make later work on this stream wait for `event`.
+
+        The host waits instead in two cases: a graph cannot wait for work outside it, and one thread cannot name
+        another's per-thread stream.
+        """
         cdef int status
         if event.done:
             return 0
         if self.is_capturing() or (self.thread and self.thread != this_thread()):
             return event.wait_on_host()
         with nogil:
-            status = cu.cuStreamWaitEvent(self.stream, event.event, 0)
+            status = cu.cuStreamWaitEvent(self.handle, event.event, 0)
         return check(status, "cuStreamWaitEvent")
 
     cdef Event record(self):
+        """Return a new event that follows all the work now on this stream. Raise CudaError during a capture."""
         cdef int status
         self.refuse_capture("a wait by another stream or by the host; give every array and call the captured stream")
         cdef Event event = new_event(self.device)
         with nogil:
-            status = cu.cuEventRecord(event.event, self.stream)
+            status = cu.cuEventRecord(event.event, self.handle)
         check(status, "cuEventRecord")
         return event
 
-    cdef int drain(self) except -1:
+    cdef int synchronize(self) except -1:
+        """Block this thread, without the GIL, until all the work on this stream has finished."""
         cdef int status
         with nogil:
-            status = cu.cuStreamSynchronize(self.stream)
+            status = cu.cuStreamSynchronize(self.handle)
         return check(status, "cuStreamSynchronize")
 
     cdef Event keep_until_done(self, object value, bint wait):
-        """For host memory that a queued copy uses. Waits for the copy, or else holds `value` and gives the event."""
+        """Keep `value`, the owner of host memory that a queued copy uses, alive until that copy has finished.
+
+        With `wait`, block until then and return None. Otherwise return the copy's event at once.
+        """
         cdef Event event = None
         try:
             if wait:
-                self.drain()
+                self.synchronize()
             else:
                 event = self.record()
                 self.hold(event, value)
         except BaseException:
             with suppress(CudaError):
-                self.drain()
+                self.synchronize()
             raise
         return event
 
     cdef int hold(self, Event event, object value) except -1:
-        return hold_until((self.device.ordinal, self.stream, self.thread), event, value)
+        """Keep `value` alive until `event`, which was recorded on this stream, has finished."""
+        return hold_until((self.device.ordinal, self.handle, self.thread), event, value)
 
 
 @cython.final
 @cython.internal
 @cython.no_gc
 cdef class OwnedStream:
+    """Owns a stream that this package created. Once dropped, the stream waits for `destroy_dropped_streams`."""
+
     cdef Device device
-    cdef Handle stream
+    cdef Handle handle
 
     def __dealloc__(self):
-        if self.stream:
+        if self.handle:
             with cython.critical_section(DEVICE_GUARD):
-                self.device.dropped_streams.append(self.stream)
+                self.device.dropped_streams.append(self.handle)
 
 
 cdef class Stream:
     """Stream(device=None)
 
-    A CUDA stream that does not wait for the default stream. Any `stream=` takes it.
+    A new CUDA stream, whose work does not wait for the default stream.
+
+    Every `stream=` argument takes one, as does any library that knows the `__cuda_stream__` protocol.
+
+    Args:
+        device: An index, or a name such as "cuda:1". The default is the device of this thread's current context,
+            or else 0.
+
+    Example:
+        >>> stream = interop_cuda.Stream()
+        >>> buffer = interop_cuda.to_cuda_buffer(np.ones(4), stream=stream)
+        >>> stream.synchronize()
+        >>> buffer.is_ready()
+        True
     """
 
     def __init__(self, device=None):
@@ -126,98 +162,110 @@ cdef class Stream:
         with OnDevice(owned.device):
             destroy_dropped_streams(owned.device)
             check(cu.cuStreamCreate(&made, NON_BLOCKING), "cuStreamCreate")
-            owned.stream = made
-        self.queue = make_queue(owned.device, made)
-        self.queue.keep = owned
+            owned.handle = made
+        self.ref = stream_from_handle(owned.device, made)
+        self.ref.keep_alive = owned
 
     def __reduce__(self):
         raise TypeError("a Stream cannot be copied or pickled; make a new one")
 
     def __repr__(self):
-        return f"<Stream {self.handle:#x} on {queue_of(self).device}>"
+        return f"<Stream {self.handle:#x} on {ref_of(self).device}>"
 
     def __cuda_stream__(self):
+        """Return the version of this protocol and the stream's handle."""
         return 0, self.handle
 
     @property
     def handle(self):
-        """The driver's CUstream, valid while this object lives."""
-        return queue_of(self).stream
+        """The driver's CUstream as an integer. It is valid while this object lives."""
+        return ref_of(self).handle
 
     def synchronize(self):
         """Block until all work on this stream has finished."""
-        with OnDevice(queue_of(self).device):
-            self.queue.refuse_capture("a wait by the host")
-            self.queue.drain()
+        with OnDevice(ref_of(self).device):
+            self.ref.refuse_capture("a wait by the host")
+            self.ref.synchronize()
             release_finished()
 
 
 name_publicly(Stream, "interop_cuda.Stream")
 
 
-cdef inline Queue queue_of(Stream stream):
-    if stream.queue is None:
+cdef inline StreamRef ref_of(Stream stream):
+    """Return the StreamRef of a Stream. Raise ValueError if its `__init__` never ran."""
+    if stream.ref is None:
         raise ValueError("this Stream has not been initialised")
-    return stream.queue
+    return stream.ref
 
 
-cdef Queue make_queue(Device device, Handle stream):
-    if stream == LEGACY_STREAM and device.legacy_queue is not None:
-        return <Queue>device.legacy_queue
-    cdef Queue queue = Queue.__new__(Queue)
-    queue.device, queue.stream = device, stream
-    if stream == PER_THREAD_STREAM:
-        queue.thread = this_thread()
-    elif stream == LEGACY_STREAM:
+cdef StreamRef stream_from_handle(Device device, Handle handle):
+    """Return a StreamRef for a handle on `device`. The legacy stream's is made once for each device."""
+    if handle == LEGACY_STREAM and device.legacy_stream is not None:
+        return <StreamRef>device.legacy_stream
+    cdef StreamRef stream = StreamRef.__new__(StreamRef)
+    stream.device, stream.handle = device, handle
+    if handle == PER_THREAD_STREAM:
+        stream.thread = this_thread()
+    elif handle == LEGACY_STREAM:
         with cython.critical_section(DEVICE_GUARD):
-            if device.legacy_queue is None:
-                device.legacy_queue = queue
-    return queue
+            if device.legacy_stream is None:
+                device.legacy_stream = stream
+    return stream
 
 
-cdef Queue current_queue(Target framework, Device device):
-    """Return the queue of a framework's current stream."""
+cdef StreamRef current_stream_of(Target framework, Device device):
+    """Return a framework's current stream on `device`."""
     handle, owner = framework.current_stream(device.ordinal)
-    cdef Queue queue = make_queue(device, <Handle>handle or LEGACY_STREAM)
-    if queue.stream > PER_THREAD_STREAM:
-        queue.keep = owner
-    return queue
+    cdef StreamRef stream = stream_from_handle(device, <Handle>handle or LEGACY_STREAM)
+    if stream.handle > PER_THREAD_STREAM:
+        stream.keep_alive = owner
+    return stream
 
 
 def for_staging(stream, Device device not None):
-    """Return a Stream for the same work as `stream`, on which every new buffer is temporary memory."""
-    cdef Queue given = queue_on(stream, device), queue = Queue.__new__(Queue)
+    """Return a Stream for the same CUDA stream as `stream`, on which every new buffer is temporary memory.
+
+    `prefetch` uses it for uploads that are copied into a framework's memory, and that no user sees.
+    """
+    cdef StreamRef given = parse_stream_on(stream, device)
+    cdef StreamRef ref = StreamRef.__new__(StreamRef)
+    ref.device, ref.handle = given.device, given.handle
+    ref.thread, ref.keep_alive = given.thread, given.keep_alive
+    ref.is_for_staging = True
     cdef Stream staging = Stream.__new__(Stream)
-    queue.device, queue.stream, queue.thread, queue.keep = given.device, given.stream, given.thread, given.keep
-    queue.is_for_staging, staging.queue = True, queue
+    staging.ref = ref
     return staging
 
 
-cdef Queue queue_for(object stream, Device device):
-    """Return the queue of a `stream=` argument. `device` is for a default stream that does not say whose it is."""
+cdef StreamRef parse_stream(object stream, Device device):
+    """Return the stream that a `stream=` argument names. None is the legacy default stream.
+
+    A default stream that does not name its device is taken to be on `device`, or if that is None on the current one.
+    """
     cdef Handle context = 0
     if stream is None:
-        return make_queue(device or current_device(), LEGACY_STREAM)
+        return stream_from_handle(device or current_device(), LEGACY_STREAM)
     if isinstance(stream, Stream):
-        return queue_of(<Stream>stream)
+        return ref_of(<Stream>stream)
     cdef Handle handle = handle_of(stream)
     cdef Device named = None if type(stream) is int else device_named_by(stream)
-    cdef Queue queue = make_queue(named or device or current_device(), handle)
-    if queue.stream > PER_THREAD_STREAM:
+    cdef StreamRef ref = stream_from_handle(named or device or current_device(), handle)
+    if ref.handle > PER_THREAD_STREAM:  # not a default stream, so the driver knows its device
         start_driver()
-        queue.keep = stream
-        if not queue.is_capturing():  # asking would spoil the capture, which is on the current device
-            check(cu.cuStreamGetCtx(queue.stream, &context), "cuStreamGetCtx")
-            queue.device = device_of_context(context)
-    return queue
+        ref.keep_alive = stream
+        if not ref.is_capturing():  # asking would invalidate the capture, which is on the current device
+            check(cu.cuStreamGetCtx(ref.handle, &context), "cuStreamGetCtx")
+            ref.device = device_of_context(context)
+    return ref
 
 
-cpdef Queue queue_on(object stream, Device device):
-    """Like `queue_for`, but the stream must belong to `device`, if there is one."""
-    cdef Queue queue = queue_for(stream, device)
-    if device is not None and device is not queue.device:
-        raise ValueError(f"stream belongs to {queue.device}, but the work is on {device}; pass a stream of {device}")
-    return queue
+cpdef StreamRef parse_stream_on(object stream, Device device):
+    """Return `parse_stream(stream, device)`. Raise ValueError if `device` is given and the stream is on another."""
+    cdef StreamRef ref = parse_stream(stream, device)
+    if device is not None and device is not ref.device:
+        raise ValueError(f"stream belongs to {ref.device}, but the work is on {device}; pass a stream of {device}")
+    return ref
 
 
 cdef Device device_named_by(object stream):
@@ -230,6 +278,7 @@ cdef Device device_named_by(object stream):
 
 
 cdef Handle handle_of(object stream) except 0:
+    """Return the nonzero handle for an integer or a framework's stream object."""
     if hasattr(stream, "__index__") and not isinstance(stream, bool) and not hasattr(stream, "__cuda_stream__"):
         handle = operator.index(stream)
     else:
@@ -240,7 +289,10 @@ cdef Handle handle_of(object stream) except 0:
 
 
 cdef object handle_in(object stream):
-    """torch before 2.10, CuPy before 14 and `torch.Stream` have no `__cuda_stream__`."""
+    """Return the handle that a framework's stream object holds.
+
+    torch before 2.10, CuPy before 14 and `torch.Stream` have no `__cuda_stream__`, so each needs a case of its own.
+    """
     if hasattr(stream, "__cuda_stream__"):
         return stream.__cuda_stream__()[1]
     if hasattr(stream, "cuda_stream"):
@@ -255,6 +307,7 @@ cdef object handle_in(object stream):
 
 
 cdef int destroy_dropped_streams(Device device) except -1:
+    """Destroy this package's streams that nothing refers to any more. The device must be current."""
     while device.dropped_streams:
         check(cu.cuStreamDestroy(device.dropped_streams[-1]), "cuStreamDestroy")
         device.dropped_streams.pop()

@@ -1,4 +1,4 @@
 from .._memory.owners cimport Workspace
 
 
-cdef list send_in_bundles(Workspace space, list pairs, int flags)
+cdef list upload_in_bundles(Workspace space, list pairs, int flags)

@@ -1,6 +1,7 @@
-"""Many small host arrays cross the bus together, and one kernel deals them out. The device must be entered.
+"""Uploads many small host arrays in one copy. The device must be current.
 
-They are not left as views of one allocation, which torch.save and safetensors would refuse.
+The arrays are packed into one buffer, a *bundle*. Once that is on the device, one kernel scatters its members to their
+own allocations. They are not left as views of the bundle, which torch.save and safetensors would refuse.
 """
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uintptr_t
@@ -10,8 +11,8 @@ from interop._device cimport (HOST, UINT8, Job, Tensor, add_input, allocate_elem
 
 from .._jit.kernels cimport KernelAttempt
 from .._jit.launch cimport start_kernel
-from .._jit.launches cimport MAX_BUNDLE_MEMBERS, SCATTER, BundleMember, Launch, describe_launch
-from .upload cimport send_job
+from .._jit.launch_config cimport MAX_BUNDLE_MEMBERS, SCATTER, BundleMember, Launch, describe_launch
+from .upload cimport upload_job
 
 cdef enum:
     MAX_MEMBER_BYTES = 64 << 10
@@ -20,11 +21,15 @@ cdef enum:
 
 
 cdef inline int64_t padded_bytes(Tensor tensor) noexcept:
+    """Return the room that a tensor takes in a bundle."""
     return (nbytes_of(tensor) + MEMBER_ALIGNMENT - 1) & -MEMBER_ALIGNMENT
 
 
-cdef list send_in_bundles(Workspace space, list pairs, int flags):
-    """Casts each source into its new, row-major output. Returns the (output, source) pairs that it has left."""
+cdef list upload_in_bundles(Workspace space, list pairs, int flags):
+    """Upload the small ones among (output, source) pairs, with a cast to each new, row-major output's dtype.
+
+    Return the pairs that are left for the caller to copy one by one. `flags` are those of `submit`.
+    """
     cdef list bundles = [[]], left = []
     cdef int64_t used = 0, nbytes
     cdef Tensor out, source
@@ -39,37 +44,38 @@ cdef list send_in_bundles(Workspace space, list pairs, int flags):
         bundles[-1].append((out, source))
         used += nbytes
     for bundle in bundles:
-        with KernelAttempt(space.queue.device) as may_try:
+        with KernelAttempt(space.stream.device) as may_try:
             if may_try and len(bundle) > 1:
-                send_bundle(space, bundle, flags)
+                upload_bundle(space, bundle, flags)
                 continue
         left += bundle
     return left
 
 
-cdef int send_bundle(Workspace space, list pairs, int flags) except -1:
-    cdef Tensor out, source, slot, packed = new_tensor(Tensor, 1, UINT8, None)
+cdef int upload_bundle(Workspace space, list pairs, int flags) except -1:
+    """Pack the sources of `pairs` on the host, upload them together, and scatter them to the outputs."""
+    cdef Tensor out, source, slot
+    cdef Tensor packed = new_tensor(Tensor, 1, UINT8, None)
     cdef int64_t offset = 0
     cdef Launch launch
     cdef Job job
-    space.queue.refuse_capture("an upload of pageable memory")
+    space.stream.refuse_capture("an upload of pageable memory")
     packed.axes.shape[0] = sum([padded_bytes(pair[0]) for pair in pairs])
     allocate_elements(packed)
     cdef Tensor scratch = space.scratch(nbytes_of(packed))
     start_job(&job, scratch)
     add_input(&job, scratch)
-    describe_launch(&launch, &job, NULL, False)
+    describe_launch(&launch, &job, constants=NULL, counts_positions=False)
     for index, (out, source) in enumerate(pairs):
         slot = same_view(out)
         slot.data, slot.device_index = packed.data + offset, HOST
         cast_on_host(slot, source)
-        launch.own.scatter.members[index] = BundleMember(<uintptr_t>out.data, offset, nbytes_of(out))
+        launch.specific.scatter.members[index] = BundleMember(<uintptr_t>out.data, offset, nbytes_of(out))
         offset += padded_bytes(out)
     start_job(&job, scratch)
     add_input(&job, packed)
-    send_job(space, copying(UINT8), &job, False)
-
+    upload_job(space, copying(UINT8), &job, non_blocking=False)
     launch.variant.shape, launch.blocks = SCATTER, len(pairs)
     outs = [pair[0] for pair in pairs]
     job.operands, job.members = 1, <PyObject*>outs
-    return start_kernel(space.queue, copying(UINT8), &launch, &job, flags)
+    return start_kernel(space.stream, copying(UINT8), &launch, &job, flags)

@@ -4,5 +4,5 @@ from .._memory.owners cimport Workspace
 from .._runtime.events cimport Event
 
 
-cdef int receive(Workspace space, Tensor source, Tensor target) except -1
-cdef Event receive_later(Workspace space, Tensor source, Tensor target)
+cdef int download_sync(Workspace space, Tensor source, Tensor target) except -1
+cdef Event download_async(Workspace space, Tensor source, Tensor target)

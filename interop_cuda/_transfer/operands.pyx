@@ -1,4 +1,7 @@
-"""Puts an input where a kernel can read it. Only its distinct elements move, and in the order of their memory."""
+"""Puts a job's inputs where a kernel can read them: among its arguments, or in the memory of its device.
+
+A broadcast input is not expanded. Only its distinct elements move, and they keep the order of their memory.
+"""
 from cpython.ref cimport PyObject
 from libc.string cimport memcpy
 
@@ -6,13 +9,13 @@ from interop._device cimport (HOST, HOST_BACKEND, LEGACY_STREAM, MAX_RANK, OUT, 
                               copying, copying_items, count_work, face_forwards, is_dense_operand, nbytes_of,
                               order_by_stride, simplify_axes, start_job)
 
-from .._jit.launches cimport MAX_CONSTANT_BYTES
+from .._jit.launch_config cimport MAX_CONSTANT_BYTES
 from .._memory.ordering cimport submit
 from .._memory.owners cimport Memory, memory_of, workspace_on
 from .._runtime.devices cimport OnDevice, enable_peer_access
 from .._runtime.driver cimport check, cu
-from .._runtime.streams cimport Queue, Stream, make_queue, queue_for
-from .upload cimport send_job
+from .._runtime.streams cimport Stream, StreamRef, parse_stream, stream_from_handle
+from .upload cimport upload_job
 from .within cimport copy_within, replace_with_scratch, take_as_source
 
 import weakref
@@ -25,10 +28,12 @@ cdef dict tables = {}  # by device and the id of the host's table: (a reference 
 
 
 cdef inline bint varies(const Job* job, int operand, int axis) noexcept:
+    """Return whether an operand has different elements along an axis, rather than being broadcast."""
     return job.axes[axis].strides[operand] != 0 or (operand == SOURCE and job.axes[axis].picked)
 
 
 cdef int64_t distinct_bytes(const Job* job, int operand) noexcept:
+    """Return the size of an operand without its broadcast axes."""
     cdef int64_t nbytes = job.itemsize[operand]
     cdef int axis
     for axis in range(job.ndim):
@@ -38,7 +43,7 @@ cdef int64_t distinct_bytes(const Job* job, int operand) noexcept:
 
 
 cdef void plan_gather(Job* job, int operand, Job* gather, char* place) noexcept:
-    """Makes `gather` the copy of the operand to `place`, and has `job` read it there."""
+    """Fill in `gather` as the job that copies an operand densely to `place`, and have `job` read it there."""
     cdef int64_t shape[MAX_RANK + 1]
     cdef int64_t strides[MAX_RANK + 1]
     cdef int order[MAX_RANK + 1]
@@ -56,7 +61,8 @@ cdef void plan_gather(Job* job, int operand, Job* gather, char* place) noexcept:
             job.axes[axis].strides[operand] = gather.axes[axis].strides[OUT] = -stride
         else:
             job.axes[axis].strides[operand] = gather.axes[axis].strides[OUT] = stride
-        job.axes[axis].picked &= operand != SOURCE
+        if operand == SOURCE:  # the gather does the picking
+            job.axes[axis].picked = False
         stride *= shape[axis]
     gather.data[OUT] = job.data[operand] = place
     gather.itemsize[OUT], gather.tensors[OUT] = job.itemsize[operand], NULL
@@ -67,7 +73,11 @@ cdef void plan_gather(Job* job, int operand, Job* gather, char* place) noexcept:
 
 
 cdef list place_inputs(Workspace space, Job* job, Constants* constants, bint uploads, bint non_blocking):
-    """Put small host inputs in `constants`, and copy the others that need it. Return those copies, or None."""
+    """Put small host inputs in `constants`, and copy to the device every other input that is not there.
+
+    Return a list of those copies, to keep alive until the job is queued, or None. With `uploads`, a source on the host
+    is the user's array and never goes in `constants`. `non_blocking` applies to the source alone.
+    """
     cdef int64_t end
     cdef int operand, place
     cdef list brought = None
@@ -82,13 +92,14 @@ cdef list place_inputs(Workspace space, Job* job, Constants* constants, bint upl
             constants.used = (end + CONSTANT_ALIGNMENT - 1) & -CONSTANT_ALIGNMENT
             constants.mask |= 1 << operand
         else:
-            brought = brought or []
+            if brought is None:
+                brought = []
             brought.append(bring_operand(space, job, operand, non_blocking and operand == SOURCE))
     return brought
 
 
 cdef int place_in_constants(Job* job, int operand, char* constants, int64_t offset) except -1:
-    """Copies a small host input among the kernel's arguments. Its address in the job becomes an offset."""
+    """Copy a small host input among the kernel's arguments. Its address in the job becomes an offset."""
     cdef Job gather
     plan_gather(job, operand, &gather, constants + offset)
     job.data[operand] = <char*>(job.data[operand] - constants)
@@ -99,44 +110,50 @@ cdef int place_in_constants(Job* job, int operand, char* constants, int64_t offs
 
 
 cdef Tensor bring_operand(Workspace space, Job* job, int operand, bint non_blocking):
-    """Copies an input from the host or another device. Keep the result until the job has been queued."""
+    """Copy an input from the host or another device to scratch memory, and have `job` read it there.
+
+    Return that memory, which the caller must keep until the job has been queued.
+    """
     cdef Job gather
     cdef Tensor original = <Tensor>job.tensors[operand]
     if original.device_index != HOST:
-        space.queue.refuse_capture("a copy from another device")
+        space.stream.refuse_capture("a copy from another device")
     elif not non_blocking:
-        space.queue.refuse_capture(f"an upload; put coefficients of over {<int>MAX_CONSTANT_BYTES} bytes on the device")
+        space.stream.refuse_capture(
+            f"an upload; put coefficients of over {<int>MAX_CONSTANT_BYTES} bytes on the device"
+        )
     cdef Tensor scratch = space.scratch(distinct_bytes(job, operand))
     plan_gather(job, operand, &gather, scratch.data)
     gather.tensors[OUT] = job.tensors[operand] = <PyObject*>scratch
     if original.device_index == HOST:
-        send_job(space, copying_items(gather.itemsize[OUT]), &gather, non_blocking)
+        upload_job(space, copying_items(gather.itemsize[OUT]), &gather, non_blocking)
     else:
-        fetch_from_peer(space.queue, &gather, memory_of(original).queue())
+        fetch_from_peer(space.stream, &gather, memory_of(original).work_stream())
     return scratch
 
 
-cdef int fetch_from_peer(Queue queue, Job* job, Queue home) except -1:
-    """Copy from another GPU, whose work is on `home`, to a dense output."""
+cdef int fetch_from_peer(StreamRef stream, Job* job, StreamRef peer_stream) except -1:
+    """Copy to a dense output from another GPU, where the source's stream is `peer_stream`."""
     cdef Job gather
-    with OnDevice(home.device):
-        enable_peer_access(home.device, queue.device)
+    with OnDevice(peer_stream.device):
+        enable_peer_access(peer_stream.device, stream.device)
         if not is_dense_operand(job, SOURCE):
             copy_job(&gather, job)
-            scratch = replace_with_scratch(workspace_on(home), &gather, OUT)
+            scratch = replace_with_scratch(workspace_on(peer_stream), &gather, OUT)
             job.data[SOURCE], job.tensors[SOURCE] = gather.data[OUT], <PyObject*>scratch
-            copy_within(home, &gather)
-    enable_peer_access(queue.device, home.device)
-    return submit(queue, job, queue_peer_copy, <void*>home.device, 0)
+            copy_within(peer_stream, &gather)
+    enable_peer_access(stream.device, peer_stream.device)
+    return submit(stream, job, enqueue_peer_copy, <void*>peer_stream.device, 0)
 
 
-cdef int queue_peer_copy(Queue queue, Job* job, void* context) except -1:
+cdef int enqueue_peer_copy(StreamRef stream, Job* job, void* context) except -1:
+    """Queue a dense copy between devices. This is a Work whose context is the source's Device."""
     cdef Device peer = <Device>context
     cdef int64_t nbytes = count_work(job) * job.itemsize[OUT]
     cdef int status
     with nogil:
         status = cu.cuMemcpyPeerAsync(
-            job.data[OUT], queue.device.context, job.data[SOURCE], peer.context, nbytes, queue.stream
+            job.data[OUT], stream.device.context, job.data[SOURCE], peer.context, nbytes, stream.handle
         )
     return check(status, "cuMemcpyPeerAsync")
 
@@ -147,25 +164,27 @@ cdef int upload_into(Workspace space, Tensor copy, Tensor table) except -1:
     start_job(&job, table)
     add_input(&job, table)
     job.data[OUT], job.tensors[OUT] = copy.data, <PyObject*>copy
-    return send_job(space, copying(table.dtype), &job, False)
+    return upload_job(space, copying(table.dtype), &job, non_blocking=False)
 
 
-cdef Workspace workspace_apart(Device device):
-    """Return a Workspace on a new stream. Waiting for that holds up no other work, and spoils no capture."""
-    return workspace_on(queue_for(Stream(device.ordinal), None))
+cdef Workspace workspace_on_new_stream(Device device):
+    """Return a Workspace on a new stream. Waiting for that holds up no other work, and invalidates no capture."""
+    return workspace_on(parse_stream(Stream(device.ordinal), None))
 
 
 cdef Tensor table_on(Device device, Tensor table):
-    """Return a copy that any stream may read, for as long as the host's table lives."""
+    """Return the device's copy of a look-up table. Any stream may read it, and it lasts as long as the host's table."""
     key = device.ordinal, id(table)
     found = tables.get(key)
     if found is not None:
         return found[1]
-    cdef Workspace space = workspace_apart(device)
+    cdef Workspace space = workspace_on_new_stream(device)
     cdef Tensor copy = space.scratch(nbytes_of(table))
     upload_into(space, copy, table)
-    space.queue.drain()
+    space.stream.synchronize()
     cdef Memory memory = memory_of(copy)
     memory.note_export()
-    memory.home, memory.last = make_queue(device, LEGACY_STREAM), None
+    # Let go of the upload's stream. No job has the table as an operand, so nothing will ask for its pending work.
+    memory.write_stream = stream_from_handle(device, LEGACY_STREAM)
+    memory.last_stream = None
     return tables.setdefault(key, (weakref.ref(table, partial(tables.pop, key)), copy))[1]

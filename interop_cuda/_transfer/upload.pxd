@@ -3,4 +3,4 @@ from interop._device cimport Job, Program
 from .._memory.owners cimport Workspace
 
 
-cdef int send_job(Workspace space, Program program, Job* job, bint non_blocking) except -1
+cdef int upload_job(Workspace space, Program program, Job* job, bint non_blocking) except -1

@@ -1,4 +1,4 @@
-"""Copies on one device, which must be entered."""
+"""Copies within one device, which must be current, and the helpers that derive a copy from another job."""
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT32_MAX, int64_t, uintptr_t
@@ -10,41 +10,48 @@ from .._jit.kernels cimport KernelAttempt
 from .._jit.launch cimport launch_job
 from .._memory.ordering cimport submit
 from .._runtime.driver cimport check, cu
-from .._runtime.streams cimport make_queue
+from .._runtime.streams cimport stream_from_handle
 
 from itertools import product
 
 from .._runtime.driver import bindings, call
 
 
-cdef int copy_within(Queue queue, Job* job) except -1:
-    """Copies the bits of the source to the output, which it overlaps either exactly or not at all."""
+cdef int copy_within(StreamRef stream, Job* job) except -1:
+    """Copy the bits of the source to the output, which it overlaps either exactly or not at all."""
     simplify_axes(job, OUT)
     face_forwards(job, OUT)
     if is_dense_operand(job, OUT) and is_dense_operand(job, SOURCE):
-        return submit(queue, job, queue_dense_copy, NULL, 0)
+        return submit(stream, job, enqueue_dense_copy, NULL, 0)
     if job.picks:  # only a kernel can follow them
-        return launch_job(queue, copying(UINT8), job, NULL, NULL, 0)
-    with KernelAttempt(queue.device) as may_try:
+        return launch_job(stream, copying(UINT8), job, table=NULL, constants=NULL, flags=0)
+    with KernelAttempt(stream.device) as may_try:
         if may_try:
-            return launch_job(queue, copying(UINT8), job, NULL, NULL, 0)
-    return submit(queue, job, copy_rectangles, NULL, 0)
+            return launch_job(stream, copying(UINT8), job, table=NULL, constants=NULL, flags=0)
+    return submit(stream, job, copy_rectangles, NULL, 0)
 
 
-cdef int queue_dense_copy(Queue queue, Job* job, void* context) except -1:
+cdef int enqueue_dense_copy(StreamRef stream, Job* job, void* context) except -1:
+    """Queue one copy between dense operands. This is a Work with no context."""
     cdef int64_t nbytes = count_work(job) * job.itemsize[OUT]
     cdef int status = 0
     if job.data[OUT] != job.data[SOURCE]:
         with nogil:
-            status = cu.cuMemcpyDtoDAsync(job.data[OUT], job.data[SOURCE], nbytes, queue.stream)
+            status = cu.cuMemcpyDtoDAsync(job.data[OUT], job.data[SOURCE], nbytes, stream.handle)
     return check(status, "cuMemcpyDtoDAsync")
 
 
-cdef int copy_rectangles(Queue queue, Job* job, void* context) except -1:
-    """Copy slowly, for want of a kernel. Only the legacy stream's 2-D copy takes any pitch within a device."""
-    cdef Queue legacy = make_queue(queue.device, LEGACY_STREAM)
-    legacy.is_capturing()  # which raises if using it would spoil a capture
-    queue.refuse_capture("a strided copy without NVRTC")
+cdef int copy_rectangles(StreamRef stream, Job* job, void* context) except -1:
+    """Copy strided operands by 2-D copies of the driver's, for want of a kernel. This is a Work with no context.
+
+    It is slow, and blocks: only the 2-D copy on the legacy stream takes any pitch within a device.
+    """
+    cdef StreamRef legacy = stream_from_handle(stream.device, LEGACY_STREAM)
+    legacy.is_capturing()  # which raises if using it would invalidate a capture
+    stream.refuse_capture("a strided copy without NVRTC")
+
+    # Each axis is (extent, source stride, output stride). A dense last axis gives the rectangle's width, and the
+    # longest axis whose strides are valid pitches gives its height. There is one copy for each index of the others.
     axes = [(job.axes[i].extent, job.axes[i].strides[SOURCE], job.axes[i].strides[OUT]) for i in range(job.ndim)]
     width = job.itemsize[OUT]
     if axes[-1][1:] == (width, width):
@@ -53,8 +60,9 @@ cdef int copy_rectangles(Queue queue, Job* job, void* context) except -1:
     others = [axis for axis in axes if axis is not rows]
     copy = bindings().CUDA_MEMCPY2D()
     copy.srcMemoryType = copy.dstMemoryType = bindings().CUmemorytype.CU_MEMORYTYPE_DEVICE
-    copy.WidthInBytes, (copy.Height, copy.srcPitch, copy.dstPitch) = width, rows or (1, width, width)
-    queue.drain()
+    copy.WidthInBytes = width
+    copy.Height, copy.srcPitch, copy.dstPitch = (1, width, width) if rows is None else rows
+    stream.synchronize()
     try:
         for index in product(*[range(axis[0]) for axis in others]):
             copy.srcDevice = <uintptr_t>job.data[SOURCE] + sum([i * axis[1] for i, axis in zip(index, others)])
@@ -62,14 +70,14 @@ cdef int copy_rectangles(Queue queue, Job* job, void* context) except -1:
             call("cuMemcpy2DUnaligned", copy)
             PyErr_CheckSignals()
     finally:
-        legacy.drain()
+        legacy.synchronize()
     return 0
 
 
 cdef Tensor replace_with_scratch(Workspace space, Job* job, int operand):
-    """Points an operand at working memory that is dense over the axes as they stand.
+    """Point an operand at new scratch memory that is dense over the job's axes, in their present order.
 
-    Keep the result while it is used.
+    Return that memory, which the caller must keep while the job uses it.
     """
     cdef int64_t stride = job.itemsize[operand]
     cdef Tensor scratch = space.scratch(count_work(job) * stride)
@@ -82,10 +90,13 @@ cdef Tensor replace_with_scratch(Workspace space, Job* job, int operand):
 
 
 cdef void take_as_source(Job* copy, const Job* job, int operand) noexcept:
-    """Makes `copy` a job with `job`'s output and axes, whose only input is that operand."""
+    """Make `copy` a job with the output and the axes of `job`, whose only input is that job's `operand`."""
     cdef int axis
     copy_job(copy, job)
-    copy.operands, copy.more_outputs, copy.swapped, copy.table = 2, 0, 0, NULL
+    copy.operands = 2
+    copy.more_outputs = 0
+    copy.swapped = 0
+    copy.table = NULL
     copy.data[SOURCE], copy.itemsize[SOURCE] = job.data[operand], job.itemsize[operand]
     copy.tensors[SOURCE] = job.tensors[operand]
     if operand != SOURCE:

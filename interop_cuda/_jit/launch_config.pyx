@@ -1,4 +1,7 @@
-"""Describes a job as a Launch, and finds how a thread can reach each operand. Every loop shape starts from this."""
+"""Describes a job as a Launch, and finds each operand's access pattern. Every loop shape starts from this.
+
+A *pack* is the run of neighbouring elements that one thread takes at once. `k` is always an operand's number.
+"""
 from libc.stdint cimport INT32_MAX, uintptr_t
 from libc.string cimport memcpy, memset
 
@@ -10,15 +13,25 @@ cdef enum:
 
 
 cdef void describe_launch(Launch* launch, const Job* job, const Constants* constants, bint counts_positions) noexcept:
-    """Fill in all of a Launch but its loop shape, from a simplified job."""
+    """Fill in all of a Launch but its loop shape, from a simplified job. The axes are reversed, to be fastest first.
+
+    `counts_positions` adds a last operand that gives each element's position.
+    """
     cdef Variant* variant = &launch.variant
     cdef const Axis* along
-    cdef int axis, k, in_constants = constants.mask if constants else 0
+    cdef int axis, k
+    cdef int in_constants = constants.mask if constants else 0
     cdef uint64_t strides
     memset(launch, 0, <char*>&launch.axes[0] - <char*>launch)
-    variant.rank, variant.operands, variant.picked_axis = job.ndim, job.operands, NOT_PICKED
-    variant.pack, variant.outputs, launch.pick_count = 1, 1 + job.more_outputs, 0
-    launch.numbers, launch.constants, launch.header.seed = job.numbers, constants, job.seed
+    variant.rank = job.ndim
+    variant.operands = job.operands
+    variant.outputs = 1 + job.more_outputs
+    variant.pack = 1
+    variant.picked_axis = NOT_PICKED
+    launch.pick_count = 0
+    launch.numbers = job.numbers
+    launch.constants = constants
+    launch.header.seed = job.seed
     for axis in range(job.ndim):
         along = &job.axes[job.ndim - 1 - axis]
         launch.axes[axis].extent = along.extent
@@ -26,23 +39,33 @@ cdef void describe_launch(Launch* launch, const Job* job, const Constants* const
             launch.axes[axis].strides[k] = along.strides[k]
         launch.axes[axis].strides[job.operands] = along.position_step
         if along.picked:
-            variant.picked_axis, launch.pick_count, launch.axes[axis].strides[SOURCE] = axis, along.extent, 0
+            variant.picked_axis = axis
+            launch.pick_count = along.extent
+            launch.axes[axis].strides[SOURCE] = 0
             memcpy(launch.picks, job.picks, along.extent * sizeof(int64_t))
     for k in range(job.operands):
         launch.header.data[k] = <uintptr_t>job.data[k]
-        variant.operand[k].size, variant.operand[k].in_constants = job.itemsize[k], in_constants >> k & 1
+        variant.operand[k].size = job.itemsize[k]
+        variant.operand[k].in_constants = in_constants >> k & 1
         strides = offset_bits(launch, k, -1, -1)
-        variant.operand[k].is_one_number, variant.operand[k].is_output = strides == 0, is_output(job, k)
+        variant.operand[k].is_one_number = strides == 0
+        variant.operand[k].is_output = is_output(job, k)
         if (strides | launch.header.data[k]) & (job.itemsize[k] - 1):
-            variant.operand[k].reach = MISALIGNED_BYTES
+            variant.operand[k].access = MISALIGNED_BYTES
     if counts_positions:
-        k, variant.operands = job.operands, job.operands + 1
-        variant.operand[k].size = variant.operand[k].in_constants = variant.operand[k].is_position = 1
+        k = job.operands
+        variant.operands = job.operands + 1
+        variant.operand[k].size = 1
+        variant.operand[k].in_constants = True
+        variant.operand[k].is_position = True
         launch.header.data[k] = job.position
 
 
 cdef uint64_t offset_bits(const Launch* launch, int k, int skipped, int also_skipped) noexcept:
-    """Return every bit that is set in a step of operand `k` along any axis but those two."""
+    """Return the bitwise OR of an operand's strides, which shows their common alignment.
+
+    Two axes may be left out. Pass -1 to leave out none.
+    """
     cdef uint64_t bits = 0
     cdef int axis, index
     for axis in range(launch.variant.rank):
@@ -54,10 +77,11 @@ cdef uint64_t offset_bits(const Launch* launch, int k, int skipped, int also_ski
     return bits
 
 
-cdef Reach reach_along(const Launch* launch, int k, int axis, int pack) noexcept:
+cdef AccessPattern access_along(const Launch* launch, int k, int axis, int pack) noexcept:
+    """Return the best way to access packs of `pack` elements of an operand, along an axis."""
     cdef const OperandVariant* operand = &launch.variant.operand[k]
     cdef int64_t stride = launch.axes[axis].strides[k]
-    if operand.reach == MISALIGNED_BYTES:
+    if operand.access == MISALIGNED_BYTES:
         return MISALIGNED_BYTES
     if pack == 1:
         return STRIDED
@@ -70,11 +94,14 @@ cdef Reach reach_along(const Launch* launch, int k, int axis, int pack) noexcept
     return ADJACENT
 
 
-cdef void set_reach(Launch* launch, int k, int axis, int pack) noexcept:
-    launch.variant.operand[k].reach, launch.variant.operand[k].reach_axis = reach_along(launch, k, axis, pack), axis
+cdef void set_access(Launch* launch, int k, int axis, int pack) noexcept:
+    """Store the result of `access_along` in the variant."""
+    launch.variant.operand[k].access = access_along(launch, k, axis, pack)
+    launch.variant.operand[k].access_axis = axis
 
 
 cdef int64_t count_of(const Launch* launch) noexcept:
+    """Return the product of the extents, as they now stand."""
     cdef int64_t count = 1
     cdef int axis
     for axis in range(launch.variant.rank):
@@ -86,11 +113,17 @@ cdef void finish_axes(Launch* launch, int64_t elements) noexcept:
     """Choose the width of the indices, and find the numbers by which the kernel divides them."""
     cdef KernelAxis* along
     cdef int axis, k
-    launch.variant.wide |= elements > INT32_MAX - INDEX_MARGIN
+    if elements > INT32_MAX - INDEX_MARGIN:
+        launch.variant.wide_index = True
     for k in range(launch.variant.operands):
         for axis in range(launch.variant.rank):
-            launch.variant.wide |= magnitude(launch.axes[axis].strides[k]) > INT32_MAX
-    for axis in range(0 if launch.variant.wide else launch.variant.rank - 1):
+            if magnitude(launch.axes[axis].strides[k]) > INT32_MAX:
+                launch.variant.wide_index = True
+    if launch.variant.wide_index:  # such a kernel really divides
+        return
+
+    # A 32-bit index is divided by a multiplication and a shift; see KernelAxis. The slowest axis needs no division.
+    for axis in range(launch.variant.rank - 1):
         along = &launch.axes[axis]
         along.shift = 0
         while (1ULL << along.shift) < along.extent:
