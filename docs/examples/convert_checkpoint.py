@@ -1,9 +1,9 @@
-"""Saves a published model in each scheme, loads the result in transformers, and prints its size and its perplexity.
+"""Save a published model in each quantisation scheme, load it in transformers, and print its size and perplexity.
 
     python convert_checkpoint.py [FOLDER]
 
-Without a model's folder it downloads https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct, of 270 MB. It needs
-the transformers and compressed-tensors packages, which the `neighbours` extra has.
+FOLDER holds the model. Without it, the script downloads https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct,
+which is 270 MB. It needs the transformers and compressed-tensors packages, which the `neighbours` extra installs.
 """
 
 import sys
@@ -25,6 +25,7 @@ the bridge. The water is cleaner than it has been for a long time, and the fish 
 
 
 def perplexity(folder):
+    """Load the model in `folder` with transformers, and return its perplexity on TEXT. Lower is better."""
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(" ".join(TEXT.split()), return_tensors="pt").input_ids
     with torch.no_grad():
         return transformers.AutoModelForCausalLM.from_pretrained(folder)(tokens, labels=tokens).loss.exp().item()

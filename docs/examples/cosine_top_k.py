@@ -1,6 +1,7 @@
-"""Cosine top-k over float16 embeddings in a memory-mapped Arrow file, with no float32 copy of them.
+"""Find the nearest float16 embeddings in a memory-mapped Arrow file, without making a float32 copy of them.
 
-The embeddings are of real data: each is a 16 x 16 patch of a photograph that scikit-image ships, less its mean.
+Each embedding is a 16 x 16 patch of a photograph that ships with scikit-image, minus the patch's mean. Embeddings are
+compared by cosine similarity.
 """
 
 import tempfile
@@ -13,10 +14,13 @@ import skimage.data
 import interop
 from interop import half
 
-SIDE, STEP, K = 16, 2, 5
+SIDE = 16  # the height and width of a patch
+STEP = 2  # the distance between neighbouring patches, in pixels
+K = 5  # the number of matches to find
 
 
 def write_index(path):
+    """Write an Arrow file with the row, the column and the embedding of every patch."""
     windows = np.lib.stride_tricks.sliding_window_view(skimage.data.camera(), (SIDE, SIDE))[::STEP, ::STEP]
     patches = interop.convert(windows, "float16").reshape(-1, SIDE * SIDE)
     half.subtract(patches, interop.convert(half.mean(patches, 1, keepdims=True), "float16"), out=patches)
@@ -28,7 +32,8 @@ def write_index(path):
 
 
 def top_k(embeddings, norms, query):
-    """The rows most like `query`, best first, and their cosines. Scores stay float32, so close ones stay apart."""
+    """Return the indices of the K rows that are most similar to `query`, best first, and their cosines."""
+    # The scores stay in float32, because rounding them to float16 would turn close scores into ties.
     scores = interop.to_numpy(half.matmul(embeddings, query, dtype="float32")) / (norms * half.norm(query))
     best = np.argpartition(-scores, K)[:K]
     best = best[np.argsort(-scores[best])]

@@ -1,4 +1,4 @@
-"""A training loader, from JPEG files to augmented and normalised batches, beside the plain Pillow and torch route.
+"""Load JPEG files as augmented, normalised batches, and compare the speed with a plain Pillow and torch loader.
 
 The photographs ship with scikit-image, whose `skimage.data` credits each one.
 """
@@ -19,11 +19,11 @@ import interop
 MEAN = 255 * np.float32([0.485, 0.456, 0.406])
 SCALE = 1 / (255 * np.float32([0.229, 0.224, 0.225]))
 SIZE = 224
-IMAGES_TO_AN_EPOCH = 1024
+IMAGES_PER_EPOCH = 1024
 
 
 def write_jpegs(folder):
-    """Save photographs as a real collection has them: in colour, grey and CMYK, and one that a camera held sideways."""
+    """Save a varied set of JPEG files (colour, grey, CMYK, and one stored sideways), and return their paths."""
     names = ("astronaut", "chelsea", "coffee", "rocket")
     photos = [Image.fromarray(getattr(skimage.data, name)()) for name in names]
     for index, photo in enumerate([*photos * 7, photos[0].convert("L"), photos[1].convert("CMYK")]):
@@ -35,13 +35,14 @@ def write_jpegs(folder):
 
 
 def open_upright(path):
+    """Return the image in RGB, rotated as its EXIF orientation says."""
     with Image.open(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)  # this also decodes it
+        ImageOps.exif_transpose(image, in_place=True)  # this also decodes the file, before it is closed
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def random_box(width, height, rng):
-    """Return the left, top, right and bottom of a crop of 8 to 100% of the area, and of nearly square shape."""
+    """Return the left, top, right and bottom of a random, nearly square crop of 8 to 100% of the image's area."""
     area, aspect = width * height * rng.uniform(0.08, 1), math.exp(rng.uniform(-0.29, 0.29))
     across, down = min(round(math.sqrt(area * aspect)), width), min(round(math.sqrt(area / aspect)), height)
     left, top = rng.integers(width - across + 1), rng.integers(height - down + 1)
@@ -49,34 +50,37 @@ def random_box(width, height, rng):
 
 
 class Photographs(Dataset):
+    """A dataset of (image, label) pairs, in which `augment` crops and mirrors each image at random."""
+
     def __init__(self, paths, augment):
         self.paths, self.augment = paths, augment
 
     def __len__(self):
-        return IMAGES_TO_AN_EPOCH
+        return IMAGES_PER_EPOCH
 
     def __getitem__(self, index):
-        # Seeded by the index so that the two routes can be compared. Training would mix in the epoch.
+        # The index is the seed, so that both loaders make the same crops. Real training would mix in the epoch.
         rng, label = np.random.default_rng(index), index % len(self.paths)
         image = open_upright(self.paths[label])
         return self.augment(image, random_box(*image.size, rng), rng.random() < 0.5), label
 
 
 def augment_as_view(image, box, flips):
-    """Crop and flip without touching a pixel."""
+    """Return the cropped and optionally mirrored image as a view, which copies no pixels."""
     left, top, right, bottom = box
     crop = interop.view(image)[top:bottom, left:right]
     return crop[:, ::-1] if flips else crop
 
 
 def collate(samples):
-    """Resize, normalise and stack in one pass, and put the batch where the trainer can map it."""
+    """Resize, normalise and stack the crops in one pass, and pack the batch for the training process."""
     crops, labels = zip(*samples, strict=True)
     images = interop.stack(crops, "float32", layout="HWC->CHW", resize=(SIZE, SIZE), subtract=MEAN, scale=SCALE)
     return interop.pack((images, np.array(labels)))
 
 
 def augment_with_pillow(image, box, flips):
+    """Crop, mirror, resize and normalise one image in the usual way, with Pillow and torch."""
     crop = ImageOps.mirror(image.crop(box)) if flips else image.crop(box)
     pixels = torch.from_numpy(np.array(crop.resize((SIZE, SIZE), Image.Resampling.BILINEAR)))
     planes = pixels.permute(2, 0, 1).contiguous().float()
@@ -85,12 +89,12 @@ def augment_with_pillow(image, box, flips):
 
 def time_an_epoch(name, loader):
     """Print the loader's speed, and return its last batch."""
-    for _ in loader:  # which starts the workers
+    for _ in loader:  # an untimed first epoch starts the workers
         pass
     start = time.perf_counter()
     for batch in loader:
         images, labels = interop.to(batch, "torch")
-    print(f"{name}: {IMAGES_TO_AN_EPOCH / (time.perf_counter() - start):.0f} images a second")
+    print(f"{name}: {IMAGES_PER_EPOCH / (time.perf_counter() - start):.0f} images a second")
     return images, labels
 
 

@@ -1,4 +1,4 @@
-"""Real photographs of different sizes to a normalised bfloat16 batch in one pass, then into torch, JAX and a GPU.
+"""Turn photographs of different sizes into a normalised bfloat16 batch, and hand it to torch, JAX and a GPU.
 
 The photographs ship with scikit-image, whose `skimage.data` credits each one.
 """
@@ -23,10 +23,12 @@ print(f"photographs: {[photo.shape for photo in photos]}")
 
 
 def with_interop():
+    """Resize, crop, normalise, transpose and cast the photographs in one pass."""
     return interop.stack(photos, "bfloat16", **OPTIONS)
 
 
 def with_pillow():
+    """Make the same batch step by step with Pillow and NumPy, for comparison."""
     crops = []
     for image in images:
         height, width, top, left = RESIZE.geometry(image.height, image.width)
@@ -49,7 +51,7 @@ assert tensor.data_ptr() == batch.ctypes.data
 print(f"NumPy:       {batch.dtype} at {batch.ctypes.data:#x}")
 print(f"torch:       {tensor.dtype} at {tensor.data_ptr():#x}, {interop.explain(batch, 'torch')}")
 
-# JAX would get a copy, since the batch can still be written. With to="jax", the one pass writes JAX's own array.
+# JAX would get a copy of the batch, because it is writable. With to="jax", stack writes straight into a JAX array.
 print(f"to JAX:      {interop.explain(batch, 'jax')}")
 with interop.profiling.record() as profile:
     array = interop.stack(photos, "bfloat16", to="jax", **OPTIONS)
@@ -57,6 +59,7 @@ assert profile.copied_bytes == batch.nbytes
 assert np.asarray(array).tobytes() == batch.tobytes()
 print(f"JAX:         {array.dtype} at {array.unsafe_buffer_pointer():#x}, made in one pass")
 
+# An upload takes the same options.
 if interop_cuda.is_available():
     buffer = interop_cuda.to_cuda_buffer(photos[0], "bfloat16", **OPTIONS)
     assert buffer.to_host().tobytes() == batch[0].tobytes()

@@ -1,4 +1,7 @@
-"""A serving loop that uploads one request while the GPU answers another, and allocates nothing once warm."""
+"""Serve requests on a GPU, uploading one while the GPU answers another.
+
+Two sets of buffers are used in turn, so the loop allocates no device memory after its first requests.
+"""
 
 import numpy as np
 
@@ -10,7 +13,7 @@ PREPROCESS = {"layout": "NHWC->NCHW", "channels": (2, 1, 0), "subtract": (124, 1
 
 
 class Slot:
-    """All the memory of one request in flight, and the stream that orders its steps."""
+    """The buffers for one request in flight, and the stream on which its steps run."""
 
     def __init__(self):
         self.stream = interop_cuda.Stream()
@@ -20,20 +23,22 @@ class Slot:
         self.done = None
 
     def submit(self, frames):
+        """Queue the upload, the model and the download for one request, without waiting for them."""
         interop_cuda.to_cuda_buffer(frames, out=self.inputs, stream=self.stream, **PREPROCESS)
-        # Stands in for a model. With torch, run it under torch.cuda.stream(torch.cuda.ExternalStream(stream.handle)),
-        # on torch.from_dlpack(self.inputs).
+        # This call stands in for a model. A torch model would take torch.from_dlpack(self.inputs), and run inside
+        # `with torch.cuda.stream(torch.cuda.ExternalStream(self.stream.handle))`.
         interop.convert(self.inputs[:, :, 0, 0], out=self.outputs)
         self.done = self.outputs.to_host(out=self.reply, wait=False)
 
     def collect(self):
+        """Wait for the submitted request, and return a copy of its reply."""
         self.done.synchronize()
         self.done = None
         return interop.to_numpy(self.reply, copy=True)
 
 
 def serve(requests):
-    """Yield one reply a request, in order."""
+    """Yield the reply to each request, in order."""
     slots = [Slot(), Slot()]
     for frames in requests:
         if slots[0].done:

@@ -1,9 +1,10 @@
-"""Trains a small model whose weights and optimiser state are all bfloat16, with Adam as one fused formula.
+"""Train a small model whose weights and optimiser state are all bfloat16, with Adam as one fused formula.
 
 Near 1, neighbouring bfloat16 values are 0.004 to 0.008 apart, and Adam moves a weight by about 0.001 a step. Rounded to
 nearest, most weights therefore never change. Rounded stochastically, they move by the right amount on average.
 
-The model learns a photograph that scikit-image ships: a pixel is the product of its row's and its column's embedding.
+The model learns a photograph that ships with scikit-image. It predicts each pixel as the dot product of an embedding of
+the pixel's row and an embedding of its column.
 """
 
 import itertools
@@ -18,13 +19,14 @@ PHOTO = torch.from_numpy(skimage.data.camera()[::4, ::4]) / 64 - 2
 
 
 def adam(weight, mean, square, gradient, step_size):
+    """Return the new weight, and the new running means of the gradient and of its square."""
     mean = 0.9 * mean + 0.1 * gradient
     square = 0.999 * square + 0.001 * gradient * gradient
     return weight - step_size * mean / (half.sqrt(square) + 1e-8), mean, square
 
 
 class FusedAdam:
-    """Updates each weight and its two moments in place, in one pass over their memory."""
+    """An Adam optimiser that updates each weight and its two moments in place, in one pass over their memory."""
 
     def __init__(self, weights, rounding):
         self.update = half.fuse(adam, rounding=rounding)
@@ -42,7 +44,7 @@ class FusedAdam:
 
 
 def train(dtype, make_optimizer):
-    """Returns the mean squared error after the last step."""
+    """Train the model with weights of `dtype`, and return the mean squared error at the last step."""
     torch.manual_seed(0)
     rows, columns = (torch.randn(extent, RANK).to(dtype).requires_grad_() for extent in PHOTO.shape)
     optimizer = make_optimizer([rows, columns])
@@ -54,7 +56,7 @@ def train(dtype, make_optimizer):
     return loss.item()
 
 
-torch.set_num_threads(1)  # the model is too small to share out
+torch.set_num_threads(1)  # the model is too small to gain from more threads
 print(f"float32, torch's Adam: {train(torch.float32, lambda weights: torch.optim.Adam(weights, LEARNING_RATE)):.3f}")
 print(f"bfloat16, nearest: {train(torch.bfloat16, lambda weights: FusedAdam(weights, 'nearest')):.3f}")
 print(f"bfloat16, stochastic: {train(torch.bfloat16, lambda weights: FusedAdam(weights, 'stochastic')):.3f}")

@@ -8,7 +8,10 @@ import interop
 @cython.boundscheck(False)
 @cython.wraparound(False)
 def dilated_conv3x3(image, kernel, int dilation=1):
-    """Cross-correlates an (H, W) image with a 3x3 kernel, unpadded. The result is float32, of the image's kind."""
+    """Cross-correlate an (H, W) image with a 3x3 kernel whose taps are `dilation` pixels apart, without padding.
+
+    The result is a float32 array of the same framework as `image`.
+    """
     cdef const float[:, :] pixels = interop.readable(image, "float32")
     cdef const float[:, :] taps = interop.readable(kernel, "float32")
     cdef Py_ssize_t step = dilation, y, x, row, column

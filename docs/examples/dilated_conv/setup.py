@@ -1,4 +1,4 @@
-"""Builds the example in place: python setup.py build_ext -i"""
+"""Build the example in this folder, with `python setup.py build_ext -i`."""
 
 from Cython.Build import cythonize
 from setuptools import setup
