@@ -5,7 +5,7 @@ import os
 from ._cpu import runtime
 from ._exchange.devices import cuda
 from ._exchange.frameworks import REGISTRY
-from ._system.processes import usable_cores
+from ._system.processes import cores_before_openmp_binding, usable_cores
 
 __version__ = "0.2.0"
 
@@ -26,7 +26,8 @@ def _default_threads() -> int:
 
 
 def apply_environment() -> None:
-    """Set the thread count and the instruction set from the environment. `import interop` calls this."""
+    """Set the threads and the instruction set from the environment. `import interop` calls this."""
+    runtime.set_worker_cores(cores_before_openmp_binding())
     runtime.set_num_threads(min(_default_threads(), runtime.THREAD_LIMIT))
     if name := os.environ.get("INTEROP_ISA", "").strip():
         runtime.set_instruction_set(name.lower())

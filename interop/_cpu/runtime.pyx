@@ -19,6 +19,7 @@ cdef extern from "pool.h" nogil:
     bint interop_pool_run(Task task, const void* context, int64_t count)
     int interop_pool_size()
     void interop_pool_resize(int threads)
+    void interop_pool_add_core(int core)
 
 if not interop_pool_start():
     raise MemoryError("interop could not set up its thread pool")
@@ -106,3 +107,9 @@ def set_num_threads(n):
     if not 1 <= operator.index(n) <= MAX_THREADS:
         raise ValueError(f"n must be between 1 and {THREAD_LIMIT}, got {n}")
     interop_pool_resize(operator.index(n))
+
+
+def set_worker_cores(cores):
+    """Have the workers run on these cores, whatever the affinity of the thread that starts them. Call it first."""
+    for core in cores:
+        interop_pool_add_core(core)

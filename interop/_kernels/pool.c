@@ -37,7 +37,7 @@ typedef struct {
     int64_t end;               /* the end of that range */
     Lock sleep_lock;           /* guards going to sleep and being woken */
     Alarm wake;                /* the condition variable that it sleeps on */
-    Sleeper sleeper;           /* its affinity, which a wake narrows for a moment: see cores.h */
+    ThreadId thread;           /* set by the thread itself, before it first sleeps */
     char *scratch;             /* handed to a new thread, which frees it when it ends */
 } Worker;
 
@@ -52,6 +52,7 @@ static struct {
 
 static Worker workers[MAX_THREADS]; /* the first stands for the caller, and has no thread of its own */
 static ThreadSlot scratch_slot;     /* each caller's scratch */
+static CoreSet worker_cores;        /* where new threads run; if empty, where the thread that starts them does */
 
 /* Returns the calling thread's scratch, which is allocated on first use, or NULL if there is no memory. */
 static char *thread_scratch(void) {
@@ -71,21 +72,24 @@ static void spin_once(unsigned spins) {
     pause_briefly();
 }
 
-/* Wakes a worker if it is asleep, on a core other than this one. */
-static void wake_worker(Worker *worker) {
+/* Wakes a worker if it is asleep. With `on_another_core`, it is kept off this core for the moment of the wake. Only one
+ * thread at a time may ask for that, or the second would take the first one's change for the worker's own affinity. */
+static void wake_worker(Worker *worker, bool on_another_core) {
     if (!atomic_load(&worker->asleep)) return;
+    CoreExclusion exclusion = {0};
     take_lock(&worker->sleep_lock);
     /* Asked again under the lock, since its thread may have ended meanwhile. */
-    if (atomic_load(&worker->asleep)) bar_from_this_core(&worker->sleeper);
+    if (on_another_core && atomic_load(&worker->asleep)) exclude_this_core(&exclusion, worker->thread);
     ring(&worker->wake);
     drop_lock(&worker->sleep_lock);
+    end_exclusion(&exclusion);
 }
 
 /* Runs tasks of the current job as thread number `own`: first its own range, and then what is left of the others'.
  * Before that it wakes its two children in a binary tree, which spreads those system calls over the threads. */
 static void run_and_steal_tasks(int own, char *scratch) {
     const int count = pool.threads_in_job;
-    for (int child = 2 * own + 1; child <= 2 * own + 2 && child < count; child++) wake_worker(&workers[child]);
+    for (int child = 2 * own + 1; child <= 2 * own + 2 && child < count; child++) wake_worker(&workers[child], true);
     for (int k = 0; k < count; k++) {
         Worker *owner = &workers[(own + k) % count];
         while (atomic_load(&owner->next) < owner->end) {
@@ -112,11 +116,9 @@ static void wait_for_invitation(Worker *worker) {
         spin_once(spins);
     }
     take_lock(&worker->sleep_lock);
-    become_sleeper(&worker->sleeper);
     atomic_store(&worker->asleep, true);
     if (atomic_load(&worker->state) == IDLE && !is_surplus(worker)) sleep_until(&worker->wake, &worker->sleep_lock);
     atomic_store(&worker->asleep, false);
-    lift_bar(&worker->sleeper);
     drop_lock(&worker->sleep_lock);
 }
 
@@ -124,6 +126,8 @@ static void wait_for_invitation(Worker *worker) {
 static ThreadResult worker_main(void *argument) {
     Worker *worker = argument;
     char *scratch = worker->scratch;
+    worker->thread = this_thread_id();
+    run_on_cores(&worker_cores);
     enter_default_float_mode();
     for (;;) {
         if (is_surplus(worker) && change_state(worker, IDLE, NO_THREAD)) break;
@@ -182,8 +186,10 @@ int interop_pool_size(void) { return atomic_load(&pool.size); }
 
 void interop_pool_resize(int threads) {
     atomic_store(&pool.size, threads);
-    for (int k = threads; k < MAX_THREADS; k++) wake_worker(&workers[k]);
+    for (int k = threads; k < MAX_THREADS; k++) wake_worker(&workers[k], false);
 }
+
+void interop_pool_add_core(int core) { add_core(&worker_cores, core); }
 
 /* Puts the pool in its first state, with no workers. It also runs in a forked child, which inherits no threads, and may
  * have caught another thread's job or lock halfway. */

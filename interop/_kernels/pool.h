@@ -23,6 +23,10 @@ bool interop_pool_run(Task task, const void *context, int64_t count);
 int interop_pool_size(void);
 void interop_pool_resize(int threads);
 
+/* Adds a core to those that workers run on. With none, a worker inherits the affinity of the thread that starts it.
+ * Call this before the first job. */
+void interop_pool_add_core(int core);
+
 /* Increments a shared counter, and returns its old value. It is for tasks that share out work among themselves. */
 #define take_next(counter) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED)
 

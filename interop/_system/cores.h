@@ -1,45 +1,56 @@
-/* Makes a sleeping thread wake on another core than the thread that wakes it. Linux tends to wake it on the waker's own
- * core, even beside an idle one, and to do the same on every later wake. Elsewhere these functions do nothing. */
+/* Sets the CPU affinity of the pool's workers, on Linux. Elsewhere these functions do nothing. */
 #ifndef INTEROP_CORES_H
 #define INTEROP_CORES_H
 
 #include <stdbool.h>
 
 #if defined(__linux__)
-#include <pthread.h>
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-/* The CPU affinity of a thread that sleeps. */
-typedef struct {
-    pthread_t thread;
-    cpu_set_t own_cores; /* its affinity before it was narrowed */
-    bool is_narrowed;    /* its affinity is narrowed now, and must be restored */
-} Sleeper;
+typedef cpu_set_t CoreSet; /* empty when it is all zeros */
+typedef pid_t ThreadId;
 
-/* Records the calling thread as the one that is about to sleep. */
-static inline void become_sleeper(Sleeper *sleeper) { sleeper->thread = pthread_self(); }
+static inline ThreadId this_thread_id(void) { return (ThreadId)syscall(SYS_gettid); }
 
-/* Removes the caller's core from the sleeping thread's affinity. Does nothing where the system refuses, or where that
- * thread has no other core. */
-static inline void bar_from_this_core(Sleeper *sleeper) {
-    if (sleeper->is_narrowed) return;
-    if (pthread_getaffinity_np(sleeper->thread, sizeof(cpu_set_t), &sleeper->own_cores) != 0) return;
-    cpu_set_t others = sleeper->own_cores;
-    CPU_CLR((size_t)sched_getcpu(), &others);
-    if (CPU_COUNT(&others) == 0) return;
-    sleeper->is_narrowed = pthread_setaffinity_np(sleeper->thread, sizeof others, &others) == 0;
+static inline void add_core(CoreSet *cores, int core) { CPU_SET((size_t)core, cores); }
+
+/* Lets the calling thread run on just these cores. An empty set leaves it the ones that it inherited. */
+static inline void run_on_cores(const CoreSet *cores) {
+    if (CPU_COUNT(cores) > 0) sched_setaffinity(0, sizeof *cores, cores);
 }
 
-/* Restores the thread's affinity, once it has woken. */
-static inline void lift_bar(Sleeper *sleeper) {
-    if (sleeper->is_narrowed) pthread_setaffinity_np(sleeper->thread, sizeof(cpu_set_t), &sleeper->own_cores);
-    sleeper->is_narrowed = false;
+/* A brief change to a sleeping thread's affinity, which makes it wake on another core than the thread that wakes it.
+ * Linux tends to wake it on the waker's own core, even beside an idle one, and to do the same on every later wake. */
+typedef struct {
+    ThreadId thread; /* 0 if nothing was changed */
+    CoreSet before, during;
+} CoreExclusion;
+
+/* Removes the caller's core from a thread's affinity, unless the system refuses or the thread has no other core. */
+static inline void exclude_this_core(CoreExclusion *exclusion, ThreadId thread) {
+    if (sched_getaffinity(thread, sizeof(CoreSet), &exclusion->before) != 0) return;
+    exclusion->during = exclusion->before;
+    CPU_CLR((size_t)sched_getcpu(), &exclusion->during);
+    if (CPU_COUNT(&exclusion->during) == 0 || CPU_EQUAL(&exclusion->during, &exclusion->before)) return;
+    if (sched_setaffinity(thread, sizeof(CoreSet), &exclusion->during) == 0) exclusion->thread = thread;
+}
+
+/* Restores the thread's affinity, unless someone else has set it meanwhile. A wake chooses the thread's core at once,
+ * so the waker can call this without waiting for the thread to run. */
+static inline void end_exclusion(const CoreExclusion *exclusion) {
+    CoreSet now;
+    if (!exclusion->thread || sched_getaffinity(exclusion->thread, sizeof now, &now) != 0) return;
+    if (CPU_EQUAL(&now, &exclusion->during)) sched_setaffinity(exclusion->thread, sizeof now, &exclusion->before);
 }
 #else
-typedef bool Sleeper;
-#define become_sleeper(sleeper) ((void)(sleeper))
-#define bar_from_this_core(sleeper) ((void)(sleeper))
-#define lift_bar(sleeper) ((void)(sleeper))
+typedef bool CoreSet, ThreadId, CoreExclusion;
+#define this_thread_id() false
+#define add_core(cores, core) ((void)(cores), (void)(core))
+#define run_on_cores(cores) ((void)(cores))
+#define exclude_this_core(exclusion, thread) ((void)(exclusion), (void)(thread))
+#define end_exclusion(exclusion) ((void)(exclusion))
 #endif
 
 #endif

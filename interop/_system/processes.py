@@ -1,7 +1,9 @@
 """Finds how many cores this process may use, and registers functions to call after a fork."""
 
+import ctypes
 import math
 import os
+import re
 from collections.abc import Callable
 
 
@@ -13,8 +15,41 @@ def call_in_forked_children(function: Callable[[], object]) -> None:
 
 def usable_cores() -> int:
     """Return how many cores this process may use, given its CPU affinity and any container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else (os.cpu_count() or 1)
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(cores_before_openmp_binding() or os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
     return math.ceil(min(cores, _cgroup_cpu_limit()))
+
+
+def cores_before_openmp_binding() -> set[int]:
+    """Return the cores that this process started with if OpenMP is told to bind threads, and otherwise an empty set.
+
+    OpenMP then binds the main thread to one *place*, which is usually one core, as soon as a library such as torch
+    loads it. Every thread that is started later inherits that core. The runtime still knows all the places.
+    """
+    told_to_bind = os.environ.get("OMP_PROC_BIND", "").strip().lower()
+    names_places = os.environ.get("OMP_PLACES") or os.environ.get("GOMP_CPU_AFFINITY")
+    if not hasattr(os, "sched_getaffinity") or told_to_bind == "false" or not (told_to_bind or names_places):
+        return set()
+    own = os.sched_getaffinity(0)
+    cores = set(own)
+    for runtime in set(re.findall(r"/.*/lib(?:gomp|omp|iomp5)\b[^/\n]*\.so[.\d]*$", _read("/proc/self/maps"), re.M)):
+        places = _openmp_places(runtime)
+        if places and own == places[0]:  # any other affinity is the user's own choice
+            cores.update(*places)
+    return cores
+
+
+def _openmp_places(runtime_path: str) -> list[set[int]]:
+    """Return the cores of each place of an OpenMP runtime that is already loaded."""
+    runtime = ctypes.CDLL(runtime_path)
+    places = []
+    for place in range(runtime.omp_get_num_places()):
+        cores = (ctypes.c_int * runtime.omp_get_place_num_procs(place))()
+        runtime.omp_get_place_proc_ids(place, cores)
+        places.append(set(cores))
+    return places
 
 
 def _cgroup_cpu_limit() -> float:

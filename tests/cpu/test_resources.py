@@ -115,6 +115,66 @@ def test_a_woken_worker_keeps_the_cores_that_it_was_given(cores):
     assert run_python(code) == "True\n"
 
 
+needs_two_cores = pytest.mark.skipif(
+    not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="needs two cores and Linux"
+)
+
+
+@needs_two_cores
+def test_an_affinity_that_is_set_just_after_a_call_stands():
+    """A busy process holds the worker's core, so the worker is still waiting to run when the call returns."""
+    code = """
+        import os, subprocess, sys, time, numpy as np, interop
+        first, second = sorted(os.sched_getaffinity(0))[:2]
+        before = set(os.listdir("/proc/self/task"))
+        interop.set_num_threads(2)
+        x = np.ones(1 << 17)
+        interop.convert(x, "float16")
+        (worker,) = map(int, set(os.listdir("/proc/self/task")) - before)
+        os.sched_setaffinity(0, {first})
+        os.setpriority(os.PRIO_PROCESS, worker, 19)
+        busy = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+        try:
+            os.sched_setaffinity(busy.pid, {second})
+            overwritten = 0
+            for wanted in [{first}, {second}] * 20:
+                os.sched_setaffinity(worker, {first, second})
+                time.sleep(0.005)
+                interop.convert(x, "float16")
+                os.sched_setaffinity(worker, wanted)
+                time.sleep(0.02)
+                overwritten += os.sched_getaffinity(worker) != wanted
+        finally:
+            busy.kill()
+        print(overwritten)
+    """
+    assert run_python(code) == "0\n"
+
+
+@needs_two_cores
+@pytest.mark.slow
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("imports", ["torch, interop", "interop, torch"])
+def test_workers_use_all_the_cores_when_openmp_binds_the_main_thread(imports):
+    code = f"""
+        import os, time
+        at_start = os.sched_getaffinity(0)
+        import {imports}
+        import numpy as np
+        torch.ones(1 << 20).exp()
+        print(len(os.sched_getaffinity(0)), interop.get_num_threads())
+        before = set(os.listdir("/proc/self/task"))
+        interop.set_num_threads(2)
+        interop.convert(np.ones(1 << 20), "float16")
+        (worker,) = map(int, set(os.listdir("/proc/self/task")) - before)
+        while "\\tS (" not in open(f"/proc/self/task/{{worker}}/status").read():
+            time.sleep(0.001)
+        print(os.sched_getaffinity(worker) == at_start)
+    """
+    printed = run_python(code, OMP_PROC_BIND="true", OMP_PLACES="threads", OMP_NUM_THREADS="", INTEROP_NUM_THREADS="")
+    assert printed.split() == ["1", str(processes.usable_cores()), "True"]
+
+
 @pytest.mark.parametrize(
     ("ours", "openmp", "expected"), [("3", "5", "3"), ("", "5,2", "5"), ("", "many", "1"), ("", "0", "1")]
 )
