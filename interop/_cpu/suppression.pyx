@@ -1,4 +1,5 @@
 """Greedy non-maximum suppression. Candidates come off a heap, so only those that are reached get sorted."""
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 from libc.string cimport memset
@@ -9,6 +10,10 @@ from .._array.strides cimport count_elements
 from .._array.tensor cimport Tensor, nbytes_of
 
 import numpy
+
+cdef enum:
+    COMPARISONS_BETWEEN_SIGNALS = 16 * 1024 * 1024  # a few hundredths of a second
+    COMPARISONS_IN_A_POP = 64  # what taking a candidate off the heap costs, roughly
 
 cdef struct Candidate:  # one class of one box
     double score
@@ -74,6 +79,7 @@ def find_survivors(
     cdef Py_ssize_t total = count_elements(&scores.axes)
     cdef Py_ssize_t count = 0
     cdef Py_ssize_t found = 0
+    cdef Py_ssize_t comparisons = 0  # since the last check for Ctrl-C
     cdef Py_ssize_t place, label, other
     cdef const Box* box
     cdef const double* values = <const double*>scores.data
@@ -93,6 +99,11 @@ def find_survivors(
         for place in range(count // 2 - 1, -1, -1):
             sift_down(heap, count, place)
         while count and found < limit:
+            if comparisons > COMPARISONS_BETWEEN_SIGNALS:
+                comparisons = 0
+                with gil:
+                    PyErr_CheckSignals()
+            comparisons += COMPARISONS_IN_A_POP
             place = heap[0].place
             count -= 1
             heap[0] = heap[count]
@@ -105,8 +116,10 @@ def find_survivors(
                 continue
             while other < counts[label] and not overlaps(&kept[other], box, threshold):
                 other += 1
+            comparisons += other
             if other == counts[label]:
-                kept[other], (<int64_t*>places.data)[found] = box[0], place
+                kept[other] = box[0]
+                (<int64_t*>places.data)[found] = place
                 counts[label] += 1
                 found += 1
     return numpy.array(places[:found])

@@ -7,6 +7,7 @@ import torch
 
 import interop
 from interop import vision
+from support import needs_posix, run_python
 
 
 def detections():
@@ -126,3 +127,21 @@ def test_a_bound_that_the_dtype_lacks_gives_the_nearest_value_inside():
     assert vision.clip_boxes(interop.convert(far, "bfloat16"), 1023, 511).tolist() == [0, 510, 1020, 0]
     assert vision.clamp_to_border(far.astype(np.float16), 3839, 3839).tolist() == [-1, 3838, 3838, -1]
     assert vision.clip_boxes(far, 9.7, 9.7).tolist() == [0, 9, 9, 0]
+
+
+@needs_posix
+def test_ctrl_c_interrupts_a_long_suppression():
+    """All the boxes are kept, so the whole call would compare 5e11 pairs and outlast the timeout."""
+    code = """
+        import signal, numpy as np
+        from interop import vision
+        left = 2.0 * np.arange(1_000_000)
+        boxes, scores = np.c_[left, 0 * left, left + 1, 0 * left + 1], np.ones(len(left))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        try:
+            vision.nms(boxes, scores, iou_threshold=0.5, max_detections=len(left))
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run_python(code, timeout=60) == "interrupted\n"
