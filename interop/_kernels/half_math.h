@@ -136,11 +136,12 @@ INLINE vf32 error_of_sum(vf32 x, vf32 y) {
 INLINE vf32 add_to_odd(vf32 x, vf32 y) { return to_odd(x + y, error_of_sum(x, y)); }
 
 /* Returns exp(x) * scale for x <= 0, to 1e-5. Adding 1.5 * 2^23 rounds, and leaves the whole number in the low bits.
- * The quartic stands for 2^t on [-1/2, 1/2], with a relative error of at most 5.1e-6. */
+ * The quartic 1 + t * EXP2_SERIES(t) stands for 2^t on [-1/2, 1/2]; tests/kernels/fit_polynomials.py fits it. */
 INLINE vf32 scaled_exponential(vf32 x, vf32 scale) {
+    const float EXP2_SERIES[] = {0.009583037f, 0.05590651f, 0.24024095f, 0.6931242f};
     const vf32 power = clamp(x * (float)M_LOG2E, splat_float(-180), splat_float(0)), rounded = power + 0x1.8p23f;
     const vf32 t = power - (rounded - 0x1.8p23f);
-    const vf32 series = polynomial(t, (const float[]){0.00966637f, 0.05590643f, 0.24022649f, 0.69312420f, 1}, 5);
+    const vf32 series = fused(polynomial(t, EXP2_SERIES, 4), t, splat_float(1));
     const vf32 raised = (vf32)(((vu32)rounded + 127 + 64) << 23); /* 2^64 times too large, to stay normal */
     return series * scale * raised * 0x1p-64f;
 }

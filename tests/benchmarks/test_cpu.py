@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import block_formats, cases, checkpoints, formulas, photos, processes  # noqa: F401  each adds its cases
-from benchmarks import ggml
+from benchmarks import block_formats, cases, checkpoints, formulas, ggml, photos, processes  # noqa: F401  each adds its cases
 from benchmarks.cases import CASES
 from benchmarks.page import write_page
 

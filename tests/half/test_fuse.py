@@ -301,9 +301,10 @@ def test_new_formulas_without_end_take_no_more_memory():
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
-    before, after = allocated_after(range(150)), allocated_after(range(150, 600))
+    start, middle, end = (allocated_after(range(*seeds)) for seeds in [(0, 150), (150, 500), (500, 850)])
     tracemalloc.stop()
-    assert after - before < before / 3
+    # A leak would show in both spans. One of them may see a table of the interpreter's own double in size.
+    assert min(middle - start, end - middle) < start / 4
 
 
 def test_a_function_is_traced_once_for_each_kind_of_call_and_keeps_a_bounded_number():

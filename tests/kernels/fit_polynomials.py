@@ -1,4 +1,4 @@
-"""Prints the coefficients of the polynomials in interop/_kernels/elementary.h, highest power first.
+"""Prints the coefficients of the polynomials in elementary.h and half_math.h, highest power first.
 
 Each is a weighted minimax fit, found by Lawson's iteration of least squares. The coefficients are rounded to float32
 one at a time from the lowest power up, and the rest are fitted again to make up for each rounding.
@@ -84,6 +84,14 @@ POLYNOMIALS = {
         low=0,
         high=14.5,
         terms=13,
+    ),
+    # For softmax, whose results have 16 bits.
+    "EXP2_SERIES": Problem(
+        function=lambda t: (2**t - 1) / t,
+        tolerance=lambda t: 64 * ULP * 2**t / abs(t),
+        low=-0.5,
+        high=0.5,
+        terms=4,
     ),
 }
 

@@ -1,5 +1,6 @@
 """Tests the `Resize` class, and `resize=` together with the other options of `convert` and `stack`."""
 
+import enum
 import pickle
 import sys
 
@@ -210,3 +211,12 @@ interop.convert(image, resize=(1, 1))
 assert 1024 * (peak() - before) < 5 * image.nbytes, peak() - before
 """
     run_python(script)
+
+
+def test_a_member_of_a_string_enum_counts_as_its_value():
+    Match = enum.Enum("Match", {"CV": "opencv"}, type=str)
+    assert Resize(5, match=Match.CV) == Resize(5, match="opencv")
+
+
+def test_a_resize_in_a_nest_passes_through_unchanged():
+    assert interop.to({"resize": BOXED, "x": np.ones(2)}, "tensor")["resize"] is BOXED
