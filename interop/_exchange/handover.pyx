@@ -1,4 +1,7 @@
-"""Hands arrays to a framework, as `decision` has decided."""
+"""Gives arrays to a framework, by sharing or copying them as `decision` has decided.
+
+The `to_*` functions and `explain` are here.
+"""
 cimport cython
 
 from .._array.allocation cimport note_copy
@@ -16,7 +19,8 @@ from .target cimport ON_DEVICE, READ_ONLY, WRITABLE, obstacle_reasons
 from .reader import CopyNeeded
 
 # The requests for default arguments are made once, since these calls are short enough for that to show.
-cdef Request for_numpy = None, for_torch = None
+cdef Request for_numpy = None
+cdef Request for_torch = None
 
 
 cdef object carry_out(Decision decision):
@@ -25,12 +29,12 @@ cdef object carry_out(Decision decision):
         return decision.x
     if decision.action == SHARE:
         if decision.source.may_move and decision.reading_copy is None and decision.own_copy is None:
-            reader_of(decision.x).keep_in_place(decision.x, decision.source)
-        return wrap(decision, decision.source, decision.own_copy is not None)
+            reader_of(decision.x).keep_in_place(decision.x, decision.source)  # the result will point into x
+        return wrap(decision, decision.source, is_copy=decision.own_copy is not None)
     if decision.action == COPY:
         return copy_within_device(decision)
     if decision.action == DOWNLOAD:
-        return wrap(decision, download(decision), True)
+        return wrap(decision, download(decision), is_copy=True)
     if decision.action == LOAD:
         return load(decision)
     return upload([decision])[0]
@@ -39,11 +43,18 @@ cdef object carry_out(Decision decision):
 cdef list carry_out_all(list decisions):
     """Return the arrays for decisions on one request. Uploads are made together, and small ones share a transfer."""
     cdef Decision decision
-    cdef list results = [None if decision.action == UPLOAD else carry_out(decision) for decision in decisions]
-    cdef list places = [place for place, decision in enumerate(decisions) if decision.action == UPLOAD]
-    if places:
-        for place, array in zip(places, upload([decisions[place] for place in places])):
-            results[place] = array
+    cdef list results = []
+    cdef list upload_indices = []
+    for decision in decisions:
+        if decision.action == UPLOAD:
+            upload_indices.append(len(results))
+            results.append(None)
+        else:
+            results.append(carry_out(decision))
+    if upload_indices:
+        uploaded = upload([decisions[index] for index in upload_indices])
+        for index, array in zip(upload_indices, uploaded):
+            results[index] = array
     return results
 
 
@@ -55,6 +66,10 @@ cdef inline object wrap(Decision decision, Tensor tensor, bint is_copy):
 
 
 cdef inline object wrap_for(Target target, Tensor tensor, object like, bint is_copy):
+    """Return `target`'s array for `tensor`, on the devices of its array `like` unless that is None.
+
+    If sharing is not expected, a target that prefers to own its device memory makes a copy there.
+    """
     if is_copy and target.copies_results and tensor.device_index != HOST:
         return target.copy_in(tensor, like)
     return target.wrap(tensor) if like is None else target.wrap_like(tensor, like)
@@ -70,13 +85,16 @@ cdef inline bint is_ready_to_copy_in(Decision decision) noexcept:
 
 
 cdef object copy_within_device(Decision decision):
-    cdef Tensor source = decision.source, result
+    """Return the target's array for a copy of the source on the same device, in the dtype that was decided."""
+    cdef Tensor source = decision.source
+    cdef Tensor result
     cdef Target target = decision.request.target
     cdef Backend backend = backend_of(source, target)
     array = own_allocation(target, backend, &source.axes, decision.dtype)
     if array is not None:
         result = read_array(array, "the result", None)
-        backend = backend_of(result, target) if decision.request.has_staged_sources else backend
+        if decision.request.has_staged_sources:  # whose own stream is busy with later uploads
+            backend = backend_of(result, target)
         run_over(backend, casting(source.dtype, decision.dtype, False), result, source, True)
     elif is_ready_to_copy_in(decision):
         result = source
@@ -86,7 +104,7 @@ cdef object copy_within_device(Decision decision):
         note_copy(nbytes_of(result), "convert")
     else:
         note_copy(nbytes_of(result), " and ".join(obstacle_reasons(decision.obstacles)) or "copy=True")
-    return wrap(decision, result, True) if array is None else array
+    return wrap(decision, result, is_copy=True) if array is None else array
 
 
 cdef Tensor cast_for(Target target, Backend backend, Tensor source, DType dtype):
@@ -113,7 +131,10 @@ cdef Tensor download(Decision decision):
 
 
 cdef Backend uploader_for(Request request):
-    return cuda().uploader(None, request.target, None) if request.uploader is None else request.uploader
+    """Return the Backend that uploads to the requested GPU, or to the current one if the request names none."""
+    if request.uploader is not None:
+        return request.uploader
+    return cuda().uploader(None, request.target, None)
 
 
 cdef tuple allocate_for(Decision decision, Backend backend):
@@ -133,7 +154,7 @@ cdef object load(Decision decision):
     array, result = allocate_for(decision, backend)
     decision.x._write_into(result, backend, True)
     note_copy(nbytes_of(result), decision.reading_copy)
-    return wrap(decision, result, True) if array is None else array
+    return wrap(decision, result, is_copy=True) if array is None else array
 
 
 cdef list upload(list decisions):
@@ -141,17 +162,18 @@ cdef list upload(list decisions):
     cdef Decision decision = decisions[0]
     cdef Target target = decision.request.target
     cdef Backend uploader = uploader_for(decision.request)
-    cdef list arrays = [], pairs = []
+    cdef list arrays = []  # the target's own, or None where it has no allocator
+    cdef list copies = []  # pairs of a destination and a source
     for decision in decisions:
         array, result = allocate_for(decision, uploader)
         arrays.append(array)
-        pairs.append((result, decision.source))
-    uploader.run_copies(pairs)
-    for pair in pairs:
-        note_copy(nbytes_of(pair[0]), "upload")
+        copies.append((result, decision.source))
+    uploader.run_copies(copies)
+    for result, _ in copies:
+        note_copy(nbytes_of(result), "upload")
     if target.has_streams:
         return arrays
-    return [wrap(decision, pair[0], True) for decision, pair in zip(decisions, pairs)]
+    return [wrap(decision, result, is_copy=True) for decision, (result, _) in zip(decisions, copies)]
 
 
 def upload_as_one(list decisions not None, Tensor region not None):
@@ -169,7 +191,8 @@ def upload_as_one(list decisions not None, Tensor region not None):
         return
     cdef Request request = (<Decision>inside[0]).request
     request.uploader = uploader_for(request)
-    cdef Tensor moved, uploaded = request.uploader.temporary_copy(region)
+    cdef Tensor uploaded = request.uploader.temporary_copy(region)
+    cdef Tensor moved
     for decision in inside:
         moved = same_view(decision.source)
         moved.data = uploaded.data + (decision.source.data - region.data)
@@ -183,18 +206,40 @@ cpdef object wrap_new(Tensor tensor, Target target, object like):
     A result is row-major, aligned and nobody else's, so there is nothing to decide: only its device can be an obstacle.
     """
     if tensor.device_index != HOST and target.refuses & ON_DEVICE:
-        layout, tensor = tensor.layout, cuda().download(tensor)
+        layout = tensor.layout
+        tensor = cuda().download(tensor)
         tensor.layout = layout
-    if target.may_copy and (reason := target.own_copy(tensor, "the result")) is not None:
-        note_copy(nbytes_of(tensor), reason)
-    return wrap_for(target, tensor, like, True)
+    if target.may_copy:
+        reason = target.own_copy(tensor, "the result")
+        if reason is not None:
+            note_copy(nbytes_of(tensor), reason)
+    return wrap_for(target, tensor, like, is_copy=True)
 
 
 def to_numpy(x, *, copy=None):
-    """Return any array `x` as a NumPy array, with bfloat16 and fp8 as ml_dtypes' types. Device memory is downloaded.
+    """Return any array as a NumPy array, sharing its memory where that is safe.
 
-    `copy=None` shares the memory where that is safe, and otherwise copies it once. `copy=False` raises BufferError
-    instead of copying, and `copy=True` always copies.
+    bfloat16 and fp8 become the types of `ml_dtypes`. Read-only memory, such as a JAX array's, gives a read-only array.
+    An array on a GPU is downloaded.
+
+    Args:
+        x: An array of any framework.
+        copy: None shares the memory where that is safe, and otherwise copies it once. False raises BufferError instead
+            of copying. True always copies.
+
+    Returns:
+        A `numpy.ndarray` with the shape, dtype and values of `x`. It is `x` itself if that is one, unless `copy=True`.
+
+    Raises:
+        BufferError: `copy=False` and a copy is needed, or `x` is a torch tensor that requires grad.
+        TypeError: `x` is no array of numbers, or is a JAX tracer.
+
+    Example:
+        >>> memory = bytearray(b"abc")
+        >>> array = interop.to_numpy(memory)
+        >>> array[0] = ord("x")
+        >>> memory
+        bytearray(b'xbc')
     """
     global for_numpy
     if for_numpy is None:
@@ -203,11 +248,31 @@ def to_numpy(x, *, copy=None):
 
 
 def to_torch(x, *, copy=None, share_readonly=False):
-    """Return any array `x` as a torch tensor on the same device.
+    """Return any array as a torch tensor on the same device, sharing its memory where that is safe.
 
-    `copy=None` shares the memory where that is safe, and otherwise copies it once. `copy=False` raises BufferError
-    instead of copying, and `copy=True` always copies. torch has no read-only tensors, so read-only memory is copied,
-    unless `share_readonly=True` promises not to write to it.
+    Memory that is read-only, is misaligned or has negative strides is copied, since torch has no such tensors.
+
+    Args:
+        x: An array of any framework.
+        copy: None shares the memory where that is safe, and otherwise copies it once. False raises BufferError instead
+            of copying. True always copies.
+        share_readonly: True shares read-only memory too, such as a JAX array's. It is your promise not to write to
+            the result.
+
+    Returns:
+        A `torch.Tensor` with the shape, dtype and values of `x`. It is `x` itself if that is one, unless `copy=True`,
+        also inside `torch.compile`.
+
+    Raises:
+        BufferError: `copy=False` and a copy is needed.
+        TypeError: `x` is no array of numbers, or torch lacks its dtype.
+
+    Example:
+        >>> array = np.zeros(3, np.float32)
+        >>> interop.to_torch(array).add_(1)
+        tensor([1., 1., 1.])
+        >>> array.tolist()
+        [1.0, 1.0, 1.0]
     """
     global for_torch
     if for_torch is None:
@@ -221,29 +286,78 @@ def to_torch(x, *, copy=None, share_readonly=False):
 
 
 def to_jax(x, *, copy=None):
-    """Return any array `x` as a JAX array on the same device.
+    """Return any array as a JAX array on the same device, sharing its memory where that is safe.
 
-    JAX takes its arrays to be constant, and may read them later. So `copy=None` shares only read-only memory, and
-    otherwise copies once. `copy=False` is your promise not to write to `x`: it shares, or raises BufferError.
-    `copy=True` always copies.
+    JAX takes its arrays to be constant, and may read them after this call. So writable memory is copied by default.
+    Memory that has gaps or negative strides, or is not aligned to 64 bytes, is always copied.
+
+    Args:
+        x: An array of any framework.
+        copy: None shares read-only memory if JAX can take it, and otherwise copies once. False is your promise not to
+            write to `x`: it shares, or raises BufferError. True always copies.
+
+    Returns:
+        A `jax.Array` with the shape, dtype and values of `x`. It is `x` itself if that is one, unless `copy=True`, also
+        inside `jax.jit`.
+
+    Raises:
+        BufferError: `copy=False` and a copy is needed, or `x` is a torch tensor that requires grad.
+        TypeError: `x` is no array of numbers, or has a 64-bit dtype that JAX would narrow as `jax_enable_x64` is off.
+
+    Example:
+        >>> interop.to_jax(np.float32([1, 2]))
+        Array([1., 2.], dtype=float32)
     """
     return carry_out(decide(x, "x", new_request(target_named("jax", "target"), copy)))
 
 
 def to_cupy(x, *, copy=None):
-    """Return any array `x` as a CuPy array. Host memory is uploaded to the current device.
+    """Return any array as a CuPy array, sharing its memory if it is on a GPU and that is safe.
 
-    `copy=None` shares the memory where that is safe, and otherwise copies it once. `copy=False` raises BufferError
-    instead of copying, and `copy=True` always copies.
+    An array in host memory is uploaded to the current device.
+
+    Args:
+        x: An array of any framework.
+        copy: None shares the memory where that is safe, and otherwise copies it once. False raises BufferError instead
+            of copying. True always copies.
+
+    Returns:
+        A `cupy.ndarray` with the shape, dtype and values of `x`. It is `x` itself if that is one, unless `copy=True`.
+
+    Raises:
+        BufferError: `copy=False` and a copy is needed, or `x` is a torch tensor that requires grad.
+        TypeError: `x` is no array of numbers, or CuPy lacks its dtype.
+
+    Example:
+        >>> interop.to_cupy(np.float32([1, 2])).device  # doctest: +SKIP
+        <CUDA Device 0>
     """
     return carry_out(decide(x, "x", new_request(target_named("cupy", "target"), copy)))
 
 
 def to_like(x, other, *, copy=None):
-    """Return `x` as the kind of array that `other` is, which is how a library hands a result back to its caller.
+    """Return an array as the kind of array that another one is, sharing its memory where that is safe.
 
-    The kinds are NumPy, torch, JAX, CuPy, TensorFlow and MLX; anything else gets a Tensor. A JAX `x` stays where it is,
-    and any other is placed on the devices of a JAX `other`. `copy` is as in `to_numpy`.
+    This is how a library hands a result back in its caller's framework. If `other` is a JAX array, the result is placed
+    on its devices, except that an `x` that is a JAX array already stays where it is.
+
+    Args:
+        x: An array of any framework.
+        other: An array whose framework the result takes. Its elements are not read.
+        copy: None shares the memory where that is safe, and otherwise copies it once. False raises BufferError instead
+            of copying, and for JAX and TensorFlow is your promise not to write to `x`. True always copies.
+
+    Returns:
+        An array with the shape, dtype and values of `x`. It is of NumPy, torch, JAX, CuPy, TensorFlow or MLX if `other`
+        is, and otherwise a `Tensor`.
+
+    Raises:
+        BufferError: `copy=False` and a copy is needed.
+        TypeError: `x` or `other` is no array of numbers, or the framework lacks the dtype of `x`.
+
+    Example:
+        >>> interop.to_like(b"ab", np.zeros(1))
+        array([97, 98], dtype=uint8)
     """
     cdef Reader reader = reader_of(other)
     cdef Request request = new_request(reader.results, copy)
@@ -259,9 +373,13 @@ def to_like(x, other, *, copy=None):
 
 @cython.final
 cdef class Explanation:
-    """What a hand-over would do: `zero_copy`, or else the `reasons` for its copy."""
+    """The answer of `explain`: whether an array would be shared or copied. It prints as a sentence.
 
-    cdef str target
+    Attributes:
+        reasons: Each reason for the copy, as a phrase. The tuple is empty if the array would be shared.
+    """
+
+    cdef str target  # the framework's name
     cdef readonly tuple reasons
 
     def __cinit__(self, str target not None, tuple reasons not None):
@@ -269,6 +387,7 @@ cdef class Explanation:
 
     @property
     def zero_copy(self):
+        """Whether the framework would share the array's memory."""
         return not self.reasons
 
     def __str__(self):
@@ -281,10 +400,23 @@ cdef class Explanation:
 
 
 def explain(x, to):
-    """Say whether handing `x` to a framework would share or copy it, and why.
+    """Say whether giving an array to a framework would share or copy it, and why.
 
-    `to` is one of the targets of `interop.to`. The result has `zero_copy` and `reasons`, and prints as a sentence.
-    What the hand-over would refuse raises the same error here.
+    Nothing is shared or copied. An array that the framework would refuse raises the same error here.
+
+    Args:
+        x: An array of any framework.
+        to: "numpy", "torch", "jax", "cupy", or any other target of `interop.to`.
+
+    Returns:
+        An explanation, which prints as a sentence. Its `zero_copy` says whether the memory would be shared, and its
+        `reasons` is a tuple with each reason for a copy.
+
+    Example:
+        >>> interop.explain(np.zeros(4), "torch").zero_copy
+        True
+        >>> print(interop.explain(np.zeros(4)[::-1], "torch"))
+        copied for torch, because it has negative strides
     """
     cdef Request request = new_request(target_named(to, "to"), None)
     request.is_dry_run = True

@@ -1,6 +1,6 @@
 from collections.abc import Mapping, Sequence
 from mmap import mmap
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias, overload
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias, final, overload
 
 from typing_extensions import CapsuleType
 
@@ -51,6 +51,14 @@ def to(x: _Array, target: str, *, dtype: DTypeLike = None, device: object = None
 @overload
 def to(x: _Other, target: str, *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> Any: ...
 def borrow_on_host(x: object) -> tuple[Any, list[Tensor]]: ...
+def leaves_of(x: object) -> tuple[list[Any], list[str]]: ...
+def replace_leaves(x: object, replacements: dict[int, Any]) -> Any: ...
+
+@final
+class Converter:
+    def __init__(self, target: str, *, copy: bool | None = None, nobody_writes: bool = False) -> None: ...
+    def __call__(self, x: object, name: str, like: object = None) -> Any: ...
+
 def move(
     x: object,
     target: str,

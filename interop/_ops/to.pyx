@@ -1,4 +1,9 @@
-"""`to`: every array of a nest to one framework, dtype and device."""
+"""`to`, which converts every array of a nest to one framework, dtype and device.
+
+`pack`, `bridge` and the GPU's loader use its parts.
+"""
+cimport cython
+
 from .._array.allocation cimport note_copy
 from .._array.dtype cimport FLOAT, OPAQUE
 from .._array.tensor cimport Tensor, nbytes_of
@@ -6,6 +11,7 @@ from .._exchange.decision cimport KEEP, LOAD, SHARE, Decision, Request, decide, 
 from .._exchange.devices cimport backend_of
 from .._exchange.handover cimport carry_out, carry_out_all
 from .._exchange.lookup cimport target_named
+from .._exchange.target cimport READ_ONLY, WRITABLE
 from .nests cimport Nest, take_apart
 
 from collections.abc import Mapping
@@ -19,14 +25,14 @@ cdef object Packed = packed.Packed
 
 
 cdef int check_values(Decision decision) except -1:
-    """Refuse a cast that an integer would not survive."""
+    """Raise OverflowError if the decision casts an integer to a dtype that cannot hold it."""
     if decision.action != KEEP and decision.dtype is not decision.source.dtype:
         check_fits(decision.source, decision.dtype, decision.name)
     return 0
 
 
 cdef int check_not_quantized(Decision decision) except -1:
-    """Refuse an fp8 or 4-bit leaf, whose scales are other leaves that a float dtype would round."""
+    """Raise ValueError for an fp8 or 4-bit leaf, whose scales are other leaves that a float dtype would round."""
     dtype = decision.dtype if decision.action == KEEP else decision.source.dtype
     if dtype.bits < 8 or dtype.kind == OPAQUE or (dtype.kind == FLOAT and dtype.itemsize == 1):
         raise ValueError(
@@ -65,7 +71,7 @@ cdef Decision without_sharing(Decision decision):
     return decide(backend_of(leaf, None).cast(leaf, leaf.dtype), decision.name, decision.request)
 
 
-cdef list hand_over(list decisions, list batches):
+cdef list make_arrays(list decisions, list batches):
     """Return the target's array for each decision. The leaves of each of the unpacked `batches` upload together."""
     for batch in batches:
         upload_as_one(decisions, batch.elements)
@@ -73,46 +79,51 @@ cdef list hand_over(list decisions, list batches):
 
 
 cdef list borrow(list decisions):
-    """Return a Tensor for each decision. It does not outlive the call, so its framework stays free to move it."""
+    """Return a Tensor for each decision, for use only during the call. So its framework stays free to move it."""
     cdef Decision decision
     return [decision.source if decision.action == SHARE else carry_out(decision) for decision in decisions]
 
 
 cdef dict convert_leaves(Nest nest, Request request, list batches, bint refuses_quantized, bint borrows):
-    """Return the result for each leaf that is an array, by its place. All are checked before any is handed over."""
-    cdef list decisions = []
+    """Return the result for each leaf that is an array, by the leaf's index. All are checked before any is converted.
+
+    `batches` are the unpacked batches that the nest holds. With `borrows`, the results are those of `borrow`.
+    """
     cdef dict results = {}
-    cdef dict by_identity = {}, decision_of_leaf = {}  # both give places in `decisions`
+    cdef list decisions = []  # one for each distinct array, so that leaves that are the same memory share a result
+    cdef dict decision_of_identity = {}  # gives an index in `decisions`
+    cdef dict decision_of_leaf = {}  # likewise
     cdef set copied_out = set()  # the ids of the leaves that must not share their batch's memory
     cdef Decision decision
     if request.copy is None and not borrows:
         copied_out = {id(leaf) for batch in batches for leaf in batch.small_leaves}
-    for index, name in enumerate(nest.names):
+    for leaf_index, name in enumerate(nest.names):
         try:
-            decision = decide(nest.leaves[index], name, request)
+            decision = decide(nest.leaves[leaf_index], name, request)
             if copied_out and id(decision.x) in copied_out:
                 decision = without_sharing(decision)
             if refuses_quantized and decision.action != LOAD:
                 check_not_quantized(decision)
             if decision.action == KEEP:
-                results[index] = decision.x
+                results[leaf_index] = decision.x
                 continue
             identity = decision.x._identity() if decision.action == LOAD else identity_of(decision.source)
-            decision_of_leaf[index] = place = by_identity.setdefault(identity, len(decisions))
-            if place == len(decisions):
+            decision_index = decision_of_identity.setdefault(identity, len(decisions))
+            decision_of_leaf[leaf_index] = decision_index
+            if decision_index == len(decisions):
                 check_values(decision)
                 decisions.append(decision)
-            elif decision.action != SHARE:  # of two views of one array, only one may be writable
-                decisions[place] = decision
+            elif decision.action != SHARE:  # two views of one array may differ in being writable, and a copy suits both
+                decisions[decision_index] = decision
         except Exception as error:
-            if is_no_numbers(error):
+            if is_no_numbers(error):  # such a leaf passes unchanged
                 continue
             if name not in str(error):
                 error.add_note(f"interop.{'pack' if borrows else 'to'} was reading {name}")
             raise
-    cdef list arrays = borrow(decisions) if borrows else hand_over(decisions, batches)
-    for index, place in decision_of_leaf.items():
-        results[index] = arrays[place]
+    cdef list arrays = borrow(decisions) if borrows else make_arrays(decisions, batches)
+    for leaf_index, decision_index in decision_of_leaf.items():
+        results[leaf_index] = arrays[decision_index]
     return results
 
 
@@ -125,18 +136,62 @@ def borrow_on_host(x):
     if nest is None:
         tensors = borrow([decide(batches[0].nest if batches else x, "x", request)])
         return tensors[0], tensors
-    results = convert_leaves(nest, request, batches, False, True)
+    results = convert_leaves(nest, request, batches, refuses_quantized=False, borrows=True)
     return nest.rebuilt(results), [results[index] for index in sorted(results)]
 
 
+def leaves_of(x):
+    """Return the distinct leaves of a container and the first path to each, which starts with "x", as two lists."""
+    cdef Nest nest = take_apart(x)
+    return nest.leaves, nest.names
+
+
+def replace_leaves(x, dict replacements not None):
+    """Return a container like `x`, in which each leaf whose id is a key of `replacements` has become that value."""
+    cdef Nest nest = take_apart(x)
+    return nest.rebuilt({
+        index: replacements[id(leaf)] for index, leaf in enumerate(nest.leaves) if id(leaf) in replacements
+    })
+
+
+@cython.final
+cdef class Converter:
+    """Converts single arrays as `to` would, with options that are checked only once.
+
+    With `nobody_writes`, the caller sees to it that the source and the result do not change under each other. Memory is
+    then shared, where the target can take it, whether or not it is writable.
+    """
+
+    cdef Request request
+
+    def __init__(self, target, *, copy=None, bint nobody_writes=False):
+        self.request = new_request(target_named(target, "target"), copy)
+        self.request.takes_stand_ins = True
+        if nobody_writes:
+            self.request.refused &= ~(READ_ONLY | WRITABLE)
+
+    def __call__(self, x, str name not None, like=None):
+        """Return the target's array for `x`, which errors call `name`, on the devices of any `like` of that kind."""
+        cdef Request request = self.request
+        if like is not None:
+            request = new_request(self.request.target, self.request.copy)
+            request.takes_stand_ins = True
+            request.refused = self.request.refused
+            request.like = like
+        cdef Decision decision = decide(x, name, request)
+        check_values(decision)
+        return carry_out(decision)
+
+
 def move(x, target, *, dtype=None, device=None, copy=None, stream=None, bint is_staged=False):
-    """`to`, with two more options for uploads that run ahead.
+    """Do what `to` does, with two more options for a loader that uploads batches before they are needed.
 
     With a `stream`, each array is copied to the device on it. `is_staged` says that `x` is such a copy, in
     temporary memory, which the target must not keep.
     """
     cdef Request request = new_request(target_named(target, "target"), True if is_staged else copy)
-    request.takes_stand_ins, request.has_staged_sources = True, is_staged
+    request.takes_stand_ins = True
+    request.has_staged_sources = is_staged
     if dtype is not None:
         request.casts = request.scalar_casts = casts_for(dtype)
     if device is not None:
@@ -152,20 +207,39 @@ def move(x, target, *, dtype=None, device=None, copy=None, stream=None, bint is_
     cdef bint casts_all_floats = dtype is not None and not isinstance(dtype, Mapping)
     if casts_all_floats:
         request.scalar_casts = without_narrowed_scalars(request.casts)
-    return nest.rebuilt(convert_leaves(nest, request, batches, casts_all_floats, False))
+    return nest.rebuilt(convert_leaves(nest, request, batches, refuses_quantized=casts_all_floats, borrows=False))
 
 
 def to(x, target, *, dtype=None, device=None, copy=None):
-    """Return `x`, an array or a nest of containers, with each array as the `target`'s kind.
+    """Convert an array, or every array of a batch or a model, to one framework, dtype and device.
 
-    `target` is "numpy", "torch", "jax", "cupy", "tensorflow", "mlx", "onnxruntime", "arrow", "pillow" or "tensor".
-    The containers are mappings, lists, tuples, deques, SimpleNamespaces, dataclasses, attrs classes, and the pytrees of
-    JAX and torch. Each comes back with its type and its other state. What is no array of numbers passes unchanged, and
-    leaves that are the same memory give one result. A `Packed`, alone or inside a nest, is unpacked.
+    Memory is shared where that is safe. Each container comes back with its type and its other state. Whatever is no
+    array of numbers passes unchanged, and leaves that are the same memory give one result, so tied weights stay tied.
 
-    `dtype` is a float type for the 16- to 64-bit floats, or a mapping such as `{"int64": "int32"}`; an integer that
-    does not fit is an OverflowError. `device` is "cpu", "cuda" or "cuda:1". `copy` is as in `to_numpy`.
+    Args:
+        x: An array of any framework, or a nest of mappings, lists, tuples, deques, SimpleNamespaces, dataclasses, attrs
+            classes and the pytrees of JAX and torch. A `Packed`, alone or inside a nest, is unpacked.
+        target: "numpy", "torch", "jax", "cupy", "tensorflow", "mlx", "onnxruntime", "arrow", "pillow" or "tensor".
+        dtype: A float type for the 16- to 64-bit float arrays, or a mapping such as `{"int64": "int32"}`. A float type
+            does not narrow a nest's arrays of rank 0 below float32.
+        device: "cpu", "cuda" or a name such as "cuda:1". By default an array stays where it is, if the target has
+            arrays there.
+        copy: None shares the memory where that is safe, and otherwise copies it once. False raises BufferError instead
+            of copying, and for JAX and TensorFlow is your promise not to write to `x`. True always copies.
 
-        batch = interop.to({"pixels": pixels, "ids": ids}, "torch", dtype="bfloat16")
+    Returns:
+        The target's array, or a nest like `x` that holds the target's arrays.
+
+    Raises:
+        BufferError: `copy=False` and a copy is needed, or a torch tensor requires grad.
+        OverflowError: An integer does not fit its new dtype, which is 32 bits wide for JAX without `jax_enable_x64`.
+        TypeError: The target lacks an array's dtype, or a container cannot be rebuilt.
+        ValueError: `dtype` is a float type and the nest holds fp8 or 4-bit arrays, whose scales it would round.
+
+    Example:
+        >>> batch = {"pixels": np.zeros((2, 3)), "ids": np.int64([7, 8]), "names": ["a", "b"]}
+        >>> moved = interop.to(batch, "torch", dtype="bfloat16")
+        >>> moved["pixels"].dtype, moved["ids"].dtype, moved["names"]
+        (torch.bfloat16, torch.int64, ['a', 'b'])
     """
     return move(x, target, dtype=dtype, device=device, copy=copy)

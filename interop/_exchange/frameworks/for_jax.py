@@ -1,4 +1,4 @@
-"""JAX arrays, which are immutable, and share only dense memory aligned to 64 bytes, or to 16 on a GPU."""
+"""Reads and makes JAX arrays. They are immutable, and share only dense memory aligned to 64 bytes, or 16 on a GPU."""
 
 from functools import cache, partial
 from typing import Any
@@ -19,15 +19,18 @@ _PACKED = "JAX packs two 4-bit elements into each byte"
 
 
 def _is_packed(dtype: object) -> bool:
+    """Say whether JAX stores several elements of this dtype in a byte, where we store one."""
     return describe_dtype(dtype).bits < 8
 
 
 def _unpack(x: Any) -> Tensor:
+    """Return a copy of a 4-bit JAX array with one element in each byte."""
     codes = jax.lax.bitcast_convert_type(x, jax.numpy.uint4).astype(numpy.uint8)
     return read_array(codes, "x").reinterpret(x.dtype)
 
 
 def _pack(codes: Any, dtype: DType) -> Any:
+    """Return the finished JAX array of a 4-bit `dtype` whose elements have the bits of the uint8 `codes`."""
     return jax.lax.bitcast_convert_type(codes.astype(jax.numpy.uint4), dtype.numpy).block_until_ready()
 
 
@@ -58,19 +61,24 @@ def _placed(result: Any, like: Any) -> Any:
 
 
 class JaxReader(Reader):
+    """Reads JAX arrays. A tracer counts as one, so that it can pass unchanged, but it cannot be read."""
+
     def claims(self, cls: type) -> bool:
         return issubclass(cls, jax.core.Tracer) or hasattr(cls, "addressable_shards")
 
     def is_native(self, x: Any, name: str) -> bool:
-        if isinstance(x, jax.core.Tracer):
-            raise TypeError(f"{name} is a JAX tracer, which has no memory; call interop outside jit, grad and vmap")
         if not isinstance(x.dtype, numpy.dtype):
             raise no_numbers(f"{name} holds JAX's {x.dtype}, not numbers; jax.random.key_data gives the bits of a key")
         as_dtype(x.dtype, name)
         return True
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
-        self.is_native(x, name)
+        self.is_native(x, name)  # refuses random keys and unknown dtypes
+        if isinstance(x, jax.core.Tracer):
+            raise TypeError(
+                f"{name} is a JAX tracer, which has no memory; call interop outside jit, grad and vmap, "
+                "or wrap the function that needs the values in interop.bridge"
+            )
         if x.is_deleted():
             raise ValueError(f"{name} is a JAX array that has been deleted or donated")
         device, *more_devices = x.sharding.device_set
@@ -85,6 +93,8 @@ class JaxReader(Reader):
 
 
 class JaxTarget(Target):
+    """Makes JAX arrays, and refuses the dtypes that JAX would silently narrow."""
+
     def check_dtype(self, dtype: DType, name: str) -> int:
         if describe_dtype(dtype).kind == "opaque":
             raise self.lacks(dtype, name, "uint8")
@@ -99,7 +109,7 @@ class JaxTarget(Target):
         if dtype.itemsize < 8:
             return super().stand_in_for(dtype, name)
         narrowed = as_dtype(jax.dtypes.canonicalize_dtype(dtype.numpy))
-        if narrowed is not dtype and dtype.numpy.kind not in "iu":
+        if narrowed is not dtype and dtype.numpy.kind not in "iu":  # the caller checks that integers fit
             raise TypeError(
                 f"{name} is {dtype}, which JAX would silently narrow while jax_enable_x64 is off; "
                 f"pass dtype={{'{dtype}': '{narrowed}'}}, or turn that on"
@@ -110,10 +120,15 @@ class JaxTarget(Target):
         return _PACKED if tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype) else None
 
     def relocates(self, tensor: Tensor, like: Any) -> bool:
-        places = {(device.platform == "cpu", device.local_hardware_id) for device in like.sharding.device_set}
-        return places != {(tensor.device == "cpu", tensor.__dlpack_device__()[1])}
+        if isinstance(like, jax.core.Tracer):  # which is on no device
+            return False
+        _, device_number = tensor.__dlpack_device__()
+        wanted = {(device.platform == "cpu", device.local_hardware_id) for device in like.sharding.device_set}
+        return wanted != {(tensor.device == "cpu", device_number)}
 
     def wrap_like(self, tensor: Tensor, like: Any) -> Any:
+        if isinstance(like, jax.core.Tracer):
+            return self.wrap(tensor)
         if not like.committed and _can_stay_uncommitted(tensor, like):
             return jax.device_put(to_numpy(tensor))  # which shares aligned, row-major memory too
         return _placed(self.wrap(tensor), like)
@@ -127,7 +142,7 @@ class JaxTarget(Target):
 
         with jax.ensure_compile_time_eval():  # a function that is being traced may be making a constant
             result = lend(tensor.reinterpret("uint8") if is_packed else tensor, copy)
-            return result if like is None else _placed(result, like)
+            return result if like is None or isinstance(like, jax.core.Tracer) else _placed(result, like)
 
     def wrap(self, tensor: Tensor) -> Any:
         if tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype):

@@ -1,4 +1,4 @@
-"""torch tensors, through its C exchange table, with the checks that the table skips."""
+"""Reads and makes torch tensors through torch's DLPack C exchange table, with the checks that the table skips."""
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.ref cimport Py_DECREF
@@ -15,6 +15,7 @@ from ..target cimport Target
 
 import sys
 from functools import partial
+from importlib.util import find_spec
 
 import numpy
 import torch
@@ -34,36 +35,41 @@ cdef extern from *:
     }
     #define read_property(property, self) Py_TYPE(property)->tp_descr_get(property, self, NULL)
     """
-    object call_method(object method, object self)
-    object read_property(object property, object self)
+    object call_method(object method, object self)  # method(self)
+    object read_property(object property, object self)  # property.__get__(self)
     dict PyObject_GenericGetDict(object self, void* context)
 
 cdef const DLPackExchangeAPI* table = exchange_table_of(torch.Tensor)  # torch has one from 2.10 on
+# torch's dtype for each of ours, by its index; None where torch has none that we can exchange.
 cdef tuple TORCH_DTYPES = tuple([
     getattr(torch, dtype.name, None) if (<DType>dtype).bits >= 8 else None for dtype in ALL_DTYPES
 ])
+# The torch dtypes that `Tensor.numpy()` takes.
 cdef set NUMPY_DTYPES = {getattr(torch, dtype.name, None) for dtype in ALL_DTYPES if hasattr(numpy, dtype.name)}
 cdef object requires_grad = torch.Tensor.requires_grad
 cdef object is_neg = torch.Tensor.is_neg
 cdef object storage_of = torch.Tensor.untyped_storage
 cdef object storage_offset = torch.Tensor.storage_offset
 cdef object is_tracing = torch._C._is_tracing
-cdef dict forward_mode = vars(torch.autograd.forward_ad)
-cdef dict cuda_devices = {}
-cdef uintptr_t LARGEST_STORAGE = 1ULL << 40
+cdef dict forward_mode = vars(torch.autograd.forward_ad)  # whose `_current_level` is -1 outside forward-mode AD
+cdef dict cuda_devices = {}  # a torch.device for each CUDA ordinal that has been used
+cdef uintptr_t LARGEST_STORAGE = 1ULL << 40  # in bytes, which bounds the false address of a tensor without memory
 # An attribute of a storage that we have made unresizable: the two ends of its memory then, as raw addresses.
 cdef str FIXED_SPAN = sys.intern("_interop_fixed_span")
 
 
 def _resolve(x):
+    """Return a tensor whose memory holds the values of `x`, with no conjugate or negation pending."""
     return x.resolve_conj().resolve_neg().detach()
 
 
 def _download(x):
+    """Return a host tensor whose memory holds the values of `x`."""
     return _resolve(x.detach().cpu())
 
 
 cdef int check_strided(object x, str name) except -1:
+    """Raise TypeError unless `x` is an ordinary strided tensor, of a dtype that we can read."""
     if x.layout is not torch.strided or x.is_nested:
         raise TypeError(f"{name} is a sparse or nested torch tensor; call .to_dense() or .to_padded_tensor() first")
     if x.is_quantized:
@@ -80,7 +86,10 @@ cdef inline int check_no_history(object x, str name, Reading how) except -1:
     if how.ignores_grad:
         return 0
     if read_property(requires_grad, x) and torch.is_grad_enabled():
-        raise BufferError(f"{name} requires grad, and autograd cannot follow its data from here; pass {name}.detach()")
+        raise BufferError(
+            f"{name} requires grad, and autograd cannot follow its data from here; pass {name}.detach(), "
+            "or keep the gradient by calling the other framework's function through interop.bridge"
+        )
     if <long>forward_mode["_current_level"] >= 0 and torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
         raise BufferError(f"{name} has a forward-mode tangent, which cannot follow its data; pass {name}.detach()")
     if is_tracing():
@@ -92,6 +101,7 @@ cdef inline int check_no_history(object x, str name, Reading how) except -1:
 
 
 cdef inline int check_readable(object x, str name, bint is_complex, Reading how) except -1:
+    """Raise if the values of `x` may not be read, or CopyNeeded if its memory does not hold them."""
     check_no_history(x, name, how)
     if call_method(is_neg, x) or (is_complex and x.is_conj()):
         raise CopyNeeded("torch has a lazy conjugate or negation pending on it", partial(_resolve, x), x.dtype)
@@ -99,14 +109,14 @@ cdef inline int check_readable(object x, str name, bint is_complex, Reading how)
 
 
 cdef inline int check_within_storage(object x, object storage, int64_t reach, int itemsize, str name) except -1:
-    """A storage can be made smaller under its tensors. `reach` is the bytes from the first element to the end."""
+    """Raise ValueError if the storage has been made too small for `x`, which spans `reach` bytes from its start."""
     if reach and <int64_t>call_method(storage_offset, x) * itemsize + reach > len(storage):
         raise ValueError(f"{name} reaches past its torch storage, which has been resized to {storage.nbytes()} bytes")
     return 0
 
 
 cdef int check_has_memory(object x, str name) except -1:
-    """torch describes a tensor without memory as lying at NULL plus its storage offset."""
+    """Raise TypeError for a tensor without memory, which torch describes as lying at NULL plus its storage offset."""
     if x.numel() and x.data_ptr() in (0, x.storage_offset() * x.element_size()):
         raise TypeError(
             f"{name} is a torch {type(x).__name__} without memory of its own (fake, a wrapper, or its storage freed); "
@@ -116,7 +126,7 @@ cdef int check_has_memory(object x, str name) except -1:
 
 
 cdef inline bint crosses_as_bytes(DType dtype) noexcept:
-    """An old torch's DLPack has no fp8."""
+    """Say whether a capsule must pass `dtype` off as uint8, since an old torch's DLPack has no fp8."""
     return dtype.kind in (FLOAT, OPAQUE) and dtype.itemsize == 1
 
 
@@ -141,12 +151,15 @@ cdef int forbid_resizing(object x, object storage) except -1:
     """Make `resize_` raise instead of freeing a host storage's memory. Only `Tensor.numpy()` asks torch for that."""
     if type(x) is torch.Tensor and not is_tracing():
         try:  # a quick way, which fails for a tensor that requires grad, and under some modes
-            (x if x.dtype in NUMPY_DTYPES else x.view(torch.int16 if x.element_size() == 2 else torch.uint8)).numpy()
+            if x.dtype in NUMPY_DTYPES:
+                x.numpy()
+            else:
+                x.view(torch.int16 if x.element_size() == 2 else torch.uint8).numpy()
         except (RuntimeError, TypeError):
             pass
     if storage.resizable():
         forbid_resizing_under_any_mode(storage)
-    cdef uintptr_t ends[2]
+    cdef uintptr_t ends[2]  # for `lies_in_fixed_span`
     ends[0] = storage.data_ptr()
     ends[1] = ends[0] + len(storage)
     PyObject_GenericGetDict(storage, NULL)[FIXED_SPAN] = (<char*>ends)[:sizeof(ends)]
@@ -166,32 +179,36 @@ cdef int forbid_resizing_under_any_mode(object storage) except -1:
 
 
 cdef Tensor read_slowly(object x, str name, Reading how):
-    """For an old torch, or a tensor that the table has refused."""
+    """Describe `x` through a DLPack capsule, in a torch that has no table or for a tensor that the table refuses."""
     cdef Tensor raw
     check_strided(x, name)
     cdef DType dtype = as_dtype(x.dtype)
-    if (device := other_device_of(x)) is not None:
+    device = other_device_of(x)
+    if device is not None:
         if not how.ignores_values:
             check_no_history(x, name, how)
         raise on_other_device(name, device, partial(_download, x), dtype, how)
     if not how.ignores_values:
-        check_readable(x, name, True, how)
+        check_readable(x, name, is_complex=True, how=how)
     try:
         storage = x.untyped_storage()
         check_has_memory(x, name)
         if x.numel():  # before detach, which fails in an old torch
-            last = sum([(size - 1) * stride for size, stride in zip(x.shape, x.stride())])
-            check_within_storage(x, storage, (last + 1) * x.element_size(), x.element_size(), name)
-        plain = x.detach().conj() if x.is_conj() else x.detach()
+            last_element = sum([(size - 1) * stride for size, stride in zip(x.shape, x.stride())])
+            check_within_storage(x, storage, (last_element + 1) * x.element_size(), x.element_size(), name)
+        plain = x.detach().conj() if x.is_conj() else x.detach()  # DLPack refuses a pending conjugate
         capsule = torch.utils.dlpack.to_dlpack(plain.view(torch.uint8) if crosses_as_bytes(dtype) else plain)
     except RuntimeError as error:
         raise TypeError(f"{name} is a torch tensor without plain memory of its own: {error}") from None
     raw = from_capsule(capsule, True, name)
-    raw.owner, raw.dtype, raw.may_move = (raw.owner, storage), dtype, True
+    raw.owner = (raw.owner, storage)
+    raw.dtype = dtype
+    raw.may_move = True
     return raw
 
 
 cdef inline Tensor read_memory(object x, str name, Reading how):
+    """Describe the memory of `x` as a Tensor that holds its storage. A GPU's streams are left to the caller."""
     cdef DLTensor described
     if not table or not table.dltensor_from_py_object_no_sync:
         return read_slowly(x, name, how)
@@ -218,17 +235,20 @@ cdef inline Tensor read_memory(object x, str name, Reading how):
 
 
 cdef object cuda_device(int index):
-    """Also starts torch's CUDA state, which neither its table nor a capsule does."""
+    """Return the torch.device for a GPU. This starts torch's CUDA state, which neither its table nor a capsule does."""
     found = cuda_devices.get(index)
     if found is None:
         torch.cuda.init()
-        found = cuda_devices[index] = torch.device("cuda", index)
+        found = torch.device("cuda", index)
+        cuda_devices[index] = found
     return found
 
 
 @cython.final
 @cython.internal
 cdef class TorchReader(Reader):
+    """Reads torch tensors, and keeps their storages from being freed under a view."""
+
     cpdef bint claims(self, object cls) except -1:
         return issubclass(cls, torch.Tensor)
 
@@ -242,6 +262,7 @@ cdef class TorchReader(Reader):
 
     cpdef int keep_in_place(self, object x, Tensor tensor) except -1:
         if tensor.device_index == HOST and tensor.data:
+            # `read_slowly` pairs the storage with its capsule's owner.
             storage = (<tuple>tensor.owner)[1] if type(tensor.owner) is tuple else tensor.owner
             if not lies_in_fixed_span(storage, tensor.data, 0):
                 forbid_resizing(x, storage)
@@ -255,6 +276,8 @@ cdef class TorchReader(Reader):
 @cython.final
 @cython.internal
 cdef class TorchTarget(Target):
+    """Makes torch tensors, and offers torch's allocator and current stream for work on a GPU."""
+
     cpdef int check_dtype(self, DType dtype, str name) except -1:
         if TORCH_DTYPES[dtype.index] is None:
             raise self.lacks(dtype, name, "bfloat16")
@@ -271,7 +294,7 @@ cdef class TorchTarget(Target):
             return torch.from_dlpack(make_capsule(tensor, False))
         table.managed_tensor_to_py_object_no_sync(to_managed(tensor, False), &made)
         result = <object>made
-        Py_DECREF(result)
+        Py_DECREF(result)  # the table gave us a reference, and the cast has added another
         return result
 
     cpdef object empty_on_device(self, tuple shape, DType dtype, int device):
@@ -279,7 +302,7 @@ cdef class TorchTarget(Target):
         return torch.empty(shape, dtype=TORCH_DTYPES[dtype.index], device=cuda_device(device))
 
     cpdef tuple current_stream(self, int device):
-        """torch never destroys a stream, so nothing needs to keep it."""
+        """Return the handle of torch's current stream, and None for its keeper: torch never destroys a stream."""
         cdef void* stream = NULL
         place = cuda_device(device)
         if not table:
@@ -295,14 +318,22 @@ READER = TorchReader(TARGET, keeps_kind=True, has_views=True, has_cheap_slices=T
 
 
 def to_torch_dtype(dtype):
+    """Return the `torch.dtype` for any spelling of a dtype, or raise TypeError if torch has none."""
     cdef DType known = as_dtype(dtype)
     TARGET.check_dtype(known, "the argument")
     return TORCH_DTYPES[known.index]
 
 
 def keep_compiler_out():
-    """torch.compile would replace the NumPy code in our functions with its own, which rounds differently."""
+    """Tell torch.compile not to trace our Python code, apart from `_bridge`, which is written to be traced.
+
+    It would replace the NumPy code in our functions with its own, which rounds differently.
+    """
+    from pkgutil import iter_modules
+
     from torch._dynamo import trace_rules
 
-    for package in ("interop", "interop_cuda"):
-        trace_rules.add(package)
+    trace_rules.add("interop_cuda")
+    for module in iter_modules(find_spec("interop").submodule_search_locations, "interop."):
+        if module.name != "interop._bridge":
+            trace_rules.add(module.name)
