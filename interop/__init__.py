@@ -19,23 +19,25 @@ from ._array.allocation import empty
 from ._array.dtype import DType
 from ._array.layout import Layout
 from ._array.tensor import Tensor
+from ._bridge.traceable import to_like, to_torch
 from ._config import show_config
 from ._exchange import export as _export
 from ._exchange.buffers import from_buffer
-from ._exchange.handover import explain, to_cupy, to_jax, to_like, to_numpy, to_torch
+from ._exchange.handover import explain, to_cupy, to_jax, to_numpy
 from ._exchange.views import is_column_major, is_row_major, may_share_memory, split, view
 from ._ops.convert import contiguous, convert
 from ._ops.resizing_options import Resize
 
 if _typing.TYPE_CHECKING:
     from . import blocks, checkpoints, half, npy, profiling, safetensors, shapes, testing, vision
+    from ._bridge.entry import bridge
+    from ._bridge.traceable_nests import to
     from ._cython import get_include
     from ._ops.cast_report import cast_report
     from ._ops.pack import pack
     from ._ops.packed import Packed
     from ._ops.quantize import dequantize, quantization_parameters, quantization_scale, quantize
     from ._ops.stack import stack
-    from ._ops.to import to
     from ._toolkit.batch import TensorBatch
     from ._toolkit.spec import TensorSpec
     from ._toolkit.torch_dtype import to_torch_dtype
@@ -51,6 +53,7 @@ __all__ = [
     "TensorBatch",
     "TensorSpec",
     "blocks",
+    "bridge",
     "cast_report",
     "checkpoints",
     "contiguous",
@@ -95,6 +98,7 @@ _HOME_OF = {
     "TensorBatch": "_toolkit.batch",
     "TensorSpec": "_toolkit.spec",
     "blocks": "blocks",
+    "bridge": "_bridge.entry",
     "cast_report": "_ops.cast_report",
     "checkpoints": "checkpoints",
     "dequantize": "_ops.quantize",
@@ -110,13 +114,14 @@ _HOME_OF = {
     "shapes": "shapes",
     "stack": "_ops.stack",
     "testing": "testing",
-    "to": "_ops.to",
+    "to": "_bridge.traceable_nests",
     "to_torch_dtype": "_toolkit.torch_dtype",
     "vision": "vision",
 }
 
 
 def _load(name: str) -> object:
+    """Import the module of a lazily loaded name, and return what the name stands for."""
     if name not in _HOME_OF:
         raise AttributeError(f"module 'interop' has no attribute {name!r}")
     module = _importlib.import_module(f"interop.{_HOME_OF[name]}")
@@ -132,6 +137,7 @@ def __dir__() -> list[str]:
 if not _typing.TYPE_CHECKING:  # a type checker would take every misspelt name for a lazy one
     __getattr__ = _load
 
+# The lower layers reach these functions of higher ones through `hooks`, since they may not import them.
 _hooks.to_numpy, _hooks.export_dlpack = to_numpy, _export.export_dlpack
 _hooks.reduce_tensor = _pickling.reduce_tensor
 _hooks.load_dtype, _hooks.load_layout = _pickling.load_dtype, _pickling.load_layout

@@ -1,0 +1,42 @@
+"""`to`, in front of its compiled form, so that torch.compile can pass a nest of tensors through it."""
+
+from typing import Any
+
+from .._ops.to import to as _to
+from .structure import ARRAY, Splitter, Structure, join
+from .traceable import is_tensor, is_torch_compiling, stands_for
+
+
+class _OwnNestSplitter(Splitter):
+    """Lists all the leaves of a nest under torch.compile. `is_torchs` turns False at one that may need converting."""
+
+    def __init__(self) -> None:
+        self.arrays = []
+        self.is_torchs = True
+
+    def split_leaf(self, x: Any) -> Structure | None:
+        if is_tensor(x) or x is None or isinstance(x, (bool, int, float, complex, str, bytes)):
+            self.arrays.append(x)
+            return ARRAY
+        return None
+
+    def split_other(self, x: Any) -> Structure:
+        self.is_torchs = False
+        return ARRAY
+
+
+def holds_only_tensors(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    """Say, under torch.compile, whether a call's arguments are sure to hold no array but torch's."""
+    splitter = _OwnNestSplitter()
+    splitter.split_arguments(arguments, keywords)
+    return splitter.is_torchs
+
+
+@stands_for(_to)
+def to(x: Any, target: str, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
+    if is_torch_compiling() and target == "torch" and dtype is None and device is None and not copy:
+        splitter = _OwnNestSplitter()
+        structure = splitter.split(x)
+        if splitter.is_torchs and (structure[0] != "array" or is_tensor(x)):
+            return join(structure, splitter.arrays)
+    return _to(x, target, dtype=dtype, device=device, copy=copy)
