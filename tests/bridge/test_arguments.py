@@ -1,0 +1,181 @@
+"""The arguments of `bridge`, and the nests that a bridged function takes and returns."""
+
+import dataclasses
+import inspect
+from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import interop
+
+torch = pytest.importorskip("torch")
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+Pair = namedtuple("Pair", ["a", "b"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    a: object
+    b: object
+
+    def __post_init__(self):
+        assert not isinstance(self.a, np.ndarray), "a bridge must not run this again"
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    a: object
+    b: object
+
+
+@jax.tree_util.register_pytree_node_class
+class Registered:
+    def __init__(self, a, b):
+        self.a, self.b = a, b
+
+    def tree_flatten(self):
+        return (self.a, self.b), None
+
+    @classmethod
+    def tree_unflatten(cls, _, children):
+        return cls(*children)
+
+
+def both(x):
+    if hasattr(x, "a"):
+        return x.a, x.b
+    return (x["a"], x["b"]) if hasattr(x, "keys") else tuple(x)
+
+
+CONTAINERS = {
+    **{cls.__name__: cls for cls in (dict, OrderedDict, UserDict, SimpleNamespace, Pair, Record, Slotted, Registered)},
+    "list": lambda a, b: [a, b],
+    "deque": lambda a, b: deque([a, b]),
+    "defaultdict": lambda a, b: defaultdict(list, a=a, b=b),
+}
+
+
+@pytest.mark.parametrize("make", CONTAINERS.values(), ids=CONTAINERS)
+def test_containers_keep_their_types_and_gradients(make):
+    def mix(nest):
+        a, b = both(nest)
+        assert type(nest) is type(make(a=0, b=0))
+        return make(a=a * b, b=a + b)
+
+    a, b = torch.tensor(2.0, requires_grad=True), torch.tensor(3.0, requires_grad=True)
+    result = interop.bridge(mix, "jax")(nest=make(a=a, b=b))
+    assert type(result) is type(make(a=0, b=0))
+    assert torch.autograd.grad(both(result)[0], (a, b)) == (3, 2)
+
+    function = interop.bridge(mix, "torch", result=lambda nest: nest)
+    with jax.checking_leaks():
+        assert jax.jit(jax.grad(lambda a, b: both(function(make(a=a, b=b)))[0], (0, 1)))(2.0, 3.0) == (3, 2)
+
+
+def test_a_container_keeps_its_other_state():
+    state = torch.nn.Linear(1, 1).state_dict()
+    assert interop.bridge(lambda state: state, "numpy")(state)._metadata == state._metadata
+
+
+@pytest.mark.parametrize("make", CONTAINERS.values(), ids=CONTAINERS)
+def test_other_values_pass_unchanged(make):
+    seen, config = [], Record(1, [2])
+    values = (1, 2.5, "text", b"bytes", None, np.array(["a"]), jax.random.key(0), torch.float32, len, config, Record)
+    interop.bridge(lambda *values: seen.extend(values), "numpy")(*values, make(a=torch.ones(1), b=config))
+    assert all(found is given for found, given in zip(seen, values, strict=False))
+    assert both(seen[-1])[1] == config
+
+
+def test_packed_batches_and_files_are_opened(tmp_path):
+    batch = {"x": np.float32([1, 2])}
+    np.savez(tmp_path / "batch.npz", **batch)
+    total = interop.bridge(lambda nest: nest["batch"]["x"].sum(), "torch")
+    with np.load(tmp_path / "batch.npz") as file:
+        for source in (interop.pack(batch), file):
+            assert total({"batch": source}) == total(UserDict(batch=source)) == 3
+
+
+def test_a_nest_that_holds_itself_is_refused():
+    nest = [torch.ones(1)]
+    nest.append(nest)
+    with pytest.raises(ValueError, match="holds itself"):
+        interop.bridge(len, "numpy")(nest)
+
+
+@pytest.mark.parametrize("make", [CONTAINERS["dict"], Record, UserDict])
+@pytest.mark.parametrize("value", [1.5, "text", object()], ids=["float", "str", "object"])
+def test_a_result_that_is_no_array_is_refused(make, value):
+    with pytest.raises(TypeError, match=rf"result(\.b|\['b'\]) is of type {type(value).__name__}"):
+        interop.bridge(lambda x: make(a=None, b=value), "numpy")(torch.ones(1))
+
+
+@pytest.mark.parametrize(("framework", "ones"), [("numpy", np.ones), ("torch", torch.ones), ("jax", jnp.ones)])
+def test_on_its_own_arrays_it_is_just_the_function(framework, ones):
+    function, nest = interop.bridge(lambda *values: values, framework), [ones(1)]
+    assert function(nest, "text")[0] is nest
+    assert function(3) == (3,)
+
+
+@pytest.mark.parametrize("framework", ["numpy", "torch", "jax"])
+def test_results_are_of_the_kind_of_the_first_torch_or_jax_array(framework):
+    kinds = {"numpy": np.ndarray, "torch": torch.Tensor, "jax": jax.Array}
+
+    def add(*arrays):
+        assert all(isinstance(array, kinds[framework]) for array in arrays)
+        return sum(arrays)
+
+    function, array = interop.bridge(add, framework), np.ones(1, "f4")
+    for arguments, kind in [
+        ((array, torch.ones(1), jnp.ones(1)), "torch"),
+        ((array, jnp.ones(1), torch.ones(1)), "jax"),
+        ((array, interop.view(array), memoryview(array)), "numpy"),
+    ]:
+        result = function(*arguments)
+        assert isinstance(result, kinds[kind])
+        assert result.tolist() == [3]
+
+
+def test_a_function_called_from_its_own_framework_keeps_its_gradients():
+    array, x = np.float32([3]), torch.ones(1, requires_grad=True)
+    interop.bridge(lambda x, w: x * w.add_(1), "torch")(x, array).backward()
+    assert (x.grad.item(), array.item()) == (4, 3)
+    dot = interop.bridge(jnp.dot, "jax")
+    assert jax.jit(jax.grad(lambda x: dot(x, torch.tensor([5.0]))))(jnp.ones(1)).item() == 5
+
+
+def test_a_gradient_is_never_dropped_silently():
+    with pytest.raises(BufferError, match=r"arguments\[1\] requires grad.*put a tensor first"):
+        interop.bridge(jnp.dot, "jax")(jnp.ones(1), torch.ones(1, requires_grad=True))
+    with pytest.raises(TypeError, match="tracer"):
+        jax.grad(lambda x: interop.bridge(jnp.dot, "jax")(torch.ones(1), x))(jnp.ones(1))
+
+
+def test_it_keeps_the_functions_name_and_signature():
+    def scaled(x, *, factor):
+        """Scale it."""
+        return x * factor
+
+    function = interop.bridge(scaled, "torch")
+    assert (function.__name__, function.__doc__) == ("scaled", "Scale it.")
+    assert inspect.signature(function) == inspect.signature(scaled)
+    assert jax.jit(interop.bridge(torch.nn.ReLU(), "torch"))(-jnp.ones(1)).tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "message"),
+    [
+        ((3, "jax"), {}, TypeError, "fn must be a function"),
+        ((len, "cupy"), {}, ValueError, "framework must be"),
+        ((len, torch), {}, ValueError, "framework must be"),
+        ((len, "numpy"), {"result": interop.TensorSpec()}, TypeError, "result must be a function"),
+        ((len, "numpy"), {"vjp": True}, TypeError, "vjp must be a function"),
+        ((len, "torch"), {"vjp": len}, ValueError, "only for a NumPy function"),
+    ],
+)
+def test_bad_arguments(arguments, options, error, message):
+    with pytest.raises(error, match=message):
+        interop.bridge(*arguments, **options)
