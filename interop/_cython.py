@@ -50,7 +50,7 @@ def writable(out: Array, dtype: DTypeLike) -> NDArray:
     if result.given is None:
         raise TypeError("out must be an array, got None")
     check_on_host(result.given, "out")
-    tensor = result.prepare(result.given.shape, as_dtype(dtype), None, (result.given,), in_step=True)
+    tensor = result.prepare(result.given.shape, as_dtype(dtype), None, (result.given,), is_elementwise=True)
     if not _is_aligned(tensor):
         raise BufferError("out is misaligned for its dtype, so C cannot write it; give an aligned array")
     result.finish()

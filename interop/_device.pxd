@@ -14,14 +14,15 @@ from ._array.allocation cimport allocate_elements, allocate_like, describe_new, 
 from ._array.dtype cimport OPAQUE, UINT8, DType
 from ._array.naming cimport name_publicly
 from ._array.strides cimport (MAX_RANK, Axes, checked_nbytes, count_elements, magnitude, order_by_stride, set_row_major,
-                              slowness)
+                              stride_key)
 from ._array.tensor cimport (DEVICE_GUARD, HOST, Tensor, check_open, is_row_major_tensor, nbytes_of, new_tensor,
                              owner_of_open, same_view)
-from ._plan.job cimport (BLOCK_OPERANDS, OUT, SOURCE, Axis, BlockWork, Job, add_input, copy_job, count_work, divide_up,
-                         face_forwards, is_dense_operand, is_output, narrow_axis, simplify_axes, start_axis, start_job)
+from ._plan.job cimport (BLOCK_OPERANDS, OUT, SOURCE, Axis, BlockWork, Job, add_input, copy_job, count_job_elements,
+                         divide_up, flip_backward_axes, is_dense_operand, is_output, narrow_axis, simplify_axes,
+                         start_axis, start_job)
 from ._plan.program cimport Program, copying, copying_items
 from ._plan.resizing cimport (ACROSS, DOWN, Filter, Resizing, ResizedJob, Weights, end_of_taps, first_tap, only_picks,
-                              weight_of, word_of)
+                              weight_of, weight_word)
 from ._system.gil cimport CriticalSection, begin_critical_section, end_critical_section
 
 # 3. What the host does for it: running a Program, lending its threads, and reading and returning users' arrays.

@@ -8,9 +8,9 @@ from ._cpu.pipeline cimport Stages, stages_for
 from ._exchange cimport reading
 from ._exchange.lookup cimport reader_of, target_named
 from ._exchange.reader cimport VIEWING, WORKING, Reading
-from ._ops.convert cimport conversion_for, follow_mode, options_of, write_lazy
+from ._ops.convert cimport apply_image_mode, conversion_for, options_of, write_lazy
 from ._ops.result cimport Result, open_result
-from ._plan.backend cimport run_over
+from ._plan.backend cimport run_unary
 from ._plan.program cimport casting
 
 HOST_BACKEND = CPU
@@ -46,7 +46,7 @@ cdef int64_t take_next(int64_t* counter) noexcept nogil:
 
 cdef int cast_on_host(Tensor out, Tensor source) except -1:
     """Cast a host Tensor into a new one of its shape."""
-    return run_over(CPU, casting(source.dtype, out.dtype, False), out, source, True)
+    return run_unary(CPU, casting(source.dtype, out.dtype, False), out, source, True)
 
 
 cdef Tensor read_array(object x, str name, object stream):
@@ -69,7 +69,7 @@ cdef inline Reading working_on(object stream):
 
 cdef Tensor view_array(object x, str name, object stream):
     """Read `x` without a copy, as a Tensor that may outlive the call. `stream` is as for `read_array`."""
-    return reading.view_array(x, name, VIEWING if stream is None else Reading(lasts=True, stream=stream))
+    return reading.view_array(x, name, VIEWING if stream is None else Reading(outlives_call=True, stream=stream))
 
 
 cdef object conversion_options(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed):
@@ -89,7 +89,7 @@ cdef class Destination:
         if source is None:
             write_lazy(result, x, options)
         else:
-            conversion_for(result, follow_mode(x, source, options), options).write_whole(result)
+            conversion_for(result, apply_image_mode(x, source, options), options).write_whole(result)
         return result.tensor
 
     cdef Tensor prepare_on_host(self, Tensor like):

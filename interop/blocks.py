@@ -13,7 +13,7 @@ from ._array.allocation import note_copy
 from ._array.dtype import DType, as_dtype, check_has_values, describe_dtype
 from ._array.tensor import Tensor
 from ._array.types import Array, DTypeLike
-from ._exchange.devices import backend_of, can_reach, share_device
+from ._exchange.devices import backend_of, can_read_from, share_device
 from ._exchange.handover import to_numpy
 from ._exchange.lookup import reader_of
 from ._exchange.reading import read_array
@@ -200,7 +200,7 @@ def _read_global_scale(scale: Array, format: str, data: Tensor) -> Tensor:
     tensor = number_tensor(scale, FLOAT32) if isinstance(scale, int | float) else read_array(scale, "the global scale")
     if tensor.dtype is not FLOAT32:
         raise TypeError(f"the global scale of {format} must be float32, got {tensor.dtype}; convert it")
-    if not can_reach(data, tensor):
+    if not can_read_from(data, tensor):
         raise ValueError(f"the data is on {data.device} and the global scale on {tensor.device}; move one of them")
     return cast_tensor(tensor, FLOAT32)
 

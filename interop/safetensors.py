@@ -14,7 +14,7 @@ from ._array.types import Array
 from ._exchange.buffers import from_buffer
 from ._system.mapping import MappedFile
 from ._toolkit.file_kinds import PREFIX_BYTES
-from ._toolkit.files import Deferred, PathLike, Source, binary_file, is_path, write_bytes, writing
+from ._toolkit.files import DeferredArray, PathLike, Source, binary_file, is_path, write_bytes, writing
 from ._toolkit.model_files import find_weights, is_index, read_index, read_tensors
 from ._toolkit.safetensors_header import MAX_JSON_BYTES, Header, check_name, is_str_to_str, read_header, write_header
 
@@ -101,7 +101,7 @@ def save(path: PathLike | BinaryIO, arrays: Mapping[str, Array], *, metadata: Ma
         raise TypeError(f"metadata must be a mapping from str to str, got {metadata!r:.200}")
     if is_path(path) and is_index(Path(os.fsdecode(path))):
         raise ValueError(f"path is {os.fsdecode(path)!r}, which load would take for an index; end it in .safetensors")
-    sources = {check_name(name, "arrays"): Deferred(array, f"arrays[{name!r}]") for name, array in arrays.items()}
+    sources = {check_name(name, "arrays"): DeferredArray(array, f"arrays[{name!r}]") for name, array in arrays.items()}
     header, entries = write_header({name: (each.dtype, each.shape) for name, each in sources.items()}, metadata)
     with writing(path) as file:
         write_bytes(file, memoryview(header))

@@ -4,8 +4,8 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType, Destination, Target, Tensor,
-                              checked_nbytes, conversion_options, copy_job, destination_for, face_forwards, nbytes_of,
-                              new_tensor, note_copy, read_unless_lazy, set_row_major, simplify_axes)
+                              checked_nbytes, conversion_options, copy_job, destination_for, flip_backward_axes,
+                              nbytes_of, new_tensor, note_copy, read_unless_lazy, set_row_major, simplify_axes)
 
 from ._blocks cimport run_block_codec
 from ._buffer cimport CudaBuffer
@@ -175,7 +175,7 @@ cdef class CudaBackend(Workspace):
         """
         cdef Job attempt
         simplify_axes(job, OUT)
-        face_forwards(job, OUT)
+        flip_backward_axes(job, OUT)
         if not (self.uploads and all_inputs_on_host(job)):
             return self.run_kernel(program, job)
         if widens(job):

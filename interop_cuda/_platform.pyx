@@ -27,10 +27,10 @@ cdef class Cuda(Platform):
     cdef Backend backend_for(self, Tensor tensor, Target allocator):
         return backend_on(memory_of(tensor).work_stream(), allocator)
 
-    cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Target producer, Reading how):
+    cdef Tensor import_memory(self, Tensor raw, uintptr_t stream, Target producer, Reading how):
         cdef Device device = device_holding(raw, how) if producer is None else get_device(raw.device_index)
         raw.device_index = device.ordinal
-        if how.describes:
+        if how.describes_only:
             return raw
         cdef ForeignMemory memory = ForeignMemory.__new__(ForeignMemory)
         memory.keep_alive = raw.owner
@@ -43,7 +43,7 @@ cdef class Cuda(Platform):
                 memory.producer.keep_alive = raw.owner  # the stream is only promised to last as long as the array
         else:
             # Holding the array until a later call would stop JAX from donating it. Only a view lets the host go on.
-            memory.host_waits = how.hands_over or not how.lasts
+            memory.host_waits = how.for_export or not how.outlives_call
         memory.last_stream = memory.producer or stream_for_import(device, how.stream)
         if memory.last_stream.device is device:
             memory.write_stream = memory.last_stream
@@ -74,7 +74,7 @@ cdef class Cuda(Platform):
             await_memory(consumer, memory)
         return 0
 
-    cdef int export_through_table(self, Tensor tensor) except -1:
+    cdef int export_to_legacy_stream(self, Tensor tensor) except -1:
         """Prepare a tensor for export by DLPack's C table, which tells the consumer to work on the legacy stream.
 
         The tensor moves to that stream, so that what the consumer queues there counts as pending work.

@@ -7,8 +7,8 @@ each is cut into *parts*, and a second launch joins the parts' ranges.
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
-from interop._device cimport (OUT, SOURCE, Job, add_input, copy_job, copying, count_work, divide_up, face_forwards,
-                              new_tensor, simplify_axes, start_axis, start_job)
+from interop._device cimport (OUT, SOURCE, Job, add_input, copy_job, copying, count_job_elements, divide_up,
+                              flip_backward_axes, new_tensor, simplify_axes, start_axis, start_job)
 
 from ._jit.launch cimport start_kernel
 from ._jit.launch_config cimport (ADJACENT, PACKED, RANGES, THREADS, WARP, WIDEST_ACCESS, Launch, RangesArguments,
@@ -57,7 +57,7 @@ cdef Tensor run_pass(Workspace space, Program program, Job* job, bint reads_pair
     cdef Launch launch
     cdef Tensor partial = None
     simplify_axes(job, SOURCE)
-    face_forwards(job, SOURCE)
+    flip_backward_axes(job, SOURCE)
     cdef bint runs_along = job.axes[job.ndim - 1].strides[OUT] == 0
     cdef int reduced_rank = arrange_axes(&arranged, job)
     cdef RangesVariant ranges = RangesVariant(
@@ -108,7 +108,7 @@ cdef Tensor divert_to_parts(Workspace space, Job* job, Job* arranged, int reduce
     copy_job(job, arranged)
     job.ndim -= reduced_rank
     job.axes[0].extent = parts
-    cdef Tensor partial = space.scratch(count_work(job) * pair)
+    cdef Tensor partial = space.scratch(count_job_elements(job) * pair)
     for axis in range(job.ndim - 1, -1, -1):
         job.axes[axis].strides[SOURCE] = arranged.axes[axis].strides[OUT] = stride
         stride *= job.axes[axis].extent

@@ -5,9 +5,9 @@ An upload is resized on the side that sends fewer bytes across the bus: the host
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
-from interop._device cimport (ACROSS, DOWN, HOST, HOST_BACKEND, OUT, SOURCE, UINT8, Axis, Filter, Job, Resizing,
-                              ResizedJob, Tensor, allocate_elements, copy_job, copying_items, count_work, end_of_taps,
-                              first_tap, new_tensor, slowness)
+from interop._device cimport (ACROSS, DOWN, HOST, HOST_BACKEND, OUT, SOURCE, UINT8, Axis, Filter, Job, ResizedJob,
+                              Resizing, Tensor, allocate_elements, copy_job, copying_items, count_job_elements,
+                              end_of_taps, first_tap, new_tensor, stride_key)
 
 from ._jit.kernels cimport KernelAttempt
 from ._jit.launch_config cimport MAX_PICKS
@@ -45,7 +45,7 @@ cdef bint grows(ResizedJob image) noexcept:
 
 cdef int64_t resized_bytes(ResizedJob image) noexcept:
     """Return the size of the resized image in the source's dtype."""
-    return count_work(&image.work.job) * image.work.job.itemsize[SOURCE]
+    return count_job_elements(&image.work.job) * image.work.job.itemsize[SOURCE]
 
 
 cdef void describe_window(Job* window, const Resizing* work) noexcept:
@@ -84,7 +84,7 @@ cdef int resize_and_upload(Workspace space, ResizedJob image) except -1:
     copy_job(&upload, job)
     take_as_source(job, &upload, SOURCE)
     stride = itemsize
-    for _, axis in sorted([(slowness(job.axes[axis].strides[OUT]), axis) for axis in range(job.ndim)]):
+    for _, axis in sorted([(stride_key(job.axes[axis].strides[OUT]), axis) for axis in range(job.ndim)]):
         job.axes[axis].strides[OUT] = upload.axes[axis].strides[SOURCE] = stride
         upload.axes[axis].picked = False
         stride *= job.axes[axis].extent

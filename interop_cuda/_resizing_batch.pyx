@@ -10,7 +10,7 @@ from libc.string cimport memcpy
 
 from interop._device cimport (ACROSS, DOWN, HOST, OUT, SOURCE, UINT8, Axis, Filter, Job, ResizedJob, Tensor, Weights,
                               allocate_elements, copy_job, divide_up, end_of_taps, first_tap, new_tensor, only_picks,
-                              slowness, start_axis, weight_of, word_of)
+                              start_axis, stride_key, weight_of, weight_word)
 
 from ._jit.launch cimport start_kernel
 from ._jit.launch_config cimport (IMAGE_CHANNELS, IMAGE_TILE, INTERLEAVED, MAX_CHANNELS, MISALIGNED_BYTES, ONE_PIXEL,
@@ -127,7 +127,7 @@ cdef bytes table_of(Weights weights, const Filter* filter, bint is_opencv):
     for output in range(count):
         first, end = first_tap(filter, output), end_of_taps(filter, output)
         if is_opencv:
-            rows[output], rows[count + output] = first, word_of(filter, output, 0)
+            rows[output], rows[count + output] = first, weight_word(filter, output, 0)
             rows[2 * count + output] = end - first - 1
             continue
         # Every output has as many taps, so the last windows start early enough to end with the image.
@@ -238,9 +238,9 @@ cdef int choose_variant(Launch* launch, list images) except -1:
     launch.variant.shape = RESIZING
     resizing.channels = leader.channels
     resizing.sampling = ONE_PIXEL
-    resizing.out_axis = slowness(out.strides[1]) < slowness(out.strides[0])
+    resizing.out_axis = stride_key(out.strides[1]) < stride_key(out.strides[0])
     resizing.interleaves_out = (
-        leader.channels > 1 and slowness(out.strides[CHANNEL]) < slowness(out.strides[resizing.out_axis])
+        leader.channels > 1 and stride_key(out.strides[CHANNEL]) < stride_key(out.strides[resizing.out_axis])
     )
     for each in resized:
         if each.resized.work.is_opencv:
@@ -264,7 +264,7 @@ cdef int choose_variant(Launch* launch, list images) except -1:
             variant.access = REPEATED
     if resizing.sampling == TWO_PASSES:
         operand = &leader.record.operands[SOURCE]
-        resizing.source_axis = slowness(operand.strides[1]) < slowness(operand.strides[0])
+        resizing.source_axis = stride_key(operand.strides[1]) < stride_key(operand.strides[0])
         fix_source_layout(&launch.variant.operand[SOURCE], resizing.source_axis, resized)
     return 0
 

@@ -27,7 +27,7 @@ cdef inline int64_t magnitude(int64_t stride) noexcept nogil:
     return -stride if stride < 0 else stride
 
 
-cdef inline size_t slowness(int64_t stride) noexcept nogil:
+cdef inline size_t stride_key(int64_t stride) noexcept nogil:
     """Return a key that sorts axes from the smallest stride to the largest, with a broadcast axis last.
 
     A broadcast axis has stride 0, which the unsigned subtraction turns into the largest key.

@@ -117,7 +117,7 @@ cdef int order_by_stride(const Axes* axes, int* order) noexcept nogil:
     for axis in range(axes.ndim - 1, -1, -1):
         if axes.shape[axis] > 1:
             place = count
-            while place > 0 and slowness(axes.strides[order[place - 1]]) > slowness(axes.strides[axis]):
+            while place > 0 and stride_key(axes.strides[order[place - 1]]) > stride_key(axes.strides[axis]):
                 order[place] = order[place - 1]
                 place -= 1
             order[place] = axis

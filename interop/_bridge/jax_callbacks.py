@@ -176,7 +176,7 @@ class _Callback:
 def _dtype_for_jax(dtype: DType, name: str) -> DType:
     """Return the dtype in which JAX gets a result, or raise TypeError if it would lose precision."""
     try:
-        return TARGET.stand_in_for(dtype, name)
+        return TARGET.substitute_dtype(dtype, name)
     except TypeError as error:
         error.add_note("interop.bridge has no dtype=, so cast the result inside the function")
         raise

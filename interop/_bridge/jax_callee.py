@@ -111,7 +111,7 @@ class JaxCallee(Callee):
         return x if isinstance(x, jax.Array) else _copy(x, name)
 
     def seen_as(self, dtype: DType) -> DType:
-        return TARGET.stand_in_for(dtype, "an argument")
+        return TARGET.substitute_dtype(dtype, "an argument")
 
     def pull_back(self, backward: Backward, inputs: list[Any], cotangents: list[Any]) -> list[Any]:
         used: set[int] = set()

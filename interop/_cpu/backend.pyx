@@ -30,7 +30,7 @@ cdef class Cpu(Backend):
     cdef Tensor allocate(self, const Axes* axes, DType dtype):
         return allocate_like(axes, dtype)
 
-    cdef Tensor cast_at_once(self, Tensor source, DType dtype):
+    cdef Tensor try_direct_cast(self, Tensor source, DType dtype):
         return cast_in_one_run(source, dtype)
 
     cdef int run(self, Program program, Job* job) except -1:
@@ -70,7 +70,7 @@ cdef class Cpu(Backend):
     cpdef object find_first(self, Program program, tuple inputs, tuple axes):
         return folds.find_first(program, inputs, axes)
 
-    cpdef object survey(self, Program program, Tensor x):
+    cpdef object find_statistics(self, Program program, Tensor x):
         return folds.find_statistics(program, x)
 
 

@@ -6,10 +6,10 @@ from libc.stdint cimport SIZE_MAX, int64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from .._array.dtype cimport UINT8, DType
-from .._array.strides cimport MAX_RANK, slowness
+from .._array.strides cimport MAX_RANK, stride_key
 from .._kernels.declarations cimport CHUNK, BlockFormat, Chunk, ChunkKernel, InstructionSet, Run, block_formats
 from .._plan.job cimport (BLOCK_OPERANDS, BLOCK_SCALES, GLOBAL_SCALE, OUT, SOURCE, Axis, add_bare_operand,
-                          count_work, divide_up, start_scratch_job)
+                          count_job_elements, divide_up, start_scratch_job)
 from .._plan.program cimport copying
 from .engine cimport ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool, run_on_this_thread
 from .pipeline cimport Stage, Stages, stages_for
@@ -79,7 +79,7 @@ cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -
     )
     if job.operands > GLOBAL_SCALE:
         memcpy(&coding.global_scale, job.data[GLOBAL_SCALE], sizeof(float))
-    cdef int64_t elements = count_work(job) * format.elements
+    cdef int64_t elements = count_job_elements(job) * format.elements
     cdef int64_t pieces = 1
     coding.stream = job.may_stream and elements * job.itemsize[OUT] >= STREAM_FROM_BYTES
 
@@ -89,7 +89,7 @@ cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -
     cdef Axis* col = &job.axes[job.ndim - 1]
     cdef Axis* row = &job.axes[job.ndim - 2]
     cdef int64_t area = PIECE // format.elements
-    if slowness(col.strides[values]) < slowness(work.strides[values]):
+    if stride_key(col.strides[values]) < stride_key(work.strides[values]):
         # The values are transposed, so both axes must be long enough to use whole cache lines.
         col.tile = min(col.extent, <int64_t>TRANSPOSED_COLS)
     else:

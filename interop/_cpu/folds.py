@@ -9,7 +9,7 @@ from .._array.allocation import empty
 from .._array.dtype import DType, as_dtype
 from .._array.float_math import DefaultFloatMode
 from .._array.tensor import Tensor
-from .._plan.backend import Backend, SurveyResult
+from .._plan.backend import Backend, StatisticsResult
 from .._plan.program import Program
 from .._plan.route import FLOAT64, INT64
 from .._plan.steps import Range, Sum
@@ -56,13 +56,15 @@ def find_first(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ..
     return fold_in_parts(program, inputs, axes, _NOT_FOUND, INT64).__array__()[..., 0].min(axis=0)
 
 
-def find_statistics(program: Program, x: Tensor) -> SurveyResult:
-    """Do the work of `Backend.survey`."""
+def find_statistics(program: Program, x: Tensor) -> StatisticsResult:
+    """Do the work of `Backend.find_statistics`."""
     dtype = program.result.numpy
     parts = fold_in_parts(program, (x,), tuple(range(x.ndim)), _empty_statistics(dtype), as_dtype("uint8")).__array__()
     lows, highs = parts[:, : 2 * dtype.itemsize].view(dtype).T
     with DefaultFloatMode():  # or subnormals might compare as zero
-        return SurveyResult(lows.min(), highs.max(), *parts[:, _INTERVAL_BYTES:].view(numpy.int64).sum(axis=0).tolist())
+        return StatisticsResult(
+            lows.min(), highs.max(), *parts[:, _INTERVAL_BYTES:].view(numpy.int64).sum(axis=0).tolist()
+        )
 
 
 @cache

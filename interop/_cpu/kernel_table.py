@@ -145,7 +145,7 @@ KERNELS: dict[Key, Kernel] = {
     **{(steps.Sum, (real,)): Kernel(f"sum_{real}") for real in HALVES + WIDE_FLOATS},
     **{(steps.Range, (real,)): Kernel(f"range_{real}") for real in HALVES + WIDE_FLOATS},
     **{(steps.Find, (real, real)): Kernel(f"find_{real}") for real in (*HALVES, "float32")},
-    **{(steps.Survey, (wide,)): Kernel(f"statistics_{wide}") for wide in (*WIDE_FLOATS, "int64", "uint64")},
+    **{(steps.CastStatistics, (wide,)): Kernel(f"statistics_{wide}") for wide in (*WIDE_FLOATS, "int64", "uint64")},
 }
 
 # 16-bit steps that run as formulas. A cheaper step keeps its kernel, which spares it the interpreter's dispatch.

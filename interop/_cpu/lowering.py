@@ -182,7 +182,7 @@ def _intervals_of(step: Step) -> tuple[bytes, ...]:
             return (struct.pack("2f" if step.dtype is FLOAT32 else "2d", -largest, largest),)
         case steps.MagnitudeWithin(lowest_code=lowest, highest_code=highest):
             return (struct.pack("2q", lowest, highest),)
-        case steps.Survey(fitting=fitting, vanishing=vanishing):
+        case steps.CastStatistics(fitting=fitting, vanishing=vanishing):
             return fitting, vanishing
     return ()
 

@@ -4,11 +4,11 @@ A tile has rows and columns. Kernels run along the columns, which are the output
 source's fastest axis where that differs, so that both sides use whole cache lines.
 """
 
-from .._array.strides cimport MAX_RANK, slowness
+from .._array.strides cimport MAX_RANK, stride_key
 from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport KIND_ROWS, MAX_SHUFFLE_VECTORS, UNIFORM_COUNT
-from .._plan.job cimport (OUT, SOURCE, Axis, count_work, divide_up, is_faster, is_output, pick_along, simplify_axes,
-                          start_axis)
+from .._plan.job cimport (OUT, SOURCE, Axis, count_job_elements, divide_up, is_faster, is_output, pick_along,
+                          simplify_axes, start_axis)
 from .runtime cimport active_isa, choose_copy_kernel, kernel_info, thread_count
 
 cdef enum:
@@ -54,7 +54,7 @@ cdef inline bint suits_rows(const Job* job, int axis, int col, int operand) noex
 
     A few rows fill no cache line. They pay only as the channels of close pixels, which a shuffle can separate.
     """
-    return job.axes[axis].extent > MAX_SHUFFLE_VECTORS or slowness(job.axes[col].strides[operand]) < CACHE_LINE
+    return job.axes[axis].extent > MAX_SHUFFLE_VECTORS or stride_key(job.axes[col].strides[operand]) < CACHE_LINE
 
 
 cdef int transposed_axis(const Job* job, int col) noexcept nogil:
@@ -80,7 +80,9 @@ cdef bint merge_short_axes(Plan* plan, Job* job) noexcept nogil:
     cdef int64_t index
     cdef int first = job.ndim
     cdef Axis* axis
-    if job.picks or job.operands > 2 or job.axes[first - 1].position_step != 0 or count_work(job) < 4 * MAX_MERGED:
+    if job.picks or job.operands > 2 or job.axes[first - 1].position_step != 0:
+        return False
+    if count_job_elements(job) < 4 * MAX_MERGED:
         return False
     plan.merged_offsets[0] = 0
     while first > 1 and job.axes[first - 1].strides[OUT] == count * step:

@@ -34,7 +34,7 @@ cdef class Request:
     cdef bint has_staged_sources  # the arrays are a loader's temporaries, whose stream is busy with later uploads
     cdef dict casts  # the result's dtype for each source dtype that changes, or None
     cdef dict scalar_casts  # the same for arrays of rank 0
-    cdef bint takes_stand_ins  # a dtype that the target lacks may be replaced, by `Target.stand_in_for`
+    cdef bint allows_substitutes  # a dtype that the target lacks may be replaced, by `Target.substitute_dtype`
     cdef object like  # an array of the target's, whose devices and sharding the result takes; or None
     cdef bint is_dry_run  # the decision will only be explained, and not carried out
 
@@ -51,9 +51,9 @@ cdef class Decision:
     cdef DType dtype  # of the result; None for a KEEP that did not need to look
     cdef int device  # of the result: HOST, CURRENT_DEVICE or a CUDA ordinal
     cdef bint keeps_placement  # x is the target's kind of array, and the result takes its devices and sharding
-    cdef str reading_copy  # why reading x has copied it, or None
+    cdef str read_copy_reason  # why reading x has copied it, or None
     cdef int obstacles  # a mask of the refused Obstacles that the source has
-    cdef str own_copy  # why the target will copy what it is given, or None
+    cdef str copy_reason  # why the target will copy what it is given, or None
 
     cdef object placed_like(self)
     cdef list reasons(self)

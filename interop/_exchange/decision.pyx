@@ -25,11 +25,11 @@ from .reader import CopyNeeded
 cdef enum:
     IDENTITY_FIELDS = 4  # the numbers that come before the shape and the strides in the key of `identity_of`
 
-cdef Reading SHARING = Reading(hands_over=True, lasts=True)
-cdef Reading SHARING_OR_DOWNLOADING = Reading(hands_over=True, lasts=True, downloads=True)
-cdef Reading EXPLAINING = Reading(hands_over=True, describes=True)
-cdef Reading EXPLAINING_A_DOWNLOAD = Reading(hands_over=True, describes=True, downloads=True)
-LOCATING = Reading(describes=True, ignores_values=True, downloads=True)
+cdef Reading SHARING = Reading(for_export=True, outlives_call=True)
+cdef Reading SHARING_OR_DOWNLOADING = Reading(for_export=True, outlives_call=True, downloads=True)
+cdef Reading EXPLAINING = Reading(for_export=True, describes_only=True)
+cdef Reading EXPLAINING_A_DOWNLOAD = Reading(for_export=True, describes_only=True, downloads=True)
+LOCATING = Reading(describes_only=True, ignores_values=True, downloads=True)
 
 
 @cython.no_gc
@@ -51,15 +51,15 @@ cdef class Decision:
         """List why the result does not share the array's memory. The list is empty if it does."""
         if self.action == KEEP:
             return []
-        if self.reading_copy is not None:
-            return [self.reading_copy]
+        if self.read_copy_reason is not None:
+            return [self.read_copy_reason]
         cdef list reasons = obstacle_reasons(self.obstacles)
         if self.dtype is not self.source.dtype:
             reasons.append(f"it must be cast from {self.source.dtype} to {self.dtype}")
         if self.request.device != SAME_DEVICE and self.device != self.source.device_index:
             reasons.append(f"it must leave {self.source.device}")
-        if self.own_copy is not None:
-            reasons.append(self.own_copy)
+        if self.copy_reason is not None:
+            reasons.append(self.copy_reason)
         like = self.placed_like()
         if like is not None and self.request.target.relocates(self.source, like):
             reasons.append("it must move to other devices")
@@ -157,10 +157,10 @@ cdef bint try_direct_load(Decision decision) except -1:
     if decision.dtype is not source.dtype and not decision.dtype.kind == source.dtype.kind == FLOAT:
         return False
     if request.target.may_copy:
-        decision.own_copy = request.target.own_copy(retyped(source, decision.dtype), decision.name)
+        decision.copy_reason = request.target.copy_reason(retyped(source, decision.dtype), decision.name)
     decision.action = LOAD
     decision.source = source
-    decision.reading_copy = lazy.IN_A_FILE
+    decision.read_copy_reason = lazy.IN_A_FILE
     return True
 
 
@@ -215,7 +215,7 @@ cdef inline bint read_source(Decision decision, Request request, Reader reader, 
         return False
     except CopyNeeded as caught:
         need = caught
-    decision.reading_copy = need.reason
+    decision.read_copy_reason = need.reason
     # The dtype comes first, since an array that holds no numbers passes through a nest whatever `copy` is.
     if need.dtype is not None:
         decision.dtype = as_dtype(need.dtype, decision.name)
@@ -231,8 +231,8 @@ cdef inline int choose_dtype_and_device(Decision decision, Request request, Tens
     cdef DType dtype = source.dtype
     if request.casts is not None:
         dtype = requested_dtype(request, dtype, source.axes.ndim)
-    if request.takes_stand_ins:
-        dtype = request.target.stand_in_for(dtype, name)
+    if request.allows_substitutes:
+        dtype = request.target.substitute_dtype(dtype, name)
     else:
         request.target.check_dtype(dtype, name)
     decision.dtype = dtype
@@ -250,18 +250,18 @@ cdef inline int choose_action(Decision decision, Request request, Reader reader,
     """Find the obstacles to sharing `source`, and from those, the dtype and the device, set the action."""
     cdef bint casts = decision.dtype is not source.dtype
     if request.target.may_copy:
-        decision.own_copy = request.target.own_copy(retyped(source, decision.dtype) if casts else source, name)
+        decision.copy_reason = request.target.copy_reason(retyped(source, decision.dtype) if casts else source, name)
 
     # Nobody else can write to a copy that this call makes, and copy=False is the caller's promise not to write.
-    cdef bint is_copied_anyway = decision.own_copy is not None or (
-        decision.reading_copy is not None and not source.readonly
+    cdef bint is_copied_anyway = decision.copy_reason is not None or (
+        decision.read_copy_reason is not None and not source.readonly
     )
     cdef bint is_constant = is_copied_anyway or request.copy is False
     cdef int refused = request.refused
     if is_constant:
         refused &= ~WRITABLE
     decision.obstacles = find_obstacles(source, refused)
-    if reader.writes_despite_flag and not is_constant and decision.reading_copy is None and source.size:
+    if reader.writes_despite_flag and not is_constant and decision.read_copy_reason is None and source.size:
         decision.obstacles |= request.refused & WRITABLE
 
     if decision.device != HOST and (decision.device != source.device_index or request.always_uploads):

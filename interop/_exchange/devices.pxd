@@ -19,10 +19,10 @@ cdef enum:
 
 cdef class Platform:
     cdef Backend backend_for(self, Tensor tensor, Target allocator)
-    cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Target producer, Reading how)
+    cdef Tensor import_memory(self, Tensor raw, uintptr_t stream, Target producer, Reading how)
     cdef uintptr_t import_stream(self, int device, object stream) except 0
     cdef int export_to(self, Tensor tensor, uintptr_t stream) except -1
-    cdef int export_through_table(self, Tensor tensor) except -1
+    cdef int export_to_legacy_stream(self, Tensor tensor) except -1
     cdef Backend uploader(self, object device, Target target, object stream)
     cdef Tensor download(self, Tensor tensor)
 
@@ -33,8 +33,8 @@ cdef Backend backend_to_fill(Tensor out, Target target)
 cdef Backend backend_for_work(tuple inputs, Tensor out, Target target)
 cpdef int leading_operand(tuple tensors, names) except -1
 cpdef bint share_device(Tensor a, Tensor b) noexcept
-cpdef bint can_reach(Tensor leader, Tensor number) noexcept
+cpdef bint can_read_from(Tensor leader, Tensor number) noexcept
 cdef object own_allocation(Target target, Backend backend, const Axes* axes, DType dtype)
 cdef Tensor allocate_result(Target target, Backend backend, const Axes* axes, DType dtype)
 cdef Tensor import_if_on_device(Tensor raw, uintptr_t stream, Target producer, Reading how)
-cpdef Tensor adopt_from(Target producer, Tensor raw, Reading how)
+cpdef Tensor import_from_framework(Target producer, Tensor raw, Reading how)

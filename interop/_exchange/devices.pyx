@@ -17,7 +17,7 @@ cdef class Platform:
         """Return a Backend on the tensor's stream, whose working memory comes from `allocator`, if there is one."""
         raise NotImplementedError
 
-    cdef Tensor take_in(self, Tensor raw, uintptr_t stream, Target producer, Reading how):
+    cdef Tensor import_memory(self, Tensor raw, uintptr_t stream, Target producer, Reading how):
         """Return a CudaBuffer for `raw`, a plain Tensor over another library's device memory.
 
         Work on that memory may be pending on the current stream of `producer`, or if that is None, on `stream`.
@@ -32,7 +32,7 @@ cdef class Platform:
         """Record that `tensor` is exported, and make the consumer's stream, if known, wait for its pending work."""
         raise NotImplementedError
 
-    cdef int export_through_table(self, Tensor tensor) except -1:
+    cdef int export_to_legacy_stream(self, Tensor tensor) except -1:
         """Prepare `tensor` for a consumer that names no stream, and is taken to work on the legacy one."""
         raise NotImplementedError
 
@@ -85,7 +85,7 @@ cdef Backend backend_for_work(tuple inputs, Tensor out, Target target):
     """
     cdef Tensor leader = <Tensor>inputs[0], tensor
     for tensor in inputs:
-        if not can_reach(leader, tensor):
+        if not can_read_from(leader, tensor):
             if leader.device_index == HOST:
                 check_on_host(tensor, "work on a host array")
             raise ValueError(f"the arrays are on {leader.device} and {tensor.device}; move them to one device")
@@ -127,7 +127,7 @@ cpdef bint share_device(Tensor a, Tensor b) noexcept:
     return a.device_index == b.device_index
 
 
-cpdef bint can_reach(Tensor leader, Tensor number) noexcept:
+cpdef bint can_read_from(Tensor leader, Tensor number) noexcept:
     """Say whether work on the device of `leader` can read `number`, which must be there too or on the host."""
     return number.device_index == leader.device_index or number.device_index == HOST
 
@@ -151,16 +151,16 @@ cdef Tensor import_if_on_device(Tensor raw, uintptr_t stream, Target producer, R
 
     The CudaBuffer knows that work may be pending on the producer's `stream`. None is made for a mere description.
     """
-    if raw.device_index == HOST or (how.describes and raw.device_index != UNKNOWN_DEVICE):
+    if raw.device_index == HOST or (how.describes_only and raw.device_index != UNKNOWN_DEVICE):
         return raw
-    return cuda().take_in(raw, stream, producer, how)
+    return cuda().import_memory(raw, stream, producer, how)
 
 
-cpdef Tensor adopt_from(Target producer, Tensor raw, Reading how):
+cpdef Tensor import_from_framework(Target producer, Tensor raw, Reading how):
     """Return a CudaBuffer for device memory whose work may be pending on the current stream of `producer`.
 
     For a mere description, `raw` itself is returned.
     """
-    if how.describes:
+    if how.describes_only:
         return raw
-    return cuda().take_in(raw, UNKNOWN_STREAM, producer, how)
+    return cuda().import_memory(raw, UNKNOWN_STREAM, producer, how)

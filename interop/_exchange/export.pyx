@@ -77,7 +77,7 @@ cdef tuple integer_pair(object pair, str name):
 def streamless_capsule(Tensor tensor not None):
     """Return a legacy capsule for a framework that takes the memory as it lies, but names no stream."""
     if tensor.device_index != HOST:
-        cuda().export_through_table(tensor)
+        cuda().export_to_legacy_stream(tensor)
     return make_capsule(tensor, False)
 
 
@@ -142,7 +142,7 @@ cdef int from_object(void* x, DLManagedTensorVersioned** out) except -1:
     cdef Tensor tensor = <Tensor?><object>x
     cdef Tensor exported = fit_for_export(tensor, ALWAYS_REFUSED, None)
     if exported.device_index != HOST:
-        cuda().export_through_table(exported)
+        cuda().export_to_legacy_stream(exported)
     out[0] = to_managed(exported, exported is not tensor)
     return 0
 

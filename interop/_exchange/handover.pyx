@@ -7,7 +7,7 @@ cimport cython
 from .._array.allocation cimport note_copy
 from .._array.dtype cimport DType
 from .._array.tensor cimport HOST, is_row_major_tensor, nbytes_of, same_view
-from .._plan.backend cimport Backend, run_over
+from .._plan.backend cimport Backend, run_unary
 from .._plan.program cimport casting
 from .decision cimport COPY, DOWNLOAD, KEEP, LOAD, LOCATING, SHARE, UPLOAD, Request, decide, new_request
 from .devices cimport allocate_result, backend_of, cuda, own_allocation
@@ -28,9 +28,9 @@ cdef object carry_out(Decision decision):
     if decision.action == KEEP:
         return decision.x
     if decision.action == SHARE:
-        if decision.source.may_move and decision.reading_copy is None and decision.own_copy is None:
+        if decision.source.may_move and decision.read_copy_reason is None and decision.copy_reason is None:
             reader_of(decision.x).keep_in_place(decision.x, decision.source)  # the result will point into x
-        return wrap(decision, decision.source, is_copy=decision.own_copy is not None)
+        return wrap(decision, decision.source, is_copy=decision.copy_reason is not None)
     if decision.action == COPY:
         return copy_within_device(decision)
     if decision.action == DOWNLOAD:
@@ -60,8 +60,8 @@ cdef list carry_out_all(list decisions):
 
 cdef inline object wrap(Decision decision, Tensor tensor, bint is_copy):
     """Return the target's array for `tensor`. With `is_copy`, the caller does not expect it to be that very memory."""
-    if decision.own_copy is not None:
-        note_copy(nbytes_of(tensor), decision.own_copy)
+    if decision.copy_reason is not None:
+        note_copy(nbytes_of(tensor), decision.copy_reason)
     return wrap_for(decision.request.target, tensor, decision.placed_like(), is_copy)
 
 
@@ -95,7 +95,7 @@ cdef object copy_within_device(Decision decision):
         result = read_array(array, "the result", None)
         if decision.request.has_staged_sources:  # whose own stream is busy with later uploads
             backend = backend_of(result, target)
-        run_over(backend, casting(source.dtype, decision.dtype, False), result, source, True)
+        run_unary(backend, casting(source.dtype, decision.dtype, False), result, source, True)
     elif is_ready_to_copy_in(decision):
         result = source
     else:
@@ -113,7 +113,7 @@ cdef Tensor cast_for(Target target, Backend backend, Tensor source, DType dtype)
         return backend.cast(source, dtype)
     cdef Tensor result = allocate_result(target, backend, &source.axes, dtype)
     result.layout = source.layout
-    run_over(backend, casting(source.dtype, dtype, False), result, source, True)
+    run_unary(backend, casting(source.dtype, dtype, False), result, source, True)
     return result
 
 
@@ -153,7 +153,7 @@ cdef object load(Decision decision):
     backend = backend_of(decision.source, None) if decision.device == HOST else uploader_for(decision.request)
     array, result = allocate_for(decision, backend)
     decision.x._write_into(result, backend, True)
-    note_copy(nbytes_of(result), decision.reading_copy)
+    note_copy(nbytes_of(result), decision.read_copy_reason)
     return wrap(decision, result, is_copy=True) if array is None else array
 
 
@@ -210,7 +210,7 @@ cpdef object wrap_new(Tensor tensor, Target target, object like):
         tensor = cuda().download(tensor)
         tensor.layout = layout
     if target.may_copy:
-        reason = target.own_copy(tensor, "the result")
+        reason = target.copy_reason(tensor, "the result")
         if reason is not None:
             note_copy(nbytes_of(tensor), reason)
     return wrap_for(target, tensor, like, is_copy=True)

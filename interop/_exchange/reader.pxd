@@ -8,15 +8,15 @@ from .target cimport Target
 @cython.final
 cdef class Reading:
     # Only the description is wanted, so no stream is touched and no capsule is consumed.
-    cdef readonly bint describes
+    cdef readonly bint describes_only
     # The values will not be used, so it does not matter if the memory holds others, as under torch's lazy negation.
     cdef readonly bint ignores_values
     # The call returns nothing that autograd should follow, so an array that requires gradients is accepted.
     cdef readonly bint ignores_grad
     # The array is to be exported to a framework, by `to` or a `to_*` function, or `explain` is asking about that.
-    cdef readonly bint hands_over
+    cdef readonly bint for_export
     # The Tensor may outlive the call.
-    cdef readonly bint lasts
+    cdef readonly bint outlives_call
     # The values are wanted on the host, even from a device that is neither the CPU nor a CUDA GPU.
     cdef readonly bint downloads
     # The user's stream, on which a device array will be used; or None.

@@ -39,20 +39,20 @@ cdef class Reading:
     """The options that tell a Reader what an array is read for. The .pxd file explains each field."""
 
     def __init__(
-        self, *, bint describes=False, bint ignores_values=False, bint ignores_grad=False, bint hands_over=False,
-        bint lasts=False, bint downloads=False, stream=None,
+        self, *, bint describes_only=False, bint ignores_values=False, bint ignores_grad=False, bint for_export=False,
+        bint outlives_call=False, bint downloads=False, stream=None,
     ):
-        self.describes = describes
+        self.describes_only = describes_only
         self.ignores_values = ignores_values
         self.ignores_grad = ignores_grad
-        self.hands_over = hands_over
-        self.lasts = lasts
+        self.for_export = for_export
+        self.outlives_call = outlives_call
         self.downloads = downloads
         self.stream = stream
 
 
-DESCRIBING = Reading(describes=True, ignores_values=True)
-VIEWING = Reading(lasts=True)
+DESCRIBING = Reading(describes_only=True, ignores_values=True)
+VIEWING = Reading(outlives_call=True)
 WORKING = Reading()
 
 

@@ -66,7 +66,7 @@ cdef Tensor resolve_copy(object need, str name, Reading how):
     """Make the copy that a CopyNeeded asks for, and read it."""
     made = need.resolve()
     cdef Tensor tensor = read_as(reader_of(made), made, name, how)
-    if not how.describes:
+    if not how.describes_only:
         note_copy(nbytes_of(tensor), need.reason)
     return tensor
 
@@ -80,7 +80,7 @@ cdef object ask_for_capsule(object x, str name, Reading how, bint accepts_no_ord
     if hasattr(x, "__dlpack_device__"):
         device_type, device_id = x.__dlpack_device__()
         device = device_index_of(device_type, device_id, name)
-        if device != HOST and not how.describes:
+        if device != HOST and not how.describes_only:
             options["stream"] = cuda().import_stream(device, how.stream)
         elif device != HOST and accepts_no_ordering:
             options["stream"] = NO_ORDERING

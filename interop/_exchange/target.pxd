@@ -14,7 +14,7 @@ cdef enum Obstacle:
     MISALIGNED = 1 << 6  # its address or a stride is not a multiple of the item size
     NOT_ALIGNED_TO_64 = 1 << 7
     NOT_ALIGNED_FOR_XLA = 1 << 8  # to 64 bytes on the host, and to 16 on a GPU
-    LOOSE_BOOLS = 1 << 9  # it holds bools whose bytes are neither 0 nor 1
+    NONCANONICAL_BOOLS = 1 << 9  # it holds bools whose bytes are neither 0 nor 1
     ON_DEVICE = 1 << 10
     ON_HOST = 1 << 11
 
@@ -26,15 +26,15 @@ cdef list obstacle_reasons(int obstacles)
 cdef class Target:
     cdef readonly str name  # what messages call the library
     cdef int refuses  # a mask of the Obstacles that stop it from taking memory as it lies
-    cdef bint may_copy  # it overrides `own_copy`. Testing this spares the shortest calls a call of that method.
+    cdef bint may_copy  # it overrides `copy_reason`. Testing this spares the shortest calls a call of that method.
     cdef bint downloads  # it takes arrays from devices that are not CUDA's, without being asked to download them
     cdef bint has_streams  # it has a current stream and an allocator, which work on its device arrays uses
     cdef bint has_graph_pools  # its allocator does not hand out memory that a CUDA graph has used
     cdef bint copies_results  # it overrides `copy_in`, to copy results on a device into memory of its own
 
     cpdef int check_dtype(self, DType dtype, str name) except -1
-    cpdef DType stand_in_for(self, DType dtype, str name)
-    cpdef str own_copy(self, Tensor tensor, str name)
+    cpdef DType substitute_dtype(self, DType dtype, str name)
+    cpdef str copy_reason(self, Tensor tensor, str name)
     cpdef bint relocates(self, Tensor tensor, object like) except -1
     cpdef object wrap(self, Tensor tensor)
     cpdef object wrap_like(self, Tensor tensor, object like)

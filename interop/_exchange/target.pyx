@@ -18,7 +18,7 @@ cdef dict OBSTACLE_BY_NAME = {
     "misaligned": MISALIGNED,
     "not aligned to 64": NOT_ALIGNED_TO_64,
     "not aligned for XLA": NOT_ALIGNED_FOR_XLA,
-    "loose bools": LOOSE_BOOLS,
+    "noncanonical bools": NONCANONICAL_BOOLS,
     "on a GPU": ON_DEVICE,
     "on the host": ON_HOST,
 }
@@ -33,7 +33,7 @@ cdef dict REASONS = {
     MISALIGNED: "it is misaligned: its address or a stride is not a multiple of the item size",
     NOT_ALIGNED_TO_64: "its address is not aligned to 64 bytes",
     NOT_ALIGNED_FOR_XLA: "its address is not aligned to 64 bytes, or on a GPU to 16",
-    LOOSE_BOOLS: "it holds bools whose bytes are neither 0 nor 1",
+    NONCANONICAL_BOOLS: "it holds bools whose bytes are neither 0 nor 1",
     ON_DEVICE: "it is on a CUDA device",
     ON_HOST: "it is in host memory",
 }
@@ -64,9 +64,9 @@ cdef int find_obstacles(Tensor tensor, int refused) except -1:
         found |= NOT_ROW_MAJOR | obstacles_of_strides(tensor, refused)
     found &= refused
     # Any copy writes bools as 0 and 1, so the elements are looked at only if nothing else calls for one.
-    if refused & LOOSE_BOOLS and not found and tensor.dtype.kind == BOOL and tensor.device_index == HOST:
+    if refused & NONCANONICAL_BOOLS and not found and tensor.dtype.kind == BOOL and tensor.device_index == HOST:
         if tensor.reinterpret(UINT8).__array__().max() > 1:
-            return LOOSE_BOOLS
+            return NONCANONICAL_BOOLS
     return found
 
 
@@ -106,14 +106,14 @@ cdef class Target:
         self.has_graph_pools = has_graph_pools
         self.refuses = FOREIGN_ORDER | obstacles_named(refuses)
         overridden = {method for cls in type(self).__mro__ if cls is not Target for method in vars(cls)}
-        self.may_copy = "own_copy" in overridden
+        self.may_copy = "copy_reason" in overridden
         self.copies_results = "copy_in" in overridden
 
     cpdef int check_dtype(self, DType dtype, str name) except -1:
         """Raise TypeError if the library cannot hold `dtype`, which the array called `name` would have."""
         return 0
 
-    def lacks(self, DType dtype not None, str name, str alternative):
+    def missing_dtype_error(self, DType dtype not None, str name, str alternative):
         """Return the TypeError for a dtype that the library does not have. `alternative` is one that it has."""
         if dtype.kind == OPAQUE:
             return TypeError(
@@ -130,7 +130,7 @@ cdef class Target:
             f"{self.name} has no {dtype}, the dtype of {name}; convert to a dtype that it has, such as {alternative!r}"
         )
 
-    cpdef DType stand_in_for(self, DType dtype, str name):
+    cpdef DType substitute_dtype(self, DType dtype, str name):
         """Return the dtype that `interop.to` gives an array of `dtype`, or raise TypeError if there is none.
 
         A library that lacks `dtype` may name a narrower one. `to` then checks that the values fit.
@@ -138,7 +138,7 @@ cdef class Target:
         self.check_dtype(dtype, name)
         return dtype
 
-    cpdef str own_copy(self, Tensor tensor, str name):
+    cpdef str copy_reason(self, Tensor tensor, str name):
         """Return the reason why `wrap` would itself copy `tensor`, or None. Raise if it would refuse the shape."""
         return None
 

@@ -36,7 +36,7 @@ typedef struct {
     atomic_int_least64_t next; /* the first task of its range that no thread has taken */
     int64_t end;               /* the end of that range */
     Lock sleep_lock;           /* guards going to sleep and being woken */
-    Alarm wake;                /* the condition variable that it sleeps on */
+    Condition wake;                /* the condition variable that it sleeps on */
     ThreadId thread;           /* set by the thread itself, before it first sleeps */
     char *scratch;             /* handed to a new thread, which frees it when it ends */
 } Worker;
@@ -80,7 +80,7 @@ static void wake_worker(Worker *worker, bool on_another_core) {
     take_lock(&worker->sleep_lock);
     /* Asked again under the lock, since its thread may have ended meanwhile. */
     if (on_another_core && atomic_load(&worker->asleep)) exclude_this_core(&exclusion, worker->thread);
-    ring(&worker->wake);
+    signal_condition(&worker->wake);
     drop_lock(&worker->sleep_lock);
     end_exclusion(&exclusion);
 }
@@ -117,7 +117,8 @@ static void wait_for_invitation(Worker *worker) {
     }
     take_lock(&worker->sleep_lock);
     atomic_store(&worker->asleep, true);
-    if (atomic_load(&worker->state) == IDLE && !is_surplus(worker)) sleep_until(&worker->wake, &worker->sleep_lock);
+    if (atomic_load(&worker->state) == IDLE && !is_surplus(worker))
+        wait_on_condition(&worker->wake, &worker->sleep_lock);
     atomic_store(&worker->asleep, false);
     drop_lock(&worker->sleep_lock);
 }
@@ -196,7 +197,7 @@ void interop_pool_add_core(int core) { add_core(&worker_cores, core); }
 static void reset(void) {
     pool.busy = false;
     pool.size = 1;
-    for (int k = 0; k < MAX_THREADS; k++) workers[k] = (Worker){.sleep_lock = NEW_LOCK, .wake = NEW_ALARM};
+    for (int k = 0; k < MAX_THREADS; k++) workers[k] = (Worker){.sleep_lock = NEW_LOCK, .wake = NEW_CONDITION};
 }
 
 bool interop_pool_start(void) {

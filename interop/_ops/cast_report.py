@@ -17,7 +17,7 @@ from .._exchange.reading import read_array
 from .._exchange.views import view
 from .._plan.program import Program
 from .._plan.route import fits_float32
-from .._plan.steps import Survey, cast
+from .._plan.steps import CastStatistics, cast
 from .operands import cast_tensor
 
 
@@ -73,7 +73,7 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
             )
         compact = values.squeeze() if values.size else values.reshape(0)  # leaves room for one more axis
         values = compact[..., None].reinterpret(describe_dtype(values.dtype).component)
-    found = backend.survey(_survey_program(values.dtype, describe_dtype(target).component), values)
+    found = backend.find_statistics(_survey_program(values.dtype, describe_dtype(target).component), values)
     counts = found.nan, found.inf, found.overflow, found.underflow
     if found.nan + found.inf == values.size:
         return CastReport(None, None, *counts)
@@ -119,7 +119,7 @@ def _survey_program(source: DType, target: DType) -> Program:
         return fits(value) and not rounded(value, "bool")
 
     within, vanishing = line.interval(fits, around=1), line.interval(vanishes, around=0)
-    return Program.of([source], lambda x: Survey(cast(x, wide), within, vanishing))
+    return Program.of([source], lambda x: CastStatistics(cast(x, wide), within, vanishing))
 
 
 class _NumberLine:

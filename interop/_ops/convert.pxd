@@ -49,6 +49,6 @@ cdef class Conversion:
 
 # The stages of `convert`, which `_host.pyx` also runs for uploads. convert.pyx describes each.
 cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
-cdef Tensor follow_mode(object x, Tensor source, Options options)
+cdef Tensor apply_image_mode(object x, Tensor source, Options options)
 cdef Conversion conversion_for(Result result, Tensor x, Options options)
 cdef int write_lazy(Result result, object x, Options options) except -1

@@ -18,9 +18,9 @@ from .._exchange.reader cimport DESCRIBING, WORKING, Reader
 from .._exchange.reading cimport read_array, read_as
 from .._exchange.target cimport WRITABLE, find_obstacles
 from .._plan.backend cimport run_job
-from .._plan.job cimport add_input, count_positions, count_work, pick_along, start_job
+from .._plan.job cimport add_input, count_job_elements, pick_along, set_positions, start_job
 from .._plan.program cimport casting
-from .operands cimport cast_tensor, copy_tensor, is_known_finite, read_coefficient, cast_if_cheap
+from .operands cimport cast_if_cheap, cast_tensor, copy_tensor, is_known_finite, read_coefficient
 from .resizing cimport plan_resize
 from .result cimport result_for
 
@@ -230,7 +230,7 @@ cdef class Conversion:
             if self.options.seed is None:
                 self.options.seed = result.backend.draw_seed()
             job.seed = self.options.seed
-            count_positions(job, &result.tensor.axes, first)
+            set_positions(job, &result.tensor.axes, first)
         return 0
 
     cdef int write(self, Result result, Tensor target, int64_t first, list resized) except -1:
@@ -242,7 +242,7 @@ cdef class Conversion:
         self.fill_job(&job, result, target, first)
         if self.channel_offsets is not None:
             pick_along(&job, self.axis, <const int64_t*><char*>self.channel_offsets)
-        if self.resize_plan is None or not count_work(&job):
+        if self.resize_plan is None or not count_job_elements(&job):
             return run_job(result.backend, self.program, &job)
         resized.append(self.resize_plan.make_job(self.program, &job, (self, target)))
         return 0
@@ -259,18 +259,18 @@ cdef class Conversion:
 
     cdef int write_whole(self, Result result) except -1:
         """Prepare `result`, and convert the source into all of it."""
-        cdef bint in_step = self.channel_offsets is None  # picked channels change places
+        cdef bint is_elementwise = self.channel_offsets is None  # picked channels change places
         if self.dtype.kind == COMPLEX and len(self.inputs) > 1 and result.given is not None:
             # The real and the imaginary part read the same scale, so writing the first would change it for the second.
             if ranges_overlap(result.given, self.inputs[2]):
-                in_step = False
+                is_elementwise = False
         cdef tuple inputs = self.inputs
         cdef list resized = None
         if self.resize_plan is not None:
             inputs = (self.resize_plan.source, *inputs[1:])
-            in_step = False
+            is_elementwise = False
             resized = []
-        target = result.prepare_for(&self.prototype.axes, self.dtype, self.prototype.layout, inputs, in_step)
+        target = result.prepare_for(&self.prototype.axes, self.dtype, self.prototype.layout, inputs, is_elementwise)
         self.write(result, target, 0, resized)
         if resized:
             result.backend.run_resized(resized)
@@ -356,7 +356,7 @@ cdef bytearray packed_offsets(list offsets):
     return packed
 
 
-cdef Tensor follow_mode(object x, Tensor source, Options options):
+cdef Tensor apply_image_mode(object x, Tensor source, Options options):
     """Return the pixels to convert: `source`, unless `x` is a Pillow image whose mode is resized in a special way.
 
     In that case `options.resize` is also replaced, by whatever remains to be done to the returned pixels.
@@ -383,8 +383,8 @@ def convert_member(x, Tensor source not None, Options options not None):
     The members share `options`, and so they share a seed that is drawn later.
     """
     cdef Conversion conversion = Conversion.__new__(Conversion)
-    resize = options.resize  # `follow_mode` may replace it, for this member only
-    conversion.resolve(follow_mode(x, source, options), options)
+    resize = options.resize  # `apply_image_mode` may replace it, for this member only
+    conversion.resolve(apply_image_mode(x, source, options), options)
     options.resize = resize
     return conversion
 
@@ -457,7 +457,7 @@ def convert(
     if is_plain and to is None and out is None and subtract is None and scale is None:
         wanted = source.dtype if dtype is None else as_dtype(dtype)
         reader.results.check_dtype(wanted, "the result")
-        small = None if saturate else backend_of(source, None).cast_at_once(source, wanted)
+        small = None if saturate else backend_of(source, None).try_direct_cast(source, wanted)
         if small is not None:
             note_copy(nbytes_of(small), "convert")
             return wrap_new(small, reader.results, x)
@@ -467,7 +467,7 @@ def convert(
     if reader.is_lazy:
         write_lazy(result, x, options)
     else:
-        conversion_for(result, follow_mode(x, source, options), options).write_whole(result)
+        conversion_for(result, apply_image_mode(x, source, options), options).write_whole(result)
     array = result.finish()
     note_copy(nbytes_of(result.tensor), "convert")
     return array

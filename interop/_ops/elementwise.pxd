@@ -7,6 +7,6 @@ from .result cimport Result
 cdef int broadcast_shapes(tuple inputs, Axes* result) except -1
 cdef Result open_elementwise(tuple inputs, object like, object out)
 cdef int prepare_elementwise(
-    Result result, const Axes* axes, DType dtype, tuple broadcast, tuple inputs, bint in_step
+    Result result, const Axes* axes, DType dtype, tuple broadcast, tuple inputs, bint is_elementwise
 ) except -1
-cdef int check_apart(list results) except -1
+cdef int check_disjoint_outs(list results) except -1

@@ -51,7 +51,7 @@ cdef Result open_elementwise(tuple inputs, object like, object out):
 
 
 cdef int prepare_elementwise(
-    Result result, const Axes* axes, DType dtype, tuple broadcast, tuple inputs, bint in_step
+    Result result, const Axes* axes, DType dtype, tuple broadcast, tuple inputs, bint is_elementwise
 ) except -1:
     """Prepare `result` with the shape `axes`, to which the Tensors in `broadcast` broadcast.
 
@@ -63,22 +63,22 @@ cdef int prepare_elementwise(
     for tensor in broadcast:
         if layout is None and tensor.axes.ndim == axes.ndim:
             layout = tensor.layout
-    result.prepare_for(axes, dtype, layout, inputs, in_step)
+    result.prepare_for(axes, dtype, layout, inputs, is_elementwise)
     return 0
 
 
-cdef Result prepare_result(Program program, tuple inputs, object like, object out, bint in_step):
+cdef Result prepare_result(Program program, tuple inputs, object like, object out, bint is_elementwise):
     """Return the Result of running `program` over `inputs`, ready to write."""
     cdef int64_t extents[MAX_RANK]
     cdef Axes axes = Axes(0, &extents[0], NULL)
     broadcast_shapes(inputs, &axes)
     cdef Result result = open_elementwise(inputs, like, out)
     result.backend.check_runs(program)
-    prepare_elementwise(result, &axes, program.result, inputs, inputs, in_step)
+    prepare_elementwise(result, &axes, program.result, inputs, inputs, is_elementwise)
     return result
 
 
-cdef int check_apart(list results) except -1:
+cdef int check_disjoint_outs(list results) except -1:
     """Raise ValueError if the `out` arrays of two Results share an element."""
     cdef Result first, second
     for index, second in enumerate(results):
@@ -97,7 +97,7 @@ def compute(Program program not None, tuple inputs not None, like, out, Tensor t
 
     `table` is the table of the Program's LookUp step, if it has one.
     """
-    cdef Result result = prepare_result(program, inputs, like, out, in_step=True)
+    cdef Result result = prepare_result(program, inputs, like, out, is_elementwise=True)
     result.write(program, inputs, table)
     return result.finish()
 
@@ -111,9 +111,9 @@ def compute_pair(tuple programs not None, tuple inputs not None, like, out, tupl
         raise TypeError(f"out must be a tuple of two arrays, one for each result, got {type(out).__name__}")
     first_out, second_out = (None, None) if out is None else out
     # The second Program reads the inputs after the first has written, so the first cannot work in place.
-    cdef Result first = prepare_result(programs[0], inputs, like, first_out, in_step=False)
-    cdef Result second = prepare_result(programs[1], inputs, like, second_out, in_step=True)
-    check_apart([first, second])
+    cdef Result first = prepare_result(programs[0], inputs, like, first_out, is_elementwise=False)
+    cdef Result second = prepare_result(programs[1], inputs, like, second_out, is_elementwise=True)
+    check_disjoint_outs([first, second])
     first.write(programs[0], inputs, tables[0])
     second.write(programs[1], inputs, tables[1])
     results = first.finish(), second.finish()

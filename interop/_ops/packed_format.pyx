@@ -18,7 +18,7 @@ from .._array.strides cimport checked_nbytes, set_row_major
 from .._array.tensor cimport Tensor, nbytes_of, new_view, set_shape
 from .._exchange.decision cimport identity_of
 from .._exchange.devices cimport backend_of
-from .._plan.backend cimport run_over
+from .._plan.backend cimport run_unary
 from .._plan.program cimport copying
 
 import io
@@ -69,7 +69,7 @@ cdef class Writer:
         for leaf in self.leaves:
             memset(whole.data + end, 0, padded(end) - end)
             target = leaf_at(whole, padded(end), leaf.dtype, leaf.shape)
-            run_over(backend_of(leaf, None), copying(leaf.dtype), target, leaf, False)
+            run_unary(backend_of(leaf, None), copying(leaf.dtype), target, leaf, False)
             end = padded(end) + nbytes_of(leaf)
         memset(whole.data + end, 0, padded(end) - end)
         note_copy(self.nbytes, "pack")

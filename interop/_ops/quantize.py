@@ -236,7 +236,7 @@ def _compute(program: Program, inputs: tuple[Tensor, ...], grid: Grid | None, li
         return compute(program, inputs, like, out)
     source, *coefficients = inputs
     result = Result(like, out)
-    target = result.prepare(source.shape, program.result, source.layout, inputs, in_step=True)
+    target = result.prepare(source.shape, program.result, source.layout, inputs, is_elementwise=True)
     for region in grid.regions((source, target), coefficients):
         source_part, target_part = region.arrays
         result.write(program, (source_part, *region.scales), part=target_part)

@@ -20,7 +20,7 @@ cdef class Result:
     cdef readonly Backend backend  # runs the work
 
     cdef int check_given(self, const Axes* axes, DType dtype, Layout layout) except -1
-    cdef Tensor prepare_for(self, const Axes* axes, DType dtype, Layout layout, tuple inputs, bint in_step)
+    cdef Tensor prepare_for(self, const Axes* axes, DType dtype, Layout layout, tuple inputs, bint is_elementwise)
     cpdef object finish(self)
 
 

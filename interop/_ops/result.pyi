@@ -22,7 +22,7 @@ class Result:
         dtype: DType,
         layout: Layout | None,
         inputs: tuple[Tensor, ...],
-        in_step: bool = False,
+        is_elementwise: bool = False,
     ) -> Tensor: ...
     def write(
         self, program: Program, inputs: tuple[Tensor, ...], table: Tensor | None = None, part: Tensor | None = None

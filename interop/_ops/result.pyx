@@ -10,7 +10,7 @@ from .._exchange.handover cimport wrap_new
 from .._exchange.lookup cimport reader_of, target_named
 from .._exchange.reader cimport WORKING
 from .._exchange.reading cimport read_array
-from .._plan.backend cimport run_into, run_over
+from .._plan.backend cimport run_into, run_unary
 from .._plan.program cimport Program, casting, copying
 
 from .._exchange.reader import CopyNeeded
@@ -31,17 +31,17 @@ cdef class Result:
     def __init__(self, like, out, to=None):
         start_result_for(self, like, to, out)
 
-    def prepare(self, shape, DType dtype not None, Layout layout, tuple inputs not None, bint in_step=False):
+    def prepare(self, shape, DType dtype not None, Layout layout, tuple inputs not None, bint is_elementwise=False):
         """Check `out` or allocate the result, and return the Tensor to write.
 
         `inputs` are all the Tensors that the operation reads, and the work runs where the first is. If `out` overlaps
         one, the Tensor is a temporary, which `finish` copies to `out`.
 
-        `in_step` says that each element of the result reads only the same element of each input. Then `out` may be one
-        of the inputs without a temporary.
+        `is_elementwise` says that each element of the result reads only the same element of each input. Then `out` may
+        be one of the inputs without a temporary.
         """
         cdef Tensor prototype = describe_new(Tensor, shape, dtype, None)
-        return self.prepare_for(&prototype.axes, dtype, layout, inputs, in_step)
+        return self.prepare_for(&prototype.axes, dtype, layout, inputs, is_elementwise)
 
     def write(self, Program program not None, tuple inputs not None, Tensor table=None, Tensor part=None):
         """Run `program` into the result, or into the view `part` of it. The inputs broadcast.
@@ -53,7 +53,7 @@ cdef class Result:
 
     def write_cast(self, Tensor source not None, Tensor part not None):
         """Cast `source` into the view `part` of the result."""
-        run_over(self.backend, casting(source.dtype, part.dtype, False), part, source, self.tensor is not self.given)
+        run_unary(self.backend, casting(source.dtype, part.dtype, False), part, source, self.tensor is not self.given)
 
     cdef int check_given(self, const Axes* axes, DType dtype, Layout layout) except -1:
         """Raise ValueError unless `out` has this shape and dtype, and these labels if both have any."""
@@ -66,7 +66,7 @@ cdef class Result:
             raise ValueError(f"out has layout {out.layout}, but the result has layout {layout}")
         return 0
 
-    cdef Tensor prepare_for(self, const Axes* axes, DType dtype, Layout layout, tuple inputs, bint in_step):
+    cdef Tensor prepare_for(self, const Axes* axes, DType dtype, Layout layout, tuple inputs, bint is_elementwise):
         """Do what `prepare` does, for a shape that is given as C axes."""
         checked_nbytes(axes, dtype.itemsize, "the result")
         if self.given is None:
@@ -75,7 +75,7 @@ cdef class Result:
             self.check_given(axes, dtype, layout)
         if self.backend is None:
             self.backend = backend_for_work(inputs, self.given, self.target)
-        if self.given is not None and not would_overwrite_input(self.given, inputs, in_step):
+        if self.given is not None and not would_overwrite_input(self.given, inputs, is_elementwise):
             self.tensor = self.given
             return self.tensor
         if self.given is not None:
@@ -94,7 +94,7 @@ cdef class Result:
         if self.given is None:
             return wrap_new(self.tensor, self.target, self.like) if self.array is None else self.array
         if self.tensor is not self.given:
-            run_over(self.backend, copying(self.given.dtype), self.given, self.tensor, False)
+            run_unary(self.backend, copying(self.given.dtype), self.given, self.tensor, False)
             note_copy(nbytes_of(self.tensor), "out overlaps an input")
         self.out_reader.mark_written(self.array)
         return self.array
@@ -157,12 +157,12 @@ cdef Tensor writable_view(Reader reader, object out, Reading how):
     return tensor
 
 
-cdef bint would_overwrite_input(Tensor out, tuple inputs, bint in_step) noexcept:
+cdef bint would_overwrite_input(Tensor out, tuple inputs, bint is_elementwise) noexcept:
     """Say whether writing `out` could change an element of an input before it is read."""
     cdef Tensor source
     for item in inputs:
         source = <Tensor>item
-        if ranges_overlap(out, source) and not (in_step and is_same_memory(out, source)):
+        if ranges_overlap(out, source) and not (is_elementwise and is_same_memory(out, source)):
             return True
     return False
 

@@ -64,7 +64,7 @@ cdef Nest take_apart_unpacked(object x, list batches):
 
 cdef Decision without_sharing(Decision decision):
     """Return the decision for a copy of a packed leaf, if the result would otherwise hold the whole of its batch."""
-    if decision.action not in (KEEP, SHARE) or decision.own_copy is not None:
+    if decision.action not in (KEEP, SHARE) or decision.copy_reason is not None:
         return decision
     cdef Tensor leaf = decision.x
     note_copy(nbytes_of(leaf), "it is a small leaf of a large packed batch")
@@ -166,7 +166,7 @@ cdef class Converter:
 
     def __init__(self, target, *, copy=None, bint nobody_writes=False):
         self.request = new_request(target_named(target, "target"), copy)
-        self.request.takes_stand_ins = True
+        self.request.allows_substitutes = True
         if nobody_writes:
             self.request.refused &= ~(READ_ONLY | WRITABLE)
 
@@ -175,7 +175,7 @@ cdef class Converter:
         cdef Request request = self.request
         if like is not None:
             request = new_request(self.request.target, self.request.copy)
-            request.takes_stand_ins = True
+            request.allows_substitutes = True
             request.refused = self.request.refused
             request.like = like
         cdef Decision decision = decide(x, name, request)
@@ -190,7 +190,7 @@ def move(x, target, *, dtype=None, device=None, copy=None, stream=None, bint is_
     temporary memory, which the target must not keep.
     """
     cdef Request request = new_request(target_named(target, "target"), True if is_staged else copy)
-    request.takes_stand_ins = True
+    request.allows_substitutes = True
     request.has_staged_sources = is_staged
     if dtype is not None:
         request.casts = request.scalar_casts = casts_for(dtype)

@@ -15,7 +15,7 @@ cdef class Backend:
 
     cdef Tensor allocate(self, const Axes* axes, DType dtype)
     cdef Tensor allocate_temporary(self, const Axes* axes, DType dtype)
-    cdef Tensor cast_at_once(self, Tensor source, DType dtype)
+    cdef Tensor try_direct_cast(self, Tensor source, DType dtype)
     cpdef Tensor cast(self, Tensor source, DType dtype)
     cdef int check_runs(self, Program program) except -1
     cpdef int check_reduces(self, str operation) except -1
@@ -31,9 +31,9 @@ cdef class Backend:
     cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers)
     cpdef Tensor find_range(self, Program program, tuple inputs, tuple axes, bytes numbers)
     cpdef object find_first(self, Program program, tuple inputs, tuple axes)
-    cpdef object survey(self, Program program, Tensor x)
+    cpdef object find_statistics(self, Program program, Tensor x)
 
 
 cdef int run_job(Backend backend, Program program, Job* job) except -1
 cpdef int run_into(Backend backend, Program program, Tensor out, tuple inputs, Tensor table, bint is_new) except -1
-cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, bint is_new) except -1
+cdef int run_unary(Backend backend, Program program, Tensor out, Tensor source, bint is_new) except -1

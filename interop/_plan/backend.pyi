@@ -7,7 +7,7 @@ from .._array.tensor import Tensor
 from .codes import CodeRows
 from .program import Program
 
-class SurveyResult(NamedTuple):
+class StatisticsResult(NamedTuple):
     lowest: Any
     highest: Any
     nan: int
@@ -35,7 +35,7 @@ class Backend:
         self, program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...], numbers: bytes | None
     ) -> Tensor: ...
     def find_first(self, program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...]) -> Any: ...
-    def survey(self, program: Program, x: Tensor) -> SurveyResult: ...
+    def find_statistics(self, program: Program, x: Tensor) -> StatisticsResult: ...
 
 def run_into(
     backend: Backend, program: Program, out: Tensor, inputs: tuple[Tensor, ...], table: Tensor | None, is_new: bool

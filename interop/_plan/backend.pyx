@@ -7,16 +7,16 @@ from cpython.ref cimport PyObject
 
 from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport BLOCK_FORMAT_COUNT, block_formats
-from .job cimport (BLOCK_OPERANDS, OUT, SOURCE, BlockWork, Job, add_input, count_work, simplify_axes, split_into_parts,
-                   start_job)
+from .job cimport (BLOCK_OPERANDS, OUT, SOURCE, BlockWork, Job, add_input, count_job_elements, simplify_axes,
+                   split_into_parts, start_job)
 from .program cimport Program, casting, with_swaps
 
 import os
 from collections import namedtuple
 
-# What `Backend.survey` finds. `lowest` and `highest` are NumPy scalars, which mean nothing if no element is finite. The
-# other fields count elements.
-SurveyResult = namedtuple("SurveyResult", "lowest highest nan inf overflow underflow")
+# What `Backend.find_statistics` finds. `lowest` and `highest` are NumPy scalars, which mean nothing if no element is
+# finite. The other fields count elements.
+StatisticsResult = namedtuple("StatisticsResult", "lowest highest nan inf overflow underflow")
 
 
 def _describe_block_format(int index):
@@ -39,18 +39,18 @@ cdef class Backend:
         """Allocate a Tensor that no user will see. A device can reuse its memory without waiting for others' work."""
         return self.allocate(axes, dtype)
 
-    cdef Tensor cast_at_once(self, Tensor source, DType dtype):
+    cdef Tensor try_direct_cast(self, Tensor source, DType dtype):
         """Return what `cast` would if this backend can make it without planning a job, and otherwise None."""
         return None
 
     cpdef Tensor cast(self, Tensor source, DType dtype):
         """Return a new row-major Tensor with the values of `source` in `dtype`, and with its labels."""
-        cdef Tensor result = self.cast_at_once(source, dtype)
+        cdef Tensor result = self.try_direct_cast(source, dtype)
         if result is not None:
             return result
         result = self.allocate(&source.axes, dtype)
         result.layout = source.layout
-        run_over(self, casting(source.dtype, dtype, False), result, source, True)
+        run_unary(self, casting(source.dtype, dtype, False), result, source, True)
         return result
 
     cdef int check_runs(self, Program program) except -1:
@@ -73,7 +73,7 @@ cdef class Backend:
         """Cast the second Tensor of each pair into the first, which has just been allocated."""
         cdef Tensor out, source
         for out, source in pairs:
-            run_over(self, casting(source.dtype, out.dtype, False), out, source, True)
+            run_unary(self, casting(source.dtype, out.dtype, False), out, source, True)
         return 0
 
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1:
@@ -87,7 +87,7 @@ cdef class Backend:
     def temporary_copy(self, Tensor source not None):
         """Return a row-major copy of a host array in this device's working memory."""
         cdef Tensor copy = self.allocate_temporary(&source.axes, source.dtype)
-        run_over(self, casting(source.dtype, source.dtype, False), copy, source, True)
+        run_unary(self, casting(source.dtype, source.dtype, False), copy, source, True)
         return copy
 
     cpdef int read_file(self, Tensor out, int descriptor, int64_t offset, int64_t pitch) except -1:
@@ -138,8 +138,8 @@ cdef class Backend:
         """Run a Program that ends in Find. Return the positions, counted in row-major order, as NumPy's int64."""
         raise NotImplementedError
 
-    cpdef object survey(self, Program program, Tensor x):
-        """Run a Program that ends in Survey over all of `x`, and return its SurveyResult."""
+    cpdef object find_statistics(self, Program program, Tensor x):
+        """Run a Program that ends in CastStatistics over all of `x`, and return its StatisticsResult."""
         raise NotImplementedError
 
 
@@ -149,7 +149,7 @@ cdef int run_job(Backend backend, Program program, Job* job) except -1:
     This deals with what backends need not know of: empty jobs, inputs in foreign byte order, and complex operands of a
     Program for real numbers.
     """
-    if count_work(job) == 0:
+    if count_job_elements(job) == 0:
         return 0
     if job.swapped:
         program = with_swaps(program, job.swapped)
@@ -173,7 +173,7 @@ cpdef int run_into(Backend backend, Program program, Tensor out, tuple inputs, T
     return run_job(backend, program, &job)
 
 
-cdef int run_over(Backend backend, Program program, Tensor out, Tensor source, bint is_new) except -1:
+cdef int run_unary(Backend backend, Program program, Tensor out, Tensor source, bint is_new) except -1:
     """Run a program of one input, which broadcasts to `out`. `is_new` says that `out` has just been allocated."""
     cdef Job job
     start_job(&job, out)

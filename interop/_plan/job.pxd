@@ -2,7 +2,7 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from .._array.strides cimport MAX_RANK, Axes, slowness
+from .._array.strides cimport MAX_RANK, Axes, stride_key
 from .._array.tensor cimport Tensor
 from .program cimport Program
 
@@ -74,14 +74,14 @@ cdef struct BlockWork:
 cdef void start_job(Job* job, Tensor out) noexcept
 cdef void add_input(Job* job, Tensor tensor) noexcept
 cdef void add_output(Job* job, Tensor tensor) noexcept
-cdef void count_positions(Job* job, const Axes* whole, int64_t first) noexcept
+cdef void set_positions(Job* job, const Axes* whole, int64_t first) noexcept
 cdef void start_scratch_job(Job* job, int ndim) noexcept nogil
 cdef void add_bare_operand(Job* job, char* data, int64_t itemsize) noexcept nogil
 cdef void split_into_parts(Job* job, Program program) noexcept
 cdef void copy_job(Job* copy, const Job* job) noexcept nogil
-cdef int64_t count_work(const Job* job) noexcept nogil
+cdef int64_t count_job_elements(const Job* job) noexcept nogil
 cdef void simplify_axes(Job* job, int leader) noexcept nogil
-cdef void face_forwards(Job* job, int leader) noexcept nogil
+cdef void flip_backward_axes(Job* job, int leader) noexcept nogil
 cdef bint is_dense_operand(const Job* job, int operand) noexcept nogil
 cdef void narrow_axis(Job* job, int axis, int64_t start, int64_t extent) noexcept nogil
 
@@ -110,7 +110,7 @@ cdef inline void pick_along(Job* job, int axis, const int64_t* offsets) noexcept
 
 cdef inline bint is_faster(const Axis* axis, const Axis* other, int operand) noexcept nogil:
     """Say whether an operand has a smaller stride on `axis` than on `other`. Stride 0 counts as the largest."""
-    return slowness(axis.strides[operand]) < slowness(other.strides[operand])
+    return stride_key(axis.strides[operand]) < stride_key(other.strides[operand])
 
 
 cdef inline int64_t divide_up(int64_t a, int64_t b) noexcept nogil:

@@ -68,7 +68,7 @@ cdef void add_output(Job* job, Tensor tensor) noexcept:
     job.more_outputs += 1
 
 
-cdef void count_positions(Job* job, const Axes* whole, int64_t first) noexcept:
+cdef void set_positions(Job* job, const Axes* whole, int64_t first) noexcept:
     """Make each element's position its row-major index in an array of shape `whole`, of which the job covers a part.
 
     The job's axes are the last ones of that shape, and its first element has the index `first`.
@@ -101,7 +101,7 @@ cdef void copy_job(Job* copy, const Job* job) noexcept nogil:
     memcpy(copy, job, <const char*>&job.axes[job.ndim] - <const char*>job)
 
 
-cdef int64_t count_work(const Job* job) noexcept nogil:
+cdef int64_t count_job_elements(const Job* job) noexcept nogil:
     """Return the number of elements in the job's shape."""
     cdef int64_t count = 1
     cdef int axis
@@ -169,7 +169,7 @@ cdef inline void merge_axes(Job* job) noexcept nogil:
             job.axes[0].strides[operand] = job.itemsize[operand]
 
 
-cdef void face_forwards(Job* job, int leader) noexcept nogil:
+cdef void flip_backward_axes(Job* job, int leader) noexcept nogil:
     """Reverse each axis on which the operand `leader` has a negative stride, for all the operands alike."""
     cdef int axis, operand
     cdef Axis* along

@@ -97,7 +97,7 @@ cdef inline int64_t end_of_taps(const Filter* filter, int64_t output) noexcept n
     return first_tap(filter, output) + entry_of(filter, output)[ENTRY_COUNT]
 
 
-cdef inline int32_t word_of(const Filter* filter, int64_t output, int64_t index) noexcept nogil:
+cdef inline int32_t weight_word(const Filter* filter, int64_t output, int64_t index) noexcept nogil:
     """Return one int32 of an output pixel's weights, as the table stores it."""
     return entry_of(filter, output)[ENTRY_WEIGHTS + index]
 
@@ -106,6 +106,6 @@ cdef inline int32_t weight_of(const Filter* filter, int64_t output, int64_t tap)
     """Return Pillow's fixed-point weight for one tap, joined from its two halves."""
     cdef int64_t pair = tap - tap % 2
     cdef int shift = tap % 2 * 16
-    cdef int16_t high = word_of(filter, output, pair) >> shift
-    cdef int16_t low = word_of(filter, output, pair + 1) >> shift
+    cdef int16_t high = weight_word(filter, output, pair) >> shift
+    cdef int16_t low = weight_word(filter, output, pair + 1) >> shift
     return high * (1 << LOW_WEIGHT_BITS) + low

@@ -10,7 +10,7 @@ from libc.string cimport memcpy, memset
 
 from .._array.allocation cimport allocate_elements
 from .._array.dtype cimport INT32
-from .._array.strides cimport slowness
+from .._array.strides cimport stride_key
 from .._array.tensor cimport nbytes_of, new_tensor
 from .._kernels.declarations cimport (ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS, WEIGHT_BITS, FloatMode,
                                       enter_default_float_mode, restore_float_mode)
@@ -113,7 +113,7 @@ cdef class ResizedJob:
 
 cdef inline size_t smallest_stride_key(const Axis* axis) noexcept:
     """Return the sort key of the smaller of the output's and the source's strides on an axis."""
-    return min(slowness(axis.strides[OUT]), slowness(axis.strides[SOURCE]))
+    return min(stride_key(axis.strides[OUT]), stride_key(axis.strides[SOURCE]))
 
 
 cdef void append_axis(Job* own, const Job* job, int axis) noexcept:

@@ -546,7 +546,7 @@ class Find(Fold):
 
 
 @_with_fields
-class Survey(Unary, Fold):
+class CastStatistics(Unary, Fold):
     """The range of the finite `x`, and the counts of those that are NaN, infinite, outside `fitting` or in `vanishing`.
 
     Each of those two intervals is given as the bytes of its ends, in the dtype of `x`.

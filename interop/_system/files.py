@@ -16,7 +16,7 @@ _WRITE_PERMISSIONS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replace_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Yield a new file to write, which replaces `path` if the `with` block ends without an error.
 
     The new file takes the permissions and the owner of the old one.
@@ -46,7 +46,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def filling(path: str | os.PathLike[str]) -> Iterator[Path]:
+def fill_folder_atomically(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a new folder to fill, which becomes `path` if the `with` block ends without an error.
 
     `path` must be new, or an empty folder.

@@ -1,11 +1,11 @@
 /* Threads, locks, clocks and fork, with one interface for Windows and for POSIX systems.
  *
- * A Lock is a mutex, and an Alarm is a condition variable. A ThreadSlot is a key under which each thread keeps a
+ * A Lock is a mutex, and a Condition is a condition variable. A ThreadSlot is a key under which each thread keeps a
  * pointer of its own. A ThreadResult is what a thread's function returns.
  *
  * take_lock, drop_lock: Lock and unlock a mutex.
- * sleep_until: Releases the lock, waits until the condition variable is signalled, and takes the lock again.
- * ring: Signals a condition variable, which wakes one waiting thread.
+ * wait_on_condition: Releases the lock, waits until the condition variable is signalled, and takes the lock again.
+ * signal_condition: Signals a condition variable, which wakes one waiting thread.
  * yield_core: Lets another thread run on this core.
  * make_slot: Makes a key. When a thread exits, `at_thread_exit` is called with its pointer.
  * get_slot, set_slot: Read and write the calling thread's pointer.
@@ -26,15 +26,17 @@
 #include <windows.h>
 
 typedef SRWLOCK Lock;
-typedef CONDITION_VARIABLE Alarm;
+typedef CONDITION_VARIABLE Condition;
 typedef DWORD ThreadSlot, ThreadResult;
 #define NEW_LOCK SRWLOCK_INIT
-#define NEW_ALARM CONDITION_VARIABLE_INIT
+#define NEW_CONDITION CONDITION_VARIABLE_INIT
 
 static inline void take_lock(Lock *lock) { AcquireSRWLockExclusive(lock); }
 static inline void drop_lock(Lock *lock) { ReleaseSRWLockExclusive(lock); }
-static inline void sleep_until(Alarm *alarm, Lock *lock) { SleepConditionVariableSRW(alarm, lock, INFINITE, 0); }
-static inline void ring(Alarm *alarm) { WakeConditionVariable(alarm); }
+static inline void wait_on_condition(Condition *condition, Lock *lock) {
+    SleepConditionVariableSRW(condition, lock, INFINITE, 0);
+}
+static inline void signal_condition(Condition *condition) { WakeConditionVariable(condition); }
 static inline void yield_core(void) { SwitchToThread(); }
 
 static inline bool make_slot(ThreadSlot *slot, void (*at_thread_exit)(void *)) {
@@ -66,16 +68,16 @@ static inline bool call_in_forked_children(void (*function)(void)) { return func
 #include <time.h>
 
 typedef pthread_mutex_t Lock;
-typedef pthread_cond_t Alarm;
+typedef pthread_cond_t Condition;
 typedef pthread_key_t ThreadSlot;
 typedef void *ThreadResult;
 #define NEW_LOCK PTHREAD_MUTEX_INITIALIZER
-#define NEW_ALARM PTHREAD_COND_INITIALIZER
+#define NEW_CONDITION PTHREAD_COND_INITIALIZER
 
 static inline void take_lock(Lock *lock) { pthread_mutex_lock(lock); }
 static inline void drop_lock(Lock *lock) { pthread_mutex_unlock(lock); }
-static inline void sleep_until(Alarm *alarm, Lock *lock) { pthread_cond_wait(alarm, lock); }
-static inline void ring(Alarm *alarm) { pthread_cond_signal(alarm); }
+static inline void wait_on_condition(Condition *condition, Lock *lock) { pthread_cond_wait(condition, lock); }
+static inline void signal_condition(Condition *condition) { pthread_cond_signal(condition); }
 static inline void yield_core(void) { sched_yield(); }
 
 static inline bool make_slot(ThreadSlot *slot, void (*at_thread_exit)(void *)) {

@@ -16,7 +16,7 @@ from .._exchange.reader import CopyNeeded, Reading
 from .._exchange.reading import read_array
 from .._exchange.views import view
 from .._ops.convert import convert
-from .._system.files import replacing
+from .._system.files import replace_atomically
 
 PathLike = str | bytes | os.PathLike[str]
 Source = PathLike | bytearray | memoryview | BinaryIO
@@ -41,7 +41,7 @@ def binary_file(file: Any, method: str) -> Any:
 
 def writing(path: PathLike | BinaryIO) -> AbstractContextManager[BinaryIO]:
     """Return the file to write in a `with` block: the caller's own, or one that replaces `path` at the end."""
-    return replacing(os.fsdecode(path)) if is_path(path) else nullcontext(binary_file(path, "write"))
+    return replace_atomically(os.fsdecode(path)) if is_path(path) else nullcontext(binary_file(path, "write"))
 
 
 def write_bytes(file: BinaryIO, contents: memoryview) -> None:
@@ -86,7 +86,7 @@ def write_elements(file: BinaryIO, x: Array, shape: tuple[int, ...], dtype: DTyp
             write_elements(file, x[start : start + step], (min(step, shape[0] - start), *shape[1:]), dtype)
 
 
-class Deferred:
+class DeferredArray:
     """An array that is to be saved, whose `dtype` and `shape` are needed for a header before its elements are written.
 
     `array` is a view of it if there can be one. An array that can be read only through a copy is kept as it is, if it

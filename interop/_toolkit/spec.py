@@ -120,7 +120,7 @@ class TensorSpec:
         Raises:
             ValueError: `x` does not match. The message lists every difference.
         """
-        tensor = view_array(x, "x", Reading(lasts=True, ignores_grad=True))
+        tensor = view_array(x, "x", Reading(outlives_call=True, ignores_grad=True))
         differences = []
         if self.ndim not in (None, tensor.ndim):
             differences.append(f"shape {tensor.shape} of rank {tensor.ndim}, not rank {self.ndim}")

@@ -16,8 +16,8 @@ from .._array.types import Array, DTypeLike
 from .._exchange.lazy import LazyArray
 from .._ops.narrowing import casts_for, without_narrowed_scalars
 from .._plan.route import FLOAT32
-from .._system.files import filling, sync
-from .._toolkit.files import Deferred, PathLike, is_path
+from .._system.files import fill_folder_atomically, sync
+from .._toolkit.files import DeferredArray, PathLike, is_path
 from .._toolkit.safetensors_header import check_name, write_header
 from ._checkpoint import Checkpoint, identity_key
 from ._config import config_for_saving, float_type_of
@@ -114,7 +114,7 @@ def save(
             float_type = next(item.dtype for item in items if item.scheme)
         json_files["config.json"] = _as_json(config_for_saving(settings or {}, float_type, quantization))
 
-    with filling(os.fsdecode(folder)) as draft:
+    with fill_folder_atomically(os.fsdecode(folder)) as draft:
         _write_shards(draft, shards, executor, progress or (lambda done, total: None))
         if origin is not None:
             _copy_other_files(Path(origin), draft)
@@ -152,7 +152,7 @@ def _checked_config(config: Any, default: Settings | None) -> Settings | None:
     return dict(config)
 
 
-def _distinct_sources(weights: Mapping[str, Array], *, keeps_ties: bool) -> dict[str, Deferred]:
+def _distinct_sources(weights: Mapping[str, Array], *, keeps_ties: bool) -> dict[str, DeferredArray]:
     """Check the `weights` argument, and describe each array without copying it.
 
     An array that is tied to an earlier one is left out, unless `keeps_ties` is true.
@@ -162,9 +162,9 @@ def _distinct_sources(weights: Mapping[str, Array], *, keeps_ties: bool) -> dict
         raise TypeError(f"weights must be a Checkpoint or a mapping of arrays, got {type(weights).__name__}{advice}")
     if not weights:
         raise ValueError("weights is empty, so there is no model to save")
-    distinct: dict[object, tuple[str, Deferred]] = {}
+    distinct: dict[object, tuple[str, DeferredArray]] = {}
     for name, array in weights.items():
-        source = Deferred(array, f"weights[{check_name(name, 'weights')!r}]")
+        source = DeferredArray(array, f"weights[{check_name(name, 'weights')!r}]")
         has_known_memory = isinstance(source.array, Tensor | LazyArray)
         identity = identity_key(source.array) if has_known_memory else id(source.array)
         distinct.setdefault(name if keeps_ties else identity, (name, source))
@@ -179,7 +179,7 @@ def _distinct_sources(weights: Mapping[str, Array], *, keeps_ties: bool) -> dict
 
 def _plan_weights(
     weights: Mapping[str, Array],
-    sources: dict[str, Deferred],
+    sources: dict[str, DeferredArray],
     chosen: set[str],
     scheme: str | None,
     dtype: DType | None,

@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable, Mapping
 
-from .._toolkit.files import Deferred
+from .._toolkit.files import DeferredArray
 from ._layer import MODEL_FLOATS
 from ._schemes import SCHEMES
 from ._transformers_limits import cannot_be_packed, check_experts
@@ -25,7 +25,7 @@ _FUSED_BY_SERVERS = (
 )
 
 
-def choose_weights(sources: Mapping[str, Deferred], scheme: str, include: object) -> list[str]:
+def choose_weights(sources: Mapping[str, DeferredArray], scheme: str, include: object) -> list[str]:
     """Return the names of the weights to quantise, given the `scheme` and `include` arguments of `save`.
 
     Raise ValueError if there are none, or if transformers is known to misread the result.
@@ -53,7 +53,7 @@ def choose_weights(sources: Mapping[str, Deferred], scheme: str, include: object
     return chosen
 
 
-def _can_quantize(source: Deferred, group: int) -> bool:
+def _can_quantize(source: DeferredArray, group: int) -> bool:
     """Return whether an array is a float matrix that is not empty, and whose rows fill groups of `group` elements."""
     return (
         source.dtype in MODEL_FLOATS and len(source.shape) == 2 and all(source.shape) and source.shape[1] % group == 0

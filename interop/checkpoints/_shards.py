@@ -14,7 +14,7 @@ from .._exchange.lazy import LazyArray
 from .._ops.cast_report import cast_report
 from .._plan.route import FLOAT32
 from .._system.files import sync
-from .._toolkit.files import Deferred, read_piece, write_elements
+from .._toolkit.files import DeferredArray, read_piece, write_elements
 from .._toolkit.safetensors_header import Entry, write_header
 from ._schemes import SCHEMES, Parts, global_scale_for
 
@@ -56,7 +56,7 @@ def write_shard(path: Path, items: list[SavedWeight], report: Callable[[int], No
             try:
                 if item.scheme is None:
                     file.seek(part_entries[0].start)
-                    write_elements(file, Deferred(item.array, item.name).array, item.shape, item.dtype)
+                    write_elements(file, DeferredArray(item.array, item.name).array, item.shape, item.dtype)
                 else:
                     _write_quantized(file, item, part_entries, peaks)
             except Exception as error:
@@ -72,7 +72,7 @@ def _row_pieces(name: str, array: Array) -> Iterator[Tensor]:
 
     A Weight that is quantised already comes as it is decoded, so that its values are not rounded twice.
     """
-    source = Deferred(array, name)
+    source = DeferredArray(array, name)
     dtype = array._exact_dtype if isinstance(array, LazyArray) else source.dtype
     step = max(1, _PIECE_ELEMENTS // source.shape[1] // _TILE_ROWS) * _TILE_ROWS
     for start in range(0, source.shape[0], step):

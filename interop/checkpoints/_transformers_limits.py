@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from .._toolkit.files import Deferred
+from .._toolkit.files import DeferredArray
 from ._schemes import SCHEMES
 
 # Loading renames, fuses or ties the quantised layers of these models, in ways that no pattern can follow.
@@ -57,7 +57,7 @@ def check_names(names: Iterable[str]) -> None:
         )
 
 
-def check_experts(sources: Mapping[str, Deferred], chosen: set[str], named: set[str], scheme: str) -> None:
+def check_experts(sources: Mapping[str, DeferredArray], chosen: set[str], named: set[str], scheme: str) -> None:
     """Raise ValueError if transformers could not load the experts, given that the `chosen` weights are quantised.
 
     The weights that the user has `named` in `include` are not checked.

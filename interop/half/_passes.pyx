@@ -8,11 +8,11 @@ from libc.stdint cimport int64_t
 from .._array.dtype cimport FLOAT32
 from .._array.strides cimport MAX_RANK, Axes, count_elements, same_shape, to_tuple
 from .._array.tensor cimport Tensor, new_tensor
-from .._ops.elementwise cimport broadcast_shapes, check_apart, open_elementwise, prepare_elementwise
+from .._ops.elementwise cimport broadcast_shapes, check_disjoint_outs, open_elementwise, prepare_elementwise
 from .._ops.operands cimport number_tensor
 from .._ops.result cimport Result
 from .._plan.backend cimport Backend, run_job
-from .._plan.job cimport Job, add_input, add_output, count_positions, start_job
+from .._plan.job cimport Job, add_input, add_output, set_positions, start_job
 from .._plan.program cimport Program
 
 from .._ops.reductions import slabs
@@ -56,7 +56,7 @@ cdef tuple run_formula(formula, tuple arrays, bytes numbers, like, tuple outs, t
     cdef tuple written_last = passes[-1].results
     for index, result in enumerate(results):
         prepare_elementwise(result, &shapes[index], dtypes[index], sources[index], arrays, index in written_last)
-    check_apart(results)
+    check_disjoint_outs(results)
     if is_stochastic and seed is None:
         seed = backend.draw_seed()
     for formula_pass in passes:
@@ -156,7 +156,7 @@ cdef int run_slab(formula_pass, list written, tuple slab, list operands, bytes n
     if program.is_random:
         # An element's random bits depend on its position in the whole result, so start counting at the slab's corner.
         job.seed = seed
-        count_positions(&job, &first.tensor.axes, 0)
+        set_positions(&job, &first.tensor.axes, 0)
         for axis in range(len(slab)):
             job.position += <int64_t>(slab[axis].start or 0) * job.axes[axis].position_step
     return run_job(first.backend, program, &job)

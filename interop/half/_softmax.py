@@ -45,7 +45,7 @@ def softmax(x: Array, axis: AxisLike = -1, *, out: Array = None) -> Array:
     tensor = read_for_reducing(x, "x", "softmax")
     along = find_axis(axis, tensor.layout, tensor.ndim, "axis")
     result = Result(x, out)
-    target = result.prepare(tensor.shape, tensor.dtype, tensor.layout, (tensor,), in_step=True)
+    target = result.prepare(tensor.shape, tensor.dtype, tensor.layout, (tensor,), is_elementwise=True)
     if tensor.size == 0:
         return result.finish()
     for slab in slabs(tensor, (along,)):

@@ -103,6 +103,6 @@ HOST_ONLY: dict[type[steps.Step], str] = {
     steps.Hypot: "half.hypot",
     steps.Atan2: "half.atan2",
     steps.ScaledExp: "softmax",
-    steps.Survey: "cast_report",
+    steps.CastStatistics: "cast_report",
     **dict.fromkeys((steps.SquaredDeviation, steps.Sum, steps.Dot, steps.Find), "this reduction"),
 }

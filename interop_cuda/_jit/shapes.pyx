@@ -5,7 +5,7 @@ in flight, and 32-bit indices.
 """
 from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int64_t
 
-from interop._device cimport OUT, SOURCE, divide_up, magnitude, slowness
+from interop._device cimport OUT, SOURCE, divide_up, magnitude, stride_key
 
 from .launch_config cimport (ADJACENT, INNER_AXIS, INTERLEAVED, MAX_CHANNELS, MISALIGNED_BYTES, PACKED, PIXELS,
                              REPEATED, ROWS, THREADS, TILES, WIDEST_ACCESS, OperandVariant, TilesVariant, Variant,
@@ -35,8 +35,8 @@ cdef int fastest_axis(const Launch* launch, int k) noexcept:
 cdef inline size_t step_along(const Launch* launch, int k, int axis) noexcept:
     """Return the size of an operand's step along an axis, for comparison. A broadcast counts as the largest."""
     if k == SOURCE and axis == launch.variant.picked_axis:
-        return slowness(launch.picks[1] - launch.picks[0])
-    return slowness(launch.axes[axis].strides[k])
+        return stride_key(launch.picks[1] - launch.picks[0])
+    return stride_key(launch.axes[axis].strides[k])
 
 
 cdef void choose_shape(Launch* launch) noexcept:

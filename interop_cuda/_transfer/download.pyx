@@ -2,8 +2,8 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
-from interop._device cimport (OUT, SOURCE, Job, add_input, copy_job, copying, count_elements, count_work,
-                              face_forwards, is_dense_operand, nbytes_of, simplify_axes, start_job)
+from interop._device cimport (OUT, SOURCE, Job, add_input, copy_job, copying, count_elements, count_job_elements,
+                              flip_backward_axes, is_dense_operand, nbytes_of, simplify_axes, start_job)
 
 from .._memory.ordering cimport CAPTURE_CHECKED, ready_event_of, submit
 from .._memory.pinned cimport is_pinned
@@ -62,11 +62,11 @@ cdef Tensor start_download(Workspace space, Job* job, Tensor source, Tensor targ
     start_job(job, target)
     add_input(job, source)
     simplify_axes(job, leader)
-    face_forwards(job, leader)
+    flip_backward_axes(job, leader)
     if is_dense_operand(job, SOURCE):
         return None
     simplify_axes(job, OUT)
-    face_forwards(job, OUT)
+    flip_backward_axes(job, OUT)
     copy_job(&gather, job)
     cdef Tensor scratch = replace_with_scratch(space, job, SOURCE)
     gather.data[OUT], gather.tensors[OUT] = scratch.data, <PyObject*>scratch
@@ -97,7 +97,7 @@ cdef int download_and_record(StreamRef stream, Job* job, void* context) except -
 
 cdef int enqueue_download(StreamRef stream, const Job* job) except -1:
     """Queue one copy from the job's dense source on the device to its dense output on the host."""
-    cdef int64_t nbytes = count_work(job) * job.itemsize[OUT]
+    cdef int64_t nbytes = count_job_elements(job) * job.itemsize[OUT]
     cdef int status
     with nogil:
         status = cu.cuMemcpyDtoHAsync(job.data[OUT], job.data[SOURCE], nbytes, stream.handle)

@@ -6,8 +6,8 @@ from cpython.ref cimport PyObject
 from libc.string cimport memcpy
 
 from interop._device cimport (HOST, HOST_BACKEND, LEGACY_STREAM, MAX_RANK, OUT, SOURCE, Axes, add_input, copy_job,
-                              copying, copying_items, count_work, face_forwards, is_dense_operand, nbytes_of,
-                              order_by_stride, simplify_axes, start_job)
+                              copying, copying_items, count_job_elements, flip_backward_axes, is_dense_operand,
+                              nbytes_of, order_by_stride, simplify_axes, start_job)
 
 from .._jit.launch_config cimport MAX_CONSTANT_BYTES
 from .._memory.ordering cimport submit
@@ -69,7 +69,7 @@ cdef void plan_gather(Job* job, int operand, Job* gather, char* place) noexcept:
     if operand == SOURCE:
         job.picks = NULL
     simplify_axes(gather, OUT)
-    face_forwards(gather, OUT)
+    flip_backward_axes(gather, OUT)
 
 
 cdef list place_inputs(Workspace space, Job* job, Constants* constants, bint uploads, bint non_blocking):
@@ -104,7 +104,7 @@ cdef int place_in_constants(Job* job, int operand, char* constants, int64_t offs
     plan_gather(job, operand, &gather, constants + offset)
     job.data[operand] = <char*>(job.data[operand] - constants)
     if is_dense_operand(&gather, SOURCE):
-        memcpy(gather.data[OUT], gather.data[SOURCE], count_work(&gather) * gather.itemsize[OUT])
+        memcpy(gather.data[OUT], gather.data[SOURCE], count_job_elements(&gather) * gather.itemsize[OUT])
         return 0
     return HOST_BACKEND.run(copying_items(gather.itemsize[OUT]), &gather)
 
@@ -149,7 +149,7 @@ cdef int fetch_from_peer(StreamRef stream, Job* job, StreamRef peer_stream) exce
 cdef int enqueue_peer_copy(StreamRef stream, Job* job, void* context) except -1:
     """Queue a dense copy between devices. This is a Work whose context is the source's Device."""
     cdef Device peer = <Device>context
-    cdef int64_t nbytes = count_work(job) * job.itemsize[OUT]
+    cdef int64_t nbytes = count_job_elements(job) * job.itemsize[OUT]
     cdef int status
     with nogil:
         status = cu.cuMemcpyPeerAsync(

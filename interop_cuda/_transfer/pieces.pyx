@@ -7,8 +7,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from interop._device cimport (OUT, SOURCE, HostCode, Program, code_for_host, copy_job, count_threads, count_work,
-                              divide_up, narrow_axis, run_on_host, run_on_threads, take_next)
+from interop._device cimport (OUT, SOURCE, HostCode, Program, code_for_host, copy_job, count_job_elements,
+                              count_threads, divide_up, narrow_axis, run_on_host, run_on_threads, take_next)
 
 from .._memory.staging cimport MAX_SLOTS, SLOT_BYTES, Slot, give_back_slots, take_slots
 from .._runtime.devices cimport Scope, enter_context, leave_context
@@ -103,7 +103,7 @@ cdef int64_t cut_pieces(Transfer* transfer, const Job* job, int on_device) noexc
     """Choose how to cut a job into pieces that are dense on the device and fit a slot. Return their number."""
     cdef int64_t pieces
     cdef int64_t inner = job.itemsize[on_device]  # the bytes of the axes inside `axis`
-    cdef int64_t nbytes = count_work(job) * inner
+    cdef int64_t nbytes = count_job_elements(job) * inner
     cdef int64_t limit = min(max(nbytes // (2 * count_threads()), <int64_t>MIN_PIECE_BYTES), <int64_t>SLOT_BYTES)
     cdef int axis = job.ndim - 1
     while axis > 0 and inner * job.axes[axis].extent <= limit:
@@ -207,7 +207,7 @@ cdef void upload_pieces(Transfer* transfer, Worker* worker) noexcept nogil:
     while transfer.may_wait or not worker.pending[worker.next_slot]:
         if not claim_piece(transfer, &part):
             return
-        target, nbytes = part.data[OUT], count_work(&part) * part.itemsize[OUT]
+        target, nbytes = part.data[OUT], count_job_elements(&part) * part.itemsize[OUT]
         if not (await_slot(worker, worker.next_slot) and convert_piece(transfer, worker, &part, worker.next_slot)):
             return
         status = cu.cuMemcpyHtoDAsync(target, worker.slots[worker.next_slot], nbytes, transfer.stream)
@@ -222,7 +222,7 @@ cdef bint request_piece(Transfer* transfer, Worker* worker, Job* part, int slot)
     """Claim a piece and queue its download into a slot. Return False if none is left, or after a failure."""
     if not (claim_piece(transfer, part) and await_slot(worker, slot)):
         return False
-    cdef size_t nbytes = count_work(part) * part.itemsize[SOURCE]
+    cdef size_t nbytes = count_job_elements(part) * part.itemsize[SOURCE]
     cdef int status = cu.cuMemcpyDtoHAsync(worker.slots[slot], part.data[SOURCE], nbytes, transfer.stream)
     return not has_failed(&worker.failure, status, "cuMemcpyDtoHAsync") and record_slot(transfer, worker, slot)
 

@@ -4,8 +4,8 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from interop._device cimport (HOST_BACKEND, OUT, SOURCE, Tensor, copy_job, count_work, face_forwards, is_dense_operand,
-                              simplify_axes)
+from interop._device cimport (HOST_BACKEND, OUT, SOURCE, Tensor, copy_job, count_job_elements, flip_backward_axes,
+                              is_dense_operand, simplify_axes)
 
 from .._memory.ordering cimport CAPTURE_CHECKED, RECORD_EVENT, submit
 from .._memory.pinned cimport is_pinned
@@ -28,7 +28,7 @@ cdef int upload_job(Workspace space, Program program, Job* job, bint non_blockin
     """
     cdef Job dense, scatter
     simplify_axes(job, OUT)
-    face_forwards(job, OUT)
+    flip_backward_axes(job, OUT)
     if is_dense_operand(job, OUT):
         return upload_dense(space.stream, program, job, non_blocking)
     if not (non_blocking and is_pinned_copy(program, job)):
@@ -56,12 +56,12 @@ cdef bint is_pinned_copy(Program program, const Job* job) except -1:
     """Return whether the job is a plain copy of dense, pinned memory, which the GPU can read where it lies."""
     if program.steps or not is_dense_operand(job, SOURCE):
         return False
-    return is_pinned(job.data[SOURCE], count_work(job) * job.itemsize[SOURCE])
+    return is_pinned(job.data[SOURCE], count_job_elements(job) * job.itemsize[SOURCE])
 
 
 cdef int upload_dense(StreamRef stream, Program program, Job* job, bint non_blocking) except -1:
     """Upload to a dense output: straight from pinned memory, in one small copy, or in pieces through the slots."""
-    cdef int64_t nbytes = count_work(job) * job.itemsize[OUT]
+    cdef int64_t nbytes = count_job_elements(job) * job.itemsize[OUT]
     cdef bint direct = (non_blocking or nbytes > WORTH_WAITING_BYTES) and is_pinned_copy(program, job)
     if not (direct and non_blocking):
         refuse_staging(stream)
@@ -86,7 +86,7 @@ cdef int upload_pinned(StreamRef stream, Job* job, void* context) except -1:
     """Upload straight from pinned memory. This is a Work whose context points to the bint `non_blocking`."""
     cdef bint capturing = stream.is_capturing()
     cdef bint non_blocking = (<bint*>context)[0]
-    enqueue_upload(stream, job.data[OUT], job.data[SOURCE], count_work(job) * job.itemsize[OUT])
+    enqueue_upload(stream, job.data[OUT], job.data[SOURCE], count_job_elements(job) * job.itemsize[OUT])
     if not capturing:
         stream.keep_until_done((<Tensor>job.tensors[SOURCE]).owner, wait=not non_blocking)
     return 0
@@ -98,7 +98,7 @@ cdef int upload_small(StreamRef stream, Job* job, void* context) except -1:
     The extra copy is quicker than asking whether the source is pinned, in which case the driver would read it late.
     """
     cdef Program program = <Program>context
-    cdef int64_t nbytes = count_work(job) * job.itemsize[OUT]
+    cdef int64_t nbytes = count_job_elements(job) * job.itemsize[OUT]
     cdef Job on_host
     cdef char* staged = <char*>PyMem_RawMalloc(nbytes)
     if not staged:

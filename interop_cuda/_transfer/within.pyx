@@ -3,8 +3,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT32_MAX, int64_t, uintptr_t
 
-from interop._device cimport (LEGACY_STREAM, OUT, SOURCE, UINT8, copy_job, copying, count_work, face_forwards,
-                              is_dense_operand, simplify_axes, start_axis)
+from interop._device cimport (LEGACY_STREAM, OUT, SOURCE, UINT8, copy_job, copying, count_job_elements,
+                              flip_backward_axes, is_dense_operand, simplify_axes, start_axis)
 
 from .._jit.kernels cimport KernelAttempt
 from .._jit.launch cimport launch_job
@@ -20,7 +20,7 @@ from .._runtime.driver import bindings, call
 cdef int copy_within(StreamRef stream, Job* job) except -1:
     """Copy the bits of the source to the output, which it overlaps either exactly or not at all."""
     simplify_axes(job, OUT)
-    face_forwards(job, OUT)
+    flip_backward_axes(job, OUT)
     if is_dense_operand(job, OUT) and is_dense_operand(job, SOURCE):
         return submit(stream, job, enqueue_dense_copy, NULL, 0)
     if job.picks:  # only a kernel can follow them
@@ -33,7 +33,7 @@ cdef int copy_within(StreamRef stream, Job* job) except -1:
 
 cdef int enqueue_dense_copy(StreamRef stream, Job* job, void* context) except -1:
     """Queue one copy between dense operands. This is a Work with no context."""
-    cdef int64_t nbytes = count_work(job) * job.itemsize[OUT]
+    cdef int64_t nbytes = count_job_elements(job) * job.itemsize[OUT]
     cdef int status = 0
     if job.data[OUT] != job.data[SOURCE]:
         with nogil:
@@ -80,7 +80,7 @@ cdef Tensor replace_with_scratch(Workspace space, Job* job, int operand):
     Return that memory, which the caller must keep while the job uses it.
     """
     cdef int64_t stride = job.itemsize[operand]
-    cdef Tensor scratch = space.scratch(count_work(job) * stride)
+    cdef Tensor scratch = space.scratch(count_job_elements(job) * stride)
     cdef int axis
     for axis in range(job.ndim - 1, -1, -1):
         job.axes[axis].strides[operand] = stride

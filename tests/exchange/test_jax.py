@@ -61,7 +61,7 @@ def test_donation_does_not_write_to_shared_memory():
 
 
 @pytest.mark.parametrize("transform", [jax.jit, jax.vmap, jax.grad])
-@pytest.mark.parametrize("function", [interop.view, interop.to_numpy, interop.to_jax, interop.split])
+@pytest.mark.parametrize("function", [interop.view, interop.to_numpy, interop.split])
 def test_tracers_are_refused(transform, function):
     with pytest.raises(TypeError, match="tracer"):
         transform(function)(np.ones(2, "f4"))

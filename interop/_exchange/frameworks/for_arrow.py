@@ -134,10 +134,10 @@ class ArrowTarget(Target):
 
     def check_dtype(self, dtype: DType, name: str) -> int:
         if describe_dtype(dtype).kind == "complex" or not hasattr(numpy, dtype.name):
-            raise self.lacks(dtype, name, "float32")
+            raise self.missing_dtype_error(dtype, name, "float32")
         return 0
 
-    def own_copy(self, tensor: Tensor, name: str) -> str | None:
+    def copy_reason(self, tensor: Tensor, name: str) -> str | None:
         return "Arrow packs its bools into bits" if tensor.dtype == "bool" else None
 
     def wrap(self, tensor: Tensor) -> Any:

@@ -11,7 +11,7 @@ from numpy.lib import NumpyVersion
 
 from ..._array.dtype import DType, as_dtype, describe_dtype
 from ..._array.tensor import Tensor
-from ..devices import adopt_from
+from ..devices import import_from_framework
 from ..export import Offer
 from ..reader import Reader, Reading
 from ..target import Target
@@ -33,7 +33,7 @@ class CuPyReader(Reader):
         # Not by DLPack, in which CuPy 13.4 to 14.2 garble a negative stride.
         dtype = as_dtype(x.dtype, f"the dtype of {name}")
         raw = wrap_memory(Tensor, x.data.ptr, x.shape, x.strides, dtype, device=x.device.id, owner=x)
-        return adopt_from(TARGET, raw, how)
+        return import_from_framework(TARGET, raw, how)
 
 
 def _check_has_bfloat16(name: str) -> None:
@@ -53,7 +53,7 @@ class CuPyTarget(Target):
 
     def check_dtype(self, dtype: DType, name: str) -> int:
         if dtype.name.startswith(("float8", "float4")) or describe_dtype(dtype).bits < 8:
-            raise self.lacks(dtype, name, "float16")
+            raise self.missing_dtype_error(dtype, name, "float16")
         if dtype == "bfloat16":
             _check_has_bfloat16(name)
         return 0

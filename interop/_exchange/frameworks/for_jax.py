@@ -97,7 +97,7 @@ class JaxTarget(Target):
 
     def check_dtype(self, dtype: DType, name: str) -> int:
         if describe_dtype(dtype).kind == "opaque":
-            raise self.lacks(dtype, name, "uint8")
+            raise self.missing_dtype_error(dtype, name, "uint8")
         if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
             raise TypeError(
                 f"JAX would silently narrow {dtype}, the dtype of {name}, while jax_enable_x64 is off; "
@@ -105,9 +105,9 @@ class JaxTarget(Target):
             )
         return 0
 
-    def stand_in_for(self, dtype: DType, name: str) -> DType:
+    def substitute_dtype(self, dtype: DType, name: str) -> DType:
         if dtype.itemsize < 8:
-            return super().stand_in_for(dtype, name)
+            return super().substitute_dtype(dtype, name)
         narrowed = as_dtype(jax.dtypes.canonicalize_dtype(dtype.numpy))
         if narrowed is not dtype and dtype.numpy.kind not in "iu":  # the caller checks that integers fit
             raise TypeError(
@@ -116,7 +116,7 @@ class JaxTarget(Target):
             )
         return narrowed
 
-    def own_copy(self, tensor: Tensor, name: str) -> str | None:
+    def copy_reason(self, tensor: Tensor, name: str) -> str | None:
         return _PACKED if tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype) else None
 
     def relocates(self, tensor: Tensor, like: Any) -> bool:
@@ -151,6 +151,6 @@ class JaxTarget(Target):
 
 
 TARGET = JaxTarget(
-    "JAX", refuses=["writable", "negative strides", "gaps", "misaligned", "not aligned for XLA", "loose bools"]
+    "JAX", refuses=["writable", "negative strides", "gaps", "misaligned", "not aligned for XLA", "noncanonical bools"]
 )
 READER = JaxReader(TARGET, keeps_kind=True, has_cheap_slices=True)

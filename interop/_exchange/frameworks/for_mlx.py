@@ -42,10 +42,10 @@ class MlxTarget(Target):
 
     def check_dtype(self, dtype: DType, name: str) -> int:
         if _dtype_for(dtype) is None:
-            raise self.lacks(dtype, name, "complex64" if dtype == "complex128" else "bfloat16")
+            raise self.missing_dtype_error(dtype, name, "complex64" if dtype == "complex128" else "bfloat16")
         return 0
 
-    def own_copy(self, tensor: Tensor, name: str) -> str:
+    def copy_reason(self, tensor: Tensor, name: str) -> str:
         return "MLX keeps arrays in memory of its own"
 
     def wrap(self, tensor: Tensor) -> Any:
@@ -54,5 +54,5 @@ class MlxTarget(Target):
         return mlx.core.array(to_numpy(tensor), _dtype_for(tensor.dtype))  # float64 is narrowed unless it is named
 
 
-TARGET = MlxTarget("MLX", refuses=["negative strides", "misaligned", "loose bools", "on a GPU"])
+TARGET = MlxTarget("MLX", refuses=["negative strides", "misaligned", "noncanonical bools", "on a GPU"])
 READER = MlxReader(TARGET, keeps_kind=True)

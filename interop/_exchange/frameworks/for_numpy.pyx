@@ -109,7 +109,7 @@ cdef class NumPyTarget(Target):
 
     cpdef int check_dtype(self, DType dtype, str name) except -1:
         if dtype.kind == OPAQUE:
-            raise self.lacks(dtype, name, "uint8")
+            raise self.missing_dtype_error(dtype, name, "uint8")
         return 0
 
     cpdef object wrap(self, Tensor tensor):

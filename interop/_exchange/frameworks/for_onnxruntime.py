@@ -68,7 +68,7 @@ class OnnxRuntimeTarget(Target):
     def check_dtype(self, dtype: DType, name: str) -> int:
         _check_version(name)
         if dtype.name in _MISSING_DTYPES or describe_dtype(dtype).bits < 8:
-            raise self.lacks(dtype, name, "float32")
+            raise self.missing_dtype_error(dtype, name, "float32")
         if dtype.name.startswith("float8") and _VERSION < (1, 32):
             raise TypeError(
                 f"ONNX Runtime {onnxruntime.__version__} has no {dtype} in its DLPack, which {name} needs; "
@@ -93,5 +93,5 @@ class OnnxRuntimeTarget(Target):
         return result
 
 
-TARGET = OnnxRuntimeTarget("ONNX Runtime", refuses=["not row-major", "read-only", "misaligned", "loose bools"])
+TARGET = OnnxRuntimeTarget("ONNX Runtime", refuses=["not row-major", "read-only", "misaligned", "noncanonical bools"])
 READER = OnnxRuntimeReader(TARGET)

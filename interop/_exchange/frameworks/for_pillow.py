@@ -104,7 +104,7 @@ class PillowReader(ProtocolReader):
         return str(x.mode)
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
-        if how.hands_over:
+        if how.for_export:
             raise CopyNeeded("Pillow lends its pixels only for reading", partial(_writable_copy, x))
         in_place = _pixels_in_place(x)
         if in_place is not None:
@@ -123,7 +123,7 @@ class PillowTarget(Target):
             raise TypeError(f"Pillow has no mode for {dtype}, the dtype of {name}; convert to {choices}")
         return 0
 
-    def own_copy(self, tensor: Tensor, name: str) -> str:
+    def copy_reason(self, tensor: Tensor, name: str) -> str:
         shape = _as_image_axes(tensor).shape
         if len(shape) != 2 and not (shape[2:] in ((2,), (3,), (4,)) and tensor.dtype == "uint8"):
             raise ValueError(

@@ -53,7 +53,7 @@ cdef Tensor read_capsule(object capsule, str name, Reading how):
     """Read a DLPack capsule that the user has passed. If it raises CopyNeeded, the capsule stays usable."""
     if is_flagged_as_copy(capsule) and not how.ignores_values:
         raise CopyNeeded(COPIED, partial(_take_capsule, capsule, name), from_capsule(capsule, False, name).dtype)
-    return import_if_on_device(from_capsule(capsule, not how.describes, name), UNKNOWN_STREAM, None, how)
+    return import_if_on_device(from_capsule(capsule, not how.describes_only, name), UNKNOWN_STREAM, None, how)
 
 
 def _take_capsule(capsule, name):
@@ -72,7 +72,7 @@ cdef Tensor read_by_table(const DLPackExchangeAPI* table, object x, str name, Re
     if not managed:
         raise ValueError(f"{name} has a C exchange table that gave NULL for its tensor")
     cdef Tensor raw = from_managed(managed, name)
-    if raw.device_index != HOST and not how.describes:
+    if raw.device_index != HOST and not how.describes_only:
         table.current_work_stream(DEVICE_CUDA, max(raw.device_index, 0), &stream)
     cdef Tensor tensor = import_if_on_device(raw, <uintptr_t>stream or LEGACY_STREAM, None, how)
     return unless_copied(tensor, managed.flags & FLAG_COPIED, how)

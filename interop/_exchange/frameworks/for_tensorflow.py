@@ -88,12 +88,12 @@ class TensorFlowTarget(Target):
 
     def check_dtype(self, dtype: DType, name: str) -> int:
         if describe_dtype(dtype).bits < 8 or dtype.name.startswith("float4"):
-            raise self.lacks(dtype, name, "bfloat16")
+            raise self.missing_dtype_error(dtype, name, "bfloat16")
         if _is_fp8(dtype) and not hasattr(tensorflow.dtypes.experimental, dtype.name):
-            raise self.lacks(dtype, name, "bfloat16")
+            raise self.missing_dtype_error(dtype, name, "bfloat16")
         return 0
 
-    def own_copy(self, tensor: Tensor, name: str) -> str | None:
+    def copy_reason(self, tensor: Tensor, name: str) -> str | None:
         return _FP8 if _is_fp8(tensor.dtype) else None
 
     def wrap(self, tensor: Tensor) -> Any:
@@ -106,6 +106,6 @@ class TensorFlowTarget(Target):
 
 
 TARGET = TensorFlowTarget(
-    "TensorFlow", refuses=["writable", "not row-major", "misaligned", "not aligned to 64", "loose bools"]
+    "TensorFlow", refuses=["writable", "not row-major", "misaligned", "not aligned to 64", "noncanonical bools"]
 )
 READER = TensorFlowReader(TARGET, keeps_kind=True)

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uintptr_t
 from ..._array.dtype cimport ALL_DTYPES, COMPLEX, FLOAT, OPAQUE, DType, as_dtype
 from ..._array.strides cimport span_of
 from ..._array.tensor cimport HOST, Tensor
-from ..devices cimport LEGACY_STREAM, adopt_from, cuda
+from ..devices cimport LEGACY_STREAM, cuda, import_from_framework
 from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, DLPackExchangeAPI, DLTensor, exchange_table_of, from_capsule,
                        from_trusted_dltensor, make_capsule, to_managed)
 from ..reader cimport Reader, Reading
@@ -224,7 +224,7 @@ cdef inline Tensor read_memory(object x, str name, Reading how):
         check_has_memory(x, name)
     cdef Tensor tensor = from_trusted_dltensor(&described, storage, name)
     cdef int64_t reach = span_of(&tensor.axes, tensor.dtype.itemsize).high
-    tensor.may_move = not (how.lasts and lies_in_fixed_span(storage, tensor.data, reach))
+    tensor.may_move = not (how.outlives_call and lies_in_fixed_span(storage, tensor.data, reach))
     if tensor.may_move:
         check_within_storage(x, storage, reach, tensor.dtype.itemsize, name)
     if tensor.dtype.itemsize == 1 and x.dtype is not TORCH_DTYPES[tensor.dtype.index]:
@@ -258,7 +258,7 @@ cdef class TorchReader(Reader):
 
     cpdef Tensor read(self, object x, str name, Reading how):
         cdef Tensor raw = read_memory(x, name, how)
-        return raw if raw.device_index == HOST else adopt_from(self.target, raw, how)
+        return raw if raw.device_index == HOST else import_from_framework(self.target, raw, how)
 
     cpdef int keep_in_place(self, object x, Tensor tensor) except -1:
         if tensor.device_index == HOST and tensor.data:
@@ -280,7 +280,7 @@ cdef class TorchTarget(Target):
 
     cpdef int check_dtype(self, DType dtype, str name) except -1:
         if TORCH_DTYPES[dtype.index] is None:
-            raise self.lacks(dtype, name, "bfloat16")
+            raise self.missing_dtype_error(dtype, name, "bfloat16")
         return 0
 
     cpdef object wrap(self, Tensor tensor):
