@@ -49,7 +49,9 @@ def is_tensor(x: Any) -> bool:
 
 @stands_for(_to_torch)
 def to_torch(x: Any, *, copy: bool | None = None, share_readonly: bool = False) -> Any:
-    if type(x) is not ndarray and is_torch_compiling() and not copy and is_tensor(x):  # the first test saves time
+    if type(x) is ndarray and copy is None and not share_readonly:  # the common call, for which keywords are slow
+        return _to_torch(x)
+    if is_torch_compiling() and not copy and is_tensor(x):
         return x
     return _to_torch(x, copy=copy, share_readonly=share_readonly)
 

@@ -7,13 +7,15 @@ from libc.string cimport memcpy, memset
 
 from .._array.dtype cimport UINT8, DType
 from .._array.strides cimport MAX_RANK, stride_key
-from .._kernels.declarations cimport CHUNK, BlockFormat, Chunk, ChunkKernel, InstructionSet, Run, block_formats
+from .._kernels.declarations cimport (CACHE_LINE, CHUNK, BlockFormat, Chunk, ChunkKernel, InstructionSet, Kernel,
+                                      LineWriter, Run, block_formats)
 from .._plan.job cimport (BLOCK_OPERANDS, BLOCK_SCALES, GLOBAL_SCALE, OUT, SOURCE, Axis, add_bare_operand,
                           count_job_elements, divide_up, start_scratch_job)
 from .._plan.program cimport copying
-from .engine cimport ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool, run_on_this_thread
+from .engine cimport (ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool, run_on_this_thread,
+                      start_streaming)
 from .pipeline cimport Stage, Stages, stages_for
-from .runtime cimport active_isa
+from .runtime cimport active_isa, kernel_info
 from .tiles cimport STREAM_FROM_BYTES, pad_to_two_axes
 
 cdef enum:
@@ -21,6 +23,7 @@ cdef enum:
     TRANSPOSED_COLS = 64  # the width in blocks of a piece whose values are transposed
     STAGING_BYTES = 4 * PIECE + 1024  # the scratch of one array
     CHUNK_BYTES = 4 * CHUNK  # of a chunk's float32 values; its other arrays are smaller
+    CARRY_BYTES = 4 * CACHE_LINE  # of the float32 values that can lie in one cache line of the output
 
 cdef enum:  # the arrays of a Chunk
     VALUES
@@ -44,7 +47,7 @@ cdef struct Coding:  # what all the tasks share
     ChunkKernel kernel  # the format's encoder or decoder
     const InstructionSet* isa
     float global_scale  # 1 if the format has none
-    bint stream  # the output is written past the cache
+    bint stream  # decoded values are written past the cache
 
 cdef struct Piece:  # one task's blocks
     int64_t rows
@@ -81,7 +84,10 @@ cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -
         memcpy(&coding.global_scale, job.data[GLOBAL_SCALE], sizeof(float))
     cdef int64_t elements = count_job_elements(job) * format.elements
     cdef int64_t pieces = 1
-    coding.stream = job.may_stream and elements * job.itemsize[OUT] >= STREAM_FROM_BYTES
+    coding.stream = (
+        not work.encodes and job.may_stream and active_isa.stream_kernel != NULL
+        and elements * job.itemsize[OUT] >= STREAM_FROM_BYTES
+    )
 
     pad_to_two_axes(job)
     for axis in range(job.ndim):
@@ -134,8 +140,6 @@ cdef void code_piece(const void* context, int64_t index, char* scratch) noexcept
     for k in range(<int>ARRAYS):
         if is_staged[k] and coding.arrays[k].is_written:
             copy_piece(coding, &coding.arrays[k], &piece, dense[k], scratch)
-    if coding.stream and coding.isa.finish_streaming:
-        coding.isa.finish_streaming()
 
 
 cdef bint is_dense_piece(const Coding* coding, const BlockArray* array, const Piece* piece) noexcept nogil:
@@ -200,8 +204,9 @@ cdef void code_chunks(const Coding* coding, char** dense, int64_t blocks, bint v
     block_bytes[DATA] = arrays[DATA].items
     block_bytes[SCALES] = 1 if arrays[SCALES].operand >= 0 else 0
 
-    cdef char[ARRAYS * CHUNK_BYTES + 64] memory
-    cdef char* buffers = memory + (-<uintptr_t><char*>memory & 63)  # a chunk of each array, aligned to a cache line
+    cdef char[CACHE_LINE + CARRY_BYTES + ARRAYS * CHUNK_BYTES] memory
+    # A chunk of each array, aligned to a cache line. `stream_chunk` uses the bytes before the first.
+    cdef char* buffers = memory + (-<uintptr_t><char*>memory) % CACHE_LINE + <int>CARRY_BYTES
     cdef char* given[ARRAYS]  # each array's part of this chunk
     cdef char* used[ARRAYS]  # the same, or for a partial chunk a padded copy
 
@@ -211,8 +216,10 @@ cdef void code_chunks(const Coding* coding, char** dense, int64_t blocks, bint v
     cdef Run cast
     memset(&cast, 0, sizeof(cast))
     cast.params = &stage.params
-    cast.stream = coding.stream
     cast.in_mask[0] = SIZE_MAX
+    cdef Kernel cast_kernel = coding.isa.kernels[stage.kernel]
+    cdef LineWriter writer
+    start_streaming(&writer)
 
     while done < blocks:
         count = min(blocks_in_chunk, blocks - done)
@@ -230,13 +237,42 @@ cdef void code_chunks(const Coding* coding, char** dense, int64_t blocks, bint v
         cast.count = count * values.items
         if casts and encodes:
             cast.out, cast.inputs[0] = buffers, given[VALUES]
-            coding.isa.kernels[stage.kernel](&cast)
+            cast_kernel(&cast)
         coding.kernel(&chunk)
         if casts and not encodes:
             cast.out, cast.inputs[0] = given[VALUES], buffers
-            coding.isa.kernels[stage.kernel](&cast)
+            if coding.stream:
+                stream_chunk(coding, &cast, &writer, done == 0, done + count == blocks)
+            else:
+                cast_kernel(&cast)
         if is_partial:
             for k in range(<int>ARRAYS):
                 if arrays[k].is_written and not (casts and k == VALUES):
                     memcpy(given[k], used[k], count * block_bytes[k])
         done += count
+    if coding.stream:
+        coding.isa.finish_streaming(&writer)
+
+
+cdef inline void stream_chunk(
+    const Coding* coding, Run* cast, LineWriter* writer, bint is_first, bint is_last
+) noexcept nogil:
+    """Cast one chunk of decoded values, and write them past the cache.
+
+    A chunk is so short that a partial cache line at each end would take a third of its time. So the values in its last,
+    partial line are carried over to just before the buffer, and are cast with the next chunk.
+    """
+    cdef const BlockArray* values = &coding.arrays[VALUES]
+    cdef int kernel = values.stages.items[0].kernel
+    cdef int64_t itemsize = coding.job.itemsize[OUT]
+    cdef char* buffer = <char*>cast.inputs[0]
+    cdef int64_t carried = <unsigned>(<uintptr_t>cast.out % CACHE_LINE) // <unsigned>itemsize
+    if not is_first:
+        cast.out -= carried * itemsize
+        cast.inputs[0] -= carried * values.staged_size
+        cast.count += carried
+    if not is_last:
+        cast.count -= carried
+    coding.isa.stream_kernel(coding.isa.kernels[kernel], &kernel_info[kernel], cast, writer)
+    if carried and not is_last:
+        memcpy(buffer - <int>CARRY_BYTES, buffer + CHUNK * values.staged_size - <int>CARRY_BYTES, CARRY_BYTES)

@@ -5,12 +5,12 @@ from libc.string cimport memset
 from .._array.dtype cimport FLOAT32
 from .._kernels.declarations cimport (AS_E4M3, AS_INT8, AS_UNSIGNED, EVEN_CODES_FIRST, HIGH_NIBBLE_FIRST, HIGH_NIBBLES,
                                       IN_TABLE_OF_16, IN_TABLE_OF_256, LOW_BITS_FIRST, LOW_NIBBLES, MAX_CODE_RUN,
-                                      ByGroup, CodeRun, InstructionSet, Run)
+                                      ByGroup, CodeRun, InstructionSet, Kernel, LineWriter, Run)
 from .._plan.job cimport divide_up
 from .._plan.program cimport casting
-from .engine cimport run_in_pool
+from .engine cimport run_in_pool, start_streaming
 from .pipeline cimport Stage, stages_for
-from .runtime cimport active_isa
+from .runtime cimport active_isa, kernel_info
 
 cdef enum:
     TASK_ELEMENTS = 64 * 1024
@@ -56,7 +56,8 @@ cdef int decode_on_host(Tensor out, object rows, bint may_stream) except -1:
     work.columns = out.axes.shape[1]
     work.code_pitch = codes.axes.strides[0]
     work.block_rows, work.rows_above = rows.block[0], rows.corner[0]
-    work.is_interleaved, work.streams = rows.order == "interleaved rows", may_stream
+    work.is_interleaved = rows.order == "interleaved rows"
+    work.streams = may_stream and active_isa.stream_kernel != NULL
     work.runs_in_row = divide_up(work.columns, MAX_CODE_RUN)
     work.runs_in_task = TASK_ELEMENTS // divide_up(work.columns, work.runs_in_row)
     cdef int64_t tasks = divide_up(work.rows * work.runs_in_row, work.runs_in_task)
@@ -102,7 +103,9 @@ cdef void decode_runs(const void* context, int64_t task, char* scratch) noexcept
     cast.inputs[0] = scratch
     cast.in_mask[0] = SIZE_MAX
     cast.params = &work.cast.params
-    cast.stream = work.streams
+    cdef Kernel cast_kernel = work.isa.kernels[work.cast.kernel]
+    cdef LineWriter writer
+    start_streaming(&writer)
     for index in range(task * work.runs_in_task, end):
         row = index // work.runs_in_row
         column = index % work.runs_in_row * MAX_CODE_RUN
@@ -111,9 +114,12 @@ cdef void decode_runs(const void* context, int64_t task, char* scratch) noexcept
         work.isa.decode_codes(&run)
         cast.out = work.out + row * work.out_pitch + column * work.itemsize
         cast.count = run.count
-        work.isa.kernels[work.cast.kernel](&cast)
-    if work.streams and work.isa.finish_streaming:
-        work.isa.finish_streaming()
+        if work.streams:
+            work.isa.stream_kernel(cast_kernel, &kernel_info[work.cast.kernel], &cast, &writer)
+        else:
+            cast_kernel(&cast)
+    if work.streams:
+        work.isa.finish_streaming(&writer)
 
 
 cdef inline void find_run(CodeRun* run, const Decoding* work, int64_t row, int64_t column) noexcept nogil:

@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t
 
+from .._kernels.declarations cimport LineWriter
 from .._plan.job cimport Job
 from .pipeline cimport Stages
 from .runtime cimport Task
@@ -22,3 +23,9 @@ cdef void run_on_this_thread(const Stages* stages, Job* job, char* scratch) noex
 cdef int run_in_pool(Task task, const void* context, int64_t count, int64_t elements) except -1
 # Fills `index` with that of the first element of tile number `tile`.
 cdef void find_tile(const Job* job, int64_t tile, int64_t* index) noexcept nogil
+
+
+cdef inline void start_streaming(LineWriter* writer) noexcept nogil:
+    """Prepare a LineWriter for its first piece."""
+    writer.end = NULL
+    writer.held = 0

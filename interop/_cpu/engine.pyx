@@ -1,14 +1,16 @@
 """The strided engine: walks a plan's tiles, and hands the kernels dense runs.
 
-An operand that is not dense along a run is staged: a copy kernel copies its tile into scratch, or back out of it.
+An operand that is not dense along a run is staged: a copy kernel copies its tile into scratch, or back out of it. A large
+output is streamed: it is written past the cache, as `_kernels/streaming.h` describes.
 """
 from libc.stdint cimport SIZE_MAX
 
 from .._array.strides cimport MAX_RANK
-from .._kernels.declarations cimport FORMULA_MEMORY, MAX_INPUTS, UNIFORM_COUNT, FormulaRun, Run, Tile
+from .._kernels.declarations cimport (FORMULA_MEMORY, MAX_INPUTS, UNIFORM_COUNT, Formula, FormulaRun, Kernel,
+                                      LineWriter, Run, Tile)
 from .._plan.job cimport MAX_OPERANDS, OUT, SOURCE, Axis, is_output
 from .pipeline cimport FIRST_BLOCK, FORMULA_BYTES, INTERPRETER, MAX_BLOCKS, Stage
-from .runtime cimport SCRATCH_BYTES, run_tasks
+from .runtime cimport SCRATCH_BYTES, kernel_info, run_tasks
 from .tiles cimport BLOCK_BYTES, IN_PLACE, STAGED, TILE_BYTES, UNIFORM, Access, choose_axes, choose_tiles
 
 # Scratch holds a tile for each operand, then the stages' blocks, and then the formula's memory.
@@ -16,6 +18,8 @@ cdef enum:
     STAGGER = 576  # keeps the buffers in scratch from competing for the same cache sets
     TILE_PITCH = TILE_BYTES + STAGGER
     BLOCK_PITCH = BLOCK_BYTES + STAGGER
+    ROW_WRITERS = 128  # as many as a transposed tile has rows
+    WRITERS = MAX_OPERANDS + ROW_WRITERS
 
 # Only conversions run inside another task, and they have up to 4 operands and 6 blocks.
 assert 4 * TILE_PITCH + 6 * BLOCK_PITCH <= ENGINE_SCRATCH_BYTES <= SCRATCH_BYTES - OUTER_SCRATCH_BYTES
@@ -28,6 +32,7 @@ cdef struct Cursor:  # the tile that a task has reached
     int64_t rows  # the tile's extents, which are smaller at the edges
     int64_t cols
     Tile staged[MAX_OPERANDS]  # what each input's scratch holds
+    LineWriter writers[WRITERS]  # for the streamed outputs; see `writer_for`
 
 
 cdef bint run_without_gil(const Stages* stages, Job* job) noexcept nogil:
@@ -72,7 +77,7 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
     cdef const Plan* plan = <const Plan*>context
     cdef int64_t first = task * plan.tiles_per_task, last, part = 0
     cdef Cursor cursor
-    cdef int operand
+    cdef int operand, writer
     if plan.parts > 1:  # a reduction, whose task is one part of the tiles that share their accumulators
         part = task % plan.parts
         first = task // plan.parts * plan.reduced_tiles
@@ -82,6 +87,9 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
         last = min(first + plan.tiles_per_task, plan.tiles)
     for operand in range(plan.job.operands):
         cursor.staged[operand].src = NULL
+    if plan.streamed_operands:
+        for writer in range(<int>WRITERS):
+            start_streaming(&cursor.writers[writer])
     find_tile(plan.job, first, cursor.index)
     while first < last:
         locate(plan, &cursor)
@@ -93,8 +101,25 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
             run_tile(plan, &cursor, scratch)
         advance(plan.job, &cursor)
         first += 1
-    if plan.stream and plan.isa.finish_streaming:
-        plan.isa.finish_streaming()
+    if plan.streamed_operands:
+        for writer in range(<int>WRITERS):
+            if cursor.writers[writer].held:
+                plan.isa.finish_streaming(&cursor.writers[writer])
+        plan.isa.finish_streaming(&cursor.writers[OUT])  # the stores need a fence even if nothing was held back
+
+
+cdef inline LineWriter* writer_for(const Plan* plan, Cursor* cursor, int place, int64_t row) noexcept nogil:
+    """Return the LineWriter for one row of a stage's result, or NULL if that is not written past the cache.
+
+    Where tiles are narrower than the output, a row goes on in the next tile and not in the next row. The first output
+    then has a writer for each row.
+    """
+    cdef const Axis* col = &plan.job.axes[plan.col_axis]
+    if place >= FIRST_BLOCK or not plan.streamed_operands >> place & 1:
+        return NULL
+    if place == OUT and col.tile < col.extent:
+        return &cursor.writers[MAX_OPERANDS + row % ROW_WRITERS]
+    return &cursor.writers[place]
 
 
 cdef void find_tile(const Job* job, int64_t tile, int64_t* index) noexcept nogil:
@@ -210,6 +235,7 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
 
     run.count = cursor.rows * cursor.cols if plan.flat else cursor.cols
     run.table, run.seed = plan.table, job.seed
+    run.stream = False
     run.position_step = job.axes[plan.col_axis].position_step
     run.rows = cursor.rows if plan.adds_rows else 1
     run.row_pitch = plan.access[SOURCE].row_pitch
@@ -218,7 +244,7 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
         runs = 1
     for row in range(runs):
         run.position = cursor.position + row * job.axes[plan.row_axis].position_step
-        run_stages(plan, &run, rows, row, scratch + job.operands * TILE_PITCH)
+        run_stages(plan, cursor, &run, rows, row, scratch + job.operands * TILE_PITCH)
     for operand in range(job.operands):
         if plan.access[operand].mode == STAGED and is_output(job, operand):
             copy_tile(plan, cursor, operand, job.data[operand] + cursor.offsets[operand], rows[operand])
@@ -231,25 +257,49 @@ cdef inline char* address_of(const Plan* plan, int place, char** rows, int64_t r
     return rows[place] + row * plan.access[place].row_pitch
 
 
-cdef inline void run_stages(const Plan* plan, Run* run, char** rows, int64_t row, char* blocks) noexcept nogil:
+cdef inline void run_stages(
+    const Plan* plan, Cursor* cursor, Run* run, char** rows, int64_t row, char* blocks
+) noexcept nogil:
     """Run every stage on one row of the tile."""
     cdef const Stage* stage
-    cdef FormulaRun formula_run
+    cdef Kernel kernel
+    cdef LineWriter* writer
     cdef int index, slot, place
     for index in range(plan.stages.count):
         stage = &plan.stages.items[index]
         if stage.kernel == INTERPRETER:
-            formula_run.count, formula_run.numbers = run.count, plan.job.numbers
-            for slot in range(plan.stages.formula.array_count):
-                formula_run.arrays[slot] = address_of(plan, stage.places[slot], rows, row, blocks)
-            formula_run.arrays[<int>FORMULA_MEMORY] = blocks + plan.stages.blocks * BLOCK_PITCH
-            plan.isa.run_formula(plan.stages.formula, &formula_run)
+            run_interpreter(plan, cursor, stage, run.count, rows, row, blocks)
             continue
         for slot in range(MAX_INPUTS):
             place = stage.places[1 + slot]
             run.inputs[slot] = address_of(plan, place, rows, row, blocks)
             run.in_mask[slot] = 0 if plan.uniform_operands >> place & 1 else SIZE_MAX
-        run.out = address_of(plan, stage.places[0], rows, row, blocks)
+        place = stage.places[0]
+        run.out = address_of(plan, place, rows, row, blocks)
         run.params = &stage.params
-        run.stream = plan.stream and stage.places[0] == OUT
-        plan.isa.kernels[stage.kernel](run)
+        kernel = plan.isa.kernels[stage.kernel]
+        writer = writer_for(plan, cursor, place, row)
+        if writer:
+            plan.isa.stream_kernel(kernel, &kernel_info[stage.kernel], run, writer)
+        else:
+            kernel(run)
+
+
+cdef inline void run_interpreter(
+    const Plan* plan, Cursor* cursor, const Stage* stage, size_t count, char** rows, int64_t row, char* blocks
+) noexcept nogil:
+    """Run the stage that is a formula on `count` elements of one row of the tile."""
+    cdef const Formula* formula = plan.stages.formula
+    cdef LineWriter* writers[MAX_OPERANDS]
+    cdef FormulaRun run
+    cdef int slot
+    run.count, run.numbers = count, plan.job.numbers
+    for slot in range(formula.array_count):
+        run.arrays[slot] = address_of(plan, stage.places[slot], rows, row, blocks)
+    run.arrays[<int>FORMULA_MEMORY] = blocks + plan.stages.blocks * BLOCK_PITCH
+    if not plan.streamed_operands:
+        plan.isa.run_formula(formula, &run)
+        return
+    for slot in range(formula.result_count):
+        writers[slot] = writer_for(plan, cursor, stage.places[slot], row)
+    plan.isa.stream_formula(formula, &run, writers)

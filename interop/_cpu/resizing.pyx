@@ -14,8 +14,8 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memmove, memset
 
 from .._array.strides cimport MAX_RANK
-from .._kernels.declarations cimport (ENTRY_WEIGHTS, LINE_ROWS, MAX_GATHERED_BYTES, CopyKernel, FilterPass,
-                                      InstructionSet, Shuffle, Tile)
+from .._kernels.declarations cimport (CACHE_LINE, ENTRY_WEIGHTS, LINE_ROWS, MAX_GATHERED_BYTES, CopyKernel, FilterPass,
+                                      InstructionSet, Shuffle, Tile, __builtin_prefetch)
 from .._plan.job cimport OUT, SOURCE, Axis, Job, divide_up, is_faster
 from .._plan.resizing cimport ACROSS, DOWN, Filter, Resizing, ResizedJob, end_of_taps, entry_of, first_tap, only_picks
 from .engine cimport ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool
@@ -25,12 +25,7 @@ from .resizing_strips cimport Strip, locate_strip, write_band
 from .resizing_thin cimport filter_thin_image
 from .runtime cimport active_isa, choose_copy_kernel, thread_count
 
-
-cdef extern from * nogil:
-    void __builtin_prefetch(const void* address, int for_writing, int locality)
-
 cdef enum:
-    CACHE_LINE = 64
     SOURCE_STRIP_BYTES = 1536  # of a row; these keep a task's buffers in the second-level cache
     RESULT_STRIP_BYTES = 1024
     MIN_STRIP_PIXELS = 48  # an image is not cut into narrower strips only to share it out

@@ -35,7 +35,7 @@ cdef struct Plan:  # how the engine runs one Job
     uint64_t uniform_operands  # those of them that the stages take as UNIFORM
     bint adds_rows  # the kernel takes all of a tile's rows at once
     bint copies_only  # the source's copy kernel writes the output, and no stage runs
-    bint stream  # the output is written past the cache
+    int streamed_operands  # a mask of the outputs that are written past the cache
     Access access[MAX_OPERANDS]
     int64_t merged_offsets[MAX_MERGED]  # the source's, along the axis that `merge_short_axes` makes
     int64_t elements  # in the whole job

@@ -6,13 +6,12 @@ source's fastest axis where that differs, so that both sides use whole cache lin
 
 from .._array.strides cimport MAX_RANK, stride_key
 from .._array.tensor cimport Tensor
-from .._kernels.declarations cimport KIND_ROWS, MAX_SHUFFLE_VECTORS, UNIFORM_COUNT
+from .._kernels.declarations cimport CACHE_LINE, KIND_ROWS, MAX_SHUFFLE_VECTORS, UNIFORM_COUNT
 from .._plan.job cimport (OUT, SOURCE, Axis, count_job_elements, divide_up, is_faster, is_output, pick_along,
                           simplify_axes, start_axis)
 from .runtime cimport active_isa, choose_copy_kernel, kernel_info, thread_count
 
 cdef enum:
-    CACHE_LINE = 64
     SHORT_RUN = 64  # a kernel call costs more than this many elements
     SHORT_ROW_BYTES = 2048  # up to this, a plain copy takes a whole tile of rows in one call
     STAGED_BYTES = 16 * 1024  # so that a tile that goes through scratch stays in the first-level cache
@@ -317,6 +316,33 @@ cdef inline bint copies_short_rows(const Plan* plan) noexcept nogil:
     )
 
 
+cdef bint is_also_an_input(const Job* job, int output) noexcept nogil:
+    cdef int operand
+    for operand in range(SOURCE, job.operands):
+        if not is_output(job, operand) and job.data[operand] == job.data[output]:
+            return True
+    return False
+
+
+cdef int outputs_to_stream(const Plan* plan) noexcept nogil:
+    """Return a mask of the outputs to write past the cache: the large ones that the kernels write directly.
+
+    An output that is also an input gains nothing, since reading it has brought it into the cache anyway.
+    """
+    cdef const Job* job = plan.job
+    cdef int streamed = 0
+    cdef int operand
+    if job.reduces or not job.may_stream or not plan.isa.stream_kernel:
+        return 0
+    for operand in range(job.operands):
+        if (
+            plan.elements * job.itemsize[operand] >= STREAM_FROM_BYTES and is_output(job, operand)
+            and plan.access[operand].mode == IN_PLACE and not is_also_an_input(job, operand)
+        ):
+            streamed |= 1 << operand
+    return streamed
+
+
 cdef void choose_tiles(Plan* plan) noexcept nogil:
     """Do the second half of planning: choose each operand's mode, the tiles' size, and the tasks."""
     cdef Job* job = plan.job
@@ -332,12 +358,9 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
         is_reduced(job, plan.row_axis) and plan.stages.count == 1
         and kernel_info[plan.stages.items[0].kernel].kind == KIND_ROWS
     )
-    plan.stream = (
-        not job.reduces and job.may_stream and plan.access[OUT].mode == IN_PLACE
-        and plan.elements * job.itemsize[OUT] >= STREAM_FROM_BYTES
-    )
+    plan.streamed_operands = outputs_to_stream(plan)
     plan.copies_only = (
-        not plan.stream and plan.stages.copies and (
+        not plan.streamed_operands and plan.stages.copies and (
             plan.access[SOURCE].mode == STAGED or plan.access[OUT].mode == STAGED or copies_short_rows(plan)
         )
     )

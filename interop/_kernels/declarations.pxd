@@ -5,6 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from "kernels.h" nogil:
     enum:
+        CACHE_LINE
         MAX_INPUTS
         UNIFORM_COUNT
         MAX_SHUFFLE_VECTORS
@@ -65,6 +66,10 @@ cdef extern from "kernels.h" nogil:
         size_t rows
         ptrdiff_t row_pitch
         bint stream
+
+    ctypedef struct LineWriter:
+        char* end
+        size_t held
 
     ctypedef struct FormulaOperand:
         uint32_t offset
@@ -223,7 +228,9 @@ cdef extern from "kernels.h" nogil:
         void (*multiply_block)(Product*) noexcept nogil
         void (*multiply_by_vectors)(Product*) noexcept nogil
         size_t thin_side
-        void (*finish_streaming)() noexcept nogil
+        void (*stream_kernel)(Kernel, const KernelInfo*, const Run*, LineWriter*) noexcept nogil
+        void (*stream_formula)(const Formula*, const FormulaRun*, LineWriter**) noexcept nogil
+        void (*finish_streaming)(LineWriter*) noexcept nogil
 
 cdef extern from "float_mode.h" nogil:
     ctypedef struct FloatMode:
@@ -231,3 +238,6 @@ cdef extern from "float_mode.h" nogil:
 
     FloatMode enter_default_float_mode()
     void restore_float_mode(FloatMode saved)
+
+cdef extern from * nogil:
+    void __builtin_prefetch(const void* address, int for_writing, int locality)

@@ -145,14 +145,23 @@ static __attribute__((noinline)) void interpret_tail(const Formula *formula, con
         memcpy(run->arrays[k] + done * formula->itemsizes[k], padded[k], rest * formula->itemsizes[k]);
 }
 
-/* Runs a formula: first its scalars, then whole groups, then whole steps, and then the tail. */
-static void run_formula(const Formula *formula, const FormulaRun *run) {
-    const size_t in_groups = run->count - run->count % (STEPS_IN_REGISTERS * STEP);
-    const size_t in_steps = run->count - run->count % STEP;
+/* Computes the scalars that do not change along a run. */
+INLINE void prepare_scalars(const Formula *formula, const FormulaRun *run) {
     for (int k = 0; k < formula->number_count; k++)
         store(run->arrays[FORMULA_MEMORY] + k * FORMULA_SCALAR_BYTES, (vu32)splat_float(run->numbers[k]));
     if (formula->once->opcode != OPCODE_end) interpret_steps(formula->once, run->arrays, 0, STEP);
+}
+
+/* Computes a run's results, once its scalars are ready: whole groups, then whole steps, and then the tail. */
+INLINE void interpret_run(const Formula *formula, const FormulaRun *run) {
+    const size_t in_groups = run->count - run->count % (STEPS_IN_REGISTERS * STEP);
+    const size_t in_steps = run->count - run->count % STEP;
     if (in_groups) interpret_groups(formula->for_each, run->arrays, in_groups);
     if (in_steps > in_groups) interpret_steps(formula->for_each, run->arrays, in_groups, in_steps);
     if (run->count > in_steps) interpret_tail(formula, run);
+}
+
+static void run_formula(const Formula *formula, const FormulaRun *run) {
+    prepare_scalars(formula, run);
+    interpret_run(formula, run);
 }

@@ -13,6 +13,7 @@
 #include "formula.h"
 
 enum {
+    CACHE_LINE = 64,
     MAX_INPUTS = 3, /* of a kernel */
     UNIFORM_COUNT = 64, /* copies of its value that a uniform input holds: one step of the widest instruction set */
     SHUFFLE_BYTES = 16, /* that one byte shuffle chooses among */
@@ -74,8 +75,15 @@ typedef struct {
     uint64_t seed;                   /* for draw_random_bits */
     size_t rows;                     /* how many runs of input 0 a ROWS kernel adds */
     ptrdiff_t row_pitch;             /* the distance between those runs */
-    bool stream;                     /* `out` is too large to be worth caching */
+    bool stream;                     /* for a STREAM kernel: `out` is whole cache lines, to write past the cache */
 } Run;
+
+/* The state of a series of writes past the cache; see streaming.h. It starts with `end` NULL and nothing held. */
+typedef struct {
+    char *end;             /* of the last piece */
+    size_t held;           /* how many of the bytes before that have not been written yet */
+    char line[CACHE_LINE]; /* those bytes, which start a cache line */
+} LineWriter;
 
 /* The byte shuffles that turn a few loads into dense pixels, or into items of each plane. shuffle.c fills it. */
 typedef struct {
@@ -237,7 +245,11 @@ typedef struct {
     void (*multiply_block)(Product *);               /* products.h */
     void (*multiply_by_vectors)(Product *);          /* the same for up to MAX_VECTORS columns */
     size_t thin_side;                                /* up to this shorter side of a product, those two beat BLAS */
-    void (*finish_streaming)(void);                  /* to call after a Run with `stream`; NULL if there is no need */
+    /* These write past the cache; see streaming.h. They are NULL where plain stores are as fast. */
+    void (*stream_kernel)(Kernel, const KernelInfo *, const Run *, LineWriter *);
+    void (*stream_formula)(const Formula *, const FormulaRun *, LineWriter *const *);
+    void (*stream_bytes)(LineWriter *, char *to, const char *from, size_t bytes);
+    void (*finish_streaming)(LineWriter *);
 } InstructionSet;
 
 /* The tests link their C checks with the built module. */

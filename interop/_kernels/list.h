@@ -4,7 +4,7 @@
  * three inputs, with 0 for an input that is not read. The kinds are:
  *
  * STEP    name_step() handles STEP elements; the loop and the tail are supplied
- * STREAM  the same, with a second loop whose stores bypass the cache
+ * STREAM  the same, with a second loop that stores whole cache lines past the cache; see streaming.h
  * LOOP    name_loop() handles the whole run
  * FOLD    name_loop() folds the whole run into the one accumulator at `out`
  * ROWS    name_loop() adds several runs to the same run of accumulators

@@ -84,7 +84,7 @@ enum { BLOCK_COLUMNS = 64 };
 
 typedef void (*Step)(char *, const char *, const char *, const char *, const Params *);
 
-enum { MAX_ITEMSIZE = 16, STREAM_ALIGNMENT = 16 };
+enum { MAX_ITEMSIZE = 16 };
 
 /* Runs the last, partial step without touching anything outside the arrays: over the step before it where computing
  * those elements twice is harmless, and otherwise on padded copies. */
@@ -97,7 +97,6 @@ static __attribute__((noinline)) void finish_tail(const Run *run, Kernel kernel,
     Run last = *run;
     last.count = STEP;
     last.out = overlapping ? run->out + done * info->out_size : out;
-    last.stream = false;
     for (int k = 0; k < MAX_INPUTS; k++) {
         const size_t size = info->in_size[k];
         if (size == 0 || run->in_mask[k] == 0) continue;
@@ -109,31 +108,28 @@ static __attribute__((noinline)) void finish_tail(const Run *run, Kernel kernel,
 }
 
 /* Calls `step` on each whole step of a run. a, b and c are the inputs' item sizes, as in list.h. With `streaming`, each
- * step goes to a buffer, and from there past the cache. */
+ * step's vectors are stored past the cache. */
 INLINE void run_steps(const Run *run, Step step, bool streaming, size_t out_size, size_t a, size_t b, size_t c) {
     /* Local copies, since a store through `out` might otherwise have changed them. */
     const Run local = *run;
     const Params params = *run->params;
     const size_t first_mask = b || c ? local.in_mask[0] : SIZE_MAX; /* a kernel's only input is never uniform */
     for (size_t i = 0; i + STEP <= local.count; i += STEP) {
-        vu32 staged[MAX_ITEMSIZE];
+        vu32 vectors[MAX_ITEMSIZE]; /* the compiler keeps these in registers */
         char *out = local.out + i * out_size;
-        step(streaming ? (char *)staged : out, local.in[0] + (i * a & first_mask),
+        step(streaming ? (char *)vectors : out, local.in[0] + (i * a & first_mask),
              b ? local.in[1] + (i * b & local.in_mask[1]) : NULL, c ? local.in[2] + (i * c & local.in_mask[2]) : NULL,
              &params);
 #if HAS_STREAMING
-        if (streaming)
-            _Pragma("GCC unroll 32") for (size_t k = 0; k < STEP * out_size; k += STREAM_ALIGNMENT)
-                stream(out + k, (const char *)staged + k);
+        if (streaming) UNROLLED for (size_t k = 0; k < out_size; k++) stream(out + k * VECTOR_BYTES, vectors[k]);
 #endif
     }
 }
 
 /* Defines name_loop(), the Kernel, around name_step(). */
-#define DEFINE_STEPS(name, can_stream, ...)                                           \
-    static void name##_loop(const Run *run) {                                         \
-        if (can_stream && run->stream && (uintptr_t)run->out % STREAM_ALIGNMENT == 0) \
-            run_steps(run, name##_step, true, __VA_ARGS__);                           \
-        else run_steps(run, name##_step, false, __VA_ARGS__);                         \
-        if (run->count % STEP) finish_tail(run, name##_loop, KERNEL_##name);          \
+#define DEFINE_STEPS(name, can_stream, ...)                                            \
+    static void name##_loop(const Run *run) {                                          \
+        if (can_stream && run->stream) run_steps(run, name##_step, true, __VA_ARGS__); \
+        else run_steps(run, name##_step, false, __VA_ARGS__);                          \
+        if (run->count % STEP) finish_tail(run, name##_loop, KERNEL_##name);           \
     }

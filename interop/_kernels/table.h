@@ -26,6 +26,7 @@
 #include "code_decoder.h"
 #include "computed.h"
 #include "interpreter.h"
+#include "streaming.h"
 
 /* An encoder and a decoder for each block format. The format is a constant, so its branches compile away. */
 #define DEFINE_CODERS(name, ...)                                                                       \
@@ -75,6 +76,9 @@ OPEN_TABLE(ISA)
     .interleave = interleave,
 #endif
 #if HAS_STREAMING
+    .stream_kernel = stream_kernel,
+    .stream_formula = stream_formula,
+    .stream_bytes = stream_bytes,
     .finish_streaming = finish_streaming,
 #endif
 };

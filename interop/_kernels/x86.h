@@ -6,11 +6,7 @@ INLINE vbytes16 shuffle_bytes(vbytes16 bytes, vbytes16 mask) {
     return (vbytes16)_mm_shuffle_epi8((__m128i)bytes, (__m128i)mask);
 }
 
-/* Copies 16 bytes with a store that bypasses the cache. NumPy's arrays have no more alignment than that. */
-INLINE void stream(char *to, const char *from) { _mm_stream_si128((__m128i *)to, load128(from)); }
-
-/* Orders the streaming stores before later ones, so that other threads see them. */
-static void finish_streaming(void) { _mm_sfence(); }
+INLINE void fence_streaming_stores(void) { _mm_sfence(); }
 
 /* The rest differ only in the prefix of their intrinsics, which WIDE supplies. */
 #define ROUNDING(name, direction) \
@@ -19,6 +15,9 @@ ROUNDING(round_even, NEAREST_INT)
 ROUNDING(round_down, NEG_INF)
 ROUNDING(round_up, POS_INF)
 ROUNDING(round_to_zero, ZERO)
+
+/* Stores a vector at an aligned address, past the cache. */
+INLINE void stream(char *to, vu32 value) { WIDE(stream_ps)((float *)to, (vf32)value); }
 
 INLINE vi32 min_int(vi32 a, vi32 b) { return (vi32)WIDE(min_epi32)((Integers)a, (Integers)b); }
 INLINE vi32 max_int(vi32 a, vi32 b) { return (vi32)WIDE(max_epi32)((Integers)a, (Integers)b); }

@@ -126,7 +126,7 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
     const Params params = params_for(NAMES[id]);
     const bool folds = info->kind == KIND_FOLD, needs_finite = strstr(NAMES[id], "normalize_uint8");
     const Distribution values = needs_finite ? ORDINARY : (Distribution)random_below(DISTRIBUTIONS);
-    Run run = {.count = count, .params = &params, .position = 5, .position_step = 3, .stream = random_below(2)};
+    Run run = {.count = count, .params = &params, .position = 5, .position_step = 3};
     if (id == KERNEL_draw_random_bits) { /* also across the carry into the high half of a pair's number */
         run.position = (int64_t)((random_below(3) << 33) + (UINT64_C(1) << 33) - random_below(2 * count + 2));
         run.position_step = random_below(2) ? 1 : (int64_t)random_below(7) - 3;
@@ -145,6 +145,7 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
     for (int k = 0; k < 2; k++) outputs[k] = place(output_buffers[k], bytes, folds ? AT_END : placement);
     const Surroundings around = surroundings(output_buffers[0], outputs[0], bytes);
     memset(output_buffers[0] + around.offset, CANARY, around.bytes);
+    const bool streams = is_elementwise && !in_place && !strstr(NAMES[id], "accumulate") && random_below(2);
     if (in_place) memcpy(outputs[0], run.in[0], bytes);
     else draw(outputs[0], bytes, info->out_size, strstr(NAMES[id], "statistics") ? SMALL_INTEGERS : values);
     memcpy(output_buffers[1] + around.offset, output_buffers[0] + around.offset, around.bytes);
@@ -153,8 +154,13 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
         Run own = run;
         own.out = outputs[k];
         if (in_place && k == 0) own.in[0] = own.out;
-        sets[k]->kernels[id](&own);
-        if (sets[k]->finish_streaming) sets[k]->finish_streaming();
+        if (streams && sets[k]->stream_kernel) {
+            LineWriter writer = {0};
+            sets[k]->stream_kernel(sets[k]->kernels[id], info, &own, &writer);
+            sets[k]->finish_streaming(&writer);
+        } else {
+            sets[k]->kernels[id](&own);
+        }
         unify_nans(NAMES[id], outputs[k], bytes, info->out_size);
         for (const char *at = output_buffers[k] + around.offset, *end = at + around.bytes; at < end; at++)
             if ((at < outputs[k] || at >= outputs[k] + bytes) && (uint8_t)*at != CANARY)

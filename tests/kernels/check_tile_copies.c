@@ -113,6 +113,25 @@ static CopyKernel check_tile(const InstructionSet *isa, CopyKernel kernel, Tile 
     return kernel;
 }
 
+/* Streams an array in pieces of random sizes, some with a gap before them, and compares with memcpy. */
+static void check_streaming(const InstructionSet *isa, size_t bytes, Placement placement) {
+    char *to = place(buffers[0], bytes, placement), *expected = place(buffers[1], bytes, placement);
+    const char *from = place(source_buffer, bytes, placement);
+    const Surroundings around = surroundings(buffers[0], to, bytes);
+    for (int k = 0; k < 2; k++) memset(buffers[k] + around.offset, CANARY, around.bytes);
+    LineWriter writer = {0};
+    for (size_t done = 0, piece; done < bytes; done += piece) {
+        piece = random_below(random_below(2) ? CACHE_LINE / 2 : 4 * CACHE_LINE);
+        if (piece > bytes - done) piece = bytes - done;
+        if (random_below(8) == 0) continue;
+        isa->stream_bytes(&writer, to + done, from + done, piece);
+        memcpy(expected + done, from + done, piece);
+    }
+    isa->finish_streaming(&writer);
+    if (memcmp(buffers[0] + around.offset, buffers[1] + around.offset, around.bytes))
+        FAIL("%s streamed %zu bytes wrongly", isa->name, bytes);
+}
+
 int main(int argc, char **argv) {
     const InstructionSet *best = chosen_set(argc, argv), *scalar = scalar_set();
     if (best == scalar) return 0;
@@ -146,6 +165,8 @@ int main(int argc, char **argv) {
                         check_tile(best, best->gather_columns,
                                    draw_nearest_tile(SHORT_EXTENTS[k], length, itemsize, offsets), trial);
                 }
+    if (best->stream_bytes)
+        for (size_t trial = 0; trial < 6000; trial++) check_streaming(best, trial / PLACEMENTS, trial % PLACEMENTS);
     for (size_t m = 0; m < COUNT_OF(tally); m++) printf("%s %zu\n", tally[m].name, tally[m].tiles);
     return 0;
 }
