@@ -39,5 +39,6 @@ cdef class Reader:
     cpdef bint claims(self, object cls) except -1
     cpdef bint is_native(self, object x, str name) except -1
     cpdef Tensor read(self, object x, str name, Reading how)
+    cdef int read_alike(self, list arrays, list tensors) except -1
     cpdef int keep_in_place(self, object x, Tensor tensor) except -1
     cpdef int mark_written(self, object x) except -1

@@ -86,6 +86,15 @@ cdef class Reader:
         """Return a view of `x`, or raise CopyNeeded. Errors call the array `name`."""
         raise NotImplementedError
 
+    cdef int read_alike(self, list arrays, list tensors) except -1:
+        """Read further arrays of a batch, for as long as that is quicker than reading each one alone.
+
+        `tensors` holds the views of the first few `arrays`, for work that ends with the call, and this Reader has just
+        made the last of them. It adds those of the next arrays. It stops at any that it is unsure of, and never raises
+        for a bad one.
+        """
+        return 0
+
     def image_mode(self, x):
         """Return the Pillow mode that says what the pixels of `x` mean, or None for a plain array."""
         return None

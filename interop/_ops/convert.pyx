@@ -213,7 +213,9 @@ cdef class Conversion:
         """
         cdef Tensor first = members[0], member
         for member in members:
-            if member.dtype is not first.dtype or member.swapped != first.swapped or member.layout != first.layout:
+            if member.dtype is not first.dtype or member.swapped != first.swapped:
+                return False
+            if member.layout is not first.layout and member.layout != first.layout:  # the first test is the quicker
                 return False
             if not same_shape(&member.axes, &first.axes) or not same_strides(&member.axes, &first.axes):
                 return False
@@ -251,7 +253,10 @@ cdef class Conversion:
         """Convert each of the `members` into its entry of the result, in one job. `can_write_stacked` must allow it."""
         cdef Tensor first = members[0], member
         cdef Job job
-        distances = packed_offsets([<int64_t>(<size_t>member.data - <size_t>first.data) for member in members])
+        cdef bytearray distances = bytearray(len(members) * sizeof(int64_t))
+        cdef Py_ssize_t index
+        for index, member in enumerate(members):
+            (<int64_t*><char*>distances)[index] = <int64_t>(<size_t>member.data - <size_t>first.data)
         self.fill_job(&job, result, result.tensor, 0)
         pick_along(&job, 0, <const int64_t*><char*>distances)
         job.members = <PyObject*>members

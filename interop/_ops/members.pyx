@@ -29,10 +29,11 @@ def read_members(list members not None, *, bint is_cast):
     if is_cast and reader_of(members[0]).is_lazy:
         members = [lazy.load(each, each._exact_dtype) if reader_of(each).is_lazy else each for each in members]
     cdef Py_ssize_t index
-    cdef list sources = [
-        read_array(member, <str>NAMES[index] if index < len(NAMES) else f"arrays[{index}]", None)
-        for index, member in enumerate(members)
-    ]
+    cdef list sources = [read_array(members[0], NAMES[0], None)]
+    reader_of(members[0]).read_alike(members, sources)
+    for index in range(len(sources), len(members)):
+        name = <str>NAMES[index] if index < len(NAMES) else f"arrays[{index}]"
+        sources.append(read_array(members[index], name, None))
     cdef Tensor first = sources[0], source
     for index, source in enumerate(sources):
         if not share_device(source, first):

@@ -180,3 +180,44 @@ def test_a_huge_pad_is_refused_only_where_it_does_not_fit():
     assert interop.stack([np.zeros(1), np.zeros(0)], pad=2**64)[1, 0] == 2.0**64
     with pytest.raises(ValueError, match="which int64 cannot hold"):
         interop.stack([np.zeros(1, np.int64)], pad=2**64)
+
+
+def torch_rows(are_slices):
+    """Three tensors of one form, which take the quick path for batches."""
+    import torch
+
+    rows = list(torch.arange(12.0).reshape(3, 4))
+    return rows if are_slices else [row.clone() for row in rows]
+
+
+@pytest.mark.parametrize("are_slices", [True, False])
+@pytest.mark.parametrize("odd_one", [0, 1, 2])
+def test_a_torch_member_that_only_looks_like_the_others_is_read_as_itself(odd_one, are_slices):
+    import torch
+
+    for change in (
+        lambda row: row._neg_view(),
+        lambda row: row.view(torch.int32),
+        lambda row: row[:1].expand(4),
+        lambda row: row.numpy(),
+    ):
+        rows = torch_rows(are_slices)
+        rows[odd_one] = change(rows[odd_one])
+        assert interop.stack(rows, "float64").tolist() == [row.tolist() for row in rows]
+
+
+@pytest.mark.parametrize("are_slices", [True, False])
+def test_a_bad_torch_member_among_good_ones_is_named(are_slices):
+    import torch
+
+    rows = torch_rows(are_slices)
+    with pytest.raises(TypeError, match=r"arrays\[3\].*meta"):
+        interop.stack([*rows, torch.empty(4, device="meta")])
+    with pytest.raises(BufferError, match=r"arrays\[3\] requires grad"):
+        interop.stack([*rows, torch.ones(4, requires_grad=True)])
+    with torch.no_grad():
+        assert interop.stack([*rows, torch.ones(4, requires_grad=True)]).shape == (4, 4)
+    storage = rows[2].untyped_storage()
+    storage.resize_(len(storage) - 4)
+    with pytest.raises(ValueError, match=r"arrays\[2\] reaches past its torch storage"):
+        interop.stack(rows)

@@ -6,10 +6,10 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from ..._array.dtype cimport ALL_DTYPES, COMPLEX, FLOAT, OPAQUE, DType, as_dtype
 from ..._array.strides cimport span_of
-from ..._array.tensor cimport HOST, Tensor
+from ..._array.tensor cimport HOST, Tensor, same_view
 from ..devices cimport LEGACY_STREAM, cuda, import_from_framework
-from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, DLPackExchangeAPI, DLTensor, exchange_table_of, from_capsule,
-                       from_trusted_dltensor, make_capsule, to_managed)
+from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, DLDataType, DLPackExchangeAPI, DLTensor, exchange_table_of,
+                       from_capsule, from_trusted_dltensor, make_capsule, to_managed)
 from ..reader cimport Reader, Reading
 from ..target cimport Target
 
@@ -234,6 +234,67 @@ cdef inline Tensor read_memory(object x, str name, Reading how):
     return tensor
 
 
+cdef inline bint has_same_form(const DLTensor* described, DLDataType dtype, Tensor model) noexcept:
+    """Say whether a DLTensor is in host memory, and has this dtype and the shape and strides of `model`."""
+    cdef int axis
+    if described.device.device_type != DEVICE_CPU or described.ndim != model.axes.ndim or described.byte_offset:
+        return False
+    if described.dtype.code != dtype.code or described.dtype.bits != dtype.bits or described.dtype.lanes != dtype.lanes:
+        return False
+    for axis in range(described.ndim):
+        if described.shape[axis] != model.axes.shape[axis]:
+            return False
+        if described.strides[axis] * model.dtype.itemsize != model.axes.strides[axis]:
+            return False
+    return True
+
+
+cdef int read_tensors_alike(list arrays, list tensors) except -1:
+    """Do the work of `Reader.read_alike`, for plain tensors that differ from the last one only in their addresses.
+
+    Each call of torch takes 30 to 60 ns. So this skips the questions that reading the last one has answered, and asks
+    for a storage's bounds only once if the tensors are slices of it.
+    """
+    cdef Tensor model = tensors[-1], tensor
+    cdef DLTensor described
+    model_array = arrays[len(tensors) - 1]
+    if not table or not table.dltensor_from_py_object_no_sync or <long>forward_mode["_current_level"] >= 0:
+        return 0
+    if type(model_array) is not torch.Tensor or model.device_index != HOST or model.dtype.kind == COMPLEX:
+        return 0
+    cdef int itemsize = model.dtype.itemsize
+    cdef int64_t reach = span_of(&model.axes, itemsize).high
+    cdef DLDataType dtype = DLDataType(model.dtype.dlpack_code, 8 * itemsize, 1)
+    cdef bint follows_grad = torch.is_grad_enabled()
+    cdef uintptr_t address, storage_end = 0
+    last_storage = None
+    while len(tensors) < len(arrays):
+        x = arrays[len(tensors)]
+        if type(x) is not type(model_array):
+            break
+        try:
+            storage = call_method(storage_of, x)
+            table.dltensor_from_py_object_no_sync(<void*>x, &described)
+        except (RuntimeError, BufferError):
+            break
+        address = <uintptr_t>described.data
+        if address < LARGEST_STORAGE and address == <uintptr_t>call_method(storage_offset, x) * itemsize:
+            break  # it has no memory
+        if not has_same_form(&described, dtype, model) or (itemsize == 1 and x.dtype is not model_array.dtype):
+            break
+        if storage is not last_storage:
+            last_storage = storage
+            storage_end = address - <uintptr_t>call_method(storage_offset, x) * itemsize + len(storage)
+        if address + reach > storage_end or call_method(is_neg, x):
+            break
+        if follows_grad and read_property(requires_grad, x):
+            break
+        tensor = same_view(model)
+        tensor.data, tensor.owner, tensor.may_move = <char*>address, storage, True
+        tensors.append(tensor)
+    return 0
+
+
 cdef object cuda_device(int index):
     """Return the torch.device for a GPU. This starts torch's CUDA state, which neither its table nor a capsule does."""
     found = cuda_devices.get(index)
@@ -259,6 +320,9 @@ cdef class TorchReader(Reader):
     cpdef Tensor read(self, object x, str name, Reading how):
         cdef Tensor raw = read_memory(x, name, how)
         return raw if raw.device_index == HOST else import_from_framework(self.target, raw, how)
+
+    cdef int read_alike(self, list arrays, list tensors) except -1:
+        return read_tensors_alike(arrays, tensors)
 
     cpdef int keep_in_place(self, object x, Tensor tensor) except -1:
         if tensor.device_index == HOST and tensor.data:
