@@ -1,7 +1,7 @@
 """The strided engine: walks a plan's tiles, and hands the kernels dense runs.
 
-An operand that is not dense along a run is staged: a copy kernel copies its tile into scratch, or back out of it. A large
-output is streamed: it is written past the cache, as `_kernels/streaming.h` describes.
+An operand that is not dense along a run is staged: a copy kernel copies its tile into scratch, or back out of it. A
+large output is streamed: it is written past the cache, as `_kernels/streaming.h` describes.
 """
 from libc.stdint cimport SIZE_MAX
 

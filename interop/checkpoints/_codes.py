@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy
 
+from .._array.allocation import empty
 from .._array.tensor import Tensor
 from .._exchange.handover import to_numpy
 from .._exchange.views import view
@@ -65,8 +66,7 @@ class ColumnStreams(Packing):
     """Codes packed transposed, as in GPTQ: each stored column is the stream of one row of codes."""
 
     def read(self, rows: range, columns: range) -> Tensor:
-        words: Tensor = convert(self.stored.read(self._elements_holding(columns), rows).T)
-        return words
+        return _read_transposed(self.stored, self._elements_holding(columns), rows)
 
 
 @dataclass(eq=False)
@@ -79,8 +79,23 @@ class InterleavedColumns(Packing):
     order: Order = "interleaved rows"
 
     def read(self, rows: range, columns: range) -> Tensor:
-        pairs: Tensor = convert(self.stored.read(columns, covering_groups(rows, 8)).reinterpret("uint8").T)
-        return pairs
+        words, size = covering_groups(rows, 8), self.stored.dtype.itemsize
+        return _read_transposed(
+            self.stored.reinterpreted("uint8"), columns, range(words.start * size, words.stop * size)
+        )
+
+
+def _read_transposed(stored: Stored, rows: range, columns: range) -> Tensor:
+    """Return the transpose of a stored rectangle, as a row-major host matrix.
+
+    Its two buffers are one allocation. When two large ones are freed together, glibc gives their pages back to the
+    system, and faulting them in again for the next piece takes longer than decoding it.
+    """
+    buffers = empty((2, len(rows) * len(columns)), stored.dtype)
+    as_stored, transposed = buffers[0].reshape(len(rows), len(columns)), buffers[1].reshape(len(columns), len(rows))
+    stored.read_into(as_stored, rows, columns)
+    convert(as_stored.T, out=transposed)
+    return transposed
 
 
 @dataclass(eq=False)
