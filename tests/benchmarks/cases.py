@@ -167,6 +167,8 @@ for narrow in HALVES:
         add("Casts", "{} to {}, 1M".format(*pair), "NumPy torch JAX NumKong memcpy", cast, *pair, 10**6)
         add("Casts", "{} to {}, 30M".format(*pair), "NumPy torch JAX NumKong memcpy", cast, *pair, 30 * 10**6)
         add("Casts", "{} to {}, 30M, out=".format(*pair), "NumPy torch memcpy", cast_into, *pair, 30 * 10**6)
+for pair in [("uint8", "float32"), ("float32", "float64"), ("int32", "int64")]:
+    add("Casts", "{} to {}, 30M, out=".format(*pair), "NumPy torch memcpy", cast_into, *pair, 30 * 10**6)
 for pair in [("float32", "float8_e4m3fn"), ("float8_e4m3fn", "float32"), ("float16", "bfloat16"), ("uint8", "float32")]:
     add("Casts", "{} to {}, 1M".format(*pair), "NumPy torch JAX NumKong memcpy", cast, *pair, 10**6)
 for pair in [("float64", "float32"), ("float64", "float16"), ("int64", "int32"), ("int64", "float32")]:
@@ -221,6 +223,16 @@ def stack(shape):
         "convert": lambda: interop.convert(images, "bfloat16", layout="NHWC->NCHW", **options),
     }
 
+
+def stack_rows(are_slices):
+    rows = list(as_torch(random((512, 128), "float32")))
+    if not are_slices:
+        rows = [row.clone() for row in rows]
+    return {"interop": lambda: interop.stack(rows), "torch": lambda: torch.stack(rows)}
+
+
+add("Calls", "stack 512 rows of one torch tensor", "torch", stack_rows, True)
+add("Calls", "stack 512 small torch tensors", "torch", stack_rows, False)
 
 PHOTOS = (32, 224, 224, 3)
 ALL = "NumPy torch JAX memcpy"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import block_formats, cases, checkpoints, formulas, ggml, photos, processes  # noqa: F401  each adds its cases
+from benchmarks import block_formats, bridge, cases, checkpoints, formulas, ggml, photos, processes  # noqa: F401  each adds its cases
 from benchmarks.cases import CASES
 from benchmarks.page import write_page
 
@@ -53,7 +53,7 @@ def test_speed(case, turn, contender, benchmark, medians):
         # The peers round more than once, and some sum in 16 bits.
         np.testing.assert_allclose(as_floats(calls["interop"]()), as_floats(reference), rtol=0.02, atol=0.02)
     if not benchmark.disabled:
-        time.sleep(0.2)  # the previous contender's threads are still spinning
+        time.sleep(0.03)  # the previous contender's threads are still spinning
     benchmark.group = f"{case.section}: {case.name}"
     benchmark(calls[contender])
     if not benchmark.disabled:

@@ -5,13 +5,13 @@ import inspect
 from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
+import torch
 
 import interop
 
-torch = pytest.importorskip("torch")
-jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
 Pair = namedtuple("Pair", ["a", "b"])

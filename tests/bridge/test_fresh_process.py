@@ -4,7 +4,6 @@ import pytest
 
 from support import needs_linux, run_python
 
-torch = pytest.importorskip("torch")
 pytest.importorskip("jax")
 
 pytestmark = pytest.mark.unsanitized

@@ -3,15 +3,15 @@
 import itertools
 import time
 
+import jax
 import numpy as np
 import pytest
+import torch
 
 import interop
 from interop import TensorSpec
 from support import jax_x64, numpy_dtype, on_threads
 
-torch = pytest.importorskip("torch")
-jax = pytest.importorskip("jax")
 check_grads = pytest.importorskip("jax.test_util").check_grads
 jnp = jax.numpy
 

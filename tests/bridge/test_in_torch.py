@@ -3,14 +3,14 @@
 import gc
 import weakref
 
+import jax
 import numpy as np
 import pytest
+import torch
 
 import interop
 from support import jax_x64, on_threads
 
-torch = pytest.importorskip("torch")
-jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
 

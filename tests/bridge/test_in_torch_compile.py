@@ -10,7 +10,8 @@ import interop
 from interop import TensorSpec, half
 
 torch = pytest.importorskip("torch", minversion="2.13")
-jax = pytest.importorskip("jax")
+import jax
+
 jnp = jax.numpy
 
 pytestmark = pytest.mark.unsanitized

@@ -2,15 +2,15 @@
 
 from collections import UserDict
 
+import jax
 import numpy as np
 import pytest
+import torch
 
 import interop
 from interop import TensorSpec, half
 from support import jax_x64, numpy_dtype
 
-torch = pytest.importorskip("torch")
-jax = pytest.importorskip("jax")
 check_grads = pytest.importorskip("jax.test_util").check_grads
 jnp = jax.numpy
 

@@ -1,12 +1,12 @@
 """Bridges between torch and JAX on a real GPU. The simulated driver can run neither framework."""
 
+import jax
 import numpy as np
 import pytest
+import torch
 
 import interop
 
-torch = pytest.importorskip("torch")
-jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
 pytestmark = pytest.mark.skipif(

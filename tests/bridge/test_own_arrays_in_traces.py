@@ -1,12 +1,11 @@
 """Giving an array to its own framework works inside a trace, and the errors for anything else name `bridge`."""
 
+import jax
 import numpy as np
 import pytest
+import torch
 
 import interop
-
-torch = pytest.importorskip("torch")
-jax = pytest.importorskip("jax")
 
 FOR_JAX = {
     "to_jax": interop.to_jax,
