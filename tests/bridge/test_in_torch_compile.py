@@ -3,6 +3,7 @@
 import dataclasses
 from collections import UserDict, namedtuple
 
+import jax
 import numpy as np
 import pytest
 
@@ -10,7 +11,6 @@ import interop
 from interop import TensorSpec, half
 
 torch = pytest.importorskip("torch", minversion="2.13")
-import jax
 
 jnp = jax.numpy
 
