@@ -89,5 +89,7 @@ def test_a_file_that_lost_its_dtype(tmp_path):
 def test_the_collate_function():
     """Only the solution is run, because the error needs a small /dev/shm."""
     _, solution = table_row("unable to allocate shared memory")
-    (packed,) = DataLoader(VALUES, batch_size=2, **solve(f"dict({solution})"))
-    assert_holds(interop.to(packed, "torch"), VALUES)
+    (packed,) = DataLoader([(row, np.int64(7)) for row in VALUES], batch_size=2, **solve(f"dict({solution})"))
+    images, labels = interop.to(packed, "torch")
+    assert_holds(images, VALUES)
+    assert_holds(labels, [7, 7])

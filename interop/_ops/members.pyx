@@ -116,7 +116,7 @@ def largest_shape(list conversions not None, bint padded, describe):
         if not padded and not same_shape(&member.axes, &largest.axes):
             raise ValueError(
                 f"arrays[{index}] gives shape {member.shape}, but arrays[0] gives {largest.shape}; "
-                f"pass pad=value to pad them to one shape ({describe(index)})"
+                f"pass pad=value to pad them to one shape, or resize photos to a (height, width) ({describe(index)})"
             )
         for axis in range(largest.axes.ndim):
             largest.axes.shape[axis] = max(largest.axes.shape[axis], member.axes.shape[axis])

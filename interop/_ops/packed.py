@@ -1,6 +1,6 @@
 """`Packed`, which `pack` returns, and the function with which `to` unpacks one."""
 
-from typing import Any, NamedTuple, Protocol, SupportsIndex, final
+from typing import Any, NamedTuple, NoReturn, Protocol, SupportsIndex, final
 
 from .._array import hooks
 from .._array.tensor import Tensor
@@ -50,6 +50,9 @@ class Packed:
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return hooks.reduce_packed(self._storage.open("this Packed"), int(protocol))
+
+    def __getitem__(self, key: object) -> NoReturn:
+        raise TypeError('a Packed cannot be indexed or iterated; unpack it first, as with interop.to(packed, "torch")')
 
     def __sizeof__(self) -> int:
         return object.__sizeof__(self) + self.nbytes

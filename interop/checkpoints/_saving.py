@@ -34,7 +34,8 @@ _MAX_SHARD_WEIGHTS = 100_000  # so that a header stays within its limits
 # The files beside a model's weights that are still valid after saving. They include its Python code, which its config
 # may refer to.
 _COPIED_FILES = re.compile(
-    r"(\w*tokenizer\w*|vocab|added_tokens|special_tokens_map|normalizer|tekken|generation_config|\w*processor_config)\.json"
+    r"(\w*tokenizer\w*|vocab|added_tokens|special_tokens_map|normalizer|tekken|generation_config)\.json"
+    r"|\w*processor_config\.json"
     r"|(vocab|merges)\.txt|(additional_)?chat_templates?(\.\w+)?|.*\.(model|model\.v\d+|spm|tiktoken|codes|jinja|py)"
 )
 
@@ -65,9 +66,11 @@ def save(
         dtype: The float type of all that is not quantised. By default each array keeps its own, but with "mxfp4" and
             "nvfp4" the default is bfloat16.
         include: One or several glob patterns for the whole names of the weights to quantise, such as "*.mlp.*.weight".
-            The default is the linear layers with the usual names, such as `q_proj` and `down_proj`.
+            The default is the linear layers with the usual names, such as `q_proj` and `down_proj`, so pass
+            "*.weight" for a module of your own.
         config: The contents of `config.json`, in which the float type and the quantisation are then updated. The
-            default is the Checkpoint's own. With neither a config nor a scheme, no such file is written.
+            default is the Checkpoint's own. transformers needs the model's own config to load the folder. With
+            neither a config nor a scheme, no such file is written.
         max_shard_size: The most bytes of weights in one file. A larger weight gets a file to itself.
         executor: A `concurrent.futures.Executor` whose workers share the file system. Each shard is then one task.
         progress: A function that is called with the bytes written so far and the total.

@@ -28,10 +28,13 @@ _FUSED_BY_SERVERS = (
 def choose_weights(sources: Mapping[str, DeferredArray], scheme: str, include: object) -> list[str]:
     """Return the names of the weights to quantise, given the `scheme` and `include` arguments of `save`.
 
-    Raise ValueError if there are none, or if transformers is known to misread the result.
+    Raise ValueError if there are none, if one that `include` names exactly cannot be quantised, or if transformers is
+    known to misread the result.
     """
-    named = _names_matching(sources, include)
+    patterns = _read_patterns(include)
+    named = _names_matching(sources, patterns)
     group = SCHEMES[scheme].column_multiple
+    rows = f", with rows that fill groups of {group}" if group > 1 else ""
 
     def is_wanted(name: str) -> bool:
         if include is None:
@@ -43,12 +46,18 @@ def choose_weights(sources: Mapping[str, DeferredArray], scheme: str, include: o
         for name, source in sources.items()
         if name.endswith(".weight") and is_wanted(name) and _can_quantize(source, group)
     ]
-    if not chosen:
-        which = (
-            "has the usual name of a linear layer's" if include is None else "that include names is a linear layer's"
+    if passed_over := named.intersection(patterns).difference(chosen):
+        name = min(passed_over)
+        raise ValueError(
+            f"include names {name!r}, which is {sources[name].dtype} of shape {sources[name].shape}, but {scheme} "
+            f"takes only the float matrix of a linear layer, named '*.weight'{rows}; leave it out"
         )
-        rows = f", with rows that fill groups of {group}" if group > 1 else ""
-        raise ValueError(f"there is nothing to quantise: no float matrix {which} weight{rows}; name some with include=")
+    if not chosen:
+        if include is None:
+            problem = f"has the usual name of a linear layer's weight{rows}; name some with include="
+        else:
+            problem = f"that include matches is a linear layer's weight{rows}"
+        raise ValueError(f"there is nothing to quantise: no float matrix {problem}")
     check_experts(sources, set(chosen), named, scheme)
     return chosen
 
@@ -60,16 +69,21 @@ def _can_quantize(source: DeferredArray, group: int) -> bool:
     )
 
 
-def _names_matching(names: Iterable[str], include: object) -> set[str]:
-    """Return the names that match the glob patterns in `include`. Raise ValueError for a pattern that matches none."""
+def _read_patterns(include: object) -> list[str]:
+    """Return `include` as a list of glob patterns."""
     if include is None:
-        return set()
+        return []
     patterns = [include] if isinstance(include, str) or not isinstance(include, Iterable) else list(include)
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise TypeError(f"include must be glob patterns, as a str or several, got {include!r:.200}")
+    return list(map(str, patterns))
+
+
+def _names_matching(names: Iterable[str], patterns: list[str]) -> set[str]:
+    """Return the names that match any of the glob patterns. Raise ValueError for a pattern that matches none."""
     known = set(names)
     found: set[str] = set()
-    for pattern in map(str, patterns):
+    for pattern in patterns:
         matches = [pattern] if pattern in known else [name for name in known if fnmatch.fnmatchcase(name, pattern)]
         if not matches:
             raise ValueError(

@@ -72,6 +72,8 @@ cdef class FusedFunction:
         cdef tuple by_keyword = ()  # the names of the keyword arguments
         cdef tuple given = arguments  # the values of all the arguments
         if keywords:
+            if isinstance(keywords.get("rounding"), str):
+                raise TypeError("rounding is an option of half.fuse, and not of each call; only seed is given here")
             by_keyword = self.sort_keywords(keywords)
             given += tuple([keywords[name] for name in by_keyword])
 

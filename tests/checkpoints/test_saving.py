@@ -196,6 +196,12 @@ EXPERTS = {"experts.0.w1.weight": ONES, "q_proj.weight": ONES.copy()}
         (EXPERTS, {"max_shard_size": "5GB"}, TypeError, "whole number of bytes"),
         (EXPERTS, {"config": {"x": object()}}, TypeError, "JSON"),
         ({"q_proj.weight": ONES[:, :100]}, {"scheme": "mxfp4"}, ValueError, "nothing to quantise"),
+        (
+            {"a.weight": ONES, "b.weight": ONES[:, :64]},
+            {"scheme": "int4", "include": ["a.weight", "b.weight"]},
+            ValueError,
+            "names 'b.weight'.* groups of 128",
+        ),
         ({"a": ONES, "q_proj.weight": ONES * np.nan}, {"scheme": "fp8"}, ValueError, "'q_proj.weight' .* NaNs"),
         ({"q_proj.weight": ONES * np.nan}, {"scheme": "mxfp4"}, ValueError, "NaNs"),
         ({"q_proj.weight": ONES * np.inf}, {"scheme": "nvfp4"}, ValueError, "NaNs"),

@@ -240,3 +240,8 @@ def test_a_refused_call_writes_nothing():
     woven = np.zeros((2, 3, 2), "float16")
     fused(X, out=(woven[..., 0], woven[..., 1]))
     assert_array_equal(woven, np.stack([X + 1, X + 2], -1))
+
+
+def test_rounding_on_the_call_is_sent_to_fuse():
+    with pytest.raises(TypeError, match=r"option of half\.fuse"):
+        half.fuse(lambda x: x + 1)(np.ones(2, np.float16), rounding="stochastic")

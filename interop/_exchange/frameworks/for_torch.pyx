@@ -88,7 +88,7 @@ cdef inline int check_no_history(object x, str name, Reading how) except -1:
     if read_property(requires_grad, x) and torch.is_grad_enabled():
         raise BufferError(
             f"{name} requires grad, and autograd cannot follow its data from here; pass {name}.detach(), "
-            "or keep the gradient by calling the other framework's function through interop.bridge"
+            "call under torch.no_grad(), or keep the gradient by wrapping the function in interop.bridge"
         )
     if <long>forward_mode["_current_level"] >= 0 and torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
         raise BufferError(f"{name} has a forward-mode tangent, which cannot follow its data; pass {name}.detach()")

@@ -182,3 +182,9 @@ def test_only_pack_imports_multiprocessing():
         interop.to([numpy.ones(2)], "tensor")
         assert "multiprocessing" not in sys.modules
     """)
+
+
+@pytest.mark.parametrize("use", [interop.to_numpy, list, lambda packed: packed["x"]])
+def test_using_a_packed_batch_as_it_is_says_how_to_unpack_it(use):
+    with pytest.raises(TypeError, match=r"unpack it.*interop\.to\("):
+        use(interop.pack({"x": np.ones(2)}))
