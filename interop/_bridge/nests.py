@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._array.dtype import as_dtype
 from .._array.errors import is_no_numbers
@@ -135,13 +135,44 @@ def _is_file(x: Any) -> bool:
     return container_kind(x) is FileMapping
 
 
+class Settings(NamedTuple):
+    """A dataclass or SimpleNamespace that holds no array, and the structure that it had when it was passed.
+
+    The function may run long after the call, in a backward pass or in compiled code, when a field has been changed.
+    """
+
+    original: Any
+    structure: Structure
+
+    def as_at_the_call(self) -> Any:
+        """Return the object itself, or if it has been changed, a new one with the fields that it had."""
+        current = ArgumentSplitter().split(self.original)
+        is_unchanged = current[0] == "settings" and _is_same(current[1].structure, self.structure)
+        return self.original if is_unchanged else join(self.structure, ())
+
+
+def _is_same(first: Structure, second: Structure) -> bool:
+    """Say whether two nests have the same containers and the very same leaves, whose `==` may mean anything."""
+    (kind, detail, children), (other_kind, other_detail, other_children) = first, second
+    if kind != other_kind or len(children) != len(other_children):
+        return False
+    if kind == "value":
+        return detail[0] is other_detail[0]
+    if kind == "settings":
+        return _is_same(detail.structure, other_detail.structure)
+    return detail == other_detail and all(map(_is_same, children, other_children))
+
+
 class ArgumentSplitter(ArraySplitter):
     """Splits a call's arguments. An object that holds no array, such as a configuration, passes as it is."""
 
     def split_record(self, x: Any, names: tuple[str, ...], depth: int) -> Structure:
         count_before = len(self.arrays)
         node = super().split_record(x, names, depth)
-        return node if len(self.arrays) > count_before else self.object_node(x)
+        if len(self.arrays) > count_before:
+            return node
+        self.objects.append(x)
+        return ("settings", Settings(x, node), ())
 
     def template_node(self, x: Any, arrays: list[Any], paths: list[str]) -> Structure:
         return super().template_node(x, arrays, paths) if arrays else self.object_node(x)

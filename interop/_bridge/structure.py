@@ -14,6 +14,7 @@ treat as constants. Each node of one is `(kind, detail, children)`:
     "ordered"     the keys of an OrderedDict
     "named"       the class of a named tuple
     "record"      the class of a dataclass or SimpleNamespace, and the names of its fields
+    "settings"    for a record without arrays, a `nests.Settings`; it has no children
     "template"    for any other container, a `nests.Template`; the children are all its arrays
 """
 
@@ -110,6 +111,8 @@ def _join(node: Structure, arrays: Iterator[Any]) -> Any:
         return next(arrays)
     if kind == "value":
         return detail[0]
+    if kind == "settings":
+        return detail.as_at_the_call()
     values = [_join(child, arrays) for child in children]
     if kind == "tuple":
         return tuple(values)

@@ -179,3 +179,26 @@ def test_it_keeps_the_functions_name_and_signature():
 def test_bad_arguments(arguments, options, error, message):
     with pytest.raises(error, match=message):
         interop.bridge(*arguments, **options)
+
+
+def test_settings_that_change_after_the_call_do_not_change_its_gradient():
+    function = interop.bridge(lambda x, settings: x * settings.scale * settings.inner.factors[0], "jax")
+    x, settings = torch.ones((), requires_grad=True), SimpleNamespace(scale=2, inner=SimpleNamespace(factors=[3]))
+    first = function(x, settings)
+    settings.inner.factors[0] = 5
+    second = function(x, settings)
+    settings.scale = 7
+    assert [torch.autograd.grad(y, x)[0].item() for y in (first, second)] == [6, 10]
+
+
+def test_settings_that_change_during_a_trace_are_seen_as_at_each_call():
+    function = interop.bridge(lambda x, settings: x * settings.scale, "torch")
+
+    def sweep(x):
+        settings, results = SimpleNamespace(), []
+        for scale in (2, 3):
+            settings.scale = scale
+            results.append(function(x, settings))
+        return results
+
+    assert jax.jit(sweep)(1.0) == [2, 3]
