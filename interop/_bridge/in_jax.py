@@ -155,7 +155,8 @@ def _callback_for(
     Finding the shapes may run the function, and a new callback needs compiling, so both are kept for later calls.
     """
     types = list(map(type_of, inputs))
-    key: Hashable = (function.key, *types, jax.config.jax_enable_x64)
+    # The text tells apart the keys of dicts that are equal, such as 1 and True.
+    key: Hashable = (function.key, repr(function.key), *types, jax.config.jax_enable_x64)
     is_reusable = function.key is not None and not constants
     cache = function.callee.callbacks if is_reusable else function.callbacks
     found = cache.get(key)

@@ -202,3 +202,8 @@ def test_settings_that_change_during_a_trace_are_seen_as_at_each_call():
         return results
 
     assert jax.jit(sweep)(1.0) == [2, 3]
+
+
+def test_equal_keys_of_different_types_are_not_confused_in_a_trace():
+    function = interop.bridge(lambda nest: [x * len(str(key)) for key, x in nest.items()], "torch")
+    assert [jax.vmap(lambda x, key=key: function({key: x}))(jnp.ones(1))[0].item() for key in (1, True)] == [1, 4]
