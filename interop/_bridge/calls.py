@@ -4,8 +4,9 @@ A `Forward` is the user's function, with all its arguments fixed but the arrays.
 Forward, or of another Backward, which is how higher orders come about. A caller runs either through the `Callee`.
 """
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from weakref import WeakValueDictionary
 
 from .._array.dtype import DType, as_dtype
@@ -128,6 +129,19 @@ class Function:
     def output_names(self, structure: Structure) -> list[str]:
         """Return what errors call each output, for results of this structure."""
         raise NotImplementedError
+
+    def without_callbacks(self) -> Self:
+        """Return a copy that does the same, and from which no callback can be reached.
+
+        JAX keeps what it has compiled for as long as the jitted callback lives. If that led back to the callback,
+        neither would be freed, nor would the user's function and all that it holds.
+        """
+        function = copy.copy(self)
+        function.callee = copy.copy(self.callee)
+        function.callbacks, function.callee.callbacks = {}, {}
+        if isinstance(function, Backward):
+            function.parent = function.parent.without_callbacks()
+        return function
 
 
 class Forward(Function):

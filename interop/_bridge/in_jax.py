@@ -169,7 +169,7 @@ def _callback_for(
                 signature = function.callee.signature(function, types, _default_device())
         if len(cache) >= _MAX_CALLBACKS:
             cache.clear()
-        found = cache[key] = signature, make_callback(function, types, constants, signature)
+        found = cache[key] = signature, make_callback(function.without_callbacks(), types, constants, signature)
     return found
 
 

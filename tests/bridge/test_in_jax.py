@@ -1,7 +1,9 @@
 """A torch function called from JAX."""
 
+import gc
 import itertools
 import time
+import weakref
 
 import jax
 import numpy as np
@@ -320,3 +322,19 @@ def test_two_bridges_to_one_module_take_turns(maybe_jit):
 def test_a_trace_without_jit():
     with jax.disable_jit():
         assert jax.vmap(interop.bridge(torch.neg, "torch"))(jnp.ones(2)).tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize("settings", [None, object()], ids=["cached", "not cached"])
+def test_a_dropped_bridge_frees_its_function_after_a_trace(settings):
+    def use_once():
+        def total(x, settings):
+            return x.sum()
+
+        function = interop.bridge(total, "torch")
+        jax.jit(jax.value_and_grad(lambda x: function(x, settings)))(jnp.ones(2))[1].block_until_ready()
+        return weakref.ref(total)
+
+    references = [use_once() for _ in range(2)]
+    for _ in range(5):  # each of JAX's caches lets go only after the one before it
+        gc.collect()
+    assert references[0]() is None
