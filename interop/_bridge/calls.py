@@ -52,7 +52,7 @@ class Callee:
 
     needs_every_cotangent = False  # even for the results that are integers or are not used
     takes_gpu_arrays = True
-    has_symbolic_shapes = False  # whether `signature` takes JAX's symbolic extents
+    has_symbolic_shapes = False  # whether `infer` takes JAX's symbolic extents
 
     def __init__(self, fn: Callable[..., Any], result: Callable[..., Any] | None) -> None:
         self.fn = fn

@@ -49,6 +49,9 @@ def try_call(callee_id: str, arguments: tuple[Any, ...], keywords: dict[str, Any
         return False, None
     key = _register_call(callee_id, structure)
     tensors = _operator(key, splitter.arrays)
+    axes = _varying_axes_of(key)
+    if axes:
+        _check_operator(key, [splitter.arrays[index].shape[axis] for index, axis in axes])
     return True, join(_structure_of_results(key), tensors)
 
 
@@ -71,7 +74,7 @@ class _TracedCall:
                     "under torch.compile, a bridged function must return its arrays in dicts, lists, tuples, named "
                     "tuples or dataclasses; return one of those, or call it outside the compiled code"
                 )
-        return self.rule.signature(tensors)
+        return self.rule.signature(self.rule.sizes(tensors))
 
 
 # Nothing says when compiled code is dropped, so its calls stay here for good.
@@ -94,17 +97,28 @@ def _register_forward(callee_id: str, structure: Structure) -> str:
     return _register(Forward(CALLEES[callee_id], structure, is_cacheable=True))
 
 
-def _find_structure(key: str) -> Structure:
-    """Return the structure of a call's results, which tracing the operator has just found."""
+def _rule_of(key: str) -> ShapeRule:
+    """Return the rule for the shapes of a call's results, which tracing the operator has found."""
     rule = _calls[key].rule
     assert rule is not None
-    return rule.structure
+    return rule
+
+
+def _find_structure(key: str) -> Structure:
+    """Return the structure of a call's results."""
+    return _rule_of(key).structure
+
+
+def _find_varying_axes(key: str) -> tuple[tuple[int, int], ...]:
+    """Return the index of the tensor and the axis for each size that a call's shapes are formulas in."""
+    return tuple(_rule_of(key).variables.values())
 
 
 # These run for real during the trace. They have second names because an old torch stores each one's result in this
 # module, under the function's own name.
 _register_call = torch.compiler.assume_constant_result(_register_forward)
 _structure_of_results = torch.compiler.assume_constant_result(_find_structure)
+_varying_axes_of = torch.compiler.assume_constant_result(_find_varying_axes)
 
 
 def _run(key: str, tensors: list[Any]) -> list[Any]:
@@ -112,6 +126,8 @@ def _run(key: str, tensors: list[Any]) -> list[Any]:
     traced = _calls[key]
     function = traced.function
     expected = traced.signature(tensors)
+    if traced.rule is not None:
+        traced.rule.check(traced.rule.sizes(tensors))
     with torch.no_grad():
         outcome = function.callee.call(function, tensors)
     arrays = checked_arrays(function, outcome, expected)
@@ -127,6 +143,14 @@ def _run_on_fakes(key: str, tensors: list[Any]) -> list[Any]:
     """Return fake tensors like the operator's results."""
     types = _calls[key].signature(tensors).types
     return [tensors[0].new_empty(shape, dtype=to_torch_dtype(dtype)) for shape, dtype in types]
+
+
+def _check_sizes(key: str, sizes: list[int]) -> None:
+    """Raise if the compiled code has wrong shapes for a call's results at these sizes.
+
+    The main operator checks that too, but torch drops it where only the shapes of its results are used.
+    """
+    _rule_of(key).check(tuple(sizes))
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[str, list[Any]], output: list[Any]) -> None:
@@ -176,3 +200,9 @@ _operator = torch.library.custom_op(
 )
 _operator.register_fake(_run_on_fakes)
 _operator.register_autograd(_backward, setup_context=_save_for_backward)
+
+_check_operator = torch.library.custom_op(
+    "interop::check_bridge_sizes", _check_sizes, mutates_args=(), schema="(str key, SymInt[] sizes) -> ()", **_TAGS
+)
+_check_operator.register_fake(lambda key, sizes: None)
+torch.fx.node.has_side_effect(torch.ops.interop.check_bridge_sizes.default)

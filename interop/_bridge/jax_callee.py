@@ -53,10 +53,11 @@ def _share_as_numpy(x: Any, name: str) -> Any:
 class JaxCallee(Callee):
     """A JAX function. If it is jitted, so is its backward pass."""
 
+    has_symbolic_shapes = True
+
     def __init__(self, fn: Callable[..., Any], result: Callable[..., Any] | None) -> None:
         super().__init__(fn, result)
         self.is_jitted = isinstance(fn, _JITTED)
-        self.has_symbolic_shapes = result is None  # a TensorSpec holds plain integers
         self.compiled: dict[Hashable, Callable[..., Any]] = {}  # backward passes, by their keys
         self.variant_counts: Counter[Hashable] = Counter()  # how many of those have the same arrays
 

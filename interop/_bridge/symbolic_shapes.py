@@ -1,17 +1,22 @@
 """Finds the shapes of a function's results under torch.compile, where the arguments' extents may be symbols.
 
-JAX has symbolic extents too. If a JAX function can be traced with those, one compilation serves every batch size.
-Otherwise the extents are fixed, and torch compiles again for each new size.
+JAX has symbolic extents too, so a JAX function is traced with those. A bridge's `result` is instead called at several
+sizes, to guess a formula for each extent. If either works, one compilation serves many batch sizes, and the formulas
+are checked at each new size that comes. Otherwise the extents are fixed, and torch compiles again for each new size.
 """
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from .._array.dtype import DType
 from .calls import ArrayType, Forward, Signature, type_of
+from .extent_formulas import Sizes, guesses
+from .structure import Structure
 
 # The functions that JAX uses when it prints a symbolic extent, such as "floordiv(n0, 2) + 1".
 _FUNCTIONS = {
@@ -23,6 +28,25 @@ _FUNCTIONS = {
 }
 
 
+_FIRST_LIMIT = 1024
+_LIMIT_GROWTH = 16
+_PROBES_IN_A_ROW = 16
+_MAX_CHECKED_SIZES = 4096  # that one rule remembers
+
+
+class _SizedCall(NamedTuple):
+    """A call in whose arguments' `types` each extent that may vary is the name of a variable."""
+
+    forward: Forward
+    types: list[ArrayType]
+    device: str
+
+    def signature(self, sizes: dict[str, Any]) -> Signature:
+        """Return what the call gives when the variables have these values."""
+        types = [ArrayType(tuple([sizes.get(x, x) for x in shape]), dtype) for shape, dtype in self.types]
+        return self.forward.callee.signature(self.forward, types, self.device)
+
+
 class ShapeRule:
     """The shapes of a call's results, as formulas in the extents of its arguments.
 
@@ -31,18 +55,42 @@ class ShapeRule:
         variables: For each name in the formulas, the index of the tensor and the axis whose extent it stands for.
     """
 
-    def __init__(self, signature: Signature, variables: dict[str, tuple[int, int]]) -> None:
+    def __init__(self, signature: Signature, variables: dict[str, tuple[int, int]], call: _SizedCall) -> None:
         self.structure = signature.structure
         self.variables = variables
+        self.call = call
+        self.checked: set[tuple[int, ...]] = set()
         self.dtypes = [dtype for _, dtype in signature.types]
-        shapes = [tuple(shape) for shape, _ in signature.types]
-        self.formula = compile(str(shapes).replace("^", "**"), "<shapes>", "eval")  # JAX prints a power with ^
+        shapes = ", ".join("[" + ", ".join(map(str, shape)) + "]" for shape, _ in signature.types)
+        self.formula = compile(f"[{shapes}]".replace("^", "**"), "<shapes>", "eval")  # JAX prints a power with ^
 
-    def signature(self, tensors: Sequence[Any]) -> Signature:
-        """Return what the call gives for these tensors, whose extents may be torch's symbols."""
-        extents = {name: tensors[index].shape[axis] for name, (index, axis) in self.variables.items()}
-        shapes = eval(self.formula, _FUNCTIONS, extents)
-        return Signature(self.structure, list(map(ArrayType, shapes, self.dtypes)))
+    def sizes(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
+        """Return the value of each variable for these tensors, whose extents may be torch's symbols."""
+        return tuple([tensors[index].shape[axis] for index, axis in self.variables.values()])
+
+    def signature(self, sizes: tuple[Any, ...]) -> Signature:
+        """Return what the formulas give for these values of the variables."""
+        shapes = eval(self.formula, _FUNCTIONS, dict(zip(self.variables, sizes, strict=True)))
+        return Signature(self.structure, list(map(ArrayType, map(tuple, shapes), self.dtypes)))
+
+    def check(self, sizes: tuple[int, ...]) -> None:
+        """Raise ValueError if the formulas are wrong for these values of the variables.
+
+        JAX's may be too, since its symbols are unequal to every number in a test such as `len(x) == 8`.
+        """
+        if not sizes or sizes in self.checked:
+            return
+        found = self.call.signature(dict(zip(self.variables, sizes, strict=True)))
+        expected = self.signature(sizes)
+        if found != expected:
+            raise ValueError(
+                f"at the sizes {list(sizes)}, a bridged function's results are {list(map(str, found.types))}, but "
+                f"from other sizes the compiled code expects {list(map(str, expected.types))}; give torch.compile "
+                "dynamic=False, so that it compiles for each size"
+            )
+        if len(self.checked) >= _MAX_CHECKED_SIZES:
+            self.checked.clear()
+        self.checked.add(sizes)
 
 
 def find_shape_rule(forward: Forward, tensors: Sequence[Any]) -> ShapeRule:
@@ -51,14 +99,15 @@ def find_shape_rule(forward: Forward, tensors: Sequence[Any]) -> ShapeRule:
     Each attempt assumes more than the one before. Comparing or converting a symbol makes torch guard on the answer,
     so the compiled code runs only where those assumptions hold.
     """
-    if forward.callee.has_symbolic_shapes:
+    if forward.callee.has_symbolic_shapes or forward.callee.result is not None:
         for narrow in (_assume_nothing, _assume_equal_stay_equal, _assume_only_first_axes_change):
             narrow(tensors)
             rule = _try_symbols(forward, tensors)
             if rule is not None:
                 return rule
     types = [ArrayType(tuple(map(int, shape)), dtype) for shape, dtype in map(type_of, tensors)]
-    return ShapeRule(forward.callee.signature(forward, types, str(tensors[0].device)), {})
+    call = _SizedCall(forward, types, str(tensors[0].device))
+    return ShapeRule(call.signature({}), {}, call)
 
 
 def _is_symbol(extent: Any) -> bool:
@@ -85,8 +134,8 @@ def _assume_only_first_axes_change(tensors: Sequence[Any]) -> None:
 
 
 def _try_symbols(forward: Forward, tensors: Sequence[Any]) -> ShapeRule | None:
-    """Return the rule from tracing the function with a JAX symbol for each of torch's, or None if that fails."""
-    names: dict[str, str] = {}  # JAX's name for each of torch's symbols or expressions
+    """Return a rule with a variable for each of torch's symbols, or None if none is found that fits the present call."""
+    names: dict[str, str] = {}  # our name for each of torch's symbols or expressions
     variables = {}
     for index, tensor in enumerate(tensors):
         for axis, extent in enumerate(tensor.shape):
@@ -96,14 +145,91 @@ def _try_symbols(forward: Forward, tensors: Sequence[Any]) -> ShapeRule | None:
                 variables[name] = (index, axis)
     if not variables:
         return None
+    types = [
+        ArrayType(tuple([names.get(str(extent)) or int(extent) for extent in shape]), dtype)
+        for shape, dtype in map(type_of, tensors)
+    ]
+    call = _SizedCall(forward, types, str(tensors[0].device))
+    symbols = {name: tensors[index].shape[axis] for name, (index, axis) in variables.items()}
+    sizes = {name: symbol.node.hint for name, symbol in symbols.items()}  # unlike int(), this adds no guard
     try:
-        export = import_module("jax.export")
-        # torch compiles the extents 0 and 1 separately.
-        scope = export.SymbolicScope([f"{name} >= 2" for name in variables])
-        types = []
-        for shape, dtype in map(type_of, tensors):
-            extents = ", ".join(names.get(str(extent), str(extent)) for extent in shape)
-            types.append(ArrayType(export.symbolic_shape(extents, scope=scope), dtype))
-        return ShapeRule(forward.callee.signature(forward, types, str(tensors[0].device)), variables)
+        signature = _trace_with_jax(call, sizes) if forward.callee.result is None else _guess(call, symbols, sizes)
+        if signature is None:
+            return None
+        rule = ShapeRule(signature, variables, call)
+        if None not in sizes.values():  # a size that depends on a tensor's values is not known yet
+            rule.check(tuple(sizes.values()))
     except Exception:  # the function may loop over an extent, for one; a real fault shows again with fixed extents
         return None
+    return rule
+
+
+def _trace_with_jax(call: _SizedCall, sizes: Sizes) -> Signature:
+    """Return what a JAX function gives when each variable is a symbol of JAX's."""
+    export = import_module("jax.export")
+    scope = export.SymbolicScope([f"{name} >= 2" for name in sizes])  # torch compiles the extents 0 and 1 separately
+    return call.signature(dict(zip(sizes, export.symbolic_shape(", ".join(sizes), scope=scope), strict=True)))
+
+
+def _guess(call: _SizedCall, symbols: dict[str, Any], sizes: Sizes) -> Signature | None:
+    """Return a signature whose extents are formulas that agree with `result` at a range of sizes, or None."""
+    expected = call.signature(sizes)
+
+    @functools.cache
+    def shapes_at(*values: int) -> list[tuple[int, ...]]:
+        found = call.signature(dict(zip(sizes, values, strict=True)))
+        if _all_but_extents(found) != _all_but_extents(expected):
+            raise ValueError("more than the extents of the results depends on the sizes")
+        return [shape for shape, _ in found.types]
+
+    def is_accepted(probe: Sizes) -> bool:
+        try:
+            call.signature(probe)
+        except Exception:  # as for an array that is shorter than a window; a real call would raise the same
+            return False
+        return True
+
+    limits = {name: _limit_for(size) for name, size in sizes.items()}
+    probes = list(filter(is_accepted, _probes(sizes, limits)))
+
+    def formula_for(index: int, axis: int) -> str | None:
+        def extent_at(probe: Sizes) -> int:
+            return shapes_at(*probe.values())[index][axis]
+
+        for formula in guesses(extent_at, sizes):
+            if all(eval(formula, _FUNCTIONS, probe) == extent_at(probe) for probe in probes):
+                return formula
+        return None
+
+    types = [
+        ArrayType(tuple([formula_for(index, axis) for axis in range(len(shape))]), dtype)
+        for index, (shape, dtype) in enumerate(expected.types)
+    ]
+    if any(None in shape for shape, _ in types):
+        return None
+    for name, symbol in symbols.items():
+        bool(symbol <= limits[name])  # so torch compiles again for a size beyond those that were tried
+    return Signature(expected.structure, types)
+
+
+def _all_but_extents(signature: Signature) -> tuple[Structure, list[tuple[int, DType]]]:
+    """Return the structure of a call's results, and the rank and the dtype of each."""
+    return signature.structure, [(len(shape), dtype) for shape, dtype in signature.types]
+
+
+def _limit_for(size: int) -> int:
+    """Return the largest size for which a guess that was made at `size` is used. Few such limits cover all sizes."""
+    limit = _FIRST_LIMIT
+    while limit < size:
+        limit *= _LIMIT_GROWTH
+    return limit
+
+
+def _probes(sizes: Sizes, limits: Sizes) -> Iterator[Sizes]:
+    """Yield the sizes at which a guess must hold: small ones, those near the present ones, and the limits."""
+    for step in range(_PROBES_IN_A_ROW):
+        yield dict.fromkeys(sizes, 2 + step)
+        yield {name: size + step for name, size in sizes.items()}
+    for name, size in sizes.items():
+        for other in (2, 3, size + 1, 2 * size + 1, limits[name] - 1, limits[name]):
+            yield sizes | {name: other}

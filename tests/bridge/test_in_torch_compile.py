@@ -205,3 +205,62 @@ def test_bridges_do_not_share_a_limit_on_compilations():
     for offset in range(10):
         function = interop.bridge(lambda x, offset=offset: x + offset, "numpy", result=lambda x: x)
         assert compiled(function, "eager")(torch.zeros(1)).item() == offset
+
+
+def ones_of_length(length_for):
+    """A bridged NumPy function, whose result's length is `length_for` the shape of its argument."""
+    return interop.bridge(
+        lambda x: np.ones(length_for(*x.shape), "f4"),
+        "numpy",
+        result=lambda x: TensorSpec((length_for(*x.shape),), "float32"),
+    )
+
+
+LENGTHS = {
+    "constant": lambda n, m: 7,
+    "sum": lambda n, m: 2 * n + m - 1,
+    "window": lambda n, m: n - 3,
+    "strided": lambda n, m: (n + 2) // 3,
+    "product": lambda n, m: 2 * n * n * m,
+}
+
+
+@pytest.mark.parametrize("length_for", LENGTHS.values(), ids=LENGTHS)
+def test_with_result_many_sizes_take_two_compilations(length_for):
+    function, graphs = counted(ones_of_length(length_for))
+    for size in range(4, 16):
+        assert len(function(torch.ones(size, 30 - size))) == length_for(size, 30 - size)
+    assert len(graphs) <= 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_gradients_of_a_numpy_function_with_many_batch_sizes(backend):
+    sine = interop.bridge(np.sin, "numpy", result=lambda x: x, vjp=lambda xs, cotangent: (cotangent * np.cos(xs[0]),))
+    ours = compiled(lambda x: 2 * sine(x), backend)
+    for size in (*range(2, 14), 1, 0, 5000):
+        assert_same_values_and_gradients(ours, lambda x: 2 * x.sin(), torch.randn(size, 3, requires_grad=True))
+
+
+@pytest.mark.parametrize("cap", [100, 2000])
+def test_a_capped_extent_is_not_taken_for_the_size(cap):
+    function = compiled(ones_of_length(lambda n: min(n, cap)), "eager")
+    assert [len(function(torch.ones(size))) for size in (4, 5, 3000)] == [4, 5, cap]
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("framework", ["numpy", "jax"])
+def test_a_wrong_formula_is_an_error_even_if_only_the_shape_is_used(framework, backend):
+    if framework == "numpy":
+        function = ones_of_length(lambda n: 1 if n == 77 else n)
+    else:
+        function = interop.bridge(lambda x: x[:1] if x.shape[0] == 77 else x, "jax")
+    model = compiled(lambda x: x * len(function(x)), backend, dynamic=True)
+    assert model(torch.ones(4, requires_grad=True))[0] == 4
+    with pytest.raises(ValueError, match="dynamic=False"):
+        model(torch.ones(77, requires_grad=True))
+
+
+def test_a_jax_function_that_tests_for_the_present_size_compiles_for_it():
+    function = interop.bridge(lambda x: x[:1] if x.shape[0] == 4 else x, "jax")
+    assert len(compiled(function, "eager", dynamic=True)(torch.ones(4))) == 1
