@@ -87,7 +87,8 @@ def _gradients(context: Any, cotangents: tuple[Any, ...]) -> list[Any]:
     gradients = [None] * len(inputs)
     if given:
         backward = Backward(context.function, context.results, wanted, given)
-        _, outputs = call(backward, inputs + [conjugate(cotangents[index]) for index in given])
+        # The cotangent of an embedding's weights may be sparse.
+        _, outputs = call(backward, inputs + [conjugate(cotangents[index].to_dense()) for index in given])
         for index, gradient in zip(wanted, outputs, strict=True):
             gradients[index] = conjugate(gradient)
     return gradients

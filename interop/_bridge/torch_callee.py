@@ -64,7 +64,7 @@ def _generator_states(tensors: list[Any]) -> list[Any]:
 
 def _conjugate(tensor: Any) -> Any:
     """Turn a gradient in torch's convention into one in JAX's, or back."""
-    return tensor.conj() if tensor is not None and tensor.is_complex() else tensor
+    return tensor.conj() if tensor.is_complex() else tensor
 
 
 class _Writable(torch.autograd.Function):  # type: ignore[misc]
@@ -123,7 +123,8 @@ class TorchCallee(Callee):
             create_graph=is_inner,
             allow_unused=True,
         )
-        return list(map(_conjugate, gradients))
+        # An embedding may give a sparse gradient, which JAX cannot hold.
+        return [None if gradient is None else _conjugate(gradient.to_dense()) for gradient in gradients]
 
     def infer(self, forward: Forward, types: list[ArrayType], device: str) -> Signature:
         """Call the function on zeros. Fake tensors would be cheaper, but a module may keep one in a cache."""

@@ -338,3 +338,10 @@ def test_a_dropped_bridge_frees_its_function_after_a_trace(settings):
     for _ in range(5):  # each of JAX's caches lets go only after the one before it
         gc.collect()
     assert references[0]() is None
+
+
+def test_a_sparse_gradient_becomes_dense(maybe_jit):
+    function = interop.bridge(
+        lambda w: torch.nn.functional.embedding(torch.tensor([1, 1]), w, sparse=True).sum(), "torch"
+    )
+    assert maybe_jit(jax.grad(function))(jnp.ones((2, 1))).tolist() == [[0], [2]]

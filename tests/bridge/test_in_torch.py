@@ -274,3 +274,9 @@ def test_threads():
         return {torch.autograd.grad(function(x), x)[0].item() for _ in range(20)}
 
     assert on_threads(slopes, 4) == [{0}, {2}, {4}, {6}]
+
+
+def test_a_sparse_cotangent_becomes_dense(bridged):
+    x = torch.ones(2, 1, requires_grad=True)
+    torch.nn.functional.embedding(torch.tensor([1]), bridged(lambda x: 3 * x)(x), sparse=True).sum().backward()
+    assert x.grad.tolist() == [[0], [3]]
