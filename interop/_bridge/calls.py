@@ -147,6 +147,8 @@ class Function:
 class Forward(Function):
     """The user's function. `structure` is that of the pair of its positional arguments and its keywords."""
 
+    had_x64: bool | None = None  # for a JAX function, the value of jax_enable_x64 when it last ran
+
     def __init__(self, callee: Callee, structure: Structure, *, is_cacheable: bool) -> None:
         self.callee = callee
         self.structure = structure

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -50,6 +51,20 @@ def _share_as_numpy(x: Any, name: str) -> Any:
     return _share(x, name)
 
 
+def _forward_of(function: Function) -> Forward:
+    """Return the call of which `function` is a gradient, of any order."""
+    while isinstance(function, Backward):
+        function = function.parent
+    assert isinstance(function, Forward)
+    return function
+
+
+def _enable_x64(is_on: bool) -> Any:
+    """Return a context in which jax_enable_x64 has this value. An old JAX has that among its experiments."""
+    module = jax if hasattr(jax, "enable_x64") else import_module("jax.experimental")
+    return module.enable_x64(is_on)
+
+
 class JaxCallee(Callee):
     """A JAX function. If it is jitted, so is its backward pass."""
 
@@ -66,6 +81,13 @@ class JaxCallee(Callee):
         return self.is_jitted and jax.tree_util.all_leaves(objects)
 
     def call(self, function: Function, arrays: Sequence[Any], *, is_borrowed: bool = False) -> Outcome:
+        has_x64 = jax.config.jax_enable_x64
+        if isinstance(function, Forward):
+            function.had_x64 = has_x64
+        elif _forward_of(function).had_x64 is (not has_x64):
+            # The setting belongs to a thread and a block, and decides default dtypes and so even random numbers.
+            with _enable_x64(not has_x64):
+                return self.call(function, arrays)
         run = self.compiled_form(function)
         is_compiled_for_cpu = run is not None and jax.default_backend() == "cpu"
         inputs = convert_all(_share_as_numpy if is_compiled_for_cpu else _share, arrays, function.input_names)

@@ -280,3 +280,12 @@ def test_a_sparse_cotangent_becomes_dense(bridged):
     x = torch.ones(2, 1, requires_grad=True)
     torch.nn.functional.embedding(torch.tensor([1]), bridged(lambda x: 3 * x)(x), sparse=True).sum().backward()
     assert x.grad.tolist() == [[0], [3]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_backward_pass_has_the_x64_setting_of_its_call(bridged, dtype):
+    x = torch.ones((), dtype=dtype, requires_grad=True)
+    with jax_x64(True):
+        y = bridged(lambda x: x * jnp.zeros(()).itemsize)(x)
+    y.backward()
+    assert y.item() == x.grad.item() == 8
