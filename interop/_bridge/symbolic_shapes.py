@@ -134,7 +134,7 @@ def _assume_only_first_axes_change(tensors: Sequence[Any]) -> None:
 
 
 def _try_symbols(forward: Forward, tensors: Sequence[Any]) -> ShapeRule | None:
-    """Return a rule with a variable for each of torch's symbols, or None if none is found that fits the present call."""
+    """Return a rule with a variable for each of torch's symbols, or None if none fits the present call."""
     names: dict[str, str] = {}  # our name for each of torch's symbols or expressions
     variables = {}
     for index, tensor in enumerate(tensors):

@@ -10,8 +10,7 @@ import interop
 from interop import TensorSpec, half
 
 torch = pytest.importorskip("torch", minversion="2.13")
-import jax
-
+jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
 pytestmark = pytest.mark.unsanitized
@@ -236,6 +235,7 @@ def test_with_result_many_sizes_take_two_compilations(length_for):
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_gradients_of_a_numpy_function_with_many_batch_sizes(backend):
+    torch.compiler.reset()  # or the backends would share one limit on compilations
     sine = interop.bridge(np.sin, "numpy", result=lambda x: x, vjp=lambda xs, cotangent: (cotangent * np.cos(xs[0]),))
     ours = compiled(lambda x: 2 * sine(x), backend)
     for size in (*range(2, 14), 1, 0, 5000):
