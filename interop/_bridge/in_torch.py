@@ -52,6 +52,14 @@ def conjugate(tensor: Any) -> Any:
     return tensor.conj().resolve_conj() if tensor is not None and tensor.is_complex() else tensor
 
 
+def dense(gradient: Any) -> Any:
+    """Return a gradient as a dense tensor. That of an embedding's weights may be sparse, which only torch can hold."""
+    if gradient is None or gradient.layout is torch.strided:
+        return gradient
+    # `to_dense` loses a single value whose stride is 0, as after `sum`. The product has ordinary strides.
+    return (gradient * 1).to_dense()
+
+
 class _BridgedCall(torch.autograd.Function):  # type: ignore[misc]
     """A call that saves only its arguments. Its backward pass is another such call, so it can be differentiated too."""
 
@@ -87,8 +95,7 @@ def _gradients(context: Any, cotangents: tuple[Any, ...]) -> list[Any]:
     gradients = [None] * len(inputs)
     if given:
         backward = Backward(context.function, context.results, wanted, given)
-        # The cotangent of an embedding's weights may be sparse.
-        _, outputs = call(backward, inputs + [conjugate(cotangents[index].to_dense()) for index in given])
+        _, outputs = call(backward, inputs + [conjugate(dense(cotangents[index])) for index in given])
         for index, gradient in zip(wanted, outputs, strict=True):
             gradients[index] = conjugate(gradient)
     return gradients

@@ -21,6 +21,7 @@ from .calls import (
     needs_result,
     type_of,
 )
+from .in_torch import dense
 from .turns import turn
 
 # Another thread may draw from the global generator during a call. So only a function that seems to draw on every one of
@@ -64,7 +65,7 @@ def _generator_states(tensors: list[Any]) -> list[Any]:
 
 def _conjugate(tensor: Any) -> Any:
     """Turn a gradient in torch's convention into one in JAX's, or back."""
-    return tensor.conj() if tensor.is_complex() else tensor
+    return tensor.conj() if tensor is not None and tensor.is_complex() else tensor
 
 
 class _Writable(torch.autograd.Function):  # type: ignore[misc]
@@ -123,8 +124,7 @@ class TorchCallee(Callee):
             create_graph=is_inner,
             allow_unused=True,
         )
-        # An embedding may give a sparse gradient, which JAX cannot hold.
-        return [None if gradient is None else _conjugate(gradient.to_dense()) for gradient in gradients]
+        return [_conjugate(dense(gradient)) for gradient in gradients]
 
     def infer(self, forward: Forward, types: list[ArrayType], device: str) -> Signature:
         """Call the function on zeros. Fake tensors would be cheaper, but a module may keep one in a cache."""

@@ -341,7 +341,5 @@ def test_a_dropped_bridge_frees_its_function_after_a_trace(settings):
 
 
 def test_a_sparse_gradient_becomes_dense(maybe_jit):
-    function = interop.bridge(
-        lambda w: torch.nn.functional.embedding(torch.tensor([1, 1]), w, sparse=True).sum(), "torch"
-    )
-    assert maybe_jit(jax.grad(function))(jnp.ones((2, 1))).tolist() == [[0], [2]]
+    function = interop.bridge(lambda w: torch.nn.functional.embedding(torch.tensor([1]), w, sparse=True).sum(), "torch")
+    assert maybe_jit(jax.grad(function))(jnp.ones((2, 1))).tolist() == [[0], [1]]
