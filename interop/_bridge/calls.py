@@ -4,8 +4,9 @@ A `Forward` is the user's function, with all its arguments fixed but the arrays.
 Forward, or of another Backward, which is how higher orders come about. A caller runs either through the `Callee`.
 """
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from weakref import WeakValueDictionary
 
 from .._array.dtype import DType, as_dtype
@@ -51,7 +52,7 @@ class Callee:
 
     needs_every_cotangent = False  # even for the results that are integers or are not used
     takes_gpu_arrays = True
-    has_symbolic_shapes = False  # whether `signature` takes JAX's symbolic extents
+    has_symbolic_shapes = False  # whether `infer` takes JAX's symbolic extents
 
     def __init__(self, fn: Callable[..., Any], result: Callable[..., Any] | None) -> None:
         self.fn = fn
@@ -129,9 +130,24 @@ class Function:
         """Return what errors call each output, for results of this structure."""
         raise NotImplementedError
 
+    def without_callbacks(self) -> Self:
+        """Return a copy that does the same, and from which no callback can be reached.
+
+        JAX keeps what it has compiled for as long as the jitted callback lives. If that led back to the callback,
+        neither would be freed, nor would the user's function and all that it holds.
+        """
+        function = copy.copy(self)
+        function.callee = copy.copy(self.callee)
+        function.callbacks, function.callee.callbacks = {}, {}
+        if isinstance(function, Backward):
+            function.parent = function.parent.without_callbacks()
+        return function
+
 
 class Forward(Function):
     """The user's function. `structure` is that of the pair of its positional arguments and its keywords."""
+
+    had_x64: bool | None = None  # for a JAX function, the value of jax_enable_x64 when it last ran
 
     def __init__(self, callee: Callee, structure: Structure, *, is_cacheable: bool) -> None:
         self.callee = callee

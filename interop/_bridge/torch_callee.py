@@ -21,6 +21,7 @@ from .calls import (
     needs_result,
     type_of,
 )
+from .in_torch import dense
 from .turns import turn
 
 # Another thread may draw from the global generator during a call. So only a function that seems to draw on every one of
@@ -123,7 +124,7 @@ class TorchCallee(Callee):
             create_graph=is_inner,
             allow_unused=True,
         )
-        return list(map(_conjugate, gradients))
+        return [_conjugate(dense(gradient)) for gradient in gradients]
 
     def infer(self, forward: Forward, types: list[ArrayType], device: str) -> Signature:
         """Call the function on zeros. Fake tensors would be cheaper, but a module may keep one in a cache."""
