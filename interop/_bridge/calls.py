@@ -239,10 +239,12 @@ def checked_arrays(function: Function, outcome: Outcome, expected: Signature) ->
     arrays = _in_order_of(expected.structure, outcome.structure, outcome.arrays)
     for index, (array, expected_type) in enumerate(zip(arrays, expected.types, strict=True)):
         if array is not None and type_of(array) != expected_type:
+            advice = "in a trace, shapes must not depend on the arguments' values, and result= must give them exactly"
+            if type_of(array).shape == expected_type.shape:
+                advice = "have the function cast it, or give its dtype with result="
             raise ValueError(
                 f"a bridged function's {function.output_names(expected.structure)[index]} is {type_of(array)}, but "
-                f"the trace expects {expected_type}; inside a trace, shapes and dtypes must not depend on the "
-                "arguments' values, and result= must give them exactly"
+                f"the trace expects {expected_type}; {advice}"
             )
     return arrays
 
