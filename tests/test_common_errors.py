@@ -15,6 +15,8 @@ from torch.utils.data import DataLoader
 import interop
 from support import ROOT
 
+pytestmark = pytest.mark.unsanitized
+
 VALUES = np.arange(8, dtype=np.float32).reshape(2, 4)
 BFLOAT16 = torch.tensor(VALUES).bfloat16()
 
