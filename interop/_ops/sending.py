@@ -6,6 +6,7 @@ Every Packed is made here, so `multiprocessing` knows of the class before it mee
 """
 
 import errno
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -130,4 +131,5 @@ def _reduce_for_process(packed: Packed) -> tuple[Any, ...]:
 
 
 ForkingPickler.register(Packed, _reduce_for_process)
-wait_at_exit(POOL)
+if sys.platform == "linux":  # elsewhere no segment is ever sent
+    wait_at_exit(POOL)

@@ -20,13 +20,15 @@ if sys.platform == "linux":
     import fcntl
     import resource
 
-    _prctl = ctypes.CDLL(None).prctl
+    # For `prctl`, and for `memfd_create`, which conda's builds of Python leave out of `os`.
+    _libc = ctypes.CDLL(None, use_errno=True)
 
 HEADER_BYTES = 4096
 TICKET_BYTES = 8
 _NO_TICKET = bytes(TICKET_BYTES)
 _NO_TICKETS = bytes(HEADER_BYTES)
 _PR_GET_DUMPABLE = 3
+_MFD_CLOEXEC = 1
 
 
 class Handle(NamedTuple):
@@ -45,7 +47,7 @@ def can_share() -> bool:
 
     They open them through its folder in `/proc`, which is closed if the process is not dumpable, as after `setuid`.
     """
-    return sys.platform == "linux" and hasattr(os, "memfd_create") and _prctl(_PR_GET_DUMPABLE, 0, 0, 0, 0) == 1
+    return sys.platform == "linux" and hasattr(_libc, "memfd_create") and _libc.prctl(_PR_GET_DUMPABLE, 0, 0, 0, 0) == 1
 
 
 def descriptor_limit() -> int:
@@ -59,7 +61,10 @@ class Segment:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._reserved = 0  # how many bytes of the batch the system has set pages aside for
-        self._file = open(os.memfd_create("interop.pack"), "r+b", buffering=0)  # noqa: SIM115 (`close` closes it)
+        descriptor = _libc.memfd_create(b"interop.pack", _MFD_CLOEXEC)
+        if descriptor < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        self._file = open(descriptor, "r+b", buffering=0)  # noqa: SIM115 (`close` closes it)
         try:
             self._file.truncate(HEADER_BYTES + capacity)
             self._inode = os.fstat(self._file.fileno()).st_ino
