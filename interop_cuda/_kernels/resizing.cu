@@ -135,7 +135,8 @@ INLINE void run_resize(Launch launch) {
     const u64 image = launch.specific->images + index[RANK - 1] * sizeof(KernelImage);
     Filter filters[2];
     EACH(axis, 2) {
-        const int is_fixed = ACCESS(SOURCE) == INTERLEAVED && axis == SOURCE_AXIS;
+        // With one channel and a constant step, NVRTC 13.0 never finishes optimising the loop of filter_lines.
+        const int is_fixed = ACCESS(SOURCE) == INTERLEAVED && axis == SOURCE_AXIS && CHANNELS > 1;
         const i64 step = is_fixed ? PIXEL_ITEMS(SOURCE) : FIELD(i64, image, operands[SOURCE].strides[axis]);
         const Filter filter = {FIELD(u64, image, filters[axis].table), FIELD(u32, image, filters[axis].outputs),
                                FIELD(u32, image, filters[axis].taps), step, (u32)index[axis] * TILE};

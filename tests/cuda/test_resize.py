@@ -50,6 +50,16 @@ def test_a_large_batch_goes_in_pieces():
     )
 
 
+@pytest.mark.parametrize("channels", [1, 2, 4])
+@pytest.mark.parametrize("size", [(3, 70), (70, 3)])
+def test_other_numbers_of_channels(channels, size):
+    """Each is a kernel of its own. `.ci/platforms` compiles them with NVRTC 13.0, which torch's wheels bring."""
+    image = photo(40, 50, channels)
+    assert_array_equal(
+        interop.convert(to_cuda_buffer(image), resize=size).to_host(), interop.convert(image, resize=size)
+    )
+
+
 def test_many_picked_channels():
     image, options = photo(4, 5, 3), {"channels": (0, 2, 1) * 50, "resize": (3, 7)}
     assert_array_equal(interop.convert(to_cuda_buffer(image), **options).to_host(), interop.convert(image, **options))
