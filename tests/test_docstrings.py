@@ -32,14 +32,16 @@ def with_members(callables):
 
 
 def run_examples(module_name):
-    """Runs the examples of one module, prints those that fail, and returns how many did."""
+    """Runs the examples of one module, and returns the report on those that fail."""
+    report = []
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
     for name, value in with_members(public_callables(module_name)):
         scope = {}
         exec(f"{PRELUDE}; import {module_name}", scope)
-        runner.run(doctest.DocTestParser().get_doctest(value.__doc__ or "", scope, name, module_name, 0))
+        examples = doctest.DocTestParser().get_doctest(value.__doc__ or "", scope, name, module_name, 0)
+        runner.run(examples, out=report.append)
     assert runner.tries
-    return runner.failures
+    return "".join(report)
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -62,7 +64,8 @@ def test_every_argument_of_a_function_is_described(module):
 @pytest.mark.parametrize("module", MODULES[:-1])
 def test_the_examples_run(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert run_examples(module) == 0
+    if failures := run_examples(module):
+        pytest.fail(failures)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the simulated driver is for Linux")
@@ -73,4 +76,4 @@ def test_the_examples_for_gpus_run_on_the_simulated_driver(tmp_path):
 
 
 if __name__ == "__main__":
-    sys.exit(run_examples("interop_cuda"))
+    sys.exit(run_examples("interop_cuda") or 0)

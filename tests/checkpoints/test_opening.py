@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 import interop
 from interop import checkpoints, safetensors
 from oracles.checkpoints import E4M3, SCHEMES, compressed, make_layer, write_gguf, write_layer, write_model
+from support import needs_posix
 
 ONES = np.ones((2, 32), np.float32)
 
@@ -55,6 +56,7 @@ def test_a_folder_prefers_safetensors_and_otherwise_lists_its_candidates(tmp_pat
     assert (list(model), model.scheme, model.config) == (["usual"], None, {})
 
 
+@needs_posix
 def test_the_config_is_the_one_beside_the_link_in_a_download_cache(tmp_path):
     snapshot = write_layer(tmp_path / "snapshot", make_layer("awq"))
     (snapshot / "model.safetensors").rename(tmp_path / "blob")

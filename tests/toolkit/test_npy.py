@@ -71,6 +71,7 @@ def test_opens_what_numpy_writes(path, version, mmap):
         loaded = npy.load(path, mmap=mmap)
         assert (loaded.shape, loaded.tolist(), loaded.flags.writeable) == (array.shape, array.tolist(), not mmap)
         assert loaded.dtype == (array.dtype if mmap else array.dtype.newbyteorder("="))
+        del loaded  # Windows cannot rewrite a file that is mapped
 
 
 def test_opens_a_file_from_python_2(path):
