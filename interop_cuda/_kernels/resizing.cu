@@ -54,12 +54,14 @@ INLINE void filter_lines(u64 start, const i64 *channels, const Filter *filters, 
         at[j] = start + lesser(line + j, last_line) * filters[1].step;
         EACH(c, CHANNELS) sums[j][c] = 1u << (WEIGHT_BITS - 1);
     }
+    // One offset serves all the lines. If each address advances, NVRTC 13.0 never finishes a grey image's kernel.
+    i64 ahead = 0;
     ROLLED for (u32 pairs = filters[0].taps / 2; pairs; pairs--) {
-        EACH(tap, 2) add_tap(sums, at, tap * step, channels, GLOBAL(const u32, weights + tap * row_bytes));
-        EACH(j, SPAN) at[j] += 2 * step;
+        EACH(tap, 2) add_tap(sums, at, ahead + tap * step, channels, GLOBAL(const u32, weights + tap * row_bytes));
+        ahead += 2 * step;
         weights += 2 * row_bytes;
     }
-    if (filters[0].taps % 2) add_tap(sums, at, 0, channels, GLOBAL(const u32, weights));
+    if (filters[0].taps % 2) add_tap(sums, at, ahead, channels, GLOBAL(const u32, weights));
     EACH(j, SPAN)
         EACH(c, CHANNELS) cells[j * PITCH + c * TILE] = rounded_byte(sums[j][c]);
 }
@@ -135,8 +137,7 @@ INLINE void run_resize(Launch launch) {
     const u64 image = launch.specific->images + index[RANK - 1] * sizeof(KernelImage);
     Filter filters[2];
     EACH(axis, 2) {
-        // With one channel and a constant step, NVRTC 13.0 never finishes optimising the loop of filter_lines.
-        const int is_fixed = ACCESS(SOURCE) == INTERLEAVED && axis == SOURCE_AXIS && CHANNELS > 1;
+        const int is_fixed = ACCESS(SOURCE) == INTERLEAVED && axis == SOURCE_AXIS;
         const i64 step = is_fixed ? PIXEL_ITEMS(SOURCE) : FIELD(i64, image, operands[SOURCE].strides[axis]);
         const Filter filter = {FIELD(u64, image, filters[axis].table), FIELD(u32, image, filters[axis].outputs),
                                FIELD(u32, image, filters[axis].taps), step, (u32)index[axis] * TILE};

@@ -182,7 +182,7 @@ MEASURES = {
     "Adam": measure_adam,
 }
 # Over 7 are those that must divide exactly, unpack 6-bit scales, or load and multiply for each of Pillow's taps.
-LIMITS = {"encode nvfp4": 11, "shrink, box": 11, "shrink, bilinear": 14, "shrink, bicubic": 21, "shrink, lanczos": 30}
+LIMITS = {"encode nvfp4": 11, "shrink, box": 11, "shrink, bilinear": 14, "shrink, bicubic": 22, "shrink, lanczos": 31}
 LIMITS |= {"Adam": 11} | dict.fromkeys(
     ["encode q4_1", "decode q3_k", "decode q4_k", "decode q5_k", "decode iq4_xs"], 8.5
 )
