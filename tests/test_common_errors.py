@@ -52,6 +52,8 @@ def assert_holds(array, expected):
 
 @pytest.mark.parametrize("start", FAILURES)
 def test_a_refused_conversion(start):
+    if "DLTensor" in start and np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+        pytest.skip("a newer NumPy may take bfloat16 through DLPack")
     (x, failing_call), (message, solution) = FAILURES[start], table_row(start)
     with pytest.raises(Exception, match=re.escape(message)):
         failing_call(x)
