@@ -5,7 +5,7 @@ from functools import partial
 import gguf
 import numpy as np
 import torch
-from torchao.prototype.mx_formats.mx_tensor import MXTensor
+from torchao.prototype.mx_formats.mx_tensor import MXTensor, to_dtype
 from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor, per_tensor_amax_to_scale
 
 import interop
@@ -36,7 +36,13 @@ def with_torchao(format, encodes):
     assert agree.mean() > 0.99
     ours = (lambda: blocks.encode(x, format)) if encodes else lambda: blocks.decode(parts, format, "bfloat16")
     peer = encode if encodes else lambda: theirs.dequantize(torch.bfloat16)
-    return with_copy(x, {"interop": ours, "eager": peer, "compiled": torch_compiled(peer), "expected": ours})
+    compilable = peer
+    if format != "nvfp4" and not encodes:  # inductor has no e8m0 on the CPU, so it gets the scales as bytes
+        scales = theirs.scale.view(torch.uint8)
+        compilable = partial(to_dtype, theirs.qdata, scales, theirs.elem_dtype, 32, torch.bfloat16)
+        assert torch.equal(compilable(), peer())
+    compiled = torch_compiled(lambda: compilable())
+    return with_copy(x, {"interop": ours, "eager": peer, "compiled": compiled, "expected": ours})
 
 
 def encoding_gguf(format):
@@ -96,7 +102,9 @@ def in_fp8_blocks(encodes):
 
 for encodes, verb in ((True, "encode"), (False, "decode")):
     for format in ("mxfp4", "mxfp8_e4m3", "nvfp4"):
-        add(SECTION, f"{verb} {format}, against torchao", "eager compiled memcpy", with_torchao, format, encodes)
+        # torchao's MX encoders do not compile on the CPU, where inductor has no e8m0.
+        peers = "eager memcpy" if encodes and format != "nvfp4" else "eager compiled memcpy"
+        add(SECTION, f"{verb} {format}, against torchao", peers, with_torchao, format, encodes)
     add(SECTION, f"{verb} fp8 in 128 x 128 blocks, against torch", "eager compiled memcpy", in_fp8_blocks, encodes)
 for format in ("q8_0", "q4_0"):
     add(GGUF_SECTION, f"encode {format}", "gguf ggml memcpy", encoding_gguf, format)

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 import interop
 from benchmarks import ggml
+from interop._cpu.runtime import get_instruction_set
 from support import ROOT
 
 PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/performance.png"
@@ -71,7 +72,8 @@ def write_page(cases, seconds):
         sections.setdefault(case.section, []).append(case)
     lines = [
         f"Measured on {interop.get_num_threads()} cores of an {cpuinfo.get_cpu_info()['brand_raw']} "
-        f"({platform.machine()}, {platform.system()}), with Python {platform.python_version()}, "
+        f"({platform.machine()}, {platform.system()}, {get_instruction_set()} kernels), "
+        f"with Python {platform.python_version()}, "
         f"{', '.join(f'{name} {version(name)}' for name in PACKAGES)} and ggml {ggml.version()}.",
         "",
         f"![The ratio of each case]({CHART.name})",

@@ -38,7 +38,7 @@ def as_floats(result):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.benchmark(max_time=0.15, min_time=1e-4, min_rounds=5, warmup=True, warmup_iterations=3)
+@pytest.mark.benchmark(max_time=0.06, min_time=1e-4, min_rounds=3, warmup=True, warmup_iterations=1)
 @pytest.mark.parametrize(("case", "turn", "contender"), RUNS, ids=lambda value: getattr(value, "name", None))
 def test_speed(case, turn, contender, benchmark, medians):
     if contender == "ggml" and not ggml.FOLDER:
