@@ -19,7 +19,7 @@ THREADS = interop.get_num_threads()
 
 @cache
 def library():
-    """Load the CPU backend. It has the encoders that llama.cpp uses, and links the base library, which has the decoders."""
+    """Load the CPU backend, which has the encoders. It links the base library, which has the decoders."""
     loaded = ctypes.CDLL(str(next(Path(FOLDER).glob("libggml-cpu.*"))))
     loaded.ggml_cpu_init()
     loaded.ggml_version.restype = ctypes.c_char_p
