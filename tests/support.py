@@ -16,6 +16,10 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests/fixtures"
 
+# The public modules.
+SUBMODULES = ["blocks", "checkpoints", "half", "npy", "profiling", "safetensors", "shapes", "testing", "vision"]
+MODULES = ["interop", *(f"interop.{name}" for name in SUBMODULES), "interop_cuda"]
+
 # NumPy speaks DLPack 1.0, with its keywords and its read-only flag, from 2.1 on.
 NUMPY_HAS_DLPACK_1 = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 

@@ -9,12 +9,10 @@ import sys
 
 import pytest
 
-from support import ROOT
+from support import MODULES, ROOT
 
 pytestmark = pytest.mark.unsanitized
 
-SUBMODULES = ["blocks", "checkpoints", "half", "npy", "profiling", "safetensors", "shapes", "testing", "vision"]
-MODULES = ["interop", *(f"interop.{name}" for name in SUBMODULES), "interop_cuda"]
 # Every example may use these without importing them.
 PRELUDE = "import numpy as np, interop; from interop import half"
 

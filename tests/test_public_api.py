@@ -10,11 +10,9 @@ import textwrap
 
 import pytest
 
-from support import ROOT
+from support import MODULES, ROOT, SUBMODULES
 
 PAGE = ROOT / "docs/api.md"
-SUBMODULES = ["blocks", "checkpoints", "half", "npy", "profiling", "safetensors", "shapes", "testing", "vision"]
-MODULES = ["interop", *(f"interop.{name}" for name in SUBMODULES), "interop_cuda"]
 PROTOCOLS = ["__array__", "__cuda_array_interface__", "__cuda_stream__", "__dlpack__", "__dlpack_device__"]
 INTRODUCTION = """\
 # API reference

@@ -4,10 +4,11 @@
 bridges may use one module, so a single lock covers them all.
 """
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from .._system.processes import call_in_forked_children
 
 _lock = threading.Lock()
 _holder: int | None = None  # the thread that has the lock
@@ -60,5 +61,4 @@ def _forget_other_threads() -> None:
         _release()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_other_threads)
+call_in_forked_children(_forget_other_threads)

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from functools import cache
 
 
 def call_in_forked_children(function: Callable[[], object]) -> None:
@@ -22,6 +23,7 @@ def usable_cores() -> int:
     return math.ceil(min(cores, _cgroup_cpu_limit()))
 
 
+@cache  # the import asks twice: for the number of threads, and for their cores
 def cores_before_openmp_binding() -> set[int]:
     """Return the cores that this process started with if OpenMP is told to bind threads, and otherwise an empty set.
 
