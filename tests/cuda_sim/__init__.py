@@ -5,22 +5,23 @@ host cannot read device memory, new memory is poisoned, and a use of freed memor
 
 Settings: CUDA_SIM_EAGER=1 runs work as it is queued, CUDA_SIM_DRIVER_VERSION=12040 plays an older driver,
 CUDA_SIM_NO_DEVICE=1 a driver without a GPU, CUDA_SIM_ARCHITECTURE=103 another first GPU, and CUDA_SIM_REFUSE_IMAGES=209
-a driver that answers every kernel with that error.
+a driver that answers every kernel with that error. Under .ci/cuda-frameworks, CUDA_SIM_VERBOSE=1 names each function that
+a framework calls and the simulator lacks.
 """
 
 import contextlib
 import ctypes
 import functools
 import hashlib
+import os
 import signal
 from typing import NamedTuple
 
-from . import compiler
+from . import compiler, frameworks
 
-_FLAGS = (
-    "-std=gnu11 -O2 -shared -fPIC -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing "
-    "-Wall -Wextra -Werror -Wl,-soname,libcuda.so.1 -Wl,-Bsymbolic"
-)
+DRIVER_FLAGS = ["-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-pthread"]
+DRIVER_FLAGS += ["-Wall", "-Wextra", "-Werror", "-Wl,-Bsymbolic"]
+TOOLKIT = os.environ.get("CUDA_SIM_TOOLKIT")  # where .ci/cuda-frameworks has built the driver for real frameworks
 _DEVICE_MEMORY, _PINNED_MEMORY = 1, 2
 _STREAM, _EVENT = 0, 1
 
@@ -57,22 +58,22 @@ class _Access(ctypes.Structure):
 
 def _build():
     inputs = sorted(compiler.HERE.glob("*.[ch]"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs) + _FLAGS.encode()).hexdigest()
-    sources = [path for path in inputs if path.suffix == ".c"]
-    return compiler.build_library(
-        compiler.BUILDS / digest[:16] / "libcuda.so.1", [*_FLAGS.split(), *sources, "-pthread"]
-    )
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs) + repr(DRIVER_FLAGS).encode()).hexdigest()
+    arguments = [*DRIVER_FLAGS, "-Wl,-soname,libcuda.so.1", *(path for path in inputs if path.suffix == ".c")]
+    return compiler.build_library(compiler.BUILDS / digest[:16] / "libcuda.so.1", arguments)
 
 
 @functools.cache
 def load():
     """Build the driver if its sources changed, and load it into this process for good."""
-    library = ctypes.CDLL(str(_build()))
+    library = ctypes.CDLL(f"{TOOLKIT}/lib/libcuda.so.1" if TOOLKIT else str(_build()))
     for name in ("sim_stop_log", "sim_stop_trace", "sim_bytes_held", "sim_open_handles", "sim_swap_capacity"):
         getattr(library, name).restype = ctypes.c_size_t
     library.sim_take_fault.restype = ctypes.c_char_p
     library.sim_set_builder(compiler.build_kernel)
     compiler.install()
+    if TOOLKIT:
+        frameworks.prepare(TOOLKIT)
     return library
 
 

@@ -1,19 +1,21 @@
-"""Gets each kernel's source from NVRTC to the simulated driver, and builds it for the CPU."""
+"""Gets each kernel from NVRTC to the simulated driver, as PTX or as source, and builds it for the CPU."""
 
 import ctypes
 import hashlib
-import importlib.abc
-import importlib.machinery
 import os
 import shlex
 import subprocess
-import sys
 import threading
+import traceback
 from pathlib import Path
 from typing import NamedTuple
 
+from .imports import once_imported
+from .ptx import translate
+
 HERE = Path(__file__).resolve().parent
 BUILDS = HERE.parents[1] / "build" / "cuda_sim"
+_KERNEL_INPUTS = [*sorted(HERE.glob("kernel_*.h")), *sorted(HERE.glob("ptx/*.*"))]
 _KERNEL_FLAGS = (
     "-std=gnu11 -O0 -shared -fPIC -pipe -ffp-contract=off -fno-strict-aliasing -Wl,-Bsymbolic -Werror=implicit"
 )
@@ -23,6 +25,7 @@ class Compiled(NamedTuple):
     source: str
     target: str
     image: bytes  # what NVRTC really made; empty if it was skipped
+    ptx: str  # likewise
 
 
 compiled = []
@@ -40,21 +43,27 @@ def build_library(library, arguments, source=None):
     return library
 
 
+def _in_c(text):
+    return translate(text) if "\n.version " in text else f'#include "kernel_prelude.h"\n{text}\nEXPORT_KERNEL\n'
+
+
 @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
-def build_kernel(source, path):
-    headers = b"".join((HERE / name).read_bytes() for name in ("kernel_abi.h", "kernel_prelude.h"))
-    digest = hashlib.sha256(source + headers + _KERNEL_FLAGS.encode()).hexdigest()[:32]
-    whole = b'#include "kernel_prelude.h"\n' + source + b"\nEXPORT_KERNEL\n"
+def build_kernel(text, path):
+    """Build a module's PTX or a kernel's source, write the library's path, and return whether that worked."""
+    inputs = b"".join(each.read_bytes() for each in _KERNEL_INPUTS)
+    library = BUILDS / f"{hashlib.sha256(text + inputs + _KERNEL_FLAGS.encode()).hexdigest()[:32]}.so"
     try:
-        library = build_library(BUILDS / f"{digest}.so", [*_KERNEL_FLAGS.split(), f"-I{HERE}", "-xc", "-"], whole)
-    except subprocess.CalledProcessError:
+        if not library.exists():
+            build_library(library, [*_KERNEL_FLAGS.split(), f"-I{HERE}", "-xc", "-"], _in_c(text.decode()).encode())
+    except Exception:  # which could not pass through the driver
+        traceback.print_exc()
         return False
     ctypes.memmove(path, os.fsencode(library) + b"\0", len(os.fsencode(library)) + 1)
     return True
 
 
 def _wrap(nvrtc):
-    """NVRTC still compiles each source, but the image that it hands out holds that source."""
+    """Make the image that NVRTC hands out hold the kernel's PTX, or while NVRTC is skipped, its source."""
     create, compile_program = nvrtc.nvrtcCreateProgram, nvrtc.nvrtcCompileProgram
     real = {
         form: (getattr(nvrtc, f"nvrtcGet{form}Size"), getattr(nvrtc, f"nvrtcGet{form}")) for form in ("CUBIN", "PTX")
@@ -66,15 +75,20 @@ def _wrap(nvrtc):
         sources[int(program)] = source
         return status, program
 
+    def output(program, form):
+        size_of, read = real[form]
+        read(program, contents := bytearray(size_of(program)[1]))
+        return bytes(contents)
+
     def compile_and_keep(program, count, options):
-        source, target, image = sources.pop(int(program)), options[0].partition(b"=")[2], bytearray()
+        source, target, image, ptx = sources.pop(int(program)), options[0].partition(b"=")[2], b"", b""
         if not skips_nvrtc:
             if (results := compile_program(program, count, options))[0]:
                 return results
-            size_of, read = real["CUBIN" if target.startswith(b"sm") else "PTX"]
-            read(program, image := bytearray(size_of(program)[1]))
-        compiled.append(Compiled(source.decode(), target.decode(), bytes(image)))
-        images[int(program)] = b"simulated %s\n%s\0" % (target, source)
+            image = output(program, "CUBIN" if target.startswith(b"sm") else "PTX")
+            ptx = output(program, "PTX").rstrip(b"\0")
+        compiled.append(Compiled(source.decode(), target.decode(), image, ptx.decode()))
+        images[int(program)] = b"simulated %s\n%s\0" % (target, ptx or source)
         return (success,)
 
     def read_image(program, contents):
@@ -86,19 +100,6 @@ def _wrap(nvrtc):
     nvrtc.nvrtcGetCUBIN = nvrtc.nvrtcGetPTX = read_image
 
 
-class _WrapOnImport(importlib.abc.MetaPathFinder):
-    def find_spec(self, name, path, target=None):
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "cuda.bindings.nvrtc" else None
-        if spec is not None:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (execute(module), _wrap(module))
-        return spec
-
-
 def install():
-    """Imports nothing, since some tests are about what gets imported."""
     os.environ.setdefault("INTEROP_CACHE_DIR", str(BUILDS / "images"))
-    if module := sys.modules.get("cuda.bindings.nvrtc"):
-        _wrap(module)
-    else:
-        sys.meta_path.insert(0, _WrapOnImport())
+    once_imported("cuda.bindings.nvrtc", _wrap)

@@ -32,11 +32,24 @@ static int failure_code;
 static const char *awaited_name;
 static void (*on_awaited_call)(void);
 int eager;
+_Atomic int runs_python;
+
+__attribute__((weak)) int PyGILState_Check(void);
+__attribute__((weak)) void *PyEval_SaveThread(void), PyEval_RestoreThread(void *state);
 
 int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 static int driver_version(void) { return setting("CUDA_SIM_DRIVER_VERSION", 13000); }
-static void acquire(void) { pthread_mutex_lock(&lock); }
 static void release(void) { pthread_mutex_unlock(&lock); }
+
+// A caller may hold the GIL. It gives that up only if the holder of the lock cannot go on without it.
+void take_lock(void) {
+    while (RUNS_FRAMEWORKS && pthread_mutex_trylock(&lock)) {
+        void *state = runs_python && PyGILState_Check() ? PyEval_SaveThread() : NULL;
+        usleep(50);
+        if (state) PyEval_RestoreThread(state);
+    }
+    if (!RUNS_FRAMEWORKS) pthread_mutex_lock(&lock);
+}
 
 static void release_in_child(void) {
     initialized = -abs(initialized);
@@ -45,7 +58,7 @@ static void release_in_child(void) {
 
 __attribute__((constructor)) static void start(void) {
     eager = setting("CUDA_SIM_EAGER", 0);
-    pthread_atfork(acquire, release, release_in_child);
+    pthread_atfork(take_lock, release, release_in_child);
 }
 
 int begin_call(const char *name, int needs_context, size_t bytes, Handle stream) {
@@ -53,7 +66,7 @@ int begin_call(const char *name, int needs_context, size_t bytes, Handle stream)
         awaited_name = NULL;
         on_awaited_call();
     }
-    acquire();
+    take_lock();
     if (logging) {
         if (call_count == call_capacity)
             calls = realloc(calls, (call_capacity = 2 * call_capacity + 64) * sizeof *calls);
@@ -93,7 +106,7 @@ int context_device(Handle context) {
     return device < DEVICE_COUNT && retained[device] ? (int)device : -1;
 }
 
-static int check_device(int device) { return device >= 0 && device < DEVICE_COUNT ? SUCCESS : INVALID_DEVICE; }
+int check_device(int device) { return device >= 0 && device < DEVICE_COUNT ? SUCCESS : INVALID_DEVICE; }
 
 EXPORT int cuInit(unsigned flags) {
     if (setting("CUDA_SIM_NO_DEVICE", 0)) return NO_DEVICE;
@@ -129,6 +142,9 @@ EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
     enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
     ENTER_WITH(0, 0, 0);
     TRY(check_device(device));
+#if RUNS_FRAMEWORKS
+    if (attribute != CAPABILITY_MAJOR && attribute != CAPABILITY_MINOR) return get_other_attribute(value, attribute);
+#endif
     if (attribute != CAPABILITY_MAJOR && attribute != CAPABILITY_MINOR) return NOT_SUPPORTED;
     *value = attribute == CAPABILITY_MAJOR ? compute_capability(device) / 10 : compute_capability(device) % 10;
     return SUCCESS;
@@ -211,16 +227,17 @@ static int not_supported(void) { return NOT_SUPPORTED; }
 
 EXPORT int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *found) {
     (void)flags;
+    // These names stand for a second signature from a later version on.
+    const int is_second = (version >= 13000 && !strcmp(name, "cuCtxGetDevice")) ||
+                          (version >= 13000 && !strcmp(name, "cuCtxSynchronize")) ||
+                          (version >= 12050 && !strcmp(name, "cuStreamGetCtx"));
+    char symbol[128];
+    snprintf(symbol, sizeof symbol, "%s%s", name, is_second ? "_v2" : "");
     Dl_info self;
     dladdr((void *)start, &self);
     void *library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-    *function = dlsym(library, name);
+    *function = dlsym(library, symbol) ?: (void *)not_supported;
     dlclose(library);
-    // These names stand for a second signature from a later version on.
-    int other_signature = (version >= 13000 && !strcmp(name, "cuCtxGetDevice")) ||
-                          (version >= 13000 && !strcmp(name, "cuCtxSynchronize")) ||
-                          (version >= 12050 && !strcmp(name, "cuStreamGetCtx"));
-    if (!*function || other_signature) *function = (void *)not_supported;
     if (version > driver_version()) *function = NULL;
     if (found) *found = *function ? 0 : 2;
     return SUCCESS;

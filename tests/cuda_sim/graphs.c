@@ -99,9 +99,10 @@ EXPORT int cuGraphGetNodes(Handle graph, Handle *nodes, size_t *count) {
 }
 
 EXPORT int cuGraphInstantiateWithFlags(Handle *executable, Handle graph, uint64_t flags) {
+    (void)flags;
     ENTER();
     *executable = graph;
-    return find_handle(GRAPH, graph) && !flags ? SUCCESS : INVALID_VALUE;
+    return find_handle(GRAPH, graph) ? SUCCESS : INVALID_VALUE;
 }
 
 static void replay(void *argument) {

@@ -1,7 +1,5 @@
-// Stands before a generated kernel, and supplies in C what CUDA C++ has built in.
-#include "kernel_abi.h"
-
-extern Kernel sim_kernel;
+// Stands before a generated kernel's source, and supplies in C what CUDA C++ has built in.
+#include "kernel_runtime.h"
 
 typedef struct __attribute__((aligned(8))) {
     unsigned x, y;
@@ -11,13 +9,6 @@ typedef struct __attribute__((aligned(16))) {
     unsigned x, y, z, w;
 } uint4;
 
-static void *checked(uint64_t address, size_t size) {
-    for (const Window *at = sim_kernel.machine.windows; at < sim_kernel.machine.windows + WINDOW_COUNT; at++)
-        if (address >= at->address && address + size <= at->address + at->size && address % size == 0)
-            return at->bytes + (address - at->address);
-    return sim_kernel.machine.reach(address, size);
-}
-
 #define INLINE static inline
 #define KERNEL static void
 #define PARAMETER const
@@ -25,9 +16,9 @@ static void *checked(uint64_t address, size_t size) {
 #define ROLLED
 #define GLOBAL(type, address) (*(type *)checked(address, sizeof(type)))
 #define __shared__ static
-#define __syncthreads() sim_kernel.machine.barrier()
-#define blockIdx sim_kernel.machine.block
-#define threadIdx sim_kernel.machine.thread
+#define __syncthreads() sim_machine.barrier(WHOLE_BLOCK)
+#define blockIdx sim_machine.block
+#define threadIdx sim_machine.thread
 
 #define REINTERPRET(From, To, x) \
     (((union {                   \
@@ -81,22 +72,13 @@ float fmaf(float, float, float);
         a_ != a_ || b_ > a_ ? b_ : a_; \
     })
 
-// A warp's exchange of registers. It is stricter than a GPU's, in that the whole block must take part.
-static long long of_lane_xor(long long value, unsigned mask) {
-    static long long values[1024];
-    values[threadIdx.x] = value;
-    __syncthreads();
-    value = values[threadIdx.x ^ mask % 32];
-    __syncthreads();
-    return value;
-}
-#define OF_LANE_XOR(x, mask) of_lane_xor(x, mask)
+#define OF_LANE_XOR(value, mask) ((long long)of_lane((long long)(value), (threadIdx.x ^ (mask)) % WARP_SIZE))
 
 #define EXPORT_KERNEL                                                                                        \
     static void run_thread(void *const *at) {                                                                \
         run(*(KernelHeader *)at[0], *(Axes *)at[1], *(Picks *)at[2], *(Constants *)at[3], *(Numbers *)at[4], \
             *(SHAPE_ARGUMENTS *)at[5]);                                                                      \
     }                                                                                                        \
-    Kernel sim_kernel = {.parameter_sizes = {sizeof(KernelHeader), sizeof(Axes), sizeof(Picks),              \
-                                             sizeof(Constants), sizeof(Numbers), sizeof(SHAPE_ARGUMENTS)},   \
-                         .run_thread = run_thread};
+    const Kernel sim_kernels[2] = {{"run", run_thread,                                                       \
+                                    {sizeof(KernelHeader), sizeof(Axes), sizeof(Picks), sizeof(Constants),   \
+                                     sizeof(Numbers), sizeof(SHAPE_ARGUMENTS)}}};

@@ -61,27 +61,32 @@ static char *device_bytes(size_t size) {
     return bytes == MAP_FAILED ? NULL : bytes;
 }
 
+int has_room(int device, size_t size) { return size <= capacity && bytes_held(DEVICE, device) + size <= capacity; }
+
+static char *poisoned(char *bytes, size_t size) { return size > LARGEST_POISONED ? bytes : memset(bytes, POISON, size); }
+
 static int allocate(Address *address, size_t size, MemoryKind kind, int portable) {
     if (!size) return INVALID_VALUE;
     TRY(check_unsafe_call());
-    size_t limit = kind == DEVICE ? capacity : HOST_CAPACITY;
-    if (size > limit || bytes_held(kind, current_device()) + size > limit) return OUT_OF_MEMORY;
+    const int fits_host = size <= HOST_CAPACITY && bytes_held(kind, current_device()) + size <= HOST_CAPACITY;
+    if (!(kind == DEVICE ? has_room(current_device(), size) : fits_host)) return OUT_OF_MEMORY;
     char *reserved = mmap(NULL, size + GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (reserved == MAP_FAILED) return OUT_OF_MEMORY;
     char *bytes = kind == DEVICE ? device_bytes(size) : reserved;
     if (!bytes || (kind != DEVICE && mprotect(bytes, size, PROT_READ | PROT_WRITE))) return OUT_OF_MEMORY;
-    track(kind, portable, *address = (Address)reserved, size,
-          size > LARGEST_POISONED ? bytes : memset(bytes, POISON, size));
+    track(kind, portable, *address = (Address)reserved, size, poisoned(bytes, size));
     return SUCCESS;
 }
 
-// Does not wait for queued work, as a real driver need not. The addresses stay reserved, so any later use faults.
+// The addresses stay reserved, so any later use faults. A real driver does not promise to wait for queued work first,
+// but it does, and Numba counts on that.
 static int release(Address address, MemoryKind kind) {
     Allocation **link = &live;
     while (*link && ((*link)->address != address || (*link)->kind != kind)) link = &(*link)->next;
     Allocation *allocation = *link;
     if (!allocation) return INVALID_VALUE;
     TRY(check_unsafe_call());
+    if (RUNS_FRAMEWORKS) finish_device(allocation->device);
     if (kind == DEVICE && allocation->size > LARGEST_POISONED) munmap(allocation->bytes, allocation->size);
     else if (kind == DEVICE) free(allocation->bytes);
     else if (kind != REGISTERED)
@@ -90,6 +95,22 @@ static int release(Address address, MemoryKind kind) {
     last_found = NULL;
     free(allocation);
     return SUCCESS;
+}
+
+int map_memory(Address address, size_t size, int device) {
+    char *bytes = device_bytes(size);
+    if (!bytes) return OUT_OF_MEMORY;
+    track(DEVICE, 0, address, size, poisoned(bytes, size));
+    live->device = device;
+    live->context = 0;  // such memory belongs to no context
+    return SUCCESS;
+}
+
+int unmap_memory(Address address) { return release(address, DEVICE); }
+
+// Every device that loads a module shares its CPU build, and so its variables.
+void expose_variable(char *bytes, size_t size) {
+    if (!find((Address)bytes)) track(VARIABLE, 1, (Address)bytes, size, bytes);
 }
 
 EXPORT int cuMemAlloc(Address *address, size_t size) {
@@ -104,6 +125,7 @@ EXPORT int cuMemAllocManaged(Address *address, size_t size, unsigned flags) {
 
 EXPORT int cuMemFree(Address address) {
     ENTER();
+    if (!address && RUNS_FRAMEWORKS) return SUCCESS;
     return release(address, memory_kind(address) == MANAGED ? MANAGED : DEVICE);
 }
 
@@ -148,14 +170,17 @@ EXPORT int cuDeviceTotalMem(size_t *total, int device) {
 }
 
 static int read_attribute(void *value, int attribute, Address address) {
-    enum { CONTEXT = 1, MEMORY_TYPE = 2, IS_MANAGED = 8, DEVICE_ORDINAL = 9, RANGE_START = 11, RANGE_SIZE = 12 };
+    enum { CONTEXT = 1, MEMORY_TYPE, DEVICE_POINTER, HOST_POINTER };
+    enum { IS_MANAGED = 8, DEVICE_ORDINAL = 9, RANGE_START = 11, RANGE_SIZE = 12 };
     enum { TYPE_HOST = 1, TYPE_DEVICE = 2 };
-    const unsigned types[] = {
-        [DEVICE] = TYPE_DEVICE, [PINNED] = TYPE_HOST, [REGISTERED] = TYPE_HOST, [MANAGED] = TYPE_DEVICE};
+    const unsigned types[] = {[DEVICE] = TYPE_DEVICE, [PINNED] = TYPE_HOST, [REGISTERED] = TYPE_HOST,
+                              [MANAGED] = TYPE_DEVICE, [VARIABLE] = TYPE_DEVICE};
     const Allocation none = {.device = -2}, *found = find(address) ? find(address) : &none;
     switch (attribute) {
     case CONTEXT: *(Handle *)value = found->context; break;
     case MEMORY_TYPE: *(unsigned *)value = types[found->kind]; break;
+    case DEVICE_POINTER: *(Address *)value = found->size ? address : 0; break;
+    case HOST_POINTER: *(Address *)value = found->size && found->kind != DEVICE ? address : 0; break;
     case IS_MANAGED: *(char *)value = found->kind == MANAGED; break;
     case DEVICE_ORDINAL: *(int *)value = found->device; break;
     case RANGE_START: *(Address *)value = found->address; break;

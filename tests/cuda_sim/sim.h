@@ -36,12 +36,19 @@ enum {
 };
 enum { DEVICE_COUNT = 2 };
 
+// The build for real frameworks adds the files in frameworks/, and is as lenient as they need a driver to be.
+#ifndef RUNS_FRAMEWORKS
+#define RUNS_FRAMEWORKS 0
+#endif
+
 typedef uint64_t Handle;
 typedef uint64_t Address;
 
 // driver.c
 extern int eager;
+extern _Atomic int runs_python;  // the holder of the lock needs the GIL
 int setting(const char *name, int otherwise);
+void take_lock(void);
 int begin_call(const char *name, int needs_context, size_t bytes, Handle stream);
 void end_call(const int *unused);
 void report_fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -51,6 +58,7 @@ int current_device(void);
 int context_device(Handle context);
 Handle device_context(int device);
 int compute_capability(int device);
+int check_device(int device);
 
 // Locks until the function returns, logs the call, and returns early on a missing context or an injected failure.
 #define ENTER_WITH(needs_context, bytes, stream) \
@@ -79,17 +87,27 @@ Capture *implicit_capture(Handle stream);
 int check_stream(Handle stream);
 // Queues action(argument) on a checked stream; the argument is freed once it has run.
 void enqueue(Handle stream, Action action, void *argument);
+void do_nothing(void *unused);
 int finish_stream(Handle stream);
+void finish_device(int device);
+// Returns the end of the work that a stream has now, which `await_mark` runs the stream up to. The caller frees it.
+void *new_mark(Handle stream);
+void await_mark(void *mark);
 
 // memory.c
-typedef enum { PAGEABLE, DEVICE, PINNED, REGISTERED, MANAGED } MemoryKind;
+typedef enum { PAGEABLE, DEVICE, PINNED, REGISTERED, MANAGED, VARIABLE } MemoryKind;
 MemoryKind memory_kind(Address address);
 // Where the bytes really lie, or NULL unless they are all inside one live allocation that the device may touch.
 void *reach(Address address, size_t bytes, int device);
 Window window_on(Address address);
+void expose_variable(char *bytes, size_t size);
+int has_room(int device, size_t size);
+// For virtual memory: these two put a device's memory behind reserved addresses, and take it away.
+int map_memory(Address address, size_t size, int device);
+int unmap_memory(Address address);
 
 // grids.c
-void run_grid(Kernel *kernel, void *const *parameters, unsigned blocks, unsigned threads, int device);
+void run_grid(Machine *machine, const Kernel *kernel, void *const *parameters, Geometry geometry, int device);
 
 // graphs.c
 void add_node(Capture *capture, Action action, void *argument);
@@ -100,3 +118,6 @@ int spoil(Capture *capture, int status);
 // For calls that spoil captures unless the thread's mode is relaxed, and for those that do even then.
 int check_unsafe_call(void);
 int check_context_wide_call(int device);
+
+// frameworks/queries.c
+int get_other_attribute(int *value, int attribute);

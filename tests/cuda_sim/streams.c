@@ -70,11 +70,13 @@ static void append(Stream *stream, Action action, void *argument) {
     if (eager) run_to(end_of(stream));
 }
 
-static void await_mark(void *mark) { run_to(*(Mark *)mark); }
-static void do_nothing(void *unused) { (void)unused; }
+static void *copy_of(Mark mark) { return memcpy(malloc(sizeof mark), &mark, sizeof mark); }
+void *new_mark(Handle handle) { return copy_of(end_of(find_stream(handle))); }
+void await_mark(void *mark) { run_to(*(Mark *)mark); }
+void do_nothing(void *unused) { (void)unused; }
 
 static void order_after(Stream *stream, Mark mark) {
-    if (!is_reached(mark)) append(stream, await_mark, memcpy(malloc(sizeof mark), &mark, sizeof mark));
+    if (!is_reached(mark)) append(stream, await_mark, copy_of(mark));
 }
 
 // The legacy stream and the blocking streams of its device wait for each other.
@@ -168,6 +170,22 @@ EXPORT int cuStreamGetId(Handle handle, uint64_t *identity) {
     return SUCCESS;
 }
 
+EXPORT int cuStreamGetFlags(Handle handle, unsigned *flags) {
+    ENTER_WITH(handle <= PER_THREAD, 0, handle);
+    const Stream *stream = find_stream(handle);
+    if (!stream) return INVALID_HANDLE;
+    *flags = handle > PER_THREAD && !stream->blocking ? NON_BLOCKING : 0;
+    return SUCCESS;
+}
+
+EXPORT int cuStreamGetDevice(Handle handle, int *device) {
+    ENTER_WITH(handle <= PER_THREAD, 0, handle);
+    const Stream *stream = find_stream(handle);
+    if (!stream) return INVALID_HANDLE;
+    *device = stream->device;
+    return SUCCESS;
+}
+
 EXPORT int cuStreamSynchronize(Handle handle) {
     ENTER_WITH(1, 0, handle);
     return finish_stream(handle);
@@ -197,11 +215,15 @@ EXPORT int cuStreamWaitEvent(Handle handle, Handle event_handle, unsigned flags)
 }
 
 // Newer streams go first, which is the order least likely to hide a missing wait.
+void finish_device(int device) {
+    for (Stream *stream = newest; stream; stream = stream->older)
+        if (stream->device == device) run_to(end_of(stream));
+}
+
 EXPORT int cuCtxSynchronize(void) {
     ENTER();
     TRY(check_context_wide_call(current_device()));
-    for (Stream *stream = newest; stream; stream = stream->older)
-        if (stream->device == current_device()) run_to(end_of(stream));
+    finish_device(current_device());
     return fault_status();
 }
 
@@ -277,5 +299,7 @@ EXPORT int cuEventQuery(Handle handle) {
 }
 
 EXPORT void sim_finish_all(void) {
+    take_lock();
     for (Stream *stream = newest; stream; stream = stream->older) run_to(end_of(stream));
+    end_call(NULL);
 }
