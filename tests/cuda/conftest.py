@@ -20,6 +20,8 @@ if sys.platform != "linux" and not ON_GPU:  # the simulator is a Linux library
 elif not ON_GPU:
     # Now, because the bindings keep the first driver that any test makes them look for.
     cuda_sim.load()
+if not (ON_GPU or cuda_sim.TOOLKIT):  # those tests need the frameworks' CUDA builds
+    collect_ignore = ["frameworks"]
 
 
 @pytest.fixture(autouse=True)
@@ -92,7 +94,7 @@ def run_script(tmp_path):
         done = subprocess.run(
             [sys.executable, *runner, script], env=environment, capture_output=True, text=True, timeout=120
         )
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, done.stderr) == (0, ""), done.stdout
         return done.stdout
 
     return run

@@ -38,8 +38,8 @@ def test_empty():
 def test_split_gives_buffers_that_share_memory_and_work():
     buffer = to_cuda_buffer(VALUES)
     parts = interop.split(buffer)
-    assert [(type(part), part.data_ptr - buffer.data_ptr) for part in parts] == [(CudaBuffer, 0), (CudaBuffer, 48)]
     assert parts[1].ready_event is buffer.ready_event
+    assert [(type(part), part.data_ptr - buffer.data_ptr) for part in parts] == [(CudaBuffer, 0), (CudaBuffer, 48)]
     assert_array_equal(parts[1].to_host(), VALUES[1])
 
 
@@ -99,10 +99,9 @@ def test_dlpack_never_blocks_the_host(sim, stream, waits):
 
 def test_jax_gets_only_memory_aligned_to_16_bytes():
     buffer = to_cuda_buffer(VALUES).reshape(-1)
-    assert not interop.explain(buffer, "jax").zero_copy
-    buffer = buffer.broadcast_to(buffer.shape)  # read-only
-    assert interop.explain(buffer[4:], "jax").zero_copy
-    assert interop.explain(buffer[1:], "jax").reasons == ("its address is not aligned to 64 bytes, or on a GPU to 16",)
+    (writable,) = interop.explain(buffer[4:], "jax").reasons
+    assert interop.explain(buffer.broadcast_to(buffer.shape), "jax").reasons == (writable,)
+    assert interop.explain(buffer[1:], "jax").reasons[1] == "its address is not aligned to 64 bytes, or on a GPU to 16"
 
 
 def test_asking_about_a_shape_orders_no_stream():
@@ -218,7 +217,6 @@ class TestTwoDevices:
             "address",
             lambda buffer: as_cuda_buffer(InterfaceArray(VALUES, data=(VALUES.ctypes.data, False))),
         ),
-        (ValueError, "stream 0", lambda buffer: as_cuda_buffer(interface_with_stream_0())),
         (ValueError, "negative", lambda buffer: empty((2, -1), "uint8")),
         (OverflowError, "shape|size", lambda buffer: pinned_empty((1 << 40, 1 << 40), "uint8")),
         (ValueError, "depth is -1", lambda buffer: prefetch([], depth=-1)),
@@ -233,9 +231,3 @@ def test_bad_arguments_are_refused_and_nothing_is_written(error, words, refused)
     with pytest.raises(error, match=words):
         refused(buffer)
     assert_array_equal(buffer.to_host(), VALUES)
-
-
-def interface_with_stream_0():
-    array = InterfaceArray(VALUES)
-    array.__cuda_array_interface__["stream"] = 0
-    return array

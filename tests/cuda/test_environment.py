@@ -4,8 +4,6 @@ import re
 
 import pytest
 
-from cuda_sim.peers import ON_GPU
-
 EVERYTHING_FAILS = """
     import numpy as np, interop_cuda as ic
     assert not ic.is_available()
@@ -139,8 +137,7 @@ def test_exit_with_live_buffers_and_pending_work_is_silent(run_script):
     assert "driver 1" in printed
 
 
-FRAMEWORKS = ("torch", "cupy", "numba", "jax", "tensorflow")
-STAND_INS = f"from cuda_sim import stand_ins; stand_ins.install(*{FRAMEWORKS})"
+WITHOUT_FRAMEWORKS = "sys.modules.update(dict.fromkeys(['torch', 'cupy', 'numba', 'jax', 'tensorflow']))"
 CHECK = """
     import runpy, sys
     sys.argv[1:] = ["--check"]
@@ -154,42 +151,33 @@ CHECK = """
 
 @pytest.mark.slow
 @pytest.mark.unsanitized
-def test_the_check_passes(run_script):
-    printed = run_script(CHECK.format("" if ON_GPU else STAND_INS))
+def test_the_check_passes(run_script, tmp_path):
+    """With a cache of its own, every kernel is NVRTC's PTX, also one that a sweep has built from its source before."""
+    code = (
+        CHECK.format(WITHOUT_FRAMEWORKS)
+        + """
+    import re
+    from cuda_sim import compiler
+    # ptxas may fuse float operations that name no rounding, which would change the bits unseen by the simulator.
+    assert not any(re.search(r"\\b(add|sub|mul|mad)\\.f(32|64)", kernel.ptx) for kernel in compiler.compiled)
+    """
+    )
+    printed = run_script(code, INTEROP_CACHE_DIR=str(tmp_path))
     for name in ("upload", "download", "rows: a fused formula", "tiles: float32", "pixels: from planes"):
         assert re.search(rf"^{name} +ok +[\d.]+ GB/s$", printed, re.MULTILINE), name
     assert re.search(r"^codec: float8_e4m3fn +ok$", printed, re.MULTILINE)
-    for name in (*(f"side stream: {name}" for name in FRAMEWORKS), "a loader beside jax.jit"):
-        assert ON_GPU or re.search(rf"^{name} +ok$", printed, re.MULTILINE), printed
-    assert re.search(r"^(\d+) of \1 checks gave the CPU's bits\n\Z", printed, re.MULTILINE)
+    assert re.search(r"^side stream: cupy +skipped +it is not installed$", printed, re.MULTILINE)
+    assert re.search(r"^(\d+) of \1 checks gave the CPU's bits, and 6 more were skipped$", printed, re.MULTILINE)
 
 
 @pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.usefixtures("sim")
-def test_the_check_says_what_differs(run_script):
-    printed = run_script(CHECK.format(f"{STAND_INS}; import cuda_sim; cuda_sim.load().sim_drop_launches(1)"))
+def test_the_check_says_what_differs_and_what_it_did_not_try(run_script):
+    printed = run_script(CHECK.format("import cuda_sim; cuda_sim.load().sim_drop_launches(1)"))
     assert re.search(r"^codec: bfloat16 +FAILED .* from float32, \d+ of 262144 elements differ", printed, re.MULTILINE)
+    assert re.search(r"^side stream: jax +skipped +it (sees no CUDA GPU|is not installed)$", printed, re.MULTILINE)
     assert printed.endswith("exit 1\n")
-
-
-@pytest.mark.slow
-@pytest.mark.unsanitized
-@pytest.mark.usefixtures("sim")
-def test_the_check_finds_a_race(run_script):
-    """Here the stand-ins' streams wait for no other."""
-    printed = run_script(f"""
-        {STAND_INS}
-        from cuda_sim.peers import PeerStream
-        from interop_cuda._check import _report, framework_checks
-
-        PeerStream.order_before = lambda *_: None
-        for name, check in framework_checks():
-            _report(name, check)
-    """)
-    assert re.search(r"^side stream: torch +ok$", printed, re.MULTILINE)
-    assert re.search(r"^side stream: jax +FAILED .* elements differ", printed, re.MULTILINE)
-    assert re.search(r"^a loader beside jax.jit +FAILED .* elements differ", printed, re.MULTILINE)
 
 
 @pytest.mark.unsanitized

@@ -73,10 +73,63 @@ def test_any_producer_sees_what_was_written_to_its_array_and_may_overwrite_what_
     assert_array_equal(copy.to_host(), FIRST)
 
 
+def read_by_export(buffer, consumer=None):
+    consumer = consumer or PeerStream()
+    capsule = buffer.__dlpack__(stream=consumer.handle)
+    return consumer.read(tensor_in(capsule).data, FIRST)
+
+
+def read_after_event(buffer):
+    consumer, event = PeerStream(), buffer.ready_event
+    consumer.wait(event.handle)
+    return consumer.read(buffer.data_ptr, FIRST)
+
+
+LATER_READINGS = {
+    "a copy": lambda buffer: to_cuda_buffer(buffer, stream=Stream()).to_host(),
+    "an export": read_by_export,
+    "ready_event": read_after_event,
+    "the array interface": lambda buffer: PeerStream().read(buffer.__cuda_array_interface__["data"][0], FIRST),
+}
+EARLIER_EVENTS = {
+    "a wait": lambda buffer, stream: buffer.synchronize(),
+    "a move": lambda buffer, stream: as_cuda_buffer(buffer, stream=stream),
+    "a reader": lambda buffer, stream: to_cuda_buffer(buffer, stream=Stream()),
+}
+
+
+@pytest.mark.parametrize("reading", LATER_READINGS.values(), ids=LATER_READINGS)
+@pytest.mark.parametrize("earlier", EARLIER_EVENTS.values(), ids=EARLIER_EVENTS)
+def test_a_kernel_on_the_buffers_own_stream_is_awaited_after_an_event(earlier, reading):
+    stream = PeerStream()
+    buffer = to_cuda_buffer(SECOND, stream=stream)
+    earlier(buffer, stream)
+    stall(stream)
+    stream.call("cuMemcpyHtoDAsync", buffer.data_ptr, FIRST.ctypes.data, FIRST.nbytes)
+    assert_array_equal(reading(buffer), FIRST)
+
+
+def test_an_export_on_the_last_readers_stream_waits_for_a_kernel_on_the_buffers_own():
+    stream, reader = PeerStream(), PeerStream()
+    buffer = to_cuda_buffer(SECOND, stream=stream)
+    to_cuda_buffer(buffer, stream=reader)
+    stall(stream)
+    stream.call("cuMemcpyHtoDAsync", buffer.data_ptr, FIRST.ctypes.data, FIRST.nbytes)
+    assert_array_equal(read_by_export(buffer, reader), FIRST)
+
+
+def test_an_array_interface_may_call_the_default_stream_0():
+    array = InterfaceArray(FIRST, PeerStream(handle=1))
+    array.__cuda_array_interface__["stream"] = 0
+    assert_array_equal(to_cuda_buffer(array, stream=Stream()).to_host(), FIRST)
+
+
 def test_a_prefetched_buffer_is_ready_before_the_later_ones(sim):
     sim.set_eager(False)
     buffers = interop_cuda.prefetch([FIRST] * 3)
-    next(buffers).synchronize()
+    first = next(buffers)
+    first.__dlpack__(stream=PeerStream().handle)
+    first.synchronize()
     assert not next(buffers).is_ready()
 
 

@@ -34,22 +34,6 @@ def test_a_packed_batch_is_one_transfer(sim):
     assert_holds(moved, batch_of(1))
 
 
-@pytest.mark.parametrize("target", ["torch", "cupy"])
-def test_one_transfer_into_a_frameworks_own_memory(target, sim, run_script):
-    printed = run_script(f"""
-        import numpy as np, cuda_sim, interop
-        from cuda_sim import stand_ins
-        stand_ins.install({target!r})
-        batch = [np.arange(size, dtype=np.float32) for size in (30_000, 30_001, 30_002, 5, 6)]
-        packed = interop.pack(batch)
-        with cuda_sim.call_log() as calls:
-            moved = interop.to(packed, {target!r}, device={"cuda" if target == "torch" else None!r})
-        assert all(np.array_equal(interop.to_numpy(got), leaf) for got, leaf in zip(moved, batch, strict=True))
-        print(sum("HtoD" in call.name for call in calls), type(moved[0]).__module__, repr(cuda_sim.take_fault()))
-    """)
-    assert printed == f"1 {target} ''\n"
-
-
 def test_casts_and_several_batches_in_a_nest():
     first, second, plain = interop.to(
         [interop.pack(batch_of(1)), interop.pack(batch_of(2)), batch_of(3)], "tensor", device="cuda"

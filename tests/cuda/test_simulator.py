@@ -1,5 +1,6 @@
 """Tests that the simulated driver detects the mistakes that the other tests rely on it to detect."""
 
+import ctypes
 import signal
 import subprocess
 import sys
@@ -68,6 +69,47 @@ def test_a_kernel_that_overruns_is_a_fault(sim):
     with pytest.raises(interop_cuda.CudaError, match="ILLEGAL_ADDRESS"):
         interop.convert(too_long, "float32").to_host()
     assert "a kernel touched 1 unallocated bytes" in sim.take_fault()
+
+
+EXCHANGE = """// Each thread writes its word of shared memory, and then reads its neighbour's.
+.version 8.0
+.visible .entry exchange(.param .u64 out) {{
+    .reg .b32 %r<4>;
+    .reg .b64 %rd<2>;
+    .shared .align 4 .b8 words[256];
+    mov.u32 %r0, %tid.x;
+    mov.u32 %r3, words;
+    mad.lo.s32 %r1, %r0, 4, %r3;
+    st.shared.u32 [%r1], %r0;
+    {between}
+    xor.b32 %r1, %r1, 4;
+    ld.shared.u32 %r2, [%r1];
+    ld.param.u64 %rd0, [out];
+    cvt.u64.u32 %rd1, %r0;
+    add.s64 %rd0, %rd0, %rd1;
+    st.global.u8 [%rd0], %r2;
+    ret;
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("between", "fault"),
+    [
+        ("bar.sync 0;", ""),
+        ("", "race in shared memory"),
+        ("bar.sync 0; add.s32 %r1, %r1, 256;", "astray"),
+        ("bar.sync 0; sin.approx.f32 %r2, %r2;", "sin.approx.f32 %r2, %r2, which is not simulated"),
+    ],
+)
+def test_ptx_runs_and_its_mistakes_are_faults(sim, address, between, fault):
+    with on_device(0):
+        module = call("cuModuleLoadData", EXCHANGE.format(between=between).encode() + b"\0")
+        kernel = call("cuModuleGetFunction", module, b"exchange")
+        call("cuLaunchKernel", kernel, 1, 1, 1, 64, 1, 1, 0, 1, ((address,), (ctypes.c_ulonglong,)), 0)
+    sim.finish_all()
+    found = sim.take_fault()
+    assert fault in found if fault else not found
+    assert fault or (PeerStream().read(address, SEVENS) == np.arange(64) ^ 1).all()
 
 
 def relaxed(action):

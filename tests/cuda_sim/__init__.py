@@ -5,8 +5,8 @@ host cannot read device memory, new memory is poisoned, and a use of freed memor
 
 Settings: CUDA_SIM_EAGER=1 runs work as it is queued, CUDA_SIM_DRIVER_VERSION=12040 plays an older driver,
 CUDA_SIM_NO_DEVICE=1 a driver without a GPU, CUDA_SIM_ARCHITECTURE=103 another first GPU, and CUDA_SIM_REFUSE_IMAGES=209
-a driver that answers every kernel with that error. Under .ci/cuda-frameworks, CUDA_SIM_VERBOSE=1 names each function that
-a framework calls and the simulator lacks.
+a driver that answers every kernel with that error. Under .ci/cuda-frameworks, CUDA_SIM_VERBOSE=1 names each
+function that a framework calls and the simulator lacks.
 """
 
 import contextlib
@@ -134,7 +134,8 @@ def traced(work):
 
 def driver_work(calls):
     """The names of the logged calls, without those that only ask or set the thread's state."""
-    return [call.name for call in calls if not call.name.endswith(("Current", "CaptureMode", "IsCapturing"))]
+    asking = ("Init", "Current", "GetDevice", "CaptureMode", "IsCapturing")
+    return [call.name for call in calls if not call.name.endswith(asking)]
 
 
 @contextlib.contextmanager
@@ -190,6 +191,11 @@ def only_end_blocks(count):
 def dropping_launches():
     """Check each launch and run none, to time the host alone."""
     return _setting(load().sim_drop_launches, 1)
+
+
+def ignoring_waits():
+    """Make no stream wait for an event, to show that a test would notice."""
+    return _setting(load().sim_ignore_waits, 1)
 
 
 def skipping_nvrtc():

@@ -1,4 +1,4 @@
-"""Adapts a module as soon as it is imported. Nothing is imported here, since some tests are about what gets imported."""
+"""Adapts a module as soon as it is imported. It imports nothing itself, since some tests are about imports."""
 
 import importlib.abc
 import importlib.machinery

@@ -33,6 +33,9 @@ typedef struct {
 
 static Stream *newest, *legacy[DEVICE_COUNT];
 static __thread Stream *per_thread[DEVICE_COUNT];
+static int ignores_waits;
+
+EXPORT void sim_ignore_waits(int value) { ignores_waits = value; }
 
 static Stream *new_stream(int blocking) {
     Stream *stream = malloc(sizeof *stream);
@@ -210,7 +213,7 @@ EXPORT int cuStreamWaitEvent(Handle handle, Handle event_handle, unsigned flags)
     TRY(check_usable(stream));
     if (stream->capture && event->capture != stream->capture) return spoil(stream->capture, CAPTURE_ISOLATION);
     if (event->capture != stream->capture) return spoil(event->capture, CAPTURE_ISOLATION);
-    for (size_t i = 0; i < event->mark_count; i++) order_after(stream, event->marks[i]);
+    for (size_t i = 0; i < event->mark_count && !ignores_waits; i++) order_after(stream, event->marks[i]);
     return flags ? INVALID_VALUE : SUCCESS;
 }
 

@@ -1,8 +1,8 @@
 """Builds the libraries on which the frameworks' CUDA builds run: python -m cuda_sim.frameworks.libraries FOLDER
 
-FOLDER is the environment that .ci/cuda-frameworks makes, with NVIDIA's public headers in `cuda13`, and for TensorFlow in
-`cuda12`. The libraries go to FOLDER/simulated, which takes the place of a CUDA toolkit. They are the driver, libcudart,
-and empty versions of cuBLAS, NCCL and the rest, which spare gigabytes of downloads.
+FOLDER is the environment that .ci/cuda-frameworks makes, with NVIDIA's public headers in `cuda13`, and for TensorFlow
+in `cuda12`. The libraries go to FOLDER/simulated, which takes the place of a CUDA toolkit. They are the driver,
+libcudart, and empty versions of cuBLAS, NCCL and the rest, which spare gigabytes of downloads.
 """
 
 import re

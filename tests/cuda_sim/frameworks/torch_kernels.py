@@ -1,7 +1,7 @@
 """Does the work of torch's precompiled CUDA kernels, which the simulator cannot run.
 
-Each of torch's CUDA operators still runs, so it allocates, copies and launches as on a GPU. If it has launched a kernel,
-the same operator is queued on its stream, to run on the CPU over the device's memory when the stream gets there.
+Each of torch's CUDA operators still runs, so it allocates, copies and launches as on a GPU. If it has launched a
+kernel, the same operator is queued on its stream, to run on the CPU over the device's memory when its turn comes.
 """
 
 import ctypes
@@ -20,6 +20,7 @@ _driver.sim_reach.restype = ctypes.c_void_p
 _overrides = torch.library.Library("aten", "IMPL")
 _queued = {}  # by key. A graph's stay for good, since it may be replayed.
 _keys = itertools.count()
+_PLAIN_DISPATCH = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
 
 
 class _Place:
@@ -62,8 +63,7 @@ def _run_queued(key):
     gc.disable()  # a finaliser might call the driver, whose lock this thread holds
     try:
         # The waiting thread may be inside any mode or transform.
-        nothing = torch._C.DispatchKeySet(torch._C.DispatchKey.BackendSelect)
-        with torch._C._ForceDispatchKeyGuard(nothing, nothing - nothing), torch._C.DisableTorchFunction():
+        with torch._C._ForceDispatchKeyGuard(*_PLAIN_DISPATCH), torch._C.DisableTorchFunction():
             arguments, keywords = tree_map(_on_host, inputs)
             for output, value in zip(outputs, tree_leaves(operator(*arguments, **keywords)), strict=True):
                 if isinstance(output, torch.Tensor | _Place) and value is not None:

@@ -137,7 +137,8 @@ class _Module:
         return (
             f"#define SHARED_BYTES {self.shared_bytes}\n"
             f"static _Alignas(256) char variables[] = {{{','.join(map(str, self.contents)) or 0}}};\n"
-            + "#include <fenv.h>\n" * ("fesetround" in functions)
+            + "#include <fenv.h>\n"
+            * ("fesetround" in functions)
             + f'#include "ptx/prelude.h"\n{functions}'
             f"const Kernel sim_kernels[] = {{{''.join(kernels)} {{0}}}};\n"
             f"const Variable sim_variables[] = {{{''.join(variables)} {{0}}}};\n"

@@ -12,7 +12,7 @@ _TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _SHUFFLES = {"up": "UP", "down": "DOWN", "bfly": "BUTTERFLY", "idx": "INDEX"}
 # An instruction with any other modifier is not simulated.
 _MODIFIERS = {"global", "nc", "volatile", "v2", "v4", "to", "uni", "sync", "aligned", "lo", "hi", "wide", "l", "r"}
-_MODIFIERS |= {"wrap", "clamp", "rn", "ftz", "sat", "approx", "full", "NaN", "nan", "num"}
+_MODIFIERS |= {"wrap", "clamp", "rn", "ftz", "sat", "approx", "full", "NaN", "nan", "num", "wait", "launch_dependents"}
 _MODIFIERS |= {*_SPACES, *_COMPARISONS, *(f"{name}u" for name in _COMPARISONS), *_LOGIC}
 _MODIFIERS |= {*_DIRECTIONS, *_TO_WHOLE, *_SHUFFLES}
 
@@ -105,6 +105,8 @@ class Instruction:
         match self.name:
             case "ret" | "exit":
                 return "return;"
+            case "griddepcontrol":  # a kernel here starts only once the one before it has ended
+                return ""
             case "bra":
                 return f"goto {self.operand(self.operands[0])};"
             case "bar" | "barrier":
@@ -216,7 +218,9 @@ class Instruction:
         match self.name:
             case "mul" | "mad":
                 shift, wide = bits * ("hi" in self.flags), "__int128" if kind[0] == "s" else "unsigned __int128"
-                product = f"(u64)(({wide}){values[0]}*{values[1]}>>{shift})" if shift else f"(u64){values[0]}*{values[1]}"
+                product = (
+                    f"(u64)(({wide}){values[0]}*{values[1]}>>{shift})" if shift else f"(u64){values[0]}*{values[1]}"
+                )
                 return "+".join([product, *sources[2:]])
             case "shl" | "shr":
                 return f"(__int128){values[0]}{'<<' if self.name == 'shl' else '>>'}at_most({sources[1]},{bits})"

@@ -1,14 +1,6 @@
-"""Tests that work on torch and CuPy arrays goes on their framework's current stream, also in CUDA graphs.
-
-On a GPU these tests take the real frameworks. On the simulator they take stand-ins, and torch's in a process of its
-own.
-"""
+"""Tests that work on torch and CuPy arrays goes on their framework's current stream, also in CUDA graphs."""
 
 import contextlib
-import importlib
-import os
-import subprocess
-import sys
 import threading
 
 import numpy as np
@@ -18,10 +10,9 @@ from numpy.testing import assert_array_equal
 import cuda_sim
 import interop
 import interop_cuda
-from cuda_sim.peers import ON_GPU, Graph, PeerStream, stall
+from cuda_sim.peers import Graph, PeerStream, stall
 from interop_cuda import CudaError, Stream, as_cuda_buffer, prefetch, to_cuda_buffer
 
-STAND_IN_TORCH = os.environ.get("STAND_IN_TORCH")
 FIRST = np.arange(256, dtype=np.float32)
 SECOND = -FIRST - 1
 PHOTOS = np.random.default_rng(0).integers(0, 256, (2, 8, 16, 3), np.uint8)
@@ -51,16 +42,11 @@ class Framework:
             stall(self.current_handle())
             yield stream
 
-    def graph(self):
-        return Graph(self.peer())
-
 
 class Torch(Framework):
     name = "torch"
 
     def __init__(self, torch):
-        if not torch.cuda.is_available():
-            pytest.skip("torch was built without CUDA")
         torch.cuda.init()
         self.module, self.kind, self.place = torch, torch.Tensor, torch.device("cuda", 0)
         self.new_stream, self.use, self.address = torch.cuda.Stream, torch.cuda.stream, torch.Tensor.data_ptr
@@ -73,10 +59,6 @@ class Torch(Framework):
 
     @contextlib.contextmanager
     def graph(self):
-        if not ON_GPU:
-            with super().graph() as graph:
-                yield graph
-            return
         graph = self.module.cuda.CUDAGraph()
         with self.module.cuda.graph(graph, stream=self.module.cuda.current_stream()):
             yield graph
@@ -100,25 +82,25 @@ class CuPy(Framework):
     @contextlib.contextmanager
     def graph(self):
         # CuPy's allocator calls cudaMalloc when it must, which only a relaxed capture allows.
-        with Graph(self.peer(), "RELAXED" if ON_GPU else "GLOBAL") as graph:
+        with Graph(self.peer(), "RELAXED") as graph:
             yield graph
 
 
-@pytest.fixture(params=["torch", "cupy"] if ON_GPU else ["torch" if STAND_IN_TORCH else "cupy"])
-def framework(request, monkeypatch):
-    if not ON_GPU:
-        monkeypatch.setitem(sys.modules, request.param, importlib.import_module(f"cuda_sim.stand_ins.{request.param}"))
-    return {"torch": Torch, "cupy": CuPy}[request.param](pytest.importorskip(request.param))
+@pytest.fixture(params=[Torch, CuPy], ids=["torch", "cupy"])
+def framework(request, with_gpu):
+    return request.param(with_gpu(request.param.name))
 
 
-@pytest.mark.slow
-@pytest.mark.unsanitized
-@pytest.mark.skipif(ON_GPU or bool(STAND_IN_TORCH), reason="this process has its torch already")
-@pytest.mark.parametrize("age", ["new", "old"])
-def test_all_of_these_with_the_stand_in_for_torch(age):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not exhaustive", __file__]
-    done = subprocess.run(command, env=os.environ | {"STAND_IN_TORCH": age}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+@pytest.mark.usefixtures("torch")
+def test_all_of_these_as_before_version_2_10(run_script):
+    """Those versions of torch have no C exchange table, and their streams have no `__cuda_stream__`."""
+    arguments = ["-q", "-p", "no:cacheprovider", __file__, "-k", "torch and not as_before"]
+    printed = run_script(f"""
+        import pytest, torch
+        del torch.Tensor.__dlpack_c_exchange_api__, torch.cuda.Stream.__cuda_stream__
+        raise SystemExit(pytest.main({arguments}))
+    """)
+    assert " passed" in printed
 
 
 def normalise(x, **options):
@@ -247,6 +229,42 @@ def test_prefetch_yields_arrays_that_are_ready_on_the_current_stream(framework):
     with framework.use(framework.new_stream()):
         single, nest = prefetch([FIRST, {"a": SECOND, "b": FIRST}], to=framework.name, stream=upload)
         assert_array_equal([framework.read(single), framework.read(nest["a"])], [FIRST, SECOND])
+
+
+def test_a_packed_batch_is_one_transfer_into_the_frameworks_memory(framework, sim):
+    batch = [np.arange(size, dtype=np.float32) for size in (30_000, 30_001, 30_002, 5, 6)]
+    packed = interop.pack(batch)
+    with sim.call_log() as calls:
+        moved = interop.to(packed, framework.name, device="cuda")
+    assert sum("HtoD" in call.name for call in calls) == 1
+    for x, values in zip(moved, batch, strict=True):
+        assert isinstance(x, framework.kind)
+        assert_array_equal(framework.read(x, values), values)
+
+
+KEPT_VIEW_READINGS = {
+    "another stream": lambda view: to_cuda_buffer(view, stream=Stream()).to_host(),
+    "an export": lambda view: (
+        peer := PeerStream(),
+        view.__dlpack__(stream=peer.handle),
+        peer.read(view.data_ptr, FIRST),
+    )[2],
+    "the host": lambda view: (view.synchronize(), PeerStream().read(view.data_ptr, FIRST))[1],
+}
+
+
+@pytest.mark.parametrize("was_written", [False, True], ids=["as taken", "written on a stream of ours"])
+@pytest.mark.parametrize("reading", KEPT_VIEW_READINGS.values(), ids=KEPT_VIEW_READINGS)
+def test_a_kept_view_waits_for_the_frameworks_later_writes(framework, reading, was_written):
+    with framework.busy_side_stream():
+        x = framework.array(FIRST)
+        view = as_cuda_buffer(x)
+        if was_written:
+            to_cuda_buffer(FIRST, out=view, stream=Stream())
+        view.synchronize()
+        stall(framework.current_handle())
+        framework.write(x, SECOND)
+        assert_array_equal(reading(view), SECOND)
 
 
 def test_a_flipped_cupy_array(framework):

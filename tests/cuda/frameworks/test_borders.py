@@ -1,70 +1,30 @@
-"""Tests the cases where CuPy, JAX, Numba and TensorFlow are stricter than their protocols, or differ from torch.
-
-On a GPU these tests take the real frameworks. On the simulator they take stand-ins, in a process of their own, since
-this one has the CPU builds of JAX and TensorFlow.
-"""
+"""Tests the cases where CuPy, JAX, Numba and TensorFlow are stricter than their protocols, or differ from torch."""
 
 import contextlib
-import importlib
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from cuda.bindings import driver
 from numpy.testing import assert_array_equal
 
+import cuda_sim
 import interop
 import interop_cuda
-from cuda_sim import stand_ins
-from cuda_sim.peers import ON_GPU, Graph, PeerStream, stall
+from cuda_sim.peers import ON_GPU, Graph, PeerStream, on_device, stall
 from interop_cuda import CudaError, Stream, as_cuda_buffer, prefetch, to_cuda_buffer
 
-HAS_STAND_INS = os.environ.get("STAND_INS") == "1"
 VALUES = np.arange(4096, dtype=np.float32).reshape(64, 64)
 FENCES = {"cuCtxRecordEvent", "cuCtxSynchronize"}
-HAS_GPU = {
-    "torch": lambda torch: torch.cuda.is_available(),
-    "cupy": lambda cupy: True,
-    "jax": lambda jax: jax.default_backend() == "gpu",
-    "tensorflow": lambda tensorflow: tensorflow.config.list_physical_devices("GPU"),
-    "numba.cuda": lambda cuda: cuda.is_available(),
-}
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-if HAS_STAND_INS:
-    stand_ins.install("torch", "cupy", "jax", "tensorflow", "numba")
 
 
-@pytest.mark.slow
-@pytest.mark.unsanitized
-@pytest.mark.skipif(ON_GPU or HAS_STAND_INS, reason="this process runs them itself")
-def test_all_of_these_with_the_stand_ins():
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not exhaustive", __file__]
-    done = subprocess.run(command, env=os.environ | {"STAND_INS": "1"}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert " 1 skipped" in done.stdout
-
-
-def framework(name):
-    if not ON_GPU and not HAS_STAND_INS:
-        pytest.skip("needs a GPU, or the stand-ins' process")
-    module = pytest.importorskip(name) if ON_GPU else importlib.import_module(name)
-    if not HAS_GPU[name](module):
-        pytest.skip(f"{name} was built without CUDA")
-    return module
-
-
-def test_a_buffer_outlives_the_cupy_stream_that_it_was_taken_on():
-    cupy = framework("cupy")
+def test_a_buffer_outlives_the_cupy_stream_that_it_was_taken_on(cupy):
     with cupy.cuda.Stream():
         buffer = as_cuda_buffer(cupy.asarray(VALUES))
     assert_array_equal(buffer.to_host(), VALUES)
 
 
-def test_a_buffer_keeps_the_producer_of_an_array_interface_and_so_its_stream():
-    cupy = framework("cupy")
+def test_a_buffer_keeps_the_producer_of_an_array_interface_and_so_its_stream(cupy):
 
     class Producer:
         def __init__(self):
@@ -80,8 +40,7 @@ def test_a_buffer_keeps_the_producer_of_an_array_interface_and_so_its_stream():
     assert_array_equal(doubled.to_host(), 2 * VALUES)
 
 
-def test_a_replay_leaves_later_cupy_arrays_alone():
-    cupy = framework("cupy")
+def test_a_replay_leaves_later_cupy_arrays_alone(cupy):
     with cupy.cuda.Stream(non_blocking=True) as stream:
         x = cupy.asarray(VALUES)
         interop.quantization_scale(x, "int8", axis=0)
@@ -94,8 +53,7 @@ def test_a_replay_leaves_later_cupy_arrays_alone():
 
 
 @pytest.mark.parametrize("loader", [lambda: to_cuda_buffer(VALUES), lambda: interop.to(VALUES, "cupy")])
-def test_the_legacy_stream_is_refused_while_a_blocking_one_is_captured(loader):
-    cupy = framework("cupy")
+def test_the_legacy_stream_is_refused_while_a_blocking_one_is_captured(cupy, loader):
     loader()
     with cupy.cuda.Stream() as stream, ThreadPoolExecutor(1) as thread:
         x = cupy.asarray(VALUES)
@@ -109,30 +67,28 @@ def test_the_legacy_stream_is_refused_while_a_blocking_one_is_captured(loader):
         assert_array_equal([x.get(), loaded], [4 * VALUES, VALUES])
 
 
-def test_cupy_13_is_not_handed_bfloat16(monkeypatch):
-    monkeypatch.setattr(framework("cupy"), "__version__", "13.6.0")
+def test_cupy_13_is_not_handed_bfloat16(cupy, monkeypatch):
+    monkeypatch.setattr(cupy, "__version__", "13.6.0")
     with pytest.raises(TypeError, match=r"CuPy 13\.6\.0 .* has no bfloat16.*upgrade to CuPy 14"):
         interop.to(VALUES, "cupy", dtype="bfloat16")
 
 
 @pytest.mark.parametrize("format", ["nvfp4", "mxfp8_e4m3", "mxfp8_e5m2"])
-def test_cupy_gets_fp8_parts_as_bytes(format):
-    parts = interop.blocks.encode(framework("cupy").asarray(VALUES), format)
+def test_cupy_gets_fp8_parts_as_bytes(cupy, format):
+    parts = interop.blocks.encode(cupy.asarray(VALUES), format)
     expected = interop.blocks.encode(VALUES, format)
     assert [part.get().tobytes() for part in parts] == [part.tobytes() for part in expected]
     assert_array_equal(interop.blocks.decode(parts, format).get(), interop.blocks.decode(expected, format))
 
 
 @pytest.mark.usefixtures("_two_devices")
-def test_a_default_stream_says_which_device_it_is_on():
-    torch = framework("torch")
+def test_a_default_stream_says_which_device_it_is_on(torch):
     torch.cuda.init()
     assert to_cuda_buffer(VALUES, stream=torch.cuda.current_stream(torch.device("cuda", 1))).device == "cuda:1"
 
 
-def test_a_jitted_step_runs_beside_a_loader_thread():
-    jax = framework("jax")
-    step, ones = jax.jit(lambda total, x: total + x.T @ x), np.ones((512, 512), np.uint8)
+def test_a_jitted_step_runs_beside_a_loader_thread(jax):
+    step, ones = jax.jit(lambda total, x: total + x.T @ x), np.ones((32, 32), np.uint8)
     total = jax.device_put(np.zeros(ones.shape, np.float32))
     x = jax.device_put(ones.astype(np.float32))
     steps = 0
@@ -141,7 +97,7 @@ def test_a_jitted_step_runs_beside_a_loader_thread():
         while not loaded.done():
             total, steps = step(total, x), steps + 1
     assert loaded.result() == 40
-    assert interop.to_numpy(total)[0, 0] == 512 * steps
+    assert interop.to_numpy(total)[0, 0] == 32 * steps
 
 
 READINGS = {
@@ -156,8 +112,7 @@ READINGS = {
 
 
 @pytest.mark.parametrize("reading", READINGS.values(), ids=READINGS)
-def test_a_jax_array_may_be_donated_once_it_has_been_read(reading):
-    jax = framework("jax")
+def test_a_jax_array_may_be_donated_once_it_has_been_read(jax, reading):
     x = jax.device_put(VALUES)
     result = reading(x)
     assert_array_equal(jax.jit(lambda x: x + 1, donate_argnums=(0,))(x), VALUES + 1)
@@ -166,9 +121,8 @@ def test_a_jax_array_may_be_donated_once_it_has_been_read(reading):
 
 
 @pytest.mark.parametrize("copy", [lambda x: to_cuda_buffer(x, stream=Stream()), lambda x: next(prefetch([x]))])
-def test_work_on_numbas_default_stream_is_awaited(copy):
-    cuda = framework("numba.cuda")
-    x, source = cuda.to_device(-VALUES), cuda.to_device(VALUES)
+def test_work_on_numbas_default_stream_is_awaited(numba_cuda, copy):
+    x, source = numba_cuda.to_device(-VALUES), numba_cuda.to_device(VALUES)
     x.copy_to_host()
     stall(1)
     PeerStream(handle=1).call(
@@ -177,8 +131,79 @@ def test_work_on_numbas_default_stream_is_awaited(copy):
     assert_array_equal(copy(x).to_host(), VALUES)
 
 
-def test_a_tensorflow_tensor_is_read_and_gets_its_own_kind_back():
-    tensorflow = framework("tensorflow")
+def test_numbas_arrays_on_its_explicit_default_stream_are_read(numba_cuda):
+    stall(1)
+    x = numba_cuda.to_device(VALUES, stream=numba_cuda.default_stream())
+    assert_array_equal(to_cuda_buffer(x, stream=Stream()).to_host(), VALUES)
+
+
+@pytest.mark.parametrize("kind", ["managed_array", "mapped_array"])
+def test_numbas_arrays_for_both_the_host_and_the_device(numba_cuda, kind):
+    x = getattr(numba_cuda, kind)(VALUES.shape, VALUES.dtype)
+    assert as_cuda_buffer(x).data_ptr == x.ctypes.data
+    stall(1)
+    to_cuda_buffer(VALUES, out=x)
+    assert interop.half.max(x) == VALUES.max()  # which runs on the host, once the upload has ended
+    assert_array_equal(as_cuda_buffer(x).to_host(), VALUES)
+    assert_array_equal(interop.convert(x[1:], "float64"), VALUES[1:])
+
+
+def test_cupy_is_told_how_to_take_bfloat16(cupy):
+    buffer = to_cuda_buffer(VALUES[0], "bfloat16")
+    with pytest.raises(TypeError, match=r"cupy\.from_dlpack"):
+        cupy.asarray(buffer)
+    assert_array_equal(cupy.from_dlpack(buffer).get(), VALUES[0])
+
+
+USES = {
+    "convert": lambda view: interop.convert(view, "float16"),
+    "a slice": lambda view: view[1:].to_host(),
+    "out": lambda view: to_cuda_buffer(VALUES, out=view),
+    "stack": lambda view: interop.stack([view, view]),
+    "DLPack": lambda view: view.__dlpack__(),
+    "DLPack with no stream": lambda view: view.__dlpack__(stream=-1),
+    "to_torch": interop.to_torch,
+    "the array interface": lambda view: view.__cuda_array_interface__,
+    "the address": lambda view: view.data_ptr,
+    "export_batch": lambda view: interop_cuda.export_batch(interop.TensorBatch.of([view])),
+}
+MOVES = {"grown": lambda x: x.resize_(1 << 20), "freed": lambda x: x.untyped_storage().resize_(0)}
+
+
+@pytest.mark.parametrize("move", MOVES.values(), ids=MOVES)
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+@pytest.mark.parametrize("take", [interop.view, as_cuda_buffer, lambda x: interop.to(x, "tensor")])
+def test_a_view_of_a_torch_storage_that_has_moved_is_refused(torch, take, use, move):
+    x = torch.from_numpy(VALUES).cuda()
+    view = take(x)
+    use(view)
+    move(x)
+    with pytest.raises(BufferError, match="moved or freed"):
+        use(view)
+
+
+def test_a_view_outlives_the_tensors_change_of_storage(torch):
+    x = torch.from_numpy(VALUES).cuda()
+    view = interop.view(x)
+    x.data = torch.zeros(3, device="cuda")
+    assert_array_equal(view.to_host(), VALUES)
+
+
+@pytest.mark.parametrize("name", ["torch", "cupy", "jax", "onnxruntime"])
+def test_our_cache_gives_way_to_a_frameworks_allocator(with_gpu, sim, name):
+    with_gpu(name)
+    interop.to(VALUES, name, device="cuda")
+    large = np.zeros(300 << 20, np.uint8)  # more than any of them has cached
+    staging = interop_cuda.empty(large.shape, "uint8")
+    interop_cuda.empty(1100 << 20, "uint8")
+    with on_device(0):
+        available, total = driver.cuMemGetInfo()[1:]
+    with sim.device_capacity(total - available + (1 << 20)):
+        del staging
+        assert interop.view(interop.to(large, name, device="cuda")).device == "cuda:0"
+
+
+def test_a_tensorflow_tensor_is_read_and_gets_its_own_kind_back(tensorflow):
     with tensorflow.device("GPU:0"):
         x = tensorflow.raw_ops.Snapshot(input=tensorflow.constant(VALUES))
     assert_array_equal(to_cuda_buffer(x, stream=Stream()).to_host(), VALUES)
@@ -187,8 +212,7 @@ def test_a_tensorflow_tensor_is_read_and_gets_its_own_kind_back():
     assert_array_equal(result.numpy(), VALUES.astype(np.float16))
 
 
-def test_tensorflow_gets_only_device_memory_aligned_to_64_bytes():
-    tensorflow = framework("tensorflow")
+def test_tensorflow_gets_only_device_memory_aligned_to_64_bytes(tensorflow):
     view = to_cuda_buffer(VALUES).reshape(-1).broadcast_to(VALUES.size)[4:]  # read-only, and aligned to 16
     with pytest.raises(BufferError, match="not aligned to 64 bytes"):
         interop.to(view, "tensorflow", copy=False)
@@ -203,10 +227,10 @@ LOADERS = {
 
 @pytest.mark.parametrize("nested", [False, True], ids=["array", "nest"])
 @pytest.mark.parametrize("loader", LOADERS.values(), ids=LOADERS)
-@pytest.mark.parametrize("name", ["torch", "cupy", "jax", "tensorflow"])
-def test_a_loader_takes_no_fence_and_its_memory_stays_level(name, loader, nested):
+@pytest.mark.parametrize("name", ["torch", "cupy", "jax", "tensorflow", "onnxruntime"])
+def test_a_loader_takes_no_fence_and_its_memory_stays_level(with_gpu, name, loader, nested):
     """A fence would spoil the capture that is held open on another thread."""
-    framework(name)
+    with_gpu(name)
     images = (np.arange(1 << 18) % 1000).astype(np.float16).reshape(-1, 64)
     batches = [{"images": images, "scores": VALUES[0], "labels": np.int32([1, 2])} if nested else images] * 6
 
@@ -216,7 +240,7 @@ def test_a_loader_takes_no_fence_and_its_memory_stays_level(name, loader, nested
         return sum(interop_cuda.memory_info()[:2])
 
     warm = epoch()
-    log = contextlib.nullcontext([]) if ON_GPU else sys.modules["cuda_sim"].call_log()
+    log = contextlib.nullcontext([]) if ON_GPU else cuda_sim.call_log()
     with ThreadPoolExecutor(1) as thread, log as calls, Graph(PeerStream(), "THREAD_LOCAL"):
         held = [thread.submit(epoch).result() for _ in range(4)]
     assert not FENCES & {call.name for call in calls}

@@ -1,44 +1,15 @@
-"""Tests exchange with the real GPU builds of other frameworks, which cannot run on the simulated driver."""
+"""Tests exchange with each framework through its own functions."""
 
-import os
-
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import interop
-from cuda_sim.peers import ON_GPU, stall
+from cuda_sim.peers import stall
 from interop_cuda import Stream, as_cuda_buffer, pinned_empty, to_cuda_buffer
 
-pytestmark = pytest.mark.skipif(not ON_GPU, reason="needs a GPU and INTEROP_TEST_GPU=1")
 VALUES = np.arange(240, dtype=np.float32).reshape(10, 24)
-
-
-@pytest.fixture
-def torch():
-    module = pytest.importorskip("torch")
-    if not module.cuda.is_available():
-        pytest.skip("torch was built without CUDA")
-    return module
-
-
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
-def jax():
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    module = pytest.importorskip("jax")
-    if module.default_backend() != "gpu":
-        pytest.skip("JAX has no CUDA backend")
-    return module
-
-
-@pytest.fixture
-def numba_cuda():
-    return pytest.importorskip("numba.cuda")
 
 
 def late_upload(dtype="float32"):
@@ -54,6 +25,27 @@ def test_torch_consumes_on_a_side_stream(torch, dtype):
         tensor = torch.from_dlpack(buffer)
         assert tensor.data_ptr() == buffer.data_ptr
         assert_array_equal(tensor.float().cpu(), VALUES)
+
+
+TAKERS = {
+    "torch": (lambda torch, x: torch.from_dlpack(x), lambda x: (x.data_ptr(), (2 * x).float().cpu())),
+    "cupy": (lambda cupy, x: cupy.from_dlpack(x), lambda x: (x.data.ptr, x.get().astype("float32") * 2)),
+    "jax": (lambda jax, x: jax.numpy.from_dlpack(x), lambda x: (x.unsafe_buffer_pointer(), (2 * x).astype("float32"))),
+}
+
+
+@pytest.mark.parametrize("name", TAKERS)
+def test_photos_reach_a_framework_as_a_normalised_batch(with_gpu, name):
+    photos = np.random.default_rng(0).integers(0, 256, (4, 24, 32, 3), np.uint8)
+    mean, scale = np.float32([123.7, 116.3, 103.5]), np.float32([0.0171, 0.0175, 0.0174])
+    expected = ((photos - mean) * scale).astype(ml_dtypes.bfloat16).transpose(0, 3, 1, 2)
+    take, doubled = TAKERS[name]
+    stream = Stream()
+    stall(stream)
+    batch = to_cuda_buffer(photos, "bfloat16", layout="NHWC->NCHW", subtract=mean, scale=scale, stream=stream)
+    address, values = doubled(take(with_gpu(name), batch))
+    assert address == batch.data_ptr
+    assert_array_equal(values, 2 * expected.astype(np.float32))
 
 
 def test_torch_consumes_the_array_interface(torch):
