@@ -19,12 +19,12 @@ from ._array.allocation import empty
 from ._array.dtype import DType
 from ._array.layout import Layout
 from ._array.tensor import Tensor
-from ._bridge.traceable import to_like, to_torch
+from ._bridge.traceable import to_torch
 from ._config import show_config
 from ._exchange import export as _export
 from ._exchange.buffers import from_buffer
 from ._exchange.handover import explain, to_cupy, to_jax, to_numpy
-from ._exchange.views import is_column_major, is_row_major, may_share_memory, split, view
+from ._exchange.views import is_array, is_column_major, is_row_major, may_share_memory, split, view
 from ._ops.convert import contiguous, convert
 from ._ops.resizing_options import Resize
 
@@ -65,6 +65,7 @@ __all__ = [
     "get_include",
     "get_num_threads",
     "half",
+    "is_array",
     "is_column_major",
     "is_row_major",
     "may_share_memory",
@@ -115,6 +116,7 @@ _HOME_OF = {
     "stack": "_ops.stack",
     "testing": "testing",
     "to": "_bridge.traceable_nests",
+    "to_like": "_ops.to",
     "to_torch_dtype": "_toolkit.torch_dtype",
     "vision": "vision",
 }

@@ -4,7 +4,7 @@
 # It shows no operation, framework or kernel of the host's. Its three parts are below.
 
 # 1. What a device implements. Its Platform answers for the device as a whole, and gives a Backend for each call.
-from ._exchange.devices cimport LEGACY_STREAM, PER_THREAD_STREAM, UNKNOWN_STREAM, Platform
+from ._exchange.devices cimport LEGACY_STREAM, PER_THREAD_STREAM, UNKNOWN_STREAM, Platform, name_of_device
 from ._exchange.reader cimport Reading
 from ._exchange.target cimport Target
 from ._plan.backend cimport Backend

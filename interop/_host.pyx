@@ -7,13 +7,16 @@ from ._cpu.engine cimport run_without_gil
 from ._cpu.pipeline cimport Stages, stages_for
 from ._exchange cimport reading
 from ._exchange.lookup cimport reader_of, target_named
-from ._exchange.reader cimport VIEWING, WORKING, Reading
+from ._exchange.reader cimport WORKING, Reading
+from ._exchange.target cimport ON_DEVICE
 from ._ops.convert cimport apply_image_mode, conversion_for, options_of, write_lazy
 from ._ops.result cimport Result, open_result
 from ._plan.backend cimport run_unary
 from ._plan.program cimport casting
 
 HOST_BACKEND = CPU
+cdef Reading VIEWING_ON_DEVICE = Reading(outlives_call=True, prefers_device=True)
+cdef Reading WORKING_ON_DEVICE = Reading(prefers_device=True)
 
 
 cdef HostCode code_for_host(Program program) except NULL:
@@ -64,12 +67,13 @@ cdef Tensor read_unless_lazy(object x, str name, object stream):
 
 cdef inline Reading working_on(object stream):
     """Return the Reading for an operation's input, on `stream` unless that is None."""
-    return WORKING if stream is None else Reading(stream=stream)
+    return WORKING_ON_DEVICE if stream is None else Reading(prefers_device=True, stream=stream)
 
 
 cdef Tensor view_array(object x, str name, object stream):
     """Read `x` without a copy, as a Tensor that may outlive the call. `stream` is as for `read_array`."""
-    return reading.view_array(x, name, VIEWING if stream is None else Reading(outlives_call=True, stream=stream))
+    how = VIEWING_ON_DEVICE if stream is None else Reading(outlives_call=True, prefers_device=True, stream=stream)
+    return reading.view_array(x, name, how)
 
 
 cdef object conversion_options(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed):
@@ -105,8 +109,8 @@ cdef class Destination:
 
 cdef Destination destination_for(object out, str kind, object stream):
     """Return the Destination that fills `out`, or if that is None, makes an array for the target named `kind`."""
-    cdef Reading how = working_on(stream)
-    cdef Result result = open_result(target_named(kind, "target"), None, out, how)
+    cdef Target target = target_named(kind, "target")
+    cdef Result result = open_result(target, None, out, WORKING if target.refuses & ON_DEVICE else working_on(stream))
     cdef Destination destination = Destination.__new__(Destination)
     destination.result = result
     destination.given = result.given

@@ -1,12 +1,13 @@
 """`CudaBuffer`, the ways to get one without an upload, and the functions that report and release memory."""
 cimport cython
+from libc.stdint cimport uintptr_t
 
 from interop._device cimport (DEVICE_GUARD, HOST, OPAQUE, Destination, check_open, describe_new, destination_for,
                               is_row_major_tensor, name_publicly, nbytes_of, note_copy, same_view, view_array)
 
 from ._jit.kernels cimport unload_dropped
 from ._memory.ordering cimport move_to_stream, ready_event_of
-from ._memory.owners cimport Workspace, allocate_from_pool, memory_of, workspace_on
+from ._memory.owners cimport Memory, Workspace, allocate_from_pool, memory_of, workspace_on
 from ._memory.pinned cimport free_dropped, is_pinned, pinned_bytes
 from ._memory.pool cimport pool_usage, release_idle
 from ._memory.staging cimport free_idle_slots
@@ -40,8 +41,16 @@ cdef class CudaBuffer(Tensor):
     """
 
     @property
+    def data_ptr(self):
+        """The address of the first element. Work that you then queue on the buffer's stream counts as pending work."""
+        cdef Memory memory = memory_of(self)
+        memory.check_present()
+        memory.is_exposed = True
+        return <uintptr_t>self.data
+
+    @property
     def ready_event(self):
-        """The `Event` that marks the end of the work that this package has queued on the memory so far."""
+        """The `Event` that marks the end of the buffer's pending work so far."""
         return ready_event_of(self)
 
     def is_ready(self):
@@ -146,9 +155,10 @@ cdef Tensor download_to(Tensor buffer, Tensor target):
 
 cdef int export_on_host(Tensor buffer) except -1:
     """Prepare a buffer for a consumer whose stream is unknown, by waiting on the host for its pending work."""
+    memory_of(buffer).check_present()
+    ready_event_of(buffer).synchronize()
     with cython.critical_section(DEVICE_GUARD):
         memory_of(buffer).note_export()
-    ready_event_of(buffer).synchronize()
     return 0
 
 
@@ -233,7 +243,8 @@ def memory_info():
 def empty_cache():
     """Wait for the GPUs, and then give the driver back all the memory that no live array uses.
 
-    Other frameworks cannot use the memory in this package's cache, so call this before one of them needs it.
+    Other frameworks cannot use the memory in this package's cache, so call this before one of them needs much. A call
+    of interop that allocates for a framework does so itself, if that runs out.
 
     Example:
         >>> buffer = interop_cuda.empty(1024, "uint8")

@@ -8,10 +8,14 @@ from interop._device cimport (DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, UN
 
 from ._backend cimport CudaBackend, backend_on
 from ._buffer cimport CudaBuffer, download_to, export_on_host
-from ._memory.ordering cimport await_memory
+from ._memory.ordering cimport await_memory, is_in_order
 from ._memory.owners cimport ForeignMemory, Memory, memory_of
-from ._runtime.devices cimport Device, OnDevice, Pointer, current_device, describe_pointer, get_device, parse_device
-from ._runtime.streams cimport StreamRef, current_stream_of, parse_stream, parse_stream_on, stream_from_handle
+from ._memory.pool cimport pool_usage, release_idle
+from ._runtime.devices cimport (Device, OnDevice, Pointer, call_keeping_context, current_device, describe_pointer,
+                                get_device)
+from ._runtime.events cimport release_finished
+from ._runtime.streams cimport (StreamRef, current_stream_of, device_for, parse_stream, parse_stream_on,
+                                stream_from_handle)
 
 from ._check import run_checks
 from ._runtime.devices import device_count, is_available
@@ -44,6 +48,7 @@ cdef class Cuda(Platform):
         else:
             # Holding the array until a later call would stop JAX from donating it. Only a view lets the host go on.
             memory.host_waits = how.for_export or not how.outlives_call
+        memory.is_exposed = memory.producer is not None
         memory.last_stream = memory.producer or stream_for_import(device, how.stream)
         if memory.last_stream.device is device:
             memory.write_stream = memory.last_stream
@@ -54,7 +59,7 @@ cdef class Cuda(Platform):
         cdef Tensor buffer = new_tensor(CudaBuffer, raw.axes.ndim, raw.dtype, memory)
         memcpy(buffer.axes.shape, raw.axes.shape, 2 * raw.axes.ndim * sizeof(int64_t))  # and the strides
         buffer.data, buffer.device_index = raw.data, device.ordinal
-        buffer.readonly, buffer.swapped = raw.readonly, raw.swapped
+        buffer.readonly, buffer.constant, buffer.swapped = raw.readonly, raw.constant, raw.swapped
         return buffer
 
     cdef uintptr_t import_stream(self, int device, object stream) except 0:
@@ -63,15 +68,14 @@ cdef class Cuda(Platform):
     cdef int export_to(self, Tensor tensor, uintptr_t stream) except -1:
         cdef Memory memory = memory_of(tensor)
         cdef StreamRef consumer
+        memory.check_present()
+        if stream != UNKNOWN_STREAM:
+            consumer = stream_from_handle(memory.write_stream.device, stream)
+            if not is_in_order(consumer, memory):
+                with OnDevice(consumer.device):
+                    await_memory(consumer, memory)
         with cython.critical_section(DEVICE_GUARD):
             memory.note_export()
-            if stream == UNKNOWN_STREAM:
-                return 0
-            consumer = stream_from_handle(memory.write_stream.device, stream)
-            if consumer.is_same(memory.last_stream):
-                return 0
-        with OnDevice(consumer.device):
-            await_memory(consumer, memory)
         return 0
 
     cdef int export_to_legacy_stream(self, Tensor tensor) except -1:
@@ -87,7 +91,7 @@ cdef class Cuda(Platform):
         return 0
 
     cdef Backend uploader(self, object device, Target target, object stream):
-        cdef StreamRef given = parse_stream_on(stream, parse_device(device))
+        cdef StreamRef given = parse_stream_on(stream, device_for(target, device, stream))
         cdef CudaBackend backend
         if target.has_streams and stream is None:  # work as the framework would, on its stream and with its allocator
             backend = backend_on(current_stream_of(target, given.device), target)
@@ -96,6 +100,25 @@ cdef class Cuda(Platform):
         backend.uploads = True
         backend.records_events = stream is not None
         return backend
+
+    cdef int allow_uploads(self, Backend backend) except -1:
+        (<CudaBackend>backend).uploads = True
+        return 0
+
+    cdef object allocate_with(self, int device, object allocate, tuple arguments):
+        try:
+            return call_keeping_context(allocate, arguments)
+        except Exception:  # not every framework has a class for running out of memory
+            if not give_way(get_device(device)):
+                raise
+        return call_keeping_context(allocate, arguments)
+
+    cdef int watch(self, Tensor tensor, object check) except -1:
+        memory_of(tensor).check = check
+        return 0
+
+    cdef object call_framework(self, object function, tuple arguments):
+        return call_keeping_context(function, arguments)
 
     cdef Tensor download(self, Tensor tensor):
         return download_to(tensor, allocate_like(&tensor.axes, tensor.dtype))
@@ -115,6 +138,16 @@ cdef class Cuda(Platform):
 
 
 PLATFORM = Cuda()
+
+
+cdef bint give_way(Device device) except -1:
+    """Give the driver back the memory in our cache on a device, and return whether there was any."""
+    with OnDevice(device):
+        release_finished()
+        is_cached = pool_usage(device)[1] > 0
+        if is_cached:
+            release_idle(device)
+    return is_cached
 
 
 cdef StreamRef stream_for_import(Device device, object stream):

@@ -10,8 +10,7 @@ from interop._device import is_nest, move, target_named
 
 from ._backend import to_cuda_buffer
 from ._buffer import as_cuda_buffer
-from ._runtime.devices import parse_device
-from ._runtime.streams import Stream, for_staging, parse_stream_on
+from ._runtime.streams import device_for, for_staging, private_stream
 
 
 def prefetch(
@@ -53,8 +52,8 @@ def prefetch(
         resize: An `interop.Resize`, or `(height, width)`. Resizing comes before the other steps.
         rounding: "nearest", with ties to even, or "stochastic".
         seed: An integer that makes stochastic rounding repeatable. Every item uses the same one.
-        device: An index, or a name such as "cuda:1". The default is the device of `stream` or of this thread's
-            current context, and then 0.
+        device: An index, or a name such as "cuda:1". The default is the device of `stream`, or else the one that the
+            framework `to` would pick, or else that of this thread's current context, and then 0.
         stream: The stream for the uploads. The default is a new one.
         non_blocking: Whether a pinned array may be read later. It must then stay unchanged until its upload is ready.
 
@@ -71,11 +70,12 @@ def prefetch(
         raise error(f"depth is {depth!r}; pass the number of uploads that may run ahead, 0 or more")
     if isinstance(channels, Iterator):
         channels = tuple(channels)
-    upload_stream = Stream(device) if stream is None else stream
-    gpu = parse_stream_on(upload_stream, parse_device(device)).device
+    target = target_named("tensor" if to is None else to, "to")
+    gpu = device_for(target, device, stream)
     ordinal = gpu.ordinal
+    upload_stream = private_stream(gpu) if stream is None else stream
     # For another framework, each upload goes to temporary memory, and is copied into that framework's when it is due.
-    is_staged = to is not None and target_named(to, "to") is not target_named("tensor", "to")
+    is_staged = target is not target_named("tensor", "to")
     if is_staged:
         upload_stream = for_staging(upload_stream, gpu)
     options: dict[str, Any] = {

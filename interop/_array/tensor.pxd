@@ -22,6 +22,7 @@ cdef class Tensor:
     cdef object owner  # keeps the memory alive, and is shared by every view
     cdef int device_index  # HOST, or a CUDA ordinal
     cdef readonly bint readonly
+    cdef bint constant  # nothing can write to the memory, since its owner is read-only too
     cdef bint swapped  # the elements are in foreign byte order. Such a Tensor never reaches the user.
     cdef bint released  # it is a buffer that has been closed, so its memory must not be used
     cdef bint may_move  # its library could move or free the memory, until `Reader.keep_in_place` is called

@@ -336,7 +336,11 @@ cdef class Tensor:
             dtype: A NumPy dtype to cast to, or None to keep the Tensor's.
             copy: True to copy always, False to raise instead of copying, or None to copy only if necessary.
         """
-        check_on_host(self, "conversion to a NumPy array")
+        if self.device_index != HOST:  # CuPy's asarray also comes here, for a dtype that only DLPack can name
+            raise TypeError(
+                f"conversion to a NumPy array needs host memory, but the array is on {self.device}; call to_host() "
+                "first, or give it to a GPU library through its from_dlpack, such as cupy.from_dlpack"
+            )
         if dtype is None or dtype == self.dtype.numpy_dtype():
             return hooks.to_numpy(self, copy=copy)
         if copy is False:
@@ -459,6 +463,7 @@ cdef Tensor new_view(Tensor source, int ndim):
     view.owner = owner_of_open(source)
     view.device_index = source.device_index
     view.readonly = source.readonly
+    view.constant = source.constant
     view.swapped = source.swapped
     return view
 

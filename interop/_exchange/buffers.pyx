@@ -1,14 +1,19 @@
 """Reads arrays that are described by Python's buffer protocol, by an array interface dict, or by the caller."""
+cimport numpy as cnp
 from cpython.buffer cimport PyBuffer_IsContiguous, PyObject_CheckBuffer
 from cpython.number cimport PyIndex_Check, PyNumber_Index
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uintptr_t
 
+from .._array.allocation cimport Allocation
 from .._array.dtype cimport as_dtype, from_numpy_dtype
 from .._array.layout cimport as_layout
 from .._array.reach cimport check_description
 from .._array.strides cimport Span, as_integers, check_span, checked_nbytes, set_row_major, span_of
 from .._array.tensor cimport new_tensor, set_shape
+from .devices cimport LEGACY_STREAM, import_if_on_device
 from .dlpack cimport UNKNOWN_DEVICE
+from .lookup cimport reader_of
 
 import re
 
@@ -19,6 +24,9 @@ from .._array.errors import no_numbers
 
 cdef extern from "Python.h":
     Py_buffer* PyMemoryView_GET_BUFFER(object memory)
+    Py_ssize_t Py_REFCNT(PyObject* item)
+
+cnp.import_array()
 
 # NumPy's letter for the kind of number that each format of the buffer protocol stands for.
 cdef dict FORMAT_KINDS = {
@@ -52,6 +60,26 @@ cdef Tensor tensor_with_shape(type cls, DType dtype, object shape, object stride
     return tensor
 
 
+cdef bint is_constant(object x) except -1:
+    """Say whether nothing can write to the memory behind a NumPy array or a memoryview. Only its owner can tell."""
+    cdef PyObject* base
+    while True:
+        if cnp.PyArray_Check(x):
+            base = cnp.PyArray_BASE(<cnp.ndarray>x)
+            # An array that alone holds an Allocation owns its memory, as one that NumPy has allocated does.
+            if cnp.PyArray_CHKFLAGS(<cnp.ndarray>x, cnp.NPY_ARRAY_OWNDATA) or (
+                base and Py_REFCNT(base) == 1 and type(<object>base) is Allocation
+            ):
+                return not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>x)
+            x = <object>base if base else None
+        elif isinstance(x, memoryview):
+            x = x.obj
+        elif isinstance(x, Tensor):
+            return (<Tensor>x).constant
+        else:
+            return isinstance(x, bytes) or reader_of(x).has_constant_arrays
+
+
 cdef Tensor read_buffer(object x, str name):
     """Return a view of an object that has the buffer protocol.
 
@@ -70,6 +98,7 @@ cdef Tensor read_buffer(object x, str name):
     cdef Tensor tensor = tensor_with_shape(Tensor, dtype, memory.shape, memory.strides, memory, name)
     tensor.data = <char*>buffer.buf
     tensor.readonly = buffer.readonly
+    tensor.constant = tensor.readonly and is_constant(memory)
     tensor.swapped = buffer.itemsize > 1 and memory.format[0] in ">!"
     return tensor
 
@@ -139,6 +168,7 @@ def from_buffer(buffer, dtype, shape=None, *, strides=None, offset=0, layout=Non
         )
     tensor.data = <char*>exported.buf + start
     tensor.readonly = exported.readonly
+    tensor.constant = tensor.readonly and is_constant(memory)
     tensor.layout = as_layout(layout, tensor.axes.ndim)
     return tensor
 
@@ -193,3 +223,25 @@ cdef Tensor read_interface(object x, object interface, bint on_device, str name)
             raise BufferError(f"{name} is device memory in foreign byte order, which is not supported")
         tensor.device_index = UNKNOWN_DEVICE
     return tensor
+
+
+cdef Tensor read_cuda_interface(object x, object interface, str name, Reading how):
+    """Return a view of `x` from its `__cuda_array_interface__`, with the work that is pending on its stream."""
+    cdef Tensor raw = read_interface(x, interface, True, name)
+    # Numba says None or 0 of its default stream, which is asynchronous, although None should mean that nothing is.
+    return import_if_on_device(raw, interface.get("stream") or LEGACY_STREAM, None, how)
+
+
+cdef Tensor read_shared_with_gpu(object x, str name, Reading how):
+    """Deal with an array that the host can read, in case it is a GPU's too, as managed memory is.
+
+    Return its view on the device, if that is the one that `how` prefers. Otherwise wait for the GPU, and return None.
+    """
+    interface = getattr(x, "__cuda_array_interface__", None)
+    if interface is None or how.describes_only:
+        return None
+    cdef Tensor on_device = read_cuda_interface(x, interface, name, how)
+    if how.prefers_device:
+        return on_device
+    on_device.synchronize()
+    return None

@@ -8,12 +8,12 @@ from libc.string cimport memcpy
 
 from .._array.dtype cimport FLOAT, as_dtype
 from .._array.strides cimport MAX_RANK
-from .._array.tensor cimport HOST, same_view
-from .devices cimport cuda
+from .._array.tensor cimport HOST, is_row_major_tensor, same_view
+from .devices cimport cuda, name_of_device
 from .lookup cimport reader_of
-from .reader cimport Reader
+from .reader cimport DESCRIBING, Reader
 from .reading cimport resolve_copy
-from .target cimport ON_DEVICE, ON_HOST, WRITABLE, find_obstacles, obstacle_reasons
+from .target cimport NOT_ROW_MAJOR, ON_DEVICE, ON_HOST, WRITABLE, find_obstacles, obstacle_reasons
 
 import re
 
@@ -81,7 +81,7 @@ cdef Request new_request(Target target, object copy):
 
 cdef int set_device(Request request, object device, object stream) except -1:
     """Check the `device` argument, and put it in the request."""
-    match = re.fullmatch(r"cpu(?::0)?|(cuda)(?::(\d{1,9}))?", str(device))
+    match = re.fullmatch(r"cpu(?::0)?|(cuda)(?::(\d{1,9}))?", name_of_device(device))
     if match is None:
         raise ValueError(f"device must be 'cpu', 'cuda' or a name such as 'cuda:1', got {device!r}")
     cdef bint is_cuda = match[1] is not None
@@ -94,6 +94,22 @@ cdef int set_device(Request request, object device, object stream) except -1:
         request.always_uploads = stream is not None
     else:
         request.device = HOST
+    return 0
+
+
+cdef int follow_device_of(Request request, object other) except -1:
+    """Ask for results on the device of `other`, an array whose elements are not read. Raise if it is no array."""
+    cdef Reader reader = reader_of(other)
+    if reader.target is request.target and reader.is_native(other, "other"):
+        request.like = other
+        if request.refused & ON_DEVICE or request.target.places_arrays(other):
+            return 0
+    try:
+        request.device = reader.read(other, "other", DESCRIBING).device_index
+    except CopyNeeded:
+        request.device = HOST
+    if request.device != HOST:
+        request.uploader = cuda().uploader(request.device, request.target, None)
     return 0
 
 
@@ -133,7 +149,7 @@ cdef Decision decide(object x, str name, Request request):
         request.target.check_dtype(decision.dtype, name)
         return decision
     choose_dtype_and_device(decision, request, source, name)
-    decision.keeps_placement = is_same_library and (
+    decision.keeps_placement = is_same_library and request.like is None and (
         request.device == SAME_DEVICE or (request.device == source.device_index and not was_downloaded)
     )
     choose_action(decision, request, reader, source, name)
@@ -186,6 +202,8 @@ cdef bint needs_no_change(Decision decision, Reader reader) except -1:
     """
     cdef Request request = decision.request
     cdef Tensor described = None
+    if request.like is not None and not request.target.is_placed_like(decision.x, request.like):
+        return False
     if request.casts is None and request.device == SAME_DEVICE:
         return True
     try:
@@ -253,16 +271,14 @@ cdef inline int choose_action(Decision decision, Request request, Reader reader,
         decision.copy_reason = request.target.copy_reason(retyped(source, decision.dtype) if casts else source, name)
 
     # Nobody else can write to a copy that this call makes, and copy=False is the caller's promise not to write.
-    cdef bint is_copied_anyway = decision.copy_reason is not None or (
-        decision.read_copy_reason is not None and not source.readonly
-    )
-    cdef bint is_constant = is_copied_anyway or request.copy is False
+    cdef bint was_copied = decision.read_copy_reason is not None
+    cdef bint is_copied_anyway = decision.copy_reason is not None or (was_copied and not source.readonly)
     cdef int refused = request.refused
-    if is_constant:
+    if is_copied_anyway or was_copied or request.copy is False:
         refused &= ~WRITABLE
     decision.obstacles = find_obstacles(source, refused)
-    if reader.writes_despite_flag and not is_constant and decision.read_copy_reason is None and source.size:
-        decision.obstacles |= request.refused & WRITABLE
+    if not (decision.obstacles or is_row_major_tensor(source)) and request.target.needs_row_major(source):
+        decision.obstacles = NOT_ROW_MAJOR
 
     if decision.device != HOST and (decision.device != source.device_index or request.always_uploads):
         decision.action = UPLOAD

@@ -24,10 +24,15 @@ cdef class Platform:
     cdef int export_to(self, Tensor tensor, uintptr_t stream) except -1
     cdef int export_to_legacy_stream(self, Tensor tensor) except -1
     cdef Backend uploader(self, object device, Target target, object stream)
+    cdef int allow_uploads(self, Backend backend) except -1
+    cdef object allocate_with(self, int device, object allocate, tuple arguments)
+    cdef int watch(self, Tensor tensor, object check) except -1
+    cdef object call_framework(self, object function, tuple arguments)
     cdef Tensor download(self, Tensor tensor)
 
 
 cpdef Platform cuda()
+cdef str name_of_device(object device)
 cpdef Backend backend_of(Tensor tensor, Target allocator)
 cdef Backend backend_to_fill(Tensor out, Target target)
 cdef Backend backend_for_work(tuple inputs, Tensor out, Target target)

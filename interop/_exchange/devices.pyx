@@ -39,8 +39,27 @@ cdef class Platform:
     cdef Backend uploader(self, object device, Target target, object stream):
         """Return a Backend that brings arrays from anywhere to `device`, for use by `target`.
 
-        A `device` or a `stream` of None means the current one.
+        A `device` or a `stream` of None means the one that `target` would use now.
         """
+        raise NotImplementedError
+
+    cdef int allow_uploads(self, Backend backend) except -1:
+        """Let a Backend from `backend_for` take sources on the host."""
+        raise NotImplementedError
+
+    cdef object allocate_with(self, int device, object allocate, tuple arguments):
+        """Return `allocate(*arguments)`, a call of a framework that takes memory on `device`.
+
+        If that fails, the memory that we keep for reuse gives way. The thread's current GPU stays what it was.
+        """
+        raise NotImplementedError
+
+    cdef int watch(self, Tensor tensor, object check) except -1:
+        """Call `check()`, which may raise, before each later use of the memory that `tensor` has imported."""
+        raise NotImplementedError
+
+    cdef object call_framework(self, object function, tuple arguments):
+        """Return `function(*arguments)`, and then make the GPU that was the thread's current one so again."""
         raise NotImplementedError
 
     cdef Tensor download(self, Tensor tensor):
@@ -64,6 +83,23 @@ cpdef Platform cuda():
     return loaded
 
 
+def call_on_gpu(function, *arguments):
+    """Return the result of a function that makes a framework work on a GPU, and keep the thread's current GPU.
+
+    JAX, TensorFlow and ONNX Runtime leave the last one that they have used current, and torch and CuPy would follow.
+    """
+    return cuda().call_framework(function, arguments)
+
+
+cdef str name_of_device(object device):
+    """Return a `device` argument as text, which for any framework's object for a GPU is a name such as "cuda:1"."""
+    if type(device) is not str and hasattr(device, "compute_capability"):
+        for attribute in ("local_hardware_id", "device_id", "id"):  # of JAX, of cuda.core, and of CuPy and Numba
+            if hasattr(device, attribute):
+                return f"cuda:{getattr(device, attribute)}"
+    return str(device)
+
+
 cpdef Backend backend_of(Tensor tensor, Target allocator):
     """Return the Backend for one array. Its working memory comes from `allocator`, if that has any to give."""
     if tensor.device_index == HOST:
@@ -75,7 +111,10 @@ cpdef Backend backend_of(Tensor tensor, Target allocator):
 
 cdef Backend backend_to_fill(Tensor out, Target target):
     """Return the Backend that writes `out`, which is `target`'s kind of array, from sources on the host."""
-    return CPU if out.device_index == HOST else cuda().uploader(out.device_index, target, None)
+    cdef Backend backend = backend_of(out, target)
+    if out.device_index != HOST:
+        cuda().allow_uploads(backend)
+    return backend
 
 
 cdef Backend backend_for_work(tuple inputs, Tensor out, Target target):
@@ -136,7 +175,8 @@ cdef object own_allocation(Target target, Backend backend, const Axes* axes, DTy
     """Return a new array from the target's own allocator, or None if the memory is to come from `backend`."""
     if backend.device_index == HOST or not target.has_streams:
         return None
-    return target.empty_on_device(to_tuple(axes.shape, axes.ndim), dtype, backend.device_index)
+    arguments = to_tuple(axes.shape, axes.ndim), dtype, backend.device_index
+    return cuda().allocate_with(backend.device_index, (<object>target).empty_on_device, arguments)
 
 
 cdef Tensor allocate_result(Target target, Backend backend, const Axes* axes, DType dtype):

@@ -11,7 +11,7 @@ from cpython.type cimport PyType_Modified
 from libc.stdint cimport UINT64_MAX, int32_t
 
 from .._array.allocation cimport allocate_elements
-from .._array.tensor cimport HOST, Tensor, check_open
+from .._array.tensor cimport HOST, Tensor, check_open, same_view
 from .decision cimport Request, decide, new_request
 from .devices cimport LEGACY_STREAM, NO_ORDERING, UNKNOWN_STREAM, cuda, import_if_on_device
 from .dlpack cimport (DEVICE_CPU, DLPACK_MAJOR, DLPACK_MINOR, DLManagedTensorVersioned, DLPackErrorSetter,
@@ -74,10 +74,21 @@ cdef tuple integer_pair(object pair, str name):
     return tuple(pair)
 
 
-def streamless_capsule(Tensor tensor not None):
-    """Return a legacy capsule for a framework that takes the memory as it lies, but names no stream."""
+def streamless_capsule(Tensor tensor not None, device=None):
+    """Return a legacy capsule for a framework that takes the memory as it lies, but names no stream.
+
+    `device` is the framework's own number for the GPU, if that may differ from CUDA's.
+    """
     if tensor.device_index != HOST:
         cuda().export_to_legacy_stream(tensor)
+    return capsule_on(tensor, device)
+
+
+cdef object capsule_on(Tensor tensor, object device):
+    """Return a legacy capsule that gives the tensor's GPU the number `device`, unless that is None."""
+    if device is not None:
+        tensor = same_view(tensor)
+        tensor.device_index = device
     return make_capsule(tensor, False)
 
 
@@ -109,6 +120,10 @@ cdef class Offer:
 
     def __dlpack_device__(self):
         return self.tensor.__dlpack_device__()
+
+    def loan_capsule(self, int device):
+        """Return a legacy capsule of a loan, for a framework whose own number for the GPU is `device`."""
+        return capsule_on(self.tensor, device)
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         if self.tensor.device_index != HOST and not self.is_loan:

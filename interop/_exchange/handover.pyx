@@ -71,7 +71,7 @@ cdef inline object wrap_for(Target target, Tensor tensor, object like, bint is_c
     If sharing is not expected, a target that prefers to own its device memory makes a copy there.
     """
     if is_copy and target.copies_results and tensor.device_index != HOST:
-        return target.copy_in(tensor, like)
+        return cuda().allocate_with(tensor.device_index, (<object>target).copy_in, (tensor, like))
     return target.wrap(tensor) if like is None else target.wrap_like(tensor, like)
 
 
@@ -288,12 +288,15 @@ def to_torch(x, *, copy=None, share_readonly=False):
 def to_jax(x, *, copy=None):
     """Return any array as a JAX array on the same device, sharing its memory where that is safe.
 
-    JAX takes its arrays to be constant, and may read them after this call. So writable memory is copied by default.
-    Memory that has gaps or negative strides, or is not aligned to 64 bytes, is always copied.
+    JAX takes its arrays to be constant, and may read them after this call. So memory is shared by default only if its
+    owner is constant: a JAX or TensorFlow array, `bytes`, or a NumPy array that owns its data and is read-only. Memory
+    that has gaps or negative strides, or is not aligned to 64 bytes, is always copied.
+
+    The result for a host array is uncommitted: like a NumPy array, it never decides where a jitted function runs.
 
     Args:
         x: An array of any framework.
-        copy: None shares read-only memory if JAX can take it, and otherwise copies once. False is your promise not to
+        copy: None shares constant memory if JAX can take it, and otherwise copies once. False is your promise not to
             write to `x`: it shares, or raises BufferError. True always copies.
 
     Returns:
@@ -314,7 +317,7 @@ def to_jax(x, *, copy=None):
 def to_cupy(x, *, copy=None):
     """Return any array as a CuPy array, sharing its memory if it is on a GPU and that is safe.
 
-    An array in host memory is uploaded to the current device.
+    An array in host memory is uploaded to CuPy's current device.
 
     Args:
         x: An array of any framework.

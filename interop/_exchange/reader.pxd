@@ -19,6 +19,8 @@ cdef class Reading:
     cdef readonly bint outlives_call
     # The values are wanted on the host, even from a device that is neither the CPU nor a CUDA GPU.
     cdef readonly bint downloads
+    # Memory that both the host and a GPU can use, such as managed memory, is wanted as the GPU's.
+    cdef bint prefers_device
     # The user's stream, on which a device array will be used; or None.
     cdef readonly object stream
 
@@ -32,7 +34,7 @@ cdef class Reader:
     cdef readonly Target target  # makes the library's own arrays; None if nothing does
     cdef readonly Target results  # makes the results of operations on its arrays
     cdef bint has_views  # indexing one of its arrays gives a view
-    cdef bint writes_despite_flag  # the library may change memory that it shows as read-only
+    cdef bint has_constant_arrays  # nothing ever writes to the memory of its arrays
     cdef readonly bint has_cheap_slices  # reading a slice of an array copies no more than the slice
     cdef readonly bint is_lazy  # it reads LazyArrays
 

@@ -3,6 +3,7 @@ from typing import final
 
 from typing_extensions import disjoint_base
 
+from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
 from .target import Target
@@ -31,6 +32,7 @@ class Reading:
         for_export: bool = False,
         outlives_call: bool = False,
         downloads: bool = False,
+        prefers_device: bool = False,
         stream: object = None,
     ) -> None: ...
     @property
@@ -57,7 +59,7 @@ class Reader:
         keeps_kind: bool = False,
         has_views: bool = False,
         has_cheap_slices: bool = False,
-        writes_despite_flag: bool = False,
+        has_constant_arrays: bool = False,
         is_lazy: bool = False,
     ) -> None: ...
     @property
@@ -71,6 +73,7 @@ class Reader:
     def claims(self, cls: type) -> bool: ...
     def is_native(self, x: Array, name: str) -> bool: ...
     def read(self, x: Array, name: str, how: Reading) -> Tensor: ...
+    def check_cast(self, x: Array, dtype: DType, name: str) -> None: ...
     def image_mode(self, x: object) -> str | None: ...
     def keep_in_place(self, x: Array, tensor: Tensor) -> int: ...
     def mark_written(self, x: Array) -> int: ...

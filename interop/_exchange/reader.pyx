@@ -1,4 +1,5 @@
 """The interface for reading one library's arrays as Tensors. `target` has the interface for making them."""
+from .._array.dtype cimport DType
 from .target cimport TENSORS
 
 import numpy
@@ -40,7 +41,7 @@ cdef class Reading:
 
     def __init__(
         self, *, bint describes_only=False, bint ignores_values=False, bint ignores_grad=False, bint for_export=False,
-        bint outlives_call=False, bint downloads=False, stream=None,
+        bint outlives_call=False, bint downloads=False, bint prefers_device=False, stream=None,
     ):
         self.describes_only = describes_only
         self.ignores_values = ignores_values
@@ -48,6 +49,7 @@ cdef class Reading:
         self.for_export = for_export
         self.outlives_call = outlives_call
         self.downloads = downloads
+        self.prefers_device = prefers_device
         self.stream = stream
 
 
@@ -65,13 +67,13 @@ cdef class Reader:
 
     def __init__(
         self, Target target=None, *, bint keeps_kind=False, bint has_views=False, bint has_cheap_slices=False,
-        bint writes_despite_flag=False, bint is_lazy=False,
+        bint has_constant_arrays=False, bint is_lazy=False,
     ):
         self.target = target
         self.results = target if keeps_kind else TENSORS
         self.has_views = has_views
         self.has_cheap_slices = has_cheap_slices
-        self.writes_despite_flag = writes_despite_flag
+        self.has_constant_arrays = has_constant_arrays
         self.is_lazy = is_lazy
 
     cpdef bint claims(self, object cls) except -1:
@@ -94,6 +96,9 @@ cdef class Reader:
         for a bad one.
         """
         return 0
+
+    def check_cast(self, x, DType dtype not None, str name not None):
+        """Raise ValueError if casting the floats that `x` is read as to `dtype` would change integers among them."""
 
     def image_mode(self, x):
         """Return the Pillow mode that says what the pixels of `x` mean, or None for a plain array."""

@@ -49,7 +49,7 @@ cpdef Tensor read_array(object x, str name, Reading how=None):
     global is_hidden_from_compiler
     if not is_hidden_from_compiler and "torch._dynamo" in modules:
         is_hidden_from_compiler = True
-        import_module("interop._exchange.frameworks.for_torch").keep_compiler_out()
+        import_module("interop._exchange.frameworks.torch_internals").keep_compiler_out()
     return read_as(reader_of(x), x, name, WORKING if how is None else how)
 
 
@@ -90,20 +90,24 @@ cdef object ask_for_capsule(object x, str name, Reading how, bint accepts_no_ord
         return x.__dlpack__(**options)
 
 
-def read_new_capsule(capsule, str name, Reading how not None, bint readonly=False, keep=None):
+def read_new_capsule(capsule, str name, Reading how not None, bint constant=False, keep=None, device=None):
     """Consume a new DLPack capsule, and return a view of its tensor.
 
-    `readonly` is for memory that is read-only although its capsule may not say so. `keep` is held with the view, for a
-    capsule that does not keep its own memory alive.
+    `constant` is for memory that is never written, although its capsule may not say so. `keep` is held with the view,
+    for a capsule that does not keep its own memory alive. `device` is CUDA's index of the GPU that the capsule's
+    library has numbered in its own way.
     """
     cdef Tensor raw = from_capsule(capsule, True, name)
-    raw.readonly |= readonly
+    raw.readonly |= constant
+    raw.constant = constant
     if keep is not None:
         raw.owner = (raw.owner, keep)
+    if device is not None:
+        raw.device_index = device
     return import_if_on_device(raw, UNKNOWN_STREAM, None, how)
 
 
-cpdef Tensor read_dlpack(object x, str name, Reading how, bint readonly=False):
+cpdef Tensor read_dlpack(object x, str name, Reading how, bint constant=False):
     """Read `x` through its `__dlpack__`, without ever passing stream -1, which some libraries misread."""
     capsule = ask_for_capsule(x, name, how, accepts_no_ordering=False)
-    return read_new_capsule(capsule, name, how, readonly)
+    return read_new_capsule(capsule, name, how, constant)

@@ -10,7 +10,7 @@ cdef enum Obstacle:
     NOT_DENSE = 1 << 2  # it has gaps or repeats, in whatever order its axes are taken
     NOT_ROW_MAJOR = 1 << 3
     READ_ONLY = 1 << 4
-    WRITABLE = 1 << 5  # for a library that takes its arrays to be constant
+    WRITABLE = 1 << 5  # through this array or another, for a library that takes its arrays to be constant
     MISALIGNED = 1 << 6  # its address or a stride is not a multiple of the item size
     NOT_ALIGNED_TO_64 = 1 << 7
     NOT_ALIGNED_FOR_XLA = 1 << 8  # to 64 bytes on the host, and to 16 on a GPU
@@ -35,10 +35,14 @@ cdef class Target:
     cpdef int check_dtype(self, DType dtype, str name) except -1
     cpdef DType substitute_dtype(self, DType dtype, str name)
     cpdef str copy_reason(self, Tensor tensor, str name)
+    cpdef bint needs_row_major(self, Tensor tensor) except -1
+    cpdef bint places_arrays(self, object like) except -1
+    cpdef bint is_placed_like(self, object x, object like) except -1
     cpdef bint relocates(self, Tensor tensor, object like) except -1
     cpdef object wrap(self, Tensor tensor)
     cpdef object wrap_like(self, Tensor tensor, object like)
     cpdef object copy_in(self, Tensor tensor, object like)
+    cpdef object default_device(self)
     cpdef object empty_on_device(self, tuple shape, DType dtype, int device)
     cpdef tuple current_stream(self, int device)
 

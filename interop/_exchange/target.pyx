@@ -29,7 +29,7 @@ cdef dict REASONS = {
     NOT_DENSE: "it has gaps or zero strides",
     NOT_ROW_MAJOR: "it is not row-major",
     READ_ONLY: "it is read-only",
-    WRITABLE: "it is writable, and might change before it is read",
+    WRITABLE: "its memory may be writable, and might change before it is read",
     MISALIGNED: "it is misaligned: its address or a stride is not a multiple of the item size",
     NOT_ALIGNED_TO_64: "its address is not aligned to 64 bytes",
     NOT_ALIGNED_FOR_XLA: "its address is not aligned to 64 bytes, or on a GPU to 16",
@@ -53,7 +53,10 @@ cdef int find_obstacles(Tensor tensor, int refused) except -1:
         found |= FOREIGN_ORDER
     if count_elements(&tensor.axes) == 0:  # no other obstacle matters without elements
         return found & refused
-    found |= READ_ONLY if tensor.readonly else WRITABLE
+    if tensor.readonly:
+        found |= READ_ONLY
+    if not tensor.constant:
+        found |= WRITABLE
     if address % 64:
         found |= NOT_ALIGNED_TO_64
         if address % 16 or tensor.device_index == HOST:
@@ -142,6 +145,18 @@ cdef class Target:
         """Return the reason why `wrap` would itself copy `tensor`, or None. Raise if it would refuse the shape."""
         return None
 
+    cpdef bint needs_row_major(self, Tensor tensor) except -1:
+        """Say whether the library refuses `tensor`, which is not row-major, although it has no listed obstacle."""
+        return False
+
+    cpdef bint places_arrays(self, object like) except -1:
+        """Say whether it is left to `wrap_like` to bring memory to the devices of `like`, as when there are several."""
+        return False
+
+    cpdef bint is_placed_like(self, object x, object like) except -1:
+        """Say whether two arrays of this library are on the same devices, as far as a device's index cannot tell."""
+        return True
+
     cpdef bint relocates(self, Tensor tensor, object like) except -1:
         """Say whether `wrap_like` would move `tensor` to other devices."""
         return False
@@ -157,6 +172,10 @@ cdef class Target:
     cpdef object copy_in(self, Tensor tensor, object like):
         """Return a finished copy of a device Tensor in the library's own memory, placed as any `like` is."""
         raise NotImplementedError
+
+    cpdef object default_device(self):
+        """Return the index of the GPU that the library would use now if it were given none, or None if it has none."""
+        return None
 
     cpdef object empty_on_device(self, tuple shape, DType dtype, int device):
         """Return a new row-major array from the library's allocator, for its current stream. It needs `has_streams`."""

@@ -3,7 +3,8 @@
 The public functions come first. The rest let Readers that are written in Python view memory at an address.
 """
 cimport numpy as cnp
-from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int64_t, uintptr_t
 
 from .._array.dtype cimport as_dtype
@@ -19,6 +20,10 @@ from .reading cimport describe_array, view_array
 import numpy
 
 cnp.import_array()
+
+cdef tuple PROTOCOLS = (
+    "__dlpack__", "__dlpack_c_exchange_api__", "__array__", "__array_interface__", "__cuda_array_interface__"
+)
 
 # The first fields of the struct of this name in Arrow's C data interface.
 cdef struct ArrowArray:
@@ -54,6 +59,36 @@ def view(x, *, layout=None):
     """
     cdef Tensor tensor = view_array(x, "x", VIEWING)
     return tensor if layout is None else relabelled(tensor, layout)
+
+
+def is_array(x):
+    """Return whether an object is an array of any framework, without reading it or importing anything.
+
+    An array is whatever has DLPack, the buffer protocol, an array interface or `__array__`, so `bytes` and Pillow's
+    images are arrays too. A function may still refuse one for what it holds, such as strings or missing values.
+
+    Args:
+        x: Any object.
+
+    Example:
+        >>> [interop.is_array(x) for x in (np.zeros(2), np.float32(1), b"ab", [1, 2], 1.0, "ab")]
+        [True, True, True, False, False, False]
+    """
+    if PyObject_CheckBuffer(x) or PyCapsule_IsValid(x, "dltensor") or PyCapsule_IsValid(x, "dltensor_versioned"):
+        return True
+    # The class is asked first, because an interface may be a property that copies the elements or waits for a GPU.
+    cls = type(x)
+    if any([getattr(cls, name, None) is not None for name in PROTOCOLS]):
+        return True
+    return not isinstance(x, type) and any([has_protocol(x, name) for name in PROTOCOLS])
+
+
+cdef bint has_protocol(object x, str name) except -1:
+    """Say whether an instance has the attribute `name`. A record that finds its attributes by key has none."""
+    try:
+        return bool(getattr(x, name, None))
+    except LookupError:
+        return False
 
 
 cdef inline bint is_plain_ndarray(object x) noexcept:

@@ -7,10 +7,11 @@ cimport cython
 from .._array.allocation cimport note_copy
 from .._array.dtype cimport FLOAT, OPAQUE
 from .._array.tensor cimport Tensor, nbytes_of
-from .._exchange.decision cimport KEEP, LOAD, SHARE, Decision, Request, decide, identity_of, new_request, set_device
+from .._exchange.decision cimport (KEEP, LOAD, SHARE, Decision, Request, decide, follow_device_of, identity_of,
+                                   new_request, set_device)
 from .._exchange.devices cimport backend_of
 from .._exchange.handover cimport carry_out, carry_out_all
-from .._exchange.lookup cimport target_named
+from .._exchange.lookup cimport reader_of, target_named
 from .._exchange.target cimport READ_ONLY, WRITABLE
 from .nests cimport Nest, take_apart
 
@@ -25,9 +26,11 @@ cdef object Packed = packed.Packed
 
 
 cdef int check_values(Decision decision) except -1:
-    """Raise OverflowError if the decision casts an integer to a dtype that cannot hold it."""
+    """Raise if the decision casts an integer to a dtype that cannot hold it."""
     if decision.action != KEEP and decision.dtype is not decision.source.dtype:
         check_fits(decision.source, decision.dtype, decision.name)
+        if decision.read_copy_reason is not None:
+            reader_of(decision.x).check_cast(decision.x, decision.dtype, decision.name)
     return 0
 
 
@@ -196,7 +199,11 @@ def move(x, target, *, dtype=None, device=None, copy=None, stream=None, bint is_
         request.casts = request.scalar_casts = casts_for(dtype)
     if device is not None:
         set_device(request, device, stream)
+    return convert_all(x, request, casts_all_floats=dtype is not None and not isinstance(dtype, Mapping))
 
+
+cdef object convert_all(object x, Request request, bint casts_all_floats):
+    """Carry out a request for an array, or for every array of a nest. `casts_all_floats` says it has one dtype."""
     cdef list batches = []
     cdef Nest nest = take_apart_unpacked(x, batches)
     cdef Decision decision
@@ -204,7 +211,6 @@ def move(x, target, *, dtype=None, device=None, copy=None, stream=None, bint is_
         decision = decide(batches[0].nest if batches else x, "x", request)
         check_values(decision)
         return carry_out(decision)
-    cdef bint casts_all_floats = dtype is not None and not isinstance(dtype, Mapping)
     if casts_all_floats:
         request.scalar_casts = without_narrowed_scalars(request.casts)
     return nest.rebuilt(convert_leaves(nest, request, batches, refuses_quantized=casts_all_floats, borrows=False))
@@ -222,8 +228,8 @@ def to(x, target, *, dtype=None, device=None, copy=None):
         target: "numpy", "torch", "jax", "cupy", "tensorflow", "mlx", "onnxruntime", "arrow", "pillow" or "tensor".
         dtype: A float type for the 16- to 64-bit float arrays, or a mapping such as `{"int64": "int32"}`. A float type
             does not narrow a nest's arrays of rank 0 below float32.
-        device: "cpu", "cuda" or a name such as "cuda:1". By default an array stays where it is, if the target has
-            arrays there.
+        device: "cpu", a name such as "cuda:1", or "cuda" for the GPU that the target would pick itself. By default an
+            array stays where it is, if the target has arrays there.
         copy: None shares the memory where that is safe, and otherwise copies it once. False raises BufferError instead
             of copying, and for JAX and TensorFlow is your promise not to write to `x`. True always copies.
 
@@ -243,3 +249,35 @@ def to(x, target, *, dtype=None, device=None, copy=None):
         (torch.bfloat16, torch.int64, ['a', 'b'])
     """
     return move(x, target, dtype=dtype, device=device, copy=copy)
+
+
+def to_like(x, other, *, copy=None):
+    """Convert an array, or every array of a nest, to the framework and the device of another array.
+
+    This is how a library hands its results back to its caller. It does what `to` does, so memory is shared where that
+    is safe, and 64-bit integers are narrowed with a check for a JAX without `jax_enable_x64`.
+
+    Args:
+        x: An array of any framework, or a nest of them.
+        other: An array whose framework and device the results take, and for JAX its sharding. Its elements are not
+            read.
+        copy: None shares the memory where that is safe, and otherwise copies it once. False raises BufferError instead
+            of copying, and for JAX and TensorFlow is your promise not to write to `x`. True always copies.
+
+    Returns:
+        An array, or a nest like `x`. The arrays are of NumPy, torch, JAX, CuPy, TensorFlow or MLX if `other` is, and
+        otherwise `Tensor`s.
+
+    Raises:
+        BufferError: `copy=False` and a copy is needed, or a torch tensor requires grad.
+        OverflowError: An integer does not fit in JAX's 32 bits.
+        TypeError: `other` is no array of numbers, or its framework lacks an array's dtype.
+
+    Example:
+        >>> interop.to_like({"codes": bytearray(b"ab")}, np.zeros(1))
+        {'codes': array([97, 98], dtype=uint8)}
+    """
+    cdef Request request = new_request(reader_of(other).results, copy)
+    request.allows_substitutes = True
+    follow_device_of(request, other)
+    return convert_all(x, request, casts_all_floats=False)

@@ -17,7 +17,7 @@ from .._backend import to_cuda_buffer
 from .._buffer import empty
 from .._prefetch import prefetch
 from .._runtime.streams import Stream
-from .samples import compare, noise
+from .samples import Skipped, compare, noise
 
 # This many copies of this many bytes keep a stream busy for about a millisecond, so that a missing wait shows.
 _BALLAST_COPIES, _BALLAST_BYTES = 32, 32 << 20
@@ -39,8 +39,13 @@ def _torch_side_stream(torch: Any) -> Iterator[_Calls]:
 
 @contextmanager
 def _cupy_side_stream(cupy: Any) -> Iterator[_Calls]:
-    with cupy.cuda.Stream(non_blocking=True):
-        yield _Calls(interop.to_cupy, cupy.ndarray.copy)
+    def copy(x: Any) -> Any:  # CuPy's own compiles a kernel, which needs CUDA's headers
+        result = cupy.empty_like(x)
+        result.data.copy_from_device_async(x.data, x.nbytes, stream)
+        return result
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        yield _Calls(interop.to_cupy, copy)
 
 
 @contextmanager
@@ -57,7 +62,7 @@ def _numba_side_stream(cuda: Any) -> Iterator[_Calls]:
 
 @contextmanager
 def _jax_side_stream(jax: Any) -> Iterator[_Calls]:
-    yield _Calls(partial(interop.to_jax, copy=False), lambda x: x.copy())
+    yield _Calls(partial(interop.to_jax, copy=False), partial(jax.device_put, may_alias=False))
 
 
 @contextmanager
@@ -83,22 +88,22 @@ _FRAMEWORKS = {
 
 
 def framework_checks() -> Iterator[tuple[str, Callable[[], str]]]:
-    """Yield the checks for the installed frameworks, with their names."""
+    """Yield the checks of the frameworks, with their names."""
     # By default each of these two takes most of the device for itself.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     for name, framework in _FRAMEWORKS.items():
-        if find_spec(name):
-            yield f"side stream: {name}", partial(_try_on_gpu, framework, _check_side_stream)
-    if find_spec("jax"):
-        yield "a loader beside jax.jit", partial(_try_on_gpu, _FRAMEWORKS["jax"], _check_loader)
+        yield f"side stream: {name}", partial(_try_on_gpu, framework, _check_side_stream)
+    yield "a loader beside jax.jit", partial(_try_on_gpu, _FRAMEWORKS["jax"], _check_loader)
 
 
 def _try_on_gpu(framework: _Framework, check: Callable[[_Framework, Any], None]) -> str:
-    """Import a framework and run a check on it, unless it has no GPU. Return a remark for the report."""
+    """Import a framework and run a check on it, or raise Skipped if it is absent or has no GPU."""
+    if not find_spec(framework.module.partition(".")[0]):
+        raise Skipped("it is not installed")
     module = importlib.import_module(framework.module)
     if not framework.has_gpu(module):
-        return "(not tried: this build has no CUDA)"
+        raise Skipped("it sees no CUDA GPU")
     check(framework, module)
     return ""
 

@@ -9,6 +9,10 @@ import interop
 ROW_BYTES = 3 * 1024
 
 
+class Skipped(Exception):
+    """Raised by a check that cannot be tried here, with the reason."""
+
+
 def noise(rows: int) -> interop.Tensor:
     """Return rows of random bytes, the same each time."""
     words = numpy.random.default_rng(0).integers(0, 2**64, (rows, ROW_BYTES // 8), numpy.uint64)

@@ -15,6 +15,7 @@ cdef enum:  # the flags of `submit`
 ctypedef int (*Work)(StreamRef stream, Job* job, void* context) except -1
 
 cdef int submit(StreamRef stream, Job* job, Work work, void* context, int flags) except -1
+cdef bint is_in_order(StreamRef stream, Memory memory) noexcept
 cdef int await_memory(StreamRef stream, Memory memory) except -1
 cdef int move_to_stream(Tensor tensor, StreamRef stream) except -1
 cdef Event ready_event_of(Tensor tensor)

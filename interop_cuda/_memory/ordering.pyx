@@ -5,6 +5,9 @@ the stream that last used the memory it does so anyway; any other stream waits f
 
 That event is recorded only when another stream needs it, unless that would be too late: a per-thread stream cannot be
 named from another thread, and a stream that only read the memory may be gone by then.
+
+Once others know the memory's address, they may queue work on its stream, or on its producer's, at any time. An old
+event would miss that work, so each wait for such a stream records a new one.
 """
 cimport cython
 from libc.stdint cimport int64_t
@@ -14,6 +17,7 @@ from interop._device cimport DEVICE_GUARD, HOST, LEGACY_STREAM, is_output, start
 from .._runtime.devices cimport OnDevice
 from .._runtime.driver cimport NOT_READY, check, cu
 from .._runtime.events cimport release_finished
+from .._runtime.streams cimport this_thread
 from .owners cimport memory_of
 
 from contextlib import suppress
@@ -37,15 +41,53 @@ cdef int submit(StreamRef stream, Job* job, Work work, void* context, int flags)
         note_job(stream, job, since, flags)
 
 
+cdef inline bint may_hold_unseen_work(StreamRef stream, Memory memory) noexcept:
+    """Return whether others may have queued work for the memory on one of its streams, for which we can wait."""
+    if stream is None or not memory.is_exposed or stream.is_private:
+        return False
+    return not stream.thread or stream.thread == this_thread()
+
+
+cdef inline bint must_catch_up(StreamRef stream, StreamRef other, Memory memory) noexcept:
+    """Return whether `stream` must wait for all that `other`, a stream of the memory's, holds now."""
+    return may_hold_unseen_work(other, memory) and not stream.is_same(other)
+
+
+cdef bint is_in_order(StreamRef stream, Memory memory) noexcept:
+    """Return whether new work on `stream` would follow the memory's pending work without any wait."""
+    with cython.critical_section(DEVICE_GUARD):
+        return stream.is_same(memory.last_stream) and not (
+            must_catch_up(stream, memory.write_stream, memory) or must_catch_up(stream, memory.producer, memory)
+        )
+
+
+cdef bint catch_up(StreamRef stream, StreamRef other, Memory memory) except -1:
+    """Make `stream` wait for all that `other` holds now, if it must, and return whether it has."""
+    if not must_catch_up(stream, other, memory):
+        return False
+    with OnDevice(other.device):
+        if memory.event is not None and other.is_capturing():  # work that is being captured is not running
+            return False
+        event = other.record()
+    stream.wait(event)
+    return True
+
+
 cdef int await_memory(StreamRef stream, Memory memory) except -1:
     """Make later work on `stream` wait for the memory's pending work."""
-    if not stream.is_same(memory.last_stream):
+    cdef StreamRef writer = memory.write_stream, producer = memory.producer
+    cdef int64_t stamp = memory.stamp
+    cdef bint covers_last = catch_up(stream, writer, memory) and writer.is_same(memory.last_stream)
+    if producer is not None and not producer.is_same(writer):
+        catch_up(stream, producer, memory)
+    if not (stream.is_same(memory.last_stream) or (covers_last and memory.stamp == stamp)):
         stream.wait(memory.pending_event())
     return 0
 
 
 cdef int await_for_work(StreamRef stream, Memory memory) except -1:
     """Do `await_memory`, but first refuse to capture work that would need `protect_until` afterwards."""
+    memory.check_present()
     if memory.needs_protection(stream):
         stream.refuse_capture("work on an array of another stream; use torch or CuPy arrays on their current stream")
     return await_memory(stream, memory)
@@ -144,18 +186,23 @@ cdef Event ready_event_of(Tensor tensor):
     """
     cdef Memory memory = memory_of(tensor)
     cdef StreamRef last
+    cdef bint is_open_ended
     cdef int64_t stamp
     cdef int status
     with cython.critical_section(DEVICE_GUARD):
-        last, stamp = memory.last_stream, memory.stamp
-        if memory.event is not None:
+        is_open_ended = (
+            may_hold_unseen_work(memory.write_stream, memory) or may_hold_unseen_work(memory.producer, memory)
+        )
+        last, stamp = memory.work_stream() if is_open_ended else memory.last_stream, memory.stamp
+        if memory.event is not None and not is_open_ended:
             return memory.event
     with OnDevice(last.device):
         last.refuse_capture("a wait by the host")
+        await_memory(last, memory)
         status = cu.cuStreamQuery(last.handle)
         if status != NOT_READY:
             check(status, "cuStreamQuery")
-        event = memory.pending_event()
+        event = last.record() if is_open_ended else memory.pending_event()
         if status == 0 and memory.stamp == stamp:
             event.done = True
     return event

@@ -15,7 +15,11 @@ cdef class Memory:
     cdef int64_t stamp  # the clock of `ordering.pyx` when `last_stream` was set
     cdef bint needs_fence  # streams other than the first may have work that no event of ours covers
     cdef bint is_temporary  # no user has seen it, so all the work on it is ours
+    cdef bint is_exposed  # others know its address, so they may have queued work on its streams since `event`
+    cdef StreamRef producer  # the stream on which the library that owns it works; None if that is we, or unknown
+    cdef object check  # raises if its owner has taken it away; None if that cannot happen
 
+    cdef int check_present(self) except -1
     cdef void note_export(self) noexcept
     cdef StreamRef work_stream(self)
     cdef Event pending_event(self)
@@ -31,7 +35,6 @@ cdef class PooledMemory(Memory):
 @cython.final
 cdef class ForeignMemory(Memory):
     cdef object keep_alive  # the producer's object that owns the memory
-    cdef StreamRef producer  # the stream on which the producer works; None if it is unknown
     cdef bint reused_in_order  # its allocator reuses it only in the order of the producer's stream
     cdef bint host_waits  # the host waits for our work, since neither side knows the other's stream
 

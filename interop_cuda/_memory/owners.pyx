@@ -21,9 +21,15 @@ cdef list kept_for_graphs = []  # see `keep_for_graphs`
 cdef class Memory:
     """One allocation of device memory, and the state of the work that is pending on it. All its views share this."""
 
+    cdef int check_present(self) except -1:
+        """Raise BufferError if the memory's owner has moved or freed it."""
+        if self.check is not None:
+            self.check()
+        return 0
+
     cdef void note_export(self) noexcept:
         """Record that others may queue work on it, of which we will not learn."""
-        self.needs_fence, self.is_temporary = True, False
+        self.needs_fence, self.is_exposed, self.is_temporary = True, True, False
 
     cdef StreamRef work_stream(self):
         """Return `write_stream`, or this thread's per-thread stream if that is another thread's."""

@@ -46,6 +46,7 @@ cdef int leave_device(Scope* scope) except -1
 cpdef Device get_device(int ordinal)
 cpdef Device parse_device(object device)
 cdef Device current_device()
+cdef object call_keeping_context(object function, tuple arguments)
 cdef Device device_of_context(Handle context)
 cdef list started_devices()
 cdef int synchronize_device(Device device) except -1

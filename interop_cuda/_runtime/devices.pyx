@@ -7,7 +7,7 @@ take DEVICE_GUARD, which stands in for the GIL in a free-threaded Python.
 cimport cython
 from libc.stdint cimport INT32_MAX
 
-from interop._device cimport DEVICE_GUARD, begin_critical_section, end_critical_section
+from interop._device cimport DEVICE_GUARD, begin_critical_section, end_critical_section, name_of_device
 
 from .driver cimport check, cu, has_failed, start_driver
 
@@ -179,7 +179,7 @@ cpdef Device parse_device(object device):
         return None
     if hasattr(device, "__index__") and not isinstance(device, bool):
         return get_device(max(-INT32_MAX, min(operator.index(device), INT32_MAX)))
-    match = re.fullmatch(r"cuda(?::(\d+))?", str(device))
+    match = re.fullmatch(r"cuda(?::(\d+))?", name_of_device(device))
     if match:
         return parse_device(int(match[1])) if match[1] else None
     error = ValueError if isinstance(device, str) else TypeError
@@ -192,6 +192,22 @@ cdef Device current_device():
     start_driver()
     check(cu.cuCtxGetCurrent(&context), "cuCtxGetCurrent")
     return device_of_context(context) if context else get_device(0)
+
+
+cdef object call_keeping_context(object function, tuple arguments):
+    """Return `function(*arguments)`, and then restore the thread's current context, which a framework may change."""
+    cdef Handle before = 0, after = 0
+    try:
+        start_driver()
+    except CudaError:  # a framework needs nothing of ours to download its own arrays
+        return function(*arguments)
+    check(cu.cuCtxGetCurrent(&before), "cuCtxGetCurrent")
+    try:
+        return function(*arguments)
+    finally:
+        check(cu.cuCtxGetCurrent(&after), "cuCtxGetCurrent")
+        if after != before:
+            check(cu.cuCtxSetCurrent(before), "cuCtxSetCurrent")
 
 
 cdef Device device_of_context(Handle context):

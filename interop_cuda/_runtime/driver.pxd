@@ -15,6 +15,7 @@ cdef struct Driver:
     int (*cuCtxPopCurrent)(Handle*) noexcept nogil
     int (*cuCtxPushCurrent)(Handle) noexcept nogil
     int (*cuCtxRecordEvent)(Handle, Handle) noexcept nogil  # NULL before CUDA 12.5
+    int (*cuCtxSetCurrent)(Handle) noexcept nogil
     int (*cuCtxSynchronize)() noexcept nogil
     int (*cuEventCreate)(Handle*, unsigned) noexcept nogil
     int (*cuEventDestroy)(Handle) noexcept nogil

@@ -59,6 +59,7 @@ cdef int find_entry_points(object driver) except -1:
     find(driver, &cu.cuCtxGetDevice, b"cuCtxGetDevice")
     find(driver, &cu.cuCtxPopCurrent, b"cuCtxPopCurrent")
     find(driver, &cu.cuCtxPushCurrent, b"cuCtxPushCurrent")
+    find(driver, &cu.cuCtxSetCurrent, b"cuCtxSetCurrent")
     find(driver, &cu.cuCtxSynchronize, b"cuCtxSynchronize")
     find(driver, &cu.cuEventCreate, b"cuEventCreate")
     find(driver, &cu.cuEventDestroy, b"cuEventDestroy")

@@ -16,6 +16,7 @@ cdef class StreamRef:
     cdef unsigned long thread  # the thread that a per-thread stream belongs to, and otherwise 0
     cdef uint64_t identity  # the result of `identify`; 0 until it is asked for
     cdef object keep_alive  # the object that keeps the stream alive, which a handle alone does not
+    cdef bint is_private  # no user can queue work on it
     cdef bint is_for_staging  # every buffer that is allocated on it is temporary; see `for_staging`
 
     cdef bint is_same(self, StreamRef other) noexcept
@@ -38,6 +39,7 @@ cdef StreamRef stream_from_handle(Device device, Handle handle)
 cdef StreamRef current_stream_of(Target framework, Device device)
 cdef StreamRef parse_stream(object stream, Device device)
 cpdef StreamRef parse_stream_on(object stream, Device device)
+cpdef Device device_for(Target target, object device, object stream)
 cdef int destroy_dropped_streams(Device device) except -1
 
 

@@ -8,7 +8,7 @@ from libc.stdint cimport UINT64_MAX
 
 from interop._device cimport DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, name_publicly
 
-from .devices cimport OnDevice, current_device, device_of_context, get_device, parse_device
+from .devices cimport OnDevice, call_keeping_context, current_device, device_of_context, get_device, parse_device
 from .driver cimport CAPTURE_IMPLICIT, check, cu, start_driver
 from .events cimport hold_until, new_event, release_finished
 
@@ -223,6 +223,13 @@ cdef StreamRef current_stream_of(Target framework, Device device):
     return stream
 
 
+def private_stream(Device device not None):
+    """Return a new Stream that no user will see, so that all the work on it is this package's."""
+    cdef Stream stream = Stream(device.ordinal)
+    stream.ref.is_private = True
+    return stream
+
+
 def for_staging(stream, Device device not None):
     """Return a Stream for the same CUDA stream as `stream`, on which every new buffer is temporary memory.
 
@@ -266,6 +273,16 @@ cpdef StreamRef parse_stream_on(object stream, Device device):
     if device is not None and device is not ref.device:
         raise ValueError(f"stream belongs to {ref.device}, but the work is on {device}; pass a stream of {device}")
     return ref
+
+
+cpdef Device device_for(Target target, object device, object stream):
+    """Return the GPU that `device` names, or else that of `stream`, or else the one that `target` would pick itself."""
+    cdef Device chosen = parse_device(device)
+    if chosen is not None:
+        return parse_stream_on(stream, chosen).device
+    start_driver()  # whose error says more than a framework's would
+    ordinal = call_keeping_context((<object>target).default_device, ())
+    return parse_stream(stream, None if ordinal is None else get_device(ordinal)).device
 
 
 cdef Device device_named_by(object stream):

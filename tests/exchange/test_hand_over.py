@@ -118,7 +118,7 @@ def test_every_source_and_form(target, dtype):
             for source, x in sources(array, form):
                 print(source, form)
                 shared = source == target or target not in copiers
-                needs_promise = target == "jax" and array.flags.writeable and array.size > 0
+                needs_promise = target == "jax" and array.size > 0  # its base is writable in every form
                 check(x, target, array, array.ctypes.data, shared, needs_promise)
 
 

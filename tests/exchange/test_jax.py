@@ -22,12 +22,13 @@ def test_nothing_is_narrowed_without_x64(dtype):
         for call in (
             lambda: interop.to_jax(x),
             lambda: interop.explain(x, "jax"),
-            lambda: interop.to_like(x, transposed),
             lambda: interop.contiguous(transposed),
             lambda: interop.convert(jax.device_put(np.ones(2, "f4")), dtype),
         ):
             with pytest.raises(TypeError, match="jax_enable_x64"):
                 call()
+        with pytest.raises(OverflowError if "int" in dtype else TypeError, match=r"x (holds|is)"):
+            interop.to_like(x, transposed)
 
 
 def test_copy_true_does_not_alias():
@@ -98,6 +99,74 @@ def test_batches_from_one_buffer_keep_their_values(hand_over):
     assert [batch[0].item() for batch in batches] == [0, 1, 2]
 
 
+def frozen(array):
+    array.flags.writeable = False
+    return array
+
+
+def through_arrow(base):
+    import pyarrow
+
+    return pyarrow.array(base)
+
+
+READ_ONLY_VIEWS = {
+    "a frozen view": lambda base: frozen(base[:]),
+    "a broadcast": lambda base: np.broadcast_to(base, base.shape),
+    "a Tensor's broadcast": lambda base: interop.view(base).broadcast_to(base.shape),
+    "a NumPy array of that": lambda base: interop.to_numpy(interop.view(base).broadcast_to(base.shape)),
+    "a memoryview": lambda base: memoryview(base).toreadonly(),
+    "an array of a memoryview": lambda base: np.frombuffer(memoryview(base).toreadonly(), base.dtype),
+    "from_buffer": lambda base: interop.from_buffer(frozen(base[:]), base.dtype),
+    "a second array of a Tensor": lambda base: frozen(interop.to_numpy(interop.view(base))),
+    "Arrow": through_arrow,
+}
+
+
+@pytest.mark.parametrize("make_base", [aligned, interop.convert], ids=["NumPy's memory", "ours"])
+@pytest.mark.parametrize("view", READ_ONLY_VIEWS.values(), ids=READ_ONLY_VIEWS)
+def test_a_read_only_view_of_writable_memory_is_copied(view, make_base):
+    base = make_base(np.zeros(64, "f4"))
+    x = view(base)
+    results = interop.to_jax(x), interop.to([x], "jax")[0], interop.to_like(x, jnp.zeros(1))
+    assert "writable" in str(interop.explain(x, "jax"))
+    assert interop.to_jax(x, copy=False).unsafe_buffer_pointer() == base.ctypes.data
+    base[:] = 1
+    assert not any(np.asarray(result).any() for result in results)
+
+
+def aligned_part(x):
+    """Return a view of 64 elements of a vector of bytes that starts at a multiple of 64."""
+    start = -interop.view(x).data_ptr % 64
+    return x[start : start + 64]
+
+
+CONSTANTS = {
+    "an array that owns its data": lambda: frozen(np.ones(256, "u1")),
+    "a result of ours": lambda: frozen(interop.convert(np.ones(256, "u1"))),
+    "an array of bytes": lambda: np.frombuffer(bytes(256), "u1"),
+    "a memoryview of bytes": lambda: memoryview(bytes(256)),
+    "from_buffer of bytes": lambda: interop.from_buffer(bytes(256), "uint8"),
+    "a view of JAX's": lambda: interop.view(jnp.ones(256, "u1")),
+    "a NumPy array of that": lambda: interop.to_numpy(jnp.ones(256, "u1")),
+    "NumPy's own view of JAX's": lambda: np.asarray(jnp.ones(256, "u1")),
+}
+
+
+@pytest.mark.parametrize("make", CONSTANTS.values(), ids=CONSTANTS)
+def test_memory_whose_owner_is_constant_is_shared_and_uncommitted(make):
+    x = aligned_part(make())
+    result = interop.to_jax(x)
+    assert (result.unsafe_buffer_pointer(), result.committed) == (interop.view(x).data_ptr, False)
+
+
+def test_an_array_that_is_made_inside_a_trace_is_a_constant():
+    def step(x):
+        return x + interop.to_numpy(interop.to_jax(np.float32([2]))).item()
+
+    assert jax.jit(step)(1) == 3
+
+
 def test_memory_that_the_call_made_is_not_copied_again():
     x = np.arange(64, dtype="f4")
     for call in (
@@ -138,12 +207,15 @@ def test_every_function_keeps_the_placement():
                 interop.to(x, "jax", copy=True),
                 interop.to_jax(x, copy=True),
                 interop.to_like(values, x),
-                interop.to_like(x, jax.numpy.zeros(1), copy=True),
+                interop.to_like(jax.numpy.asarray(values), x, copy=True),
                 interop.convert(x, "float16"),
                 interop.convert(x, to="jax"),
             ):
                 assert result is not x and result.sharding == x.sharding, (place, result.sharding)
                 assert result.tolist() == values.tolist()
+            assert interop.to_like(x, x) is x and interop.to_like(x, jax.numpy.zeros(1)).devices() == {devices[0]}
+        constant = interop.to_numpy(jax.numpy.asarray(values))
+        assert not interop.to_jax(constant.T).committed
         sharded, free = jax.device_put(values.astype("f2"), rows), jax.numpy.asarray(values)
         assert interop.half.sum(sharded, 1).sharding == rows and interop.half.sum(sharded, 0).is_fully_replicated
         assert (interop.to(free, "jax", dtype="float16") + sharded).tolist() == (2 * values).tolist()

@@ -1,14 +1,18 @@
 """Tests what is particular to torch: autograd, subclasses, tensors without memory, and resized storage."""
 
 import gc
+import weakref
 
 import numpy as np
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 
 import interop
 from exchange.handmade import offering
+from support import run_python
 
 READERS = (interop.view, interop.to_numpy, interop.to_jax, interop.convert, lambda x: interop.explain(x, "numpy"))
 
@@ -171,3 +175,67 @@ def test_a_view_is_safe_under_a_default_device():
     with torch.device("meta"), torch.inference_mode():
         assert interop.view(x).tolist() == [1, 1, 1]
     assert not x.untyped_storage().resizable()
+
+
+TRACED_CALLS = {
+    "convert": lambda x: interop.convert(x, "float16"),
+    "out": lambda x: interop.convert(np.ones(2), out=x),
+    "stack": lambda x: interop.stack([x, x]),
+    "half": lambda x: interop.half.exp(x.half()),
+    "to": lambda x: interop.to([x], "torch", dtype="float16"),
+    "a round trip": lambda x: interop.to_torch(interop.to_numpy(x)),
+}
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+@pytest.mark.parametrize("call", TRACED_CALLS.values(), ids=TRACED_CALLS)
+def test_make_fx_is_refused_and_not_frozen(call, pre_dispatch):
+    with pytest.raises(TypeError, match="being traced by make_fx"):
+        make_fx(call, pre_dispatch=pre_dispatch)(torch.ones(2))
+    with FlopCounterMode(display=False):  # which only watches
+        call(torch.ones(2))
+
+
+@needs_recent_torch
+def test_round_trips_build_no_chain_of_owners():
+    array, storages = np.zeros(4, "f4"), []
+    for _ in range(10):
+        tensor = interop.to_torch(array).add_(1)
+        storages.append(weakref.ref(tensor.untyped_storage()))
+        array = interop.to_numpy(tensor)
+    assert array.tolist() == [10] * 4
+    assert sum(storage() is not None for storage in storages) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+def test_torchs_private_names_may_go_or_change_their_meaning():
+    printed = run_python("""
+        import sys, types, pytest, torch
+        from torch.autograd import forward_ad
+
+        # Only we lose the names, since torch's own functions need them.
+        torch.autograd.forward_ad = types.SimpleNamespace(unpack_dual=forward_ad.unpack_dual)
+        names = {name: vars(torch._C).pop(name) for name in ("_is_tracing", "_len_torch_dispatch_stack")}
+        import interop
+        from interop._exchange.frameworks import torch_internals
+        vars(torch._C).update(names)
+
+        x = torch.ones(2)
+        print(interop.convert(x, "float16").tolist())
+        with forward_ad.dual_level(), pytest.raises(BufferError, match="tangent"):
+            interop.convert(forward_ad.make_dual(x, x))
+        with pytest.raises(TypeError, match="torch.jit.trace"):
+            torch.jit.trace(lambda x: interop.convert(x), x)
+
+        torch_internals.keeps_unresizable_storage.cache_clear()
+        torch_internals.forbid_resizing = lambda storage: None
+        with pytest.raises(BufferError, match="copy=True"):
+            interop.to_numpy(x)
+        print(interop.to_numpy(x, copy=True).tolist())
+
+        sys.modules["torch._dynamo.trace_rules"] = None
+        with pytest.warns(RuntimeWarning, match="torch.compiler.disable"):
+            torch_internals.keep_compiler_out()
+    """)
+    assert printed == "[1.0, 1.0]\n" * 2

@@ -64,6 +64,11 @@ class CuPyTarget(Target):
         with cupy.cuda.Device(tensor.__dlpack_device__()[1]):
             return cupy.from_dlpack(Offer(tensor))
 
+    def default_device(self) -> int:
+        import cupy
+
+        return int(cupy.cuda.Device().id)
+
     def empty_on_device(self, shape: tuple[int, ...], dtype: DType, device: int) -> Any:
         import cupy
 

@@ -1,5 +1,6 @@
 """Reads and makes JAX arrays. They are immutable, and share only dense memory aligned to 64 bytes, or 16 on a GPU."""
 
+import operator
 from functools import cache, partial
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy
 from ..._array.dtype import DType, as_dtype, describe_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
+from ..devices import call_on_gpu
 from ..export import Offer, lend
 from ..handover import to_numpy
 from ..reader import CopyNeeded, Reader, Reading, on_other_device
 from ..reading import read_array, read_dlpack
 from ..target import Target
+from .jax_internals import uncommitted
 
 _PACKED = "JAX packs two 4-bit elements into each byte"
 
@@ -29,35 +32,93 @@ def _unpack(x: Any) -> Tensor:
     return read_array(codes, "x").reinterpret(x.dtype)
 
 
-def _pack(codes: Any, dtype: DType) -> Any:
-    """Return the finished JAX array of a 4-bit `dtype` whose elements have the bits of the uint8 `codes`."""
-    return jax.lax.bitcast_convert_type(codes.astype(jax.numpy.uint4), dtype.numpy).block_until_ready()
-
-
 @cache
 def _is_other_device(device: Any) -> bool:
     """Say whether a device is neither the CPU nor a CUDA GPU. JAX calls AMD's platform "gpu" too."""
     return device.platform not in ("cpu", "gpu") or "rocm" in device.client.platform_version.lower()
 
 
-def _can_stay_uncommitted(tensor: Tensor, like: Any) -> bool:
-    """Say whether JAX can take a result without binding it to a device, as DLPack would, and without a copy."""
-    is_plain = tensor.device == "cpu" and tensor.is_row_major and not _is_packed(tensor.dtype)
-    return is_plain and all(device.platform == "cpu" for device in like.sharding.device_set)
+def _default_device(platform: str) -> Any:
+    """Return the device of a platform, "cpu" or "gpu", on which JAX would now put an array."""
+    chosen = jax.config.jax_default_device
+    return chosen if getattr(chosen, "platform", None) == platform else jax.local_devices(backend=platform)[0]
+
+
+def _device_of(tensor: Tensor) -> Any:
+    """Return JAX's device for the GPU that holds `tensor`, or its default one on the host."""
+    if tensor.device == "cpu":
+        return _default_device("cpu")
+    _, index = tensor.__dlpack_device__()
+    for device in jax.local_devices(backend="gpu"):
+        if device.local_hardware_id == index:
+            return device
+    raise ValueError(f"the array is on {tensor.device}, which JAX has been told not to use")
+
+
+def _first_device(x: Any) -> Any:
+    """Return the device of a JAX array, or the first of several."""
+    return min(x.devices(), key=lambda device: device.id)
+
+
+def _sharding_for(shape: tuple[int, ...], like: Any) -> Any:
+    """Return the sharding of a result that is placed as `like` is, or None if it is to be uncommitted.
+
+    An axis is sharded as before if it has kept its position and its extent.
+    """
+    sharding = like.sharding
+    if like.shape != shape and hasattr(sharding, "mesh"):
+        axes = zip(sharding.spec, like.shape, shape, strict=False)
+        kept = [mesh_axes if before == after else None for mesh_axes, before, after in axes]
+        return jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec(*kept))
+    return sharding if like.committed and (like.shape == shape or len(sharding.device_set) == 1) else None
+
+
+def _from_host(tensor: Tensor, like: Any) -> Any:
+    """Return the array for a Tensor that is row-major on the host, or 4-bit, by a route that never compiles.
+
+    It shares aligned host memory. It is placed as any `like` is, and otherwise uncommitted on the host.
+    """
+    values = to_numpy(tensor, copy=_is_packed(tensor.dtype) or None)  # JAX may read them later, to pack them
+    if like is not None and (sharding := _sharding_for(tensor.shape, like)) is not None:
+        return jax.device_put(values, sharding)
+    if like is None and tensor.device != "cpu":
+        return jax.device_put(values, _device_of(tensor))
+    with jax.default_device(_device_of(tensor) if like is None else _first_device(like)):
+        return jax.device_put(values)
 
 
 def _placed(result: Any, like: Any) -> Any:
-    """Place a result as `like` is. An axis is sharded as before if it has kept its position and its extent."""
-    sharding = like.sharding
-    if sharding == result.sharding:
+    """Place an array that has come through DLPack, and so is committed, as any `like` is."""
+    if like is None:
         return result
-    if like.shape != result.shape and hasattr(sharding, "mesh"):
-        axes = zip(sharding.spec, like.shape, result.shape, strict=False)
-        kept = [mesh_axes if before == after else None for mesh_axes, before, after in axes]
-        sharding = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec(*kept))
-    elif like.shape != result.shape and len(sharding.device_set) > 1:
-        return jax.numpy.asarray(numpy.asarray(result))  # committed to no device
-    return jax.device_put(result, sharding)
+    sharding = _sharding_for(result.shape, like)
+    if sharding is not None:
+        return result if sharding == result.sharding else jax.device_put(result, sharding)
+    return result if result.devices() <= like.devices() else jax.device_put(result, _first_device(like))
+
+
+def _make(tensor: Tensor, like: Any, *, copies: bool) -> Any:
+    """Return the array for a Tensor, placed as any `like` is. With `copies`, JAX copies device memory into its own."""
+
+    def copy(offer: Offer) -> Any:
+        # Unlike `Array.copy`, this compiles nothing.
+        return jax.device_put(jax.dlpack.from_dlpack(offer), may_alias=False).block_until_ready()
+
+    if isinstance(like, jax.core.Tracer):  # which is on no device
+        like = None
+    with jax.ensure_compile_time_eval():  # a function that is being traced may be making a constant
+        if (tensor.device == "cpu" and tensor.is_row_major) or (
+            tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype)
+        ):
+            return _from_host(tensor, like)
+        result = _placed(lend(tensor, copy) if copies else jax.dlpack.from_dlpack(Offer(tensor)), like)
+        # JAX takes any uncommitted array to be row-major.
+        return uncommitted(result) if like is not None and not like.committed and tensor.is_row_major else result
+
+
+def _is_on_host(x: Any) -> bool:
+    """Say whether a JAX array is on no GPU. A tracer is on no device at all."""
+    return isinstance(x, jax.core.Tracer) or all(device.platform == "cpu" for device in x.sharding.device_set)
 
 
 class JaxReader(Reader):
@@ -84,12 +145,14 @@ class JaxReader(Reader):
         device, *more_devices = x.sharding.device_set
         if _is_other_device(device):
             raise on_other_device(name, device, partial(numpy.array, x), x.dtype, how)
+        call = operator.call if device.platform == "cpu" else call_on_gpu
         if more_devices:
             reason = "it is spread over several devices"
-            raise CopyNeeded(reason, partial(numpy.array, x), x.dtype, is_download=device.platform != "cpu")
+            raise CopyNeeded(reason, partial(call, numpy.array, x), x.dtype, is_download=device.platform != "cpu")
         if x.dtype.itemsize == 1 and _is_packed(x.dtype):
-            raise CopyNeeded(_PACKED, partial(_unpack, x), x.dtype)
-        return read_dlpack(x, name, how, readonly=True)
+            raise CopyNeeded(_PACKED, partial(call, _unpack, x), x.dtype)
+        tensor: Tensor = call(read_dlpack, x, name, how, True)
+        return tensor
 
 
 class JaxTarget(Target):
@@ -112,12 +175,29 @@ class JaxTarget(Target):
         if narrowed is not dtype and dtype.numpy.kind not in "iu":  # the caller checks that integers fit
             raise TypeError(
                 f"{name} is {dtype}, which JAX would silently narrow while jax_enable_x64 is off; "
-                f"pass dtype={{'{dtype}': '{narrowed}'}}, or turn that on"
+                f"turn that on, or cast it first, as interop.to does with dtype={{'{dtype}': '{narrowed}'}}"
             )
         return narrowed
 
     def copy_reason(self, tensor: Tensor, name: str) -> str | None:
         return _PACKED if tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype) else None
+
+    def needs_row_major(self, tensor: Tensor) -> bool:
+        # Any other would be committed to the CPU, which matters as soon as there is another device.
+        return tensor.device == "cpu" and jax.devices() != [_default_device("cpu")]
+
+    def places_arrays(self, like: Any) -> bool:
+        if isinstance(like, jax.core.Tracer):
+            return True
+        device, *more_devices = like.sharding.device_set
+        return bool(more_devices) or _is_other_device(device)
+
+    def is_placed_like(self, x: Any, like: Any) -> bool:
+        is_traced = isinstance(x, jax.core.Tracer) or isinstance(like, jax.core.Tracer)
+        return is_traced or bool(x.sharding.device_set == like.sharding.device_set)
+
+    def default_device(self) -> int:
+        return int(_default_device("gpu").local_hardware_id)
 
     def relocates(self, tensor: Tensor, like: Any) -> bool:
         if isinstance(like, jax.core.Tracer):  # which is on no device
@@ -126,31 +206,19 @@ class JaxTarget(Target):
         wanted = {(device.platform == "cpu", device.local_hardware_id) for device in like.sharding.device_set}
         return wanted != {(tensor.device == "cpu", device_number)}
 
+    def wrap(self, tensor: Tensor) -> Any:
+        return self.wrap_like(tensor, None)
+
     def wrap_like(self, tensor: Tensor, like: Any) -> Any:
-        if isinstance(like, jax.core.Tracer):
-            return self.wrap(tensor)
-        if not like.committed and _can_stay_uncommitted(tensor, like):
-            return jax.device_put(to_numpy(tensor))  # which shares aligned, row-major memory too
-        return _placed(self.wrap(tensor), like)
+        if tensor.device == "cpu" and (like is None or _is_on_host(like)):
+            return _make(tensor, like, copies=False)
+        return call_on_gpu(partial(_make, copies=False), tensor, like)
 
     def copy_in(self, tensor: Tensor, like: Any) -> Any:
-        is_packed = _is_packed(tensor.dtype)
-
-        def copy(offer: Offer) -> Any:
-            borrowed = jax.dlpack.from_dlpack(offer)
-            return _pack(borrowed, tensor.dtype) if is_packed else borrowed.copy().block_until_ready()
-
-        with jax.ensure_compile_time_eval():  # a function that is being traced may be making a constant
-            result = lend(tensor.reinterpret("uint8") if is_packed else tensor, copy)
-            return result if like is None or isinstance(like, jax.core.Tracer) else _placed(result, like)
-
-    def wrap(self, tensor: Tensor) -> Any:
-        if tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype):
-            return _pack(self.wrap(tensor.reinterpret("uint8")), tensor.dtype)
-        return jax.dlpack.from_dlpack(Offer(tensor))
+        return _make(tensor, like, copies=True)
 
 
 TARGET = JaxTarget(
     "JAX", refuses=["writable", "negative strides", "gaps", "misaligned", "not aligned for XLA", "noncanonical bools"]
 )
-READER = JaxReader(TARGET, keeps_kind=True, has_cheap_slices=True)
+READER = JaxReader(TARGET, keeps_kind=True, has_cheap_slices=True, has_constant_arrays=True)

@@ -8,6 +8,7 @@ from ..._array.allocation cimport Allocation
 from ..._array.dtype cimport OPAQUE, DType, from_numpy_dtype
 from ..._array.reach cimport check_description
 from ..._array.tensor cimport Tensor, new_tensor
+from ..buffers cimport is_constant, read_shared_with_gpu
 from ..reader cimport Reader, Reading
 from ..target cimport Target
 
@@ -88,6 +89,10 @@ cdef class NumPyReader(Reader):
         return cnp.PyArray_CheckExact(x) or (cnp.PyArray_Check(x) and not is_masked(x))
 
     cpdef Tensor read(self, object x, str name, Reading how):
+        if not cnp.PyArray_CheckExact(x) and cnp.PyArray_Check(x):  # Numba's managed arrays derive from NumPy's
+            on_device = read_shared_with_gpu(x, name, how)
+            if on_device is not None:
+                return on_device
         cdef cnp.ndarray array = <cnp.ndarray>x if cnp.PyArray_CheckExact(x) else plain_array(x, name)
         cdef Tensor tensor = new_tensor(Tensor, cnp.PyArray_NDIM(array), dtype_of(array, name), owner_of(array))
         cdef int axis
@@ -96,6 +101,7 @@ cdef class NumPyReader(Reader):
             tensor.axes.strides[axis] = cnp.PyArray_STRIDE(array, axis)
         tensor.data = <char*>cnp.PyArray_DATA(array)
         tensor.readonly = not cnp.PyArray_ISWRITEABLE(array)
+        tensor.constant = tensor.readonly and is_constant(array)
         tensor.swapped = tensor.dtype.itemsize > 1 and cnp.PyArray_ISBYTESWAPPED(array)
         if not cnp.PyArray_IS_C_CONTIGUOUS(array):  # as_strided checks nothing
             check_description(tensor, name)

@@ -76,6 +76,9 @@ class OnnxRuntimeTarget(Target):
             )
         return 0
 
+    def default_device(self) -> int:
+        return 0
+
     def wrap(self, tensor: Tensor) -> Any:
         if tensor.dtype == "bool" and _VERSION < (1, 32):
             return onnxruntime.OrtValue.from_dlpack(_BytesAsBools(tensor))

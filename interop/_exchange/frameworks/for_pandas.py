@@ -66,4 +66,4 @@ class PandasReader(ProtocolReader):
         raise CopyNeeded("its columns lie apart", join)
 
 
-READER = PandasReader(writes_despite_flag=True)
+READER = PandasReader()

@@ -4,6 +4,8 @@ Their memory is read-only, since constants share it. TensorFlow aborts the proce
 Target refuses all such memory beforehand.
 """
 
+import operator
+from functools import partial
 from typing import Any
 
 import tensorflow
@@ -11,6 +13,7 @@ import tensorflow
 from ..._array.dtype import DType, as_dtype, describe_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
+from ..devices import call_on_gpu
 from ..export import Offer, lend, streamless_capsule
 from ..handover import to_numpy
 from ..reader import CopyNeeded, Reader, Reading, on_other_device
@@ -39,23 +42,54 @@ def _checked_dtype(x: Any, name: str) -> DType:
     return as_dtype(x.dtype, f"the dtype of {name}")
 
 
-def _is_on_other_device(x: Any) -> bool:
-    """Say whether `x` is on a TPU, or on a GPU that is not CUDA's. `x.device` is a path that ends as "device:GPU:0"."""
-    kind = x.device.split(":")[-2]
-    return kind != "CPU" and not (kind == "GPU" and tensorflow.test.is_built_with_cuda())
+def _place_of(device: str) -> tuple[str, int]:
+    """Return the kind and the number of a device, whose name is a path that ends as "device:GPU:0"."""
+    kind, number = device.split(":")[-2:]
+    return kind, int(number)
 
 
-def _copy(offer: Offer) -> Any:
-    """Return a finished copy of the offered memory, in memory of TensorFlow's own.
+def _gpu_indices() -> list[int]:
+    """Return CUDA's index for each of TensorFlow's GPUs, which a program may have chosen, reordered or split."""
+    config = tensorflow.config
+    return [
+        _place_of(gpu.name)[1]
+        for gpu in config.get_visible_devices("GPU")
+        for _ in config.get_logical_device_configuration(gpu) or [gpu]
+    ]
+
+
+def _gpu_number(tensor: Tensor, like: Any = None) -> int:
+    """Return TensorFlow's number for the GPU that holds `tensor`. If it has several, that of `like` is preferred."""
+    index, indices = tensor.__dlpack_device__()[1], _gpu_indices()
+    if index not in indices:
+        raise ValueError(f"the array is on {tensor.device}, which TensorFlow does not use; its GPUs are {indices}")
+    kind, number = ("", 0) if like is None else _place_of(like.device)
+    return number if kind == "GPU" and indices[number] == index else indices.index(index)
+
+
+def _moved(x: Any, device: str) -> Any:
+    """Return a tensor on a device. Unlike `identity`, `identity_n` has a GPU kernel for fp8."""
+    with tensorflow.init_scope(), tensorflow.device(device):  # the first leaves any function that is being traced
+        return tensorflow.identity_n([x])[0]
+
+
+def _copy(number: int, offer: Offer) -> Any:
+    """Return a finished copy of the offered memory, in TensorFlow's own on its GPU of that number.
 
     It uses Snapshot, the one copying operation that has a GPU kernel for every dtype.
     """
-    with tensorflow.init_scope():  # which leaves any function that is being traced
-        borrowed = tensorflow.experimental.dlpack.from_dlpack(offer.__dlpack__())
+    with tensorflow.init_scope():
+        borrowed = tensorflow.experimental.dlpack.from_dlpack(offer.loan_capsule(number))
         with tensorflow.device(borrowed.device):
             result = tensorflow.raw_ops.Snapshot(input=borrowed)
         tensorflow.experimental.dlpack.to_dlpack(result)  # which waits for the copy, on this device alone
     return result
+
+
+def _snapshot(variable: Any) -> Any:
+    """Return a variable's present value, on its own device."""
+    with tensorflow.init_scope(), tensorflow.device(variable.device):
+        return variable.read_value()
 
 
 class TensorFlowReader(Reader):
@@ -70,17 +104,24 @@ class TensorFlowReader(Reader):
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
         dtype = _checked_dtype(x, name)
-        if isinstance(x, tensorflow.Variable):
-            reason = "TensorFlow hands out only copies of a variable"
-        elif _is_on_other_device(x):
+        is_variable = isinstance(x, tensorflow.Variable)
+        # An int32 tensor "on a GPU" has its memory on the host.
+        kind, number = _place_of(x.device if is_variable else x.backing_device)
+        call = operator.call if kind == "CPU" else call_on_gpu
+        if is_variable and how.ignores_values:
+            return self.read(call(_snapshot, x), name, how)
+        if is_variable:
+            raise CopyNeeded("TensorFlow hands out only copies of a variable", partial(call, _snapshot, x), dtype)
+        if kind != "CPU" and not (kind == "GPU" and tensorflow.test.is_built_with_cuda()):
             raise on_other_device(name, x.device, x.numpy, dtype, how)
-        elif _is_fp8(dtype):
-            reason = _FP8
-        else:  # not through `__dlpack__`, which arrived only in TensorFlow 2.20, and takes no stream
-            return read_new_capsule(tensorflow.experimental.dlpack.to_dlpack(x), name, how, readonly=True)
-        if how.ignores_values:
+        if _is_fp8(dtype) and kind == "CPU" and how.ignores_values:
             return read_array(x.numpy(), name)
-        raise CopyNeeded(reason, x.numpy, dtype)
+        if _is_fp8(dtype):
+            raise CopyNeeded(_FP8, partial(call, x.numpy), dtype, is_download=kind != "CPU")
+        # Not through `__dlpack__`, which arrived only in TensorFlow 2.20, and takes no stream.
+        capsule = call(tensorflow.experimental.dlpack.to_dlpack, x)
+        device = None if kind == "CPU" else _gpu_indices()[number]
+        return read_new_capsule(capsule, name, how, constant=True, device=device)
 
 
 class TensorFlowTarget(Target):
@@ -96,16 +137,39 @@ class TensorFlowTarget(Target):
     def copy_reason(self, tensor: Tensor, name: str) -> str | None:
         return _FP8 if _is_fp8(tensor.dtype) else None
 
+    def default_device(self) -> int | None:
+        with tensorflow.init_scope():
+            kind, number = _place_of(tensorflow.zeros(0).device)
+        indices = _gpu_indices()
+        return indices[number if kind == "GPU" else 0] if indices else None
+
+    def places_arrays(self, like: Any) -> bool:
+        return bool(like.device != like.backing_device or _is_fp8(as_dtype(like.dtype)))
+
+    def is_placed_like(self, x: Any, like: Any) -> bool:
+        return bool(x.device == like.device)
+
     def wrap(self, tensor: Tensor) -> Any:
         if _is_fp8(tensor.dtype):
-            return tensorflow.constant(to_numpy(tensor, copy=True))
-        return tensorflow.experimental.dlpack.from_dlpack(streamless_capsule(tensor))
+            with tensorflow.init_scope():
+                return tensorflow.constant(to_numpy(tensor, copy=True))
+        if tensor.device == "cpu":
+            return tensorflow.experimental.dlpack.from_dlpack(streamless_capsule(tensor))
+        return call_on_gpu(tensorflow.experimental.dlpack.from_dlpack, streamless_capsule(tensor, _gpu_number(tensor)))
+
+    def wrap_like(self, tensor: Tensor, like: Any) -> Any:
+        result = self.wrap(tensor)
+        if _place_of(like.device)[0] == "CPU" and tensor.device == "cpu":
+            return result
+        return call_on_gpu(_moved, result, like.device)
 
     def copy_in(self, tensor: Tensor, like: Any) -> Any:
-        return self.wrap(tensor) if _is_fp8(tensor.dtype) else lend(tensor, _copy)
+        number = _gpu_number(tensor, like)
+        result = self.wrap(tensor) if _is_fp8(tensor.dtype) else lend(tensor, partial(_copy, number))
+        return _moved(result, f"GPU:{number}" if like is None else like.device)
 
 
 TARGET = TensorFlowTarget(
     "TensorFlow", refuses=["writable", "not row-major", "misaligned", "not aligned to 64", "noncanonical bools"]
 )
-READER = TensorFlowReader(TARGET, keeps_kind=True)
+READER = TensorFlowReader(TARGET, keeps_kind=True, has_constant_arrays=True)

@@ -15,12 +15,12 @@ from ..target cimport Target
 
 import sys
 from functools import partial
-from importlib.util import find_spec
 
 import numpy
 import torch
 
 from ..reader import CopyNeeded, on_other_device
+from . import torch_internals
 
 
 # Each read asks torch several questions, so these two skip Python's lookups and argument passing.
@@ -50,12 +50,17 @@ cdef object requires_grad = torch.Tensor.requires_grad
 cdef object is_neg = torch.Tensor.is_neg
 cdef object storage_of = torch.Tensor.untyped_storage
 cdef object storage_offset = torch.Tensor.storage_offset
-cdef object is_tracing = torch._C._is_tracing
-cdef dict forward_mode = vars(torch.autograd.forward_ad)  # whose `_current_level` is -1 outside forward-mode AD
+cdef object has_torch_function = torch.overrides.has_torch_function_unary
+cdef object is_tracing = torch_internals.is_jit_tracing
+cdef object count_dispatch_modes = torch_internals.count_dispatch_modes
+cdef dict forward_mode = torch_internals.forward_mode
 cdef dict cuda_devices = {}  # a torch.device for each CUDA ordinal that has been used
 cdef uintptr_t LARGEST_STORAGE = 1ULL << 40  # in bytes, which bounds the false address of a tensor without memory
 # An attribute of a storage that we have made unresizable: the two ends of its memory then, as raw addresses.
 cdef str FIXED_SPAN = sys.intern("_interop_fixed_span")
+# An attribute of a storage that we have made over the memory of another one: that other storage.
+cdef str FIRST_STORAGE = sys.intern("_interop_first_storage")
+cdef object Storage = torch.UntypedStorage
 
 
 def _resolve(x):
@@ -93,11 +98,18 @@ cdef inline int check_no_history(object x, str name, Reading how) except -1:
     if <long>forward_mode["_current_level"] >= 0 and torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
         raise BufferError(f"{name} has a forward-mode tangent, which cannot follow its data; pass {name}.detach()")
     if is_tracing():
-        raise TypeError(
-            f"{name} is being traced by torch.jit.trace, which would keep the result as a constant; "
-            "call interop before or after the traced function"
-        )
+        raise traced_error(name, "torch.jit.trace")
+    if (count_dispatch_modes() or has_torch_function(x)) and torch_internals.is_fx_tracing():
+        raise traced_error(name, "make_fx or torch.export")
     return 0
+
+
+cdef object traced_error(str name, str tracer):
+    """Return the TypeError for a tensor that is being traced."""
+    return TypeError(
+        f"{name} is being traced by {tracer}, which would keep the result as a constant; "
+        "call interop before or after the traced function"
+    )
 
 
 cdef inline int check_readable(object x, str name, bint is_complex, Reading how) except -1:
@@ -158,7 +170,9 @@ cdef int forbid_resizing(object x, object storage) except -1:
         except (RuntimeError, TypeError):
             pass
     if storage.resizable():
-        forbid_resizing_under_any_mode(storage)
+        torch_internals.forbid_resizing(storage)
+    if not torch_internals.keeps_unresizable_storage():
+        raise BufferError(f"torch {torch.__version__} could free the memory while it is shared; pass copy=True")
     cdef uintptr_t ends[2]  # for `lies_in_fixed_span`
     ends[0] = storage.data_ptr()
     ends[1] = ends[0] + len(storage)
@@ -166,16 +180,18 @@ cdef int forbid_resizing(object x, object storage) except -1:
     return 0
 
 
-cdef int forbid_resizing_under_any_mode(object storage) except -1:
-    """Call `numpy()` on a byte tensor over the storage, unseen by any mode, transform or trace that is in force."""
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
-        trace = torch._C._get_tracing_state()
-        torch._C._set_tracing_state(None)
-        try:
-            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
-        finally:
-            torch._C._set_tracing_state(trace)
-    return 0
+def _check_not_moved(storage, uintptr_t address, int64_t nbytes):
+    """Raise BufferError unless a storage on a GPU still has the memory that it had when a view of it was taken."""
+    if storage.data_ptr() != address or len(storage) < nbytes:
+        raise BufferError(
+            "this array views a torch tensor whose memory has since been moved or freed, as by resize_; "
+            "take a new view of the tensor"
+        )
+
+
+cdef inline object storage_under(Tensor raw):
+    """Return the storage that a Tensor from `read_memory` holds. `read_slowly` pairs it with its capsule's owner."""
+    return (<tuple>raw.owner)[1] if type(raw.owner) is tuple else raw.owner
 
 
 cdef Tensor read_slowly(object x, str name, Reading how):
@@ -305,6 +321,31 @@ cdef object cuda_device(int index):
     return found
 
 
+cdef object new_torch_tensor(Tensor tensor):
+    """Return a torch tensor that shares the memory of `tensor`."""
+    cdef void* made = NULL
+    if not table and crosses_as_bytes(tensor.dtype):
+        as_bytes = torch.from_dlpack(make_capsule(tensor.reinterpret("uint8"), False))
+        return as_bytes.view(TORCH_DTYPES[tensor.dtype.index])
+    if not table:
+        return torch.from_dlpack(make_capsule(tensor, False))
+    table.managed_tensor_to_py_object_no_sync(to_managed(tensor, False), &made)
+    result = <object>made
+    Py_DECREF(result)  # the table gave us a reference, and the cast has added another
+    return result
+
+
+cdef object take_back(Tensor tensor):
+    """Return a torch tensor for host memory that has come from torch, so that round trips build no chain of owners."""
+    first = PyObject_GenericGetDict(tensor.owner, NULL).get(FIRST_STORAGE)
+    if first is not None and lies_in_fixed_span(first, tensor.data, 0):
+        tensor = same_view(tensor)
+        tensor.owner = first
+    result = new_torch_tensor(tensor)
+    PyObject_GenericGetDict(call_method(storage_of, result), NULL)[FIRST_STORAGE] = tensor.owner
+    return result
+
+
 @cython.final
 @cython.internal
 cdef class TorchReader(Reader):
@@ -319,15 +360,20 @@ cdef class TorchReader(Reader):
 
     cpdef Tensor read(self, object x, str name, Reading how):
         cdef Tensor raw = read_memory(x, name, how)
-        return raw if raw.device_index == HOST else import_from_framework(self.target, raw, how)
+        if raw.device_index == HOST:
+            return raw
+        cdef Tensor buffer = import_from_framework(self.target, raw, how)
+        if how.outlives_call:  # torch has no way to make a storage on a GPU unresizable
+            storage = storage_under(raw)
+            cuda().watch(buffer, partial(_check_not_moved, storage, storage.data_ptr(), len(storage)))
+        return buffer
 
     cdef int read_alike(self, list arrays, list tensors) except -1:
         return read_tensors_alike(arrays, tensors)
 
     cpdef int keep_in_place(self, object x, Tensor tensor) except -1:
         if tensor.device_index == HOST and tensor.data:
-            # `read_slowly` pairs the storage with its capsule's owner.
-            storage = (<tuple>tensor.owner)[1] if type(tensor.owner) is tuple else tensor.owner
+            storage = storage_under(tensor)
             if not lies_in_fixed_span(storage, tensor.data, 0):
                 forbid_resizing(x, storage)
         return 0
@@ -348,18 +394,12 @@ cdef class TorchTarget(Target):
         return 0
 
     cpdef object wrap(self, Tensor tensor):
-        cdef void* made = NULL
         if tensor.device_index != HOST:
             cuda().export_to(tensor, self.current_stream(tensor.device_index)[0] or LEGACY_STREAM)
-        if not table and crosses_as_bytes(tensor.dtype):
-            as_bytes = torch.from_dlpack(make_capsule(tensor.reinterpret("uint8"), False))
-            return as_bytes.view(TORCH_DTYPES[tensor.dtype.index])
-        if not table:
-            return torch.from_dlpack(make_capsule(tensor, False))
-        table.managed_tensor_to_py_object_no_sync(to_managed(tensor, False), &made)
-        result = <object>made
-        Py_DECREF(result)  # the table gave us a reference, and the cast has added another
-        return result
+        return take_back(tensor) if type(tensor.owner) is Storage else new_torch_tensor(tensor)
+
+    cpdef object default_device(self):
+        return torch.cuda.current_device()
 
     cpdef object empty_on_device(self, tuple shape, DType dtype, int device):
         # Not the table's allocator, on whose memory `record_stream` does nothing.
@@ -386,18 +426,3 @@ def to_torch_dtype(dtype):
     cdef DType known = as_dtype(dtype)
     TARGET.check_dtype(known, "the argument")
     return TORCH_DTYPES[known.index]
-
-
-def keep_compiler_out():
-    """Tell torch.compile not to trace our Python code, apart from `_bridge`, which is written to be traced.
-
-    It would replace the NumPy code in our functions with its own, which rounds differently.
-    """
-    from pkgutil import iter_modules
-
-    from torch._dynamo import trace_rules
-
-    trace_rules.add("interop_cuda")
-    for module in iter_modules(find_spec("interop").submodule_search_locations, "interop."):
-        if module.name != "interop._bridge":
-            trace_rules.add(module.name)

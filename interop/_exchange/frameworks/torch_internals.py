@@ -1,0 +1,75 @@
+"""All that the library uses of torch's private names.
+
+Most are only quicker ways to ask a public question, which is asked instead if torch no longer has them.
+"""
+
+import sys
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+
+is_jit_tracing: Callable[[], bool] = getattr(torch._C, "_is_tracing", torch.jit.is_tracing)
+# Where this gives 0, no dispatch mode is in force.
+count_dispatch_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
+# Where its "_current_level" is negative, no tensor has a forward-mode tangent.
+forward_mode: dict[str, Any] = vars(torch.autograd.forward_ad)
+if not isinstance(forward_mode.get("_current_level"), int):
+    forward_mode = {"_current_level": 0}
+
+
+def is_fx_tracing() -> bool:
+    """Say whether make_fx, or a tracer that is built on it such as torch.export, is recording torch's operators."""
+    proxy_tensor = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return proxy_tensor is not None and proxy_tensor.get_proxy_mode() is not None
+
+
+def forbid_resizing(storage: Any) -> None:
+    """Make a host storage unresizable, unseen by any mode, transform or trace that is in force.
+
+    Only `Tensor.numpy()` asks torch for that.
+    """
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
+        trace = torch._C._get_tracing_state()
+        torch._C._set_tracing_state(None)
+        try:
+            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+        finally:
+            torch._C._set_tracing_state(trace)
+
+
+@cache
+def keeps_unresizable_storage() -> bool:
+    """Say whether this torch really refuses to resize a storage after `forbid_resizing`."""
+    storage = torch.UntypedStorage(1, device="cpu")
+    forbid_resizing(storage)
+    try:
+        storage.resize_(0)
+    except RuntimeError:
+        return True
+    return False
+
+
+def keep_compiler_out() -> None:
+    """Tell torch.compile not to trace our Python code, apart from `_bridge`, which is written to be traced.
+
+    It would replace the NumPy code in our functions with its own, which rounds differently.
+    """
+    from pkgutil import iter_modules
+
+    try:
+        from torch._dynamo.trace_rules import add
+    except ImportError:
+        warnings.warn(
+            f"torch {torch.__version__} cannot be told to leave interop uncompiled; inside a compiled function, call "
+            "interop from a function that is marked with torch.compiler.disable",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return
+    add("interop_cuda")
+    for module in iter_modules(sys.modules["interop"].__path__, "interop."):
+        if module.name != "interop._bridge":
+            add(module.name)
