@@ -31,6 +31,7 @@ OPCODES: dict[type[Step], dict[int, str]] = {
     steps.Fmax: {0: "fmax"},
     steps.Where: {0: "where"},
     steps.Clip: {0: "clip"},
+    steps.RoundToPrecision: {0: "round_to_precision"},
     steps.Equal: {0: "equal", 1: "equal"},
     steps.NotEqual: {0: "not_equal", 1: "not_equal"},
     steps.Less: {0: "less", 1: "greater"},

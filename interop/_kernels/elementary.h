@@ -1,5 +1,5 @@
-/* exp, log and their relatives in float32, within 4 ulp. The CPU and the GPU both compile this file, and every
- * operation in it is exactly defined, so all devices give the same bits.
+/* exp, log and their relatives in float32, within 4 ulp, and rounding to a narrower float. The CPU and the GPU both
+ * compile this file, and every operation in it is exactly defined, so all devices give the same bits.
  *
  * On the CPU `vf32` and `vu32` are vectors, and formats.h has the helpers. On a GPU they are single numbers, and
  * interop_cuda's basics.cu has them. tests/kernels/fit_polynomials.py makes the coefficients. */
@@ -108,4 +108,14 @@ INLINE vf32 gelu_of(vf32 x) {
                                      -0.31828025f, -0.79788786f, -0.6931471f};
     const vf32 size = at_most(magnitude(x), 14.5f), tail = exp_of_bounded(POLYNOMIAL(size, LOG_TAIL_SERIES));
     return with_sign(if_below(x, splat_float(0.0f), size * tail, fused(-size, tail, magnitude(x))), x);
+}
+
+/* Rounds x, ties to even, to a float format that has no largest value. `rounder` is 2^23 times the format's epsilon, so
+ * adding it to a significand drops the bits that the format lacks. A subnormal's significand is below 1, and so keeps
+ * fewer bits. The limit of 2^127 keeps an infinity from being divided by itself. */
+INLINE vf32 round_to_precision(vf32 x, vf32 smallest_normal, vf32 rounder) {
+    const vf32 own_power = as_float(float_bits(x) & 0x7F800000), largest_power = splat_float(1.7014118e38f);
+    const vf32 finite_power = if_below(own_power, largest_power, own_power, largest_power);
+    const vf32 power = if_below(finite_power, smallest_normal, smallest_normal, finite_power);
+    return with_sign((magnitude(x) / power + rounder - rounder) * power, x);
 }

@@ -51,6 +51,7 @@ COMPUTE(fma, float32_or_scalar, fused(x, y, z))
 COMPUTE(add_product, float32_or_scalar, fused(y, z, x))
 COMPUTE(where, float32_or_scalar, if_below(splat_float(0), x, y, z))
 COMPUTE(clip, float32_or_scalar, clipped(x, y, z))
+COMPUTE(round_to_precision, float32_or_scalar, round_to_precision(x, y, z))
 
 COMPUTE(square, nothing, x * x)
 COMPUTE(invert, nothing, 1 - x)

@@ -428,6 +428,18 @@ class Clip(Step):
     high: Step
 
 
+@_with_fields
+class RoundToPrecision(Step):
+    """`x` rounded, ties to even, to a float format that has no largest value.
+
+    `smallest_normal` is the format's, and `rounder` is 2**23 times its epsilon.
+    """
+
+    x: Step
+    smallest_normal: Step
+    rounder: Step
+
+
 class Exp(Unary):
     """e to the power `x`."""
 

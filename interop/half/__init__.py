@@ -44,6 +44,7 @@ from ._predicates import (
     not_equal,
     signbit,
 )
+from ._rounding import round_to
 from ._selection import clip, where
 from ._softmax import softmax
 from ._statistics import argmax, argmin, dot, max, mean, min, minmax, norm, std, sum, var
@@ -160,6 +161,7 @@ __all__ = [
     "remquo",
     "rint",
     "round",
+    "round_to",
     "rsqrt",
     "sigmoid",
     "signbit",

@@ -24,14 +24,14 @@ from ._operands import (
     run_binary,
     single_step_program,
 )
-from ._symbols import STEPS_ON_SYMBOLS, has_symbols, trace_call
+from ._symbols import apply_in_formula, is_in_formula, refuse_in_formula
 
 
-def _run_mixed(step: Callable[..., steps.Step], out: Array, **operands: Array | float) -> Array:
-    """Run a step whose operands may mix a 16-bit dtype with float32, or record it if a formula is being traced."""
-    if has_symbols(operands.values()) and step in STEPS_ON_SYMBOLS:
-        return trace_call(step, out, *operands.values())
-    tensors, like = read_mixed_operands(takes_float32_arrays=step not in (steps.Fma, steps.Pow), **operands)
+def _run_mixed(function: str, step: Callable[..., steps.Step], out: Array, **operands: Array | float) -> Array:
+    """Run a step whose operands may mix a 16-bit dtype with float32, or as a part of the running formula."""
+    if is_in_formula(*operands.values()):
+        return apply_in_formula(function, out, *operands.values())
+    tensors, like = read_mixed_operands(function, **operands)
     return compute(single_step_program(step, *[tensor.dtype for tensor in tensors]), tensors, like, out)
 
 
@@ -51,7 +51,7 @@ def add(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.add(np.float16([1, 2]), 0.5).tolist()
         [1.5, 2.5]
     """
-    return _run_mixed(steps.Add, out, a=a, b=b)
+    return _run_mixed("add", steps.Add, out, a=a, b=b)
 
 
 @keeps_kind
@@ -70,7 +70,7 @@ def subtract(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.subtract(np.float16([1, 2]), 0.5).tolist()
         [0.5, 1.5]
     """
-    return _run_mixed(steps.Subtract, out, a=a, b=b)
+    return _run_mixed("subtract", steps.Subtract, out, a=a, b=b)
 
 
 @keeps_kind
@@ -89,7 +89,7 @@ def multiply(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.multiply(np.float16([1.5, -2]), 4).tolist()
         [6.0, -8.0]
     """
-    return _run_mixed(steps.Multiply, out, a=a, b=b)
+    return _run_mixed("multiply", steps.Multiply, out, a=a, b=b)
 
 
 @keeps_kind
@@ -108,7 +108,7 @@ def divide(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.divide(np.float16([3, 1]), np.float16([2, 0])).tolist()
         [1.5, inf]
     """
-    return _run_mixed(steps.Divide, out, a=a, b=b)
+    return _run_mixed("divide", steps.Divide, out, a=a, b=b)
 
 
 @keeps_kind
@@ -127,7 +127,7 @@ def fdim(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.fdim(np.float16([5, 1]), 3).tolist()
         [2.0, 0.0]
     """
-    return run_binary(steps.Fdim, a, b, out)
+    return run_binary("fdim", steps.Fdim, a, b, out)
 
 
 @keeps_kind
@@ -148,7 +148,7 @@ def fmod(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.fmod(np.float16([5, -5]), 3).tolist()
         [2.0, -2.0]
     """
-    return run_binary(steps.Fmod, a, b, out)
+    return run_binary("fmod", steps.Fmod, a, b, out)
 
 
 @keeps_kind
@@ -169,7 +169,7 @@ def remainder(a: Array | float, b: Array | float, *, out: Array = None) -> Array
         >>> half.remainder(np.float16([4, 5]), 3).tolist()
         [1.0, -1.0]
     """
-    return run_binary(steps.Remainder, a, b, out)
+    return run_binary("remainder", steps.Remainder, a, b, out)
 
 
 @keeps_kind
@@ -188,7 +188,7 @@ def pow(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.pow(np.float16([2, -3]), 3).tolist()
         [8.0, -27.0]
     """
-    return _run_mixed(steps.Pow, out, a=a, b=b)
+    return _run_mixed("pow", steps.Pow, out, a=a, b=b)
 
 
 @keeps_kind
@@ -207,7 +207,7 @@ def hypot(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.hypot(np.float16([3, 300]), np.float16([4, 400])).tolist()
         [5.0, 500.0]
     """
-    return run_binary(steps.Hypot, a, b, out)
+    return run_binary("hypot", steps.Hypot, a, b, out)
 
 
 @keeps_kind
@@ -228,7 +228,7 @@ def atan2(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.atan2(np.float16([0, -0.0]), 1).tolist()
         [0.0, -0.0]
     """
-    return run_binary(steps.Atan2, a, b, out)
+    return run_binary("atan2", steps.Atan2, a, b, out)
 
 
 @keeps_kind
@@ -247,7 +247,7 @@ def fmin(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.fmin(np.float16([1, 5, np.nan]), 3).tolist()
         [1.0, 3.0, 3.0]
     """
-    return run_binary(steps.Fmin, a, b, out)
+    return run_binary("fmin", steps.Fmin, a, b, out)
 
 
 @keeps_kind
@@ -266,7 +266,7 @@ def fmax(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.fmax(np.float16([1, 5, np.nan]), 3).tolist()
         [3.0, 5.0, 3.0]
     """
-    return run_binary(steps.Fmax, a, b, out)
+    return run_binary("fmax", steps.Fmax, a, b, out)
 
 
 @keeps_kind
@@ -285,7 +285,7 @@ def copysign(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.copysign(np.float16([1, -2]), np.float16([-5, 5])).tolist()
         [-1.0, 2.0]
     """
-    return run_binary(steps.CopySign, a, b, out)
+    return run_binary("copysign", steps.CopySign, a, b, out)
 
 
 @keeps_kind
@@ -304,7 +304,7 @@ def nextafter(a: Array | float, b: Array | float, *, out: Array = None) -> Array
         >>> half.nextafter(np.float16([2048, 2048]), np.float16([np.inf, 0])).tolist()
         [2050.0, 2047.0]
     """
-    return run_binary(steps.NextAfter, a, b, out)
+    return run_binary("nextafter", steps.NextAfter, a, b, out)
 
 
 @keeps_kind
@@ -323,7 +323,7 @@ def fma(a: Array | float, b: Array | float, c: Array | float, *, out: Array = No
         >>> half.fma(np.float16([1, 2]), 3, 0.5).tolist()
         [3.5, 6.5]
     """
-    return _run_mixed(steps.Fma, out, a=a, b=b, c=c)
+    return _run_mixed("fma", steps.Fma, out, a=a, b=b, c=c)
 
 
 def remquo(a: Array | float, b: Array | float, *, out: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
@@ -345,7 +345,8 @@ def remquo(a: Array | float, b: Array | float, *, out: tuple[Array, Array] | Non
         >>> remainders.tolist(), quotients.tolist()
         ([-1.0, -1.0], [2, -2])
     """
-    tensors, like = read_operands(a=a, b=b)
+    refuse_in_formula("remquo", a, b)
+    tensors, like = read_operands("remquo", a=a, b=b)
     dtype = tensors[0].dtype
     programs = single_step_program(steps.Remainder, dtype, dtype), single_step_program(steps.QuotientBits, dtype, dtype)
     return compute_pair(programs, tensors, like, out)
@@ -373,7 +374,8 @@ def ldexp(x: Array, exponent: Array | int, *, out: Array = None) -> Array:
         >>> half.ldexp(np.float16([1, 0.75]), 4).tolist()
         [16.0, 12.0]
     """
-    tensor = read_half(x, "x")
+    refuse_in_formula("ldexp", x, exponent)
+    tensor = read_half(x, "x", "ldexp")
     if isinstance(exponent, float):
         raise TypeError(f"exponent must be an integer, got {exponent!r}; pow takes other exponents")
     powers = number_tensor(exponent, INT32) if isinstance(exponent, int) else read_array(exponent, "exponent")

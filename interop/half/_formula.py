@@ -1,16 +1,17 @@
-"""A function traced for one combination of arguments, and the Programs that run it.
+"""The steps that a call of a fused function recorded, and the Programs that run them.
 
 A formula's *operands* are its array arguments, followed by the results of its reductions. Each reduction is a pass of
 its own over the arrays, and then one pass makes all the results that have the same shape.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
 
-from .._array.dtype import DType, check_has_values, describe_dtype
+from .._array.dtype import DType, describe_dtype
 from .._array.float_math import DefaultFloatMode
 from .._array.tensor import Tensor
 from .._exchange.devices import backend_of
@@ -18,22 +19,23 @@ from .._ops.operands import cast_tensor
 from .._ops.rounding import is_narrow_float, stochastic_cast
 from .._plan.program import Program
 from .._plan.route import FLOAT32, FLOAT64
-from .._plan.steps import Cast, Input, PositiveNan, Range, SquaredDeviation, Step, Sum, cast, in_order, rewritten
+from .._plan.steps import (
+    Cast,
+    Input,
+    Number,
+    PositiveNan,
+    Range,
+    SquaredDeviation,
+    Step,
+    Sum,
+    cast,
+    in_order,
+    rewritten,
+)
+from ._operations import BOOL, Recording, Reduction, StepBuilder, check_result_dtype
 from ._reducing import restore_axes
-from ._symbols import Symbol, step_of, untraceable_error
-from ._trace import BOOL, MAX_RESULTS, Reduction, Trace
 
 MAX_PASSES = 64  # the most that one formula caches
-
-
-class Argument(NamedTuple):
-    """All that tracing knows about one argument of a fused function."""
-
-    name: str  # what errors call it
-    keyword: str | None  # the keyword by which it was given, or None if it was given by position
-    dtype: DType | None  # None for a number
-    ndim: int  # 0 for a number
-    is_bool: bool  # whether it is the number True or False
 
 
 class Pass(NamedTuple):
@@ -47,70 +49,48 @@ class Pass(NamedTuple):
 
 
 class Formula:
-    """What a function does with arguments of certain dtypes and ranks. Making one traces the function.
+    """What one tape computes. It serves every call that records the same steps, whatever their numbers are.
 
     Attributes:
-        trace: The record of the function's steps, numbers and reductions.
+        inputs: The Input for each operand.
         ranks: The rank of each array argument.
-        returns_tuple: Whether the function returned a tuple or a list, and not a single value.
         values: The step that computes each result, before it is rounded.
-        constants: The function's constants, as float32 bytes.
+        dtypes: The dtype of each result that has no `out`.
+        constants: The float32 bytes that must follow a call's own numbers.
         operands_by_result: For each result, the indices of the operands that it reads.
         reducers: A Reducer for each reduction, in the order in which the function asked for them.
-        first_float_dtype: The dtype of the first float array, or float32. It is the results' default dtype.
         passes: The Passes that have been built, by their results and the dtypes.
     """
 
-    def __init__(self, function: Callable[..., Any], arguments: Sequence[Argument]) -> None:
-        trace = self.trace = Trace()
-        # The numbers among the arguments come first, so that a call can put their values in front of the constants.
-        numbers = [trace.number() for argument in arguments if argument.dtype is None]
-        remaining_numbers = iter(numbers)
-        positional, keywords = [], {}
-        for argument in arguments:
-            step: Step
-            if argument.dtype is None:
-                step = next(remaining_numbers)
-            else:
-                step = trace.array(_check_argument_dtype(argument.dtype, argument.name))
-            symbol = Symbol(trace, trace.as_bool(step) if argument.is_bool else step, argument.ndim)
-            if argument.keyword is None:
-                positional.append(symbol)
-            else:
-                keywords[argument.keyword] = symbol
-        self.ranks = [argument.ndim for argument in arguments if argument.dtype is not None]
-        try:
-            returned = function(*positional, **keywords)
-            self.returns_tuple = isinstance(returned, tuple | list)
-            self.values = _read_results(trace, returned if self.returns_tuple else [returned])
-        except TypeError as error:
-            if Symbol.__name__ in str(error):  # such as JAX's complaint about this unknown class
-                raise untraceable_error("a call into another library") from error
-            raise
-        finally:
-            trace.is_open = False
+    def __init__(self, recording: Recording, dtype: DType | tuple[DType, ...] | None) -> None:
+        """Turn a Recording into steps. `dtype` is the argument of `fuse`."""
+        builder = StepBuilder(recording.number_count)
+        values = [builder.array(stored_as) for stored_as, _ in recording.arrays]
+        numbers = map(Number, itertools.count())
 
-        self.constants = b"".join(trace.numbers[len(numbers) :])
+        def step_of(operand: int | type) -> Step:
+            if isinstance(operand, int):
+                return values[operand]
+            return builder.as_bool(next(numbers)) if operand is bool else next(numbers)
+
+        for operation, operands, detail in recording.operations:
+            values.append(operation(builder, *map(step_of, operands), *detail))
+        self.values = tuple(map(step_of, recording.results))
+        self.inputs = builder.inputs
+        self.ranks = [rank for _, rank in recording.arrays]
+        floats = (each.dtype for each in self.inputs if describe_dtype(each.dtype).kind == "float")
+        are_bools = [value.dtype is BOOL for value in self.values]
+        self.dtypes = result_dtypes(next(floats, FLOAT32) if dtype is None else dtype, are_bools)
+        self.constants = b"".join(builder.constants)
         self.operands_by_result = tuple([self.operands_in([value]) for value in self.values])
         self.reducers = tuple(
-            [Reducer(self, reduction, result.index) for reduction, result in trace.reductions.items()]
+            [Reducer(self, reduction, result.index) for reduction, result in builder.reductions.items()]
         )
-        floats = (each.dtype for each in trace.inputs if describe_dtype(each.dtype).kind == "float")
-        self.first_float_dtype = next(floats, FLOAT32)
         self.passes: dict[object, Pass] = {}
 
     def operands_in(self, values: Sequence[Step]) -> tuple[int, ...]:
         """Return the indices of the operands that these steps read directly, and not through a reduction."""
         return tuple(sorted(step.index for step in in_order(values) if isinstance(step, Input)))
-
-    def default_dtypes(self, dtype: DType | tuple[DType, ...] | None) -> tuple[DType, ...]:
-        """Return the dtypes of the results that have no `out`, given the `dtype` argument of `fuse`."""
-        if not isinstance(dtype, tuple):
-            float_dtype = dtype or self.first_float_dtype
-            return tuple([BOOL if value.dtype is BOOL else float_dtype for value in self.values])
-        if len(dtype) != len(self.values):
-            raise ValueError(f"dtype has {len(dtype)} entries, but the formula has {len(self.values)} results")
-        return dtype
 
     def build_program(
         self, values: Sequence[Step], operands: Sequence[int], finish: Callable[..., Any], *more_inputs: DType
@@ -128,14 +108,11 @@ class Formula:
             return finish(*steps, *further_inputs)
 
         # A job needs an input, so one that would have none gets a number that it does not read.
-        dtypes = [self.trace.inputs[operand].dtype for operand in operands] or [FLOAT32]
+        dtypes = [self.inputs[operand].dtype for operand in operands] or [FLOAT32]
         return Program.of([*dtypes, *more_inputs], build, is_transient=True)
 
-    def pass_for(self, results: tuple[int, ...], dtypes: tuple[DType, ...], is_stochastic: bool) -> Pass:
-        """Return the Pass that makes the results at these indices. `dtypes` has an entry for every result."""
-        found = self.passes.get((results, dtypes))
-        if found is not None:
-            return found
+    def build_pass(self, results: tuple[int, ...], dtypes: tuple[DType, ...], is_stochastic: bool) -> Pass:
+        """Build and cache the Pass that makes the results at these indices. `dtypes` has an entry for every result."""
 
         def round_results(*values: Step) -> tuple[Step, ...]:
             return tuple(
@@ -171,7 +148,7 @@ class Reducer:
     """
 
     def __init__(self, formula: Formula, reduction: Reduction, operand: int) -> None:
-        self.statistic, value, self.axes, self.ddof = reduction
+        value, self.statistic, self.axes, self.ddof = reduction
         self.operand = operand
         # The first input's strides decide the order of the work, so it should be the largest array. The inputs are
         # therefore sorted by falling rank, with the results of other reductions last.
@@ -218,39 +195,19 @@ def _without_widening(x: Step) -> Step:
     return x.x if isinstance(x, Cast) and x.x.dtype in ("float16", "bfloat16") else x
 
 
-def _check_argument_dtype(dtype: DType, name: str) -> DType:
-    """Return the dtype of an array argument, or raise TypeError unless it is one whose values all fit in float32."""
-    check_has_values(dtype)
-    facts = describe_dtype(dtype)
-    most_bits = 32 if facts.kind == "float" else 16
-    if facts.kind == "complex" or not 8 <= facts.bits <= most_bits:
-        raise TypeError(
-            f"{name} has dtype {dtype}, but a formula takes bool, 8- and 16-bit integers, and floats of 8 to 32 bits; "
-            "convert it to one of those with interop.convert"
-        )
+def result_dtypes(dtype: DType | tuple[DType, ...], are_bools: Sequence[bool]) -> tuple[DType, ...]:
+    """Return a dtype for each result, given one for each already, or one for all those that are not bools."""
+    if not isinstance(dtype, tuple):
+        return tuple([BOOL if is_bool else dtype for is_bool in are_bools])
+    if len(dtype) != len(are_bools):
+        raise ValueError(f"dtype has {len(dtype)} entries, but the formula has {len(are_bools)} results")
     return dtype
-
-
-def _read_results(trace: Trace, returned: Sequence[object]) -> tuple[Step, ...]:
-    """Check what the function returned, and return its steps."""
-    if not 1 <= len(returned) <= MAX_RESULTS:
-        raise ValueError(f"a formula has 1 to {MAX_RESULTS} results, but this function returned {len(returned)}")
-    for value in returned:
-        if value is None or isinstance(value, dict | list | tuple):
-            raise TypeError(
-                f"a fused function must return a value or a flat tuple of them, got {type(value).__name__}; "
-                "to update arrays in place, return their new values and pass the arrays as out="
-            )
-    return tuple([step_of(trace, value) for value in returned])
 
 
 def _round_result(value: Step, dtype: DType, stream: int, is_stochastic: bool) -> Step:
     """Return the step that rounds a result once to `dtype`. `stream` gives each result random bits of its own."""
-    check_has_values(dtype)
-    kind = describe_dtype(dtype).kind
-    if kind == "complex":
-        raise TypeError(f"a formula's results are real, but one is to be {dtype}")
-    if is_stochastic and kind in ("int", "uint"):
+    check_result_dtype(dtype)
+    if is_stochastic and describe_dtype(dtype).kind in ("int", "uint"):
         raise TypeError(f"stochastic rounding needs a float result, but one is to be {dtype}")
     if value.dtype is BOOL and dtype is BOOL:
         return value

@@ -1,13 +1,14 @@
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsIndex, final, overload
+from typing import Any, Self, SupportsIndex, final, overload
 
 from .._array.types import Array, DTypeLike
 
 @final
 class FusedFunction:
     def __call__(
-        self, *arguments: Array | float, out: Array = None, seed: SupportsIndex | None = None, **keywords: Array | float
+        self, *arguments: Any, out: Array = None, seed: SupportsIndex | None = None, **keywords: Any
     ) -> Any: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> Self: ...
 
 @overload
 def fuse(

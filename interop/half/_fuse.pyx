@@ -1,36 +1,29 @@
-"""`fuse` and the callable that it returns, which reads a call's arguments and finds or traces the formula for them."""
+"""`fuse` and the callable that it returns, which runs a function on symbols and finds the Formula for their tape."""
 cimport cython
 
-from .._array.dtype cimport as_dtype
-from .._array.strides cimport MAX_RANK
+from .._array.dtype cimport BOOL, COMPLEX, FLOAT, FLOAT32, OPAQUE, DType, as_dtype
 from .._array.tensor cimport Tensor
 from .._exchange.devices cimport leading_operand
 from .._exchange.reading cimport read_array
-from .._ops.operands cimport float32_bytes
 from ._passes cimport run_formula
+from ._symbols cimport (Symbol, call_formula, copy_symbol, is_bool, is_formula_running, is_number, new_symbol,
+                        read_operand, rounded_to)
+from ._tape cimport MAX_RESULTS, Operand, Tape, open_tape, read_key
 
 import inspect
 import sys
 from contextlib import suppress
-from functools import partial, update_wrapper
+from functools import lru_cache, partial, update_wrapper
+from types import MethodType
 
-import numpy
-
-from .._ops.rounding import is_stochastic, read_seed
-from ._formula import Argument, Formula
-from ._symbols import Symbol
+from .._array.errors import is_no_numbers
+from .._ops.rounding import is_narrow_float, is_stochastic, read_seed
+from ._formula import Formula, result_dtypes
+from ._operands import conversion_advice
+from ._operations import check_result_dtype
 
 cdef enum:
     MAX_FORMULAS = 128  # the most that one fused function caches
-
-# A formula is cached under a key with one code for each argument, followed by the names of the keyword arguments.
-# An array's code combines its dtype and its rank, and is never negative. These are the codes of the other arguments.
-cdef enum:
-    NUMBER_CODE = -1
-    BOOL_CODE = -2
-
-cdef tuple BOOL_TYPES = (bool, numpy.bool_)
-cdef tuple NUMBER_TYPES = (float, int, numpy.float32, numpy.integer, numpy.bool_)
 
 
 @cython.final
@@ -43,7 +36,7 @@ cdef class FusedFunction:
     cdef bint is_stochastic
     cdef list parameter_names  # of the plain function, in order
     cdef list positional_names  # of the parameters that can be given by position
-    cdef dict formulas  # from a key to a Formula and the default dtypes of its results
+    cdef object formula_for  # builds the Formula for a tape's key, and caches those that were used last
     cdef dict __dict__  # holds the plain function's name and docstring
     cdef object __weakref__
 
@@ -57,7 +50,7 @@ cdef class FusedFunction:
             self.dtype = tuple([as_dtype(each) for each in dtype])
         elif dtype is not None:
             self.dtype = as_dtype(dtype)
-        self.formulas = {}
+        self.formula_for = lru_cache(MAX_FORMULAS)(partial(build_formula, self.dtype))
         self.parameter_names = []
         self.positional_names = []
         with suppress(ValueError):  # some built-in functions have no signature
@@ -67,56 +60,63 @@ cdef class FusedFunction:
                     self.positional_names.append(name)
         update_wrapper(self, function)
 
-    def __call__(self, *arguments, out=None, seed=None, **keywords):
-        """Run the formula for these arguments' dtypes and ranks, after tracing it if they are new."""
-        cdef tuple by_keyword = ()  # the names of the keyword arguments
-        cdef tuple given = arguments  # the values of all the arguments
-        if keywords:
-            if isinstance(keywords.get("rounding"), str):
-                raise TypeError("rounding is an option of half.fuse, and not of each call; only seed is given here")
-            by_keyword = self.sort_keywords(keywords)
-            given += tuple([keywords[name] for name in by_keyword])
+    def __get__(self, instance, owner):
+        """Bind a method to its instance. A function that has no `self` stays as it is, as a static method would."""
+        return self if instance is None or self.positional_names[:1] != ["self"] else MethodType(self, instance)
 
-        cdef list codes = []  # one for each argument
-        cdef list numbers = []  # the float32 bytes of each number argument
+    def __call__(self, *arguments, out=None, seed=None, **keywords):
+        """Run the function on symbols, and then run the Formula that it has recorded on the arrays."""
+        cdef tuple by_keyword = self.sort_keywords(keywords) if keywords else ()
+        cdef list values = list(arguments)  # of all the arguments; each array is replaced by its symbol
+        for name in by_keyword:
+            values.append(keywords[name])
+        for value in values:
+            if type(value) is Symbol:
+                return self.call_nested(values, by_keyword, out, seed)
+
+        cdef Tape tape = open_tape()
         cdef list arrays = [], tensors = [], names = []  # each array argument as it came, as a Tensor, and its name
         cdef Tensor tensor
-        for index, value in enumerate(given):
-            if isinstance(value, NUMBER_TYPES):
-                codes.append(BOOL_CODE if isinstance(value, BOOL_TYPES) else NUMBER_CODE)
-                numbers.append(float32_bytes(value if isinstance(value, (float, int)) else value.item()))
-            elif type(value) is Symbol:
-                return self.call_in_trace(arguments, keywords, out)
-            else:
-                names.append(self.argument_name(index, len(arguments), by_keyword))
-                tensor = read_array(value, names[-1])
-                codes.append(tensor.dtype.index * (MAX_RANK + 1) + tensor.axes.ndim)
-                tensors.append(tensor)
-                arrays.append(value)
+        cdef Py_ssize_t index
+        for index, value in enumerate(values):
+            if is_number(value):
+                continue
+            name = self.argument_name(index, len(arguments), by_keyword)
+            tensor = read_argument(value, name)
+            if tensor is None:
+                tape.other_arguments = [*(tape.other_arguments or ()), (name, value)]
+                continue
+            values[index] = new_symbol(tape, tape.add_array(tensor), tensor.axes.ndim, tensor.dtype.kind == BOOL, name)
+            arrays.append(value)
+            tensors.append(tensor)
+            names.append(name)
         if not tensors:
+            if is_formula_running():
+                return self.call_nested(values, by_keyword, out, seed)
+            for name, value in tape.other_arguments or ():
+                if name != "self":
+                    read_array(value, name)  # its error says how to make an array of it
             raise TypeError("a fused function needs at least one array among its arguments")
-
-        key = (*codes, *by_keyword)
-        found = self.formulas.get(key)
-        if found is None:
-            found = self.trace(key, codes, tensors, by_keyword)
-        formula, dtypes = <tuple>found
-        numbers.append(formula.constants)
         cdef tuple inputs = tuple(tensors)
         like = arrays[leading_operand(inputs, names)]
-        cdef tuple outs = read_outs(out, len(dtypes), formula.returns_tuple)
         if seed is not None:
             seed = read_seed(seed, self.is_stochastic)
-        cdef tuple results = run_formula(
-            formula, inputs, b"".join(numbers), like, outs, dtypes, self.is_stochastic, seed
-        )
-        return results if formula.returns_tuple else results[0]
+
+        cdef bint returns_tuple = self.record(tape, values, by_keyword)
+        formula = self.formula_for(tape.key())
+        cdef tuple dtypes = formula.dtypes
+        cdef tuple outs = read_outs(out, len(dtypes), returns_tuple)
+        cdef bytes numbers = tape.rounded_numbers() + <bytes>formula.constants
+        cdef tuple results = run_formula(formula, inputs, numbers, like, outs, dtypes, self.is_stochastic, seed)
+        return results if returns_tuple else results[0]
 
     cdef tuple sort_keywords(self, dict keywords):
         """Return the names of the keyword arguments in the order of the function's parameters.
 
         The first array decides the results' framework and dtype, and that must not depend on how a call is written.
         """
+        if "rounding" not in self.parameter_names and isinstance(keywords.get("rounding"), str):
+            raise TypeError("rounding is an option of half.fuse, and not of each call; only seed is given here")
         return (
             *[name for name in self.parameter_names if name in keywords],
             *[name for name in keywords if name not in self.parameter_names],
@@ -128,29 +128,56 @@ cdef class FusedFunction:
             return by_keyword[index - positional]
         return self.positional_names[index] if index < len(self.positional_names) else f"argument {index + 1}"
 
-    cdef object call_in_trace(self, tuple arguments, dict keywords, out):
-        """Make this function's steps a part of the formula that is being traced."""
-        if out is not None:
-            raise TypeError("half.fuse cannot trace out=; return the value, and give out= to the outer function")
-        return self.function(*arguments, **keywords)
+    cdef object call_plain(self, list values, tuple by_keyword):
+        """Call the plain function. The last of `values` are given by the keywords in `by_keyword`."""
+        if not by_keyword:
+            return call_formula(self.function, values, None)
+        cdef Py_ssize_t positional = len(values) - len(by_keyword)
+        return call_formula(self.function, values[:positional], dict(zip(by_keyword, values[positional:])))
 
-    cdef tuple trace(self, tuple key, list codes, list tensors, tuple by_keyword):
-        """Call the function on symbols, and cache and return the Formula with the default dtypes of its results."""
-        cdef Py_ssize_t positional = len(codes) - len(by_keyword)
-        remaining_tensors = iter(tensors)
-        described = []
-        for index, code in enumerate(codes):
-            name = self.argument_name(index, positional, by_keyword)
-            keyword = name if index >= positional else None
-            if code in (NUMBER_CODE, BOOL_CODE):
-                described.append(Argument(name, keyword, dtype=None, ndim=0, is_bool=code == BOOL_CODE))
-            else:
-                tensor = next(remaining_tensors)
-                described.append(Argument(name, keyword, tensor.dtype, tensor.ndim, is_bool=False))
-        formula = Formula(self.function, described)
-        if len(self.formulas) >= MAX_FORMULAS:
-            self.formulas.clear()
-        return self.formulas.setdefault(key, (formula, formula.default_dtypes(self.dtype)))
+    cdef bint record(self, Tape tape, list values, tuple by_keyword) except -1:
+        """Call the plain function on symbols, and finish their tape. Say whether it returned a tuple or a list."""
+        cdef Operand operands[MAX_RESULTS]
+        cdef int index
+        try:
+            returned = self.call_plain(values, by_keyword)
+            results = read_results(returned)
+            for index, result in enumerate(results):
+                read_operand(tape, result, &operands[index])
+            tape.finish(operands, len(results))
+        finally:
+            tape.is_open = False
+            tape.other_arguments = None  # one of them may have kept a symbol, which would make a cycle
+        return isinstance(returned, (tuple, list))
+
+    cdef object call_nested(self, list values, tuple by_keyword, out, seed):
+        """Make this function's steps a part of the running formula. Its results are rounded only if it has a dtype."""
+        if out is not None or seed is not None:
+            option = "out=" if out is not None else "seed="
+            raise TypeError(f"a fused function inside another takes no {option}; give {option} to the outer one")
+        cdef Py_ssize_t index, positional = len(values) - len(by_keyword)
+        for index, value in enumerate(values):
+            if type(value) is Symbol:
+                values[index] = copy_symbol(value, self.argument_name(index, positional, by_keyword))
+        returned = self.call_plain(values, by_keyword)
+        if self.dtype is None:
+            return as_new_values(returned)
+        cdef tuple results = read_results(returned)
+        rounded = tuple([
+            self.round_nested(result, dtype)
+            for result, dtype in zip(results, result_dtypes(self.dtype, [is_bool(result) for result in results]))
+        ])
+        return rounded if isinstance(returned, (tuple, list)) else rounded[0]
+
+    cdef object round_nested(self, value, DType dtype):
+        """Round one result of a call inside another formula."""
+        check_result_dtype(dtype)
+        if self.is_stochastic and is_narrow_float(dtype):
+            raise TypeError(
+                "a fused function inside another cannot round stochastically; leave out its dtype, "
+                "and give dtype and rounding='stochastic' to the outer one"
+            )
+        return rounded_to(value, dtype)
 
     def __reduce__(self):
         """Pickle by name if this has replaced the plain function, as a decorator does, or else as a call of `fuse`."""
@@ -164,6 +191,54 @@ cdef class FusedFunction:
 
     def __repr__(self):
         return f"half.fuse({self.function!r})"
+
+
+def build_formula(dtype, tuple key):
+    """Return the Formula for a tape's key. `dtype` is the argument of `fuse`."""
+    return Formula(read_key(key), dtype)
+
+
+cdef Tensor read_argument(value, str name):
+    """Return an array argument as a Tensor whose values all fit in float32, or None for one that is no array."""
+    cdef Tensor tensor
+    if value is None:  # it is common, and an exception is slow
+        return None
+    try:
+        tensor = read_array(value, name)
+    except TypeError as error:
+        if is_no_numbers(error):
+            return None
+        raise
+    cdef DType dtype = tensor.dtype
+    if dtype.kind in (COMPLEX, OPAQUE) or not 8 <= dtype.bits <= (32 if dtype.kind == FLOAT else 16):
+        raise TypeError(
+            f"{name} has dtype {dtype}, but a formula takes bool, 8- and 16-bit integers, and floats of 8 to 32 bits; "
+            + conversion_advice(name, dtype, FLOAT32)
+        )
+    return tensor
+
+
+cdef tuple read_results(returned):
+    """Check what a plain function has returned, and return a tuple of its results."""
+    cdef tuple results = tuple(returned) if isinstance(returned, (tuple, list)) else (returned,)
+    if not 1 <= len(results) <= MAX_RESULTS:
+        raise ValueError(f"a formula has 1 to {<int>MAX_RESULTS} results, but this function returned {len(results)}")
+    for value in results:
+        if value is None or isinstance(value, (dict, list, tuple)):
+            raise TypeError(
+                f"a fused function must return a value or a flat tuple of them, got {type(value).__name__}; "
+                "to update arrays in place, return their new values and pass the arrays as out="
+            )
+    return results
+
+
+cdef object as_new_values(returned):
+    """Give each result of a nested call a symbol of its own, as each result of any other call is a new array."""
+    if type(returned) is Symbol:
+        return copy_symbol(returned, None)
+    if type(returned) is tuple or type(returned) is list:
+        return type(returned)([as_new_values(each) for each in returned])
+    return returned
 
 
 cdef tuple read_outs(out, Py_ssize_t count, bint returns_tuple):
@@ -183,27 +258,27 @@ cdef tuple read_outs(out, Py_ssize_t count, bint returns_tuple):
 def fuse(fn=None, *, dtype=None, rounding="nearest"):
     """Make a function that computes the formula `fn` in one pass, in float32, and rounds each result once.
 
-    `fn` is traced: it is called once for each combination of its arguments' dtypes and ranks, with placeholders that
-    only record what is done with them. So it cannot branch on a value, and must get every array as an argument. It
-    may use `+ - * /`, `**` with a constant whole exponent, the comparisons, `& | ~` on the results of comparisons,
-    other fused functions, and these functions of `half`:
+    `fn` runs on every call, with symbols in place of its arrays, which only record what is done with them. So it
+    cannot branch on an array's value, and must get every array as an argument. Its numbers are ordinary Python numbers.
+    On symbols it may use `+ - * /`, `**` with a small whole exponent, the comparisons, `& | ~` on the results of
+    comparisons, other fused functions, and these functions of `half`:
 
         add subtract multiply divide fma abs negative reciprocal sqrt rsqrt fmin fmax floor ceil rint
-        exp log tanh sigmoid erf gelu silu isnan isfinite where clip
+        exp log tanh sigmoid erf gelu silu isnan isfinite where clip round_to
         sum mean var min max (with keepdims=True, and on the CPU only)
 
     Args:
-        fn: A plain Python function of up to 8 arrays and any numbers, which returns one value or a tuple of up to 4.
-            If it is left out, `fuse` returns a decorator, as in `@half.fuse(dtype="float32")`.
+        fn: A plain Python function of up to 8 arrays and any other arguments, which returns one value or a tuple of up
+            to 4. If it is left out, `fuse` returns a decorator, as in `@half.fuse(dtype="float32")`.
         dtype: The dtype of the results, or a tuple with one for each. The default is the dtype of the first float
             array, or float32 if there is none. A comparison gives bool, unless such a tuple says otherwise.
         rounding: "nearest", or "stochastic" to round up or down at random, so that small updates survive on average.
 
     Returns:
-        A function with the parameters of `fn`. Each argument is a number, or any framework's array, on the CPU or a
-        GPU, of bool, 8- or 16-bit integers, or floats of 8 to 32 bits. Arrays broadcast, and the results are of the
-        framework of the first. The function also takes `out=`, an array or a tuple with an array or None for each
-        result, whose dtypes override `dtype`; and `seed=`, an integer that makes stochastic rounding repeatable.
+        A function with the parameters of `fn`. It takes any framework's arrays, on the CPU or a GPU, of bool, 8- or
+        16-bit integers, or floats of 8 to 32 bits. They broadcast, and the results are of the framework of the first.
+        The function also takes `out=`, an array or a tuple with an array or None for each result, whose dtypes
+        override `dtype`; and `seed=`, an integer that makes stochastic rounding repeatable.
 
     Example:
         >>> @half.fuse

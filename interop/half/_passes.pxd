@@ -1,2 +1,2 @@
-# Run a traced formula on its array arguments, and return its results.
+# Run a Formula on its array arguments, and return its results.
 cdef tuple run_formula(formula, tuple arrays, bytes numbers, like, tuple outs, tuple dtypes, bint is_stochastic, seed)

@@ -1,4 +1,4 @@
-"""Runs a traced formula on arrays: finds each result's shape, and makes the results of one shape in one pass.
+"""Runs a Formula on arrays: finds each result's shape, and makes the results of one shape in one pass.
 
 As in `_formula.py`, a formula's *operands* are its array arguments, followed by the results of its reductions. A *slab*
 is a tuple of slices that selects a part of a result and leaves the reduced axes whole. The empty tuple selects it all.
@@ -14,11 +14,9 @@ from .._ops.result cimport Result
 from .._plan.backend cimport Backend, run_job
 from .._plan.job cimport Job, add_input, add_output, set_positions, start_job
 from .._plan.program cimport Program
+from ._tape cimport MAX_RESULTS
 
 from .._ops.reductions import slabs
-
-cdef enum:
-    MAX_RESULTS = 4  # the limit of `_trace.py`, as a C constant
 
 # A Job needs an input, so a Program that reads no operand is given this one. See `Formula.build_program`.
 cdef tuple PLACEHOLDER_INPUTS = (number_tensor(0.0, FLOAT32),)
@@ -27,7 +25,7 @@ cdef tuple PLACEHOLDER_INPUTS = (number_tensor(0.0, FLOAT32),)
 cdef tuple run_formula(formula, tuple arrays, bytes numbers, like, tuple outs, tuple dtypes, bint is_stochastic, seed):
     """Run a Formula on the Tensors in `arrays`, and return its results. Everything is checked before any is written.
 
-    `numbers` holds the number arguments and then the constants, as float32. Each result goes into its entry of `outs`.
+    `numbers` holds the call's numbers and then the constants, as float32. Each result goes into its entry of `outs`.
     If that is None, the result is a new array of the same framework as `like`, and has its entry of `dtypes`.
     """
     cdef list results = [open_elementwise(arrays, like, out) for out in outs]
@@ -50,7 +48,10 @@ cdef tuple run_formula(formula, tuple arrays, bytes numbers, like, tuple outs, t
         dtypes[index] if result.given is None else result.given.dtype for index, result in enumerate(results)
     ])
     cdef list groups = group_by_shape(shapes, len(results))
-    cdef list passes = [formula.pass_for(group, dtypes, is_stochastic) for group in groups]
+    cdef list passes = [
+        (<dict>formula.passes).get((group, dtypes)) or formula.build_pass(group, dtypes, is_stochastic)
+        for group in groups
+    ]
 
     # Only the last pass may write over an input, since the others must still read it.
     cdef tuple written_last = passes[-1].results

@@ -12,7 +12,7 @@ from .._ops.operands import cast_tensor, number_tensor
 from .._plan import steps
 from .._plan.program import Program
 from ._operands import FLOAT32, read_half, run_binary, run_unary, single_step_program
-from ._symbols import PREDICATES_ON_SYMBOLS, Symbol, trace_call
+from ._symbols import apply_in_formula, is_in_formula, refuse_in_formula
 
 _LARGEST_MAGNITUDE = 0x7FFF  # every bit but the sign, which is a NaN
 
@@ -39,10 +39,10 @@ def _classify_program(name: str, dtype: DType) -> Program:
 
 
 def _classify(name: str, x: Array, out: Array) -> Array:
-    """Run the test called `name` on a 16-bit array, or record it if a formula is being traced."""
-    if type(x) is Symbol and name in PREDICATES_ON_SYMBOLS:
-        return trace_call(PREDICATES_ON_SYMBOLS[name], out, x)
-    tensor = read_half(x, "x")
+    """Run the test called `name` on a 16-bit array, or as a part of the running formula."""
+    if is_in_formula(x):
+        return apply_in_formula(name, out, x)
+    tensor = read_half(x, "x", name)
     return compute(_classify_program(name, tensor.dtype), (tensor,), x, out)
 
 
@@ -147,7 +147,7 @@ def signbit(x: Array, *, out: Array = None) -> Array:
         >>> half.signbit(np.float16([-1, -0.0, 0])).tolist()
         [True, True, False]
     """
-    return run_unary(steps.SignBit, x, out)
+    return run_unary("signbit", steps.SignBit, x, out)
 
 
 @keeps_kind
@@ -166,7 +166,8 @@ def is_zero(x: Array, eps: float = 1e-5, *, out: Array = None) -> Array:
         >>> half.is_zero(np.float16([0, -1e-6, 0.01])).tolist()
         [True, True, False]
     """
-    tensor = read_half(x, "x")
+    refuse_in_formula("is_zero", x, eps)
+    tensor = read_half(x, "x", "is_zero")
     if not isinstance(eps, numbers.Real):
         raise TypeError(f"eps must be a number, got {type(eps).__name__}")
     if not float(eps) >= 0:
@@ -191,7 +192,7 @@ def equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.equal(np.float16([1, 2, 3]), 2).tolist()
         [False, True, False]
     """
-    return run_binary(steps.Equal, a, b, out)
+    return run_binary("equal", steps.Equal, a, b, out)
 
 
 @keeps_kind
@@ -210,7 +211,7 @@ def not_equal(a: Array | float, b: Array | float, *, out: Array = None) -> Array
         >>> half.not_equal(np.float16([1, 2, 3]), 2).tolist()
         [True, False, True]
     """
-    return run_binary(steps.NotEqual, a, b, out)
+    return run_binary("not_equal", steps.NotEqual, a, b, out)
 
 
 @keeps_kind
@@ -229,7 +230,7 @@ def less(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.less(np.float16([1, 2, 3]), 2).tolist()
         [True, False, False]
     """
-    return run_binary(steps.Less, a, b, out)
+    return run_binary("less", steps.Less, a, b, out)
 
 
 @keeps_kind
@@ -248,7 +249,7 @@ def less_equal(a: Array | float, b: Array | float, *, out: Array = None) -> Arra
         >>> half.less_equal(np.float16([1, 2, 3]), 2).tolist()
         [True, True, False]
     """
-    return run_binary(steps.LessEqual, a, b, out)
+    return run_binary("less_equal", steps.LessEqual, a, b, out)
 
 
 @keeps_kind
@@ -267,7 +268,7 @@ def greater(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.greater(np.float16([1, 2, 3]), 2).tolist()
         [False, False, True]
     """
-    return run_binary(steps.Greater, a, b, out)
+    return run_binary("greater", steps.Greater, a, b, out)
 
 
 @keeps_kind
@@ -286,4 +287,4 @@ def greater_equal(a: Array | float, b: Array | float, *, out: Array = None) -> A
         >>> half.greater_equal(np.float16([1, 2, 3]), 2).tolist()
         [False, True, True]
     """
-    return run_binary(steps.GreaterEqual, a, b, out)
+    return run_binary("greater_equal", steps.GreaterEqual, a, b, out)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy
 
-from .._array.dtype import DType, check_has_values
+from .._array.dtype import DType
 from .._array.float_math import DefaultFloatMode
 from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike
@@ -21,9 +21,9 @@ from .._exchange.reading import read_array
 from .._ops.reductions import add_products, add_squared_deviations, add_up, find_first, find_range
 from .._plan.route import INT64
 from .._toolkit.via_numpy import index_dtype
-from ._operands import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, check_same_dtype
+from ._operands import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, check_same_dtype, conversion_advice
 from ._reducing import read_axes, reduce, restore_axes
-from ._symbols import Symbol, trace_reduction
+from ._symbols import is_in_formula, reduce_in_formula, refuse_in_formula
 
 Axes: TypeAlias = AxisLike | Sequence[AxisLike] | None
 
@@ -39,11 +39,8 @@ def _read(x: Array, name: str, dtypes: tuple[DType, ...] = _SUMMABLE_DTYPES) -> 
     tensor = read_array(x, name)
     backend_of(tensor, None).check_reduces("a reduction")
     if tensor.dtype not in dtypes:
-        check_has_values(tensor.dtype)
-        raise TypeError(
-            f"{name} has dtype {tensor.dtype}, not {' or '.join(map(str, dtypes))}; "
-            f"use interop.convert({name}, 'float32') first"
-        )
+        advice = conversion_advice(name, tensor.dtype, FLOAT32)
+        raise TypeError(f"{name} has dtype {tensor.dtype}, not {' or '.join(map(str, dtypes))}; {advice}")
     return tensor
 
 
@@ -113,8 +110,8 @@ def sum(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
         >>> half.sum(x, axis=0).tolist()
         [4.0, 6.0]
     """
-    if type(x) is Symbol:
-        return trace_reduction("sum", x, axis, keepdims)
+    if is_in_formula(x):
+        return reduce_in_formula("sum", x, axis, keepdims)
     return _reduce_to_float32(x, axis, keepdims, add_up)
 
 
@@ -138,8 +135,8 @@ def mean(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
         >>> half.mean(x, axis=0).tolist()
         [2.0, 3.0]
     """
-    if type(x) is Symbol:
-        return trace_reduction("mean", x, axis, keepdims)
+    if is_in_formula(x):
+        return reduce_in_formula("mean", x, axis, keepdims)
     return _reduce_to_float32(x, axis, keepdims, _mean)
 
 
@@ -165,8 +162,8 @@ def var(x: Array, axis: Axes = None, *, keepdims: bool = False, ddof: float = 0)
         >>> half.var(x, axis=0, ddof=1).tolist()
         [2.0, 2.0]
     """
-    if type(x) is Symbol:
-        return trace_reduction("var", x, axis, keepdims, ddof)
+    if is_in_formula(x):
+        return reduce_in_formula("var", x, axis, keepdims, ddof)
     return _reduce_to_float32(x, axis, keepdims, _variance_function(ddof))
 
 
@@ -190,6 +187,7 @@ def std(x: Array, axis: Axes = None, *, keepdims: bool = False, ddof: float = 0)
         >>> half.std(x, axis=0).tolist()
         [0.0, 0.0]
     """
+    refuse_in_formula("std", x)
     variance = _variance_function(ddof)
     return _reduce_to_float32(x, axis, keepdims, lambda part, axes: numpy.sqrt(variance(part, axes)))
 
@@ -212,6 +210,7 @@ def norm(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
         >>> half.norm(x, axis=1).tolist()
         [500.0, 0.0]
     """
+    refuse_in_formula("norm", x)
     return _reduce_to_float32(x, axis, keepdims, lambda part, axes: numpy.sqrt(add_products(part, part, axes)))
 
 
@@ -230,6 +229,7 @@ def dot(a: Array, b: Array) -> float:
         >>> half.dot(np.float16([1, 2, 3]), np.float16([4, 5, 6]))
         32.0
     """
+    refuse_in_formula("dot", a, b)
     first, second = _read(a, "a"), _read(b, "b")
     if first.dtype is not second.dtype and FLOAT32 not in (first.dtype, second.dtype):
         check_same_dtype({"a": first, "b": second})
@@ -283,8 +283,8 @@ def min(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
         >>> half.min(x, axis=0).tolist()
         [2.0, 1.0]
     """
-    if type(x) is Symbol:
-        return trace_reduction("min", x, axis, keepdims)
+    if is_in_formula(x):
+        return reduce_in_formula("min", x, axis, keepdims)
     return _extremes(x, axis, keepdims, _LOWEST)[0]
 
 
@@ -310,8 +310,8 @@ def max(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
         >>> half.max(x, axis=0).tolist()
         [3.0, 4.0]
     """
-    if type(x) is Symbol:
-        return trace_reduction("max", x, axis, keepdims)
+    if is_in_formula(x):
+        return reduce_in_formula("max", x, axis, keepdims)
     return _extremes(x, axis, keepdims, _HIGHEST)[0]
 
 
@@ -336,6 +336,7 @@ def minmax(x: Array, axis: Axes = None, *, keepdims: bool = False) -> tuple[Any,
         >>> half.minmax(np.float16([3, -1, 2]))
         (-1.0, 3.0)
     """
+    refuse_in_formula("minmax", x)
     lowest, highest = _extremes(x, axis, keepdims, _LOWEST, _HIGHEST)
     return lowest, highest
 
@@ -378,6 +379,7 @@ def argmin(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
         >>> half.argmin(x, axis=0).tolist()
         [1, 0]
     """
+    refuse_in_formula("argmin", x)
     return _index_of_extreme(x, axis, keepdims, _LOWEST)
 
 
@@ -406,4 +408,5 @@ def argmax(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Any:
         >>> half.argmax(x, axis=0).tolist()
         [0, 1]
     """
+    refuse_in_formula("argmax", x)
     return _index_of_extreme(x, axis, keepdims, _HIGHEST)

@@ -5,15 +5,13 @@ the same table.
 """
 
 import math
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any, Protocol
+from functools import cache
+from typing import Protocol
 
 import numpy
-from numpy.typing import NDArray
 
 from .._array.dtype import DType, as_dtype
-from .._array.float_math import DefaultFloatMode, apply_libm
+from .._array.float_math import DefaultFloatMode
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
 from .._exchange.handover import to_numpy
@@ -22,72 +20,15 @@ from .._ops.elementwise import compute
 from .._ops.operands import cast_tensor
 from .._plan.program import Program
 from .._plan.steps import LookUp, cast
+from ._float64 import FORMULAS, Float64Function
 from ._operands import BFLOAT16, FLOAT16, FLOAT64, read_half
-from ._symbols import TABLES_ON_SYMBOLS, Symbol, trace_call
-
-Doubles = NDArray[numpy.float64]
-Float64Function = Callable[[Doubles], Any]
+from ._symbols import apply_in_formula, is_in_formula, refuse_in_formula
 
 
 class TabulatedFunction(Protocol):
     """The type of the function that `tabulate` returns."""
 
     def __call__(self, x: Array, *, out: Array = None) -> Array: ...
-
-
-def _exp2(x: Doubles) -> Doubles:
-    """Return `2**x`, exactly where `x` is whole.
-
-    Such a result can lie halfway between two 16-bit values, where an error in libm's last place would change it.
-    """
-    whole = (x == numpy.rint(x)) & (abs(x) < 1000)
-    return numpy.where(whole, numpy.ldexp(1.0, numpy.where(whole, x, 0).astype(numpy.int32)), numpy.exp2(x))
-
-
-def _tgamma(x: Doubles) -> Doubles:
-    """Return the gamma function, exactly at small whole numbers, where a result can be a tie in 16 bits."""
-    result = apply_libm("tgamma", x)
-    result[(result == 0) & (numpy.floor(x) % 2 == 1)] = -0.0  # Windows loses the sign of what underflows
-    for whole in range(1, 20):
-        result[x == whole] = math.factorial(whole - 1)
-    return result
-
-
-def _gated(x: Doubles, gate: Doubles) -> Doubles:
-    """Return `x * gate`, for a gate that rises from 0 to 1 and is 1/2 at 0, as those of `gelu` and `silu` do.
-
-    For the tiniest `x`, the gate is exactly 1/2 in float64, and `x / 2` can lie halfway between two 16-bit values. The
-    true product is just above that, so the result is moved up by one step to round the right way.
-    """
-    product = numpy.where(x == -numpy.inf, -0.0, x * gate)
-    return numpy.where((gate == 0.5) & (x != 0), numpy.nextafter(product, numpy.inf), product)
-
-
-def _sigmoid(x: Doubles) -> Any:
-    return 1 / (1 + numpy.exp(-x))
-
-
-def _logb(x: Doubles) -> Doubles:
-    """Return the binary exponent. For a zero, an infinity or a NaN, `log2` gives what C's `logb` does."""
-    return numpy.where(numpy.isfinite(x) & (x != 0), numpy.frexp(x)[1] - 1, numpy.log2(abs(x)))
-
-
-# The float64 function behind each built-in table. The last two are the first results of `frexp` and `modf`.
-FORMULAS: dict[str, Float64Function] = {
-    **{name: getattr(numpy, name) for name in ("exp", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
-    **{name: getattr(numpy, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
-    **{name: getattr(numpy, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
-    **{name: partial(apply_libm, name) for name in ("erf", "erfc", "lgamma")},
-    "exp2": _exp2,
-    "tgamma": _tgamma,
-    "rsqrt": lambda x: 1 / numpy.sqrt(x),
-    "sigmoid": _sigmoid,
-    "gelu": lambda x: _gated(x, apply_libm("erfc", -x / math.sqrt(2)) / 2),
-    "silu": lambda x: _gated(x, _sigmoid(x)),
-    "logb": _logb,
-    "significand": lambda x: numpy.frexp(x)[0],
-    "fraction": lambda x: numpy.modf(x)[0],
-}
 
 
 def _build_table(formula: Float64Function, dtype: DType, entries: DType) -> Tensor:
@@ -129,10 +70,10 @@ def exponent_lookup_program(dtype: DType) -> Program:
 
 
 def look_up(name: str, x: Array, out: Array) -> Array:
-    """Run the built-in function called `name` through its table, or record it if a formula is being traced."""
-    if type(x) is Symbol and name in TABLES_ON_SYMBOLS:
-        return trace_call(TABLES_ON_SYMBOLS[name], out, x)
-    tensor = read_half(x, "x")
+    """Run the built-in function called `name` through its table, or as a part of the running formula."""
+    if is_in_formula(x):
+        return apply_in_formula(name, out, x)
+    tensor = read_half(x, "x", name)
     return compute(lookup_program(tensor.dtype, name), (tensor,), x, out, table(name, tensor.dtype))
 
 
@@ -161,7 +102,8 @@ def tabulate(fn: Float64Function, dtype: DTypeLike) -> TabulatedFunction:
 
     def tabulated(x: Array, *, out: Array = None) -> Array:
         """Look up each element of `x` in the table that `tabulate` made."""
-        tensor = read_half(x, "x")
+        refuse_in_formula("tabulate", x)
+        tensor = read_half(x, "x", "tabulate")
         if tensor.dtype is not half:
             raise TypeError(f"x is {tensor.dtype}, but this table is for {half}; convert x, or tabulate for its dtype")
         return compute(lookup_program(half), (tensor,), x, out, entries)

@@ -5,6 +5,7 @@ from .._array.types import Array
 from .._ops.elementwise import compute_pair
 from .._plan import steps
 from ._operands import read_half, run_unary, single_step_program
+from ._symbols import refuse_in_formula
 from ._tables import exponent_lookup_program, exponent_table, look_up, lookup_program, table
 
 
@@ -149,7 +150,7 @@ def sqrt(x: Array, *, out: Array = None) -> Array:
         >>> half.sqrt(np.float16([0.25, 9, -1])).tolist()
         [0.5, 3.0, nan]
     """
-    return run_unary(steps.Sqrt, x, out)
+    return run_unary("sqrt", steps.Sqrt, x, out)
 
 
 @keeps_kind
@@ -203,7 +204,7 @@ def reciprocal(x: Array, *, out: Array = None) -> Array:
         >>> half.reciprocal(np.float16([4, -0.5, 0])).tolist()
         [0.25, -2.0, inf]
     """
-    return run_unary(steps.Reciprocal, x, out)
+    return run_unary("reciprocal", steps.Reciprocal, x, out)
 
 
 @keeps_kind
@@ -565,7 +566,7 @@ def abs(x: Array, *, out: Array = None) -> Array:
         >>> half.abs(np.float16([-2, -0.0, 3])).tolist()
         [2.0, 0.0, 3.0]
     """
-    return run_unary(steps.Abs, x, out)
+    return run_unary("abs", steps.Abs, x, out)
 
 
 @keeps_kind
@@ -583,7 +584,7 @@ def negative(x: Array, *, out: Array = None) -> Array:
         >>> half.negative(np.float16([-2, 0, 3])).tolist()
         [2.0, -0.0, -3.0]
     """
-    return run_unary(steps.Negative, x, out)
+    return run_unary("negative", steps.Negative, x, out)
 
 
 @keeps_kind
@@ -601,7 +602,7 @@ def ceil(x: Array, *, out: Array = None) -> Array:
         >>> half.ceil(np.float16([-1.5, 0.25, 2])).tolist()
         [-1.0, 1.0, 2.0]
     """
-    return run_unary(steps.Ceil, x, out)
+    return run_unary("ceil", steps.Ceil, x, out)
 
 
 @keeps_kind
@@ -619,7 +620,7 @@ def floor(x: Array, *, out: Array = None) -> Array:
         >>> half.floor(np.float16([-1.5, 0.25, 2])).tolist()
         [-2.0, 0.0, 2.0]
     """
-    return run_unary(steps.Floor, x, out)
+    return run_unary("floor", steps.Floor, x, out)
 
 
 @keeps_kind
@@ -637,7 +638,7 @@ def trunc(x: Array, *, out: Array = None) -> Array:
         >>> half.trunc(np.float16([-1.75, 1.75])).tolist()
         [-1.0, 1.0]
     """
-    return run_unary(steps.Trunc, x, out)
+    return run_unary("trunc", steps.Trunc, x, out)
 
 
 @keeps_kind
@@ -657,7 +658,7 @@ def round(x: Array, *, out: Array = None) -> Array:
         >>> half.round(np.float16([-2.5, 1.25, 2.5])).tolist()
         [-3.0, 1.0, 3.0]
     """
-    return run_unary(steps.Round, x, out)
+    return run_unary("round", steps.Round, x, out)
 
 
 @keeps_kind
@@ -675,7 +676,7 @@ def rint(x: Array, *, out: Array = None) -> Array:
         >>> half.rint(np.float16([0.5, 1.5, 2.5])).tolist()
         [0.0, 2.0, 2.0]
     """
-    return run_unary(steps.Rint, x, out)
+    return run_unary("rint", steps.Rint, x, out)
 
 
 @keeps_kind
@@ -714,7 +715,8 @@ def frexp(x: Array, *, out: tuple[Array, Array] | None = None) -> tuple[Array, A
         >>> significands.tolist(), exponents.tolist()
         ([0.5, -0.75], [4, 0])
     """
-    tensor = read_half(x, "x")
+    refuse_in_formula("frexp", x)
+    tensor = read_half(x, "x", "frexp")
     programs = lookup_program(tensor.dtype), exponent_lookup_program(tensor.dtype)
     tables = table("significand", tensor.dtype), exponent_table(tensor.dtype)
     return compute_pair(programs, (tensor,), x, out, tables)
@@ -736,6 +738,7 @@ def modf(x: Array, *, out: tuple[Array, Array] | None = None) -> tuple[Array, Ar
         >>> fractions.tolist(), wholes.tolist()
         ([0.5, -0.25], [2.0, -1.0])
     """
-    tensor = read_half(x, "x")
+    refuse_in_formula("modf", x)
+    tensor = read_half(x, "x", "modf")
     programs = lookup_program(tensor.dtype), single_step_program(steps.Trunc, tensor.dtype)
     return compute_pair(programs, (tensor,), x, out, (table("fraction", tensor.dtype), None))

@@ -47,6 +47,7 @@ ON_FLOAT32: dict[type[steps.Step], str] = {
     steps.Fmax: "{b} > {a} || {a} != {a} ? {b} : {a}",
     steps.Where: "{condition} ? {a} : {b}",
     steps.Clip: "clipped({x}, {low}, {high})",
+    steps.RoundToPrecision: "round_to_precision({x}, {smallest_normal}, {rounder})",
     steps.Exp: "exp_of({x})",
     steps.Log: "log_of({x})",
     steps.Tanh: "tanh_of({x})",

@@ -42,6 +42,7 @@ IN_NUMPY = SimpleNamespace(
     fmax=lambda a, b: np.where((b > a) | np.isnan(a), b, a),
     fma=fma,
     clip=clip,
+    round_to=lambda x, name: to_nearest(np.asarray(x), name).astype(np.float32),
     real=lambda x: np.asarray(x, np.float32),
     constant=np.float32,
 )
@@ -61,7 +62,8 @@ def random_formula(seed, steps, results):
 
     def formula(f, *arguments):
         rng = np.random.default_rng(seed)
-        values = [f.real(argument) for argument in arguments]
+        numbers = [argument for argument in arguments if isinstance(argument, float)]
+        values = [f.real(argument) for argument in arguments if not isinstance(argument, float)]
         flags = [values[0] > 0]
 
         def pick(among):
@@ -72,12 +74,13 @@ def random_formula(seed, steps, results):
         def operands(count):
             chosen = [pick(values)]
             for _ in range(count - 1):
-                other = f.constant(round(rng.normal(), 2)) if rng.random() < 0.25 else pick(values)
+                number = rng.choice([round(rng.normal(), 2), *numbers])
+                other = f.constant(number) if rng.random() < 0.25 else pick(values)
                 chosen.insert(rng.integers(len(chosen) + 1), other)
             return chosen
 
         for _ in range(steps - 1):
-            match rng.integers(12):
+            match rng.integers(13):
                 case 0:
                     flags.append(rng.choice(COMPARISONS)(*operands(2)))
                 case 1:
@@ -89,7 +92,9 @@ def random_formula(seed, steps, results):
                     values.append(f.where(pick(flags), *operands(2)))
                 case 3:
                     values.append(pick(values) * f.real(pick(flags)) if rng.random() < 0.5 else pick(values) ** 2)
-                case 4 | 5 | 6:
+                case 4:
+                    values.append(f.round_to(pick(values), str(rng.choice(NARROW_FLOATS))))
+                case 5 | 6 | 7:
                     name = rng.choice(list(FUNCTIONS))
                     values.append(getattr(f, name)(*operands(FUNCTIONS[name])))
                 case _:

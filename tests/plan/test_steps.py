@@ -4,8 +4,10 @@ import itertools
 from dataclasses import fields
 from functools import partial
 
+import numpy as np
 import pytest
 
+from interop import half
 from interop._array.dtype import DTYPE_NAMES, as_dtype
 from interop._cpu import assembly, kernel_table
 from interop._cpu.lowering import lower
@@ -13,11 +15,11 @@ from interop._cpu.runtime import KERNEL_IDS, OPCODES
 from interop._ops.rounding import stochastic_cast
 from interop._plan import steps
 from interop._plan.program import Program
-from interop.half._formula import Argument, Formula
+from interop.half._formula import Formula
 from interop_cuda._jit.formulas import HOST_ONLY
 from interop_cuda._jit.lowering import compute_function
 from oracles.formulas import IN_HALF, OPERATORS, random_formula
-from support import HALVES
+from support import HALVES, numpy_dtype
 
 pytestmark = pytest.mark.unsanitized
 CLASSES = sorted(set(steps.step_classes()), key=lambda cls: cls.__name__)
@@ -71,7 +73,7 @@ def programs_of(cls):
         return [program_of(cls, [source], result) for source, result in pairs]
     narrowed = {"float64": "float32", "int64": "float64", "uint64": "float64"}
     keys = [dtypes for step, dtypes in kernel_table.KERNELS if step is cls]
-    keys += [(half,) for half in HALVES if cls in kernel_table.INTERPRETED]
+    keys += [(name,) for name in HALVES if cls in kernel_table.INTERPRETED]
     formulas = [formula_of(cls, dtype) for dtype in ("float32", *HALVES)] if cls in assembly.OPCODES else []
     return formulas + [program_of(cls, dtypes, narrowed.get(dtypes[0], dtypes[0])) for dtypes in keys]
 
@@ -120,19 +122,22 @@ def test_the_tables_name_exactly_the_kernels_that_exist():
     assert named == set(KERNEL_IDS)
 
 
-def test_the_interpreter_has_no_opcode_that_formulas_never_use():
+def test_the_interpreter_has_no_opcode_that_formulas_never_use(monkeypatch):
     formulas = [partial(random_formula(seed, 40, 2), IN_HALF) for seed in range(40)]
     formulas += [
         lambda k, a, b, *_, op=op: (op(-a, b * k), op(b * k, abs(a)), op(-a, b) + op(b, -a), op(-a, k) + op(k, -a))
         for op in OPERATORS
     ]
-    used = {"end"}
-    for formula, dtype in itertools.product(formulas, map(as_dtype, ("float32", *HALVES))):
-        traced = Formula(formula, [Argument("x", None, dtype, 1, False)] * 8)
-        for result in map(as_dtype, ("float32", *HALVES)):
-            count = len(traced.values)
-            program = traced.pass_for(tuple(range(count)), (result,) * count, False).program
-            used |= opcodes_of(program, constant_operands=0b10)
+    used, build_pass = {"end"}, Formula.build_pass
+
+    def note_opcodes(*arguments):
+        built = build_pass(*arguments)
+        used.update(opcodes_of(built.program, constant_operands=0b10))
+        return built
+
+    monkeypatch.setattr(Formula, "build_pass", note_opcodes)
+    for formula, source, result in itertools.product(formulas, *[("float32", *HALVES)] * 2):
+        half.fuse(formula, dtype=result)(*[np.ones(1, numpy_dtype(source))] * 8)
     assert used == set(OPCODES)
 
 
@@ -142,7 +147,7 @@ def test_equal_expressions_are_one_program_however_often_they_use_a_step():
             x = steps.Add(x, x)
         return x
 
-    half = as_dtype("float16")
-    assert Program.of([half], doubled) is Program.of([half], doubled)
-    assert len(Program.of([half], doubled).steps) == 100
-    assert Program.of([half] * 2, steps.Subtract) is not Program.of([half] * 2, lambda a, b: steps.Subtract(b, a))
+    dtype = as_dtype("float16")
+    assert Program.of([dtype], doubled) is Program.of([dtype], doubled)
+    assert len(Program.of([dtype], doubled).steps) == 100
+    assert Program.of([dtype] * 2, steps.Subtract) is not Program.of([dtype] * 2, lambda a, b: steps.Subtract(b, a))

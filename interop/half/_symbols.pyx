@@ -1,0 +1,424 @@
+"""Symbols, which stand in for a fused function's arrays while it runs, and record on a tape what is done with them."""
+cimport cython
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject_TypeCheck, PyTypeObject
+
+from .._array.dtype cimport BOOL, FLOAT32, FLOAT64
+from .._array.layout cimport find_axis
+from .._exchange.reading cimport read_array
+from .._ops.operands cimport cast_tensor, number_tensor
+from ._tape cimport MAX_OPERANDS, NEXT_BOOL, NEXT_NUMBER, escaped_symbol_error
+
+import numbers
+
+import numpy
+
+from ._float64 import ON_NUMBERS, apply_to_numbers
+from ._operations import FUNCTIONS, OPERATIONS, STATISTICS
+
+cdef extern from *:
+    """
+    static _Thread_local int running_formulas;
+    """
+    int running_formulas  # how many fused functions this thread is inside
+
+cdef enum:
+    MAX_EXPONENT = 16  # of `**`, in either sign
+
+cdef long long LARGEST_EXACT_INTEGER = 2**53  # in a float64
+
+cdef str WHAT_TAKES_SYMBOLS = (
+    "it can use + - * / **, abs, the comparisons, & | ~, and these functions of half: "
+    + " ".join([*FUNCTIONS, *STATISTICS])
+)
+cdef str UPDATE_ADVICE = "return the new value, and pass the array as out= to the fused function"
+
+cdef object NUMPY_BOOL = numpy.bool_
+cdef tuple NUMPY_NUMBERS = (numpy.float32, numpy.integer, numpy.bool_)
+
+cdef dict OPERATION_CODES = {name: code for code, name in enumerate(OPERATIONS)}
+cdef int ADD = OPERATION_CODES["add"], SUBTRACT = OPERATION_CODES["subtract"]
+cdef int MULTIPLY = OPERATION_CODES["multiply"], DIVIDE = OPERATION_CODES["divide"]
+cdef dict COMPARISONS = {
+    Py_LT: "less",
+    Py_LE: "less_equal",
+    Py_GT: "greater",
+    Py_GE: "greater_equal",
+    Py_EQ: "equal",
+    Py_NE: "not_equal",
+}
+cdef frozenset GIVES_BOOL = frozenset([*COMPARISONS.values(), "and", "or", "not", "isnan", "isfinite"])
+
+# The ufuncs that NumPy calls for an operator between one of its scalars and a symbol.
+cdef dict NUMPY_OPERATORS = {
+    **{getattr(numpy, name): name for name in ("add", "subtract", "multiply", "divide", *COMPARISONS.values())},
+    numpy.bitwise_and: "and",
+    numpy.bitwise_or: "or",
+}
+
+
+class NoSuchAttributeError(TypeError, AttributeError):
+    """The error for any attribute of a symbol. It is an AttributeError too, so that `hasattr` answers False."""
+
+
+cdef object unsupported(str action, str advice=WHAT_TAKES_SYMBOLS):
+    """Return the TypeError which says that a formula cannot do something, and what to write instead."""
+    return TypeError(f"a formula cannot use {action}; {advice}")
+
+
+@cython.freelist(16)
+cdef class Symbol:
+    """Stands in for an array inside a fused function, and records what is done with it."""
+
+    def __repr__(self):
+        return f"<half.fuse's symbol for a {'bool' if self.is_bool else 'float32'} array of rank {self.ndim}>"
+
+    def __hash__(self):
+        return id(self)
+
+    def __add__(self, other):
+        return record(ADD, (self, other))
+
+    def __radd__(self, other):
+        return record(ADD, (other, self))
+
+    def __iadd__(self, other):
+        return update(self, "+", self + other)
+
+    def __sub__(self, other):
+        return record(SUBTRACT, (self, other))
+
+    def __rsub__(self, other):
+        return record(SUBTRACT, (other, self))
+
+    def __isub__(self, other):
+        return update(self, "-", self - other)
+
+    def __mul__(self, other):
+        return record(MULTIPLY, (self, other))
+
+    def __rmul__(self, other):
+        return record(MULTIPLY, (other, self))
+
+    def __imul__(self, other):
+        return update(self, "*", self * other)
+
+    def __truediv__(self, other):
+        return record(DIVIDE, (self, other))
+
+    def __rtruediv__(self, other):
+        return record(DIVIDE, (other, self))
+
+    def __itruediv__(self, other):
+        return update(self, "/", self / other)
+
+    def __pow__(self, exponent, modulus):
+        if modulus is not None:
+            raise unsupported("pow with a modulus")
+        return record(OPERATION_CODES["power"], (self,), read_exponent(exponent))
+
+    def __ipow__(self, exponent):
+        return update(self, "**", self**exponent)
+
+    def __neg__(self):
+        return record_named("negative", (self,))
+
+    def __pos__(self):
+        return record_named("positive", (self,))
+
+    def __abs__(self):
+        return record_named("abs", (self,))
+
+    def __richcmp__(self, other, int comparison):
+        return record_named(COMPARISONS[comparison], (self, other))
+
+    def __and__(self, other):
+        return record_named("and", (self, other))
+
+    def __rand__(self, other):
+        return record_named("and", (other, self))
+
+    def __iand__(self, other):
+        return update(self, "&", self & other)
+
+    def __or__(self, other):
+        return record_named("or", (self, other))
+
+    def __ror__(self, other):
+        return record_named("or", (other, self))
+
+    def __ior__(self, other):
+        return update(self, "|", self | other)
+
+    def __invert__(self):
+        return record_named("not", (self,))
+
+    def __array_ufunc__(self, ufunc, method, *operands, **keywords):
+        """Record an operator whose left operand is a NumPy scalar, which NumPy sends here. Refuse other ufuncs."""
+        if ufunc not in NUMPY_OPERATORS or method != "__call__" or keywords:
+            raise unsupported(f"numpy.{ufunc.__name__}")
+        # NumPy may have turned its scalar into an array of rank 0.
+        left, right = [each.item() if isinstance(each, numpy.ndarray) and not each.ndim else each for each in operands]
+        return record_named(NUMPY_OPERATORS[ufunc], (left, right))
+
+    # Everything below fails with an error that says what to write instead.
+
+    def __bool__(self):
+        raise unsupported(
+            "an array's value to branch, as if, and, or, not, max and min do",
+            "write half.where(condition, a, b), half.fmax or half.fmin, and join comparisons with & | and ~",
+        )
+
+    def __rpow__(self, base, modulus):
+        raise unsupported("** with an array as the exponent", "write half.exp(x * math.log(base))")
+
+    def __index__(self):  # `float`, `int` and `complex` fall back on this
+        raise unsupported("an array where an actual number is needed, as in math's functions")
+
+    def __round__(self, digits=None):
+        raise unsupported("Python's rounding on an array", "write half.rint, half.floor or half.ceil")
+
+    def __trunc__(self):
+        return round(self)
+
+    def __getitem__(self, index):
+        raise unsupported("indexing or iteration", "it works on all elements alike, so slice the arguments first")
+
+    def __iter__(self):
+        return self[0]
+
+    def __len__(self):
+        return self[0]
+
+    def __setitem__(self, index, value):
+        raise unsupported("assignment to an array's elements", UPDATE_ADVICE)
+
+    def __floordiv__(self, other):
+        raise unsupported("// or %", "write them with half.floor(a / b)")
+
+    def __rfloordiv__(self, other):
+        return self // other
+
+    def __mod__(self, other):
+        return self // other
+
+    def __rmod__(self, other):
+        return self // other
+
+    def __matmul__(self, other):
+        raise unsupported("@", "call half.matmul outside the formula")
+
+    def __rmatmul__(self, other):
+        return self @ other
+
+    def __xor__(self, other):
+        raise unsupported("^", "write a != b")
+
+    def __rxor__(self, other):
+        return self ^ other
+
+    def __array__(self, *arguments, **keywords):
+        raise unsupported("a function that reads an array's values")
+
+    def __array_function__(self, function, *arguments):
+        raise unsupported(f"numpy.{function.__name__}")
+
+    @classmethod
+    def __torch_function__(cls, function, *arguments, **keywords):
+        raise unsupported(f"torch's {function.__name__}", f"pass each tensor as an argument, and {WHAT_TAKES_SYMBOLS}")
+
+    def __getattr__(self, name):
+        raise NoSuchAttributeError(f"a formula cannot use .{name}; {WHAT_TAKES_SYMBOLS}")
+
+
+cdef Symbol new_symbol(Tape tape, int index, int ndim, bint is_bool, str argument):
+    cdef Symbol symbol = Symbol.__new__(Symbol)
+    symbol.tape, symbol.index, symbol.ndim, symbol.is_bool, symbol.argument = tape, index, ndim, is_bool, argument
+    return symbol
+
+
+cdef Symbol copy_symbol(Symbol symbol, str argument):
+    """Return another symbol for the same value, which stands for the argument of this name, or for none."""
+    return new_symbol(tape_of((symbol,)), symbol.index, symbol.ndim, symbol.is_bool, argument)
+
+
+cdef Symbol update(Symbol symbol, str operator, Symbol result):
+    """Make `symbol` stand for `result`, so that all its names see the change, as those of a NumPy array would."""
+    if symbol.argument is not None:
+        raise TypeError(
+            f"{operator}= would change the argument {symbol.argument}, which a formula can only read; "
+            f"write x = x {operator} y, {UPDATE_ADVICE}"
+        )
+    symbol.index, symbol.ndim, symbol.is_bool = result.index, result.ndim, result.is_bool
+    return symbol
+
+
+cdef bint is_number(value) noexcept:
+    """Say whether a formula takes `value` as a number. A 16-bit NumPy scalar is an array, whose dtype counts."""
+    if isinstance(value, (float, int)):
+        return True
+    for cls in NUMPY_NUMBERS:
+        if PyObject_TypeCheck(value, <PyTypeObject*>cls):
+            return True
+    return False
+
+
+cdef bint is_bool(value) noexcept:
+    """Say whether a symbol or a number is a bool."""
+    if type(value) is Symbol:
+        return (<Symbol>value).is_bool
+    return value is True or value is False or type(value) is NUMPY_BOOL
+
+
+cdef Tape tape_of(tuple operands):
+    """Return the open tape of the first symbol among the operands, or None if none is a symbol."""
+    for operand in operands:
+        if type(operand) is Symbol:
+            if (<Symbol>operand).tape is None or not (<Symbol>operand).tape.is_open:
+                raise escaped_symbol_error()
+            return (<Symbol>operand).tape
+    return None
+
+
+cdef int read_operand(Tape tape, value, Operand* operand) except -1:
+    """Describe a symbol of this tape, or a number, as an Operand."""
+    cdef long long whole
+    cdef int overflow
+    if type(value) is Symbol:
+        if (<Symbol>value).tape is not tape:
+            raise escaped_symbol_error()
+        operand.place = (<Symbol>value).index
+    elif isinstance(value, float):
+        operand.place, operand.number = NEXT_NUMBER, value
+    elif isinstance(value, int):
+        whole = PyLong_AsLongLongAndOverflow(value, &overflow)
+        operand.place, operand.number = NEXT_BOOL if is_bool(value) else NEXT_NUMBER, <double>whole
+        if overflow or not -LARGEST_EXACT_INTEGER <= whole <= LARGEST_EXACT_INTEGER:  # float64 would round it first
+            operand.number = rounded_to(value, FLOAT32)
+    elif isinstance(value, numpy.generic) and isinstance(value.item(), (float, int)):
+        return read_operand(tape, value.item(), operand)
+    else:
+        for name, argument in tape.other_arguments or ():
+            if argument is value:
+                read_array(value, name)  # its error names the argument, and has advice for its type
+        raise TypeError(
+            f"a formula works on its arguments and on real numbers, but it used a {type(value).__name__}; "
+            "pass every array to the fused function as an argument of its own"
+        )
+    return 0
+
+
+cdef Symbol record(int operation, tuple operands, detail=None):
+    """Append a step to the tape of the symbols among its operands, and return a float32 symbol for its result."""
+    cdef Tape tape = tape_of(operands)
+    cdef Operand described[MAX_OPERANDS]
+    cdef int count = 0, ndim = 0
+    for operand in operands:
+        read_operand(tape, operand, &described[count])
+        count += 1
+        if type(operand) is Symbol:
+            ndim = max(ndim, (<Symbol>operand).ndim)
+    return new_symbol(tape, tape.add_step(operation, described, count, detail), ndim, False, None)
+
+
+cdef Symbol record_named(str name, tuple operands):
+    """Record the operation of this name, which may take or give bools."""
+    if name in ("and", "or", "not") and not all([is_bool(operand) for operand in operands]):
+        raise TypeError(
+            "& | and ~ take comparisons in a formula; put each in brackets, as in (x > 0) & (x < 1), "
+            "and negate a Python bool with not"
+        )
+    cdef Symbol result = record(OPERATION_CODES[name], operands)
+    result.is_bool = is_bool(operands[1]) and is_bool(operands[2]) if name == "where" else name in GIVES_BOOL
+    return result
+
+
+cdef int read_exponent(exponent) except? -1:
+    """Check the exponent of `**`, and return it as an integer."""
+    if not isinstance(exponent, (int, numbers.Real)) or exponent not in range(-MAX_EXPONENT, MAX_EXPONENT + 1):
+        raise TypeError(
+            f"** in a formula needs a constant whole exponent from -{<int>MAX_EXPONENT} to {<int>MAX_EXPONENT}, got "
+            f"{exponent!r}; write half.sqrt(x), half.rsqrt(x) or half.exp(y * half.log(x))"
+        )
+    return int(exponent)
+
+
+cdef object call_formula(function, arguments, dict keywords):
+    """Call a fused function's plain function. Meanwhile, the functions of `half` take numbers alone on this thread."""
+    global running_formulas
+    running_formulas += 1
+    try:
+        return function(*arguments) if keywords is None else function(*arguments, **keywords)
+    finally:
+        running_formulas -= 1
+
+
+cdef bint is_formula_running() noexcept:
+    return running_formulas > 0
+
+
+def is_in_formula(*operands):
+    """Say whether a function of `half` has got a symbol, or has got only numbers while a formula is running."""
+    cdef bint has_only_numbers = is_formula_running()
+    for operand in operands:
+        if type(operand) is Symbol:
+            return True
+        has_only_numbers = has_only_numbers and is_number(operand)
+    return has_only_numbers
+
+
+def refuse_in_formula(str function, *operands):
+    """Raise TypeError if a function of `half` that formulas lack has been called in one."""
+    if is_in_formula(*operands):
+        raise unsupported(f"half.{function}")
+
+
+def apply_in_formula(str function, out, *operands):
+    """Record an element-wise function of `half`. If its operands are all numbers, return its value instead."""
+    cdef bint has_symbols = tape_of(operands) is not None
+    if function not in (FUNCTIONS if has_symbols else ON_NUMBERS):
+        raise unsupported(f"half.{function}")
+    if out is not None:
+        raise unsupported("out=", "return the value, and give out= to the fused function")
+    if function == "where" and not is_bool(operands[0]) and (type(operands[0]) is Symbol or is_number(operands[0])):
+        raise TypeError(
+            "the condition of half.where must be a bool; compare it with something, as in x != 0, "
+            "and negate a Python bool with not"
+        )
+    return record_named(function, operands) if has_symbols else apply_to_numbers(function, operands)
+
+
+def reduce_in_formula(str statistic, x, axis, keepdims, ddof=0):
+    """Record a reduction of a symbol. A number counts as an array of rank 0, and gives a number."""
+    if not keepdims:
+        raise TypeError(f"half.{statistic} in a formula needs keepdims=True, so that its result broadcasts")
+    if not isinstance(ddof, (int, numbers.Real)):
+        raise TypeError(f"ddof must be a number, got {ddof!r}")
+    cdef int ndim = (<Symbol>x).ndim if type(x) is Symbol else 0
+    given = range(ndim) if axis is None else axis if isinstance(axis, (tuple, list, range)) else (axis,)
+    cdef list axes = []
+    for each in given:
+        if isinstance(each, (str, Symbol)):
+            raise TypeError(f"axis must be a constant integer in a formula, or a tuple of them, got {axis!r}")
+        axes.append(find_axis(each, None, ndim, "axis") - ndim)  # counted from the end, to hold under broadcasting
+    if len(set(axes)) != len(axes):
+        raise ValueError(f"axis {axis} names an axis twice")
+    if type(x) is Symbol:
+        return record(OPERATION_CODES["reduce"], (x,), (statistic, tuple(sorted(axes)), float(ddof)))
+    if statistic == "var":
+        return apply_to_numbers("divide", (float(x) - float(x), max(1 - float(ddof), 0.0)))
+    return float(x)
+
+
+cpdef object rounded_to(value, DType dtype):
+    """Return a symbol or a number with the value that it would have in `dtype`, which is real."""
+    cdef Symbol result
+    if type(value) is Symbol:
+        result = record(OPERATION_CODES["round_to"], (value,), dtype)
+        result.is_bool = dtype.kind == BOOL
+        return result
+    if not is_number(value):
+        raise TypeError(f"a formula's values are symbols and real numbers, but one is a {type(value).__name__}")
+    rounded = number_tensor(value if isinstance(value, (float, int)) else value.item(), dtype)
+    number = cast_tensor(rounded, FLOAT64).tolist()
+    return NUMPY_BOOL(number) if dtype.kind == BOOL else number
