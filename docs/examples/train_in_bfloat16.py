@@ -18,10 +18,11 @@ RANK, STEPS, LEARNING_RATE = 16, 4000, 1e-3
 PHOTO = torch.from_numpy(skimage.data.camera()[::4, ::4]) / 64 - 2
 
 
-def adam(weight, mean, square, gradient, step_size):
+def adam(weight, mean, square, gradient, step):
     """Return the new weight, and the new running means of the gradient and of its square."""
     mean = 0.9 * mean + 0.1 * gradient
     square = 0.999 * square + 0.001 * gradient * gradient
+    step_size = LEARNING_RATE * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
     return weight - step_size * mean / (half.sqrt(square) + 1e-8), mean, square
 
 
@@ -38,9 +39,8 @@ class FusedAdam:
     @torch.no_grad()
     def step(self):
         self.steps += 1
-        step_size = LEARNING_RATE * (1 - 0.999**self.steps) ** 0.5 / (1 - 0.9**self.steps)
         for state in self.states:
-            self.update(*state, state[0].grad, step_size, out=state, seed=next(self.seeds))
+            self.update(*state, state[0].grad, self.steps, out=state, seed=next(self.seeds))
 
 
 def train(dtype, make_optimizer):

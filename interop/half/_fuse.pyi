@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, Self, SupportsIndex, final, overload
+from typing import Any, SupportsIndex, final, overload
 
 from .._array.types import Array, DTypeLike
 
@@ -8,7 +8,7 @@ class FusedFunction:
     def __call__(
         self, *arguments: Any, out: Array = None, seed: SupportsIndex | None = None, **keywords: Any
     ) -> Any: ...
-    def __get__(self, instance: object, owner: type | None = None, /) -> Self: ...
+    def __set_name__(self, owner: type, name: str) -> None: ...
 
 @overload
 def fuse(

@@ -7,18 +7,18 @@ from .._exchange.devices cimport leading_operand
 from .._exchange.reading cimport read_array
 from ._passes cimport run_formula
 from ._symbols cimport (Symbol, call_formula, copy_symbol, is_bool, is_formula_running, is_number, new_symbol,
-                        read_operand, rounded_to)
-from ._tape cimport MAX_RESULTS, Operand, Tape, open_tape, read_key
+                        read_operand, rounded_to, unsupported)
+from ._tape cimport MAX_RESULTS, Operand, Tape, read_key
 
 import inspect
 import sys
 from contextlib import suppress
 from functools import lru_cache, partial, update_wrapper
-from types import MethodType
 
 from .._array.errors import is_no_numbers
 from .._ops.rounding import is_narrow_float, is_stochastic, read_seed
 from ._formula import Formula, result_dtypes
+from ._methods import as_method
 from ._operands import conversion_advice
 from ._operations import check_result_dtype
 
@@ -60,9 +60,10 @@ cdef class FusedFunction:
                     self.positional_names.append(name)
         update_wrapper(self, function)
 
-    def __get__(self, instance, owner):
-        """Bind a method to its instance. A function that has no `self` stays as it is, as a static method would."""
-        return self if instance is None or self.positional_names[:1] != ["self"] else MethodType(self, instance)
+    def __set_name__(self, owner, name):
+        """Become a method, if this is defined in a class and takes `self`. Otherwise it acts as a static method."""
+        if self.positional_names[:1] == ["self"]:
+            setattr(owner, name, as_method(self))
 
     def __call__(self, *arguments, out=None, seed=None, **keywords):
         """Run the function on symbols, and then run the Formula that it has recorded on the arrays."""
@@ -74,7 +75,7 @@ cdef class FusedFunction:
             if type(value) is Symbol:
                 return self.call_nested(values, by_keyword, out, seed)
 
-        cdef Tape tape = open_tape()
+        cdef Tape tape = Tape.__new__(Tape)
         cdef list arrays = [], tensors = [], names = []  # each array argument as it came, as a Tensor, and its name
         cdef Tensor tensor
         cdef Py_ssize_t index
@@ -145,6 +146,10 @@ cdef class FusedFunction:
             for index, result in enumerate(results):
                 read_operand(tape, result, &operands[index])
             tape.finish(operands, len(results))
+        except TypeError as error:
+            if tape.was_given_to_jax:  # it gives a symbol no chance to raise an error of its own
+                error.add_note(str(unsupported("JAX's functions")))
+            raise
         finally:
             tape.is_open = False
             tape.other_arguments = None  # one of them may have kept a symbol, which would make a cycle

@@ -44,9 +44,9 @@ cdef tuple run_formula(formula, tuple arrays, bytes numbers, like, tuple outs, t
     for index in range(len(results)):
         shapes[index] = Axes(0, &extents[index][0], NULL)
         broadcast_shapes(sources[index], &shapes[index])
-    dtypes = tuple([
-        dtypes[index] if result.given is None else result.given.dtype for index, result in enumerate(results)
-    ])
+    for index, result in enumerate(results):
+        if result.given is not None and result.given.dtype is not dtypes[index]:
+            dtypes = (*dtypes[:index], result.given.dtype, *dtypes[index + 1:])
     cdef list groups = group_by_shape(shapes, len(results))
     cdef list passes = [
         (<dict>formula.passes).get((group, dtypes)) or formula.build_pass(group, dtypes, is_stochastic)
@@ -77,6 +77,8 @@ cdef list group_by_shape(const Axes* shapes, int count):
     cdef list groups = []
     cdef tuple group
     cdef int first, index
+    if count == 1:
+        return [(0,)]
     for first in range(count):
         group = tuple([index for index in range(count) if same_shape(&shapes[index], &shapes[first])])
         if group[0] == first:  # otherwise an earlier result has listed this group
@@ -144,14 +146,17 @@ cdef int run_slab(formula_pass, list written, tuple slab, list operands, bytes n
     """Run a Pass's Program into one slab of its Results, or into all of them if `slab` is empty."""
     cdef Result first = written[0], result
     cdef Program program = formula_pass.program
-    cdef list targets = [result.tensor[slab] if slab else result.tensor for result in written]
     cdef Job job
-    cdef int axis
+    cdef int axis, index
+    # A Job holds no references, so this list keeps the slices alive.
+    cdef list targets = [result.tensor[slab] if slab else result.tensor for result in written]
     start_job(&job, targets[0])
-    for tensor in select_operands(operands, formula_pass.inputs):
-        add_input(&job, <Tensor>tensor)
-    for tensor in targets[1:]:
-        add_output(&job, <Tensor>tensor)
+    for operand in <tuple>formula_pass.inputs:
+        add_input(&job, <Tensor>operands[operand])
+    if job.operands == 1:
+        add_input(&job, <Tensor>PLACEHOLDER_INPUTS[0])
+    for index in range(1, len(targets)):
+        add_output(&job, <Tensor>targets[index])
     job.numbers = <const float*><const char*>numbers
     job.may_stream = first.tensor is first.given
     if program.is_random:

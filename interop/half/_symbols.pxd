@@ -15,6 +15,7 @@ cdef class Symbol:
     cdef str argument  # the name of the argument that it stands for, or None if it was computed
 
 
+cdef object unsupported(str action, str advice=*)
 cdef Symbol new_symbol(Tape tape, int index, int ndim, bint is_bool, str argument)
 cdef Symbol copy_symbol(Symbol symbol, str argument)
 cdef bint is_number(value) noexcept

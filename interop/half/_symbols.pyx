@@ -225,9 +225,11 @@ cdef class Symbol:
 
     @classmethod
     def __torch_function__(cls, function, *arguments, **keywords):
-        raise unsupported(f"torch's {function.__name__}", f"pass each tensor as an argument, and {WHAT_TAKES_SYMBOLS}")
+        raise unsupported(f"torch's {function.__name__}")
 
     def __getattr__(self, name):
+        if name == "__jax_array__" and self.tape is not None:
+            self.tape.was_given_to_jax = True
         raise NoSuchAttributeError(f"a formula cannot use .{name}; {WHAT_TAKES_SYMBOLS}")
 
 

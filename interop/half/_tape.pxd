@@ -37,8 +37,9 @@ cdef class Tape:
     cdef int number_count
     cdef list details  # the index and the detail of each step that has one
     cdef list other_arguments  # the name and the value of each that is neither an array nor a number; or None
-    cdef Entry entries[MAX_ENTRIES]
-    cdef double numbers[MAX_NUMBERS]
+    cdef bint was_given_to_jax  # JAX has examined one of its symbols
+    cdef Entry* entries  # has room for MAX_ENTRIES
+    cdef double* numbers  # has room for MAX_NUMBERS
 
     cdef int add_array(self, Tensor tensor) except -1
     cdef int add_step(self, int operation, const Operand* operands, int count, detail) except -1
@@ -48,6 +49,5 @@ cdef class Tape:
     cdef bytes rounded_numbers(self)
 
 
-cdef Tape open_tape()
 cdef object escaped_symbol_error()
 cdef object read_key(tuple key)

@@ -6,6 +6,7 @@ Formula, and the numbers go to the kernel at run time, so a new learning rate bu
 """
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy
 
 from .._array.dtype cimport ALL_DTYPES
@@ -22,6 +23,18 @@ cdef tuple OPERATION_AT = tuple(OPERATIONS.values())
 
 cdef class Tape:
     """The array arguments of a call, then its steps in the order in which it took them, and then its results."""
+
+    def __cinit__(self):
+        self.is_open = True
+        self.details = []
+        # The room lies outside the object, which Python would clear whole on every call.
+        self.numbers = <double*>PyMem_Malloc(MAX_NUMBERS * sizeof(double) + MAX_ENTRIES * sizeof(Entry))
+        if self.numbers == NULL:
+            raise MemoryError
+        self.entries = <Entry*>(self.numbers + <int>MAX_NUMBERS)
+
+    def __dealloc__(self):
+        PyMem_Free(self.numbers)
 
     cdef int add_array(self, Tensor tensor) except -1:
         """Append an array argument, and return the index of its entry."""
@@ -73,7 +86,7 @@ cdef class Tape:
 
     cdef tuple key(self):
         """Return all that a finished tape holds but its numbers, in a hashable form that `read_key` takes apart."""
-        return (PyBytes_FromStringAndSize(<char*>self.entries, self.entry_count * sizeof(Entry)), *self.details)
+        return PyBytes_FromStringAndSize(<char*>self.entries, self.entry_count * sizeof(Entry)), tuple(self.details)
 
     cdef bytes rounded_numbers(self):
         """Return the numbers, each rounded to the nearest float32."""
@@ -87,14 +100,6 @@ cdef class Tape:
         return rounded
 
 
-cdef Tape open_tape():
-    """Return a new, empty Tape."""
-    cdef Tape tape = Tape.__new__(Tape)
-    tape.is_open = True
-    tape.details = []
-    return tape
-
-
 cdef object escaped_symbol_error():
     return TypeError(
         "a symbol was used outside the call of the fused function that it was given to; "
@@ -105,7 +110,7 @@ cdef object escaped_symbol_error():
 cdef object read_key(tuple key):
     """Return the Recording that a tape's key describes."""
     cdef bytes entries = key[0]
-    cdef dict details = dict(key[1:])
+    cdef dict details = dict(key[1])
     cdef list arrays = [], operations = [], results = []
     cdef int index, place, number_count = 0
     cdef Entry entry

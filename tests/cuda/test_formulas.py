@@ -12,7 +12,16 @@ from cuda_sim.peers import Graph, PeerStream, stall
 from interop import half
 from interop_cuda import CudaBuffer, CudaError, empty, empty_cache, prefetch, to_cuda_buffer
 from oracles.convert import assert_same_bits
-from oracles.formulas import ELEMENTARY, IN_HALF, NARROW_FLOATS, SPECIAL, neighbour_for, random_case, to_nearest
+from oracles.formulas import (
+    ELEMENTARY,
+    IN_HALF,
+    NARROW_FLOATS,
+    SPECIAL,
+    neighbour_for,
+    random_case,
+    rounding_inputs,
+    to_nearest,
+)
 from support import HALVES, numpy_dtype
 
 RNG = np.random.default_rng(0)
@@ -91,6 +100,14 @@ def test_where_and_clip(dtype):
     assert_as_on_the_cpu(half.where, RNG.random(x.size) < 0.5, x, x[::-1])
     assert_as_on_the_cpu(half.clip, x, x[::-1], 6)
     assert_as_on_the_cpu(half.where, True, 1, x)
+
+
+@pytest.mark.parametrize("names", [NARROW_FLOATS[k : k + 4] for k in (0, 4, 8)], ids=str)
+@pytest.mark.usefixtures("_many_kernels")
+def test_round_to_and_a_nested_dtype(names):
+    x = rounding_inputs(names)
+    nested = half.fuse(lambda x: x, dtype=names[0])
+    assert_as_on_the_cpu(half.fuse(lambda x: [nested(x), *[half.round_to(x, name) for name in names[1:]]]), x)
 
 
 def test_an_update_in_place_is_one_launch_and_a_new_number_builds_nothing(sim):

@@ -1,6 +1,7 @@
 """Tests what fused formulas compute, against NumPy in float32."""
 
 import gc
+import itertools
 import math
 import tracemalloc
 from functools import partial
@@ -12,6 +13,7 @@ from numpy.testing import assert_array_equal
 import interop
 from convert_inputs import GuardedRoom, every_code, float_mode
 from interop import half
+from interop.half._formula import Formula
 from oracles.convert import assert_same_bits, cast
 from oracles.formulas import (
     IN_HALF,
@@ -307,17 +309,24 @@ def test_new_formulas_without_end_take_no_more_memory():
     assert min(middle - start, end - middle) < start / 4
 
 
-def test_a_function_is_traced_once_for_each_kind_of_call_and_keeps_a_bounded_number():
-    calls = []
-    fused = half.fuse(lambda x, k: calls.append(x.ndim) or x * k)
-    for k in (1, 2.5, np.float32(3), np.int64(4), 10**30):
-        assert fused(np.float32([2, 4])[:: 1 + (k == 1)], k)[0] == 2 * np.float32(k)
-    assert calls == [1]
-    for name in ("float32", "float16", "int8", "uint8"):
-        for rank in range(2, 60):
-            fused(np.ones((1,) * rank, name), 1)
-    fused(np.float32([1]), 1)
-    assert calls.count(1) == 2
+@pytest.mark.unsanitized
+def test_a_function_whose_steps_keep_changing_keeps_a_bounded_number_of_formulas():
+    def formulas_alive():
+        return sum(type(each) is Formula for each in gc.get_objects())
+
+    fused, x = half.fuse(lambda x, a, b: x**a + x**b), np.float32([2])
+    before = formulas_alive()
+    for a, b in itertools.product(range(-7, 7), repeat=2):
+        assert fused(x, a, b) == np.float32(2.0**a + 2.0**b)
+    assert 0 < formulas_alive() - before <= 128
+
+
+def test_a_new_number_builds_nothing(monkeypatch):
+    fused, x = half.fuse(lambda x, k: x * k + 0.5 * half.where(k > 1, x, k)), np.float32([2])
+    fused(x, 0.25)
+    monkeypatch.setattr(Formula, "__init__", None)
+    for k in (0, 1, 0.5, -0.0, np.float32(3), np.int64(4), 2**60, math.inf):
+        assert fused(x, k) == 2 * np.float32(k) + np.float32(0.5 * (2 if k > 1 else k))
 
 
 # where and clip on arrays

@@ -3,6 +3,8 @@
 import inspect
 import math
 import pickle
+import re
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -116,10 +118,6 @@ def test_pickling():
     assert b"half._" not in pickle.dumps(half.fuse(plain_sum))
 
 
-def in_place(x):
-    x -= 1
-
-
 @pytest.mark.parametrize(
     ("formula", "advice"),
     [
@@ -136,21 +134,20 @@ def in_place(x):
         (lambda x: X, "as an argument"),
         (lambda x: x * 1j, "real numbers"),
         (lambda x: half.sin(x), "add subtract .* silu isnan isfinite where clip"),
-        (lambda x: half.pow(x, 2), "functions of half"),
         (lambda x: half.less(x, 2), "the comparisons"),
-        (lambda x: half.trunc(x), "functions of half"),
-        (lambda x: half.isinf(x), "isfinite"),
-        (lambda x: half.softmax(x), "functions of half"),
-        (lambda x: half.std(x, 0, keepdims=True), "mean var"),
         (lambda x: interop.convert(x, "float16"), "functions of half"),
         (lambda x: np.exp(x), "numpy.exp.*functions of half"),
-        (lambda x: np.where(x > 0, x, 0), "functions of half"),
+        (lambda x: np.where(x > 0, x, 0), "numpy.where.*functions of half"),
         (lambda x: pytest.importorskip("torch").exp(x), "torch's exp.*functions of half"),
         (lambda x: pytest.importorskip("jax.numpy").exp(x), "functions of half"),
         (lambda x: math.sqrt(x), "actual number.*sqrt"),
         (lambda x: round(x), "half.rint"),
         (lambda x: x.mean(), r"\.mean.*functions of half"),
         (lambda x: x[0], "slice the arguments"),
+        (lambda x: x.__setitem__(..., 0), "out="),
+        (lambda x: half.where(~int(X[0, 0] > 0), x, 0), "a Python bool with not"),
+        (lambda x: half.round_to(x, "int8"), "float type.*half.rint"),
+        (lambda x: half.tabulate(np.sin, "float16")(x), "half.tabulate"),
         (lambda x: x % 2, "half.floor"),
         (lambda x: x @ x, "half.matmul"),
         (lambda x: x**0.5, "half.sqrt"),
@@ -160,22 +157,49 @@ def in_place(x):
         (lambda x: half.exp(x, out=x), "give out= to the fused function"),
         (lambda x: half.mean(x, -1), "keepdims=True"),
         (lambda x: half.mean(x, "W", keepdims=True), "constant integer"),
-        (in_place, "got NoneType.*out="),
+        (lambda x: None, "got NoneType.*out="),
         (lambda x: (x, (x, x)), "flat tuple"),
     ],
 )
-def test_what_cannot_be_traced_says_what_to_write(formula, advice):
+def test_what_a_formula_cannot_use_says_what_to_write(formula, advice):
     with pytest.raises(TypeError, match=advice):
         half.fuse(formula)(X)
 
 
-def test_a_symbol_is_of_no_use_after_its_call():
+def call_on(name, x):
+    """Call a function of `half` with `x` for each argument that has no default."""
+    function = getattr(half, name)
+    return function(*[x for each in inspect.signature(function).parameters.values() if each.default is each.empty])
+
+
+IN_FORMULAS = """add subtract multiply divide fma abs negative reciprocal sqrt rsqrt fmin fmax floor ceil rint exp log
+    tanh sigmoid erf gelu silu isnan isfinite where clip round_to sum mean var min max""".split()  # noqa: SIM905
+OTHER_FUNCTIONS = sorted(set(half.__all__) - {*IN_FORMULAS, "fuse", "tabulate"})
+
+
+@pytest.mark.parametrize("name", OTHER_FUNCTIONS)
+def test_a_function_that_formulas_lack_is_named_and_never_sends_its_caller_to_fuse(name):
+    with pytest.raises(TypeError, match=rf"half\.{name};.*{' '.join(IN_FORMULAS)}"):
+        half.fuse(lambda x: call_on(name, x))(X)
+    try:
+        call_on(name, np.ones(3, np.float32))
+    except TypeError as error:
+        assert re.search(rf"half\.{name} takes.*interop\.convert(?!.*fuse)", str(error))  # noqa: PT017
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_symbol_is_of_no_use_after_its_call(fails):
     kept = []
-    half.fuse(lambda x: kept.append(x) or x)(X)
+    with pytest.raises(ZeroDivisionError) if fails else nullcontext():
+        half.fuse(lambda x: kept.append(x) or x * (1 / (not fails)))(X)
     for use in (
         lambda: kept[0] + 1,
+        lambda: half.sqrt(kept[0]),
+        lambda: half.sum(kept[0], keepdims=True),
+        lambda: half.fuse(lambda y: y)(kept[0]),
         lambda: half.fuse(lambda y: y + kept[0])(X),
         lambda: half.fuse(lambda y: kept[0])(X),
+        lambda: half.fuse(lambda x: half.fuse(lambda y: x + y)(X))(X),
     ):
         with pytest.raises(TypeError, match="outside the call"):
             use()
@@ -193,7 +217,6 @@ def endless(x):
         (lambda: half.fuse(lambda *xs: sum(xs))(*[X] * 9), ValueError, "up to 8 arrays"),
         (lambda: half.fuse(lambda x: (x,) * 5)(X), ValueError, "1 to 4 results"),
         (lambda: half.fuse(lambda x: ())(X), ValueError, "1 to 4 results"),
-        (lambda: half.fuse(lambda x, *ks: x)(X, *range(1000)), ValueError, "more than 520 numbers"),
         (
             lambda: half.fuse(lambda x: sum(half.sum(x + k, keepdims=True) for k in range(12)))(X),
             ValueError,
@@ -204,6 +227,8 @@ def endless(x):
         (lambda: blend(X, X.astype("float64")), TypeError, "new has dtype float64.*interop.convert"),
         (lambda: blend(X, X, bias=np.int32([1])), TypeError, "bias has dtype int32"),
         (lambda: blend(X, [1, 2]), TypeError, "new must be an array"),
+        (lambda: blend([1], [2]), TypeError, "old must be an array.*numpy.asarray"),
+        (lambda: blend(X, X.astype("complex64")), TypeError, r"interop.convert\(new.real, 'float32'\)"),
         (lambda: blend(1, 2), TypeError, "at least one array"),
         (lambda: blend(X, X.T), ValueError, "do not broadcast"),
         (lambda: blend(X, X, seed=1), ValueError, "rounding='stochastic'"),

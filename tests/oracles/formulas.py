@@ -120,6 +120,19 @@ def random_argument(rng, shape, name):
         return np.where(rng.random(shape) < 0.05, random_bits(rng, shape, name), values.astype(numpy_dtype(name)))
 
 
+def rounding_inputs(names):
+    """Return float32 values at and beside each value and tie of some narrow floats, up to twice their largest."""
+    with np.errstate(all="ignore"):
+        parts = [SPECIAL]
+        for name in names:
+            values = every_code(name)[: 16 if name == "float4_e2m1fn" else None].astype(np.float64)
+            values = values[np.isfinite(values)]
+            values = np.unique([0 * values, values, 2 * values])
+            parts += [np.float32(values), np.float32((values[1:] + values[:-1]) / 2)]
+        x = np.concatenate(parts)
+        return np.r_[x, np.nextafter(x, np.float32("inf")), np.nextafter(x, np.float32("-inf"))]
+
+
 def rearranged(rng, x):
     """Return the same values, perhaps stored in another axis order, with gaps, backwards or misaligned."""
     if x.ndim == 0 or rng.random() < 0.5:
