@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -17,9 +18,13 @@ from .._array import hooks
 from .._array.allocation import empty
 from .._system import segments
 from .._system.exiting import wait_at_exit
+from .._system.receivers import can_stay_for_receiver
 from .._system.segment_pool import POOL, Lease
 from .convert import convert
 from .packed import LARGE_BATCH_BYTES, Packed, packed_in
+
+_issued: ContextVar[list[segments.Handle]] = ContextVar("issued")  # the handles in the message that is being pickled
+_dump = ForkingPickler.dump
 
 
 class _LocalStorage:
@@ -33,16 +38,23 @@ class _LocalStorage:
         return self.memory
 
     def reduce_for_process(self) -> tuple[Any, ...]:
-        """Return a handle to the buffer's own segment, or else to a copy in a new one, or else the bytes."""
+        """Return a handle if the receiver is sure to be able to load it, and otherwise the bytes."""
+        may_share = self.nbytes >= LARGE_BATCH_BYTES and segments.can_share() and can_stay_for_receiver()
+        handle = self.issue_handle() if may_share else None
+        if handle is None:
+            return hooks.load_inline, (bytes(self.memory),)
+        _issued.get([]).append(handle)
+        return hooks.load_handle, tuple(handle)
+
+    def issue_handle(self) -> segments.Handle | None:
+        """Return a handle to the buffer's own segment, or else to a copy in a new one, or else None."""
         lease = self.lease
         handle = None if lease is None else POOL.issue_handle(lease)
         if handle is None:
             lease = _write_to_segment(self.nbytes, self.copy_to)
             if lease is not None:
                 handle = POOL.issue_handle(lease)
-        if handle is None:
-            return hooks.load_inline, (bytes(self.memory),)
-        return hooks.load_handle, tuple(handle)
+        return handle
 
     def copy_to(self, memory: memoryview) -> None:
         """Copy the buffer to `memory`. `convert` does that on the thread pool."""
@@ -130,6 +142,24 @@ def _reduce_for_process(packed: Packed) -> tuple[Any, ...]:
     return packed._storage.reduce_for_process()
 
 
+def _dump_or_withdraw(pickler: ForkingPickler, message: object) -> None:
+    """Pickle a message as `ForkingPickler.dump` does. If that fails, take back the handles that were put in it.
+
+    Nobody will load those, so a child would wait for them for ever. A reducer cannot see that a later object fails.
+    """
+    issued: list[segments.Handle] = []
+    outer = _issued.set(issued)
+    try:
+        _dump(pickler, message)
+    except BaseException:
+        for handle in issued:
+            POOL.withdraw(handle)
+        raise
+    finally:
+        _issued.reset(outer)
+
+
 ForkingPickler.register(Packed, _reduce_for_process)
 if sys.platform == "linux":  # elsewhere no segment is ever sent
+    ForkingPickler.dump = _dump_or_withdraw  # type: ignore[assignment, method-assign]
     wait_at_exit(POOL)

@@ -13,10 +13,10 @@ from multiprocessing import util
 
 from .segment_pool import SegmentPool
 
-# The wait ends after this long with no handle loaded. Some never are, as when the rest of a message fails to pickle.
-TIMEOUT_SECONDS = 600
 _POLL_SECONDS = 0.01
 _AFTER_QUEUES = -10  # a queue's thread, which may still be sending, is joined at priority -5
+
+_first_ids = (0, 0)  # of this process and its parent, from when the wait was arranged
 
 
 def wait_at_exit(pool: SegmentPool) -> None:
@@ -24,37 +24,40 @@ def wait_at_exit(pool: SegmentPool) -> None:
 
     The first sending would be too late for that, because a queue's thread may send when the exit is under way.
     """
+    if util.is_exiting():  # a thread has outlived the finalizers, so it is too late
+        pool.stop_sending()
     _register(pool)
     util.register_after_fork(pool, _register)  # a child starts by forgetting its parent's finalizers
 
 
 def _register(pool: SegmentPool) -> None:
     """Have `multiprocessing` call `_wait_for_loads` when this process exits."""
-    util.Finalize(None, _wait_for_loads, args=(pool, os.getppid()), exitpriority=_AFTER_QUEUES)
+    global _first_ids
+    _first_ids = os.getpid(), os.getppid()
+    util.Finalize(None, _wait_for_loads, args=(pool,), exitpriority=_AFTER_QUEUES)
 
 
-def _wait_for_loads(pool: SegmentPool, first_parent_id: int) -> None:
-    """Wait until this child's handles are all loaded, its parent has gone, or the time is up."""
+def is_child() -> bool:
+    """Say whether `multiprocessing` has started this very process. One from a plain `os.fork` runs no finalizers."""
+    return multiprocessing.parent_process() is not None and os.getpid() == _first_ids[0]
+
+
+def parent_has_gone() -> bool:
+    """Say whether the parent of this child has ended."""
     parent = multiprocessing.parent_process()
-    if parent is None or _is_data_loader_worker():
+    # `is_alive` is not enough: it watches a pipe, which the parent's later forks hold open too.
+    return parent is None or not parent.is_alive() or os.getppid() != _first_ids[1]
+
+
+def _wait_for_loads(pool: SegmentPool) -> None:
+    """Wait until this child's handles are all loaded, or its parent has gone."""
+    if not is_child() or _is_data_loader_worker():
         return
     pool.stop_sending()  # what some other thread sends from now on travels inline
     if not pool.senders_of_unloaded():
         return
     cancelled = _threads_of_cancelled_queues()
-    last_count = 0
-    deadline = 0.0
-    while True:
-        count = sum(sender not in cancelled for sender in pool.senders_of_unloaded())
-        if count == 0:
-            return
-        if count != last_count:
-            last_count = count
-            deadline = time.monotonic() + TIMEOUT_SECONDS
-        # `is_alive` is not enough: it watches a pipe, which the parent's later forks hold open too.
-        parent_has_gone = not parent.is_alive() or os.getppid() != first_parent_id
-        if parent_has_gone or time.monotonic() > deadline:
-            return
+    while not cancelled.issuperset(pool.senders_of_unloaded()) and not parent_has_gone():
         time.sleep(_POLL_SECONDS)
 
 

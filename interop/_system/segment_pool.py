@@ -76,6 +76,12 @@ class SegmentPool:
                 entry.senders[handle.slot] = threading.current_thread()
             return handle
 
+    def withdraw(self, handle: Handle) -> None:
+        """Take back a handle that will never be loaded."""
+        with self._lock:
+            for entry in self._entries:
+                entry.segment.withdraw(handle)
+
     def stop_sending(self) -> None:
         """Issue no more handles."""
         with self._lock:

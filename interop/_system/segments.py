@@ -104,6 +104,12 @@ class Segment:
         self._mapping[slot : slot + TICKET_BYTES] = ticket
         return Handle(os.getpid(), self._file.fileno(), self._inode, nbytes, slot, ticket)
 
+    def withdraw(self, handle: Handle) -> None:
+        """Clear the ticket of a handle that will never be loaded, if it is this segment's."""
+        place = slice(handle.slot, handle.slot + TICKET_BYTES)
+        if handle.inode == self._inode and self._mapping[place] == handle.ticket:
+            self._mapping[place] = _NO_TICKET
+
     def has_tickets(self) -> bool:
         """Say whether any handle is yet to be loaded."""
         return self._mapping[:HEADER_BYTES].tobytes() != _NO_TICKETS

@@ -1,18 +1,24 @@
 """Tests batches between real processes, with each start method, each route, and each way for a process to end."""
 
+import contextlib
 import itertools
 import multiprocessing
+import os
 import pickle
 import signal
+import socket
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Client, Connection, Listener
 
 import pytest
 
 import interop
-from ops.pack.batches import START_METHODS, make, open_segments, segment_of, send, tag_of
-from ops.pack.isolation import in_new_process
+from ops.pack.batches import START_METHODS, is_handle, make, open_segments, segment_of, send, tag_of
+from ops.pack.isolation import call_of, in_new_process
 
 each_start_method = pytest.mark.parametrize("method", START_METHODS)
 
@@ -24,7 +30,7 @@ def started(method, target, *arguments):
 
 
 def assert_exits(child):
-    child.join(60)  # far less than a child's patience
+    child.join(60)
     assert child.exitcode == 0
 
 
@@ -110,26 +116,96 @@ def test_only_a_cancelled_queue_is_not_waited_for(method):
 
 
 @in_new_process
-def test_the_wait_ends_after_ten_minutes_with_no_load():
+def test_the_wait_has_no_time_limit():
     ours, theirs = multiprocessing.Pipe()
 
-    def send_two():
-        messages, clock = [send(make(1)), send(make(2))], [0]
+    def send_and_let_days_pass():
+        theirs.send(make(1))
+        days, monotonic, sleep = [], time.monotonic, time.sleep
 
-        def pass_a_minute(seconds):
-            clock[0] += 60
-            theirs.send(clock[0] // 60)
-            if clock[0] == 300:
-                pickle.loads(messages[0])
+        def pass_a_day(seconds):
+            days.append(86400)
+            if len(days) == 5:
+                theirs.send("still here")
+            sleep(seconds)
 
-        monotonic = time.monotonic
-        time.monotonic, time.sleep = lambda: monotonic() + clock[0], pass_a_minute
+        time.monotonic, time.sleep = lambda: monotonic() + sum(days), pass_a_day
 
-    assert_exits(started("fork", send_two))
-    minutes = []
-    while ours.poll():
-        minutes.append(ours.recv())
-    assert minutes[-1] == 5 + 10
+    child = started("fork", send_and_let_days_pass)
+    theirs.close()
+    message = ours.recv_bytes()
+    assert ours.recv() == "still here"
+    assert_shared(pickle.loads(message), 1)
+    assert_exits(child)
+
+
+def make_with_what_cannot_be_pickled(tag):
+    return make(tag), threading.Lock()
+
+
+@in_new_process
+def test_a_message_that_fails_to_pickle_holds_up_no_exit():
+    pool = multiprocessing.get_context("fork").Pool(1)
+    with pytest.raises(multiprocessing.pool.MaybeEncodingError):
+        pool.apply(make_with_what_cannot_be_pickled, [1])
+    assert_shared(pool.apply(make, [2]), 2)
+    pool.close()
+    pool.join()
+
+
+def send_as_a_script(address=None, descriptor=None, with_a_pool=False):
+    pool = multiprocessing.get_context("fork").Pool(1) if with_a_pool else contextlib.nullcontext()
+    with pool, Connection(descriptor) if address is None else Client(address) as connection:
+        connection.send(make(1))
+
+
+@pytest.mark.parametrize("route", ["AF_UNIX", "AF_INET", "inherited"])
+@pytest.mark.parametrize("with_a_pool", [False, True])
+def test_a_plain_script_may_end_before_its_batch_is_loaded(route, with_a_pool):
+    def script(**arguments):
+        return [sys.executable, "-c", call_of(send_as_a_script, with_a_pool=with_a_pool, **arguments)]
+
+    if route == "inherited":
+        ours, theirs = multiprocessing.Pipe(duplex=False)
+        with theirs:
+            sender = subprocess.Popen(script(descriptor=theirs.fileno()), pass_fds=[theirs.fileno()])
+    else:
+        with Listener(family=route) as listener:
+            sender = subprocess.Popen(script(address=listener.address))
+            ours = listener.accept()
+    with ours:
+        message = ours.recv_bytes()
+    assert sender.wait(60) == 0
+    assert tag_of(pickle.loads(message)) == 1
+
+
+def receive_from_a_plain_fork():
+    ours, theirs = multiprocessing.Pipe()
+    if not (child := os.fork()):
+        theirs.send(make(1))
+        os._exit(0)
+    message = ours.recv_bytes()
+    os.waitpid(child, 0)
+    assert tag_of(pickle.loads(message)) == 1
+
+
+@in_new_process
+def test_a_plain_fork_may_end_before_its_batch_is_loaded():
+    make(0)
+    receive_from_a_plain_fork()
+    assert_exits(started("fork", receive_from_a_plain_fork))
+
+
+def send_within_one_process():
+    ours, theirs = multiprocessing.Pipe()
+    socket.setdefaulttimeout(5)
+    ours.send(make(1))  # the bytes would fill the pipe, and block
+    assert_shared(theirs.recv(), 1)
+    assert os.get_blocking(ours.fileno())
+
+
+def test_a_script_can_send_to_itself():
+    subprocess.run([sys.executable, "-c", call_of(send_within_one_process)], check=True, timeout=60)
 
 
 def send_and_exit(connection):
@@ -157,16 +233,22 @@ def test_the_wait_ends_with_the_parent(method):
         ours.recv()
 
 
+@pytest.mark.parametrize("packs_early", [True, False])
 @in_new_process
-def test_a_thread_that_sends_during_the_exit_loses_nothing():
+def test_a_thread_that_sends_during_the_exit_loses_nothing(packs_early):
     ours, theirs = multiprocessing.Pipe()
 
     def leave_a_thread():
-        packed = make(1)
-        threading.Thread(target=lambda: (threading.main_thread().join(), theirs.send(packed))).start()
+        packed = make(1) if packs_early else None
+        threading.Thread(target=lambda: (threading.main_thread().join(), theirs.send(packed or make(1)))).start()
 
     child = started("fork", leave_a_thread)
-    assert tag_of(ours.recv()) == 1
+    message = ours.recv_bytes()
+    if is_handle(message):  # newer Pythons join a child's threads first, so that it can still wait
+        child.join(0.2)
+    else:
+        assert_exits(child)
+    assert tag_of(pickle.loads(message)) == 1
     assert_exits(child)
 
 
