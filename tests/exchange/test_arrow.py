@@ -102,3 +102,10 @@ def test_fixed_shape_tensors(permutation):
     assert interop.view(column[1:]).tolist() == expected[1:].tolist()
     assert interop.to_numpy(pa.chunked_array([column[:1], column[1:]])).tolist() == expected.tolist()
     assert interop.view(lists(column, 2)).tolist() == expected.reshape(2, 2, *expected.shape[1:]).tolist()
+
+
+def test_a_matrix_becomes_a_plain_list_column():
+    matrix = np.arange(6, dtype=np.float32).reshape(2, 3)
+    column = interop.to(matrix, "arrow")
+    assert (column.type, column.to_pylist()) == (pa.list_(pa.float32(), 3), matrix.tolist())
+    assert interop.may_share_memory(column, matrix)

@@ -5,6 +5,7 @@ import sys
 from importlib.metadata import version
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -210,6 +211,38 @@ def test_frames_of_mixed_columns(pd, pl):
     assert_is_only_copied(pd.DataFrame({"a": [1.5], "b": [2]}), np.array([[1.5, 2]]))
     text = pd.Series(["a", None])
     assert interop.to([text], "torch")[0] is text
+
+
+@pytest.mark.parametrize("other", [np.float64([0.5, 1]), np.float32([0.5, 1]), np.int64([-1, 1])], ids=str)
+@pytest.mark.parametrize("last", [2**53 + 1, 2**63 - 1, 2**64 - 1])
+def test_a_frame_whose_matrix_would_change_an_integer_is_refused(pd, pl, other, last):
+    dtype = np.uint64 if other.dtype == np.int64 or last >= 2**63 else np.int64
+    columns = {"score": other, "id": np.array([2**53, last], dtype)}
+    frames = [pd.DataFrame(columns), pd.DataFrame(columns).convert_dtypes(), pl.DataFrame(columns)]
+    for frame in (*frames, frames[-1].to_struct()):
+        for use in (interop.to_numpy, interop.pack, lambda frame: interop.to({"table": frame}, "torch")):
+            with pytest.raises(ValueError, match=r"column 1 \('id'\) of x.* would change in float64"):
+                use(frame)
+        assert interop.to_numpy(frame[:1]).tolist() == [[other[0], 2**53]]
+
+
+def test_the_dates_of_a_polars_frame_never_become_numbers(pl):
+    frame = pl.DataFrame({"day": np.array(["2020-01-01"], "M8[D]"), "count": [1]})
+    with pytest.raises(TypeError, match=r"column 0 \('day'\)"):
+        interop.to_numpy(frame)
+    assert interop.to([frame], "numpy")[0] is frame
+
+
+def test_a_polars_column_of_tensors_keeps_their_shape(pl):
+    values = VALUES.reshape(2, 3, 4)
+    for expected in (values, values.transpose(0, 2, 1)):
+        storage = pa.FixedSizeListArray.from_arrays(values.reshape(-1), 12)
+        kind = pa.fixed_shape_tensor(pa.float32(), (3, 4), permutation=None if expected is values else (1, 0))
+        column = pa.ExtensionArray.from_storage(kind, storage)
+        assert_array_equal(interop.to_numpy(pl.Series(column)), expected, strict=True)
+        assert_array_equal(interop.to_numpy(pl.Series(column)[1:]), expected[1:], strict=True)
+        assert_array_equal(interop.to_numpy(pl.Series(pa.FixedSizeListArray.from_arrays(column, 2))), expected[None])
+    assert pl.Series(interop.to(VALUES, "arrow")).dtype == pl.Array(pl.Float32, 6)
 
 
 def test_polars_nulls_and_lists(pl):

@@ -130,7 +130,7 @@ class ArrowReader(Reader):
 
 
 class ArrowTarget(Target):
-    """Makes an Arrow scalar for rank 0, a plain array for rank 1, and a fixed-shape tensor array for a higher rank."""
+    """Makes an Arrow scalar, plain array or fixed-size list for ranks 0 to 2, and above that a tensor array."""
 
     def check_dtype(self, dtype: DType, name: str) -> int:
         if describe_dtype(dtype).kind == "complex" or not hasattr(numpy, dtype.name):
@@ -146,7 +146,7 @@ class ArrowTarget(Target):
             return values if tensor.ndim else values[0]
         arrow_type = pyarrow.fixed_shape_tensor(values.type, tensor.shape[1:])
         rows = pyarrow.Array.from_buffers(arrow_type.storage_type, len(tensor), [None], children=[values])
-        return pyarrow.ExtensionArray.from_storage(arrow_type, rows)
+        return rows if tensor.ndim == 2 else pyarrow.ExtensionArray.from_storage(arrow_type, rows)
 
 
 TARGET = ArrowTarget("Arrow", refuses=["not row-major", "misaligned", "on a GPU"])

@@ -3,7 +3,6 @@
 Their own `__array__` is not enough: it gives floats or objects for nulls, and objects for columns of mixed dtypes.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy
@@ -11,10 +10,9 @@ import pandas
 
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..handover import to_numpy
+from ..frames import read_columns
 from ..lookup import reader_of
-from ..reader import CopyNeeded, Reading
-from ..reading import read_array
+from ..reader import Reading
 from .for_tensor import ProtocolReader
 
 _COLUMNS = (pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray)
@@ -23,15 +21,6 @@ _COLUMNS = (pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray)
 def _holds_text_or_dates(dtype: Any) -> bool:
     """Say whether a pandas dtype is for strings, dates, durations or periods."""
     return dtype.kind in "Mm" or isinstance(dtype, pandas.PeriodDtype) or pandas.api.types.is_string_dtype(dtype)
-
-
-def _stack_columns(columns: dict[str, Any], rows: int) -> Any:
-    """Copy a frame's columns into one matrix of their common dtype. The keys are their names in errors."""
-    values = [to_numpy(read_array(column, name)) for name, column in columns.items()]
-    for name, column in zip(columns, values, strict=True):
-        if column.ndim != 1:
-            raise TypeError(f"{name} holds a list in each row; pass that column by itself")
-    return numpy.stack(values).T if values else numpy.empty((rows, 0))
 
 
 class PandasReader(ProtocolReader):
@@ -59,11 +48,7 @@ class PandasReader(ProtocolReader):
         dtypes = set(x.dtypes)
         if len(dtypes) == 1 and isinstance(dtypes.pop(), numpy.dtype):
             return super().read(x, name, how)
-        columns = {f"column {index} ({label!r}) of {name}": each for index, (label, each) in enumerate(x.items())}
-        join = partial(_stack_columns, columns, len(x))
-        if how.ignores_values:
-            return read_array(join(), name)
-        raise CopyNeeded("its columns lie apart", join)
+        return read_columns(x.items(), len(x), name, how)
 
 
 READER = PandasReader()
