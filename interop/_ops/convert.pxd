@@ -29,6 +29,7 @@ cdef class Options:
 @cython.final
 cdef class Conversion:
     cdef Options options
+    cdef Tensor origin  # the array that it was resolved for
     cdef Tensor source  # the view that the job reads. With a `resize_plan`, it only stands in for the image.
     cdef Tensor prototype  # has the result's shape and labels; its memory means nothing
     cdef readonly DType dtype  # of the result
@@ -37,13 +38,14 @@ cdef class Conversion:
     cdef bytearray channel_offsets  # int64 byte offsets of picked channels that are not evenly spaced; else None
     cdef ResizePlan resize_plan  # None unless pixels must be resampled or margins added
     cdef readonly int axis  # of the result, along which channels and coefficients lie; or -1
+    cdef int reordered_axis  # of the source, whose entries `channels` moves, repeats or drops; or -1
 
     cdef int resolve(self, Tensor x, Options options) except -1
     cdef int pick_channels(self, channels, int axis) except -1
     cdef int normalize(self, int axis, bint adds_channels) except -1
     cdef int rearrange(self, LayoutChange change) except -1
     cdef int fill_job(self, Job* job, Result result, Tensor target, int64_t first) except -1
-    cdef int write(self, Result result, Tensor target, int64_t first, list resized) except -1
+    cdef int write(self, Result result, Tensor x, Tensor target, int64_t first, list resized) except -1
     cdef int write_whole(self, Result result) except -1
 
 
@@ -51,4 +53,5 @@ cdef class Conversion:
 cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
 cdef Tensor apply_image_mode(object x, Tensor source, Options options)
 cdef Conversion conversion_for(Result result, Tensor x, Options options)
+cpdef int upload_if_needed(Result result, Tensor source) except -1
 cdef int write_lazy(Result result, object x, Options options) except -1

@@ -5,20 +5,20 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
 from .._array.allocation cimport note_copy
-from .._array.dtype cimport (COMPLEX, DTYPE_COUNT, FLOAT, FLOAT32, FLOAT64, UINT8, as_dtype, check_has_values,
-                             component_of)
+from .._array.dtype cimport (BOOL, COMPLEX, DTYPE_COUNT, FLOAT, FLOAT32, FLOAT64, INT, UINT, UINT8, as_dtype,
+                             check_has_values, component_of)
 from .._array.layout cimport Layout, change_of, check_rank, find_axis
 from .._array.reach cimport ranges_overlap
-from .._array.strides cimport checked_nbytes, same_shape, same_strides
+from .._array.strides cimport checked_nbytes
 from .._array.tensor cimport is_row_major_tensor, nbytes_of, rearranged, same_view
-from .._exchange.devices cimport backend_of, backend_to_fill
+from .._exchange.devices cimport backend_of, backend_to_fill, can_read_from, share_device
 from .._exchange.handover cimport wrap_new
 from .._exchange.lookup cimport reader_of
 from .._exchange.reader cimport DESCRIBING, WORKING, Reader
 from .._exchange.reading cimport read_array, read_as
 from .._exchange.target cimport WRITABLE, find_obstacles
 from .._plan.backend cimport run_job
-from .._plan.job cimport add_input, count_job_elements, pick_along, set_positions, start_job
+from .._plan.job cimport SOURCE, add_input, count_job_elements, pick_along, set_positions, start_job
 from .._plan.program cimport casting
 from .operands cimport cast_if_cheap, cast_tensor, copy_tensor, is_known_finite, read_coefficient
 from .resizing cimport plan_resize
@@ -31,6 +31,9 @@ from .._exchange.reader import CopyNeeded
 from .._plan.route import fits_float32
 from .._plan.steps import Normalize, cast
 from .rounding import is_narrow_float, is_stochastic, read_seed, stochastic_cast
+
+cdef enum:
+    PILLOW_CHANNEL_AXIS = 2  # an image is read as (height, width, channels)
 
 cdef str NEAREST = "nearest"
 cdef dict normalizing_programs = {}  # a cache, by the key that `Conversion.normalize` makes
@@ -80,13 +83,14 @@ cdef class Conversion:
         cdef LayoutChange change = None
         cdef int channel_axis = -1
         cdef bint adds_channels = False
-        self.dtype = x.dtype if options.dtype is None else as_dtype(options.dtype)
+        self.dtype = default_dtype(x.dtype, options) if options.dtype is None else as_dtype(options.dtype)
         if x.dtype.kind == COMPLEX and self.dtype.kind != COMPLEX:
             raise TypeError(f"x is {x.dtype}, and {self.dtype} would lose its imaginary part; take the real part first")
         if options.is_stochastic:
             check_stochastic(x.dtype, self.dtype)
         self.options = options
-        self.source = self.prototype = x
+        self.origin = self.source = self.prototype = x
+        self.reordered_axis = -1
 
         if options.layout is not None:
             change = change_of(x.layout, options.layout)
@@ -143,6 +147,8 @@ cdef class Conversion:
         if picks and not -extent <= min(picks) <= max(picks) < extent:
             raise ChannelError(f"channels {tuple(picks)} are out of range for axis {axis} of extent {extent}")
         picks = [channel + extent if channel < 0 else channel for channel in picks]
+        if len(picks) != extent or picks != list(range(extent)):
+            self.reordered_axis = axis
         if self.resize_plan is not None:
             self.resize_plan.pick_channels(picks, axis)
         self.prototype = same_view(self.source)
@@ -206,22 +212,6 @@ cdef class Conversion:
             self.inputs = (self.source, shift, factor)
         return 0
 
-    def can_write_stacked(self, list members not None):
-        """Say whether this Conversion, which was made for `members[0]`, can convert all the members in one job.
-
-        They must be Tensors that differ only in their addresses.
-        """
-        cdef Tensor first = members[0], member
-        for member in members:
-            if member.dtype is not first.dtype or member.swapped != first.swapped:
-                return False
-            if member.layout is not first.layout and member.layout != first.layout:  # the first test is the quicker
-                return False
-            if not same_shape(&member.axes, &first.axes) or not same_strides(&member.axes, &first.axes):
-                return False
-        # A job has only one table of offsets, and `write_stacked` needs it for the members.
-        return self.channel_offsets is None and self.resize_plan is None
-
     cdef int fill_job(self, Job* job, Result result, Tensor target, int64_t first) except -1:
         """Make the job that writes `target`, which starts at the result's element of row-major index `first`."""
         start_job(job, target)
@@ -235,32 +225,23 @@ cdef class Conversion:
             set_positions(job, &result.tensor.axes, first)
         return 0
 
-    cdef int write(self, Result result, Tensor target, int64_t first, list resized) except -1:
-        """Convert into `target`, which is the result's Tensor, or the part of it that starts at element `first`.
+    cdef int write(self, Result result, Tensor x, Tensor target, int64_t first, list resized) except -1:
+        """Convert `x` into `target`, which is the result's Tensor, or the part of it that starts at element `first`.
 
-        A job that resizes is not run, but added to `resized`, so that the backend can share several among its threads.
+        `x` is `origin`, or an array that differs from it only in its address. A job that resizes is not run, but added
+        to `resized`, so that the backend can share several among its threads.
         """
         cdef Job job
         self.fill_job(&job, result, target, first)
+        if x is not self.origin:
+            job.data[SOURCE] += <int64_t>(<size_t>x.data - <size_t>self.origin.data)
+            job.tensors[SOURCE] = <PyObject*>x
         if self.channel_offsets is not None:
             pick_along(&job, self.axis, <const int64_t*><char*>self.channel_offsets)
         if self.resize_plan is None or not count_job_elements(&job):
             return run_job(result.backend, self.program, &job)
-        resized.append(self.resize_plan.make_job(self.program, &job, (self, target)))
+        resized.append(self.resize_plan.make_job(self.program, &job, (self, x, target)))
         return 0
-
-    def write_stacked(self, Result result not None, list members not None):
-        """Convert each of the `members` into its entry of the result, in one job. `can_write_stacked` must allow it."""
-        cdef Tensor first = members[0], member
-        cdef Job job
-        cdef bytearray distances = bytearray(len(members) * sizeof(int64_t))
-        cdef Py_ssize_t index
-        for index, member in enumerate(members):
-            (<int64_t*><char*>distances)[index] = <int64_t>(<size_t>member.data - <size_t>first.data)
-        self.fill_job(&job, result, result.tensor, 0)
-        pick_along(&job, 0, <const int64_t*><char*>distances)
-        job.members = <PyObject*>members
-        run_job(result.backend, self.program, &job)
 
     cdef int write_whole(self, Result result) except -1:
         """Prepare `result`, and convert the source into all of it."""
@@ -275,8 +256,9 @@ cdef class Conversion:
             inputs = (self.resize_plan.source, *inputs[1:])
             is_elementwise = False
             resized = []
+        upload_if_needed(result, self.origin)
         target = result.prepare_for(&self.prototype.axes, self.dtype, self.prototype.layout, inputs, is_elementwise)
-        self.write(result, target, 0, resized)
+        self.write(result, self.origin, target, 0, resized)
         if resized:
             result.backend.run_resized(resized)
         return 0
@@ -286,6 +268,16 @@ class ChannelError(ValueError, IndexError):
     """An entry of `channels` is out of range. Like NumPy's AxisError, it is both a ValueError and an IndexError."""
 
     __module__ = "interop._pickling"
+
+
+cdef inline DType default_dtype(DType source, Options options):
+    """Return the dtype of a result that neither `dtype` nor `out` decides. Raise TypeError if that would be a guess."""
+    if (options.subtract is not None or options.scale is not None) and source.kind in (BOOL, INT, UINT):
+        raise TypeError(
+            f"x is {source}, so subtract and scale need a dtype for the result; give dtype='float32', "
+            f"or dtype='{source}' to round and clamp the results to that type"
+        )
+    return source
 
 
 cdef bint picks_along_new_axis(LayoutChange change, object axis) except -1:
@@ -382,22 +374,18 @@ cdef Conversion conversion_for(Result result, Tensor x, Options options):
     return conversion
 
 
-def convert_member(x, Tensor source not None, Options options not None):
-    """Return the Conversion of one member of a `stack`: `x`, which was read as `source`.
-
-    The members share `options`, and so they share a seed that is drawn later.
-    """
-    cdef Conversion conversion = Conversion.__new__(Conversion)
-    resize = options.resize  # `apply_image_mode` may replace it, for this member only
-    conversion.resolve(apply_image_mode(x, source, options), options)
-    options.resize = resize
-    return conversion
+cpdef int upload_if_needed(Result result, Tensor source) except -1:
+    """Have `result` upload on the way, if `source` is on the host and its `out` is on a GPU."""
+    cdef Tensor out = result.given
+    if out is not None and result.backend is None and not share_device(out, source) and can_read_from(out, source):
+        result.backend = backend_to_fill(out, result.target)
+    return 0
 
 
 cdef int write_lazy(Result result, object x, Options options) except -1:
     """Convert a LazyArray. A plain cast reads it straight into the result, and anything more reads it whole first."""
     if options.dtype is None:
-        options.dtype = x.dtype if result.given is None else result.given.dtype
+        options.dtype = default_dtype(x.dtype, options) if result.given is None else result.given.dtype
     if result.given is not None and result.backend is None:
         result.backend = backend_to_fill(result.given, result.target)
     others = options.layout, options.channels, options.subtract, options.scale, options.axis, options.resize
@@ -421,7 +409,8 @@ def convert(
 
     Args:
         x: An array of any framework, with any strides, on the host or a GPU.
-        dtype: The result's dtype. It defaults to that of `out`, and then to that of `x`.
+        dtype: The result's dtype. It defaults to that of `out`, and then to that of `x`. To shift or scale integers,
+            give it or `out`.
         layout: A change of axis order by label, such as "NHWC->NCHW". For a labelled Tensor, "NCHW" is enough.
         channels: The entries to pick along `axis`, in order. `(2, 1, 0)` turns BGR into RGB.
         subtract, scale: The coefficients of `(x - subtract) * scale`. Each is a number, a sequence along `axis`, or an
@@ -435,13 +424,14 @@ def convert(
             That takes float32 or narrower to a float of 4 to 16 bits.
         seed: An integer from 0 to 2**64 - 1 that makes stochastic rounding repeatable, on any device.
         to: The framework of the result: any target of `interop.to`, such as "torch". It excludes `out`.
-        out: A writable array of the result's shape and dtype to write to. It may overlap `x`.
+        out: A writable array of the result's shape and dtype to write to. It may overlap `x`. If it is on a GPU and
+            `x` is on the host, `x` is uploaded on the way.
 
     Returns:
         `out` if it is given, and otherwise a new row-major array, by default of the same framework as `x`.
 
     Raises:
-        TypeError: `x` is complex and `dtype` is not, or the result's framework lacks `dtype`.
+        TypeError: `x` is complex and `dtype` is not, `dtype` is needed, or the result's framework lacks it.
         ValueError: An option or `out` does not fit the shape of `x`.
 
     Example:
@@ -455,6 +445,7 @@ def convert(
     cdef Reader reader = reader_of(x)
     cdef Tensor source = None if reader.is_lazy else read_as(reader, x, "x", WORKING), small
     cdef DType wanted
+    cdef Conversion conversion
 
     # A small cast with no other option skips the planning, which would take longer than the cast.
     cdef bint is_plain = layout is None and channels is None and axis is None and resize is None
@@ -472,7 +463,10 @@ def convert(
     if reader.is_lazy:
         write_lazy(result, x, options)
     else:
-        conversion_for(result, apply_image_mode(x, source, options), options).write_whole(result)
+        conversion = conversion_for(result, apply_image_mode(x, source, options), options)
+        conversion.write_whole(result)
+        if result.target is reader.target and conversion.reordered_axis != PILLOW_CHANNEL_AXIS:
+            result.like = x  # from which a Pillow result takes its mode and palette
     array = result.finish()
     note_copy(nbytes_of(result.tensor), "convert")
     return array

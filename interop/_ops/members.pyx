@@ -2,38 +2,102 @@
 
 Where a function takes `describe`, `describe(index)` returns the text that says what a member is, for an error.
 """
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
+from .._array.allocation cimport note_copy
 from .._array.dtype cimport check_has_values
-from .._array.strides cimport count_elements, same_shape
-from .._array.tensor cimport Tensor, same_view
-from .._exchange.devices cimport share_device
-from .._exchange.lookup cimport reader_of
+from .._array.strides cimport count_elements, same_shape, same_strides
+from .._array.tensor cimport Tensor, nbytes_of, same_view
+from .._exchange.devices cimport backend_of, share_device
+from .._exchange.lookup cimport has_own_reader, reader_of
+from .._exchange.reader cimport Reader
 from .._exchange.reading cimport read_array
-from .convert cimport Conversion
+from .._plan.backend cimport run_job
+from .._plan.job cimport Job, pick_along
+from .convert cimport Conversion, Options, apply_image_mode, conversion_for
 from .result cimport Result
+
+from collections import deque
 
 from .._exchange import lazy
 
+cdef enum:
+    MAX_RESIZED_AT_ONCE = 256  # each ResizedJob takes over 10 KB, and this many are enough to keep the threads busy
+
+# The types of the iterators that only hand out objects which exist already.
+cdef set PLAIN_ITERATORS = {type(iter(each)) for each in ([], (), reversed([]), deque(), {}.values())}
 # What errors call the members. They are made ahead, since formatting one takes as long as reading a member.
 cdef list NAMES = [f"arrays[{number}]" for number in range(1024)]
 
 
-def read_members(list members not None, *, bint is_cast):
-    """Return a Tensor for each member, after checking that they are all on one device.
+cdef inline str name_of(Py_ssize_t index):
+    """Return what errors call a member."""
+    return <str>NAMES[index] if index < len(NAMES) else f"arrays[{index}]"
 
-    If the result `is_cast`, lazy members are loaded unrounded, so that they are rounded only once.
-    """
+
+cpdef tuple iterate_members(object arrays):
+    """Return an iterator over the `arrays` argument, and whether it might overwrite one member to make the next."""
+    try:
+        iterator = iter(arrays)
+    except TypeError:
+        raise TypeError(f"arrays must be a sequence of arrays, got {type(arrays).__name__}") from None
+    return iterator, not (type(iterator) in PLAIN_ITERATORS or isinstance(arrays, Tensor) or has_own_reader(arrays))
+
+
+def collect_members(arrays):
+    """Return the first of `arrays` as it was given, and a list of them all, with copies of any that might change."""
+    iterator, may_reuse = iterate_members(arrays)
+    cdef list members = [] if may_reuse else list(iterator)
+    first = members[0] if members else None
+    if may_reuse:
+        for member in iterator:
+            if not members:
+                first = member
+            members.append(copy_member(member, name_of(len(members))))
+            if member is first and reader_of(member).image_mode(member) is not None and member.format == "GIF":
+                match_gif_modes(members)
     if not members:
         raise ValueError("arrays is empty, so the result has no shape; give at least one array")
-    if is_cast and reader_of(members[0]).is_lazy:
-        members = [lazy.load(each, each._exact_dtype) if reader_of(each).is_lazy else each for each in members]
+    return first, members
+
+
+cdef object copy_member(object member, str name):
+    """Return a copy of a member: an image for an image, so that it keeps its mode, and otherwise a Tensor."""
+    cdef Reader reader = reader_of(member)
+    if reader.is_lazy:  # it cannot be changed
+        return member
+    cdef Tensor source = read_array(member, name, None), copied
+    note_copy(nbytes_of(source), "it comes from an iterator, which may reuse its memory")
+    if reader.image_mode(member) is not None:
+        return member.copy()
+    copied = backend_of(source, reader.results).temporary_copy(source)
+    copied.layout = source.layout
+    return copied
+
+
+cdef int match_gif_modes(list frames) except -1:
+    """Give a GIF's earlier frames the mode of the last, since Pillow opens it with a palette and goes on in colours."""
+    mode = frames[-1].mode
+    if mode in ("RGB", "RGBA") and reader_of(frames[0]).image_mode(frames[0]) != mode:
+        frames[:] = [frame.convert(mode) if reader_of(frame).image_mode(frame) else frame for frame in frames]
+    return 0
+
+
+cdef Tensor read_member(object member, Py_ssize_t index, bint is_cast):
+    """Read one member. If the result `is_cast`, a lazy one is loaded unrounded, so that it is rounded only once."""
+    if is_cast and reader_of(member).is_lazy:
+        return lazy.load(member, member._exact_dtype)
+    return read_array(member, name_of(index), None)
+
+
+def read_members(list members not None, *, bint is_cast):
+    """Return a Tensor for each member, after checking that they are all on one device."""
     cdef Py_ssize_t index
-    cdef list sources = [read_array(members[0], NAMES[0], None)]
+    cdef list sources = [read_member(members[0], 0, is_cast)]
     reader_of(members[0]).read_alike(members, sources)
     for index in range(len(sources), len(members)):
-        name = <str>NAMES[index] if index < len(NAMES) else f"arrays[{index}]"
-        sources.append(read_array(members[index], name, None))
+        sources.append(read_member(members[index], index, is_cast))
     cdef Tensor first = sources[0], source
     for index, source in enumerate(sources):
         if not share_device(source, first):
@@ -71,6 +135,63 @@ def find_images(list members not None, list sources not None):
                 f'{members[images[0]].mode!r}; give them one mode, as with .convert("RGB")'
             )
     return images
+
+
+def plan_members(
+    Result result not None, list members not None, list sources not None, Options options not None,
+    bint may_use_one_job, describe,
+):
+    """Return each member's Conversion, and the Tensor to convert, as two lists.
+
+    If one job can convert all the members, and `may_use_one_job`, there is only the first Conversion. The Conversions
+    share `options`, and so they share a seed that is drawn later.
+    """
+    cdef list conversions = [], pixels = sources if options.resize is None else sources.copy()
+    cdef Py_ssize_t index
+    cdef Tensor source
+    resize = options.resize
+    # With these options a Conversion is large and slow to make, so members of one form share it.
+    cdef dict by_form = None if resize is None and options.subtract is None and options.scale is None else {}
+    try:
+        for index, source in enumerate(sources):
+            if resize is not None:
+                options.resize = resize  # `apply_image_mode` may have replaced it for the member before
+                pixels[index] = source = apply_image_mode(members[index], source, options)
+            if by_form is None:
+                conversion = conversion_for(result, source, options)
+            else:
+                form = form_of(source, None if options.resize is resize else options.resize)
+                conversion = by_form.get(form)
+                if conversion is None:
+                    conversion = by_form[form] = conversion_for(result, source, options)
+            conversions.append(conversion)
+            if index == 0 and may_use_one_job and can_write_stacked(conversion, sources):
+                break
+    except (TypeError, ValueError) as error:
+        error.args = (f"{error} (x is each member in turn, and {describe(len(conversions))})",)
+        raise
+    return conversions, pixels
+
+
+cdef tuple form_of(Tensor source, object resize):
+    """Return a key that is equal for members that differ only in their addresses, and have the same `resize`."""
+    axes = (<char*>source.axes.shape)[:2 * source.axes.ndim * sizeof(int64_t)]  # the strides follow the shape
+    return axes, source.dtype.index, source.swapped, None if source.layout is None else source.layout.labels, resize
+
+
+cdef bint can_write_stacked(Conversion conversion, list members) except -1:
+    """Say whether the Conversion of the first member can convert all the members in one job."""
+    if conversion.channel_offsets is not None or conversion.resize_plan is not None:
+        return False  # the job's table of offsets must be free to lead to the members
+    cdef Tensor first = members[0], member
+    for member in members:
+        if member.dtype is not first.dtype or member.swapped != first.swapped:
+            return False
+        if member.layout is not first.layout and member.layout != first.layout:  # the first test is the quicker
+            return False
+        if not (same_shape(&member.axes, &first.axes) and same_strides(&member.axes, &first.axes)):
+            return False
+    return True
 
 
 def check_one_dtype(list sources not None, describe):
@@ -123,8 +244,22 @@ def largest_shape(list conversions not None, bint padded, describe):
     return largest.shape
 
 
-def write_members(Result result not None, list conversions not None, bint at_end):
-    """Convert each member into its entry of the result, `result[index]`.
+def write_stacked(Result result not None, Conversion conversion not None, list members not None):
+    """Convert each of the `members` into its entry of the result, in one job. `can_write_stacked` must allow it."""
+    cdef Tensor first = members[0], member
+    cdef Job job
+    cdef bytearray distances = bytearray(len(members) * sizeof(int64_t))
+    cdef Py_ssize_t index
+    for index, member in enumerate(members):
+        (<int64_t*><char*>distances)[index] = <int64_t>(<size_t>member.data - <size_t>first.data)
+    conversion.fill_job(&job, result, result.tensor, 0)
+    pick_along(&job, 0, <const int64_t*><char*>distances)
+    job.members = <PyObject*>members
+    run_job(result.backend, conversion.program, &job)
+
+
+def write_members(Result result not None, list conversions not None, list members not None, bint at_end):
+    """Convert each of the `members` into its entry of the result, `result[index]`.
 
     A member that is smaller than its entry sits at the origin, or `at_end` of each axis.
     """
@@ -133,10 +268,11 @@ def write_members(Result result not None, list conversions not None, bint at_end
     cdef Conversion conversion
     cdef list resized = []
     cdef int axis
+    cdef Py_ssize_t index
     cdef int64_t entry_size = count_elements(&entry.axes), margin
     # Stochastic rounding needs the row-major index of the target's first element, which is the sum of these two.
     cdef int64_t entry_start = 0, start_in_entry
-    for conversion in conversions:
+    for index, conversion in enumerate(conversions):
         target.data = entry.data
         start_in_entry = 0
         for axis in range(entry.axes.ndim):
@@ -144,7 +280,10 @@ def write_members(Result result not None, list conversions not None, bint at_end
             margin = entry.axes.shape[axis] - target.axes.shape[axis] if at_end else 0
             target.data += margin * entry.axes.strides[axis]
             start_in_entry = start_in_entry * entry.axes.shape[axis] + margin
-        conversion.write(result, target, entry_start + start_in_entry, resized)
+        conversion.write(result, members[index], target, entry_start + start_in_entry, resized)
+        if len(resized) == MAX_RESIZED_AT_ONCE:
+            result.backend.run_resized(resized)
+            resized = []
         entry_start += entry_size
         entry.data += result.tensor.axes.strides[0]
     if resized:

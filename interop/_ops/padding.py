@@ -3,7 +3,8 @@
 An *entry* is the part of the batch that belongs to one member, `batch[index]`.
 """
 
-import cmath
+import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,14 +39,17 @@ def padded_shape(
     given = list(shape) if is_sequence else [shape]
     if len(given) != len(largest):
         raise ValueError(
-            f"shape is {shape}, but arrays[0] gives rank {len(largest)}; shape describes one member of the result"
+            f"shape is {shape}, but arrays[0] gives rank {len(largest)}; "
+            f"shape describes one member of the result ({describe(0)})"
         )
     entry = tuple(
         most if extent is None else as_integer(extent, "shape", least=0)
         for extent, most in zip(given, largest, strict=True)
     )
     if not padded and entry != largest and _fits(largest, entry):
-        raise ValueError(f"arrays[0] gives shape {largest}, but shape is {shape}; pass pad=value to fill the rest")
+        raise ValueError(
+            f"arrays[0] gives shape {largest}, but shape is {shape}; pass pad=value to fill the rest ({describe(0)})"
+        )
     if not _fits(largest, entry):
         index = next(index for index, conversion in enumerate(conversions) if not _fits(conversion.shape, entry))
         raise ValueError(
@@ -83,23 +87,33 @@ def read_pad(pad: Any, dtype: DType, shape: tuple[int, ...], axis: int) -> Tenso
 
 def _pad_value(wanted: complex, dtype: DType) -> Tensor:
     """Return one pad value as a Tensor of `dtype`. A float may be rounded, but any other change is a ValueError."""
-    kind = describe_dtype(dtype).kind
-    if isinstance(wanted, complex) and kind != "complex":
+    described = describe_dtype(dtype)
+    if isinstance(wanted, complex) and described.kind != "complex":
         raise TypeError(f"pad is {wanted}, but must be real for dtype {dtype}")
     if isinstance(wanted, int) and not -(2**63) <= wanted < 2**64:
+        if abs(wanted) > sys.float_info.max:
+            raise ValueError(f"pad is an integer of {wanted.bit_length()} bits, which {dtype} cannot hold")
         filler = number_tensor(wanted, dtype)
     else:
         filler = cast_tensor(read_array(numpy.asarray(wanted), "pad"), dtype)
-    if kind in ("float", "complex"):
-        # The value is widened first, since `item` would import ml_dtypes for a torch user's bfloat16.
-        is_nan = cmath.isnan(cast_tensor(filler, as_dtype("complex128")).item())
-        wants_nan = wanted != wanted  # `isnan` would fail on a huge integer
-        is_held = is_nan == wants_nan
-    else:
-        is_held = filler.item() == wanted
-    if not is_held:
-        raise ValueError(f"pad is {wanted}, which {dtype} cannot hold; give a value of that type")
+    if described.kind not in ("float", "complex"):
+        if filler.item() != wanted:
+            raise ValueError(f"pad is {wanted}, which {dtype} cannot hold; give a value of that type")
+        return filler
+    # The value is widened first, since `item` would import ml_dtypes for a torch user's bfloat16.
+    held = cast_tensor(filler, as_dtype("complex128")).item()
+    is_clamped = described.specials == "none" and abs(wanted) > described.largest  # such a type always saturates
+    if is_clamped or not (_is_rounding_of(held.real, wanted.real) and _is_rounding_of(held.imag, wanted.imag)):
+        largest = describe_dtype(described.component).largest
+        raise ValueError(
+            f"pad is {wanted}, which {dtype} cannot hold; give a value of that type, whose largest is {largest}"
+        )
     return filler
+
+
+def _is_rounding_of(held: float, wanted: float) -> bool:
+    """Say whether a cast has kept a finite number finite, an infinity infinite, or a NaN a NaN."""
+    return math.isfinite(held) == math.isfinite(wanted) and math.isnan(held) == math.isnan(wanted)
 
 
 def write_padding(result: Result, batch: Tensor, conversions: list[Conversion], filler: Tensor, at_end: bool) -> None:

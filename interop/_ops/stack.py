@@ -7,13 +7,22 @@ from typing import SupportsIndex
 import numpy
 
 from .._array.allocation import note_copy
-from .._array.arguments import as_members
 from .._array.kinds import keeps_members_kind
 from .._array.layout import Layout
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
 from .._exchange.reading import read_array
-from .convert import Conversion, convert_member, options_of
-from .members import check_one_dtype, common_layout, describe_member, find_images, read_members, write_members
+from .convert import options_of, upload_if_needed
+from .members import (
+    check_one_dtype,
+    collect_members,
+    common_layout,
+    describe_member,
+    find_images,
+    plan_members,
+    read_members,
+    write_members,
+    write_stacked,
+)
 from .padding import padded_shape, read_pad, write_padding
 from .resizing_options import ResizeLike, as_resize
 from .result import Result
@@ -46,15 +55,17 @@ def stack(
 
     Args:
         arrays: The arrays, of any frameworks, all on the host or all on one GPU. Without `pad`, they must have one
-            shape once they have been converted.
+            shape once they have been converted. Those that come from an iterator are copied as they come.
         dtype: The result's dtype. It defaults to that of `out`, and then to the one that all the arrays must share.
+            To shift or scale integers, give it or `out`.
         pad: The value that fills the space around smaller arrays: a number, or one for each channel. It is not shifted
-            or scaled. With it, the arrays may differ in shape, but not in rank.
+            or scaled, and must not overflow `dtype`. With it, the arrays may differ in shape, but not in rank.
         pad_side: "right" pads after each array on every axis, and "left" pads before it.
         shape: The shape to pad each array to, so that all batches have one shape. An extent of None stands for the
             largest among the arrays.
         to: The framework of the result: any target of `interop.to`, such as "torch". It excludes `out`.
-        out: A writable array of the result's shape and dtype to write to.
+        out: A writable array of the result's shape and dtype to write to. If it is on a GPU, host arrays are uploaded
+            on the way.
         layout: A change of each array's axis order by label, such as "HWC->CHW".
         channels: The entries to pick along `axis`, in order. `(2, 1, 0)` turns BGR into RGB.
         subtract, scale: The coefficients of `(x - subtract) * scale`. Each is a number, a sequence along `axis`, or an
@@ -81,10 +92,10 @@ def stack(
     """
     if pad_side not in ("left", "right"):
         raise ValueError(f"pad_side must be 'left' or 'right', got {pad_side!r}")
-    members = as_members(arrays)
+    first, members = collect_members(arrays)
     sources = read_members(members, is_cast=dtype is not None or out is not None)
     images = find_images(members, sources)
-    result = Result(members[0], out, to)
+    result = Result(first, out, to)
     if dtype is None and result.given is not None:
         dtype = result.given.dtype
     subtract, scale = _read_once(subtract, "subtract"), _read_once(scale, "scale")
@@ -96,17 +107,8 @@ def stack(
     def describe(index: int) -> str:
         return describe_member(members, index, sources[index])
 
-    # Make a Conversion for each member; or only for the first, if one job can then convert them all.
-    conversions: list[Conversion] = []
     may_use_one_job = shape is None and not (images and resize is not None)
-    try:
-        for member, source in zip(members, sources, strict=True):
-            conversions.append(convert_member(member, source, options))
-            if len(conversions) == 1 and may_use_one_job and conversions[0].can_write_stacked(sources):
-                break
-    except (TypeError, ValueError) as error:
-        error.args = (f"{error} (x is each member in turn, and {describe(len(conversions))})",)
-        raise
+    conversions, pixels = plan_members(result, members, sources, options, may_use_one_job, describe)
     if dtype is None and len(conversions) > 1:
         check_one_dtype(sources, describe)
 
@@ -116,15 +118,16 @@ def stack(
     filler = None if pad is None else read_pad(pad, dtype, member_shape, conversions[0].axis)
     coefficients = []
     if subtract is not None or scale is not None:
-        coefficients = [each for conversion in conversions for each in conversion.inputs[1:]]
+        coefficients = [each for conversion in set(conversions) for each in conversion.inputs[1:]]
+    upload_if_needed(result, sources[0])
     batch = result.prepare((len(sources), *member_shape), dtype, labels, (*sources, *coefficients))
     if len(conversions) < len(sources):
-        conversions[0].write_stacked(result, sources)
+        write_stacked(result, conversions[0], sources)
     else:
         at_end = pad_side == "left"
         if filler is not None:
             write_padding(result, batch, conversions, filler, at_end)
-        write_members(result, conversions, at_end)
+        write_members(result, conversions, pixels, at_end)
     note_copy(batch.nbytes, "stack")
     return result.finish()
 

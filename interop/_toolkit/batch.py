@@ -4,12 +4,13 @@ import operator
 from collections.abc import Iterable, Iterator, MutableSequence
 from typing import Any, Self, SupportsIndex, overload
 
-from .._array.arguments import as_integer, as_members
+from .._array.arguments import as_integer
 from .._array.dtype import DType
 from .._array.layout import Layout
 from .._array.tensor import Tensor
 from .._array.types import Array, LayoutLike
 from .._exchange.views import view
+from .._ops.members import iterate_members
 
 STATE_VERSION = 2  # of the pickled form; the first was the object's attributes, with no number
 # The attributes that all members share, and what errors call each.
@@ -54,7 +55,7 @@ class TensorBatch(MutableSequence[Tensor]):
             >>> interop.TensorBatch.of([np.zeros((2, 3)), np.zeros((4, 5))], layout="HW")
             TensorBatch(2 of 2, ndim=2, dtype=float64, layout=HW, device=cpu)
         """
-        members = [view(array, layout=layout) for array in as_members(arrays)]
+        members = [view(array, layout=layout) for array in _distinct_members(arrays)]
         batch = cls(len(members))
         batch.extend(members)
         return batch
@@ -99,7 +100,7 @@ class TensorBatch(MutableSequence[Tensor]):
 
     def __setitem__(self, index: SupportsIndex | slice, value: Array) -> None:
         if isinstance(index, slice):
-            self._members[index] = self._checked_views(as_members(value), replaced=len(self._members[index]))
+            self._members[index] = self._checked_views(_distinct_members(value), replaced=len(self._members[index]))
         else:
             position = self._position(index)
             (self._members[position],) = self._checked_views([value], replaced=1)
@@ -130,7 +131,7 @@ class TensorBatch(MutableSequence[Tensor]):
         Args:
             values: Arrays that match the members and one another.
         """
-        self._members += self._checked_views(as_members(values))
+        self._members += self._checked_views(_distinct_members(values))
 
     def __contains__(self, value: object) -> bool:
         return self.count(value) > 0
@@ -201,6 +202,25 @@ class TensorBatch(MutableSequence[Tensor]):
         for tensor in tensors:
             _check_alike(tensor, self._members[0] if self._members else tensors[0])
         return tensors
+
+
+def _distinct_members(arrays: Iterable[Array]) -> list[Array]:
+    """Return `arrays` as a list. Raise ValueError if an iterator reuses an array, as every view would show the last."""
+    iterator, may_reuse = iterate_members(arrays)
+    members = list(iterator)
+    if not may_reuse:
+        return members
+    tensors = [view(member) for member in members]
+    seen: dict[tuple[str, int], int] = {}
+    for index, (member, tensor) in enumerate(zip(members, tensors, strict=True)):
+        # An image may be read as a snapshot, so one object need not give one address.
+        for key in (("object", id(member)), ("address", tensor.data_ptr)):
+            if tensor.size and seen.setdefault(key, index) != index:
+                raise ValueError(
+                    f"an iterator gave the same memory as its arrays {seen[key]} and {index}, and a TensorBatch holds "
+                    "only views; yield copies, or pass a list if they are meant to share it"
+                )
+    return tensors
 
 
 def _check_alike(tensor: Tensor, model: Tensor) -> None:

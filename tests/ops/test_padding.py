@@ -72,3 +72,25 @@ def test_without_pad_a_shape_is_only_checked():
     assert interop.stack([np.ones(3)] * 2, shape=(3,)).shape == (2, 3)
     with pytest.raises(ValueError, match="pass pad=value"):
         interop.stack([np.ones(3)] * 2, shape=(4,))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "largest", "too_large"),
+    [
+        ("float16", 65504, 1e9),
+        ("float16", 65504, 65520),
+        ("bfloat16", 2.0**128 - 2.0**120, float(np.finfo("f4").max)),
+        ("float8_e4m3fn", 448, np.inf),
+        ("float8_e5m2", 57344, 1e5),
+        ("float4_e2m1fn", 6, 100),
+        ("float32", 2.0**127, 2**200),
+        ("float64", 2.0**1023, 2**1024),
+        ("complex64", 2.0**127 * 1j, 1e39j),
+    ],
+)
+def test_a_pad_that_overflows_is_refused(dtype, largest, too_large):
+    members = [np.zeros((0, 2)), np.zeros((1, 2))]
+    assert interop.convert(interop.stack(members, dtype, pad=-largest), "complex128")[0, 0, 0] == -largest
+    for pad in (too_large, -too_large, (0, too_large)):
+        with pytest.raises(ValueError, match=f"which {dtype} cannot hold"):
+            interop.stack(members, dtype, pad=pad, axis=1, saturate=True)

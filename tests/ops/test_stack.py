@@ -1,6 +1,9 @@
 """Tests `stack`, which converts and pads many arrays into one batch."""
 
 import tracemalloc
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
 
 import jax.numpy as jnp
 import ml_dtypes
@@ -102,6 +105,77 @@ def test_needs_no_temporary():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < out[0].nbytes / 4
+
+
+class Refilled(Sequence):
+    """A sequence that decodes each item into one buffer, as a video reader may."""
+
+    def __init__(self, buffer):
+        self.buffer = buffer
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, index):
+        self.buffer[...] = range(3)[index]
+        return self.buffer
+
+
+@pytest.mark.parametrize("zeros", [np.zeros, torch.zeros])
+@pytest.mark.parametrize("as_given", [iter, lambda frames: frames, lambda frames: (frame[:] for frame in frames)])
+def test_members_that_reuse_one_buffer_each_keep_their_values(zeros, as_given):
+    batch = interop.stack(as_given(Refilled(zeros(2))))
+    assert (type(batch), batch.tolist()) == (type(zeros(2)), [[0, 0], [1, 1], [2, 2]])
+    with pytest.raises(ValueError, match="same memory as its arrays 0 and 1"):
+        interop.TensorBatch.of(as_given(Refilled(zeros(2))))
+
+
+def test_only_an_iterators_members_are_copied_first():
+    x = interop.view(np.arange(6.0).reshape(3, 2), layout="HW")
+    for arrays in (x, np.asarray(x), tuple(x), deque(x), dict(enumerate(x)).values(), interop.TensorBatch.of(x)):
+        with interop.profiling.record() as profile:
+            interop.stack(arrays)
+        assert [copy.reason for copy in profile.copies] == ["stack"]
+    with interop.profiling.record() as profile:
+        assert interop.stack(row for row in x).layout == "NW"
+    assert profile.copied_bytes == 2 * x.nbytes
+    assert [row.data_ptr for row in interop.TensorBatch.of(row for row in x)] == [row.data_ptr for row in x]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "int4", "bool"])
+@pytest.mark.parametrize("options", [{"scale": 0.5}, {"subtract": -1}])
+def test_integers_are_shifted_or_scaled_only_to_a_dtype_that_is_given(dtype, options):
+    x = interop.convert(np.ones(2), dtype)
+    expected = 0.5 if "scale" in options else 2
+    for call, shape in ((partial(interop.convert, x), (2,)), (partial(interop.stack, [x]), (1, 2))):
+        with pytest.raises(TypeError, match=f"x is {dtype}.*dtype='float32'"):
+            call(**options)
+        assert (call("float32", **options) == expected).all()
+        assert (call(out=np.empty(shape), **options) == expected).all()
+
+
+def test_members_of_one_form_share_a_plan_and_keep_their_own_pixels():
+    members = photos(*[(5, 7), (6, 4)] * 150)  # more than are resized at once
+    members[2], members[4] = members[2][::-1], members[4].astype(np.uint8, order="F")
+    options = {
+        "layout": "HWC->CHW",
+        "channels": (1, 2, 0),
+        "scale": (1, 2, 3),
+        "resize": interop.Resize(6, letterbox=9),
+    }
+    expected = [interop.convert(member, "float32", **options) for member in members]
+    np.testing.assert_array_equal(interop.stack(members, "float32", **options), expected)
+
+
+def test_resizing_many_small_images_needs_little_scratch():
+    count = 6000
+    members, out = list(np.zeros((count, 28, 28), np.uint8)), np.empty((count, 14, 14), np.float32)
+    stack = interop.stack
+    tracemalloc.start()
+    stack(members, resize=(14, 14), scale=1 / 255, out=out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3_500_000 + 300 * count
 
 
 ROW = np.ones(3, np.uint8)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy
 import PIL.Image
+import PIL.ImageMode
 
 from ..._array.dtype import DType
 from ..._array.tensor import Tensor
@@ -49,8 +50,7 @@ _PIXEL_FORMATS = {
 
 
 def _pixels_in_place(image: Any) -> Tensor | None:
-    """Return a read-only view of the pixels, or None if Pillow has none to give."""
-    image.load()  # which may change the mode and the size, and whose errors are the caller's to see
+    """Return a read-only view of a loaded image's pixels, or None if Pillow has none to give."""
     width, height = image.size
     if not (_EXPORTS_SAFELY and image.mode in _PIXEL_FORMATS and width and height):
         return None
@@ -71,9 +71,11 @@ def _pixels_in_place(image: Any) -> Tensor | None:
 
 
 def _snapshot(image: Any) -> Any:
-    """Return a copy of the pixels. Pillow gives 255 for a set bit, which JAX would not take for True."""
+    """Return a copy of the pixels, in native byte order."""
     pixels = numpy.asarray(image)
-    return pixels.view(numpy.uint8) != 0 if image.mode == "1" else pixels
+    if image.mode == "1":  # Pillow gives 255 for a set bit, which JAX would not take for True
+        return pixels.view(numpy.uint8) != 0
+    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
 
 
 def _writable_copy(image: Any) -> Any:
@@ -104,6 +106,11 @@ class PillowReader(ProtocolReader):
         return str(x.mode)
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
+        try:
+            x.load()  # which may change the mode and the size
+        except Exception as error:
+            error.add_note(f"interop was loading {name}, an image of mode {x.mode!r} and size {x.size}")
+            raise
         if how.for_export:
             raise CopyNeeded("Pillow lends its pixels only for reading", partial(_writable_copy, x))
         in_place = _pixels_in_place(x)
@@ -115,7 +122,7 @@ class PillowReader(ProtocolReader):
 
 
 class PillowTarget(Target):
-    """Makes images, which are always copies. The dtype and the number of channels give the mode."""
+    """Makes images, which are always copies. Without an image to follow, the dtype and shape give the mode."""
 
     def check_dtype(self, dtype: DType, name: str) -> int:
         if dtype.name not in _DTYPES_WITH_MODES:
@@ -135,6 +142,22 @@ class PillowTarget(Target):
     def wrap(self, tensor: Tensor) -> Any:
         image = PIL.Image.fromarray(to_numpy(_as_image_axes(tensor)))
         return image.copy() if image.readonly else image
+
+    def wrap_like(self, tensor: Tensor, like: Any) -> Any:
+        """Make an image with the mode, palette and `info` of `like`, if `tensor` has the pixels of that mode."""
+        pixels, mode = to_numpy(_as_image_axes(tensor)), PIL.ImageMode.getmode(like.mode)
+        channels = pixels.shape[2] if pixels.ndim == 3 else 1
+        if channels != len(mode.bands) or pixels.dtype != numpy.dtype(mode.typestr).newbyteorder("="):
+            return self.wrap(tensor)
+        if like.mode == "1":  # whose raw form is packed into bits
+            image = self.wrap(tensor)
+        else:
+            stored = numpy.ascontiguousarray(pixels, mode.typestr)
+            image = PIL.Image.frombytes(like.mode, (pixels.shape[1], pixels.shape[0]), stored)
+        if like.mode in ("P", "PA") and like.palette is not None:
+            image.putpalette(like.getpalette(like.palette.mode), like.palette.mode)
+        image.info = like.info.copy()  # it holds the transparent colour and the colour profile
+        return image
 
 
 TARGET = PillowTarget("Pillow", refuses=["on a GPU"])

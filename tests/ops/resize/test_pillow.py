@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import interop
 from interop import Resize, profiling
@@ -49,6 +49,54 @@ def test_a_view_is_the_images_own_memory_and_outlives_it(mode):
     assert not any(interop.may_share_memory(view, other) for other in others)
 
 
+@pytest.mark.parametrize("mode", ["1", "LAB", "I;16B"])
+def test_a_view_of_any_other_mode_is_a_snapshot(mode):
+    image = image_of(mode)
+    view, expected = interop.view(image), np.asarray(image)
+    image.paste(image.crop((0, 0, 9, 9)), (20, 20))
+    assert view.readonly
+    assert_array_equal(view, expected)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_pillow_result_keeps_the_mode_and_the_palette(mode):
+    image = image_of(mode)
+    image.info["transparency"] = 3
+    if mode in ("P", "PA"):
+        image.putpalette(photo(1, 256, 4).tobytes(), "RGBA")
+    resized = interop.convert(image, resize=Resize((20, 31), method="nearest"), to="pillow")
+    for got, expected in [
+        (resized, image.resize((31, 20), Image.Resampling.NEAREST)),
+        (interop.convert(image, to="pillow"), image),
+        (interop.to(image, "pillow", copy=True), image),
+    ]:
+        assert got is not expected
+        assert (got.mode, got.size, got.info, got.tobytes()) == (mode, expected.size, image.info, expected.tobytes())
+        assert got.getpalette("RGBA") == expected.getpalette("RGBA")
+
+
+def test_a_pillow_result_of_other_channels_has_the_mode_of_its_array():
+    image = image_of("YCbCr")
+    for options, mode in [
+        ({"channels": (0, 1, 2), "layout": "HWC->CHW"}, "YCbCr"),
+        ({"channels": (4, 2), "axis": 0}, "YCbCr"),
+        ({"channels": (2, 1, 0), "axis": 2}, "RGB"),
+        ({"channels": (0,), "axis": 2}, "L"),
+    ]:
+        assert interop.convert(image, to="pillow", **options).mode == mode
+    assert interop.convert(image_of("P"), "int32", to="pillow").mode == "I"
+
+
+@pytest.mark.parametrize(("format", "mode"), [("GIF", "L"), ("GIF", "RGB"), ("TIFF", "RGBA"), ("PNG", "RGB")])
+@pytest.mark.parametrize("resize", [None, (4, 4)])
+def test_each_frame_of_an_animation(format, mode, resize):
+    frames, file = [Image.new(mode, (8, 6), colour) for colour in ("red", "lime", "blue")], io.BytesIO()
+    frames[0].save(file, format, save_all=True, append_images=frames[1:])
+    batch = interop.stack(ImageSequence.Iterator(Image.open(file)), resize=resize, to="numpy")
+    expected = [frame.convert("RGB" if format == "GIF" else mode).resize(resize or (8, 6)) for frame in frames]
+    assert_array_equal(batch, expected)
+
+
 def test_a_hand_over_is_one_copy():
     with profiling.record() as profile:
         interop.to_torch(image_of("RGB"))
@@ -72,6 +120,8 @@ def test_a_file_is_decoded_when_it_is_read_and_its_damage_is_reported():
     assert_array_equal(interop.view(Image.open(file)), image_of("RGB"))
     with pytest.raises(OSError, match="truncated"):
         interop.view(Image.open(io.BytesIO(file.getvalue()[:2000])))
+    with pytest.raises(OSError, match=r"arrays\[1\], an image of mode 'RGB' and size \(50, 37\)"):
+        interop.stack([image_of("RGB"), Image.open(io.BytesIO(file.getvalue()[:2000]))])
 
 
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "lanczos"])
