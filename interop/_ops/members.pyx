@@ -3,7 +3,7 @@
 Where a function takes `describe`, `describe(index)` returns the text that says what a member is, for an error.
 """
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from .._array.allocation cimport note_copy
 from .._array.dtype cimport check_has_values
@@ -24,6 +24,7 @@ from .._exchange import lazy
 
 cdef enum:
     MAX_RESIZED_AT_ONCE = 256  # each ResizedJob takes over 10 KB, and this many are enough to keep the threads busy
+    HASH_PRIME = 1_000_003
 
 # The types of the iterators that only hand out objects which exist already.
 cdef set PLAIN_ITERATORS = {type(iter(each)) for each in ([], (), reversed([]), deque(), {}.values())}
@@ -84,20 +85,29 @@ cdef int match_gif_modes(list frames) except -1:
     return 0
 
 
-cdef Tensor read_member(object member, Py_ssize_t index, bint is_cast):
-    """Read one member. If the result `is_cast`, a lazy one is loaded unrounded, so that it is rounded only once."""
-    if is_cast and reader_of(member).is_lazy:
-        return lazy.load(member, member._exact_dtype)
-    return read_array(member, name_of(index), None)
+cdef bint has_lazy(list members) except -1:
+    """Say whether any member is a LazyArray."""
+    not_lazy = None  # the last type that was found not to be one, which saves asking its reader again
+    for member in members:
+        if type(member) is not not_lazy:
+            if reader_of(member).is_lazy:
+                return True
+            not_lazy = type(member)
+    return False
 
 
 def read_members(list members not None, *, bint is_cast):
-    """Return a Tensor for each member, after checking that they are all on one device."""
+    """Return a Tensor for each member, after checking that they are all on one device.
+
+    If the result `is_cast`, lazy members are loaded unrounded, so that they are rounded only once.
+    """
     cdef Py_ssize_t index
-    cdef list sources = [read_member(members[0], 0, is_cast)]
+    if is_cast and has_lazy(members):
+        members = [lazy.load(each, each._exact_dtype) if reader_of(each).is_lazy else each for each in members]
+    cdef list sources = [read_array(members[0], NAMES[0], None)]
     reader_of(members[0]).read_alike(members, sources)
     for index in range(len(sources), len(members)):
-        sources.append(read_member(members[index], index, is_cast))
+        sources.append(read_array(members[index], name_of(index), None))
     cdef Tensor first = sources[0], source
     for index, source in enumerate(sources):
         if not share_device(source, first):
@@ -141,55 +151,70 @@ def plan_members(
     Result result not None, list members not None, list sources not None, Options options not None,
     bint may_use_one_job, describe,
 ):
-    """Return each member's Conversion, and the Tensor to convert, as two lists.
+    """Return three lists: each member's Conversion, each member's Tensor to convert, and all the coefficients.
 
     If one job can convert all the members, and `may_use_one_job`, there is only the first Conversion. The Conversions
     share `options`, and so they share a seed that is drawn later.
     """
-    cdef list conversions = [], pixels = sources if options.resize is None else sources.copy()
+    cdef list conversions = [], coefficients = [], pixels = sources if options.resize is None else sources.copy()
     cdef Py_ssize_t index
     cdef Tensor source
+    cdef Conversion conversion
     resize = options.resize
     # With these options a Conversion is large and slow to make, so members of one form share it.
     cdef dict by_form = None if resize is None and options.subtract is None and options.scale is None else {}
     try:
         for index, source in enumerate(sources):
+            conversion = None
             if resize is not None:
                 options.resize = resize  # `apply_image_mode` may have replaced it for the member before
                 pixels[index] = source = apply_image_mode(members[index], source, options)
-            if by_form is None:
+            if by_form is not None:
+                key = hash_of_axes(source)
+                if options.resize is not resize:
+                    key = key, options.resize
+                conversion = by_form.get(key)
+            if conversion is None or not same_form(conversion.origin, source):
                 conversion = conversion_for(result, source, options)
-            else:
-                form = form_of(source, None if options.resize is resize else options.resize)
-                conversion = by_form.get(form)
-                if conversion is None:
-                    conversion = by_form[form] = conversion_for(result, source, options)
+                if len(conversion.inputs) > 1:
+                    coefficients.append(conversion.inputs[1])
+                    coefficients.append(conversion.inputs[2])
+                if by_form is not None:
+                    by_form[key] = conversion
             conversions.append(conversion)
             if index == 0 and may_use_one_job and can_write_stacked(conversion, sources):
                 break
     except (TypeError, ValueError) as error:
         error.args = (f"{error} (x is each member in turn, and {describe(len(conversions))})",)
         raise
-    return conversions, pixels
+    return conversions, pixels, coefficients
 
 
-cdef tuple form_of(Tensor source, object resize):
-    """Return a key that is equal for members that differ only in their addresses, and have the same `resize`."""
-    axes = (<char*>source.axes.shape)[:2 * source.axes.ndim * sizeof(int64_t)]  # the strides follow the shape
-    return axes, source.dtype.index, source.swapped, None if source.layout is None else source.layout.labels, resize
+cdef inline uint64_t hash_of_axes(Tensor source) noexcept:
+    """Return a hash of the shape and the strides."""
+    cdef uint64_t mixed = 0
+    cdef int axis
+    for axis in range(source.axes.ndim):
+        mixed = (mixed * HASH_PRIME + source.axes.shape[axis]) * HASH_PRIME + source.axes.strides[axis]
+    return mixed
+
+
+cdef inline bint same_form(Tensor a, Tensor b) except -1:
+    """Say whether two Tensors differ only in their addresses."""
+    return (
+        a.dtype is b.dtype and a.swapped == b.swapped
+        and (a.layout is b.layout or a.layout == b.layout)  # the first test is the quicker
+        and same_shape(&a.axes, &b.axes) and same_strides(&a.axes, &b.axes)
+    )
 
 
 cdef bint can_write_stacked(Conversion conversion, list members) except -1:
     """Say whether the Conversion of the first member can convert all the members in one job."""
     if conversion.channel_offsets is not None or conversion.resize_plan is not None:
         return False  # the job's table of offsets must be free to lead to the members
-    cdef Tensor first = members[0], member
+    cdef Tensor first = members[0]
     for member in members:
-        if member.dtype is not first.dtype or member.swapped != first.swapped:
-            return False
-        if member.layout is not first.layout and member.layout != first.layout:  # the first test is the quicker
-            return False
-        if not (same_shape(&member.axes, &first.axes) and same_strides(&member.axes, &first.axes)):
+        if not same_form(<Tensor>member, first):
             return False
     return True
 
@@ -246,14 +271,15 @@ def largest_shape(list conversions not None, bint padded, describe):
 
 def write_stacked(Result result not None, Conversion conversion not None, list members not None):
     """Convert each of the `members` into its entry of the result, in one job. `can_write_stacked` must allow it."""
-    cdef Tensor first = members[0], member
+    cdef Tensor first = members[0]
     cdef Job job
     cdef bytearray distances = bytearray(len(members) * sizeof(int64_t))
+    cdef int64_t* offsets = <int64_t*><char*>distances
     cdef Py_ssize_t index
     for index, member in enumerate(members):
-        (<int64_t*><char*>distances)[index] = <int64_t>(<size_t>member.data - <size_t>first.data)
+        offsets[index] = <int64_t>(<size_t>(<Tensor>member).data - <size_t>first.data)
     conversion.fill_job(&job, result, result.tensor, 0)
-    pick_along(&job, 0, <const int64_t*><char*>distances)
+    pick_along(&job, 0, offsets)
     job.members = <PyObject*>members
     run_job(result.backend, conversion.program, &job)
 

@@ -108,7 +108,7 @@ def stack(
         return describe_member(members, index, sources[index])
 
     may_use_one_job = shape is None and not (images and resize is not None)
-    conversions, pixels = plan_members(result, members, sources, options, may_use_one_job, describe)
+    conversions, pixels, coefficients = plan_members(result, members, sources, options, may_use_one_job, describe)
     if dtype is None and len(conversions) > 1:
         check_one_dtype(sources, describe)
 
@@ -116,9 +116,6 @@ def stack(
     labels = _batch_layout(common_layout(conversions, describe))
     member_shape = padded_shape(conversions, shape, pad is not None, describe)
     filler = None if pad is None else read_pad(pad, dtype, member_shape, conversions[0].axis)
-    coefficients = []
-    if subtract is not None or scale is not None:
-        coefficients = [each for conversion in set(conversions) for each in conversion.inputs[1:]]
     upload_if_needed(result, sources[0])
     batch = result.prepare((len(sources), *member_shape), dtype, labels, (*sources, *coefficients))
     if len(conversions) < len(sources):
