@@ -28,6 +28,11 @@ def check(a: np.ndarray[Any, Any], ours: Tensor, known: np.ndarray[tuple[int], n
     interop.to_torch(a).anything_goes_if_it_is_absent  # type: ignore
     interop.to({"a": a}, "jax")
     interop.convert(x=a, dtype="float16")
+    assert_type(interop.convert(known, "float16", to="tensor"), Tensor)
+    assert_type(interop.stack([ours], to="numpy"), np.ndarray[Any, Any])
+    assert_type(interop.stack([ours], to=None), Tensor)
+    interop.convert(known, to="pillow").save("photo.png")
+    interop.stack([known], to=str()).whatever_the_target_has
 """
 WITH_FRAMEWORKS = """
 import jax, torch
@@ -40,6 +45,10 @@ def check_more(a: np.ndarray[Any, Any], t: torch.Tensor, j: jax.Array) -> None:
     assert_type(half.softmax(j), jax.Array)
     assert_type(interop.to_torch(a), torch.Tensor)
     assert_type(interop.to_jax(t), jax.Array)
+    assert_type(interop.convert(j, "bfloat16", to="torch"), torch.Tensor)
+    interop.convert(a, "bfloat16", to="torch").requires_grad_()  # mypy gives Any, since the type of `a` holds Any
+    interop.stack([a, a], "bfloat16", to="torch").requires_grad_()
+    assert_type(interop.stack([t, t], to="jax"), jax.Array)
     assert_type(interop.to(a, "torch", dtype="bfloat16"), torch.Tensor)
 """
 WRONG = "\ninterop.convert(np.zeros(1), 'float16', saturate='yes')\n"
