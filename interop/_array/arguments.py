@@ -2,10 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable
 from typing import Any, SupportsFloat
-
-from .types import Array
 
 
 def as_integer(value: Any, name: str, *, least: int | None = None) -> int:
@@ -26,15 +23,6 @@ def as_integers(values: Any, name: str, *, least: int | None = None) -> tuple[in
     except TypeError:
         return (as_integer(values, name, least=least),)
     return tuple(as_integer(entry, f"each entry of {name}", least=least) for entry in entries)
-
-
-def as_members(arrays: Iterable[Array]) -> list[Array]:
-    """Return the `arrays` argument as a list, or raise TypeError if it is not iterable."""
-    try:
-        members = iter(arrays)
-    except TypeError:
-        raise TypeError(f"arrays must be a sequence of arrays, got {type(arrays).__name__}") from None
-    return list(members)
 
 
 def as_number(value: Any, name: str, *, least: float = -math.inf, most: float = math.inf) -> float:

@@ -29,7 +29,7 @@ cdef int check_values(Decision decision) except -1:
     """Raise if the decision casts an integer to a dtype that cannot hold it."""
     if decision.action != KEEP and decision.dtype is not decision.source.dtype:
         check_fits(decision.source, decision.dtype, decision.name)
-        if decision.read_copy_reason is not None:
+        if decision.read_copy_reason is not None and decision.source.dtype.kind == FLOAT:
             reader_of(decision.x).check_cast(decision.x, decision.dtype, decision.name)
     return 0
 

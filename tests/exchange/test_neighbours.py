@@ -296,3 +296,11 @@ def test_the_copy_by_which_a_framework_owns_a_device_result(name, dtype):
     result = target_named(name, "target").copy_in(interop.view(values), None)
     expected, values[...] = values.copy(), 0
     assert_array_equal(interop.to_numpy(result), expected, strict=True)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_float_dtype_does_not_round_a_frames_integers(library):
+    frame = pytest.importorskip(library).DataFrame({"score": [0.5, 1.5], "id": [3, 257]})
+    assert interop.to(frame, "numpy", dtype="float16").tolist() == [[0.5, 3], [1.5, 257]]
+    with pytest.raises(ValueError, match=r"'id'.*would change in bfloat16"):
+        interop.to(frame, "numpy", dtype="bfloat16")

@@ -8,9 +8,10 @@ from typing import Any
 import numpy
 import pandas
 
+from ..._array.dtype import DType
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..frames import read_columns
+from ..frames import check_cast, read_columns
 from ..lookup import reader_of
 from ..reader import Reading
 from .for_tensor import ProtocolReader
@@ -42,6 +43,10 @@ class PandasReader(ProtocolReader):
             if nulls := int(x.isna().sum()):
                 raise TypeError(f"{name} is a pandas column with {nulls} nulls; call fillna or dropna")
         return super().read(x, name, how)
+
+    def check_cast(self, x: Any, dtype: DType, name: str) -> None:
+        if isinstance(x, pandas.DataFrame):
+            check_cast(x.items(), dtype, name)
 
     def read_frame(self, x: Any, name: str, how: Reading) -> Tensor:
         """Read a DataFrame as a matrix. Unless its columns all have one NumPy dtype, that takes a copy."""

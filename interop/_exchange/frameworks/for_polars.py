@@ -8,9 +8,10 @@ from typing import Any
 
 import polars
 
+from ..._array.dtype import DType
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..frames import read_columns
+from ..frames import check_cast, read_columns
 from ..lookup import reader_of
 from ..reader import Reading
 from .for_tensor import ProtocolReader
@@ -66,6 +67,10 @@ class PolarsReader(ProtocolReader):
             column = x.to_arrow()
             return reader_of(column).read(column, name, how)
         raise no_numbers(f"{name} holds polars {x.dtype}, not numbers")
+
+    def check_cast(self, x: Any, dtype: DType, name: str) -> None:
+        if isinstance(x, polars.DataFrame):
+            check_cast(zip(x.columns, x, strict=True), dtype, name)
 
     def read_frame(self, x: Any, name: str, how: Reading) -> Tensor:
         """Read a DataFrame as a matrix. polars makes that only if the columns are numbers of one dtype."""
