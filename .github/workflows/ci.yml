@@ -16,6 +16,22 @@ jobs:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$PWD" && .ci/run
 
+  cuda-frameworks:
+    runs-on: ubuntu-24.04
+    container: python:3.11-bookworm
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/cuda-frameworks /tmp/cuda-frameworks
+
+  oldest:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /home/runner/.local/bin/micromamba
+      - run: .ci/oldest "$RUNNER_TEMP/oldest"
+
   tests:
     strategy:
       fail-fast: false
