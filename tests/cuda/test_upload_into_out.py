@@ -91,18 +91,3 @@ def test_device_members_that_reuse_one_buffer_each_keep_their_values():
     buffer = interop_cuda.empty((4, 6), "uint8")
     frames = (interop.convert(np.full((4, 6), step), out=buffer) for step in range(3))
     assert_array_equal(interop.stack(frames, resize=(2, 3)).to_host(), [np.full((2, 3), step) for step in range(3)])
-
-
-def test_a_frameworks_array_may_be_out(sim, run_script):
-    printed = run_script("""
-        import numpy as np
-        from cuda_sim import stand_ins
-        stand_ins.install("torch")
-        import interop, torch
-
-        rows = [np.full(20_000, step, np.uint8) for step in (1, 2)]
-        with torch.cuda.stream(torch.cuda.Stream()):
-            out = interop.to(np.zeros((2, 20_000), np.float32), "torch", device="cuda")
-            print(interop.stack(rows, scale=0.5, out=out) is out, interop.to_numpy(out)[:, -1].tolist())
-    """)
-    assert printed == "True [0.5, 1.0]\n"

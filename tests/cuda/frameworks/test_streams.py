@@ -148,12 +148,16 @@ def test_a_warm_call_is_one_launch_on_that_stream(framework, sim):
         assert {call.stream for call in calls} == {0, framework.current_handle()}
 
 
-@pytest.mark.parametrize("source", ["own", "host", "buffer"])
+@pytest.mark.parametrize("source", ["own", "host", "host by convert", "host by stack", "buffer"])
 def test_out_is_written_in_the_order_of_the_current_stream(framework, source):
     with framework.busy_side_stream():
         out = framework.array(SECOND)
         if source == "host":
             to_cuda_buffer(FIRST, out=out)
+        elif source == "host by convert":
+            interop.convert(FIRST.astype(np.uint8), out=out)
+        elif source == "host by stack":
+            interop.stack(list(FIRST), out=out)
         else:
             interop.convert(
                 framework.array(FIRST) if source == "own" else to_cuda_buffer(FIRST, stream=Stream()), out=out
