@@ -9,9 +9,9 @@ from typing import Any
 
 from .._ops.to import Converter
 from .calls import CALLEES, Callee, Forward, convert_all
-from .nests import ArgumentSplitter, framework_of
+from .nests import Arrays, framework_of, name_arguments
 from .numpy_callee import NumPyCallee
-from .structure import Structure, join
+from .structure import Structure
 from .traceable import call_untraced, is_torch_compiling
 from .traceable_nests import holds_only_tensors
 
@@ -33,8 +33,8 @@ def bridge(
     Neither side can change the other's arrays.
 
     Args:
-        fn: A function that returns arrays and None, alone or in containers. It must be pure, since it may run again
-            for its gradient, or not at all.
+        fn: A function that returns arrays and None, alone or in containers. Inside a trace, and for a second
+            derivative, it runs again for its gradient, and a different result is then a RuntimeError.
         framework: That of `fn`: "jax", "torch" or "numpy".
         result: A function that gives the shapes of the results inside a trace. It gets the arguments with a
             `TensorSpec` for each array, and returns a `TensorSpec` for each result, in the same containers as `fn`.
@@ -45,8 +45,8 @@ def bridge(
 
     Returns:
         A function with the arguments of `fn`, which may be any nests that `interop.to` takes. Their arrays reach `fn`
-        as the `framework`'s, and all else passes unchanged. The results are of the kind of the first torch or JAX
-        array among the arguments, and otherwise NumPy's.
+        as the `framework`'s, and all else, NumPy's scalars included, passes unchanged. The results are of the kind of
+        the first torch or JAX array among the arguments, and otherwise NumPy's.
 
     Raises:
         ValueError: `framework` is none of the three, or `vjp` is given for a JAX or torch function.
@@ -107,40 +107,42 @@ def _make_callee(fn: Any, framework: Any, result: Any, vjp: Any) -> Callee:
 
 @functools.cache  # an import statement would be a large part of a small call
 def _module_for(caller: str) -> ModuleType:
-    """Return `in_torch` or `in_jax`."""
+    """Return `in_torch`, `in_torch_compile` or `in_jax`."""
     return import_module(f"interop._bridge.in_{caller}")
 
 
 @functools.cache
-def _copier(framework: str) -> Converter:
-    """Return what copies any array to `framework`."""
+def _copier(framework: str) -> Any:
+    """Return what copies any array to `framework`, and is called as a Converter is."""
+    if framework == "jax":
+        from .jax_arrays import copy_to_jax
+
+        return copy_to_jax
     return Converter(framework, copy=True)
 
 
 def _call(callee: Callee, framework: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Make one bridged call outside torch.compile."""
-    splitter = ArgumentSplitter()
-    structure = splitter.split_arguments(arguments, keywords)
-    arrays, frameworks = splitter.arrays, splitter.frameworks
+    nests, names = (*arguments, *keywords.values()), name_arguments(len(arguments), keywords)
+    found = Arrays(nests, names, takes_scalars=False)
+    arrays, frameworks = found.arrays, found.frameworks
     if frameworks.count(framework) == len(frameworks):
         return callee.fn(*arguments, **keywords)
 
-    # An object may have changed since it was last seen, so what has been built for it is not used again.
-    is_cacheable = not splitter.has_templates and (not splitter.objects or callee.caches_by_equality(splitter.objects))
-    forward = Forward(callee, structure, is_cacheable=is_cacheable)
+    forward = Forward(callee, found.structure, tuple(keywords))
     caller = _first_of_torch_and_jax(frameworks)
     if caller == "jax" and "torch" in frameworks and framework != "torch":
         _check_needs_no_grad(forward, arrays)
     if caller == "numpy":
-        results, outputs, _ = callee.call(forward, arrays)
+        results, outputs, _, _ = callee.call(forward, arrays)
         outputs = convert_all(_copier("numpy"), outputs, functools.partial(forward.output_names, results))
     elif caller == framework:
         results, outputs = _call_in_own_framework(forward, framework, arrays)
+    elif caller == "torch" and _module_for("torch").is_making_graph():
+        results, outputs = _module_for("torch_compile").call(forward, arrays)
     else:
-        if caller == "jax" and splitter.objects:
-            _module_for("jax").check_no_tracer(splitter.objects)
         results, outputs = _module_for(caller).call(forward, arrays)
-    return join(results, outputs)
+    return results.join(outputs)[0]
 
 
 def _first_of_torch_and_jax(frameworks: list[str | None]) -> str:

@@ -1,36 +1,34 @@
-"""Calls a torch or NumPy function from JAX: directly on concrete arrays, and through a callback inside a trace."""
+"""Calls a torch or NumPy function from JAX: directly on concrete arrays, and through a callback inside a trace.
+
+The *operands* of a call are its inputs. For a Backward, the outputs that its run must give again follow them.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
 import jax
-import numpy
 
-from .._ops.to import Converter
-from .calls import Backward, Forward, Function, Signature, convert_all, type_of
+from .calls import Backward, Forward, Function, Signature, Tape, convert_all, remembered, type_of
+from .jax_arrays import copy_to_jax
 from .jax_callbacks import make_callback, varying_like
+from .jax_pullbacks import is_inexact
 from .structure import Structure
 
 _MAX_CALLBACKS = 64  # for each bridge
 
-_copy = Converter("jax", copy=True)
-
 
 def call(forward: Forward, arrays: Sequence[Any]) -> tuple[Structure, Sequence[Any]]:
     """Run `forward`, and return the structure of its results and their JAX arrays."""
-    if _has_tracer(arrays) and not all(isinstance(array, jax.Array) for array in arrays):
-        # The others become constants of the trace, which are read later.
-        arrays = convert_all(partial(_copy_unless_jax, forward), arrays, forward.input_names)
-    return _call(forward, arrays)
-
-
-def check_no_tracer(objects: Sequence[Any]) -> None:
-    """Raise TypeError for a traced random key, which is no array of numbers and so would pass as it is."""
-    if _has_tracer(objects):
+    if _has_tracer(forward.structure.objects):  # a random key is no array of numbers, and so would pass as it is
         raise TypeError(
             "a traced JAX random key cannot pass to a bridged torch or NumPy function; pass jax.random.key_data(key)"
         )
+    if _has_tracer(arrays):
+        forward.outlive_call()
+        # The others become constants of the trace, which are read later.
+        arrays = convert_all(partial(_copy_unless_jax, forward), arrays, forward.input_names)
+    return _call(forward, arrays)
 
 
 def _has_tracer(arrays: Sequence[Any]) -> bool:
@@ -41,100 +39,129 @@ def _copy_unless_jax(function: Function, x: Any, name: str) -> Any:
     return x if isinstance(x, jax.Array) else function.callee.own_copy(x, name)
 
 
-def _call(function: Function, arrays: Sequence[Any]) -> tuple[Structure, Sequence[Any]]:
-    """Run `function`, in a way that JAX can transform if any of the arrays is a tracer."""
-    if not _has_tracer(arrays):
-        return _run_now(function, arrays)
-    call = _DifferentiableCall(function, arrays)
+def _call(function: Function, operands: Sequence[Any], wanted: tuple[int, ...] = ()) -> tuple[Structure, Sequence[Any]]:
+    """Run `function`, in a way that JAX can transform if any operand is a tracer. `wanted` is as for `Callee.call`."""
+    if not _has_tracer(operands):
+        return _run_now(function, operands, wanted)[:2]
+    call = _DifferentiableCall(function, operands, wanted)
     differentiable = jax.custom_vjp(call.run)
     differentiable.defvjp(call.forward, call.backward, symbolic_zeros=True)
-    values = [arrays[index] for index in call.variables]
+    values = [operands[index] for index in call.variables]
     outputs = differentiable(*varying_like(values, values))
     return call.results, outputs
 
 
-def _run_now(function: Function, arrays: Sequence[Any]) -> tuple[Structure, list[Any]]:
+def _run_now(
+    function: Function, operands: Sequence[Any], wanted: tuple[int, ...], kept: Tape | None = None
+) -> tuple[Structure, list[Any], Tape]:
     """Run `function` on concrete arrays. A result is placed like the first JAX array, and a gradient like its input."""
-    structure, outputs, _ = function.callee.call(function, arrays)
+    arrays, tape = function.split_firsts(operands)
+    structure, outputs, _, tape = function.callee.call(function, arrays, wanted, kept or tape)
     if isinstance(function, Backward):
         models = [arrays[index] for index in function.wanted]
     else:
         models = [next(array for array in arrays if isinstance(array, jax.Array))] * len(outputs)
     pairs = list(zip(outputs, models, strict=True))
-    return structure, convert_all(_placed_copy, pairs, partial(function.output_names, structure))
+    return structure, convert_all(_placed_copy, pairs, partial(function.output_names, structure)), tape
 
 
 def _placed_copy(output_and_model: tuple[Any, Any], name: str) -> Any:
     """Return a JAX copy of an output, on the devices of its model. A gradient that is None gives zeros."""
     output, model = output_and_model
-    return jax.numpy.zeros_like(model) if output is None else _copy(output, name, model)
+    return jax.numpy.zeros_like(model) if output is None else copy_to_jax(output, name, model)
+
+
+@jax.tree_util.register_static
+class _Saved:
+    """What the backward pass of a call needs, besides JAX arrays. It has a tape only if the call was not traced."""
+
+    def __init__(self, wanted: tuple[int, ...], tape: Tape | None) -> None:
+        self.wanted = wanted
+        self.tape = tape
 
 
 class _DifferentiableCall:
-    """The three functions of a `jax.custom_vjp` for one call. Their arguments are the JAX arrays among its inputs.
+    """The three functions of a `jax.custom_vjp` for one call. Their arguments are the JAX arrays among its operands.
 
     Attributes:
-        variables: The indices of those inputs.
-        constants: The other inputs, by their indices.
+        variables: The indices of those operands.
+        constants: The other operands, by their indices.
+        wanted: The inputs whose gradients an enclosing `jax.grad` will ask for.
         results, result_dtypes: The structure of the results and their dtypes, once the call has been run or traced.
     """
 
     results: Structure
     result_dtypes: list[Any]
 
-    def __init__(self, function: Function, arrays: Sequence[Any]) -> None:
+    def __init__(self, function: Function, operands: Sequence[Any], wanted: tuple[int, ...]) -> None:
         self.function = function
-        self.variables = [index for index, array in enumerate(arrays) if isinstance(array, jax.Array)]
-        self.constants = {index: array for index, array in enumerate(arrays) if not isinstance(array, jax.Array)}
+        self.wanted = wanted
+        self.variables = [index for index, array in enumerate(operands) if isinstance(array, jax.Array)]
+        self.constants = {index: array for index, array in enumerate(operands) if not isinstance(array, jax.Array)}
 
-    def inputs_with(self, values: Sequence[Any]) -> list[Any]:
-        """Return all the inputs, given the values of the variables."""
-        inputs = self.constants | dict(zip(self.variables, map(_as_jax, values), strict=True))
-        return [inputs[index] for index in range(len(inputs))]
+    def operands_with(self, values: Sequence[Any]) -> list[Any]:
+        """Return all the operands, given the values of the variables."""
+        operands = self.constants | dict(zip(self.variables, map(_as_jax, values), strict=True))
+        return [operands[index] for index in range(len(operands))]
 
     def run(self, *values: Any) -> list[Any]:
         """Return the outputs, where no gradient is being taken."""
-        inputs = self.inputs_with(values)
+        operands = self.operands_with(values)
         if _has_tracer(values):
-            signature, callback = _callback_for(self.function, inputs, self.constants)
+            signature, callback = _callback_for(self.function, operands, self.constants, self.wanted)
             self.results = signature.structure
             return list(callback(*values))
-        self.results, outputs = _run_now(self.function, inputs)
+        self.results, outputs, _ = _run_now(self.function, operands, self.wanted)
         return outputs
 
     def forward(self, *primals: Any) -> tuple[list[Any], Any]:
-        """Return the outputs, and what `backward` needs: the variables' values, and which of them need gradients."""
+        """Return the outputs, and what `backward` needs: the variables' values, any outputs to check, and the rest."""
+        function = self.function
         values = [_as_jax(primal.value) for primal in primals]
-        self.results, outputs = _call(self.function, self.inputs_with(values))
+        operands = self.operands_with(values)
+        wanted = tuple(
+            index
+            for index, primal, value in zip(self.variables, primals, values, strict=True)
+            if primal.perturbed and is_inexact(value.dtype) and index < len(operands) - len(function.checked)
+        )
+        # A traced call cannot keep its graph. It still makes one, so that torch picks the same kernels in both runs.
+        recorded = tuple(sorted({*wanted, *self.wanted}))
+        tape = None
+        if _has_tracer(values):
+            results, outputs = _call(function, operands, recorded)
+        else:
+            results, outputs, tape = _run_now(function, operands, wanted)
+        self.results = results.emptied()
         self.result_dtypes = [output.dtype for output in outputs]
-        # JAX traces the leaves of what is saved, but not the keys of a dict.
-        wanted = {
-            index: None
-            for index, primal in zip(self.variables, primals, strict=True)
-            if primal.perturbed and _is_inexact(jax.numpy.result_type(primal.value))
-        }
-        return list(outputs), (values, wanted)
+        is_checked = isinstance(function, Forward) and function.callee.has_autodiff
+        return list(outputs), (values, list(outputs) if is_checked else [], _Saved(wanted, tape))
 
-    def backward(self, saved: Any, cotangents: list[Any]) -> tuple[Any, ...]:
+    def backward(self, residuals: Any, cotangents: list[Any]) -> tuple[Any, ...]:
         """Return a gradient or None for each variable, from another bridged call."""
-        values, wanted = saved
+        values, outputs, saved = residuals
         given = {
             index: cotangent
             for index, cotangent in enumerate(cotangents)
-            if not isinstance(cotangent, jax.custom_derivatives.SymbolicZero) and _is_inexact(cotangent.dtype)
+            if not isinstance(cotangent, jax.custom_derivatives.SymbolicZero) and is_inexact(cotangent.dtype)
         }
-        if not given or not wanted:
+        if not given or not saved.wanted:
             return (None,) * len(values)
-        if self.function.callee.needs_every_cotangent:
+        if not self.function.callee.has_autodiff:
             given = {
                 index: given[index] if index in given else jax.numpy.zeros(cotangents[index].shape, dtype)
                 for index, dtype in enumerate(self.result_dtypes)
             }
-        backward = Backward(self.function, self.results, tuple(wanted), tuple(given))
+        backward = Backward(self.function, self.results, saved.wanted, tuple(given))
         self.function.callee.check_differentiable(backward)
-        _, outputs = _call(backward, self.inputs_with(values) + list(map(_as_jax, given.values())))
-        gradients = dict(zip(wanted, outputs, strict=True))
-        return tuple([gradients.get(index) for index in self.variables])
+        inputs, tape = self.function.split_firsts(self.operands_with(values))
+        firsts = tape.firsts or outputs
+        operands = [*inputs, *map(_as_jax, given.values()), *[_as_jax(firsts[index]) for index in backward.checked]]
+        if _has_tracer(operands):
+            _, gradients = _call(backward, operands)
+        else:
+            _, gradients, _ = _run_now(backward, operands, (), saved.tape)
+        by_index = dict(zip(saved.wanted, gradients, strict=True))
+        return tuple([by_index.get(index) for index in self.variables])
 
 
 def _as_jax(value: Any) -> Any:
@@ -142,35 +169,29 @@ def _as_jax(value: Any) -> Any:
     return value if isinstance(value, jax.Array) else jax.numpy.array(value)
 
 
-def _is_inexact(dtype: Any) -> bool:
-    """Say whether a dtype is a float or complex type, and so can have a gradient."""
-    return bool(jax.numpy.issubdtype(dtype, numpy.inexact))
-
-
 def _callback_for(
-    function: Function, inputs: list[Any], constants: dict[int, Any]
+    function: Function, operands: list[Any], constants: dict[int, Any], wanted: tuple[int, ...]
 ) -> tuple[Signature, Callable[..., Any]]:
-    """Return what a call gives, and a jitted function of its JAX inputs that makes the call.
+    """Return what a call gives, and a jitted function of its JAX operands that makes the call.
 
     Finding the shapes may run the function, and a new callback needs compiling, so both are kept for later calls.
     """
-    types = list(map(type_of, inputs))
-    # The text tells apart the keys of dicts that are equal, such as 1 and True.
-    key: Hashable = (function.key, repr(function.key), *types, jax.config.jax_enable_x64)
-    is_reusable = function.key is not None and not constants
-    cache = function.callee.callbacks if is_reusable else function.callbacks
-    found = cache.get(key)
-    if found is None:
+    types = list(map(type_of, operands))
+    # An object may have changed since it was last seen, so what has been built for it is not used again.
+    function_key = None if constants or function.forward.structure.objects else function.key
+    key: Hashable = (function_key, *types, jax.config.jax_enable_x64)
+
+    def find_signature() -> tuple[Signature, dict[tuple[int, ...], Callable[..., Any]]]:
         if isinstance(function, Backward):
-            signature = function.signature(types)
-        else:
-            assert isinstance(function, Forward)
-            with jax.ensure_compile_time_eval():  # the function may itself use JAX, which this trace must not record
-                signature = function.callee.signature(function, types, _default_device())
-        if len(cache) >= _MAX_CALLBACKS:
-            cache.clear()
-        found = cache[key] = signature, make_callback(function.without_callbacks(), types, constants, signature)
-    return found
+            return function.signature(types), {}
+        with jax.ensure_compile_time_eval():  # the function may itself use JAX, which this trace must not record
+            return function.callee.signature(function.forward, types, _default_device()), {}
+
+    cache = function.compiled if function_key is None else function.callee.compiled
+    signature, callbacks = remembered(cache, key, find_signature, _MAX_CALLBACKS)
+    if wanted not in callbacks:
+        callbacks[wanted] = make_callback(function.without_compiled(), types, constants, wanted, signature)
+    return signature, callbacks[wanted]
 
 
 def _default_device() -> str:

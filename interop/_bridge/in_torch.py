@@ -1,45 +1,50 @@
 """Calls a JAX or NumPy function from torch, as one node of autograd's graph."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .._ops.to import Converter
-from .calls import Backward, Function, convert_all
+from .calls import Backward, Function, Tape, convert_all
 from .structure import Structure
+from .torch_gradients import conjugate, dense
 from .traceable import call_untraced
 
 _adopt = Converter("torch", nobody_writes=True)
 _copy = Converter("torch", copy=True)
 
 
-def call(function: Function, arrays: Sequence[Any]) -> tuple[Structure, Sequence[Any]]:
+def call(function: Function, arrays: Sequence[Any], tape: Tape | None = None) -> tuple[Structure, Sequence[Any]]:
     """Run `function`, and return the structure of its results and their tensors. Autograd records it if it should."""
-    if not (torch.is_grad_enabled() and any(getattr(array, "requires_grad", False) for array in arrays)):
-        return _run(function, arrays)
-    if not all(isinstance(array, torch.Tensor) for array in arrays):
+    if not (torch.is_grad_enabled() and any([getattr(array, "requires_grad", False) for array in arrays])):
+        structure, outputs, is_new, _ = function.callee.call(function, arrays, (), tape)
+        return structure, as_tensors(function, structure, outputs, is_new=is_new)
+    if not all([isinstance(array, torch.Tensor) for array in arrays]):
         # The backward pass reads these again, and autograd notices changes only to tensors.
         arrays = convert_all(partial(_copy_unless_tensor, function), arrays, function.input_names)
-    structures: list[Structure] = []
+    function.forward.outlive_call()
+    pending = _PendingCall(function, tape)
     try:
-        tensors = _BridgedCall.apply(function, structures, *arrays)
+        tensors = _BridgedCall.apply(pending, *arrays)
     except RuntimeError as error:
-        if not structures and "functorch transforms" in str(error):  # whose advice is for the author of a Function
-            raise RuntimeError("a bridged function does not support torch.func's transforms; use autograd") from error
-        raise
-    return structures[0], tensors
+        if pending.has_started:
+            raise
+        # Only under torch.func does torch refuse to start it, with advice for the author of a Function.
+        raise RuntimeError("a bridged function does not support torch.func's transforms; use autograd") from error
+    return pending.results, tensors
+
+
+def is_making_graph() -> bool:
+    """Say whether `make_fx`, or a tool that is built on it such as `torch.export`, is recording this thread."""
+    proxy_tensor = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return hasattr(proxy_tensor, "make_fx") and proxy_tensor.get_proxy_mode() is not None  # type: ignore[union-attr]
 
 
 def _copy_unless_tensor(function: Function, x: Any, name: str) -> Any:
     return x if isinstance(x, torch.Tensor) else function.callee.own_copy(x, name)
-
-
-def _run(function: Function, arrays: Sequence[Any]) -> tuple[Structure, list[Any]]:
-    """Do what `call` does, unseen by autograd."""
-    structure, outputs, is_new = function.callee.call(function, arrays)
-    return structure, as_tensors(function, structure, outputs, is_new=is_new)
 
 
 def as_tensors(function: Function, structure: Structure, outputs: list[Any], *, is_new: bool) -> list[Any]:
@@ -47,38 +52,48 @@ def as_tensors(function: Function, structure: Structure, outputs: list[Any], *, 
     return convert_all(_adopt if is_new else _copy, outputs, partial(function.output_names, structure))
 
 
-def conjugate(tensor: Any) -> Any:
-    """Turn a gradient in torch's convention into one in JAX's, or back."""
-    return tensor.conj().resolve_conj() if tensor is not None and tensor.is_complex() else tensor
+class _PendingCall:
+    """Carries what is no tensor into `_BridgedCall.forward`, and the structure of the results out of it."""
+
+    has_started = False
+    results: Structure
+
+    def __init__(self, function: Function, tape: Tape | None) -> None:
+        self.function = function
+        self.tape = tape
 
 
-def dense(gradient: Any) -> Any:
-    """Return a gradient as a dense tensor. That of an embedding's weights may be sparse, which only torch can hold."""
-    if gradient is None or gradient.layout is torch.strided:
-        return gradient
-    # `to_dense` loses a single value whose stride is 0, as after `sum`. The product has ordinary strides.
-    return (gradient * 1).to_dense()
+class _Kept(NamedTuple):
+    """What a call keeps for its backward pass, besides its tensors."""
+
+    tape: Tape
+    other_arrays: dict[int, Any]  # the inputs that are no tensors, by their indices
 
 
 class _BridgedCall(torch.autograd.Function):  # type: ignore[misc]
-    """A call that saves only its arguments. Its backward pass is another such call, so it can be differentiated too."""
+    """One call. Its backward pass is another such call, so it can be differentiated too."""
 
     @staticmethod
-    def forward(context: Any, function: Function, structures: list[Structure], *arrays: Any) -> tuple[Any, ...]:
-        """Return the results' tensors, and add their structure to `structures`."""
-        structure, tensors = _run(function, arrays)
-        structures.append(structure)
-        context.function = function
-        context.results = structure
-        context.other_arrays = {index: x for index, x in enumerate(arrays) if not isinstance(x, torch.Tensor)}
-        context.save_for_backward(*[x if isinstance(x, torch.Tensor) else None for x in arrays])
-        context.set_materialize_grads(function.callee.needs_every_cotangent)
-        return tuple(tensors)
+    def forward(context: Any, pending: _PendingCall, *arrays: Any) -> tuple[Any, ...]:
+        """Return the results' tensors."""
+        pending.has_started = True
+        function = context.function = pending.function
+        context.wanted = tuple([index for index, is_needed in enumerate(context.needs_input_grad[1:]) if is_needed])
+        pending.results, outputs, is_new, tape = function.callee.call(function, arrays, context.wanted, pending.tape)
+        context.results = pending.results.emptied()
+        # Autograd frees saved tensors after the backward pass, but keeps the context for as long as a result lives. So
+        # an empty tensor carries what is kept.
+        carrier = torch.empty(0, device="cpu")
+        other_arrays = {index: x for index, x in enumerate(arrays) if not isinstance(x, torch.Tensor)}
+        context.kept = carrier.kept = _Kept(tape, other_arrays)
+        context.save_for_backward(*[x if isinstance(x, torch.Tensor) else None for x in arrays], carrier)
+        context.set_materialize_grads(not function.callee.has_autodiff)
+        return tuple(as_tensors(function, pending.results, outputs, is_new=is_new))
 
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
-        """Return None for the function and the list of structures, and then a gradient or None for each array."""
-        return None, None, *call_untraced(_gradients, context, cotangents)
+        """Return None for the pending call, and then a gradient or None for each array."""
+        return None, *call_untraced(_gradients, context, cotangents)
 
     @staticmethod
     def jvp(context: Any, *tangents: Any) -> None:
@@ -87,15 +102,23 @@ class _BridgedCall(torch.autograd.Function):  # type: ignore[misc]
 
 def _gradients(context: Any, cotangents: tuple[Any, ...]) -> list[Any]:
     """Return a gradient or None for each array of the call that `context` has recorded."""
-    inputs = list(context.saved_tensors)
-    for index, array in context.other_arrays.items():
+    if is_making_graph():
+        raise TypeError(
+            "make_fx cannot trace the backward pass of a bridged call that was made before the trace; "
+            "make the call inside the traced function"
+        )
+    *inputs, carrier = context.saved_tensors
+    tape, other_arrays = kept = context.kept or carrier.kept
+    if getattr(carrier, "kept", None) is kept:  # a hook for saved tensors may have replaced the carrier
+        context.kept = None
+    for index, array in other_arrays.items():
         inputs[index] = array
-    wanted = tuple([index for index, is_needed in enumerate(context.needs_input_grad[2:]) if is_needed])
     given = tuple([index for index, cotangent in enumerate(cotangents) if cotangent is not None])
     gradients = [None] * len(inputs)
     if given:
-        backward = Backward(context.function, context.results, wanted, given)
-        _, outputs = call(backward, inputs + [conjugate(dense(cotangents[index])) for index in given])
-        for index, gradient in zip(wanted, outputs, strict=True):
-            gradients[index] = conjugate(gradient)
+        backward = Backward(context.function, context.results, context.wanted, given)
+        _, outputs = call(backward, inputs + [conjugate(dense(cotangents[index])) for index in given], tape)
+        for index, gradient in zip(context.wanted, outputs, strict=True):
+            if gradient is not None:  # JAX may have moved a host tensor, such as a scale, to the others' GPU
+                gradients[index] = conjugate(gradient.to(inputs[index].device))
     return gradients

@@ -1,32 +1,45 @@
-"""Calls a JAX or NumPy function from code that torch.compile traces, as one custom operator.
+"""Calls a JAX or NumPy function from code that torch.compile or `make_fx` traces, as one custom operator.
 
-The operator takes a list of tensors, and a key that stands for everything else about one call in one trace. This
-module is loaded by the first such trace, since importing torch's compiler takes long.
+The operator takes a list of tensors, and a key that stands for everything else about one call in one trace. Only tensors
+pass from the forward to the backward pass, so that runs the function again. For this, a Forward has one more output,
+the number of its framework's settings. A Backward takes the outputs to check and that number after its inputs.
+
+This module is loaded by the first such trace, since importing torch's compiler takes long.
 """
 
+import itertools
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from .._exchange.frameworks.for_torch import to_torch_dtype
-from .calls import CALLEES, Backward, Forward, Function, Signature, checked_arrays, type_of
-from .in_torch import as_tensors, conjugate
-from .structure import ARRAY, Splitter, Structure, has_template, join, value_node
+from .._ops.to import Converter
+from .calls import CALLEES, Backward, Forward, Function, Signature, Tape, checked_arrays, convert_all, type_of
+from .compiled_nests import ARRAY, Node, Splitter, join, value_node
+from .in_torch import as_tensors
+from .nests import name_arguments
+from .structure import Structure, split
 from .symbolic_shapes import ShapeRule, find_shape_rule
+from .torch_gradients import conjugate
+from .torch_internals import check_compiler_is_seen
+
+_copy = Converter("torch", copy=True)
 
 
 class _TensorSplitter(Splitter):
     """Splits the nests that torch.compile can follow. `is_traceable` turns False at anything else."""
 
+    array_type: type = torch.Tensor
+
     def __init__(self) -> None:
         self.arrays = []
         self.is_traceable = True
 
-    def split_leaf(self, x: Any) -> Structure | None:
-        if isinstance(x, torch.Tensor):
+    def split_leaf(self, x: Any) -> Node | None:
+        if isinstance(x, self.array_type):
             self.arrays.append(x)
             return ARRAY
         if isinstance(x, (bool, int, float)):
@@ -35,7 +48,7 @@ class _TensorSplitter(Splitter):
             return value_node(x)
         return None
 
-    def split_other(self, x: Any) -> Structure:
+    def split_other(self, x: Any) -> Node:
         self.is_traceable = False
         return value_node(None)
 
@@ -43,16 +56,30 @@ class _TensorSplitter(Splitter):
 def try_call(callee_id: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[bool, Any]:
     """Put a bridged call into the graph that is being traced. Return whether that was possible, and its results."""
     splitter = _TensorSplitter()
-    structure = splitter.split_arguments(arguments, keywords)
+    root = splitter.split_arguments(arguments, keywords)
     # If torch.compile has given up on this function, it is running for real.
     if not (splitter.is_traceable and splitter.arrays and torch.compiler.is_dynamo_compiling()):
         return False, None
-    key = _register_call(callee_id, structure)
-    tensors = _operator(key, splitter.arrays)
+    key = _register_call(callee_id, root)
+    tensors = _apply(key, splitter.arrays)
     axes = _varying_axes_of(key)
     if axes:
         _check_operator(key, [splitter.arrays[index].shape[axis] for index, axis in axes])
     return True, join(_structure_of_results(key), tensors)
+
+
+def call(forward: Forward, arrays: Sequence[Any]) -> tuple[Structure, list[Any]]:
+    """Put a call into the graph that `make_fx` is making. Return the structure of its results, and their tensors."""
+    tensors = convert_all(lambda x, name: x if torch.is_tensor(x) else _copy(x, name), arrays, forward.input_names)
+    forward.outlive_call()
+    key = _register(forward)
+    outputs = _apply(key, tensors)
+    return _rule_of(key).structure, outputs
+
+
+def _apply(key: str, tensors: list[Any]) -> list[Any]:
+    """Return the results of a Forward. Those that its backward pass checks are copied, as the user may change them."""
+    return [x.clone() if x.requires_grad else x for x in _operator(key, tensors)[:-1]]
 
 
 class _TracedCall:
@@ -69,16 +96,12 @@ class _TracedCall:
         if self.rule is None:
             assert isinstance(self.function, Forward)
             self.rule = find_shape_rule(self.function, tensors)
-            if has_template(self.rule.structure):
-                raise TypeError(
-                    "under torch.compile, a bridged function must return its arrays in dicts, lists, tuples, named "
-                    "tuples or dataclasses; return one of those, or call it outside the compiled code"
-                )
         return self.rule.signature(self.rule.sizes(tensors))
 
 
 # Nothing says when compiled code is dropped, so its calls stay here for good.
 _calls: dict[str, _TracedCall] = {}
+_settings: list[Any] = []  # each distinct value that `Callee.settings` has given to the operator
 
 
 def _register(function: Function) -> str:
@@ -92,9 +115,23 @@ def _register(function: Function) -> str:
     return key
 
 
-def _register_forward(callee_id: str, structure: Structure) -> str:
-    """Return a new key for a call of a bridge with arguments of this structure."""
-    return _register(Forward(CALLEES[callee_id], structure, is_cacheable=True))
+class _Placeholder:
+    """Stands for a tensor in a nest that goes from one walker to the other."""
+
+
+class _ResultSplitter(_TensorSplitter):
+    """Splits a nest of placeholders."""
+
+    array_type = _Placeholder
+
+
+def _register_forward(callee_id: str, root: Node) -> str:
+    """Return a new key for a call of a bridge with the arguments that `root` describes."""
+    check_compiler_is_seen()
+    arguments, keywords = join(root, iter(_Placeholder, None))
+    nests, names = (*arguments, *keywords.values()), name_arguments(len(arguments), keywords)
+    structure, _ = split(nests, names, lambda x: type(x) is _Placeholder)
+    return _register(Forward(CALLEES[callee_id], structure, tuple(keywords)))
 
 
 def _rule_of(key: str) -> ShapeRule:
@@ -104,9 +141,18 @@ def _rule_of(key: str) -> ShapeRule:
     return rule
 
 
-def _find_structure(key: str) -> Structure:
-    """Return the structure of a call's results."""
-    return _rule_of(key).structure
+def _find_structure(key: str) -> Node:
+    """Return the node for a call's results."""
+    structure = _rule_of(key).structure
+    splitter = _ResultSplitter()
+    placeholders = [_Placeholder() for _ in structure.paths]
+    root = splitter.split(structure.join(placeholders)[0])
+    if not splitter.is_traceable or splitter.arrays != placeholders:
+        raise TypeError(
+            "under torch.compile, a bridged function must return its arrays in dicts, lists, tuples, named tuples or "
+            "dataclasses; return one of those, or call it outside the compiled code"
+        )
+    return root
 
 
 def _find_varying_axes(key: str) -> tuple[tuple[int, int], ...]:
@@ -123,26 +169,50 @@ _varying_axes_of = torch.compiler.assume_constant_result(_find_varying_axes)
 
 def _run(key: str, tensors: list[Any]) -> list[Any]:
     """Run the operator on real tensors. Compiled code trusts their shapes, dtypes, strides and device."""
+    if key not in _calls:
+        raise RuntimeError(
+            "a graph that holds a bridged function runs only in the process that traced it; trace it here"
+        )
     traced = _calls[key]
     function = traced.function
     expected = traced.signature(tensors)
-    if traced.rule is not None:
+    inputs: Sequence[Any] = tensors
+    if traced.rule is None:
+        inputs, tape = function.split_firsts(tensors[:-1])
+        tape, extra = Tape(None, tape.firsts, _settings[int(tensors[-1])]), []
+    else:
         traced.rule.check(traced.rule.sizes(tensors))
+        tape, extra = Tape(), [torch.tensor(_number_of(function.callee.settings()), device="cpu")]
     with torch.no_grad():
-        outcome = function.callee.call(function, tensors)
+        outcome = function.callee.call(function, inputs, (), tape)
     arrays = checked_arrays(function, outcome, expected)
     results = as_tensors(function, expected.structure, arrays, is_new=outcome.is_new)
-    device = tensors[0].device
     return [
-        torch.zeros(shape, dtype=to_torch_dtype(dtype), device=device) if x is None else x.to(device).contiguous()
-        for x, (shape, dtype) in zip(results, expected.types, strict=True)
-    ]
+        model.new_zeros(shape, dtype=to_torch_dtype(dtype)) if x is None else x.to(model.device).contiguous()
+        for x, model, (shape, dtype) in zip(results, _placed_like(function, tensors), expected.types, strict=False)
+    ] + extra
+
+
+def _number_of(settings: Any) -> int:
+    """Return the index of these settings in `_settings`, after adding them if they are new."""
+    if settings not in _settings:
+        _settings.append(settings)
+    return _settings.index(settings)
+
+
+def _placed_like(function: Function, tensors: list[Any]) -> Iterable[Any]:
+    """Return a tensor on the device of each output: its input for a gradient, and else the first on a GPU, if any."""
+    if isinstance(function, Backward):
+        return [tensors[index] for index in function.wanted]
+    return itertools.repeat(next((x for x in tensors if x.device.type != "cpu"), tensors[0]))
 
 
 def _run_on_fakes(key: str, tensors: list[Any]) -> list[Any]:
     """Return fake tensors like the operator's results."""
-    types = _calls[key].signature(tensors).types
-    return [tensors[0].new_empty(shape, dtype=to_torch_dtype(dtype)) for shape, dtype in types]
+    traced = _calls[key]
+    pairs = zip(_placed_like(traced.function, tensors), traced.signature(tensors).types, strict=False)
+    results = [model.new_empty(shape, dtype=to_torch_dtype(dtype)) for model, (shape, dtype) in pairs]
+    return results if traced.rule is None else [*results, tensors[0].new_empty((), dtype=torch.int64, device="cpu")]
 
 
 def _check_sizes(key: str, sizes: list[int]) -> None:
@@ -156,7 +226,8 @@ def _check_sizes(key: str, sizes: list[int]) -> None:
 def _save_for_backward(ctx: Any, inputs: tuple[str, list[Any]], output: list[Any]) -> None:
     """Keep what `_backward` needs. torch passes these arguments by name."""
     ctx.key, tensors = inputs
-    ctx.save_for_backward(*tensors)
+    ctx.count = len(tensors)
+    ctx.save_for_backward(*tensors, *output)
     ctx.set_materialize_grads(False)  # zeros for an unused result could turn into NaNs
 
 
@@ -166,21 +237,21 @@ def _backward(context: Any, cotangents: list[Any]) -> tuple[None, list[Any]]:
     This is traced whether or not a backward pass follows. So a gradient that cannot be had raises only when it runs.
     """
     traced = _calls[context.key]
-    inputs = list(context.saved_tensors)
+    if isinstance(traced.function, Backward):
+        raise RuntimeError("a bridged function has no double backward inside a trace of torch's; call it outside")
+    saved = context.saved_tensors
+    inputs, (*outputs, settings) = saved[: context.count], saved[context.count :]
     wanted = tuple([index for index, is_needed in enumerate(context.needs_input_grad[1]) if is_needed])
     results = traced.signature(inputs)
     given = {index: conjugate(cotangent) for index, cotangent in enumerate(cotangents) if cotangent is not None}
     gradients: list[Any] = [None] * len(inputs)
     if not given:
         return None, gradients
-    if traced.function.callee.needs_every_cotangent:
-        given = {
-            index: given[index] if index in given else inputs[0].new_zeros(shape, dtype=to_torch_dtype(dtype))
-            for index, (shape, dtype) in enumerate(results.types)
-        }
+    if not traced.function.callee.has_autodiff:
+        given = {index: given[index] if index in given else torch.zeros_like(x) for index, x in enumerate(outputs)}
     key = _register_backward(context.key, results.structure, wanted, tuple(given))
-    outputs = _operator(key, [*inputs, *given.values()])
-    for index, gradient in zip(wanted, outputs, strict=True):
+    firsts = [outputs[index] for index in _calls[key].function.checked]
+    for index, gradient in zip(wanted, _operator(key, [*inputs, *given.values(), *firsts, settings]), strict=True):
         gradients[index] = conjugate(gradient)
     return None, gradients
 

@@ -17,26 +17,28 @@ from jax.interpreters import mlir
 
 from .._array.dtype import DType, describe_dtype
 from .._array.float_math import DefaultFloatMode
-from .._exchange.frameworks.for_jax import TARGET
 from .._exchange.handover import to_numpy, to_torch
 from .._exchange.reading import read_array
 from .._ops.convert import convert
 from .._ops.narrowing import check_fits
 from .._ops.to import to
 from .calls import ArrayType, Function, Signature, checked_arrays
+from .jax_arrays import dtype_in_jax
+from .jax_internals import varying_axes
 
 _HAS_BUFFER_CALLBACK = find_spec("jax.experimental.buffer_callback") is not None
 _DLPACK_CPU = 1
 
 
 def make_callback(
-    function: Function, types: list[ArrayType], constants: dict[int, Any], signature: Signature
+    function: Function, types: list[ArrayType], constants: dict[int, Any], wanted: tuple[int, ...], signature: Signature
 ) -> Callable[..., Any]:
-    """Return a jitted function that calls `function`, whose inputs have these `types`, and returns its outputs.
+    """Return a jitted function that calls `function`, whose operands have these `types`, and returns its outputs.
 
-    Its arguments are the inputs that are not among the `constants`, which are by index.
+    Its arguments are the operands that are not among the `constants`, which are by index. `wanted` is as for
+    `Callee.call`.
     """
-    callback = _Callback(function, types, constants, signature)
+    callback = _Callback(function, types, constants, wanted, signature)
     buffer_types = [
         jax.ShapeDtypeStruct(shape, numpy.uint8 if _is_packed(dtype) else dtype.numpy)
         for (shape, _), dtype in zip(signature.types, callback.output_dtypes, strict=True)
@@ -75,10 +77,10 @@ def varying_like(models: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
 
     JAX takes a callback's results to be the same on every device, and would then sum their cotangents across devices.
     """
-    axes = frozenset().union(*map(_varying_axes, models))
+    axes = frozenset().union(*map(varying_axes, models))
     marked = []
     for array in arrays:
-        missing = tuple(axes - _varying_axes(array))
+        missing = tuple(axes - varying_axes(array))
         if not missing:
             marked.append(array)
         elif hasattr(jax.lax, "pcast"):
@@ -88,40 +90,38 @@ def varying_like(models: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
     return marked
 
 
-def _varying_axes(x: Any) -> frozenset[Any]:
-    """Return the axes of a `shard_map` over which an array varies. An old JAX does not record them."""
-    if not isinstance(x, jax.core.Tracer):
-        return frozenset()
-    if hasattr(x.aval, "manual_axis_type"):
-        return frozenset(x.aval.manual_axis_type.varying)
-    return frozenset(getattr(x.aval, "vma", ()))
-
-
 class _Callback:
     """Runs one function for XLA, perhaps on a thread of XLA's, where JAX's settings for the caller's do not apply."""
 
     def __init__(
-        self, function: Function, types: list[ArrayType], constants: dict[int, Any], signature: Signature
+        self,
+        function: Function,
+        types: list[ArrayType],
+        constants: dict[int, Any],
+        wanted: tuple[int, ...],
+        signature: Signature,
     ) -> None:
         self.function = function
         self.constants = constants
+        self.wanted = wanted
         self.signature = signature
         self.input_dtypes = [dtype for index, (_, dtype) in enumerate(types) if index not in constants]
         self.output_names = function.output_names(signature.structure)
         # As JAX holds them, which narrows 64-bit integers unless jax_enable_x64 is on.
         self.output_dtypes = [
-            _dtype_for_jax(dtype, name) for (_, dtype), name in zip(signature.types, self.output_names, strict=True)
+            dtype_in_jax(dtype, name) for (_, dtype), name in zip(signature.types, self.output_names, strict=True)
         ]
         # A module's own tensors were last written on the stream that is current while it is traced.
         self.torch_stream = _current_torch_stream()
 
     def run(self, arrays: list[Any], outputs: list[Any], *, downloads: bool = False) -> None:
         """Run the function on borrowed `arrays`, and write its results to `outputs`, which are NumPy's or torch's."""
-        inputs = list(arrays)
+        operands = list(arrays)
         for index, constant in self.constants.items():  # in ascending order
-            inputs.insert(index, constant)
+            operands.insert(index, constant)
+        inputs, tape = self.function.split_firsts(operands)
         with DefaultFloatMode():  # XLA's threads flush subnormals to zero
-            outcome = self.function.callee.call(self.function, inputs, is_borrowed=True)
+            outcome = self.function.callee.call(self.function, inputs, self.wanted, tape, is_borrowed=True)
         results = checked_arrays(self.function, outcome, self.signature)
         for result, output, dtype, name in zip(results, outputs, self.output_dtypes, self.output_names, strict=True):
             if result is None:
@@ -171,15 +171,6 @@ class _Callback:
         ]
         self.run(inputs, outputs, downloads=is_from_gpu)
         return [output.view(numpy.uint8) if _is_packed(output.dtype) else output for output in outputs]
-
-
-def _dtype_for_jax(dtype: DType, name: str) -> DType:
-    """Return the dtype in which JAX gets a result, or raise TypeError if it would lose precision."""
-    try:
-        return TARGET.substitute_dtype(dtype, name)
-    except TypeError as error:
-        error.add_note("interop.bridge has no dtype=, so cast the result inside the function")
-        raise
 
 
 def _host_views(buffers: Sequence[Any], dtypes: list[DType]) -> list[Any]:

@@ -1,10 +1,11 @@
 """Runs a NumPy function on another framework's arrays, and differentiates it with the user's `vjp`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._array.dtype import describe_dtype
 from .._exchange.handover import to_numpy
+from .._ops.containers import container_kind
 from .._ops.convert import convert
 from .._ops.to import Converter
 from .calls import (
@@ -15,12 +16,12 @@ from .calls import (
     Function,
     Outcome,
     Signature,
+    Tape,
     convert_all,
     needs_result,
     type_of,
 )
-from .nests import framework_of, items_of
-from .structure import join
+from .nests import framework_of, is_positional
 
 _share = Converter("tensor")
 _copy = Converter("numpy", copy=True)
@@ -48,7 +49,7 @@ def _read_only_copy(x: Any, name: str) -> Any:
 class NumPyCallee(Callee):
     """A NumPy function, which gets read-only arrays."""
 
-    needs_every_cotangent = True
+    has_autodiff = False
     takes_gpu_arrays = False
 
     def __init__(
@@ -57,7 +58,9 @@ class NumPyCallee(Callee):
         super().__init__(fn, result)
         self.vjp = vjp
 
-    def call(self, function: Function, arrays: Sequence[Any], *, is_borrowed: bool = False) -> Outcome:
+    def run(
+        self, function: Function, arrays: Sequence[Any], wanted: tuple[int, ...], tape: Tape, is_borrowed: bool
+    ) -> Outcome:
         inputs = convert_all(_read_only_copy if is_borrowed else _read_only_view, arrays, function.input_names)
         return Outcome(*function.run(inputs))
 
@@ -79,41 +82,64 @@ class NumPyCallee(Callee):
                 "a second-order gradient of a bridged NumPy function was asked for, but vjp gives only the first; "
                 "write the function in JAX or torch"
             )
-        last = backward.wanted[-1]
-        if last >= len(forward.positional_names()):
+        last = forward.input_names()[backward.wanted[-1]]
+        if not is_positional(last):
             raise TypeError(
-                f"the gradient of the keyword argument {forward.input_names()[last]} was asked for, but vjp gives "
+                f"the gradient of the keyword argument {last} was asked for, but vjp gives "
                 "only those of positional arguments; pass it by position, or stop its gradient"
             )
 
     def pull_back(self, backward: Backward, inputs: list[Any], cotangents: list[Any]) -> list[Any]:
         assert self.vjp is not None
         assert isinstance(backward.parent, Forward)
-        arguments, keywords = join(backward.parent.structure, inputs)
-        returned = self.vjp(arguments, join(backward.results, cotangents), **keywords)
+        arguments, keywords = backward.parent.arguments_with(inputs)
+        returned = self.vjp(arguments, backward.results.join(cotangents)[0], **keywords)
         if not isinstance(returned, tuple | list):
             raise TypeError(
                 f"vjp must return a tuple with a nest or None for each of the {len(arguments)} positional arguments, "
                 f"but returned a {type(returned).__name__}"
             )
-        gradients: dict[int, Any] = {id(inputs[index]): None for index in backward.wanted}
-        for name, array, gradient in _pair_leaves(arguments, returned, "arguments"):
-            if id(array) in gradients:
-                gradient = _checked_gradient(gradient, array, name)
-                earlier = gradients[id(array)]  # an uncommon container may hold one input twice
-                gradients[id(array)] = gradient if earlier is None else earlier + gradient
-        return list(gradients.values())
+        variables = [id(inputs[index]) for index in backward.wanted]
+        gradients = _GradientCollector(set(variables)).collect(arguments, returned, "arguments")
+        return [gradients.get(variable) for variable in variables]
 
 
-def _pair_leaves(argument: Any, gradient: Any, name: str) -> Iterator[tuple[str, Any, Any]]:
-    """Yield the name of each leaf of `argument`, the leaf, and what `vjp` has returned for it unless that is None."""
-    if gradient is None:
-        return
-    items = items_of(argument)
+class _GradientCollector:
+    """Finds what `vjp` has returned for each of the `variables`, which are the ids of some arrays of the arguments."""
+
+    def __init__(self, variables: set[int]) -> None:
+        self.variables = variables
+        # By the ids of two containers: those containers, which keeps the ids valid, and what `collect` has found there.
+        self.seen: dict[tuple[int, int], tuple[Any, Any, dict[int, Any]]] = {}
+
+    def collect(self, argument: Any, gradient: Any, name: str) -> dict[int, Any]:
+        """Return the gradient of each variable in `argument`, summed over its places, by its id."""
+        if gradient is None:
+            return {}
+        if id(argument) in self.variables:
+            return {id(argument): _checked_gradient(gradient, argument, name)}
+        pair = id(argument), id(gradient)
+        if pair not in self.seen:
+            sums: dict[int, Any] = {}
+            for suffix, item, item_gradient in _pair_items(argument, gradient, name):
+                for variable, term in self.collect(item, item_gradient, name + suffix).items():
+                    sums[variable] = sums[variable] + term if variable in sums else term
+            self.seen[pair] = argument, gradient, sums
+        return self.seen[pair][2]
+
+
+def _items_of(x: Any) -> list[tuple[str, Any]] | None:
+    """Return each item of a container, after the suffix that reaches it, such as "['ids']". A leaf gives None."""
+    kind = container_kind(x)
+    return None if kind is None else kind(x).items
+
+
+def _pair_items(argument: Any, gradient: Any, name: str) -> list[tuple[str, Any, Any]]:
+    """Return the suffix of each item of `argument`, the item, and what `vjp` has returned for it. A leaf has none."""
+    items = _items_of(argument)
     if items is None:
-        yield name, argument, gradient
-        return
-    gradient_items = items_of(gradient)
+        return []
+    gradient_items = _items_of(gradient)
     suffixes = [suffix for suffix, _ in items]
     if gradient_items is not None and isinstance(gradient, tuple | list) and not isinstance(argument, Mapping):
         by_suffix = dict(zip(suffixes, gradient, strict=False))  # a plain tuple may stand for a record
@@ -122,8 +148,7 @@ def _pair_leaves(argument: Any, gradient: Any, name: str) -> Iterator[tuple[str,
     if gradient_items is None or len(gradient_items) != len(items) or by_suffix.keys() != set(suffixes):
         found = f"a {type(gradient).__name__}" if gradient_items is None else [suffix for suffix, _ in gradient_items]
         raise ValueError(f"vjp must return a gradient or None for each of {suffixes} of {name}, but returned {found}")
-    for suffix, item in items:
-        yield from _pair_leaves(item, by_suffix[suffix], name + suffix)
+    return [(suffix, item, by_suffix[suffix]) for suffix, item in items]
 
 
 def _checked_gradient(gradient: Any, argument: Any, name: str) -> Any:

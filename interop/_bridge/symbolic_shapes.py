@@ -16,7 +16,7 @@ import torch
 from .._array.dtype import DType
 from .calls import ArrayType, Forward, Signature, type_of
 from .extent_formulas import Sizes, guesses
-from .structure import Structure
+from .torch_internals import present_value
 
 # The functions that JAX uses when it prints a symbolic extent, such as "floordiv(n0, 2) + 1".
 _FUNCTIONS = {
@@ -82,7 +82,7 @@ class ShapeRule:
             return
         found = self.call.signature(dict(zip(self.variables, sizes, strict=True)))
         expected = self.signature(sizes)
-        if found != expected:
+        if (found.structure.paths, found.types) != (expected.structure.paths, expected.types):
             raise ValueError(
                 f"at the sizes {list(sizes)}, a bridged function's results are {list(map(str, found.types))}, but "
                 f"from other sizes the compiled code expects {list(map(str, expected.types))}; give torch.compile "
@@ -151,7 +151,7 @@ def _try_symbols(forward: Forward, tensors: Sequence[Any]) -> ShapeRule | None:
     ]
     call = _SizedCall(forward, types, str(tensors[0].device))
     symbols = {name: tensors[index].shape[axis] for name, (index, axis) in variables.items()}
-    sizes = {name: symbol.node.hint for name, symbol in symbols.items()}  # unlike int(), this adds no guard
+    sizes = {name: present_value(symbol) for name, symbol in symbols.items()}
     try:
         signature = _trace_with_jax(call, sizes) if forward.callee.result is None else _guess(call, symbols, sizes)
         if signature is None:
@@ -212,9 +212,9 @@ def _guess(call: _SizedCall, symbols: dict[str, Any], sizes: Sizes) -> Signature
     return Signature(expected.structure, types)
 
 
-def _all_but_extents(signature: Signature) -> tuple[Structure, list[tuple[int, DType]]]:
-    """Return the structure of a call's results, and the rank and the dtype of each."""
-    return signature.structure, [(len(shape), dtype) for shape, dtype in signature.types]
+def _all_but_extents(signature: Signature) -> tuple[list[str], list[tuple[int, DType]]]:
+    """Return the paths of a call's results, and the rank and the dtype of each."""
+    return signature.structure.paths, [(len(shape), dtype) for shape, dtype in signature.types]
 
 
 def _limit_for(size: int) -> int:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ import torch
 from .._exchange.frameworks.for_torch import to_torch_dtype
 from .._ops.to import Converter
 from .calls import (
+    GRADIENTS,
+    RESULT_ADVICE,
     ArrayType,
     Backward,
     Callee,
@@ -17,18 +20,23 @@ from .calls import (
     Function,
     Outcome,
     Signature,
+    Tape,
     convert_all,
     needs_result,
     type_of,
 )
-from .in_torch import dense
-from .turns import turn
+from .module_state import ModuleGuard
+from .reruns import ADVICE, changed_error, find_changed
+from .structure import Structure
+from .torch_gradients import conjugate, dense
+from .turns import take_turn
 
 # Another thread may draw from the global generator during a call. So only a function that seems to draw on every one of
 # this many tries counts as random.
 _TRIES = 4
 
 _copy = Converter("torch", copy=True)
+_share = Converter("torch", nobody_writes=True)
 
 
 def _copy_without_grad(x: Any, name: str) -> Any:
@@ -63,9 +71,11 @@ def _generator_states(tensors: list[Any]) -> list[Any]:
     return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, sorted(gpus))]
 
 
-def _conjugate(tensor: Any) -> Any:
-    """Turn a gradient in torch's convention into one in JAX's, or back."""
-    return tensor.conj() if tensor is not None and tensor.is_complex() else tensor
+def _is_equal_on_gpu(first: Any, again: Any) -> bool:
+    if not getattr(again, "is_cuda", False):
+        return False
+    first = _share(first, "a result")
+    return first.device == again.device and torch.equal(first, again)
 
 
 class _Writable(torch.autograd.Function):  # type: ignore[misc]
@@ -81,68 +91,122 @@ class _Writable(torch.autograd.Function):  # type: ignore[misc]
         return gradients
 
 
+class _Graph:
+    """The Pullback of one run: autograd's graph from the variables to the outputs.
+
+    With `is_inner`, the gradients are being differentiated in turn. With `is_kept`, it may be called again.
+    """
+
+    is_kept = False
+
+    def __init__(self, variables: list[Any], outputs: list[Any], *, is_inner: bool) -> None:
+        self.variables = variables
+        self.outputs = outputs
+        self.is_inner = is_inner
+
+    def __call__(self, inputs: Sequence[Any], given: tuple[int, ...], cotangents: Sequence[Any]) -> list[Any]:
+        pairs = zip([self.outputs[index] for index in given], map(conjugate, cotangents), strict=True)
+        connected = [(output, cotangent) for output, cotangent in pairs if getattr(output, "requires_grad", False)]
+        if not connected:
+            return [None] * len(self.variables)
+        outputs, cotangents = zip(*connected, strict=True)
+        is_inner = self.is_inner or any([cotangent.requires_grad for cotangent in cotangents])
+        pull = partial(torch.autograd.grad, outputs, self.variables, cotangents, allow_unused=True)
+        try:
+            gradients = pull(retain_graph=self.is_kept or is_inner, create_graph=is_inner)
+        except RuntimeError:
+            if not self.is_kept or is_inner:
+                raise
+            gradients = pull()  # code from torch.compile may insist on freeing its graph; any other error comes again
+        return [conjugate(dense(gradient)) for gradient in gradients]
+
+
 class TorchCallee(Callee):
     """A torch function, whose calls take turns and start from torch's default modes."""
 
     def __init__(self, fn: Callable[..., Any], result: Callable[..., Any] | None) -> None:
         super().__init__(fn, result)
         self.lock = threading.RLock()
+        self.modules = ModuleGuard()
 
-    def call(self, function: Function, arrays: Sequence[Any], *, is_borrowed: bool = False) -> Outcome:
+    def run(
+        self, function: Function, arrays: Sequence[Any], wanted: tuple[int, ...], tape: Tape, is_borrowed: bool
+    ) -> Outcome:
+        # Copying waits for the arrays, so it comes before the turn. It could wait for a callback that needs one too.
         with _default_modes():
-            for _ in range(_TRIES):
-                # Copying waits for the arrays. Under the lock, it could wait for a callback that waits for the lock.
+            if not isinstance(function, Backward):
                 inputs = convert_all(_copy_without_grad, arrays, function.input_names)
-                with turn(self.lock):
-                    if not isinstance(function, Backward):
-                        return _detached(*function.run(inputs))
-                    states = _generator_states(inputs)
-                    outcome = _detached(*function.run(inputs))
-                    if all(map(torch.equal, states, _generator_states(inputs))):
-                        return outcome
+                return take_turn(self.lock, self.run_once, function, inputs, wanted)
+            if tape.pullback is None:
+                return self.run_again(function, arrays, wanted, tape)
+            count = len(arrays) - len(function.given)
+            cotangents = convert_all(_copy_without_grad, [None] * count + [*arrays[count:]], function.input_names)
+            return Outcome(GRADIENTS, take_turn(self.lock, tape.pullback, (), function.given, cotangents[count:]))
+
+    def run_once(self, function: Function, inputs: list[Any], wanted: tuple[int, ...]) -> Outcome:
+        """Run `function` on its own copies of the arrays, and keep its graph if gradients are wanted."""
+        graph = None
+        if wanted:
+            structure, outputs, graph = self.record(function, inputs, wanted)
+            graph.is_kept = True
+        else:
+            structure, outputs = function.run(inputs)
+        outputs = [dense(x.detach()) if isinstance(x, torch.Tensor) else x for x in outputs]
+        return Outcome(structure, outputs, False, Tape(graph))
+
+    def run_again(self, backward: Backward, arrays: Sequence[Any], wanted: tuple[int, ...], tape: Tape) -> Outcome:
+        """Return gradients from another run of the function, which must give the same results as the first."""
+        for _ in range(_TRIES):
+            inputs = convert_all(_copy_without_grad, arrays, backward.input_names)
+            outcome, has_drawn = take_turn(self.lock, self.run_unasked, backward, inputs, wanted)
+            if has_drawn:  # two dropout masks may well give the same sum, so comparing the results is not enough
+                continue
+            changed = find_changed(backward.rerun_outputs(outcome.arrays, tape), _is_equal_on_gpu)
+            if changed is not None:
+                raise changed_error(changed)
+            return Outcome(GRADIENTS, outcome.arrays[: len(backward.wanted)], False, outcome.tape)
         raise RuntimeError(
-            "a bridged torch function draws random numbers from the global generator, or another thread keeps doing "
-            "so. The function runs again for its gradient, which that randomness would make wrong; call .eval() on a "
-            "module with dropout, or draw from a torch.Generator that is seeded from an argument"
+            "a bridged torch function had to run again for its gradient, and it draws random numbers from the global "
+            f"generator, or another thread keeps doing so. {ADVICE}"
         )
+
+    def run_unasked(self, function: Function, inputs: list[Any], wanted: tuple[int, ...]) -> tuple[Outcome, bool]:
+        """Run `function` with no change to any module. Also say whether a global generator was drawn from."""
+        look_from = None if function.has_run_unasked else [self.fn, *function.forward.structure.objects]
+        states = _generator_states(inputs)
+        outcome = self.modules.run(partial(self.run_once, function, inputs, wanted), look_from)
+        function.has_run_unasked = isinstance(function, Backward)  # the call on zeros may be for other shapes next
+        return outcome, not all(map(torch.equal, states, _generator_states(inputs)))
 
     def own_copy(self, x: Any, name: str) -> Any:
         return _copy_without_grad(x, name)
 
-    def pull_back(self, backward: Backward, inputs: list[Any], cotangents: list[Any]) -> list[Any]:
-        # The arrays are new copies, so one requires grad only if these gradients are being differentiated in turn.
-        is_inner = any(tensor.requires_grad for tensor in (*inputs, *cotangents))
-        variables = [inputs[index].requires_grad_() for index in backward.wanted]
-        outputs = backward.run_parent(inputs, _Writable.apply(*variables))
-        connected = [index for index, output in enumerate(outputs) if getattr(output, "requires_grad", False)]
-        if not connected:
-            return [None] * len(variables)
-        gradients = torch.autograd.grad(
-            [outputs[index] for index in connected],
-            variables,
-            [_conjugate(cotangents[index]) for index in connected],
-            create_graph=is_inner,
-            allow_unused=True,
-        )
-        return [_conjugate(dense(gradient)) for gradient in gradients]
+    def record(
+        self, function: Function, inputs: list[Any], wanted: tuple[int, ...]
+    ) -> tuple[Structure, list[Any], _Graph]:
+        # The inputs are new copies, so one requires grad only inside another recording.
+        is_inner = any([tensor.requires_grad for tensor in inputs])
+        variables = [inputs[index].requires_grad_() for index in wanted]
+        inputs = inputs.copy()
+        for index, variable in zip(wanted, _Writable.apply(*variables), strict=True):
+            inputs[index] = variable
+        structure, outputs = function.run(inputs)
+        return structure, outputs, _Graph(variables, outputs, is_inner=is_inner)
 
     def infer(self, forward: Forward, types: list[ArrayType], device: str) -> Signature:
         """Call the function on zeros. Fake tensors would be cheaper, but a module may keep one in a cache."""
         with _default_modes():
             zeros = [torch.zeros(shape, dtype=to_torch_dtype(dtype), device=device) for shape, dtype in types]
             try:
-                with turn(self.lock):
-                    structure, outputs = forward.run(zeros)
+                (structure, outputs, _, _), _ = take_turn(self.lock, self.run_unasked, forward, zeros, ())
             except Exception as error:
-                raise needs_result(f"calling it on zeros raised {type(error).__name__}: {error}") from error
+                raise TypeError(
+                    "a trace needs the shapes of a bridged function's results, but calling it on zeros raised "
+                    f"{type(error).__name__}: {error}; if the function works outside a trace, {RESULT_ADVICE}"
+                ) from error
         signature = Signature(structure, list(map(type_of, outputs)))
         if not any(0 in shape for shape, _ in types):
             for name, (shape, _) in zip(forward.output_names(structure), signature.types, strict=True):
                 if 0 in shape:  # as for x[x > 0]; XLA would drop the call, so nothing could notice a wrong guess
                     raise needs_result(f"calling it on zeros gave an empty array as {name}")
         return signature
-
-
-def _detached(structure: Any, arrays: list[Any]) -> Outcome:
-    """Return the outcome for a torch function's results, without the history that autograd has recorded."""
-    return Outcome(structure, [array.detach() if isinstance(array, torch.Tensor) else array for array in arrays])

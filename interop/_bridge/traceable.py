@@ -13,6 +13,7 @@ from numpy import ndarray
 
 from .._exchange.handover import to_like as _to_like
 from .._exchange.handover import to_torch as _to_torch
+from .torch_internals import is_compiler_loaded
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -35,7 +36,7 @@ def call_untraced(function: Callable[..., Any], *arguments: Any) -> Any:
     After a graph break, torch.compile traces each function that is called. It would fail in JAX's code, and would
     replace a NumPy function's operations with torch's.
     """
-    if "torch._dynamo" not in sys.modules:
+    if not is_compiler_loaded():
         return function(*arguments)
     from . import untraced
 

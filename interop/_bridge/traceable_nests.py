@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._ops.to import to as _to
-from .structure import ARRAY, Splitter, Structure, join
+from .compiled_nests import ARRAY, Node, Splitter, join
 from .traceable import is_tensor, is_torch_compiling, stands_for
 
 
@@ -14,13 +14,13 @@ class _OwnNestSplitter(Splitter):
         self.arrays = []
         self.is_torchs = True
 
-    def split_leaf(self, x: Any) -> Structure | None:
+    def split_leaf(self, x: Any) -> Node | None:
         if is_tensor(x) or x is None or isinstance(x, (bool, int, float, complex, str, bytes)):
             self.arrays.append(x)
             return ARRAY
         return None
 
-    def split_other(self, x: Any) -> Structure:
+    def split_other(self, x: Any) -> Node:
         self.is_torchs = False
         return ARRAY
 
@@ -36,7 +36,7 @@ def holds_only_tensors(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> 
 def to(x: Any, target: str, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
     if is_torch_compiling() and target == "torch" and dtype is None and device is None and not copy:
         splitter = _OwnNestSplitter()
-        structure = splitter.split(x)
-        if splitter.is_torchs and (structure[0] != "array" or is_tensor(x)):
-            return join(structure, splitter.arrays)
+        root = splitter.split(x)
+        if splitter.is_torchs and (root[0] != "array" or is_tensor(x)):
+            return join(root, splitter.arrays)
     return _to(x, target, dtype=dtype, device=device, copy=copy)

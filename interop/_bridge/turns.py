@@ -2,63 +2,53 @@
 
 `torch.func.functional_call` swaps a module's parameters in place, and XLA runs callbacks on several threads. Two
 bridges may use one module, so a single lock covers them all.
+
+Ctrl-C may raise between any two Python calls. So only the lock itself knows who holds it, and only a `with` statement
+on the lock takes it for a turn: a context manager written in Python could be left holding it.
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from .._system.processes import call_in_forked_children
 
-_lock = threading.Lock()
-_holder: int | None = None  # the thread that has the lock
-_NOTHING = nullcontext()
+_T = TypeVar("_T")
+
+_lock = threading.RLock()  # is never taken twice, but unlike a Lock it refuses to be released by another thread
 
 
-def _acquire() -> None:
-    global _holder
-    _lock.acquire()
-    _holder = threading.get_ident()
+def take_turn(function_lock: "threading.RLock", work: Callable[..., _T], *arguments: Any) -> _T:
+    """Return `work(*arguments)`, which runs a torch function. `function_lock` stays held while it lets others run."""
+    return letting_others_run(_holding_locks, function_lock, work, arguments)
 
 
-def _release() -> None:
-    global _holder
-    _holder = None
-    _lock.release()
+def _holding_locks(function_lock: "threading.RLock", work: Callable[..., _T], arguments: tuple[Any, ...]) -> _T:
+    with function_lock, _lock:
+        return work(*arguments)
 
 
-@contextmanager
-def turn(function_lock: AbstractContextManager[object]) -> Iterator[None]:
-    """Run one call of a torch function. Its own `function_lock` stays held even while it lets others run."""
-    with letting_others_run(), function_lock:
-        _acquire()
-        try:
-            yield
-        finally:
-            _release()
-
-
-def letting_others_run() -> AbstractContextManager[None]:
-    """Return a context in which this thread gives up its turn, if it has one.
+def letting_others_run(work: Callable[..., _T], *arguments: Any) -> _T:
+    """Return `work(*arguments)`, for which this thread gives up its turn if it has one.
 
     A torch function that calls another bridge needs this: what it waits for may be a torch function on another thread.
     """
-    return _released() if _holder == threading.get_ident() else _NOTHING
-
-
-@contextmanager
-def _released() -> Iterator[None]:
-    _release()
+    lock, had_turn = _lock, True
     try:
-        yield
+        try:
+            lock.release()
+        except RuntimeError:
+            had_turn = False
+        return work(*arguments)
     finally:
-        _acquire()
+        if had_turn:
+            lock.acquire()
 
 
 def _forget_other_threads() -> None:
-    """Free the lock in a forked child, where the thread that held it does not exist."""
-    if _lock.locked() and _holder != threading.get_ident():
-        _release()
+    """Make a new lock in a forked child, where the thread that held the old one may not exist."""
+    global _lock
+    _lock = threading.RLock()
 
 
 call_in_forked_children(_forget_other_threads)

@@ -11,7 +11,8 @@ import enum
 import itertools
 import sys
 from collections import OrderedDict, UserDict, UserList, defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
 from types import BuiltinMethodType, MethodType, SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -24,6 +25,7 @@ Strategy: TypeAlias = Callable[[list[Any], list[Any]], Any]  # builds a containe
 _BASES: tuple[Any, ...] = (OrderedDict, dict, list, deque, tuple, SimpleNamespace, object)
 _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__cuda_array_interface__")
 _FILE_LIBRARIES = ("h5py", "interop", "zarr")  # whose mappings stand for files
+_TORCH_TREES = "torch.utils._pytree"  # users register their classes with this module, which has no public name
 
 
 class Container:
@@ -42,6 +44,10 @@ class Container:
     def read_items(self, container: Any) -> list[Child]:
         """Return the items of `container`, which is the original or a rebuilt one."""
         raise NotImplementedError
+
+    def key(self) -> Hashable:
+        """Return what tells it apart from others of its type with the same children, or None if that is not known."""
+        return None
 
     def strategies(self) -> Iterator[Strategy]:
         """Yield the ways to rebuild the container, the most faithful first."""
@@ -125,6 +131,11 @@ class Copied(Container):
             return [(f"[{index}]", value) for index, value in enumerate(container)]
         return [(f".{name}", getattr(container, name)) for name in names if hasattr(container, name)]
 
+    def key(self) -> Hashable:
+        factory = self.original.default_factory if isinstance(self.original, defaultdict) else None
+        limit = self.original.maxlen if self.base is deque else None
+        return tuple([accessor for accessor, _ in self.items + self.state]), tuple(self.keys), factory, limit
+
     def strategies(self) -> Iterator[Strategy]:
         if self.base is tuple:
             yield from (self.by_new_instance, self.by_constructor)
@@ -179,13 +190,16 @@ class Copied(Container):
         elif own_dict is not None and _dict_of(rebuilt) is own_dict:
             object.__setattr__(rebuilt, "__dict__", own_dict.copy())
 
-        present = _attributes_of(rebuilt)
+        # A bridge rebuilds long after reading, when the original, and so its copy, may have other attributes.
+        present, current = _attributes_of(rebuilt), _attributes_of(self.original)
+        for name in (present.keys() & current.keys()) - self.attributes.keys():
+            object.__delattr__(rebuilt, name)
         # An attribute that is a method of the container, or of a part of its state, must be bound to the new one.
         owners = {id(old): new for (_, old), new in zip(self.state, state, strict=True)} | {id(self.original): rebuilt}
         for (name, old), new in zip(self.attributes.items(), attributes, strict=True):
             if isinstance(old, MethodType | BuiltinMethodType) and id(old.__self__) in owners:
                 new = _bound_to(owners[id(old.__self__)], old)
-            if new is not old or name not in present:
+            if new is not old or name not in present or current.get(name) is not old:
                 self.set_attribute(rebuilt, name, new)
         return rebuilt
 
@@ -240,8 +254,7 @@ class JaxPytree(Registered):
 
     def read_items(self, container: Any) -> list[Child]:
         trees = sys.modules["jax.tree_util"]
-        visits = itertools.count()  # the first visit is to the container itself, and the rest are to its children
-        children, structure = trees.tree_flatten_with_path(container, is_leaf=lambda _: next(visits) > 0)
+        children, structure = trees.tree_flatten_with_path(container, is_leaf=_all_but_the_first())
         if container is self.original:
             self.structure = structure
         return [(trees.keystr(path), child) for path, child in children]
@@ -249,21 +262,27 @@ class JaxPytree(Registered):
     def unflatten(self, items: list[Any]) -> Any:
         return self.structure.unflatten(items)
 
+    def key(self) -> Hashable:
+        return self.structure, tuple(self.attributes)
+
 
 class TorchPytree(Registered):
     """A container that is registered with `torch.utils._pytree`."""
 
     def read_items(self, container: Any) -> list[Child]:
-        self.node = sys.modules["torch.utils._pytree"].SUPPORTED_NODES[type(container)]
-        children, context = self.node.flatten_fn(container)
+        trees = sys.modules[_TORCH_TREES]
+        children, structure = trees.tree_flatten(container, is_leaf=_all_but_the_first())
         if container is self.original:
-            self.context = context
-        if self.node.flatten_with_keys_fn is None:
-            return [(f"[{index}]", child) for index, child in enumerate(children)]
-        return [(str(key), child) for key, child in self.node.flatten_with_keys_fn(container)[0]]
+            self.structure = structure
+        accessors = [f"[{index}]" for index in range(len(children))]
+        if not any(child is container for child in children):
+            with suppress(ValueError):  # a class may be registered without names for its children
+                named, _ = trees.tree_flatten_with_path(container, is_leaf=lambda x: x is not container)
+                accessors = [trees.keystr(path) for path, _ in named]
+        return list(zip(accessors, children, strict=True))
 
     def unflatten(self, items: list[Any]) -> Any:
-        return self.node.unflatten_fn(items, self.context)
+        return self.structure.unflatten(items)
 
 
 class FileMapping(Container):
@@ -291,12 +310,24 @@ def container_kind(x: Any) -> type[Container] | None:
         return Copied
     if "jax.tree_util" in sys.modules and not sys.modules["jax.tree_util"].all_leaves([x]):
         return JaxPytree
-    if "torch.utils._pytree" in sys.modules and cls in sys.modules["torch.utils._pytree"].SUPPORTED_NODES:
+    if _TORCH_TREES in sys.modules and _is_torch_pytree(x):
         return TorchPytree
     if issubclass(cls, Mapping):
         is_file = callable(getattr(cls, "close", None)) or cls.__module__.partition(".")[0] in _FILE_LIBRARIES
         return FileMapping if is_file else Copied
     return None
+
+
+def _all_but_the_first() -> Callable[[Any], bool]:
+    """Return an `is_leaf` that flattens one level: a registry asks first about the container, and then its children."""
+    visits = itertools.count()
+    return lambda _: next(visits) > 0
+
+
+def _is_torch_pytree(x: Any) -> bool:
+    """Say whether the class of `x` is in torch's registry."""
+    _, structure = sys.modules[_TORCH_TREES].tree_flatten(x, is_leaf=_all_but_the_first())
+    return not structure.is_leaf()
 
 
 def _field_names(x: Any) -> list[str] | None:

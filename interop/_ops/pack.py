@@ -1,5 +1,9 @@
 """`pack`: a nest of arrays into one buffer, to send to another process."""
 
+import operator
+from typing import Any
+
+from .nests import inner_containers
 from .packed import Packed
 from .packed_format import Writer
 from .sending import from_writer
@@ -26,5 +30,18 @@ def pack(x: object) -> Packed:
         ([3, 1], 'train')
     """
     nest, tensors = borrow_on_host(x)
-    writer = Writer(nest, tensors)
+    try:
+        writer = Writer(nest, tensors)
+    except RecursionError:
+        writer = Writer(_InsideOut(nest), tensors)
     return from_writer(writer.nbytes, writer.write)
+
+
+class _InsideOut:
+    """Pickles as a nest does, but with the innermost containers first, so that pickle need not recurse into them."""
+
+    def __init__(self, nest: object) -> None:
+        self.nest = nest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([*inner_containers(self.nest), self.nest], -1)

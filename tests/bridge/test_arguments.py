@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import traceback
 from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
 from types import SimpleNamespace
 
@@ -97,6 +98,94 @@ def test_packed_batches_and_files_are_opened(tmp_path):
     with np.load(tmp_path / "batch.npz") as file:
         for source in (interop.pack(batch), file):
             assert total({"batch": source}) == total(UserDict(batch=source)) == 3
+
+
+@pytest.mark.parametrize("make", CONTAINERS.values(), ids=CONTAINERS)
+def test_each_place_of_an_array_or_a_container_is_a_variable(make):
+    def add_to_each(*nests):
+        return sum(leaf.add_(1) for nest in nests for leaf in both(nest))
+
+    x = jnp.zeros(())
+    nest = make(a=x, b=x)
+    assert interop.bridge(add_to_each, "torch")(nest, nest) == 4
+
+
+@pytest.mark.parametrize("make", CONTAINERS.values(), ids=CONTAINERS)
+def test_one_spec_may_describe_several_results(make):
+    function = interop.bridge(
+        lambda x: [make(a=x, b=2 * x), make(a=3 * x, b=4 * x)], "torch", result=lambda x: [make(a=x, b=x)] * 2
+    )
+    assert jax.jit(lambda x: list(map(both, function(x))))(1.0) == [(1, 2), (3, 4)]
+
+
+def test_a_jitted_function_may_return_one_argument_twice_in_a_pytree():
+    x = torch.ones((), requires_grad=True)
+    result = interop.bridge(jax.jit(lambda x: Registered(x, x)), "jax")(x)
+    assert torch.autograd.grad(2 * result.a + 3 * result.b, x)[0] == 5
+
+
+def innermost(nest):
+    while not hasattr(nest, "shape"):
+        nest = both(nest)[0]
+    return nest
+
+
+def nested(make, x, depth, *, is_doubled):
+    for _ in range(depth):
+        x = make(a=x, b=x if is_doubled else None)
+    return x
+
+
+@pytest.mark.parametrize("make", [CONTAINERS["list"], Slotted, UserDict])
+@pytest.mark.parametrize(("depth", "is_doubled"), [(200, False), pytest.param(40, True, marks=pytest.mark.slow)])
+def test_deep_nests_and_shared_parts_work_as_in_to(make, depth, is_doubled):
+    x = torch.ones((), requires_grad=True)
+    nest = nested(make, x, depth, is_doubled=is_doubled)
+    assert torch.autograd.grad(innermost(interop.bridge(lambda nest: nest, "jax")(nest)), x)[0] == 1
+    triple = interop.bridge(lambda nest: 3 * innermost(nest), "torch")
+    assert jax.jit(jax.grad(lambda x: triple(nested(make, x, depth, is_doubled=is_doubled))))(1.0) == 3
+
+
+def test_vjp_counts_each_place_of_a_shared_container():
+    nest_of = lambda x: nested(CONTAINERS["list"], x, 20, is_doubled=True)  # noqa: E731
+    total = interop.bridge(lambda nest: innermost(nest) * 2**20, "numpy", vjp=lambda _, g: (nest_of(g),))
+    x = torch.ones((), requires_grad=True)
+    assert torch.autograd.grad(total(nest_of(x)), x)[0] == 2**20
+
+
+def test_a_nest_over_200_deep_is_refused():
+    with pytest.raises(ValueError, match="over 200"):
+        interop.bridge(len, "numpy")(nested(Slotted, torch.ones(1), 201, is_doubled=False))
+
+
+def test_numpy_scalars_pass_as_they_are():
+    x = torch.ones(4, requires_grad=True)
+    in_jax = interop.bridge(jax.jit(lambda x, scale, n: x.reshape(n, -1) * scale, static_argnums=2), "jax")
+    y = in_jax(x, 1 / np.sqrt(4), np.int64(2))
+    assert (y.tolist(), torch.autograd.grad(y.sum(), x)[0].tolist()) == ([[0.5, 0.5]] * 2, [0.5] * 4)
+    in_torch = interop.bridge(lambda x, scale: x * scale if type(scale) is np.float64 else None, "torch")
+    assert [jax.jit(lambda x, d=d: in_torch(x, 1 / np.sqrt(d)))(1.0) for d in (4, 16)] == [0.5, 0.25]
+
+
+def test_a_container_without_arrays_is_the_callers_own():
+    counts = defaultdict(int)
+    interop.bridge(lambda x, counts: counts.update(calls=1), "numpy")(torch.ones(1), counts)
+    assert counts == {"calls": 1}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: interop.bridge(jnp.sin, "jax")(torch.ones(1).double()),
+        lambda: interop.bridge(jnp.add, "jax")(jnp.ones(1), np.ones(1)),
+        lambda: interop.bridge(torch.Tensor.double, "torch")(jnp.ones(1)),
+        lambda: jax.jit(interop.bridge(torch.Tensor.double, "torch"))(jnp.ones(1)),
+    ],
+)
+def test_the_advice_for_float64_names_no_option_that_a_bridge_lacks(call):
+    with pytest.raises(TypeError, match=r"is float64.*cast it to float32") as caught:
+        call()
+    assert "dtype=" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_nest_that_holds_itself_is_refused():

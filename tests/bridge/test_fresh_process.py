@@ -75,6 +75,56 @@ def test_nothing_deadlocks_on_one_core():
 
 
 @pytest.mark.slow
+@needs_linux
+def test_ctrl_c_never_leaves_a_turn_taken():
+    run_python("""
+        import random, signal, threading, numpy as np, interop
+
+        function, x, is_armed = interop.bridge(lambda x: x, "torch"), np.ones(1), False
+        function(x)
+
+        def interrupt(*_):
+            if is_armed:
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, interrupt)
+        random.seed(0)
+        for _ in range(5000):
+            try:
+                is_armed = True
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-4))
+                for _ in range(20):
+                    function(x)
+                is_armed = False
+            except KeyboardInterrupt:
+                is_armed = False
+        other = threading.Thread(target=function, args=[x], daemon=True)
+        other.start()
+        other.join(20)
+        assert not other.is_alive()
+    """)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("jax.jit = lambda fn, **_: lambda *arguments: fn(*arguments)", "no type of its own"),
+        ("type(jnp.ones(1)).unsafe_buffer_pointer = lambda _: 0", "share memory"),
+    ],
+)
+def test_a_jax_that_breaks_an_assumption_is_refused(change, message):
+    assert message in run_python(f"""
+        import jax, jax.numpy as jnp, numpy as np, interop
+        {change}
+        try:
+            interop.bridge(jax.jit(lambda x: x), "jax")(np.ones(1, "f4"))
+        except RuntimeError as error:
+            print(error)
+    """)
+
+
+@pytest.mark.slow
 def test_several_devices():
     run_python(
         """

@@ -232,16 +232,6 @@ def test_an_exception_reaches_the_caller(maybe_jit):
         maybe_jit(interop.bridge(fails, "torch", result=lambda x: x))(jnp.ones(1))
 
 
-def test_the_gradient_of_a_random_function_is_an_error(maybe_jit):
-    dropout, x = torch.nn.Dropout(), jnp.ones(64)
-    function = interop.bridge(lambda x: dropout(x).sum(), "torch")
-    maybe_jit(function)(x)
-    with pytest.raises((RuntimeError, ValueError), match=r"randomness.*\.eval\(\)"):
-        maybe_jit(jax.grad(function))(x)
-    dropout.eval()
-    assert set(maybe_jit(jax.grad(function))(x).tolist()) == {1}
-
-
 def test_a_generator_that_is_seeded_from_an_argument_is_right():
     def dropout(x, key):
         return x * (torch.rand(x.shape, generator=torch.Generator().manual_seed(int(key[-1]))) > 0.5)
@@ -256,22 +246,15 @@ def test_a_generator_that_is_seeded_from_an_argument_is_right():
     assert y.tolist() == slopes.tolist()
 
 
-def test_batch_norm_in_eval_mode_keeps_its_statistics():
-    norm = torch.nn.BatchNorm1d(1).eval()
-    slopes = jax.jit(jax.grad(interop.bridge(lambda x: norm(x).sum(), "torch")))(jnp.ones((2, 1)))
-    assert_close(slopes, np.ones((2, 1)))
-    assert (norm.num_batches_tracked, norm.running_mean) == (0, 0)
-
-
 def test_one_draw_by_another_thread_is_not_taken_for_randomness():
     calls = itertools.count()
 
     def square(x):
-        if next(calls) == 1:  # the first try at the backward pass
+        if next(calls) == 2:  # the first try at the backward pass, after the call on zeros and the real one
             on_threads(lambda _: torch.rand(1), 1)
         return x * x
 
-    assert jax.grad(interop.bridge(square, "torch"))(3.0 * jnp.ones(())) == 6
+    assert jax.jit(jax.grad(interop.bridge(square, "torch")))(3.0) == 6
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])

@@ -11,6 +11,8 @@ import interop
 from interop import TensorSpec, half
 
 torch = pytest.importorskip("torch", minversion="2.13")
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
+FlopCounterMode = pytest.importorskip("torch.utils.flop_counter").FlopCounterMode
 
 jnp = jax.numpy
 
@@ -141,6 +143,38 @@ def test_a_numpy_function_with_vjp():
     ours = compiled(lambda x: sine(x)[0])
     for size in (2, 3):
         assert_same_values_and_gradients(ours, torch.sin, torch.randn(size, requires_grad=True))
+
+
+def test_a_functions_own_error_does_not_ask_for_result():
+    with pytest.raises(Exception, match="incompatible shapes") as caught:
+        compiled(interop.bridge(lambda x: x + jnp.ones(3), "jax"))(torch.ones(2))
+    assert "result=" not in str(caught.value)
+
+
+@pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])
+def test_make_fx_traces_a_bridge_and_its_gradient(mode):
+    square = interop.bridge(lambda x: x * x, "jax")
+
+    def step(x):
+        y = square(x)
+        return y, torch.autograd.grad(y.sum(), x)[0]
+
+    graph = make_fx(step, tracing_mode=mode)(torch.ones(2, requires_grad=True))
+    assert [x.tolist() for x in graph(torch.tensor([2.0, 3.0]))] == [[4, 9], [4, 6]]
+
+
+def test_make_fx_refuses_the_backward_pass_of_an_earlier_call():
+    x = torch.ones(2, requires_grad=True)
+    y = interop.bridge(jnp.sin, "jax")(x)
+    with pytest.raises(TypeError, match="inside the traced function"):
+        make_fx(lambda cotangent: torch.autograd.grad(y, x, cotangent))(torch.ones(2))
+
+
+def test_a_mode_that_only_watches_is_no_trace():
+    x = torch.ones((), requires_grad=True)
+    with FlopCounterMode(display=False):
+        interop.bridge(lambda x: 2 * x, "numpy", vjp=lambda _, g: (2 * g,))(x).backward()
+    assert x.grad == 2
 
 
 def test_without_vjp_only_the_backward_pass_fails():

@@ -69,6 +69,18 @@ def test_a_named_tuple_that_insists_on_torch():
     assert torch.equal(got.data, sequence.data)
 
 
+@pytest.mark.parametrize("make", [collections.UserDict, collections.OrderedDict, types.SimpleNamespace])
+def test_a_nest_may_be_200_deep(make):
+    nest = np.arange(3)
+    for _ in range(200):
+        nest = make(x=nest)
+    nest = interop.to(interop.pack(nest), "numpy")
+    for _ in range(200):
+        assert type(nest) is make
+        nest = nest.x if make is types.SimpleNamespace else nest["x"]
+    assert nest.tolist() == [0, 1, 2]
+
+
 def test_a_file_becomes_a_dict(tmp_path):
     np.savez(tmp_path / "a.npz", w=np.arange(3))
     interop.safetensors.save(tmp_path / "model.safetensors", {"w": np.arange(3)})

@@ -1,0 +1,205 @@
+"""Splits some nests into a list of arrays and a `Structure`, which puts them together again around other arrays.
+
+The walk is that of `interop.to`, with one difference: an array that occurs twice is listed twice, since each place
+has a gradient of its own. So a container that occurs twice is *unfolded*, which means that it is taken apart twice.
+"""
+cimport cython
+
+from .._ops.nests cimport Nest, Node
+
+from collections import deque
+
+from numpy import generic
+
+# Unfolding could take exponential time. If it lists more objects than these allow, containers stay shared instead. Their
+# arrays then get the sum of the gradients of all their places, which is just as right.
+cdef enum:
+    FREE_VISITS = 16384
+    VISITS_PER_OBJECT = 16
+
+
+class _TooLarge(Exception):
+    """Ends a walk that unfolds too much."""
+
+
+@cython.final
+@cython.internal
+cdef class Slot:
+    """Stands in a nest for the array that has this position in the list."""
+
+    cdef Py_ssize_t position
+
+
+@cython.final
+cdef class Structure(Nest):
+    """All of some nests but their arrays, as they were when they were split. The root is the tuple of those nests."""
+
+    cdef readonly list paths  # for each array, the Python expression that reaches it
+    cdef list slots  # for each array, its index among the leaves
+    cdef list root_names
+    cdef bint unfolds
+    cdef bint is_emptied
+    # These three serve the walk through the state of the container `owner`, where its items turn up again.
+    cdef Node owner
+    cdef dict item_by_accessor  # the link of an item, by its id and its accessor
+    cdef dict items_by_id  # the links of all the places of an item, in a deque
+
+    cdef object visit_child(self, Node node, Py_ssize_t index, int depth):
+        child = node.children[index]
+        found = self.visited.get(id(child))
+        if found is not None:
+            if node.state_depth or index >= node.count_items():
+                link = self.item_seen_in_state(node, index)
+                if link is not None:
+                    return link
+                if self.unfolds and self.lies_before_owner(found):
+                    self.forget(child)
+            elif type(found) is not Node or (self.unfolds and (<Node>found).height):
+                self.forget(child)
+        elif not node.state_depth and index >= node.count_items():
+            self.enter_state(node)
+        if depth == 0:
+            return self.visit(child, self.root_names[index], 1, 0)
+        return Nest.visit_child(self, node, index, depth)
+
+    cdef int forget(self, object x) except -1:
+        """Have the next visit of `x` list it again."""
+        if self.unfolds and len(self.leaves) + len(self.nodes) > FREE_VISITS + VISITS_PER_OBJECT * len(self.visited):
+            raise _TooLarge
+        del self.visited[id(x)]
+        return 0
+
+    cdef int enter_state(self, Node node) except -1:
+        """Make `node` the owner, and index its items."""
+        if self.owner is node:
+            return 0
+        self.owner, self.item_by_accessor, self.items_by_id = node, {}, {}
+        for index, link in node.links.items():
+            self.item_by_accessor[id(node.children[index]), node.accessor_of(index)] = link
+            self.items_by_id.setdefault(id(node.children[index]), deque()).append(link)
+        return 0
+
+    cdef object item_seen_in_state(self, Node node, Py_ssize_t index):
+        """Return the link of the owner's item that a value of its state stores, or None if that is no item.
+
+        Of an item with several places, that with the same accessor is meant, or else each in turn.
+        """
+        if not node.state_depth:
+            self.enter_state(node)
+        identity = id(node.children[index])
+        link = self.item_by_accessor.get((identity, node.accessor_of(index)))
+        if link is None and identity in self.items_by_id:
+            link = self.items_by_id[identity][0]
+            self.items_by_id[identity].rotate(-1)
+        return link
+
+    cdef bint lies_before_owner(self, object link) except -1:
+        """Say whether a leaf or a container was recorded for an earlier place than the owner's."""
+        if type(link) is Node:
+            return (<Node>link).height and (<Node>link).number < self.owner.first_node
+        return link < self.owner.first_leaf
+
+    def join(self, arrays):
+        """Return the list of the nests, with `arrays` in them."""
+        return list(self.rebuilt(dict(zip(self.slots, arrays))))
+
+    @property
+    def objects(self):
+        """The leaves that are no arrays, apart from None, Python's and NumPy's scalars, strings and bytes."""
+        if len(self.slots) == len(self.leaves):
+            return []
+        cdef set slots = set(self.slots)
+        return [x for index, x in enumerate(self.leaves) if index not in slots and not isinstance(x, generic)]
+
+    def other_items(self):
+        """Return the path and the value of each leaf that is no array and not None. Containers' state is left out."""
+        cdef set slots = set(self.slots)
+        cdef list found = []
+        cdef Node node
+        cdef Py_ssize_t index
+        for node in self.nodes:
+            for index in range(0 if node.state_depth else node.count_items()):
+                link = node.links.get(index)
+                if node.children[index] is not None and type(link) is not Node and link not in slots:
+                    path = self.root_names[index] if node is self.nodes[-1] else node.name + node.accessor_of(index)
+                    found.append((path, node.children[index]))
+        return found
+
+    @property
+    def key(self):
+        """A value that is equal for structures that are, with `objects` compared by `==`; None if there is none."""
+        cdef set slots = set(self.slots)
+        cdef list parts = [tuple(self.root_names)]
+        cdef Node node
+        for node in self.nodes:
+            if node.container is not None:
+                parts.append(node.container.key())
+                if parts[-1] is None:
+                    return None
+            parts.append((type(node.original), len(node.children)))
+            if node.keys is not None:
+                parts.append((tuple(node.keys), repr(node.keys)))
+            for index, child in enumerate(node.children):
+                link = node.links.get(index)
+                if type(link) is Node:
+                    parts.append(-1 - (<Node>link).number)
+                elif link in slots:
+                    parts.append(link)
+                else:  # the text tells apart values that are equal, such as 0.0 and -0.0
+                    parts.append((type(child), child, repr(child) if isinstance(child, (float, complex, generic)) else 0))
+        key = tuple(parts)
+        try:
+            hash(key)
+        except TypeError:
+            return None
+        return key
+
+    def emptied(self):
+        """Return the same structure for keeping: it holds no array, and later changes to the nests do not reach it."""
+        if self.is_emptied:
+            return self
+        cdef list placeholders = [Slot.__new__(Slot) for _ in self.slots]
+        cdef Py_ssize_t position
+        for position in range(len(placeholders)):
+            (<Slot>placeholders[position]).position = position
+        cdef Structure empty = self
+        cdef dict found
+        try:
+            empty = walk(self.rebuilt(dict(zip(self.slots, placeholders))), self.root_names, None, self.unfolds)
+        except (TypeError, _TooLarge):  # some classes hold nothing but arrays
+            pass
+        else:
+            found = {(<Slot>x).position: index for index, x in enumerate(empty.leaves) if type(x) is Slot}
+            if len(found) == len(self.slots) == sum([type(x) is Slot for x in empty.leaves]):
+                empty.slots, empty.paths = [found[position] for position in range(len(found))], self.paths
+            else:
+                empty = self
+        empty.is_emptied = empty.is_kept = True
+        return empty
+
+
+cdef Structure walk(tuple nests, list names, object leaf_type, bint unfolds):
+    """Return the Structure of `nests`, with no leaf marked as an array yet."""
+    cdef Structure structure = Structure.__new__(Structure)
+    structure.start()
+    structure.passes_settings = True
+    structure.root_names, structure.leaf_type, structure.unfolds = names, leaf_type, unfolds
+    structure.visit(nests, "", 0, 0)
+    structure.visited = structure.owner = structure.item_by_accessor = structure.items_by_id = None
+    return structure
+
+
+def split(nests, names, is_array, leaf_type=None):
+    """Return the Structure of `nests`, which errors call `names`, and the leaves for which `is_array` is true.
+
+    An instance of `leaf_type` is a leaf even if it looks like a container.
+    """
+    cdef Structure structure
+    nests, names = tuple(list(nests)), list(names)  # a new tuple, which none of the nests can hold
+    try:
+        structure = walk(nests, names, leaf_type, True)
+    except _TooLarge:
+        structure = walk(nests, names, leaf_type, False)
+    structure.slots = [index for index, leaf in enumerate(structure.leaves) if is_array(leaf)]
+    structure.paths = [structure.names[index] for index in structure.slots]
+    return structure, [structure.leaves[index] for index in structure.slots]
