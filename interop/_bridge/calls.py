@@ -209,7 +209,7 @@ class Function:
         raise NotImplementedError
 
     def split_firsts(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Tape]:
-        """Return the inputs and the tape of a traced call, whose last operands are the first run's `checked` outputs."""
+        """Return the inputs and the tape of a traced call, whose last operands are the first `checked` outputs."""
         count = len(operands) - len(self.checked)
         return operands[:count], Tape(firsts=dict(zip(self.checked, operands[count:], strict=True)))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._ops.to import Converter
 from .calls import CALLEES, Callee, Forward, convert_all
-from .nests import Arrays, framework_of, name_arguments
+from .nests import Arrays, framework_of, name_arguments, with_scalars
 from .numpy_callee import NumPyCallee
 from .structure import Structure
 from .traceable import call_untraced, is_torch_compiling
@@ -66,6 +66,9 @@ def bridge(
     CALLEES[callee_id] = callee
     call_eagerly = functools.partial(_call, callee, framework)
 
+    def call_after_break(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return call_eagerly(*with_scalars(arguments, keywords))
+
     def bridged(*arguments: Any, **keywords: Any) -> Any:
         if is_torch_compiling():
             if framework == "torch" and holds_only_tensors(arguments, keywords):
@@ -76,6 +79,7 @@ def bridge(
                 is_traced, results = in_torch_compile.try_call(callee_id, arguments, keywords)
                 if is_traced:
                     return results
+                return call_untraced(call_after_break, arguments, keywords)
         return call_untraced(call_eagerly, arguments, keywords)
 
     # torch.compile allows each code object only a few compilations, so bridges must not share one.

@@ -19,10 +19,10 @@ _copy = Converter("torch", copy=True)
 
 def call(function: Function, arrays: Sequence[Any], tape: Tape | None = None) -> tuple[Structure, Sequence[Any]]:
     """Run `function`, and return the structure of its results and their tensors. Autograd records it if it should."""
-    if not (torch.is_grad_enabled() and any([getattr(array, "requires_grad", False) for array in arrays])):
+    if not (torch.is_grad_enabled() and any(getattr(array, "requires_grad", False) for array in arrays)):
         structure, outputs, is_new, _ = function.callee.call(function, arrays, (), tape)
         return structure, as_tensors(function, structure, outputs, is_new=is_new)
-    if not all([isinstance(array, torch.Tensor) for array in arrays]):
+    if not all(isinstance(array, torch.Tensor) for array in arrays):
         # The backward pass reads these again, and autograd notices changes only to tensors.
         arrays = convert_all(partial(_copy_unless_tensor, function), arrays, function.input_names)
     function.forward.outlive_call()

@@ -1,8 +1,8 @@
 """Calls a JAX or NumPy function from code that torch.compile or `make_fx` traces, as one custom operator.
 
-The operator takes a list of tensors, and a key that stands for everything else about one call in one trace. Only tensors
-pass from the forward to the backward pass, so that runs the function again. For this, a Forward has one more output,
-the number of its framework's settings. A Backward takes the outputs to check and that number after its inputs.
+The operator takes a list of tensors, and a key that stands for everything else about one call in one trace. Only
+tensors pass from the forward to the backward pass, so that runs the function again. For this, a Forward has one more
+output, the number of its framework's settings. A Backward takes the outputs to check and that number after its inputs.
 
 This module is loaded by the first such trace, since importing torch's compiler takes long.
 """

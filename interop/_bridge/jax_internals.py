@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from types import FunctionType
 from typing import Any
 
@@ -16,7 +17,8 @@ from .._exchange.handover import to_numpy
 
 def _unsupported(what: str) -> RuntimeError:
     return RuntimeError(
-        f"interop.bridge does not work with JAX {jax.__version__}, in which {what}; upgrade interop, or use an older JAX"
+        f"interop.bridge does not work with JAX {jax.__version__}, in which {what}; "
+        "upgrade interop, or use an older JAX"
     )
 
 
@@ -66,9 +68,7 @@ def under_settings(settings: dict[str, Any]) -> Iterator[None]:
 
 def varying_axes(x: Any) -> frozenset[Any]:
     """Return the axes of a `shard_map` over which an array varies. An old JAX does not record them."""
-    if not isinstance(x, jax.core.Tracer) or not hasattr(jax, "shard_map"):
-        return frozenset()
-    if not jax.sharding.get_abstract_mesh().manual_axes:
+    if not isinstance(x, jax.core.Tracer) or not (hasattr(jax.lax, "pcast") or hasattr(jax.lax, "pvary")):
         return frozenset()
     _check_varying_axes()
     return _read_varying_axes(x)
@@ -76,7 +76,7 @@ def varying_axes(x: Any) -> frozenset[Any]:
 
 def _read_varying_axes(x: Any) -> frozenset[Any]:
     aval = jax.typeof(x)
-    return frozenset(aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else aval.vma)
+    return frozenset(aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else getattr(aval, "vma", ()))
 
 
 @functools.cache
@@ -86,7 +86,8 @@ def _check_varying_axes() -> None:
     def probe() -> bool:
         found: list[frozenset[Any]] = []
         mesh, spec = jax.sharding.Mesh(jax.local_devices()[:1], ["axis"]), jax.sharding.PartitionSpec
-        note = jax.shard_map(
+        module = jax if hasattr(jax, "shard_map") else import_module("jax.experimental.shard_map")
+        note = module.shard_map(
             lambda *arrays: found.extend(map(_read_varying_axes, arrays)),
             mesh=mesh,
             in_specs=(spec("axis"), spec()),

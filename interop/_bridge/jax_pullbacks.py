@@ -1,8 +1,8 @@
 """Differentiates a JAX function with `jax.vjp`, and tells zeros from gradients that do not exist.
 
 `jax.vjp` alone would not do. It gives zeros for an unused argument, where torch expects None: an optimizer would still
-decay it. And it needs zeros for an unused result, which an infinite slope would turn into NaNs. So the arguments and the
-results each pass through an identity function, whose backward pass sees and makes JAX's symbolic zeros.
+decay it. And it needs zeros for an unused result, which an infinite slope would turn into NaNs. So the arguments and
+the results each pass through an identity function, whose backward pass sees and makes JAX's symbolic zeros.
 """
 
 import threading
@@ -97,7 +97,8 @@ def record(function: Function, inputs: list[Any], wanted: tuple[int, ...]) -> tu
     flow = _Flow()
     structures: list[Structure] = []
     outputs: list[Any] = []
-    variable_outputs, other_outputs = [], []  # the indices of the JAX arrays among them
+    variable_outputs: list[int] = []  # the indices of the float and complex JAX arrays among them
+    other_outputs: list[int] = []  # those of the other JAX arrays
 
     def run(*variables: Any) -> tuple[list[Any], list[Any]]:
         arrays = inputs.copy()

@@ -17,13 +17,15 @@ import torch
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from .torch_internals import buffers_of
+from .torch_internals import buffers_of, is_compiler_loaded
 
 _T = TypeVar("_T")
 
 _MAX_STEPS = 3  # from a function to a module that it uses, as in `self.models["encoder"]`
 _MAX_REFERENCES = 256  # that are followed from one object, which may be a whole data set
 _ABSENT = object()
+
+_compiled_hook_count = 0  # how often torch.compile has traced one of our hooks
 
 
 class _Snapshot:
@@ -72,11 +74,17 @@ def _has_plain_memory(x: Any) -> bool:
     return x.layout is torch.strided and not (x.is_meta or x.is_nested)
 
 
+def _count_compiled_hook() -> None:
+    global _compiled_hook_count
+    _compiled_hook_count += 1
+
+
 class ModuleGuard:
     """Knows the modules that one function uses, and runs it without a lasting change to them."""
 
     def __init__(self) -> None:
         self.known: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by their ids
+        self.may_watch = True  # until the function turns out to use torch.compile, which compiles again for new hooks
 
     def run(self, work: Callable[[], _T], look_from: list[Any] | None) -> _T:
         """Return `work()`, and restore the modules. With `look_from`, the function and its arguments, look for more.
@@ -90,12 +98,14 @@ class ModuleGuard:
             self.known[id(module)] = module
         for module in list(self.known.values()):
             _add_snapshots(module, snapshots)
+        count_before = _compiled_hook_count
         try:
-            if look_from is None:
+            if look_from is None or not self.may_watch:
                 return work()
             with self.watching(snapshots):
                 return work()
         finally:
+            self.may_watch &= _compiled_hook_count == count_before
             for snapshot in reversed(snapshots.values()):  # where two share a buffer, the earlier values must win
                 snapshot.restore()
 
@@ -105,15 +115,19 @@ class ModuleGuard:
         added: dict[int, list[_Snapshot]] = {}  # by the id of the module that was called
 
         def on_entering(module: Any, _: Any) -> None:
-            if not torch.compiler.is_compiling() and threading.get_ident() == thread and id(module) not in snapshots:
+            if torch.compiler.is_dynamo_compiling():
+                _count_compiled_hook()
+            elif threading.get_ident() == thread and id(module) not in snapshots:
                 self.known[id(module)] = module
                 added[id(module)] = _add_snapshots(module, snapshots)
 
         def on_leaving(module: Any, *_: Any) -> None:
-            if not torch.compiler.is_compiling() and threading.get_ident() == thread:
+            if not torch.compiler.is_dynamo_compiling() and threading.get_ident() == thread:
                 for snapshot in added.get(id(module), ()):
                     snapshot.on_leaving = snapshot.read()
 
+        if is_compiler_loaded():  # this has it run during the trace, and leave nothing in the graph
+            torch.compiler.assume_constant_result(_count_compiled_hook)
         stack = ExitStack()
         stack.enter_context(register_module_forward_pre_hook(on_entering))
         stack.enter_context(register_module_forward_hook(on_leaving, always_call=True))

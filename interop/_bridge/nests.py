@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from numpy import generic
+from numpy import generic, ndarray
 
 from .._array.dtype import as_dtype
 from .._array.errors import is_no_numbers
@@ -69,6 +69,16 @@ def name_arguments(count: int, keywords: Iterable[str]) -> list[str]:
     """Return what errors call each of `count` positional arguments, and then each keyword argument."""
     names = [f"arguments[{index}]" for index in range(count)]
     return names + [f"keywords[{name!r}]" if name.startswith("arguments") else name for name in keywords]
+
+
+def with_scalars(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Return the arguments with a scalar for each NumPy array of rank 0, which is what torch.compile makes of one."""
+    nests, names = (*arguments, *keywords.values()), name_arguments(len(arguments), keywords)
+    structure, arrays = split(nests, names, lambda x: type(x) is ndarray and x.ndim == 0)
+    if not arrays:
+        return arguments, keywords
+    joined = structure.join([x[()] for x in arrays])
+    return tuple(joined[: len(arguments)]), dict(zip(keywords, joined[len(arguments) :], strict=True))
 
 
 def is_positional(path: str) -> bool:

@@ -11,8 +11,8 @@ from collections import deque
 
 from numpy import generic
 
-# Unfolding could take exponential time. If it lists more objects than these allow, containers stay shared instead. Their
-# arrays then get the sum of the gradients of all their places, which is just as right.
+# Unfolding could take exponential time. If it lists more objects than these allow, containers stay shared instead.
+# Their arrays then get the sum of the gradients of all their places, which is just as right.
 cdef enum:
     FREE_VISITS = 16384
     VISITS_PER_OBJECT = 16
@@ -146,7 +146,8 @@ cdef class Structure(Nest):
                 elif link in slots:
                     parts.append(link)
                 else:  # the text tells apart values that are equal, such as 0.0 and -0.0
-                    parts.append((type(child), child, repr(child) if isinstance(child, (float, complex, generic)) else 0))
+                    text = repr(child) if isinstance(child, (float, complex, generic)) else None
+                    parts.append((type(child), child, text))
         key = tuple(parts)
         try:
             hash(key)

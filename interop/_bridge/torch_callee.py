@@ -28,7 +28,7 @@ from .calls import (
 from .module_state import ModuleGuard
 from .reruns import ADVICE, changed_error, find_changed
 from .structure import Structure
-from .torch_gradients import conjugate, dense
+from .torch_gradients import conjugate, dense, with_memory
 from .turns import take_turn
 
 # Another thread may draw from the global generator during a call. So only a function that seems to draw on every one of
@@ -75,7 +75,7 @@ def _is_equal_on_gpu(first: Any, again: Any) -> bool:
     if not getattr(again, "is_cuda", False):
         return False
     first = _share(first, "a result")
-    return first.device == again.device and torch.equal(first, again)
+    return first.device == again.device and bool(torch.equal(first, again))
 
 
 class _Writable(torch.autograd.Function):  # type: ignore[misc]
@@ -110,7 +110,7 @@ class _Graph:
         if not connected:
             return [None] * len(self.variables)
         outputs, cotangents = zip(*connected, strict=True)
-        is_inner = self.is_inner or any([cotangent.requires_grad for cotangent in cotangents])
+        is_inner = self.is_inner or any(cotangent.requires_grad for cotangent in cotangents)
         pull = partial(torch.autograd.grad, outputs, self.variables, cotangents, allow_unused=True)
         try:
             gradients = pull(retain_graph=self.is_kept or is_inner, create_graph=is_inner)
@@ -151,7 +151,7 @@ class TorchCallee(Callee):
             graph.is_kept = True
         else:
             structure, outputs = function.run(inputs)
-        outputs = [dense(x.detach()) if isinstance(x, torch.Tensor) else x for x in outputs]
+        outputs = [with_memory(x.detach()) if isinstance(x, torch.Tensor) else x for x in outputs]
         return Outcome(structure, outputs, False, Tape(graph))
 
     def run_again(self, backward: Backward, arrays: Sequence[Any], wanted: tuple[int, ...], tape: Tape) -> Outcome:
@@ -175,7 +175,7 @@ class TorchCallee(Callee):
         look_from = None if function.has_run_unasked else [self.fn, *function.forward.structure.objects]
         states = _generator_states(inputs)
         outcome = self.modules.run(partial(self.run_once, function, inputs, wanted), look_from)
-        function.has_run_unasked = isinstance(function, Backward)  # the call on zeros may be for other shapes next
+        function.has_run_unasked = True
         return outcome, not all(map(torch.equal, states, _generator_states(inputs)))
 
     def own_copy(self, x: Any, name: str) -> Any:
@@ -185,7 +185,7 @@ class TorchCallee(Callee):
         self, function: Function, inputs: list[Any], wanted: tuple[int, ...]
     ) -> tuple[Structure, list[Any], _Graph]:
         # The inputs are new copies, so one requires grad only inside another recording.
-        is_inner = any([tensor.requires_grad for tensor in inputs])
+        is_inner = any(tensor.requires_grad for tensor in inputs)
         variables = [inputs[index].requires_grad_() for index in wanted]
         inputs = inputs.copy()
         for index, variable in zip(wanted, _Writable.apply(*variables), strict=True):

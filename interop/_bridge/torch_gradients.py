@@ -11,17 +11,17 @@ def conjugate(tensor: Any) -> Any:
 
 
 def dense(gradient: Any) -> Any:
-    """Return a gradient with all its elements in memory.
-
-    That of an embedding's weights may be sparse. That of a function such as `sgn` is a tensor of zeros with no storage.
-    """
+    """Return a gradient with all its elements in memory. That of an embedding's weights may be sparse."""
     if gradient is None:
         return None
-    if gradient.layout is not torch.strided:
-        # `to_dense` loses a single value whose stride is 0, as after `sum`. The product has ordinary strides.
-        return (gradient * 1).to_dense()
+    # `to_dense` loses a single value whose stride is 0, as after `sum`. The product has ordinary strides.
+    return with_memory(gradient) if gradient.layout is torch.strided else (gradient * 1).to_dense()
+
+
+def with_memory(tensor: Any) -> Any:
+    """Return real zeros for a tensor of zeros with no storage, such as the gradient of `sgn`, and else the tensor."""
     try:
-        has_memory = gradient.data_ptr() > gradient.storage_offset() * gradient.element_size()
-    except RuntimeError:  # a wrapper, which reading it will refuse by name
-        return gradient
-    return gradient if has_memory else gradient.clone()
+        has_memory = tensor.data_ptr() > tensor.storage_offset() * tensor.element_size()
+    except RuntimeError:  # it is sparse or a wrapper, and reading it will say so
+        return tensor
+    return tensor if has_memory else tensor.clone()

@@ -16,7 +16,7 @@ def check_compiler_is_seen() -> None:
 
 
 def buffers_of(module: Any) -> Any:
-    """Return the mapping in which a module keeps its own buffers. Unlike `named_buffers`, it lists those that are None."""
+    """Return the mapping that holds a module's own buffers. Unlike `named_buffers`, it has those that are None."""
     buffers = vars(module).get("_buffers")
     if buffers is None or not all(name in buffers for name, _ in module.named_buffers(recurse=False)):
         raise _unsupported("a module does not keep its buffers in _buffers")
@@ -36,6 +36,6 @@ def present_value(symbol: Any) -> Any:
 
 def _unsupported(what: str) -> RuntimeError:
     return RuntimeError(
-        f"interop.bridge does not work with torch {sys.modules['torch'].__version__}, in which {what}; upgrade interop, "
-        "or use an older torch"
+        f"interop.bridge does not work with torch {sys.modules['torch'].__version__}, in which {what}; "
+        "upgrade interop, or use an older torch"
     )

@@ -20,12 +20,12 @@ _lock = threading.RLock()  # is never taken twice, but unlike a Lock it refuses 
 
 def take_turn(function_lock: "threading.RLock", work: Callable[..., _T], *arguments: Any) -> _T:
     """Return `work(*arguments)`, which runs a torch function. `function_lock` stays held while it lets others run."""
-    return letting_others_run(_holding_locks, function_lock, work, arguments)
 
+    def work_with_locks() -> _T:
+        with function_lock, _lock:
+            return work(*arguments)
 
-def _holding_locks(function_lock: "threading.RLock", work: Callable[..., _T], arguments: tuple[Any, ...]) -> _T:
-    with function_lock, _lock:
-        return work(*arguments)
+    return letting_others_run(work_with_locks)
 
 
 def letting_others_run(work: Callable[..., _T], *arguments: Any) -> _T:

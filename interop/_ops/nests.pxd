@@ -27,7 +27,7 @@ cdef class Nest:
     cdef list nodes  # each distinct container, after those that it holds
     cdef dict visited  # by an object's id: its index in `leaves`, or its Node if it is a container
     cdef object leaf_type  # a class whose instances are leaves though they look like containers, or None
-    cdef bint passes_settings  # whether every uncommon container without arrays is left as it is, even a dict's subclass
+    cdef bint passes_settings  # whether an uncommon container without arrays is left as it is, even a dict's subclass
     cdef bint is_kept  # whether it is rebuilt later, when the user's containers may have been changed
 
     cdef int start(self) except -1

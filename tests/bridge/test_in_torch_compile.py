@@ -227,6 +227,12 @@ def test_other_nests_break_the_graph_and_still_work():
 
 
 @pytest.mark.slow
+def test_a_numpy_scalar_that_compiled_code_makes_stays_a_scalar():
+    function = interop.bridge(lambda x, scale: x * scale, "jax")
+    assert torch.compile(lambda x: function(x, 1 / np.sqrt(len(x))), backend="eager")(torch.ones(4))[0] == 0.5
+
+
+@pytest.mark.slow
 def test_a_backward_pass_after_a_graph_break_is_not_traced():
     x = torch.ones(1, requires_grad=True)
     y = interop.bridge(lambda x: 3 * jnp.sum(x), "jax")(x)

@@ -69,20 +69,27 @@ def test_a_second_derivative_after_a_change_is_right_or_an_error():
 
 @with_and_without_jit
 @pytest.mark.parametrize("caller", ["eager", pytest.param("compiled", marks=pytest.mark.slow)])
-@pytest.mark.parametrize(
-    "setting", [partial(jax.threefry_partitionable, False), partial(jax.default_prng_impl, "rbg")], ids=["bits", "impl"]
-)
-def test_the_backward_pass_has_the_settings_of_the_call(wrap, caller, setting):
+def test_the_backward_pass_has_the_settings_of_the_call(wrap, caller):
     function, x = interop.bridge(wrap(lambda x: x * x * jax.random.uniform(jax.random.key(0))), "jax"), variable()
     function = compiled(function) if caller == "compiled" else function
     usual = function(x)
-    with setting():
+    with jax.threefry_partitionable(False):
         y = function(x)
     assert y != usual
     assert slope(usual, x) == 2 * usual
     first = slope(y, x, create_graph=caller == "eager")
     assert first == 2 * y
     assert caller == "compiled" or slope(first, x) == 2 * y
+
+
+def test_a_setting_that_has_no_context_manager_is_restored_too():
+    function, x = interop.bridge(lambda x: x * x * jax.random.uniform(jax.random.key(0)), "jax"), variable()
+    jax.config.update("jax_random_seed_offset", 1)
+    try:
+        y = function(x)
+    finally:
+        jax.config.update("jax_random_seed_offset", 0)
+    assert slope(slope(y, x, create_graph=True), x) == 2 * y != 2 * function(x)
 
 
 @pytest.mark.unsanitized
@@ -124,6 +131,7 @@ def test_the_backward_pass_frees_what_was_kept_while_the_result_lives():
 
 
 @with_and_without_jit
+@pytest.mark.slow
 def test_hooks_for_saved_tensors(wrap):
     function, x = interop.bridge(wrap(lambda x: x * x), "jax"), variable(3.0)
     with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
@@ -221,7 +229,9 @@ class Averager(torch.nn.Module):
 ROUTES = {
     "itself": lambda module: module,
     "method": lambda module: lambda x: module.forward(x),
-    "far away": lambda module: partial(lambda far, x: far[0][0][0][0].module(x), [[[[SimpleNamespace(module=module)]]]]),
+    "far away": lambda module: partial(
+        lambda far, x: far[0][0][0][0].module(x), [[[[SimpleNamespace(module=module)]]]]
+    ),
     "functional": lambda module: lambda x: torch.func.functional_call(module, {"norm.bias": x[0] * 0}, x),
 }
 
@@ -260,8 +270,9 @@ def test_a_lazy_module_starts_from_its_first_real_batch():
 @pytest.mark.filterwarnings("error:Using .torch.compile")
 def test_a_compiled_module_inside_a_bridge():
     norm = torch.nn.BatchNorm1d(1)
-    module = compiled(torch.nn.Sequential(norm, torch.nn.Tanh()))
-    for count in range(1, 13):  # more than torch's limit on compilations
-        gradient = jax.grad(lambda x: interop.bridge(module, "torch")(x)[0, 0])
-        (gradient if count % 6 == 0 else jax.jit(gradient))(jnp.array([[9.0], [11.0]])).block_until_ready()
-        assert norm.num_batches_tracked == count
+    function = interop.bridge(compiled(torch.nn.Sequential(norm, torch.nn.Tanh())), "torch")
+    torch.compiler.reset()
+    gradient = jax.grad(lambda x: function(x)[0, 0])
+    for size in range(2, 14):  # more than torch's limit on compilations
+        (gradient if size % 6 == 0 else jax.jit(gradient))(jnp.arange(float(size))[:, None]).block_until_ready()
+        assert norm.num_batches_tracked == size - 1
