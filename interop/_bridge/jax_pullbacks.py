@@ -7,11 +7,11 @@ the results each pass through an identity function, whose backward pass sees and
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy
+from jax.custom_derivatives import SymbolicZero
 
 from .calls import Function
 from .structure import Structure
@@ -28,25 +28,25 @@ class _Flow(threading.local):
     given: list[bool]  # for each differentiable output
     used: list[bool]  # for each wanted input
 
-    def at_outputs(self, cotangents: Sequence[Any]) -> list[bool]:
-        return self.given
+    def at_outputs(self, cotangents: Sequence[Any]) -> Sequence[Any]:
+        """Return the cotangents, with a symbolic zero for each that was not given."""
+        pairs = zip(cotangents, self.given, strict=True)
+        return [x if is_given else SymbolicZero(jax.typeof(x)) for x, is_given in pairs]
 
-    def at_inputs(self, cotangents: Sequence[Any]) -> list[bool]:
-        self.used = [not isinstance(x, jax.custom_derivatives.SymbolicZero) for x in cotangents]
-        return self.used
+    def at_inputs(self, cotangents: Sequence[Any]) -> Sequence[Any]:
+        """Note which cotangents are symbolic zeros, and return them all."""
+        self.used = [not isinstance(x, SymbolicZero) for x in cotangents]
+        return cotangents
 
 
-def _gated(arrays: Sequence[Any], is_open: Callable[[Sequence[Any]], list[bool]]) -> Sequence[Any]:
-    """Return `arrays` as they are. Of their cotangents, only those for which `is_open` gives True flow back."""
+def _gated(arrays: Sequence[Any], on_the_way_back: Callable[[Sequence[Any]], Sequence[Any]]) -> Sequence[Any]:
+    """Return `arrays` as they are. Their cotangents pass through `on_the_way_back`."""
 
     def forward(*primals: Any) -> tuple[tuple[Any, ...], None]:
         return tuple([primal.value for primal in primals]), None
 
-    def backward(_: None, cotangents: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple([x if flows else None for x, flows in zip(cotangents, is_open(cotangents), strict=True)])
-
     identity = jax.custom_vjp(lambda *arrays: arrays)
-    identity.defvjp(forward, backward, symbolic_zeros=True)
+    identity.defvjp(forward, lambda _, cotangents: tuple(on_the_way_back(cotangents)), symbolic_zeros=True)
     return identity(*arrays)  # type: ignore[no-any-return]
 
 
@@ -111,8 +111,9 @@ def record(function: Function, inputs: list[Any], wanted: tuple[int, ...]) -> tu
             if isinstance(x, jax.Array):
                 (variable_outputs if is_inexact(x.dtype) else other_outputs).append(index)
         primals = [found[index] for index in variable_outputs]
-        gate = partial(_gated, is_open=flow.at_outputs) if len(primals) > 1 else tuple
-        return list(gate(primals)), [found[index] for index in other_outputs]
+        if len(primals) > 1:
+            primals = list(_gated(primals, flow.at_outputs))
+        return primals, [found[index] for index in other_outputs]
 
     primals, pullback, others = jax.vjp(run, *[inputs[index] for index in wanted], has_aux=True)
     for index, array in zip(variable_outputs + other_outputs, primals + others, strict=True):
