@@ -62,13 +62,16 @@ class Tape(NamedTuple):
     failure: Exception | None = None  # what the function raised when it was differentiated
 
 
+NO_TAPE = Tape()
+
+
 class Outcome(NamedTuple):
     """The finished results of a call."""
 
     structure: Structure
     arrays: list[Any]  # a Backward has None for the gradient of an input that is not used
     is_new: bool = False  # whether they are host memory that nothing else holds, so that the caller need not copy them
-    tape: Tape = Tape()
+    tape: Tape = NO_TAPE
 
 
 class Callee:
@@ -88,7 +91,7 @@ class Callee:
         function: "Function",
         arrays: Sequence[Any],
         wanted: tuple[int, ...] = (),
-        tape: Tape | None = None,
+        tape: Tape = NO_TAPE,
         *,
         is_borrowed: bool = False,
     ) -> Outcome:
@@ -96,16 +99,16 @@ class Callee:
 
         `wanted` has the indices of the inputs whose gradients may be asked for. A Backward needs its parent's `tape`.
         """
-        if tape is not None and tape.failure is not None:
+        if tape.failure is not None:
             raise tape.failure
         try:
-            return self.run(function, arrays, wanted, tape or Tape(), is_borrowed)
+            return self.run(function, arrays, wanted, tape, is_borrowed)
         except Exception as error:
             if not (wanted and self.has_autodiff and isinstance(function, Forward)):
                 raise
             failure = error
         # A function that cannot be differentiated, such as a metric, is at fault only if a gradient reaches it.
-        return self.run(function, arrays, (), Tape(), is_borrowed)._replace(tape=Tape(failure=failure))
+        return self.run(function, arrays, (), NO_TAPE, is_borrowed)._replace(tape=Tape(failure=failure))
 
     def run(
         self, function: "Function", arrays: Sequence[Any], wanted: tuple[int, ...], tape: Tape, is_borrowed: bool
@@ -210,6 +213,8 @@ class Function:
 
     def split_firsts(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Tape]:
         """Return the inputs and the tape of a traced call, whose last operands are the first `checked` outputs."""
+        if not self.checked:
+            return operands, NO_TAPE
         count = len(operands) - len(self.checked)
         return operands[:count], Tape(firsts=dict(zip(self.checked, operands[count:], strict=True)))
 

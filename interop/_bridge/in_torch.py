@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._ops.to import Converter
-from .calls import Backward, Function, Tape, convert_all
+from .calls import NO_TAPE, Backward, Function, Tape, convert_all
 from .structure import Structure
 from .torch_gradients import conjugate, dense
 from .traceable import call_untraced
@@ -17,7 +17,7 @@ _adopt = Converter("torch", nobody_writes=True)
 _copy = Converter("torch", copy=True)
 
 
-def call(function: Function, arrays: Sequence[Any], tape: Tape | None = None) -> tuple[Structure, Sequence[Any]]:
+def call(function: Function, arrays: Sequence[Any], tape: Tape = NO_TAPE) -> tuple[Structure, Sequence[Any]]:
     """Run `function`, and return the structure of its results and their tensors. Autograd records it if it should."""
     if not (torch.is_grad_enabled() and any(getattr(array, "requires_grad", False) for array in arrays)):
         structure, outputs, is_new, _ = function.callee.call(function, arrays, (), tape)
@@ -58,7 +58,7 @@ class _PendingCall:
     has_started = False
     results: Structure
 
-    def __init__(self, function: Function, tape: Tape | None) -> None:
+    def __init__(self, function: Function, tape: Tape) -> None:
         self.function = function
         self.tape = tape
 

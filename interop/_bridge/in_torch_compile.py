@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from .._exchange.frameworks.for_torch import to_torch_dtype
 from .._ops.to import Converter
-from .calls import CALLEES, Backward, Forward, Function, Signature, Tape, checked_arrays, convert_all, type_of
+from .calls import CALLEES, NO_TAPE, Backward, Forward, Function, Signature, Tape, checked_arrays, convert_all, type_of
 from .compiled_nests import ARRAY, Node, Splitter, join, value_node
 from .in_torch import as_tensors
 from .nests import name_arguments
@@ -182,7 +182,7 @@ def _run(key: str, tensors: list[Any]) -> list[Any]:
         tape, extra = Tape(None, tape.firsts, _settings[int(tensors[-1])]), []
     else:
         traced.rule.check(traced.rule.sizes(tensors))
-        tape, extra = Tape(), [torch.tensor(_number_of(function.callee.settings()), device="cpu")]
+        tape, extra = NO_TAPE, [torch.tensor(_number_of(function.callee.settings()), device="cpu")]
     with torch.no_grad():
         outcome = function.callee.call(function, inputs, (), tape)
     arrays = checked_arrays(function, outcome, expected)

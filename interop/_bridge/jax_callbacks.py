@@ -175,7 +175,8 @@ class _Callback:
 
 def _host_views(buffers: Sequence[Any], dtypes: list[DType]) -> list[Any]:
     """Return NumPy arrays over host buffers. A 4-bit array, whose buffer is of uint8, gets its dtype back."""
-    return [numpy.asarray(buffer).view(dtype.numpy) for buffer, dtype in zip(buffers, dtypes, strict=True)]
+    pairs = zip(map(numpy.asarray, buffers), dtypes, strict=True)
+    return [array if array.dtype == dtype.numpy else array.view(dtype.numpy) for array, dtype in pairs]
 
 
 def _current_torch_stream() -> Any:

@@ -12,6 +12,7 @@ from .._exchange.reading import read_array
 from . import jax_internals, jax_pullbacks
 from .calls import (
     GRADIENTS,
+    NO_TAPE,
     ArrayType,
     Backward,
     Callee,
@@ -108,7 +109,11 @@ class JaxCallee(Callee):
         if isinstance(function, Forward):
             return letting_others_run(self.run_forward, function, arrays, wanted)
         run = self.run_again if tape.pullback is None else self.run_pullback
-        if tape.settings == self.settings():
+        if tape.pullback is not None and tape.program is not None:  # which sees to the other settings itself
+            has_settings = tape.settings["jax_enable_x64"] == jax.config.jax_enable_x64
+        else:
+            has_settings = tape.settings == self.settings()
+        if has_settings:
             return letting_others_run(run, function, arrays, tape)
         # Settings belong to a thread and a block, and decide default dtypes and even random numbers.
         with jax_internals.under_settings(tape.settings):
@@ -128,15 +133,15 @@ class JaxCallee(Callee):
         if not wanted:
             is_compiled = self.is_jitted and not jax.config.jax_disable_jit
             structure, outputs = forward.run(_shared(forward, arrays, is_compiled=is_compiled))
-            return _outcome(structure, outputs, Tape(), is_compiled=is_compiled)
-        settings = self.settings()
+            return _outcome(structure, outputs, NO_TAPE, is_compiled=is_compiled)
         program, inputs = self.prepare(forward, arrays)
         if program is None:
+            settings = self.settings()
             structure, outputs, pullback = jax_pullbacks.record(forward, inputs, wanted)
             tape = Tape(pullback, dict(enumerate(outputs)), settings)
         else:  # a Program cannot change, so its outputs need no check and can be given away
             structure, outputs, pullback = program.record(inputs, wanted)
-            tape = Tape(pullback, None, settings, program)
+            tape = Tape(pullback, None, program.settings, program)
         _wait_for(pullback.residuals)
         return _outcome(structure, outputs, tape, is_compiled=program is not None)
 

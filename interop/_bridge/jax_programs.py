@@ -1,12 +1,15 @@
 """Compiles the gradients of a jitted function, so that a warm call traces nothing in Python."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.extend.core
+import numpy
 
 from .calls import Backward, Forward, remembered
+from .jax_internals import under_settings
 from .jax_pullbacks import JaxPullback, Transpose, record
 from .structure import Structure
 
@@ -33,15 +36,31 @@ class _Traced(Forward):
         return self.results, list(self.evaluate(*arrays))
 
 
+class _OtherSettingsError(Exception):
+    """Stops a trace that has begun under other settings than its Program's."""
+
+
+def _pull_if_under(settings: dict[str, Any], transpose: Transpose, *arguments: Any) -> list[Any]:
+    """Return `transpose.pull(*arguments)`, or raise unless JAX has these settings.
+
+    JAX traces a jitted function again whenever a setting that matters has changed. So checking here, and not on every
+    call, is enough.
+    """
+    if jax.config.values != settings:
+        raise _OtherSettingsError
+    return transpose.pull(*arguments)
+
+
 class Program:
-    """One trace of a jitted function, and what has been compiled from it."""
+    """One trace of a jitted function, the settings that it had, and what has been compiled from it."""
 
     def __init__(self, forward: Forward, inputs: list[Any]) -> None:
         self.traced = traced = _Traced(forward, inputs)
+        self.settings = settings = jax.config.values
         self.backwards: dict[Hashable, Callable[..., Any]] = {}
         # These are new functions, so that JAX drops what it has compiled for them together with the Program.
         self.run_and_record = jax.jit(lambda wanted, arrays: record(traced, arrays, wanted)[1:], static_argnums=0)
-        self.run_transpose = jax.jit(lambda *arguments: Transpose.pull(*arguments), static_argnums=(0, 1))
+        self.run_transpose = jax.jit(lambda *arguments: _pull_if_under(settings, *arguments), static_argnums=(0, 1))
 
     def record(self, inputs: list[Any], wanted: tuple[int, ...]) -> tuple[Structure, list[Any], JaxPullback]:
         """Return the function's results and their pullback, from one XLA computation."""
@@ -51,8 +70,15 @@ class Program:
     def pull(
         self, pullback: JaxPullback, inputs: Sequence[Any], given: tuple[int, ...], cotangents: Sequence[Any]
     ) -> list[Any]:
-        """Call a pullback from `record`, as one XLA computation."""
-        return self.run_transpose(pullback.transpose, given, pullback.residuals, inputs, cotangents)  # type: ignore[no-any-return]
+        """Call a pullback from `record` as one XLA computation, under the Program's settings."""
+        arguments = pullback.transpose, given, pullback.residuals, inputs, cotangents
+        try:
+            return list(self.run_transpose(*arguments))
+        except _OtherSettingsError:
+            pass
+        with under_settings(self.settings):
+            self.settings.update(jax.config.values)  # a flag that has changed cannot be restored
+            return list(self.run_transpose(*arguments))
 
     def run_backward(self, backward: Backward, arrays: list[Any]) -> list[Any]:
         """Return the outputs of a Backward of the function, from one XLA computation that includes the function."""
@@ -61,6 +87,12 @@ class Program:
             same = backward.of(self.traced)
             self.backwards[key] = jax.jit(lambda arrays: same.run(arrays)[1])
         return self.backwards[key](arrays)  # type: ignore[no-any-return]
+
+
+@functools.lru_cache(4096)
+def _abstract(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Return JAX's type for a NumPy array, which JAX takes long to work out."""
+    return jax.typeof(numpy.broadcast_to(numpy.zeros((), dtype), shape))
 
 
 def find_program(forward: Forward, inputs: list[Any]) -> Program | None:
@@ -72,7 +104,9 @@ def find_program(forward: Forward, inputs: list[Any]) -> Program | None:
     key, objects = forward.key, forward.structure.objects
     if key is None or (objects and not jax.tree_util.all_leaves(objects)):  # a pytree may have changed inside
         return None
-    arguments, keywords = forward.arguments_with(inputs)
+    arguments, keywords = forward.arguments_with(
+        [_abstract(x.shape, x.dtype) if type(x) is numpy.ndarray else x for x in inputs]
+    )
     jaxpr = forward.callee.fn.trace(*arguments, **keywords).jaxpr  # type: ignore[attr-defined]
     variants: dict[Hashable, Program] = remembered(forward.callee.compiled, jaxpr, dict, _MAX_TRACES)
     program = variants.get(key)

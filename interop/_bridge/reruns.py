@@ -46,7 +46,7 @@ def _is_close(first: Any, again: Any) -> bool:
     median stands for those, since the largest may be a mask's -1e9.
     """
     differs = first != again
-    if not differs.any():
+    if not numpy.count_nonzero(differs):
         return True
     wide = numpy.complex128 if first.dtype.kind == "c" else numpy.float64
     with numpy.errstate(all="ignore"):

@@ -166,7 +166,7 @@ cdef class Structure(Nest):
         cdef Structure empty = self
         cdef dict found
         try:
-            empty = walk(self.rebuilt(dict(zip(self.slots, placeholders))), self.root_names, None, self.unfolds)
+            empty = walk(self.rebuilt(dict(zip(self.slots, placeholders))), self.root_names, Slot, self.unfolds)
         except (TypeError, _TooLarge):  # some classes hold nothing but arrays
             pass
         else:

@@ -34,6 +34,9 @@ from .turns import take_turn
 # Another thread may draw from the global generator during a call. So only a function that seems to draw on every one of
 # this many tries counts as random.
 _TRIES = 4
+# Copying this many tensors of this size takes less time than calling an autograd.Function.
+_FEW_VARIABLES = 8
+_SMALL_BYTES = 16 << 10
 
 _copy = Converter("torch", copy=True)
 _share = Converter("torch", nobody_writes=True)
@@ -89,6 +92,13 @@ class _Writable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
         return gradients
+
+
+def _writable(variables: list[Any]) -> Sequence[Any]:
+    """Return tensors that stand for autograd's variables, and that a function may change in place."""
+    if len(variables) <= _FEW_VARIABLES and all(variable.nbytes <= _SMALL_BYTES for variable in variables):
+        return [variable.clone() for variable in variables]
+    return _Writable.apply(*variables)  # type: ignore[no-any-return]
 
 
 class _Graph:
@@ -151,7 +161,9 @@ class TorchCallee(Callee):
             graph.is_kept = True
         else:
             structure, outputs = function.run(inputs)
-        outputs = [with_memory(x.detach()) if isinstance(x, torch.Tensor) else x for x in outputs]
+        outputs = [x.detach() if getattr(x, "requires_grad", False) else x for x in outputs]
+        if isinstance(function, Forward):  # which may return what autograd has given it
+            outputs = [with_memory(x) if isinstance(x, torch.Tensor) else x for x in outputs]
         return Outcome(structure, outputs, False, Tape(graph))
 
     def run_again(self, backward: Backward, arrays: Sequence[Any], wanted: tuple[int, ...], tape: Tape) -> Outcome:
@@ -188,7 +200,7 @@ class TorchCallee(Callee):
         is_inner = any(tensor.requires_grad for tensor in inputs)
         variables = [inputs[index].requires_grad_() for index in wanted]
         inputs = inputs.copy()
-        for index, variable in zip(wanted, _Writable.apply(*variables), strict=True):
+        for index, variable in zip(wanted, _writable(variables), strict=True):
             inputs[index] = variable
         structure, outputs = function.run(inputs)
         return structure, outputs, _Graph(variables, outputs, is_inner=is_inner)

@@ -151,10 +151,11 @@ def test_other_arrays_reach_torch_without_passing_through_jax(maybe_jit):
     assert slope(jnp.ones(1)).tolist() == [3]
 
 
-def test_writing_to_an_argument_changes_nothing_of_jaxs(maybe_jit):
-    function, x = interop.bridge(lambda x: x.mul_(3).sum(), "torch"), jnp.ones(1024)
+@pytest.mark.parametrize("size", [4, 8192])
+def test_writing_to_an_argument_changes_nothing_of_jaxs(size, maybe_jit):
+    function, x = interop.bridge(lambda x: x.mul_(3).sum(), "torch"), jnp.ones(size)
     value, slopes = maybe_jit(jax.value_and_grad(function))(x)
-    assert (value, set(slopes.tolist()), set(x.tolist())) == (3072, {3}, {1})
+    assert (value, set(slopes.tolist()), set(x.tolist())) == (3 * size, {3}, {1})
 
 
 def test_kept_arguments_stay_valid_and_results_are_copies(maybe_jit):
