@@ -139,10 +139,10 @@ class JaxCallee(Callee):
             settings = self.settings()
             structure, outputs, pullback = jax_pullbacks.record(forward, inputs, wanted)
             tape = Tape(pullback, dict(enumerate(outputs)), settings)
+            _wait_for(pullback.residuals)
         else:  # a Program cannot change, so its outputs need no check and can be given away
             structure, outputs, pullback = program.record(inputs, wanted)
             tape = Tape(pullback, None, program.settings, program)
-        _wait_for(pullback.residuals)
         return _outcome(structure, outputs, tape, is_compiled=program is not None)
 
     def run_pullback(self, backward: Backward, arrays: Sequence[Any], tape: Tape) -> Outcome:

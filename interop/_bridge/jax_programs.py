@@ -17,6 +17,7 @@ _MAX_TRACES = 1024  # of one function, as for different shapes
 # A Program has the arguments that are no arrays built in. One that JAX takes as a variable may change on every call, so
 # a trace gets Programs for only this many of their values.
 _MAX_VARIANTS = 2
+_COPIED_SIZE = 4096  # XLA copies a smaller input sooner than the backward pass could hand it over again
 
 
 class _Traced(Forward):
@@ -59,7 +60,9 @@ class Program:
         self.settings = settings = jax.config.values
         self.backwards: dict[Hashable, Callable[..., Any]] = {}
         # These are new functions, so that JAX drops what it has compiled for them together with the Program.
-        self.run_and_record = jax.jit(lambda wanted, arrays: record(traced, arrays, wanted)[1:], static_argnums=0)
+        self.run_and_record = jax.jit(
+            lambda wanted, arrays: record(traced, arrays, wanted, _COPIED_SIZE)[1:], static_argnums=0
+        )
         self.run_transpose = jax.jit(lambda *arguments: _pull_if_under(settings, *arguments), static_argnums=(0, 1))
 
     def record(self, inputs: list[Any], wanted: tuple[int, ...]) -> tuple[Structure, list[Any], JaxPullback]:

@@ -83,7 +83,7 @@ class Transpose:
 
 
 class JaxPullback(NamedTuple):
-    """The Pullback of one run. It holds no input, so that the caller's framework decides how those are kept."""
+    """The Pullback of one run. It shares no input's memory, so that the caller's framework decides how those are kept."""
 
     transpose: Transpose
     residuals: list[Any]  # None for each that is an input
@@ -92,8 +92,13 @@ class JaxPullback(NamedTuple):
         return self.transpose.pull(given, self.residuals, inputs, cotangents)
 
 
-def record(function: Function, inputs: list[Any], wanted: tuple[int, ...]) -> tuple[Structure, list[Any], JaxPullback]:
-    """Run `function` once, and return the structure of its results, their arrays and their pullback."""
+def record(
+    function: Function, inputs: list[Any], wanted: tuple[int, ...], copied_size: int = 0
+) -> tuple[Structure, list[Any], JaxPullback]:
+    """Run `function` once, and return the structure of its results, their arrays and their pullback.
+
+    An input with fewer elements than `copied_size` stays among the residuals, where `jax.jit` makes a copy of it.
+    """
     flow = _Flow()
     structures: list[Structure] = []
     outputs: list[Any] = []
@@ -119,7 +124,7 @@ def record(function: Function, inputs: list[Any], wanted: tuple[int, ...]) -> tu
     for index, array in zip(variable_outputs + other_outputs, primals + others, strict=True):
         outputs[index] = array
     leaves, tree = jax.tree_util.tree_flatten(pullback)
-    input_indices = {id(x): index for index, x in enumerate(inputs)}
+    input_indices = {id(x): index for index, x in enumerate(inputs) if x.size >= copied_size}
     from_inputs = {position: input_indices[id(x)] for position, x in enumerate(leaves) if id(x) in input_indices}
     types = {index: (outputs[index].shape, outputs[index].dtype) for index in variable_outputs}
     residuals = [None if position in from_inputs else x for position, x in enumerate(leaves)]

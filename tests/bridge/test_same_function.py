@@ -132,14 +132,15 @@ def test_the_backward_pass_frees_what_was_kept_while_the_result_lives():
 
 @with_and_without_jit
 @pytest.mark.slow
-def test_hooks_for_saved_tensors(wrap):
-    function, x = interop.bridge(wrap(lambda x: x * x), "jax"), variable(3.0)
+@pytest.mark.parametrize("size", [1, 8192])
+def test_hooks_for_saved_tensors(wrap, size):
+    function, x = interop.bridge(wrap(lambda x: (x * x).sum()), "jax"), variable([3.0] * size)
     with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
         y = function(x)
     checkpointed = torch.utils.checkpoint.checkpoint(function, x, use_reentrant=False)
-    assert slope(checkpointed, x, retain_graph=True) == slope(checkpointed, x) == 6
+    assert slope(checkpointed, x, retain_graph=True)[0] == slope(checkpointed, x)[0] == 6
     x.detach().zero_()
-    assert slope(y, x, retain_graph=True) == slope(y, x) == 6
+    assert slope(y, x, retain_graph=True)[0] == slope(y, x)[0] == 6
 
 
 def test_zero_tensors_without_storage_are_zeros():
