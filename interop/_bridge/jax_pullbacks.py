@@ -83,7 +83,7 @@ class Transpose:
 
 
 class JaxPullback(NamedTuple):
-    """The Pullback of one run. It shares no input's memory, so that the caller's framework decides how those are kept."""
+    """The Pullback of one run. It shares no input's memory, so the caller decides how the inputs are kept."""
 
     transpose: Transpose
     residuals: list[Any]  # None for each that is an input

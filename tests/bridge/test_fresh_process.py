@@ -111,13 +111,17 @@ def test_ctrl_c_never_leaves_a_turn_taken():
     [
         ("jax.jit = lambda fn, **_: lambda *arguments: fn(*arguments)", "no type of its own"),
         ("type(jnp.ones(1)).unsafe_buffer_pointer = lambda _: 0", "share memory"),
+        ("jax.typeof = lambda x: None", "axes of a shard_map"),
     ],
 )
 def test_a_jax_that_breaks_an_assumption_is_refused(change, message):
+    if "typeof" in change:
+        pytest.importorskip("jax", minversion="0.6")
     assert message in run_python(f"""
         import jax, jax.numpy as jnp, numpy as np, interop
         {change}
         try:
+            jax.jit(interop.bridge(np.sin, "numpy", result=lambda x: x))(1.0)
             interop.bridge(jax.jit(lambda x: x), "jax")(np.ones(1, "f4"))
         except RuntimeError as error:
             print(error)
