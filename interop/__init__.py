@@ -31,7 +31,7 @@ from ._ops.resizing_options import Resize
 if _typing.TYPE_CHECKING:
     from . import blocks, checkpoints, half, npy, profiling, safetensors, shapes, testing, vision
     from ._bridge.entry import bridge
-    from ._bridge.traceable_nests import to
+    from ._bridge.traceable_nests import to, to_like
     from ._cython import get_include
     from ._ops.cast_report import cast_report
     from ._ops.pack import pack
@@ -116,7 +116,7 @@ _HOME_OF = {
     "stack": "_ops.stack",
     "testing": "testing",
     "to": "_bridge.traceable_nests",
-    "to_like": "_ops.to",
+    "to_like": "_bridge.traceable_nests",
     "to_torch_dtype": "_toolkit.torch_dtype",
     "vision": "vision",
 }

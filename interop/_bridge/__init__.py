@@ -2,5 +2,5 @@
 
 The *caller* is the framework of the arguments and the results: see `in_torch`, `in_torch_compile` and `in_jax`.
 The *callee* is the function's own: see `jax_callee`, `torch_callee` and `numpy_callee`. They meet in `calls`.
-What the bridge assumes of a framework beyond its public interface is in `jax_internals` and `torch_internals`.
+`torch_internals` has the private names that only the bridge uses, since torch.compile must be able to trace it.
 """

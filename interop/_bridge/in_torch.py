@@ -1,12 +1,12 @@
 """Calls a JAX or NumPy function from torch, as one node of autograd's graph."""
 
-import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
+from .._exchange.frameworks.torch_internals import is_making_graph
 from .._ops.to import Converter
 from .calls import NO_TAPE, Backward, Function, Tape, convert_all
 from .structure import Structure
@@ -35,12 +35,6 @@ def call(function: Function, arrays: Sequence[Any], tape: Tape = NO_TAPE) -> tup
         # Only under torch.func does torch refuse to start it, with advice for the author of a Function.
         raise RuntimeError("a bridged function does not support torch.func's transforms; use autograd") from error
     return pending.results, tensors
-
-
-def is_making_graph() -> bool:
-    """Say whether `make_fx`, or a tool that is built on it such as `torch.export`, is recording this thread."""
-    proxy_tensor = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    return hasattr(proxy_tensor, "make_fx") and proxy_tensor.get_proxy_mode() is not None  # type: ignore[union-attr]
 
 
 def _copy_unless_tensor(function: Function, x: Any, name: str) -> Any:

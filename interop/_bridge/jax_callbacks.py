@@ -17,6 +17,7 @@ from jax.interpreters import mlir
 
 from .._array.dtype import DType, describe_dtype
 from .._array.float_math import DefaultFloatMode
+from .._exchange.frameworks.jax_internals import varying_axes
 from .._exchange.handover import to_numpy, to_torch
 from .._exchange.reading import read_array
 from .._ops.convert import convert
@@ -24,7 +25,6 @@ from .._ops.narrowing import check_fits
 from .._ops.to import to
 from .calls import ArrayType, Function, Signature, checked_arrays
 from .jax_arrays import dtype_in_jax
-from .jax_internals import varying_axes
 
 _HAS_BUFFER_CALLBACK = find_spec("jax.experimental.buffer_callback") is not None
 _DLPACK_CPU = 1

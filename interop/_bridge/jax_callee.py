@@ -7,9 +7,11 @@ import jax
 import numpy
 
 from .._array.dtype import DType
+from .._exchange.devices import call_on_gpu
+from .._exchange.frameworks import jax_internals
 from .._exchange.handover import to_numpy
 from .._exchange.reading import read_array
-from . import jax_internals, jax_pullbacks
+from . import jax_pullbacks
 from .calls import (
     GRADIENTS,
     NO_TAPE,
@@ -106,6 +108,12 @@ class JaxCallee(Callee):
     def run(
         self, function: Function, arrays: Sequence[Any], wanted: tuple[int, ...], tape: Tape, is_borrowed: bool
     ) -> Outcome:
+        if jax.default_backend() == "gpu":
+            return call_on_gpu(self.run_any, function, arrays, wanted, tape)  # type: ignore[no-any-return]
+        return self.run_any(function, arrays, wanted, tape)
+
+    def run_any(self, function: Function, arrays: Sequence[Any], wanted: tuple[int, ...], tape: Tape) -> Outcome:
+        """Run the user's function, or a gradient under the settings of its call."""
         if isinstance(function, Forward):
             return letting_others_run(self.run_forward, function, arrays, wanted)
         run = self.run_again if tape.pullback is None else self.run_pullback

@@ -8,8 +8,8 @@ import jax
 import jax.extend.core
 import numpy
 
+from .._exchange.frameworks.jax_internals import under_settings
 from .calls import Backward, Forward, remembered
-from .jax_internals import under_settings
 from .jax_pullbacks import JaxPullback, Transpose, record
 from .structure import Structure
 

@@ -74,6 +74,12 @@ def _generator_states(tensors: list[Any]) -> list[Any]:
     return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, sorted(gpus))]
 
 
+def _likely_devices(default: str) -> list[str]:
+    """Return the devices on which a traced call may run, which a tracer does not say: any that holds a tensor."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    return list(dict.fromkeys([default, *[f"cuda:{gpu}" for gpu in gpus if torch.cuda.memory_allocated(gpu)], "cpu"]))
+
+
 def _is_equal_on_gpu(first: Any, again: Any) -> bool:
     if not getattr(again, "is_cuda", False):
         return False
@@ -207,15 +213,20 @@ class TorchCallee(Callee):
 
     def infer(self, forward: Forward, types: list[ArrayType], device: str) -> Signature:
         """Call the function on zeros. Fake tensors would be cheaper, but a module may keep one in a cache."""
+        errors = []
         with _default_modes():
-            zeros = [torch.zeros(shape, dtype=to_torch_dtype(dtype), device=device) for shape, dtype in types]
-            try:
-                (structure, outputs, _, _), _ = take_turn(self.lock, self.run_unasked, forward, zeros, ())
-            except Exception as error:
+            for place in _likely_devices(device):
+                zeros = [torch.zeros(shape, dtype=to_torch_dtype(dtype), device=place) for shape, dtype in types]
+                try:
+                    (structure, outputs, _, _), _ = take_turn(self.lock, self.run_unasked, forward, zeros, ())
+                    break
+                except Exception as error:
+                    errors.append(error)
+            else:
                 raise TypeError(
                     "a trace needs the shapes of a bridged function's results, but calling it on zeros raised "
-                    f"{type(error).__name__}: {error}; if the function works outside a trace, {RESULT_ADVICE}"
-                ) from error
+                    f"{type(errors[0]).__name__}: {errors[0]}; if the function works outside a trace, {RESULT_ADVICE}"
+                ) from errors[0]
         signature = Signature(structure, list(map(type_of, outputs)))
         if not any(0 in shape for shape, _ in types):
             for name, (shape, _) in zip(forward.output_names(structure), signature.types, strict=True):

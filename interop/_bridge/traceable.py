@@ -1,7 +1,7 @@
-"""Helpers for code that torch.compile may trace, and the `to_torch` and `to_like` through which it can pass a tensor.
+"""Helpers for code that torch.compile may trace, and the `to_torch` through which it can pass a tensor.
 
-Those two are Python functions in front of the Cython ones. torch.compile cannot look into Cython, and there is no
-moment at which to register a substitute with it: it may be imported after us, and meet them before they have run.
+That is a Python function in front of the Cython one. torch.compile cannot look into Cython, and there is no
+moment at which to register a substitute with it: it may be imported after us, and meet it before it has run.
 """
 
 import functools
@@ -11,7 +11,6 @@ from typing import Any, TypeVar, cast
 
 from numpy import ndarray
 
-from .._exchange.handover import to_like as _to_like
 from .._exchange.handover import to_torch as _to_torch
 from .torch_internals import is_compiler_loaded
 
@@ -55,10 +54,3 @@ def to_torch(x: Any, *, copy: bool | None = None, share_readonly: bool = False) 
     if is_torch_compiling() and not copy and is_tensor(x):
         return x
     return _to_torch(x, copy=copy, share_readonly=share_readonly)
-
-
-@stands_for(_to_like)
-def to_like(x: Any, other: Any, *, copy: bool | None = None) -> Any:
-    if type(x) is not ndarray and is_torch_compiling() and not copy and is_tensor(x) and is_tensor(other):
-        return x
-    return _to_like(x, other, copy=copy)

@@ -1,8 +1,9 @@
-"""`to`, in front of its compiled form, so that torch.compile can pass a nest of tensors through it."""
+"""`to` and `to_like`, in front of their compiled forms, so that torch.compile can pass tensors through them."""
 
 from typing import Any
 
 from .._ops.to import to as _to
+from .._ops.to import to_like as _to_like
 from .compiled_nests import ARRAY, Node, Splitter, join
 from .traceable import is_tensor, is_torch_compiling, stands_for
 
@@ -40,3 +41,14 @@ def to(x: Any, target: str, *, dtype: Any = None, device: Any = None, copy: bool
         if splitter.is_torchs and (root[0] != "array" or is_tensor(x)):
             return join(root, splitter.arrays)
     return _to(x, target, dtype=dtype, device=device, copy=copy)
+
+
+@stands_for(_to_like)
+def to_like(x: Any, other: Any, *, copy: bool | None = None) -> Any:
+    if is_torch_compiling() and not copy and is_tensor(other):
+        splitter = _OwnNestSplitter()
+        root = splitter.split(x)
+        is_in_place = all(leaf.device == other.device for leaf in splitter.arrays if is_tensor(leaf))
+        if splitter.is_torchs and is_in_place and (root[0] != "array" or is_tensor(x)):
+            return join(root, splitter.arrays)
+    return _to_like(x, other, copy=copy)

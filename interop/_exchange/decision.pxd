@@ -59,8 +59,6 @@ cdef class Decision:
     cdef list reasons(self)
 
 
-cdef Reading LOCATING  # finds an array's dtype and device, wherever it is
-
 cdef Request new_request(Target target, object copy)
 cdef int set_device(Request request, object device, object stream) except -1
 cdef int follow_device_of(Request request, object other) except -1

@@ -29,7 +29,8 @@ cdef Reading SHARING = Reading(for_export=True, outlives_call=True)
 cdef Reading SHARING_OR_DOWNLOADING = Reading(for_export=True, outlives_call=True, downloads=True)
 cdef Reading EXPLAINING = Reading(for_export=True, describes_only=True)
 cdef Reading EXPLAINING_A_DOWNLOAD = Reading(for_export=True, describes_only=True, downloads=True)
-LOCATING = Reading(describes_only=True, ignores_values=True, downloads=True)
+# Finds an array's dtype and device, wherever it is.
+cdef Reading LOCATING = Reading(describes_only=True, ignores_values=True, downloads=True)
 
 
 @cython.no_gc

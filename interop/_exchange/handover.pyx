@@ -9,14 +9,11 @@ from .._array.dtype cimport DType
 from .._array.tensor cimport HOST, is_row_major_tensor, nbytes_of, same_view
 from .._plan.backend cimport Backend, run_unary
 from .._plan.program cimport casting
-from .decision cimport COPY, DOWNLOAD, KEEP, LOAD, LOCATING, SHARE, UPLOAD, Request, decide, new_request
+from .decision cimport COPY, DOWNLOAD, KEEP, LOAD, SHARE, UPLOAD, Request, decide, new_request
 from .devices cimport allocate_result, backend_of, cuda, own_allocation
 from .lookup cimport reader_of, target_named
-from .reader cimport Reader
 from .reading cimport read_array
 from .target cimport ON_DEVICE, READ_ONLY, WRITABLE, obstacle_reasons
-
-from .reader import CopyNeeded
 
 # The requests for default arguments are made once, since these calls are short enough for that to show.
 cdef Request for_numpy = None
@@ -336,42 +333,6 @@ def to_cupy(x, *, copy=None):
         <CUDA Device 0>
     """
     return carry_out(decide(x, "x", new_request(target_named("cupy", "target"), copy)))
-
-
-def to_like(x, other, *, copy=None):
-    """Return an array as the kind of array that another one is, sharing its memory where that is safe.
-
-    This is how a library hands a result back in its caller's framework. If `other` is a JAX array, the result is placed
-    on its devices, except that an `x` that is a JAX array already stays where it is.
-
-    Args:
-        x: An array of any framework.
-        other: An array whose framework the result takes. Its elements are not read.
-        copy: None shares the memory where that is safe, and otherwise copies it once. False raises BufferError instead
-            of copying, and for JAX and TensorFlow is your promise not to write to `x`. True always copies.
-
-    Returns:
-        An array with the shape, dtype and values of `x`. It is of NumPy, torch, JAX, CuPy, TensorFlow or MLX if `other`
-        is, and otherwise a `Tensor`.
-
-    Raises:
-        BufferError: `copy=False` and a copy is needed.
-        TypeError: `x` or `other` is no array of numbers, or the framework lacks the dtype of `x`.
-
-    Example:
-        >>> interop.to_like(b"ab", np.zeros(1))
-        array([97, 98], dtype=uint8)
-    """
-    cdef Reader reader = reader_of(other)
-    cdef Request request = new_request(reader.results, copy)
-    if reader.is_native(other, "other"):
-        request.like = other
-    else:
-        try:
-            reader.read(other, "other", LOCATING)  # refuses what is no array
-        except CopyNeeded:
-            pass
-    return carry_out(decide(x, "x", request))
 
 
 @cython.final

@@ -143,20 +143,6 @@ def borrow_on_host(x):
     return nest.rebuilt(results), [results[index] for index in sorted(results)]
 
 
-def leaves_of(x):
-    """Return the distinct leaves of a container and the first path to each, which starts with "x", as two lists."""
-    cdef Nest nest = take_apart(x)
-    return nest.leaves, nest.names
-
-
-def replace_leaves(x, dict replacements not None):
-    """Return a container like `x`, in which each leaf whose id is a key of `replacements` has become that value."""
-    cdef Nest nest = take_apart(x)
-    return nest.rebuilt({
-        index: replacements[id(leaf)] for index, leaf in enumerate(nest.leaves) if id(leaf) in replacements
-    })
-
-
 @cython.final
 cdef class Converter:
     """Converts single arrays as `to` would, with options that are checked only once.

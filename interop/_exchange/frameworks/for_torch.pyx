@@ -99,7 +99,7 @@ cdef inline int check_no_history(object x, str name, Reading how) except -1:
         raise BufferError(f"{name} has a forward-mode tangent, which cannot follow its data; pass {name}.detach()")
     if is_tracing():
         raise traced_error(name, "torch.jit.trace")
-    if (count_dispatch_modes() or has_torch_function(x)) and torch_internals.is_fx_tracing():
+    if (count_dispatch_modes() or has_torch_function(x)) and torch_internals.is_making_graph():
         raise traced_error(name, "make_fx or torch.export")
     return 0
 

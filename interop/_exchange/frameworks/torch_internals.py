@@ -1,4 +1,4 @@
-"""All that the library uses of torch's private names.
+"""All that the library uses of torch's private names, outside the code that torch.compile traces.
 
 Most are only quicker ways to ask a public question, which is asked instead if torch no longer has them.
 """
@@ -20,10 +20,11 @@ if not isinstance(forward_mode.get("_current_level"), int):
     forward_mode = {"_current_level": 0}
 
 
-def is_fx_tracing() -> bool:
-    """Say whether make_fx, or a tracer that is built on it such as torch.export, is recording torch's operators."""
-    proxy_tensor = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    return proxy_tensor is not None and proxy_tensor.get_proxy_mode() is not None
+def is_making_graph() -> bool:
+    """Say whether `make_fx`, or a tool that is built on it such as `torch.export`, is recording this thread."""
+    # Another thread may be halfway through importing the module.
+    proxy_tensor: Any = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return hasattr(proxy_tensor, "make_fx") and proxy_tensor.get_proxy_mode() is not None
 
 
 def forbid_resizing(storage: Any) -> None:

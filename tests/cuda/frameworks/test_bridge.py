@@ -40,7 +40,18 @@ def test_jax_in_torch_waits_for_the_current_stream(torch, jax, traced, jits, ind
             assert y.device == x.device
             assert_array_equal(y.detach().cpu(), values**2)
             assert_array_equal(torch.autograd.grad(y.sum(), x)[0].cpu(), 2 * values)
+
+
+@pytest.mark.usefixtures("_two_devices")
+def test_a_jax_function_on_the_second_gpu_leaves_torchs_device_alone(torch, jax):
+    x = torch.ones(3, device="cuda:1")
+    assert interop.bridge(jax.jit(jax.numpy.negative), "jax")(x).device == x.device
     assert torch.cuda.current_device() == 0
+
+
+def test_a_traced_torch_module_on_the_host(torch, jax):
+    weight, x = torch.from_numpy(VALUES), jax.device_put(VALUES, jax.devices("cpu")[0])
+    assert_array_equal(jax.jit(interop.bridge(lambda x: x * weight, "torch"))(x), VALUES**2)
 
 
 def test_jax_in_torch_has_second_derivatives(torch, jax):
