@@ -1,6 +1,7 @@
 """Applies the settings in environment variables, and reports the configuration in use."""
 
 import os
+import sys
 
 from ._cpu import runtime
 from ._exchange.devices import cuda
@@ -28,9 +29,15 @@ def _default_threads() -> int:
 def apply_environment() -> None:
     """Set the threads and the instruction set from the environment. `import interop` calls this."""
     runtime.set_worker_cores(cores_before_openmp_binding())
-    runtime.set_num_threads(min(_default_threads(), runtime.THREAD_LIMIT))
-    if name := os.environ.get("INTEROP_ISA", "").strip():
-        runtime.set_instruction_set(name.lower())
+    try:
+        runtime.set_num_threads(min(_default_threads(), runtime.THREAD_LIMIT))
+        if name := os.environ.get("INTEROP_ISA", "").strip():
+            runtime.set_instruction_set(name.lower())
+    except ValueError as error:
+        # Python imports the package before it runs `__main__`, which so cannot catch this. Meanwhile argv[0] is "-m".
+        if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] in ("interop", "-minterop"):
+            sys.exit(f"error: {error}")
+        raise
 
 
 def show_config() -> None:

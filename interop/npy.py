@@ -7,7 +7,7 @@ import re
 import stat
 import warnings
 from contextlib import nullcontext, suppress
-from io import BytesIO
+from io import BytesIO, FileIO
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy
@@ -20,6 +20,7 @@ from ._exchange.buffers import from_buffer
 from ._exchange.handover import to_numpy
 from ._exchange.reading import read_array
 from ._system.mapping import MappedFile
+from ._system.memory import usable_memory
 from ._toolkit.file_kinds import PREFIX_BYTES, identify
 from ._toolkit.files import FOR_SAVING, PathLike, Source, binary_file, is_path, write_elements, writing
 
@@ -71,7 +72,8 @@ def load(path: Source, *, dtype: DTypeLike = None, mmap: bool = False) -> numpy.
         path: The file's path, a binary file object, or the file's bytes.
         dtype: The type of a file in which `numpy.save` has lost it, as it does for bfloat16 and fp8 (`V2`, `V1` or
             `<f1`). For any other file this is only a check, and never converts.
-        mmap: Whether to map the file read-only instead of reading it. That needs the path of a regular file.
+        mmap: Whether to map the file read-only instead of reading it. That needs the path of a regular file, which
+            must stay as it is while the array lives.
 
     Returns:
         A new, writable array in native byte order; or with `mmap`, a read-only one in the file's byte order.
@@ -94,11 +96,13 @@ def load(path: Source, *, dtype: DTypeLike = None, mmap: bool = False) -> numpy.
         element, swapped = _element_type(header.descr, wanted, name)
         shape = header.shape[::-1] if header.fortran_order else header.shape
         nbytes = math.prod(shape) * element.itemsize
-        status = None if file is path else os.fstat(file.fileno())  # the caller's own file may have no descriptor
-        if status is not None and stat.S_ISREG(status.st_mode):
-            _check_length(name, nbytes, status.st_size - file.tell())
-        elif mmap:
+        held = _bytes_left(file)
+        if mmap and (file is path or held is None):
             raise ValueError("mmap=True needs the path of a regular file; leave it out to read this one")
+        if held is not None:
+            _check_length(name, nbytes, held)
+        elif nbytes > _READ_BYTES and nbytes > (limit := usable_memory()):
+            _check_length(name, nbytes, _count_bytes(file, limit))
         if mmap:
             # The pages are copy-on-write, so a library that ignores the read-only flag does not crash on writing.
             memory = memoryview(MappedFile(file, file.tell() + nbytes)).toreadonly()
@@ -110,6 +114,28 @@ def load(path: Source, *, dtype: DTypeLike = None, mmap: bool = False) -> numpy.
     if swapped:
         array = array.view(array.dtype.newbyteorder()) if mmap else array.byteswap(inplace=True)
     return array.T if header.fortran_order else array
+
+
+def _bytes_left(file: Any) -> int | None:
+    """Return how many bytes follow in a regular file or a BytesIO, or None for a stream, whose length is not known."""
+    if isinstance(file, BytesIO):
+        position = file.tell()
+        end = file.seek(0, os.SEEK_END)
+        return end - file.seek(position)
+    if isinstance(getattr(file, "raw", file), FileIO):  # a decompressor's descriptor is that of the packed file
+        status = os.fstat(file.fileno())
+        return status.st_size - file.tell() if stat.S_ISREG(status.st_mode) else None
+    return None
+
+
+def _count_bytes(file: Any, limit: float) -> int:
+    """Read a stream to its end and return its length, or raise MemoryError if that is over `limit`."""
+    count, scratch = 0, memoryview(bytearray(_READ_BYTES))
+    while filled := _read_into(file, scratch):
+        count += filled
+        if count > limit:
+            raise MemoryError("the array does not fit in memory; load it from a regular file, with mmap=True")
+    return count
 
 
 def _read_into(file: Any, memory: memoryview) -> int:

@@ -1,7 +1,4 @@
-"""Reads and writes safetensors files as they are stored, whole or in shards.
-
-Files are mapped without a copy, and replaced atomically.
-"""
+"""Reads and writes safetensors files as they are stored, whole or in shards. A file is replaced atomically."""
 
 import io
 import os
@@ -9,35 +6,51 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ._array.allocation import empty
 from ._array.tensor import Tensor
 from ._array.types import Array
 from ._exchange.buffers import from_buffer
+from ._exchange.devices import backend_of
+from ._ops.convert import convert
 from ._system.mapping import MappedFile
+from ._system.memory import usable_memory
 from ._toolkit.file_kinds import PREFIX_BYTES
-from ._toolkit.files import DeferredArray, PathLike, Source, binary_file, is_path, write_bytes, writing
+from ._toolkit.file_version import FileVersion
+from ._toolkit.files import NamedArray, PathLike, Source, binary_file, is_path, write_bytes, write_elements, writing
 from ._toolkit.model_files import find_weights, is_index, read_index, read_tensors
-from ._toolkit.safetensors_header import MAX_JSON_BYTES, Header, check_name, is_str_to_str, read_header, write_header
+from ._toolkit.safetensors_header import (
+    MAX_JSON_BYTES,
+    Entry,
+    Header,
+    check_name,
+    is_str_to_str,
+    read_header,
+    write_header,
+)
 
 __all__ = ["load", "metadata", "save"]
 
 
-def load(path: Source) -> dict[str, Tensor]:
+def load(path: Source, *, mmap: bool = False) -> dict[str, Tensor]:
     """Return the tensors that a safetensors file stores, by name.
 
-    Only headers are read. The files are mapped copy-on-write, so the Tensors may be written and the files never change.
-    `interop.to` hands them to a framework. The dtype `F4` becomes `float4_e2m1fn_x2`, with its last extent halved.
+    Each is read into aligned memory of its own, so nothing that later happens to the file changes it. `interop.to`
+    hands them to a framework. The dtype `F4` becomes `float4_e2m1fn_x2`, with its last extent halved.
 
     To get a quantised model's decoded weights instead of its stored parts, use `interop.checkpoints.open`.
 
     Args:
         path: The path of a file, of a `*.index.json` that names shards, or of a model's folder. It may also be a file's
-            bytes, which the Tensors then view, or a binary file object.
+            bytes, or a binary file object.
+        mmap: Whether to map the files copy-on-write, and read only their headers. The files must then stay as they are
+            while the Tensors live. Bytes are viewed instead.
 
     Returns:
         A dict from each name to its Tensor.
 
     Raises:
         ValueError: A file is damaged or of another format, or the folder holds several checkpoints.
+        MemoryError: The tensors exceed the machine's memory, and `mmap` is false.
 
     Example:
         >>> interop.safetensors.save("model.safetensors", {"bias": np.float32([1, 2])})
@@ -46,9 +59,16 @@ def load(path: Source) -> dict[str, Tensor]:
         [1.0, 2.0]
     """
     if is_path(path):
-        return read_tensors(find_weights(Path(os.fsdecode(path)), only_safetensors=True), _map_file)
+        given = Path(os.fsdecode(path))
+        found = find_weights(given, only_safetensors=True)
+        if mmap:
+            return read_tensors(found, _map_file, whole_set=found != given)
+        return _read_files(read_tensors(found, _list_file, whole_set=found != given), found)
+    if mmap and not isinstance(path, bytes | bytearray | memoryview):
+        raise ValueError("mmap=True needs a path or bytes; leave it out to read a file object")
     contents = _contents_of(path)
-    return _tensors_in(contents, _header_in(contents))
+    views = _tensors_in(contents, _header_in(contents))
+    return views if mmap else {name: convert(view) for name, view in views.items()}
 
 
 def metadata(path: Source) -> dict[str, str]:
@@ -101,12 +121,12 @@ def save(path: PathLike | BinaryIO, arrays: Mapping[str, Array], *, metadata: Ma
         raise TypeError(f"metadata must be a mapping from str to str, got {metadata!r:.200}")
     if is_path(path) and is_index(Path(os.fsdecode(path))):
         raise ValueError(f"path is {os.fsdecode(path)!r}, which load would take for an index; end it in .safetensors")
-    sources = {check_name(name, "arrays"): DeferredArray(array, f"arrays[{name!r}]") for name, array in arrays.items()}
+    sources = {name: NamedArray(arrays, check_name(name, "arrays"), "arrays") for name in arrays}
     header, entries = write_header({name: (each.dtype, each.shape) for name, each in sources.items()}, metadata)
     with writing(path) as file:
         write_bytes(file, memoryview(header))
-        for name in entries:
-            sources[name].write_to(file)
+        for name, entry in entries.items():
+            write_elements(file, sources[name].fetch(), entry.shape, entry.dtype)
 
 
 def _contents_of(source: Any) -> memoryview:
@@ -119,6 +139,36 @@ def _header_in(contents: memoryview) -> Header:
     """Read the header of a file that is in memory, copying only as much of it as `read_header` may look at."""
     length = min(int.from_bytes(contents[:8], "little"), MAX_JSON_BYTES)
     return read_header(io.BytesIO(contents[: 8 + max(length, PREFIX_BYTES)]), len(contents), "the file")
+
+
+def _list_file(path: Path) -> dict[str, tuple[FileVersion, Entry]]:
+    """Read the header of one file, and return where each of its tensors is."""
+    with open(path, "rb") as file:
+        version = FileVersion.of(file, path)
+        return {name: (version, entry) for name, entry in read_header(file, version.size, path).entries.items()}
+
+
+def _read_files(places: dict[str, tuple[FileVersion, Entry]], path: Path) -> dict[str, Tensor]:
+    """Read the tensors at these places into new memory. `path` is the file or the index that lists them."""
+    total = sum(entry.end - entry.start for _, entry in places.values())
+    try:
+        if total > usable_memory():
+            raise MemoryError
+        tensors = {name: empty(entry.shape, entry.dtype) for name, (_, entry) in places.items()}
+    except MemoryError:
+        raise MemoryError(
+            f"{path} holds {total:,} bytes of tensors, which do not fit in memory; map them with mmap=True, or read "
+            "them one by one from interop.checkpoints.open"
+        ) from None
+    reads: dict[FileVersion, list[tuple[int, Tensor]]] = {}
+    for name, (version, entry) in places.items():
+        if entry.end > entry.start:
+            reads.setdefault(version, []).append((entry.start, tensors[name].reshape(1, -1)))
+    for version, rows in reads.items():
+        with version.opened() as file:
+            for start, row in sorted(rows, key=lambda read: read[0]):  # in the file's order, which a disk reads ahead
+                backend_of(row, None).read_file(row, file.fileno(), start, row.nbytes)
+    return tensors
 
 
 def _map_file(path: Path) -> dict[str, Tensor]:

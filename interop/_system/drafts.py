@@ -14,6 +14,7 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 
 _LOCK = "lock"  # the name of the lock file in each draft
@@ -24,10 +25,10 @@ def drafting(folder: Path, name: str) -> Iterator[Path]:
     """Yield an unused path under `folder`, at which to prepare the entry `name`. Whatever is left there is removed."""
     drafts = (_draft_path(folder, name, number) for number in itertools.count())
     lock = None
-    while lock is None:
-        draft = next(drafts)
-        lock = _claim(draft)
     try:
+        while lock is None:
+            draft = next(drafts)
+            lock = _claim(draft)
         _empty(draft)
         # Remove the drafts with higher numbers that dead programs have left.
         for other in itertools.takewhile(os.path.lexists, drafts):
@@ -36,7 +37,8 @@ def drafting(folder: Path, name: str) -> Iterator[Path]:
                 _remove(other, others_lock)
         yield draft / secrets.token_hex(8)  # so that a dead program's workers cannot write there
     finally:
-        _remove(draft, lock)
+        if lock is not None:
+            _remove(draft, lock)
 
 
 def is_draft_of(path: Path, name: str) -> bool:
@@ -49,8 +51,8 @@ def _draft_path(folder: Path, name: str, number: int) -> Path:
     return folder / f".{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.draft{number}"
 
 
-def _claim(draft: Path) -> int | None:
-    """Make or take over a draft. Return the descriptor of its lock, or None if the draft is somebody else's."""
+def _claim(draft: Path) -> FileIO | None:
+    """Make or take over a draft. Return its open lock file, or None if the draft is somebody else's."""
     try:
         draft.mkdir()
         is_new = True
@@ -66,32 +68,37 @@ def _claim(draft: Path) -> int | None:
         return None
 
 
+def _open_lock(draft: Path, flags: int) -> FileIO:
+    """Open a draft's lock file. Ctrl-C comes only between steps of Python, and `map` has none before FileIO owns it."""
+    return next(map(FileIO, map(os.open, [draft / _LOCK], [flags], [0o600])))
+
+
 if sys.platform == "win32":
 
-    def _lock(draft: Path, is_new: bool) -> int | None:
+    def _lock(draft: Path, is_new: bool) -> FileIO | None:
         """Lock a draft, or raise OSError. A file that is open cannot be deleted, which serves as the lock."""
         (draft / _LOCK).unlink(missing_ok=True)
-        return os.open(draft / _LOCK, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+        return _open_lock(draft, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
 
 else:
     import fcntl
 
-    def _lock(draft: Path, is_new: bool) -> int | None:
+    def _lock(draft: Path, is_new: bool) -> FileIO | None:
         """Lock a draft, or raise OSError. Return None for an old one that is not a folder of this user's."""
         status = draft.lstat()
         if not is_new and not (stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()):
             return None
-        descriptor = os.open(draft / _LOCK, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
+        lock = _open_lock(draft, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not os.path.samestat(os.fstat(descriptor), os.stat(draft / _LOCK)):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.path.samestat(os.fstat(lock.fileno()), os.stat(draft / _LOCK)):
                 raise FileNotFoundError  # its holder has removed it meanwhile
         except OSError as error:
             # Some cluster file systems have no locks. There a draft is its maker's for good.
             if not (is_new and error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)):
-                os.close(descriptor)
+                lock.close()
                 raise
-        return descriptor
+        return lock
 
 
 def _empty(draft: Path) -> None:
@@ -104,11 +111,10 @@ def _empty(draft: Path) -> None:
             entry.unlink()
 
 
-def _remove(draft: Path, lock: int) -> None:
+def _remove(draft: Path, lock: FileIO) -> None:
     """Remove a draft that this program has claimed, as far as possible, and release its lock."""
-    with suppress(OSError):
+    with lock, suppress(OSError):
         _empty(draft)
         (draft / _LOCK).unlink()
-    os.close(lock)
     with suppress(OSError):  # another program may have claimed it by now
         draft.rmdir()

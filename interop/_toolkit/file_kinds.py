@@ -24,6 +24,11 @@ _KINDS = {
     rb"\x89HDF": "an HDF5 file; open it with h5py",
     rb"\x1f\x8b\x08": "compressed with gzip; unpack it first",
     rb'(?s).{4}\0{4}\{"': "a safetensors file; open it with interop.safetensors.load",
+    rb"lmgg|fmgg|tjgg|algg": "in one of the GGML formats that came before GGUF; convert it with llama.cpp's script",
+    rb"(?s).{4}TFL3": "a TensorFlow Lite model; open it with LiteRT",
+    rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]": "an ONNX model; open it with the onnx package",
+    rb"[\x81-\x8f][\xa1-\xbf][A-Za-z_]{2}": "in MessagePack, as Flax writes; open it with flax.serialization",
+    rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY|7z\xbc\xaf": "a compressed file; unpack it first",
 }
 
 

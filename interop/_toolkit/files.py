@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from io import TextIOBase
 from typing import Any, BinaryIO, TypeGuard
@@ -66,45 +67,62 @@ def read_piece(x: Array, dtype: DType) -> Tensor:
     return tensor if tensor.dtype is dtype else convert(tensor, dtype)
 
 
-def write_elements(file: BinaryIO, x: Array, shape: tuple[int, ...], dtype: DType) -> None:
-    """Write the elements of `x`, which has this `shape`, in row-major order and as `dtype`.
+def pieces_of(x: Array, shape: tuple[int, ...], itemsize: int) -> Iterator[Array]:
+    """Yield slices of `x`, which has this `shape`, that are small enough to copy and cover it in row-major order.
 
     `x` is a Tensor, or an array that is sliced like one. A large one is cut along its first axis, and then along the
     next if a single row is still too large.
     """
-    nbytes = math.prod(shape) * dtype.itemsize
+    nbytes = math.prod(shape) * itemsize
     if nbytes <= _PIECE_BYTES:
-        piece = read_piece(x, dtype)
-        is_ready = piece.is_row_major and dtype != "bool"  # a copy stores every true byte as 1, as other readers expect
-        write_bytes(file, (piece if is_ready else convert(piece)).as_bytes())
+        yield x
     elif shape[0] == 1:
         whole = x if hasattr(x, "shape") else read_array(x, "x", FOR_SAVING)  # an Arrow column's row is no array
-        write_elements(file, whole[0], shape[1:], dtype)
+        yield from pieces_of(whole[0], shape[1:], itemsize)
     else:
         step = max(1, _PIECE_BYTES * shape[0] // nbytes)
         for start in range(0, shape[0], step):
-            write_elements(file, x[start : start + step], (min(step, shape[0] - start), *shape[1:]), dtype)
+            yield from pieces_of(x[start : start + step], (min(step, shape[0] - start), *shape[1:]), itemsize)
 
 
-class DeferredArray:
-    """An array that is to be saved, whose `dtype` and `shape` are needed for a header before its elements are written.
+def write_elements(file: BinaryIO, x: Array, shape: tuple[int, ...], dtype: DType) -> None:
+    """Write the elements of `x`, which has this `shape`, in row-major order and as `dtype`."""
+    for part in pieces_of(x, shape, dtype.itemsize):
+        piece = read_piece(part, dtype)
+        is_ready = piece.is_row_major and dtype != "bool"  # a copy stores every true byte as 1, as other readers expect
+        write_bytes(file, (piece if is_ready else convert(piece)).as_bytes())
 
-    `array` is a view of it if there can be one. An array that can be read only through a copy is kept as it is, if it
-    has cheap slices, so that it can be copied a piece at a time.
+
+class NamedArray:
+    """An entry of a mapping that is to be saved, whose `dtype` and `shape` are needed for a header before its elements.
+
+    It does not hold the array, since a mapping such as an NpzFile reads each one when it is asked for, and holding them
+    all would take the whole model's memory. It pickles with its own array alone.
     """
 
-    def __init__(self, x: Array, name: str) -> None:
+    def __init__(self, mapping: Mapping[str, Array], name: str, argument: str) -> None:
+        self._mapping, self.name, self._argument = mapping, name, argument
+        _, self.dtype, self.shape = self._read()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NamedArray, ({self.name: self._mapping[self.name]}, self.name, self._argument)
+
+    def fetch(self) -> Array:
+        """Return the array, as a view if there can be one, and otherwise in a form that `pieces_of` can slice."""
+        array, dtype, shape = self._read()
+        if (dtype, shape) != (self.dtype, self.shape):
+            raise ValueError(f"{self._argument}[{self.name!r}] has changed its dtype or shape while it was being saved")
+        return array
+
+    def _read(self) -> tuple[Array, DType, tuple[int, ...]]:
+        x, label = self._mapping[self.name], f"{self._argument}[{self.name!r}]"
         reader = reader_of(x)
         try:
-            self.array: Array = reader.read(x, name, FOR_SAVING)
+            x = reader.read(x, label, FOR_SAVING)
         except CopyNeeded as need:
             if hasattr(x, "num_chunks") and len(x):  # an Arrow column, which has no shape
-                row = read_array(x[:1], name)
-                self.array, self.dtype, self.shape = x, row.dtype, (len(x), *row.shape[1:])
-                return
-            self.array = x if reader.has_cheap_slices else read_array(need.resolve(), name)
-        self.dtype, self.shape = as_dtype(self.array.dtype), tuple(self.array.shape)
-
-    def write_to(self, file: BinaryIO) -> None:
-        """Write the elements to `file`, in row-major order."""
-        write_elements(file, self.array, self.shape, self.dtype)
+                row = read_array(x[:1], label)
+                return x, row.dtype, (len(x), *row.shape[1:])
+            if not reader.has_cheap_slices:
+                x = read_array(need.resolve(), label)
+        return x, as_dtype(x.dtype), tuple(x.shape)

@@ -191,13 +191,13 @@ def _has_too_many_marks(text: bytes) -> bool:
 def parse_object(text: bytes, *, allows_repeats: bool = False) -> dict[str, Any]:
     """Parse a JSON object, or raise DamageError. If it `allows_repeats` of a name, the last counts."""
     if _has_too_many_marks(text):
-        raise DamageError(f"its JSON header has over {MAX_JSON_MARKS:,} entries, the limit for some 500,000 tensors")
+        raise DamageError(f"its JSON has over {MAX_JSON_MARKS:,} entries, the limit for some 500,000 tensors")
     try:
         parsed = json.loads(text.decode("utf-8-sig"), object_pairs_hook=dict if allows_repeats else _without_repeats)
     except (ValueError, RecursionError) as error:
-        raise DamageError(f"its JSON header cannot be read: {error}") from None
+        raise DamageError(f"its JSON cannot be read: {error}") from None
     if not isinstance(parsed, dict):
-        raise DamageError(f"its JSON header must be an object, but is {parsed!r:.80}")
+        raise DamageError(f"its JSON must be an object, but is {parsed!r:.80}")
     return parsed
 
 

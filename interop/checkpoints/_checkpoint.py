@@ -1,21 +1,39 @@
 """`Checkpoint`, the mapping from names to Weights that stands for a published model."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, final
 
-from .._array.dtype import describe_dtype
+from .._array.dtype import DType, describe_dtype
 from .._array.tensor import Tensor
 from .._array.types import Array
 from .._exchange.lazy import LazyArray, load
 from .._ops.convert import convert
 from .._ops.narrowing import check_fits
 from .._ops.result import Result
+from .._toolkit.files import pieces_of
+from ._casting import check_stays_finite, may_overflow
+from ._other_files import USUAL_STEM
+from ._overlap import find_overlap
+from ._picklable import Picklable
 from ._stored_tensors import File
 from ._weight import Weight
 
 _COMPARED_ELEMENTS = 1 << 20  # the most that are read at once to compare two weights
 _LISTED_NAMES = 5  # the most that an error spells out
+
+
+@dataclass
+class Origin(Picklable):
+    """What `save` needs to know about where a Checkpoint's weights came from."""
+
+    folder: str | None = None  # the model's own folder, if the weights did not merely lie in one
+    stem: str = USUAL_STEM  # of the file names that the model's loader looks for
+    has_config: bool = False  # whether `Checkpoint.config` is the contents of a config.json
+    is_from_mlx: bool = False
+    index: str | None = None  # the path of the index of its shards, if it has one
 
 
 @final
@@ -42,13 +60,13 @@ class Checkpoint(Mapping[str, Weight]):
         scheme: str | None,
         config: dict[str, Any],
         files: list[File],
-        folder: str | None,
+        origin: Origin,
     ) -> None:
         self._weights = weights
         self._scheme = scheme
         self._config = config
         self._files = files  # those that hold the weights
-        self._folder = folder  # the one that holds its config.json, or None if it has no such file
+        self._origin = origin
 
     @property
     def scheme(self) -> str | None:
@@ -75,8 +93,8 @@ class Checkpoint(Mapping[str, Weight]):
     def load_into(self, arrays: Mapping[str, Array], *, strict: bool = True) -> tuple[list[str], list[str]]:
         """Read the weights into existing arrays of the same names, casting each to its array's dtype.
 
-        Every name, shape and dtype is checked before anything is written. An array that the checkpoint lacks does not
-        count as missing if it is the same memory as one that is filled, as tied weights are.
+        Everything is checked before anything is written, so a weight that is narrowed is read twice. An array that the
+        checkpoint lacks does not count as missing if it is the same memory as one that is filled, as tied weights are.
 
         Args:
             arrays: A mapping from names to any framework's writable arrays, such as a torch module's `state_dict()`.
@@ -87,8 +105,9 @@ class Checkpoint(Mapping[str, Weight]):
             weights that no array takes.
 
         Raises:
-            ValueError: With `strict`, a name is missing or unused. Also if a shape differs, or if two arrays are the
-                same memory but the checkpoint has different values for them.
+            ValueError: With `strict`, a name is missing or unused. Also if a shape differs, or if two arrays share
+                memory without being tied weights for which the checkpoint has the same values.
+            OverflowError: A finite value does not fit its array's dtype.
             TypeError: An array cannot hold its weight, as an integer array cannot hold floats.
 
         Example:
@@ -113,9 +132,10 @@ class Checkpoint(Mapping[str, Weight]):
                 faults.append(f"it lacks {_list_names(missing)}")
             if unused:
                 faults.append(f"no array takes its {_list_names(unused)}")
-            raise ValueError(
-                f"the checkpoint does not fit: {', and '.join(faults)}; pass strict=False to load the rest"
+            advice = _prefix_advice(missing, unused) or (
+                "pass strict=False to load the rest" if filled else "no name is in both, so rename the arrays' keys"
             )
+            raise ValueError(f"the checkpoint does not fit: {', and '.join(faults)}; {advice}")
         for file in self._files:
             file.check()
         for name in filled:
@@ -130,18 +150,26 @@ class Checkpoint(Mapping[str, Weight]):
                     f"arrays[{first!r}] and arrays[{name!r}] are the same memory, but the checkpoint has different "
                     "values for them; untie them, or leave one out and pass strict=False"
                 )
+        if overlap := find_overlap({name: filled[name] for name in first_names.values()}):
+            raise ValueError(
+                f"arrays[{overlap[0]!r}] and arrays[{overlap[1]!r}] share memory without being the same array, so one "
+                "would overwrite the other; give each its own, or leave one out and pass strict=False"
+            )
+        for name in first_names.values():
+            _check_range(self[name], filled[name].dtype, f"the checkpoint's {name!r}")
         for name in first_names.values():
             convert(self[name], out=arrays[name])
         return missing, unused
 
 
-def identity_key(x: Tensor | LazyArray) -> Hashable:
+def identity_key(x: Array) -> Hashable:
     """Return a key that is equal for tied weights, which are the same elements. Empty arrays are tied to nothing."""
-    if 0 in x.shape:
+    if not isinstance(x, Tensor | LazyArray) or 0 in x.shape:
         return object()
     if isinstance(x, LazyArray):
         return x._identity()
-    return str(x.device), x.data_ptr, x.shape, x.strides, x.dtype
+    strides = tuple(stride for stride, extent in zip(x.strides, x.shape, strict=True) if extent > 1)
+    return str(x.device), x.data_ptr, x.shape, strides, x.dtype
 
 
 def _writable_tensor(array: Array) -> Tensor:
@@ -165,9 +193,28 @@ def _checked_target(name: str, array: Array, weight: Weight) -> Tensor:
     may_change_kind = "opaque" not in (stored, wanted) and (is_integral or (stored, wanted) == ("float", "complex"))
     if wanted != stored and not may_change_kind:
         raise TypeError(f"arrays[{name!r}] is {target.dtype}, which cannot hold the checkpoint's {weight.dtype}")
-    if is_integral and target.dtype is not weight.dtype:
-        check_fits(load(weight, weight.dtype), target.dtype, f"the checkpoint's {name!r}")
     return target
+
+
+def _check_range(weight: Weight, dtype: DType, name: str) -> None:
+    """Raise OverflowError if `dtype` cannot hold a finite value of a weight, reading a bounded part of it at a time."""
+    exact = weight._exact_dtype
+    is_float = describe_dtype(exact).kind in ("float", "complex")
+    if may_overflow(exact, dtype) if is_float else exact is not dtype:
+        check = check_stays_finite if is_float else check_fits
+        for piece in pieces_of(weight, weight.shape, exact.itemsize):
+            check(load(piece, exact), dtype, name)
+
+
+def _prefix_advice(missing: list[str], unused: list[str]) -> str | None:
+    """Return how to rename the arrays, if most names that do not fit differ only by a prefix, and otherwise None."""
+    for longer, shorter, adds in ((missing, set(unused), False), (unused, set(missing), True)):
+        splits = ((name[: dot + 1], name[dot + 1 :]) for name in longer for dot, each in enumerate(name) if each == ".")
+        for prefix, count in Counter(prefix for prefix, rest in splits if rest in shorter).most_common(1):
+            if 2 * count >= min(len(missing), len(unused)):
+                key = f"{prefix!r} + name" if adds else f"name.removeprefix({prefix!r})"
+                return f"the names differ by the prefix {prefix!r}, so pass {{{key}: x for name, x in arrays.items()}}"
+    return None
 
 
 def _hold_same_values(first: Weight, second: Weight) -> bool:

@@ -71,6 +71,8 @@ def read_header(file: BinaryIO, size: int) -> tuple[dict[str, Any], dict[str, Te
     alignment = metadata.get("general.alignment", _DEFAULT_ALIGNMENT)
     if type(alignment) is not int or alignment <= 0:
         raise FormatError(f"its general.alignment must be a whole number above zero, but is {alignment!r:.80}")
+    if unaligned := next((name for name, info in tensors.items() if info.offset % alignment), None):
+        raise FormatError(f"it is damaged: the offset of tensor {unaligned!r:.80} is not a multiple of {alignment}")
     start = parser.position + -parser.position % alignment  # rounded up to a multiple of the alignment
     return metadata, {name: info._replace(offset=start + info.offset) for name, info in tensors.items()}
 

@@ -1,10 +1,11 @@
-"""`Layer`, the stored tensors of one layer, from which a module of `_writers` takes those that it knows.
+"""`Layer`, the stored tensors of one layer, from which a module of `_readers` takes those that it knows.
 
 A tensor's name is its layer's name, a dot, and the name of the *part*: `mlp.up_proj.qweight` is the part `qweight` of
 the layer `mlp.up_proj`. Taking a part removes it, so that whatever is left at the end can be refused.
 """
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,14 +17,15 @@ from ._stored_tensors import Stored, ceil_div
 
 SCALE_FLOATS = ("float16", "bfloat16", "float32")  # the dtypes in which float scales are stored
 MODEL_FLOATS = (*SCALE_FLOATS, "float64")  # the dtypes of unquantised weights
+UNSCALED_FP8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")  # of weights that were just cast
+_EMBEDDING = re.compile(r"embed_(?!out$)\w+|\w*embeddings?|wte|wpe|token_embd|shared")  # `embed_out` is a linear layer
 
 
 class QuantizedWeight(NamedTuple):
-    """What a writer's module makes of a quantised layer."""
+    """What a reader makes of a quantised layer."""
 
     matrix: Matrix  # decodes the weight
     format: str  # the description that users see as `Weight.format`
-    is_named_as_layer: bool = False  # whether the weight has the layer's own name, with no ".weight" after it
 
 
 class Layer:
@@ -75,9 +77,14 @@ class Layer:
         return self.take_shaped(part, SCALE_FLOATS, *((1,) if is_single else shape[:-2]))
 
 
-# A writer's function that takes a layer's parts and describes its weight. It returns None if the layer is not
+# A reader's function that takes a layer's parts and describes its weight. It returns None if the layer is not
 # quantised.
 Describe = Callable[[Layer], QuantizedWeight | None]
+
+
+def is_named_like_embedding(layer: str) -> bool:
+    """Return whether a layer has one of the usual names of an embedding."""
+    return bool(_EMBEDDING.fullmatch(layer.rpartition(".")[2]))
 
 
 def may_hold_codes(dtype: DType) -> bool:

@@ -210,6 +210,9 @@ class Reshaped(Matrix):
     def alignment(self) -> tuple[int, int]:
         return 1, self.shape[-1]
 
+    def check_readable(self) -> None:
+        self.flat.check_readable()
+
     def can_write(self, out: Tensor, destination: Destination) -> bool:
         return out.is_row_major
 

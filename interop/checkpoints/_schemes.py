@@ -151,13 +151,20 @@ SCHEMES = {
 }
 
 
-def quantization_config(scheme: Scheme, targets: list[str]) -> Settings:
-    """Return the config's `quantization_config` for a model whose layers that match `targets` are in this scheme."""
+def quantization_config(scheme: Scheme, targets: list[str], own_tensors: list[str], *, on_load: bool) -> Settings:
+    """Return the config's `quantization_config` for a model whose layers that match `targets` are in this scheme.
+
+    `own_tensors` are the model's own, but could be taken for parts of a quantised layer. `on_load` tells
+    transformers to decode the weights as it loads them.
+    """
     weights = scheme.weights | {"symmetric": True, "dynamic": False}
-    return {
+    settings = {
         "quant_method": "compressed-tensors",
         "quantization_status": "compressed",  # without this, a model loads and gives nonsense
         "format": scheme.format,
         "config_groups": {"group_0": {"targets": targets, "format": scheme.format, "weights": weights}},
-        "ignore": [],
+        "ignore": own_tensors,
     }
+    # Otherwise transformers decodes the weights when the whole model is first called. That is too late for code that
+    # calls only a part of it, or its `forward`, as T5's `generate` and sentence-transformers do.
+    return settings | {"dequantize": True} if on_load else settings

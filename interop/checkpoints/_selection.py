@@ -1,72 +1,186 @@
-"""Chooses the weights that `save` quantises."""
+"""Chooses the weights that `save` quantises, and refuses a choice that is not known to load."""
 
 import fnmatch
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from .._toolkit.files import DeferredArray
-from ._layer import MODEL_FLOATS
+from .._array.dtype import DType
+from .._toolkit.files import NamedArray
+from ._layer import MODEL_FLOATS, UNSCALED_FP8, is_named_like_embedding
+from ._model_types import ModelType, look_up, model_type_name, sections_of, template_of
 from ._schemes import SCHEMES
-from ._transformers_limits import cannot_be_packed, check_experts
+from ._settings import Settings
 
-# The layers that are quantised by default. No model in transformers gives these names to an embedding or a Conv1D.
-_LINEAR_LAYERS = {
+# The layers that are quantised by default in a model with no `model_type`.
+_USUAL_LAYERS = {
     *("q_proj", "k_proj", "v_proj", "o_proj", "qkv_proj", "gate_proj", "up_proj", "down_proj", "gate_up_proj"),
     *("q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj", "query_key_value", "dense_h_to_4h", "dense_4h_to_h"),
     *("w1", "w2", "w3"),
 }
-_EMBEDDING = re.compile(r"embed_\w+|\w*embeddings?|embed_in|wte|wpe|token_embd|shared")
-# Inference servers join the layers of each group into one, so in NVFP4 they must share a global scale.
+_EXPERT = re.compile(r"(^|\.)experts\.\d+\.")
+_WILDCARD = re.compile(r"[*?\[]")
+# vLLM 0.36 joins the layers of each group into one, in some model, so in NVFP4 they must share a global scale.
 _FUSED_BY_SERVERS = (
-    ("q_proj", "k_proj", "v_proj"),
-    ("gate_proj", "up_proj"),
-    ("w1", "w3"),
-    ("q_a_proj", "kv_a_proj_with_mqa"),
+    {"q_proj", "k_proj", "v_proj", "g_proj", "b_proj", "f_a_proj", "g_a_proj", "output_gate_proj"},
+    {"q_a_proj", "kv_a_proj_with_mqa", "g_proj"},
+    {"query", "key", "value"},
+    {"q", "k", "v"},
+    {"wq", "wk", "wv"},
+    {"to_q", "to_k", "to_v"},
+    {"linear_q", "linear_k", "linear_v"},
+    {"query_net", "key_net", "value_net"},
+    {"key_proj", "value_proj"},
+    {"wq_du", "wk_dv", "wv_dv", "wr_du", "attn_sink_proj", "gate_attn"},
+    {"wq_a", "wkv", "wgate"},
+    {"wk", "weights_proj"},
+    {"key_gate_projection", "key_value_projection"},
+    {"in_proj_qkv", "in_proj_z"},
+    {"in_proj_a", "in_proj_b"},
+    {"input_mix_weight_down", "block_inject_weight"},
+    {"gate_proj", "up_proj", "dense_h_to_4h"},
+    {"w1", "w3"},
+    {"fc1", "fc3"},
 )
+_WITHOUT_CONFIG = "to save it for another reader, pass a config without its model_type"
 
 
-def choose_weights(sources: Mapping[str, DeferredArray], scheme: str, include: object) -> list[str]:
+def choose_weights(sources: Mapping[str, NamedArray], scheme: str, include: object, config: Settings) -> list[str]:
     """Return the names of the weights to quantise, given the `scheme` and `include` arguments of `save`.
 
-    Raise ValueError if there are none, if one that `include` names exactly cannot be quantised, or if transformers is
-    known to misread the result.
+    Raise ValueError if there are none, if one that `include` names exactly cannot be quantised, or if the result is not
+    known to load.
     """
     patterns = _read_patterns(include)
-    named = _names_matching(sources, patterns)
+    model_type = model_type_name(config)
+    known = look_up(model_type)
+    if known is not None:
+        _check_scheme(known, scheme)
+        _check_parts(known, scheme, config)
+    elif model_type is not None and include is None:
+        raise ValueError(
+            f"the linear layers of a model of type {model_type!r:.80} are not known, nor whether its loader reads "
+            f"{scheme}; if it does, name the weights to quantise with include= (--include)"
+        )
+    named = set(sources) if include is None else _names_matching(sources, patterns)
     group = SCHEMES[scheme].column_multiple
     rows = f", with rows that fill groups of {group}" if group > 1 else ""
+    kind = "a linear layer" if known is None else f"a linear layer that is known to load in a {known.name!r} model"
 
-    def is_wanted(name: str) -> bool:
-        if include is None:
-            return _is_usual_linear(name) and not cannot_be_packed(name, scheme)
-        return name in named and not _is_embedding(name)
+    def is_linear(layer: str) -> bool:
+        if known is not None:
+            return template_of(layer, known.prefix) in known.layers
+        return _is_usual_linear(layer) if include is None else not is_named_like_embedding(layer)
 
     chosen = [
         name
         for name, source in sources.items()
-        if name.endswith(".weight") and is_wanted(name) and _can_quantize(source, group)
+        if name in named and name.endswith(".weight") and is_linear(_layer_of(name)) and _can_quantize(source, group)
     ]
     if passed_over := named.intersection(patterns).difference(chosen):
         name = min(passed_over)
         raise ValueError(
             f"include names {name!r}, which is {sources[name].dtype} of shape {sources[name].shape}, but {scheme} "
-            f"takes only the float matrix of a linear layer, named '*.weight'{rows}; leave it out"
+            f"takes only the float matrix of {kind}, named '*.weight'{rows}; leave it out"
         )
     if not chosen:
-        if include is None:
-            problem = f"has the usual name of a linear layer's weight{rows}; name some with include="
+        if include is not None:
+            problem = f"that include matches is the weight of {kind}{rows}"
+        elif known is not None:
+            problem = f"is the weight of {kind}{rows}"
         else:
-            problem = f"that include matches is a linear layer's weight{rows}"
+            problem = f"has the usual name of a linear layer's weight{rows}; name some with include= (--include)"
         raise ValueError(f"there is nothing to quantise: no float matrix {problem}")
-    check_experts(sources, set(chosen), named, scheme)
+    if known is not None:
+        _check_experts(sources, set(chosen), known, scheme)
     return chosen
 
 
-def _can_quantize(source: DeferredArray, group: int) -> bool:
+def check_mlx_conversion(names: Iterable[str], config: Settings, *, is_from_mlx: bool) -> None:
+    """Raise ValueError if MLX has converted a model, unless transformers is known to read the result.
+
+    Stacked experts give MLX's work away too. In some types only the larger models have them.
+    """
+    model_type = model_type_name(config)
+    known = look_up(model_type)
+    is_unsure = is_from_mlx and not (known is not None and known.loads_from_mlx)
+    if (model_type or "architectures" in config) and (is_unsure or any(".switch_mlp." in name for name in names)):
+        raise ValueError(
+            f"MLX has converted this model, of type {model_type!r:.80}, and with renamed, transposed or shifted "
+            "weights, or stacked experts, transformers is not known to load it; start from the original model, or "
+            "pass dict(weights) and no config to save MLX's weights as they are"
+        )
+
+
+def _check_scheme(known: ModelType, scheme: str) -> None:
+    """Raise ValueError unless this type of model was seen to load in this scheme."""
+    if not known.layers:
+        raise ValueError(
+            f"there is nothing to quantise: the blocks of a {known.name!r} model have no linear layers that are known "
+            f"to load (convolutions and Conv1D layers are not); leave out scheme, or {_WITHOUT_CONFIG}"
+        )
+    if scheme not in known.schemes:
+        advice = f"choose {' or '.join(known.schemes)}" if known.schemes else "leave out scheme"
+        raise ValueError(
+            f"transformers misreads or cannot load a {known.name!r} model in {scheme}; {advice}, or {_WITHOUT_CONFIG}"
+        )
+
+
+def _check_parts(known: ModelType, scheme: str, config: Settings) -> None:
+    """Raise ValueError if a model has a part that would not load. The survey saw only the default type of each part."""
+    for part in map(look_up, map(model_type_name, sections_of(config))):
+        if part is not None and part.layers:
+            _check_scheme(part, scheme)
+            if part.decodes_lazily and not known.decodes_lazily:
+                raise ValueError(
+                    f"transformers is not known to load a quantised {part.name!r} model inside a {known.name!r} one; "
+                    f"leave out scheme, or {_WITHOUT_CONFIG}"
+                )
+
+
+def check_lazy_decoding(known: ModelType, scheme: str, dtype: DType | None, *, has_modules: bool) -> None:
+    """Raise ValueError if a model would fail because transformers decodes its weights only at its first call.
+
+    `has_modules` says that it is a model of sentence-transformers, which never makes that call.
+    """
+    if has_modules:
+        raise ValueError(f"sentence-transformers cannot run a quantised {known.name!r} model; leave out scheme")
+    if scheme in ("mxfp4", "nvfp4") and dtype != "bfloat16":
+        raise ValueError(f"transformers runs a {known.name!r} model in {scheme} only as bfloat16; leave out dtype")
+
+
+def _check_experts(sources: Mapping[str, NamedArray], chosen: set[str], known: ModelType, scheme: str) -> None:
+    """Raise ValueError unless transformers can stack the experts, given that the `chosen` weights are quantised.
+
+    It decodes all the experts that it stacks alike, and in a 4-bit model it takes them all to be packed.
+    """
+    stacked = []
+    for name, source in sources.items():
+        if name.endswith(".weight") and len(source.shape) == 2:
+            template = template_of(_layer_of(name), known.prefix)
+            if template in known.experts or (template not in known.layers and _EXPERT.search(name)):
+                stacked.append(name)
+    floats = [name for name in stacked if name not in chosen]
+    if floats and SCHEMES[scheme].weights["num_bits"] == 4:
+        raise ValueError(
+            f"transformers cannot load a 4-bit model whose experts stay floats, as {floats[0]!r} would; "
+            f"choose fp8, or {_WITHOUT_CONFIG}"
+        )
+    if 0 < len(floats) < len(stacked):
+        raise ValueError(
+            f"transformers needs all experts to be quantised or none, but {floats[0]!r} would stay a float; "
+            "make include match all of them or none"
+        )
+
+
+def _layer_of(name: str) -> str:
+    return name.removesuffix(".weight")
+
+
+def _can_quantize(source: NamedArray, group: int) -> bool:
     """Return whether an array is a float matrix that is not empty, and whose rows fill groups of `group` elements."""
-    return (
-        source.dtype in MODEL_FLOATS and len(source.shape) == 2 and all(source.shape) and source.shape[1] % group == 0
-    )
+    is_float = source.dtype in MODEL_FLOATS or source.dtype in UNSCALED_FP8
+    return is_float and len(source.shape) == 2 and all(source.shape) and source.shape[1] % group == 0
 
 
 def _read_patterns(include: object) -> list[str]:
@@ -80,11 +194,26 @@ def _read_patterns(include: object) -> list[str]:
 
 
 def _names_matching(names: Iterable[str], patterns: list[str]) -> set[str]:
-    """Return the names that match any of the glob patterns. Raise ValueError for a pattern that matches none."""
-    known = set(names)
+    """Return the names that match any of the glob patterns. Raise ValueError for a pattern that matches none.
+
+    A name can match only if it has each dotted part that the pattern spells out. So a pattern is tried only on the
+    names with the rarest of those parts, and thousands of patterns do not each visit every name.
+    """
+    every_name = list(names)
+    known = set(every_name)
+    names_with_part = defaultdict(list)
+    for name in known:
+        for part in set(name.split(".")):
+            names_with_part[part].append(name)
     found: set[str] = set()
-    for pattern in patterns:
-        matches = [pattern] if pattern in known else [name for name in known if fnmatch.fnmatchcase(name, pattern)]
+    for pattern in dict.fromkeys(patterns):
+        if pattern in known:
+            found.add(pattern)
+            continue
+        parts = re.sub(r"\[.*\]", "?", pattern).split(".")
+        spelled_out = (names_with_part[part] for part in parts if not _WILDCARD.search(part))
+        candidates = min(spelled_out, key=len, default=every_name)
+        matches = list(filter(re.compile(fnmatch.translate(pattern)).match, candidates))
         if not matches:
             raise ValueError(
                 f"include has the pattern {pattern!r}, which matches no whole name; try '*.up_proj.weight'"
@@ -93,21 +222,26 @@ def _names_matching(names: Iterable[str], patterns: list[str]) -> set[str]:
     return found
 
 
-def _is_usual_linear(name: str) -> bool:
-    """Return whether a weight has the usual name of a linear layer's, and is no part of a router of experts."""
-    *outer, layer, _ = name.split(".")
-    return layer in _LINEAR_LAYERS and not any(part.endswith("gate") or "router" in part for part in outer)
+def _is_usual_linear(layer: str) -> bool:
+    """Return whether a layer has the usual name of a linear one, and is no part of a router of experts."""
+    *outer, last = layer.split(".")
+    return last in _USUAL_LAYERS and not any(map(is_router, outer))
 
 
-def _is_embedding(name: str) -> bool:
-    """Return whether a weight's name is that of an embedding. `embed_out` is a linear layer, despite its name."""
-    layer = name.split(".")[-2]
-    return layer != "embed_out" and bool(_EMBEDDING.fullmatch(layer))
+def is_router(part: str) -> bool:
+    """Return whether one part of a name is that of a module that sends tokens to experts."""
+    return part.endswith("gate") or "router" in part
 
 
 def fused_with(name: str, chosen: set[str]) -> list[str]:
     """Return the chosen weights that servers join with this one into one layer, itself included."""
-    *outer, layer, _ = name.split(".")
-    group = next((group for group in _FUSED_BY_SERVERS if layer in group), (layer,))
-    siblings = [".".join([*outer, sibling, "weight"]) for sibling in group]
-    return [sibling for sibling in siblings if sibling in chosen]
+    *outer, own, _ = name.split(".")
+
+    def weight_of(sibling: str) -> str:
+        return ".".join([*outer, sibling, "weight"])
+
+    fused = [own]
+    for layer in fused:  # groups may overlap, so the list grows until it is closed
+        siblings = {sibling for group in _FUSED_BY_SERVERS if layer in group for sibling in group}.difference(fused)
+        fused.extend(sibling for sibling in siblings if weight_of(sibling) in chosen)
+    return sorted(map(weight_of, fused))

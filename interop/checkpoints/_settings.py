@@ -1,12 +1,26 @@
 """Reads and checks the settings in a model's config."""
 
+from collections.abc import Callable, Collection
 from typing import Any
 
 Settings = dict[str, Any]  # a JSON object: a config, or a part of one
 
+# Checks some settings against the keys that a reader knows. It is `refuse_unknown`, with the caller's `ignore`.
+RefuseUnknown = Callable[[Settings, Collection[str]], None]
+
 
 class FormatError(ValueError):
     """A checkpoint is damaged or not supported. The message gives the cause, and whoever catches it adds the path."""
+
+
+def refuse_unknown(ignore: Collection[str], settings: Settings, known: Collection[str]) -> None:
+    """Raise FormatError for any setting that is neither `known` nor in `ignore`, unless it is null, false or empty."""
+    for key, value in settings.items():
+        if key not in known and key not in ignore and not (value is None or value is False or value in ("", [], {})):
+            raise FormatError(
+                f"its config's {key!r:.80} is {value!r:.80}, and that setting is not known, so it may change the "
+                f"weights' values; if it does not, pass ignore=[{key!r:.80}], or --ignore on the command line"
+            )
 
 
 def check_positive_int(value: object, setting: str) -> int:

@@ -9,13 +9,13 @@ import numpy
 
 from .._array.dtype import DType
 from .._array.tensor import Tensor
-from .._array.types import Array
-from .._exchange.lazy import LazyArray
 from .._ops.cast_report import cast_report
 from .._plan.route import FLOAT32
 from .._system.files import sync
-from .._toolkit.files import DeferredArray, read_piece, write_elements
+from .._toolkit.files import NamedArray, read_piece, write_elements
 from .._toolkit.safetensors_header import Entry, write_header
+from ._casting import checked_pieces, exact_dtype_of
+from ._layer import SCALE_FLOATS
 from ._schemes import SCHEMES, Parts, global_scale_for
 
 _PIECE_ELEMENTS = 2 << 20  # about how many are quantised at once
@@ -25,19 +25,18 @@ _TILE_ROWS = 128  # a piece has a multiple of this many rows, so that it cuts th
 class SavedWeight(NamedTuple):
     """One weight to be saved."""
 
-    name: str
-    array: Array
-    shape: tuple[int, ...]
+    source: NamedArray
     dtype: DType  # in which it is stored, or if it is quantised, in which its float scales are
     scheme: str | None = None  # None if it is not quantised
-    fused: tuple[tuple[str, Array], ...] = ()  # in NVFP4, the weights that share its global scale, itself included
+    fused: tuple[NamedArray, ...] = ()  # in NVFP4, the weights that share its global scale, itself included
 
     def parts(self) -> Parts:
         """Return the dtype and the shape of each tensor that it is stored as, by the tensor's whole name."""
+        name, shape = self.source.name, self.source.shape
         if self.scheme is None:
-            return {self.name: (self.dtype, self.shape)}
-        parts = SCHEMES[self.scheme].parts(self.shape[0], self.shape[1], self.dtype)
-        return {self.name.removesuffix("weight") + part: described for part, described in parts.items()}
+            return {name: (self.dtype, shape)}
+        parts = SCHEMES[self.scheme].parts(shape[0], shape[1], self.dtype)
+        return {name.removesuffix("weight") + part: described for part, described in parts.items()}
 
     def nbytes(self) -> int:
         """Return the size of all its stored tensors."""
@@ -56,32 +55,33 @@ def write_shard(path: Path, items: list[SavedWeight], report: Callable[[int], No
             try:
                 if item.scheme is None:
                     file.seek(part_entries[0].start)
-                    write_elements(file, DeferredArray(item.array, item.name).array, item.shape, item.dtype)
+                    for piece in checked_pieces(item.source, item.dtype):
+                        write_elements(file, piece, piece.shape, item.dtype)
                 else:
                     _write_quantized(file, item, part_entries, peaks)
             except Exception as error:
-                error.add_note(f"checkpoints.save was writing {item.name!r}")
+                error.add_note(f"checkpoints.save was writing {item.source.name!r}")
                 raise
             if report is not None:
                 report(item.nbytes())
         sync(file)
 
 
-def _row_pieces(name: str, array: Array) -> Iterator[Tensor]:
+def _row_pieces(source: NamedArray) -> Iterator[Tensor]:
     """Yield a matrix as runs of rows on the host.
 
     A Weight that is quantised already comes as it is decoded, so that its values are not rounded twice.
     """
-    source = DeferredArray(array, name)
-    dtype = array._exact_dtype if isinstance(array, LazyArray) else source.dtype
+    array = source.fetch()
+    dtype = exact_dtype_of(array, source.dtype)
     step = max(1, _PIECE_ELEMENTS // source.shape[1] // _TILE_ROWS) * _TILE_ROWS
     for start in range(0, source.shape[0], step):
-        yield read_piece(source.array[start : start + step], FLOAT32 if dtype.itemsize > 4 else dtype)
+        yield read_piece(array[start : start + step], dtype if dtype in SCALE_FLOATS else FLOAT32)
 
 
-def _peak_of(name: str, array: Array) -> float:
+def _peak_of(source: NamedArray) -> float:
     """Return the largest magnitude in a matrix."""
-    reports = (cast_report(piece, FLOAT32) for piece in _row_pieces(name, array))
+    reports = (cast_report(piece, FLOAT32) for piece in _row_pieces(source))
     return max(abs(float(end or 0)) for report in reports for end in (report.min, report.max))
 
 
@@ -90,18 +90,18 @@ def _write_quantized(file: BinaryIO, item: SavedWeight, part_entries: list[Entry
 
     `peaks` caches the largest magnitude of each weight by name, since fused weights need each other's.
     """
-    peaks |= {name: _peak_of(name, array) for name, array in item.fused if name not in peaks}
-    parameter: Any = global_scale_for(max(peaks[name] for name, _ in item.fused)) if item.fused else item.dtype
+    peaks |= {each.name: _peak_of(each) for each in item.fused if each.name not in peaks}
+    parameter: Any = global_scale_for(max(peaks[each.name] for each in item.fused)) if item.fused else item.dtype
     positions = [entry.start for entry in part_entries]
-    for piece in _row_pieces(item.name, item.array):
+    for piece in _row_pieces(item.source):
         try:
             parts = SCHEMES[str(item.scheme)].encode(piece, parameter)
         except ValueError:
             cause = f"holds NaNs or infinities, or values too large for scales of {item.dtype}"
-            raise ValueError(f"{item.name!r} cannot be quantised: it {cause}") from None
+            raise ValueError(f"{item.source.name!r} cannot be quantised: it {cause}") from None
         for index, part in enumerate(parts):
             file.seek(positions[index])
             positions[index] += file.write(part.as_bytes())
     if len(part_entries) == 3:  # the third is NVFP4's global scale, or int4's shape
         file.seek(part_entries[2].start)
-        file.write(parameter.as_bytes() if item.fused else numpy.array(item.shape, numpy.int64).tobytes())
+        file.write(parameter.as_bytes() if item.fused else numpy.array(item.source.shape, numpy.int64).tobytes())

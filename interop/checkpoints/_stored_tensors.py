@@ -1,21 +1,18 @@
 """Tensors as they are stored in files: where their bytes are, and how a rectangle of their elements is read."""
 
 import math
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol
+from typing import Protocol
 
 from .._array.allocation import empty
 from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
-from .._exchange.devices import backend_of
+from .._toolkit.file_version import FileVersion
 from ._picklable import Picklable
 
 
 class ByteSource(Protocol):
-    """Where a stored tensor's bytes come from: a File, or a tensor that torch has mapped."""
+    """Where a stored tensor's bytes come from: a File, or one tensor in a file that has other strides."""
 
     @property
     def path(self) -> str: ...
@@ -25,44 +22,8 @@ class ByteSource(Protocol):
 
 
 @dataclass(eq=False)
-class File(Picklable):
-    """A file, with the size and the time that it had when its header was read. It is open only during a read."""
-
-    path: str
-    size: int
-    modified: int  # the time of its last modification, in nanoseconds
-
-    @classmethod
-    def of(cls, opened: BinaryIO, path: os.PathLike[str]) -> "File":
-        """Return the File that describes an open file as it is now."""
-        status = os.fstat(opened.fileno())
-        return cls(os.path.abspath(path), status.st_size, status.st_mtime_ns)
-
-    def check(self, descriptor: int | None = None) -> None:
-        """Raise ValueError if the file has changed or is gone. With a `descriptor`, check that and not the path."""
-        with self._explaining_errors():
-            status = os.stat(self.path if descriptor is None else descriptor)
-            if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
-                raise EOFError
-
-    def read(self, out: Tensor, offset: int, pitch: int) -> None:
-        """Fill `out` as `ByteSource.read` says, and raise ValueError if the file changes before or during the read."""
-        with self._explaining_errors(), open(self.path, "rb", buffering=0) as file:
-            self.check(file.fileno())
-            backend_of(out, None).read_file(out, file.fileno(), offset, pitch)
-            self.check(file.fileno())
-
-    @contextmanager
-    def _explaining_errors(self) -> Iterator[None]:
-        """Turn the errors for a changed or missing file into a ValueError, and add the path to any other OSError."""
-        try:
-            yield
-        except (EOFError, FileNotFoundError) as error:
-            state = "has changed" if isinstance(error, EOFError) else "is gone"
-            raise ValueError(f"{self.path} {state} since its checkpoint was opened; open it again") from None
-        except OSError as error:
-            error.filename = self.path
-            raise
+class File(FileVersion, Picklable):
+    """One of a checkpoint's files."""
 
 
 @dataclass(eq=False)

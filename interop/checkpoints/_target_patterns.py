@@ -20,9 +20,10 @@ import itertools
 import re
 from collections.abc import Iterable
 
+from ._model_types import ModelType
+
 Outline = tuple[str | None, ...]
 
-UNDER_ANY_MODULES = r"re:(.*\.)?"  # how a pattern of a layer's own name starts
 _ANY_MODELS = r"(\w*model\.)*"
 
 # The first entries that mark the first and the last kind of outline.
@@ -30,16 +31,31 @@ _OWN_NAME = "*"
 _WHOLE_NAME = ""
 
 
-def target_patterns(names: Iterable[str], chosen: list[str]) -> list[str]:
-    """Return patterns that match the layers of the `chosen` weights, and those of no other weights in `names`."""
+def target_patterns(names: Iterable[str], chosen: list[str], known: ModelType | None) -> list[str]:
+    """Return patterns that match the layers of the `chosen` weights, and those of no other weights in `names`.
+
+    For a `known` type of model, they match the layers as stored and as transformers renames them, with or without the
+    base model's prefix. A layer's own name is not enough there, since a head that is added on loading may share it.
+    """
     layers = [name.removesuffix(".weight") for name in chosen]
     unquantized = {name.rpartition(".")[0] for name in names}.difference(layers)
+    start, first = "re:", 0
+    if known is not None:
+        layers, unquantized = _both_names(layers, known), set(_both_names(unquantized, known))
+        start, first = "re:" if known.prefix.endswith("model") else rf"re:({re.escape(known.prefix)}\.)?", 1
     too_general = {outline for layer in unquantized for outline in _outlines(layer)}
     patterns = []
     for layer in layers:
-        outline = next((outline for outline in _outlines(layer) if outline not in too_general), None)
-        patterns.append(f"re:{re.escape(layer)}$" if outline is None else _pattern(layer, outline))
+        outline = next((outline for outline in _outlines(layer)[first:] if outline not in too_general), None)
+        patterns.append(f"{start}{re.escape(layer) if outline is None else _pattern(layer, outline)}$")
     return list(dict.fromkeys(patterns))
+
+
+def _both_names(layers: Iterable[str], known: ModelType) -> list[str]:
+    """Return each layer's stored name and its name once it is loaded, without any prefix that `_ANY_MODELS` misses."""
+    names = (name for layer in layers for name in (layer, known.loaded_name(layer)))
+    prefix = "" if known.prefix.endswith("model") else f"{known.prefix}."
+    return list(dict.fromkeys(name.removeprefix(prefix) for name in names))
 
 
 def _outlines(layer: str) -> list[Outline]:
@@ -56,11 +72,11 @@ def _outlines(layer: str) -> list[Outline]:
 
 
 def _pattern(layer: str, outline: Outline) -> str:
-    """Return the entry of `targets` for one of a layer's outlines."""
+    """Return the regular expression for one of a layer's outlines."""
     if outline[0] == _OWN_NAME:
-        return f"{UNDER_ANY_MODULES}{re.escape(str(outline[1]))}$"
+        return rf"(.*\.)?{re.escape(str(outline[1]))}"
     if outline[0] == _WHOLE_NAME:
-        return "re:" + r"\.".join(rf"(model\.)*{re.escape(str(part))}" for part in outline[1:]) + "$"
+        return r"\.".join(rf"(model\.)*{re.escape(str(part))}" for part in outline[1:])
     # Allow parts that end in "model" wherever the name had one, and before each of the first two parts but a number.
     outer = layer.split(".")[:-1]
     pairs = itertools.pairwise(["", *outer, ""])
@@ -72,4 +88,4 @@ def _pattern(layer: str, outline: Outline) -> str:
         if had_model or place == 0 or (place == 1 and not is_number):
             piece = _ANY_MODELS + piece
         pieces.append(piece)
-    return "re:" + r"\.".join(pieces) + "$"
+    return r"\.".join(pieces)

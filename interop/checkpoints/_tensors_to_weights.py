@@ -1,18 +1,18 @@
 """Turns a checkpoint's stored tensors into its weights, and refuses any that would reach the user as raw codes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Protocol
 
 from .._array.dtype import DType
 from ._layer import Describe, Layer, QuantizedWeight, may_hold_codes
 from ._matrix import Plain
+from ._readers import gpt_oss
 from ._settings import FormatError
 from ._stored_tensors import Stored
 from ._weight import Weight, whole_weight
-from ._writers import gpt_oss
 
-# These parts quantise activations or caches, and have no bearing on the weights, so they are dropped.
+# Parts of these names may quantise activations or caches, and then have no bearing on the weights and are dropped.
 _ACTIVATION_PARTS = re.compile(r"(input|output|[qkv]|prob)_(scale|zero_point|global_scale)|\w*activation_scale")
 # Only a quantised weight has any of these parts, whether or not we can decode its scheme.
 _QUANTIZED_PARTS = re.compile(
@@ -74,33 +74,70 @@ def plain_weights(tensors: dict[str, Stored]) -> dict[str, Weight]:
     return {name: plain_weight(stored) for name, stored in tensors.items()}
 
 
-def decoded_weights(tensors: dict[str, Stored], describe: Describe, dtype: DType) -> dict[str, Weight]:
+def decoded_weights(
+    tensors: dict[str, Stored], describe: Describe, dtype: DType, own: Collection[str]
+) -> dict[str, Weight]:
     """Return the weights of a quantised checkpoint, in the order of their first parts.
 
     The tensors are grouped into layers, and `describe` turns the parts of each quantised layer into one weight of
-    `dtype`. The tensors that it does not take, such as biases and norms, become plain weights.
+    `dtype`. The tensors that it does not take, such as biases and norms, become plain weights, and so do those that the
+    config says are the model's `own`.
     """
     layers: dict[str, dict[str, Stored]] = {}
-    layer_and_part = {}
+    activation_parts: dict[str, dict[str, Stored]] = {}
+    layer_and_part, fused = {}, set()
     for name, stored in tensors.items():
-        layer, part = _split_fused_name(name, tensors) or split_name(name)
-        if not _ACTIVATION_PARTS.fullmatch(part):
-            layers.setdefault(layer, {})[part] = stored
-            layer_and_part[name] = layer, part
+        if name not in own:
+            as_fused = _split_fused_name(name, tensors)
+            layer, part = layer_and_part[name] = as_fused or split_name(name)
+            (activation_parts if _ACTIVATION_PARTS.fullmatch(part) else layers).setdefault(layer, {})[part] = stored
+            if as_fused:
+                fused.add(layer)
     described = {name: _describe_completely(Layer(name, parts), describe) for name, parts in layers.items()}
 
     weights, unquantized = {}, {}
-    for name, (layer, part) in layer_and_part.items():
-        if part in layers[layer]:  # `describe` has not taken it
-            unquantized[name] = tensors[name]
-            weights[name] = plain_weight(tensors[name])
-        elif quantized := described.pop(layer, None):  # only the first of the layer's parts finds it
-            is_named_as_layer = quantized.is_named_as_layer or layer in tensors
-            own_name = layer if is_named_as_layer else f"{layer}.weight".removeprefix(".")
-            weights[own_name] = whole_weight(quantized.matrix, dtype, quantized.format)
+    for name, stored in tensors.items():
+        if name in own:
+            weights[name] = plain_weight(stored)
+            continue
+        layer, part = layer_and_part[name]
+        quantized = described.get(layer)
+        if part in activation_parts.get(layer, ()):
+            if quantized is None and not _serves_activations(part, activation_parts[layer]):
+                weights[name] = plain_weight(stored)
+        elif part in layers[layer]:  # `describe` has not taken it
+            unquantized[name] = stored
+            weights[name] = plain_weight(stored)
+        elif quantized is not None:
+            weight_name = layer if layer in fused else f"{layer}.weight".removeprefix(".")
+            if weight_name not in weights:
+                weights[weight_name] = whole_weight(quantized.matrix, dtype, quantized.format)
     if unknown := find_quantized_part(unquantized):
         raise FormatError(f"tensor {unknown!r} is part of a quantised weight, but not one that the config's scheme has")
     return weights
+
+
+def _serves_activations(part: str, parts: dict[str, Stored]) -> bool:
+    """Return whether one of these parts of an unquantised layer is for activations, and is not the model's own.
+
+    Many models scale their queries or keys by a learned vector. Only a quantised cache has a scale for the values too.
+    """
+    is_single = parts[part].size == 1 and part.startswith(("input_", "k_", "v_"))
+    return is_single or "v_scale" in parts or part.endswith("activation_scale")
+
+
+def lookalikes_of_parts(tensors: Mapping[str, _HasDType], quantized: Iterable[str]) -> list[str]:
+    """List the tensors that `decoded_weights` might drop or refuse, once the weights named `quantized` are so."""
+    chosen = set(quantized)
+    layers = {name.removesuffix(".weight") for name in chosen}
+    lookalikes = []
+    for name, tensor in tensors.items():
+        layer, part = split_name(name)
+        is_like_codes = may_hold_codes(tensor.dtype) and (part == "weight" or part.endswith(("_proj", "_blocks")))
+        is_extra = layer in layers and part != "bias"
+        if name not in chosen and (is_like_codes or is_extra or _ACTIVATION_PARTS.fullmatch(part)):
+            lookalikes.append(name)
+    return lookalikes
 
 
 def _split_fused_name(name: str, tensors: Mapping[str, Stored]) -> tuple[str, str] | None:

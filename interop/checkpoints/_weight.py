@@ -73,6 +73,10 @@ class Weight(LazyArray):
         """A description of how the weight is stored, for people to read, such as "AWQ int4, groups of 128"."""
         return self._format
 
+    @property
+    def _is_quantized(self) -> bool:
+        return not isinstance(self._matrix, Plain)
+
     def __repr__(self) -> str:
         return f"<Weight of shape {self.shape} and dtype {self.dtype}, stored as {self.format}>"
 

@@ -122,6 +122,14 @@ DAMAGE = {
     "too large": one_tensor(2**40, 2**40),
     "does not fill its blocks": one_tensor(33, kind=8),
     "bytes past its end": one_tensor(4, offset=2**62),
+    "is not a multiple of 32": one_tensor(4, offset=4),
+    "'x' ends [\\d,]+ bytes past": one_tensor(2**24, 2**24, kind=999),
+    "'x' and 'y' overlap": header(
+        *(text(name) + struct.pack("<IQIQ", 1, 16, 0, offset) for name, offset in ((b"x", 0), (b"y", 32))),
+        bytes(256),
+        tensors=2,
+        entries=0,
+    ),
 }
 
 
@@ -171,3 +179,31 @@ def test_fuzzed_files_are_read_or_refused_by_name(tmp_path):
             continue
         assert str(path) in message
     assert 200 < read < 3000
+
+
+@pytest.mark.parametrize("kind", [Type.Q8_0, Type.TQ2_0, Type.F16])
+def test_any_type_is_multiplied_by_its_scale(tmp_path, kind):
+    stored = noise(kind) if kind != Type.F16 else (np.ones((3, 4, 5), np.float16), kind)
+    scales, values = np.float32([1, 0.3, 7]), gguf.dequantize(*stored)
+    router = {"ffn_gate_inp.weight": VALUES, "ffn_gate_inp.scale": VALUES[0]}
+    model = checkpoints.open(write_gguf(tmp_path / "a.gguf", {"x.weight": stored, "x.scale": scales} | router))
+    assert list(model) == ["x.weight", *router]
+    assert_array_equal(model["x.weight"][1:, ::2], (values * scales[:, None, None])[1:, ::2])
+    with pytest.raises(ValueError, match=r"x\.scale has shape \(2,\)"):
+        checkpoints.open(write_gguf(tmp_path / "b.gguf", {"x.weight": stored, "x.scale": scales[:2]}))
+
+
+@pytest.mark.parametrize("kind", [Type.Q8_0, Type.TQ2_0, Type.F32])
+def test_the_original_shape_that_comfyui_records(tmp_path, kind):
+    def opened(shape):
+        key = "comfy.gguf.orig_shape.x"
+        return checkpoints.open(
+            write_gguf(tmp_path / "a.gguf", {"x": stored}, lambda writer: writer.add_array(key, shape))
+        )
+
+    stored = noise(kind, (9,), 256) if kind != Type.F32 else (np.arange(9 * 256, dtype="f4").reshape(9, 256), kind)
+    values, weight = gguf.dequantize(*stored).reshape(16, 16, 3, 3), opened([16, 16, 3, 3])["x"]
+    assert_array_equal(weight, values)
+    assert_array_equal(weight[3:9:2, 5, :, 1:], values[3:9:2, 5, :, 1:])
+    with pytest.raises(ValueError, match=r"orig_shape\.x is \[16, 16\]"):
+        opened([16, 16])

@@ -74,3 +74,54 @@ def test_one_memory_takes_two_weights_only_if_they_are_equal(tmp_path):
     assert not table.any()
     model.load_into({"a": table, "b": table}, strict=False)
     assert_array_equal(table, values)
+
+
+@pytest.mark.parametrize(("stored", "dtype"), [(np.float32(70_000), "f2"), (np.float64(1e39), "f4"), (1e39, "c8")])
+def test_a_finite_value_does_not_become_infinite(tmp_path, stored, dtype):
+    model = checkpoints.open(write_model(tmp_path, {"a": VALUES, "b": np.array([1, stored], type(stored))}))
+    arrays = {"a": np.zeros((3, 4), dtype), "b": np.zeros(2, dtype)}
+    with pytest.raises(OverflowError, match="the checkpoint's 'b' holds"):
+        model.load_into(arrays)
+    assert not arrays["a"].any()
+
+
+def test_a_quantised_value_does_not_become_infinite(tmp_path):
+    layer = make_layer("block fp8")
+    layer.parts["weight_scale_inv"] *= 1000
+    with pytest.raises(OverflowError, match="float16 cannot hold"):
+        checkpoints.open(write_layer(tmp_path, layer, dtype="float16")).load_into(
+            {"layer.weight": np.zeros((136, 320), "f2")}
+        )
+
+
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda x: (x[:3, :4], x[2:5, 3:7]),
+        lambda x: (x[:3, :4], x[:4, :3].T),
+        lambda x: (x[:3, :4], x[2::-1, :4]),
+        lambda x: (x[:3, :4], x.view("f2")[:3, 7:11]),
+    ],
+)
+def test_targets_that_overlap_without_being_tied_are_refused(tmp_path, views):
+    model, memory = checkpoints.open(write_model(tmp_path, {"a": VALUES, "b": VALUES})), np.zeros((8, 8), "f4")
+    with pytest.raises(ValueError, match="share memory without being the same array"):
+        model.load_into(dict(zip("ab", views(memory), strict=True)))
+    assert not memory.any()
+
+
+def test_the_slices_of_a_fused_weight_may_interleave(tmp_path):
+    fused = torch.zeros(3, 8)
+    checkpoints.open(write_model(tmp_path, {"a": VALUES, "b": -VALUES})).load_into(
+        {"a": fused[:, :4], "b": fused[:, 4:]}
+    )
+    assert_array_equal(fused, np.hstack([VALUES, -VALUES]))
+
+
+@pytest.mark.parametrize(("stored", "own"), [("", "transformer."), ("model.bert.", "")])
+def test_names_that_differ_by_a_prefix_get_advice_that_works(tmp_path, stored, own):
+    model = checkpoints.open(write_model(tmp_path, {f"{stored}h.{index}.weight": VALUES for index in range(3)}))
+    arrays = {f"{own}h.{index}.weight": np.zeros((3, 4)) for index in range(3)}
+    with pytest.raises(ValueError, match="differ by the prefix") as caught:
+        model.load_into(arrays)
+    assert model.load_into(eval(str(caught.value).partition("so pass ")[2])) == ([], [])

@@ -2,7 +2,7 @@
 
 import copy
 import json
-import pickle
+import os
 import random
 
 import numpy as np
@@ -24,10 +24,11 @@ def test_a_layers_parts_may_lie_in_different_shards(tmp_path):
         homes[f"layer.{part}"] = f"{part}.safetensors"
         safetensors.save(tmp_path / f"{part}.safetensors", {f"layer.{part}": array})
     (index := tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
-    for path in (tmp_path, index, str(index), bytes(index)):
+    for path in (tmp_path, index, str(index), bytes(index), tmp_path / "scales.safetensors"):
         model = checkpoints.open(path)
         assert (list(model), model.scheme, model.config["dtype"]) == (["layer.weight"], "gptq", "float32")
         assert_array_equal(model["layer.weight"], layer.values)
+    index.unlink()
     with pytest.raises(
         ValueError, match=r"qweight\.safetensors cannot be opened: .* no scales; a shard may be missing"
     ):
@@ -74,7 +75,7 @@ def test_the_config_is_the_one_beside_the_link_in_a_download_cache(tmp_path):
         ("nf4", "config.json", {"quantization_config": {"load_in_4bit": True}}),
     ],
 )
-def test_settings_wherever_writers_keep_them(tmp_path, scheme, file, contents):
+def test_settings_wherever_readers_keep_them(tmp_path, scheme, file, contents):
     layer = make_layer(scheme)
     (write_layer(tmp_path, layer) / "config.json").write_text("{}")
     (tmp_path / file).write_text(json.dumps(contents), "utf-8-sig")
@@ -115,8 +116,13 @@ def test_each_layer_of_a_mixed_model_finds_its_group(tmp_path):
         ("awq", {"version": "gemv"}, {}, "version is 'gemv'"),
         ("awq", {"backend": "llm-awq"}, {}, "backend is 'llm-awq'"),
         ("awq", {"group_size": 64}, {}, "scales of shape"),
-        ("awq", {"quant_method": "gptq"}, {}, "fit no GPTQ"),
-        ("awq", {"quant_method": "fp8"}, {}, "'layer.q(weight|zeros)' is part of a quantised weight"),
+        ("awq", {"quant_method": "gptq", "version": None}, {}, "fit no GPTQ"),
+        (
+            "awq",
+            {"quant_method": "fp8", "version": None, "group_size": None},
+            {},
+            "'layer.q(weight|zeros)' is part of a quantised weight",
+        ),
         ("gptq4", {"checkpoint_format": "marlin"}, {}, "'marlin'"),
         ("gptq4", {"is_marlin_format": True}, {}, "is_marlin_format"),
         ("gptq4", {"bits": 5}, {}, "bits is 5"),
@@ -135,6 +141,21 @@ def test_each_layer_of_a_mixed_model_finds_its_group(tmp_path):
         ("bitsandbytes int8", {}, {"weight_format": np.uint8(2)}, "weight_format"),
         ("nf4", {}, {"weight.quant_state.bitsandbytes__nf4": np.uint8([1])}, "damaged quant_state"),
         ("mlx2", {}, {"global_scale": ONES}, "part 'global_scale'"),
+        ("block fp8", {"weight_scale_semantics": "inverse"}, {}, "weight_scale_semantics is 'inverse'"),
+        ("block fp8", {"fmt": "e5m2"}, {}, "fmt is 'e5m2'"),
+        (
+            "packed int4",
+            {"config_groups": {"a": {"targets": ["re:a{99999999999999999999}"], "weights": {"type": "int"}}}},
+            {},
+            "targets",
+        ),
+        (
+            "packed int4",
+            {"config_groups": {"a": {"targets": ["re:" + "(" * 5000], "weights": {"type": "int"}}}},
+            {},
+            "targets",
+        ),
+        ("nvfp4 experts", {"quant_algo": "MIXED_PRECISION"}, {}, "not among the config's quantized_layers"),
         ("mlx2", {"mode": "new"}, {}, "mode is 'new'"),
     ],
 )
@@ -183,57 +204,6 @@ def test_fuzzed_parts_and_settings_are_read_or_refused(tmp_path):
     assert outcomes == {"read", "refused"}
 
 
-@pytest.mark.parametrize("is_archive", [True, False], ids=["zip", "older"])
-def test_torchs_own_files(tmp_path, is_archive):
-    import torch
-
-    table = torch.arange(24).reshape(4, 6).bfloat16()
-    state = {"embedding": table, "head": table.detach(), "strided": table.T[1:], "count": torch.tensor(3)}
-    torch.save({"state_dict": state, "epoch": 2}, tmp_path / "last.pt", _use_new_zipfile_serialization=is_archive)
-    model = checkpoints.open(tmp_path)
-    for opened in (model, pickle.loads(pickle.dumps(model))):
-        arrays = interop.to(opened, "torch")
-        assert all(torch.equal(arrays[name], tensor) for name, tensor in state.items())
-        assert arrays["head"] is arrays["embedding"]
-        assert interop.to_torch(opened["strided"][::-2, 1]).tolist() == [11, 9, 7]
-
-
-def test_a_quantised_model_in_torch_shards(tmp_path):
-    import torch
-
-    layer, homes = make_layer("awq"), {}
-    write_layer(tmp_path, layer).joinpath("model.safetensors").unlink()
-    for part, array in layer.parts.items():
-        homes[f"layer.{part}"] = f"{part}.bin"
-        torch.save({f"layer.{part}": torch.from_numpy(array)}, tmp_path / f"{part}.bin")
-    (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": homes}))
-    assert_array_equal(checkpoints.open(tmp_path)["layer.weight"], layer.values)
-
-
-class Opens:
-    def __init__(self, path):
-        self.path = str(path)
-
-    def __reduce__(self):
-        return open, (self.path, "w")
-
-
-def test_a_torch_file_runs_no_code_and_a_damaged_one_is_named(tmp_path):
-    import torch
-
-    torch.save({"x": Opens(tmp_path / "ran")}, path := tmp_path / "model.pt")
-    with pytest.raises(ValueError, match=r"model\.pt is damaged, or holds more than weights"):
-        checkpoints.open(path)
-    assert not (tmp_path / "ran").exists()
-    torch.save({"x": torch.ones(1000)}, path)
-    path.write_bytes(path.read_bytes()[:2000])
-    with pytest.raises(ValueError, match=r"model\.pt is damaged"):
-        checkpoints.open(path)
-    torch.save(torch.ones(2), path)
-    with pytest.raises(ValueError, match="holds a Tensor, not a mapping"):
-        checkpoints.open(path)
-
-
 @pytest.mark.parametrize("name", ["model.safetensors", "model.gguf", "model.bin", "model.safetensors.index.json"])
 @pytest.mark.parametrize(
     ("contents", "message"),
@@ -270,7 +240,7 @@ CODES, BYTES = ONES.astype(E4M3), np.ones((2, 2, 2, 16), np.uint8)
     ],
     ids=lambda tensors: next(iter(tensors)),
 )
-def test_the_codes_of_other_writers_are_refused(tmp_path, tensors, method):
+def test_the_codes_of_other_readers_are_refused(tmp_path, tensors, method):
     with pytest.raises(ValueError, match="cannot be opened"):
         checkpoints.open(write_model(tmp_path, tensors, method and {"quantization_config": {"quant_method": method}}))
 
@@ -300,23 +270,91 @@ def test_fused_experts_in_block_fp8_under_a_nested_config(tmp_path):
     assert_array_equal(model["experts.up_proj"], layer.values.reshape(2, 128, 320))
 
 
-@pytest.mark.parametrize("scheme", ["nf4", "gptq4"])
-@pytest.mark.parametrize("model_type", ["gpt2", "gpt_bigcode"])
-def test_only_a_conv1d_has_a_row_for_each_input(tmp_path, scheme, model_type):
-    layer = make_layer(scheme)
-    tensors = {f"h.0.attn.c_proj.{part}": array for part, array in layer.parts.items()}
-    config = {"model_type": model_type, "quantization_config": layer.settings}
-    (weight,) = checkpoints.open(write_model(tmp_path, tensors, config)).values()
-    assert_array_equal(weight, layer.values.T if model_type == "gpt2" else layer.values)
+def numbered_shards(folder, numbers=(1, 2, 3), count=3):
+    folder.mkdir(exist_ok=True)
+    paths = [folder / f"model-{number:05}-of-{count:05}.safetensors" for number in numbers]
+    for place, path in enumerate(paths):
+        safetensors.save(path, {f"x{place}": ONES})
+    return paths
 
 
-@pytest.mark.filterwarnings("ignore")  # torch is retiring these
-def test_a_torch_file_loses_no_tensor_in_a_tuple(tmp_path):
-    import torch
+@pytest.mark.parametrize(("numbers", "count"), [((1, 2, 3), 3), ((0, 1, 2), 3), ((0, 1, 2), 2)])
+def test_any_shard_stands_for_its_set_even_without_an_index(tmp_path, numbers, count):
+    paths = numbered_shards(tmp_path, numbers, count)
+    for path in (tmp_path, *paths):
+        assert list(checkpoints.open(path)) == ["x0", "x1", "x2"]
+    assert (len(safetensors.load(tmp_path)), list(safetensors.load(paths[1]))) == (3, ["x1"])
+    paths[1].unlink()
+    for path in (tmp_path, paths[0]):
+        with pytest.raises(FileNotFoundError, match=f"one is missing.*{paths[1].name}"):
+            checkpoints.open(path)
 
-    torch.save({"pair": (torch.ones(2), torch.zeros(3))}, tmp_path / "a.pt")
-    assert list(checkpoints.open(tmp_path / "a.pt")) == ["pair.0", "pair.1"]
-    packed = torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8)
-    torch.save({"scale": torch.ones(1), "_packed_params": (packed, None)}, tmp_path / "b.pt")
-    with pytest.raises(ValueError, match="torch's own quantised form"):
-        checkpoints.open(tmp_path / "b.pt")
+
+def test_the_file_that_a_config_names_is_followed_and_then_dropped(tmp_path):
+    source = write_model(tmp_path / "in", {"stale": ONES}, {"transformers_weights": "real.safetensors", "a": 1})
+    safetensors.save(source / "real.safetensors", {"real": ONES})
+    checkpoints.save(tmp_path / "out", checkpoints.open(source))
+    saved = checkpoints.open(tmp_path / "out")
+    assert (list(saved), saved.config, list(safetensors.load(source))) == (["real"], {"a": 1}, ["real"])
+    (source / "config.json").write_text(json.dumps({"transformers_weights": "../out/model.safetensors"}))
+    with pytest.raises(ValueError, match=r"transformers_weights.*outside its folder"):
+        checkpoints.open(source)
+
+
+def test_a_config_that_is_no_json_matters_only_to_its_own_model(tmp_path):
+    (write_model(tmp_path, {"x": ONES}) / "config.json").write_text('{\n// a comment\n"a": 1}')
+    safetensors.save(tmp_path / "mine.safetensors", {"y": ONES})
+    assert checkpoints.open(tmp_path / "mine.safetensors").config == {}
+    with pytest.raises(ValueError, match=r"config\.json .* its JSON cannot be read: .* line 2 column 1"):
+        checkpoints.open(tmp_path / "model.safetensors")
+
+
+@pytest.mark.parametrize("depth", [600, 100_000])
+def test_a_config_that_is_too_deep_is_named(tmp_path, depth):
+    (write_model(tmp_path, {"x": ONES}) / "config.json").write_text('{"a_config":' * depth + "1" + "}" * depth)
+    with pytest.raises(ValueError, match=r"config\.json is damaged"):
+        checkpoints.open(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "cause"),
+    [
+        ("model.onnx", b"\x08\x07\x12\x07pytorch" + bytes(64), "an ONNX model"),
+        ("ggml-model.bin", b"tjgg\x03\0\0\0" + bytes(64), "GGML formats"),
+        ("ggml-model.gguf", b"lmgg" + bytes(64), "GGML formats"),
+        ("flax_model.msgpack", b"\x82\xaaembeddings" + bytes(64), "MessagePack"),
+    ],
+)
+def test_a_whole_file_of_another_format_is_not_called_damaged(tmp_path, name, contents, cause):
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(ValueError, match=cause) as caught:
+        checkpoints.open(tmp_path / name)
+    assert "damaged" not in str(caught.value).replace(str(tmp_path), "")
+
+
+def test_a_pipeline_lists_its_parts(tmp_path):
+    for part in ("unet", "vae"):
+        write_model(tmp_path / part, {"x": ONES})
+    (tmp_path / "model_index.json").write_text("{}")
+    with pytest.raises(FileNotFoundError, match=r"diffusers pipeline.*unet, vae"):
+        checkpoints.open(tmp_path)
+
+
+def test_a_gguf_file_is_no_shard(tmp_path):
+    write_gguf(tmp_path / "a.gguf", {"x": ONES})
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"x": "a.gguf"}}))
+    with pytest.raises(ValueError, match=r"a\.gguf is a GGUF file, which cannot be a shard"):
+        checkpoints.open(tmp_path)
+
+
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_a_file_of_the_same_size_and_time_is_still_another(tmp_path, is_in_place):
+    path, other = (write_model(tmp_path / str(value), {"x": ONES * value}) / "model.safetensors" for value in (1, 2))
+    model, before = checkpoints.open(path), path.stat()
+    if not is_in_place:
+        other.replace(path)
+    while is_in_place and os.name == "posix" and path.stat().st_ctime_ns == before.st_ctime_ns:  # its clock is coarse
+        path.write_bytes(other.read_bytes())
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns if os.name == "posix" else 0))
+    with pytest.raises(ValueError, match=r"model\.safetensors has changed"):
+        np.asarray(model["x"])

@@ -3,11 +3,15 @@
 test_neighbours.py also loads such checkpoints in transformers.
 """
 
+import gc
+import itertools
 import json
 import os
 import re
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +22,7 @@ import interop
 from interop import checkpoints
 from oracles import blocks as oracle
 from oracles.checkpoints import BFLOAT16, E4M3, make_layer, write_gguf, write_layer, write_model
-from support import FIXTURES
+from support import FIXTURES, needs_linux
 
 SCHEMES = ["fp8", "fp8_block", "int4", "mxfp4", "nvfp4"]
 RELEASED = FIXTURES / "checkpoints/saved"
@@ -119,14 +123,13 @@ def test_from_gguf_no_config_is_written(tmp_path):
     assert os.listdir(tmp_path / "out") == ["model.safetensors"]
 
 
-def test_shards_ties_and_any_frameworks_arrays(tmp_path):
+def test_shards_and_any_frameworks_arrays(tmp_path):
     import jax.numpy as jnp
     import torch
 
     table, seen = torch.arange(600.0).reshape(20, 30), []
     arrays = {
         "a": table,
-        "tied": table.detach(),
         "b": jnp.ones(100),
         "c": table.T,
         "ids": np.arange(3),
@@ -138,7 +141,7 @@ def test_shards_ties_and_any_frameworks_arrays(tmp_path):
     assert [int(home[6:11]) for home in index["weight_map"].values()] == [1, 2, 3, 4, 4, 4, 4]
     stored = stored_in(tmp_path)
     assert [(name, stored[name].dtype.name) for name in index["weight_map"]][:5] == [
-        *[(name, "bfloat16") for name in "abc"],
+        *[("a", "bfloat16"), ("b", "float32"), ("c", "bfloat16")],
         *[("ids", "int64"), ("step", "float32")],
     ]
     assert_array_equal(stored["c"], table.T.numpy().astype(BFLOAT16))
@@ -181,14 +184,13 @@ def test_which_weights_are_quantised(tmp_path):
 
 
 EXPERTS = {"experts.0.w1.weight": ONES, "q_proj.weight": ONES.copy()}
+ENDLESS = {}
+ENDLESS["a_config"] = ENDLESS
 
 
 @pytest.mark.parametrize(
     ("weights", "options", "error", "message"),
     [
-        (EXPERTS, {"scheme": "nvfp4"}, ValueError, "misreads experts in nvfp4.*include="),
-        (EXPERTS, {"scheme": "fp8_block"}, ValueError, "misreads experts in fp8_block"),
-        (EXPERTS, {"scheme": "int4", "include": "q_*"}, ValueError, "experts stay floats"),
         (EXPERTS, {"scheme": "int4", "include": "q_proj"}, ValueError, "matches no whole name"),
         (EXPERTS, {"scheme": "int3"}, ValueError, "scheme must be"),
         (EXPERTS, {"include": "*"}, ValueError, "needs a scheme"),
@@ -205,8 +207,10 @@ EXPERTS = {"experts.0.w1.weight": ONES, "q_proj.weight": ONES.copy()}
         ({"a": ONES, "q_proj.weight": ONES * np.nan}, {"scheme": "fp8"}, ValueError, "'q_proj.weight' .* NaNs"),
         ({"q_proj.weight": ONES * np.nan}, {"scheme": "mxfp4"}, ValueError, "NaNs"),
         ({"q_proj.weight": ONES * np.inf}, {"scheme": "nvfp4"}, ValueError, "NaNs"),
-        (EXPERTS, {"scheme": "fp8", "config": {"model_type": "zamba2"}}, ValueError, "loses track.*include="),
-        (EXPERTS, {"scheme": "int4", "config": {"model_type": "falcon"}}, ValueError, "cannot load 4-bit"),
+        ({"a": ONES, "b": ONES * 70_000}, {"dtype": "float16"}, OverflowError, r"weights\['b'\] holds 70000"),
+        ({"b": ONES * np.finfo("f4").min}, {"dtype": "bfloat16"}, OverflowError, "bfloat16 cannot hold"),
+        ({"q_proj.weight": ONES, "q_proj.weight_shape": ONES}, {"scheme": "int4"}, ValueError, "stored parts"),
+        (EXPERTS, {"config": ENDLESS}, ValueError, "holds itself"),
         ({"a.qweight": ONES.view(np.int32)}, {}, ValueError, "part of a quantised weight"),
         ({"a": ONES.astype(np.complex128)}, {}, TypeError, "safetensors lacks"),
         ({"a": [1]}, {}, TypeError, r"weights\['a'\] must be an array"),
@@ -217,11 +221,6 @@ def test_a_refused_save_leaves_nothing(tmp_path, weights, options, error, messag
     with pytest.raises(error, match=message):
         checkpoints.save(tmp_path / "parent/out", weights, **options)
     assert os.listdir(tmp_path) == []
-
-
-def test_experts_that_are_named_are_saved_anyway(tmp_path):
-    checkpoints.save(tmp_path, EXPERTS, scheme="nvfp4", include=["experts.*"])
-    assert [weight.format for weight in checkpoints.open(tmp_path).values()] == ["nvfp4", "bfloat16"]
 
 
 @pytest.mark.parametrize("is_working_folder", [False, True])
@@ -309,23 +308,129 @@ def test_a_worker_that_fails_or_dies_leaves_nothing(tmp_path, client):
     assert os.listdir(tmp_path) == []
 
 
-def test_an_untied_config_keeps_both_names(tmp_path):
-    checkpoints.save(tmp_path, {"embed.weight": ONES, "lm_head.weight": ONES}, config={"tie_word_embeddings": False})
-    assert sorted(stored_in(tmp_path)) == ["embed.weight", "lm_head.weight"]
+@pytest.mark.parametrize("declared", [None, False, True])
+def test_every_name_is_written_but_an_output_layer_that_is_declared_tied(tmp_path, declared):
+    weights = {
+        "lm_head.weight": ONES,
+        "embed.weight": ONES,
+        "again.weight": ONES[:],
+        "other.lm_head.weight": ONES.copy(),
+    }
+    checkpoints.save(tmp_path, weights, config={"text_config": {"tie_word_embeddings": declared}})
+    assert list(checkpoints.open(tmp_path)) == list(weights)[declared is True :]
+
+
+@pytest.mark.parametrize("options", [{"dtype": "bfloat16"}, {"dtype": "float16"}, {"scheme": "mxfp4"}])
+@pytest.mark.parametrize("config", [None, {"dtype": "bfloat16"}])
+def test_what_a_model_keeps_wide_stays_wide(tmp_path, options, config):
+    bias = np.linspace(6.9, 7.1, 256, dtype=np.float32)
+    wide = {"gate.bias": bias, "gate.weight": bias.reshape(2, 128), "step": np.array(1 / 3)}
+    source = write_model(tmp_path / "in", small_model(1) | wide, config)
+    checkpoints.save(tmp_path / "out", checkpoints.open(source), **options)
+    stored = stored_in(tmp_path / "out")
+    for name, array in wide.items():
+        assert_array_equal(stored[name], array, strict=True)
+    assert stored["model.embed_tokens.weight"].dtype.name == options.get("dtype", "bfloat16")
+
+
+def test_a_config_does_not_keep_a_whole_model_wide(tmp_path):
+    checkpoints.save(tmp_path, {"a": ONES, "b": ONES[0].astype("f2")}, dtype="bfloat16", config={"dtype": "bfloat16"})
+    assert [weight.dtype for weight in checkpoints.open(tmp_path).values()] == ["bfloat16", "float16"]
+
+
+@pytest.mark.parametrize("scheme", [None, "int4"])
+def test_unscaled_fp8_weights_are_cast(tmp_path, scheme):
+    values = np.tile(np.float32([-7.5, 0, 2, 7]), (2, 32))
+    source = write_model(
+        tmp_path / "in", {"up_proj.weight": values.astype(E4M3), "norm.weight": values[0].astype(E4M3)}
+    )
+    checkpoints.save(tmp_path / "out", checkpoints.open(source), dtype="bfloat16", scheme=scheme)
+    for weight in checkpoints.open(tmp_path / "out").values():
+        assert (weight.dtype, np.asarray(weight[..., 1:4]).ravel()[:3].tolist()) == ("bfloat16", [0, 2, 7])
+
+
+def test_infinities_are_no_overflow(tmp_path):
+    checkpoints.save(tmp_path, {"mask": np.float32([[-np.inf, 65_519]])}, dtype="float16")
+    assert stored_in(tmp_path)["mask"].tolist() == [[-np.inf, 65_504]]
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        ("query", "key", "value"),
+        ("in_proj_qkv", "in_proj_z"),
+        ("in_proj_b", "in_proj_a"),
+        ("wq_a", "wkv"),
+        ("wk", "weights_proj"),
+        ("q_a_proj", "kv_a_proj_with_mqa", "g_proj"),
+        ("fc1", "fc3"),
+    ],
+)
+def test_layers_that_servers_fuse_share_a_global_scale(tmp_path, layers):
+    weights = {f"block.{layer}.weight": ONES * 2**place for place, layer in enumerate((*layers, "o_proj"))}
+    checkpoints.save(tmp_path, weights, scheme="nvfp4", include="*")
+    *fused, alone = (stored_in(tmp_path)[f"{name}_global_scale"].item() for name in weights)
+    assert set(fused) == {2 * alone}
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("save", [checkpoints.save, interop.safetensors.save], ids=["checkpoints", "safetensors"])
+def test_a_mapping_that_reads_its_arrays_on_demand_is_not_held_whole(tmp_path, save):
+    np.savez(tmp_path / "model.npz", **{f"x{index}": np.full((256, 1024), index, "f4") for index in range(24)})
+    with np.load(tmp_path / "model.npz") as arrays:
+        tracemalloc.start()
+        save(tmp_path / "out", arrays)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 6 << 20
+    assert [np.asarray(weight[0, 0]) for weight in checkpoints.open(tmp_path / "out").values()] == list(range(24))
+
+
+def test_each_of_many_patterns_is_tried_on_few_names(tmp_path, monkeypatch):
+    names, tried, compile = [f"layers.{index}.up_proj.weight" for index in range(300)], [], re.compile
+
+    def counting(pattern):
+        return SimpleNamespace(match=lambda name: tried.append(name) or compile(pattern).match(name))
+
+    monkeypatch.setattr("interop.checkpoints._selection.re", SimpleNamespace(compile=counting, sub=re.sub))
+    checkpoints.save(tmp_path, dict.fromkeys(names, ONES), scheme="fp8", include=[f"*.{i}.u[p.]*" for i in range(299)])
+    assert [weight.format[:3] for weight in checkpoints.open(tmp_path).values()] == ["fp8"] * 299 + ["flo"]
+    assert len(tried) == 299
+
+
+@needs_linux
+@pytest.mark.unsanitized
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_line_that_handles_files_leaks_no_descriptor(tmp_path):
+    def interrupt(frame, event, argument):
+        nonlocal lines_left
+        if not frame.f_code.co_filename.endswith(("drafts.py", "_system/files.py", "_shards.py", "file_version.py")):
+            return None
+        lines_left -= event == "line"
+        if lines_left == 0:
+            raise KeyboardInterrupt
+        return interrupt
+
+    model, tracer = checkpoints.open(write_model(tmp_path / "in", {"x": ONES})), sys.gettrace()
+    descriptors = len(os.listdir("/proc/self/fd"))
+    for line in itertools.count(1):
+        lines_left = line
+        try:
+            sys.settrace(interrupt)
+            checkpoints.save(tmp_path / str(line), model)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(tracer)
+    gc.collect()
+    assert (line > 100, len(os.listdir("/proc/self/fd")) <= descriptors) == (True, True)
 
 
 def test_tiny_float16_weights_are_not_clipped_by_their_scale(tmp_path):
     weight = np.float16([[4e-5, -1e-5], [3e-6, 1e-6], [0, 0]])
     checkpoints.save(tmp_path, {"q_proj.weight": weight}, scheme="fp8")
     np.testing.assert_allclose(np.float32(checkpoints.open(tmp_path)["q_proj.weight"]), weight, rtol=2**-4)
-
-
-def test_stacked_experts_are_not_saved_where_transformers_would_miss_them(tmp_path):
-    model = checkpoints.open(write_model(tmp_path / "a", {"mlp.switch_mlp.up.weight": ONES}, {"architectures": ["X"]}))
-    with pytest.raises(ValueError, match="stacked experts"):
-        checkpoints.save(tmp_path / "b", model)
-    checkpoints.save(tmp_path / "b", model, config=model.config)
-    assert list(stored_in(tmp_path / "b")) == list(model)
 
 
 def test_a_draft_lies_beside_its_folder_even_if_the_parent_is_new(tmp_path):

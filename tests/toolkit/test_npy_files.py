@@ -101,3 +101,11 @@ def test_the_files_bytes_and_what_is_no_npy_file():
     assert npy.load(file.getvalue()).tolist() == [0, 1, 2]
     with pytest.raises(ValueError, match="Git LFS pointer"):
         npy.load(b"version https://git-lfs.github.com/spec/v1\n")
+
+
+@pytest.mark.parametrize("source", [bytes, io.BytesIO, lambda contents: io.BufferedReader(io.BytesIO(contents))])
+def test_bytes_and_streams_that_claim_256_tb_are_truncated_files(source):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": (2**48,)})
+    with pytest.raises(ValueError, match=f"truncated: its header claims {2**48} bytes of data, but it holds 5"):
+        npy.load(source(header.getvalue() + bytes(5)))

@@ -57,7 +57,7 @@ def test_they_read_our_file(path):
     with safetensors.safe_open(path, "pt") as file:
         assert file.metadata() == NOTES
     assert list(load(path)) == list(samples())
-    assert all(tensor.data_ptr % tensor.dtype.itemsize == 0 for tensor in load(path).values())
+    assert all(tensor.data_ptr % tensor.dtype.itemsize == 0 for tensor in load(path, mmap=True).values())
     assert "größe 重さ".encode() in path.read_bytes()
 
 
@@ -88,11 +88,11 @@ def test_any_array_is_saved(path):
 
 
 @pytest.mark.unsanitized
-def test_saving_and_loading_take_little_memory(path):
+def test_saving_and_mapping_take_little_memory(path):
     x = np.ones((4096, 2048), np.float32).T
     tracemalloc.start()
     save(path, {"x": x})
-    assert load(path)["x"].shape == x.shape
+    assert load(path, mmap=True)["x"].shape == x.shape
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 6 << 20
@@ -101,7 +101,7 @@ def test_saving_and_loading_take_little_memory(path):
 @needs_posix
 def test_a_file_can_be_saved_over_its_own_mapping(path):
     save(path, {"x": np.arange(5)})
-    old = load(path)
+    old = load(path, mmap=True)
     save(path, old | {"y": np.ones(2)})
     assert old["x"].tolist() == load(path)["x"].tolist() == [0, 1, 2, 3, 4]
 
@@ -109,7 +109,7 @@ def test_a_file_can_be_saved_over_its_own_mapping(path):
 @pytest.mark.skipif(os.name != "nt", reason="only Windows refuses")
 def test_windows_says_why_a_mapped_file_stays(path):
     save(path, {"x": np.arange(5)})
-    old = load(path)
+    old = load(path, mmap=True)
     with pytest.raises(PermissionError, match="mapped by a live array"):
         save(path, {"y": np.ones(2)})
     assert (list(load(path)), list(path.parent.iterdir())) == (["x"], [path])
@@ -183,7 +183,7 @@ def entry(start=0, end=8, shape=(2,), dtype="F32"):
     return {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
 
 
-def test_headers_as_other_writers_leave_them(path):
+def test_headers_as_other_readers_leave_them(path):
     path.write_bytes(
         file_of(
             json.dumps({"__metadata__": None, "b": entry(1, 9), "a": entry(0, 1, [], "U8")}, indent=1).encode()
@@ -282,12 +282,13 @@ def test_an_arrow_column_in_chunks_is_joined_a_piece_at_a_time(path):
     np.testing.assert_array_equal(load(path)["x"], x)
 
 
-def test_torch_shares_a_loaded_file_and_its_writes_stay_in_memory(tmp_path):
+@pytest.mark.parametrize("mmap", [False, True])
+def test_torch_shares_a_loaded_file_and_its_writes_stay_in_memory(tmp_path, mmap):
     import torch
 
     path = tmp_path / "model.safetensors"
     save(path, {"w": torch.ones(4096, dtype=torch.bfloat16)})
-    before, stored = path.read_bytes(), load(path)
+    before, stored = path.read_bytes(), load(path, mmap=mmap)
     model = interop.to(stored, "torch")
     assert model["w"].data_ptr() == stored["w"].data_ptr
     torch.as_tensor(stored["w"]).mul_(2)
@@ -304,7 +305,9 @@ def test_a_file_larger_than_memory_is_mapped_and_no_descriptor_is_kept(tmp_path)
     path.write_bytes(len(header).to_bytes(8, "little") + header)
     os.truncate(path, 8 + len(header) + nbytes)
     descriptors = set(os.listdir("/proc/self/fd"))
-    weight = interop.to(load(path), "torch", copy=False)["w"]
+    with pytest.raises(MemoryError, match=r"mmap=True.*checkpoints\.open"):
+        load(path)
+    weight = interop.to(load(path, mmap=True), "torch", copy=False)["w"]
     assert set(os.listdir("/proc/self/fd")) <= descriptors
     path.unlink()
     assert weight[-2:].add_(7).tolist() == [7, 7]
@@ -380,3 +383,27 @@ def test_more_shards_than_descriptors(tmp_path):
             print(len(interop.to(read({str(tmp_path)!r}), "numpy")))
     """)
     assert printed == "300\n300\n"
+
+
+def test_loaded_tensors_own_their_memory_so_the_file_may_be_written_over(path):
+    values = {"x": np.arange(1 << 20, dtype=np.float32), "odd": np.uint8([1, 2, 3]), "last": np.uint8(7)}
+    save(path, values)
+    buffer = bytearray(path.read_bytes())
+    from_file, from_buffer = load(path), load(buffer)
+    with open(path, "wb") as file:
+        save(file, from_file)
+    again = load(path)
+    path.write_bytes(b"")
+    buffer[:] = bytes(len(buffer))
+    for tensors in (from_file, from_buffer, again):
+        for name, x in values.items():
+            np.testing.assert_array_equal(tensors[name], x, strict=True)
+            assert (tensors[name].data_ptr % 64, tensors[name].readonly) == (0, False)
+
+
+def test_mmap_views_bytes_and_refuses_a_file_object(path):
+    save(path, {"x": np.uint8([1, 2])})
+    buffer = bytearray(path.read_bytes())
+    assert interop.may_share_memory(load(buffer, mmap=True)["x"], buffer)
+    with pytest.raises(ValueError, match="mmap=True needs a path or bytes"):
+        load(io.BytesIO(buffer), mmap=True)

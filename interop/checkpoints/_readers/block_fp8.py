@@ -1,7 +1,7 @@
 """Block fp8, as DeepSeek and transformers write it: one byte for each value, and a scale for each tile.
 
 The config's `weight_block_size` gives the R rows and C columns of a tile. Those at the edges may be short. Without that
-setting, the whole weight has one scale.
+setting, the whole weight has one scale. The method "mxfp8" is the same, with e8m0 scales for tiles of 1 x 32.
 
     weight              e4m3 (N, K)
     weight_scale_inv    float or e8m0 (ceil(N/R), ceil(K/C)); with `scale_fmt: "ue8m0"`, e8m0 may be stored as uint8
@@ -15,19 +15,34 @@ shows.
 from functools import partial
 
 from .._layer import SCALE_FLOATS, Describe, Layer, QuantizedWeight, may_hold_codes, scaled_byte_codes
-from .._settings import Settings, check_setting, check_tile
+from .._settings import RefuseUnknown, Settings, check_setting, check_tile
+from . import modelopt
 from .microscaled import describe_blocks
 
 # The first multiplies, despite its name. The second is DeepSeek V4's, and the third AutoFP8's.
 _SCALE_NAMES = ("weight_scale_inv", "scale", "weight_scale")
+_APPLIED = ("fmt", "format", "scale_fmt", "weight_block_size", "weight_scale_semantics")
+# These are about activations and caches, or say what each layer's dtypes and shapes show.
+_HARMLESS = (
+    *("activation_scheme", "kv_cache_scheme", "expert_dtype", "store_dtype", "weight_per_tensor", "act_per_tensor"),
+    *("is_checkpoint_fp8_serialized", "is_checkpoint_mxfp8_serialized", "bits", "method"),
+)
+# A model whose experts modelopt has quantised again keeps its method, and gains modelopt's settings.
+_OF_MODELOPT = ("moe_quant_algo", *modelopt.APPLIED, *modelopt.HARMLESS)
 
 
-def describer(settings: Settings) -> Describe:
+def describer(settings: Settings, refuse_unknown: RefuseUnknown) -> Describe:
     """Check the config's settings, and return the function that describes a layer."""
-    check_setting(settings, "fmt", "e4m3")
-    has_e8m0_scales = check_setting(settings, "scale_fmt", "float", "ue8m0") == "ue8m0"
-    tile = settings.get("weight_block_size")
-    return partial(_describe, None if tile is None else check_tile(tile, "weight_block_size"), has_e8m0_scales)
+    is_mixed = bool(settings.get("quantized_layers"))
+    for key in ("fmt", "format"):
+        check_setting(settings, key, "e4m3", "e4m3fn", "float8_e4m3fn")
+    check_setting(settings, "weight_scale_semantics", "multiplier")  # GPTQModel's "inverse" scales divide
+    refuse_unknown(settings, (*_APPLIED, *_HARMLESS, *(_OF_MODELOPT if is_mixed else ())))
+    is_mxfp8 = str(settings.get("quant_method")).lower() == "mxfp8"
+    has_e8m0_scales = check_setting(settings, "scale_fmt", "float", "ue8m0") == "ue8m0" or is_mxfp8
+    tile = settings.get("weight_block_size", [1, 32] if is_mxfp8 else None)
+    describe = partial(_describe, None if tile is None else check_tile(tile, "weight_block_size"), has_e8m0_scales)
+    return modelopt.mixed_describer(settings, refuse_unknown, others=describe) if is_mixed else describe
 
 
 def _describe(tile: tuple[int, int] | None, has_e8m0_scales: bool, layer: Layer) -> QuantizedWeight | None:

@@ -21,14 +21,20 @@ from functools import partial
 from .._codes import Coded, RowStreams
 from .._layer import SCALE_FLOATS, Describe, Layer, QuantizedWeight
 from .._matrix import Plain
-from .._settings import Settings, check_positive_int, check_setting
+from .._settings import RefuseUnknown, Settings, check_positive_int, check_setting
 from .microscaled import describe_blocks
 
 _FLOAT_MODES = {"mxfp4": "mxfp4", "mxfp8": "mxfp8_e4m3", "nvfp4": "nvfp4"}  # each with its format in `interop.blocks`
+_APPLIED = ("bits", "group_size", "mode")
 
 
-def describer(settings: Settings) -> Describe:
+def describer(settings: Settings, refuse_unknown: RefuseUnknown) -> Describe:
     """Check the config's settings, and return the function that describes a layer."""
+    # An entry under a layer's name holds its own settings, or just says that it is quantised.
+    layers = [key for key, value in settings.items() if isinstance(value, dict) or (value is True and "." in key)]
+    for layer in layers:
+        refuse_unknown(settings[layer] if settings[layer] is not True else {}, _APPLIED)
+    refuse_unknown(settings, (*_APPLIED, *layers))
     check_setting(settings, "mode", "affine", *_FLOAT_MODES)
     return partial(_describe, settings)
 

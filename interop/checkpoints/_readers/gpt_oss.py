@@ -11,15 +11,16 @@ The unquantised model has `x` transposed, with the shape (E, K, N).
 
 from .._layer import Describe, Layer, QuantizedWeight
 from .._matrix import Transposed
-from .._settings import Settings
+from .._settings import RefuseUnknown, Settings
 from .microscaled import describe_blocks
 
 PARTS = ("_blocks", "_scales")  # they follow the weight's own name, with no dot
 _BLOCK_BYTES = 16
 
 
-def describer(settings: Settings) -> Describe:
-    """Return the function that describes a layer. It needs no settings, since there is only one layout."""
+def describer(settings: Settings, refuse_unknown: RefuseUnknown) -> Describe:
+    """Return the function that describes a layer. There is only one layout, so it has no settings of its own."""
+    refuse_unknown(settings, ())
     return _describe
 
 
@@ -32,4 +33,4 @@ def _describe(layer: Layer) -> QuantizedWeight | None:
         raise layer.error(f"has blocks of shape {data.shape}, but those of MXFP4 are 16 bytes")
     rows_of_bytes = data.reshaped(*data.shape[:-2], _BLOCK_BYTES * data.shape[-2])
     stored = describe_blocks(layer, "mxfp4", rows_of_bytes, "_scales")
-    return QuantizedWeight(Transposed(stored.matrix), stored.format, is_named_as_layer=True)
+    return QuantizedWeight(Transposed(stored.matrix), stored.format)

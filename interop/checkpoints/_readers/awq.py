@@ -19,13 +19,24 @@ from functools import partial
 from .._codes import Coded, InterleavedColumns, RowStreams
 from .._layer import SCALE_FLOATS, Describe, Layer, QuantizedWeight
 from .._matrix import Plain, Transposed
-from .._settings import Settings, check_positive_int, check_setting
+from .._settings import RefuseUnknown, Settings, check_positive_int, check_setting
 from .._stored_tensors import ceil_div
+from . import gptq
+
+_APPLIED = (
+    *("version", "format", "checkpoint_format", "bits", "w_bit", "zero_point", "group_size", "q_group_size"),
+    *("pack_dtype", "data_type"),
+)
+# These choose kernels. `sym` shows in the zero points.
+_HARMLESS = (*gptq.HARMLESS, "sym", "do_fuse", "fuse_max_seq_len", "modules_to_fuse")
 
 
-def describer(settings: Settings) -> Describe:
+def describer(settings: Settings, refuse_unknown: RefuseUnknown) -> Describe:
     """Check the config's settings, and return the function that describes a layer."""
-    for key in ("version", "format"):
+    refuse_unknown(settings, (*_APPLIED, *_HARMLESS))
+    check_setting(settings, "pack_dtype", "int32")
+    check_setting(settings, "data_type", "int")
+    for key in ("version", "format", "checkpoint_format"):
         check_setting(settings, key, "gemm")
     for key in ("bits", "w_bit"):
         check_setting(settings, key, 4)

@@ -22,77 +22,132 @@ and not its two's complement. So is a packed zero point, but those streams run d
 
 import math
 import re
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 from .._codes import Coded, ColumnStreams, RowStreams
 from .._layer import SCALE_FLOATS, Describe, Layer, QuantizedWeight, scaled_byte_codes
 from .._matrix import Matrix, Plain, Transposed
-from .._settings import FormatError, Settings, check_positive_int, check_setting, check_tile, read_section
+from .._settings import (
+    FormatError,
+    RefuseUnknown,
+    Settings,
+    check_positive_int,
+    check_setting,
+    check_tile,
+    read_section,
+)
 from .._stored_tensors import Stored, ceil_div
 from .microscaled import describe_blocks
 
 _BYTE_FORMATS = ("float-quantized", "int-quantized", "naive-quantized")
 _FORMATS = (*_BYTE_FORMATS, "pack-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp8-quantized")
+_APPLIED = ("config_groups", "format", "transform_config", "sparsity_config")
+_HARMLESS = ("quantization_status", "version", "kv_cache_scheme", "global_compression_ratio", "use_optimized_inference")
+_APPLIED_OF_GROUP = ("targets", "format", "weights")
+_HARMLESS_OF_GROUP = ("input_activations", "output_activations")
+_APPLIED_OF_WEIGHTS = ("num_bits", "type", "symmetric", "strategy", "group_size", "block_structure")
+# These say how the codes were chosen, or what each layer's parts show.
+_HARMLESS_OF_WEIGHTS = ("observer", "observer_kwargs", "actorder", "dynamic", "scale_dtype", "zp_dtype")
+_NUMBER = re.compile(r"\d+")
 
 
-class _ConfigGroup(NamedTuple):
-    """One entry of `config_groups`: some layers, and how they are quantised."""
+@dataclass(eq=False)
+class _ConfigGroup:
+    """The entries of `config_groups` that quantise their layers in one way."""
 
     format: str
-    weights: Settings  # the entry's settings for weights, such as `num_bits` and `strategy`
-    names: set[str]  # its targets, which name modules or classes
-    patterns: list[re.Pattern[str]]  # those of its targets that start with "re:"
+    weights: Settings  # the settings that decide the values, such as `num_bits` and `strategy`
+    names: set[str] = field(default_factory=set)  # the targets that name modules
+    has_classes: bool = False  # whether any target names a class, which a file does not show
+    # The targets that start with "re:", by the numbers that they spell out. A model may have one for each expert, and a
+    # layer's own is then among the few with the layer's numbers.
+    patterns: dict[tuple[str, ...], list[re.Pattern[str]]] = field(default_factory=dict)
+
+    def add_targets(self, targets: object) -> None:
+        """Add an entry's `targets`, or raise FormatError if they are not names and patterns."""
+        try:
+            for target in targets or []:  # type: ignore[attr-defined]
+                if target.startswith("re:"):
+                    pattern = re.compile(target.removeprefix("re:"))
+                    self.patterns.setdefault(tuple(_NUMBER.findall(target)), []).append(pattern)
+                else:
+                    self.names.add(target)
+                    self.has_classes |= target[:1].isupper()
+        except (re.error, AttributeError, TypeError, ValueError, OverflowError, RecursionError):
+            raise FormatError(f"its config's targets must be names or patterns, but are {targets!r:.200}") from None
+
+    def has_likely_pattern(self, layer: str) -> bool:
+        """Return whether a layer matches one of the patterns that spell out its first numbers."""
+        numbers = tuple(_NUMBER.findall(layer))
+        likely = (self.patterns.get(numbers[:count], ()) for count in range(len(numbers), -1, -1))
+        return any(pattern.match(layer) for patterns in likely for pattern in patterns)
+
+    def has_pattern(self, layer: str) -> bool:
+        """Return whether a layer matches any of the patterns."""
+        return any(pattern.match(layer) for patterns in self.patterns.values() for pattern in patterns)
 
 
-def describer(settings: Settings) -> Describe:
+def describer(settings: Settings, refuse_unknown: RefuseUnknown) -> Describe:
     """Check the config's settings, and return the function that describes a layer."""
     check_setting(settings, "transform_config", {})  # such weights are rotated
     if read_section(settings, "sparsity_config").get("format", "dense") != "dense":
         raise FormatError(f"its sparsity_config has the format {settings['sparsity_config']['format']!r}, not 'dense'")
-    groups = read_section(settings, "config_groups")
-    described = [read_section(groups, name) for name in groups]
-    return partial(_describe, [_read_group(group, settings) for group in described if read_section(group, "weights")])
-
-
-def _read_group(group: Settings, settings: Settings) -> _ConfigGroup:
-    """Check one entry of `config_groups`. Its own `format` overrides the one in `settings`."""
-    format = check_setting({"format": group.get("format") or settings.get("format") or "dense"}, "format", *_FORMATS)
-    targets = group.get("targets") or []
-    try:
-        patterns = [re.compile(target.removeprefix("re:")) for target in targets if target.startswith("re:")]
-    except (re.error, AttributeError, TypeError):
-        raise FormatError(f"its config's targets must be names or patterns, but are {targets!r:.200}") from None
-    return _ConfigGroup(format, group["weights"], set(targets), patterns)
+    refuse_unknown(settings, (*_APPLIED, *_HARMLESS))
+    entries = read_section(settings, "config_groups")
+    groups: dict[str, _ConfigGroup] = {}
+    for entry in (read_section(entries, name) for name in entries):
+        refuse_unknown(entry, (*_APPLIED_OF_GROUP, *_HARMLESS_OF_GROUP))
+        if weights := read_section(entry, "weights"):
+            refuse_unknown(weights, (*_APPLIED_OF_WEIGHTS, *_HARMLESS_OF_WEIGHTS))
+            named = {"format": entry.get("format") or settings.get("format") or "dense"}
+            format = check_setting(named, "format", *_FORMATS)
+            applied = {key: weights.get(key) for key in _APPLIED_OF_WEIGHTS}
+            groups.setdefault(repr((format, applied)), _ConfigGroup(format, applied)).add_targets(entry.get("targets"))
+    return partial(_describe, list(groups.values()))
 
 
 def _describe(groups: list[_ConfigGroup], layer: Layer) -> QuantizedWeight | None:
     """Describe a layer by the config group that it belongs to, or return None if it is not quantised."""
     if "weight_scale" not in layer.parts and "weight_packed" not in layer.parts:
         return None
-    if len(groups) > 1:  # a name counts for more than a pattern, and that for more than a class
-        groups = (
-            [group for group in groups if layer.name in group.names]
-            or [group for group in groups if any(pattern.match(layer.name) for pattern in group.patterns)]
-            or [group for group in groups if any(name[:1].isupper() for name in group.names)]
-        )
-    # Groups that quantise alike count as one. A file does not show a layer's class, but its parts may fit only one
-    # group.
-    groups = list({repr((group.format, group.weights)): group for group in groups}.values())
-    if len(groups) > 1:
-        groups = [group for group in groups if _fits(group, layer)]
-    if len(groups) != 1:
+    group = groups[0] if len(groups) == 1 else _group_of(layer, groups)
+    if group is None:
         raise layer.error("is quantised, but it is unclear which of the config_groups it belongs to")
-    return _describe_as(groups[0], layer)
+    return _describe_as(group, layer)
 
 
-def _fits(group: _ConfigGroup, layer: Layer) -> bool:
-    """Return whether a layer has the parts that this group needs. The layer is left as it is."""
+def _group_of(layer: Layer, groups: list[_ConfigGroup]) -> _ConfigGroup | None:
+    """Return the one of several groups that a layer belongs to, or None if that is unclear.
+
+    The layer's parts mostly fit only one way of decoding, and then it is enough that some such group may target it.
+    """
+    name, decodings = layer.name, {group: _decoding(group, layer) for group in groups}
+    groups = [group for group in groups if decodings[group] is not None] or groups
+
+    def decode_alike(some: list[_ConfigGroup]) -> bool:
+        return len({decodings[group] for group in some}) == 1
+
+    if decode_alike(groups):
+        for group in groups:
+            if name in group.names or group.has_classes or group.has_likely_pattern(name):
+                return group
+    # A name counts for more than a pattern, and that for more than a class.
+    targeting = (
+        [group for group in groups if name in group.names]
+        or [group for group in groups if group.has_pattern(name)]
+        or [group for group in groups if group.has_classes]
+    )
+    return targeting[0] if decode_alike(targeting) else None
+
+
+def _decoding(group: _ConfigGroup, layer: Layer) -> object:
+    """Return a key for how a group would decode a layer, or None if it lacks the parts. The layer is left as it is."""
     try:
-        _describe_as(group, Layer(layer.name, dict(layer.parts)))
+        matrix, format = _describe_as(group, Layer(layer.name, dict(layer.parts)))
     except FormatError:
-        return False
-    return True
+        return None
+    return (matrix.packing.bits, matrix.block) if isinstance(matrix, Coded) else format
 
 
 def _describe_as(group: _ConfigGroup, layer: Layer) -> QuantizedWeight:

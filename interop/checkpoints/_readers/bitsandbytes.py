@@ -27,16 +27,23 @@ import math
 from .._codes import Coded, RowStreams
 from .._layer import SCALE_FLOATS, Describe, Layer, QuantizedWeight, scaled_byte_codes
 from .._matrix import Matrix, Plain, Reshaped
-from .._settings import Settings
+from .._settings import RefuseUnknown, Settings
 from .._stored_tensors import ceil_div
 
 _STATE_PREFIX = "weight.quant_state.bitsandbytes__"
 _MAX_STATE_BYTES = 4096
 _MAX_RANK = 64
+# Each layer's parts say all that these do about the weights. The rest is about running the model.
+_HARMLESS = (
+    *("load_in_4bit", "load_in_8bit", "_load_in_4bit", "_load_in_8bit"),
+    *("bnb_4bit_quant_type", "bnb_4bit_quant_storage", "bnb_4bit_use_double_quant", "bnb_4bit_compute_dtype"),
+    *("llm_int8_threshold", "llm_int8_skip_modules", "llm_int8_enable_fp32_cpu_offload", "llm_int8_has_fp16_weight"),
+)
 
 
-def describer(settings: Settings) -> Describe:
-    """Return the function that describes a layer. It needs no settings, since each layer's parts say all."""
+def describer(settings: Settings, refuse_unknown: RefuseUnknown) -> Describe:
+    """Check the config's settings, and return the function that describes a layer."""
+    refuse_unknown(settings, _HARMLESS)
     return _describe
 
 

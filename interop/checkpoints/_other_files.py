@@ -1,0 +1,109 @@
+"""The files that make a model beside its weights, such as its tokenizer, and the names that loaders look for."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from .._system.files import sync
+from .._toolkit.model_files import is_inside_folder, read_json, read_json_text
+from ._config import OWN_FILES
+from ._settings import Settings
+
+USUAL_STEM, ADAPTER_STEM = "model", "adapter_model"
+# The stems that loaders look for, each with the one under which the same loader looks for safetensors.
+_STEMS = {
+    "model": USUAL_STEM,
+    "pytorch_model": USUAL_STEM,
+    "adapter_model": ADAPTER_STEM,
+    "diffusion_pytorch_model": "diffusion_pytorch_model",
+    "open_clip_model": "open_clip_model",
+    "open_clip_pytorch_model": "open_clip_model",
+    "consolidated": "consolidated",
+}
+# Weights of any framework, with their indices and the state of a training run. A tokenizer may be a .bin file too.
+_WEIGHTS = re.compile(
+    r"(?!.*(tokenizer|vocab)).*\.(safetensors|bin|pth?|ckpt|gguf|ggml|h5|keras|msgpack|ot|onnx|onnx_data|onnx\.data|pb"
+    r"|tflite|mlmodel|nemo|pdparams|engine|llamafile|distcp|pth\.tar|ckpt\.(index|meta|data-\d+-of-\d+))"
+    r"|(model|weights)\.npz|.*\.index(\.\w+)?\.json(\.\w+)?",
+    re.IGNORECASE,
+)
+_OTHER_WRITERS_SETTINGS = {*OWN_FILES, "quantization_config.json", "recipe.yaml"}
+_PYTHON_SUFFIXES = (".py", ".pyc", ".pyw")
+_CHAT_TEMPLATES = "additional_chat_templates"  # the folder in which transformers keeps all but the default one
+
+
+def loaders_stem(file_name: str) -> str | None:
+    """Return the stem under which to save the weights of this file or index, or None if no loader knows its name.
+
+    A shard's number and a variant, as in `diffusion_pytorch_model.fp16.safetensors`, are no part of the stem.
+    """
+    return _STEMS.get(re.split(r"\.|-\d+-of-", file_name.lower())[0])
+
+
+def files_to_copy(folder: Path, stem: str, config: Settings) -> list[Path]:
+    """List the files of a model's folder that `save` copies. It writes the weights under `stem`, and `config`."""
+    top = [path for path in sorted(folder.iterdir()) if path.is_file() and not path.name.startswith(".")]
+    files = [path for path in top if not _is_replaced(path, stem)]
+    for subfolder in (*_module_folders(folder), folder / _CHAT_TEMPLATES):
+        files += _files_under(subfolder)
+    code = [path for path in files if path.suffix.lower() in _PYTHON_SUFFIXES]
+    if code and "auto_map" not in config and not any(map(_has_auto_map, files)):
+        files = [path for path in files if path not in code]
+    return list(dict.fromkeys(files))
+
+
+def copy_files(files: list[Path], origin: Path, folder: Path) -> None:
+    """Copy files under `origin` to the same places under `folder`. Links are followed, as a download cache needs."""
+    for path in files:
+        copy = folder / path.relative_to(origin)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "rb") as source, open(copy, "wb") as file:
+            shutil.copyfileobj(source, file)
+            sync(file)
+
+
+def _is_replaced(path: Path, stem: str) -> bool:
+    """Return whether a top-level file holds or describes the source's weights, and so is wrong beside the new ones."""
+    if stem != ADAPTER_STEM == path.stem and path.with_name("adapter_config.json").exists():
+        return False  # transformers loads such an adapter on top of the model beside it
+    return path.name == "config.json" or path.name in _OTHER_WRITERS_SETTINGS or bool(_WEIGHTS.fullmatch(path.name))
+
+
+def _module_folders(folder: Path) -> list[Path]:
+    """List the subfolders that sentence-transformers' `modules.json` names."""
+    path = folder / "modules.json"
+    if not path.is_file():
+        return []
+    try:
+        modules = json.loads(read_json_text(path))
+        names = [module["path"] for module in modules if module["path"] not in ("", ".")] if modules else []
+        outside = [name for name in names if not is_inside_folder(name) or _leaves_by_link(folder, name)]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise ValueError(f"{path} is damaged: it must be a JSON list of modules, each with a path") from None
+    if outside:
+        raise ValueError(f"{path} is damaged: the module {outside[0]!r:.200} is outside its folder")
+    return [folder / name for name in names]
+
+
+def _leaves_by_link(folder: Path, name: str) -> bool:
+    """Return whether the subfolder `name` is really somewhere else. A download cache links only files."""
+    return not (folder / name).resolve().is_relative_to(folder.resolve())
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    """Yield the files in a folder and in its subfolders, if it exists, apart from hidden ones."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
+        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        yield from filter(Path.is_file, paths)
+
+
+def _has_auto_map(path: Path) -> bool:
+    """Return whether a file is a config, such as a tokenizer's, that refers to the model's own Python code."""
+    with suppress(ValueError):  # no loader reads a damaged one
+        return path.name.endswith("config.json") and "auto_map" in read_json(path, "config", allows_repeats=True)
+    return False
