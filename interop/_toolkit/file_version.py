@@ -56,8 +56,8 @@ class FileVersion:
 
     def _compare(self, file: BinaryIO) -> None:
         """Raise EOFError, as a read past the end does, if an open file is another version."""
-        now = FileVersion.of(file, self.path)
+        now = os.fstat(file.fileno())
         # Another machine's mount of the same file may number its inodes in its own way.
-        is_replaced = now.device == self.device and now.inode != self.inode
-        if is_replaced or (now.size, now.times) != (self.size, self.times):
+        is_replaced = now.st_dev == self.device and now.st_ino != self.inode
+        if is_replaced or now.st_size != self.size or (now.st_mtime_ns, now.st_ctime_ns) != self.times:
             raise EOFError

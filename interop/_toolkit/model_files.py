@@ -16,7 +16,7 @@ _Tensor = TypeVar("_Tensor")
 
 # The name of one file of several, such as model-00001-of-00003.gguf. Its groups are "model-", "00001", "-of-", "00003"
 # and ".gguf".
-NUMBERED_FILE = re.compile(r"(.*-)(\d{1,6})(-of-)(\d{1,6})(\..+)", re.IGNORECASE | re.ASCII)
+NUMBERED_FILE = re.compile(r"(.*-)(\d{5,6})(-of-)(\d{5,6})(\..+)", re.IGNORECASE | re.ASCII)
 _INDEX_FILE = r"({})\.index(\.\w+)?\.json$"  # with the suffixes of its shards in the braces
 MAX_JSON_DEPTH = 100  # copying and pickling recurse
 # In transformers' order of preference. One of these beats all other files of its kind, such as a stray optimizer.pt.
@@ -126,10 +126,9 @@ def numbered_set(path: Path) -> list[Path]:
     if match is None:
         return [path]
     stem, digits, of, count, suffix = match.groups()
-    width = len(digits) if digits.startswith("0") or len(digits) < len(count) else len(count)
 
     def numbered(number: int) -> Path:
-        return path.with_name(f"{stem}{number:0{width}}{of}{count}{suffix}")
+        return path.with_name(f"{stem}{number:0{len(digits)}}{of}{count}{suffix}")
 
     # Most writers count from 1. Some count from 0, and of those some give the last number in place of the count.
     first = 0 if numbered(0).exists() else 1

@@ -14,16 +14,20 @@ from ._config import OWN_FILES
 from ._settings import Settings
 
 USUAL_STEM, ADAPTER_STEM = "model", "adapter_model"
-# The stems that loaders look for, each with the one under which the same loader looks for safetensors.
+# The names that loaders look for, each with the stem under which the same loader looks for safetensors.
 _STEMS = {
-    "model": USUAL_STEM,
-    "pytorch_model": USUAL_STEM,
-    "adapter_model": ADAPTER_STEM,
-    "diffusion_pytorch_model": "diffusion_pytorch_model",
-    "open_clip_model": "open_clip_model",
-    "open_clip_pytorch_model": "open_clip_model",
-    "consolidated": "consolidated",
+    "model.safetensors": USUAL_STEM,
+    "pytorch_model.bin": USUAL_STEM,
+    "adapter_model.safetensors": ADAPTER_STEM,
+    "adapter_model.bin": ADAPTER_STEM,
+    "diffusion_pytorch_model.safetensors": "diffusion_pytorch_model",
+    "diffusion_pytorch_model.bin": "diffusion_pytorch_model",
+    "open_clip_model.safetensors": "open_clip_model",
+    "open_clip_pytorch_model.bin": "open_clip_model",
+    "consolidated.safetensors": "consolidated",
 }
+# What loaders add to such a name for a shard, an index, or a variant, as in `diffusion_pytorch_model.fp16.safetensors`.
+_ADDITIONS = re.compile(r"-\d+-of-\d+|\.(index|json|fp16|bf16|fp32|ema|non_ema)\b")
 # Weights of any framework, with their indices and the state of a training run. A tokenizer may be a .bin file too.
 _WEIGHTS = re.compile(
     r"(?!.*(tokenizer|vocab)).*\.(safetensors|bin|pth?|ckpt|gguf|ggml|h5|keras|msgpack|ot|onnx|onnx_data|onnx\.data|pb"
@@ -37,20 +41,18 @@ _CHAT_TEMPLATES = "additional_chat_templates"  # the folder in which transformer
 
 
 def loaders_stem(file_name: str) -> str | None:
-    """Return the stem under which to save the weights of this file or index, or None if no loader knows its name.
-
-    A shard's number and a variant, as in `diffusion_pytorch_model.fp16.safetensors`, are no part of the stem.
-    """
-    return _STEMS.get(re.split(r"\.|-\d+-of-", file_name.lower())[0])
+    """Return the stem under which to save the weights of this file or index, or None if no loader knows its name."""
+    return _STEMS.get(_ADDITIONS.sub("", file_name.lower()))
 
 
 def files_to_copy(folder: Path, stem: str, config: Settings) -> list[Path]:
     """List the files of a model's folder that `save` copies. It writes the weights under `stem`, and `config`."""
     top = [path for path in sorted(folder.iterdir()) if path.is_file() and not path.name.startswith(".")]
     files = [path for path in top if not _is_replaced(path, stem)]
-    for subfolder in (*_module_folders(folder), folder / _CHAT_TEMPLATES):
-        files += _files_under(subfolder)
-    code = [path for path in files if path.suffix.lower() in _PYTHON_SUFFIXES]
+    for name in (*_module_folders(folder), _CHAT_TEMPLATES):
+        if _is_subfolder(folder, name):
+            files += _files_under(folder / name)
+    code = {path for path in files if path.suffix.lower() in _PYTHON_SUFFIXES}
     if code and "auto_map" not in config and not any(map(_has_auto_map, files)):
         files = [path for path in files if path not in code]
     return list(dict.fromkeys(files))
@@ -73,7 +75,7 @@ def _is_replaced(path: Path, stem: str) -> bool:
     return path.name == "config.json" or path.name in _OTHER_WRITERS_SETTINGS or bool(_WEIGHTS.fullmatch(path.name))
 
 
-def _module_folders(folder: Path) -> list[Path]:
+def _module_folders(folder: Path) -> list[str]:
     """List the subfolders that sentence-transformers' `modules.json` names."""
     path = folder / "modules.json"
     if not path.is_file():
@@ -81,17 +83,19 @@ def _module_folders(folder: Path) -> list[Path]:
     try:
         modules = json.loads(read_json_text(path))
         names = [module["path"] for module in modules if module["path"] not in ("", ".")] if modules else []
-        outside = [name for name in names if not is_inside_folder(name) or _leaves_by_link(folder, name)]
+        outside = [name for name in names if not _is_subfolder(folder, name)]
     except (ValueError, TypeError, KeyError, RecursionError):
         raise ValueError(f"{path} is damaged: it must be a JSON list of modules, each with a path") from None
     if outside:
-        raise ValueError(f"{path} is damaged: the module {outside[0]!r:.200} is outside its folder")
-    return [folder / name for name in names]
+        raise ValueError(f"{path} is damaged: the module {outside[0]!r:.200} is hidden, or outside its folder")
+    return names
 
 
-def _leaves_by_link(folder: Path, name: str) -> bool:
-    """Return whether the subfolder `name` is really somewhere else. A download cache links only files."""
-    return not (folder / name).resolve().is_relative_to(folder.resolve())
+def _is_subfolder(folder: Path, name: str) -> bool:
+    """Return whether `name` is neither hidden nor really somewhere else. A download cache links only files."""
+    if not is_inside_folder(name) or any(part.startswith(".") for part in Path(name).parts):
+        return False
+    return (folder / name).resolve().is_relative_to(folder.resolve())
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

@@ -122,7 +122,7 @@ def _check_scheme(known: ModelType, scheme: str) -> None:
     if scheme not in known.schemes:
         advice = f"choose {' or '.join(known.schemes)}" if known.schemes else "leave out scheme"
         raise ValueError(
-            f"transformers misreads or cannot load a {known.name!r} model in {scheme}; {advice}, or {_WITHOUT_CONFIG}"
+            f"transformers was not seen to load a {known.name!r} model in {scheme}; {advice}, or {_WITHOUT_CONFIG}"
         )
 
 

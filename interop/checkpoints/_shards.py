@@ -1,7 +1,7 @@
 """Writes one shard of a saved checkpoint, a few rows at a time. The arguments pickle, so any worker can do it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -14,11 +14,12 @@ from .._plan.route import FLOAT32
 from .._system.files import sync
 from .._toolkit.files import NamedArray, read_piece, write_elements
 from .._toolkit.safetensors_header import Entry, write_header
-from ._casting import checked_pieces, exact_dtype_of
+from ._casting import check_stays_finite, checked_pieces, exact_dtype_of, may_overflow
 from ._layer import SCALE_FLOATS
 from ._schemes import SCHEMES, Parts, global_scale_for
 
 _PIECE_ELEMENTS = 2 << 20  # about how many are quantised at once
+_FLOAT16_SAFE_PEAK = 60_000  # int4 may round a magnitude up by a fifteenth, and float16 ends at 65,504
 _TILE_ROWS = 128  # a piece has a multiple of this many rows, so that it cuts through no scheme's tiles
 
 
@@ -67,21 +68,29 @@ def write_shard(path: Path, items: list[SavedWeight], report: Callable[[int], No
         sync(file)
 
 
-def _row_pieces(source: NamedArray) -> Iterator[Tensor]:
-    """Yield a matrix as runs of rows on the host.
+def _row_pieces(source: NamedArray, dtype: DType) -> Iterator[Tensor]:
+    """Yield a matrix as runs of rows on the host. Raise OverflowError unless a model of `dtype` can hold its values.
 
     A Weight that is quantised already comes as it is decoded, so that its values are not rounded twice.
     """
     array = source.fetch()
-    dtype = exact_dtype_of(array, source.dtype)
+    exact = exact_dtype_of(array, source.dtype)
     step = max(1, _PIECE_ELEMENTS // source.shape[1] // _TILE_ROWS) * _TILE_ROWS
     for start in range(0, source.shape[0], step):
-        yield read_piece(array[start : start + step], dtype if dtype in SCALE_FLOATS else FLOAT32)
+        piece = read_piece(array[start : start + step], exact)
+        if may_overflow(exact, dtype):
+            check_stays_finite(piece, dtype, f"weights[{source.name!r}]")
+        if dtype == "float16" and (peak := _peak_of([piece])) > _FLOAT16_SAFE_PEAK:
+            raise OverflowError(
+                f"weights[{source.name!r}] has a magnitude of {peak:g}, which quantising may round to more than "
+                "float16 can hold; choose a wider dtype"
+            )
+        yield piece if exact in SCALE_FLOATS else read_piece(piece, FLOAT32)
 
 
-def _peak_of(source: NamedArray) -> float:
-    """Return the largest magnitude in a matrix."""
-    reports = (cast_report(piece, FLOAT32) for piece in _row_pieces(source))
+def _peak_of(pieces: Iterable[Tensor]) -> float:
+    """Return the largest finite magnitude in some pieces of a matrix."""
+    reports = (cast_report(piece, FLOAT32) for piece in pieces)
     return max(abs(float(end or 0)) for report in reports for end in (report.min, report.max))
 
 
@@ -90,10 +99,10 @@ def _write_quantized(file: BinaryIO, item: SavedWeight, part_entries: list[Entry
 
     `peaks` caches the largest magnitude of each weight by name, since fused weights need each other's.
     """
-    peaks |= {each.name: _peak_of(each) for each in item.fused if each.name not in peaks}
+    peaks |= {each.name: _peak_of(_row_pieces(each, item.dtype)) for each in item.fused if each.name not in peaks}
     parameter: Any = global_scale_for(max(peaks[each.name] for each in item.fused)) if item.fused else item.dtype
     positions = [entry.start for entry in part_entries]
-    for piece in _row_pieces(item.source):
+    for piece in _row_pieces(item.source, item.dtype):
         try:
             parts = SCHEMES[str(item.scheme)].encode(piece, parameter)
         except ValueError:

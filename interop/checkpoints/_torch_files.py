@@ -7,6 +7,7 @@ tensors is kept. Each tensor is a view of a *storage*, which is a run of bytes i
 import io
 import pickle
 import pickletools
+import re
 import struct
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,7 @@ from ._stored_tensors import File, Stored
 from ._strided import stored_with_strides
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "module")  # under which trainers keep the weights
+_RUN_STATE = re.compile(r"optim|^opt$|sched|scaler|rng|random|callbacks|loops|loss|epoch|step|hyper_param|metric|^best")
 _MAX_DEPTH = 32  # of the nested containers that are searched for tensors
 _MAX_ENTRIES = 2_000_000  # in all of them. A small pickle can hold one container under very many names.
 _ZIP_HEADER = struct.Struct("<26xHH")  # of an archive's member; it ends with the lengths of two fields that follow it
@@ -38,12 +40,10 @@ def read_torch_file(file: File, opened: BinaryIO, *, is_archive: bool) -> dict[s
         cause = " ".join(str(error).rpartition("WeightsUnpickler error:")[2].split())
         raise ValueError(f"{file.path} is damaged, or holds more than weights; torch says: {cause:.200}") from None
     file.check()
-    if isinstance(contents, Mapping):
-        contents = next((contents[key] for key in _WRAPPERS if isinstance(contents.get(key), Mapping)), contents)
     tensors: dict[str, Stored] = {}
     distinct: dict[object, Stored] = {}
     try:
-        for count, (name, value) in enumerate(_entries(contents, (), ()) if isinstance(contents, Mapping) else ()):
+        for count, (name, value) in enumerate(_model_entries(contents)):
             if count == _MAX_ENTRIES:
                 raise FormatError(f"it has over {_MAX_ENTRIES:,} entries, which is the limit")
             if not isinstance(value, torch.Tensor):
@@ -125,6 +125,21 @@ def _load_older_file(file: File, opened: BinaryIO) -> tuple[Any, dict[Any, int]]
 def _strings_of_pickle(opened: BinaryIO) -> list[str]:
     """Skip the next pickle in a file without loading it, and return the strings that it spells out."""
     return [argument for _, argument, _ in pickletools.genops(opened) if isinstance(argument, str)]
+
+
+def _model_entries(contents: Any) -> Iterator[tuple[str, Any]]:
+    """Yield a file's entries by name.
+
+    Where a trainer has put the weights under a key, their names do not start with it, and the state of the run is left
+    out. Anything else beside them, such as averaged weights, keeps its whole name.
+    """
+    if not isinstance(contents, Mapping):
+        return
+    wrapper = next((key for key in _WRAPPERS if isinstance(contents.get(key), Mapping)), None)
+    if wrapper is not None:
+        yield from _entries(contents[wrapper], (), (id(contents),))
+        contents = {key: each for key, each in contents.items() if key != wrapper and not _RUN_STATE.search(str(key))}
+    yield from _entries(contents, (), ())
 
 
 def _entries(container: Any, keys: tuple[str, ...], outer: tuple[int, ...]) -> Iterator[tuple[str, Any]]:

@@ -41,7 +41,7 @@ from interop.checkpoints._schemes import SCHEMES
 from interop.checkpoints._selection import is_router
 from oracles.tiny_models import VARIANTS, model_class_of, run, tiny_model
 
-SECONDS, MEMORY_BYTES = 90, 6 << 30  # for one type
+SECONDS, MEMORY_BYTES = 30, 6 << 30  # for one type
 # The largest relative error of a weight that is only rounded. A misread one is off by about 1 or more.
 ROUNDING = {"fp8": 0.05, "fp8_block": 0.05, "int4": 0.2, "mxfp4": 0.2, "nvfp4": 0.2}
 
@@ -176,8 +176,13 @@ def through_mlx(source, folder):
         return False
     # mlx-lm reads the older keys that published configs have.
     rope = config.get("rope_parameters") or {}
-    older = {key: rope[key] for key in ("rope_theta", "partial_rotary_factor") if key in rope}
-    older |= {"rope_scaling": None, "mlp_bias": False, "n_ctx": config.get("n_positions")}
+    older = {"partial_rotary_factor": rope["partial_rotary_factor"]} if "partial_rotary_factor" in rope else {}
+    older |= {
+        "rope_scaling": None,
+        "mlp_bias": False,
+        "rope_theta": rope.get("rope_theta", 10_000),
+        "n_ctx": config.get("n_positions"),
+    }
     if {"hidden_size", "num_attention_heads"} <= config.keys():
         older["head_dim"] = config["hidden_size"] // config["num_attention_heads"]
     converted, _ = utils.load_model(source, model_config=older | config)
@@ -195,7 +200,7 @@ def survey_variant(model_type, settings, folder, schemes, with_mlx, lazy):
     found, loaded_names = find_layers(model, safetensors.torch.load_file(folder / "source/model.safetensors"))
     try:
         can_run = error_of(run(model), run(model)) == 0
-    except Exception:  # it needs inputs of its own kind
+    except Exception:  # it needs inputs of its own kind, or large ones
         can_run = False
     assert not (lazy and model.config.is_encoder_decoder), "its `generate` calls the encoder before the whole model"
     source, faults = checkpoints.open(folder / "source"), {}
@@ -292,6 +297,7 @@ def write_table(results):
 def main():
     journal, named = Path(sys.argv[1]), sys.argv[2:]
     torch.set_num_threads(1)
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # torch cannot always start a thread in a forked process
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     importlib.import_module("mlx_lm.utils")

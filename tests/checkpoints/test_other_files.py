@@ -46,14 +46,17 @@ def test_python_files_go_only_with_an_auto_map(tmp_path, config):
     assert "modeling.py" in files_after_saving(source, tmp_path / "b")
 
 
-def test_nothing_is_copied_from_beside_a_file_that_merely_lies_there(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "name", ["weights.safetensors", "model.pt", "model.old.safetensors", "fold-1-of-5.safetensors"]
+)
+def test_nothing_is_copied_from_beside_a_file_that_merely_lies_there(tmp_path, monkeypatch, name):
     add_files(tmp_path / "in", "config.json", "local_settings.py", "notes.txt", "tokenizer.json")
-    safetensors.save(tmp_path / "in/weights.safetensors", WEIGHTS)
+    safetensors.save(tmp_path / "in" / name, WEIGHTS)
     monkeypatch.chdir(tmp_path / "in")
-    assert files_after_saving("weights.safetensors", tmp_path / "out") == {"config.json", "model.safetensors"}
+    assert files_after_saving(name, tmp_path / "out") == {"config.json", "model.safetensors"}
 
 
-@pytest.mark.parametrize("path", ["../private", "/etc", pytest.param("link", marks=needs_posix), 7])
+@pytest.mark.parametrize("path", ["../private", "/absolute", ".git", pytest.param("link", marks=needs_posix), 7])
 def test_a_module_outside_the_folder_is_refused(tmp_path, path):
     add_files(tmp_path, "private/key")
     add_files(source := write_model(tmp_path / "in", WEIGHTS), "modules.json", text=json.dumps([{"path": path}]))

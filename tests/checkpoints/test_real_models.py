@@ -65,8 +65,9 @@ def test_a_quantised_t5_generates_the_same_translation(tmp_path, transformers):
 
 
 @torch.no_grad()
-def test_a_quantised_vision_transformer_gives_nearly_the_same_features(tmp_path, transformers):
-    checkpoints.save(tmp_path, checkpoints.open(source := download("facebook/dinov2-small")), scheme="fp8_block")
-    pixels = torch.randn(1, 3, 56, 56)
-    got, expected = (transformers.AutoModel.from_pretrained(folder)(pixels)[0] for folder in (tmp_path, source))
+def test_a_quantised_whisper_gives_nearly_the_same_logits(tmp_path, transformers):
+    checkpoints.save(tmp_path, checkpoints.open(source := download("openai/whisper-tiny")), scheme="fp8_block")
+    inputs = {"input_features": torch.randn(1, 80, 3000) / 2, "decoder_input_ids": torch.tensor([[50258, 50259]])}
+    loader = transformers.AutoModelForSpeechSeq2Seq
+    got, expected = (loader.from_pretrained(folder)(**inputs).logits for folder in (tmp_path, source))
     assert 0 < error_of(got, expected) < 0.25

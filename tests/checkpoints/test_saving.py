@@ -210,6 +210,8 @@ ENDLESS["a_config"] = ENDLESS
         ({"a": ONES, "b": ONES * 70_000}, {"dtype": "float16"}, OverflowError, r"weights\['b'\] holds 70000"),
         ({"b": ONES * np.finfo("f4").min}, {"dtype": "bfloat16"}, OverflowError, "bfloat16 cannot hold"),
         ({"q_proj.weight": ONES, "q_proj.weight_shape": ONES}, {"scheme": "int4"}, ValueError, "stored parts"),
+        ({"q_proj.weight": ONES * 70_000}, {"scheme": "fp8", "dtype": "float16"}, OverflowError, "holds 70000"),
+        ({"q_proj.weight": ONES.astype("f2") * -65_000}, {"scheme": "int4"}, OverflowError, "may round to more"),
         (EXPERTS, {"config": ENDLESS}, ValueError, "holds itself"),
         ({"a.qweight": ONES.view(np.int32)}, {}, ValueError, "part of a quantised weight"),
         ({"a": ONES.astype(np.complex128)}, {}, TypeError, "safetensors lacks"),

@@ -89,7 +89,7 @@ def test_random_views_and_slices_of_them(tmp_path, is_archive):
             tuple(slice(rng.randrange(2), None, rng.randint(1, 2)) for _ in shape)
         ]
         state[f"x{index}"] = x.expand(2, *x.shape) if rng.random() < 0.2 else x
-    model = checkpoints.open(saved(tmp_path, {"unused": torch.ones(9), "model": state}, is_archive))
+    model = checkpoints.open(saved(tmp_path, {"rng_state": torch.ones(9), "model": state}, is_archive))
     for name, x in state.items():
         key = tuple(slice(rng.randrange(2), None, rng.randint(1, 2)) for _ in x.shape)
         assert torch.equal(interop.to_torch(model[name]), x), name
@@ -130,6 +130,11 @@ def test_a_file_that_is_cut_short_after_opening_is_an_error(tmp_path, is_archive
         np.asarray(model["x"])
     with pytest.raises(ValueError, match=r"model\.pt .*damaged"):
         checkpoints.open(path)
+
+
+def test_only_the_state_of_a_training_run_is_left_out(tmp_path):
+    contents = {name: {"w": torch.ones(2)} for name in ("optimizer", "model", "ema")} | {"loss": torch.ones(())}
+    assert list(checkpoints.open(saved(tmp_path, contents))) == ["w", "ema.w"]
 
 
 def test_a_container_that_is_held_twice_has_both_names(tmp_path):

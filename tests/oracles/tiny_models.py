@@ -10,6 +10,7 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 WIDTH = 256  # two tiles of fp8_block, so that a misplaced scale shows
+MAX_IMAGE_SIDE = 384
 MAX_PARAMETERS = 70_000_000
 # Settings that give a type other layers than its default config does.
 _GATED = ({"feed_forward_proj": "gated-gelu"},)
@@ -185,6 +186,8 @@ def run(model):
         vision = getattr(config, "vision_config", config)
         size = getattr(vision, "image_size", 64)
         size = (size, size) if isinstance(size, int) else size
+        if max(size) > MAX_IMAGE_SIDE:
+            raise ValueError("it takes too large an image to be run quickly")
         inputs["pixel_values"] = torch.rand(1, getattr(vision, "num_channels", 3), *size).to(model.dtype)
     if main == "input_values":
         inputs[main] = torch.rand(1, 2000).to(model.dtype)

@@ -31,7 +31,7 @@ DESCRIBERS: dict[str, Callable[[Settings, RefuseUnknown], Describe]] = {
 # Any writer's config may have these. They say who wrote it, how to run it, or which layers are left as floats, which
 # the tensors show anyway.
 _HARMLESS = {
-    *("quant_method", "producer", "meta", "dequantize", "run_compressed", "lm_head"),
+    *("quant_method", "producer", "meta", "name_or_path", "dequantize", "run_compressed", "lm_head"),
     *("ignore", "ignored_layers", "exclude_modules", "modules_to_not_convert", "modules_to_convert"),
 }
 

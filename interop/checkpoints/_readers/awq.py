@@ -27,8 +27,8 @@ _APPLIED = (
     *("version", "format", "checkpoint_format", "bits", "w_bit", "zero_point", "group_size", "q_group_size"),
     *("pack_dtype", "data_type"),
 )
-# These choose kernels. `sym` shows in the zero points.
-_HARMLESS = (*gptq.HARMLESS, "sym", "do_fuse", "fuse_max_seq_len", "modules_to_fuse")
+# These choose kernels. `sym` and `dynamic` show in each layer's parts.
+_HARMLESS = (*gptq.HARMLESS, "sym", "dynamic", "do_fuse", "fuse_max_seq_len", "modules_to_fuse")
 
 
 def describer(settings: Settings, refuse_unknown: RefuseUnknown) -> Describe:
