@@ -17,6 +17,9 @@ _WIDE_FLOATS = [
     dtype for dtype in map(as_dtype, DTYPE_NAMES) if describe_dtype(dtype).kind == "float" and dtype.itemsize > 1
 ]
 
+# The types of a checkpoint's weights that were cast to 8 bits with no scale.
+_UNSCALED_FP8 = [as_dtype(f"float8_{name}") for name in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
+
 
 def casts_for(dtype: DTypeLike) -> dict[DType, DType]:
     """Check the `dtype` argument of `to`, and return the new dtype for each one that it changes."""
@@ -34,6 +37,11 @@ def casts_for(dtype: DTypeLike) -> dict[DType, DType]:
     if describe_dtype(wanted).kind != "float":
         raise TypeError(f"dtype is {wanted}, but must be a float type, or a mapping such as {{'int64': '{wanted}'}}")
     return dict.fromkeys(_WIDE_FLOATS, wanted)
+
+
+def with_unscaled_fp8(casts: dict[DType, DType], dtype: DTypeLike) -> dict[DType, DType]:
+    """Return the casts for one float `dtype` as they apply to a checkpoint, whose fp8 weights have no scales."""
+    return casts | dict.fromkeys(_UNSCALED_FP8, as_dtype(dtype))
 
 
 def without_narrowed_scalars(casts: dict[DType, DType]) -> dict[DType, DType]:

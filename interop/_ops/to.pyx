@@ -19,8 +19,9 @@ from collections.abc import Mapping
 
 from .._array.errors import is_no_numbers
 from .._exchange.handover import upload_as_one
+from .._exchange.lazy import LazyArray
 from . import packed
-from .narrowing import casts_for, check_fits, without_narrowed_scalars
+from .narrowing import casts_for, check_fits, with_unscaled_fp8, without_narrowed_scalars
 
 cdef object Packed = packed.Packed
 
@@ -185,14 +186,17 @@ def move(x, target, *, dtype=None, device=None, copy=None, stream=None, bint is_
         request.casts = request.scalar_casts = casts_for(dtype)
     if device is not None:
         set_device(request, device, stream)
-    return convert_all(x, request, casts_all_floats=dtype is not None and not isinstance(dtype, Mapping))
+    return convert_all(x, request, None if isinstance(dtype, Mapping) else dtype)
 
 
-cdef object convert_all(object x, Request request, bint casts_all_floats):
-    """Carry out a request for an array, or for every array of a nest. `casts_all_floats` says it has one dtype."""
+cdef object convert_all(object x, Request request, object float_dtype):
+    """Carry out a request for an array, or for every array of a nest. `float_dtype` is any one for all floats."""
     cdef list batches = []
     cdef Nest nest = take_apart_unpacked(x, batches)
     cdef Decision decision
+    cdef bint casts_all_floats = float_dtype is not None
+    if casts_all_floats and (nest is not None or isinstance(x, LazyArray)):  # a nest's other fp8 leaves are refused
+        request.casts = request.scalar_casts = with_unscaled_fp8(request.casts, float_dtype)
     if nest is None:
         decision = decide(batches[0].nest if batches else x, "x", request)
         check_values(decision)
@@ -266,4 +270,4 @@ def to_like(x, other, *, copy=None):
     cdef Request request = new_request(reader_of(other).results, copy)
     request.allows_substitutes = True
     follow_device_of(request, other)
-    return convert_all(x, request, casts_all_floats=False)
+    return convert_all(x, request, float_dtype=None)

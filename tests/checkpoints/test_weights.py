@@ -238,3 +238,13 @@ def test_no_file_stays_open_or_mapped(tmp_path):
     np.asarray(weight)
     assert str(tmp_path) not in Path("/proc/self/maps").read_text()
     assert not [link for link in Path("/proc/self/fd").iterdir() if str(tmp_path) in os.path.realpath(link)]
+
+
+def test_unscaled_fp8_weights_are_cast_by_to(tmp_path):
+    stored = np.float32([[1.5, -448]]).astype("float8_e4m3fn")
+    model = checkpoints.open(write_model(tmp_path, {"x": stored}))
+    for cast in (interop.to(model, "numpy", dtype="bfloat16")["x"], interop.to(model["x"], "numpy", dtype="bfloat16")):
+        assert (cast.dtype.name, cast.tolist()) == ("bfloat16", [[1.5, -448]])
+    assert interop.to(model, "numpy")["x"].dtype == interop.to(stored, "numpy", dtype="bfloat16").dtype == stored.dtype
+    with pytest.raises(ValueError, match="looks quantised"):
+        interop.to({"x": stored}, "numpy", dtype="bfloat16")
