@@ -9,4 +9,4 @@ cdef bint is_constant(object x) except -1
 cdef Tensor read_buffer(object x, str name)
 cdef Tensor read_interface(object x, object interface, bint on_device, str name)
 cdef Tensor read_cuda_interface(object x, object interface, str name, Reading how)
-cdef Tensor read_shared_with_gpu(object x, str name, Reading how)
+cdef Tensor with_gpu_in_mind(object x, Tensor on_host, str name, Reading how)

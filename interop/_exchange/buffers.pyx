@@ -10,7 +10,7 @@ from .._array.dtype cimport as_dtype, from_numpy_dtype
 from .._array.layout cimport as_layout
 from .._array.reach cimport check_description
 from .._array.strides cimport Span, as_integers, check_span, checked_nbytes, set_row_major, span_of
-from .._array.tensor cimport new_tensor, set_shape
+from .._array.tensor cimport copy_axes, new_tensor, new_view, set_shape
 from .devices cimport LEGACY_STREAM, import_if_on_device
 from .dlpack cimport UNKNOWN_DEVICE
 from .lookup cimport reader_of
@@ -232,16 +232,25 @@ cdef Tensor read_cuda_interface(object x, object interface, str name, Reading ho
     return import_if_on_device(raw, interface.get("stream") or LEGACY_STREAM, None, how)
 
 
-cdef Tensor read_shared_with_gpu(object x, str name, Reading how):
-    """Deal with an array that the host can read, in case it is a GPU's too, as managed memory is.
+cdef Tensor with_gpu_in_mind(object x, Tensor on_host, str name, Reading how):
+    """Return the Tensor for an array that the host can read, which may be a GPU's too, as managed memory is.
 
-    Return its view on the device, if that is the one that `how` prefers. Otherwise wait for the GPU, and return None.
+    It is then a view on the device, if `how` prefers that, and otherwise `on_host` once the GPU's work has ended.
     """
+    if how.describes_only or not hasattr(type(x), "__cuda_array_interface__"):
+        return on_host
     interface = getattr(x, "__cuda_array_interface__", None)
-    if interface is None or how.describes_only:
-        return None
-    cdef Tensor on_device = read_cuda_interface(x, interface, name, how)
-    if how.prefers_device:
-        return on_device
-    on_device.synchronize()
-    return None
+    while interface is None:  # a slice of Numba's has none, but its base has
+        x = getattr(x, "base", None)
+        if x is None:
+            return on_host
+        interface = getattr(x, "__cuda_array_interface__", None)
+    cdef Tensor whole = read_cuda_interface(x, interface, name, how)
+    cdef Span span = span_of(&whole.axes, whole.dtype.itemsize)
+    if not (how.prefers_device and span.low <= on_host.data - whole.data < span.high):
+        whole.synchronize()
+        return on_host
+    cdef Tensor view = new_view(whole, on_host.axes.ndim)
+    copy_axes(view, 0, on_host, 0, on_host.axes.ndim)
+    view.data, view.dtype, view.readonly = on_host.data, on_host.dtype, on_host.readonly
+    return view

@@ -29,6 +29,7 @@ cdef class Request:
     cdef int refused  # a mask of the Obstacles that call for a copy
     cdef object copy  # the user's argument: None, True or False
     cdef int device  # where the results go: SAME_DEVICE, HOST or a CUDA ordinal
+    cdef bint names_gpu  # the user has given that ordinal
     cdef Backend uploader  # brings arrays to that GPU; or None
     cdef bint always_uploads  # copy even what is on that GPU already, so that all of it is on the uploader's stream
     cdef bint has_staged_sources  # the arrays are a loader's temporaries, whose stream is busy with later uploads

@@ -92,6 +92,7 @@ cdef int set_device(Request request, object device, object stream) except -1:
         ordinal = None if match[2] is None else int(match[2])
         request.uploader = cuda().uploader(ordinal, request.target, stream)
         request.device = request.uploader.device_index
+        request.names_gpu = ordinal is not None
         request.always_uploads = stream is not None
     else:
         request.device = HOST

@@ -59,7 +59,8 @@ cdef inline object wrap(Decision decision, Tensor tensor, bint is_copy):
     """Return the target's array for `tensor`. With `is_copy`, the caller does not expect it to be that very memory."""
     if decision.copy_reason is not None:
         note_copy(nbytes_of(tensor), decision.copy_reason)
-    return wrap_for(decision.request.target, tensor, decision.placed_like(), is_copy)
+    array = wrap_for(decision.request.target, tensor, decision.placed_like(), is_copy)
+    return decision.request.target.commit(array) if decision.request.names_gpu else array
 
 
 cdef inline object wrap_for(Target target, Tensor tensor, object like, bint is_copy):

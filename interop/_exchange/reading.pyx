@@ -24,7 +24,8 @@ cdef inline Tensor read_in_place(Reader reader, object x, str name, Reading how)
         return reader.read(x, name, how)
     except CopyNeeded as need:
         raise BufferError(
-            f"{name} cannot be shared without a copy, because {need.reason}; interop.convert makes that copy"
+            f"{name} cannot be shared without a copy, because {need.reason}; "
+            f'interop.convert({name}, to="tensor") makes that copy'
         ) from None
 
 

@@ -169,6 +169,10 @@ cdef class Target:
         """Wrap `tensor`, and place it as `like`, an array of this library, is placed."""
         return self.wrap(tensor)
 
+    def commit(self, array):
+        """Return `array`, a result on a GPU that the user has named, such that the library will not move it unasked."""
+        return array
+
     cpdef object copy_in(self, Tensor tensor, object like):
         """Return a finished copy of a device Tensor in the library's own memory, placed as any `like` is."""
         raise NotImplementedError

@@ -44,6 +44,12 @@ def _default_device(platform: str) -> Any:
     return chosen if getattr(chosen, "platform", None) == platform else jax.local_devices(backend=platform)[0]
 
 
+def _is_default(gpu: Any) -> bool:
+    """Say whether JAX would now run a computation on this GPU, if no argument decided that."""
+    chosen = jax.config.jax_default_device or jax.default_backend()
+    return getattr(chosen, "platform", chosen) != "cpu" and gpu == _default_device("gpu")
+
+
 def _device_of(tensor: Tensor) -> Any:
     """Return JAX's device for the GPU that holds `tensor`, or its default one on the host."""
     if tensor.device == "cpu":
@@ -76,12 +82,12 @@ def _sharding_for(shape: tuple[int, ...], like: Any) -> Any:
 def _from_host(tensor: Tensor, like: Any) -> Any:
     """Return the array for a Tensor that is row-major on the host, or 4-bit, by a route that never compiles.
 
-    It shares aligned host memory. It is placed as any `like` is, and otherwise uncommitted on the host.
+    It shares aligned host memory. It is placed as any `like` is, and otherwise where the Tensor is.
     """
     values = to_numpy(tensor, copy=_is_packed(tensor.dtype) or None)  # JAX may read them later, to pack them
     if like is not None and (sharding := _sharding_for(tensor.shape, like)) is not None:
         return jax.device_put(values, sharding)
-    if like is None and tensor.device != "cpu":
+    if like is None and tensor.device != "cpu" and not _is_default(_device_of(tensor)):
         return jax.device_put(values, _device_of(tensor))
     with jax.default_device(_device_of(tensor) if like is None else _first_device(like)):
         return jax.device_put(values)
@@ -98,7 +104,10 @@ def _placed(result: Any, like: Any) -> Any:
 
 
 def _make(tensor: Tensor, like: Any, *, copies: bool) -> Any:
-    """Return the array for a Tensor, placed as any `like` is. With `copies`, JAX copies device memory into its own."""
+    """Return the array for a Tensor, placed as any `like` is. With `copies`, JAX copies device memory into its own.
+
+    With no `like`, it is uncommitted on the host and on JAX's default GPU, as one from `jax.numpy.asarray` is.
+    """
 
     def copy(offer: Offer) -> Any:
         # Unlike `Array.copy`, this compiles nothing.
@@ -113,7 +122,10 @@ def _make(tensor: Tensor, like: Any, *, copies: bool) -> Any:
             return _from_host(tensor, like)
         result = _placed(lend(tensor, copy) if copies else jax.dlpack.from_dlpack(Offer(tensor)), like)
         # JAX takes any uncommitted array to be row-major.
-        return uncommitted(result) if like is not None and not like.committed and tensor.is_row_major else result
+        if not tensor.is_row_major:
+            return result
+        is_free = _is_default(_device_of(tensor)) if like is None else not like.committed
+        return uncommitted(result) if is_free else result
 
 
 def _is_on_host(x: Any) -> bool:
@@ -193,8 +205,13 @@ class JaxTarget(Target):
         return bool(more_devices) or _is_other_device(device)
 
     def is_placed_like(self, x: Any, like: Any) -> bool:
-        is_traced = isinstance(x, jax.core.Tracer) or isinstance(like, jax.core.Tracer)
-        return is_traced or bool(x.sharding.device_set == like.sharding.device_set)
+        if isinstance(x, jax.core.Tracer) or isinstance(like, jax.core.Tracer):
+            return True
+        sharding = _sharding_for(x.shape, like)
+        return bool(x.devices() == like.devices() if sharding is None else sharding.is_equivalent_to(x.sharding, x.ndim))
+
+    def commit(self, array: Any) -> Any:
+        return array if array.committed else call_on_gpu(jax.device_put, array, array.sharding)
 
     def default_device(self) -> int:
         return int(_default_device("gpu").local_hardware_id)

@@ -8,7 +8,7 @@ from ..._array.allocation cimport Allocation
 from ..._array.dtype cimport OPAQUE, DType, from_numpy_dtype
 from ..._array.reach cimport check_description
 from ..._array.tensor cimport Tensor, new_tensor
-from ..buffers cimport is_constant, read_shared_with_gpu
+from ..buffers cimport is_constant, with_gpu_in_mind
 from ..reader cimport Reader, Reading
 from ..target cimport Target
 
@@ -89,10 +89,6 @@ cdef class NumPyReader(Reader):
         return cnp.PyArray_CheckExact(x) or (cnp.PyArray_Check(x) and not is_masked(x))
 
     cpdef Tensor read(self, object x, str name, Reading how):
-        if not cnp.PyArray_CheckExact(x) and cnp.PyArray_Check(x):  # Numba's managed arrays derive from NumPy's
-            on_device = read_shared_with_gpu(x, name, how)
-            if on_device is not None:
-                return on_device
         cdef cnp.ndarray array = <cnp.ndarray>x if cnp.PyArray_CheckExact(x) else plain_array(x, name)
         cdef Tensor tensor = new_tensor(Tensor, cnp.PyArray_NDIM(array), dtype_of(array, name), owner_of(array))
         cdef int axis
@@ -105,7 +101,8 @@ cdef class NumPyReader(Reader):
         tensor.swapped = tensor.dtype.itemsize > 1 and cnp.PyArray_ISBYTESWAPPED(array)
         if not cnp.PyArray_IS_C_CONTIGUOUS(array):  # as_strided checks nothing
             check_description(tensor, name)
-        return tensor
+        # Numba's managed arrays derive from NumPy's.
+        return tensor if cnp.PyArray_CheckExact(x) else with_gpu_in_mind(x, tensor, name, how)
 
 
 @cython.final

@@ -11,7 +11,7 @@ from libc.stdint cimport uintptr_t
 
 from ..._array.strides cimport count_elements
 from ..._array.tensor cimport HOST, Tensor, check_open
-from ..buffers cimport read_buffer, read_cuda_interface, read_interface, read_shared_with_gpu
+from ..buffers cimport read_buffer, read_cuda_interface, read_interface, with_gpu_in_mind
 from ..devices cimport LEGACY_STREAM, UNKNOWN_STREAM, import_if_on_device
 from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, FLAG_COPIED, DLManagedTensorVersioned, DLPackExchangeAPI,
                        exchange_table_of, from_capsule, from_managed, is_flagged_as_copy, other_device_name)
@@ -145,8 +145,7 @@ cdef object not_an_array_error(object x, str name):
 cdef Tensor read_other_protocols(object x, str name, Reading how):
     """Read `x` through the buffer protocol, an array interface or `__array__`. Return None if it has none."""
     if PyObject_CheckBuffer(x):
-        on_device = read_shared_with_gpu(x, name, how)
-        return read_buffer(x, name) if on_device is None else on_device
+        return with_gpu_in_mind(x, read_buffer(x, name), name, how)
     interface = getattr(x, "__cuda_array_interface__", None)
     if interface is not None:
         return read_cuda_interface(x, interface, name, how)

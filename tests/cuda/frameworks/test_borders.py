@@ -145,7 +145,10 @@ def test_numbas_arrays_for_both_the_host_and_the_device(numba_cuda, kind):
     to_cuda_buffer(VALUES, out=x)
     assert interop.half.max(x) == VALUES.max()  # which runs on the host, once the upload has ended
     assert_array_equal(as_cuda_buffer(x).to_host(), VALUES)
-    assert_array_equal(interop.convert(x[1:], "float64"), VALUES[1:])
+    stall(1)
+    to_cuda_buffer(-VALUES[1:, ::2], out=x[1:, ::2])
+    assert_array_equal(interop.convert(x[2:, ::2], "float64"), -VALUES[2:, ::2])
+    assert_array_equal(to_cuda_buffer(x + 1).to_host(), x + 1)  # which is of the same class, but in plain memory
 
 
 def test_cupy_is_told_how_to_take_bfloat16(cupy):

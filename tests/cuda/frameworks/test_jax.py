@@ -50,6 +50,26 @@ def test_a_host_array_is_still_shared_unless_that_would_commit_it():
         interop.to_jax(array.T, copy=False)
 
 
+GPU_BATCHES = {
+    "to": lambda device: interop.to(VALUES, "jax", device=device or "cuda"),
+    "4 bits": lambda device: interop.to(VALUES % 16, "jax", device=device or "cuda", dtype={"float32": "uint4"}),
+    "prefetch": lambda device: next(prefetch([VALUES], to="jax", device=device)),
+    "a buffer": lambda device: interop.to(to_cuda_buffer(VALUES), "jax", device=device),
+}
+
+
+@pytest.mark.usefixtures("_two_devices")
+@pytest.mark.parametrize("make", GPU_BATCHES.values(), ids=GPU_BATCHES)
+def test_a_gpu_batch_is_committed_only_to_a_gpu_that_was_named(jax, make):
+    assert [make(device).committed for device in (None, "cuda:0", "cuda:1")] == [False, True, True]
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:2]), ["batch"])
+    weight = jax.device_put(np.float32(2), jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
+    batch = make(None)
+    result = jax.jit(lambda weight, x: weight * x.astype("float32"))(weight, batch)
+    assert result.devices() == weight.devices()
+    assert_array_equal(result, 2 * np.asarray(batch).astype(np.float32))
+
+
 RESULTS = {
     "convert": lambda x: interop.convert(x, "float16"),
     "to int4": lambda x: interop.convert(x, "int4"),
@@ -58,6 +78,7 @@ RESULTS = {
     "to": lambda x: interop.to(x, "jax", dtype="float16"),
     "a copy": lambda x: interop.to_jax(x, copy=True),
     "to_like": lambda x: interop.to_like(VALUES, x),
+    "to_like from JAX": lambda x: interop.to_like(interop.to_like(VALUES[None], x)[0], x),
     "to_like from a GPU": lambda x: interop.to_like(to_cuda_buffer(VALUES), x),
 }
 

@@ -271,6 +271,29 @@ def test_a_kept_view_waits_for_the_frameworks_later_writes(framework, reading, w
         assert_array_equal(reading(view), SECOND)
 
 
+EXPORTS = {
+    "from_dlpack": lambda framework, buffer: framework.module.from_dlpack(buffer),
+    "to": lambda framework, buffer: interop.to(buffer, framework.name),
+}
+
+
+@pytest.mark.parametrize("on_side_stream", [False, True])
+@pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
+def test_an_exported_buffer_and_its_consumer_wait_for_each_other(framework, export, on_side_stream):
+    buffer = next(prefetch([FIRST]))
+    with framework.busy_side_stream() if on_side_stream else contextlib.nullcontext():
+        x = export(framework, buffer)
+        stall(framework.peer())
+        framework.write(x, SECOND)
+        assert_array_equal(buffer.to_host(), SECOND)
+        stall(framework.peer())
+        earlier = framework.peer().read_later(framework.address(x), FIRST)
+        to_cuda_buffer(FIRST, out=buffer).synchronize()
+        assert_array_equal(earlier(), SECOND)
+        to_cuda_buffer(SECOND, out=buffer)
+        assert_array_equal(framework.read(x), SECOND)
+
+
 def test_a_flipped_cupy_array(framework):
     if framework.name != "cupy":
         pytest.skip("torch has no negative strides")

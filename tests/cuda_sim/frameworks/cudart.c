@@ -163,13 +163,21 @@ static int copy(void *target, const void *source, size_t size, cudaStream_t stre
     return cuMemcpyAsync(ADDRESS(target), ADDRESS(source), size, stream);
 }
 
+// The device memory need not be the current device's.
+static int copy_now(void *target, const void *source, size_t size) {
+    const CUcontext to = context_of(target), from = context_of(source);
+    if (to && from) return copy(target, source, size, NULL);
+    if (!to && !from) return cuMemcpy(ADDRESS(target), ADDRESS(source), size);
+    const int status = cuCtxPushCurrent(to ?: from) ?: cuMemcpy(ADDRESS(target), ADDRESS(source), size);
+    return cuCtxPopCurrent(NULL) ?: status;
+}
+
 IN_CONTEXT(cudaMemcpyAsync, (void *to, const void *from, size_t size, enum cudaMemcpyKind kind, cudaStream_t stream),
            copy(to, from, size, stream))
 IN_CONTEXT(cudaMemcpyPeerAsync, (void *to, int a, const void *from, int b, size_t size, cudaStream_t stream),
            copy(to, from, size, stream))
 IN_CONTEXT(cudaMemcpyPeer, (void *to, int a, const void *from, int b, size_t size), copy(to, from, size, NULL))
-IN_CONTEXT(cudaMemcpy, (void *to, const void *from, size_t size, enum cudaMemcpyKind kind),
-           cuMemcpy(ADDRESS(to), ADDRESS(from), size))
+IN_CONTEXT(cudaMemcpy, (void *to, const void *from, size_t size, enum cudaMemcpyKind kind), copy_now(to, from, size))
 IN_CONTEXT(cudaMemsetAsync, (void *to, int byte, size_t size, cudaStream_t stream),
            cuMemsetD8Async(ADDRESS(to), byte, size, stream))
 IN_CONTEXT(cudaMemset, (void *to, int byte, size_t size), cuMemsetD8(ADDRESS(to), byte, size))
