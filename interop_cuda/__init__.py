@@ -6,6 +6,7 @@ streams involved. Importing this package makes no call to the CUDA driver.
 
 from interop._device import publish as _publish
 
+from . import _pickling  # noqa: F401
 from ._backend import to_cuda_buffer
 from ._batch import BATCH_RECORD, export_batch
 from ._buffer import CudaBuffer, as_cuda_buffer, empty, empty_cache, memory_info
@@ -13,8 +14,7 @@ from ._memory.pinned import pinned_empty
 from ._prefetch import prefetch
 from ._runtime.devices import device_count, is_available
 from ._runtime.errors import CudaError
-from ._runtime.events import Event
-from ._runtime.streams import Stream
+from ._runtime.streams import Event, Stream
 
 __all__ = [
     "BATCH_RECORD",

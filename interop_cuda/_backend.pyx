@@ -9,19 +9,13 @@ from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType
 
 from ._blocks cimport run_block_codec
 from ._buffer cimport CudaBuffer
-from ._jit.kernels cimport KernelAttempt
-from ._jit.launch cimport launch_job
-from ._jit.launch_config cimport Constants
-from ._memory.ordering cimport RECORD_EVENT, move_to_stream
-from ._memory.owners cimport ForeignMemory, allocate_from_pool, memory_of
+from ._jit.launch cimport Constants, KernelAttempt, launch_job
+from ._memory.device cimport RECORD_EVENT, ForeignMemory, allocate_from_pool, memory_of, move_to_stream
 from ._ranges cimport find_ranges
 from ._resizing cimport resize_for_device
 from ._runtime.devices cimport Device, OnDevice, Scope, enter_device, leave_device, parse_device
 from ._runtime.streams cimport StreamRef, parse_stream, parse_stream_on
-from ._transfer.bundles cimport upload_in_bundles
-from ._transfer.operands cimport place_inputs, table_on
-from ._transfer.upload cimport upload_job
-from ._transfer.within cimport copy_within
+from ._transfer.copies cimport copy_within, place_inputs, table_on, upload_in_bundles, upload_job
 
 from ._jit.formulas import HOST_ONLY
 
@@ -83,7 +77,7 @@ def to_cuda_buffer(
         return written
     memory = memory_of(result.given)
     if type(memory) is ForeignMemory:
-        (<ForeignMemory>memory).host_waits = False  # the caller now has the means to wait
+        (<ForeignMemory>memory).host_waits = False  # The caller now has the means to wait.
     return result.given
 
 

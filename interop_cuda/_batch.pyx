@@ -4,11 +4,9 @@ cimport cython
 from interop._device cimport Tensor
 
 from ._buffer cimport CudaBuffer
-from ._memory.ordering cimport await_memory, move_to_stream
-from ._memory.owners cimport Memory, memory_of
+from ._memory.device cimport Memory, await_memory, memory_of, move_to_stream
 from ._runtime.devices cimport OnDevice, get_device
-from ._runtime.events cimport fence_context
-from ._runtime.streams cimport StreamRef, parse_stream_on
+from ._runtime.streams cimport StreamRef, fence_context, parse_stream_on
 
 import threading
 import weakref
@@ -21,7 +19,7 @@ from ._backend import to_cuda_buffer
 from ._buffer import empty
 
 cdef enum:
-    RECORD_RANK = 15  # the most axes that a record can describe
+    RECORD_RANK = 15  # A record can describe at most this many axes.
 
 BATCH_RECORD = numpy.dtype({
     "names": ["data", "shape", "strides"],
@@ -29,17 +27,17 @@ BATCH_RECORD = numpy.dtype({
     "itemsize": 256,
 })
 
-cdef object tables = weakref.WeakKeyDictionary()  # the Table of each TensorBatch that has been exported
+cdef object record_tables = weakref.WeakKeyDictionary()  # This maps each exported TensorBatch to its RecordTable.
 cdef object lock = threading.RLock()
 
 
 @cython.final
 @cython.internal
-cdef class Table:
+cdef class RecordTable:
     """One batch's records on the device."""
 
-    cdef Tensor buffer  # uint8, with a row for each member that the batch has room for
-    cdef object uploaded  # a NumPy copy of what the buffer holds, by which stale records are found
+    cdef Tensor buffer  # It has a row of bytes for each member that the batch has room for.
+    cdef object uploaded  # This NumPy copy of the buffer shows which records are stale.
 
     def __init__(self, int capacity, int device, stream):
         self.buffer = empty((capacity, BATCH_RECORD.itemsize), "uint8", device=device, stream=stream)
@@ -52,13 +50,14 @@ cdef class Table:
         (stale,) = (records != self.uploaded[: len(records)]).any(axis=1).nonzero()
         if not stale.size:
             return 0
-        if memory_of(self.buffer).needs_fence:  # kernels on other streams may still be reading the old records
+        if memory_of(self.buffer).needs_fence:  # Kernels on other streams may still be reading the old records.
             stream.wait(fence_context(stream.device))
         span = slice(int(stale[0]), int(stale[-1]) + 1)
-        self.uploaded[span] = 0xFF  # unknown, should the upload fail
+        self.uploaded[span] = 0xFF  # If the upload fails, these records count as stale.
         to_cuda_buffer(records[span], out=self.buffer[span])
         self.uploaded[span] = records[span]
-        return move_to_stream(self.buffer, stream)  # with an event, as the stream may be gone by the next export
+        # This records an event, as the stream may be gone by the next export.
+        return move_to_stream(self.buffer, stream)
 
 
 def export_batch(batch, *, stream=None):
@@ -85,7 +84,7 @@ def export_batch(batch, *, stream=None):
     if not isinstance(batch, TensorBatch):
         raise TypeError(f"batch is a {type(batch).__name__}; pass a TensorBatch, such as TensorBatch.of(arrays)")
     cdef list members = list(batch)
-    cdef Table table
+    cdef RecordTable table
     records = describe_members(members)
     cdef StreamRef reader = parse_stream_on(stream, get_device((<Tensor>members[0]).device_index) if members else None)
     with OnDevice(reader.device), lock:
@@ -93,9 +92,9 @@ def export_batch(batch, *, stream=None):
         for memory in {memory_of(member) for member in members}:
             (<Memory>memory).note_export()
             await_memory(reader, memory)
-        table = tables.get(batch)
+        table = record_tables.get(batch)
         if table is None or table.buffer.device_index != reader.device.ordinal:
-            table = tables[batch] = Table(batch.capacity, reader.device.ordinal, stream)
+            table = record_tables[batch] = RecordTable(batch.capacity, reader.device.ordinal, stream)
         table.update(reader, records)
     return table.buffer[: len(members)]
 

@@ -6,17 +6,16 @@ from libc.stdint cimport int64_t
 
 from interop._device cimport BLOCK_OPERANDS, OUT, SOURCE, Axis, divide_up, start_axis
 
-from ._jit.launch cimport start_kernel
-from ._jit.launch_config cimport (ADJACENT, BLOCKS, THREADS, WIDEST_ACCESS, BlocksVariant, Constants, Launch,
-                                  alignment_of, count_of, describe_launch, finish_axes, offset_bits, set_access)
-from ._transfer.operands cimport place_inputs
+from ._jit.launch cimport (ADJACENT, BLOCKS, THREADS, WIDEST_ACCESS, BlocksVariant, Constants, Launch, alignment_of,
+                           count_of, describe_launch, finish_axes, offset_bits, set_access, start_kernel)
+from ._transfer.copies cimport place_inputs
 
 cdef enum:
-    MAX_DECODED = 8  # the most elements that one thread decodes
+    MAX_DECODED = 8  # One thread decodes at most this many elements.
 
 
 cdef int run_block_codec(Workspace space, Program program, Job* job, const BlockWork* work) except -1:
-    """Do the work of `Backend.run_blocks`. The job gains a last axis, over the elements within a block."""
+    """Encode or decode blocks with one kernel. The job gains a last axis, over the elements within a block."""
     cdef Constants constants
     cdef Launch launch
     cdef int operand
@@ -27,11 +26,11 @@ cdef int run_block_codec(Workspace space, Program program, Job* job, const Block
     for operand in range(BLOCK_OPERANDS):
         within.strides[operand] = work.strides[operand]
     describe_launch(&launch, job, &constants, counts_positions=False)
-    choose_variant(&launch, work)
+    choose_blocks_variant(&launch, work)
     return start_kernel(space.stream, program, &launch, job, 0)
 
 
-cdef void choose_variant(Launch* launch, const BlockWork* work) noexcept:
+cdef void choose_blocks_variant(Launch* launch, const BlockWork* work) noexcept:
     """Finish a Launch whose axis 0 lies within a block."""
     cdef BlocksVariant* blocks = &launch.variant.specific.blocks
     cdef int values = SOURCE if work.encodes else OUT

@@ -2,7 +2,7 @@ from typing import Any, NamedTuple, Self
 
 from interop import Layout, Tensor
 
-from ._runtime.events import Event
+from ._runtime.streams import Event
 
 class CudaBuffer(Tensor):
     @property

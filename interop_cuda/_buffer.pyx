@@ -5,18 +5,14 @@ from libc.stdint cimport uintptr_t
 from interop._device cimport (DEVICE_GUARD, HOST, OPAQUE, Destination, check_open, describe_new, destination_for,
                               is_row_major_tensor, name_publicly, nbytes_of, note_copy, same_view, view_array)
 
-from ._jit.kernels cimport unload_dropped
-from ._memory.ordering cimport move_to_stream, ready_event_of
-from ._memory.owners cimport Memory, Workspace, allocate_from_pool, memory_of, workspace_on
-from ._memory.pinned cimport free_dropped, is_pinned, pinned_bytes
-from ._memory.pool cimport pool_usage, release_idle
-from ._memory.staging cimport free_idle_slots
-from ._runtime.devices cimport (OnDevice, Scope, enter_device, get_device, leave_device, parse_device, started_devices,
-                                synchronize_device)
-from ._runtime.driver cimport start_driver
-from ._runtime.events cimport destroy_spare_events, release_finished
-from ._runtime.streams cimport destroy_dropped_streams, parse_stream_on
-from ._transfer.download cimport download_async, download_sync
+from ._jit.launch cimport unload_dropped_kernels
+from ._memory.device cimport (Memory, Workspace, allocate_from_pool, memory_of, move_to_stream, pool_usage,
+                              ready_event_of, release_idle, workspace_on)
+from ._memory.pinned cimport free_dropped_blocks, free_idle_slots, is_pinned, pinned_bytes
+from ._runtime.devices cimport (OnDevice, Scope, enter_device, get_device, leave_device, parse_device, start_driver,
+                                started_devices, synchronize_device)
+from ._runtime.streams cimport destroy_dropped_streams, destroy_spare_events, parse_stream_on, release_finished
+from ._transfer.copies cimport download_async, download_sync
 
 from collections import namedtuple
 
@@ -143,7 +139,7 @@ cdef Tensor download_to(Tensor buffer, Tensor target):
     """Copy a device tensor to the host tensor `target`, wait for that, and return `target`."""
     cdef Workspace space = workspace_on(memory_of(buffer).work_stream())
     cdef Scope scope
-    source = same_view(buffer)  # another thread may close the buffer meanwhile
+    source = same_view(buffer)  # Another thread may close the buffer meanwhile.
     enter_device(space.stream.device, &scope)
     try:
         download_sync(space, source, target)
@@ -254,7 +250,7 @@ def empty_cache():
         0
     """
     devices = started_devices()
-    for device in devices:  # pending work may be the last holder of some memory
+    for device in devices:  # Pending work may be the last holder of some memory.
         synchronize_device(device)
     for device in devices:
         with OnDevice(device):
@@ -262,9 +258,9 @@ def empty_cache():
             release_idle(device)
     with cython.critical_section(DEVICE_GUARD):
         free_idle_slots()
-        free_dropped(kept_bytes=0)
+        free_dropped_blocks(kept_bytes=0)
     for device in devices:
         with OnDevice(device):
             destroy_dropped_streams(device)
             destroy_spare_events(device)
-            unload_dropped(device)
+            unload_dropped_kernels(device)

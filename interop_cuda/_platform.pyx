@@ -8,18 +8,14 @@ from interop._device cimport (DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, UN
 
 from ._backend cimport CudaBackend, backend_on
 from ._buffer cimport CudaBuffer, download_to, export_on_host
-from ._memory.ordering cimport await_memory, is_in_order
-from ._memory.owners cimport ForeignMemory, Memory, memory_of
-from ._memory.pool cimport pool_usage, release_idle
+from ._memory.device cimport ForeignMemory, Memory, await_memory, is_in_order, memory_of, pool_usage, release_idle
 from ._runtime.devices cimport (Device, OnDevice, Pointer, call_keeping_context, current_device, describe_pointer,
                                 get_device)
-from ._runtime.events cimport release_finished
 from ._runtime.streams cimport (StreamRef, current_stream_of, device_for, parse_stream, parse_stream_on,
-                                stream_from_handle)
+                                release_finished, stream_from_handle)
 
 from ._check import run_checks
-from ._runtime.devices import device_count, is_available
-from ._runtime.driver import call, version_name
+from ._runtime.devices import call, device_count, is_available, version_name
 from ._runtime.errors import CudaError
 
 
@@ -44,7 +40,7 @@ cdef class Cuda(Platform):
         elif stream != UNKNOWN_STREAM:
             memory.producer = parse_stream(stream, device)
             if stream > PER_THREAD_STREAM:
-                memory.producer.keep_alive = raw.owner  # the stream is only promised to last as long as the array
+                memory.producer.keep_alive = raw.owner  # The stream is only promised to last as long as the array.
         else:
             # Holding the array until a later call would stop JAX from donating it. Only a view lets the host go on.
             memory.host_waits = how.for_export or not how.outlives_call
@@ -54,10 +50,10 @@ cdef class Cuda(Platform):
             memory.write_stream = memory.last_stream
         else:
             memory.write_stream = stream_for_import(device, how.stream)
-        if memory.last_stream.thread:  # no other thread could record the event later
+        if memory.last_stream.thread:  # No other thread could record the event later.
             memory.pending_event()
         cdef Tensor buffer = new_tensor(CudaBuffer, raw.axes.ndim, raw.dtype, memory)
-        memcpy(buffer.axes.shape, raw.axes.shape, 2 * raw.axes.ndim * sizeof(int64_t))  # and the strides
+        memcpy(buffer.axes.shape, raw.axes.shape, 2 * raw.axes.ndim * sizeof(int64_t))  # The strides follow the shape.
         buffer.data, buffer.device_index = raw.data, device.ordinal
         buffer.readonly, buffer.constant, buffer.swapped = raw.readonly, raw.constant, raw.swapped
         return buffer
@@ -93,7 +89,7 @@ cdef class Cuda(Platform):
     cdef Backend uploader(self, object device, Target target, object stream):
         cdef StreamRef given = parse_stream_on(stream, device_for(target, device, stream))
         cdef CudaBackend backend
-        if target.has_streams and stream is None:  # work as the framework would, on its stream and with its allocator
+        if target.has_streams and stream is None:  # Work as the framework would, on its stream and with its allocator.
             backend = backend_on(current_stream_of(target, given.device), target)
         else:
             backend = backend_on(given, None)
@@ -108,13 +104,13 @@ cdef class Cuda(Platform):
     cdef object allocate_with(self, int device, object allocate, tuple arguments):
         try:
             return call_keeping_context(allocate, arguments)
-        except Exception:  # not every framework has a class for running out of memory
+        except Exception:  # Not every framework has a class for running out of memory.
             if not give_way(get_device(device)):
                 raise
         return call_keeping_context(allocate, arguments)
 
     cdef int watch(self, Tensor tensor, object check) except -1:
-        memory_of(tensor).check = check
+        memory_of(tensor).presence_check = check
         return 0
 
     cdef object call_framework(self, object function, tuple arguments):

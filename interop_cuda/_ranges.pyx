@@ -10,23 +10,22 @@ from libc.stdint cimport int64_t
 from interop._device cimport (OUT, SOURCE, Job, add_input, copy_job, copying, count_job_elements, divide_up,
                               flip_backward_axes, new_tensor, simplify_axes, start_axis, start_job)
 
-from ._jit.launch cimport start_kernel
-from ._jit.launch_config cimport (ADJACENT, PACKED, RANGES, THREADS, WARP, WIDEST_ACCESS, Launch, RangesArguments,
-                                  RangesVariant, access_along, describe_launch, finish_axes, set_access)
+from ._jit.launch cimport (ADJACENT, PACKED, RANGES, THREADS, WARP, WIDEST_ACCESS, Launch, RangesArguments,
+                           RangesVariant, access_along, describe_launch, finish_axes, set_access, start_kernel)
 
 cdef enum:
-    ENOUGH_THREADS = 1 << 19  # twice as many as the largest GPUs run at once
-    MAX_PARTS = 2048  # of one range
-    MIN_ROUNDS = 4  # of loads by each thread, for a part to repay the second launch
-    MAX_KEPT_PACK = 8  # of a pack along a kept axis, each of whose elements needs two registers for its range
-    SECTOR_BYTES = 32  # the least that memory delivers
+    ENOUGH_THREADS = 1 << 19  # This is twice as many as the largest GPUs run at once.
+    MAX_PARTS = 2048  # A range is cut into at most this many parts.
+    MIN_ROUNDS = 4  # A part repays the second launch only with this many rounds of loads by each thread.
+    MAX_KEPT_PACK = 8  # Each element of a pack along a kept axis needs two registers for its range.
+    SECTOR_BYTES = 32  # Memory delivers at least this much at once.
 
 
 cdef Tensor find_ranges(Workspace space, Program program, Tensor source, tuple axes):
-    """Do the work of `Backend.find_range`. `source` is not empty."""
+    """Return the (low, high) pairs over `axes` of a Program's results on `source`, which is not empty."""
     cdef Job job
     cdef int axis
-    cdef int64_t pair = 2 * program.result.itemsize  # the bytes of one (low, high)
+    cdef int64_t pair = 2 * program.result.itemsize  # One (low, high) pair has this many bytes.
     cdef int64_t nbytes = pair
     kept = [axis for axis in range(source.axes.ndim) if axis not in axes and source.axes.shape[axis] != 1]
     cdef Tensor result = new_tensor(Tensor, len(kept) + 1, program.result, None)
@@ -66,7 +65,7 @@ cdef Tensor run_pass(Workspace space, Program program, Job* job, bint reads_pair
     describe_launch(&launch, &arranged, constants=NULL, counts_positions=False)
     launch.variant.specific.ranges = ranges
     cdef int64_t parts = choose_groups(&launch, 1 if reads_pairs else <int64_t>MAX_PARTS)
-    if parts > 1:  # the output changes, so the launch is described again
+    if parts > 1:  # The output changes, so the launch is described again.
         partial = divert_to_parts(space, job, &arranged, reduced_rank, parts)
         describe_launch(&launch, &arranged, constants=NULL, counts_positions=False)
         launch.variant.specific.ranges = ranges
@@ -158,10 +157,10 @@ cdef int64_t choose_groups(Launch* launch, int64_t most_parts) noexcept:
     cdef RangesVariant* ranges = &launch.variant.specific.ranges
     cdef RangesArguments* arguments = &launch.specific.ranges
     cdef int pack_bytes = choose_pack(launch)
-    cdef int last = launch.variant.rank - 1  # the axis of the parts
-    cdef int axis, bits, fewest_bits  # a group has 2**bits threads
-    cdef int64_t length = 1  # of a range, in packs
-    cdef int64_t groups = 1  # that are needed if no range is cut into parts
+    cdef int last = launch.variant.rank - 1  # The parts lie along this axis.
+    cdef int axis, bits, fewest_bits  # A group has 2**bits threads.
+    cdef int64_t length = 1  # A range has this many packs.
+    cdef int64_t groups = 1  # This many are needed if no range is cut into parts.
     for axis in range(last):
         if axis < ranges.reduced_rank:
             length *= launch.axes[axis].extent
@@ -178,13 +177,13 @@ cdef int64_t choose_groups(Launch* launch, int64_t most_parts) noexcept:
         most_threads = THREADS >> log2_up(launch.axes[ranges.reduced_rank].extent, WARP)
         bits = log2_up(divide_up(length, ranges.unroll), most_threads)
         fewest_bits = 0
-    while bits > fewest_bits and groups >= ENOUGH_THREADS >> (bits - 1):  # a larger group only has more to exchange
+    while bits > fewest_bits and groups >= ENOUGH_THREADS >> (bits - 1):  # A larger group only has more to exchange.
         bits -= 1
 
-    if length <= (ranges.unroll // 2) << bits:  # half as many loads cover the whole range
+    if length <= (ranges.unroll // 2) << bits:  # Half as many loads cover the whole range.
         ranges.unroll //= 2
 
-    cdef int64_t one_round = ranges.unroll << bits  # the packs that a group loads at once
+    cdef int64_t one_round = ranges.unroll << bits  # A group loads this many packs at once.
     cdef int64_t parts = min(most_parts, (ENOUGH_THREADS >> bits) // groups, length // (MIN_ROUNDS * one_round))
     parts = max(1, parts)
     arguments.length, arguments.group_bits = length, bits

@@ -25,7 +25,7 @@ def _report(name: str, check: Callable[[], str]) -> str:
         outcome, remark = "ok", check()
     except Skipped as reason:
         outcome, remark = "skipped", str(reason)
-    except Exception as error:  # the other checks may still tell something
+    except Exception as error:  # The other checks may still tell something.
         outcome, remark = "FAILED", f"{type(error).__name__}: {error}"
     print(f"{name:32} {outcome}  {remark}".rstrip(), flush=True)
     return outcome

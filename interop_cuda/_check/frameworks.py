@@ -21,14 +21,14 @@ from .samples import Skipped, compare, noise
 
 # This many copies of this many bytes keep a stream busy for about a millisecond, so that a missing wait shows.
 _BALLAST_COPIES, _BALLAST_BYTES = 32, 32 << 20
-_STEPS = 50  # of the loader beside JAX
+_STEPS = 50  # The loader beside JAX runs for this many steps.
 
 
 class _Calls(NamedTuple):
     """What a check needs of a framework."""
 
-    share: Callable[[Any], Any]  # makes its array of a CudaBuffer, without a copy
-    copy: Callable[[Any], Any]  # queues a copy of its array, and does not wait
+    share: Callable[[Any], Any]  # This makes the framework's array of a CudaBuffer, without a copy.
+    copy: Callable[[Any], Any]  # This queues a copy of the framework's array, and does not wait.
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def _torch_side_stream(torch: Any) -> Iterator[_Calls]:
 
 @contextmanager
 def _cupy_side_stream(cupy: Any) -> Iterator[_Calls]:
-    def copy(x: Any) -> Any:  # CuPy's own compiles a kernel, which needs CUDA's headers
+    def copy(x: Any) -> Any:  # CuPy's own copy compiles a kernel, which needs CUDA's headers.
         result = cupy.empty_like(x)
         result.data.copy_from_device_async(x.data, x.nbytes, stream)
         return result
@@ -75,7 +75,7 @@ class _Framework(NamedTuple):
 
     module: str
     has_gpu: Callable[[Any], bool]
-    side_stream: Callable[[Any], AbstractContextManager[_Calls]]  # JAX and TensorFlow always work on one
+    side_stream: Callable[[Any], AbstractContextManager[_Calls]]  # JAX and TensorFlow always work on a side stream.
 
 
 _FRAMEWORKS = {
@@ -113,7 +113,7 @@ def _check_side_stream(framework: _Framework, module: Any) -> None:
     host, ours = noise(64).reinterpret("float32"), Stream()
     expected = interop.convert(host, "float16")
     ballast = empty(_BALLAST_BYTES, "uint8", stream=ours)
-    interop.convert(to_cuda_buffer(host[::-1]), "float16")  # building the kernel would give both streams time to end
+    interop.convert(to_cuda_buffer(host[::-1]), "float16")  # Building the kernel would give both streams time to end.
     with framework.side_stream(module) as calls:
         their_ballast = calls.share(empty(_BALLAST_BYTES, "uint8"))
         for _ in range(_BALLAST_COPIES):

@@ -14,7 +14,7 @@ from .._backend import to_cuda_buffer
 from .._buffer import CudaBuffer, empty
 from .samples import ROW_BYTES, compare, noise
 
-Work = Callable[[Any], Any]
+_Operation = Callable[[Any], Any]
 
 _SMALL_ROWS, _LARGE_ROWS = 64, 32 * 1024
 _TIMED_SECONDS = 0.05
@@ -26,8 +26,8 @@ def _gated_step(weight: Any, gate: Any, rate: Any) -> Any:
     return weight - rate * interop.half.silu(gate) / (interop.half.sqrt(abs(weight)) + 1e-8)
 
 
-# Each takes rows of bytes.
-_LOOP_SHAPES: dict[str, Work] = {
+# Each operation takes rows of bytes.
+_LOOP_SHAPES: dict[str, _Operation] = {
     "rows: float32 to bfloat16": lambda x: interop.convert(x.reinterpret("float32"), "bfloat16"),
     "rows: a crop at an odd offset": lambda x: interop.convert(x.reinterpret("float16")[:, 3:-2]),
     "rows: half.gelu": lambda x: interop.half.gelu(x.reinterpret("bfloat16")),
@@ -111,7 +111,7 @@ def _blank(rows: int) -> CudaBuffer:
     return empty((rows, ROW_BYTES), "uint8")
 
 
-def _check_loop(work: Work) -> str:
+def _check_loop(work: _Operation) -> str:
     """Check that `work` gives the same bits on the GPU as on the CPU, and return its bandwidth."""
 
     def repeated(x: CudaBuffer, times: int = 4) -> int:

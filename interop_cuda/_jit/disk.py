@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
-MAX_FILES = 4096  # every new formula adds some
+MAX_FILES = 4096  # Every new formula adds files, so their number needs a limit.
 
 
 def _folder() -> Path:
@@ -25,7 +25,7 @@ def _checksum(key: str, image: bytes) -> bytes:
 
 def load(key: str) -> bytes | None:
     """Return the compiled kernel that is stored under `key`, or None if it is missing or damaged."""
-    with suppress(OSError, RuntimeError):  # the second is for a user without a home folder
+    with suppress(OSError, RuntimeError):  # A user without a home folder gets the RuntimeError.
         stored = (_folder() / f"{key}.kernel").read_bytes()
         if stored[:_DIGEST_BYTES] == _checksum(key, stored[_DIGEST_BYTES:]):
             return stored[_DIGEST_BYTES:]

@@ -15,7 +15,7 @@ _JIT_COMPILER_NOT_FOUND = 221
 
 
 def missing_compiler(architecture: int) -> tuple[str, int, str] | tuple[()]:
-    """Return the arguments of the CudaError that says that no NVRTC serves this GPU, or () if one does."""
+    """Return the arguments of a CudaError if no NVRTC supports this GPU, and otherwise ()."""
     if _target_for(architecture) is not None:
         return ()
     return (
@@ -32,7 +32,7 @@ def compiler_version() -> str:
 
 
 def images_of(source: str, architecture: int) -> Iterator[bytes]:
-    """Yield the stored image if there is one, and then, should the driver refuse that, a new one."""
+    """Yield the stored image if there is one, and then a new one, in case the driver refuses the first."""
     if missing := missing_compiler(architecture):
         raise CudaError(*missing)
     target = str(_target_for(architecture))

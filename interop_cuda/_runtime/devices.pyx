@@ -1,26 +1,32 @@
-"""Devices and their primary contexts, which torch, CuPy and JAX use too.
+"""Starts the CUDA driver on first use, and finds its devices and their primary contexts.
 
-Most driver calls need the device's context to be current. Where a docstring in this package says that a device must be
-*current*, the caller must be inside `with OnDevice(device)`, or between `enter_device` and `leave_device`. Those also
-take DEVICE_GUARD, which stands in for the GIL in a free-threaded Python.
+cuda-python loads the driver and supplies its entry points. Hot paths call those directly, through the table `cu`. Rare
+calls go through cuda-python, by `call`.
+
+Most driver calls need the device's primary context, which torch, CuPy and JAX use too, to be current. Where a docstring
+in this package says that a device must be *current*, the caller must be inside `with OnDevice(device)`, or between
+`enter_device` and `leave_device`. Those also take DEVICE_GUARD, which stands in for the GIL in a free-threaded Python.
 """
 cimport cython
-from libc.stdint cimport INT32_MAX
+from libc.stdint cimport INT32_MAX, uintptr_t
 
 from interop._device cimport DEVICE_GUARD, begin_critical_section, end_critical_section, name_of_device
-
-from .driver cimport check, cu, has_failed, start_driver
 
 import operator
 import re
 
-from .driver import bindings, call
-from .errors import CudaError
+from interop._device import call_in_forked_children
+
+from .errors import NOT_INITIALIZED, CudaError
 
 cdef enum:
+    BASE_VERSION = 12000  # Later versions give some of the same names other arguments.
+    CONTEXT_EVENTS_VERSION = 12050  # This version added cuCtxRecordEvent.
+    WITH_LEGACY_DEFAULT_STREAM = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
+
     RELAXED_CAPTURE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
     HOST_MEMORY_TYPE = 1  # CU_MEMORYTYPE_HOST
-    # CUpointer_attribute
+    # These are values of CUpointer_attribute.
     CONTEXT = 1
     MEMORY_TYPE = 2
     IS_MANAGED = 8
@@ -28,7 +34,119 @@ cdef enum:
     RANGE_START = 11
     RANGE_SIZE = 12
 
-cdef dict devices = {}  # those used so far, by ordinal
+cdef str FORK_ADVICE = "use the 'spawn' start method, or fork before the first CUDA call"
+cdef object started_driver = None  # This is `cuda.bindings.driver` once the driver has started.
+cdef bint forked = False  # This process was forked from one in which the driver had started.
+
+cdef dict devices = {}  # This maps the ordinal of each device in use to its Device.
+
+
+cdef int start_driver() except -1:
+    """Start the driver unless it has started already. Raise a CudaError that says what is missing if it cannot."""
+    global started_driver
+    if started_driver is not None:
+        return 0
+    if forked:
+        raise CudaError(f"CUDA cannot be used in a process forked after CUDA started; {FORK_ADVICE}")
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise CudaError("cuda-bindings is not installed; run: pip install 'cuda-bindings<14'") from error
+    try:
+        version = driver.cuDriverGetVersion()[1]
+    except RuntimeError as error:
+        raise CudaError("no NVIDIA driver for CUDA 12 or later was found; install one to use a GPU") from error
+    if version is not None and version < BASE_VERSION:  # It lacks entry points that cuda-python would raise for.
+        raise CudaError(f"the NVIDIA driver is for CUDA {version_name(version)}; install one for CUDA 12 or later")
+    (status,) = driver.cuInit(0)
+    if status:
+        advice = f"if this process was forked, {FORK_ADVICE}" if status == NOT_INITIALIZED else "no GPU is usable"
+        raise CudaError(f"cuInit failed with {status.name}: {advice}", int(status), status.name)
+    find_entry_points(driver)
+    started_driver = driver
+    return 0
+
+
+cdef int find_entry(object driver, void* entry, bytes name, int version=BASE_VERSION) except -1:
+    """Store the address of the driver's function `name` in the function pointer at `entry`."""
+    status, address, _ = driver.cuGetProcAddress(name, version, WITH_LEGACY_DEFAULT_STREAM)
+    if status or not address:
+        raise CudaError(f"the NVIDIA driver has no {name.decode()}; install one for CUDA 12 or later")
+    (<void**>entry)[0] = <void*><uintptr_t>int(address)
+    return 0
+
+
+cdef int find_entry_points(object driver) except -1:
+    """Fill in the table `cu`."""
+    find_entry(driver, &cu.cuCtxGetCurrent, b"cuCtxGetCurrent")
+    find_entry(driver, &cu.cuCtxGetDevice, b"cuCtxGetDevice")
+    find_entry(driver, &cu.cuCtxPopCurrent, b"cuCtxPopCurrent")
+    find_entry(driver, &cu.cuCtxPushCurrent, b"cuCtxPushCurrent")
+    find_entry(driver, &cu.cuCtxSetCurrent, b"cuCtxSetCurrent")
+    find_entry(driver, &cu.cuCtxSynchronize, b"cuCtxSynchronize")
+    find_entry(driver, &cu.cuEventCreate, b"cuEventCreate")
+    find_entry(driver, &cu.cuEventDestroy, b"cuEventDestroy")
+    find_entry(driver, &cu.cuEventQuery, b"cuEventQuery")
+    find_entry(driver, &cu.cuEventRecord, b"cuEventRecord")
+    find_entry(driver, &cu.cuEventSynchronize, b"cuEventSynchronize")
+    find_entry(driver, &cu.cuLaunchKernel, b"cuLaunchKernel")
+    find_entry(driver, &cu.cuMemAlloc, b"cuMemAlloc")
+    find_entry(driver, &cu.cuMemFree, b"cuMemFree")
+    find_entry(driver, &cu.cuMemFreeHost, b"cuMemFreeHost")
+    find_entry(driver, &cu.cuMemHostAlloc, b"cuMemHostAlloc")
+    find_entry(driver, &cu.cuMemcpyDtoDAsync, b"cuMemcpyDtoDAsync")
+    find_entry(driver, &cu.cuMemcpyDtoHAsync, b"cuMemcpyDtoHAsync")
+    find_entry(driver, &cu.cuMemcpyHtoDAsync, b"cuMemcpyHtoDAsync")
+    find_entry(driver, &cu.cuMemcpyPeerAsync, b"cuMemcpyPeerAsync")
+    find_entry(driver, &cu.cuPointerGetAttributes, b"cuPointerGetAttributes")
+    find_entry(driver, &cu.cuStreamCreate, b"cuStreamCreate")
+    find_entry(driver, &cu.cuStreamDestroy, b"cuStreamDestroy")
+    find_entry(driver, &cu.cuStreamGetCtx, b"cuStreamGetCtx")
+    find_entry(driver, &cu.cuStreamGetId, b"cuStreamGetId")
+    find_entry(driver, &cu.cuStreamIsCapturing, b"cuStreamIsCapturing")
+    find_entry(driver, &cu.cuStreamQuery, b"cuStreamQuery")
+    find_entry(driver, &cu.cuStreamSynchronize, b"cuStreamSynchronize")
+    find_entry(driver, &cu.cuStreamWaitEvent, b"cuStreamWaitEvent")
+    find_entry(driver, &cu.cuThreadExchangeStreamCaptureMode, b"cuThreadExchangeStreamCaptureMode")
+    if driver.cuDriverGetVersion()[1] >= CONTEXT_EVENTS_VERSION:
+        find_entry(driver, &cu.cuCtxRecordEvent, b"cuCtxRecordEvent", CONTEXT_EVENTS_VERSION)
+    return 0
+
+
+cdef int raise_failure(int status, const char* function) except -1:
+    """Raise the CudaError for a status that the driver's `function` returned."""
+    code = started_driver.CUresult(status)
+    _, description = started_driver.cuGetErrorString(code)
+    detail = f": {description.decode()}" if description else ""
+    raise CudaError(f"{function.decode()} failed with {code.name}{detail}", status, code.name)
+
+
+def version_name(int version):
+    """Return a version number of the driver's as people write it: 12040 is 12.4."""
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+def bindings():
+    """Return the module `cuda.bindings.driver`, after starting the driver."""
+    start_driver()
+    return started_driver
+
+
+def call(str function, *arguments):
+    """Call a driver function by name through cuda-python, and return its result. Raise CudaError if it fails."""
+    results = getattr(bindings(), function)(*arguments)
+    check(results[0], function.encode())
+    return results[-1]
+
+
+def disable_in_child():
+    """Mark the driver as unusable in a forked child, if the parent had started it."""
+    global started_driver, forked
+    forked |= started_driver is not None
+    started_driver = None
+
+
+call_in_forked_children(disable_in_child)
 
 
 @cython.no_gc
@@ -199,7 +317,7 @@ cdef object call_keeping_context(object function, tuple arguments):
     cdef Handle before = 0, after = 0
     try:
         start_driver()
-    except CudaError:  # a framework needs nothing of ours to download its own arrays
+    except CudaError:  # A framework needs nothing of ours to download its own arrays.
         return function(*arguments)
     check(cu.cuCtxGetCurrent(&before), "cuCtxGetCurrent")
     try:
@@ -231,7 +349,7 @@ cdef int enable_peer_access(Device device, Device peer) except -1:
     if peer not in device.peers:
         device.peers.add(peer)
         if call("cuDeviceCanAccessPeer", call("cuDeviceGet", device.ordinal), call("cuDeviceGet", peer.ordinal)):
-            bindings().cuCtxEnablePeerAccess(peer.context, 0)  # if it is on already, or refused, a copy still works
+            bindings().cuCtxEnablePeerAccess(peer.context, 0)  # If it is on already, or refused, a copy still works.
     return 0
 
 

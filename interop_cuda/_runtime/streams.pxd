@@ -4,20 +4,28 @@ from libc.stdint cimport uint64_t
 
 from interop._device cimport Target
 
-from .devices cimport Device
-from .driver cimport Handle
-from .events cimport Event
+from .devices cimport Device, Handle
+
+
+cdef class Event:
+    cdef Device device
+    cdef Handle event
+    cdef bint done  # It is known to have finished, so the driver need not be asked again.
+    cdef object __weakref__
+
+    cdef bint has_finished(self) except -1
+    cdef int wait_on_host(self) except -1
 
 
 @cython.final
 cdef class StreamRef:
     cdef readonly Device device
-    cdef Handle handle  # the CUstream. The default streams are LEGACY_STREAM and PER_THREAD_STREAM, never 0.
-    cdef unsigned long thread  # the thread that a per-thread stream belongs to, and otherwise 0
-    cdef uint64_t identity  # the result of `identify`; 0 until it is asked for
-    cdef object keep_alive  # the object that keeps the stream alive, which a handle alone does not
-    cdef bint is_private  # no user can queue work on it
-    cdef bint is_for_staging  # every buffer that is allocated on it is temporary; see `for_staging`
+    cdef Handle handle  # The default streams' handles are LEGACY_STREAM and PER_THREAD_STREAM, never 0.
+    cdef unsigned long thread  # A per-thread stream belongs to this thread. Other streams have 0.
+    cdef uint64_t identity  # This is 0 until `identify` is called.
+    cdef object keep_alive  # This keeps the stream alive, which a handle alone does not.
+    cdef bint is_private  # No user can queue work on it.
+    cdef bint is_for_staging  # Every buffer that is allocated on it is temporary; see `for_staging`.
 
     cdef bint is_same(self, StreamRef other) noexcept
     cdef bint is_capturing(self) except -1
@@ -35,6 +43,10 @@ cdef class Stream:
     cdef object __weakref__
 
 
+cdef Event new_event(Device device)
+cdef Event fence_context(Device device)
+cdef int release_finished() except -1
+cdef int destroy_spare_events(Device device) except -1
 cdef StreamRef stream_from_handle(Device device, Handle handle)
 cdef StreamRef current_stream_of(Target framework, Device device)
 cdef StreamRef parse_stream(object stream, Device device)

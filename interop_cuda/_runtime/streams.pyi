@@ -4,6 +4,13 @@ from typing_extensions import disjoint_base
 
 from .devices import Device
 
+@disjoint_base
+class Event:
+    @property
+    def handle(self) -> int: ...
+    def is_ready(self) -> bool: ...
+    def synchronize(self) -> None: ...
+
 @final
 class StreamRef:
     @property

@@ -1,26 +1,164 @@
-"""CUDA streams, and the parsing of `stream=` arguments.
+"""CUDA streams, the events that are recorded on them, and the parsing of `stream=` arguments.
 
 `Stream` is the public class, which creates a stream and owns it. Inside the package every stream, whoever made it, is a
-`StreamRef`.
+`StreamRef`. The cdef functions and methods that work with events need a device to be current.
 """
 cimport cython
-from libc.stdint cimport UINT64_MAX
+from libc.stdint cimport UINT64_MAX, uint64_t
 
-from interop._device cimport DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, name_publicly
+from interop._device cimport DEVICE_GUARD, LEGACY_STREAM, PER_THREAD_STREAM, Target, name_publicly
 
-from .devices cimport OnDevice, call_keeping_context, current_device, device_of_context, get_device, parse_device
-from .driver cimport CAPTURE_IMPLICIT, check, cu, start_driver
-from .events cimport hold_until, new_event, release_finished
+from .devices cimport (CAPTURE_IMPLICIT, NOT_READY, Device, Handle, OnDevice, call_keeping_context, check, cu,
+                       current_device, device_of_context, get_device, parse_device, start_driver, synchronize_device)
 
 import operator
 import sys
+from collections import deque
 from contextlib import suppress
 
 from .errors import CudaError
 
 cdef enum:
+    DISABLE_TIMING = 2  # CU_EVENT_DISABLE_TIMING
+
     NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
     CAPTURE_UNSUPPORTED = 900  # CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+
+cdef dict held = {}  # This maps each stream to its (event, value) pairs, in the order in which they will finish.
+
+
+@cython.no_gc
+cdef class Event:
+    """A CUDA event, which marks the end of some queued work.
+
+    An Event is not made directly. It comes from `CudaBuffer.ready_event` or `CudaBuffer.to_host(wait=False)`.
+
+    Example:
+        >>> event = interop_cuda.to_cuda_buffer(np.ones(4)).ready_event
+        >>> event.synchronize()
+        >>> event.is_ready()
+        True
+    """
+
+    def __init__(self):
+        raise TypeError("an Event comes from CudaBuffer.ready_event or CudaBuffer.to_host(wait=False)")
+
+    def __dealloc__(self):
+        if self.event:
+            with cython.critical_section(DEVICE_GUARD):
+                self.device.spare_events.append(self.event)
+
+    def __reduce__(self):
+        raise TypeError("an Event cannot be copied or pickled")
+
+    @property
+    def handle(self):
+        """The driver's CUevent as an integer. It is valid while this object lives."""
+        return self.event
+
+    def is_ready(self):
+        """Return whether the work has finished, without blocking."""
+        with OnDevice(self.device):
+            self.has_finished()
+            release_finished()
+        return self.done
+
+    def synchronize(self):
+        """Block until the work has finished."""
+        with OnDevice(self.device):
+            self.wait_on_host()
+            release_finished()
+
+    cdef bint has_finished(self) except -1:
+        """Ask the driver whether the work has finished, unless that is known already."""
+        cdef int status
+        if not self.done:
+            status = cu.cuEventQuery(self.event)
+            if status != NOT_READY:
+                check(status, "cuEventQuery")
+                self.done = True
+        return self.done
+
+    cdef int wait_on_host(self) except -1:
+        """Block this thread, without the GIL, until the work has finished."""
+        cdef int status
+        if not self.done:
+            with nogil:
+                status = cu.cuEventSynchronize(self.event)
+            check(status, "cuEventSynchronize")
+            self.done = True
+        return 0
+
+
+name_publicly(Event, "interop_cuda.Event")
+
+
+cdef Event new_event(Device device):
+    """Return an Event that has not been recorded yet. It reuses the handle of a dropped one if it can."""
+    cdef Event event = Event.__new__(Event)
+    cdef Handle made = 0
+    event.device = device
+    if device.spare_events:
+        made = device.spare_events.pop()
+    else:
+        check(cu.cuEventCreate(&made, DISABLE_TIMING), "cuEventCreate")
+    event.event = made
+    return event
+
+
+cdef Event fence_context(Device device):
+    """Return a *fence*: an event that follows all the work now queued on the device, whoever queued it.
+
+    Recording one invalidates any graph capture that is under way on the device. A driver older than CUDA 12.5 has no
+    such events, so there the host waits for the device instead.
+    """
+    cdef Event event = new_event(device)
+    cdef int status
+    if not cu.cuCtxRecordEvent:
+        synchronize_device(device)
+        event.done = True
+        return event
+    with nogil:
+        status = cu.cuCtxRecordEvent(device.context, event.event)
+    check(status, "cuCtxRecordEvent")
+    return event
+
+
+cdef int hold_until(object stream_key, Event event, object value) except -1:
+    """Keep `value` alive until `event` has finished. `stream_key` identifies the stream on which it was recorded."""
+    held.setdefault(stream_key, deque()).append((event, value))
+    return 0
+
+
+cdef int release_finished() except -1:
+    """Drop the objects that `hold_until` has kept for work that has now finished."""
+    cdef Event event
+    if not held:
+        return 0
+    finished = []  # These are dropped last, since a deleter can run any code.
+    for stream_key, entries in list(held.items()):
+        while entries:
+            event = entries[0][0]
+            try:
+                if not event.has_finished():
+                    break
+            except BaseException:
+                # An event that cannot be asked would fail every later call too.
+                finished.append(entries.popleft())
+                event.wait_on_host()
+                raise
+            finished.append(entries.popleft())
+        if not entries and held.get(stream_key) is entries:
+            del held[stream_key]
+    return 0
+
+
+cdef int destroy_spare_events(Device device) except -1:
+    """Destroy the event handles that were kept for reuse."""
+    while device.spare_events:
+        check(cu.cuEventDestroy(device.spare_events[-1]), "cuEventDestroy")
+        device.spare_events.pop()
+    return 0
 
 
 @cython.no_gc
@@ -258,17 +396,17 @@ cdef StreamRef parse_stream(object stream, Device device):
     cdef Handle handle = handle_of(stream)
     cdef Device named = None if type(stream) is int else device_named_by(stream)
     cdef StreamRef ref = stream_from_handle(named or device or current_device(), handle)
-    if ref.handle > PER_THREAD_STREAM:  # not a default stream, so the driver knows its device
+    if ref.handle > PER_THREAD_STREAM:  # The driver knows the device of any stream but the default ones.
         start_driver()
         ref.keep_alive = stream
-        if not ref.is_capturing():  # asking would invalidate the capture, which is on the current device
+        if not ref.is_capturing():  # Asking would invalidate the capture, which is on the current device.
             check(cu.cuStreamGetCtx(ref.handle, &context), "cuStreamGetCtx")
             ref.device = device_of_context(context)
     return ref
 
 
 cpdef StreamRef parse_stream_on(object stream, Device device):
-    """Return `parse_stream(stream, device)`. Raise ValueError if `device` is given and the stream is on another."""
+    """Return the stream that a `stream=` argument names. Raise ValueError unless it is on `device`, if given."""
     cdef StreamRef ref = parse_stream(stream, device)
     if device is not None and device is not ref.device:
         raise ValueError(f"stream belongs to {ref.device}, but the work is on {device}; pass a stream of {device}")
@@ -280,7 +418,7 @@ cpdef Device device_for(Target target, object device, object stream):
     cdef Device chosen = parse_device(device)
     if chosen is not None:
         return parse_stream_on(stream, chosen).device
-    start_driver()  # whose error says more than a framework's would
+    start_driver()  # If this fails, its error says more than a framework's would.
     ordinal = call_keeping_context((<object>target).default_device, ())
     return parse_stream(stream, None if ordinal is None else get_device(ordinal)).device
 
@@ -302,7 +440,7 @@ cdef Handle handle_of(object stream) except 0:
         handle = handle_in(stream)
     if not 0 <= handle <= UINT64_MAX:
         raise ValueError(f"stream is {handle}, which is no stream handle; pass None for the default stream")
-    return handle or LEGACY_STREAM  # the meaning of 0 depends on a setting of cuda.bindings
+    return handle or LEGACY_STREAM  # The meaning of 0 depends on a setting of cuda.bindings.
 
 
 cdef object handle_in(object stream):

@@ -10,41 +10,39 @@ from libc.string cimport memset
 from interop._device cimport (OUT, SOURCE, HostCode, Program, code_for_host, copy_job, count_job_elements,
                               count_threads, divide_up, narrow_axis, run_on_host, run_on_threads, take_next)
 
-from .._memory.staging cimport MAX_SLOTS, SLOT_BYTES, Slot, give_back_slots, take_slots
-from .._runtime.devices cimport Scope, enter_context, leave_context
-from .._runtime.driver cimport Failure, Handle, check, cu, has_failed
-from .._runtime.events cimport Event
+from .._memory.pinned cimport MAX_SLOTS, SLOT_BYTES, Slot, give_back_slots, take_slots
+from .._runtime.devices cimport Failure, Handle, Scope, check, cu, enter_context, has_failed, leave_context
+from .._runtime.streams cimport Event
 
 from contextlib import suppress
 
 from .._runtime.errors import CudaError
 
-
 cdef enum:
-    MIN_PIECE_BYTES = 512 << 10  # smaller copies leave the bus idle
+    MIN_PIECE_BYTES = 512 << 10  # Smaller copies leave the bus idle.
     MAX_WORKERS = MAX_SLOTS >> 1
-    PIECES_TO_A_ROUND = 8  # for each worker; signals are answered between rounds
+    PIECES_TO_A_ROUND = 8  # Each worker moves this many in a round, and signals are answered between rounds.
 
-cdef struct Worker:  # one thread's state
-    char* slots[2]  # the addresses of its slots
-    Handle events[2]  # the event of each slot's last copy
-    bint pending[2]  # that copy may still be under way
-    int next_slot  # the one that an upload fills next
-    bint lacks_memory  # converting a piece failed for want of working memory
-    Failure failure  # the first driver call that failed
+cdef struct Worker:  # This is one thread's state.
+    char* slots[2]  # These are the addresses of its slots.
+    Handle events[2]  # Each ends its slot's last copy.
+    bint pending[2]  # That copy may still be under way.
+    int next_slot  # An upload fills this slot next.
+    bint lacks_memory  # Converting a piece ran out of working memory.
+    Failure failure  # This records the first driver call that failed.
 
-cdef struct Transfer:  # what all the workers share
+cdef struct Transfer:  # All the workers share this.
     const Job* job
-    HostCode code  # converts one piece on the host
-    int on_device  # the operand that is dense on the device: OUT for an upload, and SOURCE for a download
+    HostCode code  # This converts one piece on the host.
+    int on_device  # This operand is dense on the device: OUT for an upload, and SOURCE for a download.
     Handle context
     Handle stream
-    int axis  # the one that is cut. A piece has one index of each outer axis, and the whole of each inner one.
-    int64_t step  # a piece's extent along `axis`
-    int64_t cuts  # the number of pieces along `axis`
-    int64_t next_piece  # the next that a worker will claim; it is incremented atomically
-    int64_t end_piece  # where this round ends
-    bint may_wait  # a worker may wait for a slot. Otherwise it stops once its slots are full.
+    int axis  # This axis is cut. A piece has one index of each outer axis, and the whole of each inner one.
+    int64_t step  # A piece has this extent along `axis`.
+    int64_t cuts  # There are this many pieces along `axis`.
+    int64_t next_piece  # A worker claims a piece by incrementing this atomically.
+    int64_t end_piece  # The round ends before this piece.
+    bint may_wait  # A worker may wait for a slot. Otherwise it stops once its slots are full.
     Worker workers[MAX_WORKERS]
 
 
@@ -102,7 +100,7 @@ cdef int stage_job(StreamRef stream, Program program, Job* job, int on_device) e
 cdef int64_t cut_pieces(Transfer* transfer, const Job* job, int on_device) noexcept:
     """Choose how to cut a job into pieces that are dense on the device and fit a slot. Return their number."""
     cdef int64_t pieces
-    cdef int64_t inner = job.itemsize[on_device]  # the bytes of the axes inside `axis`
+    cdef int64_t inner = job.itemsize[on_device]  # The axes inside `axis` take this many bytes.
     cdef int64_t nbytes = count_job_elements(job) * inner
     cdef int64_t limit = min(max(nbytes // (2 * count_threads()), <int64_t>MIN_PIECE_BYTES), <int64_t>SLOT_BYTES)
     cdef int axis = job.ndim - 1
@@ -139,7 +137,7 @@ cdef int end_round(StreamRef stream, Transfer* transfer, int workers, list slots
     for index in range(workers):
         worker = &transfer.workers[index]
         if worker.failure.status or worker.lacks_memory or not ran:
-            with suppress(CudaError):  # a copy may be under way that no event covers
+            with suppress(CudaError):  # A copy may be under way that no event covers.
                 stream.synchronize()
             check(worker.failure.status, worker.failure.function)
             raise MemoryError("cannot allocate this thread's working memory")
@@ -207,7 +205,7 @@ cdef void upload_pieces(Transfer* transfer, Worker* worker) noexcept nogil:
     while transfer.may_wait or not worker.pending[worker.next_slot]:
         if not claim_piece(transfer, &part):
             return
-        target, nbytes = part.data[OUT], count_job_elements(&part) * part.itemsize[OUT]
+        target, nbytes = part.data[OUT], dense_bytes(&part, OUT)
         if not (await_slot(worker, worker.next_slot) and convert_piece(transfer, worker, &part, worker.next_slot)):
             return
         status = cu.cuMemcpyHtoDAsync(target, worker.slots[worker.next_slot], nbytes, transfer.stream)
@@ -222,7 +220,7 @@ cdef bint request_piece(Transfer* transfer, Worker* worker, Job* part, int slot)
     """Claim a piece and queue its download into a slot. Return False if none is left, or after a failure."""
     if not (claim_piece(transfer, part) and await_slot(worker, slot)):
         return False
-    cdef size_t nbytes = count_job_elements(part) * part.itemsize[SOURCE]
+    cdef size_t nbytes = dense_bytes(part, SOURCE)
     cdef int status = cu.cuMemcpyDtoHAsync(worker.slots[slot], part.data[SOURCE], nbytes, transfer.stream)
     return not has_failed(&worker.failure, status, "cuMemcpyDtoHAsync") and record_slot(transfer, worker, slot)
 

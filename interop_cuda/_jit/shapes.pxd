@@ -1,4 +1,0 @@
-from .launch_config cimport Launch
-
-
-cdef void choose_shape(Launch* launch) noexcept

@@ -1,0 +1,609 @@
+"""Allocates device memory, and keeps the work on it in order, so that it is neither read nor reused too early.
+
+Every device tensor's owner is a `Memory`: a `PooledMemory` if it is from our pool, or a `ForeignMemory` if it is
+another library's. Most of the functions need the device to be current.
+
+A memory's *pending work* is what this package has queued on it, or knows to be queued. New work must follow that. On
+the stream that last used the memory it does so anyway; any other stream waits for an event. That event is recorded only
+when another stream needs it, unless that would be too late: a per-thread stream cannot be named from another thread,
+and a stream that only read the memory may be gone by then. Once others know the memory's address, they may queue work
+on its stream, or on its producer's, at any time. An old event would miss that work, so each wait for such a stream
+records a new one.
+
+A block of the pool may still have pending work when it is dropped. If only one stream has used it, that stream may
+reuse it at once, since the new work runs after the old. Any other reuse waits for an event: a temporary block's own, or
+else a fence on the whole context (see `fence_context`). The GIL, or DEVICE_GUARD, guards the pool's lists. Driver calls
+may release it, so no list is left half changed during one.
+"""
+cimport cython
+from libc.stdint cimport INT64_MAX, int64_t, uint64_t
+
+from interop._device cimport (DEVICE_GUARD, HOST, LEGACY_STREAM, PER_THREAD_STREAM, UINT8, Backend, Job, Tensor,
+                              checked_nbytes, is_output, new_tensor, read_array, set_row_major, start_job)
+
+from .._runtime.devices cimport (NOT_READY, OUT_OF_MEMORY, Device, OnDevice, Scope, check, cu, enter_device,
+                                 leave_device, start_driver, synchronize_device)
+from .._runtime.streams cimport Event, StreamRef, fence_context, release_finished, stream_from_handle, this_thread
+
+from contextlib import suppress
+
+from .._runtime.devices import call
+from .._runtime.errors import CudaError
+
+cdef enum:
+    # These bound the difference between neighbouring block sizes.
+    SMALLEST_STEP = 512
+    LARGEST_STEP = 64 << 20
+    # Waiting for a fence ties a stream to all the others, so with no more idle blocks than this, a new block is
+    # allocated rather than wait for one.
+    BLOCKS_LEFT_PENDING = 2
+    # Where blocks keep needing fences, up to this much may gather, so that one fence serves them all.
+    GATHERED_BLOCKS = 16
+    GATHERED_BYTES = 2 << 20
+    # The cache is trimmed once it passes the device's memory divided by this. Waiting for an allocation to fail would
+    # starve other libraries, and on Windows the driver spills to host memory and never fails.
+    CACHED_PART = 4
+
+cdef dict pools = {}  # This maps each Device to its Pool.
+cdef list kept_for_graphs = []
+cdef int64_t clock = 0  # This counts the calls of `note_work`, so that a thread can tell if another has got in between.
+
+
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class SizeClass:
+    """The idle blocks of one size."""
+
+    cdef list unfenced  # Each may be reused only by its `user`, if it has one.
+    cdef list fenced  # The oldest comes first. Each has an event after which any stream may use it.
+    cdef bint was_fenced  # Blocks of this size have needed a fence since the cache was last emptied.
+
+
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class DeviceBlock:
+    """One allocation from cuMemAlloc. It is never split, and serves one array at a time."""
+
+    cdef char* address
+    cdef int64_t size
+    cdef SizeClass size_class  # It goes here when it is idle.
+    cdef uint64_t user  # This identifies the only stream that has used it, or is 0.
+    cdef Event fence  # While it is in `fenced`, this event ends all work on it.
+
+
+@cython.final
+@cython.internal
+cdef class Pool:
+    """The blocks of one device."""
+
+    cdef dict size_classes  # This maps each block size to its SizeClass.
+    cdef int64_t allocated  # This counts the bytes of all blocks, whether in use or idle.
+
+
+cdef Pool pool_of(Device device):
+    """Return the device's Pool, which is made on first use."""
+    cdef Pool pool = pools.get(device)
+    if pool is None:
+        pool = Pool.__new__(Pool)
+        pool.size_classes = {}
+        pool = pools.setdefault(device, pool)
+    return pool
+
+
+cdef inline int64_t block_size_for(int64_t nbytes) noexcept:
+    """Return the size of the block that serves a request.
+
+    There are eight sizes for each power of two, within the limits on the step, so that similar requests share blocks
+    and little is wasted.
+    """
+    cdef int64_t step = SMALLEST_STEP
+    while step < LARGEST_STEP and step * 16 <= nbytes:
+        step *= 2
+    return (min(nbytes, INT64_MAX - step) + step - 1) & -step
+
+
+cdef DeviceBlock take_own_block(StreamRef stream, int64_t nbytes):
+    """Take an idle block that only `stream` has used, or return None. The device need not be current."""
+    cdef SizeClass size_class
+    start_driver()
+    with cython.critical_section(DEVICE_GUARD):
+        size_class = pool_of(stream.device).size_classes.get(block_size_for(nbytes))
+        if size_class is None or not stream.identity:
+            return None
+        return take_own(size_class.unfenced, stream.identity)
+
+
+cdef DeviceBlock take_block(StreamRef stream, int64_t nbytes, bint may_fence):
+    """Return a block that `stream` may use at once: an idle one if possible, and otherwise a new one.
+
+    `may_fence` allows a fence or a wait for the whole device, either of which invalidates any graph capture on it.
+    """
+    cdef Pool pool = pool_of(stream.device)
+    cdef int64_t size = block_size_for(nbytes)
+    stream.refuse_capture("an allocation by interop_cuda; pass out=, or give it torch or CuPy arrays")
+    cdef uint64_t user = stream.identify()
+    release_finished()
+    cdef SizeClass size_class = pool.size_classes.get(size)
+    if size_class is None:
+        size_class = SizeClass.__new__(SizeClass)
+        size_class.unfenced, size_class.fenced = [], []
+        size_class = pool.size_classes.setdefault(size, size_class)
+    cdef DeviceBlock block = take_own(size_class.unfenced, user) or take_own(size_class.fenced, user)
+    if block is None:
+        block = take_fenced(size_class, stream)
+    if block is None and may_fence and is_worth_a_fence(size_class, size):
+        fence_size_class(size_class, stream.device)
+        block = take_fenced(size_class, stream)
+    if block is None:
+        trim_cache(stream, may_fence)
+        block = allocate_block(pool, stream.device, size)
+    block.size_class, block.user, block.fence = size_class, user, None
+    return block
+
+
+cdef inline DeviceBlock take_own(list blocks, uint64_t user):
+    """Remove and return the most recent of `blocks` that only the stream `user` has used, or return None."""
+    cdef Py_ssize_t index
+    for index in range(len(blocks) - 1, -1, -1):
+        if (<DeviceBlock>blocks[index]).user == user:
+            return <DeviceBlock>blocks.pop(index)
+    return None
+
+
+cdef DeviceBlock take_fenced(SizeClass size_class, StreamRef stream):
+    """Take the oldest fenced block and make `stream` wait for its fence. Return None if a new block would be better."""
+    if not size_class.fenced:
+        return None
+    cdef DeviceBlock block = <DeviceBlock>size_class.fenced[0]
+    if len(size_class.fenced) + len(size_class.unfenced) <= BLOCKS_LEFT_PENDING and not block.fence.has_finished():
+        return None
+    del size_class.fenced[0]
+    try:
+        stream.wait(block.fence)
+    except BaseException:
+        size_class.fenced.insert(0, block)
+        raise
+    return block
+
+
+cdef inline bint is_worth_a_fence(SizeClass size_class, int64_t size) except -1:
+    """Return whether enough unfenced blocks have gathered. The first fence for a size needs only one."""
+    cdef int64_t may_gather = 0
+    if size_class.was_fenced:
+        may_gather = min(<int64_t>GATHERED_BLOCKS, GATHERED_BYTES // size)
+    return len(size_class.unfenced) > may_gather
+
+
+cdef int fence_size_class(SizeClass size_class, Device device) except -1:
+    """Record one fence for all the unfenced blocks of a size, after which any stream may use them."""
+    blocks, size_class.unfenced = size_class.unfenced, []
+    try:
+        event = fence_context(device)
+    except BaseException:
+        size_class.unfenced += blocks
+        raise
+    for block in blocks:
+        (<DeviceBlock>block).fence = event
+    size_class.fenced += blocks
+    size_class.was_fenced = True
+    return 0
+
+
+cdef DeviceBlock allocate_block(Pool pool, Device device, int64_t size):
+    """Get a new block from the driver. If memory has run out, empty the cache and try once more."""
+    cdef DeviceBlock block = DeviceBlock.__new__(DeviceBlock)
+    cdef int status
+    with nogil:
+        status = cu.cuMemAlloc(&block.address, size)
+    if status == OUT_OF_MEMORY:
+        release_idle(device)
+        with nogil:
+            status = cu.cuMemAlloc(&block.address, size)
+    try:
+        check(status, "cuMemAlloc")
+    except CudaError as error:
+        message = f"{error}; {size:,} bytes were wanted on {device}, where live buffers hold {pool.allocated:,}"
+        raise CudaError(message, error.code, error.name) from None
+    block.size = size
+    pool.allocated += size
+    return block
+
+
+cdef int trim_cache(StreamRef stream, bint may_fence) except -1:
+    """Free idle blocks if there are too many: all of them, or without a fence those whose work has finished."""
+    cdef Device device = stream.device
+    cdef SizeClass size_class
+    cdef DeviceBlock block
+    cached = pool_usage(device)[1]
+    if not cached or cached * CACHED_PART <= call("cuDeviceTotalMem", call("cuDeviceGet", device.ordinal)):
+        return 0
+    if may_fence:
+        return release_idle(device)
+    cdef list finished = []
+    event = stream.record()
+    for size_class in list(pool_of(device).size_classes.values()):
+        while True:  # This stream's own blocks need no fence: an event on it ends their work.
+            block = take_own(size_class.unfenced, stream.identify())
+            if block is None:
+                break
+            block.fence = event
+            size_class.fenced.append(block)
+    try:
+        for size_class in list(pool_of(device).size_classes.values()):
+            while size_class.fenced and (<DeviceBlock>size_class.fenced[0]).fence.has_finished():
+                finished.append(size_class.fenced.pop(0))
+        return free_blocks(device, finished)
+    finally:
+        put_back(finished)
+
+
+cdef int release_idle(Device device) except -1:
+    """Wait for the device, and free the blocks that were idle before that."""
+    cdef SizeClass size_class
+    cdef list idle = []
+    for size_class in list(pool_of(device).size_classes.values()):
+        idle += size_class.fenced
+        idle += size_class.unfenced
+        size_class.fenced, size_class.unfenced, size_class.was_fenced = [], [], False
+    try:
+        synchronize_device(device)
+        return free_blocks(device, idle)
+    finally:
+        put_back(idle)
+
+
+cdef int free_blocks(Device device, list blocks) except -1:
+    """Give blocks back to the driver. After a failure, the list holds those that are left."""
+    cdef Pool pool = pool_of(device)
+    cdef DeviceBlock block
+    cdef int status
+    while blocks:
+        block = blocks[-1]
+        with nogil:
+            status = cu.cuMemFree(block.address)
+        check(status, "cuMemFree")
+        pool.allocated -= block.size
+        blocks.pop()
+    return 0
+
+
+cdef int put_back(list blocks) except -1:
+    """Return to the cache the blocks that could not be freed."""
+    for block in blocks:
+        (<DeviceBlock>block).size_class.unfenced.append(block)
+    return 0
+
+
+cdef tuple pool_usage(Device device):
+    """Return the bytes in use and the bytes cached on a device."""
+    cdef Pool pool = pool_of(device)
+    cdef SizeClass size_class
+    cached = 0
+    for size, size_class in list(pool.size_classes.items()):
+        cached += size * (len(size_class.fenced) + len(size_class.unfenced))
+    return pool.allocated - cached, cached
+
+
+@cython.no_gc
+@cython.freelist(8)
+cdef class Memory:
+    """One allocation of device memory, and the state of the work that is pending on it. All its views share this."""
+
+    cdef int check_present(self) except -1:
+        """Raise BufferError if the memory's owner has moved or freed it."""
+        if self.presence_check is not None:
+            self.presence_check()
+        return 0
+
+    cdef void note_export(self) noexcept:
+        """Record that others may queue work on it, of which we will not learn."""
+        self.needs_fence, self.is_exposed, self.is_temporary = True, True, False
+
+    cdef StreamRef work_stream(self):
+        """Return `write_stream`, or this thread's per-thread stream if that is another thread's."""
+        with cython.critical_section(DEVICE_GUARD):
+            if self.write_stream.thread and self.write_stream.thread != this_thread():
+                return stream_from_handle(self.write_stream.device, PER_THREAD_STREAM)
+            return self.write_stream
+
+    cdef Event pending_event(self):
+        """Return the event that ends the pending work, and record it now if there is none yet."""
+        cdef int64_t stamp = self.stamp
+        cdef Event event = self.event
+        cdef StreamRef last = self.last_stream
+        if event is None:
+            with OnDevice(last.device):
+                event = last.record()
+            if self.stamp == stamp and self.event is None:
+                self.event = event
+        return event
+
+    cdef bint needs_protection(self, StreamRef stream) noexcept:
+        """Return whether work on `stream` needs `protect_until` afterwards, to keep the memory from early reuse.
+
+        Our own memory needs that only for work on another device, which the pool's fences do not cover.
+        """
+        return stream.device is not self.write_stream.device
+
+    cdef int protect_until(self, StreamRef stream, Event event) except -1:
+        """Keep the memory from being reused until `event`, which was recorded on `stream`, has finished."""
+        return stream.hold(event, self)
+
+
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class PooledMemory(Memory):
+    """Memory from our pool, to which its block returns when the last view is dropped."""
+
+    cdef DeviceBlock block  # It is None if the array is empty.
+
+    def __dealloc__(self):
+        if self.block is not None:
+            with cython.critical_section(DEVICE_GUARD):
+                if self.needs_fence:
+                    self.block.user = 0
+                if self.is_temporary and self.event is not None:
+                    self.block.fence = self.event
+                    self.block.size_class.fenced.append(self.block)
+                else:
+                    self.block.size_class.unfenced.append(self.block)
+
+
+@cython.no_gc
+cdef class ForeignMemory(Memory):
+    """Another library's memory. Its producer knows nothing of our work, and may reuse the memory once we let go."""
+
+    cdef bint needs_protection(self, StreamRef stream) noexcept:
+        """Return True, unless the work is on the producer's stream and its allocator respects that stream's order."""
+        return not (self.reused_in_order and stream.is_same(self.producer))
+
+    cdef int protect_until(self, StreamRef stream, Event event) except -1:
+        """Wait for `event` on the host, or else hold the memory until then and make the producer's stream wait."""
+        if self.host_waits:
+            return event.wait_on_host()
+        stream.hold(event, self.keep_alive)
+        if self.producer is not None and not stream.is_same(self.producer):
+            with OnDevice(self.producer.device):
+                self.producer.wait(event)
+        return 0
+
+
+cdef int allocate_from_pool(Tensor tensor, StreamRef stream, bint is_temporary) except -1:
+    """Give row-major strides and new memory to a Tensor that has only its shape and dtype.
+
+    `is_temporary` says that no user will see the memory. It is then allocated without a fence, and reused without one.
+    """
+    cdef int64_t nbytes = checked_nbytes(&tensor.axes, tensor.dtype.itemsize, "the result")
+    cdef PooledMemory memory = PooledMemory.__new__(PooledMemory)
+    cdef Scope scope
+    memory.write_stream = memory.last_stream = stream
+    memory.is_temporary = is_temporary
+    if nbytes:
+        if stream.handle == LEGACY_STREAM:  # The legacy stream is never captured.
+            memory.block = take_own_block(stream, nbytes)
+        if memory.block is None:
+            enter_device(stream.device, &scope)
+            try:
+                memory.block = take_block(stream, nbytes, may_fence=not is_temporary)
+            finally:
+                leave_device(&scope)
+        tensor.data = memory.block.address
+    if stream.thread:  # No other thread could record the event later.
+        memory.pending_event()
+    set_row_major(&tensor.axes, tensor.dtype.itemsize)
+    tensor.owner, tensor.device_index = memory, stream.device.ordinal
+    return 0
+
+
+@cython.no_gc
+cdef class Workspace(Backend):
+    """A stream, and a source of temporary memory for work on it. It is the part of a backend that transfers need."""
+
+    cdef Tensor scratch(self, int64_t nbytes):
+        """Return a uint8 tensor of temporary memory for work on this stream. Getting it never takes a fence."""
+        if self.allocator is not None:
+            made = self.allocator.empty_on_device((nbytes,), UINT8, self.device_index)
+            if not self.allocator.has_graph_pools and self.stream.is_capturing():
+                keep_for_graphs(made)
+            return read_array(made, "working memory", None)
+        cdef Tensor tensor = new_tensor(Tensor, 1, UINT8, None)
+        tensor.axes.shape[0] = nbytes
+        allocate_from_pool(tensor, self.stream, is_temporary=True)
+        return tensor
+
+
+cdef Workspace workspace_on(StreamRef stream):
+    """Return a Workspace whose memory comes from our own pool."""
+    cdef Workspace space = Workspace.__new__(Workspace)
+    space.stream, space.device_index = stream, stream.device.ordinal
+    return space
+
+
+cdef int keep_for_graphs(object memory) except -1:
+    """Keep memory forever. A graph may be replayed at any time, and would touch whatever got that memory next."""
+    kept_for_graphs.append(memory)
+    return 0
+
+
+cdef int submit(StreamRef stream, Job* job, Work work, void* context, int flags) except -1:
+    """Queue some work after all that is pending on the job's memory, and make it that memory's pending work.
+
+    The device must be current. `work` may be NULL, to count whatever `stream` holds already. The .pxd lists the flags.
+    """
+    if stream.handle == LEGACY_STREAM and not flags & CAPTURE_CHECKED:
+        stream.is_capturing()  # This raises if using the stream would invalidate a capture.
+    cdef int64_t since = await_job(stream, job)
+    try:
+        return work(stream, job, context) if work else 0
+    finally:
+        note_job(stream, job, since, flags)
+
+
+cdef inline bint may_hold_unseen_work(StreamRef stream, Memory memory) noexcept:
+    """Return whether others may have queued work for the memory on one of its streams, for which we can wait."""
+    if stream is None or not memory.is_exposed or stream.is_private:
+        return False
+    return not stream.thread or stream.thread == this_thread()
+
+
+cdef inline bint must_catch_up(StreamRef stream, StreamRef other, Memory memory) noexcept:
+    """Return whether `stream` must wait for all that `other`, a stream of the memory's, holds now."""
+    return may_hold_unseen_work(other, memory) and not stream.is_same(other)
+
+
+cdef bint is_in_order(StreamRef stream, Memory memory) noexcept:
+    """Return whether new work on `stream` would follow the memory's pending work without any wait."""
+    with cython.critical_section(DEVICE_GUARD):
+        return stream.is_same(memory.last_stream) and not (
+            must_catch_up(stream, memory.write_stream, memory) or must_catch_up(stream, memory.producer, memory)
+        )
+
+
+cdef bint catch_up(StreamRef stream, StreamRef other, Memory memory) except -1:
+    """Make `stream` wait for all that `other` holds now, if it must, and return whether it has."""
+    if not must_catch_up(stream, other, memory):
+        return False
+    with OnDevice(other.device):
+        if memory.event is not None and other.is_capturing():  # Work that is being captured is not running.
+            return False
+        event = other.record()
+    stream.wait(event)
+    return True
+
+
+cdef int await_memory(StreamRef stream, Memory memory) except -1:
+    """Make later work on `stream` wait for the memory's pending work."""
+    cdef StreamRef writer = memory.write_stream, producer = memory.producer
+    cdef int64_t stamp = memory.stamp
+    cdef bint covers_last = catch_up(stream, writer, memory) and writer.is_same(memory.last_stream)
+    if producer is not None and not producer.is_same(writer):
+        catch_up(stream, producer, memory)
+    if not (stream.is_same(memory.last_stream) or (covers_last and memory.stamp == stamp)):
+        stream.wait(memory.pending_event())
+    return 0
+
+
+cdef int await_for_work(StreamRef stream, Memory memory) except -1:
+    """Make `stream` wait for the memory, but refuse to capture work that would need `protect_until` afterwards."""
+    memory.check_present()
+    if memory.needs_protection(stream):
+        stream.refuse_capture("work on an array of another stream; use torch or CuPy arrays on their current stream")
+    return await_memory(stream, memory)
+
+
+cdef int note_work(StreamRef stream, Memory memory, int64_t since, int flags) except -1:
+    """Make what `stream` now holds the memory's pending work. `since` is the clock when the memory was awaited."""
+    global clock
+    cdef bint is_other_stream = not stream.is_same(memory.write_stream)
+    cdef bint must_protect = memory.needs_protection(stream)
+    cdef bint needs_event = must_protect or stream.thread != 0 or (flags & RECORD_EVENT) != 0
+    cdef Event event = None
+    if is_other_stream:
+        memory.needs_fence = True
+        if not flags & WRITES:  # A stream that only reads may be gone by the time an event is wanted.
+            needs_event = True
+    # With an event, any stream can reuse temporary memory. Only the legacy stream is sure to come back for its own.
+    if memory.is_temporary and (memory.needs_fence or stream.handle != LEGACY_STREAM):
+        needs_event = True
+    if needs_event and stream.is_capturing():
+        needs_event = False
+
+    # Waiting and recording release the GIL. If another thread notes work meanwhile, ours must follow that too.
+    while memory.stamp > since or (needs_event and event is None):
+        if memory.stamp > since:
+            since = clock
+            await_memory(stream, memory)
+        if needs_event:
+            event = stream.record()
+    clock += 1
+    memory.last_stream, memory.event, memory.stamp = stream, event, clock
+    if flags & WRITES:
+        memory.write_stream = stream
+    if must_protect:
+        memory.protect_until(stream, event)
+    return 0
+
+
+cdef int64_t await_job(StreamRef stream, const Job* job) except -1:
+    """Make `stream` wait for the pending work of the job's device operands. Return the clock, for `note_job`."""
+    cdef int64_t since = clock
+    cdef int operand
+    release_finished()
+    for operand in range(job.operands):
+        if is_on_device(job, operand):
+            await_for_work(stream, memory_of(<Tensor>job.tensors[operand]))
+    if has_device_members(job):
+        for member in <list>job.members:
+            await_for_work(stream, memory_of(<Tensor>member))
+    return since
+
+
+cdef int note_job(StreamRef stream, const Job* job, int64_t since, int flags) except -1:
+    """Make the job the pending work of its device operands. A failed job may have queued some work too."""
+    cdef int operand
+    try:
+        for operand in range(job.operands):
+            if is_on_device(job, operand):
+                memory = memory_of(<Tensor>job.tensors[operand])
+                note_work(stream, memory, since, (flags | WRITES) if is_output(job, operand) else 0)
+        if has_device_members(job):
+            for member in <list>job.members:
+                note_work(stream, memory_of(<Tensor>member), since, flags)
+    except BaseException:
+        # No event covers what was queued, so let it finish before its memory is given up.
+        with suppress(CudaError):
+            if not stream.is_capturing():
+                stream.synchronize()
+        raise
+    return 0
+
+
+cdef inline bint is_on_device(const Job* job, int operand) noexcept:
+    return job.tensors[operand] != NULL and (<Tensor>job.tensors[operand]).device_index != HOST
+
+
+cdef inline bint has_device_members(const Job* job) except -1:
+    """Return whether `job.members` holds device arrays. They are all on the host, or all on the job's device."""
+    return job.members != NULL and len(<list>job.members) and (<Tensor>(<list>job.members)[0]).device_index != HOST
+
+
+cdef int move_to_stream(Tensor tensor, StreamRef stream) except -1:
+    """Make `stream` the tensor's stream, and count whatever is queued there now as part of its pending work."""
+    cdef Job job
+    start_job(&job, tensor)
+    with OnDevice(stream.device):
+        submit(stream, &job, work=NULL, context=NULL, flags=RECORD_EVENT)
+    return 0
+
+
+cdef Event ready_event_of(Tensor tensor):
+    """Return the event that ends the tensor's pending work.
+
+    Even on an idle stream a new event takes a while to finish. So the stream is asked first, and if it is idle the
+    event is marked as done.
+    """
+    cdef Memory memory = memory_of(tensor)
+    cdef StreamRef last
+    cdef bint is_open_ended
+    cdef int64_t stamp
+    cdef int status
+    with cython.critical_section(DEVICE_GUARD):
+        is_open_ended = (
+            may_hold_unseen_work(memory.write_stream, memory) or may_hold_unseen_work(memory.producer, memory)
+        )
+        last, stamp = memory.work_stream() if is_open_ended else memory.last_stream, memory.stamp
+        if memory.event is not None and not is_open_ended:
+            return memory.event
+    with OnDevice(last.device):
+        last.refuse_capture("a wait by the host")
+        await_memory(last, memory)
+        status = cu.cuStreamQuery(last.handle)
+        if status != NOT_READY:
+            check(status, "cuStreamQuery")
+        event = last.record() if is_open_ended else memory.pending_event()
+        if status == 0 and memory.stamp == stamp:
+            event.done = True
+    return event
