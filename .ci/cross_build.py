@@ -23,13 +23,14 @@ else:
 
 def build(module):
     output = Path(module.name.replace(".", "/") + suffix)
-    done = subprocess.run([*compiler, *module.sources, *linking, "-o", output], capture_output=True, text=True)
+    sources = [c_files[Path(source)] for source in module.sources]
+    done = subprocess.run([*compiler, *sources, *linking, "-o", output], capture_output=True, text=True)
     print(done.stdout + done.stderr, end="")
     return done.returncode == 0 and "warning" not in done.stderr
 
 
 modules = setup["extensions"]()
-setup["translate"](modules)
+c_files = setup["translate"]([Path(source) for module in modules for source in module.sources])
 with ThreadPoolExecutor(setup["CORES"]) as pool:
     built = sum(pool.map(build, modules))
 print(f"{built} of {len(modules)} modules compiled for {target} without a warning")
