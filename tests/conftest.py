@@ -2,16 +2,21 @@
 
 A test that needs an optional package imports it inside the function, so that the rest of its module runs without that
 package. A module that cannot do without one imports it at the top. Either import fails if the package is absent, and
-`--skip-missing` reports that failure as a skip.
+`--skip-missing` reports that failure as a skip. It does so too if the import was made by a child process.
 """
 
 import gc
+import os
+import sys
+import tempfile
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 import interop
 from interop._cpu import runtime
+from missing.sitecustomize import FILE_VARIABLE, missing_modules
 
 # The modules of the `test` extra that some platform lacks.
 OPTIONAL_MODULES = [
@@ -35,28 +40,41 @@ def pytest_addoption(parser):
     parser.addoption("--skip-missing", action="store_true", help="skip the tests that need a package that is absent")
 
 
-def skip_if_a_module_is_missing(report, node):
-    """Under `--skip-missing`, turn a failure to import an absent optional module into a skip, and return the report.
+def pytest_configure(config):
+    """Under `--skip-missing`, have child processes name the modules that they lack."""
+    if config.getoption("--skip-missing"):
+        folder, hooks = tempfile.TemporaryDirectory(), str(Path(__file__).parent / "missing")
+        config.add_cleanup(folder.cleanup)
+        os.environ[FILE_VARIABLE] = str(Path(folder.name, "missing"))
+        Path(os.environ[FILE_VARIABLE]).touch()
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [hooks, os.environ.get("PYTHONPATH")]))
+        sys.path.insert(0, hooks)  # Some tests give their children this process's path instead.
 
-    This reads the failure's text, since the import may also have been made by the library or by a child process.
-    """
-    if report.failed and node.config.getoption("--skip-missing"):
-        for name in OPTIONAL_MODULES:
-            if f"No module named '{name}'" in report.longreprtext and find_spec(name) is None:
-                report.outcome = "skipped"
-                report.longrepr = (str(node.path), 1, f"Skipped: needs {name}")
-                break
+
+def skip_if_a_module_is_missing(report, node, call):
+    """Under `--skip-missing`, turn a failure to import an absent optional module into a skip, and return the report."""
+    if not node.config.getoption("--skip-missing"):
+        return report
+    from_children = Path(os.environ[FILE_VARIABLE])
+    missing = set(from_children.read_text().split())
+    from_children.write_text("")
+    if report.failed:
+        missing |= missing_modules(call.excinfo.value if call.excinfo else None)
+        if absent := [name for name in OPTIONAL_MODULES if name in missing and find_spec(name) is None]:
+            report.outcome = "skipped"
+            report.longrepr = (str(node.path), 1, f"Skipped: needs {absent[0]}")
     return report
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
-    return skip_if_a_module_is_missing((yield), collector)
+    report = yield
+    return skip_if_a_module_is_missing(report, collector, report.call)
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    return skip_if_a_module_is_missing((yield), item)
+def pytest_runtest_makereport(item, call):
+    return skip_if_a_module_is_missing((yield), item, call)
 
 
 def pytest_collection_finish():
