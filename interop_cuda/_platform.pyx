@@ -14,6 +14,10 @@ from ._runtime.devices cimport (Device, OnDevice, Pointer, call_keeping_context,
 from ._runtime.streams cimport (StreamRef, current_stream_of, device_for, parse_stream, parse_stream_on,
                                 release_finished, stream_from_handle)
 
+from sys import modules
+
+from interop._device import target_named
+
 from ._check import run_checks
 from ._runtime.devices import call, device_count, is_available, version_name
 from ._runtime.errors import CudaError
@@ -63,15 +67,19 @@ cdef class Cuda(Platform):
 
     cdef int export_to(self, Tensor tensor, uintptr_t stream) except -1:
         cdef Memory memory = memory_of(tensor)
-        cdef StreamRef consumer
+        cdef StreamRef consumer = None
         memory.check_present()
         if stream != UNKNOWN_STREAM:
             consumer = stream_from_handle(memory.write_stream.device, stream)
             if not is_in_order(consumer, memory):
                 with OnDevice(consumer.device):
                     await_memory(consumer, memory)
+            if stream > PER_THREAD_STREAM:
+                consumer = as_frameworks_stream(consumer)
         with cython.critical_section(DEVICE_GUARD):
             memory.note_export()
+            if consumer is not None:
+                memory.note_consumer(consumer)
         return 0
 
     cdef int export_to_legacy_stream(self, Tensor tensor) except -1:
@@ -134,6 +142,20 @@ cdef class Cuda(Platform):
 
 
 PLATFORM = Cuda()
+
+
+cdef StreamRef as_frameworks_stream(StreamRef stream):
+    """Return `stream` with what keeps it alive, if it is torch's or CuPy's current one. Any other may be destroyed."""
+    cdef Target target
+    cdef StreamRef current
+    for name in ("torch", "cupy"):
+        if name in modules:
+            target = target_named(name, "target")
+            if (<object>target).has_started():
+                current = current_stream_of(target, stream.device)
+                if current.is_same(stream):
+                    return current
+    return None
 
 
 cdef bint give_way(Device device) except -1:

@@ -10,6 +10,7 @@ from interop._device import is_nest, move, target_named
 
 from ._backend import to_cuda_buffer
 from ._buffer import as_cuda_buffer
+from ._runtime.devices import parse_device
 from ._runtime.streams import device_for, for_staging, private_stream
 
 
@@ -56,6 +57,7 @@ def prefetch(
             framework `to` would pick, or else that of this thread's current context, and then 0.
         stream: The stream for the uploads. The default is a new one.
         non_blocking: Whether a pinned array may be read later. It must then stay unchanged until its upload is ready.
+            The arrays of a nest are always read at once.
 
     Yields:
         Each item on the GPU, in order. Its arrays are `CudaBuffer`s, unless `to` names a framework.
@@ -114,12 +116,13 @@ def prefetch(
         return move(item, "tensor", dtype=dtype, device=f"cuda:{ordinal}", copy=True, stream=upload_stream)
 
     uploads = _run_ahead(map(upload, arrays), depth)
-    return _copied_for(to, uploads) if to is not None and is_staged else uploads
+    named = None if parse_device(device) is None else f"cuda:{ordinal}"
+    return _copied_for(to, named, uploads) if to is not None and is_staged else uploads
 
 
-def _copied_for(target: str, uploads: Iterator[Any]) -> Iterator[Any]:
+def _copied_for(target: str, device: str | None, uploads: Iterator[Any]) -> Iterator[Any]:
     """Yield each upload in the framework's own memory. Unlike a loop, `map` does not hold on to the last one."""
-    yield from map(lambda item: move(item, target, is_staged=True), uploads)  # noqa: C417
+    yield from map(lambda item: move(item, target, device=device, is_staged=True), uploads)  # noqa: C417
 
 
 def _run_ahead(uploads: Iterator[Any], depth: int) -> Iterator[Any]:

@@ -185,6 +185,10 @@ cdef class Target:
         """Return a new row-major array from the library's allocator, for its current stream. It needs `has_streams`."""
         raise NotImplementedError
 
+    def has_started(self):
+        """Say whether asking for the library's current stream would start nothing new. It needs `has_streams`."""
+        return True
+
     cpdef tuple current_stream(self, int device):
         """Return the handle of the library's current stream, and what keeps that valid. It needs `has_streams`."""
         raise NotImplementedError

@@ -15,10 +15,12 @@ cdef class Memory:
     cdef bint needs_fence  # Streams other than the first may have work that no event of ours covers.
     cdef bint is_temporary  # No user has seen it, so all the work on it is ours.
     cdef bint is_exposed  # Others know its address, so they may have queued work on its streams since `event`.
+    cdef tuple consumers  # It was exported to these streams, which are known to last. It is None if there are none.
     cdef StreamRef producer  # The library that owns it works on this stream. It is None if ours, or unknown.
     cdef object presence_check  # This raises if its owner has taken it away. It is None if that cannot happen.
 
     cdef int check_present(self) except -1
+    cdef int note_consumer(self, StreamRef stream) except -1
     cdef void note_export(self) noexcept
     cdef StreamRef work_stream(self)
     cdef Event pending_event(self)

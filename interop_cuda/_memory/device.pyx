@@ -7,8 +7,8 @@ A memory's *pending work* is what this package has queued on it, or knows to be 
 the stream that last used the memory it does so anyway; any other stream waits for an event. That event is recorded only
 when another stream needs it, unless that would be too late: a per-thread stream cannot be named from another thread,
 and a stream that only read the memory may be gone by then. Once others know the memory's address, they may queue work
-on its stream, or on its producer's, at any time. An old event would miss that work, so each wait for such a stream
-records a new one.
+on its stream, its producer's or its consumers' at any time. An old event would miss that work, so each wait for such a
+stream records a new one.
 
 A block of the pool may still have pending work when it is dropped. If only one stream has used it, that stream may
 reuse it at once, since the new work runs after the old. Any other reuse waits for an event: a temporary block's own, or
@@ -31,6 +31,7 @@ from .._runtime.devices import call
 from .._runtime.errors import CudaError
 
 cdef enum:
+    MAX_CONSUMERS = 8  # A program may make a new stream for each use of one buffer.
     # These bound the difference between neighbouring block sizes.
     SMALLEST_STEP = 512
     LARGEST_STEP = 64 << 20
@@ -297,6 +298,15 @@ cdef class Memory:
             self.presence_check()
         return 0
 
+    cdef int note_consumer(self, StreamRef stream) except -1:
+        """Keep later work in order with `stream`, which has just waited for the earlier consumers, and will last."""
+        cdef tuple known = self.consumers or ()
+        for consumer in known:
+            if stream.is_same(<StreamRef>consumer):
+                return 0
+        self.consumers = (stream, *known[:MAX_CONSUMERS - 1])
+        return 0
+
     cdef void note_export(self) noexcept:
         """Record that others may queue work on it, of which we will not learn."""
         self.needs_fence, self.is_exposed, self.is_temporary = True, True, False
@@ -454,12 +464,34 @@ cdef inline bint must_catch_up(StreamRef stream, StreamRef other, Memory memory)
     return may_hold_unseen_work(other, memory) and not stream.is_same(other)
 
 
+cdef bint has_other_consumers(StreamRef stream, Memory memory) noexcept:
+    """Return whether the memory has been exported to a stream besides `stream`, which may be None."""
+    if memory.consumers is not None:
+        for consumer in memory.consumers:
+            if stream is None or not stream.is_same(<StreamRef>consumer):
+                return True
+    return False
+
+
 cdef bint is_in_order(StreamRef stream, Memory memory) noexcept:
     """Return whether new work on `stream` would follow the memory's pending work without any wait."""
     with cython.critical_section(DEVICE_GUARD):
         return stream.is_same(memory.last_stream) and not (
             must_catch_up(stream, memory.write_stream, memory) or must_catch_up(stream, memory.producer, memory)
+            or has_other_consumers(stream, memory)
         )
+
+
+cdef list running_consumers(StreamRef stream, Memory memory):
+    """List the memory's consumers besides `stream`, without those that a graph capture has taken over."""
+    cdef StreamRef consumer
+    cdef list running = []
+    for consumer in memory.consumers:
+        if must_catch_up(stream, consumer, memory):
+            with OnDevice(consumer.device):
+                if consumer.is_running():
+                    running.append(consumer)
+    return running
 
 
 cdef bint catch_up(StreamRef stream, StreamRef other, Memory memory) except -1:
@@ -481,6 +513,10 @@ cdef int await_memory(StreamRef stream, Memory memory) except -1:
     cdef bint covers_last = catch_up(stream, writer, memory) and writer.is_same(memory.last_stream)
     if producer is not None and not producer.is_same(writer):
         catch_up(stream, producer, memory)
+    if has_other_consumers(stream, memory):
+        for consumer in running_consumers(stream, memory):
+            if not writer.is_same(consumer):
+                catch_up(stream, consumer, memory)
     if not (stream.is_same(memory.last_stream) or (covers_last and memory.stamp == stamp)):
         stream.wait(memory.pending_event())
     return 0
@@ -499,7 +535,8 @@ cdef int note_work(StreamRef stream, Memory memory, int64_t since, int flags) ex
     global clock
     cdef bint is_other_stream = not stream.is_same(memory.write_stream)
     cdef bint must_protect = memory.needs_protection(stream)
-    cdef bint needs_event = must_protect or stream.thread != 0 or (flags & RECORD_EVENT) != 0
+    cdef bint is_consumed = has_other_consumers(stream, memory)
+    cdef bint needs_event = must_protect or is_consumed or stream.thread != 0 or (flags & RECORD_EVENT) != 0
     cdef Event event = None
     if is_other_stream:
         memory.needs_fence = True
@@ -524,6 +561,10 @@ cdef int note_work(StreamRef stream, Memory memory, int64_t since, int flags) ex
         memory.write_stream = stream
     if must_protect:
         memory.protect_until(stream, event)
+    if is_consumed and event is not None:
+        for consumer in running_consumers(stream, memory):
+            with OnDevice((<StreamRef>consumer).device):
+                (<StreamRef>consumer).wait(event)
     return 0
 
 
@@ -593,8 +634,11 @@ cdef Event ready_event_of(Tensor tensor):
     with cython.critical_section(DEVICE_GUARD):
         is_open_ended = (
             may_hold_unseen_work(memory.write_stream, memory) or may_hold_unseen_work(memory.producer, memory)
+            or has_other_consumers(None, memory)
         )
         last, stamp = memory.work_stream() if is_open_ended else memory.last_stream, memory.stamp
+        if is_open_ended and last.is_private and memory.consumers is not None:  # It is busy with later uploads.
+            last = memory.consumers[0]
         if memory.event is not None and not is_open_ended:
             return memory.event
     with OnDevice(last.device):

@@ -29,6 +29,7 @@ cdef class StreamRef:
 
     cdef bint is_same(self, StreamRef other) noexcept
     cdef bint is_capturing(self) except -1
+    cdef bint is_running(self) noexcept
     cdef int refuse_capture(self, str work) except -1
     cdef uint64_t identify(self) except 0
     cdef int wait(self, Event event) except -1

@@ -186,6 +186,11 @@ cdef class StreamRef:
         check(status, "cuStreamIsCapturing")
         return state != 0
 
+    cdef bint is_running(self) noexcept:
+        """Return whether work on the stream would run, and would neither go into a CUDA graph nor invalidate one."""
+        cdef int state = 0
+        return not (cu.cuStreamIsCapturing(self.handle, &state) or state)
+
     cdef int refuse_capture(self, str work) except -1:
         """Raise CudaError if the stream is being captured. `work` describes what a graph cannot hold."""
         if self.is_capturing():

@@ -118,6 +118,17 @@ def test_an_export_on_the_last_readers_stream_waits_for_a_kernel_on_the_buffers_
     assert_array_equal(read_by_export(buffer, reader), FIRST)
 
 
+def test_a_buffer_and_the_default_stream_that_it_was_exported_to_wait_for_each_other():
+    buffer, consumer = to_cuda_buffer(FIRST, stream=Stream()), PeerStream(handle=1)
+    address = tensor_in(_capsule := buffer.__dlpack__()).data
+    stall(1)
+    earlier = consumer.read_later(address, FIRST)
+    to_cuda_buffer(SECOND, out=buffer).synchronize()
+    assert_array_equal(earlier(), FIRST)
+    to_cuda_buffer(FIRST, out=buffer)
+    assert_array_equal(consumer.read(address, FIRST), FIRST)
+
+
 def test_an_array_interface_may_call_the_default_stream_0():
     array = InterfaceArray(FIRST, PeerStream(handle=1))
     array.__cuda_array_interface__["stream"] = 0

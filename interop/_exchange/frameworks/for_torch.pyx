@@ -405,6 +405,9 @@ cdef class TorchTarget(Target):
         # Not the table's allocator, on whose memory `record_stream` does nothing.
         return torch.empty(shape, dtype=TORCH_DTYPES[dtype.index], device=cuda_device(device))
 
+    def has_started(self):
+        return torch.cuda.is_initialized()
+
     cpdef tuple current_stream(self, int device):
         """Return the handle of torch's current stream, and None for its keeper: torch never destroys a stream."""
         cdef void* stream = NULL
