@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from missing.sitecustomize import missing_modules
 from support import MODULES, ROOT
 
 pytestmark = pytest.mark.unsanitized
@@ -29,10 +30,17 @@ def with_members(callables):
             yield from ((f"{name}.{member}", getattr(value, member)) for member in vars(value) if member[0] != "_")
 
 
+class Runner(doctest.DocTestRunner):
+    def report_unexpected_exception(self, out, test, example, exc_info):
+        if missing_modules(exc_info[1]):  # `--skip-missing` needs the exception itself.
+            raise exc_info[1]
+        super().report_unexpected_exception(out, test, example, exc_info)
+
+
 def run_examples(module_name):
     """Runs the examples of one module, and returns the report on those that fail."""
     report = []
-    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    runner = Runner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
     for name, value in with_members(public_callables(module_name)):
         scope = {}
         exec(f"{PRELUDE}; import {module_name}", scope)
