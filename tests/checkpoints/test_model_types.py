@@ -63,7 +63,7 @@ def test_the_targets_follow_a_layer_that_is_renamed_on_loading(tmp_path):
         ("llama", [ATTENTION, "lm_head"], {"include": "lm_head.weight"}, "known to load in a 'llama' model"),
         ("unheard_of", [ATTENTION], {}, "not known.*include="),
         ("dinov2", ["encoder.layer.0.mlp.fc1"], {"include": "*"}, "'dinov2' model in fp8; leave out scheme"),
-        ("nomic_bert", ["encoder.layers.0.mlp.fc2"], {"scheme": "mxfp4", "dtype": "float32"}, "only as bfloat16"),
+        ("qwen4_text", ["layers.0.mlp.up_proj"], {"scheme": "mxfp4", "dtype": "float32"}, "only as bfloat16"),
     ],
 )
 def test_what_is_not_known_to_load_is_refused(tmp_path, model_type, layers, options, cause):
@@ -106,7 +106,7 @@ SAMPLE = random.Random(0).sample(sorted(name for name, row in ROWS.items() if ro
 
 
 @pytest.mark.neighbours
-@pytest.mark.parametrize("model_type", ["llama", "mixtral", "nomic_bert", *SAMPLE])
+@pytest.mark.parametrize("model_type", ["llama", "mixtral", "qwen4_text", *SAMPLE])
 def test_a_sample_of_the_table_still_holds(script, model_type):
     row, faults = script.survey(model_type, lazy=ROWS[model_type].get("lazy", False))
     assert row == ROWS[model_type], faults
