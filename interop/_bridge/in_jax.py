@@ -140,9 +140,9 @@ class _DifferentiableCall:
         """Return a gradient or None for each variable, from another bridged call."""
         values, outputs, saved = residuals
         given = {
-            index: cotangent
+            index: _as_jax(cotangent, self.result_dtypes[index])
             for index, cotangent in enumerate(cotangents)
-            if not isinstance(cotangent, jax.custom_derivatives.SymbolicZero) and is_inexact(cotangent.dtype)
+            if not isinstance(cotangent, jax.custom_derivatives.SymbolicZero) and is_inexact(self.result_dtypes[index])
         }
         if not given or not saved.wanted:
             return (None,) * len(values)
@@ -155,7 +155,7 @@ class _DifferentiableCall:
         self.function.callee.check_differentiable(backward)
         inputs, tape = self.function.split_firsts(self.operands_with(values))
         firsts = tape.firsts or outputs
-        operands = [*inputs, *map(_as_jax, given.values()), *[_as_jax(firsts[index]) for index in backward.checked]]
+        operands = [*inputs, *given.values(), *[_as_jax(firsts[index]) for index in backward.checked]]
         if _has_tracer(operands):
             _, gradients = _call(backward, operands)
         else:
@@ -164,9 +164,9 @@ class _DifferentiableCall:
         return tuple([by_index.get(index) for index in self.variables])
 
 
-def _as_jax(value: Any) -> Any:
+def _as_jax(value: Any, dtype: Any = None) -> Any:
     """Return a JAX array for a value that JAX has passed on. Outside jit, that may be a number or a NumPy array."""
-    return value if isinstance(value, jax.Array) else jax.numpy.array(value)
+    return value if isinstance(value, jax.Array) else jax.numpy.array(value, dtype)
 
 
 def _callback_for(

@@ -92,6 +92,11 @@ class JaxPullback(NamedTuple):
         return self.transpose.pull(given, self.residuals, inputs, cotangents)
 
 
+def _unchanging(residual: Any) -> Any:
+    """Return a copy of a NumPy array that the function closed over, which `jax.vjp` keeps by reference."""
+    return residual if isinstance(residual, jax.Array) or numpy.isscalar(residual) else numpy.array(residual)
+
+
 def record(
     function: Function, inputs: list[Any], wanted: tuple[int, ...], copied_size: int = 0
 ) -> tuple[Structure, list[Any], JaxPullback]:
@@ -127,5 +132,5 @@ def record(
     input_indices = {id(x): index for index, x in enumerate(inputs) if x.size >= copied_size}
     from_inputs = {position: input_indices[id(x)] for position, x in enumerate(leaves) if id(x) in input_indices}
     types = {index: (outputs[index].shape, outputs[index].dtype) for index in variable_outputs}
-    residuals = [None if position in from_inputs else x for position, x in enumerate(leaves)]
+    residuals = [None if position in from_inputs else _unchanging(x) for position, x in enumerate(leaves)]
     return structures[0], outputs, JaxPullback(Transpose(tree, flow, types, from_inputs, len(wanted)), residuals)

@@ -1,6 +1,7 @@
 """Puts torch modules back as they were after a run that the caller did not ask for, such as the call on zeros.
 
-A module's buffers are restored, and its plain attributes with them, since one may say what a buffer holds.
+A module's buffers are restored, and its plain attributes with them, since one may say what a buffer holds. Parameters
+are large, so they are guarded only in the first such run of a trace.
 """
 
 import functools
@@ -29,16 +30,19 @@ _compiled_hook_count = 0  # how often torch.compile has traced one of our hooks
 
 
 class _Snapshot:
-    """The attributes and buffers of one module, without those of its children."""
+    """The attributes and buffers of one module, and perhaps its parameters, without those of its children."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, *, with_parameters: bool) -> None:
         self.module = module
         self.is_lazy = isinstance(module, LazyModuleMixin) and module.has_uninitialized_params()
         self.tables = () if self.is_lazy else (vars(module), buffers_of(module))
         self.before = self.read()
         self.on_leaving: list[dict[str, Any]] | None = None
         buffers = self.before[1].values() if self.tables else ()
-        self.values = [(x, x.detach().clone()) for x in buffers if x is not None and _has_plain_memory(x)]
+        parameters = module.parameters(recurse=False) if with_parameters and self.tables else ()
+        self.gradients = [(x, x.grad) for x in parameters if x.is_leaf]
+        tensors = itertools.chain(buffers, *self.gradients)
+        self.values = [(x, x.detach().clone()) for x in tensors if x is not None and _has_plain_memory(x)]
 
     def read(self) -> list[dict[str, Any]]:
         """Return a copy of each table."""
@@ -68,6 +72,8 @@ class _Snapshot:
                 buffer.data = saved
             elif not torch.equal(buffer, saved):
                 buffer.data.copy_(saved)  # `data` hides this from autograd, which may have saved the buffer
+        for parameter, gradient in self.gradients:
+            parameter.grad = gradient
 
 
 def _has_plain_memory(x: Any) -> bool:
@@ -97,7 +103,7 @@ class ModuleGuard:
         for module in _modules_near(look_from or ()):
             self.known[id(module)] = module
         for module in list(self.known.values()):
-            _add_snapshots(module, snapshots)
+            _add_snapshots(module, snapshots, with_parameters=look_from is not None)
         count_before = _compiled_hook_count
         try:
             if look_from is None or not self.may_watch:
@@ -119,7 +125,7 @@ class ModuleGuard:
                 _count_compiled_hook()
             elif threading.get_ident() == thread and id(module) not in snapshots:
                 self.known[id(module)] = module
-                added[id(module)] = _add_snapshots(module, snapshots)
+                added[id(module)] = _add_snapshots(module, snapshots, with_parameters=True)
 
         def on_leaving(module: Any, *_: Any) -> None:
             if not torch.compiler.is_dynamo_compiling() and threading.get_ident() == thread:
@@ -136,11 +142,12 @@ class ModuleGuard:
         return stack
 
 
-def _add_snapshots(root: Any, snapshots: dict[int, _Snapshot]) -> list[_Snapshot]:
+def _add_snapshots(root: Any, snapshots: dict[int, _Snapshot], *, with_parameters: bool) -> list[_Snapshot]:
     """Add a snapshot for a module and for each one inside it that has none yet, and return those."""
     if id(root) in snapshots:
         return []
-    new = {id(module): _Snapshot(module) for module in root.modules() if id(module) not in snapshots}
+    modules = [module for module in root.modules() if id(module) not in snapshots]
+    new = {id(module): _Snapshot(module, with_parameters=with_parameters) for module in modules}
     snapshots.update(new)
     return list(new.values())
 

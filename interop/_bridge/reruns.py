@@ -22,14 +22,16 @@ def changed_error(name: str) -> RuntimeError:
     return RuntimeError(f"a bridged function had to run again for its gradient, and gave another {name}. {ADVICE}")
 
 
-def find_changed(outputs: Iterable[tuple[str, Any, Any]], is_equal_on_gpu: Callable[[Any, Any], bool]) -> str | None:
+def find_changed(
+    outputs: Iterable[tuple[str, Any, Any]], is_equal_on_gpu: Callable[[Any, Any], bool], *, is_strict: bool = False
+) -> str | None:
     """Return the name of an output whose two values differ by more than rounding, or None if there is none.
 
     Each output is a name, the first value and the second. `is_equal_on_gpu` spares their download, and gives False for
-    host arrays.
+    host arrays. With `is_strict`, both runs had the same kernels, so narrow floats get no more margin than float32.
     """
     for name, first, again in outputs:
-        if not is_equal_on_gpu(first, again) and not _is_close(_on_host(first, name), _on_host(again, name)):
+        if not (is_equal_on_gpu(first, again) or _is_close(_on_host(first, name), _on_host(again, name), is_strict)):
             return name
     return None
 
@@ -39,7 +41,7 @@ def _on_host(x: Any, name: str) -> Any:
     return x if type(x) is numpy.ndarray else to_numpy(read_array(x, name))
 
 
-def _is_close(first: Any, again: Any) -> bool:
+def _is_close(first: Any, again: Any, is_strict: bool) -> bool:
     """Say whether two float or complex arrays agree in two thirds of their digits, with their NaNs in the same places.
 
     A sum's rounding error follows its terms and not its value, so a small element may be as far off as a usual one. The
@@ -52,6 +54,7 @@ def _is_close(first: Any, again: Any) -> bool:
     with numpy.errstate(all="ignore"):
         sample = abs(first.flat[:: 1 + first.size // _SAMPLE_SIZE].astype(wide))
         sample = sample[numpy.isfinite(sample) & (sample > 0)]
-        tolerance = float(ml_dtypes.finfo(first.dtype).eps) ** (2 / 3)
+        precision = numpy.float32 if is_strict and first.itemsize < 4 else first.dtype
+        tolerance = float(ml_dtypes.finfo(precision).eps) ** (2 / 3)
         margin = tolerance * float(numpy.median(sample)) if sample.size else 0.0
         return numpy.allclose(again[differs].astype(wide), first[differs].astype(wide), tolerance, margin, True)

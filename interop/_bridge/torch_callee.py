@@ -179,7 +179,8 @@ class TorchCallee(Callee):
             outcome, has_drawn = take_turn(self.lock, self.run_unasked, backward, inputs, wanted)
             if has_drawn:  # two dropout masks may well give the same sum, so comparing the results is not enough
                 continue
-            changed = find_changed(backward.rerun_outputs(outcome.arrays, tape), _is_equal_on_gpu)
+            is_on_host = all(tensor.is_cpu for tensor in inputs)  # a GPU adds up in another order each time
+            changed = find_changed(backward.rerun_outputs(outcome.arrays, tape), _is_equal_on_gpu, is_strict=is_on_host)
             if changed is not None:
                 raise changed_error(changed)
             return Outcome(GRADIENTS, outcome.arrays[: len(backward.wanted)], False, outcome.tape)

@@ -138,6 +138,11 @@ def find_images(list members not None, list sources not None):
         if reader_of(member).image_mode(member) is None:
             not_an_image = type(member)
             continue
+        if index and member is members[index - 1] and getattr(member, "is_animated", False):
+            raise ValueError(
+                f"arrays[{index - 1}] and arrays[{index}] are one animated image, which shows one frame at a time; "
+                "pass ImageSequence.Iterator(image) itself, or a copy of each frame"
+            )
         images.append(index)
         if member.mode != members[images[0]].mode:
             raise ValueError(

@@ -18,8 +18,8 @@ from .._array import hooks
 from .._array.allocation import empty
 from .._system import segments
 from .._system.exiting import wait_at_exit
-from .._system.receivers import can_stay_for_receiver
-from .._system.segment_pool import POOL, Lease
+from .._system.receivers import route_for_handle
+from .._system.segment_pool import POOL, Lease, Route
 from .convert import convert
 from .packed import LARGE_BATCH_BYTES, Packed, packed_in
 
@@ -39,21 +39,21 @@ class _LocalStorage:
 
     def reduce_for_process(self) -> tuple[Any, ...]:
         """Return a handle if the receiver is sure to be able to load it, and otherwise the bytes."""
-        may_share = self.nbytes >= LARGE_BATCH_BYTES and segments.can_share() and can_stay_for_receiver()
-        handle = self.issue_handle() if may_share else None
+        route = route_for_handle() if self.nbytes >= LARGE_BATCH_BYTES and segments.can_share() else None
+        handle = None if route is None else self.issue_handle(route)
         if handle is None:
             return hooks.load_inline, (bytes(self.memory),)
         _issued.get([]).append(handle)
         return hooks.load_handle, tuple(handle)
 
-    def issue_handle(self) -> segments.Handle | None:
+    def issue_handle(self, route: Route) -> segments.Handle | None:
         """Return a handle to the buffer's own segment, or else to a copy in a new one, or else None."""
         lease = self.lease
-        handle = None if lease is None else POOL.issue_handle(lease)
+        handle = None if lease is None else POOL.issue_handle(lease, route)
         if handle is None:
             lease = _write_to_segment(self.nbytes, self.copy_to)
             if lease is not None:
-                handle = POOL.issue_handle(lease)
+                handle = POOL.issue_handle(lease, route)
         return handle
 
     def copy_to(self, memory: memoryview) -> None:

@@ -6,12 +6,14 @@ A receiver opens a shared memory segment through its sender's descriptor, so it 
 import gc
 import multiprocessing
 import os
+import select
 import sys
 import threading
 import time
 from multiprocessing import util
+from typing import Any
 
-from .segment_pool import SegmentPool
+from .segment_pool import Route, SegmentPool
 
 _POLL_SECONDS = 0.01
 _AFTER_QUEUES = -10  # a queue's thread, which may still be sending, is joined at priority -5
@@ -49,15 +51,28 @@ def parent_has_gone() -> bool:
     return parent is None or not parent.is_alive() or os.getppid() != _first_ids[1]
 
 
+def has_hung_up(connection: Any) -> bool:
+    """Say whether a Connection, which may be None or closed, is known to have nobody left at its other end."""
+    if connection is None or connection.closed:
+        return False
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLHUP | select.POLLERR)
+    return bool(poll.poll(0))
+
+
 def _wait_for_loads(pool: SegmentPool) -> None:
-    """Wait until this child's handles are all loaded, or its parent has gone."""
+    """Wait until this child's handles are all loaded or abandoned, or its parent has gone."""
     if not is_child() or _is_data_loader_worker():
         return
     pool.stop_sending()  # what some other thread sends from now on travels inline
-    if not pool.senders_of_unloaded():
+    if not pool.routes_of_unloaded():
         return
     cancelled = _threads_of_cancelled_queues()
-    while not cancelled.issuperset(pool.senders_of_unloaded()) and not parent_has_gone():
+
+    def is_abandoned(route: Route) -> bool:
+        return route in cancelled if isinstance(route, threading.Thread) else has_hung_up(route())
+
+    while not all(map(is_abandoned, pool.routes_of_unloaded())) and not parent_has_gone():
         time.sleep(_POLL_SECONDS)
 
 

@@ -8,23 +8,35 @@ import inspect
 import os
 import socket
 import stat
+import threading
+import weakref
 from contextlib import suppress
 from multiprocessing import process, reduction
 from multiprocessing.connection import Connection
 from types import FrameType
 
-from .exiting import is_child, parent_has_gone
+from .exiting import has_hung_up, is_child, parent_has_gone
+from .segment_pool import Route
 
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC, among the flags in /proc/self/stat
 _FLAGS_FIELD = 6  # counted from the one after the command's name
 
 
-def can_stay_for_receiver() -> bool:
-    """Say whether the receiver of the message that is being pickled is known to load it before this process ends."""
+def route_for_handle() -> Route | None:
+    """Return the route of the message that is being pickled, or None if this process may end before that is loaded."""
     caller = _caller_of_pickler()
     if caller is None or not caller.f_globals.get("__name__", "").startswith(("multiprocessing.", "concurrent.")):
-        return True  # a program that calls the pickler itself also carries the handle itself
+        return threading.current_thread()  # a program that calls the pickler itself also carries the handle itself
     connection = caller.f_locals["self"] if caller.f_code is Connection.send.__code__ else None
+    if not _can_stay(connection):
+        return None
+    return threading.current_thread() if connection is None else weakref.ref(connection)
+
+
+def _can_stay(connection: "Connection[object, object] | None") -> bool:
+    """Say whether this process is known to outlive the loading of a message. A queue's has no `connection`."""
+    if connection is not None and has_hung_up(connection):
+        return False  # the write will fail, and nobody would take the handle back
     if connection is not None and _has_address(connection):
         return False  # any process may be at the other end, on any machine
     if is_child():

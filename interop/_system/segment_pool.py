@@ -7,6 +7,7 @@ batch, and then *idle*, when it can take another.
 import threading
 import weakref
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 from .processes import call_in_forked_children
 from .segments import Handle, Segment, can_share, descriptor_limit
@@ -16,6 +17,9 @@ MAX_MAPPED = 8  # mapped segments that are kept, in the hope that their batches 
 MAX_IDLE = 4  # idle segments that are kept
 DESCRIPTOR_SHARE = 4  # the pool takes at most one in this many of the descriptors that the process may have
 
+# How a handle has left: through a Connection that the program writes to itself, or else from a thread such as a queue's.
+Route: TypeAlias = "weakref.ref[Any] | threading.Thread"
+
 
 @dataclass(eq=False)
 class _Entry:
@@ -23,7 +27,7 @@ class _Entry:
 
     segment: Segment
     unsent: "weakref.ref[Lease] | None" = None  # the lease of its batch, until that is first sent
-    senders: dict[int, threading.Thread] = field(default_factory=dict)  # which thread last wrote a ticket to each slot
+    routes: dict[int, Route] = field(default_factory=dict)  # of the last handle that took each slot
 
     def is_pending(self) -> bool:
         """Say whether the batch is yet to be sent or loaded, so that the segment must stay open."""
@@ -64,7 +68,7 @@ class SegmentPool:
             entry.unsent = weakref.ref(lease)
             return lease, writable
 
-    def issue_handle(self, lease: Lease) -> Handle | None:
+    def issue_handle(self, lease: Lease, route: Route) -> Handle | None:
         """Return a handle for one sending of a leased batch, or None if its segment can no longer serve for that."""
         entry = lease.entry
         with self._lock:
@@ -73,7 +77,7 @@ class SegmentPool:
             handle = entry.segment.issue_handle(lease.memory.nbytes)
             if handle is not None:
                 entry.unsent = None
-                entry.senders[handle.slot] = threading.current_thread()
+                entry.routes[handle.slot] = route
             return handle
 
     def withdraw(self, handle: Handle) -> None:
@@ -87,14 +91,14 @@ class SegmentPool:
         with self._lock:
             self._is_sending = False
 
-    def senders_of_unloaded(self) -> list[threading.Thread]:
-        """List, for each handle that is yet to be loaded, the thread that sent it."""
+    def routes_of_unloaded(self) -> list[Route]:
+        """List the route of each handle that is yet to be loaded."""
         with self._lock:
             return [
-                entry.senders[slot]
+                entry.routes[slot]
                 for entry in self._entries
                 for slot in entry.segment.taken_slots()
-                if slot in entry.senders
+                if slot in entry.routes
             ]
 
     def reset_after_fork(self) -> None:

@@ -2,7 +2,7 @@
 // more outputs. The last may be the positions: an input with no memory, whose elements are their own addresses.
 //
 // The macros of an operand's number, such as SIZE(k) and ACCESS(k), are compile-time constants, so once the loops are
-// unrolled none of the choices here is left to make. _jit/launch_config.pxd describes each, as a field of a struct.
+// unrolled none of the choices here is left to make. _jit/launch.pxd describes each, as a field of a struct.
 
 #define OUT 0     // the operand of the first result
 #define SOURCE 1  // the operand of the first input

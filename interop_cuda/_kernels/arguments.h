@@ -89,7 +89,7 @@ typedef enum { ONE_PIXEL, TWO_BY_TWO, TWO_PASSES } Sampling;
 
 /* One pass of a resize. */
 typedef struct {
-    unsigned long long table; /* the address of its weights; see `table_of` in _resizing_batch.pyx */
+    unsigned long long table; /* the address of its weights; see `table_of` in _resizing.pyx */
     unsigned outputs;         /* the resized extent */
     unsigned taps;            /* the table's rows after the first */
 } ImageFilter;

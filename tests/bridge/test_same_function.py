@@ -190,7 +190,7 @@ def test_rounding_and_nans_are_no_change(dtype):
 
     def noisy(x):
         runs.append(0)
-        return x + torch.tensor([0, 1, 0, 0]).to(x.dtype) * torch.finfo(x.dtype).eps * len(runs)
+        return x + torch.tensor([0, 1, 0, 0]).to(x.dtype) * 2**-23 * len(runs)
 
     function = interop.bridge(noisy, "torch")
     slopes = jax.jit(jax.grad(lambda x: function(x).real.sum()))(jnp.array([1, 0, np.nan, np.inf], dtype))
@@ -277,3 +277,39 @@ def test_a_compiled_module_inside_a_bridge():
     for size in range(2, 14):  # more than torch's limit on compilations
         (gradient if size % 6 == 0 else jax.jit(gradient))(jnp.arange(float(size))[:, None]).block_until_ready()
         assert norm.num_batches_tracked == size - 1
+
+
+@with_and_without_jit
+def test_a_numpy_array_in_a_closure_is_written_before_the_backward_pass(wrap):
+    weights = np.full(65, 2, np.float32)[1:]
+    x = torch.ones(64, requires_grad=True)
+    y = interop.bridge(wrap(lambda x: (x * weights).mean()), "jax")(x)
+    weights[:] = 5
+    assert y.item() == slope(y, x).sum().item() == 2
+
+
+def test_a_small_change_in_16_bits_is_an_error():
+    factors = iter([1.0, 1.0 + 2**-6])
+    fn = interop.bridge(lambda x: (x * next(factors)).sum(), "torch", result=lambda x: interop.TensorSpec((), x.dtype))
+    with pytest.raises(TRACE_ERRORS, match=CHANGED):
+        jax.block_until_ready(jax.jit(jax.grad(fn))(jnp.ones(1, jnp.bfloat16)))
+
+
+def test_the_call_on_zeros_trains_nothing():
+    model = torch.nn.Linear(4, 1)
+    before, optimizer = copy.deepcopy(model.state_dict()), torch.optim.SGD(model.parameters(), 0.1)
+
+    def step(x):
+        loss = (model(x) - 9).square().mean()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    jax.eval_shape(interop.bridge(step, "torch"), jnp.ones((2, 4)))
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert model.bias.grad is None
+
+
+def test_a_cotangent_may_be_a_python_float():
+    _, pullback = jax.vjp(interop.bridge(lambda x: (3 * x).sum(), "torch"), jnp.ones(2))
+    assert pullback(2.0)[0].tolist() == [6, 6]

@@ -115,6 +115,24 @@ def test_only_a_cancelled_queue_is_not_waited_for(method):
     assert_gone(cancelled.get())
 
 
+def send_if_possible(connection):
+    with contextlib.suppress(BrokenPipeError):
+        connection.send(make(1))
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+@in_new_process
+def test_a_closed_pipe_is_not_waited_for(is_written):
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    if not is_written:
+        ours.close()
+    child = started("spawn", send_if_possible, theirs)
+    if is_written:
+        assert ours.poll(None)
+        ours.close()
+    assert_exits(child)
+
+
 @in_new_process
 def test_the_wait_has_no_time_limit():
     ours, theirs = multiprocessing.Pipe()

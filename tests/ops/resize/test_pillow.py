@@ -95,6 +95,8 @@ def test_each_frame_of_an_animation(format, mode, resize):
     batch = interop.stack(ImageSequence.Iterator(Image.open(file)), resize=resize, to="numpy")
     expected = [frame.convert("RGB" if format == "GIF" else mode).resize(resize or (8, 6)) for frame in frames]
     assert_array_equal(batch, expected)
+    with pytest.raises(ValueError, match="one animated image"):
+        interop.stack(list(ImageSequence.Iterator(Image.open(file))), resize=resize)
 
 
 def test_a_hand_over_is_one_copy():
