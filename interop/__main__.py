@@ -76,7 +76,7 @@ def main() -> None:
                 options.path, options.folder, options.ignore, options.scheme, options.dtype, options.include
             )
         sys.stdout.flush()
-    except BrokenPipeError:  # as with `| head`. Python would complain again when it flushes at exit.
+    except BrokenPipeError:  # This happens under `| head`. Python would complain again at its last flush.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, TypeError, OSError, ImportError, OverflowError, MemoryError) as error:
         sys.exit(f"error: {_commands.printable(str(error))}")

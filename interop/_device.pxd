@@ -26,6 +26,6 @@ from ._plan.resizing cimport (ACROSS, DOWN, Filter, Resizing, ResizedJob, Weight
 from ._system.gil cimport CriticalSection, begin_critical_section, end_critical_section
 
 # 3. What the host does for it: running a Program, lending its threads, and reading and returning users' arrays.
-from ._host cimport (HOST_BACKEND, Destination, HostCode, cast_on_host, code_for_host, conversion_options,
-                     count_threads, destination_for, read_array, read_unless_lazy, run_on_host, run_on_threads,
+from ._host cimport (HOST_BACKEND, HostCode, TransferResult, cast_on_host, code_for_host, conversion_options,
+                     count_threads, read_array, read_unless_lazy, result_of_transfer, run_on_host, run_on_threads,
                      take_next, view_array)

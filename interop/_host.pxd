@@ -24,17 +24,17 @@ cdef int cast_on_host(Tensor out, Tensor source) except -1
 cdef Tensor read_array(object x, str name, object stream)
 cdef Tensor read_unless_lazy(object x, str name, object stream)
 cdef Tensor view_array(object x, str name, object stream)
-cdef object conversion_options(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
+cdef object conversion_options(layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
 
 
-cdef class Destination:
+cdef class TransferResult:
     cdef object result  # the Result that does the work. It is untyped here, to keep that class out of the interface.
     cdef Tensor given  # the view of `out`, or None
     cdef Target allocator  # the Target of the result's framework, if that has streams and an allocator; or None
 
-    cdef Tensor convert(self, object x, Tensor source, object options, Backend backend)
+    cdef Tensor convert(self, object x, Tensor source, object dtype, object options, Backend backend)
     cdef Tensor prepare_on_host(self, Tensor like)
     cdef object finish(self)
 
 
-cdef Destination destination_for(object out, str kind, object stream)
+cdef TransferResult result_of_transfer(object out, str kind, object stream)

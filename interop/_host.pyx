@@ -9,7 +9,7 @@ from ._exchange cimport reading
 from ._exchange.lookup cimport reader_of, target_named
 from ._exchange.reader cimport WORKING, Reading
 from ._exchange.target cimport ON_DEVICE
-from ._ops.convert cimport apply_image_mode, conversion_for, options_of, write_lazy
+from ._ops.convert cimport convert_into, options_of
 from ._ops.result cimport Result, open_result
 from ._plan.backend cimport run_unary
 from ._plan.program cimport casting
@@ -58,7 +58,7 @@ cdef Tensor read_array(object x, str name, object stream):
 
 
 cdef Tensor read_unless_lazy(object x, str name, object stream):
-    """Read `x` as `read_array` does, but return None for a LazyArray, which `Destination.convert` reads itself."""
+    """Read `x` as `read_array` does, but return None for a LazyArray, which is read while it is converted."""
     reader = reader_of(x)
     if reader.is_lazy:
         return None
@@ -76,24 +76,24 @@ cdef Tensor view_array(object x, str name, object stream):
     return reading.view_array(x, name, how)
 
 
-cdef object conversion_options(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed):
-    """Gather the options of `interop.convert`, for `Destination.convert`."""
-    return options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize, rounding, seed)
+cdef object conversion_options(layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed):
+    """Gather the options of `interop.convert`, for `TransferResult.convert`."""
+    return options_of(
+        layout=layout, channels=channels, subtract=subtract, scale=scale, axis=axis, saturate=saturate, resize=resize,
+        rounding=rounding, seed=seed,
+    )
 
 
 @cython.no_gc
 @cython.freelist(2)
-cdef class Destination:
-    """Where a transfer's result goes: into the user's `out`, by the library's rules for it, or into a new array."""
+cdef class TransferResult:
+    """Where an upload or a download goes: into the user's `out`, by the rules of `Result`, or into a new array."""
 
-    cdef Tensor convert(self, object x, Tensor source, object options, Backend backend):
+    cdef Tensor convert(self, object x, Tensor source, object dtype, object options, Backend backend):
         """Convert `x`, as `read_unless_lazy` gave it, and return the Tensor that was written. Call `finish` next."""
         cdef Result result = <Result>self.result
         result.backend = backend
-        if source is None:
-            write_lazy(result, x, options)
-        else:
-            conversion_for(result, apply_image_mode(x, source, options), options).write_whole(result)
+        convert_into(result, x, source, dtype, options)
         return result.tensor
 
     cdef Tensor prepare_on_host(self, Tensor like):
@@ -107,12 +107,12 @@ cdef class Destination:
         return (<Result>self.result).finish()
 
 
-cdef Destination destination_for(object out, str kind, object stream):
-    """Return the Destination that fills `out`, or if that is None, makes an array for the target named `kind`."""
+cdef TransferResult result_of_transfer(object out, str kind, object stream):
+    """Return the TransferResult that fills `out`, or else makes an array for the target named `kind`."""
     cdef Target target = target_named(kind, "target")
     cdef Result result = open_result(target, None, out, WORKING if target.refuses & ON_DEVICE else working_on(stream))
-    cdef Destination destination = Destination.__new__(Destination)
-    destination.result = result
-    destination.given = result.given
-    destination.allocator = result.target if result.target.has_streams else None
-    return destination
+    cdef TransferResult transfer = TransferResult.__new__(TransferResult)
+    transfer.result = result
+    transfer.given = result.given
+    transfer.allocator = result.target if result.target.has_streams else None
+    return transfer

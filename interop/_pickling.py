@@ -6,6 +6,7 @@ Stored pickles name this module, its `load_` functions and its two classes, so t
 import functools
 import importlib
 import pickle
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -40,16 +41,19 @@ FORMAT_VERSION = 1
 PACKED_FORMAT_VERSION = 1
 OUT_OF_BAND_PROTOCOL = 5  # the first that can pass a buffer beside the pickle, with no copy
 
+# The pickles of version 0.1 look for their classes in these modules, which are now aliases of this one.
+OLD_MODULES = ("interop._batch", "interop._cast_report", "interop._core", "interop._core.convert", "interop._spec")
+sys.modules.update(dict.fromkeys(OLD_MODULES, sys.modules[__name__]))
 
-if not TYPE_CHECKING:  # a type checker would accept every misspelt name
+# The homes of the classes that are imported only when a pickle asks for them, to keep `import interop` quick.
+_HOME_OF = {"CastReport": "interop._ops.cast_report", "TensorBatch": "interop", "TensorSpec": "interop"}
+
+if not TYPE_CHECKING:  # A type checker would accept every misspelt name.
 
     def __getattr__(name: str) -> object:
-        """Import CastReport when a pickle first asks for it, to keep `import interop` quick."""
-        if name != "CastReport":
+        if name not in _HOME_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ._ops.cast_report import CastReport
-
-        return CastReport
+        return getattr(importlib.import_module(_HOME_OF[name]), name)
 
 
 def _as_payload(memory: memoryview, protocol: int) -> pickle.PickleBuffer | bytes:

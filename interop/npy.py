@@ -220,7 +220,7 @@ def _element_type(descr: object, wanted: DType | None, name: str) -> tuple[DType
 
 
 def _plain_type(descr: str) -> DType | None:
-    """Return the dtype for one of NumPy's type strings, or None if it is no type of number that we have."""
+    """Return the dtype for one of NumPy's type strings, or None if interop lacks that type."""
     with suppress(TypeError, ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
         return as_dtype(numpy.dtype(descr).name)
     return None

@@ -10,7 +10,7 @@ from ._array.allocation import empty
 from ._array.tensor import Tensor
 from ._array.types import Array
 from ._exchange.buffers import from_buffer
-from ._exchange.devices import backend_of
+from ._cpu.files import read_rows
 from ._ops.convert import convert
 from ._system.mapping import MappedFile
 from ._system.memory import usable_memory
@@ -167,7 +167,7 @@ def _read_files(places: dict[str, tuple[FileVersion, Entry]], path: Path) -> dic
     for version, rows in reads.items():
         with version.opened() as file:
             for start, row in sorted(rows, key=lambda read: read[0]):  # in the file's order, which a disk reads ahead
-                backend_of(row, None).read_file(row, file.fileno(), start, row.nbytes)
+                read_rows(row, file.fileno(), start, row.nbytes)
     return tensors
 
 

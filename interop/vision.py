@@ -13,7 +13,7 @@ from ._array.arguments import as_integer, as_number
 from ._array.dtype import DType, describe_dtype
 from ._array.tensor import Tensor
 from ._array.types import Array
-from ._exchange.devices import backend_of
+from ._cpu.suppression import find_survivors
 from ._exchange.views import view
 from ._ops.operands import number_tensor
 from ._toolkit.via_numpy import NDArray, index_dtype, read_real, result_like, widened
@@ -59,7 +59,7 @@ def nms(
         raise ValueError(f"scores has shape {given.shape}, but must be ({len(corners)},) or ({len(corners)}, classes)")
     overlap = as_number(iou_threshold, "iou_threshold", least=0, most=1)
     lowest = as_number(score_threshold, "score_threshold", least=0, most=1)
-    if describe_dtype(given.dtype).kind == "float" and lowest:  # so that a float32 score of 0.7 reaches 0.7
+    if describe_dtype(given.dtype).kind == "float" and lowest:  # A float32 score of 0.7 must reach 0.7.
         lowest = number_tensor(lowest, given.dtype).tolist()
     limit = as_integer(max_detections, "max_detections", least=1)
     class_limit = as_integer(detections_per_class, "detections_per_class", least=1)
@@ -213,6 +213,4 @@ def _suppress(boxes: NDArray, scores: NDArray, overlap: float, limit: int, class
     dense_boxes, dense_scores = view(numpy.ascontiguousarray(boxes)), view(numpy.ascontiguousarray(scores))
     class_limit = min(limit, class_limit, len(boxes))
     limit = min(limit, scores.size)
-    backend = backend_of(dense_boxes, None)
-    survivors: NDArray = backend.suppress_boxes(dense_boxes, dense_scores, overlap, limit, class_limit)
-    return survivors
+    return find_survivors(dense_boxes, dense_scores, overlap, limit, class_limit)

@@ -3,9 +3,9 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType, Destination, Target, Tensor,
-                              checked_nbytes, conversion_options, copy_job, destination_for, flip_backward_axes,
-                              nbytes_of, new_tensor, note_copy, read_unless_lazy, set_row_major, simplify_axes)
+from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType, Target, Tensor, TransferResult,
+                              checked_nbytes, conversion_options, copy_job, flip_backward_axes, nbytes_of, new_tensor,
+                              note_copy, read_unless_lazy, result_of_transfer, set_row_major, simplify_axes)
 
 from ._blocks cimport run_block_codec
 from ._buffer cimport CudaBuffer
@@ -65,12 +65,15 @@ def to_cuda_buffer(
     """
     cdef Device wanted = parse_device(device)
     cdef Tensor source = read_unless_lazy(x, "x", stream)
-    cdef Destination result = destination_for(out, "tensor", stream)
-    options = conversion_options(dtype, layout, channels, subtract, scale, axis, saturate, resize, rounding, seed)
+    cdef TransferResult result = result_of_transfer(out, "tensor", stream)
+    options = conversion_options(
+        layout=layout, channels=channels, subtract=subtract, scale=scale, axis=axis, saturate=saturate, resize=resize,
+        rounding=rounding, seed=seed,
+    )
     cdef Target allocator = result.allocator if stream is None else None
     cdef CudaBackend backend = backend_on(choose_stream(source, result.given, wanted, stream), allocator)
     backend.uploads, backend.non_blocking = True, non_blocking
-    cdef Tensor written = result.convert(x, source, options, backend)
+    cdef Tensor written = result.convert(x, source, dtype, options, backend)
     result.finish()
     note_copy(nbytes_of(written), "upload")
     if out is None:

@@ -2,8 +2,8 @@
 cimport cython
 from libc.stdint cimport uintptr_t
 
-from interop._device cimport (DEVICE_GUARD, HOST, OPAQUE, Destination, check_open, describe_new, destination_for,
-                              is_row_major_tensor, name_publicly, nbytes_of, note_copy, same_view, view_array)
+from interop._device cimport (DEVICE_GUARD, HOST, OPAQUE, TransferResult, check_open, describe_new, is_row_major_tensor,
+                              name_publicly, nbytes_of, note_copy, result_of_transfer, same_view, view_array)
 
 from ._jit.launch cimport unload_dropped_kernels
 from ._memory.device cimport (Memory, Workspace, allocate_from_pool, memory_of, move_to_stream, pool_usage,
@@ -78,7 +78,7 @@ cdef class CudaBuffer(Tensor):
             [1, 2]
         """
         check_open(self)
-        cdef Destination result = destination_for(out, "numpy", None)
+        cdef TransferResult result = result_of_transfer(out, "numpy", None)
         if result.given is not None and result.given.device_index != HOST:
             raise ValueError(
                 f"out is on {result.given.device}; to_host fills host arrays, and interop.convert device arrays"

@@ -72,16 +72,22 @@ def test_the_packages_meet_only_at_their_declared_doors():
     assert {name for name in used["interop_cuda"] if name.startswith("interop.")} == {"interop._device"}
 
 
-def test_operations_reach_the_host_only_through_its_backend():
-    users = {module_of(path) for path in FILES if any(name.startswith("interop._cpu") for name in IMPORTS[path])}
+# The work that only the host can do. An operation that needs it checks for host memory, and calls it directly.
+HOST_ONLY = {f"interop._cpu.{name}" for name in ("codes", "files", "folds", "matrices", "suppression")}
+
+
+def test_work_for_several_devices_reaches_the_host_only_through_its_backend():
+    users = {
+        module_of(path) for path in FILES if any(name.startswith("interop._cpu") for name in IMPORTS[path] - HOST_ONLY)
+    }
     outsiders = {name for name in users if not name.startswith("interop._cpu")}
     # The first two hold the settings for threads and instruction sets.
     assert outsiders == {"interop", "interop._config", "interop._host", "interop._exchange.devices"}
 
 
-# The ways to tell where an array lives. What a Backend can do, it says itself.
+# The ways to tell where an array lives. `check_on_host` is allowed, since it only refuses.
 ASKS_THE_DEVICE = re.compile(
-    r"\b(HOST|CPU|device_index|has_streams|is_on_host|check_on_host|CudaBuffer)\b|\bcuda\(\)"
+    r"\b(HOST|CPU|device_index|has_streams|CudaBuffer)\b|\bcuda\(\)"
     r"|\.device\b\)? *(==|!=|is\b|in\b)|(==|!=) *[\w.\[\]]+\.device\b"
 )
 

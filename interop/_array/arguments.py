@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 
 
 def as_integer(value: Any, name: str, *, least: int | None = None) -> int:
-    """Return `value` as an int. Raise TypeError if it is no integer, and ValueError if it is below `least`."""
+    """Return `value` as an int. Raise TypeError for a non-integer, and ValueError if it is below `least`."""
     try:
         number = operator.index(value)
     except TypeError:

@@ -15,6 +15,22 @@ class DType:
     def itemsize(self) -> int: ...
     @property
     def numpy(self) -> np.dtype[Any]: ...
+    @property
+    def _kind(self) -> str: ...  # "bool", "int", "uint", "float", "complex" or "opaque"
+    @property
+    def _bits(self) -> int: ...  # how many bits of an element are used
+    @property
+    def _mantissa_bits(self) -> int: ...  # of a float; otherwise 0
+    @property
+    def _bias(self) -> int: ...  # of a float's exponent; otherwise 0
+    @property
+    def _specials(self) -> str | None: ...  # how a float encodes infinity and NaN: "ieee", "fn", "fnuz", "fnu" or "none"
+    @property
+    def _largest_code(self) -> int: ...  # the bits of a float's largest finite value; otherwise 0
+    @property
+    def _largest(self) -> float: ...  # the largest finite value of a real type
+    @property
+    def _component(self) -> DType: ...  # of a complex type; a real type is its own
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
 

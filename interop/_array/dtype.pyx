@@ -58,6 +58,8 @@ cdef dict ALIASES = {
 # These mean different types in different libraries.
 cdef tuple AMBIGUOUS = ("float", "int", "uint", "long", "complex", "f8", "fp8", "float8", "e4m3", "i8", "u8")
 cdef str SUPPORTED = "bool, a 4- to 64-bit integer, float16 to float64, bfloat16, complex64, complex128, fp8 or fp4"
+cdef tuple KIND_NAMES = ("bool", "int", "uint", "float", "complex", "opaque")  # in the order of Kind
+cdef tuple SPECIALS_NAMES = ("ieee", "fn", "fnuz", "fnu", "none")  # in the order of the SPECIALS_ constants
 
 cdef enum:
     DLPACK_CODES = 18  # one more than the highest dlpack_code
@@ -111,6 +113,41 @@ cdef class DType:
     def numpy(self):
         """The NumPy dtype of this type. For bfloat16, fp8 and the 4-bit types, it comes from ml_dtypes."""
         return self.numpy_dtype()
+
+    # These show the C fields to the library's Python code, and dtype.pyi explains them. A DType that a user has made
+    # has only its index, so they read the library's own object.
+
+    @property
+    def _kind(self):
+        return KIND_NAMES[<int>as_dtype(self).kind]
+
+    @property
+    def _bits(self):
+        return as_dtype(self).bits
+
+    @property
+    def _mantissa_bits(self):
+        return as_dtype(self).format.mantissa_bits
+
+    @property
+    def _bias(self):
+        return as_dtype(self).format.bias
+
+    @property
+    def _specials(self):
+        return SPECIALS_NAMES[<int>as_dtype(self).format.specials] if as_dtype(self).kind == FLOAT else None
+
+    @property
+    def _largest_code(self):
+        return as_dtype(self).format.largest_code
+
+    @property
+    def _largest(self):
+        return as_dtype(self).largest
+
+    @property
+    def _component(self):
+        return component_of(as_dtype(self))
 
     def __eq__(self, other):
         if isinstance(other, str):
@@ -289,20 +326,7 @@ def integer_limits(DType dtype not None):
 # A dtype's properties, as Python code sees them. dtype.pyi explains each field.
 Description = namedtuple("Description", "kind bits mantissa_bits bias specials largest_code largest component")
 
-cdef tuple KIND_NAMES = ("bool", "int", "uint", "float", "complex", "opaque")  # in the order of Kind
-cdef tuple SPECIALS_NAMES = ("ieee", "fn", "fnuz", "fnu", "none")  # in the order of the SPECIALS_ constants
-
 
 def describe_dtype(dtype):
     """Return the Description of a dtype, for Python code, which cannot read a DType's C fields."""
-    cdef DType row = as_dtype(dtype)
-    return Description(
-        KIND_NAMES[<int>row.kind],
-        row.bits,
-        row.format.mantissa_bits,
-        row.format.bias,
-        SPECIALS_NAMES[<int>row.format.specials] if row.kind == FLOAT else None,
-        row.format.largest_code,
-        row.largest,
-        component_of(row),
-    )
+    return Description(*[getattr(as_dtype(dtype), f"_{field}") for field in Description._fields])

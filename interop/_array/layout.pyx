@@ -3,15 +3,14 @@ from cpython.number cimport PyNumber_Index
 
 from .naming cimport name_publicly
 
+from functools import lru_cache
+
 from numpy.exceptions import AxisError
 
 from . import hooks
 
 cdef enum:
     MAX_CACHED = 1024  # entries in each cache below. Most programs use a handful, again and again.
-
-cdef dict layouts = {}  # each Layout by its labels
-cdef dict changes = {}  # each LayoutChange by its text and the array's labels
 
 
 cdef class Layout:
@@ -171,17 +170,7 @@ cdef object optional_axis(Layout layout, str label):
 
 cdef Layout make_layout(str labels):
     """Return the cached Layout for `labels`. An empty string means unlabelled, and gives None."""
-    found = layouts.get(labels)
-    if found is None and labels:
-        found = remember(layouts, labels, Layout(labels))
-    return <Layout>found
-
-
-cdef object remember(dict cache, object key, object value):
-    """Enter `value` in a cache, which is emptied first if it is full. Return the cache's value for `key`."""
-    if len(cache) >= MAX_CACHED:
-        cache.clear()
-    return cache.setdefault(key, value)
+    return <Layout>cached_layout(labels) if labels else None
 
 
 cdef Layout as_layout(object layout, int ndim):
@@ -203,23 +192,19 @@ cdef LayoutChange change_of(Layout current, object layout):
     `current` is the array's own layout, or None if it is unlabelled.
     """
     cdef str text = labels_of(layout, "layout")
-    key = text if current is None else (text, current.labels)
-    found = changes.get(key)
-    if found is None:
-        found = remember(changes, key, parse_change(current, text))
-    return <LayoutChange>found
+    return <LayoutChange>(cached_change(text) if current is None else cached_change(text, current.labels))
 
 
-cdef LayoutChange parse_change(Layout current, str text):
+def parse_change(str text, str current=None):
     """Build the LayoutChange for `change_of`. Without an arrow, the change starts from the `current` labels."""
     cdef LayoutChange change = LayoutChange.__new__(LayoutChange)
     before, arrow, after = text.rpartition("->")
     if arrow:
         before, after = before.strip(), after.strip()
-        if current is not None and current.labels != before:
-            raise ValueError(f"layout {text!r} does not start from {current.labels!r}, the layout of x")
+        if current is not None and current != before:
+            raise ValueError(f"layout {text!r} does not start from {current!r}, the layout of x")
     elif current is not None:
-        before = current.labels
+        before = current
     change.before = make_layout(before)
     change.after = make_layout(after)
     change.source_rank = len(before)
@@ -229,6 +214,10 @@ cdef LayoutChange parse_change(Layout current, str text):
         change.origins[place] = before.find(label)
     change.dropped = sum([1 << axis for axis, label in enumerate(before) if label not in after])
     return change
+
+
+cdef object cached_layout = lru_cache(MAX_CACHED)(Layout)
+cdef object cached_change = lru_cache(MAX_CACHED)(parse_change)
 
 
 cdef int check_rank(LayoutChange change, int ndim) except -1:

@@ -35,7 +35,7 @@ DEVICE_GUARD = object()
 cdef list postponed = []  # the owners that `free_tensor` has yet to release
 
 
-@cython.no_gc  # as NumPy's arrays are: tracking would slow every view
+@cython.no_gc  # Tracking would slow every view. NumPy's arrays are not tracked either.
 @cython.freelist(16)
 cdef class Tensor:
     """An immutable description of an array's memory, which it keeps alive.

@@ -28,7 +28,7 @@ MAX_DEPTH = 200
 
 
 def value_node(value: Any) -> Node:
-    """Return the node for a leaf that is no array."""
+    """Return the node for a leaf that is not an array."""
     return ("value", (value,), ())
 
 
@@ -43,7 +43,7 @@ class Splitter:
         raise NotImplementedError
 
     def split_other(self, x: Any) -> Node:
-        """Return the node for a container that is none of the common ones."""
+        """Return the node for a container that is not one of the common ones."""
         raise NotImplementedError
 
     def split(self, x: Any, depth: int = 0) -> Node:

@@ -49,7 +49,7 @@ def bridge(
         the first torch or JAX array among the arguments, and otherwise NumPy's.
 
     Raises:
-        ValueError: `framework` is none of the three, or `vjp` is given for a JAX or torch function.
+        ValueError: `framework` is not one of the three, or `vjp` is given for a JAX or torch function.
 
     Example:
         >>> import jax, torch

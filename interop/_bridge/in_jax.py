@@ -20,7 +20,7 @@ _MAX_CALLBACKS = 64  # for each bridge
 
 def call(forward: Forward, arrays: Sequence[Any]) -> tuple[Structure, Sequence[Any]]:
     """Run `forward`, and return the structure of its results and their JAX arrays."""
-    if _has_tracer(forward.structure.objects):  # a random key is no array of numbers, and so would pass as it is
+    if _has_tracer(forward.structure.objects):  # A random key holds no numbers, so it would pass unchanged.
         raise TypeError(
             "a traced JAX random key cannot pass to a bridged torch or NumPy function; pass jax.random.key_data(key)"
         )

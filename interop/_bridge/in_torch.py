@@ -47,7 +47,7 @@ def as_tensors(function: Function, structure: Structure, outputs: list[Any], *, 
 
 
 class _PendingCall:
-    """Carries what is no tensor into `_BridgedCall.forward`, and the structure of the results out of it."""
+    """Carries all but the tensors into `_BridgedCall.forward`, and the structure of the results out of it."""
 
     has_started = False
     results: Structure
@@ -61,7 +61,7 @@ class _Kept(NamedTuple):
     """What a call keeps for its backward pass, besides its tensors."""
 
     tape: Tape
-    other_arrays: dict[int, Any]  # the inputs that are no tensors, by their indices
+    other_arrays: dict[int, Any]  # the inputs that are not tensors, by their indices
 
 
 class _BridgedCall(torch.autograd.Function):  # type: ignore[misc]

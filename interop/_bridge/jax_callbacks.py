@@ -17,6 +17,7 @@ from jax.interpreters import mlir
 
 from .._array.dtype import DType, describe_dtype
 from .._array.float_math import DefaultFloatMode
+from .._exchange.frameworks.for_jax import is_packed, packed, unpacked
 from .._exchange.frameworks.jax_internals import varying_axes
 from .._exchange.handover import to_numpy, to_torch
 from .._exchange.reading import read_array
@@ -40,7 +41,7 @@ def make_callback(
     """
     callback = _Callback(function, types, constants, wanted, signature)
     buffer_types = [
-        jax.ShapeDtypeStruct(shape, numpy.uint8 if _is_packed(dtype) else dtype.numpy)
+        jax.ShapeDtypeStruct(shape, numpy.uint8 if is_packed(dtype) else dtype.numpy)
         for (shape, _), dtype in zip(signature.types, callback.output_dtypes, strict=True)
     ]
     if _HAS_BUFFER_CALLBACK:
@@ -51,25 +52,10 @@ def make_callback(
         call = jax.custom_batching.sequential_vmap(lambda *arrays: bind(*arrays))
 
     def bridged_call(*arrays: Any) -> list[Any]:
-        outputs = call(*map(_unpacked, arrays)) if buffer_types else []
-        return varying_like(arrays, list(map(_packed, outputs, callback.output_dtypes)))
+        outputs = call(*map(unpacked, arrays)) if buffer_types else []
+        return varying_like(arrays, list(map(packed, outputs, callback.output_dtypes)))
 
     return jax.jit(bridged_call)  # type: ignore[no-any-return]
-
-
-def _is_packed(dtype: object) -> bool:
-    """Say whether XLA stores two elements of this dtype in a byte, where NumPy stores one."""
-    return describe_dtype(dtype).bits < 8
-
-
-def _unpacked(x: Any) -> Any:
-    """Return a 4-bit array as uint8, with each element's bits in a byte, and any other array as it is."""
-    return jax.lax.bitcast_convert_type(x, jax.numpy.uint4).astype(numpy.uint8) if _is_packed(x.dtype) else x
-
-
-def _packed(x: Any, dtype: DType) -> Any:
-    """Undo `_unpacked` for an array that should have `dtype`."""
-    return jax.lax.bitcast_convert_type(x.astype(jax.numpy.uint4), dtype.numpy) if _is_packed(dtype) else x
 
 
 def varying_like(models: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
@@ -170,7 +156,7 @@ class _Callback:
             for (shape, _), dtype in zip(self.signature.types, self.output_dtypes, strict=True)
         ]
         self.run(inputs, outputs, downloads=is_from_gpu)
-        return [output.view(numpy.uint8) if _is_packed(output.dtype) else output for output in outputs]
+        return [output.view(numpy.uint8) if is_packed(output.dtype) else output for output in outputs]
 
 
 def _host_views(buffers: Sequence[Any], dtypes: list[DType]) -> list[Any]:

@@ -117,7 +117,7 @@ class JaxCallee(Callee):
         if isinstance(function, Forward):
             return letting_others_run(self.run_forward, function, arrays, wanted)
         run = self.run_again if tape.pullback is None else self.run_pullback
-        if tape.pullback is not None and tape.program is not None:  # which sees to the other settings itself
+        if tape.pullback is not None and tape.program is not None:  # A Program checks the other settings.
             has_settings = tape.settings["jax_enable_x64"] == jax.config.jax_enable_x64
         else:
             has_settings = tape.settings == self.settings()

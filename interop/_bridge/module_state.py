@@ -23,7 +23,7 @@ from .torch_internals import buffers_of, is_compiler_loaded
 _T = TypeVar("_T")
 
 _MAX_STEPS = 3  # from a function to a module that it uses, as in `self.models["encoder"]`
-_MAX_REFERENCES = 256  # that are followed from one object, which may be a whole data set
+_MAX_REFERENCES = 256  # Only this many are followed from one object, which may be a whole data set.
 _ABSENT = object()
 
 _compiled_hook_count = 0  # how often torch.compile has traced one of our hooks

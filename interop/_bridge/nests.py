@@ -13,14 +13,13 @@ from .._ops.to import Converter, to
 from .._toolkit.spec import TensorSpec
 from .structure import Structure, split
 
-_BY_TARGET_NAME = {"torch": "torch", "JAX": "jax", "NumPy": "numpy"}
 _view_or_copy = Converter("tensor")
 
 
 def framework_of(x: Any) -> str | None:
     """Return "torch", "jax" or "numpy" for an array of one of those, and None for anything else."""
-    target = reader_of(x).target
-    return None if target is None else _BY_TARGET_NAME.get(target.name)
+    library = reader_of(x).library
+    return library if library in ("torch", "jax", "numpy") else None
 
 
 class Arrays:

@@ -80,7 +80,7 @@ cdef class Structure(Nest):
         return 0
 
     cdef object item_seen_in_state(self, Node node, Py_ssize_t index):
-        """Return the link of the owner's item that a value of its state stores, or None if that is no item.
+        """Return the link of the owner's item that a value of its state stores, or None if it is not an item.
 
         Of an item with several places, that with the same accessor is meant, or else each in turn.
         """
@@ -105,14 +105,14 @@ cdef class Structure(Nest):
 
     @property
     def objects(self):
-        """The leaves that are no arrays, apart from None, Python's and NumPy's scalars, strings and bytes."""
+        """The leaves that are not arrays, apart from None, Python's and NumPy's scalars, strings and bytes."""
         if len(self.slots) == len(self.leaves):
             return []
         cdef set slots = set(self.slots)
         return [x for index, x in enumerate(self.leaves) if index not in slots and not isinstance(x, generic)]
 
     def other_items(self):
-        """Return the path and the value of each leaf that is no array and not None. Containers' state is left out."""
+        """Return the path and the value of each leaf but the arrays and None. Containers' state is left out."""
         cdef set slots = set(self.slots)
         cdef list found = []
         cdef Node node

@@ -31,7 +31,7 @@ _FUNCTIONS = {
 _FIRST_LIMIT = 1024
 _LIMIT_GROWTH = 16
 _PROBES_IN_A_ROW = 16
-_MAX_CHECKED_SIZES = 4096  # that one rule remembers
+_MAX_CHECKED_SIZES = 4096  # One rule remembers this many.
 
 
 class _SizedCall(NamedTuple):
@@ -59,7 +59,7 @@ class ShapeRule:
         self.structure = signature.structure
         self.variables = variables
         self.call = call
-        self.checked: set[tuple[int, ...]] = set()
+        self.check = functools.lru_cache(_MAX_CHECKED_SIZES)(self._check)
         self.dtypes = [dtype for _, dtype in signature.types]
         shapes = ", ".join("[" + ", ".join(map(str, shape)) + "]" for shape, _ in signature.types)
         self.formula = compile(f"[{shapes}]".replace("^", "**"), "<shapes>", "eval")  # JAX prints a power with ^
@@ -73,12 +73,12 @@ class ShapeRule:
         shapes = eval(self.formula, _FUNCTIONS, dict(zip(self.variables, sizes, strict=True)))
         return Signature(self.structure, list(map(ArrayType, map(tuple, shapes), self.dtypes)))
 
-    def check(self, sizes: tuple[int, ...]) -> None:
+    def _check(self, sizes: tuple[int, ...]) -> None:
         """Raise ValueError if the formulas are wrong for these values of the variables.
 
         JAX's may be too, since its symbols are unequal to every number in a test such as `len(x) == 8`.
         """
-        if not sizes or sizes in self.checked:
+        if not sizes:
             return
         found = self.call.signature(dict(zip(self.variables, sizes, strict=True)))
         expected = self.signature(sizes)
@@ -88,9 +88,6 @@ class ShapeRule:
                 f"from other sizes the compiled code expects {list(map(str, expected.types))}; give torch.compile "
                 "dynamic=False, so that it compiles for each size"
             )
-        if len(self.checked) >= _MAX_CHECKED_SIZES:
-            self.checked.clear()
-        self.checked.add(sizes)
 
 
 def find_shape_rule(forward: Forward, tensors: Sequence[Any]) -> ShapeRule:
@@ -185,7 +182,7 @@ def _guess(call: _SizedCall, symbols: dict[str, Any], sizes: Sizes) -> Signature
     def is_accepted(probe: Sizes) -> bool:
         try:
             call.signature(probe)
-        except Exception:  # as for an array that is shorter than a window; a real call would raise the same
+        except Exception:  # A real call would raise too, as for an array that is shorter than a window.
             return False
         return True
 
@@ -208,7 +205,7 @@ def _guess(call: _SizedCall, symbols: dict[str, Any], sizes: Sizes) -> Signature
     if any(None in shape for shape, _ in types):
         return None
     for name, symbol in symbols.items():
-        bool(symbol <= limits[name])  # so torch compiles again for a size beyond those that were tried
+        bool(symbol <= limits[name])  # This makes torch compile again for a size beyond those that were tried.
     return Signature(expected.structure, types)
 
 

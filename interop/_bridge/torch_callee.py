@@ -168,7 +168,7 @@ class TorchCallee(Callee):
         else:
             structure, outputs = function.run(inputs)
         outputs = [x.detach() if getattr(x, "requires_grad", False) else x for x in outputs]
-        if isinstance(function, Forward):  # which may return what autograd has given it
+        if isinstance(function, Forward):  # It may return what autograd has given it.
             outputs = [with_memory(x) if isinstance(x, torch.Tensor) else x for x in outputs]
         return Outcome(structure, outputs, False, Tape(graph))
 
@@ -231,6 +231,6 @@ class TorchCallee(Callee):
         signature = Signature(structure, list(map(type_of, outputs)))
         if not any(0 in shape for shape, _ in types):
             for name, (shape, _) in zip(forward.output_names(structure), signature.types, strict=True):
-                if 0 in shape:  # as for x[x > 0]; XLA would drop the call, so nothing could notice a wrong guess
+                if 0 in shape:  # XLA would drop a call such as x[x > 0], so a wrong guess would go unnoticed.
                     raise needs_result(f"calling it on zeros gave an empty array as {name}")
         return signature

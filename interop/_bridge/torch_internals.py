@@ -30,7 +30,7 @@ def present_value(symbol: Any) -> Any:
     """
     value = symbol.node.hint
     if value is not None and not isinstance(value, int):
-        raise _unsupported("the hint of a symbolic size is no integer")
+        raise _unsupported("the hint of a symbolic size is not an integer")
     return value
 
 

@@ -1,6 +1,6 @@
 """The Backend for host memory."""
 cimport cython
-from libc.stdint cimport SIZE_MAX, int64_t
+from libc.stdint cimport SIZE_MAX
 
 from .._array.allocation cimport allocate_like
 from .._array.dtype cimport COMPLEX, DType
@@ -11,16 +11,13 @@ from .._plan.job cimport BlockWork, Job
 from .._plan.program cimport Program, casting
 from .._plan.resizing cimport ResizedJob
 from .blocks cimport code_on_host
-from .codes cimport decode_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan
-from .files cimport read_on_host
 from .pipeline cimport Stages, stages_for, stages_for_plan
 from .resizing cimport resize_on_host
 from .runtime cimport active_isa
 from .tiles cimport Plan, choose_axes, choose_tiles
 
 from . import folds, matrices
-from .suppression import find_survivors
 
 
 @cython.final
@@ -48,18 +45,9 @@ cdef class Cpu(Backend):
             (<ResizedJob>job).fill_margins(self)
         return resize_on_host(jobs)
 
-    cpdef int read_file(self, Tensor out, int descriptor, int64_t offset, int64_t pitch) except -1:
-        return read_on_host(out, descriptor, offset, pitch)
-
-    cpdef int decode_codes(self, Tensor out, object rows, bint may_stream) except -1:
-        return decode_on_host(out, rows, may_stream)
-
     cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1:
         matrices.multiply(self, product, a, b)
         return 0
-
-    cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit):
-        return find_survivors(boxes, scores, overlap, limit, class_limit)
 
     cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers):
         return folds.add_up(program, inputs, axes, numbers)
@@ -75,7 +63,7 @@ cdef class Cpu(Backend):
 
 
 CPU = Cpu()
-CPU.device_index, CPU.is_synchronous, CPU.can_reduce = HOST, True, True
+CPU.device_index, CPU.is_synchronous = HOST, True
 
 
 cdef inline Tensor cast_in_one_run(Tensor source, DType dtype):

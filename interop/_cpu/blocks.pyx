@@ -38,7 +38,7 @@ cdef struct BlockArray:  # the values, the data or the scales
     int64_t items  # to a block
     int64_t staged_size  # of an item in scratch
     const Stages* stages  # that copy or cast between the operand and scratch
-    bint is_written  # or else read
+    bint is_written  # The job writes this array, rather than reading it.
 
 cdef struct Coding:  # what all the tasks share
     const Job* job
@@ -56,7 +56,7 @@ cdef struct Piece:  # one task's blocks
 
 
 cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -1:
-    """Do the work of `Backend.run_blocks`."""
+    """Encode or decode the blocks of a job on the thread pool, in chunks of dense values."""
     cdef const BlockFormat* format = &block_formats[work.format]
     cdef const Stages* copying_bytes = stages_for(copying(UINT8))
     cdef DType value = program.result if work.encodes else program.inputs[0]
@@ -160,7 +160,7 @@ cdef void copy_piece(
     """Copy or cast an array's piece from its operand into `buffer`, or back if the array is written."""
     cdef const Axis* row = &coding.job.axes[coding.job.ndim - 2]
     cdef int own = OUT if array.is_written else SOURCE  # the operand's part in the copy
-    cdef int staged = SOURCE if array.is_written else OUT  # and the buffer's
+    cdef int staged = SOURCE if array.is_written else OUT  # This is the buffer's operand.
     cdef int operand, axis
     cdef int64_t pitch = array.staged_size
     cdef Job copy

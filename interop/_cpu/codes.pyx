@@ -3,6 +3,7 @@ from libc.stdint cimport SIZE_MAX, int32_t, int64_t
 from libc.string cimport memset
 
 from .._array.dtype cimport FLOAT32
+from .._array.tensor cimport Tensor, check_on_host
 from .._kernels.declarations cimport (AS_E4M3, AS_INT8, AS_UNSIGNED, EVEN_CODES_FIRST, HIGH_NIBBLE_FIRST, HIGH_NIBBLES,
                                       IN_TABLE_OF_16, IN_TABLE_OF_256, LOW_BITS_FIRST, LOW_NIBBLES, MAX_CODE_RUN,
                                       ByGroup, CodeRun, InstructionSet, Kernel, LineWriter, Run)
@@ -33,7 +34,7 @@ cdef struct Decoding:  # what all the tasks share
     int64_t columns
     int64_t itemsize  # of the output
     int64_t out_pitch  # bytes between the output's rows
-    int64_t code_pitch  # and between the rows of packed codes
+    int64_t code_pitch  # bytes between the rows of packed codes
     int64_t block_rows  # how many rows share one row of scales
     int64_t rows_above  # how many of those that share the first lie above the output
     int64_t runs_in_row
@@ -42,8 +43,12 @@ cdef struct Decoding:  # what all the tasks share
     bint streams  # the output is written past the cache
 
 
-cdef int decode_on_host(Tensor out, object rows, bint may_stream) except -1:
-    """Do the work of `Backend.decode_codes`."""
+def decode_codes(Tensor out not None, rows, bint may_stream):
+    """Fill the matrix `out` with the values of `rows`, which is a CodeRows.
+
+    `out` is float16, bfloat16 or float32, has dense rows, and is not empty. `may_stream` is as in a Job.
+    """
+    check_on_host(out, "decoding codes")
     cdef Decoding work
     cdef Tensor codes = rows.codes
     describe_run(&work.first, rows)
@@ -61,7 +66,7 @@ cdef int decode_on_host(Tensor out, object rows, bint may_stream) except -1:
     work.runs_in_row = divide_up(work.columns, MAX_CODE_RUN)
     work.runs_in_task = TASK_ELEMENTS // divide_up(work.columns, work.runs_in_row)
     cdef int64_t tasks = divide_up(work.rows * work.runs_in_row, work.runs_in_task)
-    return run_in_pool(decode_runs, &work, tasks, work.rows * work.columns)
+    run_in_pool(decode_runs, &work, tasks, work.rows * work.columns)
 
 
 cdef int describe_run(CodeRun* run, object rows) except -1:

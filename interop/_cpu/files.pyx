@@ -1,4 +1,7 @@
 """Reads a rectangle of a file on the thread pool. Unlike a mapping, a read cannot crash if the file shrinks."""
+from libc.stdint cimport int64_t
+
+from .._array.tensor cimport Tensor, check_on_host
 from .._plan.job cimport divide_up
 from .engine cimport KEEP_GIL_BELOW, run_in_pool
 from .runtime cimport thread_count
@@ -20,14 +23,14 @@ cdef enum:
     MIN_TASK_BYTES = 128 << 10
     MAX_TASK_BYTES = 2 << 20
     TASKS_PER_THREAD = 4
-    BYTES_FOR_A_CALL = 2048  # could be copied in the time that a call into the system takes
+    BYTES_FOR_A_CALL = 2048  # copying this many bytes takes as long as a system call
 
 cdef struct Rectangle:  # what all the tasks share
     int descriptor
     int64_t offset  # of the first row in the file
-    int64_t pitch  # bytes between the rows there
+    int64_t pitch  # bytes between the rows in the file
     char* out
-    int64_t out_pitch  # and between the output's rows
+    int64_t out_pitch  # bytes between the output's rows
     int64_t rows
     int64_t row_bytes
     int64_t read_bytes  # of one read; a longer row takes several
@@ -36,8 +39,12 @@ cdef struct Rectangle:  # what all the tasks share
     int* failure  # where a task leaves an errno, or END_OF_FILE
 
 
-cdef int read_on_host(Tensor out, int descriptor, int64_t offset, int64_t pitch) except -1:
-    """Do the work of `Backend.read_file`."""
+def read_rows(Tensor out not None, int descriptor, int64_t offset, int64_t pitch):
+    """Fill the matrix `out` from an open file, in which its rows start at `offset` and lie `pitch` bytes apart.
+
+    `out` has dense rows and is not empty. A file that is too short is an EOFError.
+    """
+    check_on_host(out, "reading a file")
     cdef int failure = 0
     cdef Rectangle work
     work.descriptor = descriptor
@@ -60,7 +67,6 @@ cdef int read_on_host(Tensor out, int descriptor, int64_t offset, int64_t pitch)
         raise EOFError
     if failure:
         raise OSError(failure, os.strerror(failure))
-    return 0
 
 
 cdef void read_part(const void* context, int64_t task, char* _scratch) noexcept nogil:

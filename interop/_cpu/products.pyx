@@ -22,7 +22,7 @@ cdef enum:
     MAX_BLOCK_ROWS = 384
     ROW_MULTIPLE = 12  # a block's rows are whole tiles, for every instruction set
     MAX_BLOCK_COLS = 256
-    COL_MULTIPLE = 32  # and its columns whole panels
+    COL_MULTIPLE = 32  # Its columns are whole panels.
     DEPTH_MULTIPLE = 32
     PACKED_ITEMS = 128 * 1024  # of b, which then stay in the second-level cache
     MAX_DOT_DEPTH = 16 * 1024  # dense rows against a few vectors are read whole, as far as this

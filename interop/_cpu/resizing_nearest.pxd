@@ -13,7 +13,7 @@ cdef enum:
 
 cdef struct NearestScratch:  # the task's scratch
     int64_t row_offsets[BAND_ROWS]  # the source's, for each row of a band
-    int64_t col_offsets[MAX_GATHERED_BYTES]  # and for each item of a row
+    int64_t col_offsets[MAX_GATHERED_BYTES]  # the source's byte offset for each item of a row
     char band[BAND_ROWS * MAX_GATHERED_BYTES]  # the gathered pixels, unless they go straight to the result
 
 

@@ -17,9 +17,9 @@ cdef struct Strip:
     char* corners[MAX_OPERANDS]  # each operand at row 0 of the strip's first column, or of the first that is read
     int64_t position  # of that corner; see `Job.position`
     int64_t left  # the strip's first column in the result
-    int64_t width  # and its number of columns
+    int64_t width  # the strip's number of columns
     int64_t origin  # the first source column that it reads
-    int64_t span  # and the number of those
+    int64_t span  # the number of source columns that the strip reads
     int channels
     int64_t channel_offsets[MAX_PIXEL_CHANNELS]  # in the source, in bytes
 

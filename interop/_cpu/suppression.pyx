@@ -71,7 +71,7 @@ def find_survivors(
 ):
     """Return the survivors of non-maximum suppression, best first, as places in the flattened `scores`.
 
-    `boxes` has shape (B, 4) and `scores` (B, classes). Both are row-major float64, and a score of -inf is no candidate.
+    `boxes` has shape (B, 4) and `scores` (B, classes). Both are row-major float64, and a score of -inf is skipped.
     A candidate is dropped if it overlaps a survivor of its class by more than `threshold`. There are at most `limit`
     survivors, and `class_limit` of each class.
     """

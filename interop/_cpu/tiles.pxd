@@ -29,7 +29,7 @@ cdef struct Plan:  # how the engine runs one Job
     const uint16_t* table  # the entries of `job.table`, or NULL
     const InstructionSet* isa
     int row_axis  # the job's axis that is a tile's rows
-    int col_axis  # and its columns, along which the kernels run
+    int col_axis  # the axis of a tile's columns, along which the kernels run
     bint flat  # a whole tile is one run
     int constant_operands  # a mask of the inputs that do not vary along a run
     uint64_t uniform_operands  # those of them that the stages take as UNIFORM

@@ -14,8 +14,8 @@ from .runtime cimport active_isa, choose_copy_kernel, kernel_info, thread_count
 cdef enum:
     SHORT_RUN = 64  # a kernel call costs more than this many elements
     SHORT_ROW_BYTES = 2048  # up to this, a plain copy takes a whole tile of rows in one call
-    STAGED_BYTES = 16 * 1024  # so that a tile that goes through scratch stays in the first-level cache
-    PIPELINED_ELEMENTS = 2048  # and so do the results between stages
+    STAGED_BYTES = 16 * 1024  # A staged tile of this size stays in the first-level cache.
+    PIPELINED_ELEMENTS = 2048  # This many results between stages stay there too.
     MIN_STAGED_ELEMENTS = 1024  # for a tile of many operands
     IN_PLACE_ELEMENTS = 32 * 1024  # for a tile of which nothing is staged
     TRANSPOSE_ROW_BYTES = 128  # read from each line of the source

@@ -157,7 +157,7 @@ def from_buffer(buffer, dtype, shape=None, *, strides=None, offset=0, layout=Non
         if strides is not None:
             raise ValueError("strides need a shape to go with them")
         if remaining % element.itemsize:
-            raise ValueError(f"buffer has {remaining} bytes after the offset, which is no whole number of {element}s")
+            raise ValueError(f"buffer has {remaining} bytes after the offset, not a whole number of {element}s")
         shape = remaining // element.itemsize
     cdef Tensor tensor = tensor_with_shape(Tensor, element, shape, strides, memory, "the array")
     cdef Span span = span_of(&tensor.axes, element.itemsize)

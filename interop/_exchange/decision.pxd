@@ -63,5 +63,5 @@ cdef class Decision:
 cdef Request new_request(Target target, object copy)
 cdef int set_device(Request request, object device, object stream) except -1
 cdef int follow_device_of(Request request, object other) except -1
-cdef object identity_of(Tensor tensor)
+cpdef object identity_of(Tensor tensor)
 cdef Decision decide(object x, str name, Request request)

@@ -4,7 +4,6 @@
 """
 cimport cython
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
 
 from .._array.dtype cimport FLOAT, as_dtype
 from .._array.strides cimport MAX_RANK
@@ -100,7 +99,7 @@ cdef int set_device(Request request, object device, object stream) except -1:
 
 
 cdef int follow_device_of(Request request, object other) except -1:
-    """Ask for results on the device of `other`, an array whose elements are not read. Raise if it is no array."""
+    """Ask for results on the device of `other`, an array whose elements are not read. Raise for a non-array."""
     cdef Reader reader = reader_of(other)
     if reader.target is request.target and reader.is_native(other, "other"):
         request.like = other
@@ -115,16 +114,19 @@ cdef int follow_device_of(Request request, object other) except -1:
     return 0
 
 
-cdef object identity_of(Tensor tensor):
+cpdef object identity_of(Tensor tensor):
     """Return a key that is equal for views of the same elements, in the same order and with the same labels."""
     cdef int64_t numbers[IDENTITY_FIELDS + 2 * MAX_RANK]
-    cdef size_t axes_bytes = 2 * tensor.axes.ndim * sizeof(int64_t)
+    cdef int axis, count = IDENTITY_FIELDS
     numbers[0] = <int64_t>tensor.data
     numbers[1] = tensor.device_index
     numbers[2] = tensor.dtype.index
     numbers[3] = tensor.swapped
-    memcpy(&numbers[<int>IDENTITY_FIELDS], tensor.axes.shape, axes_bytes)  # the strides follow the shape
-    key = (<char*>numbers)[:IDENTITY_FIELDS * sizeof(int64_t) + axes_bytes]
+    for axis in range(tensor.axes.ndim):
+        numbers[count] = tensor.axes.shape[axis]
+        numbers[count + 1] = 0 if numbers[count] == 1 else tensor.axes.strides[axis]  # One entry needs no stride.
+        count += 2
+    key = (<char*>numbers)[:count * sizeof(int64_t)]
     return key if tensor.layout is None else (key, tensor.layout.labels)
 
 

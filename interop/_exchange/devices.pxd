@@ -39,7 +39,6 @@ cdef Backend backend_for_work(tuple inputs, Tensor out, Target target)
 cpdef int leading_operand(tuple tensors, names) except -1
 cpdef bint share_device(Tensor a, Tensor b) noexcept
 cpdef bint can_read_from(Tensor leader, Tensor number) noexcept
-cdef object own_allocation(Target target, Backend backend, const Axes* axes, DType dtype)
-cdef Tensor allocate_result(Target target, Backend backend, const Axes* axes, DType dtype)
+cdef object allocate_result(Target target, Backend backend, const Axes* axes, DType dtype)
 cdef Tensor import_if_on_device(Tensor raw, uintptr_t stream, Target producer, Reading how)
 cpdef Tensor import_from_framework(Target producer, Tensor raw, Reading how)

@@ -50,7 +50,7 @@ cdef class Platform:
     cdef object allocate_with(self, int device, object allocate, tuple arguments):
         """Return `allocate(*arguments)`, a call of a framework that takes memory on `device`.
 
-        If that fails, the memory that we keep for reuse gives way. The thread's current GPU stays what it was.
+        If that fails, we free the memory that we keep for reuse, and try again. The current GPU does not change.
         """
         raise NotImplementedError
 
@@ -59,7 +59,7 @@ cdef class Platform:
         raise NotImplementedError
 
     cdef object call_framework(self, object function, tuple arguments):
-        """Return `function(*arguments)`, and then make the GPU that was the thread's current one so again."""
+        """Return `function(*arguments)`, and then restore the thread's current GPU."""
         raise NotImplementedError
 
     cdef Tensor download(self, Tensor tensor):
@@ -171,16 +171,14 @@ cpdef bint can_read_from(Tensor leader, Tensor number) noexcept:
     return number.device_index == leader.device_index or number.device_index == HOST
 
 
-cdef object own_allocation(Target target, Backend backend, const Axes* axes, DType dtype):
-    """Return a new array from the target's own allocator, or None if the memory is to come from `backend`."""
-    if backend.device_index == HOST or not target.has_streams:
-        return None
-    arguments = to_tuple(axes.shape, axes.ndim), dtype, backend.device_index
-    return cuda().allocate_with(backend.device_index, (<object>target).empty_on_device, arguments)
+cdef object allocate_result(Target target, Backend backend, const Axes* axes, DType dtype):
+    """Return an uninitialised result: the target's own array if it has an allocator on that device, or else a Tensor.
 
-
-cdef Tensor allocate_result(Target target, Backend backend, const Axes* axes, DType dtype):
-    """Return memory of ours for a result. It is only temporary if the target will copy it or have it downloaded."""
+    The Tensor is in temporary memory if the target will copy it or have it downloaded.
+    """
+    if backend.device_index != HOST and target.has_streams:
+        arguments = to_tuple(axes.shape, axes.ndim), dtype, backend.device_index
+        return cuda().allocate_with(backend.device_index, (<object>target).empty_on_device, arguments)
     if target.copies_results or target.refuses & ON_DEVICE:
         return backend.allocate_temporary(axes, dtype)
     return backend.allocate(axes, dtype)

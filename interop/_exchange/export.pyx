@@ -35,7 +35,7 @@ cdef Tensor fit_for_export(Tensor tensor, int refused, object copy):
 
 
 def export_dlpack(Tensor tensor not None, stream, max_version, dl_device, copy):
-    """Do the work of `Tensor.__dlpack__`."""
+    """Return a DLPack capsule of `tensor`, or of a copy if need be. The arguments are those of `__dlpack__`."""
     check_open(tensor)
     cdef bint versioned = max_version is not None and integer_pair(max_version, "max_version")[0] >= DLPACK_MAJOR
     cdef int refused = ALWAYS_REFUSED

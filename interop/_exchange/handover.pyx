@@ -5,12 +5,11 @@ The `to_*` functions and `explain` are here.
 cimport cython
 
 from .._array.allocation cimport note_copy
-from .._array.dtype cimport DType
 from .._array.tensor cimport HOST, is_row_major_tensor, nbytes_of, same_view
 from .._plan.backend cimport Backend, run_unary
 from .._plan.program cimport casting
 from .decision cimport COPY, DOWNLOAD, KEEP, LOAD, SHARE, UPLOAD, Request, decide, new_request
-from .devices cimport allocate_result, backend_of, cuda, own_allocation
+from .devices cimport allocate_result, backend_of, cuda
 from .lookup cimport reader_of, target_named
 from .reading cimport read_array
 from .target cimport ON_DEVICE, READ_ONLY, WRITABLE, obstacle_reasons
@@ -76,9 +75,8 @@ cdef inline object wrap_for(Target target, Tensor tensor, object like, bint is_c
 cdef inline bint is_ready_to_copy_in(Decision decision) noexcept:
     """Say whether the copy that the target makes of a device array is the only one needed."""
     return (
-        decision.request.target.copies_results and decision.source.device_index != HOST
-        and decision.dtype is decision.source.dtype and not decision.obstacles & ~WRITABLE
-        and is_row_major_tensor(decision.source)
+        decision.request.target.copies_results and decision.dtype is decision.source.dtype
+        and not decision.obstacles & ~WRITABLE and is_row_major_tensor(decision.source)
     )
 
 
@@ -88,38 +86,37 @@ cdef object copy_within_device(Decision decision):
     cdef Tensor result
     cdef Target target = decision.request.target
     cdef Backend backend = backend_of(source, target)
-    array = own_allocation(target, backend, &source.axes, decision.dtype)
-    if array is not None:
-        result = read_array(array, "the result", None)
-        if decision.request.has_staged_sources:  # whose own stream is busy with later uploads
-            backend = backend_of(result, target)
-        run_unary(backend, casting(source.dtype, decision.dtype, False), result, source, True)
+    if source.device_index == HOST:
+        array = result = backend.cast(source, decision.dtype)
     elif is_ready_to_copy_in(decision):
-        result = source
+        array = result = source
     else:
-        result = cast_for(target, backend, source, decision.dtype)
+        array = allocate_result(target, backend, &source.axes, decision.dtype)
+        result = view_of_new(array, source.layout)
+        if array is not result and decision.request.has_staged_sources:
+            backend = backend_of(result, target)  # The source's own stream is busy with later uploads.
+        run_unary(backend, casting(source.dtype, decision.dtype, False), result, source, True)
     if decision.dtype is not source.dtype:
         note_copy(nbytes_of(result), "convert")
     else:
         note_copy(nbytes_of(result), " and ".join(obstacle_reasons(decision.obstacles)) or "copy=True")
-    return wrap(decision, result, is_copy=True) if array is None else array
+    return wrap(decision, result, is_copy=True) if array is result else array
 
 
-cdef Tensor cast_for(Target target, Backend backend, Tensor source, DType dtype):
-    """Return a new row-major Tensor with the values of `source`, to hand to `target`."""
-    if source.device_index == HOST:
-        return backend.cast(source, dtype)
-    cdef Tensor result = allocate_result(target, backend, &source.axes, dtype)
-    result.layout = source.layout
-    run_unary(backend, casting(source.dtype, dtype, False), result, source, True)
-    return result
+cdef Tensor view_of_new(object array, Layout layout):
+    """Return the labelled Tensor through which to write an array from `allocate_result`. It may be that array."""
+    cdef Tensor tensor = <Tensor>array if isinstance(array, Tensor) else read_array(array, "the result", None)
+    tensor.layout = layout
+    return tensor
 
 
 cdef Tensor download(Decision decision):
     """Bring the source to the host. It is cast on whichever side lets the narrower dtype cross the bus."""
     cdef Tensor tensor = decision.source
     if decision.dtype.itemsize < tensor.dtype.itemsize:
-        tensor = cast_for(target_named("numpy", "target"), backend_of(tensor, None), tensor, decision.dtype)
+        backend = backend_of(tensor, None)
+        tensor = backend.allocate_temporary(&decision.source.axes, decision.dtype)
+        run_unary(backend, casting(decision.source.dtype, decision.dtype, False), tensor, decision.source, True)
     tensor = cuda().download(tensor)
     if tensor.dtype is not decision.dtype:
         tensor = backend_of(tensor, None).cast(tensor, decision.dtype)
@@ -135,24 +132,14 @@ cdef Backend uploader_for(Request request):
     return cuda().uploader(None, request.target, None)
 
 
-cdef tuple allocate_for(Decision decision, Backend backend):
-    """Return the target's own new array, or None if it has no allocator there, and the Tensor to write."""
-    cdef Target target = decision.request.target
-    array = own_allocation(target, backend, &decision.source.axes, decision.dtype)
-    if array is not None:
-        return array, read_array(array, "the result", None)
-    cdef Tensor result = allocate_result(target, backend, &decision.source.axes, decision.dtype)
-    result.layout = decision.source.layout
-    return None, result
-
-
 cdef object load(Decision decision):
     """Read a LazyArray into a new array of the target's."""
     backend = backend_of(decision.source, None) if decision.device == HOST else uploader_for(decision.request)
-    array, result = allocate_for(decision, backend)
+    array = allocate_result(decision.request.target, backend, &decision.source.axes, decision.dtype)
+    result = view_of_new(array, decision.source.layout)
     decision.x._write_into(result, backend, True)
     note_copy(nbytes_of(result), decision.read_copy_reason)
-    return wrap(decision, result, is_copy=True) if array is None else array
+    return wrap(decision, result, is_copy=True) if array is result else array
 
 
 cdef list upload(list decisions):
@@ -160,12 +147,12 @@ cdef list upload(list decisions):
     cdef Decision decision = decisions[0]
     cdef Target target = decision.request.target
     cdef Backend uploader = uploader_for(decision.request)
-    cdef list arrays = []  # the target's own, or None where it has no allocator
+    cdef list arrays = []
     cdef list copies = []  # pairs of a destination and a source
     for decision in decisions:
-        array, result = allocate_for(decision, uploader)
+        array = allocate_result(target, uploader, &decision.source.axes, decision.dtype)
         arrays.append(array)
-        copies.append((result, decision.source))
+        copies.append((view_of_new(array, decision.source.layout), decision.source))
     uploader.run_copies(copies)
     for result, _ in copies:
         note_copy(nbytes_of(result), "upload")
@@ -230,7 +217,7 @@ def to_numpy(x, *, copy=None):
 
     Raises:
         BufferError: `copy=False` and a copy is needed, or `x` is a torch tensor that requires grad.
-        TypeError: `x` is no array of numbers, or is a JAX tracer.
+        TypeError: `x` is not an array of numbers, or is a JAX tracer.
 
     Example:
         >>> memory = bytearray(b"abc")
@@ -263,7 +250,7 @@ def to_torch(x, *, copy=None, share_readonly=False):
 
     Raises:
         BufferError: `copy=False` and a copy is needed.
-        TypeError: `x` is no array of numbers, or torch lacks its dtype.
+        TypeError: `x` is not an array of numbers, or torch lacks its dtype.
 
     Example:
         >>> array = np.zeros(3, np.float32)
@@ -303,7 +290,7 @@ def to_jax(x, *, copy=None):
 
     Raises:
         BufferError: `copy=False` and a copy is needed, or `x` is a torch tensor that requires grad.
-        TypeError: `x` is no array of numbers, or has a 64-bit dtype that JAX would narrow as `jax_enable_x64` is off.
+        TypeError: `x` is not an array of numbers, or has a 64-bit dtype that JAX narrows without `jax_enable_x64`.
 
     Example:
         >>> interop.to_jax(np.float32([1, 2]))
@@ -327,7 +314,7 @@ def to_cupy(x, *, copy=None):
 
     Raises:
         BufferError: `copy=False` and a copy is needed, or `x` is a torch tensor that requires grad.
-        TypeError: `x` is no array of numbers, or CuPy lacks its dtype.
+        TypeError: `x` is not an array of numbers, or CuPy lacks its dtype.
 
     Example:
         >>> interop.to_cupy(np.float32([1, 2])).device  # doctest: +SKIP

@@ -62,7 +62,8 @@ class LazyReader(Reader):
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
         if how.ignores_values:
             return empty(x.shape, x.dtype)
-        raise CopyNeeded(IN_A_FILE, partial(load, x, x.dtype), x.dtype)
+        dtype = x._exact_dtype if how.is_for_cast else x.dtype
+        raise CopyNeeded(IN_A_FILE, partial(load, x, dtype), dtype)
 
 
 READER = LazyReader(has_views=True, has_cheap_slices=True, is_lazy=True)

@@ -15,6 +15,8 @@ cdef class Reading:
     cdef readonly bint ignores_grad
     # The array is to be exported to a framework, by `to` or a `to_*` function, or `explain` is asking about that.
     cdef readonly bint for_export
+    # The values will be cast, so any that are decoded are wanted before they are rounded to the array's dtype.
+    cdef readonly bint is_for_cast
     # The Tensor may outlive the call.
     cdef readonly bint outlives_call
     # The values are wanted on the host, even from a device that is neither the CPU nor a CUDA GPU.
@@ -31,6 +33,7 @@ cdef Reading WORKING  # for the input of an operation
 
 
 cdef class Reader:
+    cdef readonly str library  # its name in the registry of frameworks; None for the Reader of LazyArrays
     cdef readonly Target target  # makes the library's own arrays; None if nothing does
     cdef readonly Target results  # makes the results of operations on its arrays
     cdef bint has_views  # indexing one of its arrays gives a view

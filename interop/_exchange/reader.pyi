@@ -30,6 +30,7 @@ class Reading:
         ignores_values: bool = False,
         ignores_grad: bool = False,
         for_export: bool = False,
+        is_for_cast: bool = False,
         outlives_call: bool = False,
         downloads: bool = False,
         prefers_device: bool = False,
@@ -44,6 +45,8 @@ class Reading:
     @property
     def for_export(self) -> bool: ...
     @property
+    def is_for_cast(self) -> bool: ...
+    @property
     def outlives_call(self) -> bool: ...
     @property
     def downloads(self) -> bool: ...
@@ -56,12 +59,14 @@ class Reader:
         self,
         target: Target | None = None,
         *,
-        keeps_kind: bool = False,
+        makes_results: bool = False,
         has_views: bool = False,
         has_cheap_slices: bool = False,
         has_constant_arrays: bool = False,
         is_lazy: bool = False,
     ) -> None: ...
+    @property
+    def library(self) -> str | None: ...
     @property
     def is_lazy(self) -> bool: ...
     @property

@@ -41,12 +41,13 @@ cdef class Reading:
 
     def __init__(
         self, *, bint describes_only=False, bint ignores_values=False, bint ignores_grad=False, bint for_export=False,
-        bint outlives_call=False, bint downloads=False, bint prefers_device=False, stream=None,
+        bint is_for_cast=False, bint outlives_call=False, bint downloads=False, bint prefers_device=False, stream=None,
     ):
         self.describes_only = describes_only
         self.ignores_values = ignores_values
         self.ignores_grad = ignores_grad
         self.for_export = for_export
+        self.is_for_cast = is_for_cast
         self.outlives_call = outlives_call
         self.downloads = downloads
         self.prefers_device = prefers_device
@@ -61,16 +62,16 @@ WORKING = Reading()
 cdef class Reader:
     """The base class of the objects that read one library's arrays as Tensors.
 
-    `target` makes that library's arrays. With `keeps_kind`, it also makes the results of operations on them, which are
-    otherwise Tensors. The .pxd file explains the other arguments.
+    `target` makes that library's arrays. With `makes_results`, it also makes the results of operations on them, which
+    are otherwise Tensors. The .pxd file explains the other arguments.
     """
 
     def __init__(
-        self, Target target=None, *, bint keeps_kind=False, bint has_views=False, bint has_cheap_slices=False,
+        self, Target target=None, *, bint makes_results=False, bint has_views=False, bint has_cheap_slices=False,
         bint has_constant_arrays=False, bint is_lazy=False,
     ):
         self.target = target
-        self.results = target if keeps_kind else TENSORS
+        self.results = target if makes_results else TENSORS
         self.has_views = has_views
         self.has_cheap_slices = has_cheap_slices
         self.has_constant_arrays = has_constant_arrays
@@ -81,7 +82,7 @@ cdef class Reader:
         return False
 
     cpdef bint is_native(self, object x, str name) except -1:
-        """Say whether `x`, of a claimed type, is already what `target` makes. Raise if it is no usable array."""
+        """Say whether `x`, of a claimed type, is already what `target` makes. Raise if it is unusable."""
         return False
 
     cpdef Tensor read(self, object x, str name, Reading how):

@@ -167,7 +167,7 @@ def split(x):
     cdef Reader reader = reader_of(x)
     if not (reader.has_views and reader.is_native(x, "x") and x.ndim):
         return split_tensor(view_array(x, "x", VIEWING))
-    if isinstance(x, numpy.matrix):  # whose rows keep rank 2
+    if isinstance(x, numpy.matrix):  # Its rows keep rank 2.
         x = numpy.asarray(x)
     # The framework's own views carry what a Tensor cannot: autograd history, lazy bits and byte order.
     return [x[index, ...] for index in range(x.shape[0])]

@@ -9,8 +9,9 @@ import numpy
 
 from .._array.dtype import DType, as_dtype, describe_dtype, integer_limits
 from .._array.float_math import DefaultFloatMode
+from .._array.tensor import check_on_host
 from .._array.types import Array, DTypeLike
-from .._exchange.devices import backend_of
+from .._cpu.folds import find_statistics
 from .._exchange.handover import to_numpy
 from .._exchange.reader import Reading
 from .._exchange.reading import read_array
@@ -64,8 +65,7 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
         CastReport(min=1e-09, max=70000.0, nan=0, inf=1, overflow=1, underflow=1)
     """
     values, target = read_array(x, "x", Reading(ignores_grad=True)), as_dtype(dtype)
-    backend = backend_of(values, None)
-    backend.check_reduces("cast_report")
+    check_on_host(values, "cast_report")
     if describe_dtype(values.dtype).kind == "complex":
         if describe_dtype(target).kind != "complex":
             raise TypeError(
@@ -73,7 +73,7 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
             )
         compact = values.squeeze() if values.size else values.reshape(0)  # leaves room for one more axis
         values = compact[..., None].reinterpret(describe_dtype(values.dtype).component)
-    found = backend.find_statistics(_survey_program(values.dtype, describe_dtype(target).component), values)
+    found = find_statistics(_survey_program(values.dtype, describe_dtype(target).component), values)
     counts = found.nan, found.inf, found.overflow, found.underflow
     if found.nan + found.inf == values.size:
         return CastReport(None, None, *counts)

@@ -24,7 +24,7 @@ Strategy: TypeAlias = Callable[[list[Any], list[Any]], Any]  # builds a containe
 # The built-in classes whose storage can be written directly, each before its own bases.
 _BASES: tuple[Any, ...] = (OrderedDict, dict, list, deque, tuple, SimpleNamespace, object)
 _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__cuda_array_interface__")
-_FILE_LIBRARIES = ("h5py", "interop", "zarr")  # whose mappings stand for files
+_FILE_LIBRARIES = ("h5py", "interop", "zarr")  # Their mappings stand for files.
 _TORCH_TREES = "torch.utils._pytree"  # users register their classes with this module, which has no public name
 
 
@@ -81,7 +81,7 @@ class Container:
         """Raise if the rebuilt container has the right items, but some other way of reading it fails."""
 
     def set_state(self, rebuilt: Any, index: int, value: Any) -> bool:
-        """Replace one value of a rebuilt container's state. Return False if it cannot be, as it is no attribute."""
+        """Replace one value of a rebuilt container's state. Return False unless that value is an attribute."""
         path = self.state[index][0]
         if not path.startswith("."):
             return False
@@ -331,7 +331,7 @@ def _is_torch_pytree(x: Any) -> bool:
 
 
 def _field_names(x: Any) -> list[str] | None:
-    """Return the names of a record's fields, or None if `x` is no record."""
+    """Return the names of a record's fields, or None if `x` is not a record."""
     cls = type(x)
     if issubclass(cls, tuple):
         return getattr(cls, "_fields", None)

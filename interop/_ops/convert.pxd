@@ -13,7 +13,6 @@ from .result cimport Result
 @cython.final
 cdef class Options:
     # The arguments of `convert` of the same names, as the user gave them.
-    cdef object dtype
     cdef object layout
     cdef object channels
     cdef object subtract
@@ -40,7 +39,7 @@ cdef class Conversion:
     cdef readonly int axis  # of the result, along which channels and coefficients lie; or -1
     cdef int reordered_axis  # of the source, whose entries `channels` moves, repeats or drops; or -1
 
-    cdef int resolve(self, Tensor x, Options options) except -1
+    cdef int resolve(self, Tensor x, object dtype, Options options) except -1
     cdef int pick_channels(self, channels, int axis) except -1
     cdef int normalize(self, int axis, bint adds_channels) except -1
     cdef int rearrange(self, LayoutChange change) except -1
@@ -49,9 +48,9 @@ cdef class Conversion:
     cdef int write_whole(self, Result result) except -1
 
 
-# The stages of `convert`, which `_host.pyx` also runs for uploads. convert.pyx describes each.
-cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
+# The stages of `convert`, which `stack` and uploads also run. convert.pyx describes each.
+cpdef Options options_of(layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
 cdef Tensor apply_image_mode(object x, Tensor source, Options options)
-cdef Conversion conversion_for(Result result, Tensor x, Options options)
+cdef Conversion conversion_for(Result result, Tensor x, object dtype, Options options)
 cpdef int upload_if_needed(Result result, Tensor source) except -1
-cdef int write_lazy(Result result, object x, Options options) except -1
+cdef Conversion convert_into(Result result, object x, Tensor source, object dtype, Options options)

@@ -13,7 +13,6 @@ from .result import Result
 class Options: ...
 
 def options_of(
-    dtype: DTypeLike,
     layout: LayoutLike | None,
     channels: Sequence[SupportsIndex] | None,
     subtract: Coefficient | None,

@@ -43,13 +43,18 @@ cdef dict stochastic_programs = {}  # a cache, by the two dtypes and `saturate`
 @cython.no_gc
 @cython.freelist(4)
 cdef class Options:
-    """The options of `convert`, most of them not yet checked. A new instance has the defaults."""
+    """What `convert` is to do beside casting to a dtype. Most of the options have not been checked yet."""
 
 
-cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed):
-    """Return the options of `convert` as one object. The parameters are in the same order as there."""
+cdef Options ONLY_CAST = Options.__new__(Options)  # Every option has its default, and nothing writes to this object.
+
+
+cpdef Options options_of(layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed):
+    """Return the options of `convert` as one object, which is ONLY_CAST if they ask for nothing but a cast."""
+    cdef bint stochastic = rounding is not NEAREST and is_stochastic(rounding)
+    if not (saturate or stochastic) and None is layout is channels is subtract is scale is axis is resize is seed:
+        return ONLY_CAST
     cdef Options options = Options.__new__(Options)
-    options.dtype = dtype
     options.layout = layout
     options.channels = channels
     options.subtract = subtract
@@ -57,8 +62,8 @@ cpdef Options options_of(dtype, layout, channels, subtract, scale, axis, bint sa
     options.axis = axis
     options.saturate = saturate
     options.resize = resize
-    options.is_stochastic = rounding is not NEAREST and is_stochastic(rounding)
-    options.seed = None if seed is None else read_seed(seed, options.is_stochastic)
+    options.is_stochastic = stochastic
+    options.seed = None if seed is None else read_seed(seed, stochastic)
     return options
 
 
@@ -78,12 +83,12 @@ cdef class Conversion:
     def layout(self):
         return self.prototype.layout
 
-    cdef int resolve(self, Tensor x, Options options) except -1:
+    cdef int resolve(self, Tensor x, object dtype, Options options) except -1:
         """Check `options` against `x`, and set every field. Nothing is allocated for the result or written yet."""
         cdef LayoutChange change = None
         cdef int channel_axis = -1
         cdef bint adds_channels = False
-        self.dtype = default_dtype(x.dtype, options) if options.dtype is None else as_dtype(options.dtype)
+        self.dtype = default_dtype(x.dtype, options) if dtype is None else as_dtype(dtype)
         if x.dtype.kind == COMPLEX and self.dtype.kind != COMPLEX:
             raise TypeError(f"x is {x.dtype}, and {self.dtype} would lose its imaginary part; take the real part first")
         if options.is_stochastic:
@@ -245,7 +250,7 @@ cdef class Conversion:
 
     cdef int write_whole(self, Result result) except -1:
         """Prepare `result`, and convert the source into all of it."""
-        cdef bint is_elementwise = self.channel_offsets is None  # picked channels change places
+        cdef bint is_elementwise = self.channel_offsets is None  # Picked channels change places.
         if self.dtype.kind == COMPLEX and len(self.inputs) > 1 and result.given is not None:
             # The real and the imaginary part read the same scale, so writing the first would change it for the second.
             if ranges_overlap(result.given, self.inputs[2]):
@@ -359,18 +364,18 @@ cdef Tensor apply_image_mode(object x, Tensor source, Options options):
     In that case `options.resize` is also replaced, by whatever remains to be done to the returned pixels.
     """
     if options.resize is not None and reader_of(x).image_mode(x) is not None:
-        from .image_modes import prepare_image  # not at the top, since it loads Pillow
+        from .image_modes import prepare_image  # This is imported late, since it loads Pillow.
 
         source, options.resize = prepare_image(x, source, options.resize, convert)
     return source
 
 
-cdef Conversion conversion_for(Result result, Tensor x, Options options):
-    """Return the Conversion of `x` into `result`. Options without a dtype take that of its `out`."""
+cdef Conversion conversion_for(Result result, Tensor x, object dtype, Options options):
+    """Return the Conversion of `x` into `result`. A `dtype` of None means that of its `out`, if it has one."""
     cdef Conversion conversion = Conversion.__new__(Conversion)
-    if options.dtype is None and result.given is not None:
-        options.dtype = result.given.dtype
-    conversion.resolve(x, options)
+    if dtype is None and result.given is not None:
+        dtype = result.given.dtype
+    conversion.resolve(x, dtype, options)
     return conversion
 
 
@@ -382,19 +387,26 @@ cpdef int upload_if_needed(Result result, Tensor source) except -1:
     return 0
 
 
-cdef int write_lazy(Result result, object x, Options options) except -1:
-    """Convert a LazyArray. A plain cast reads it straight into the result, and anything more reads it whole first."""
-    if options.dtype is None:
-        options.dtype = default_dtype(x.dtype, options) if result.given is None else result.given.dtype
-    if result.given is not None and result.backend is None:
-        result.backend = backend_to_fill(result.given, result.target)
-    others = options.layout, options.channels, options.subtract, options.scale, options.axis, options.resize
-    if options.saturate or options.is_stochastic or any([option is not None for option in others]):
-        return conversion_for(result, lazy.load(x, x._exact_dtype), options).write_whole(result)
-    cdef Conversion conversion = conversion_for(result, lazy.describe(x), options)  # which checks the cast
-    out = result.prepare_for(&conversion.prototype.axes, conversion.dtype, None, conversion.inputs, False)
-    x._write_into(out, result.backend, result.given is None)
-    return 0
+cdef Conversion convert_into(Result result, object x, Tensor source, object dtype, Options options):
+    """Prepare and write `result`, and return the Conversion. `source` is the view of `x`, or None for a LazyArray.
+
+    A plain cast reads a LazyArray straight into the result, and anything more reads it whole first.
+    """
+    cdef Conversion conversion
+    if source is None:
+        if dtype is None:
+            dtype = default_dtype(x.dtype, options) if result.given is None else result.given.dtype
+        if result.given is not None and result.backend is None:
+            result.backend = backend_to_fill(result.given, result.target)
+        if options is ONLY_CAST:
+            conversion = conversion_for(result, lazy.describe(x), dtype, options)  # This checks the cast.
+            out = result.prepare_for(&conversion.prototype.axes, conversion.dtype, None, conversion.inputs, False)
+            x._write_into(out, result.backend, result.given is None)
+            return conversion
+        source = lazy.load(x, x._exact_dtype)
+    conversion = conversion_for(result, apply_image_mode(x, source, options), dtype, options)
+    conversion.write_whole(result)
+    return conversion
 
 
 def convert(
@@ -445,28 +457,24 @@ def convert(
     cdef Reader reader = reader_of(x)
     cdef Tensor source = None if reader.is_lazy else read_as(reader, x, "x", WORKING), small
     cdef DType wanted
-    cdef Conversion conversion
+    cdef Options options = options_of(
+        layout=layout, channels=channels, subtract=subtract, scale=scale, axis=axis, saturate=saturate, resize=resize,
+        rounding=rounding, seed=seed,
+    )
 
     # A small cast with no other option skips the planning, which would take longer than the cast.
-    cdef bint is_plain = layout is None and channels is None and axis is None and resize is None
-    is_plain = is_plain and rounding is NEAREST and seed is None and source is not None
-    if is_plain and to is None and out is None and subtract is None and scale is None:
+    if options is ONLY_CAST and source is not None and to is None and out is None:
         wanted = source.dtype if dtype is None else as_dtype(dtype)
         reader.results.check_dtype(wanted, "the result")
-        small = None if saturate else backend_of(source, None).try_direct_cast(source, wanted)
+        small = backend_of(source, None).try_direct_cast(source, wanted)
         if small is not None:
             note_copy(nbytes_of(small), "convert")
             return wrap_new(small, reader.results, x)
 
     cdef Result result = result_for(x, to, out)
-    options = options_of(dtype, layout, channels, subtract, scale, axis, saturate, resize, rounding, seed)
-    if reader.is_lazy:
-        write_lazy(result, x, options)
-    else:
-        conversion = conversion_for(result, apply_image_mode(x, source, options), options)
-        conversion.write_whole(result)
-        if result.target is reader.target and conversion.reordered_axis != PILLOW_CHANNEL_AXIS:
-            result.like = x  # from which a Pillow result takes its mode and palette
+    cdef Conversion conversion = convert_into(result, x, source, dtype, options)
+    if result.target is reader.target and conversion.reordered_axis != PILLOW_CHANNEL_AXIS:
+        result.like = x  # A Pillow result takes its mode and palette from it.
     array = result.finish()
     note_copy(nbytes_of(result.tensor), "convert")
     return array
@@ -495,12 +503,12 @@ def contiguous(x):
     except CopyNeeded:
         pass
     cdef Tensor tensor = read_as(reader, x, "x", WORKING)
-    if is_row_major_tensor(tensor):  # reading has made the copy already
+    if is_row_major_tensor(tensor):  # Reading has made the copy already.
         reader.results.check_dtype(tensor.dtype, "the result")
-        if find_obstacles(tensor, reader.results.refuses & ~WRITABLE):  # the framework cannot take that memory
+        if find_obstacles(tensor, reader.results.refuses & ~WRITABLE):  # The framework cannot take that memory.
             tensor = copy_tensor(tensor, tensor.dtype)
         return wrap_new(tensor, reader.results, x)
     cdef Result result = result_for(x, None, None)
-    conversion_for(result, tensor, Options.__new__(Options)).write_whole(result)
+    conversion_for(result, tensor, None, ONLY_CAST).write_whole(result)
     note_copy(nbytes_of(tensor), "it is not row-major")
     return result.finish()

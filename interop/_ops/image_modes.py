@@ -29,7 +29,7 @@ def prepare_image(
         return pixels, resize
     if mode in _INDICES:
         return pixels, Resize(resize.size, crop=resize.crop, letterbox=resize.letterbox, method="nearest")
-    if mode in _PREMULTIPLIED and resize.match == "opencv":  # which knows nothing of alpha
+    if mode in _PREMULTIPLIED and resize.match == "opencv":  # OpenCV knows nothing of alpha.
         return pixels, resize
     if resize.match == "opencv" or (mode not in _PREMULTIPLIED and mode not in _LEFT_TO_PILLOW):
         raise TypeError(
@@ -59,4 +59,4 @@ def prepare_image(
     else:
         whole = image.resize((width, height), PIL.Image.Resampling[resize.method.upper()])
         resized = read_array(whole, "the image")[kept]
-    return resized, Resize(result_size, letterbox=resize.letterbox, method="nearest")  # which only adds any margins
+    return resized, Resize(result_size, letterbox=resize.letterbox, method="nearest")  # This only adds margins.

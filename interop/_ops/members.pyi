@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from .._array.layout import Layout
 from .._array.tensor import Tensor
-from .._array.types import Array
+from .._array.types import Array, DTypeLike
 from .convert import Conversion, Options
 from .result import Result
 
@@ -15,6 +15,7 @@ def plan_members(
     result: Result,
     members: list[Array],
     sources: list[Tensor],
+    dtype: DTypeLike,
     options: Options,
     may_use_one_job: bool,
     describe: Callable[[int], str],

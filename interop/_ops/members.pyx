@@ -11,7 +11,7 @@ from .._array.strides cimport count_elements, same_shape, same_strides
 from .._array.tensor cimport Tensor, nbytes_of, same_view
 from .._exchange.devices cimport backend_of, share_device
 from .._exchange.lookup cimport has_own_reader, reader_of
-from .._exchange.reader cimport Reader
+from .._exchange.reader cimport WORKING, Reader, Reading
 from .._exchange.reading cimport read_array
 from .._plan.backend cimport run_job
 from .._plan.job cimport Job, pick_along
@@ -20,12 +20,11 @@ from .result cimport Result
 
 from collections import deque
 
-from .._exchange import lazy
-
 cdef enum:
     MAX_RESIZED_AT_ONCE = 256  # each ResizedJob takes over 10 KB, and this many are enough to keep the threads busy
     HASH_PRIME = 1_000_003
 
+cdef Reading UNROUNDED = Reading(is_for_cast=True)
 # The types of the iterators that only hand out objects which exist already.
 cdef set PLAIN_ITERATORS = {type(iter(each)) for each in ([], (), reversed([]), deque(), {}.values())}
 # What errors call the members. They are made ahead, since formatting one takes as long as reading a member.
@@ -66,7 +65,7 @@ def collect_members(arrays):
 cdef object copy_member(object member, str name):
     """Return a copy of a member: an image for an image, so that it keeps its mode, and otherwise a Tensor."""
     cdef Reader reader = reader_of(member)
-    if reader.is_lazy:  # it cannot be changed
+    if reader.is_lazy:  # An iterator cannot overwrite what is still in a file.
         return member
     cdef Tensor source = read_array(member, name, None), copied
     note_copy(nbytes_of(source), "it comes from an iterator, which may reuse its memory")
@@ -85,29 +84,17 @@ cdef int match_gif_modes(list frames) except -1:
     return 0
 
 
-cdef bint has_lazy(list members) except -1:
-    """Say whether any member is a LazyArray."""
-    not_lazy = None  # the last type that was found not to be one, which saves asking its reader again
-    for member in members:
-        if type(member) is not not_lazy:
-            if reader_of(member).is_lazy:
-                return True
-            not_lazy = type(member)
-    return False
-
-
 def read_members(list members not None, *, bint is_cast):
     """Return a Tensor for each member, after checking that they are all on one device.
 
-    If the result `is_cast`, lazy members are loaded unrounded, so that they are rounded only once.
+    `is_cast` says that the result has a dtype of its own.
     """
     cdef Py_ssize_t index
-    if is_cast and has_lazy(members):
-        members = [lazy.load(each, each._exact_dtype) if reader_of(each).is_lazy else each for each in members]
-    cdef list sources = [read_array(members[0], NAMES[0], None)]
+    cdef Reading how = UNROUNDED if is_cast else WORKING
+    cdef list sources = [read_array(members[0], NAMES[0], how)]
     reader_of(members[0]).read_alike(members, sources)
     for index in range(len(sources), len(members)):
-        sources.append(read_array(members[index], name_of(index), None))
+        sources.append(read_array(members[index], name_of(index), how))
     cdef Tensor first = sources[0], source
     for index, source in enumerate(sources):
         if not share_device(source, first):
@@ -153,7 +140,7 @@ def find_images(list members not None, list sources not None):
 
 
 def plan_members(
-    Result result not None, list members not None, list sources not None, Options options not None,
+    Result result not None, list members not None, list sources not None, dtype, Options options not None,
     bint may_use_one_job, describe,
 ):
     """Return three lists: each member's Conversion, each member's Tensor to convert, and all the coefficients.
@@ -180,7 +167,7 @@ def plan_members(
                     key = key, options.resize
                 conversion = by_form.get(key)
             if conversion is None or not same_form(conversion.origin, source):
-                conversion = conversion_for(result, source, options)
+                conversion = conversion_for(result, source, dtype, options)
                 if len(conversion.inputs) > 1:
                     coefficients.append(conversion.inputs[1])
                     coefficients.append(conversion.inputs[2])

@@ -68,8 +68,8 @@ def check_fits(x: Tensor, dtype: DType, name: str) -> None:
         return
     if x.dtype.numpy.kind in "biu" and dtype.numpy.kind in "iufc" and numpy.can_cast(x.dtype.numpy, dtype.numpy):
         return
-    # A backend that cannot make the report can still find the range, whose two ends are enough to decide.
-    surveyed = x if backend_of(x, None).can_reduce else to_numpy(find_range(x, tuple(range(x.ndim))))
+    # Only the host can make the report. A GPU finds the range, whose two ends are enough to decide.
+    surveyed = x if backend_of(x, None).is_synchronous else to_numpy(find_range(x, tuple(range(x.ndim))))
     report = cast_report(surveyed, dtype)
     if report.overflow or report.inf or report.nan:
         held = "NaNs or infinities" if report.inf or report.nan else f"values from {report.min} to {report.max}"

@@ -32,7 +32,7 @@ cdef enum:
     LENGTH_BYTES = 8  # the size of the field that holds the description's length
     PROTOCOL = 5  # of both pickles
 
-cdef int64_t MAX_BYTES = 2**60  # which broadcast arrays can exceed; it keeps the sums from overflowing
+cdef int64_t MAX_BYTES = 2**60  # Broadcast arrays can exceed this limit, which keeps the sums from overflowing.
 cdef str MAPPING_PROXY = "mappingproxy"  # the persistent id of that class, which pickle cannot find by its name
 
 
@@ -116,7 +116,7 @@ cdef bytes pickle_structure(object nest, dict persistent_ids):
     try:
         pickler.dump(nest)
     except Exception as error:
-        error.add_note("interop.pack pickles whatever in x is no array")
+        error.add_note("interop.pack pickles whatever in x is not an array")
         raise
     return file.getvalue()
 

@@ -137,4 +137,4 @@ def _pad_around(result: Result, entry: Tensor, shape: tuple[int, ...], filler: T
         earlier_axes = (slice(None),) * axis
         margin_index, inside_index = (*earlier_axes, margin), (*earlier_axes, inside)
         result.write(copying(filler.dtype), (filler[margin_index],), part=entry[margin_index])
-        entry, filler = entry[inside_index], filler[inside_index]  # so that no corner is filled twice
+        entry, filler = entry[inside_index], filler[inside_index]  # This avoids filling a corner twice.

@@ -10,7 +10,7 @@ Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 METHODS = ("nearest", "box", "bilinear", "bicubic", "lanczos")  # in the order of the Cython enum Method
 _MATCHES = ("pillow", "opencv")
-_LARGEST_SIDE = 2**20  # so that the tables of weights stay small, and quick to make
+_LARGEST_SIDE = 2**20  # This keeps the tables of weights small, and quick to make.
 _DEFAULTS = {"crop": None, "letterbox": None, "method": "bilinear", "match": "pillow"}
 
 
@@ -186,7 +186,7 @@ def _read_letterbox(given: Sizes, method: str) -> int | tuple[int, ...]:
 def _read_numbers(given: Any, name: str, *, least: int, lengths: tuple[int, ...] | None) -> int | tuple[int, ...]:
     """Return one number as an int, or a sequence as a tuple of ints. `lengths` are those allowed, or None for any."""
     if isinstance(given, bool):
-        raise TypeError(f"{name} takes numbers, and is no switch; got {given}")
+        raise TypeError(f"{name} takes numbers, and is not a switch; got {given}")
     numbers = as_integers(given, name, least=least)
     is_sequence = given.ndim if hasattr(given, "ndim") else hasattr(given, "__iter__")  # an array may have rank 0
     if not is_sequence:

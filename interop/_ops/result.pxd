@@ -14,7 +14,7 @@ cdef class Result:
     cdef Target target  # makes the framework's array that is returned
     cdef object like  # an array of that framework, whose device a new result goes on; or None
     cdef Reader out_reader  # the Reader of `out`, if there is one
-    cdef object array  # the `out` argument, or a new array from the framework's own allocator
+    cdef object array  # the `out` argument, or the new array from `allocate_result`
     cdef readonly Tensor given  # the view of `out`, if there is one
     cdef readonly Tensor tensor  # what the operation writes: `given`, a temporary for it, or the new result
     cdef readonly Backend backend  # runs the work

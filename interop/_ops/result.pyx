@@ -5,11 +5,10 @@ from .._array.allocation cimport describe_new, note_copy
 from .._array.reach cimport ranges_overlap
 from .._array.strides cimport checked_nbytes, may_overlap_itself, same_shape, same_strides, to_tuple
 from .._array.tensor cimport nbytes_of
-from .._exchange.devices cimport allocate_result, backend_for_work, own_allocation
-from .._exchange.handover cimport wrap_new
+from .._exchange.devices cimport allocate_result, backend_for_work
+from .._exchange.handover cimport view_of_new, wrap_new
 from .._exchange.lookup cimport reader_of, target_named
 from .._exchange.reader cimport WORKING
-from .._exchange.reading cimport read_array
 from .._plan.backend cimport run_into, run_unary
 from .._plan.program cimport Program, casting, copying
 
@@ -67,7 +66,7 @@ cdef class Result:
         return 0
 
     cdef Tensor prepare_for(self, const Axes* axes, DType dtype, Layout layout, tuple inputs, bint is_elementwise):
-        """Do what `prepare` does, for a shape that is given as C axes."""
+        """Check `out` or allocate the result, and return the Tensor to write. This is `prepare` for C axes."""
         checked_nbytes(axes, dtype.itemsize, "the result")
         if self.given is None:
             self.target.check_dtype(dtype, "the result")
@@ -75,24 +74,20 @@ cdef class Result:
             self.check_given(axes, dtype, layout)
         if self.backend is None:
             self.backend = backend_for_work(inputs, self.given, self.target)
-        if self.given is not None and not would_overwrite_input(self.given, inputs, is_elementwise):
-            self.tensor = self.given
-            return self.tensor
-        if self.given is not None:
+        if self.given is None:
+            self.array = allocate_result(self.target, self.backend, axes, dtype)
+            self.tensor = view_of_new(self.array, layout)
+        elif would_overwrite_input(self.given, inputs, is_elementwise):
             self.tensor = self.backend.allocate_temporary(axes, dtype)
+            self.tensor.layout = layout
         else:
-            self.array = own_allocation(self.target, self.backend, axes, dtype)
-            if self.array is None:
-                self.tensor = allocate_result(self.target, self.backend, axes, dtype)
-            else:
-                self.tensor = read_array(self.array, "the result", None)
-        self.tensor.layout = layout
+            self.tensor = self.given
         return self.tensor
 
     cpdef object finish(self):
         """Return the array for the user: `out`, with any temporary copied into it, or the new array."""
         if self.given is None:
-            return wrap_new(self.tensor, self.target, self.like) if self.array is None else self.array
+            return wrap_new(self.tensor, self.target, self.like) if self.array is self.tensor else self.array
         if self.tensor is not self.given:
             run_unary(self.backend, copying(self.given.dtype), self.given, self.tensor, False)
             note_copy(nbytes_of(self.tensor), "out overlaps an input")

@@ -95,8 +95,8 @@ cdef dict convert_leaves(Nest nest, Request request, list batches, bint refuses_
     """
     cdef dict results = {}
     cdef list decisions = []  # one for each distinct array, so that leaves that are the same memory share a result
-    cdef dict decision_of_identity = {}  # gives an index in `decisions`
-    cdef dict decision_of_leaf = {}  # likewise
+    cdef dict decision_of_identity = {}  # an index in `decisions` for each `identity_of`
+    cdef dict decision_of_leaf = {}  # an index in `decisions` for each leaf's index
     cdef set copied_out = set()  # the ids of the leaves that must not share their batch's memory
     cdef Decision decision
     if request.copy is None and not borrows:
@@ -120,10 +120,9 @@ cdef dict convert_leaves(Nest nest, Request request, list batches, bint refuses_
             elif decision.action != SHARE:  # two views of one array may differ in being writable, and a copy suits both
                 decisions[decision_index] = decision
         except Exception as error:
-            if is_no_numbers(error):  # such a leaf passes unchanged
+            if is_no_numbers(error):  # Such a leaf passes unchanged.
                 continue
-            if name not in str(error):
-                error.add_note(f"interop.{'pack' if borrows else 'to'} was reading {name}")
+            error.add_note(f"interop.{'pack' if borrows else 'to'} was reading {name}")
             raise
     cdef list arrays = borrow(decisions) if borrows else make_arrays(decisions, batches)
     for leaf_index, decision_index in decision_of_leaf.items():
@@ -148,7 +147,7 @@ def borrow_on_host(x):
 cdef class Converter:
     """Converts single arrays as `to` would, with options that are checked only once.
 
-    With `nobody_writes`, the caller sees to it that the source and the result do not change under each other. Memory is
+    With `nobody_writes`, the caller promises that neither the source nor the result will be changed. Memory is
     then shared, where the target can take it, whether or not it is writable.
     """
 
@@ -174,7 +173,7 @@ cdef class Converter:
 
 
 def move(x, target, *, dtype=None, device=None, copy=None, stream=None, bint is_staged=False):
-    """Do what `to` does, with two more options for a loader that uploads batches before they are needed.
+    """Convert a nest as `to` does, with two more options for a loader that uploads batches ahead of their use.
 
     With a `stream`, each array is copied to the device on it. `is_staged` says that `x` is such a copy, in
     temporary memory, which the target must not keep.
@@ -209,7 +208,7 @@ cdef object convert_all(object x, Request request, object float_dtype):
 def to(x, target, *, dtype=None, device=None, copy=None):
     """Convert an array, or every array of a batch or a model, to one framework, dtype and device.
 
-    Memory is shared where that is safe. Each container comes back with its type and its other state. Whatever is no
+    Memory is shared where that is safe. Each container comes back with its type and its other state. Anything but an
     array of numbers passes unchanged, and leaves that are the same memory give one result, so tied weights stay tied.
 
     Args:
@@ -261,7 +260,7 @@ def to_like(x, other, *, copy=None):
     Raises:
         BufferError: `copy=False` and a copy is needed, or a torch tensor requires grad.
         OverflowError: An integer does not fit in JAX's 32 bits.
-        TypeError: `other` is no array of numbers, or its framework lacks an array's dtype.
+        TypeError: `other` is not an array of numbers, or its framework lacks an array's dtype.
 
     Example:
         >>> interop.to_like({"codes": bytearray(b"ab")}, np.zeros(1))

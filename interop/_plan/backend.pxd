@@ -1,5 +1,5 @@
 # The interface of a device. backend.pyx documents each method and function.
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport uint64_t
 
 from .._array.dtype cimport DType
 from .._array.strides cimport Axes
@@ -10,8 +10,7 @@ from .program cimport Program
 
 cdef class Backend:
     cdef int device_index  # HOST, or the CUDA ordinal of the device that it works on
-    cdef readonly bint is_synchronous  # its arrays' values can be read at once, with no wait for queued work
-    cdef readonly bint can_reduce  # it has every reduction, and matrix products. Any backend has `find_range`.
+    cdef readonly bint is_synchronous  # it queues no work, so the host can read and write its arrays directly
 
     cdef Tensor allocate(self, const Axes* axes, DType dtype)
     cdef Tensor allocate_temporary(self, const Axes* axes, DType dtype)
@@ -24,10 +23,7 @@ cdef class Backend:
     cdef int run_copies(self, list pairs) except -1
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1
     cdef int run_resized(self, list jobs) except -1
-    cpdef int read_file(self, Tensor out, int descriptor, int64_t offset, int64_t pitch) except -1
-    cpdef int decode_codes(self, Tensor out, object rows, bint may_stream) except -1
     cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1
-    cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit)
     cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers)
     cpdef Tensor find_range(self, Program program, tuple inputs, tuple axes, bytes numbers)
     cpdef object find_first(self, Program program, tuple inputs, tuple axes)

@@ -1,7 +1,7 @@
 """The Backend interface that each device implements, and the functions through which operations run work on one.
 
-A backend knows no operation, and an operation knows no device. `BLOCK_FORMATS` shows the kernels' table of block
-formats to Python code.
+A backend knows no operation, and an operation that runs on several devices never asks which one it is on. Work that
+only the host can do is not part of this interface. `BLOCK_FORMATS` shows the kernels' table of block formats to Python.
 """
 from cpython.ref cimport PyObject
 
@@ -58,7 +58,7 @@ cdef class Backend:
         return 0
 
     cpdef int check_reduces(self, str operation) except -1:
-        """Raise a TypeError that names `operation`, unless `can_reduce` is set."""
+        """Raise a TypeError that names `operation`, if this device lacks the reductions."""
         return 0
 
     cdef uint64_t draw_seed(self) except? 0:
@@ -90,33 +90,10 @@ cdef class Backend:
         run_unary(self, casting(source.dtype, source.dtype, False), copy, source, True)
         return copy
 
-    cpdef int read_file(self, Tensor out, int descriptor, int64_t offset, int64_t pitch) except -1:
-        """Fill the matrix `out` from an open file, in which its rows start at `offset` and lie `pitch` bytes apart.
-
-        `out` has dense rows and is not empty. A file that is too short is an EOFError.
-        """
-        raise NotImplementedError
-
-    cpdef int decode_codes(self, Tensor out, object rows, bint may_stream) except -1:
-        """Fill the matrix `out` with the values of `rows`, which is a CodeRows.
-
-        `out` is float16, bfloat16 or float32, has dense rows, and is not empty. `may_stream` is as in a Job.
-        """
-        raise NotImplementedError
-
     cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1:
         """Write the matrix product of the 16-bit floats `a` and `b`, summed in float32, to `product`.
 
         All three have the same rank, and `product` is not empty.
-        """
-        raise NotImplementedError
-
-    cpdef object suppress_boxes(self, Tensor boxes, Tensor scores, double overlap, limit, class_limit):
-        """Run non-maximum suppression, and return the survivors as a NumPy array of indices into the flat scores.
-
-        `boxes` is (count, 4) and `scores` is (count, classes), both row-major float64. A box is suppressed if its
-        intersection over union with a better survivor of its class exceeds `overlap`. At most `limit` boxes survive,
-        and at most `class_limit` in each class.
         """
         raise NotImplementedError
 

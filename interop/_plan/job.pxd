@@ -67,7 +67,7 @@ cdef struct BlockWork:
     int format  # its index in the table of block_formats.h
     int elements  # the number of values in a block
     int bytes  # the size of a block's encoded data
-    bint encodes  # and does not decode
+    bint encodes  # The job encodes values into blocks. Otherwise it decodes them.
     bint rounds_up  # an encoding rounds each MX scale up, so that no value is clipped
     int64_t strides[BLOCK_OPERANDS]  # each operand's step within a block, in bytes
 

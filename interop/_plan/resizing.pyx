@@ -16,12 +16,15 @@ from .._kernels.declarations cimport (ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, L
                                       enter_default_float_mode, restore_float_mode)
 from .job cimport OUT, SOURCE, Axis, copy_job, narrow_axis, start_axis
 
+from collections import OrderedDict
+
 cdef enum:
     MAX_CACHED_BYTES = 16 * 1024 * 1024
     CACHE_ENTRY_BYTES = 512  # roughly what an entry of the cache takes beside its table
 
 cdef double[5] RADII = [0, 0.5, 1, 2, 3]  # of each of Pillow's filters, by Method, in source pixels when enlarging
-cdef dict cache = {}  # each Weights by the arguments of `weights_for`
+# Each Weights by the arguments of `weights_for`, oldest first. Their sizes vary too much for `lru_cache` to bound them.
+cdef object cache = OrderedDict()
 cdef int64_t cached_bytes = 0
 
 
@@ -150,14 +153,18 @@ cdef Weights weights_for(Method method, int64_t extent, int64_t resized, int64_t
         weights = make_weights(method, extent, resized, start, count)
     finally:
         restore_float_mode(callers_mode)
-    cdef int64_t nbytes = nbytes_of(weights.table) + CACHE_ENTRY_BYTES
-    if cached_bytes + nbytes > MAX_CACHED_BYTES:
-        cache.clear()
-        cached_bytes = 0
-    if nbytes <= MAX_CACHED_BYTES:
-        cache[key] = weights
-        cached_bytes += nbytes
+    with cython.critical_section(cache):
+        if key not in cache and cached_size(weights) <= MAX_CACHED_BYTES:
+            cache[key] = weights
+            cached_bytes += cached_size(weights)
+        while cached_bytes > MAX_CACHED_BYTES:
+            cached_bytes -= cached_size(cache.popitem(last=False)[1])
     return weights
+
+
+cdef inline int64_t cached_size(Weights weights) noexcept:
+    """Return how many bytes an entry of the cache takes."""
+    return nbytes_of(weights.table) + CACHE_ENTRY_BYTES
 
 
 cdef Weights make_weights(Method method, int64_t extent, int64_t resized, int64_t start, int64_t count):

@@ -35,7 +35,7 @@ def drafting(folder: Path, name: str) -> Iterator[Path]:
             others_lock = _claim(other)
             if others_lock is not None:
                 _remove(other, others_lock)
-        yield draft / secrets.token_hex(8)  # so that a dead program's workers cannot write there
+        yield draft / secrets.token_hex(8)  # A dead program's workers cannot write to a new name.
     finally:
         if lock is not None:
             _remove(draft, lock)

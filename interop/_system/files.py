@@ -22,7 +22,7 @@ def replace_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     The new file takes the permissions and the owner of the old one.
     """
     name = os.fsdecode(path)
-    target = Path(name).resolve()  # so that a link stays a link
+    target = Path(name).resolve()  # Replacing a link's target keeps the link.
     if target.is_dir() or not os.path.basename(name):
         raise IsADirectoryError(errno.EISDIR, "path names a folder, not a regular file", name)
     if target.exists() and not target.is_file():
@@ -40,7 +40,7 @@ def replace_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     except OSError as error:
         if sys.platform == "win32" and error.filename2:
             error.strerror = f"{error.strerror}; Windows cannot replace a file that is open, or mapped by a live array"
-        if error.filename is None or ".draft" in str(error.filename):  # and not a file that the block was reading
+        if error.filename is None or ".draft" in str(error.filename):  # Errors about other files keep their names.
             error.filename = name
         raise
 

@@ -83,7 +83,7 @@ def _has_children() -> bool:
 def _is_alone() -> bool:
     """Say whether no other process can hold this one's pipes, since it has no child and is not a fork itself."""
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # which neither waits nor reaps
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # This neither waits nor reaps.
     except ChildProcessError:
         with suppress(OSError), open("/proc/self/stat", "rb") as file:
             return not int(file.read().rpartition(b")")[2].split()[_FLAGS_FIELD]) & _FORKED_WITHOUT_EXEC

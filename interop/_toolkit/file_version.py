@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import BinaryIO, Self
 
 from .._array.tensor import Tensor
-from .._exchange.devices import backend_of
+from .._cpu.files import read_rows
 
 
 @dataclass(eq=False)
@@ -52,7 +52,7 @@ class FileVersion:
     def read(self, out: Tensor, offset: int, pitch: int) -> None:
         """Fill the dense rows of the host matrix `out` from stored rows that start at `offset`, `pitch` bytes apart."""
         with self.opened() as file:
-            backend_of(out, None).read_file(out, file.fileno(), offset, pitch)
+            read_rows(out, file.fileno(), offset, pitch)
 
     def _compare(self, file: BinaryIO) -> None:
         """Raise EOFError, as a read past the end does, if an open file is another version."""

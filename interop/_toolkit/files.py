@@ -77,7 +77,7 @@ def pieces_of(x: Array, shape: tuple[int, ...], itemsize: int) -> Iterator[Array
     if nbytes <= _PIECE_BYTES:
         yield x
     elif shape[0] == 1:
-        whole = x if hasattr(x, "shape") else read_array(x, "x", FOR_SAVING)  # an Arrow column's row is no array
+        whole = x if hasattr(x, "shape") else read_array(x, "x", FOR_SAVING)  # An Arrow column's row is not an array.
         yield from pieces_of(whole[0], shape[1:], itemsize)
     else:
         step = max(1, _PIECE_BYTES * shape[0] // nbytes)

@@ -39,7 +39,7 @@ class Blocked(Matrix):
         parts = [self.data.read(rows, range(blocks.start * block_bytes, blocks.stop * block_bytes))]
         if self.scales is not None:
             parts.append(self.scales.read(rows, blocks))
-        if not destination.is_on_host:
+        if not destination.backend.is_synchronous:
             parts = list(map(destination.backend.temporary_copy, parts))
         if self.global_scales is None:
             if "global scale" in format.parts:  # the format has one, but this writer stores none

@@ -9,6 +9,7 @@ from typing import Any, final
 from .._array.dtype import DType, describe_dtype
 from .._array.tensor import Tensor
 from .._array.types import Array
+from .._exchange.decision import identity_of
 from .._exchange.lazy import LazyArray, load
 from .._ops.convert import convert
 from .._ops.narrowing import check_fits
@@ -166,10 +167,7 @@ def identity_key(x: Array) -> Hashable:
     """Return a key that is equal for tied weights, which are the same elements. Empty arrays are tied to nothing."""
     if not isinstance(x, Tensor | LazyArray) or 0 in x.shape:
         return object()
-    if isinstance(x, LazyArray):
-        return x._identity()
-    strides = tuple(stride for stride, extent in zip(x.strides, x.shape, strict=True) if extent > 1)
-    return str(x.device), x.data_ptr, x.shape, strides, x.dtype
+    return x._identity() if isinstance(x, LazyArray) else identity_of(x.with_layout(None))
 
 
 def _writable_tensor(array: Array) -> Tensor:

@@ -14,6 +14,7 @@ import numpy
 
 from .._array.allocation import empty
 from .._array.tensor import Tensor
+from .._cpu.codes import decode_codes
 from .._exchange.handover import to_numpy
 from .._exchange.views import view
 from .._ops.convert import convert
@@ -137,7 +138,7 @@ class Coded(Matrix):
         return rows_in_a_word, _COLUMN_ALIGNMENT
 
     def can_write(self, out: Tensor, destination: Destination) -> bool:
-        return destination.is_on_host and out.dtype in KERNEL_FLOATS and has_dense_rows(out)
+        return destination.backend.is_synchronous and out.dtype in KERNEL_FLOATS and has_dense_rows(out)
 
     def write(self, out: Tensor, rows: range, columns: range, destination: Destination) -> None:
         tile_rows = covering_groups(rows, self.block[0])
@@ -162,7 +163,7 @@ class Coded(Matrix):
             corner=(rows.start % self.block[0], columns.start % self.block[1]),
             groups=groups,
         )
-        destination.backend.decode_codes(out, described, destination.may_stream)
+        decode_codes(out, described, destination.may_stream)
 
     def _tiles_of(self, columns: range) -> tuple[range, Tensor | None]:
         """Return the range of tile columns that these columns use, and a list of each column's tile within that range.

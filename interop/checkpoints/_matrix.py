@@ -37,10 +37,6 @@ class Destination(NamedTuple):
     is_new: bool = True  # whether the array has just been allocated
     may_stream: bool = False  # whether to use streaming stores, because the array is too large to be worth caching
 
-    @property
-    def is_on_host(self) -> bool:
-        return self.backend.is_synchronous
-
 
 class Matrix(Picklable):
     """The values of a stored tensor of rank 1 or more, seen as a matrix whose rows are all its axes but the last."""
@@ -64,7 +60,7 @@ class Matrix(Picklable):
 
     def can_write(self, out: Tensor, destination: Destination) -> bool:
         """Return whether `write` can fill `out` directly. It can always fill a new host matrix of `exact_dtype`."""
-        return destination.is_on_host and out.dtype is self.exact_dtype and has_dense_rows(out)
+        return destination.backend.is_synchronous and out.dtype is self.exact_dtype and has_dense_rows(out)
 
     def write(self, out: Tensor, rows: range, columns: range, destination: Destination) -> None:
         """Write a rectangle of values to the matrix `out`. The rectangle is aligned, and is not empty."""

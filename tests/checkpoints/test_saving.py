@@ -322,6 +322,12 @@ def test_every_name_is_written_but_an_output_layer_that_is_declared_tied(tmp_pat
     assert list(checkpoints.open(tmp_path)) == list(weights)[declared is True :]
 
 
+def test_the_same_bytes_in_another_byte_order_are_not_tied(tmp_path):
+    swapped = ONES.view(ONES.dtype.newbyteorder())
+    checkpoints.save(tmp_path, {"lm_head.weight": swapped, "embed.weight": ONES}, config={"tie_word_embeddings": True})
+    assert np.array_equal(stored_in(tmp_path)["lm_head.weight"], swapped)
+
+
 @pytest.mark.parametrize("options", [{"dtype": "bfloat16"}, {"dtype": "float16"}, {"scheme": "mxfp4"}])
 @pytest.mark.parametrize("config", [None, {"dtype": "bfloat16"}])
 def test_what_a_model_keeps_wide_stays_wide(tmp_path, options, config):

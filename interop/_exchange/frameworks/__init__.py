@@ -10,7 +10,7 @@ from typing import NamedTuple
 class Entry(NamedTuple):
     """What is known of a framework before its module is imported."""
 
-    packages: tuple[str, ...]  # whose types it reads; the first is the one that users install
+    packages: tuple[str, ...]  # It reads the types of these packages, and users install the first.
     is_target: bool = True  # its module has a TARGET
 
 

@@ -83,4 +83,4 @@ class CuPyTarget(Target):
 
 
 TARGET = CuPyTarget("CuPy", refuses=["read-only", "misaligned", "on the host"], has_streams=True)
-READER = CuPyReader(TARGET, keeps_kind=True, has_views=True)
+READER = CuPyReader(TARGET, makes_results=True, has_views=True)

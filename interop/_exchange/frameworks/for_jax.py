@@ -21,15 +21,24 @@ from .jax_internals import uncommitted
 _PACKED = "JAX packs two 4-bit elements into each byte"
 
 
-def _is_packed(dtype: object) -> bool:
-    """Say whether JAX stores several elements of this dtype in a byte, where we store one."""
-    return describe_dtype(dtype).bits < 8
+def is_packed(dtype: object) -> bool:
+    """Say whether JAX stores two elements of this dtype in a byte, where we and NumPy store one."""
+    return as_dtype(dtype)._bits < 8
 
 
-def _unpack(x: Any) -> Tensor:
+def unpacked(x: Any) -> Any:
+    """Return a 4-bit JAX array as uint8, with each element's bits in a byte, and any other array as it is."""
+    return jax.lax.bitcast_convert_type(x, jax.numpy.uint4).astype(numpy.uint8) if is_packed(x.dtype) else x
+
+
+def packed(x: Any, dtype: DType) -> Any:
+    """Undo `unpacked` for an array that should have `dtype`."""
+    return jax.lax.bitcast_convert_type(x.astype(jax.numpy.uint4), dtype.numpy) if is_packed(dtype) else x
+
+
+def _read_packed(x: Any) -> Tensor:
     """Return a copy of a 4-bit JAX array with one element in each byte."""
-    codes = jax.lax.bitcast_convert_type(x, jax.numpy.uint4).astype(numpy.uint8)
-    return read_array(codes, "x").reinterpret(x.dtype)
+    return read_array(unpacked(x), "x").reinterpret(x.dtype)
 
 
 @cache
@@ -84,7 +93,7 @@ def _from_host(tensor: Tensor, like: Any) -> Any:
 
     It shares aligned host memory. It is placed as any `like` is, and otherwise where the Tensor is.
     """
-    values = to_numpy(tensor, copy=_is_packed(tensor.dtype) or None)  # JAX may read them later, to pack them
+    values = to_numpy(tensor, copy=is_packed(tensor.dtype) or None)  # JAX may read them later, to pack them
     if like is not None and (sharding := _sharding_for(tensor.shape, like)) is not None:
         return jax.device_put(values, sharding)
     if like is None and tensor.device != "cpu" and not _is_default(_device_of(tensor)):
@@ -113,11 +122,11 @@ def _make(tensor: Tensor, like: Any, *, copies: bool) -> Any:
         # Unlike `Array.copy`, this compiles nothing.
         return jax.device_put(jax.dlpack.from_dlpack(offer), may_alias=False).block_until_ready()
 
-    if isinstance(like, jax.core.Tracer):  # which is on no device
+    if isinstance(like, jax.core.Tracer):  # A tracer is not on any device.
         like = None
     with jax.ensure_compile_time_eval():  # a function that is being traced may be making a constant
         if (tensor.device == "cpu" and tensor.is_row_major) or (
-            tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype)
+            tensor.dtype.itemsize == 1 and is_packed(tensor.dtype)
         ):
             return _from_host(tensor, like)
         result = _placed(lend(tensor, copy) if copies else jax.dlpack.from_dlpack(Offer(tensor)), like)
@@ -161,8 +170,8 @@ class JaxReader(Reader):
         if more_devices:
             reason = "it is spread over several devices"
             raise CopyNeeded(reason, partial(call, numpy.array, x), x.dtype, is_download=device.platform != "cpu")
-        if x.dtype.itemsize == 1 and _is_packed(x.dtype):
-            raise CopyNeeded(_PACKED, partial(call, _unpack, x), x.dtype)
+        if x.dtype.itemsize == 1 and is_packed(x.dtype):
+            raise CopyNeeded(_PACKED, partial(call, _read_packed, x), x.dtype)
         tensor: Tensor = call(read_dlpack, x, name, how, True)
         return tensor
 
@@ -192,7 +201,7 @@ class JaxTarget(Target):
         return narrowed
 
     def copy_reason(self, tensor: Tensor, name: str) -> str | None:
-        return _PACKED if tensor.dtype.itemsize == 1 and _is_packed(tensor.dtype) else None
+        return _PACKED if tensor.dtype.itemsize == 1 and is_packed(tensor.dtype) else None
 
     def needs_row_major(self, tensor: Tensor) -> bool:
         # Any other would be committed to the CPU, which matters as soon as there is another device.
@@ -217,7 +226,7 @@ class JaxTarget(Target):
         return int(_default_device("gpu").local_hardware_id)
 
     def relocates(self, tensor: Tensor, like: Any) -> bool:
-        if isinstance(like, jax.core.Tracer):  # which is on no device
+        if isinstance(like, jax.core.Tracer):  # A tracer is not on any device.
             return False
         _, device_number = tensor.__dlpack_device__()
         wanted = {(device.platform == "cpu", device.local_hardware_id) for device in like.sharding.device_set}
@@ -238,4 +247,4 @@ class JaxTarget(Target):
 TARGET = JaxTarget(
     "JAX", refuses=["writable", "negative strides", "gaps", "misaligned", "not aligned for XLA", "noncanonical bools"]
 )
-READER = JaxReader(TARGET, keeps_kind=True, has_cheap_slices=True, has_constant_arrays=True)
+READER = JaxReader(TARGET, makes_results=True, has_cheap_slices=True, has_constant_arrays=True)

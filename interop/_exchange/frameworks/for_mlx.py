@@ -49,10 +49,10 @@ class MlxTarget(Target):
         return "MLX keeps arrays in memory of its own"
 
     def wrap(self, tensor: Tensor) -> Any:
-        if tensor.dtype == "bfloat16":  # which NumPy cannot name to MLX
+        if tensor.dtype == "bfloat16":  # NumPy cannot name this dtype to MLX.
             return mlx.core.array(to_numpy(tensor.reinterpret("uint16"))).view(mlx.core.bfloat16)
         return mlx.core.array(to_numpy(tensor), _dtype_for(tensor.dtype))  # float64 is narrowed unless it is named
 
 
 TARGET = MlxTarget("MLX", refuses=["negative strides", "misaligned", "noncanonical bools", "on a GPU"])
-READER = MlxReader(TARGET, keeps_kind=True)
+READER = MlxReader(TARGET, makes_results=True)

@@ -132,4 +132,4 @@ cdef class NumPyTarget(Target):
 
 
 TARGET = NumPyTarget("NumPy", refuses=["on a GPU"], downloads=True)
-READER = NumPyReader(TARGET, keeps_kind=True, has_views=True)
+READER = NumPyReader(TARGET, makes_results=True, has_views=True)

@@ -107,7 +107,7 @@ class PillowReader(ProtocolReader):
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
         try:
-            x.load()  # which may change the mode and the size
+            x.load()  # Loading may change the mode and the size.
         except Exception as error:
             error.add_note(f"interop was loading {name}, an image of mode {x.mode!r} and size {x.size}")
             raise
@@ -149,7 +149,7 @@ class PillowTarget(Target):
         channels = pixels.shape[2] if pixels.ndim == 3 else 1
         if channels != len(mode.bands) or pixels.dtype != numpy.dtype(mode.typestr).newbyteorder("="):
             return self.wrap(tensor)
-        if like.mode == "1":  # whose raw form is packed into bits
+        if like.mode == "1":  # This mode's raw form is packed into bits.
             image = self.wrap(tensor)
         else:
             stored = numpy.ascontiguousarray(pixels, mode.typestr)

@@ -130,7 +130,7 @@ cdef object not_an_array_error(object x, str name):
         return TypeError(f"{name} is a sparse {type(x).__name__}; call .{method}() first")
     if isinstance(x, Mapping):
         advice = "pass one of its values, or give the whole of it to interop.to"
-    elif (type(x).__module__, type(x).__name__) == ("interop", "Packed"):  # which belongs to a higher layer
+    elif (type(x).__module__, type(x).__name__) == ("interop", "Packed"):  # This layer cannot import it.
         advice = f'unpack it with interop.to({name}, "torch"), or with another target'
     elif hasattr(x, "state_dict"):
         advice = f"give {name}.state_dict() to interop.to"

@@ -82,7 +82,7 @@ def _copy(number: int, offer: Offer) -> Any:
         borrowed = tensorflow.experimental.dlpack.from_dlpack(offer.loan_capsule(number))
         with tensorflow.device(borrowed.device):
             result = tensorflow.raw_ops.Snapshot(input=borrowed)
-        tensorflow.experimental.dlpack.to_dlpack(result)  # which waits for the copy, on this device alone
+        tensorflow.experimental.dlpack.to_dlpack(result)  # This waits for the copy, on this device alone.
     return result
 
 
@@ -172,4 +172,4 @@ class TensorFlowTarget(Target):
 TARGET = TensorFlowTarget(
     "TensorFlow", refuses=["writable", "not row-major", "misaligned", "not aligned to 64", "noncanonical bools"]
 )
-READER = TensorFlowReader(TARGET, keeps_kind=True, has_constant_arrays=True)
+READER = TensorFlowReader(TARGET, makes_results=True, has_constant_arrays=True)

@@ -266,7 +266,7 @@ cdef inline bint has_same_form(const DLTensor* described, DLDataType dtype, Tens
 
 
 cdef int read_tensors_alike(list arrays, list tensors) except -1:
-    """Do the work of `Reader.read_alike`, for plain tensors that differ from the last one only in their addresses.
+    """Add views of the next `arrays` to `tensors`, while they differ from the last one only in their addresses.
 
     Each call of torch takes 30 to 60 ns. So this skips the questions that reading the last one has answered, and asks
     for a storage's bounds only once if the tensors are slices of it.
@@ -421,7 +421,7 @@ cdef class TorchTarget(Target):
 TARGET = TorchTarget(
     "torch", refuses=["negative strides", "read-only", "misaligned"], has_streams=True, has_graph_pools=True
 )
-READER = TorchReader(TARGET, keeps_kind=True, has_views=True, has_cheap_slices=True)
+READER = TorchReader(TARGET, makes_results=True, has_views=True, has_cheap_slices=True)
 
 
 def to_torch_dtype(dtype):

@@ -179,7 +179,7 @@ def test_bad_input_is_named():
         interop.pack(5)
     with pytest.raises(BufferError, match=r"x\['w'\].*detach"):
         interop.pack({"w": torch.ones(2, requires_grad=True)})
-    with pytest.raises((pickle.PicklingError, AttributeError), match="pickles whatever in x is no array"):
+    with pytest.raises((pickle.PicklingError, AttributeError), match="pickles whatever in x is not an array"):
         interop.pack([np.ones(2), lambda: 0])
     loop = [np.ones(2)]
     loop.append(loop)

@@ -1,0 +1,3 @@
+from .._array.tensor import Tensor
+
+def read_rows(out: Tensor, descriptor: int, offset: int, pitch: int) -> None: ...

@@ -1,0 +1,5 @@
+from collections.abc import Hashable
+
+from .._array.tensor import Tensor
+
+def identity_of(tensor: Tensor) -> Hashable: ...
