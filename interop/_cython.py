@@ -5,7 +5,7 @@ Built extensions call `readable` and `writable` here by name, so those must neve
 
 from pathlib import Path
 
-from ._array.dtype import as_dtype, describe_dtype
+from ._array.dtype import as_dtype
 from ._array.tensor import Tensor, check_on_host
 from ._array.types import Array, DTypeLike
 from ._exchange.handover import to_numpy
@@ -38,7 +38,7 @@ def readable(x: Array, dtype: DTypeLike) -> NDArray:
     if tensor.dtype is wanted and _is_aligned(tensor):
         reader_of(x).keep_in_place(x, tensor)
         return _in_c_types(tensor)
-    if describe_dtype(tensor.dtype).kind == "float" and describe_dtype(wanted).kind in ("int", "uint"):
+    if tensor.dtype._kind == "float" and wanted._kind in ("int", "uint"):
         raise TypeError(f"x is {tensor.dtype}, but {wanted} is asked for; round it with interop.convert first")
     check_fits(tensor, wanted, "x")
     return _in_c_types(convert(tensor, wanted))
@@ -61,7 +61,7 @@ def writable(out: Array, dtype: DTypeLike) -> NDArray:
 def _is_aligned(tensor: Tensor) -> bool:
     """Say whether every element lies at an address that C allows for its type."""
     steps = [stride for stride, extent in zip(tensor.strides, tensor.shape, strict=True) if extent > 1]
-    alignment = describe_dtype(tensor.dtype).component.itemsize
+    alignment = tensor.dtype._component.itemsize
     return not tensor.size or not any(step % alignment for step in (tensor.data_ptr, *steps))
 
 
@@ -72,6 +72,6 @@ def _in_c_types(tensor: Tensor) -> NDArray:
     """
     array = to_numpy(tensor)
     itemsize = tensor.dtype.itemsize
-    if itemsize < 4 and describe_dtype(tensor.dtype).kind in ("bool", "float"):
+    if itemsize < 4 and tensor.dtype._kind in ("bool", "float"):
         return array.view(f"u{itemsize}")
     return array

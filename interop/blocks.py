@@ -10,7 +10,7 @@ from enum import Enum
 import numpy
 
 from ._array.allocation import note_copy
-from ._array.dtype import DType, as_dtype, check_has_values, describe_dtype
+from ._array.dtype import DType, as_dtype, check_has_values
 from ._array.tensor import Tensor
 from ._array.types import Array, DTypeLike
 from ._exchange.devices import backend_of, can_read_from, share_device
@@ -131,7 +131,7 @@ def decode(parts: Sequence[Array], format: str | Enum, dtype: DTypeLike = "float
     check_has_values(wanted)
     is_scaled = description.values is FLOAT32
     allowed_kinds = ("float",) if is_scaled else ("float", "int", "uint")
-    if describe_dtype(wanted).kind not in allowed_kinds:
+    if wanted._kind not in allowed_kinds:
         raise TypeError(f"dtype must be a real float type{'' if is_scaled else ' or an integer type'}, got {wanted}")
     tensors = _read_parts(parts, description, format)
     *rows, blocks = _grid_of(tensors, description, format)

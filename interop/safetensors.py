@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 from ._array.allocation import empty
 from ._array.tensor import Tensor
 from ._array.types import Array
-from ._exchange.buffers import from_buffer
 from ._cpu.files import read_rows
+from ._exchange.buffers import from_buffer
 from ._ops.convert import convert
 from ._system.mapping import MappedFile
 from ._system.memory import usable_memory

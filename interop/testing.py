@@ -9,7 +9,7 @@ import numpy
 
 from . import npy, shapes
 from ._array.arguments import as_integer, as_integers, as_number
-from ._array.dtype import DType, as_dtype, describe_dtype, integer_limits
+from ._array.dtype import DType, as_dtype, integer_limits
 from ._array.types import Array, DTypeLike, ShapeLike
 from ._exchange.handover import to_numpy
 from ._ops.convert import convert
@@ -228,24 +228,24 @@ def _default_bound(dtype: DType) -> int:
 
 def _is_integer(dtype: DType) -> bool:
     """Say whether `dtype` is an integer type or bool."""
-    return describe_dtype(dtype).kind in ("bool", "int", "uint")
+    return dtype._kind in ("bool", "int", "uint")
 
 
 def _drawing_dtype(dtype: DType) -> numpy.dtype[Any]:
     """Return the NumPy dtype to draw integers of `dtype` in, since NumPy draws no 4-bit ones."""
-    return numpy.dtype(numpy.int8) if describe_dtype(dtype).bits < 8 else dtype.numpy
+    return numpy.dtype(numpy.int8) if dtype._bits < 8 else dtype.numpy
 
 
 def _largest(dtype: DType) -> float:
     """Return the largest finite value of a float type, or of one part of a complex type."""
-    return describe_dtype(describe_dtype(dtype).component).largest
+    return dtype._component._largest
 
 
 def _uniform_floats(
     generator: numpy.random.Generator, shape: tuple[int, ...], dtype: DType, low: float, high: float | NDArray
 ) -> NDArray:
-    """Return uniform values of a float or complex type in [low, high). Each part of a complex one is drawn so."""
-    real = describe_dtype(dtype).component
+    """Return uniform values of a float or complex type in [low, high). A complex one has two such parts."""
+    real = dtype._component
     if real is not dtype:
         parts = [_uniform_floats(generator, shape, real, low, high) for _ in range(2)]
         return numpy.asarray(parts[0] + 1j * parts[1], dtype.numpy)
@@ -259,11 +259,10 @@ def _uniform_floats(
 
 def _nearest_inside(bound: float | NDArray, dtype: DType, upper: bool) -> NDArray:
     """Return the greatest value of `dtype` below an `upper` bound, or the least that is not below a lower one."""
-    described = describe_dtype(dtype)
-    lowest = 1 / described.largest if described.specials == "fnu" else -described.largest  # e8m0 is never 0 or less
+    lowest = 1 / dtype._largest if dtype._specials == "fnu" else -dtype._largest  # e8m0 is never 0 or less
     rounded = convert(numpy.maximum(bound, lowest), dtype)
     outside = widened(rounded) >= bound if upper else widened(rounded) < bound
-    inwards = convert(numpy.float64(lowest if upper else described.largest), dtype)
+    inwards = convert(numpy.float64(lowest if upper else dtype._largest), dtype)
     with numpy.errstate(all="ignore"):
         return numpy.where(outside, widened(numpy.nextafter(rounded, inwards)), widened(rounded))
 
@@ -288,14 +287,14 @@ def _conform(stored: NDArray, shape: tuple[int, ...], dtype: DType, path: str | 
 
 def _ordinals(array: NDArray) -> NDArray:
     """Map each element to an integer, so that the order is kept and neighbouring values of the dtype are one apart."""
-    described = describe_dtype(array.dtype)
-    if described.kind != "float":
-        return to_numpy(convert(array, "int64" if described.kind == "int" else "uint64"))
+    dtype = as_dtype(array.dtype)
+    if dtype._kind != "float":
+        return to_numpy(convert(array, "int64" if dtype._kind == "int" else "uint64"))
     codes = array.view(f"i{array.itemsize}").astype(numpy.int64)
-    if described.specials == "fnu":  # float8_e8m0fnu has no sign, so its codes are in order already
+    if dtype._specials == "fnu":  # float8_e8m0fnu has no sign, so its codes are in order already
         return codes & 0xFF
     # A float is a sign and a magnitude, and the bits of the magnitudes are in order.
-    magnitudes = codes & (2 ** (described.bits - 1) - 1)
+    magnitudes = codes & (2 ** (dtype._bits - 1) - 1)
     return numpy.asarray(numpy.where(codes != magnitudes, -magnitudes, magnitudes))
 
 

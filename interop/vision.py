@@ -10,7 +10,7 @@ from typing import Literal, SupportsIndex
 import numpy
 
 from ._array.arguments import as_integer, as_number
-from ._array.dtype import DType, describe_dtype
+from ._array.dtype import DType
 from ._array.tensor import Tensor
 from ._array.types import Array
 from ._cpu.suppression import find_survivors
@@ -59,7 +59,7 @@ def nms(
         raise ValueError(f"scores has shape {given.shape}, but must be ({len(corners)},) or ({len(corners)}, classes)")
     overlap = as_number(iou_threshold, "iou_threshold", least=0, most=1)
     lowest = as_number(score_threshold, "score_threshold", least=0, most=1)
-    if describe_dtype(given.dtype).kind == "float" and lowest:  # A float32 score of 0.7 must reach 0.7.
+    if given.dtype._kind == "float" and lowest:  # A float32 score of 0.7 must reach 0.7.
         lowest = number_tensor(lowest, given.dtype).tolist()
     limit = as_integer(max_detections, "max_detections", least=1)
     class_limit = as_integer(detections_per_class, "detections_per_class", least=1)
@@ -147,7 +147,7 @@ def grid_anchors(anchors: Array, height: float, width: float, spatial_scale: flo
         raise ValueError(f"spatial_scale must be positive, such as 1 / 16, got {scale}")
     y, x = numpy.indices((rows, columns)).reshape(2, rows * columns, 1) / scale
     moved = widened(base) + numpy.stack([x, y, x, y], axis=-1)
-    dtype = base.dtype if describe_dtype(base.dtype).kind == "float" else "float32"
+    dtype = base.dtype if base.dtype._kind == "float" else "float32"
     return result_like(moved.reshape(-1, 4), dtype, anchors)
 
 
@@ -199,12 +199,11 @@ def _clamp(tensor: Tensor, low: float, right: float, bottom: float, like: Array)
 
 def _round_towards_zero(bound: float, dtype: DType) -> float:
     """Round `bound` towards zero to a value of `dtype`, so that rounding a result cannot carry it past the bound."""
-    described = describe_dtype(dtype)
-    if described.kind != "float" or not bound:
+    if dtype._kind != "float" or not bound:
         return float(math.trunc(bound))
-    size = min(abs(bound), described.largest)
-    exponent = max(math.frexp(size)[1] - 1, 1 - described.bias)  # subnormals share the smallest normal exponent
-    spacing = 2.0 ** (exponent - described.mantissa_bits)
+    size = min(abs(bound), dtype._largest)
+    exponent = max(math.frexp(size)[1] - 1, 1 - dtype._bias)  # subnormals share the smallest normal exponent
+    spacing = 2.0 ** (exponent - dtype._mantissa_bits)
     return math.copysign(size - size % spacing, bound)
 
 

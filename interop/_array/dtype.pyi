@@ -24,7 +24,7 @@ class DType:
     @property
     def _bias(self) -> int: ...  # of a float's exponent; otherwise 0
     @property
-    def _specials(self) -> str | None: ...  # how a float encodes infinity and NaN: "ieee", "fn", "fnuz", "fnu" or "none"
+    def _specials(self) -> str | None: ...  # a float's infinity and NaN: "ieee", "fn", "fnuz", "fnu" or "none"
     @property
     def _largest_code(self) -> int: ...  # the bits of a float's largest finite value; otherwise 0
     @property

@@ -15,7 +15,7 @@ import jax.extend.core
 import numpy
 from jax.interpreters import mlir
 
-from .._array.dtype import DType, describe_dtype
+from .._array.dtype import DType
 from .._array.float_math import DefaultFloatMode
 from .._exchange.frameworks.for_jax import is_packed, packed, unpacked
 from .._exchange.frameworks.jax_internals import varying_axes

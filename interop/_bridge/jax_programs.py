@@ -14,7 +14,7 @@ from .jax_pullbacks import JaxPullback, Transpose, record
 from .structure import Structure
 
 _MAX_TRACES = 1024  # of one function, as for different shapes
-# A Program has the arguments that are not arrays built in. One that JAX takes as a variable may change on every call, so
+# Arguments other than arrays are built into a Program. One that JAX takes as a variable may change on every call, so
 # a trace gets Programs for only this many of their values.
 _MAX_VARIANTS = 2
 _COPIED_SIZE = 4096  # XLA copies a smaller input sooner than the backward pass could hand it over again

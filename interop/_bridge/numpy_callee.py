@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._array.dtype import describe_dtype
 from .._exchange.handover import to_numpy
 from .._ops.containers import container_kind
 from .._ops.convert import convert
@@ -155,7 +154,7 @@ def _checked_gradient(gradient: Any, argument: Any, name: str) -> Any:
     """Return what `vjp` has given for one array, in that array's dtype, or raise if it cannot be its gradient."""
     array = to_numpy(_share(gradient, f"the gradient that vjp returned for {name}"))
     found, expected = type_of(array), type_of(argument)
-    loses_imaginary_part = describe_dtype(found.dtype).kind == "complex" != describe_dtype(expected.dtype).kind
+    loses_imaginary_part = found.dtype._kind == "complex" != expected.dtype._kind
     if found.shape != expected.shape or loses_imaginary_part:
         raise ValueError(f"vjp returned {found} as the gradient of {name}, which is {expected}")
     return array if found.dtype is expected.dtype else convert(array, expected.dtype)

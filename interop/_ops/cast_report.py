@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from .._array.dtype import DType, as_dtype, describe_dtype, integer_limits
+from .._array.dtype import DType, as_dtype, integer_limits
 from .._array.float_math import DefaultFloatMode
 from .._array.tensor import check_on_host
 from .._array.types import Array, DTypeLike
@@ -66,18 +66,18 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
     """
     values, target = read_array(x, "x", Reading(ignores_grad=True)), as_dtype(dtype)
     check_on_host(values, "cast_report")
-    if describe_dtype(values.dtype).kind == "complex":
-        if describe_dtype(target).kind != "complex":
+    if values.dtype._kind == "complex":
+        if target._kind != "complex":
             raise TypeError(
                 f"x is {values.dtype}, and {target} would lose its imaginary part; take the real part first"
             )
         compact = values.squeeze() if values.size else values.reshape(0)  # leaves room for one more axis
-        values = compact[..., None].reinterpret(describe_dtype(values.dtype).component)
-    found = find_statistics(_survey_program(values.dtype, describe_dtype(target).component), values)
+        values = compact[..., None].reinterpret(values.dtype._component)
+    found = find_statistics(_survey_program(values.dtype, target._component), values)
     counts = found.nan, found.inf, found.overflow, found.underflow
     if found.nan + found.inf == values.size:
         return CastReport(None, None, *counts)
-    number = float if describe_dtype(values.dtype).kind == "float" else int
+    number = float if values.dtype._kind == "float" else int
     with DefaultFloatMode():
         return CastReport(number(found.lowest), number(found.highest), *counts)
 
@@ -97,7 +97,6 @@ def _survey_program(source: DType, target: DType) -> Program:
     else:
         wide = as_dtype("int64")
     line = _NumberLine(wide.numpy)
-    limits = describe_dtype(target)
 
     def rounded(value: Any, read_as: str) -> Any:
         """Return `value`, cast to the target and then to `read_as`."""
@@ -105,13 +104,13 @@ def _survey_program(source: DType, target: DType) -> Program:
 
     def fits(value: Any) -> bool:
         """Say whether `value` is within the target's range once it is rounded."""
-        if limits.kind in ("int", "uint"):
+        if target._kind in ("int", "uint"):
             low, high = integer_limits(target)
             return bool(low <= round(value.item()) <= high)
-        if limits.specials == "none":
+        if target._specials == "none":
             # The target always saturates, so overflow does not show. It starts half a step past the largest value.
-            half_step = 2.0 ** (math.frexp(limits.largest)[1] - limits.mantissa_bits - 2)
-            return bool(abs(value) < limits.largest + half_step)
+            half_step = 2.0 ** (math.frexp(target._largest)[1] - target._mantissa_bits - 2)
+            return bool(abs(value) < target._largest + half_step)
         return bool(numpy.isfinite(rounded(value, "float64")))
 
     def vanishes(value: Any) -> bool:

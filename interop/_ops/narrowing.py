@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy
 
-from .._array.dtype import DTYPE_NAMES, DType, as_dtype, check_has_values, describe_dtype
+from .._array.dtype import DTYPE_NAMES, DType, as_dtype, check_has_values
 from .._array.tensor import Tensor
 from .._array.types import DTypeLike
 from .._exchange.devices import backend_of
@@ -13,9 +13,7 @@ from .cast_report import cast_report
 from .reductions import find_range
 
 # The floats of 16 bits or more, which are those that one float `dtype` applies to.
-_WIDE_FLOATS = [
-    dtype for dtype in map(as_dtype, DTYPE_NAMES) if describe_dtype(dtype).kind == "float" and dtype.itemsize > 1
-]
+_WIDE_FLOATS = [dtype for dtype in map(as_dtype, DTYPE_NAMES) if dtype._kind == "float" and dtype.itemsize > 1]
 
 # The types of a checkpoint's weights that were cast to 8 bits with no scale.
 _UNSCALED_FP8 = [as_dtype(f"float8_{name}") for name in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
@@ -29,12 +27,12 @@ def casts_for(dtype: DTypeLike) -> dict[DType, DType]:
             if source is not result:
                 check_has_values(source)
                 check_has_values(result)
-            if describe_dtype(source).kind == "complex" and describe_dtype(result).kind != "complex":
+            if source._kind == "complex" and result._kind != "complex":
                 raise TypeError(f"dtype maps {source} to {result}, which would lose the imaginary part")
         return casts
     wanted = as_dtype(dtype)
     check_has_values(wanted)
-    if describe_dtype(wanted).kind != "float":
+    if wanted._kind != "float":
         raise TypeError(f"dtype is {wanted}, but must be a float type, or a mapping such as {{'int64': '{wanted}'}}")
     return dict.fromkeys(_WIDE_FLOATS, wanted)
 
@@ -63,7 +61,7 @@ def without_narrowed_scalars(casts: dict[DType, DType]) -> dict[DType, DType]:
 
 def check_fits(x: Tensor, dtype: DType, name: str) -> None:
     """Raise OverflowError if a cast from or to integers would overflow. With an array on a GPU, this waits for it."""
-    kinds = {describe_dtype(x.dtype).kind, describe_dtype(dtype).kind}
+    kinds = {x.dtype._kind, dtype._kind}
     if not x.size or not kinds & {"int", "uint"}:
         return
     if x.dtype.numpy.kind in "biu" and dtype.numpy.kind in "iufc" and numpy.can_cast(x.dtype.numpy, dtype.numpy):

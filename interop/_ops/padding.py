@@ -11,7 +11,7 @@ from typing import Any
 import numpy
 
 from .._array.arguments import as_integer
-from .._array.dtype import DType, as_dtype, describe_dtype
+from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
 from .._exchange.buffers import from_buffer
 from .._exchange.reading import read_array
@@ -87,8 +87,7 @@ def read_pad(pad: Any, dtype: DType, shape: tuple[int, ...], axis: int) -> Tenso
 
 def _pad_value(wanted: complex, dtype: DType) -> Tensor:
     """Return one pad value as a Tensor of `dtype`. A float may be rounded, but any other change is a ValueError."""
-    described = describe_dtype(dtype)
-    if isinstance(wanted, complex) and described.kind != "complex":
+    if isinstance(wanted, complex) and dtype._kind != "complex":
         raise TypeError(f"pad is {wanted}, but must be real for dtype {dtype}")
     if isinstance(wanted, int) and not -(2**63) <= wanted < 2**64:
         if abs(wanted) > sys.float_info.max:
@@ -96,15 +95,15 @@ def _pad_value(wanted: complex, dtype: DType) -> Tensor:
         filler = number_tensor(wanted, dtype)
     else:
         filler = cast_tensor(read_array(numpy.asarray(wanted), "pad"), dtype)
-    if described.kind not in ("float", "complex"):
+    if dtype._kind not in ("float", "complex"):
         if filler.item() != wanted:
             raise ValueError(f"pad is {wanted}, which {dtype} cannot hold; give a value of that type")
         return filler
     # The value is widened first, since `item` would import ml_dtypes for a torch user's bfloat16.
     held = cast_tensor(filler, as_dtype("complex128")).item()
-    is_clamped = described.specials == "none" and abs(wanted) > described.largest  # such a type always saturates
+    is_clamped = dtype._specials == "none" and abs(wanted) > dtype._largest  # such a type always saturates
     if is_clamped or not (_is_rounding_of(held.real, wanted.real) and _is_rounding_of(held.imag, wanted.imag)):
-        largest = describe_dtype(described.component).largest
+        largest = dtype._component._largest
         raise ValueError(
             f"pad is {wanted}, which {dtype} cannot hold; give a value of that type, whose largest is {largest}"
         )

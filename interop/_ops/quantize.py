@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy
 
-from .._array.dtype import DType, as_dtype, check_has_values, describe_dtype, integer_limits
+from .._array.dtype import DType, as_dtype, check_has_values, integer_limits
 from .._array.kinds import keeps_kind
 from .._array.layout import find_axis
 from .._array.tensor import Tensor
@@ -143,7 +143,7 @@ def dequantize(
     """
     codes, result = _read_real(q, "q"), as_dtype(dtype)
     _quantized_dtype(codes.dtype, "the dtype of q")
-    if describe_dtype(result).kind not in ("float", "opaque"):
+    if result._kind not in ("float", "opaque"):
         raise TypeError(f"dtype must be a real float type, got {result}")
     shift_dtype = FLOAT32 if fits_float32(codes.dtype) else FLOAT64
     grid, read = _grid_and_reader(codes, axis, block)
@@ -180,7 +180,7 @@ def quantization_scale(
         >>> interop.quantize(weights, "int8", scales, axis=0).tolist()
         [[0, -127], [50, 127]]
     """
-    return scale_for_peak(x, describe_dtype(_quantized_dtype(as_dtype(dtype), "dtype")).largest, axis, block)
+    return scale_for_peak(x, _quantized_dtype(as_dtype(dtype), "dtype")._largest, axis, block)
 
 
 def scale_for_peak(x: Array, peak: float, axis: AxisLike | None, block: Block | None) -> Array:
@@ -217,7 +217,7 @@ def quantization_parameters(
         [0, 5, 255]
     """
     codes = _quantized_dtype(as_dtype(dtype), "dtype")
-    if describe_dtype(codes).kind == "float":
+    if codes._kind == "float":
         raise TypeError(f"dtype is {codes}, which has no zero point; give an integer type, or use quantization_scale")
     lowest, highest = integer_limits(codes)
     lowest_code, intervals = number_tensor(lowest, FLOAT32), number_tensor(highest - lowest, FLOAT32)
@@ -284,11 +284,11 @@ def _quantize_program(
     It divides in `division_dtype`, rounds and adds the zero point in `shift_dtype`, and gives the dtype `codes`.
     """
     # float8_e8m0fnu spans all of float32, so there even the quotients near its ends must be told apart.
-    is_moderate = has_moderate_scale and describe_dtype(codes).specials != "fnu"
+    is_moderate = has_moderate_scale and codes._specials != "fnu"
 
     def formula(x: Step, divisor: Step, zero_point: Step) -> Step:
         quotient = DivideByScale(cast(x, division_dtype), cast(divisor, division_dtype), is_moderate)
-        if describe_dtype(codes).kind == "float":
+        if codes._kind == "float":
             return cast(quotient, codes, saturate=True)
         return cast(RoundAndShift(cast(quotient, shift_dtype), cast(zero_point, shift_dtype)), codes)
 
@@ -329,7 +329,7 @@ def _read_real(x: Array, name: str) -> Tensor:
 
 def _quantized_dtype(dtype: DType, name: str) -> DType:
     """Return `dtype`, after checking that values can be quantised to it. Errors call it `name`."""
-    kind = describe_dtype(dtype).kind
+    kind = dtype._kind
     check_has_values(dtype)
     if not ((kind in ("int", "uint") and dtype.itemsize <= 4) or (kind == "float" and dtype.itemsize == 1)):
         raise TypeError(f"{name} must be an 8- to 32-bit integer, fp8 or a 4-bit type, got {dtype}")
@@ -386,7 +386,7 @@ def _read_zero_point(zero_point: Coefficient, read: CoefficientReader, codes: DT
     if type(zero_point) is int and zero_point == 0:
         return number_tensor(0.0, working)
     tensor = read(zero_point, "zero_point")
-    is_float = describe_dtype(codes).kind == "float"
+    is_float = codes._kind == "float"
     if not backend_of(tensor, None).is_synchronous or (tensor.dtype is codes and not is_float):
         return tensor
     tensor = cast_tensor(tensor, FLOAT64)

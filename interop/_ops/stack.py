@@ -103,15 +103,24 @@ def stack(
         channels = tuple(channels)
     resize = None if resize is None else as_resize(resize)
     options = options_of(
-        layout=layout, channels=channels, subtract=subtract, scale=scale, axis=axis, saturate=saturate, resize=resize,
-        rounding=rounding, seed=seed,
+        layout=layout,
+        channels=channels,
+        subtract=subtract,
+        scale=scale,
+        axis=axis,
+        saturate=saturate,
+        resize=resize,
+        rounding=rounding,
+        seed=seed,
     )
 
     def describe(index: int) -> str:
         return describe_member(members, index, sources[index])
 
     may_use_one_job = shape is None and not (images and resize is not None)
-    conversions, pixels, coefficients = plan_members(result, members, sources, dtype, options, may_use_one_job, describe)
+    conversions, pixels, coefficients = plan_members(
+        result, members, sources, dtype, options, may_use_one_job, describe
+    )
     if dtype is None and len(conversions) > 1:
         check_one_dtype(sources, describe)
 

@@ -10,6 +10,15 @@ import interop
 from support import FIXTURES, run_python
 
 
+def test_objects_of_version_0_1_load_in_a_new_process():
+    printed = run_python(f"""
+        import pickle
+        objects = pickle.loads(open({str(FIXTURES / "pickles/objects-0.1.pickle")!r}, "rb").read())
+        print(*[type(each).__name__ for each in objects])
+    """)
+    assert printed == "Tensor TensorSpec TensorBatch\n"
+
+
 @pytest.mark.parametrize("release", ["ff992cd", "597c9a9"])
 def test_stored_values_load_in_a_new_process(release):
     printed = run_python(f"""

@@ -12,7 +12,7 @@ import pyarrow
 from pyarrow import types
 
 from ..._array.allocation import empty
-from ..._array.dtype import DType, describe_dtype
+from ..._array.dtype import DType
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..buffers import from_buffer
@@ -133,7 +133,7 @@ class ArrowTarget(Target):
     """Makes an Arrow scalar, plain array or fixed-size list for ranks 0 to 2, and above that a tensor array."""
 
     def check_dtype(self, dtype: DType, name: str) -> int:
-        if describe_dtype(dtype).kind == "complex" or not hasattr(numpy, dtype.name):
+        if dtype._kind == "complex" or not hasattr(numpy, dtype.name):
             raise self.missing_dtype_error(dtype, name, "float32")
         return 0
 

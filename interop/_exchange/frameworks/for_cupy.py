@@ -9,7 +9,7 @@ from typing import Any
 from numpy import __version__ as numpy_version
 from numpy.lib import NumpyVersion
 
-from ..._array.dtype import DType, as_dtype, describe_dtype
+from ..._array.dtype import DType, as_dtype
 from ..._array.tensor import Tensor
 from ..devices import import_from_framework
 from ..export import Offer
@@ -52,7 +52,7 @@ class CuPyTarget(Target):
     """Makes CuPy arrays, and lends CuPy's allocator and current stream to work on them."""
 
     def check_dtype(self, dtype: DType, name: str) -> int:
-        if dtype.name.startswith(("float8", "float4")) or describe_dtype(dtype).bits < 8:
+        if dtype.name.startswith(("float8", "float4")) or dtype._bits < 8:
             raise self.missing_dtype_error(dtype, name, "float16")
         if dtype == "bfloat16":
             _check_has_bfloat16(name)

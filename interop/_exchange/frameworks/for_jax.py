@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy
 
-from ..._array.dtype import DType, as_dtype, describe_dtype
+from ..._array.dtype import DType, as_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..devices import call_on_gpu
@@ -125,9 +125,7 @@ def _make(tensor: Tensor, like: Any, *, copies: bool) -> Any:
     if isinstance(like, jax.core.Tracer):  # A tracer is not on any device.
         like = None
     with jax.ensure_compile_time_eval():  # a function that is being traced may be making a constant
-        if (tensor.device == "cpu" and tensor.is_row_major) or (
-            tensor.dtype.itemsize == 1 and is_packed(tensor.dtype)
-        ):
+        if (tensor.device == "cpu" and tensor.is_row_major) or (tensor.dtype.itemsize == 1 and is_packed(tensor.dtype)):
             return _from_host(tensor, like)
         result = _placed(lend(tensor, copy) if copies else jax.dlpack.from_dlpack(Offer(tensor)), like)
         # JAX takes any uncommitted array to be row-major.
@@ -180,7 +178,7 @@ class JaxTarget(Target):
     """Makes JAX arrays, and refuses the dtypes that JAX would silently narrow."""
 
     def check_dtype(self, dtype: DType, name: str) -> int:
-        if describe_dtype(dtype).kind == "opaque":
+        if dtype._kind == "opaque":
             raise self.missing_dtype_error(dtype, name, "uint8")
         if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
             raise TypeError(
@@ -217,7 +215,9 @@ class JaxTarget(Target):
         if isinstance(x, jax.core.Tracer) or isinstance(like, jax.core.Tracer):
             return True
         sharding = _sharding_for(x.shape, like)
-        return bool(x.devices() == like.devices() if sharding is None else sharding.is_equivalent_to(x.sharding, x.ndim))
+        return bool(
+            x.devices() == like.devices() if sharding is None else sharding.is_equivalent_to(x.sharding, x.ndim)
+        )
 
     def commit(self, array: Any) -> Any:
         return array if array.committed else call_on_gpu(jax.device_put, array, array.sharding)

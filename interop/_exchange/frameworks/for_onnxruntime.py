@@ -4,7 +4,7 @@ from typing import Any
 
 import onnxruntime
 
-from ..._array.dtype import DType, describe_dtype
+from ..._array.dtype import DType
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..._plan.backend import run_into
@@ -67,7 +67,7 @@ class OnnxRuntimeTarget(Target):
 
     def check_dtype(self, dtype: DType, name: str) -> int:
         _check_version(name)
-        if dtype.name in _MISSING_DTYPES or describe_dtype(dtype).bits < 8:
+        if dtype.name in _MISSING_DTYPES or dtype._bits < 8:
             raise self.missing_dtype_error(dtype, name, "float32")
         if dtype.name.startswith("float8") and _VERSION < (1, 32):
             raise TypeError(

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow
 
-from ..._array.dtype import DType, as_dtype, describe_dtype
+from ..._array.dtype import DType, as_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..devices import call_on_gpu
@@ -128,7 +128,7 @@ class TensorFlowTarget(Target):
     """Makes eager tensors through DLPack. On a GPU, results are copied into TensorFlow's own memory."""
 
     def check_dtype(self, dtype: DType, name: str) -> int:
-        if describe_dtype(dtype).bits < 8 or dtype.name.startswith("float4"):
+        if dtype._bits < 8 or dtype.name.startswith("float4"):
             raise self.missing_dtype_error(dtype, name, "bfloat16")
         if _is_fp8(dtype) and not hasattr(tensorflow.dtypes.experimental, dtype.name):
             raise self.missing_dtype_error(dtype, name, "bfloat16")
