@@ -137,7 +137,8 @@ def decode(parts: Sequence[Array], format: str | Enum, dtype: DTypeLike = "float
     *rows, blocks = _grid_of(tensors, description, format)
     tensors[2:] = [_fit_global_scale(scale, tuple(rows), format) for scale in tensors[2:]]
     result = Result(parts[0], out)
-    layout = tensors[0].layout if tensors[0].ndim == len(rows) + 1 else None  # data with an extra axis has other labels
+    # Data with an extra axis has other labels.
+    layout = tensors[0].layout if tensors[0].ndim == len(rows) + 1 else None
     values = result.prepare((*rows, blocks * description.row["elements"]), wanted, layout, tuple(tensors))
     decode_into(values, tensors, description, result.backend, is_new=values is not result.given)
     note_copy(values.nbytes, "decode")
@@ -239,7 +240,7 @@ def _grid_of(parts: list[Tensor], description: Format, format: str) -> tuple[int
     grid = (*shape[:-1], shape[-1] // nbytes)
     if len(parts) == 1 or parts[1].shape == grid:
         return grid
-    if len(grid) > 1 and (*parts[1].shape, 1) == grid:  # the data has a last axis of its own for each block
+    if len(grid) > 1 and (*parts[1].shape, 1) == grid:  # The data has a last axis of its own for each block.
         return grid[:-1]
     raise ValueError(f"the scales have shape {parts[1].shape}, but {format} data of shape {shape} needs {grid}")
 

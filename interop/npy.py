@@ -122,7 +122,7 @@ def _bytes_left(file: Any) -> int | None:
         position = file.tell()
         end = file.seek(0, os.SEEK_END)
         return end - file.seek(position)
-    if isinstance(getattr(file, "raw", file), FileIO):  # a decompressor's descriptor is that of the packed file
+    if isinstance(getattr(file, "raw", file), FileIO):  # A decompressor's descriptor is that of the packed file.
         status = os.fstat(file.fileno())
         return status.st_size - file.tell() if stat.S_ISREG(status.st_mode) else None
     return None

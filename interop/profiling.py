@@ -234,7 +234,7 @@ def flatten_ranges(ranges: Iterable[Range]) -> dict[str, list[Range]]:
 @contextmanager
 def _annotated(name: str) -> Iterator[None]:
     """Open a range for the `with` block. This is apart from `annotate` so that a bad name is refused at once."""
-    profiles = _recording  # those that see the range begin also see it end
+    profiles = _recording  # The profiles that see the range begin also see it end.
     outer = _innermost.get()
     now = time.perf_counter()
     run = Range(next(_ids), name, _current_id(), now, now, os.getpid(), threading.get_ident())
@@ -255,7 +255,7 @@ def _annotated(name: str) -> Iterator[None]:
 
 def _current_id() -> int | None:
     """Return the id of this thread's innermost open range, or None."""
-    run = _innermost.get()  # a context may have been copied from another thread
+    run = _innermost.get()  # A context may have been copied from another thread.
     return run.id if run is not None and run.thread == threading.get_ident() else None
 
 

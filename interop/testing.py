@@ -215,7 +215,7 @@ def ulp_distance(a: Array, b: Array) -> Array:
     steps = _distance(_ordinals(to_numpy(first)), _ordinals(to_numpy(second)))
     first_nan, second_nan = numpy.isnan(widened(first)), numpy.isnan(widened(second))
     steps = numpy.where(first_nan & second_nan, 0, steps)
-    steps = numpy.where(first_nan ^ second_nan, numpy.uint64(2**64 - 1), steps)  # the result's dtype then clamps it
+    steps = numpy.where(first_nan ^ second_nan, numpy.uint64(2**64 - 1), steps)  # The result's dtype then clamps it.
     return result_like(steps, index_dtype(a), a)
 
 
@@ -259,7 +259,7 @@ def _uniform_floats(
 
 def _nearest_inside(bound: float | NDArray, dtype: DType, upper: bool) -> NDArray:
     """Return the greatest value of `dtype` below an `upper` bound, or the least that is not below a lower one."""
-    lowest = 1 / dtype._largest if dtype._specials == "fnu" else -dtype._largest  # e8m0 is never 0 or less
+    lowest = 1 / dtype._largest if dtype._specials == "fnu" else -dtype._largest  # e8m0 is never 0 or less.
     rounded = convert(numpy.maximum(bound, lowest), dtype)
     outside = widened(rounded) >= bound if upper else widened(rounded) < bound
     inwards = convert(numpy.float64(lowest if upper else dtype._largest), dtype)
@@ -271,7 +271,7 @@ def _load(path: str | os.PathLike[str], dtype: DType, layout: str | None) -> NDA
     """Load a file and apply any change of `layout`. `dtype` is used only if the file has lost its own."""
     try:
         stored = npy.load(path)
-    except TypeError:  # numpy.save has lost the type
+    except TypeError:  # numpy.save has lost the type.
         stored = npy.load(path, dtype=dtype)
     return stored if layout is None else to_numpy(convert(stored, layout=layout))
 
@@ -291,7 +291,7 @@ def _ordinals(array: NDArray) -> NDArray:
     if dtype._kind != "float":
         return to_numpy(convert(array, "int64" if dtype._kind == "int" else "uint64"))
     codes = array.view(f"i{array.itemsize}").astype(numpy.int64)
-    if dtype._specials == "fnu":  # float8_e8m0fnu has no sign, so its codes are in order already
+    if dtype._specials == "fnu":  # float8_e8m0fnu has no sign, so its codes are in order already.
         return codes & 0xFF
     # A float is a sign and a magnitude, and the bits of the magnitudes are in order.
     magnitudes = codes & (2 ** (dtype._bits - 1) - 1)

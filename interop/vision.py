@@ -64,7 +64,8 @@ def nms(
     limit = as_integer(max_detections, "max_detections", least=1)
     class_limit = as_integer(detections_per_class, "detections_per_class", least=1)
 
-    table = widened(given if given.ndim == 2 else given[:, None])  # a row for each box, and a column for each class
+    # It has a row for each box, and a column for each class.
+    table = widened(given if given.ndim == 2 else given[:, None])
     table[~(table >= lowest)] = -numpy.inf  # NaNs too
     indices = classes = numpy.empty(0, numpy.int64)
     if table.size and per_class:
@@ -202,7 +203,7 @@ def _round_towards_zero(bound: float, dtype: DType) -> float:
     if dtype._kind != "float" or not bound:
         return float(math.trunc(bound))
     size = min(abs(bound), dtype._largest)
-    exponent = max(math.frexp(size)[1] - 1, 1 - dtype._bias)  # subnormals share the smallest normal exponent
+    exponent = max(math.frexp(size)[1] - 1, 1 - dtype._bias)  # Subnormals share the smallest normal exponent.
     spacing = 2.0 ** (exponent - dtype._mantissa_bits)
     return math.copysign(size - size % spacing, bound)
 

@@ -99,7 +99,7 @@ def empty(shape, dtype, *, layout=None):
 
 cpdef int note_copy(int64_t nbytes, str reason) except -1:
     """Tell the profiler, if one is recording, that `nbytes` have been copied for this reason."""
-    observer = copy_observer  # another thread may be ending the recording
+    observer = copy_observer  # Another thread may be ending the recording.
     if observer is not None:
         observer(nbytes, reason)
     return 0

@@ -93,7 +93,7 @@ cdef class DType:
 
     def __cinit__(self, dtype):
         cdef DType known
-        if ALL_DTYPES is not None:  # it is None while `define` makes the library's own objects
+        if ALL_DTYPES is not None:  # It is None while `define` makes the library's own objects.
             known = as_dtype(dtype)
             self.name = known.name
             self.itemsize = known.itemsize
@@ -225,11 +225,11 @@ cpdef DType as_dtype(object dtype, str name="dtype"):
         return <DType>ALL_DTYPES[(<DType>dtype).index]
     try:
         found = known.get(dtype)
-    except TypeError:  # it is unhashable
+    except TypeError:  # It is unhashable.
         found = None
     if found is None:
         return look_up_dtype(dtype, name)
-    if HAS_GIL:  # without the GIL, another thread could see one of the two set and not the other
+    if HAS_GIL:  # Without the GIL, another thread could see one of the two set and not the other.
         last_spelling, last_found = dtype, <DType>found
     return <DType>found
 
@@ -274,7 +274,7 @@ cdef DType from_numpy_dtype(object dtype, str name):
         if found is None:
             message = f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}"
             is_empty = dtype.names == ("float0",)  # JAX's gradient of an integer
-            if dtype.kind in "OSTUMm" or is_empty:  # objects, three kinds of string, dates and durations
+            if dtype.kind in "OSTUMm" or is_empty:  # These are objects, strings, dates and durations.
                 raise no_numbers(message)
             raise TypeError(message)
         known[dtype.type] = found

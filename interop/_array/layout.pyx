@@ -224,7 +224,7 @@ cdef int check_rank(LayoutChange change, int ndim) except -1:
     """Raise ValueError unless `change` starts from an array of rank `ndim`."""
     if change.source_rank == ndim:
         return 0
-    as_layout(change.before, ndim)  # raises if there are labels, since their number is wrong
+    as_layout(change.before, ndim)  # This raises if there are labels, since their number is wrong.
     raise ValueError(
         f"layout {str(change.after or '')!r} gives the new order, but the array has no labels to reorder; label it "
         "with view(x, layout=...), or give convert both orders, as in 'NHWC->NCHW'"

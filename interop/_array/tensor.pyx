@@ -278,7 +278,7 @@ cdef class Tensor:
     def tolist(self):
         """Return the elements as nested lists of Python numbers. The Tensor must be on the host."""
         check_on_host(self, "tolist")
-        with DefaultFloatMode():  # widening would flush subnormals, if the caller has asked for that
+        with DefaultFloatMode():  # Widening would flush subnormals, if the caller has asked for that.
             return self.__array__().tolist()
 
     def item(self):
@@ -414,10 +414,10 @@ cdef void free_tensor(PyObject* tensor) noexcept:
         postponed.append(owner)
         return
     nested_releases += 1
-    owner = None  # this frees it, which may call `free_tensor` again
+    owner = None  # This frees it, which may call `free_tensor` again.
     if nested_releases == 1:
         while postponed:
-            del postponed[-1:]  # a slice, since another thread may have emptied the list
+            del postponed[-1:]  # Another thread may have emptied the list, which a slice tolerates.
     nested_releases -= 1
 
 

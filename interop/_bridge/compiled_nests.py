@@ -75,7 +75,7 @@ class Splitter:
 
     def split_arguments(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Node:
         """Return the node for the pair of a call's positional arguments and its keywords."""
-        return self.split((arguments, keywords), depth=-2)  # these two levels are ours, and do not count
+        return self.split((arguments, keywords), depth=-2)  # These two levels are ours, and do not count.
 
 
 def _record_fields(x: Any) -> tuple[str, ...] | None:
@@ -115,7 +115,7 @@ def _join(node: Node, arrays: Iterator[Any]) -> Any:
     if kind == "named":
         return detail._make(values)
     cls, names = detail
-    record = SimpleNamespace() if cls is SimpleNamespace else object.__new__(cls)  # `__init__` may check or derive
+    record = SimpleNamespace() if cls is SimpleNamespace else object.__new__(cls)  # `__init__` may check or derive.
     for name, value in zip(names, values, strict=True):
         object.__setattr__(record, name, value)
     return record

@@ -184,7 +184,7 @@ def _callback_for(
     def find_signature() -> tuple[Signature, dict[tuple[int, ...], Callable[..., Any]]]:
         if isinstance(function, Backward):
             return function.signature(types), {}
-        with jax.ensure_compile_time_eval():  # the function may itself use JAX, which this trace must not record
+        with jax.ensure_compile_time_eval():  # The function may itself use JAX, which this trace must not record.
             return function.callee.signature(function.forward, types, _default_device()), {}
 
     cache = function.compiled if function_key is None else function.callee.compiled

@@ -103,7 +103,7 @@ def _gradients(context: Any, cotangents: tuple[Any, ...]) -> list[Any]:
         )
     *inputs, carrier = context.saved_tensors
     tape, other_arrays = kept = context.kept or carrier.kept
-    if getattr(carrier, "kept", None) is kept:  # a hook for saved tensors may have replaced the carrier
+    if getattr(carrier, "kept", None) is kept:  # A hook for saved tensors may have replaced the carrier.
         context.kept = None
     for index, array in other_arrays.items():
         inputs[index] = array

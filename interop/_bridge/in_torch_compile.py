@@ -43,7 +43,7 @@ class _TensorSplitter(Splitter):
             self.arrays.append(x)
             return ARRAY
         if isinstance(x, (bool, int, float)):
-            return value_node(guard_scalar(x))  # the key stands for this very number, so another one compiles again
+            return value_node(guard_scalar(x))  # The key stands for this very number, so another one compiles again.
         if x is None or isinstance(x, (str, complex)):
             return value_node(x)
         return None
@@ -228,7 +228,7 @@ def _save_for_backward(ctx: Any, inputs: tuple[str, list[Any]], output: list[Any
     ctx.key, tensors = inputs
     ctx.count = len(tensors)
     ctx.save_for_backward(*tensors, *output)
-    ctx.set_materialize_grads(False)  # zeros for an unused result could turn into NaNs
+    ctx.set_materialize_grads(False)  # Zeros for an unused result could turn into NaNs.
 
 
 def _backward(context: Any, cotangents: list[Any]) -> tuple[None, list[Any]]:

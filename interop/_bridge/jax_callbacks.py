@@ -103,7 +103,7 @@ class _Callback:
     def run(self, arrays: list[Any], outputs: list[Any], *, downloads: bool = False) -> None:
         """Run the function on borrowed `arrays`, and write its results to `outputs`, which are NumPy's or torch's."""
         operands = list(arrays)
-        for index, constant in self.constants.items():  # in ascending order
+        for index, constant in self.constants.items():  # They are in ascending order.
             operands.insert(index, constant)
         inputs, tape = self.function.split_firsts(operands)
         with DefaultFloatMode():  # XLA's threads flush subnormals to zero
@@ -142,7 +142,7 @@ class _Callback:
                 borrow = partial(to_torch, copy=False, share_readonly=True)
                 self.run(list(map(borrow, buffers)), list(map(borrow, outputs)))
         finally:
-            torch_stream.wait_stream(xla_stream)  # an optimizer must not change the module while it is being read
+            torch_stream.wait_stream(xla_stream)  # An optimizer must not change the module while it is being read.
 
     def run_on_copies(self, *arrays: Any, is_from_gpu: bool = False) -> list[Any]:
         """Be the callback of a JAX without `buffer_callback`, which gives and takes NumPy arrays on any device."""

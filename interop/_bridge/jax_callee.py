@@ -45,7 +45,7 @@ def _share_as_numpy(x: Any, name: str) -> Any:
     """Return an argument for a jitted function on the CPU, which takes a NumPy view far sooner than DLPack."""
     if isinstance(x, jax.Array):
         return x
-    tensor = read_array(x, name)  # a jitted function cannot keep it, so torch's storage stays resizable
+    tensor = read_array(x, name)  # A jitted function cannot keep it, so torch's storage stays resizable.
     if tensor.device == "cpu" and tensor.dtype in (_UNCHECKED_WITH_X64 if jax.config.jax_enable_x64 else _UNCHECKED):
         return to_numpy(tensor)
     return share_with_jax(x, name)
@@ -63,7 +63,7 @@ def _shared(function: Function, arrays: Sequence[Any], *, is_compiled: bool) -> 
     inputs = convert_all(share_with_jax, arrays, function.input_names)
     foreign = [index for index, x in enumerate(inputs) if x is not arrays[index]]
     if all(_is_on_host(inputs[index]) for index in foreign):
-        for index in foreign:  # unless they are committed to the host, JAX would move them to its default device
+        for index in foreign:  # Unless they are committed to the host, JAX would move them to its default device.
             inputs[index] = jax.device_put(inputs[index], inputs[index].sharding)
     return inputs
 
@@ -218,7 +218,7 @@ class JaxCallee(Callee):
 
         try:
             jax.eval_shape(run, *[jax.ShapeDtypeStruct(shape, dtype.numpy) for shape, dtype in types])
-        except _NEEDS_VALUES as error:  # any other error is the function's own, and `result` would not cure it
+        except _NEEDS_VALUES as error:  # Any other error is the function's own, and `result` would not cure it.
             if self.is_jitted:
                 raise
             raise needs_result(f"jax.eval_shape raised {type(error).__name__}: {error}") from error

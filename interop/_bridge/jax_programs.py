@@ -80,7 +80,7 @@ class Program:
         except _OtherSettingsError:
             pass
         with under_settings(self.settings):
-            self.settings.update(jax.config.values)  # a flag that has changed cannot be restored
+            self.settings.update(jax.config.values)  # A flag that has changed cannot be restored.
             return list(self.run_transpose(*arguments))
 
     def run_backward(self, backward: Backward, arrays: list[Any]) -> list[Any]:
@@ -105,7 +105,7 @@ def find_program(forward: Forward, inputs: list[Any]) -> Program | None:
     settings that give another trace.
     """
     key, objects = forward.key, forward.structure.objects
-    if key is None or (objects and not jax.tree_util.all_leaves(objects)):  # a pytree may have changed inside
+    if key is None or (objects and not jax.tree_util.all_leaves(objects)):  # A pytree may have changed inside.
         return None
     arguments, keywords = forward.arguments_with(
         [_abstract(x.shape, x.dtype) if type(x) is numpy.ndarray else x for x in inputs]

@@ -71,7 +71,7 @@ class _Snapshot:
             if (buffer.shape, buffer.dtype, buffer.device) != (saved.shape, saved.dtype, saved.device):
                 buffer.data = saved
             elif not torch.equal(buffer, saved):
-                buffer.data.copy_(saved)  # `data` hides this from autograd, which may have saved the buffer
+                buffer.data.copy_(saved)  # `data` hides this from autograd, which may have saved the buffer.
         for parameter, gradient in self.gradients:
             parameter.grad = gradient
 
@@ -112,7 +112,7 @@ class ModuleGuard:
                 return work()
         finally:
             self.may_watch &= _compiled_hook_count == count_before
-            for snapshot in reversed(snapshots.values()):  # where two share a buffer, the earlier values must win
+            for snapshot in reversed(snapshots.values()):  # Where two share a buffer, the earlier values must win.
                 snapshot.restore()
 
     def watching(self, snapshots: dict[int, _Snapshot]) -> ExitStack:
@@ -132,7 +132,7 @@ class ModuleGuard:
                 for snapshot in added.get(id(module), ()):
                     snapshot.on_leaving = snapshot.read()
 
-        if is_compiler_loaded():  # this has it run during the trace, and leave nothing in the graph
+        if is_compiler_loaded():  # This has it run during the trace, and leave nothing in the graph.
             torch.compiler.assume_constant_result(_count_compiled_hook)
         stack = ExitStack()
         stack.enter_context(register_module_forward_pre_hook(on_entering))
@@ -167,7 +167,7 @@ def _references_of(x: Any) -> Iterator[Any]:
     cls = type(x)
     if cls is FunctionType:
         for cell in x.__closure__ or ():
-            with suppress(ValueError):  # its variable has no value yet
+            with suppress(ValueError):  # Its variable has no value yet.
                 yield cell.cell_contents
         yield from x.__defaults__ or ()
         yield from [x.__globals__[name] for name in x.__code__.co_names if name in x.__globals__]

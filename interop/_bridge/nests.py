@@ -56,7 +56,7 @@ class Arrays:
                     reader_of(x).is_native(x, "x")
                 else:
                     as_dtype(x.dtype)
-            except Exception as error:  # any other fault comes up again in the conversion, which knows the leaf's name
+            except Exception as error:  # Any other fault comes up again in the conversion, which knows the leaf's name.
                 if is_no_numbers(error):
                     return False
         self.arrays.append(x)

@@ -141,7 +141,7 @@ def _pair_items(argument: Any, gradient: Any, name: str) -> list[tuple[str, Any,
     gradient_items = _items_of(gradient)
     suffixes = [suffix for suffix, _ in items]
     if gradient_items is not None and isinstance(gradient, tuple | list) and not isinstance(argument, Mapping):
-        by_suffix = dict(zip(suffixes, gradient, strict=False))  # a plain tuple may stand for a record
+        by_suffix = dict(zip(suffixes, gradient, strict=False))  # A plain tuple may stand for a record.
     else:
         by_suffix = dict(gradient_items or ())
     if gradient_items is None or len(gradient_items) != len(items) or by_suffix.keys() != set(suffixes):

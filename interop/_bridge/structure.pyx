@@ -167,7 +167,7 @@ cdef class Structure(Nest):
         cdef dict found
         try:
             empty = walk(self.rebuilt(dict(zip(self.slots, placeholders))), self.root_names, Slot, self.unfolds)
-        except (TypeError, _TooLarge):  # some classes hold nothing but arrays
+        except (TypeError, _TooLarge):  # Some classes hold nothing but arrays.
             pass
         else:
             found = {(<Slot>x).position: index for index, x in enumerate(empty.leaves) if type(x) is Slot}
@@ -196,7 +196,7 @@ def split(nests, names, is_array, leaf_type=None):
     An instance of `leaf_type` is a leaf even if it looks like a container.
     """
     cdef Structure structure
-    nests, names = tuple(list(nests)), list(names)  # a new tuple, which none of the nests can hold
+    nests, names = tuple(list(nests)), list(names)  # None of the nests can hold a new tuple.
     try:
         structure = walk(nests, names, leaf_type, True)
     except _TooLarge:

@@ -154,9 +154,9 @@ def _try_symbols(forward: Forward, tensors: Sequence[Any]) -> ShapeRule | None:
         if signature is None:
             return None
         rule = ShapeRule(signature, variables, call)
-        if None not in sizes.values():  # a size that depends on a tensor's values is not known yet
+        if None not in sizes.values():  # A size that depends on a tensor's values is not known yet.
             rule.check(tuple(sizes.values()))
-    except Exception:  # the function may loop over an extent, for one; a real fault shows again with fixed extents
+    except Exception:  # The function may loop over an extent. A real fault shows again with fixed extents.
         return None
     return rule
 
@@ -164,7 +164,7 @@ def _try_symbols(forward: Forward, tensors: Sequence[Any]) -> ShapeRule | None:
 def _trace_with_jax(call: _SizedCall, sizes: Sizes) -> Signature:
     """Return what a JAX function gives when each variable is a symbol of JAX's."""
     export = import_module("jax.export")
-    scope = export.SymbolicScope([f"{name} >= 2" for name in sizes])  # torch compiles the extents 0 and 1 separately
+    scope = export.SymbolicScope([f"{name} >= 2" for name in sizes])  # torch compiles the extents 0 and 1 separately.
     return call.signature(dict(zip(sizes, export.symbolic_shape(", ".join(sizes), scope=scope), strict=True)))
 
 

@@ -133,7 +133,7 @@ class _Graph:
         except RuntimeError:
             if not self.is_kept or is_inner:
                 raise
-            gradients = pull()  # code from torch.compile may insist on freeing its graph; any other error comes again
+            gradients = pull()  # Code from torch.compile may insist on freeing its graph. Other errors come again.
         return [conjugate(dense(gradient)) for gradient in gradients]
 
 
@@ -177,9 +177,9 @@ class TorchCallee(Callee):
         for _ in range(_TRIES):
             inputs = convert_all(_copy_without_grad, arrays, backward.input_names)
             outcome, has_drawn = take_turn(self.lock, self.run_unasked, backward, inputs, wanted)
-            if has_drawn:  # two dropout masks may well give the same sum, so comparing the results is not enough
+            if has_drawn:  # Two dropout masks may well give the same sum, so comparing the results is not enough.
                 continue
-            is_on_host = all(tensor.is_cpu for tensor in inputs)  # a GPU adds up in another order each time
+            is_on_host = all(tensor.is_cpu for tensor in inputs)  # A GPU adds up in another order each time.
             changed = find_changed(backward.rerun_outputs(outcome.arrays, tape), _is_equal_on_gpu, is_strict=is_on_host)
             if changed is not None:
                 raise changed_error(changed)

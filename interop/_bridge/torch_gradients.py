@@ -22,6 +22,6 @@ def with_memory(tensor: Any) -> Any:
     """Return real zeros for a tensor of zeros with no storage, such as the gradient of `sgn`, and else the tensor."""
     try:
         has_memory = tensor.data_ptr() > tensor.storage_offset() * tensor.element_size()
-    except RuntimeError:  # it is sparse or a wrapper, and reading it will say so
+    except RuntimeError:  # It is sparse or a wrapper, and reading it will say so.
         return tensor
     return tensor if has_memory else tensor.clone()

@@ -49,7 +49,8 @@ def is_tensor(x: Any) -> bool:
 
 @stands_for(_to_torch)
 def to_torch(x: Any, *, copy: bool | None = None, share_readonly: bool = False) -> Any:
-    if type(x) is ndarray and copy is None and not share_readonly:  # the common call, for which keywords are slow
+    # This is the common call, for which keywords are slow.
+    if type(x) is ndarray and copy is None and not share_readonly:
         return _to_torch(x)
     if is_torch_compiling() and not copy and is_tensor(x):
         return x

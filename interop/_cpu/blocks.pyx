@@ -223,7 +223,7 @@ cdef void code_chunks(const Coding* coding, char** dense, int64_t blocks, bint v
 
     while done < blocks:
         count = min(blocks_in_chunk, blocks - done)
-        is_partial = count < blocks_in_chunk  # the kernels take only whole chunks
+        is_partial = count < blocks_in_chunk  # The kernels take only whole chunks.
         for k in range(<int>ARRAYS):
             given[k] = used[k] = dense[k] + done * block_bytes[k]
             if is_partial:

@@ -78,7 +78,7 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
     cdef int64_t first = task * plan.tiles_per_task, last, part = 0
     cdef Cursor cursor
     cdef int operand, writer
-    if plan.parts > 1:  # a reduction, whose task is one part of the tiles that share their accumulators
+    if plan.parts > 1:  # In a reduction, a task is one part of the tiles that share their accumulators.
         part = task % plan.parts
         first = task // plan.parts * plan.reduced_tiles
         last = first + plan.reduced_tiles * (part + 1) // plan.parts
@@ -105,7 +105,7 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
         for writer in range(<int>WRITERS):
             if cursor.writers[writer].held:
                 plan.isa.finish_streaming(&cursor.writers[writer])
-        plan.isa.finish_streaming(&cursor.writers[OUT])  # the stores need a fence even if nothing was held back
+        plan.isa.finish_streaming(&cursor.writers[OUT])  # The stores need a fence even if nothing was held back.
 
 
 cdef inline LineWriter* writer_for(const Plan* plan, Cursor* cursor, int place, int64_t row) noexcept nogil:
@@ -240,7 +240,7 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
     run.rows = cursor.rows if plan.adds_rows else 1
     run.row_pitch = plan.access[SOURCE].row_pitch
     cdef int64_t runs = cursor.rows
-    if plan.flat or plan.adds_rows:  # one call takes the whole tile
+    if plan.flat or plan.adds_rows:  # One call takes the whole tile.
         runs = 1
     for row in range(runs):
         run.position = cursor.position + row * job.axes[plan.row_axis].position_step

@@ -54,7 +54,7 @@ def read_rows(Tensor out not None, int descriptor, int64_t offset, int64_t pitch
     work.out, work.out_pitch = out.data, out.axes.strides[0]
     work.rows = out.axes.shape[0]
     work.row_bytes = out.axes.shape[1] * out.dtype.itemsize
-    if pitch == work.row_bytes == work.out_pitch:  # the rows have no gaps, so they are one long row
+    if pitch == work.row_bytes == work.out_pitch:  # The rows have no gaps, so they are one long row.
         work.rows, work.row_bytes = 1, work.rows * work.row_bytes
     cdef int64_t share = work.rows * work.row_bytes // (TASKS_PER_THREAD * thread_count())
     cdef int64_t task_bytes = min(max(share, <int64_t>MIN_TASK_BYTES), <int64_t>MAX_TASK_BYTES)

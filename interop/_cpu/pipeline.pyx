@@ -37,7 +37,7 @@ cdef const Stages* stages_for(Program program) except NULL:
     if program.host_code is None:
         pipeline = build_pipeline(program, 0, False)
         with cython.critical_section(program):
-            if program.host_code is None:  # another thread may be running the one that it built meanwhile
+            if program.host_code is None:  # Another thread may be running the one that it built meanwhile.
                 program.host_code = pipeline
     return &(<Pipeline>program.host_code).stages
 
@@ -78,7 +78,7 @@ cdef Pipeline build_pipeline(Program program, int constant_operands, bint accumu
         places = results + inputs
         for slot in range(<int>MAX_OPERANDS):
             place = places[slot] if slot < len(places) else None
-            stage.places[slot] = SOURCE if place is None else place  # an input that is not read may be anywhere
+            stage.places[slot] = SOURCE if place is None else place  # An input that is not read may be anywhere.
         if call is None:
             stage.kernel = INTERPRETER
             continue

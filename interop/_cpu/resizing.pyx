@@ -105,7 +105,7 @@ cdef void resize_tile(const void* context, int64_t task, char* scratch) noexcept
     cdef int64_t low = 0, high = batch.count, middle
     cdef int64_t index[MAX_RANK + 1]
     cdef Strip strip
-    while high - low > 1:  # bisect for the image that this task belongs to
+    while high - low > 1:  # Bisect for the image that this task belongs to.
         middle = (low + high) // 2
         if batch.images[middle].first_task <= task:
             low = middle
@@ -265,7 +265,7 @@ cdef void filter_rows(const Strip* strip, int64_t top, int64_t bottom) noexcept 
         ready = 0
         while row + ready < band_end and end_of_taps(down, row + ready) <= vertical.origin + held:
             ready += 1
-        if ready:  # make the rows whose taps are all in the window
+        if ready:  # Make the rows whose taps are all in the window.
             vertical.dst = band + (row - top) * pitch
             vertical.entries = entry_of(down, row)
             vertical.lines = ready
@@ -355,7 +355,7 @@ cdef inline void prefetch_row(const Strip* strip, int64_t row) noexcept nogil:
     cdef const char* start = strip.corners[SOURCE] + row * strip.work.filters[DOWN].stride
     cdef int64_t line
     for line in range(divide_up(strip.staged_bytes, CACHE_LINE)):
-        __builtin_prefetch(start + line * CACHE_LINE, 0, 2)  # into the second-level cache
+        __builtin_prefetch(start + line * CACHE_LINE, 0, 2)  # This fetches into the second-level cache.
 
 
 cdef void resize_across(

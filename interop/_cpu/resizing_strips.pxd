@@ -79,8 +79,8 @@ cdef inline void write_band(const Strip* strip, int64_t top, int64_t count) noex
     cdef const Job* whole = &strip.work.job
     cdef Job band
     cdef int k
-    memcpy(&band, whole, <char*>&band.axes[0] - <char*>&band)  # every field ahead of the axes
-    memcpy(band.axes, &whole.axes[whole.ndim - 3], 3 * sizeof(Axis))  # down, across and the channels
+    memcpy(&band, whole, <char*>&band.axes[0] - <char*>&band)  # This copies every field ahead of the axes.
+    memcpy(band.axes, &whole.axes[whole.ndim - 3], 3 * sizeof(Axis))  # These axes are down, across and the channels.
     for k in range(whole.operands):
         band.data[k] = strip.corners[k] + top * band.axes[DOWN].strides[k]
     band.position = strip.position + top * band.axes[DOWN].position_step

@@ -36,7 +36,8 @@ cdef inline void sift_down(Candidate* heap, Py_ssize_t count, Py_ssize_t at) noe
     cdef Candidate moving = heap[at]
     cdef Py_ssize_t child = 2 * at + 1
     while child < count:
-        child += child + 1 < count and is_better(heap[child + 1], heap[child])  # the better one, with no branch
+        # This picks the better one, with no branch.
+        child += child + 1 < count and is_better(heap[child + 1], heap[child])
         if not is_better(heap[child], moving):
             break
         heap[at] = heap[child]
@@ -95,7 +96,7 @@ def find_survivors(
     with nogil:
         for place in range(total):
             heap[count] = Candidate(values[place], place)
-            count += values[place] > -INFINITY  # keeps it only if it is a candidate, with no branch
+            count += values[place] > -INFINITY  # This keeps only a candidate, with no branch.
         for place in range(count // 2 - 1, -1, -1):
             sift_down(heap, count, place)
         while count and found < limit:
@@ -110,7 +111,7 @@ def find_survivors(
             sift_down(heap, count, 0)
             label = place % classes
             box = <const Box*>boxes.data + place // classes
-            kept = <Box*>kept_memory.data + label * class_limit  # the survivors of this class
+            kept = <Box*>kept_memory.data + label * class_limit  # These are the survivors of this class.
             other = 0
             if counts[label] == class_limit:
                 continue

@@ -128,7 +128,7 @@ cdef void choose_reduction_axes(Plan* plan, Job* job) noexcept nogil:
         if job.axes[col].extent < min(<int64_t>SHORT_RUN, job.axes[axis].extent):
             if job.axes[axis].strides[OUT] in (0, job.itemsize[OUT]):
                 row, col = job.ndim - 1, axis
-    for reduced_pass in range(2):  # first the kept axes, and then the reduced ones
+    for reduced_pass in range(2):  # The kept axes come first, and then the reduced ones.
         for axis in range(job.ndim):
             if is_reduced(job, axis) == reduced_pass:
                 if axis == row:
@@ -222,7 +222,7 @@ cdef void size_tile(Plan* plan) noexcept nogil:
     if not transposing:
         row.tile = min(row.extent, area // col.tile)
     row.tile = min(row.tile, TILE_BYTES // (widest_staged * col.tile))
-    row.tile = min(row.tile, TILE_BYTES // (8 * UNIFORM_COUNT))  # leaves room for a uniform input's copies
+    row.tile = min(row.tile, TILE_BYTES // (8 * UNIFORM_COUNT))  # This leaves room for a uniform input's copies.
 
 
 cdef void plan_access(Plan* plan, int operand) noexcept nogil:
@@ -244,10 +244,10 @@ cdef void plan_access(Plan* plan, int operand) noexcept nogil:
     access.row_pitch = tile.cols * tile.itemsize
     if access.mode == UNIFORM and row.strides[operand] == 0:
         access.row_pitch = 0
-    if is_output(job, operand):  # from scratch to the operand
+    if is_output(job, operand):  # The copy goes from scratch to the operand.
         tile.src_row, tile.src_col = access.row_pitch, tile.itemsize
         tile.dst_row, tile.dst_col = row.strides[operand], col.strides[operand]
-    elif plan.copies_only:  # from the operand straight to the output
+    elif plan.copies_only:  # The copy goes from the operand straight to the output.
         tile.src_row, tile.src_col = row.strides[operand], col.strides[operand]
         tile.dst_row, tile.dst_col = row.strides[OUT], col.strides[OUT]
     else:  # from the operand to scratch
@@ -274,9 +274,9 @@ cdef void cut_into_tasks(Plan* plan) noexcept nogil:
     plan.tasks, plan.tiles_per_task = 1, plan.tiles
     if plan.tiles == 1:
         return
-    outputs = plan.tiles // plan.reduced_tiles  # the tiles of the output
+    outputs = plan.tiles // plan.reduced_tiles  # This counts the tiles of the output.
     cdef int64_t part_elements = MIN_PART_ELEMENTS
-    if plan.adds_rows:  # many accumulators are slow to join
+    if plan.adds_rows:  # Many accumulators are slow to join.
         part_elements *= 2
     most_parts = min(plan.elements // part_elements, <int64_t>MAX_PARTS)
     plan.parts = max(1, min(plan.reduced_tiles, most_parts // outputs))
@@ -299,7 +299,7 @@ cdef bint has_short_rows(const Plan* plan) noexcept nogil:
     cdef const Axis* row = &plan.job.axes[plan.row_axis]
     cdef const Axis* col = &plan.job.axes[plan.col_axis]
     cdef int operand
-    if row.position_step != col.extent * col.position_step:  # a run's positions must be evenly spaced
+    if row.position_step != col.extent * col.position_step:  # A run's positions must be evenly spaced.
         return False
     for operand in range(SOURCE + 1):
         if row.picked or col.picked or row.strides[operand] != col.extent * plan.job.itemsize[operand]:

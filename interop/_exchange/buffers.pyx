@@ -113,7 +113,7 @@ cdef object bytes_of(object buffer):
             "interop.view(x).reinterpret(dtype) rereads an array"
         )
     memory = memoryview(buffer)
-    if "O" in "".join(memory.format.split(":")[::2]):  # the names of a record's fields stand between colons
+    if "O" in "".join(memory.format.split(":")[::2]):  # The names of a record's fields stand between colons.
         raise TypeError("buffer holds Python objects, whose bytes cannot be used as numbers")
     if not PyBuffer_IsContiguous(PyMemoryView_GET_BUFFER(memory), b"A"):
         raise ValueError(f"buffer must be contiguous, but has shape {memory.shape} and strides {memory.strides}")
@@ -185,7 +185,7 @@ cdef object interface_dtype(object x, object typestr, str name):
         return own
     if typestr[1] not in "biufc":
         message = f"{name} has typestr {typestr!r}, which names no supported dtype"
-        if typestr[1] in "OSUMm":  # objects, two kinds of string, dates and durations
+        if typestr[1] in "OSUMm":  # These are objects, strings, dates and durations.
             raise no_numbers(message)
         raise TypeError(message)
     return numpy.dtype(typestr)
@@ -240,7 +240,7 @@ cdef Tensor with_gpu_in_mind(object x, Tensor on_host, str name, Reading how):
     if how.describes_only or not hasattr(type(x), "__cuda_array_interface__"):
         return on_host
     interface = getattr(x, "__cuda_array_interface__", None)
-    while interface is None:  # a slice of Numba's has none, but its base has
+    while interface is None:  # A slice of Numba's has none, but its base has.
         x = getattr(x, "base", None)
         if x is None:
             return on_host

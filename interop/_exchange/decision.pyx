@@ -148,7 +148,7 @@ cdef Decision decide(object x, str name, Request request):
 
     cdef bint was_downloaded = read_source(decision, request, reader, x, name)
     cdef Tensor source = decision.source
-    if source is None:  # a dry run, in which reading would have copied
+    if source is None:  # This is a dry run, in which reading would have copied.
         decision.action = COPY
         request.target.check_dtype(decision.dtype, name)
         return decision

@@ -94,7 +94,7 @@ def call_on_gpu(function, *arguments):
 cdef str name_of_device(object device):
     """Return a `device` argument as text, which for any framework's object for a GPU is a name such as "cuda:1"."""
     if type(device) is not str and hasattr(device, "compute_capability"):
-        for attribute in ("local_hardware_id", "device_id", "id"):  # of JAX, of cuda.core, and of CuPy and Numba
+        for attribute in ("local_hardware_id", "device_id", "id"):  # JAX, cuda.core, and CuPy or Numba use these.
             if hasattr(device, attribute):
                 return f"cuda:{getattr(device, attribute)}"
     return str(device)

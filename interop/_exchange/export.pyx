@@ -39,7 +39,7 @@ def export_dlpack(Tensor tensor not None, stream, max_version, dl_device, copy):
     check_open(tensor)
     cdef bint versioned = max_version is not None and integer_pair(max_version, "max_version")[0] >= DLPACK_MAJOR
     cdef int refused = ALWAYS_REFUSED
-    if not versioned:  # a legacy capsule has no read-only flag
+    if not versioned:  # A legacy capsule has no read-only flag.
         refused |= READ_ONLY
     if dl_device is not None and integer_pair(dl_device, "dl_device") != tensor.__dlpack_device__():
         if tuple(dl_device) != (DEVICE_CPU, 0):

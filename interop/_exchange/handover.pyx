@@ -25,7 +25,7 @@ cdef object carry_out(Decision decision):
         return decision.x
     if decision.action == SHARE:
         if decision.source.may_move and decision.read_copy_reason is None and decision.copy_reason is None:
-            reader_of(decision.x).keep_in_place(decision.x, decision.source)  # the result will point into x
+            reader_of(decision.x).keep_in_place(decision.x, decision.source)  # The result will point into x.
         return wrap(decision, decision.source, is_copy=decision.copy_reason is not None)
     if decision.action == COPY:
         return copy_within_device(decision)

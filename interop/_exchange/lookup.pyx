@@ -45,8 +45,8 @@ cpdef Reader reader_of(object x):
         found = readers.get(PyWeakref_NewRef(type(x), None))
         if found is None:
             return classify(type(x))
-        if HAS_GIL:  # without the GIL, another thread could see one of the two set and not the other
-            evicted = last_type  # freed only after both are set, since that may run Python code
+        if HAS_GIL:  # Without the GIL, another thread could see one of the two set and not the other.
+            evicted = last_type  # Freeing it may run Python code, so that waits until both are set.
             last_type, last_reader = type(x), <Reader>found
             del evicted
         return <Reader>found

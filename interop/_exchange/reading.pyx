@@ -60,7 +60,7 @@ cdef Tensor read_as(Reader reader, object x, str name, Reading how):
         return reader.read(x, name, how)
     except CopyNeeded as caught:
         need = caught
-    return resolve_copy(need, name, how)  # outside the handler, so that its errors do not mention CopyNeeded
+    return resolve_copy(need, name, how)  # Outside the handler, its errors do not mention CopyNeeded.
 
 
 cdef Tensor resolve_copy(object need, str name, Reading how):
@@ -87,7 +87,7 @@ cdef object ask_for_capsule(object x, str name, Reading how, bint accepts_no_ord
             options["stream"] = NO_ORDERING
     try:
         return x.__dlpack__(max_version=(1, 3), **options)
-    except TypeError:  # a producer from before DLPack 1.0
+    except TypeError:  # The producer is older than DLPack 1.0.
         return x.__dlpack__(**options)
 
 

@@ -51,7 +51,7 @@ cdef int find_obstacles(Tensor tensor, int refused) except -1:
     cdef int found = ON_HOST if tensor.device_index == HOST else ON_DEVICE
     if tensor.swapped:
         found |= FOREIGN_ORDER
-    if count_elements(&tensor.axes) == 0:  # no other obstacle matters without elements
+    if count_elements(&tensor.axes) == 0:  # No other obstacle matters without elements.
         return found & refused
     if tensor.readonly:
         found |= READ_ONLY

@@ -73,7 +73,7 @@ class BlockCoder(NamedTuple):
         """Encode `values` into `parts`, or decode `parts` into `values`."""
         if not values.size:
             return
-        if len(parts) == 3 and parts[2].ndim:  # each leading index has its own global scale, and so its own run
+        if len(parts) == 3 and parts[2].ndim:  # Each leading index has its own global scale, and so its own run.
             for index in numpy.ndindex(parts[2].shape):
                 self.run(values[index], [part[(*index, ...)] for part in parts])
             return

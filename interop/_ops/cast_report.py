@@ -71,7 +71,7 @@ def cast_report(x: Array, dtype: DTypeLike) -> CastReport:
             raise TypeError(
                 f"x is {values.dtype}, and {target} would lose its imaginary part; take the real part first"
             )
-        compact = values.squeeze() if values.size else values.reshape(0)  # leaves room for one more axis
+        compact = values.squeeze() if values.size else values.reshape(0)  # This leaves room for one more axis.
         values = compact[..., None].reinterpret(values.dtype._component)
     found = find_statistics(_survey_program(values.dtype, target._component), values)
     counts = found.nan, found.inf, found.overflow, found.underflow
@@ -148,7 +148,7 @@ class _NumberLine:
         if self.dtype.kind != "f":
             return numpy.array(index, self.dtype)
         if index < 0:
-            index ^= numpy.iinfo(self.bits).max  # complement all but the sign bit
+            index ^= numpy.iinfo(self.bits).max  # Complement all but the sign bit.
         return numpy.array(index, self.bits).view(self.dtype)
 
     def empty_interval(self) -> bytes:

@@ -68,7 +68,7 @@ class Container:
                 if type(rebuilt) is type(self.original) and _has_items(self.read_items(rebuilt), wanted, converted):
                     self.check_usable(rebuilt)
                     return rebuilt
-            except Exception as error:  # the class's own code may raise anything
+            except Exception as error:  # The class's own code may raise anything.
                 failure = failure or error
             if not has_changed:
                 return self.original
@@ -151,7 +151,7 @@ class Copied(Container):
     def by_copy(self, items: list[Any], state: list[Any]) -> Any:
         """Rebuild with `copy.copy`, which respects the class's own way of copying itself."""
         rebuilt = copy.copy(self.original)
-        if rebuilt is self.original:  # an immutable class, whose only instance must not be written to
+        if rebuilt is self.original:  # The class is immutable, and its only instance must not be written to.
             return self.by_new_instance(items, state)
         return self.fill_in(rebuilt, state)
 
@@ -185,7 +185,7 @@ class Copied(Container):
             deque.__init__(rebuilt, stored, self.original.maxlen)
 
         own_dict = _dict_of(self.original)
-        if own_dict is self.original:  # `self.__dict__ = self`, which makes the items attributes too
+        if own_dict is self.original:  # The class sets `self.__dict__ = self`, so its items are attributes too.
             object.__setattr__(rebuilt, "__dict__", rebuilt)
         elif own_dict is not None and _dict_of(rebuilt) is own_dict:
             object.__setattr__(rebuilt, "__dict__", own_dict.copy())
@@ -232,7 +232,7 @@ class Registered(Container):
             item_ids = {id(item) for _, item in self.items}
             for (name, old), new in zip(self.attributes.items(), state, strict=True):
                 if name in present and (present[name] is new or id(old) in item_ids):
-                    continue  # unflattening has restored it
+                    continue  # Unflattening has restored it.
                 if name not in present or new is not old or not self.is_derived(name):
                     present[name] = new
         if isinstance(rebuilt, Mapping) and getattr(self.original, "is_locked", False) is True:
@@ -276,7 +276,7 @@ class TorchPytree(Registered):
             self.structure = structure
         accessors = [f"[{index}]" for index in range(len(children))]
         if not any(child is container for child in children):
-            with suppress(ValueError):  # a class may be registered without names for its children
+            with suppress(ValueError):  # A class may be registered without names for its children.
                 named, _ = trees.tree_flatten_with_path(container, is_leaf=lambda x: x is not container)
                 accessors = [trees.keystr(path) for path, _ in named]
         return list(zip(accessors, children, strict=True))
@@ -361,7 +361,7 @@ def _attributes_of(x: Any) -> dict[str, Any]:
     state = object.__getstate__(x)
     in_slots = state[1] if isinstance(state, tuple) else {}
     own_dict = _dict_of(x)
-    if own_dict is None or own_dict is x:  # a mapping that is its own `__dict__` has only items there
+    if own_dict is None or own_dict is x:  # A mapping that is its own `__dict__` has only items there.
         return dict(in_slots)
     return {**own_dict, **in_slots}
 

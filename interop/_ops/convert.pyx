@@ -184,7 +184,7 @@ cdef class Conversion:
         cdef DType working = FLOAT64 if needs_float64(source) or needs_float64(self.dtype) else FLOAT32
         cdef Tensor shift = cast_if_cheap(read_coefficient(subtract, "subtract", self.prototype, axis), working)
         cdef Tensor factor = cast_if_cheap(read_coefficient(scale, "scale", self.prototype, axis), working)
-        if source.kind == COMPLEX:  # nothing is subtracted from the imaginary part
+        if source.kind == COMPLEX:  # Nothing is subtracted from the imaginary part.
             shift = cast_tensor(shift, as_dtype("complex128" if working is FLOAT64 else "complex64"))
         cdef bint finite = source is UINT8 and is_known_finite(shift) and is_known_finite(factor)
 

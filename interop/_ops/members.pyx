@@ -118,7 +118,7 @@ def find_images(list members not None, list sources not None):
     """Return the indices of the members that are Pillow images, after checking that they have one mode."""
     cdef list images = []
     cdef Py_ssize_t index
-    not_an_image = None  # the last type that was found not to be one, which saves asking its reader again
+    not_an_image = None  # Remembering the last type that was not an image saves asking its reader again.
     for index, member in enumerate(members):
         if type(member) is not_an_image:
             continue
@@ -159,7 +159,7 @@ def plan_members(
         for index, source in enumerate(sources):
             conversion = None
             if resize is not None:
-                options.resize = resize  # `apply_image_mode` may have replaced it for the member before
+                options.resize = resize  # `apply_image_mode` may have replaced it for the member before.
                 pixels[index] = source = apply_image_mode(members[index], source, options)
             if by_form is not None:
                 key = hash_of_axes(source)
@@ -195,7 +195,7 @@ cdef inline bint same_form(Tensor a, Tensor b) except -1:
     """Say whether two Tensors differ only in their addresses."""
     return (
         a.dtype is b.dtype and a.swapped == b.swapped
-        and (a.layout is b.layout or a.layout == b.layout)  # the first test is the quicker
+        and (a.layout is b.layout or a.layout == b.layout)  # The first test is the quicker.
         and same_shape(&a.axes, &b.axes) and same_strides(&a.axes, &b.axes)
     )
 
@@ -203,7 +203,7 @@ cdef inline bint same_form(Tensor a, Tensor b) except -1:
 cdef bint can_write_stacked(Conversion conversion, list members) except -1:
     """Say whether the Conversion of the first member can convert all the members in one job."""
     if conversion.channel_offsets is not None or conversion.resize_plan is not None:
-        return False  # the job's table of offsets must be free to lead to the members
+        return False  # The job's table of offsets must be free to lead to the members.
     cdef Tensor first = members[0]
     for member in members:
         if not same_form(<Tensor>member, first):

@@ -156,7 +156,7 @@ cdef class Nest:
             self.leaves.append(x)
             self.names.append(name)
             return leaf_index
-        if depth > 2 * MAX_DEPTH:  # each container may keep its items in another, which its height leaves out
+        if depth > 2 * MAX_DEPTH:  # Each container may keep its items in another, which its height leaves out.
             raise depth_error(name)
 
         self.visited[id(x)] = node
@@ -199,7 +199,7 @@ cdef class Nest:
                         flags |= HOLDS_ARRAYS if values[index] is self.leaves[link] else HOLDS_ARRAYS | HAS_NEW_ARRAYS
                     continue
                 inner = link
-                if inner.number >= node.number:  # it encloses this one, and is rebuilt later
+                if inner.number >= node.number:  # It encloses this one, and is rebuilt later.
                     back_references.append((node, index, inner))
                 else:
                     values[index] = results[inner.number]
@@ -213,4 +213,4 @@ cdef class Nest:
             if all_flags[inner.number] & HAS_NEW_ARRAYS:
                 if not node.restore_back_reference(results[node.number], index, results[inner.number]):
                     raise cycle_error(node.name + node.accessor_of(index), inner)
-        return results[-1]  # the last node is the root
+        return results[-1]  # The last node is the root.

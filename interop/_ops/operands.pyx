@@ -51,7 +51,7 @@ cdef object rounded_to_odd(object value):
         result   1xxx...xx1 0000...0
                  [ 53 bits ][ excess ]
     """
-    magnitude = min(abs(value), 1 << <object>1000)  # past this, every narrower float overflows anyway
+    magnitude = min(abs(value), 1 << <object>1000)  # Past this, every narrower float overflows anyway.
     excess = magnitude.bit_length() - FLOAT64_PRECISION
     kept = magnitude >> excess
     if kept << excess != magnitude:
@@ -115,7 +115,7 @@ cpdef Tensor read_coefficient(object value, str name, Tensor like, int axis):
             raise ValueError(f"{name} is a sequence, but along which axis? Give axis=, or a layout with a C in it")
         if tensor.axes.shape[0] != like.axes.shape[axis]:
             raise ValueError(f"{name} has {tensor.axes.shape[0]} entries, but axis {axis} has {like.axes.shape[axis]}")
-    spread = new_view(tensor, like.axes.ndim)  # the vector along `axis`, with an extent of 1 on every other axis
+    spread = new_view(tensor, like.axes.ndim)  # It has an extent of 1 on every axis but `axis`.
     for index in range(like.axes.ndim):
         spread.axes.shape[index] = tensor.axes.shape[0] if index == axis else 1
         spread.axes.strides[index] = tensor.axes.strides[0] if index == axis else 0

@@ -81,7 +81,7 @@ def unpack(packed: Packed, name: str) -> Contents:
     memory = packed._storage.open(name)
     try:
         nest, leaves, elements = packed_format.read(memory)
-    except Exception as error:  # such as a class that this process cannot import
+    except Exception as error:  # For example, this process may be unable to import a class.
         error.add_note(f"interop.to was unpickling the containers and other values of {name}")
         raise
     is_large = memory.nbytes >= LARGE_BATCH_BYTES

@@ -51,7 +51,7 @@ cdef class Writer:
         for tensor in tensors:
             index = by_memory.setdefault(identity_of(tensor), len(table))
             persistent_ids[id(tensor)] = index
-            if index == len(table):  # this memory has not been seen before
+            if index == len(table):  # This memory has not been seen before.
                 table.append((tensor.dtype.name, tensor.shape, None if tensor.layout is None else tensor.layout.labels))
                 self.leaves.append(tensor)
                 if nbytes_of(tensor) > MAX_BYTES - self.nbytes:

@@ -35,7 +35,7 @@ def padded_shape(
     largest = largest_shape(conversions, padded, describe)
     if shape is None:
         return largest
-    is_sequence = shape.ndim if hasattr(shape, "ndim") else hasattr(shape, "__iter__")  # an array may have rank 0
+    is_sequence = shape.ndim if hasattr(shape, "ndim") else hasattr(shape, "__iter__")  # An array may have rank 0.
     given = list(shape) if is_sequence else [shape]
     if len(given) != len(largest):
         raise ValueError(
@@ -101,7 +101,7 @@ def _pad_value(wanted: complex, dtype: DType) -> Tensor:
         return filler
     # The value is widened first, since `item` would import ml_dtypes for a torch user's bfloat16.
     held = cast_tensor(filler, as_dtype("complex128")).item()
-    is_clamped = dtype._specials == "none" and abs(wanted) > dtype._largest  # such a type always saturates
+    is_clamped = dtype._specials == "none" and abs(wanted) > dtype._largest  # Such a type always saturates.
     if is_clamped or not (_is_rounding_of(held.real, wanted.real) and _is_rounding_of(held.imag, wanted.imag)):
         largest = dtype._component._largest
         raise ValueError(

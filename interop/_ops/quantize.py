@@ -391,7 +391,8 @@ def _read_zero_point(zero_point: Coefficient, read: CoefficientReader, codes: DT
         return tensor
     tensor = cast_tensor(tensor, FLOAT64)
     given = to_numpy(tensor)
-    allowed = 0 if is_float else to_numpy(cast_tensor(cast_tensor(tensor, codes), FLOAT64))  # the nearest codes
+    # These are the nearest codes.
+    allowed = 0 if is_float else to_numpy(cast_tensor(cast_tensor(tensor, codes), FLOAT64))
     wrong = given != allowed
     if wrong.any():
         wanted = f"0 for {codes}" if is_float else f"a whole number in the range of {codes}"

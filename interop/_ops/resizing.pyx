@@ -156,7 +156,7 @@ cdef class ResizePlan:
         # The fill is the job's last operand until the margins have been cut, though the Program knows nothing of it.
         if self.fill is not None:
             add_input(job, self.fill)
-        if job.itemsize[OUT] != image.program.result.itemsize:  # complex numbers, which are made part by part
+        if job.itemsize[OUT] != image.program.result.itemsize:  # Complex numbers are made part by part.
             if self.fill is None:
                 split_into_parts(job, image.program)
             else:
@@ -175,8 +175,8 @@ cdef class ResizePlan:
 
         for k in range(2):
             side = &self.sides[k]
-            before = max(side.offset, 0)  # the pixels of margin ahead of the image
-            count = min(side.resized, side.result_extent)  # the pixels of the image that are kept
+            before = max(side.offset, 0)  # This many pixels of margin lie ahead of the image.
+            count = min(side.resized, side.result_extent)  # This many pixels of the image are kept.
             if count < side.result_extent:
                 image.cut_margins(k, before, count)
             weights = weights_for(side.method, side.extent, side.resized, before - side.offset, count)

@@ -81,7 +81,7 @@ class Resize:
         object.__setattr__(self, "method", METHODS[METHODS.index(method)])
         object.__setattr__(self, "match", _MATCHES[_MATCHES.index(match)])
         if isinstance(self.size, tuple):
-            self._full_geometry(1, 1)  # a size that is too large, or a crop that cannot fit, is known without an image
+            self._full_geometry(1, 1)  # A size that is too large, or a crop that cannot fit, is known without an image.
 
     def geometry(self, height: SupportsIndex, width: SupportsIndex) -> tuple[int, int, int, int]:
         """Return the size that an image has once resized, and where it then lies in the result.
@@ -119,7 +119,7 @@ class Resize:
         if isinstance(self.crop, tuple) and len(self.crop) == 4:
             top, left = self.crop[:2]
         else:
-            top, left = round(spare_rows / 2), round(spare_columns / 2)  # halves go to even, as in torchvision
+            top, left = round(spare_rows / 2), round(spare_columns / 2)  # Halves go to even, as in torchvision.
         if not (0 <= top <= spare_rows and 0 <= left <= spare_columns):
             raise ValueError(f"crop {self.crop} does not fit the image, whose size once resized is {resized}")
         return Geometry(resized_height, resized_width, -top, -left, result_height, result_width)
@@ -188,7 +188,7 @@ def _read_numbers(given: Any, name: str, *, least: int, lengths: tuple[int, ...]
     if isinstance(given, bool):
         raise TypeError(f"{name} takes numbers, and is not a switch; got {given}")
     numbers = as_integers(given, name, least=least)
-    is_sequence = given.ndim if hasattr(given, "ndim") else hasattr(given, "__iter__")  # an array may have rank 0
+    is_sequence = given.ndim if hasattr(given, "ndim") else hasattr(given, "__iter__")  # An array may have rank 0.
     if not is_sequence:
         return numbers[0]
     if not numbers or (lengths and len(numbers) not in lengths):

@@ -88,7 +88,7 @@ class _UnloadedStorage:
     def reduce_for_process(self) -> tuple[Any, ...]:
         with suppress(OSError):
             return self.load().reduce_for_process()
-        return hooks.load_handle, tuple(self.handle)  # an error here would end in a queue's thread, and reach nobody
+        return hooks.load_handle, tuple(self.handle)  # An error here would end in a queue's thread, and reach nobody.
 
 
 def _load_failure(name: str, handle: segments.Handle, error: OSError) -> Exception:

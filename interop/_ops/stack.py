@@ -157,6 +157,6 @@ def _read_once(coefficient: Coefficient | None, name: str) -> Coefficient | None
 
 def _batch_layout(member: Layout | None) -> Layout | None:
     """Return the layout of a batch of members that have this layout: theirs, with an N in front."""
-    with suppress(ValueError):  # members that have an N already, or no room for it, give an unlabelled result
+    with suppress(ValueError):  # Members that have an N already, or no room for it, give an unlabelled result.
         return None if member is None else Layout(f"N{member}")
     return None

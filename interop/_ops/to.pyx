@@ -117,7 +117,7 @@ cdef dict convert_leaves(Nest nest, Request request, list batches, bint refuses_
             if decision_index == len(decisions):
                 check_values(decision)
                 decisions.append(decision)
-            elif decision.action != SHARE:  # two views of one array may differ in being writable, and a copy suits both
+            elif decision.action != SHARE:  # Views of one array may differ in being writable, and a copy suits both.
                 decisions[decision_index] = decision
         except Exception as error:
             if is_no_numbers(error):  # Such a leaf passes unchanged.
@@ -194,7 +194,7 @@ cdef object convert_all(object x, Request request, object float_dtype):
     cdef Nest nest = take_apart_unpacked(x, batches)
     cdef Decision decision
     cdef bint casts_all_floats = float_dtype is not None
-    if casts_all_floats and (nest is not None or isinstance(x, LazyArray)):  # a nest's other fp8 leaves are refused
+    if casts_all_floats and (nest is not None or isinstance(x, LazyArray)):  # A nest's other fp8 leaves are refused.
         request.casts = request.scalar_casts = with_unscaled_fp8(request.casts, float_dtype)
     if nest is None:
         decision = decide(batches[0].nest if batches else x, "x", request)

@@ -132,7 +132,7 @@ cdef inline void sort_axes(Job* job, int leader) noexcept nogil:
         place = kept
         while place > 0 and is_faster(&job.axes[place - 1], &job.axes[axis], leader):
             place -= 1
-        if place != axis:  # most axes are in their places already, and one is slow to copy
+        if place != axis:  # Most axes are in their places already, and one is slow to copy.
             moving = job.axes[axis]
             memmove(&job.axes[place + 1], &job.axes[place], (kept - place) * sizeof(Axis))
             job.axes[place] = moving

@@ -92,7 +92,7 @@ else:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not os.path.samestat(os.fstat(lock.fileno()), os.stat(draft / _LOCK)):
-                raise FileNotFoundError  # its holder has removed it meanwhile
+                raise FileNotFoundError  # Its holder has removed it meanwhile.
         except OSError as error:
             # Some cluster file systems have no locks. There a draft is its maker's for good.
             if not (is_new and error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)):
@@ -116,5 +116,5 @@ def _remove(draft: Path, lock: FileIO) -> None:
     with lock, suppress(OSError):
         _empty(draft)
         (draft / _LOCK).unlink()
-    with suppress(OSError):  # another program may have claimed it by now
+    with suppress(OSError):  # Another program may have claimed it by now.
         draft.rmdir()

@@ -26,10 +26,10 @@ def wait_at_exit(pool: SegmentPool) -> None:
 
     The first sending would be too late for that, because a queue's thread may send when the exit is under way.
     """
-    if util.is_exiting():  # a thread has outlived the finalizers, so it is too late
+    if util.is_exiting():  # A thread has outlived the finalizers, so it is too late.
         pool.stop_sending()
     _register(pool)
-    util.register_after_fork(pool, _register)  # a child starts by forgetting its parent's finalizers
+    util.register_after_fork(pool, _register)  # A child starts by forgetting its parent's finalizers.
 
 
 def _register(pool: SegmentPool) -> None:
@@ -64,7 +64,7 @@ def _wait_for_loads(pool: SegmentPool) -> None:
     """Wait until this child's handles are all loaded or abandoned, or its parent has gone."""
     if not is_child() or _is_data_loader_worker():
         return
-    pool.stop_sending()  # what some other thread sends from now on travels inline
+    pool.stop_sending()  # What some other thread sends from now on travels inline.
     if not pool.routes_of_unloaded():
         return
     cancelled = _threads_of_cancelled_queues()

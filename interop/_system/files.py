@@ -96,9 +96,9 @@ def _copy_permissions(draft: Path, target: Path) -> None:
         return
     if sys.platform != "win32":
         status = target.stat()
-        with suppress(OSError):  # a member may set the group
+        with suppress(OSError):  # A member may set the group.
             os.chown(draft, -1, status.st_gid)
-        with suppress(OSError):  # only root may give a file away, and in a container not to everyone
+        with suppress(OSError):  # Only root may give a file away, and in a container not to everyone.
             os.chown(draft, status.st_uid, -1)
     shutil.copymode(target, draft)
 

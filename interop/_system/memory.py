@@ -20,6 +20,6 @@ def usable_memory() -> float:
     if sys.platform != "win32":
         limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         for path in _LIMIT_FILES:
-            with suppress(OSError, ValueError):  # the file is absent, or says "max"
+            with suppress(OSError, ValueError):  # The file is absent, or says "max".
                 limit = min(limit, int(Path(path).read_text()))
     return limit

@@ -38,7 +38,7 @@ def cores_before_openmp_binding() -> set[int]:
     cores = set(own)
     for runtime in set(re.findall(r"/.*/lib(?:gomp|omp|iomp5)\b[^/\n]*\.so[.\d]*$", _read("/proc/self/maps"), re.M)):
         places = _openmp_places(runtime)
-        if places and own == places[0]:  # any other affinity is the user's own choice
+        if places and own == places[0]:  # Any other affinity is the user's own choice.
             cores.update(*places)
     return cores
 

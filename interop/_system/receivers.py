@@ -26,7 +26,7 @@ def route_for_handle() -> Route | None:
     """Return the route of the message that is being pickled, or None if this process may end before that is loaded."""
     caller = _caller_of_pickler()
     if caller is None or not caller.f_globals.get("__name__", "").startswith(("multiprocessing.", "concurrent.")):
-        return threading.current_thread()  # a program that calls the pickler itself also carries the handle itself
+        return threading.current_thread()  # A program that calls the pickler itself also carries the handle itself.
     connection = caller.f_locals["self"] if caller.f_code is Connection.send.__code__ else None
     if not _can_stay(connection):
         return None
@@ -36,15 +36,15 @@ def route_for_handle() -> Route | None:
 def _can_stay(connection: "Connection[object, object] | None") -> bool:
     """Say whether this process is known to outlive the loading of a message. A queue's has no `connection`."""
     if connection is not None and has_hung_up(connection):
-        return False  # the write will fail, and nobody would take the handle back
+        return False  # The write will fail, and nobody would take the handle back.
     if connection is not None and _has_address(connection):
-        return False  # any process may be at the other end, on any machine
+        return False  # Any process may be at the other end, on any machine.
     if is_child():
-        return not parent_has_gone()  # it waits at its exit
+        return not parent_has_gone()  # It waits at its exit.
 
     # Any other process waits for the children that `multiprocessing` has started, and for nobody else.
     if connection is not None and os.get_inheritable(connection.fileno()):
-        return False  # `Pipe` makes no such descriptor, so it has come from the program that started this one
+        return False  # `Pipe` makes no such descriptor, so it has come from the program that started this one.
     return _has_children() or _is_alone()
 
 
@@ -64,7 +64,7 @@ def _has_address(connection: "Connection[object, object]") -> bool:
     endpoint = socket.SocketType(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=connection.fileno())
     try:
         return bool(endpoint.getsockname() or endpoint.getpeername())
-    except OSError:  # it is not connected, so sending will fail anyway
+    except OSError:  # It is not connected, so sending will fail anyway.
         return True
     finally:
         endpoint.detach()

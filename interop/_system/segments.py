@@ -85,7 +85,7 @@ class Segment:
 
     def reserve(self, nbytes: int) -> memoryview:
         """Return the first `nbytes` of the batch, to be written."""
-        if nbytes > self._reserved:  # writing to a page that the system cannot provide would be a SIGBUS
+        if nbytes > self._reserved:  # Writing to a page that the system cannot provide would be a SIGBUS.
             os.posix_fallocate(self._file.fileno(), 0, HEADER_BYTES + nbytes)
             self._reserved = nbytes
         return self._mapping[HEADER_BYTES : HEADER_BYTES + nbytes]
@@ -100,7 +100,8 @@ class Segment:
         slot = next((slot for slot, ticket in self._slots() if ticket == _NO_TICKET), None)
         if slot is None:
             return None
-        ticket = bytes(byte | 1 for byte in os.urandom(TICKET_BYTES))  # never zero, even while it is half cleared
+        # It is never zero, even while it is half cleared.
+        ticket = bytes(byte | 1 for byte in os.urandom(TICKET_BYTES))
         self._mapping[slot : slot + TICKET_BYTES] = ticket
         return Handle(os.getpid(), self._file.fileno(), self._inode, nbytes, slot, ticket)
 
@@ -143,7 +144,7 @@ def load(handle: Handle) -> memoryview:
         if os.pread(file.fileno(), TICKET_BYTES, handle.slot) != handle.ticket:
             raise OSError(errno.ESTALE, "its handle has been loaded before")
         memory = _map_batch(file, handle.nbytes)
-        with contextlib.suppress(OSError):  # the batch is here, and a ticket that is left only holds up its sender
+        with contextlib.suppress(OSError):  # The batch is here, and a ticket that is left only holds up its sender.
             os.pwrite(file.fileno(), _NO_TICKET, handle.slot)
         return memory
 

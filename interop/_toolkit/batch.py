@@ -164,7 +164,7 @@ class TensorBatch(MutableSequence[Tensor]):
         return STATE_VERSION, self._capacity, self._members, others
 
     def __setstate__(self, state: tuple[Any, ...] | dict[str, Any]) -> None:
-        if isinstance(state, dict):  # the first pickled form
+        if isinstance(state, dict):  # The first pickled form was a dict.
             others = dict(state)
             state = STATE_VERSION, others.pop("_capacity"), others.pop("_members"), others
         if state[0] != STATE_VERSION:

@@ -49,7 +49,7 @@ class TensorSpec:
             shape = [UNKNOWN if extent is None else extent for extent in shape]
         extents = None if shape is None else as_integers(shape, "shape", least=UNKNOWN)
         labels = None if layout is None else Layout(layout)
-        if not labels:  # an empty layout says nothing
+        if not labels:  # An empty layout says nothing.
             labels = None
         if extents is not None and labels is not None and len(labels) != len(extents):
             raise ValueError(f"layout {str(labels)!r} has {len(labels)} labels, but shape {extents} needs one an axis")

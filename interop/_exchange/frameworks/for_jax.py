@@ -124,7 +124,7 @@ def _make(tensor: Tensor, like: Any, *, copies: bool) -> Any:
 
     if isinstance(like, jax.core.Tracer):  # A tracer is not on any device.
         like = None
-    with jax.ensure_compile_time_eval():  # a function that is being traced may be making a constant
+    with jax.ensure_compile_time_eval():  # A function that is being traced may be making a constant.
         if (tensor.device == "cpu" and tensor.is_row_major) or (tensor.dtype.itemsize == 1 and is_packed(tensor.dtype)):
             return _from_host(tensor, like)
         result = _placed(lend(tensor, copy) if copies else jax.dlpack.from_dlpack(Offer(tensor)), like)
@@ -153,7 +153,7 @@ class JaxReader(Reader):
         return True
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
-        self.is_native(x, name)  # refuses random keys and unknown dtypes
+        self.is_native(x, name)  # This refuses random keys and unknown dtypes.
         if isinstance(x, jax.core.Tracer):
             raise TypeError(
                 f"{name} is a JAX tracer, which has no memory; call interop outside jit, grad and vmap, "
@@ -191,7 +191,7 @@ class JaxTarget(Target):
         if dtype.itemsize < 8:
             return super().substitute_dtype(dtype, name)
         narrowed = as_dtype(jax.dtypes.canonicalize_dtype(dtype.numpy))
-        if narrowed is not dtype and dtype.numpy.kind not in "iu":  # the caller checks that integers fit
+        if narrowed is not dtype and dtype.numpy.kind not in "iu":  # The caller checks that integers fit.
             raise TypeError(
                 f"{name} is {dtype}, which JAX would silently narrow while jax_enable_x64 is off; "
                 f"turn that on, or cast it first, as interop.to does with dtype={{'{dtype}': '{narrowed}'}}"

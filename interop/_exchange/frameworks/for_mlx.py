@@ -51,7 +51,7 @@ class MlxTarget(Target):
     def wrap(self, tensor: Tensor) -> Any:
         if tensor.dtype == "bfloat16":  # NumPy cannot name this dtype to MLX.
             return mlx.core.array(to_numpy(tensor.reinterpret("uint16"))).view(mlx.core.bfloat16)
-        return mlx.core.array(to_numpy(tensor), _dtype_for(tensor.dtype))  # float64 is narrowed unless it is named
+        return mlx.core.array(to_numpy(tensor), _dtype_for(tensor.dtype))  # float64 is narrowed unless it is named.
 
 
 TARGET = MlxTarget("MLX", refuses=["negative strides", "misaligned", "noncanonical bools", "on a GPU"])

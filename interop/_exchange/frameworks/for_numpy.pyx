@@ -54,7 +54,7 @@ cdef cnp.ndarray plain_array(object x, str name):
     if is_masked(x):
         hidden = numpy.count_nonzero(x.mask)
         if hidden:
-            from_numpy_dtype(x.dtype, name)  # raises first for strings and dates, which pass through a nest
+            from_numpy_dtype(x.dtype, name)  # This raises first for strings and dates, which pass through a nest.
             raise TypeError(f"{name} is a masked array that hides {hidden} elements; call .filled(value) first")
     if cnp.PyArray_Check(x):
         return <cnp.ndarray>x
@@ -99,7 +99,7 @@ cdef class NumPyReader(Reader):
         tensor.readonly = not cnp.PyArray_ISWRITEABLE(array)
         tensor.constant = tensor.readonly and is_constant(array)
         tensor.swapped = tensor.dtype.itemsize > 1 and cnp.PyArray_ISBYTESWAPPED(array)
-        if not cnp.PyArray_IS_C_CONTIGUOUS(array):  # as_strided checks nothing
+        if not cnp.PyArray_IS_C_CONTIGUOUS(array):  # as_strided checks nothing.
             check_description(tensor, name)
         # Numba's managed arrays derive from NumPy's.
         return tensor if cnp.PyArray_CheckExact(x) else with_gpu_in_mind(x, tensor, name, how)
@@ -120,7 +120,7 @@ cdef class NumPyTarget(Target):
         # Given NULL, NumPy would allocate. Only an empty Tensor has no address, so any other will do for it.
         cdef void* data = <void*>tensor.data if tensor.data else <void*>tensor
         cdef int flags = 0 if tensor.readonly else cnp.NPY_ARRAY_WRITEABLE
-        Py_INCREF(dtype)  # the next call steals this reference
+        Py_INCREF(dtype)  # The next call steals this reference.
         array = PyArray_NewFromDescr(
             &PyArray_Type, dtype, tensor.axes.ndim, <cnp.npy_intp*>tensor.axes.shape,
             <cnp.npy_intp*>tensor.axes.strides, data, flags, NULL,

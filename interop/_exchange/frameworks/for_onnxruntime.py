@@ -59,7 +59,7 @@ class OnnxRuntimeReader(ProtocolReader):
             raise no_numbers(f"{name} is an OrtValue of {x.data_type()}, not a dense tensor of numbers")
         _check_version(name)
         tensor = super().read(x, name, how)
-        return tensor.reinterpret("bool") if x.data_type() == "tensor(bool)" else tensor  # uint8 before 1.32
+        return tensor.reinterpret("bool") if x.data_type() == "tensor(bool)" else tensor  # It is uint8 before 1.32.
 
 
 class OnnxRuntimeTarget(Target):

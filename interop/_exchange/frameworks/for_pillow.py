@@ -56,7 +56,7 @@ def _pixels_in_place(image: Any) -> Tensor | None:
         return None
     try:
         _, capsule = image.__arrow_c_array__()
-    except ValueError:  # its rows are not one block of memory, as in any image of over 16 MB
+    except ValueError:  # Its rows are not one block of memory, as in any image of over 16 MB.
         return None
     dtype, pixel_bytes, channels, channel_stride = _PIXEL_FORMATS[image.mode]
     address, count = arrow_values(capsule)
@@ -156,7 +156,7 @@ class PillowTarget(Target):
             image = PIL.Image.frombytes(like.mode, (pixels.shape[1], pixels.shape[0]), stored)
         if like.mode in ("P", "PA") and like.palette is not None:
             image.putpalette(like.getpalette(like.palette.mode), like.palette.mode)
-        image.info = like.info.copy()  # it holds the transparent colour and the colour profile
+        image.info = like.info.copy()  # It holds the transparent colour and the colour profile.
         return image
 
 

@@ -42,7 +42,8 @@ def _check_no_nulls(column: Any, name: str) -> None:
 def _check_numbers(column: Any, name: str) -> None:
     """Raise TypeError unless NumPy can hold each value of a column of numbers, or of fixed-size arrays of them."""
     _check_no_nulls(column, name)
-    if str(_element_dtype(column.dtype)) in ("Int128", "UInt128"):  # by name, since older versions lack them
+    # Older versions lack these classes, so names are compared.
+    if str(_element_dtype(column.dtype)) in ("Int128", "UInt128"):
         raise TypeError(f"{name} holds polars {column.dtype}, but integers have at most 64 bits; cast it to Int64")
 
 

@@ -82,7 +82,7 @@ cdef object call_array_method(object x):
     """Call `x.__array__`, and ask it not to copy if it takes that argument."""
     try:
         return x.__array__(copy=False)
-    except TypeError:  # a producer from before NumPy 2
+    except TypeError:  # The producer is older than NumPy 2.
         return x.__array__()
 
 
@@ -171,7 +171,7 @@ cdef Tensor read_by_dlpack(object x, str name, Reading how):
         return tensor
     copied = is_flagged_as_copy(capsule)
     tensor = from_capsule(capsule, True, name)
-    tensor.owner = (tensor.owner, x)  # some capsules do not keep their memory alive
+    tensor.owner = (tensor.owner, x)  # Some capsules do not keep their memory alive.
     return unless_copied(import_if_on_device(tensor, UNKNOWN_STREAM, None, how), copied, how)
 
 
@@ -179,7 +179,7 @@ cdef int check_not_on_other_device(object x, str name, Reading how) except -1:
     """Raise if `x` is on a device that is neither the CPU nor a CUDA GPU. See `on_other_device`."""
     try:
         device_type, device_id = x.__dlpack_device__()
-    except Exception:  # the protocols that are tried next will say what is wrong
+    except Exception:  # The protocols that are tried next will say what is wrong.
         return 0
     device = other_device_name(device_type, device_id)
     if device is not None:

@@ -69,7 +69,7 @@ def _gpu_number(tensor: Tensor, like: Any = None) -> int:
 
 def _moved(x: Any, device: str) -> Any:
     """Return a tensor on a device. Unlike `identity`, `identity_n` has a GPU kernel for fp8."""
-    with tensorflow.init_scope(), tensorflow.device(device):  # the first leaves any function that is being traced
+    with tensorflow.init_scope(), tensorflow.device(device):  # `init_scope` leaves any function that is being traced.
         return tensorflow.identity_n([x])[0]
 
 

@@ -209,7 +209,7 @@ cdef Tensor read_slowly(object x, str name, Reading how):
     try:
         storage = x.untyped_storage()
         check_has_memory(x, name)
-        if x.numel():  # before detach, which fails in an old torch
+        if x.numel():  # This is tested first, since `detach` fails in an old torch.
             last_element = sum([(size - 1) * stride for size, stride in zip(x.shape, x.stride())])
             check_within_storage(x, storage, (last_element + 1) * x.element_size(), x.element_size(), name)
         plain = x.detach().conj() if x.is_conj() else x.detach()  # DLPack refuses a pending conjugate
@@ -236,7 +236,7 @@ cdef inline Tensor read_memory(object x, str name, Reading how):
         storage = None
     if storage is None or described.device.device_type not in (DEVICE_CPU, DEVICE_CUDA):
         return read_slowly(x, name, how)
-    if <uintptr_t>described.data < LARGEST_STORAGE:  # real addresses are seldom this low, so most calls skip this
+    if <uintptr_t>described.data < LARGEST_STORAGE:  # Real addresses are seldom this low, so most calls skip this.
         check_has_memory(x, name)
     cdef Tensor tensor = from_trusted_dltensor(&described, storage, name)
     cdef int64_t reach = span_of(&tensor.axes, tensor.dtype.itemsize).high
@@ -244,7 +244,7 @@ cdef inline Tensor read_memory(object x, str name, Reading how):
     if tensor.may_move:
         check_within_storage(x, storage, reach, tensor.dtype.itemsize, name)
     if tensor.dtype.itemsize == 1 and x.dtype is not TORCH_DTYPES[tensor.dtype.index]:
-        check_strided(x, name)  # the table passes int4 and its like off as bytes
+        check_strided(x, name)  # The table passes int4 and its like off as bytes.
     if not how.ignores_values:
         check_readable(x, name, tensor.dtype.kind == COMPLEX, how)
     return tensor
@@ -295,7 +295,7 @@ cdef int read_tensors_alike(list arrays, list tensors) except -1:
             break
         address = <uintptr_t>described.data
         if address < LARGEST_STORAGE and address == <uintptr_t>call_method(storage_offset, x) * itemsize:
-            break  # it has no memory
+            break  # It has no memory.
         if not has_same_form(&described, dtype, model) or (itemsize == 1 and x.dtype is not model_array.dtype):
             break
         if storage is not last_storage:
@@ -331,7 +331,7 @@ cdef object new_torch_tensor(Tensor tensor):
         return torch.from_dlpack(make_capsule(tensor, False))
     table.managed_tensor_to_py_object_no_sync(to_managed(tensor, False), &made)
     result = <object>made
-    Py_DECREF(result)  # the table gave us a reference, and the cast has added another
+    Py_DECREF(result)  # The table gave us a reference, and the cast has added another.
     return result
 
 
@@ -363,7 +363,7 @@ cdef class TorchReader(Reader):
         if raw.device_index == HOST:
             return raw
         cdef Tensor buffer = import_from_framework(self.target, raw, how)
-        if how.outlives_call:  # torch has no way to make a storage on a GPU unresizable
+        if how.outlives_call:  # torch has no way to make a storage on a GPU unresizable.
             storage = storage_under(raw)
             cuda().watch(buffer, partial(_check_not_moved, storage, storage.data_ptr(), len(storage)))
         return buffer

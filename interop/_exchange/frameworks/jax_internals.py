@@ -52,7 +52,7 @@ def check_results_are_new() -> None:
     """Raise unless each result of a jitted function on the CPU is new memory, even an argument that it returns."""
 
     def probe() -> bool:
-        x = to_numpy(empty(64, "uint8"))  # is aligned, so that JAX shares it
+        x = to_numpy(empty(64, "uint8"))  # It is aligned, so JAX shares it.
         with jax.disable_jit(False), jax.transfer_guard("allow"):
             results = jax.jit(lambda x: (x, x, (y := x + x), y))(x)
         return len({x.ctypes.data, *[result.unsafe_buffer_pointer() for result in results]}) == 1 + len(results)
