@@ -10,13 +10,14 @@ from ._ops.to import move
 from ._pickling import publish
 from ._plan import steps
 from ._plan.backend import BLOCK_FORMATS
-from ._plan.program import Program
+from ._plan.program import FUNCTIONS, Program
 from ._plan.route import expand_casts, fits_float32
 from ._system.processes import call_in_forked_children
 
 __all__ = [
     "BLOCK_FORMATS",
     "DTYPE_NAMES",
+    "FUNCTIONS",
     "Program",
     "as_dtype",
     "call_in_forked_children",
@@ -35,5 +36,5 @@ __all__ = [
 
 @cache
 def shared_source(name: str) -> str:
-    """Return the text of a header that every device compiles: block_formats.h, elementary.h or stochastic.h."""
+    """Return the text of a header that every device compiles, such as functions.h."""
     return (resources.files("interop") / "_kernels" / name).read_text("utf-8")

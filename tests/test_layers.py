@@ -97,9 +97,13 @@ def test_no_operation_branches_on_the_device():
     operations = [path for path in FILES if path.parent in (package / "_ops", package / "half")]
     public = [path for path in FILES if path.parent == package and not path.name.startswith("_")]
     assert ASKS_THE_DEVICE.search(code_of(package / "_exchange/devices.pyx"))
-    assert {
-        path.name: found[0] for path in operations + public if (found := ASKS_THE_DEVICE.search(code_of(path)))
-    } == {}
+    asked = {path: set(ASKS_THE_DEVICE.finditer(code_of(path))) for path in operations + public}
+    assert [
+        (path.name, found[0])
+        for path in asked
+        for found in asked[path]
+        if not (found[0] == "check_on_host" and is_host_only(module_of(path)))
+    ] == []
 
 
 def test_the_interface_for_devices_shows_no_operation_framework_or_kernel():

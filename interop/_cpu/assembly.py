@@ -10,9 +10,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from .._array.dtype import as_dtype
-from .._plan import steps
+from .._plan.program import FUNCTIONS
 from .._plan.route import FLOAT32
-from .._plan.steps import Cast, Input, Multiply, Number, Step, in_order
+from .._plan.steps import Cast, Function, Input, Number, PositiveNan, Step, in_order
 from .runtime import FORMULA_LAYOUT
 
 BOOL, BFLOAT16 = as_dtype("bool"), as_dtype("bfloat16")
@@ -20,42 +20,18 @@ HALVES = as_dtype("float16"), BFLOAT16
 # The array number that stands for the formula's own memory, and the sizes of a scalar and of a slot there.
 MEMORY, SCALAR_BYTES, SLOT_BYTES = FORMULA_LAYOUT
 
-# For each step, its opcodes by the operand that is the running value. The other operands follow in their order.
-OPCODES: dict[type[Step], dict[int, str]] = {
-    steps.Add: {0: "add", 1: "add"},
-    steps.Subtract: {0: "subtract", 1: "subtract_from"},
-    steps.Multiply: {0: "multiply", 1: "multiply"},
-    steps.Divide: {0: "divide", 1: "divide_into"},
-    steps.Fma: {0: "fma", 1: "fma", 2: "add_product"},
-    steps.Fmin: {0: "fmin"},
-    steps.Fmax: {0: "fmax"},
-    steps.Where: {0: "where"},
-    steps.Clip: {0: "clip"},
-    steps.RoundToPrecision: {0: "round_to_precision"},
-    steps.Equal: {0: "equal", 1: "equal"},
-    steps.NotEqual: {0: "not_equal", 1: "not_equal"},
-    steps.Less: {0: "less", 1: "greater"},
-    steps.LessEqual: {0: "less_equal", 1: "greater_equal"},
-    steps.Greater: {0: "greater", 1: "less"},
-    steps.GreaterEqual: {0: "greater_equal", 1: "less_equal"},
-    steps.And: {0: "both", 1: "both"},
-    steps.Or: {0: "either", 1: "either"},
-    steps.Not: {0: "invert"},
-    steps.Abs: {0: "abs"},
-    steps.Negative: {0: "negative"},
-    steps.Reciprocal: {0: "reciprocal"},
-    steps.Sqrt: {0: "sqrt"},
-    steps.Floor: {0: "floor"},
-    steps.Ceil: {0: "ceil"},
-    steps.Rint: {0: "rint"},
-    steps.Exp: {0: "exp"},
-    steps.Log: {0: "log"},
-    steps.Tanh: {0: "tanh"},
-    steps.Sigmoid: {0: "sigmoid"},
-    steps.Erf: {0: "erf"},
-    steps.Gelu: {0: "gelu"},
-    steps.Silu: {0: "silu"},
-    steps.PositiveNan: {},  # every store does that
+MULTIPLY = FUNCTIONS["multiply"]
+
+# A function's own opcode takes its first operand from the running value, or its second if it commutes. These opcodes
+# take the operand at another place from there. The remaining operands follow in their order.
+REORDERED_OPCODES = {
+    "subtract": {1: "subtract_from"},
+    "divide": {1: "divide_into"},
+    "fma": {2: "add_product"},
+    "less": {1: "greater"},
+    "less_equal": {1: "greater_equal"},
+    "greater": {1: "less"},
+    "greater_equal": {1: "less_equal"},
 }
 # These have a variant for each kind of operand: see `Operand.kind`.
 TYPED_OPCODES = {"load", "store", "add", "subtract", "subtract_from", "multiply", "divide", "divide_into"}
@@ -67,7 +43,7 @@ class Operand(NamedTuple):
     array: int = MEMORY  # the number of one of the stage's arrays, or MEMORY
     offset: int = 0  # in bytes
     itemsize: int = 0  # 0 for a slot or a scalar
-    is_scalar: bool = False  # it is one value, which serves every element
+    is_scalar: bool = False  # whether it is one value, which serves every element
     dtype: str = "float32"
     factor: "Operand | None" = None  # a scalar by which an input array is multiplied as it is read
 
@@ -90,8 +66,8 @@ class Instruction(NamedTuple):
 class Assembly(NamedTuple):
     """A Formula of `_kernels/formula.h`, and the steps whose results are its input arrays."""
 
-    once: list[Instruction]  # these compute the scalars
-    for_each: list[Instruction]  # and these the results
+    once: list[Instruction]  # the instructions that compute the scalars
+    for_each: list[Instruction]  # the instructions that compute the results
     number_count: int  # how many run-time numbers it reads
     result_count: int  # the results are the first arrays
     itemsizes: list[int]  # of the results, and then of the inputs; 0 for a uniform input
@@ -101,11 +77,22 @@ class Assembly(NamedTuple):
 
 def is_interpreted(step: Step) -> bool:
     """Say whether the interpreter computes a step. It holds a bool as 1.0 or 0.0, so a cast of one is free."""
-    if type(step) in OPCODES:
+    if type(step) is PositiveNan or (isinstance(step, Function) and "FUSABLE" in step.properties):
         return all(operand.dtype is FLOAT32 or operand.dtype is BOOL for operand in step.operands)
     if type(step) is Cast:
         return step.to is FLOAT32 and step.x.dtype is BOOL and is_interpreted(step.x)
     return type(step) is Number
+
+
+def _opcodes_of(step: Step) -> dict[int, str]:
+    """Return a step's opcodes, by the place of the operand that is the running value.
+
+    A cast of a bool needs none, and nor does PositiveNan, whose work every store does.
+    """
+    if not isinstance(step, Function):
+        return {}
+    name = type(step).__name__
+    return dict.fromkeys((0, 1) if "COMMUTES" in step.properties else (0,), name) | REORDERED_OPCODES.get(name, {})
 
 
 def is_stored_by_interpreter(step: Step) -> bool:
@@ -192,8 +179,8 @@ def assemble(results: Sequence[Step], uniform_inputs: Collection[int]) -> Assemb
 
 def _array_and_scalar(step: Step, scalars: Collection[Step]) -> tuple[Step, Step] | None:
     """Return the operands of a step that multiplies an input array by a scalar, in that order; otherwise None."""
-    if isinstance(step, Multiply):
-        for array, scalar in ((step.a, step.b), (step.b, step.a)):
+    if type(step) is MULTIPLY:
+        for array, scalar in (step.operands, step.operands[::-1]):
             if scalar in scalars and not is_interpreted(array):
                 return array, scalar
     return None
@@ -262,12 +249,12 @@ class _Machine:
 
     def compute(self, step: Step) -> None:
         """Make a step's result the running value."""
-        opcodes = OPCODES.get(type(step), {})
+        opcodes = _opcodes_of(step)
         # Prefer the variant whose first operand is already the running value.
         chosen = next((place for place in opcodes if step.operands[place] is self.running), 0)
         opcode, others = opcodes.get(chosen), list(step.operands)
         first = others.pop(chosen)
-        if isinstance(step, Multiply) and step.a is step.b:
+        if type(step) is MULTIPLY and others[0] is first:
             opcode, others = "square", []
             self.reads_left[first] -= 1
         if opcode not in TYPED_OPCODES:

@@ -12,7 +12,7 @@ from .._array.dtype import DType, describe_dtype, integer_limits
 from .._plan import steps
 from .._plan.program import Program
 from .._plan.route import FLOAT32, expand_casts
-from .._plan.steps import Cast, Clamp, DivideByScale, Dot, Fold, Input, LookUp, Normalize, Step, SwapBytes
+from .._plan.steps import Cast, Clamp, DivideByScale, Dot, Fold, Function, Input, LookUp, Normalize, Step, SwapBytes
 from . import kernel_table
 from .assembly import BOOL, HALVES, Assembly, assemble, is_interpreted, is_stored_by_interpreter
 from .kernel_table import family_of
@@ -27,7 +27,7 @@ class Call(NamedTuple):
     operands: tuple[Step | None, ...]  # its inputs; None for one that it does not read
     format: DType  # what a kernel that serves several formats is told
     within: bytes = b""  # the two ends of `Params.within`
-    vanishing: bytes = b""  # and of `Params.vanishing`
+    vanishing: bytes = b""  # the two ends of `Params.vanishing`
 
 
 class Stage(NamedTuple):
@@ -56,7 +56,7 @@ def lower(program: Program, constant_operands: int = 0, accumulates: bool = Fals
     if not program.steps:
         copy = Call(f"copy{program.result.itemsize}", outputs, program.result)
         return Chain([Stage(copy, (FIRST_OUTPUT,), (FIRST_INPUT,))], formula=None, uniform_operands=0, blocks=0)
-    if accumulates and isinstance(fold := outputs[0], Dot):  # one kernel serves both 16-bit formats
+    if accumulates and isinstance(fold := outputs[0], Dot):  # One kernel serves both 16-bit formats.
         outputs = (Dot(Cast(fold.a, FLOAT32), Cast(fold.b, FLOAT32)),)
 
     builder = _ChainBuilder(accumulates)
@@ -75,7 +75,7 @@ def lower(program: Program, constant_operands: int = 0, accumulates: bool = Fals
 
 def _places_read_in_full(stage: Stage, constant_operands: int, is_fold: bool) -> list[int]:
     """List the inputs that a stage cannot take as a few copies of one value."""
-    if stage.call is None:  # the formula was assembled with exactly the constant operands as scalars
+    if stage.call is None:  # The formula was assembled with exactly the constant operands as scalars.
         return [place for place in stage.inputs if place is not None and not constant_operands >> place & 1]
     # Only kernels of several inputs know of uniform ones, and a fold's first input gives its length.
     if len(stage.inputs) == 1 or is_fold:
@@ -84,10 +84,15 @@ def _places_read_in_full(stage: Stage, constant_operands: int, is_fold: bool) ->
 
 
 def _as_formula(step: Step) -> Step:
-    """Return a 16-bit step in float32, between casts, if it has no kernel because the interpreter is as quick."""
-    if type(step) in kernel_table.INTERPRETED and step.dtype in HALVES:
-        return Cast(type(step)(*[Cast(operand, FLOAT32) for operand in step.operands]), step.dtype)
-    return step
+    """Return a 16-bit function that has no kernel as a float32 step between casts, which the interpreter runs."""
+    if not isinstance(step, Function) or _key_of(step) in kernel_table.KERNELS:
+        return step
+    wide = type(step)(*[Cast(each, FLOAT32) if each.dtype in HALVES else each for each in step.operands])
+    return Cast(wide, step.dtype) if step.dtype in HALVES else wide
+
+
+def _key_of(step: Step) -> kernel_table.Key:
+    return type(step), tuple([operand.dtype.name for operand in step.operands])
 
 
 class _ChainBuilder:
@@ -162,13 +167,13 @@ def _call_for(step: Step, accumulates: bool) -> Call:
         return Call("draw_random_bits", (), step.dtype, struct.pack("q", step.stream))
     if isinstance(step, steps.RoundStochastically):
         return Call("round_stochastically", step.operands, step.to)
-    if is_interpreted(step):  # a bool, which the interpreter stores as a float
+    if is_interpreted(step):  # This is a bool, which the interpreter stores as a float.
         return _cast(Cast(Cast(step, FLOAT32), BOOL))
     source = step.operands[0].dtype
     if isinstance(step, SwapBytes):
         return Call(f"swap{source.itemsize}", step.operands, source)
     table = kernel_table.ACCUMULATING_KERNELS if accumulates and isinstance(step, Fold) else kernel_table.KERNELS
-    name, order = table[type(step), tuple(operand.dtype.name for operand in step.operands)]
+    name, order = table[_key_of(step)]
     operands: tuple[Step | None, ...] = step.operands
     if order is not None:
         operands = tuple(None if index is None else step.operands[index] for index in order)
@@ -180,8 +185,6 @@ def _intervals_of(step: Step) -> tuple[bytes, ...]:
     match step:
         case Clamp(largest=largest):
             return (struct.pack("2f" if step.dtype is FLOAT32 else "2d", -largest, largest),)
-        case steps.MagnitudeWithin(lowest_code=lowest, highest_code=highest):
-            return (struct.pack("2q", lowest, highest),)
         case steps.CastStatistics(fitting=fitting, vanishing=vanishing):
             return fitting, vanishing
     return ()
@@ -207,7 +210,7 @@ def _cast(step: Cast) -> Call:
         kernel = kernel_table.CASTS[family_of(source), family_of(result)]
         narrow = source if result is FLOAT32 else result
         return Call(kernel, step.operands, format=narrow)
-    if BOOL in (source, result):  # read as unsigned, anything but zero clamps to true
+    if BOOL in (source, result):  # Read as unsigned, anything but zero clamps to true.
         read_as, bounds = f"uint{8 * source.itemsize}", (0, 1)
     else:
         lows, highs = zip(integer_limits(source), integer_limits(result), strict=True)

@@ -7,7 +7,7 @@
 typedef struct {
     int32_t peaks[MAX_GROUPS];        /* the bits of the largest magnitude */
     int32_t scale_codes[MAX_GROUPS];  /* the scale, as the format stores it */
-    int32_t offset_codes[MAX_GROUPS]; /* and the offset */
+    int32_t offset_codes[MAX_GROUPS]; /* the offset, as the format stores it */
     float factors[MAX_GROUPS];        /* what an element is multiplied by; for NVFP4, divided by */
     float offsets[MAX_GROUPS];        /* what is first subtracted from it */
 } BlockScales;

@@ -47,7 +47,7 @@ STEP_KERNEL(exponent_to_float32) { store_float32(out, FLOATS(decode_exponent(wid
 
 /* Returns the float8_e8m0fnu code nearest to x, ties up. Whatever is too large or not positive gives NaN. */
 INLINE uint8_t encode_exponent(double x) {
-    const int64_t code = (int64_t)((bits_of(x) + (UINT64_C(1) << 51)) >> 52) - (1023 - 127);
+    const int64_t code = (int64_t)((double_bits(x) + (UINT64_C(1) << 51)) >> 52) - (1023 - 127);
     return x > 0 ? (uint8_t)MIN(MAX(code, 0), 255) : 255;
 }
 

@@ -31,6 +31,19 @@ INLINE vf32 power_of_two(vi32 exponent) { return (vf32)((exponent + 127) << 23);
 INLINE vf32 as_float(vu32 bits) { return (vf32)bits; }
 INLINE vu32 float_bits(vf32 x) { return (vu32)x; }
 
+/* Returns 1.0 where the mask is set, and 0.0 elsewhere. */
+INLINE vf32 as_bool(vi32 mask) { return (vf32)(mask & (vi32)splat_float(1)); }
+
+/* Returns a NaN where the mask is set, and x elsewhere. */
+INLINE vf32 nan_where(vi32 mask, vf32 x) { return (vf32)((vi32)x | mask); }
+
+/* These are the operations on 16-bit lanes and their masks that arithmetic.h is written in. */
+enum { SIGN16 = INT16_MIN };
+INLINE vi16 splat16(int16_t value) { return (vi16){0} + value; }
+INLINE vi16 not16(vi16 mask) { return ~mask; }
+INLINE vi16 select16(vi16 mask, vi16 yes, vi16 no) { return (mask & yes) | (~mask & no); }
+INLINE vi16 negate_where16(vi16 mask, vi16 x) { return (x ^ mask) - mask; }
+
 /* Returns a < b ? yes : no in each lane. */
 INLINE vf32 if_below(vf32 a, vf32 b, vf32 yes, vf32 no) {
 #if HAS_AVX512
@@ -144,7 +157,8 @@ INLINE vi32 encode_saturating(vf32 x, FloatFormat format, int width) {
     const int32_t smallest_normal = (128 - format.bias) << 23;
     const vi32 size = min_int((vi32)magnitude(x), splat(largest_bits(format)));
     const vi32 exponent = max_int(size & INFINITY_BITS, splat(smallest_normal));
-    const vi32 magic = exponent + (shift << 23) + (-(smallest_normal >> shift) & 0xFF); /* and the bias, modulo 256 */
+    /* The last term adds the bias, modulo 256. */
+    const vi32 magic = exponent + (shift << 23) + (-(smallest_normal >> shift) & 0xFF);
     const vi32 code = (vi32)((vf32)size + (vf32)magic) + (exponent >> shift);
     const int32_t sign = 1 << (width - 1);
     return (code & (sign - 1)) | ((vi32)((vu32)x >> (32 - width)) & sign);
@@ -279,19 +293,19 @@ INLINE vi32 to_integer(vf32 x, float low, float high) {
     return nearest_int(clamp((vf32)((vi32)x & ~is_nan(x)), splat_float(low), splat_float(high)));
 }
 
-INLINE uint64_t bits_of(double x) {
+INLINE uint64_t double_bits(double x) {
     uint64_t bits;
     memcpy(&bits, &x, sizeof bits);
     return bits;
 }
 
-INLINE double from_bits(uint64_t bits) {
+INLINE double as_double(uint64_t bits) {
     double x;
     memcpy(&x, &bits, sizeof x);
     return x;
 }
 
-INLINE double positive_nan(double x) { return x == x ? x : from_bits(0x7FF8000000000000); }
+INLINE double positive_nan(double x) { return x == x ? x : as_double(0x7FF8000000000000); }
 
 /* Rounding to odd at 16 significant bits, and then to 11 or fewer, equals rounding once. 16 bits is what a float32
  * subnormal still holds at bfloat16's smallest tie, so the step to float32 cannot disturb the result. */

@@ -8,6 +8,26 @@ enum {
     FORMULA_SLOT_BYTES = 1024, /* a slot holds one spilled value */
 };
 
+/* The properties that a row of functions.h can have. */
+enum {
+    COMMUTES = 1 << 0,              /* Swapping x and y changes no bit of the result. */
+    GIVES_BOOL = 1 << 1,            /* Without this or the next, the result is of the narrowest float operand's type. */
+    GIVES_INT32 = 1 << 2,
+    TAKES_BOOLS = 1 << 3,           /* Its operands are bools. */
+    TAKES_FLOAT32_NUMBERS = 1 << 4, /* A number counts as float32. Each backend needs code that rounds only once. */
+    TAKES_FLOAT32_ARRAYS = 1 << 5,  /* The same holds for a float32 array too. */
+    UNLISTED = 1 << 6,              /* A formula reaches it through an operator or another function, not by name. */
+    HOST_ONLY = 1 << 7,             /* A GPU refuses it. */
+};
+
+/* Each function's columns become constants, such as ARITY_add and PROPERTIES_add. */
+enum {
+#define DECLARE(name, arity, properties) ARITY_##name = arity, PROPERTIES_##name = properties,
+#define FUNCTION(name, arity, properties, expression) DECLARE(name, arity, properties)
+#define HALF_FUNCTION FUNCTION
+#include "functions.h"
+};
+
 /* The interpreter's instructions: OPCODE_add_scalar and so on. */
 typedef enum {
 #define MOVE(name) OPCODE_##name,
@@ -23,7 +43,7 @@ typedef struct {
     uint32_t offset;  /* in bytes */
     uint8_t array;    /* an index into FormulaRun.arrays */
     uint8_t itemsize; /* 0 for a slot or a scalar, whose place is the same for every group of elements */
-    bool is_scalar;   /* it is one vector, which serves every element */
+    bool is_scalar;   /* whether it is one vector, which serves every element */
 } FormulaOperand;
 
 /* One instruction. Its first operand and its result are the running value, x. */
@@ -34,8 +54,8 @@ typedef struct {
 
 /* A whole formula. Each list of instructions ends with OPCODE_end. */
 typedef struct {
-    const Instruction *once;               /* these make the scalars that do not change along a run */
-    const Instruction *for_each;           /* and these make the results */
+    const Instruction *once;               /* These make the scalars that do not change along a run. */
+    const Instruction *for_each;           /* These make the results. */
     int number_count;                      /* how many run-time numbers it reads */
     int result_count;                      /* the results are the first arrays */
     int array_count;                       /* of results and inputs together */

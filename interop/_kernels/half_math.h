@@ -15,14 +15,7 @@ INLINE vf32 patched(vf32 result, vi32 covered, float (*exact)(float, float), vf3
     return UNLIKELY(any(~covered)) ? patch_lanes(result, ~covered, exact, x, y) : result;
 }
 
-INLINE vi32 is_finite(vf32 x) { return magnitude(x) < INFINITY; }
 INLINE vi32 is_normal(vf32 x) { return is_finite(x) & (magnitude(x) >= 0x1p-126f); }
-
-/* Rounds to the nearest whole number, ties away from zero. The addend is the float just below 1/2. */
-INLINE vf32 round_away(vf32 x) { return round_to_zero(x + with_sign(splat_float(0x1.fffffep-2f), x)); }
-
-/* Returns C's fdim: x - y, or 0 where x <= y. */
-INLINE vf32 positive_difference(vf32 x, vf32 y) { return (vf32)((vi32)(x - y) & ~(x <= y)); }
 
 /* Below this quotient, the division cannot round across a whole or half number, and quotient * y is exact. */
 #define SMALL_QUOTIENT 0x1p11f
@@ -119,22 +112,6 @@ INLINE vf32 ldexp_of(vf32 x, vi32 exponent) {
     return scale_by(scale_by(x, exponent / 2), exponent - exponent / 2);
 }
 
-/* Turns a result that was rounded to nearest into one rounded to odd, which can safely be rounded again to 16 bits.
- * Only the sign of `error`, the exact result less the rounded one, matters. */
-INLINE vf32 to_odd(vf32 nearest, vf32 error) {
-    const vi32 inexact = (magnitude(error) > 0) & 1, overshot = (vi32)((vu32)((vi32)error ^ (vi32)nearest) >> 31);
-    return (vf32)(((vi32)nearest - (inexact & overshot)) | inexact);
-}
-
-/* Returns what rounding x + y loses, exactly. */
-INLINE vf32 error_of_sum(vf32 x, vf32 y) {
-    const vf32 sum = x + y, addend = sum - x;
-    return (x - (sum - addend)) + (y - addend);
-}
-
-/* Returns x + y, rounded to odd. */
-INLINE vf32 add_to_odd(vf32 x, vf32 y) { return to_odd(x + y, error_of_sum(x, y)); }
-
 /* Returns exp(x) * scale for x <= 0, to 1e-5. Adding 1.5 * 2^23 rounds, and leaves the whole number in the low bits.
  * The quartic 1 + t * EXP2_SERIES(t) stands for 2^t on [-1/2, 1/2]; tests/kernels/fit_polynomials.py fits it. */
 INLINE vf32 scaled_exponential(vf32 x, vf32 scale) {
@@ -146,20 +123,14 @@ INLINE vf32 scaled_exponential(vf32 x, vf32 scale) {
     return series * scale * raised * 0x1p-64f;
 }
 
-/* Returns x * y + z for any operands, ready to be rounded to 16 bits. The product is exact in float64. The sum is
- * rounded to odd, using its exact error, so that it is rounded only once.  */
+/* Returns x * y + z for any operands, ready to be rounded to 16 bits. */
 static __attribute__((noinline)) Floats multiply_add_in_float64(Floats x, Floats y, Floats z) {
     float xs[STEP], ys[STEP], zs[STEP];
     uint64_t sums[STEP];
     store_float32((char *)xs, x);
     store_float32((char *)ys, y);
     store_float32((char *)zs, z);
-    for (int i = 0; i < STEP; i++) {
-        const double product = (double)xs[i] * ys[i], sum = product + zs[i], addend = sum - product;
-        const double error = (product - (sum - addend)) + (zs[i] - addend);
-        const uint64_t inexact = fabs(error) > 0 ? 1 : 0, overshot = (bits_of(error) ^ bits_of(sum)) >> 63;
-        sums[i] = (bits_of(sum) - (inexact & overshot)) | inexact;
-    }
+    for (int i = 0; i < STEP; i++) sums[i] = multiply_add_to_odd(xs[i], ys[i], zs[i]);
     return load_float64_as_odd((const char *)sums);
 }
 
@@ -186,38 +157,42 @@ FMA(fma_float16, float16, false)
 FMA(fma_bfloat16, unordered_bfloat16, true)
 
 /* Defines a kernel that widens its operands, applies `formula` to each vector, and narrows the results. */
-#define HALF_FUNCTION_IN(name, format, second, formula)                 \
-    STEP_KERNEL(name) {                                                 \
-        const Floats xs = load_##format(a), ys = load_##format(second); \
-        Floats results;                                                 \
-        EACH(k) {                                                       \
-            const vf32 x = xs.v[k], y UNUSED = ys.v[k];                 \
-            results.v[k] = formula;                                     \
-        }                                                               \
-        store_##format(out, positive_nans(results));                    \
+#define HALF_KERNEL(name, format, arity, formula)                                                               \
+    STEP_KERNEL(name) {                                                                                         \
+        const Floats xs = load_##format(a), ys = load_##format(arity > 1 ? b : a);                              \
+        const Floats zs = load_##format(arity > 2 ? c : a);                                                     \
+        Floats results;                                                                                         \
+        EACH(k) {                                                                                               \
+            const vf32 x = xs.v[k], y UNUSED = ys.v[k], z UNUSED = zs.v[k];                                     \
+            results.v[k] = formula;                                                                             \
+        }                                                                                                       \
+        store_##format(out, positive_nans(results));                                                            \
     }
 
-/* Defines name_float16 and name_bfloat16. The formula reads x, and y if `second` is b. */
-#define HALF_FUNCTION(name, second, formula)                   \
-    HALF_FUNCTION_IN(name##_float16, float16, second, formula) \
-    HALF_FUNCTION_IN(name##_bfloat16, unordered_bfloat16, second, formula)
+/* Defines name_float16 and name_bfloat16. */
+#define HALF_KERNELS(name, arity, formula)               \
+    HALF_KERNEL(name##_float16, float16, arity, formula) \
+    HALF_KERNEL(name##_bfloat16, unordered_bfloat16, arity, formula)
+#define KERNELS_FOR_ROW(name) HALF_KERNELS(name, ARITY_##name, apply_##name(x, y, z))
 
-HALF_FUNCTION(reciprocal, a, 1 / x)
-HALF_FUNCTION(ceil, a, round_up(x))
-HALF_FUNCTION(floor, a, round_down(x))
-HALF_FUNCTION(trunc, a, round_to_zero(x))
-HALF_FUNCTION(round, a, round_away(x))
-HALF_FUNCTION(rint, a, round_even(x))
-HALF_FUNCTION(add, b, x + y)
-HALF_FUNCTION(subtract, b, x - y)
-HALF_FUNCTION(multiply, b, x * y)
-HALF_FUNCTION(divide, b, x / y)
-HALF_FUNCTION(fdim, b, positive_difference(x, y))
-HALF_FUNCTION(fmod, b, remainder_for(x, y, round_to_zero(x / y), fmodf))
-HALF_FUNCTION(remainder, b, remainder_for(x, y, round_even(x / y), remainderf))
-HALF_FUNCTION(general_pow, b, power(x, y))
-HALF_FUNCTION(hypot, b, hypotenuse(x, y))
-HALF_FUNCTION(atan2, b, arctangent(x, y))
+#define HALF_FUNCTION(name, arity, properties, expression) KERNELS_FOR_ROW(name)
+#include "functions.h"
+
+/* These functions are so cheap that the interpreter's dispatch would slow them down. */
+KERNELS_FOR_ROW(reciprocal)
+KERNELS_FOR_ROW(ceil)
+KERNELS_FOR_ROW(floor)
+KERNELS_FOR_ROW(rint)
+KERNELS_FOR_ROW(add)
+KERNELS_FOR_ROW(subtract)
+KERNELS_FOR_ROW(multiply)
+KERNELS_FOR_ROW(divide)
+
+HALF_KERNELS(fmod, 2, remainder_for(x, y, round_to_zero(x / y), fmodf))
+HALF_KERNELS(remainder, 2, remainder_for(x, y, round_even(x / y), remainderf))
+HALF_KERNELS(general_pow, 2, power(x, y))
+HALF_KERNELS(hypot, 2, hypotenuse(x, y))
+HALF_KERNELS(atan2, 2, arctangent(x, y))
 
 /* Defines pow, with a short cut for a step whose exponents are all 2. Both formats write that as 0x4000. */
 #define POW(format)                                                                                             \

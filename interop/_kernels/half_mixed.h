@@ -1,7 +1,7 @@
 /* Arithmetic between 16-bit floats and "wide" operands, which are float32, with the exact result rounded once.
  *
- * The float32 result is rounded to odd, so that rounding it again to 16 bits is harmless. That is no nicety: with a
- * decimal constant such as 0.9, several products in a hundred would otherwise land on a false tie. */
+ * The float32 result is rounded to odd, so that rounding it again to 16 bits is harmless. With a decimal
+ * constant such as 0.9, several products in a hundred would otherwise land on a false tie. */
 
 /* The loads and stores of each format's kernels. bfloat16 is quickest with the even elements before the odd ones, so
  * wide operands are put in that order too. "nothing" stands for an absent third operand. */

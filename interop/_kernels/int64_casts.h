@@ -25,7 +25,8 @@ UNARY_LOOP(float32_to_int64, int64, float32,
  *   high   [ exponent of 2^84 | 0...0 | x >> 32        ]
  *   low    [ exponent of 2^52 | 0...0 | x & UINT32_MAX ] */
 INLINE double join_halves(uint64_t x, double bias) {
-    const double high = from_bits(x >> 32 | bits_of(0x1p84)), low = from_bits((x & UINT32_MAX) | bits_of(0x1p52));
+    const double high = as_double(x >> 32 | double_bits(0x1p84));
+    const double low = as_double((x & UINT32_MAX) | double_bits(0x1p52));
     return high - (0x1p84 + 0x1p52 + bias) + low;
 }
 
@@ -35,15 +36,16 @@ INLINE double from_uint64(uint64_t x) { return join_halves(x, 0); }
 /* Returns the integer nearest to x, modulo 2^64, by the reverse of join_halves(). */
 INLINE uint64_t nearest_by_halves(double x) {
     const double high = x + 0x1.8p84, low = x - (high - 0x1.8p84) + 0x1.8p52;
-    return (bits_of(high) << 32) + bits_of(low) - bits_of(0x1.8p52);
+    return (double_bits(high) << 32) + double_bits(low) - double_bits(0x1.8p52);
 }
 
 /* Returns the nearest int64, and 0 for NaN. It uses masks, since compilers make three times as much code of a chain of
  * conditions. */
 INLINE int64_t nearest_int64(double x) {
-    const int64_t size = (int64_t)bits_of(x) & INT64_MAX, is_nan = -(int64_t)(size > (int64_t)bits_of(INFINITY));
-    const uint64_t end = (bits_of(x) >> 63) + INT64_MAX; /* INT64_MAX, or for a negative x INT64_MIN */
-    return (int64_t)(size < (int64_t)bits_of(0x1p63) ? nearest_by_halves(x) : end) & ~is_nan;
+    const int64_t size = (int64_t)double_bits(x) & INT64_MAX;
+    const int64_t is_nan = -(int64_t)(size > (int64_t)double_bits(INFINITY));
+    const uint64_t end = (double_bits(x) >> 63) + INT64_MAX; /* INT64_MAX, or for a negative x INT64_MIN */
+    return (int64_t)(size < (int64_t)double_bits(0x1p63) ? nearest_by_halves(x) : end) & ~is_nan;
 }
 
 UNARY_LOOP(float64_to_int64, int64, float64, nearest_int64(x))

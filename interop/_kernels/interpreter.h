@@ -8,15 +8,6 @@ enum {
 };
 _Static_assert(STEPS_IN_REGISTERS * STEP * sizeof(float) <= FORMULA_SLOT_BYTES, "a slot holds the running value");
 
-/* Returns 1.0 where the mask is set, and 0.0 elsewhere. */
-INLINE vf32 as_bool(vi32 mask) { return (vf32)(mask & (vi32)splat_float(1)); }
-
-/* Limits x to the range from `low` to `high`. A NaN in any of the three gives a NaN. */
-INLINE vf32 clipped(vf32 x, vf32 low, vf32 high) {
-    const vf32 raised = if_below(x, low, low, x);
-    return (vf32)((vi32)if_below(high, raised, high, raised) | either_nan(low, high));
-}
-
 /* Where an operand's elements are for one group. `pitch` is the distance between float32 vectors: 0 for a scalar. */
 typedef struct {
     const char *start;

@@ -97,7 +97,7 @@ typedef struct {
 /* The arguments of a CopyKernel: a strided rectangle of items to copy. */
 typedef struct {
     char *dst;                                /* the first item's destination */
-    const char *src;                          /* and its source, before any table of offsets */
+    const char *src;                          /* the first item's source, before any table of offsets */
     size_t rows, cols, itemsize;              /* an item has 1, 2, 4, 8 or 16 bytes */
     ptrdiff_t dst_row, dst_col;               /* the destination's strides */
     ptrdiff_t src_row, src_col;               /* the source's strides */
@@ -121,7 +121,7 @@ typedef struct {
     char *scratch;              /* PRODUCT_TILE_BYTES, and then room for `b` in float32 */
     size_t totals_pitch;        /* the distance between the rows of `totals` */
     size_t rows, cols, depth;   /* the block's extents */
-    bool is_bfloat16;           /* or else float16 */
+    bool is_bfloat16;           /* false for float16 */
     bool needs_widening;        /* stays set for later blocks of the same totals, which may be subnormal by then */
 } Product;
 
@@ -199,7 +199,7 @@ typedef struct {
     size_t bytes;                /* in a line: a multiple of LINE_ROWS */
     size_t taps;                 /* source lines for each output. All are read, even those of weight 0. */
     size_t dst_step;             /* the distance between output lines */
-    ptrdiff_t src_step;          /* and between source lines */
+    ptrdiff_t src_step;          /* the distance between source lines */
     ptrdiff_t origin;            /* the number of the line at `src` */
     ptrdiff_t below;             /* for OpenCV: the distance from a byte of the upper source row to that of the lower */
     const uint16_t *row_weights; /* for OpenCV: LINE_ROWS weights of the upper rows, and then those of the lower */

@@ -16,10 +16,9 @@ ANY_ALIGNMENT(double, any_float64);
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-/* Element i of the output depends on element i of the inputs alone, so working in place is no obstacle. */
-#if defined(__clang__)
 /* Tells the compiler that it may vectorise the next loop. Element i of the output depends on element i of the inputs
  * alone, so working in place is no obstacle. */
+#if defined(__clang__)
 #define INDEPENDENT
 #else
 #define INDEPENDENT _Pragma("GCC ivdep")

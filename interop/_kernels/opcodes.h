@@ -27,45 +27,25 @@ MOVE(store_unordered_bfloat16) /* see formats.h. It is for formulas whose arrays
     FROM_ARRAY(name, bfloat16, formula)     \
     FROM_ARRAY(name, unordered_bfloat16, formula)
 FROM_ANY_FLOAT(load, y)
-FROM_ANY_FLOAT(add, x + y)
-FROM_ANY_FLOAT(subtract, x - y)
-FROM_ANY_FLOAT(subtract_from, y - x)
-FROM_ANY_FLOAT(multiply, x * y)
-FROM_ANY_FLOAT(divide, x / y)
-FROM_ANY_FLOAT(divide_into, y / x)
+FROM_ANY_FLOAT(add, apply_add(x, y, z))
+FROM_ANY_FLOAT(subtract, apply_subtract(x, y, z))
+FROM_ANY_FLOAT(subtract_from, apply_subtract(y, x, z))
+FROM_ANY_FLOAT(multiply, apply_multiply(x, y, z))
+FROM_ANY_FLOAT(divide, apply_divide(x, y, z))
+FROM_ANY_FLOAT(divide_into, apply_divide(y, x, z))
 #undef FROM_ANY_FLOAT
 #undef FROM_ARRAY
 
-COMPUTE(fmin, float32_or_scalar, select_float((y < x) | is_nan(x), y, x))
-COMPUTE(fmax, float32_or_scalar, select_float((y > x) | is_nan(x), y, x))
-COMPUTE(equal, float32_or_scalar, as_bool(x == y))
-COMPUTE(not_equal, float32_or_scalar, as_bool(x != y))
-COMPUTE(less, float32_or_scalar, as_bool(x < y))
-COMPUTE(less_equal, float32_or_scalar, as_bool(x <= y))
-COMPUTE(greater, float32_or_scalar, as_bool(x > y))
-COMPUTE(greater_equal, float32_or_scalar, as_bool(x >= y))
-COMPUTE(both, float32_or_scalar, as_float(float_bits(x) & float_bits(y)))
-COMPUTE(either, float32_or_scalar, as_float(float_bits(x) | float_bits(y)))
+/* These two spare a formula a spill. */
+COMPUTE(square, nothing, apply_multiply(x, x, z))
+COMPUTE(add_product, float32_or_scalar, apply_fma(y, z, x))
 
-COMPUTE(fma, float32_or_scalar, fused(x, y, z))
-COMPUTE(add_product, float32_or_scalar, fused(y, z, x))
-COMPUTE(where, float32_or_scalar, if_below(splat_float(0), x, y, z))
-COMPUTE(clip, float32_or_scalar, clipped(x, y, z))
-COMPUTE(round_to_precision, float32_or_scalar, round_to_precision(x, y, z))
-
-COMPUTE(square, nothing, x * x)
-COMPUTE(invert, nothing, 1 - x)
-COMPUTE(abs, nothing, magnitude(x))
-COMPUTE(negative, nothing, -x)
-COMPUTE(reciprocal, nothing, 1 / x)
-COMPUTE(sqrt, nothing, square_root(x))
-COMPUTE(floor, nothing, round_down(x))
-COMPUTE(ceil, nothing, round_up(x))
-COMPUTE(rint, nothing, round_even(x))
-COMPUTE(exp, nothing, exp_of(x))
-COMPUTE(log, nothing, log_of(x))
-COMPUTE(tanh, nothing, tanh_of(x))
-COMPUTE(sigmoid, nothing, sigmoid_of(x))
-COMPUTE(erf, nothing, erf_of(x))
-COMPUTE(gelu, nothing, gelu_of(x))
-COMPUTE(silu, nothing, silu_of(x))
+/* Every FUNCTION row has an instruction of its own name. */
+#define OF_ARITY_1(name) COMPUTE(name, nothing, apply_##name(x, y, z))
+#define OF_ARITY_2(name) COMPUTE(name, float32_or_scalar, apply_##name(x, y, z))
+#define OF_ARITY_3 OF_ARITY_2
+#define FUNCTION(name, arity, properties, expression) OF_ARITY_##arity(name)
+#include "functions.h"
+#undef OF_ARITY_1
+#undef OF_ARITY_2
+#undef OF_ARITY_3

@@ -23,7 +23,7 @@ enum {
 /* The states of a Worker. It reads the job only while it is WORKING, which keeps the job from ending. */
 enum {
     NO_THREAD, /* its thread has not been started, or has ended */
-    IDLE,      /* it waits for a job */
+    IDLE,      /* It waits for a job. */
     INVITED,   /* set by the caller, which takes it back to IDLE if the worker has not come by the end of the job */
     WORKING,   /* set by the worker, when it accepts */
 };
@@ -32,7 +32,7 @@ enum {
  * only when they steal, and a repeated job finds its data in the same core's cache. */
 typedef struct {
     _Alignas(CACHE_LINE) atomic_int state;
-    atomic_bool asleep;        /* it no longer spins, so it must be woken to see a change */
+    atomic_bool asleep;        /* It no longer spins, so it must be woken to see a change. */
     atomic_int_least64_t next; /* the first task of its range that no thread has taken */
     int64_t end;               /* the end of that range */
     Lock sleep_lock;           /* guards going to sleep and being woken */

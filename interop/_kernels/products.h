@@ -7,7 +7,7 @@ enum {
     PANEL = 2 * LANES,               /* the columns in a panel */
     TILE_ROWS = HAS_AVX512 ? 12 : 6, /* the rows in a tile, whose totals fill most of the registers */
     FEW_ROWS = 2,                    /* how many are taken at a time from a last, shorter tile */
-    DOT_ROWS = 4,                    /* and how many against one vector */
+    DOT_ROWS = 4,                    /* how many are taken at a time against one vector */
 };
 
 /* See `InstructionSet.thin_side`. A short side leaves the product bound by memory, where BLAS's threads only get in the

@@ -68,34 +68,11 @@ STEP_KERNEL(round_and_shift_float32) {
 
 MULTI_LOOP(round_and_shift_float64, float64, float64, uint8, float64, rint(x[i] == x[i] ? x[i] : 0) + z[i])
 
-/* Returns the scale that maps the larger magnitude of `low` and `high` to `largest`, or 1 if both are zero. A scale
- * that vanished in float32 could not be divided by, so it stays above zero. */
-INLINE float scale_for_range(double low, double high, double largest) {
-    const double peak = MAX(fabs(low), fabs(high));
-    if (low != low || high != high) return NAN;
-    return peak == 0 ? 1 : (float)MAX(peak / largest, 0x1p-149);
-}
-
-MULTI_LOOP(scale_for_range_float64, float32, float64, float64, float64, scale_for_range(x[i], y[i], z[i]))
-
 INLINE float positive_float_nan(float x) { return x == x ? x : NAN; }
 
-/* Returns the scale that cuts the range, widened to hold zero, into `steps`. It is 1 for an empty range. */
-INLINE float scale_for_span(float low, float high, float steps) {
-    const float scale = ((high < 0 ? 0 : high) - (low > 0 ? 0 : low)) / steps;
-    return scale == 0 ? 1 : positive_float_nan(scale);
-}
-
-MULTI_LOOP(scale_for_span_float32, float32, float32, float32, float32, scale_for_span(x[i], y[i], z[i]))
-
-/* The zero point, not yet rounded, from the range's low end x, the scale y and the lowest code z. */
+MULTI_LOOP(scale_for_range_float64, float32, float64, float64, float64, scale_for_range(x[i], y[i], z[i]))
+MULTI_LOOP(scale_for_span_float32, float32, float32, float32, float32,
+           positive_float_nan(scale_for_span(x[i], y[i], z[i])))
 MULTI_LOOP(zero_for_span_float32, float32, float32, float32, float32,
-           positive_float_nan(z[i] - (x[i] > 0 ? 0 : x[i]) / y[i]))
-
-/* Returns the factor that maps `peak` to `largest`, limited to the finite range, or 1 if `peak` is zero. */
-INLINE float inverse_scale(float peak, float largest) {
-    const float scale = 1 / peak * largest;
-    return peak == 0 ? 1 : MIN(scale, 0x1.fffffep127f);
-}
-
+           positive_float_nan(zero_for_span(x[i], y[i], z[i])))
 MULTI_LOOP(inverse_scale_float32, float32, float32, float32, uint8, inverse_scale(x[i], y[i]))

@@ -192,4 +192,5 @@ ACCUMULATE_SUM(float32)
 ACCUMULATE_SUM(float64)
 
 MULTI_LOOP(accumulate_dot, float64, float32, float32, uint8, out[i] + (double)x[i] * y[i])
-MULTI_LOOP(squared_deviation, float64, float32, float64, uint8, (x[i] - y[i]) * (x[i] - y[i]))
+MULTI_LOOP(squared_deviation_float32, float64, float32, float64, uint8, (x[i] - y[i]) * (x[i] - y[i]))
+MULTI_LOOP(squared_deviation_float64, float64, float64, float64, uint8, (x[i] - y[i]) * (x[i] - y[i]))

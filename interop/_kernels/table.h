@@ -7,6 +7,9 @@
 
 #include "elementary.h"
 
+#include "arithmetic.h"
+#include "functions.h"
+
 #include "casts.h"
 #include "extremes.h"
 #include "half_bits.h"

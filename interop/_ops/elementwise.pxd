@@ -1,12 +1,19 @@
-from .._array.dtype cimport DType
-from .._array.strides cimport Axes
-from .result cimport Result
+# Running element-wise work. elementwise.pyx documents each name.
+cimport cython
 
 
-# The stages of an element-wise operation, which `half.fuse` also runs. elementwise.pyx describes each.
-cdef int broadcast_shapes(tuple inputs, Axes* result) except -1
-cdef Result open_elementwise(tuple inputs, object like, object out)
-cdef int prepare_elementwise(
-    Result result, const Axes* axes, DType dtype, tuple broadcast, tuple inputs, bint is_elementwise
-) except -1
-cdef int check_disjoint_outs(list results) except -1
+cdef enum:
+    MAX_RESULTS = 4
+
+
+@cython.final
+cdef class CallPlan:
+    cdef tuple dtypes
+    cdef tuple operands_by_result
+    cdef tuple passes
+    cdef object find_passes
+    cdef tuple reducers
+    cdef bytes constants
+
+
+cdef tuple run_call(CallPlan plan, tuple arrays, like, tuple outs, bytes numbers=*, seed=*)

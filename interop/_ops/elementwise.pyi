@@ -1,14 +1,50 @@
+from collections.abc import Callable
+from typing import final
+
+from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._array.types import Array
+from .._cpu.folds import Statistic
 from .._plan.program import Program
 
-def compute(
-    program: Program, inputs: tuple[Tensor, ...], like: Array, out: Array, table: Tensor | None = None
-) -> Array: ...
-def compute_pair(
-    programs: tuple[Program, Program],
-    inputs: tuple[Tensor, ...],
-    like: Array,
-    out: tuple[Array, Array] | None,
-    tables: tuple[Tensor | None, Tensor | None] = ...,
-) -> tuple[Array, Array]: ...
+@final
+class Reducer:
+    def __init__(
+        self,
+        statistic: Statistic,
+        options: tuple[float, ...],
+        axes: tuple[int, ...],
+        value: Program,
+        inputs: tuple[int, ...],
+        operand: int,
+    ) -> None: ...
+    @property
+    def inputs(self) -> tuple[int, ...]: ...
+    @property
+    def operand(self) -> int: ...
+
+@final
+class Pass:
+    def __init__(
+        self,
+        program: Program,
+        results: tuple[int, ...],
+        inputs: tuple[int, ...],
+        table: Tensor | None = None,
+        reducers: tuple[Reducer, ...] = (),
+    ) -> None: ...
+
+@final
+class CallPlan:
+    @staticmethod
+    def of_passes(passes: tuple[Pass, ...]) -> CallPlan: ...
+    @staticmethod
+    def of_formula(
+        dtypes: tuple[DType, ...],
+        operands_by_result: tuple[tuple[int, ...], ...],
+        find_passes: Callable[[tuple[tuple[int, ...], ...], tuple[DType, ...]], tuple[Pass, ...]],
+        reducers: tuple[Reducer, ...],
+        constants: bytes,
+    ) -> CallPlan: ...
+
+def compute(program: Program, inputs: tuple[Tensor, ...], like: Array, out: Array) -> Array: ...

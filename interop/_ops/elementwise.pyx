@@ -1,19 +1,152 @@
-"""Element-wise operations on inputs that broadcast."""
+"""Element-wise operations on inputs that broadcast: one Program, or the CallPlan of a plain or fused `half` function.
+
+A plan's *operands* are the call's arrays, followed by the results of its reductions. A *slab* is a tuple of slices that
+selects a part of a result and leaves the reduced axes whole. The empty tuple selects it all.
+"""
+cimport cython
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
+from .._array.dtype cimport FLOAT32
 from .._array.layout cimport Layout
 from .._array.reach cimport ranges_overlap
-from .._array.strides cimport MAX_RANK
-from .._array.tensor cimport Tensor
+from .._array.strides cimport MAX_RANK, Axes, count_elements, same_shape, to_tuple
+from .._array.tensor cimport Tensor, check_on_host, new_tensor
+from .._cpu.folds cimport Terms
 from .._exchange.devices cimport backend_for_work, leading_operand
 from .._exchange.lookup cimport target_named
+from .._plan.backend cimport Backend, run_into, run_job
+from .._plan.job cimport Job, add_input, add_output, set_positions, start_job
 from .._plan.program cimport Program
-from .result cimport result_for
+from .operands cimport cast_tensor, number_tensor
+from .result cimport Result, result_for
 
 import numpy
 
+from .._array.float_math import DefaultFloatMode
+from .reductions import SLAB_RESULTS, slabs
+
 cdef enum:
     OVERLAP_EFFORT = 10_000  # the candidates that NumPy tries before it assumes an overlap
+
+# A Job needs an input, so a Program that reads no operand is given this one.
+cdef tuple PLACEHOLDER_INPUTS = (number_tensor(0.0, FLOAT32),)
+
+
+@cython.final
+cdef class Reducer:
+    """One of a formula's reductions."""
+
+    cdef object statistic
+    cdef tuple options  # the statistic's, such as `ddof`
+    cdef tuple axes  # negative, so that they hold under broadcasting
+    cdef Program value  # computes the terms
+    cdef readonly tuple inputs  # the indices of the operands that `value` reads
+    cdef readonly int operand  # the index of the operand that holds the result
+
+    def __init__(self, statistic, tuple options, tuple axes, Program value, tuple inputs, int operand):
+        self.statistic, self.options, self.axes = statistic, options, axes
+        self.value, self.inputs, self.operand = value, inputs, operand
+
+
+@cython.final
+cdef class Pass:
+    """One pass over the operands, which makes one result, or several of the same shape."""
+
+    cdef Program program
+    cdef tuple results  # the indices of the results that it makes
+    cdef tuple inputs  # the indices of the operands that it reads
+    cdef Tensor table  # the table of its LookUp step, or None
+    cdef tuple reducers  # those that must run first, each after those that it depends on
+
+    def __init__(self, Program program, tuple results, tuple inputs, Tensor table=None, tuple reducers=()):
+        self.program, self.results, self.inputs, self.table, self.reducers = program, results, inputs, table, reducers
+
+
+cdef class CallPlan:
+    """All that a call needs to know beyond its arrays and its numbers. It is built once, and never changes."""
+
+    @staticmethod
+    def of_passes(tuple passes not None):
+        """Return the plan that makes each result in a Pass of its own. An `out` must have its result's dtype."""
+        cdef CallPlan plan = CallPlan.__new__(CallPlan)
+        cdef Pass each
+        plan.passes, plan.reducers = passes, ()
+        plan.dtypes = tuple([each.program.result for each in passes])
+        plan.operands_by_result = tuple([each.inputs for each in passes])
+        return plan
+
+    @staticmethod
+    def of_formula(tuple dtypes, tuple operands_by_result, find_passes, tuple reducers, bytes constants):
+        """Return a plan whose passes depend on which results have the same shape, and on the dtypes of `out`.
+
+        `dtypes` are for the results that have no `out`, and `operands_by_result` has the indices of the operands that
+        each result reads. `find_passes(groups, dtypes)` returns a Pass for each tuple of results in `groups`.
+        `constants` are the float32 numbers that follow a call's own.
+        """
+        cdef CallPlan plan = CallPlan.__new__(CallPlan)
+        plan.dtypes, plan.operands_by_result, plan.find_passes = dtypes, operands_by_result, find_passes
+        plan.reducers, plan.constants = reducers, constants
+        return plan
+
+
+def compute(Program program not None, tuple inputs not None, like, out):
+    """Run `program` over the Tensors in `inputs`, and return `out`, or a new array of the same framework as `like`."""
+    cdef int64_t extents[MAX_RANK]
+    cdef Axes axes = Axes(0, &extents[0], NULL)
+    broadcast_shapes(inputs, &axes)
+    cdef Result result = open_elementwise(inputs, like, out)
+    result.backend.check_runs(program)
+    result.prepare_for(&axes, program.result, broadcast_layout(inputs, axes.ndim), inputs, True)
+    run_into(result.backend, program, result.tensor, inputs, None, result.tensor is not result.given)
+    return result.finish()
+
+
+cdef tuple run_call(CallPlan plan, tuple arrays, like, tuple outs, bytes numbers=None, seed=None):
+    """Run a plan on the Tensors in `arrays`, and return its results. Everything is checked before any is written.
+
+    Each result goes into its entry of `outs`, or if that is None, into a new array of the same framework as `like`.
+    `numbers` holds the float32 values of the Number steps. Without a `seed`, one is drawn if a pass needs it.
+    """
+    cdef list results = [open_elementwise(arrays, like, out) for out in outs]
+    cdef Result result = results[0]
+    cdef Backend backend = result.backend
+    cdef tuple operands = arrays
+    cdef Pass each
+    for reducer in plan.reducers:
+        operands += (describe_reduction(reducer, operands),)
+
+    # Each result has the shape to which the operands that it depends on broadcast.
+    cdef int64_t extents[MAX_RESULTS][MAX_RANK]
+    cdef Axes shapes[MAX_RESULTS]
+    cdef list sources = [select_operands(operands, indices) for indices in plan.operands_by_result]
+    cdef int index
+    for index in range(len(results)):
+        shapes[index] = Axes(0, &extents[index][0], NULL)
+        broadcast_shapes(sources[index], &shapes[index])
+
+    cdef tuple dtypes = plan.dtypes, passes = plan.passes
+    if passes is None:
+        for index, result in enumerate(results):
+            if result.given is not None and result.given.dtype is not dtypes[index]:
+                dtypes = (*dtypes[:index], result.given.dtype, *dtypes[index + 1:])
+        passes = plan.find_passes(group_by_shape(shapes, len(results)), dtypes)
+    else:  # Every device has every step of a formula, so only these passes need the check.
+        for each in passes:
+            backend.check_runs(each.program)
+
+    # Only the last pass may write over an input, since the others must still read it.
+    cdef tuple written_last = (<Pass>passes[-1]).results
+    for index, result in enumerate(results):
+        layout = broadcast_layout(sources[index], shapes[index].ndim)
+        result.prepare_for(&shapes[index], dtypes[index], layout, arrays, index in written_last)
+    check_disjoint_outs(results)
+    for each in passes:
+        if each.program.is_random and seed is None:
+            seed = backend.draw_seed()
+    for each in passes:
+        run_pass(each, results, operands, numbers, seed)
+    return tuple([result.finish() for result in results])
 
 
 cdef int broadcast_shapes(tuple inputs, Axes* result) except -1:
@@ -50,38 +183,20 @@ cdef Result open_elementwise(tuple inputs, object like, object out):
     return result
 
 
-cdef int prepare_elementwise(
-    Result result, const Axes* axes, DType dtype, tuple broadcast, tuple inputs, bint is_elementwise
-) except -1:
-    """Prepare `result` with the shape `axes`, to which the Tensors in `broadcast` broadcast.
-
-    The result takes the labels of the first of those that is labelled and has its rank. `inputs` are all the Tensors
-    that the call reads, which `out` is checked against.
-    """
+cdef Layout broadcast_layout(tuple inputs, int ndim):
+    """Return the labels of a result of rank `ndim`: those of the first input that is labelled and has that rank."""
     cdef Tensor tensor
-    cdef Layout layout = None
-    for tensor in broadcast:
-        if layout is None and tensor.axes.ndim == axes.ndim:
-            layout = tensor.layout
-    result.prepare_for(axes, dtype, layout, inputs, is_elementwise)
-    return 0
-
-
-cdef Result prepare_result(Program program, tuple inputs, object like, object out, bint is_elementwise):
-    """Return the Result of running `program` over `inputs`, ready to write."""
-    cdef int64_t extents[MAX_RANK]
-    cdef Axes axes = Axes(0, &extents[0], NULL)
-    broadcast_shapes(inputs, &axes)
-    cdef Result result = open_elementwise(inputs, like, out)
-    result.backend.check_runs(program)
-    prepare_elementwise(result, &axes, program.result, inputs, inputs, is_elementwise)
-    return result
+    for tensor in inputs:
+        if tensor.layout is not None and tensor.axes.ndim == ndim:
+            return tensor.layout
+    return None
 
 
 cdef int check_disjoint_outs(list results) except -1:
     """Raise ValueError if the `out` arrays of two Results share an element."""
     cdef Result first, second
-    for index, second in enumerate(results):
+    for index in range(1, len(results)):
+        second = results[index]
         for first in results[:index]:
             if first.given is None or second.given is None or not ranges_overlap(first.given, second.given):
                 continue
@@ -92,29 +207,125 @@ cdef int check_disjoint_outs(list results) except -1:
     return 0
 
 
-def compute(Program program not None, tuple inputs not None, like, out, Tensor table=None):
-    """Run `program` over the Tensors in `inputs`, and return `out`, or a new array of the same framework as `like`.
-
-    `table` is the table of the Program's LookUp step, if it has one.
-    """
-    cdef Result result = prepare_result(program, inputs, like, out, is_elementwise=True)
-    result.write(program, inputs, table)
-    return result.finish()
+cdef inline tuple select_operands(tuple operands, tuple indices):
+    """Return the operands at these indices, or the placeholder if there are none."""
+    if not indices:
+        return PLACEHOLDER_INPUTS
+    return tuple([operands[index] for index in indices])
 
 
-def compute_pair(tuple programs not None, tuple inputs not None, like, out, tuple tables=(None, None)):
-    """Run two Programs over the same inputs, as `compute` does, and return both results.
+cdef tuple group_by_shape(const Axes* shapes, int count):
+    """Return the indices of the results of each shape. The largest shape comes last."""
+    cdef list groups = []
+    cdef tuple group
+    cdef int first, index
+    if count == 1:
+        return ((0,),)
+    for first in range(count):
+        group = tuple([index for index in range(count) if same_shape(&shapes[index], &shapes[first])])
+        if group[0] == first:  # Otherwise an earlier result has listed this group.
+            groups.append((count_elements(&shapes[first]), group))
+    groups.sort()
+    return tuple([entry[1] for entry in groups])
 
-    `out` is None or a pair of arrays. Both are checked before either is written.
-    """
-    if out is not None and not (isinstance(out, tuple) and len(out) == 2 and out[0] is not None and out[1] is not None):
-        raise TypeError(f"out must be a tuple of two arrays, one for each result, got {type(out).__name__}")
-    first_out, second_out = (None, None) if out is None else out
-    # The second Program reads the inputs after the first has written, so the first cannot work in place.
-    cdef Result first = prepare_result(programs[0], inputs, like, first_out, is_elementwise=False)
-    cdef Result second = prepare_result(programs[1], inputs, like, second_out, is_elementwise=True)
-    check_disjoint_outs([first, second])
-    first.write(programs[0], inputs, tables[0])
-    second.write(programs[1], inputs, tables[1])
-    results = first.finish(), second.finish()
-    return results if out is None else out
+
+cdef Tensor describe_reduction(Reducer reducer, tuple operands):
+    """Check a reduction, and return a Tensor with the shape and the labels of its result, but with no memory."""
+    cdef int64_t extents[MAX_RANK]
+    cdef Axes whole = Axes(0, &extents[0], NULL)
+    cdef int axis
+    for operand in operands:
+        check_on_host(operand, "a reduction")
+    cdef tuple inputs = select_operands(operands, reducer.inputs)
+    broadcast_shapes(inputs, &whole)
+    cdef Tensor reduced = new_tensor(Tensor, whole.ndim, FLOAT32, None)
+    reduced.layout = broadcast_layout(inputs, whole.ndim)
+    for axis in range(whole.ndim):
+        reduced.axes.shape[axis], reduced.axes.strides[axis] = extents[axis], 0
+    for axis in reducer.axes:
+        if extents[whole.ndim + axis] == 0 and reducer.statistic.needs_elements:
+            raise ValueError(f"a value of shape {reduced.shape} is empty, so it has no smallest or largest element")
+        reduced.axes.shape[whole.ndim + axis] = 1
+    return reduced
+
+
+cdef int run_pass(Pass one_pass, list results, tuple operands, bytes numbers, seed) except -1:
+    """Run one Pass into its Results. With reductions it goes slab by slab, so that their results stay small."""
+    if not one_pass.reducers:
+        return run_slab(one_pass, results, (), operands, numbers, seed)
+    cdef Result first = results[one_pass.results[0]]
+    cdef Tensor whole = first.tensor
+    cdef Reducer reducer
+    cdef int64_t size = count_elements(&whole.axes)
+    if size == 0:
+        return 0
+    axes = tuple(sorted({whole.axes.ndim + axis for reducer in one_pass.reducers for axis in reducer.axes}))
+    for axis in axes:
+        size //= whole.axes.shape[<int>axis]
+    for slab in slabs(whole, axes) if size > SLAB_RESULTS else ((),):
+        parts = [slice_for_slab(operand, slab) for operand in operands] if slab else list(operands)
+        for reducer in one_pass.reducers:
+            inputs = with_first_broadcast(select_operands(tuple(parts), reducer.inputs))
+            parts[reducer.operand] = run_reducer(reducer, first.backend, inputs, numbers)
+        run_slab(one_pass, results, slab, tuple(parts), numbers, seed)
+    return 0
+
+
+cdef Tensor run_reducer(Reducer reducer, Backend host, tuple inputs, bytes numbers):
+    """Return a reduction's result as float32, with the reduced axes kept at an extent of 1."""
+    axes = tuple([(<Tensor>inputs[0]).axes.ndim + axis for axis in reducer.axes])
+    cdef Terms terms = Terms(host, reducer.value, inputs, axes, numbers)
+    with DefaultFloatMode():
+        return cast_tensor(terms.with_axes(reducer.statistic.compute(terms, *reducer.options)), FLOAT32)
+
+
+cdef Tensor slice_for_slab(Tensor operand, tuple slab):
+    """Return the part of an operand that broadcasts to a slab of the result."""
+    cdef int axis
+    cdef int added = len(slab) - operand.axes.ndim  # the axes that broadcasting puts in front of the operand's
+    if added < 0:
+        return operand  # It has more axes than the result, so only another pass reads it.
+    return operand[tuple([
+        slice(None) if operand.axes.shape[axis] == 1 else slab[added + axis] for axis in range(operand.axes.ndim)
+    ])]
+
+
+cdef tuple with_first_broadcast(tuple inputs):
+    """Broadcast the first of a reduction's inputs to the shape of them all, since a reduction takes that one's."""
+    cdef int64_t extents[MAX_RANK]
+    cdef Axes whole = Axes(0, &extents[0], NULL)
+    broadcast_shapes(inputs, &whole)
+    if same_shape(&whole, &(<Tensor>inputs[0]).axes):
+        return inputs
+    return (inputs[0].broadcast_to(to_tuple(extents, whole.ndim)), *inputs[1:])
+
+
+cdef int run_slab(Pass one_pass, list results, tuple slab, tuple operands, bytes numbers, seed) except -1:
+    """Run a Pass's Program into one slab of its Results, or into all of them if `slab` is empty."""
+    cdef Result first = results[one_pass.results[0]]
+    cdef Program program = one_pass.program
+    cdef Job job
+    cdef int axis, index
+    # A Job holds no references, so this list keeps the slices alive.
+    cdef list targets = [(<Result>results[index]).tensor for index in one_pass.results]
+    if slab:
+        targets = [target[slab] for target in targets]
+    start_job(&job, targets[0])
+    for index in one_pass.inputs:
+        add_input(&job, <Tensor>operands[index])
+    if job.operands == 1:
+        add_input(&job, <Tensor>PLACEHOLDER_INPUTS[0])
+    for index in range(1, len(targets)):
+        add_output(&job, <Tensor>targets[index])
+    if numbers is not None:
+        job.numbers = <const float*><const char*>numbers
+    if one_pass.table is not None:
+        job.table = <PyObject*>one_pass.table
+    job.may_stream = first.tensor is first.given
+    if program.is_random:
+        # An element's random bits depend on its position in the whole result, so start counting at the slab's corner.
+        job.seed = seed
+        set_positions(&job, &first.tensor.axes, 0)
+        for axis in range(len(slab)):
+            job.position += <int64_t>(slab[axis].start or 0) * job.axes[axis].position_step
+    return run_job(first.backend, program, &job)

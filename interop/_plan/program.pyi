@@ -2,7 +2,9 @@ from collections.abc import Callable, Sequence
 from typing import final
 
 from .._array.dtype import DType
-from .steps import Step
+from .steps import Function, Step
+
+FUNCTIONS: dict[str, type[Function]]
 
 @final
 class Program:
@@ -10,7 +12,7 @@ class Program:
     def of(
         inputs: Sequence[DType], formula: Callable[..., Step | tuple[Step, ...]], *, is_transient: bool = False
     ) -> Program: ...
-    def then(self, formula: Callable[[Step], Step]) -> Program: ...
+    def then(self, formula: Callable[..., Step], *more_inputs: DType) -> Program: ...
     @property
     def inputs(self) -> tuple[DType, ...]: ...
     @property

@@ -1,6 +1,7 @@
 """Programs, which say how one element of each result is made from one element of each input.
 
 A Program is an expression of the steps that `steps` declares. Equal expressions give the same Program object.
+`FUNCTIONS` has the class of step for each row of `_kernels/functions.h`, by its name.
 """
 cimport cython
 
@@ -9,13 +10,47 @@ from .._array.dtype cimport ALL_DTYPES, COMPLEX, DTYPE_COUNT, component_of
 from collections import deque
 from weakref import WeakValueDictionary
 
-from .steps import Clamp, Input, Number, RandomBits, Step, SwapBytes, cast, in_order, rewritten
+from .steps import Clamp, Function, Input, Number, RandomBits, Step, SwapBytes, cast, in_order, rewritten
+
+cdef extern from *:
+    """
+    static const struct { const char *name, *properties; int arity; } function_rows[] = {
+    #define DECLARE(name, arity, properties) {#name, #properties, arity},
+    #define FUNCTION(name, arity, properties, expression) {#name, "FUSABLE | " #properties, arity},
+    #define HALF_FUNCTION(name, arity, properties, expression) {#name, #properties, arity},
+    #define ON_BITS(name, expression) {#name, "ON_BITS", 0},
+    #include "functions.h"
+    };
+    #define FUNCTION_ROW_COUNT (int)(sizeof function_rows / sizeof *function_rows)
+    """
+    ctypedef struct FunctionRow:
+        const char* name
+        const char* properties
+        int arity
+
+    const FunctionRow function_rows[]
+    const int FUNCTION_ROW_COUNT
+
+
+cdef dict read_functions():
+    """Return a new class of step for each function. An ON_BITS row only adds a property to an earlier row's class."""
+    cdef dict classes = {}
+    cdef int row
+    for row in range(FUNCTION_ROW_COUNT):
+        name = function_rows[row].name.decode()
+        if name not in classes:
+            classes[name] = type(name, (Function,), {"arity": function_rows[row].arity, "properties": frozenset()})
+        classes[name].properties |= set(function_rows[row].properties.decode().replace("|", " ").split()) - {"0"}
+    return classes
+
+
+FUNCTIONS = read_functions()
 
 cdef dict DTYPE_OF_SIZE = {dtype.itemsize: dtype for dtype in reversed(ALL_DTYPES)}
 
 # Every live Program, by the key of its expressions. The references are weak, since users can make formulas without end.
 cdef object programs = WeakValueDictionary()
-# Keeps the newest Programs alive, since their callers may be about to make the same again.
+# This keeps the newest Programs alive, since their callers may be about to make the same again.
 cdef object recent = deque(maxlen=64)
 
 cdef list casts = [None] * (2 * DTYPE_COUNT * DTYPE_COUNT)  # the results of `casting`
@@ -36,9 +71,17 @@ cdef class Program:
         program.is_transient |= is_transient
         return program
 
-    def then(self, formula):
-        """Return the Program whose result is what `formula` builds from this one's results."""
-        return program_of(self.inputs, (formula(*self.outputs),))
+    def then(self, formula, *more_inputs):
+        """Return the Program whose result `formula` builds from this one's, and from a new Input for each dtype.
+
+        The answer is kept for as long as this Program lives, so `formula` must be the same object on every call.
+        """
+        found = self.variants.get((formula, more_inputs))
+        if found is None:
+            added = [Input(index, dtype) for index, dtype in enumerate(more_inputs, len(self.inputs))]
+            built = program_of(self.inputs + more_inputs, (formula(*self.outputs, *added),))
+            found = self.variants.setdefault((formula, more_inputs), built)
+        return found
 
     def __repr__(self):
         steps = [f"{type(step).__name__} -> {step.dtype}" for step in self.steps]
@@ -61,7 +104,7 @@ cdef Program program_of(tuple inputs, tuple outputs):
     program.inputs = inputs
     program.outputs = outputs
     program.result = outputs[0].dtype
-    program.swapped_variants = {}
+    program.variants = {}
     program.steps = tuple([step for step in places if type(step) is not Input])
     program.number_count = max([step.index + 1 for step in places if type(step) is Number], default=0)
     program.is_random = any([type(step) is RandomBits for step in places])
@@ -107,7 +150,7 @@ cdef Program build_cast(DType source, DType result, bint saturate):
     x = Input(0, component_of(source))
     output = cast(x, component_of(result), saturate=saturate)
     if result.kind == COMPLEX and source.kind != COMPLEX:
-        if output is x:  # it is still a cast, so it quiets NaNs
+        if output is x:  # It is still a cast, so it quiets NaNs.
             output = Clamp(x, float("inf"))
         output = cast(output, result)
     return program_of((x.dtype,), (output,))
@@ -115,9 +158,9 @@ cdef Program build_cast(DType source, DType result, bint saturate):
 
 cdef Program with_swaps(Program program, int swapped):
     """Return a variant of `program` that first swaps the bytes of input k, if bit k of `swapped` is set."""
-    found = program.swapped_variants.get(swapped)
+    found = program.variants.get(swapped)
     if found is None:
-        found = program.swapped_variants.setdefault(swapped, build_swapping(program, swapped))
+        found = program.variants.setdefault(swapped, build_swapping(program, swapped))
     return <Program>found
 
 

@@ -27,7 +27,7 @@ def expand_casts(results: Sequence[Step], has_cast: HasCast) -> tuple[Step, ...]
 
     def expand(step: Step) -> Step:
         """Return `step`, or the steps that replace it if it is a cast that the backend lacks."""
-        if isinstance(step, SaturatingCast):  # clamping to the largest value before rounding is saturation
+        if isinstance(step, SaturatingCast):  # Clamping to the largest value before rounding is saturation.
             wide = FLOAT32 if fits_float32(step.x.dtype) and step.to is not FLOAT64 else FLOAT64
             clamped = Clamp(expand(_widened(step.x, wide, step.to)), describe_dtype(step.to).largest)
             return expand(Cast(clamped, step.to))

@@ -9,7 +9,7 @@ the dtype of its first operand, and a NaN that it makes is the positive quiet on
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
 from .._array.dtype import DType, as_dtype, check_has_values, describe_dtype
 
@@ -102,7 +102,7 @@ class SwapBytes(Unary):
 
 
 @_with_fields
-class Conversion(Unary):
+class ChangeOfType(Unary):
     """The base of the steps that give `x` another dtype."""
 
     to: DType
@@ -111,22 +111,22 @@ class Conversion(Unary):
         return self.to
 
 
-class Cast(Conversion):
+class Cast(ChangeOfType):
     """`x` rounded once to the nearest value of `to`. Integers clamp, and a NaN keeps its sign."""
 
 
-class SaturatingCast(Conversion):
+class SaturatingCast(ChangeOfType):
     """A Cast to a float type, in which overflow gives the largest finite value. `route` breaks it into other steps."""
 
 
-class RoundToOdd(Conversion):
+class RoundToOdd(ChangeOfType):
     """A float64 as float32, or a 64-bit integer as float64, with the last bit set if any is lost.
 
     Rounding that result again to a narrower float is the same as rounding `x` once.
     """
 
 
-class RoundToWhole(Conversion):
+class RoundToWhole(ChangeOfType):
     """The whole number nearest a float64, as float32, on the way to an integer of up to 16 bits."""
 
 
@@ -236,48 +236,34 @@ class InverseScale(Step):
     largest: Step
 
 
-# Functions of 16-bit floats. Each is as C99 defines the function of its name. Those that `half.fuse` offers also take
-# float32 operands.
-
-
-class Abs(Unary):
-    """`x` with its sign bit cleared."""
-
-
-class Negative(Unary):
-    """`x` with its sign bit flipped."""
-
-
-class Sqrt(Unary):
-    """The square root, correctly rounded."""
-
-
-class Reciprocal(Unary):
-    """`1 / x`, correctly rounded."""
-
-
-class Ceil(Unary):
-    """The nearest whole number that is not below `x`."""
-
-
-class Floor(Unary):
-    """The nearest whole number that is not above `x`."""
-
-
-class Trunc(Unary):
-    """`x` without its fraction."""
-
-
-class Round(Unary):
-    """The nearest whole number, with ties away from zero."""
-
-
-class Rint(Unary):
-    """The nearest whole number, with ties to even."""
+# Functions
 
 
 @_with_fields
-class LookUp(Conversion):
+class Function(Step):
+    """The base of the steps that the rows of `_kernels/functions.h` declare. `program.FUNCTIONS` has a class for each.
+
+    A function means what C99's of its name does. Its result is rounded once, to the narrowest of its float operands.
+    """
+
+    arity: ClassVar[int]
+    # These are the row's own properties, FUSABLE for a FUNCTION row, and ON_BITS if it has such a row too.
+    properties: ClassVar[frozenset[str]]
+
+    x: Step
+    y: Step | None = None
+    z: Step | None = None
+
+    def result_dtype(self) -> DType:
+        if "GIVES_BOOL" in self.properties:
+            return _BOOL
+        if "GIVES_INT32" in self.properties:
+            return _INT32
+        return min((each.dtype for each in self.operands if each.dtype is not _BOOL), key=lambda dtype: dtype.itemsize)
+
+
+@_with_fields
+class LookUp(ChangeOfType):
     """The entry for the bits of `x` in the Job's table of 65,536 items of dtype `to`.
 
     `function` names the built-in function that the table holds, if any, which a backend may compute instead.
@@ -288,97 +274,14 @@ class LookUp(Conversion):
 
 @_with_fields
 class Binary(Step):
-    """The base of the steps of two operands."""
+    """The base of the other steps of two operands."""
 
     a: Step
     b: Step
 
 
-class Arithmetic(Step):
-    """The base of the steps in which some operands may be float32. The result is rounded once to the others' dtype."""
-
-    def result_dtype(self) -> DType:
-        return min((operand.dtype for operand in self.operands), key=lambda dtype: dtype.itemsize)
-
-
-class Add(Binary, Arithmetic):
-    """`a + b`."""
-
-
-class Subtract(Binary, Arithmetic):
-    """`a - b`."""
-
-
-class Multiply(Binary, Arithmetic):
-    """`a * b`. Both operands may also be float64."""
-
-
-class Divide(Binary, Arithmetic):
-    """`a / b`."""
-
-
-class Pow(Binary, Arithmetic):
-    """`a` to the power `b`, within one unit in the last place."""
-
-
-@_with_fields
-class Fma(Arithmetic):
-    """`a * b + c`."""
-
-    a: Step
-    b: Step
-    c: Step
-
-
-class Fdim(Binary):
-    """`a - b` if that is positive, and otherwise 0."""
-
-
-class Fmod(Binary):
-    """`a - n * b`, where `n` is `a / b` without its fraction."""
-
-
-class Remainder(Binary):
-    """`a - n * b`, where `n` is the whole number nearest `a / b`."""
-
-
-class QuotientBits(Binary):
-    """The sign and the three lowest bits of Remainder's `n`, as int32."""
-
-    def result_dtype(self) -> DType:
-        return _INT32
-
-
-class Hypot(Binary):
-    """`sqrt(a * a + b * b)`, within one unit in the last place."""
-
-
-class Atan2(Binary):
-    """The angle of the point whose y is `a` and whose x is `b`, within one unit in the last place."""
-
-
-class Fmin(Binary):
-    """The smaller operand: `a` on a tie, and the other one where one is NaN."""
-
-
-class Fmax(Binary):
-    """The larger operand: `a` on a tie, and the other one where one is NaN."""
-
-
-class CopySign(Binary):
-    """`a` with the sign bit of `b`."""
-
-
-class NextAfter(Binary):
-    """The value next to `a` in the direction of `b`."""
-
-
-@_with_fields
-class Ldexp(Step):
-    """`x * 2**exponent`, for an int32 exponent, rounded once."""
-
-    x: Step
-    exponent: Step
+class Product(Binary):
+    """`a * b`, for float64 operands."""
 
 
 @_with_fields
@@ -395,139 +298,13 @@ class ScaledExp(Step):
 
 @_with_fields
 class SquaredDeviation(Step):
-    """`(x - center) ** 2` in float64, for a float32 `x`."""
+    """`(x - center) ** 2` in float64, for a float32 or float64 `x`."""
 
     x: Step
     center: Step
 
     def result_dtype(self) -> DType:
         return _FLOAT64
-
-
-@_with_fields
-class Where(Step):
-    """`a` where the bool `condition` is true, and otherwise `b`."""
-
-    condition: Step
-    a: Step
-    b: Step
-
-    def result_dtype(self) -> DType:
-        return self.a.dtype
-
-
-# Functions of float32 alone. From Exp on they are within 4 ulp, and `_kernels/elementary.h` defines their bits.
-
-
-@_with_fields
-class Clip(Step):
-    """`x`, raised to `low` and then lowered to `high`. A tie keeps `x`, and a NaN in any of the three gives NaN."""
-
-    x: Step
-    low: Step
-    high: Step
-
-
-@_with_fields
-class RoundToPrecision(Step):
-    """`x` rounded, ties to even, to a float format that has no largest value.
-
-    `smallest_normal` is the format's, and `rounder` is 2**23 times its epsilon.
-    """
-
-    x: Step
-    smallest_normal: Step
-    rounder: Step
-
-
-class Exp(Unary):
-    """e to the power `x`."""
-
-
-class Log(Unary):
-    """The natural logarithm."""
-
-
-class Tanh(Unary):
-    """The hyperbolic tangent."""
-
-
-class Sigmoid(Unary):
-    """`1 / (1 + exp(-x))`."""
-
-
-class Erf(Unary):
-    """The error function."""
-
-
-class Gelu(Unary):
-    """`x` times the normal distribution function of `x`, within 4 ulp or 1e-7."""
-
-
-class Silu(Unary):
-    """`x * sigmoid(x)`."""
-
-
-# Tests of 16-bit floats. The comparisons also take float32 operands.
-
-
-class Predicate(Step):
-    """The base of the steps whose result is a bool."""
-
-    def result_dtype(self) -> DType:
-        return _BOOL
-
-
-class SignBit(Unary, Predicate):
-    """Whether the sign bit of `x` is set."""
-
-
-@_with_fields
-class MagnitudeWithin(Unary, Predicate):
-    """Whether the bits of `x`, without the sign, lie from `lowest_code` to `highest_code`."""
-
-    lowest_code: int
-    highest_code: int
-
-
-class MagnitudeAtMost(Binary, Predicate):
-    """Whether the bits of `a`, without the sign, are at most those of `b`."""
-
-
-class Equal(Binary, Predicate):
-    """`a == b`."""
-
-
-class NotEqual(Binary, Predicate):
-    """`a != b`, which alone among the comparisons is true for a NaN."""
-
-
-class Less(Binary, Predicate):
-    """`a < b`."""
-
-
-class LessEqual(Binary, Predicate):
-    """`a <= b`."""
-
-
-class Greater(Binary, Predicate):
-    """`a > b`."""
-
-
-class GreaterEqual(Binary, Predicate):
-    """`a >= b`."""
-
-
-class And(Binary, Predicate):
-    """Whether the results of two comparisons are both true."""
-
-
-class Or(Binary, Predicate):
-    """Whether either of the results of two comparisons is true."""
-
-
-class Not(Unary, Predicate):
-    """Whether the result of a comparison is false."""
 
 
 # Reductions
@@ -571,8 +348,8 @@ class CastStatistics(Unary, Fold):
 def cast(x: Step, dtype: DType, *, saturate: bool = False) -> Step:
     """Return the step that rounds a real `x` once to `dtype`, or `x` itself if that would change nothing."""
     kind = describe_dtype(dtype).kind
-    saturate &= kind == "float"  # integers saturate without being asked
-    if x.dtype is dtype and not saturate and kind != "bool":  # a cast makes every true byte 1
+    saturate &= kind == "float"  # Integers saturate without being asked.
+    if x.dtype is dtype and not saturate and kind != "bool":  # A cast makes every true byte 1.
         return x
     check_has_values(x.dtype)
     check_has_values(dtype)

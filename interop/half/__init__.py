@@ -28,8 +28,9 @@ from ._binary import (
     remquo,
     subtract,
 )
-from ._fuse import fuse
+from ._fuse import fuse, round_to
 from ._matmul import matmul
+from ._plans import tabulate
 from ._predicates import (
     equal,
     greater,
@@ -44,11 +45,9 @@ from ._predicates import (
     not_equal,
     signbit,
 )
-from ._rounding import round_to
 from ._selection import clip, where
 from ._softmax import softmax
 from ._statistics import argmax, argmin, dot, max, mean, min, minmax, norm, std, sum, var
-from ._tables import tabulate
 from ._unary import (
     abs,
     acos,

@@ -4,38 +4,15 @@ In `add`, `subtract`, `multiply`, `divide`, `fma` and `pow`, a Python number cou
 it is first rounded to the dtype of the arrays.
 """
 
-from collections.abc import Callable
-from functools import cache
+# mypy: disable-error-code="empty-body"
 
-from .._array.dtype import DType, describe_dtype
 from .._array.kinds import keeps_kind
 from .._array.types import Array
-from .._exchange.reading import read_array
-from .._ops.elementwise import compute, compute_pair
-from .._ops.operands import number_tensor
-from .._plan import steps
-from .._plan.program import Program
-from ._operands import (
-    INT32,
-    leading_argument,
-    read_half,
-    read_mixed_operands,
-    read_operands,
-    run_binary,
-    single_step_program,
-)
-from ._symbols import apply_in_formula, is_in_formula, refuse_in_formula
-
-
-def _run_mixed(function: str, step: Callable[..., steps.Step], out: Array, **operands: Array | float) -> Array:
-    """Run a step whose operands may mix a 16-bit dtype with float32, or as a part of the running formula."""
-    if is_in_formula(*operands.values()):
-        return apply_in_formula(function, out, *operands.values())
-    tensors, like = read_mixed_operands(function, **operands)
-    return compute(single_step_program(step, *[tensor.dtype for tensor in tensors]), tensors, like, out)
+from ._plans import elementwise
 
 
 @keeps_kind
+@elementwise
 def add(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Compute `a + b` for each element, correctly rounded.
 
@@ -51,10 +28,10 @@ def add(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.add(np.float16([1, 2]), 0.5).tolist()
         [1.5, 2.5]
     """
-    return _run_mixed("add", steps.Add, out, a=a, b=b)
 
 
 @keeps_kind
+@elementwise
 def subtract(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Compute `a - b` for each element, correctly rounded.
 
@@ -70,10 +47,10 @@ def subtract(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.subtract(np.float16([1, 2]), 0.5).tolist()
         [0.5, 1.5]
     """
-    return _run_mixed("subtract", steps.Subtract, out, a=a, b=b)
 
 
 @keeps_kind
+@elementwise
 def multiply(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Compute `a * b` for each element, correctly rounded.
 
@@ -89,10 +66,10 @@ def multiply(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.multiply(np.float16([1.5, -2]), 4).tolist()
         [6.0, -8.0]
     """
-    return _run_mixed("multiply", steps.Multiply, out, a=a, b=b)
 
 
 @keeps_kind
+@elementwise
 def divide(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Compute `a / b` for each element, correctly rounded.
 
@@ -108,10 +85,10 @@ def divide(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.divide(np.float16([3, 1]), np.float16([2, 0])).tolist()
         [1.5, inf]
     """
-    return _run_mixed("divide", steps.Divide, out, a=a, b=b)
 
 
 @keeps_kind
+@elementwise
 def fdim(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Compute the positive difference, which is `a - b` where `a > b` and 0 where `a <= b`, correctly rounded.
 
@@ -127,10 +104,10 @@ def fdim(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.fdim(np.float16([5, 1]), 3).tolist()
         [2.0, 0.0]
     """
-    return run_binary("fdim", steps.Fdim, a, b, out)
 
 
 @keeps_kind
+@elementwise
 def fmod(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Compute the exact remainder of `a / b`, with the quotient rounded toward zero.
 
@@ -148,10 +125,10 @@ def fmod(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.fmod(np.float16([5, -5]), 3).tolist()
         [2.0, -2.0]
     """
-    return run_binary("fmod", steps.Fmod, a, b, out)
 
 
 @keeps_kind
+@elementwise
 def remainder(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Compute the exact remainder of `a / b`, with the quotient rounded to the nearest whole number.
 
@@ -169,10 +146,10 @@ def remainder(a: Array | float, b: Array | float, *, out: Array = None) -> Array
         >>> half.remainder(np.float16([4, 5]), 3).tolist()
         [1.0, -1.0]
     """
-    return run_binary("remainder", steps.Remainder, a, b, out)
 
 
 @keeps_kind
+@elementwise
 def pow(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Compute `a` to the power `b` for each element, within one unit in the last place.
 
@@ -188,10 +165,10 @@ def pow(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.pow(np.float16([2, -3]), 3).tolist()
         [8.0, -27.0]
     """
-    return _run_mixed("pow", steps.Pow, out, a=a, b=b)
 
 
 @keeps_kind
+@elementwise
 def hypot(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Compute `sqrt(a * a + b * b)` for each element, within one unit in the last place. The squares cannot overflow.
 
@@ -207,10 +184,10 @@ def hypot(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.hypot(np.float16([3, 300]), np.float16([4, 400])).tolist()
         [5.0, 500.0]
     """
-    return run_binary("hypot", steps.Hypot, a, b, out)
 
 
 @keeps_kind
+@elementwise
 def atan2(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Compute the angle, in radians, of each point whose y is `a` and whose x is `b`.
 
@@ -228,10 +205,10 @@ def atan2(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.atan2(np.float16([0, -0.0]), 1).tolist()
         [0.0, -0.0]
     """
-    return run_binary("atan2", steps.Atan2, a, b, out)
 
 
 @keeps_kind
+@elementwise
 def fmin(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Take the smaller of `a` and `b` for each element. A tie gives `a`, and where one is NaN the other is taken.
 
@@ -247,10 +224,10 @@ def fmin(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.fmin(np.float16([1, 5, np.nan]), 3).tolist()
         [1.0, 3.0, 3.0]
     """
-    return run_binary("fmin", steps.Fmin, a, b, out)
 
 
 @keeps_kind
+@elementwise
 def fmax(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Take the larger of `a` and `b` for each element. A tie gives `a`, and where one is NaN the other is taken.
 
@@ -266,10 +243,10 @@ def fmax(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.fmax(np.float16([1, 5, np.nan]), 3).tolist()
         [3.0, 5.0, 3.0]
     """
-    return run_binary("fmax", steps.Fmax, a, b, out)
 
 
 @keeps_kind
+@elementwise
 def copysign(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Combine the magnitude of each element of `a` with the sign bit of `b`.
 
@@ -285,10 +262,10 @@ def copysign(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
         >>> half.copysign(np.float16([1, -2]), np.float16([-5, 5])).tolist()
         [-1.0, 2.0]
     """
-    return run_binary("copysign", steps.CopySign, a, b, out)
 
 
 @keeps_kind
+@elementwise
 def nextafter(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Step each element of `a` to the next value of its dtype in the direction of `b`. Where they are equal, give `b`.
 
@@ -304,10 +281,10 @@ def nextafter(a: Array | float, b: Array | float, *, out: Array = None) -> Array
         >>> half.nextafter(np.float16([2048, 2048]), np.float16([np.inf, 0])).tolist()
         [2050.0, 2047.0]
     """
-    return run_binary("nextafter", steps.NextAfter, a, b, out)
 
 
 @keeps_kind
+@elementwise
 def fma(a: Array | float, b: Array | float, c: Array | float, *, out: Array = None) -> Array:
     """Compute `a * b + c` for each element, rounding only once.
 
@@ -323,9 +300,9 @@ def fma(a: Array | float, b: Array | float, c: Array | float, *, out: Array = No
         >>> half.fma(np.float16([1, 2]), 3, 0.5).tolist()
         [3.5, 6.5]
     """
-    return _run_mixed("fma", steps.Fma, out, a=a, b=b, c=c)
 
 
+@elementwise
 def remquo(a: Array | float, b: Array | float, *, out: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
     """Compute the exact remainder of `a / b`, and the low bits of the quotient, as C's `remquo` does.
 
@@ -345,20 +322,10 @@ def remquo(a: Array | float, b: Array | float, *, out: tuple[Array, Array] | Non
         >>> remainders.tolist(), quotients.tolist()
         ([-1.0, -1.0], [2, -2])
     """
-    refuse_in_formula("remquo", a, b)
-    tensors, like = read_operands("remquo", a=a, b=b)
-    dtype = tensors[0].dtype
-    programs = single_step_program(steps.Remainder, dtype, dtype), single_step_program(steps.QuotientBits, dtype, dtype)
-    return compute_pair(programs, tensors, like, out)
-
-
-@cache
-def _ldexp_program(dtype: DType, exponent: DType) -> Program:
-    """Return the Program of `ldexp`, for values of `dtype` and exponents of the integer dtype `exponent`."""
-    return Program.of((dtype, exponent), lambda x, power: steps.Ldexp(x, steps.cast(power, INT32)))
 
 
 @keeps_kind
+@elementwise
 def ldexp(x: Array, exponent: Array | int, *, out: Array = None) -> Array:
     """Compute `x * 2**exponent` for each element, correctly rounded.
 
@@ -374,12 +341,3 @@ def ldexp(x: Array, exponent: Array | int, *, out: Array = None) -> Array:
         >>> half.ldexp(np.float16([1, 0.75]), 4).tolist()
         [16.0, 12.0]
     """
-    refuse_in_formula("ldexp", x, exponent)
-    tensor = read_half(x, "x", "ldexp")
-    if isinstance(exponent, float):
-        raise TypeError(f"exponent must be an integer, got {exponent!r}; pow takes other exponents")
-    powers = number_tensor(exponent, INT32) if isinstance(exponent, int) else read_array(exponent, "exponent")
-    if describe_dtype(powers.dtype).kind not in ("int", "uint"):
-        raise TypeError(f"exponent has dtype {powers.dtype}, but must hold integers; pow takes other exponents")
-    like = leading_argument({"x": tensor, "exponent": powers}, {"x": x, "exponent": exponent})
-    return compute(_ldexp_program(tensor.dtype, powers.dtype), (tensor, powers), like, out)

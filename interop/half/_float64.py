@@ -27,7 +27,7 @@ def _exp2(x: Doubles) -> Doubles:
 def _tgamma(x: Doubles) -> Doubles:
     """Return the gamma function, exactly at small whole numbers, where a result can be a tie in 16 bits."""
     result = apply_libm("tgamma", x)
-    result[(result == 0) & (numpy.floor(x) % 2 == 1)] = -0.0  # Windows loses the sign of what underflows
+    result[(result == 0) & (numpy.floor(x) % 2 == 1)] = -0.0  # Windows loses the sign of what underflows.
     for whole in range(1, 20):
         result[x == whole] = math.factorial(whole - 1)
     return result
@@ -52,8 +52,8 @@ def _logb(x: Doubles) -> Doubles:
     return numpy.where(numpy.isfinite(x) & (x != 0), numpy.frexp(x)[1] - 1, numpy.log2(abs(x)))
 
 
-# The float64 function behind each built-in table. The last two are the first results of `frexp` and `modf`.
-FORMULAS: dict[str, Float64Function] = {
+# On 16-bit arrays, each of these is a table of its results. The last three give the results of `frexp` and `modf`.
+TABULATED: dict[str, Float64Function] = {
     **{name: getattr(numpy, name) for name in ("exp", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
     **{name: getattr(numpy, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: getattr(numpy, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
@@ -66,6 +66,7 @@ FORMULAS: dict[str, Float64Function] = {
     "silu": lambda x: _gated(x, _sigmoid(x)),
     "logb": _logb,
     "significand": lambda x: numpy.frexp(x)[0],
+    "exponent": lambda x: numpy.where(numpy.isfinite(x), numpy.frexp(x)[1], 0),
     "fraction": lambda x: numpy.modf(x)[0],
 }
 
@@ -73,11 +74,11 @@ FORMULAS: dict[str, Float64Function] = {
 def _fma(a: Doubles, b: Doubles, c: Doubles) -> Any:
     """Return `a * b + c`, rounded once, for arrays of one element."""
     estimate = a * b + c
-    if estimate == 0 and c == 0:  # a Fraction would lose the sign
+    if estimate == 0 and c == 0:  # A Fraction would lose the sign.
         return estimate
     try:
         return numpy.array([float(Fraction(a.item()) * Fraction(b.item()) + Fraction(c.item()))])
-    except (OverflowError, ValueError):  # an operand or the result is not finite
+    except (OverflowError, ValueError):  # An operand or the result is not finite.
         return estimate
 
 
@@ -101,9 +102,9 @@ _AS_IN_NUMPY = (
     *("floor", "ceil", "trunc", "rint", "pow", "hypot", "atan2", "copysign", "isnan", "isinf", "isfinite", "signbit"),
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
 )
-# The functions that take numbers alone in a formula. Each gets a float64 array of one element for each operand.
+# These functions take numbers alone in a formula. Each gets a float64 array of one element for each operand.
 ON_NUMBERS: dict[str, Callable[..., Any]] = {
-    **FORMULAS,
+    **TABULATED,
     **{name: getattr(numpy, name) for name in _AS_IN_NUMPY},
     "fma": _fma,
     "fdim": lambda a, b: numpy.where(a <= b, 0.0, a - b),

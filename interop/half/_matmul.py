@@ -1,12 +1,15 @@
-"""The matrix product. This module settles the shapes, dtypes and batches, and the Backend does the multiplying."""
+"""The matrix product. This module settles the shapes, dtypes and batches, and `_cpu` does the multiplying."""
 
 from itertools import zip_longest
 
 from .._array.dtype import as_dtype
 from .._array.kinds import keeps_kind
 from .._array.types import Array, DTypeLike
+from .._cpu.matrices import multiply
 from .._ops.result import Result
-from ._operands import FLOAT32, check_same_dtype, read_for_reducing
+from .._plan.route import FLOAT32
+from ._operands import check_same_dtype
+from ._plans import read_on_host
 
 
 @keeps_kind
@@ -29,7 +32,7 @@ def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) ->
         >>> half.matmul(np.float16([[1, 2], [3, 4]]), np.float16([10, 1])).tolist()
         [12.0, 34.0]
     """
-    left, right = read_for_reducing(a, "a", "matmul"), read_for_reducing(b, "b", "matmul")
+    left, right = read_on_host(a, "a", "matmul"), read_on_host(b, "b", "matmul")
     operand_type = check_same_dtype({"a": left, "b": right})
     result = Result(a, out)
     if dtype is not None:
@@ -42,7 +45,7 @@ def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) ->
         raise TypeError(f"the result's dtype must be {operand_type} or float32, got {result_type}")
     product = result.prepare(_result_shape(left.shape, right.shape), result_type, None, (left, right))
 
-    # The Backend takes matrices of one rank, so a vector becomes a column or a row, and missing batch axes are added.
+    # `multiply` takes matrices of one rank, so a vector becomes a column or a row, and missing batch axes are added.
     if right.ndim == 1:
         right, product = right[:, None], product[..., None]
     if left.ndim == 1:
@@ -55,7 +58,7 @@ def matmul(a: Array, b: Array, *, dtype: DTypeLike = None, out: Array = None) ->
             rows = product.size // product.shape[-1]
             left, product = left.reshape(rows, left.shape[-1]), product.reshape(rows, -1)
             right = right[(0,) * (right.ndim - 2)]
-        result.backend.multiply_matrices(product, left, right)
+        multiply(result.backend, product, left, right)
     return result.finish()
 
 
@@ -66,7 +69,7 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     if a[-1] != b[-2 if len(b) > 1 else 0]:
         raise ValueError(f"the columns of a, of shape {a}, do not match the rows of b, of shape {b}; transpose one")
     batch: list[int] = []
-    for first, second in zip_longest(a[-3::-1], b[-3::-1], fillvalue=1):  # numpy.broadcast_shapes stops at rank 32
+    for first, second in zip_longest(a[-3::-1], b[-3::-1], fillvalue=1):  # NumPy's own stops at rank 32.
         if first != second and 1 not in (first, second):
             raise ValueError(f"the batch axes of shapes {a} and {b} do not broadcast; each must be equal or 1")
         batch.insert(0, second if first == 1 else first)

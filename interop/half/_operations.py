@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._array.dtype import DType, as_dtype, check_has_values, describe_dtype, integer_limits
+from .._cpu.folds import STATISTICS
 from .._ops.operands import float32_bytes
-from .._plan import steps
+from .._plan.program import FUNCTIONS
 from .._plan.route import FLOAT32
 from .._plan.steps import Cast, Input, Number, Step, cast
 
@@ -18,9 +20,9 @@ class Reduction(NamedTuple):
     """A reduction that a formula asks for. Equal ones are computed once."""
 
     x: Step  # the float32 value that is reduced
-    statistic: str  # "sum", "mean", "var", "min" or "max"
+    statistic: str  # its name in STATISTICS
     axes: tuple[int, ...]  # negative, so that they hold under broadcasting
-    ddof: float  # what "var" subtracts from the count
+    options: tuple[float, ...]  # the statistic's further arguments, such as `ddof`
 
 
 class StepBuilder:
@@ -35,19 +37,21 @@ class StepBuilder:
         self.inputs: list[Input] = []
         self.reductions: dict[Reduction, Input] = {}  # each with the Input that will hold its result
         self.constants: dict[bytes, Number] = {}  # by their float32 bytes
-        self._steps: dict[tuple[object, ...], Step] = {}  # by their class and operands
+        self._steps: dict[tuple[object, ...], Step] = {}  # by their function and operands
         self._as_float32: dict[Step, Step] = {}  # for a bool step, the same value as 0 or 1
 
-    def step(self, cls: type[Step], *operands: Step) -> Step:
-        """Return the step `cls(*operands)`, which is made only the first time that it is asked for."""
-        key = cls, *operands
-        if key not in self._steps:
-            self._steps[key] = cls(*operands)
-        return self._steps[key]
+    def apply(self, function: str, *operands: Step | float) -> Step:
+        """Return the step of a function, which is made only the first time that it is asked for.
 
-    def float_step(self, cls: type[Step], *operands: Step | float) -> Step:
-        """Return the step of class `cls` on these steps and constants, each as float32."""
-        return self.step(cls, *map(self.as_float, operands))
+        Each operand becomes float32, unless the function takes a bool there.
+        """
+        cls = FUNCTIONS[function]
+        bools = cls.arity if "TAKES_BOOLS" in cls.properties else int(function == "where")
+        steps: list[Any] = [*operands[:bools], *map(self.as_float, operands[bools:])]
+        key = cls, *steps
+        if key not in self._steps:
+            self._steps[key] = cls(*steps)
+        return self._steps[key]
 
     def array(self, dtype: DType) -> Step:
         """Add an array argument, and return the step for its value: bool for a bool array, and otherwise float32."""
@@ -55,7 +59,7 @@ class StepBuilder:
         value = cast(self.inputs[-1], FLOAT32)
         return self.as_bool(value) if dtype is BOOL else value
 
-    def reduction(self, x: Step, detail: tuple[str, tuple[int, ...], float]) -> Step:
+    def reduction(self, x: Step, detail: tuple[str, tuple[int, ...], tuple[float, ...]]) -> Step:
         """Add a reduction unless it is there already, and return the Input that will hold its result."""
         reduction = Reduction(self.as_float(x), *detail)
         if reduction not in self.reductions:
@@ -67,7 +71,7 @@ class StepBuilder:
 
     def as_bool(self, zero_or_one: Step) -> Step:
         """Return the bool step for a float32 step that is known to be 0 or 1."""
-        flag = self.float_step(steps.NotEqual, zero_or_one, 0)
+        flag = self.apply("not_equal", zero_or_one, 0)
         self._as_float32[flag] = zero_or_one
         return flag
 
@@ -89,17 +93,9 @@ def check_result_dtype(dtype: DType) -> None:
         raise TypeError(f"a formula's results are real, but one is to be {dtype}")
 
 
-def _on_floats(cls: type[Step]) -> Callable[..., Step]:
-    return lambda builder, *operands: builder.float_step(cls, *operands)
-
-
-def _on_bools(cls: type[Step]) -> Callable[..., Step]:
-    return lambda builder, *operands: builder.step(cls, *operands)
-
-
 def _where(builder: StepBuilder, condition: Step, a: Step | float, b: Step | float) -> Step:
     """Choose between `a` and `b`. The result is bool if both choices are, and otherwise float32."""
-    chosen = builder.step(steps.Where, condition, builder.as_float(a), builder.as_float(b))
+    chosen = builder.apply("where", condition, a, b)
     are_bools = all(isinstance(choice, Step) and choice.dtype is BOOL for choice in (a, b))
     return builder.as_bool(chosen) if are_bools else chosen
 
@@ -107,26 +103,14 @@ def _where(builder: StepBuilder, condition: Step, a: Step | float, b: Step | flo
 def _power(builder: StepBuilder, x: Step, exponent: int) -> Step:
     """Raise `x` to a whole power, by repeated squaring."""
     if exponent < 0:
-        return builder.float_step(steps.Reciprocal, _power(builder, x, -exponent))
-    if exponent == 0:  # the result is 1, but it must depend on x to get its shape
-        return _where(builder, _is_nan(builder, x), 1, 1)
+        return builder.apply("reciprocal", _power(builder, x, -exponent))
+    if exponent == 0:  # The result is 1, but it must depend on x to get its shape.
+        return _where(builder, builder.apply("isnan", x), 1, 1)
     if exponent == 1:
         return builder.as_float(x)
     root = _power(builder, x, exponent // 2)
-    square = builder.float_step(steps.Multiply, root, root)
-    return builder.float_step(steps.Multiply, square, x) if exponent % 2 else square
-
-
-def _rsqrt(builder: StepBuilder, x: Step) -> Step:
-    return builder.float_step(steps.Reciprocal, builder.float_step(steps.Sqrt, x))
-
-
-def _is_nan(builder: StepBuilder, x: Step) -> Step:
-    return builder.float_step(steps.NotEqual, x, x)
-
-
-def _is_finite(builder: StepBuilder, x: Step) -> Step:
-    return builder.float_step(steps.Less, builder.float_step(steps.Abs, x), math.inf)
+    square = builder.apply("multiply", root, root)
+    return builder.apply("multiply", square, x) if exponent % 2 else square
 
 
 def _round_to(builder: StepBuilder, x: Step, dtype: DType) -> Step:
@@ -136,85 +120,60 @@ def _round_to(builder: StepBuilder, x: Step, dtype: DType) -> Step:
     """
     facts = describe_dtype(dtype)
     if facts.kind == "bool":
-        return builder.float_step(steps.NotEqual, x, 0)
+        return builder.apply("not_equal", x, 0)
     if facts.kind != "float":
-        whole = builder.float_step(steps.Clip, builder.float_step(steps.Rint, x), *integer_limits(dtype))
-        return _where(builder, _is_nan(builder, x), 0, _without_negative_zero(builder, whole))
+        whole = builder.apply("clip", builder.apply("rint", x), *integer_limits(dtype))
+        return _where(builder, builder.apply("isnan", x), 0, _without_negative_zero(builder, whole))
     if facts.bits >= 32:
         return builder.as_float(x)
 
     # float8_e8m0fnu has no subnormals, so its lowest exponent is that of a normal number.
     smallest_normal = 2.0 ** (-facts.bias if facts.specials == "fnu" else 1 - facts.bias)
-    rounded = builder.float_step(steps.RoundToPrecision, x, smallest_normal, 2.0 ** (23 - facts.mantissa_bits))
-    if facts.specials == "none":  # without an infinity or a NaN, the format saturates
-        saturated = builder.float_step(steps.Clip, rounded, -facts.largest, facts.largest)
-        return _where(builder, _is_nan(builder, x), 0, saturated)
-    if facts.specials == "ieee" and facts.bias == describe_dtype(FLOAT32).bias:  # it overflows where float32 does
+    rounded = builder.apply("round_to_precision", x, smallest_normal, 2.0 ** (23 - facts.mantissa_bits))
+    if facts.specials == "none":  # Without an infinity or a NaN, the format saturates.
+        saturated = builder.apply("clip", rounded, -facts.largest, facts.largest)
+        return _where(builder, builder.apply("isnan", x), 0, saturated)
+    if facts.specials == "ieee" and facts.bias == describe_dtype(FLOAT32).bias:  # It overflows where float32 does.
         return rounded
     if facts.specials == "fnuz":
         rounded = _without_negative_zero(builder, rounded)
-    elif facts.specials == "fnu":  # it holds only positive values
-        positive = builder.float_step(steps.Fmax, rounded, smallest_normal)
-        rounded = _where(builder, builder.float_step(steps.Greater, x, 0), positive, math.nan)
-    overflows = builder.float_step(steps.Greater, builder.float_step(steps.Abs, rounded), facts.largest)
-    beyond = builder.float_step(steps.Multiply, rounded, math.inf) if facts.specials == "ieee" else math.nan
+    elif facts.specials == "fnu":  # The format holds only positive values.
+        positive = builder.apply("fmax", rounded, smallest_normal)
+        rounded = _where(builder, builder.apply("greater", x, 0), positive, math.nan)
+    overflows = builder.apply("greater", builder.apply("abs", rounded), facts.largest)
+    beyond = builder.apply("multiply", rounded, math.inf) if facts.specials == "ieee" else math.nan
     return _where(builder, overflows, beyond, rounded)
 
 
 def _without_negative_zero(builder: StepBuilder, x: Step) -> Step:
-    return builder.float_step(steps.Add, x, 0)
+    return builder.apply("add", x, 0)
 
 
-# Each gets a StepBuilder, the steps of its operands, and its detail if the tape has one. It returns its result's step.
+def _apply(function: str, builder: StepBuilder, *operands: Step) -> Step:
+    return builder.apply(function, *operands)
+
+
+def functions_with(property: str) -> list[str]:
+    """List the names of the functions that have a property, in the order of their rows."""
+    return [name for name, function in FUNCTIONS.items() if property in function.properties]
+
+
+# These functions and reductions of `half` take symbols.
+FUSABLE_FUNCTIONS = [name for name in functions_with("FUSABLE") if name not in functions_with("UNLISTED")]
+FUSABLE_FUNCTIONS.append("round_to")
+FUSABLE_STATISTICS = [name for name, statistic in STATISTICS.items() if statistic.is_fusable]
+
+# An operation gets a StepBuilder, the steps of its operands, and any detail. It returns its result's step.
 Operation = Callable[..., Step]
 
-# The element-wise functions of `half` that take symbols, by their names.
-FUNCTIONS: dict[str, Operation] = {
-    "add": _on_floats(steps.Add),
-    "subtract": _on_floats(steps.Subtract),
-    "multiply": _on_floats(steps.Multiply),
-    "divide": _on_floats(steps.Divide),
-    "fma": _on_floats(steps.Fma),
-    "abs": _on_floats(steps.Abs),
-    "negative": _on_floats(steps.Negative),
-    "reciprocal": _on_floats(steps.Reciprocal),
-    "sqrt": _on_floats(steps.Sqrt),
-    "rsqrt": _rsqrt,
-    "fmin": _on_floats(steps.Fmin),
-    "fmax": _on_floats(steps.Fmax),
-    "floor": _on_floats(steps.Floor),
-    "ceil": _on_floats(steps.Ceil),
-    "rint": _on_floats(steps.Rint),
-    "exp": _on_floats(steps.Exp),
-    "log": _on_floats(steps.Log),
-    "tanh": _on_floats(steps.Tanh),
-    "sigmoid": _on_floats(steps.Sigmoid),
-    "erf": _on_floats(steps.Erf),
-    "gelu": _on_floats(steps.Gelu),
-    "silu": _on_floats(steps.Silu),
-    "isnan": _is_nan,
-    "isfinite": _is_finite,
-    "where": _where,
-    "clip": _on_floats(steps.Clip),
-    "round_to": _round_to,
-}
-STATISTICS = ("sum", "mean", "var", "min", "max")  # the reductions of `half` that take symbols
-
-# Every operation, including those that only an operator records. A tape holds their positions in this table.
+# A tape holds each operation's position in this table.
 OPERATIONS: dict[str, Operation] = {
-    **FUNCTIONS,
+    **{name: partial(_apply, name) for name in functions_with("FUSABLE")},
+    "where": _where,
+    "round_to": _round_to,
     "reduce": StepBuilder.reduction,
     "power": _power,
     "positive": StepBuilder.as_float,
-    "less": _on_floats(steps.Less),
-    "less_equal": _on_floats(steps.LessEqual),
-    "greater": _on_floats(steps.Greater),
-    "greater_equal": _on_floats(steps.GreaterEqual),
-    "equal": _on_floats(steps.Equal),
-    "not_equal": _on_floats(steps.NotEqual),
-    "and": _on_bools(steps.And),
-    "or": _on_bools(steps.Or),
-    "not": _on_bools(steps.Not),
 }
 
 

@@ -9,13 +9,15 @@ from .._array.float_math import DefaultFloatMode
 from .._array.kinds import keeps_kind
 from .._array.layout import find_axis
 from .._array.types import Array, AxisLike
+from .._cpu.folds import add_up
 from .._exchange.views import view
 from .._ops.operands import cast_tensor, number_tensor
-from .._ops.reductions import add_up_with, find_range, slabs
+from .._ops.reductions import find_range, slabs
 from .._ops.result import Result
 from .._plan.program import Program
-from .._plan.steps import ScaledExp, cast
-from ._operands import FLOAT32, read_for_reducing
+from .._plan.route import FLOAT32
+from .._plan.steps import ScaledExp, Sum, cast
+from ._plans import read_on_host
 
 
 @cache
@@ -42,7 +44,7 @@ def softmax(x: Array, axis: AxisLike = -1, *, out: Array = None) -> Array:
         >>> half.softmax(np.float16([[1000, 1000], [0, -np.inf]])).tolist()
         [[0.5, 0.5], [1.0, 0.0]]
     """
-    tensor = read_for_reducing(x, "x", "softmax")
+    tensor = read_on_host(x, "x", "softmax")
     along = find_axis(axis, tensor.layout, tensor.ndim, "axis")
     result = Result(x, out)
     target = result.prepare(tensor.shape, tensor.dtype, tensor.layout, (tensor,), is_elementwise=True)
@@ -51,10 +53,10 @@ def softmax(x: Array, axis: AxisLike = -1, *, out: Array = None) -> Array:
     for slab in slabs(tensor, (along,)):
         part = tensor[slab]
         reduced_shape = (*part.shape[:along], 1, *part.shape[along + 1 :])
-        ranges = find_range(part, (along,))  # its last axis holds the minimum and the maximum
+        ranges = find_range(part, (along,))  # Its last axis holds the minimum and the maximum.
         peaks = cast_tensor(ranges[..., 1], FLOAT32).reshape(reduced_shape)
         unit_scale = number_tensor(1.0, FLOAT32)
-        totals = add_up_with(_scaled_exp_program(tensor.dtype, FLOAT32), (part, peaks, unit_scale), (along,))
+        totals = add_up(_scaled_exp_program(tensor.dtype, FLOAT32).then(Sum), (part, peaks, unit_scale), (along,), None)
         with DefaultFloatMode():
             scales = cast_tensor(view(numpy.reciprocal(totals).reshape(reduced_shape)), FLOAT32)
         result.write(_scaled_exp_program(tensor.dtype, tensor.dtype), (part, peaks, scales), part=target[slab])

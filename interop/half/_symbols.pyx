@@ -1,26 +1,37 @@
-"""Symbols, which stand in for a fused function's arrays while it runs, and record on a tape what is done with them."""
-cimport cython
-from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject_TypeCheck, PyTypeObject
+"""Symbols, which stand in for a fused function's arrays while it runs, and the tape on which they record their use.
 
-from .._array.dtype cimport BOOL, FLOAT32, FLOAT64
-from .._array.layout cimport find_axis
+A tape keeps the steps apart from the values of their numbers. The steps are the key by which the call finds its
+Formula, and the numbers go to the kernel at run time, so a new learning rate builds nothing. A step may also have a
+*detail*: an exponent, a dtype or the axes of a reduction. That changes what is computed, so it is a part of the key.
+"""
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject_TypeCheck, PyTypeObject
+from libc.string cimport memcpy
+
+from .._array.dtype cimport ALL_DTYPES, BOOL, FLOAT32, FLOAT64
 from .._exchange.reading cimport read_array
+from .._kernels.declarations cimport FloatMode, enter_default_float_mode, restore_float_mode
 from .._ops.operands cimport cast_tensor, number_tensor
-from ._tape cimport MAX_OPERANDS, NEXT_BOOL, NEXT_NUMBER, escaped_symbol_error
 
 import numbers
 
 import numpy
 
 from ._float64 import ON_NUMBERS, apply_to_numbers
-from ._operations import FUNCTIONS, OPERATIONS, STATISTICS
+from ._operations import FUSABLE_FUNCTIONS, FUSABLE_STATISTICS, OPERATIONS, Recording, functions_with
 
 cdef extern from *:
     """
     static _Thread_local int running_formulas;
     """
     int running_formulas  # how many fused functions this thread is inside
+
+cdef enum:  # the entries that are not steps
+    ARRAY = -1
+    RESULT = -2
 
 cdef enum:
     MAX_EXPONENT = 16  # of `**`, in either sign
@@ -29,13 +40,14 @@ cdef long long LARGEST_EXACT_INTEGER = 2**53  # in a float64
 
 cdef str WHAT_TAKES_SYMBOLS = (
     "it can use + - * / **, abs, the comparisons, & | ~, and these functions of half: "
-    + " ".join([*FUNCTIONS, *STATISTICS])
+    + " ".join([*FUSABLE_FUNCTIONS, *FUSABLE_STATISTICS])
 )
 cdef str UPDATE_ADVICE = "return the new value, and pass the array as out= to the fused function"
 
 cdef object NUMPY_BOOL = numpy.bool_
 cdef tuple NUMPY_NUMBERS = (numpy.float32, numpy.integer, numpy.bool_)
 
+cdef tuple OPERATION_AT = tuple(OPERATIONS.values())
 cdef dict OPERATION_CODES = {name: code for code, name in enumerate(OPERATIONS)}
 cdef int ADD = OPERATION_CODES["add"], SUBTRACT = OPERATION_CODES["subtract"]
 cdef int MULTIPLY = OPERATION_CODES["multiply"], DIVIDE = OPERATION_CODES["divide"]
@@ -47,13 +59,15 @@ cdef dict COMPARISONS = {
     Py_EQ: "equal",
     Py_NE: "not_equal",
 }
-cdef frozenset GIVES_BOOL = frozenset([*COMPARISONS.values(), "and", "or", "not", "isnan", "isfinite"])
+cdef frozenset GIVES_BOOL = frozenset(functions_with("GIVES_BOOL"))
+cdef frozenset TAKES_BOOLS = frozenset(functions_with("TAKES_BOOLS"))
+cdef frozenset TAKES_SYMBOLS = frozenset(FUSABLE_FUNCTIONS)
 
-# The ufuncs that NumPy calls for an operator between one of its scalars and a symbol.
+# NumPy calls these ufuncs for an operator between one of its scalars and a symbol.
 cdef dict NUMPY_OPERATORS = {
     **{getattr(numpy, name): name for name in ("add", "subtract", "multiply", "divide", *COMPARISONS.values())},
-    numpy.bitwise_and: "and",
-    numpy.bitwise_or: "or",
+    numpy.bitwise_and: "logical_and",
+    numpy.bitwise_or: "logical_or",
 }
 
 
@@ -64,6 +78,116 @@ class NoSuchAttributeError(TypeError, AttributeError):
 cdef object unsupported(str action, str advice=WHAT_TAKES_SYMBOLS):
     """Return the TypeError which says that a formula cannot do something, and what to write instead."""
     return TypeError(f"a formula cannot use {action}; {advice}")
+
+
+cdef class Tape:
+    """The array arguments of a call, then its steps in the order in which it took them, and then its results."""
+
+    def __cinit__(self):
+        self.is_open = True
+        self.details = []
+        # The room lies outside the object, which Python would clear whole on every call.
+        self.numbers = <double*>PyMem_Malloc(MAX_NUMBERS * sizeof(double) + MAX_ENTRIES * sizeof(Entry))
+        if self.numbers == NULL:
+            raise MemoryError
+        self.entries = <Entry*>(self.numbers + <int>MAX_NUMBERS)
+
+    def __dealloc__(self):
+        PyMem_Free(self.numbers)
+
+    cdef int add_array(self, Tensor tensor) except -1:
+        """Append an array argument, and return the index of its entry."""
+        if self.array_count == MAX_ARRAYS:
+            raise ValueError(
+                f"a formula takes up to {<int>MAX_ARRAYS} arrays, but this call has more; split it into several"
+            )
+        cdef int index = self.write(ARRAY, NULL, 0)
+        self.entries[index].operands[0] = tensor.dtype.index
+        self.entries[index].operands[1] = tensor.axes.ndim
+        self.array_count += 1
+        return index
+
+    cdef int add_step(self, int operation, const TapeOperand* operands, int count, detail) except -1:
+        """Append a step, and return the index of its entry. `detail` is None if it has none."""
+        cdef int index = -1
+        with cython.critical_section(self):  # The function may have given its symbols to other threads.
+            if self.is_open and self.entry_count - self.array_count < MAX_STEPS:
+                index = self.write(operation, operands, count)
+        if index < 0:
+            if not self.is_open:
+                raise escaped_symbol_error()
+            raise ValueError(f"the formula has more than {<int>MAX_STEPS} steps; split it into several")
+        if detail is not None:
+            self.details.append((index, detail))
+        return index
+
+    cdef int write(self, int operation, const TapeOperand* operands, int count) noexcept:
+        """Append an entry for which there is room, and return its index."""
+        cdef Entry* entry = &self.entries[self.entry_count]
+        cdef int k
+        entry.operation = operation
+        for k in range(MAX_OPERANDS):
+            entry.operands[k] = operands[k].place if k < count else NO_OPERAND
+            if entry.operands[k] < NO_OPERAND:
+                self.numbers[self.number_count] = operands[k].number
+                self.number_count += 1
+        self.entry_count += 1
+        return self.entry_count - 1
+
+    cdef int finish(self, const TapeOperand* results, int count) except -1:
+        """Append the results, and close the tape."""
+        cdef int k
+        with cython.critical_section(self):
+            self.is_open = False
+            for k in range(count):
+                self.write(RESULT, &results[k], 1)
+        return 0
+
+    cdef tuple key(self):
+        """Return all that a finished tape holds but its numbers, in a hashable form that `read_key` takes apart."""
+        return PyBytes_FromStringAndSize(<char*>self.entries, self.entry_count * sizeof(Entry)), tuple(self.details)
+
+    cdef bytes rounded_numbers(self):
+        """Return the numbers, each rounded to the nearest float32."""
+        cdef bytes rounded = PyBytes_FromStringAndSize(NULL, self.number_count * sizeof(float))
+        cdef float* values = <float*>PyBytes_AS_STRING(rounded)
+        cdef FloatMode saved = enter_default_float_mode()
+        cdef int k
+        for k in range(self.number_count):
+            values[k] = <float>self.numbers[k]
+        restore_float_mode(saved)
+        return rounded
+
+
+cdef object escaped_symbol_error():
+    return TypeError(
+        "a symbol was used outside the call of the fused function that it was given to; "
+        "to keep a value, return it, and to share one with another fused function, pass it as an argument"
+    )
+
+
+cdef object read_key(tuple key):
+    """Return the Recording that a tape's key describes."""
+    cdef bytes entries = key[0]
+    cdef dict details = dict(key[1])
+    cdef list arrays = [], operations = [], results = []
+    cdef int index, place, number_count = 0
+    cdef Entry entry
+    for index in range(<int>(len(entries) // sizeof(Entry))):
+        memcpy(&entry, <const char*>entries + index * sizeof(Entry), sizeof(Entry))
+        if entry.operation == ARRAY:
+            arrays.append((ALL_DTYPES[entry.operands[0]], entry.operands[1]))
+            continue
+        operands = []
+        for place in entry.operands:
+            if place != NO_OPERAND:
+                operands.append(float if place == NEXT_NUMBER else bool if place == NEXT_BOOL else place)
+                number_count += place < 0
+        if entry.operation == RESULT:
+            results += operands
+        else:
+            operations.append((OPERATION_AT[entry.operation], operands, (details[index],) if index in details else ()))
+    return Recording(arrays, operations, results, number_count)
 
 
 @cython.freelist(16)
@@ -133,25 +257,25 @@ cdef class Symbol:
         return record_named(COMPARISONS[comparison], (self, other))
 
     def __and__(self, other):
-        return record_named("and", (self, other))
+        return record_named("logical_and", (self, other))
 
     def __rand__(self, other):
-        return record_named("and", (other, self))
+        return record_named("logical_and", (other, self))
 
     def __iand__(self, other):
         return update(self, "&", self & other)
 
     def __or__(self, other):
-        return record_named("or", (self, other))
+        return record_named("logical_or", (self, other))
 
     def __ror__(self, other):
-        return record_named("or", (other, self))
+        return record_named("logical_or", (other, self))
 
     def __ior__(self, other):
         return update(self, "|", self | other)
 
     def __invert__(self):
-        return record_named("not", (self,))
+        return record_named("logical_not", (self,))
 
     def __array_ufunc__(self, ufunc, method, *operands, **keywords):
         """Record an operator whose left operand is a NumPy scalar, which NumPy sends here. Refuse other ufuncs."""
@@ -172,7 +296,7 @@ cdef class Symbol:
     def __rpow__(self, base, modulus):
         raise unsupported("** with an array as the exponent", "write half.exp(x * math.log(base))")
 
-    def __index__(self):  # `float`, `int` and `complex` fall back on this
+    def __index__(self):  # `float`, `int` and `complex` fall back on this.
         raise unsupported("an array where an actual number is needed, as in math's functions")
 
     def __round__(self, digits=None):
@@ -233,15 +357,22 @@ cdef class Symbol:
         raise NoSuchAttributeError(f"a formula cannot use .{name}; {WHAT_TAKES_SYMBOLS}")
 
 
-cdef Symbol new_symbol(Tape tape, int index, int ndim, bint is_bool, str argument):
+cdef Symbol new_symbol(Tape tape, int index, int ndim, Layout layout, bint is_bool, str argument):
     cdef Symbol symbol = Symbol.__new__(Symbol)
-    symbol.tape, symbol.index, symbol.ndim, symbol.is_bool, symbol.argument = tape, index, ndim, is_bool, argument
+    symbol.tape, symbol.index, symbol.ndim, symbol.layout = tape, index, ndim, layout
+    symbol.is_bool, symbol.argument = is_bool, argument
     return symbol
+
+
+cdef Symbol symbol_for_array(Tape tape, Tensor tensor, str argument):
+    """Append the array argument of this name to a tape, and return its symbol."""
+    cdef bint is_bool = tensor.dtype.kind == BOOL
+    return new_symbol(tape, tape.add_array(tensor), tensor.axes.ndim, tensor.layout, is_bool, argument)
 
 
 cdef Symbol copy_symbol(Symbol symbol, str argument):
     """Return another symbol for the same value, which stands for the argument of this name, or for none."""
-    return new_symbol(tape_of((symbol,)), symbol.index, symbol.ndim, symbol.is_bool, argument)
+    return new_symbol(tape_of((symbol,)), symbol.index, symbol.ndim, symbol.layout, symbol.is_bool, argument)
 
 
 cdef Symbol update(Symbol symbol, str operator, Symbol result):
@@ -251,7 +382,7 @@ cdef Symbol update(Symbol symbol, str operator, Symbol result):
             f"{operator}= would change the argument {symbol.argument}, which a formula can only read; "
             f"write x = x {operator} y, {UPDATE_ADVICE}"
         )
-    symbol.index, symbol.ndim, symbol.is_bool = result.index, result.ndim, result.is_bool
+    symbol.index, symbol.ndim, symbol.layout, symbol.is_bool = result.index, result.ndim, result.layout, result.is_bool
     return symbol
 
 
@@ -282,8 +413,8 @@ cdef Tape tape_of(tuple operands):
     return None
 
 
-cdef int read_operand(Tape tape, value, Operand* operand) except -1:
-    """Describe a symbol of this tape, or a number, as an Operand."""
+cdef int read_operand(Tape tape, value, TapeOperand* operand) except -1:
+    """Describe a symbol of this tape, or a number, as a TapeOperand."""
     cdef long long whole
     cdef int overflow
     if type(value) is Symbol:
@@ -295,14 +426,14 @@ cdef int read_operand(Tape tape, value, Operand* operand) except -1:
     elif isinstance(value, int):
         whole = PyLong_AsLongLongAndOverflow(value, &overflow)
         operand.place, operand.number = NEXT_BOOL if is_bool(value) else NEXT_NUMBER, <double>whole
-        if overflow or not -LARGEST_EXACT_INTEGER <= whole <= LARGEST_EXACT_INTEGER:  # float64 would round it first
+        if overflow or not -LARGEST_EXACT_INTEGER <= whole <= LARGEST_EXACT_INTEGER:  # A float64 would round it first.
             operand.number = rounded_to(value, FLOAT32)
     elif isinstance(value, numpy.generic) and isinstance(value.item(), (float, int)):
         return read_operand(tape, value.item(), operand)
     else:
         for name, argument in tape.other_arguments or ():
             if argument is value:
-                read_array(value, name)  # its error names the argument, and has advice for its type
+                read_array(value, name)  # Its error names the argument, and has advice for its type.
         raise TypeError(
             f"a formula works on its arguments and on real numbers, but it used a {type(value).__name__}; "
             "pass every array to the fused function as an argument of its own"
@@ -311,21 +442,27 @@ cdef int read_operand(Tape tape, value, Operand* operand) except -1:
 
 
 cdef Symbol record(int operation, tuple operands, detail=None):
-    """Append a step to the tape of the symbols among its operands, and return a float32 symbol for its result."""
+    """Append a step to the tape of the symbols among its operands, and return a float32 symbol for its result.
+
+    As in a plain call, the result has the labels of the first operand that is labelled and has its rank.
+    """
     cdef Tape tape = tape_of(operands)
-    cdef Operand described[MAX_OPERANDS]
+    cdef TapeOperand described[MAX_OPERANDS]
+    cdef Layout layout = None
     cdef int count = 0, ndim = 0
     for operand in operands:
         read_operand(tape, operand, &described[count])
         count += 1
-        if type(operand) is Symbol:
-            ndim = max(ndim, (<Symbol>operand).ndim)
-    return new_symbol(tape, tape.add_step(operation, described, count, detail), ndim, False, None)
+        if type(operand) is not Symbol or (<Symbol>operand).ndim < ndim:
+            continue
+        if (<Symbol>operand).ndim > ndim or layout is None:
+            ndim, layout = (<Symbol>operand).ndim, (<Symbol>operand).layout
+    return new_symbol(tape, tape.add_step(operation, described, count, detail), ndim, layout, False, None)
 
 
 cdef Symbol record_named(str name, tuple operands):
     """Record the operation of this name, which may take or give bools."""
-    if name in ("and", "or", "not") and not all([is_bool(operand) for operand in operands]):
+    if name in TAKES_BOOLS and not all([is_bool(operand) for operand in operands]):
         raise TypeError(
             "& | and ~ take comparisons in a formula; put each in brackets, as in (x > 0) & (x < 1), "
             "and negate a Python bool with not"
@@ -359,7 +496,7 @@ cdef bint is_formula_running() noexcept:
     return running_formulas > 0
 
 
-def is_in_formula(*operands):
+cdef bint is_in_formula(tuple operands) noexcept:
     """Say whether a function of `half` has got a symbol, or has got only numbers while a formula is running."""
     cdef bint has_only_numbers = is_formula_running()
     for operand in operands:
@@ -369,16 +506,10 @@ def is_in_formula(*operands):
     return has_only_numbers
 
 
-def refuse_in_formula(str function, *operands):
-    """Raise TypeError if a function of `half` that formulas lack has been called in one."""
-    if is_in_formula(*operands):
-        raise unsupported(f"half.{function}")
-
-
-def apply_in_formula(str function, out, *operands):
+cdef object apply_in_formula(str function, tuple operands, out):
     """Record an element-wise function of `half`. If its operands are all numbers, return its value instead."""
     cdef bint has_symbols = tape_of(operands) is not None
-    if function not in (FUNCTIONS if has_symbols else ON_NUMBERS):
+    if function not in (TAKES_SYMBOLS if has_symbols else ON_NUMBERS):
         raise unsupported(f"half.{function}")
     if out is not None:
         raise unsupported("out=", "return the value, and give out= to the fused function")
@@ -390,29 +521,12 @@ def apply_in_formula(str function, out, *operands):
     return record_named(function, operands) if has_symbols else apply_to_numbers(function, operands)
 
 
-def reduce_in_formula(str statistic, x, axis, keepdims, ddof=0):
-    """Record a reduction of a symbol. A number counts as an array of rank 0, and gives a number."""
-    if not keepdims:
-        raise TypeError(f"half.{statistic} in a formula needs keepdims=True, so that its result broadcasts")
-    if not isinstance(ddof, (int, numbers.Real)):
-        raise TypeError(f"ddof must be a number, got {ddof!r}")
-    cdef int ndim = (<Symbol>x).ndim if type(x) is Symbol else 0
-    given = range(ndim) if axis is None else axis if isinstance(axis, (tuple, list, range)) else (axis,)
-    cdef list axes = []
-    for each in given:
-        if isinstance(each, (str, Symbol)):
-            raise TypeError(f"axis must be a constant integer in a formula, or a tuple of them, got {axis!r}")
-        axes.append(find_axis(each, None, ndim, "axis") - ndim)  # counted from the end, to hold under broadcasting
-    if len(set(axes)) != len(axes):
-        raise ValueError(f"axis {axis} names an axis twice")
-    if type(x) is Symbol:
-        return record(OPERATION_CODES["reduce"], (x,), (statistic, tuple(sorted(axes)), float(ddof)))
-    if statistic == "var":
-        return apply_to_numbers("divide", (float(x) - float(x), max(1 - float(ddof), 0.0)))
-    return float(x)
+cdef Symbol record_reduction(Symbol x, str statistic, tuple axes, tuple options):
+    """Record a reduction that keeps its axes. They are counted from the end, to hold under broadcasting."""
+    return record(OPERATION_CODES["reduce"], (x,), (statistic, tuple([axis - x.ndim for axis in axes]), options))
 
 
-cpdef object rounded_to(value, DType dtype):
+cdef object rounded_to(value, DType dtype):
     """Return a symbol or a number with the value that it would have in `dtype`, which is real."""
     cdef Symbol result
     if type(value) is Symbol:

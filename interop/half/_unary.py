@@ -1,15 +1,14 @@
 """The element-wise functions of one argument. The cheap ones are computed, and the others are looked up in tables."""
 
+# mypy: disable-error-code="empty-body"
+
 from .._array.kinds import keeps_kind
 from .._array.types import Array
-from .._ops.elementwise import compute_pair
-from .._plan import steps
-from ._operands import read_half, run_unary, single_step_program
-from ._symbols import refuse_in_formula
-from ._tables import exponent_lookup_program, exponent_table, look_up, lookup_program, table
+from ._plans import elementwise
 
 
 @keeps_kind
+@elementwise
 def exp(x: Array, *, out: Array = None) -> Array:
     """Compute e to the power of each element, correctly rounded.
 
@@ -24,10 +23,10 @@ def exp(x: Array, *, out: Array = None) -> Array:
         >>> half.exp(np.float16([0, 1])).tolist()
         [1.0, 2.71875]
     """
-    return look_up("exp", x, out)
 
 
 @keeps_kind
+@elementwise
 def exp2(x: Array, *, out: Array = None) -> Array:
     """Compute 2 to the power of each element, correctly rounded.
 
@@ -42,10 +41,10 @@ def exp2(x: Array, *, out: Array = None) -> Array:
         >>> half.exp2(np.float16([-1, 0, 3])).tolist()
         [0.5, 1.0, 8.0]
     """
-    return look_up("exp2", x, out)
 
 
 @keeps_kind
+@elementwise
 def expm1(x: Array, *, out: Array = None) -> Array:
     """Compute `exp(x) - 1` for each element, correctly rounded. It stays accurate where `x` is near 0.
 
@@ -60,10 +59,10 @@ def expm1(x: Array, *, out: Array = None) -> Array:
         >>> half.expm1(np.float16([0, 1])).tolist()
         [0.0, 1.71875]
     """
-    return look_up("expm1", x, out)
 
 
 @keeps_kind
+@elementwise
 def log(x: Array, *, out: Array = None) -> Array:
     """Compute the natural logarithm of each element, correctly rounded.
 
@@ -78,10 +77,10 @@ def log(x: Array, *, out: Array = None) -> Array:
         >>> half.log(np.float16([1, 0, -1])).tolist()
         [0.0, -inf, nan]
     """
-    return look_up("log", x, out)
 
 
 @keeps_kind
+@elementwise
 def log2(x: Array, *, out: Array = None) -> Array:
     """Compute the base-2 logarithm of each element, correctly rounded.
 
@@ -96,10 +95,10 @@ def log2(x: Array, *, out: Array = None) -> Array:
         >>> half.log2(np.float16([0.5, 1, 8])).tolist()
         [-1.0, 0.0, 3.0]
     """
-    return look_up("log2", x, out)
 
 
 @keeps_kind
+@elementwise
 def log10(x: Array, *, out: Array = None) -> Array:
     """Compute the base-10 logarithm of each element, correctly rounded.
 
@@ -114,10 +113,10 @@ def log10(x: Array, *, out: Array = None) -> Array:
         >>> half.log10(np.float16([1, 10, 1000])).tolist()
         [0.0, 1.0, 3.0]
     """
-    return look_up("log10", x, out)
 
 
 @keeps_kind
+@elementwise
 def log1p(x: Array, *, out: Array = None) -> Array:
     """Compute `log(1 + x)` for each element, correctly rounded. It stays accurate where `x` is near 0.
 
@@ -132,10 +131,10 @@ def log1p(x: Array, *, out: Array = None) -> Array:
         >>> half.log1p(np.float16([0, -1])).tolist()
         [0.0, -inf]
     """
-    return look_up("log1p", x, out)
 
 
 @keeps_kind
+@elementwise
 def sqrt(x: Array, *, out: Array = None) -> Array:
     """Compute the square root of each element, correctly rounded.
 
@@ -150,10 +149,10 @@ def sqrt(x: Array, *, out: Array = None) -> Array:
         >>> half.sqrt(np.float16([0.25, 9, -1])).tolist()
         [0.5, 3.0, nan]
     """
-    return run_unary("sqrt", steps.Sqrt, x, out)
 
 
 @keeps_kind
+@elementwise
 def rsqrt(x: Array, *, out: Array = None) -> Array:
     """Compute `1 / sqrt(x)` for each element, correctly rounded.
 
@@ -168,10 +167,10 @@ def rsqrt(x: Array, *, out: Array = None) -> Array:
         >>> half.rsqrt(np.float16([0.25, 16])).tolist()
         [2.0, 0.25]
     """
-    return look_up("rsqrt", x, out)
 
 
 @keeps_kind
+@elementwise
 def cbrt(x: Array, *, out: Array = None) -> Array:
     """Compute the cube root of each element, correctly rounded.
 
@@ -186,10 +185,10 @@ def cbrt(x: Array, *, out: Array = None) -> Array:
         >>> half.cbrt(np.float16([-8, 27])).tolist()
         [-2.0, 3.0]
     """
-    return look_up("cbrt", x, out)
 
 
 @keeps_kind
+@elementwise
 def reciprocal(x: Array, *, out: Array = None) -> Array:
     """Compute `1 / x` for each element, correctly rounded.
 
@@ -204,10 +203,10 @@ def reciprocal(x: Array, *, out: Array = None) -> Array:
         >>> half.reciprocal(np.float16([4, -0.5, 0])).tolist()
         [0.25, -2.0, inf]
     """
-    return run_unary("reciprocal", steps.Reciprocal, x, out)
 
 
 @keeps_kind
+@elementwise
 def sin(x: Array, *, out: Array = None) -> Array:
     """Compute the sine of each element, an angle in radians, correctly rounded.
 
@@ -222,10 +221,10 @@ def sin(x: Array, *, out: Array = None) -> Array:
         >>> half.sin(np.float16([0, np.pi / 2])).tolist()
         [0.0, 1.0]
     """
-    return look_up("sin", x, out)
 
 
 @keeps_kind
+@elementwise
 def cos(x: Array, *, out: Array = None) -> Array:
     """Compute the cosine of each element, an angle in radians, correctly rounded.
 
@@ -240,10 +239,10 @@ def cos(x: Array, *, out: Array = None) -> Array:
         >>> half.cos(np.float16([0, np.pi])).tolist()
         [1.0, -1.0]
     """
-    return look_up("cos", x, out)
 
 
 @keeps_kind
+@elementwise
 def tan(x: Array, *, out: Array = None) -> Array:
     """Compute the tangent of each element, an angle in radians, correctly rounded.
 
@@ -258,10 +257,10 @@ def tan(x: Array, *, out: Array = None) -> Array:
         >>> half.tan(np.float16([0, 1])).tolist()
         [0.0, 1.5576171875]
     """
-    return look_up("tan", x, out)
 
 
 @keeps_kind
+@elementwise
 def asin(x: Array, *, out: Array = None) -> Array:
     """Compute the inverse sine of each element, in radians, correctly rounded.
 
@@ -276,10 +275,10 @@ def asin(x: Array, *, out: Array = None) -> Array:
         >>> half.asin(np.float16([0, 1, 2])).tolist()
         [0.0, 1.5703125, nan]
     """
-    return look_up("asin", x, out)
 
 
 @keeps_kind
+@elementwise
 def acos(x: Array, *, out: Array = None) -> Array:
     """Compute the inverse cosine of each element, in radians, correctly rounded.
 
@@ -294,10 +293,10 @@ def acos(x: Array, *, out: Array = None) -> Array:
         >>> half.acos(np.float16([1, -1, 2])).tolist()
         [0.0, 3.140625, nan]
     """
-    return look_up("acos", x, out)
 
 
 @keeps_kind
+@elementwise
 def atan(x: Array, *, out: Array = None) -> Array:
     """Compute the inverse tangent of each element, in radians, correctly rounded.
 
@@ -312,10 +311,10 @@ def atan(x: Array, *, out: Array = None) -> Array:
         >>> half.atan(np.float16([0, 1])).tolist()
         [0.0, 0.78515625]
     """
-    return look_up("atan", x, out)
 
 
 @keeps_kind
+@elementwise
 def sinh(x: Array, *, out: Array = None) -> Array:
     """Compute the hyperbolic sine of each element, correctly rounded.
 
@@ -330,10 +329,10 @@ def sinh(x: Array, *, out: Array = None) -> Array:
         >>> half.sinh(np.float16([0, 2])).tolist()
         [0.0, 3.626953125]
     """
-    return look_up("sinh", x, out)
 
 
 @keeps_kind
+@elementwise
 def cosh(x: Array, *, out: Array = None) -> Array:
     """Compute the hyperbolic cosine of each element, correctly rounded.
 
@@ -348,10 +347,10 @@ def cosh(x: Array, *, out: Array = None) -> Array:
         >>> half.cosh(np.float16([0, 1])).tolist()
         [1.0, 1.54296875]
     """
-    return look_up("cosh", x, out)
 
 
 @keeps_kind
+@elementwise
 def tanh(x: Array, *, out: Array = None) -> Array:
     """Compute the hyperbolic tangent of each element, correctly rounded.
 
@@ -366,10 +365,10 @@ def tanh(x: Array, *, out: Array = None) -> Array:
         >>> half.tanh(np.float16([-10, 0, 10])).tolist()
         [-1.0, 0.0, 1.0]
     """
-    return look_up("tanh", x, out)
 
 
 @keeps_kind
+@elementwise
 def asinh(x: Array, *, out: Array = None) -> Array:
     """Compute the inverse hyperbolic sine of each element, correctly rounded.
 
@@ -384,10 +383,10 @@ def asinh(x: Array, *, out: Array = None) -> Array:
         >>> half.asinh(np.float16([0, 1])).tolist()
         [0.0, 0.88134765625]
     """
-    return look_up("asinh", x, out)
 
 
 @keeps_kind
+@elementwise
 def acosh(x: Array, *, out: Array = None) -> Array:
     """Compute the inverse hyperbolic cosine of each element, correctly rounded.
 
@@ -402,10 +401,10 @@ def acosh(x: Array, *, out: Array = None) -> Array:
         >>> half.acosh(np.float16([1, 0])).tolist()
         [0.0, nan]
     """
-    return look_up("acosh", x, out)
 
 
 @keeps_kind
+@elementwise
 def atanh(x: Array, *, out: Array = None) -> Array:
     """Compute the inverse hyperbolic tangent of each element, correctly rounded.
 
@@ -420,10 +419,10 @@ def atanh(x: Array, *, out: Array = None) -> Array:
         >>> half.atanh(np.float16([-1, 0, 1])).tolist()
         [-inf, 0.0, inf]
     """
-    return look_up("atanh", x, out)
 
 
 @keeps_kind
+@elementwise
 def erf(x: Array, *, out: Array = None) -> Array:
     """Compute the error function of each element, correctly rounded.
 
@@ -438,10 +437,10 @@ def erf(x: Array, *, out: Array = None) -> Array:
         >>> half.erf(np.float16([-4, 0, 4])).tolist()
         [-1.0, 0.0, 1.0]
     """
-    return look_up("erf", x, out)
 
 
 @keeps_kind
+@elementwise
 def erfc(x: Array, *, out: Array = None) -> Array:
     """Compute the complementary error function, `1 - erf(x)`, of each element, correctly rounded.
 
@@ -456,10 +455,10 @@ def erfc(x: Array, *, out: Array = None) -> Array:
         >>> half.erfc(np.float16([-4, 0, 10])).tolist()
         [2.0, 1.0, 0.0]
     """
-    return look_up("erfc", x, out)
 
 
 @keeps_kind
+@elementwise
 def lgamma(x: Array, *, out: Array = None) -> Array:
     """Compute the natural logarithm of the gamma function's magnitude at each element, correctly rounded.
 
@@ -474,10 +473,10 @@ def lgamma(x: Array, *, out: Array = None) -> Array:
         >>> half.lgamma(np.float16([0, 1, 2])).tolist()
         [inf, 0.0, 0.0]
     """
-    return look_up("lgamma", x, out)
 
 
 @keeps_kind
+@elementwise
 def tgamma(x: Array, *, out: Array = None) -> Array:
     """Compute the gamma function of each element, correctly rounded. For a whole `x` above 0 it is `(x - 1)!`.
 
@@ -492,10 +491,10 @@ def tgamma(x: Array, *, out: Array = None) -> Array:
         >>> half.tgamma(np.float16([1, 4, 6])).tolist()
         [1.0, 6.0, 120.0]
     """
-    return look_up("tgamma", x, out)
 
 
 @keeps_kind
+@elementwise
 def sigmoid(x: Array, *, out: Array = None) -> Array:
     """Compute the logistic function, `1 / (1 + exp(-x))`, of each element, correctly rounded.
 
@@ -510,10 +509,10 @@ def sigmoid(x: Array, *, out: Array = None) -> Array:
         >>> half.sigmoid(np.float16([-20, 0, 20])).tolist()
         [0.0, 0.5, 1.0]
     """
-    return look_up("sigmoid", x, out)
 
 
 @keeps_kind
+@elementwise
 def gelu(x: Array, *, out: Array = None) -> Array:
     """Compute the GELU activation of each element, correctly rounded.
 
@@ -530,10 +529,10 @@ def gelu(x: Array, *, out: Array = None) -> Array:
         >>> half.gelu(np.float16([-10, 0, 10])).tolist()
         [-0.0, 0.0, 10.0]
     """
-    return look_up("gelu", x, out)
 
 
 @keeps_kind
+@elementwise
 def silu(x: Array, *, out: Array = None) -> Array:
     """Compute the SiLU activation, `x * sigmoid(x)`, of each element, correctly rounded.
 
@@ -548,10 +547,10 @@ def silu(x: Array, *, out: Array = None) -> Array:
         >>> half.silu(np.float16([-30, 0, 30])).tolist()
         [-0.0, 0.0, 30.0]
     """
-    return look_up("silu", x, out)
 
 
 @keeps_kind
+@elementwise
 def abs(x: Array, *, out: Array = None) -> Array:
     """Compute the absolute value of each element, by clearing its sign bit.
 
@@ -566,10 +565,10 @@ def abs(x: Array, *, out: Array = None) -> Array:
         >>> half.abs(np.float16([-2, -0.0, 3])).tolist()
         [2.0, 0.0, 3.0]
     """
-    return run_unary("abs", steps.Abs, x, out)
 
 
 @keeps_kind
+@elementwise
 def negative(x: Array, *, out: Array = None) -> Array:
     """Negate each element, by flipping its sign bit.
 
@@ -584,10 +583,10 @@ def negative(x: Array, *, out: Array = None) -> Array:
         >>> half.negative(np.float16([-2, 0, 3])).tolist()
         [2.0, -0.0, -3.0]
     """
-    return run_unary("negative", steps.Negative, x, out)
 
 
 @keeps_kind
+@elementwise
 def ceil(x: Array, *, out: Array = None) -> Array:
     """Round each element up to a whole number.
 
@@ -602,10 +601,10 @@ def ceil(x: Array, *, out: Array = None) -> Array:
         >>> half.ceil(np.float16([-1.5, 0.25, 2])).tolist()
         [-1.0, 1.0, 2.0]
     """
-    return run_unary("ceil", steps.Ceil, x, out)
 
 
 @keeps_kind
+@elementwise
 def floor(x: Array, *, out: Array = None) -> Array:
     """Round each element down to a whole number.
 
@@ -620,10 +619,10 @@ def floor(x: Array, *, out: Array = None) -> Array:
         >>> half.floor(np.float16([-1.5, 0.25, 2])).tolist()
         [-2.0, 0.0, 2.0]
     """
-    return run_unary("floor", steps.Floor, x, out)
 
 
 @keeps_kind
+@elementwise
 def trunc(x: Array, *, out: Array = None) -> Array:
     """Round each element toward zero, which drops its fraction.
 
@@ -638,10 +637,10 @@ def trunc(x: Array, *, out: Array = None) -> Array:
         >>> half.trunc(np.float16([-1.75, 1.75])).tolist()
         [-1.0, 1.0]
     """
-    return run_unary("trunc", steps.Trunc, x, out)
 
 
 @keeps_kind
+@elementwise
 def round(x: Array, *, out: Array = None) -> Array:
     """Round each element to the nearest whole number, with ties away from zero as in C.
 
@@ -658,10 +657,10 @@ def round(x: Array, *, out: Array = None) -> Array:
         >>> half.round(np.float16([-2.5, 1.25, 2.5])).tolist()
         [-3.0, 1.0, 3.0]
     """
-    return run_unary("round", steps.Round, x, out)
 
 
 @keeps_kind
+@elementwise
 def rint(x: Array, *, out: Array = None) -> Array:
     """Round each element to the nearest whole number, with ties to the even one.
 
@@ -676,10 +675,10 @@ def rint(x: Array, *, out: Array = None) -> Array:
         >>> half.rint(np.float16([0.5, 1.5, 2.5])).tolist()
         [0.0, 2.0, 2.0]
     """
-    return run_unary("rint", steps.Rint, x, out)
 
 
 @keeps_kind
+@elementwise
 def logb(x: Array, *, out: Array = None) -> Array:
     """Extract the binary exponent of each element, `floor(log2(abs(x)))`, as a float.
 
@@ -694,9 +693,9 @@ def logb(x: Array, *, out: Array = None) -> Array:
         >>> half.logb(np.float16([0.25, -10, 0])).tolist()
         [-2.0, 3.0, -inf]
     """
-    return look_up("logb", x, out)
 
 
+@elementwise
 def frexp(x: Array, *, out: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
     """Split each element into a significand and an exponent, such that `x == significand * 2**exponent`.
 
@@ -715,13 +714,9 @@ def frexp(x: Array, *, out: tuple[Array, Array] | None = None) -> tuple[Array, A
         >>> significands.tolist(), exponents.tolist()
         ([0.5, -0.75], [4, 0])
     """
-    refuse_in_formula("frexp", x)
-    tensor = read_half(x, "x", "frexp")
-    programs = lookup_program(tensor.dtype), exponent_lookup_program(tensor.dtype)
-    tables = table("significand", tensor.dtype), exponent_table(tensor.dtype)
-    return compute_pair(programs, (tensor,), x, out, tables)
 
 
+@elementwise
 def modf(x: Array, *, out: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
     """Split each element into its fraction and its whole part, both of which keep its sign.
 
@@ -738,7 +733,3 @@ def modf(x: Array, *, out: tuple[Array, Array] | None = None) -> tuple[Array, Ar
         >>> fractions.tolist(), wholes.tolist()
         ([0.5, -0.25], [2.0, -1.0])
     """
-    refuse_in_formula("modf", x)
-    tensor = read_half(x, "x", "modf")
-    programs = lookup_program(tensor.dtype), single_step_program(steps.Trunc, tensor.dtype)
-    return compute_pair(programs, (tensor,), x, out, (table("fraction", tensor.dtype), None))

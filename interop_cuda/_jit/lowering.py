@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from interop import DType
 from interop._device import Program, as_dtype, describe_dtype, expand_casts, fits_float32, integer_limits, steps
 
-from .formulas import ON_BITS, ON_FLOAT32, ON_FLOATS, ON_MIXED_FLOATS
+from .formulas import HOST_ONLY, ON_BITS, ON_FLOATS, ON_HALVES, ON_MIXED_FLOATS
 
 BOOL, FLOAT32, FLOAT64 = map(as_dtype, ("bool", "float32", "float64"))
+_ABSENT_OPERANDS = {"y": "0", "z": "0"}  # what a function of fewer than three operands is given
 _SIGNED_TYPES = {1: "signed char", 2: "short", 4: "i32", 8: "i64"}  # by size; a cast to one extends the sign
 
 
@@ -31,11 +32,11 @@ def compute_function(program: Program, follows_arithmetic: bool = False) -> str:
     the loop's own product, whose NaNs are yet to be made positive and quiet.
     """
     outputs = [step.x if isinstance(step, steps.Range) else step for step in expand_casts(program.outputs, _has_cast)]
-    has_arithmetic = any(type(step) in ON_FLOATS or _is_on_float32(step) for step in program.steps)
-    has_arithmetic |= follows_arithmetic
+    has_arithmetic = follows_arithmetic or any(map(_is_on_floats, program.steps))
     body = _Body("POSITIVE_NANS" if has_arithmetic or _is_integer(outputs[0].dtype) else "SIGNED_NANS")
-    for step in filter(_is_on_float32, steps.in_order(outputs)):  # in order, so that a long formula needs no recursion
-        body.value_of(step)
+    for step in steps.in_order(outputs):  # Going in order spares a long formula any recursion.
+        if isinstance(step, steps.Function | steps.PositiveNan):
+            body.value_of(step)
     unchanged = [None if follows_arithmetic else _stored_item(output) for output in outputs]
     results = ", ".join([item or body.item(body.value_of(each)) for item, each in zip(unchanged, outputs, strict=True)])
     lines = [*body.lines, f"const Results results = {{{{{results}}}}};", "return results;"]
@@ -55,9 +56,26 @@ def compute_function(program: Program, follows_arithmetic: bool = False) -> str:
     )
 
 
-def _is_on_float32(step: steps.Step) -> bool:
-    """Return whether a step takes its formula from ON_FLOAT32."""
-    return type(step) in ON_FLOAT32 and all(each.dtype is FLOAT32 or each.dtype is BOOL for each in step.operands)
+def _is_on_bits(step: steps.Step) -> bool:
+    """Return whether a step works on the bits of 16-bit floats."""
+    return type(step) in ON_BITS and step.operands[-1].dtype.itemsize == 2
+
+
+def _is_on_floats(step: steps.Step) -> bool:
+    """Return whether a step is arithmetic on floats."""
+    if isinstance(step, steps.Function):
+        return type(step) not in HOST_ONLY and not _is_on_bits(step)
+    return type(step) in ON_FLOATS
+
+
+def _formula_on_floats(step: steps.Step) -> str:
+    """Return the formula for such a step: the GPU's own if it has one, and otherwise a call of the function's row."""
+    formulas = ON_FLOATS
+    if step.dtype.itemsize == 2:
+        is_mixed = any(operand.dtype is FLOAT32 for operand in step.operands)
+        formulas = ON_MIXED_FLOATS if is_mixed else ON_FLOATS | ON_HALVES
+    call = f"apply_{type(step).__name__}({{x}}, {{y}}, {{z}})"
+    return formulas.get(type(step), f"{call} != 0" if step.dtype is BOOL else call)
 
 
 def _stored_item(step: steps.Step) -> str | None:
@@ -175,12 +193,9 @@ class _Body:
             return self.define(FLOAT32, f"launch.numbers->at[{step.index}]", self.input_nans)
         if isinstance(step, steps.RandomBits):
             return self.define(step.dtype, f"random_bits(launch.header->seed, {step.stream}, low_bits(position))")
-        if _is_on_float32(step):
-            names = {field: self.value_of(operand).name for field, operand in step.values.items()}
-            return self.define(step.dtype, ON_FLOAT32[type(step)].format(**names), "POSITIVE_NANS")
-        if type(step) in ON_BITS:
+        if _is_on_bits(step):
             return self.on_bits(step)
-        if type(step) in ON_FLOATS:
+        if _is_on_floats(step):
             return self.on_floats(step)
         value = self.value_of(step.operands[0])
         x, nans = value.name, value.nans
@@ -201,33 +216,27 @@ class _Body:
                 return self.define(step.dtype, f"clamp_{step.dtype}({x}, {_literal(largest, step.dtype)})", nans)
         raise NotImplementedError(f"a GPU has no formula for {type(step).__name__}")
 
+    def operands_of(self, step: steps.Step) -> dict[str, _Value]:
+        """Return the variable of each of a step's operands, by its field."""
+        return {field: self.value_of(value) for field, value in step.values.items() if isinstance(value, steps.Step)}
+
     def on_bits(self, step: steps.Step) -> _Value:
         """Write a step that works on the bits of 16-bit floats, without decoding them."""
-        facts = describe_dtype(step.operands[-1].dtype)
-        infinity = facts.largest_code + 1
-        quiet = infinity | 1 << (facts.mantissa_bits - 1)
-        fields = {
-            field: self.value_of(value).name if isinstance(value, steps.Step) else value
-            for field, value in step.values.items()
-        }
-        expression = ON_BITS[type(step)].format(**fields, infinity=infinity, quiet=quiet)
+        infinity = describe_dtype(step.operands[-1].dtype).largest_code + 1
+        names = {field: value.name for field, value in self.operands_of(step).items()}
+        expression = ON_BITS[type(step)].format(**_ABSENT_OPERANDS | names, infinity=infinity)
         return self.define(step.dtype, f"(short)({expression})" if step.dtype == "int16" else expression)
 
     def on_floats(self, step: steps.Step) -> _Value:
         """Write arithmetic, which for 16-bit floats is done in float32."""
-        operands = {
-            field: self.value_of(value) for field, value in step.values.items() if isinstance(value, steps.Step)
-        }
         names = {
             field: (self.to_float32(value) if value.dtype.itemsize == 2 else value).name
-            for field, value in operands.items()
+            for field, value in self.operands_of(step).items()
         }
-        dtypes = [value.dtype for value in operands.values()]
-        is_half = step.dtype.itemsize == 2
-        formula = (ON_MIXED_FLOATS if is_half and FLOAT32 in dtypes else ON_FLOATS)[type(step)]
         dropped = describe_dtype(FLOAT32).mantissa_bits - describe_dtype(step.dtype).mantissa_bits
-        expression = formula.format(**names, f="" if dtypes[0] is FLOAT64 else "f", dropped=dropped)
-        if is_half:
+        suffix = "" if step.operands[0].dtype is FLOAT64 else "f"
+        expression = _formula_on_floats(step).format(**_ABSENT_OPERANDS | names, f=suffix, dropped=dropped)
+        if step.dtype.itemsize == 2:
             return self.from_float32(self.define(FLOAT32, expression, "POSITIVE_NANS"), step.dtype)
         is_finite = isinstance(step, steps.Normalize) and step.is_finite
         return self.define(step.dtype, expression, "NO_NANS" if is_finite else "POSITIVE_NANS")

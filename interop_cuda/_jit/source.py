@@ -45,7 +45,7 @@ def kernel_source(program: Program, variant: dict[str, Any]) -> str:
         lines += _block_format(specific["block_format"])
     library = [
         *map(_read, ("arguments.h", "basics.cu", "codecs.cu")),
-        *map(shared_source, ("elementary.h", "stochastic.h")),
+        *map(shared_source, ("elementary.h", "stochastic.h", "arithmetic.h", "functions.h")),
         *map(_read, ("arithmetic.cu", "access.cu")),
     ]
     decodes_scaled = shape == "blocks" and not specific["encodes"] and program.inputs[0] == "float32"

@@ -2,9 +2,9 @@
 
 // The `nans` arguments say what to do with a NaN. It is made the target's quiet NaN only when it is encoded.
 enum {
-    NO_NANS,        // there is none, or it needs no care
-    SIGNED_NANS,    // it keeps its sign, as in a plain cast
-    POSITIVE_NANS,  // it loses its sign, as after arithmetic
+    NO_NANS,        // There is none, or it needs no care.
+    SIGNED_NANS,    // It keeps its sign, as in a plain cast.
+    POSITIVE_NANS,  // It loses its sign, as after arithmetic.
 };
 
 // A small float format's special values.

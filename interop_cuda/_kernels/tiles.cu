@@ -3,7 +3,7 @@
 
 enum {
     READS = TILE_WIDTH * TILE_HEIGHT / PACK / THREADS,       // the packs that a thread loads
-    WRITES = TILE_WIDTH * TILE_HEIGHT / OUT_PACK / THREADS,  // and that it stores
+    WRITES = TILE_WIDTH * TILE_HEIGHT / OUT_PACK / THREADS,  // the packs that it stores
     // The bytes of one line in shared memory. The padding spreads a column over the banks.
     PITCH = TILE_HEIGHT * SIZE(OUT) + (SIZE(OUT) < 4 ? 4 : SIZE(OUT)),
 };

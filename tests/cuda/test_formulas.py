@@ -10,6 +10,8 @@ import interop
 from convert_inputs import every_code
 from cuda_sim.peers import Graph, PeerStream, stall
 from interop import half
+from interop._plan.program import FUNCTIONS
+from interop.half._operations import FUSABLE_FUNCTIONS
 from interop_cuda import CudaBuffer, CudaError, empty, empty_cache, prefetch, to_cuda_buffer
 from oracles.convert import assert_same_bits
 from oracles.formulas import (
@@ -70,6 +72,16 @@ def test_random_formulas():
 def test_random_formulas_through_nvrtc():
     for seed in range(50, 56):
         check_random_formula(seed)
+
+
+ROWS = [name for name in FUSABLE_FUNCTIONS if name in FUNCTIONS and name != "where"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("names", [ROWS[start : start + 4] for start in range(0, len(ROWS), 4)], ids=" ".join)
+def test_every_row_on_every_combination_of_special_values(names):
+    fused = half.fuse(lambda *xs: [getattr(half, name)(*xs[: FUNCTIONS[name].arity]) for name in names])
+    assert_as_on_the_cpu(fused, *[x.ravel() for x in np.meshgrid(SPECIAL, SPECIAL, SPECIAL)])
 
 
 @pytest.mark.parametrize("names", [ELEMENTARY[:4], ELEMENTARY[4:]], ids=str)

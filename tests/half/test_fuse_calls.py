@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import interop
 from interop import half
-from support import numpy_dtype
+from support import ROOT, numpy_dtype
 
 X = np.float16([[-1, 0.5, 2], [3, -4, 8]])
 
@@ -133,7 +133,7 @@ def test_pickling():
         (lambda x: pytest.importorskip("jax.numpy").ones(3) * x, "as an argument"),
         (lambda x: X, "as an argument"),
         (lambda x: x * 1j, "real numbers"),
-        (lambda x: half.sin(x), "add subtract .* silu isnan isfinite where clip"),
+        (lambda x: half.sin(x), "add subtract .* silu .* where clip"),
         (lambda x: half.less(x, 2), "the comparisons"),
         (lambda x: interop.convert(x, "float16"), "functions of half"),
         (lambda x: np.exp(x), "numpy.exp.*functions of half"),
@@ -156,7 +156,7 @@ def test_pickling():
         (lambda x: 2**x, "half.exp"),
         (lambda x: half.exp(x, out=x), "give out= to the fused function"),
         (lambda x: half.mean(x, -1), "keepdims=True"),
-        (lambda x: half.mean(x, "W", keepdims=True), "constant integer"),
+        (lambda x: half.mean(x, x, keepdims=True), "constant integer"),
         (lambda x: None, "got NoneType.*out="),
         (lambda x: (x, (x, x)), "flat tuple"),
     ],
@@ -172,15 +172,17 @@ def call_on(name, x):
     return function(*[x for each in inspect.signature(function).parameters.values() if each.default is each.empty])
 
 
-IN_FORMULAS = """add subtract multiply divide fma abs negative reciprocal sqrt rsqrt fmin fmax floor ceil rint exp log
-    tanh sigmoid erf gelu silu isnan isfinite where clip round_to sum mean var min max""".split()  # noqa: SIM905
+# The table in the manual says which functions take symbols.
+TABLE = (ROOT / "docs/half.md").read_text("utf-8").partition("| Arithmetic |")[2].partition("| Other fused")[0]
+IN_FORMULAS = {name for code in re.findall(r"`([\w ]+)", TABLE) for name in code.split()} & set(half.__all__)
 OTHER_FUNCTIONS = sorted(set(half.__all__) - {*IN_FORMULAS, "fuse", "tabulate"})
 
 
 @pytest.mark.parametrize("name", OTHER_FUNCTIONS)
 def test_a_function_that_formulas_lack_is_named_and_never_sends_its_caller_to_fuse(name):
-    with pytest.raises(TypeError, match=rf"half\.{name};.*{' '.join(IN_FORMULAS)}"):
+    with pytest.raises(TypeError, match=rf"half\.{name};") as refusal:
         half.fuse(lambda x: call_on(name, x))(X)
+    assert set(str(refusal.value).partition("functions of half: ")[2].split()) == IN_FORMULAS
     try:
         call_on(name, np.ones(3, np.float32))
     except TypeError as error:

@@ -1,25 +1,21 @@
-"""Tests that both backends lower every declared step, and that the CPU's tables use every kernel and opcode."""
+"""Tests that the CPU lowers every declared step, and that it has no kernel or opcode that nothing uses.
+
+What the steps compute is tested through the public functions, and in tests/cuda for the GPU.
+"""
 
 import itertools
 from dataclasses import fields
-from functools import partial
 
-import numpy as np
 import pytest
 
-from interop import half
 from interop._array.dtype import DTYPE_NAMES, as_dtype
 from interop._cpu import assembly, kernel_table
 from interop._cpu.lowering import lower
 from interop._cpu.runtime import KERNEL_IDS, OPCODES
 from interop._ops.rounding import stochastic_cast
 from interop._plan import steps
-from interop._plan.program import Program
-from interop.half._formula import Formula
-from interop_cuda._jit.formulas import HOST_ONLY
-from interop_cuda._jit.lowering import compute_function
-from oracles.formulas import IN_HALF, OPERATORS, random_formula
-from support import HALVES, numpy_dtype
+from interop._plan.program import FUNCTIONS, Program
+from support import HALVES
 
 pytestmark = pytest.mark.unsanitized
 CLASSES = sorted(set(steps.step_classes()), key=lambda cls: cls.__name__)
@@ -28,7 +24,7 @@ FLOAT32 = as_dtype("float32")
 CONSTANTS = {
     **dict.fromkeys(("is_finite", "is_moderate"), True),
     **dict.fromkeys(("fitting", "vanishing"), bytes(16)),
-    **{"largest": 448.0, "lowest_code": 1, "highest_code": 2, "function": "exp"},
+    **{"largest": 448.0, "function": "exp"},
 }
 
 
@@ -36,22 +32,23 @@ def program_of(cls, dtypes, to=None):
     def formula(*inputs):
         operands = iter(inputs)
         constants = CONSTANTS | {"to": to and as_dtype(to)}
+        if issubclass(cls, steps.Function):
+            return cls(*inputs)
         return cls(*[next(operands) if field.type is steps.Step else constants[field.name] for field in fields(cls)])
 
     return Program.of([as_dtype(name) for name in dtypes], formula)
 
 
-def formula_of(cls, dtype="float32"):
+def formula_of(cls, dtype):
     """The step as it is in a fused formula: its numbers are widened inputs, and its flags are comparisons."""
 
     def formula(*inputs):
-        numbers = [steps.cast(x, FLOAT32) for x in inputs]
-        is_logic = cls in (steps.And, steps.Or, steps.Not)
-        operands = [
-            steps.Less(x, numbers[-1]) if is_logic or field.name == "condition" else x
-            for field, x in zip(fields(cls), numbers, strict=False)
-        ]
-        return cls(*operands)
+        operands = [steps.cast(x, FLOAT32) for x in inputs]
+        if cls is steps.PositiveNan:
+            return cls(operands[0])
+        flags = cls.arity if "TAKES_BOOLS" in cls.properties else int(cls is FUNCTIONS["where"])
+        operands[:flags] = [FUNCTIONS["less"](x, operands[-1]) for x in operands[:flags]]
+        return cls(*operands[: cls.arity])
 
     return Program.of([as_dtype(dtype)] * 3, formula)
 
@@ -61,7 +58,7 @@ def programs_of(cls):
     if cls is steps.Input:
         return [Program.of([as_dtype(name)], lambda x: x) for name in DTYPE_NAMES]
     if cls is steps.Number:
-        return [Program.of([FLOAT32], lambda x: steps.Add(x, steps.Number(0)))]
+        return [Program.of([FLOAT32], lambda x: FUNCTIONS["add"](x, steps.Number(0)))]
     if cls in (steps.RandomBits, steps.RoundStochastically):
         targets = [as_dtype(name) for name in (*HALVES, "float8_e5m2")]
         return [Program.of([FLOAT32], lambda x: stochastic_cast(x, to, 0)) for to in targets]  # noqa: B023
@@ -73,8 +70,8 @@ def programs_of(cls):
         return [program_of(cls, [source], result) for source, result in pairs]
     narrowed = {"float64": "float32", "int64": "float64", "uint64": "float64"}
     keys = [dtypes for step, dtypes in kernel_table.KERNELS if step is cls]
-    keys += [(name,) for name in HALVES if cls in kernel_table.INTERPRETED]
-    formulas = [formula_of(cls, dtype) for dtype in ("float32", *HALVES)] if cls in assembly.OPCODES else []
+    is_interpreted = cls is steps.PositiveNan or "FUSABLE" in getattr(cls, "properties", ())
+    formulas = [formula_of(cls, dtype) for dtype in ("float32", *HALVES)] if is_interpreted else []
     return formulas + [program_of(cls, dtypes, narrowed.get(dtypes[0], dtypes[0])) for dtypes in keys]
 
 
@@ -88,19 +85,13 @@ def opcodes_of(program, constant_operands=0):
 
 
 @pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
-def test_a_step_is_lowered_on_both_backends(cls):
-    assert cls.__doc__ is not None
+def test_a_step_is_lowered_to_kernels_and_opcodes_that_exist(cls):
     programs = programs_of(cls)
     assert programs
     for program in programs:
         assert kernels_of(program) or opcodes_of(program)
         assert kernels_of(program) <= set(KERNEL_IDS)
         assert opcodes_of(program) <= set(OPCODES)
-        if cls in HOST_ONLY:
-            with pytest.raises(NotImplementedError, match=cls.__name__):
-                compute_function(program)
-        else:
-            assert "in0" in compute_function(program).partition("{")[2]
 
 
 def test_the_tables_name_exactly_the_kernels_that_exist():
@@ -122,32 +113,22 @@ def test_the_tables_name_exactly_the_kernels_that_exist():
     assert named == set(KERNEL_IDS)
 
 
-def test_the_interpreter_has_no_opcode_that_formulas_never_use(monkeypatch):
-    formulas = [partial(random_formula(seed, 40, 2), IN_HALF) for seed in range(40)]
-    formulas += [
-        lambda k, a, b, *_, op=op: (op(-a, b * k), op(b * k, abs(a)), op(-a, b) + op(b, -a), op(-a, k) + op(k, -a))
-        for op in OPERATORS
-    ]
-    used, build_pass = {"end"}, Formula.build_pass
-
-    def note_opcodes(*arguments):
-        built = build_pass(*arguments)
-        used.update(opcodes_of(built.program, constant_operands=0b10))
-        return built
-
-    monkeypatch.setattr(Formula, "build_pass", note_opcodes)
-    for formula, source, result in itertools.product(formulas, *[("float32", *HALVES)] * 2):
-        half.fuse(formula, dtype=result)(*[np.ones(1, numpy_dtype(source))] * 8)
-    assert used == set(OPCODES)
+def test_the_assembler_knows_every_opcode():
+    plain = {"end", "spill", "keep_scalar", "square", *FUNCTIONS}
+    reordered = {name for variants in assembly.REORDERED_OPCODES.values() for name in variants.values()}
+    typed = {name for name in OPCODES if name.startswith(tuple(f"{each}_" for each in assembly.TYPED_OPCODES))}
+    assert set(OPCODES) <= plain | reordered | typed
+    assert reordered <= set(OPCODES) | assembly.TYPED_OPCODES
 
 
 def test_equal_expressions_are_one_program_however_often_they_use_a_step():
     def doubled(x):
         for _ in range(100):
-            x = steps.Add(x, x)
+            x = FUNCTIONS["add"](x, x)
         return x
 
     dtype = as_dtype("float16")
     assert Program.of([dtype], doubled) is Program.of([dtype], doubled)
     assert len(Program.of([dtype], doubled).steps) == 100
-    assert Program.of([dtype] * 2, steps.Subtract) is not Program.of([dtype] * 2, lambda a, b: steps.Subtract(b, a))
+    subtract = FUNCTIONS["subtract"]
+    assert Program.of([dtype] * 2, subtract) is not Program.of([dtype] * 2, lambda a, b: subtract(b, a))

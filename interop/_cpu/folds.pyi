@@ -1,0 +1,19 @@
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._array.dtype import DType
+from .._array.tensor import Tensor
+from .._plan.backend import StatisticsResult
+from .._plan.program import Program
+
+class Statistic(NamedTuple):
+    compute: Callable[..., Any]
+    results: tuple[str, ...] = ...
+    is_fusable: bool = ...
+    needs_elements: bool = ...
+    dtypes: tuple[DType, ...] = ...
+
+STATISTICS: dict[str, Statistic]
+
+def add_up(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...], numbers: bytes | None) -> Any: ...
+def find_statistics(program: Program, x: Tensor) -> StatisticsResult: ...

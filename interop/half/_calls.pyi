@@ -1,0 +1,46 @@
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsIndex, final
+
+from typing_extensions import disjoint_base
+
+from .._array.dtype import DType
+from .._array.tensor import Tensor
+from .._array.types import Array, DTypeLike
+from .._ops.elementwise import CallPlan
+
+@disjoint_base
+class HalfFunction:
+    def __init__(self, declaration: Callable[..., Any], implementation: Callable[..., Any] | None = None) -> None: ...
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
+
+@final
+class ElementwiseFunction(HalfFunction):
+    def __init__(
+        self,
+        declaration: Callable[..., Any],
+        name: str,
+        plan_for: Callable[[dict[str, Tensor | None], tuple[DType, ...]], CallPlan],
+        takes_float32: bool,
+    ) -> None: ...
+
+@final
+class ReducingFunction(HalfFunction):
+    def __init__(self, declaration: Callable[..., Any]) -> None: ...
+
+@final
+class FusedFunction:
+    def __new__(
+        cls,
+        fuse: Callable[..., Any],
+        function: Callable[..., Any],
+        dtype: DTypeLike | Sequence[DTypeLike],
+        rounding: str,
+    ) -> FusedFunction: ...
+    def __call__(
+        self, *arguments: Any, out: Array = None, seed: SupportsIndex | None = None, **keywords: Any
+    ) -> Any: ...
+    def __set_name__(self, owner: type, name: str) -> None: ...
+
+def run_round_to(x: Any, dtype: DTypeLike) -> Any: ...
+def run_dot(a: Array, b: Array) -> float: ...
+def refuse_in_formula(function: str, *operands: object) -> None: ...
