@@ -125,9 +125,6 @@ cdef class CudaBackend(Workspace):
                 raise host_only(HOST_ONLY[type(step)], self.device_index)
         return 0
 
-    cpdef int check_reduces(self, str operation) except -1:
-        raise host_only(operation, self.device_index)
-
     cdef uint64_t draw_seed(self) except? 0:
         with OnDevice(self.stream.device):
             self.stream.refuse_capture("stochastic rounding without a seed, since every replay would use the same one")

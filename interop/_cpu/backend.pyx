@@ -17,7 +17,7 @@ from .resizing cimport resize_on_host
 from .runtime cimport active_isa
 from .tiles cimport Plan, choose_axes, choose_tiles
 
-from . import folds, matrices
+from . import folds
 
 
 @cython.final
@@ -45,21 +45,8 @@ cdef class Cpu(Backend):
             (<ResizedJob>job).fill_margins(self)
         return resize_on_host(jobs)
 
-    cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1:
-        matrices.multiply(self, product, a, b)
-        return 0
-
-    cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers):
-        return folds.add_up(program, inputs, axes, numbers)
-
     cpdef Tensor find_range(self, Program program, tuple inputs, tuple axes, bytes numbers):
         return folds.find_range(self, program, inputs, axes, numbers)
-
-    cpdef object find_first(self, Program program, tuple inputs, tuple axes):
-        return folds.find_first(program, inputs, axes)
-
-    cpdef object find_statistics(self, Program program, Tensor x):
-        return folds.find_statistics(program, x)
 
 
 CPU = Cpu()

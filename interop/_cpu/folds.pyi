@@ -3,8 +3,15 @@ from typing import Any, NamedTuple
 
 from .._array.dtype import DType
 from .._array.tensor import Tensor
-from .._plan.backend import StatisticsResult
 from .._plan.program import Program
+
+class StatisticsResult(NamedTuple):
+    lowest: Any
+    highest: Any
+    nan: int
+    inf: int
+    overflow: int
+    underflow: int
 
 class Statistic(NamedTuple):
     compute: Callable[..., Any]

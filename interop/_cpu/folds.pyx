@@ -26,10 +26,13 @@ import numpy
 
 from .._array.allocation import empty
 from .._array.float_math import DefaultFloatMode
-from .._plan.backend import StatisticsResult
 from .._plan.steps import Dot, Find, Product, Range, SquaredDeviation, Sum, cast
 
 cnp.import_array()
+
+# What `find_statistics` finds. `lowest` and `highest` are NumPy scalars, which mean nothing if no element is finite.
+# The other fields count elements.
+StatisticsResult = namedtuple("StatisticsResult", "lowest highest nan inf overflow underflow")
 
 cdef bytes ZERO = bytes(8)  # a float64
 cdef bytes NOT_FOUND = numpy.int64(numpy.iinfo(numpy.int64).max).tobytes()

@@ -20,7 +20,10 @@ DEPTH = 1024  # of the shared axis, that a block should have room for
 
 
 def multiply(host: Backend, product: Tensor, a: Tensor, b: Tensor) -> None:
-    """Do the work of `Backend.multiply_matrices`."""
+    """Write the matrix product of the 16-bit floats `a` and `b`, summed in float32, to `product`.
+
+    All three have the same rank, and `product` is not empty.
+    """
     if products.beats_blas(product, a, b):
         products.multiply(product, a, b, _rounding(product.dtype))
     else:

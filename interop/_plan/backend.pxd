@@ -17,17 +17,12 @@ cdef class Backend:
     cdef Tensor try_direct_cast(self, Tensor source, DType dtype)
     cpdef Tensor cast(self, Tensor source, DType dtype)
     cdef int check_runs(self, Program program) except -1
-    cpdef int check_reduces(self, str operation) except -1
     cdef uint64_t draw_seed(self) except? 0
     cdef int run(self, Program program, Job* job) except -1
     cdef int run_copies(self, list pairs) except -1
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1
     cdef int run_resized(self, list jobs) except -1
-    cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1
-    cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers)
     cpdef Tensor find_range(self, Program program, tuple inputs, tuple axes, bytes numbers)
-    cpdef object find_first(self, Program program, tuple inputs, tuple axes)
-    cpdef object find_statistics(self, Program program, Tensor x)
 
 
 cdef int run_job(Backend backend, Program program, Job* job) except -1

@@ -12,11 +12,6 @@ from .job cimport (BLOCK_OPERANDS, OUT, SOURCE, BlockWork, Job, add_input, count
 from .program cimport Program, casting, with_swaps
 
 import os
-from collections import namedtuple
-
-# What `Backend.find_statistics` finds. `lowest` and `highest` are NumPy scalars, which mean nothing if no element is
-# finite. The other fields count elements.
-StatisticsResult = namedtuple("StatisticsResult", "lowest highest nan inf overflow underflow")
 
 
 def _describe_block_format(int index):
@@ -57,10 +52,6 @@ cdef class Backend:
         """Raise TypeError if this device cannot run `program`."""
         return 0
 
-    cpdef int check_reduces(self, str operation) except -1:
-        """Raise a TypeError that names `operation`, if this device lacks the reductions."""
-        return 0
-
     cdef uint64_t draw_seed(self) except? 0:
         """Return a new seed. It comes from the system, so that forked workers do not share a sequence of them."""
         return int.from_bytes(os.urandom(8), "little")
@@ -90,33 +81,13 @@ cdef class Backend:
         run_unary(self, casting(source.dtype, source.dtype, False), copy, source, True)
         return copy
 
-    cpdef int multiply_matrices(self, Tensor product, Tensor a, Tensor b) except -1:
-        """Write the matrix product of the 16-bit floats `a` and `b`, summed in float32, to `product`.
-
-        All three have the same rank, and `product` is not empty.
-        """
-        raise NotImplementedError
-
-    # The next three methods reduce their first input over `axes`, a sorted tuple. Any other input broadcasts to the
-    # first, and `numbers` holds the float32 values of any Number steps.
-    #
-    # A result leaves out the reduced axes and every axis of extent 1, and an empty result keeps just one empty axis.
-    # That leaves room for the axes that a backend adds, even if the input has the highest rank.
-
-    cpdef object add_up(self, Program program, tuple inputs, tuple axes, bytes numbers):
-        """Run a Program that ends in Sum or Dot. Return a float64 NumPy array, or a float if no axis is left."""
-        raise NotImplementedError
-
     cpdef Tensor find_range(self, Program program, tuple inputs, tuple axes, bytes numbers):
-        """Run a Program that ends in Range. Return the lowest and the highest value on a new last axis."""
-        raise NotImplementedError
+        """Run a Program that ends in Range, and return the lowest and the highest value on a new last axis.
 
-    cpdef object find_first(self, Program program, tuple inputs, tuple axes):
-        """Run a Program that ends in Find. Return the positions, counted in row-major order, as NumPy's int64."""
-        raise NotImplementedError
-
-    cpdef object find_statistics(self, Program program, Tensor x):
-        """Run a Program that ends in CastStatistics over all of `x`, and return its StatisticsResult."""
+        The first input is reduced over `axes`, a sorted tuple, and any other broadcasts to it. `numbers` holds the
+        float32 values of any Number steps. The result leaves out the reduced axes and every axis of extent 1, and an
+        empty result keeps just one empty axis. That leaves room for the axes that a backend adds, at any rank.
+        """
         raise NotImplementedError
 
 
