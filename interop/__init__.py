@@ -15,14 +15,14 @@ except ModuleNotFoundError as _error:
 
 from . import _config, _pickling
 from ._array import hooks as _hooks
-from ._array.allocation import empty
+from ._array.tensor import empty
 from ._array.dtype import DType
-from ._array.layout import Layout
+from ._array.axes import Layout
 from ._array.tensor import Tensor
-from ._bridge.traceable import to_torch
+from ._traceable.compiling import to_torch
 from ._config import show_config
-from ._exchange import export as _export
-from ._exchange.buffers import from_buffer
+from ._exchange import handover as _export
+from ._exchange.reading import from_buffer
 from ._exchange.handover import explain, to_cupy, to_jax, to_numpy
 from ._exchange.views import is_array, is_column_major, is_row_major, may_share_memory, split, view
 from ._ops.convert import contiguous, convert
@@ -31,16 +31,16 @@ from ._ops.resizing_options import Resize
 if _typing.TYPE_CHECKING:
     from . import blocks, checkpoints, half, npy, profiling, safetensors, shapes, testing, vision
     from ._bridge.entry import bridge
-    from ._bridge.traceable_nests import to, to_like
+    from ._traceable.to import to, to_like
     from ._cython import get_include
     from ._ops.cast_report import cast_report
-    from ._ops.pack import pack
-    from ._ops.packed import Packed
+    from ._packing.pack import pack
+    from ._nests.packed import Packed
     from ._ops.quantize import dequantize, quantization_parameters, quantization_scale, quantize
-    from ._ops.stack import stack
-    from ._toolkit.batch import TensorBatch
-    from ._toolkit.spec import TensorSpec
-    from ._toolkit.torch_dtype import to_torch_dtype
+    from ._batches.stack import stack
+    from ._batches.batch import TensorBatch
+    from ._batches.spec import TensorSpec
+    from ._exchange.torch_dtype import to_torch_dtype
 
 __version__ = _config.__version__
 
@@ -95,9 +95,9 @@ __all__ = [
 
 # The names that are loaded on first use, to keep `import interop` quick, and their modules.
 _HOME_OF = {
-    "Packed": "_ops.packed",
-    "TensorBatch": "_toolkit.batch",
-    "TensorSpec": "_toolkit.spec",
+    "Packed": "_nests.packed",
+    "TensorBatch": "_batches.batch",
+    "TensorSpec": "_batches.spec",
     "blocks": "blocks",
     "bridge": "_bridge.entry",
     "cast_report": "_ops.cast_report",
@@ -106,18 +106,18 @@ _HOME_OF = {
     "get_include": "_cython",
     "half": "half",
     "npy": "npy",
-    "pack": "_ops.pack",
+    "pack": "_packing.pack",
     "profiling": "profiling",
     "quantization_parameters": "_ops.quantize",
     "quantization_scale": "_ops.quantize",
     "quantize": "_ops.quantize",
     "safetensors": "safetensors",
     "shapes": "shapes",
-    "stack": "_ops.stack",
+    "stack": "_batches.stack",
     "testing": "testing",
-    "to": "_bridge.traceable_nests",
-    "to_like": "_bridge.traceable_nests",
-    "to_torch_dtype": "_toolkit.torch_dtype",
+    "to": "_traceable.to",
+    "to_like": "_traceable.to",
+    "to_torch_dtype": "_exchange.torch_dtype",
     "vision": "vision",
 }
 

@@ -7,7 +7,7 @@ import sys
 from . import show_config
 from ._config import __version__
 from ._exchange.devices import cuda
-from ._toolkit.model_files import WEIGHT_SUFFIXES
+from ._files.model_files import WEIGHT_SUFFIXES
 from .checkpoints import _commands
 from .checkpoints._schemes import SCHEMES
 

@@ -9,12 +9,12 @@ from ._array.dtype import as_dtype
 from ._array.tensor import Tensor, check_on_host
 from ._array.types import Array, DTypeLike
 from ._exchange.handover import to_numpy
-from ._exchange.lookup import reader_of
+from ._exchange.reading import reader_of
 from ._exchange.reading import read_array
 from ._ops.convert import convert
-from ._ops.narrowing import check_fits
-from ._ops.result import Result
-from ._toolkit.via_numpy import NDArray
+from ._nests.narrowing import check_fits
+from ._ops.operands import Result
+from ._ops.via_numpy import NDArray
 
 
 def get_include() -> str:

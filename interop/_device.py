@@ -4,13 +4,13 @@ from functools import cache
 from importlib import resources
 
 from ._array.dtype import DTYPE_NAMES, as_dtype, describe_dtype, integer_limits
-from ._exchange.lookup import target_named
-from ._ops.nests import is_nest
-from ._ops.to import move
+from ._exchange.reading import target_named
+from ._nests.nests import is_nest
+from ._nests.to import move
 from ._pickling import publish
 from ._plan import steps
-from ._plan.backend import BLOCK_FORMATS
-from ._plan.program import FUNCTIONS, Program
+from ._plan.work import BLOCK_FORMATS
+from ._plan.work import FUNCTIONS, Program
 from ._plan.route import expand_casts, fits_float32
 from ._system.processes import call_in_forked_children
 

@@ -2,10 +2,8 @@
 from libc.stdint cimport int64_t
 
 from ._array.tensor cimport Tensor
-from ._exchange.target cimport Target
-from ._plan.backend cimport Backend
-from ._plan.job cimport Job
-from ._plan.program cimport Program
+from ._exchange.interface cimport Target
+from ._plan.work cimport Backend, Job, Program
 
 cdef Backend HOST_BACKEND  # runs work on the CPU
 

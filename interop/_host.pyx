@@ -4,15 +4,13 @@ cimport cython
 from ._cpu cimport runtime
 from ._cpu.backend cimport CPU
 from ._cpu.engine cimport run_without_gil
-from ._cpu.pipeline cimport Stages, stages_for
+from ._cpu.tiles cimport Stages, stages_for
 from ._exchange cimport reading
-from ._exchange.lookup cimport reader_of, target_named
-from ._exchange.reader cimport WORKING, Reading
-from ._exchange.target cimport ON_DEVICE
+from ._exchange.interface cimport ON_DEVICE, WORKING, Reading
+from ._exchange.reading cimport reader_of, target_named
 from ._ops.convert cimport convert_into, options_of
-from ._ops.result cimport Result, open_result
-from ._plan.backend cimport run_unary
-from ._plan.program cimport casting
+from ._ops.operands cimport Result, open_result
+from ._plan.work cimport casting, run_unary
 
 HOST_BACKEND = CPU
 cdef Reading VIEWING_ON_DEVICE = Reading(outlives_call=True, prefers_device=True)

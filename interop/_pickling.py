@@ -11,16 +11,16 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ._array.allocation import ALIGNMENT
+from ._array.tensor import ALIGNMENT
 from ._array.dtype import DType, as_dtype
-from ._array.layout import Layout
+from ._array.axes import Layout
 from ._array.tensor import Tensor
-from ._exchange.buffers import from_buffer
+from ._exchange.reading import from_buffer
 from ._ops.convert import ChannelError, contiguous, convert
 
 if TYPE_CHECKING:
     from ._ops.cast_report import CastReport
-    from ._ops.packed import Packed
+    from ._nests.packed import Packed
 
 # The two classes reach users without having a public name, so they give this module as theirs.
 __all__ = [
@@ -129,7 +129,7 @@ def load_inline(payload: bytes) -> "Packed":
 @functools.cache  # an import statement would take as long as loading a small batch
 def _sending() -> ModuleType:
     """Return the module `_ops.sending`, which is imported on first use."""
-    return importlib.import_module("interop._ops.sending")
+    return importlib.import_module("interop._packing.sending")
 
 
 def load_dtype(name: str) -> DType:

@@ -13,7 +13,7 @@ from contextlib import _GeneratorContextManager, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from ._array.allocation import set_copy_observer
+from ._array.tensor import set_copy_observer
 from ._system.processes import call_in_forked_children
 
 try:

@@ -6,27 +6,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ._array.allocation import empty
+from ._array.tensor import empty
 from ._array.tensor import Tensor
 from ._array.types import Array
 from ._cpu.files import read_rows
-from ._exchange.buffers import from_buffer
+from ._exchange.reading import from_buffer
 from ._ops.convert import convert
-from ._system.mapping import MappedFile
+from ._cpu.files import MappedFile
 from ._system.memory import usable_memory
-from ._toolkit.file_kinds import PREFIX_BYTES
-from ._toolkit.file_version import FileVersion
-from ._toolkit.files import NamedArray, PathLike, Source, binary_file, is_path, write_bytes, write_elements, writing
-from ._toolkit.model_files import find_weights, is_index, read_index, read_tensors
-from ._toolkit.safetensors_header import (
-    MAX_JSON_BYTES,
-    Entry,
-    Header,
-    check_name,
-    is_str_to_str,
-    read_header,
-    write_header,
-)
+from ._files.kinds import PREFIX_BYTES
+from ._files.version import FileVersion
+from ._files.arrays import NamedArray, PathLike, Source, binary_file, is_path, write_bytes, write_elements, writing
+from ._files.model_files import find_weights, is_index, read_index, read_tensors
+from ._files.safetensors_header import (MAX_JSON_BYTES, Entry, Header, check_name, is_str_to_str, read_header,
+                                        write_header)
 
 __all__ = ["load", "metadata", "save"]
 

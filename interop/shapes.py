@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import SupportsIndex, TypeAlias
 
 from ._array.arguments import as_integer, as_integers
-from ._array.layout import Layout, find_axis
+from ._array.axes import Layout, find_axis
 from ._array.types import LayoutLike, ShapeLike
 
 __all__ = [

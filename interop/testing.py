@@ -13,7 +13,7 @@ from ._array.dtype import DType, as_dtype, integer_limits
 from ._array.types import Array, DTypeLike, ShapeLike
 from ._exchange.handover import to_numpy
 from ._ops.convert import convert
-from ._toolkit.via_numpy import NDArray, index_dtype, read_host, read_real, result_like, widened
+from ._ops.via_numpy import NDArray, index_dtype, read_host, read_real, result_like, widened
 
 __all__ = ["Comparison", "compare_npy", "generate_data", "load_or_generate", "ulp_distance"]
 

@@ -16,7 +16,7 @@ from ._array.types import Array
 from ._cpu.suppression import find_survivors
 from ._exchange.views import view
 from ._ops.operands import number_tensor
-from ._toolkit.via_numpy import NDArray, index_dtype, read_real, result_like, widened
+from ._ops.via_numpy import NDArray, index_dtype, read_real, result_like, widened
 
 __all__ = ["clamp_to_border", "clip_boxes", "grid_anchors", "nms", "resize_ratio"]
 

@@ -1,17 +1,15 @@
 """`to_cuda_buffer`, and the Backend on which it and every other operation on a GPU runs."""
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcpy
-
 from interop._device cimport (HOST, OUT, SOURCE, Axes, Backend, BlockWork, DType, Target, Tensor, TransferResult,
                               checked_nbytes, conversion_options, copy_job, flip_backward_axes, nbytes_of, new_tensor,
                               note_copy, read_unless_lazy, result_of_transfer, set_row_major, simplify_axes)
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
 
-from ._blocks cimport run_block_codec
 from ._buffer cimport CudaBuffer
 from ._jit.launch cimport Constants, KernelAttempt, launch_job
 from ._memory.device cimport RECORD_EVENT, ForeignMemory, allocate_from_pool, memory_of, move_to_stream
-from ._ranges cimport find_ranges
+from ._quantizing cimport find_ranges, run_block_codec
 from ._resizing cimport resize_for_device
 from ._runtime.devices cimport Device, OnDevice, Scope, enter_device, leave_device, parse_device
 from ._runtime.streams cimport StreamRef, parse_stream, parse_stream_on

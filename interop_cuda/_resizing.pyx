@@ -8,21 +8,20 @@ coefficients. `_kernels/resizing.cu` reads it.
 """
 cimport cython
 from cpython.ref cimport PyObject
-from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
-from libc.string cimport memcpy
-
 from interop._device cimport (ACROSS, DOWN, HOST, HOST_BACKEND, OUT, SOURCE, Axis, Filter, Job, ResizedJob, Resizing,
                               Tensor, Weights, copy_job, copying_items, divide_up, end_of_taps, first_tap, only_picks,
                               start_axis, stride_key, weight_of, weight_word)
+from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
+from libc.string cimport memcpy
 
 from ._jit.launch cimport (IMAGE_CHANNELS, IMAGE_TILE, INTERLEAVED, MAX_CHANNELS, MAX_PICKS, MISALIGNED_BYTES,
                            ONE_PIXEL, REPEATED, RESIZING, TWO_BY_TWO, TWO_PASSES, Constants, ImageOperand,
                            KernelAttempt, KernelImage, Launch, OperandVariant, ResizingVariant, aligned, count_of,
                            describe_launch, finish_axes, start_kernel)
 from ._memory.device cimport RECORD_EVENT, Workspace, keep_for_graphs
-from ._transfer.copies cimport (bring_operand, distinct_bytes, host_bytes, place_inputs, take_as_source, upload_into,
-                                workspace_on_new_stream)
-from ._transfer.pieces cimport dense_bytes
+from ._transfer.copies cimport (bring_operand, dense_bytes, distinct_bytes, host_bytes, place_inputs, take_as_source,
+                                upload_into, workspace_on_new_stream)
+
 
 cdef enum:
     PIECE_BYTES = 4 * 1024 * 1024  # The host resizes this much while the previous piece is on its way.

@@ -54,7 +54,7 @@ def height(module):
 
 
 def test_the_reader_sees_cython():
-    assert "interop._plan.job" in IMPORTS[ROOT / "interop/_cpu/tiles.pxd"]
+    assert "interop._plan.work" in IMPORTS[ROOT / "interop/_cpu/tiles.pxd"]
 
 
 @pytest.mark.parametrize("package", LAYERS)

@@ -1,7 +1,7 @@
 # Checks on the range of addresses that a Tensor's elements occupy.
 from libc.stdint cimport int64_t, uintptr_t
 
-from .strides cimport Span, check_span, checked_nbytes, span_of
+from .axes cimport Span, check_span, checked_nbytes, span_of
 from .tensor cimport Tensor
 
 

@@ -1,11 +1,10 @@
-# Tensor's fields, and the functions that make one. tensor.pyx documents those that are not inline.
+# tensor.pyx documents each function.
 cimport cython
 from libc.stdint cimport int64_t
 
 from .._system.gil cimport HAS_GIL
+from .axes cimport Axes, Layout, LayoutChange, count_elements, is_dense
 from .dtype cimport DType
-from .layout cimport Layout, LayoutChange
-from .strides cimport Axes, count_elements, is_dense
 
 
 cdef enum:
@@ -79,3 +78,16 @@ cdef inline void copy_axes(Tensor view, int to, Tensor source, int start, int co
     for axis in range(count):
         view.axes.shape[to + axis] = source.axes.shape[start + axis]
         view.axes.strides[to + axis] = source.axes.strides[start + axis]
+
+
+@cython.final
+cdef class Allocation:
+    cdef void* block  # what the allocator returned
+    cdef char* data  # the first aligned address in the block, where the elements start
+    cdef int64_t nbytes  # the size of the elements, without the padding before them
+
+
+cdef Tensor allocate_like(const Axes* axes, DType dtype)
+cdef int allocate_elements(Tensor tensor) except -1
+cdef Tensor describe_new(type cls, object shape, object dtype, object layout)
+cpdef int note_copy(int64_t nbytes, str reason) except -1

@@ -1,12 +1,12 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
-from typing import Any, ClassVar, Self, SupportsIndex, TypeAlias, overload
+from typing import Any, ClassVar, Self, SupportsIndex, TypeAlias, final, overload
 
 import numpy as np
 from typing_extensions import CapsuleType, disjoint_base
 
+from .axes import Layout
 from .dtype import DType
-from .layout import Layout
 from .types import AxisLike, DTypeLike, LayoutLike, ShapeLike
 
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
@@ -82,3 +82,12 @@ class Tensor:
     def __sizeof__(self) -> int: ...
 
 def check_on_host(tensor: Tensor, operation: str) -> int: ...
+
+ALIGNMENT: int
+
+def empty(shape: ShapeLike, dtype: DTypeLike, *, layout: LayoutLike | None = None) -> Tensor: ...
+def note_copy(nbytes: int, reason: str) -> int: ...
+def set_copy_observer(observer: Callable[[int, str], object] | None) -> None: ...
+
+@final
+class Allocation: ...

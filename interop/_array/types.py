@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
-from .layout import Layout
+from .axes import Layout
 
 # Arrays and dtypes come from frameworks that need not be installed, so these two cannot be narrower.
 Array: TypeAlias = Any

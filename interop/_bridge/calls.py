@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from .._array.dtype import DType, as_dtype
-from .._toolkit.spec import TensorSpec
+from .._batches.spec import TensorSpec
 from .nests import split_results, split_specs
 from .reruns import changed_error
-from .structure import Structure, split
+from .._nests.nests import Structure, split
 
 _T = TypeVar("_T")
 

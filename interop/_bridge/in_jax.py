@@ -13,7 +13,7 @@ from .calls import Backward, Forward, Function, Signature, Tape, convert_all, re
 from .jax_arrays import copy_to_jax
 from .jax_callbacks import make_callback, varying_like
 from .jax_pullbacks import is_inexact
-from .structure import Structure
+from .._nests.nests import Structure
 
 _MAX_CALLBACKS = 64  # for each bridge
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._array.dtype import DType, as_dtype
 from .._exchange.frameworks.for_jax import TARGET
-from .._ops.to import Converter
+from .._nests.to import Converter
 
 
 def dtype_in_jax(dtype: DType, name: str) -> DType:

@@ -22,8 +22,8 @@ from .._exchange.frameworks.jax_internals import varying_axes
 from .._exchange.handover import to_numpy, to_torch
 from .._exchange.reading import read_array
 from .._ops.convert import convert
-from .._ops.narrowing import check_fits
-from .._ops.to import to
+from .._nests.narrowing import check_fits
+from .._nests.to import to
 from .calls import ArrayType, Function, Signature, checked_arrays
 from .jax_arrays import dtype_in_jax
 

@@ -31,7 +31,7 @@ from .calls import (
 from .jax_arrays import copy_to_jax, dtype_in_jax, share_with_jax
 from .jax_programs import Program, find_program
 from .reruns import changed_error, find_changed
-from .structure import Structure
+from .._nests.nests import Structure
 from .turns import letting_others_run
 
 # The dtypes for which a NumPy view needs none of the checks of `to`, with jax_enable_x64 off and on.

@@ -14,7 +14,7 @@ import numpy
 from jax.custom_derivatives import SymbolicZero
 
 from .calls import Function
-from .structure import Structure
+from .._nests.nests import Structure
 
 
 def is_inexact(dtype: Any) -> bool:

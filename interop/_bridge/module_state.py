@@ -18,7 +18,7 @@ import torch
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from .torch_internals import buffers_of, is_compiler_loaded
+from .._traceable.torch_internals import buffers_of, is_compiler_loaded
 
 _T = TypeVar("_T")
 

@@ -7,11 +7,11 @@ from numpy import generic, ndarray
 
 from .._array.dtype import as_dtype
 from .._array.errors import is_no_numbers
-from .._exchange.lookup import reader_of
-from .._ops.packed import Packed
-from .._ops.to import Converter, to
-from .._toolkit.spec import TensorSpec
-from .structure import Structure, split
+from .._exchange.reading import reader_of
+from .._nests.packed import Packed
+from .._nests.to import Converter, to
+from .._batches.spec import TensorSpec
+from .._nests.nests import Structure, split
 
 _view_or_copy = Converter("tensor")
 

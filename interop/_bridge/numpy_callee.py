@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._exchange.handover import to_numpy
-from .._ops.containers import container_kind
+from .._nests.containers import container_kind
 from .._ops.convert import convert
-from .._ops.to import Converter
+from .._nests.to import Converter
 from .calls import (
     ArrayType,
     Backward,

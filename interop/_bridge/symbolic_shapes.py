@@ -16,7 +16,7 @@ import torch
 from .._array.dtype import DType
 from .calls import ArrayType, Forward, Signature, type_of
 from .extent_formulas import Sizes, guesses
-from .torch_internals import present_value
+from .._traceable.torch_internals import present_value
 
 # The functions that JAX uses when it prints a symbolic extent, such as "floordiv(n0, 2) + 1".
 _FUNCTIONS = {

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._exchange.frameworks.for_torch import to_torch_dtype
-from .._ops.to import Converter
+from .._nests.to import Converter
 from .calls import (
     GRADIENTS,
     RESULT_ADVICE,
@@ -27,7 +27,7 @@ from .calls import (
 )
 from .module_state import ModuleGuard
 from .reruns import ADVICE, changed_error, find_changed
-from .structure import Structure
+from .._nests.nests import Structure
 from .torch_gradients import conjugate, dense, with_memory
 from .turns import take_turn
 

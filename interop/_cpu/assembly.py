@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from .._array.dtype import as_dtype
-from .._plan.program import FUNCTIONS
+from .._plan.work import FUNCTIONS
 from .._plan.route import FLOAT32
 from .._plan.steps import Cast, Function, Input, Number, PositiveNan, Step, in_order
 from .runtime import FORMULA_LAYOUT

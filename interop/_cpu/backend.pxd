@@ -1,4 +1,3 @@
-from .._plan.backend cimport Backend
-
+from .._plan.work cimport Backend
 
 cdef Backend CPU  # the one backend for host memory

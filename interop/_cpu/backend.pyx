@@ -2,20 +2,17 @@
 cimport cython
 from libc.stdint cimport SIZE_MAX
 
-from .._array.allocation cimport allocate_like
+from .._array.axes cimport Axes, count_elements
 from .._array.dtype cimport COMPLEX, DType
-from .._array.strides cimport Axes, count_elements
-from .._array.tensor cimport HOST, Tensor, is_row_major_tensor
+from .._array.tensor cimport HOST, Tensor, allocate_like, is_row_major_tensor
 from .._kernels.declarations cimport FloatMode, Run, enter_default_float_mode, restore_float_mode
-from .._plan.job cimport BlockWork, Job
-from .._plan.program cimport Program, casting
 from .._plan.resizing cimport ResizedJob
+from .._plan.work cimport BlockWork, Job, Program, casting
 from .blocks cimport code_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan
-from .pipeline cimport Stages, stages_for, stages_for_plan
 from .resizing cimport resize_on_host
 from .runtime cimport active_isa
-from .tiles cimport Plan, choose_axes, choose_tiles
+from .tiles cimport Plan, Stages, choose_axes, choose_tiles, stages_for, stages_for_plan
 
 from . import folds
 

@@ -1,6 +1,5 @@
-from .._plan.job cimport BlockWork, Job
-from .._plan.program cimport Program
-
+# blocks.pyx documents each function.
+from .._plan.work cimport BlockWork, Job, Program
 
 # Encodes or decodes the blocks of a job.
 cdef int code_on_host(Program program, Job* job, const BlockWork* work) except -1

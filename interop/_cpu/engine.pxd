@@ -1,10 +1,9 @@
 from libc.stdint cimport int64_t
 
 from .._kernels.declarations cimport LineWriter
-from .._plan.job cimport Job
-from .pipeline cimport Stages
+from .._plan.work cimport Job
 from .runtime cimport Task
-from .tiles cimport Plan
+from .tiles cimport Plan, Stages
 
 
 cdef enum:

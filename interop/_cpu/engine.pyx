@@ -5,13 +5,13 @@ large output is streamed: it is written past the cache, as `_kernels/streaming.h
 """
 from libc.stdint cimport SIZE_MAX
 
-from .._array.strides cimport MAX_RANK
+from .._array.axes cimport MAX_RANK
 from .._kernels.declarations cimport (FORMULA_MEMORY, MAX_INPUTS, UNIFORM_COUNT, Formula, FormulaRun, Kernel,
                                       LineWriter, Run, Tile)
-from .._plan.job cimport MAX_OPERANDS, OUT, SOURCE, Axis, is_output
-from .pipeline cimport FIRST_BLOCK, FORMULA_BYTES, INTERPRETER, MAX_BLOCKS, Stage
+from .._plan.work cimport MAX_OPERANDS, OUT, SOURCE, Axis, is_output
 from .runtime cimport SCRATCH_BYTES, kernel_info, run_tasks
-from .tiles cimport BLOCK_BYTES, IN_PLACE, STAGED, TILE_BYTES, UNIFORM, Access, choose_axes, choose_tiles
+from .tiles cimport (BLOCK_BYTES, FIRST_BLOCK, FORMULA_BYTES, INTERPRETER, IN_PLACE, MAX_BLOCKS, STAGED, TILE_BYTES,
+                     UNIFORM, Access, Stage, choose_axes, choose_tiles)
 
 # Scratch holds a tile for each operand, then the stages' blocks, and then the formula's memory.
 cdef enum:

@@ -2,8 +2,7 @@
 cimport cython
 
 from .._array.tensor cimport Tensor
-from .._plan.backend cimport Backend
-from .._plan.program cimport Program
+from .._plan.work cimport Backend, Program
 
 
 @cython.final

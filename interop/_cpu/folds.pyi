@@ -3,7 +3,7 @@ from typing import Any, NamedTuple
 
 from .._array.dtype import DType
 from .._array.tensor import Tensor
-from .._plan.program import Program
+from .._plan.work import Program
 
 class StatisticsResult(NamedTuple):
     lowest: Any

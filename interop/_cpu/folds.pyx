@@ -8,15 +8,12 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from .._array.allocation cimport allocate_elements
+from .._array.axes cimport MAX_RANK, count_elements, multiply_overflows, order_by_stride
 from .._array.dtype cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT64, UINT8, DType, from_numpy_dtype
-from .._array.strides cimport MAX_RANK, count_elements, multiply_overflows, order_by_stride
-from .._array.tensor cimport Tensor, new_tensor
-from .._plan.job cimport OUT, Job, add_input, start_job
-from .._plan.program cimport Program, copying, with_swaps
+from .._array.tensor cimport Tensor, allocate_elements, new_tensor
+from .._plan.work cimport OUT, Job, Program, add_input, copying, start_job, with_swaps
 from .engine cimport run_plan
-from .pipeline cimport stages_for_plan
-from .tiles cimport Plan, choose_axes, choose_tiles
+from .tiles cimport Plan, choose_axes, choose_tiles, stages_for_plan
 
 from collections import namedtuple
 from functools import cache
@@ -24,8 +21,8 @@ from math import nan
 
 import numpy
 
-from .._array.allocation import empty
 from .._array.float_math import DefaultFloatMode
+from .._array.tensor import empty
 from .._plan.steps import Dot, Find, Product, Range, SquaredDeviation, Sum, cast
 
 cnp.import_array()

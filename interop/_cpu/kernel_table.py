@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .._array.dtype import DType, describe_dtype
 from .._plan import steps
-from .._plan.program import FUNCTIONS
+from .._plan.work import FUNCTIONS
 from .._plan.steps import Step
 from .runtime import KERNEL_IDS
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .._array.dtype import DType, describe_dtype, integer_limits
 from .._plan import steps
-from .._plan.program import Program
+from .._plan.work import Program
 from .._plan.route import FLOAT32, expand_casts
 from .._plan.steps import Cast, Clamp, DivideByScale, Dot, Fold, Function, Input, LookUp, Normalize, Step, SwapBytes
 from . import kernel_table

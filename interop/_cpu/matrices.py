@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy
 
-from .._array.allocation import empty
+from .._array.tensor import empty
 from .._array.dtype import DType
 from .._array.float_math import DefaultFloatMode
 from .._array.tensor import Tensor
-from .._plan.backend import Backend, run_into
-from .._plan.program import Program
+from .._plan.work import Backend, run_into
+from .._plan.work import Program
 from .._plan.route import FLOAT32
 from .._plan.steps import Normalize, cast
 from . import products

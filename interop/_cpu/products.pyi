@@ -1,5 +1,5 @@
 from .._array.tensor import Tensor
-from .._plan.program import Program
+from .._plan.work import Program
 
 def beats_blas(product: Tensor, a: Tensor, b: Tensor) -> bool: ...
 def multiply(product: Tensor, a: Tensor, b: Tensor, rounding: Program) -> None: ...

@@ -7,15 +7,15 @@ from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
+from .._array.axes cimport Axes, count_elements
 from .._array.dtype cimport BFLOAT16
-from .._array.strides cimport Axes, count_elements
 from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport MAX_DEPTH, MAX_VECTORS, PRODUCT_TILE_BYTES, InstructionSet, Product
-from .._plan.job cimport OUT, SOURCE, Job, add_bare_operand, divide_up, start_scratch_job
-from .._plan.program cimport Program, copying
+from .._plan.work cimport OUT, SOURCE, Job, Program, add_bare_operand, copying, divide_up, start_scratch_job
 from .engine cimport run_without_gil
-from .pipeline cimport Stages, stages_for
 from .runtime cimport active_isa, run_tasks, take_next, thread_count
+from .tiles cimport Stages, stages_for
+
 
 cdef enum:
     HALF_BYTES = 2  # the item size of a and b

@@ -13,17 +13,18 @@ from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int64_t, uint16_t, uin
 from libc.stdlib cimport free, malloc
 from libc.string cimport memmove, memset
 
-from .._array.strides cimport MAX_RANK
+from .._array.axes cimport MAX_RANK
 from .._kernels.declarations cimport (CACHE_LINE, ENTRY_WEIGHTS, LINE_ROWS, MAX_GATHERED_BYTES, CopyKernel, FilterPass,
                                       InstructionSet, Shuffle, Tile, __builtin_prefetch)
-from .._plan.job cimport OUT, SOURCE, Axis, Job, divide_up, is_faster
-from .._plan.resizing cimport ACROSS, DOWN, Filter, Resizing, ResizedJob, end_of_taps, entry_of, first_tap, only_picks
+from .._plan.resizing cimport ACROSS, DOWN, Filter, ResizedJob, Resizing, end_of_taps, entry_of, first_tap, only_picks
+from .._plan.work cimport OUT, SOURCE, Axis, Job, divide_up, is_faster
 from .engine cimport ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool
-from .pipeline cimport Stages, stages_for
 from .resizing_nearest cimport NearestScratch, resize_nearest
 from .resizing_strips cimport Strip, locate_strip, write_band
 from .resizing_thin cimport filter_thin_image
 from .runtime cimport active_isa, choose_copy_kernel, thread_count
+from .tiles cimport Stages, stages_for
+
 
 cdef enum:
     SOURCE_STRIP_BYTES = 1536  # of a row; these keep a task's buffers in the second-level cache

@@ -4,9 +4,10 @@ from libc.stdlib cimport llabs
 from libc.string cimport memset
 
 from .._kernels.declarations cimport MAX_GATHERED_BYTES, Tile
-from .._plan.job cimport OUT, SOURCE, Axis
 from .._plan.resizing cimport ACROSS, DOWN, Filter, first_tap
+from .._plan.work cimport OUT, SOURCE, Axis
 from .resizing_strips cimport Strip, write_band
+
 
 cdef enum:
     BAND_ROWS = 128  # enough to repay the copy kernel's planning

@@ -3,10 +3,10 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from .._kernels.declarations cimport InstructionSet
-from .._plan.job cimport MAX_OPERANDS, SOURCE, Axis, Job
 from .._plan.resizing cimport ACROSS, DOWN, MAX_PIXEL_CHANNELS, Filter, Resizing, end_of_taps, first_tap
+from .._plan.work cimport MAX_OPERANDS, SOURCE, Axis, Job
 from .engine cimport run_on_this_thread
-from .pipeline cimport Stages
+from .tiles cimport Stages
 
 
 cdef struct Strip:

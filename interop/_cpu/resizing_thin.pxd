@@ -6,8 +6,8 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint8_t
 from libc.stdlib cimport free, malloc
 
 from .._kernels.declarations cimport WEIGHT_BITS
-from .._plan.job cimport SOURCE
 from .._plan.resizing cimport ACROSS, DOWN, Filter, end_of_taps, first_tap, weight_of
+from .._plan.work cimport SOURCE
 from .resizing_strips cimport Strip, write_band
 
 

@@ -4,12 +4,12 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from .._array.allocation cimport allocate_elements, describe_new
+from .._array.axes cimport count_elements
 from .._array.dtype cimport INT64, UINT8
-from .._array.strides cimport count_elements
-from .._array.tensor cimport Tensor, nbytes_of
+from .._array.tensor cimport Tensor, allocate_elements, describe_new, nbytes_of
 
 import numpy
+
 
 cdef enum:
     COMPARISONS_BETWEEN_SIGNALS = 16 * 1024 * 1024  # a few hundredths of a second

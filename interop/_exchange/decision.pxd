@@ -3,10 +3,8 @@ cimport cython
 
 from .._array.dtype cimport DType
 from .._array.tensor cimport Tensor
-from .._plan.backend cimport Backend
-from .reader cimport Reading
-from .target cimport Target
-
+from .._plan.work cimport Backend
+from .interface cimport Reading, Target
 
 # Two more values for a device, beside HOST and the CUDA ordinals.
 cdef enum:

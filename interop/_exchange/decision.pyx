@@ -5,21 +5,21 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from .._array.axes cimport MAX_RANK
 from .._array.dtype cimport FLOAT, as_dtype
-from .._array.strides cimport MAX_RANK
 from .._array.tensor cimport HOST, is_row_major_tensor, same_view
 from .devices cimport cuda, name_of_device
-from .lookup cimport reader_of
-from .reader cimport DESCRIBING, Reader
-from .reading cimport resolve_copy
-from .target cimport NOT_ROW_MAJOR, ON_DEVICE, ON_HOST, WRITABLE, find_obstacles, obstacle_reasons
+from .interface cimport (DESCRIBING, NOT_ROW_MAJOR, ON_DEVICE, ON_HOST, WRITABLE, Reader, find_obstacles,
+                         obstacle_reasons)
+from .reading cimport reader_of, resolve_copy
 
 import re
 
 import numpy
 
 from . import lazy
-from .reader import CopyNeeded
+from .interface import CopyNeeded
+
 
 cdef enum:
     IDENTITY_FIELDS = 4  # the numbers that come before the shape and the strides in the key of `identity_of`

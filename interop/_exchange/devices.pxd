@@ -1,13 +1,11 @@
 # The choice of a Backend, and the interface of interop_cuda. devices.pyx documents each method and function.
 from libc.stdint cimport uintptr_t
 
+from .._array.axes cimport Axes
 from .._array.dtype cimport DType
-from .._array.strides cimport Axes
 from .._array.tensor cimport Tensor
-from .._plan.backend cimport Backend
-from .reader cimport Reading
-from .target cimport Target
-
+from .._plan.work cimport Backend
+from .interface cimport Reading, Target
 
 # The values of a stream that are not the handle of one. All but UNKNOWN_STREAM are DLPack's.
 cdef enum:

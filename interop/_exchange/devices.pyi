@@ -4,9 +4,9 @@ from typing import Any
 from typing_extensions import disjoint_base
 
 from .._array.tensor import Tensor
-from .._plan.backend import Backend
-from .reader import Reading
-from .target import Target
+from .._plan.work import Backend
+from .interface import Reading
+from .interface import Target
 
 @disjoint_base
 class Platform:

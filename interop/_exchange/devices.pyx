@@ -1,9 +1,9 @@
 """Finds the Backend for some arrays, so that no operation asks where they live. Only this module loads interop_cuda."""
-from .._array.strides cimport to_tuple
+from .._array.axes cimport to_tuple
 from .._array.tensor cimport HOST, check_on_host
 from .._cpu.backend cimport CPU
 from .dlpack cimport UNKNOWN_DEVICE
-from .target cimport ON_DEVICE, ON_HOST
+from .interface cimport ON_DEVICE, ON_HOST
 
 from importlib import import_module
 

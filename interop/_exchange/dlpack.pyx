@@ -6,9 +6,9 @@ from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsul
 from cpython.ref cimport PyObject, Py_INCREF
 from libc.stdint cimport INT64_MAX, uintptr_t
 
+from .._array.axes cimport MAX_RANK, checked_nbytes, count_elements, multiply_overflows, set_row_major
 from .._array.dtype cimport OPAQUE, from_dlpack_dtype
 from .._array.reach cimport check_description
-from .._array.strides cimport MAX_RANK, checked_nbytes, count_elements, multiply_overflows, set_row_major
 from .._array.tensor cimport HOST, new_tensor, owner_of_open
 
 import atexit

@@ -9,7 +9,7 @@ import numpy
 from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .handover import to_numpy
-from .reader import CopyNeeded, Reading
+from .interface import CopyNeeded, Reading
 from .reading import read_array
 
 

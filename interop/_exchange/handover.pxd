@@ -1,8 +1,8 @@
-from .._array.layout cimport Layout
+# handover.pyx documents each function.
+from .._array.axes cimport Layout
 from .._array.tensor cimport Tensor
 from .decision cimport Decision
-from .target cimport Target
-
+from .interface cimport Target
 
 # Return the target's array for one decision.
 cdef object carry_out(Decision decision)

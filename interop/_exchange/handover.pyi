@@ -1,9 +1,12 @@
-from typing import Any, final
+from collections.abc import Callable
+from typing import Any, TypeVar, final
+
+from typing_extensions import CapsuleType, disjoint_base
 
 from .._array.kinds import CuPyArray, JaxArray, NumPyArray, TorchTensor
 from .._array.tensor import Tensor
 from .._array.types import Array
-from .target import Target
+from .interface import Target
 
 def wrap_new(tensor: Tensor, target: Target, like: Array) -> Array: ...
 def to_numpy(x: Array, *, copy: bool | None = None) -> NumPyArray: ...
@@ -20,3 +23,21 @@ class Explanation:
 
 def explain(x: Array, to: str) -> Explanation: ...
 def upload_as_one(decisions: list[Any], region: Tensor) -> None: ...
+
+_Result = TypeVar("_Result")
+
+def export_dlpack(
+    tensor: Tensor, stream: object, max_version: object, dl_device: object, copy: object
+) -> CapsuleType: ...
+
+@disjoint_base
+class Offer:
+    def __init__(self, tensor: Tensor) -> None: ...
+    def loan_capsule(self, device: int) -> object: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __dlpack__(
+        self, *, stream: int | None = None, max_version: object = None, dl_device: object = None, copy: object = None
+    ) -> CapsuleType: ...
+
+def streamless_capsule(tensor: Tensor, device: int | None = None) -> object: ...
+def lend(tensor: Tensor, borrow: Callable[[Offer], _Result]) -> _Result: ...

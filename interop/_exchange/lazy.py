@@ -4,12 +4,12 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
-from .._array.allocation import empty
+from .._array.tensor import empty
 from .._array.dtype import DType
 from .._array.tensor import Tensor
-from .._plan.backend import Backend
+from .._plan.work import Backend
 from .devices import backend_of
-from .reader import CopyNeeded, Reader, Reading
+from .interface import CopyNeeded, Reader, Reading
 
 IN_A_FILE = "it is yet to be read from its file"
 

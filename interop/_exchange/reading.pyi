@@ -1,10 +1,26 @@
+from typing import Any, SupportsIndex
+
 from .._array.tensor import Tensor
-from .._array.types import Array
-from .reader import Reading
+from .._array.types import Array, DTypeLike, LayoutLike, ShapeLike
+from .interface import Reader, Reading, Target
+
+def reader_of(x: Array) -> Reader: ...
+def target_named(name: object, argument: str) -> Target: ...
+def has_own_reader(x: object) -> bool: ...
 
 def view_array(x: Array, name: str, how: Reading) -> Tensor: ...
 def read_array(x: Array, name: str, how: Reading | None = None) -> Tensor: ...
 def read_dlpack(x: Array, name: str, how: Reading, constant: bool = False) -> Tensor: ...
 def read_new_capsule(
     capsule: object, name: str, how: Reading, constant: bool = False, keep: object = None, device: int | None = None
+) -> Tensor: ...
+
+def from_buffer(
+    buffer: Any,
+    dtype: DTypeLike,
+    shape: ShapeLike | None = None,
+    *,
+    strides: ShapeLike | None = None,
+    offset: SupportsIndex = 0,
+    layout: LayoutLike | None = None,
 ) -> Tensor: ...

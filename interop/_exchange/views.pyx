@@ -7,15 +7,12 @@ from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int64_t, uintptr_t
 
+from .._array.axes cimport Layout, as_layout, is_dense, make_layout
 from .._array.dtype cimport as_dtype
-from .._array.layout cimport Layout, as_layout, make_layout
 from .._array.reach cimport check_description, ranges_overlap
-from .._array.strides cimport is_dense
 from .._array.tensor cimport Tensor, check_open, copy_axes, is_row_major_tensor, new_view, relabelled
-from .buffers cimport tensor_with_shape
-from .lookup cimport reader_of
-from .reader cimport VIEWING, Reader
-from .reading cimport describe_array, view_array
+from .interface cimport VIEWING, Reader
+from .reading cimport describe_array, reader_of, tensor_with_shape, view_array
 
 import numpy
 

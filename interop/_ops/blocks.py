@@ -11,8 +11,8 @@ import numpy
 
 from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
-from .._plan.backend import BLOCK_FORMATS, Backend, code_blocks
-from .._plan.program import Program, casting
+from .._plan.work import BLOCK_FORMATS, Backend, code_blocks
+from .._plan.work import Program, casting
 from .._plan.route import FLOAT32
 
 BYTES = as_dtype("uint8")

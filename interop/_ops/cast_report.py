@@ -13,10 +13,10 @@ from .._array.tensor import check_on_host
 from .._array.types import Array, DTypeLike
 from .._cpu.folds import find_statistics
 from .._exchange.handover import to_numpy
-from .._exchange.reader import Reading
+from .._exchange.interface import Reading
 from .._exchange.reading import read_array
 from .._exchange.views import view
-from .._plan.program import Program
+from .._plan.work import Program
 from .._plan.route import fits_float32
 from .._plan.steps import CastStatistics, cast
 from .operands import cast_tensor

@@ -1,13 +1,12 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from .._array.axes cimport LayoutChange
 from .._array.dtype cimport DType
-from .._array.layout cimport LayoutChange
 from .._array.tensor cimport Tensor
-from .._plan.job cimport Job
-from .._plan.program cimport Program
+from .._plan.work cimport Job, Program
+from .operands cimport Result
 from .resizing cimport ResizePlan
-from .result cimport Result
 
 
 @cython.final

@@ -3,11 +3,11 @@ from typing import SupportsIndex, final
 
 from .._array.dtype import DType
 from .._array.kinds import keeps_kind
-from .._array.layout import Layout
+from .._array.axes import Layout
 from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
 from .resizing_options import ResizeLike
-from .result import Result
+from .operands import Result
 
 @final
 class Options: ...

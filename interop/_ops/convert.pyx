@@ -4,33 +4,27 @@ from cpython.number cimport PyNumber_Index
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
-from .._array.allocation cimport note_copy
+from .._array.axes cimport Layout, change_of, check_rank, checked_nbytes, find_axis
 from .._array.dtype cimport (BOOL, COMPLEX, DTYPE_COUNT, FLOAT, FLOAT32, FLOAT64, INT, UINT, UINT8, as_dtype,
                              check_has_values, component_of)
-from .._array.layout cimport Layout, change_of, check_rank, find_axis
 from .._array.reach cimport ranges_overlap
-from .._array.strides cimport checked_nbytes
-from .._array.tensor cimport is_row_major_tensor, nbytes_of, rearranged, same_view
+from .._array.tensor cimport is_row_major_tensor, nbytes_of, note_copy, rearranged, same_view
 from .._exchange.devices cimport backend_of, backend_to_fill, can_read_from, share_device
 from .._exchange.handover cimport wrap_new
-from .._exchange.lookup cimport reader_of
-from .._exchange.reader cimport DESCRIBING, WORKING, Reader
-from .._exchange.reading cimport read_array, read_as
-from .._exchange.target cimport WRITABLE, find_obstacles
-from .._plan.backend cimport run_job
-from .._plan.job cimport SOURCE, add_input, count_job_elements, pick_along, set_positions, start_job
-from .._plan.program cimport casting
-from .operands cimport cast_if_cheap, cast_tensor, copy_tensor, is_known_finite, read_coefficient
+from .._exchange.interface cimport DESCRIBING, WORKING, WRITABLE, Reader, find_obstacles
+from .._exchange.reading cimport read_array, read_as, reader_of
+from .._plan.work cimport SOURCE, add_input, casting, count_job_elements, pick_along, run_job, set_positions, start_job
+from .operands cimport cast_if_cheap, cast_tensor, copy_tensor, is_known_finite, read_coefficient, result_for
 from .resizing cimport plan_resize
-from .result cimport result_for
 
 from functools import partial
 
 from .._exchange import lazy
-from .._exchange.reader import CopyNeeded
+from .._exchange.interface import CopyNeeded
 from .._plan.route import fits_float32
 from .._plan.steps import Normalize, cast
 from .rounding import is_narrow_float, is_stochastic, read_seed, stochastic_cast
+
 
 cdef enum:
     PILLOW_CHANNEL_AXIS = 2  # an image is read as (height, width, channels)

@@ -5,7 +5,7 @@ from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._array.types import Array
 from .._cpu.folds import Statistic
-from .._plan.program import Program
+from .._plan.work import Program
 
 @final
 class Reducer:

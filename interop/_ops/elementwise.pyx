@@ -7,24 +7,21 @@ cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
+from .._array.axes cimport MAX_RANK, Axes, Layout, count_elements, same_shape, to_tuple
 from .._array.dtype cimport FLOAT32
-from .._array.layout cimport Layout
 from .._array.reach cimport ranges_overlap
-from .._array.strides cimport MAX_RANK, Axes, count_elements, same_shape, to_tuple
 from .._array.tensor cimport Tensor, check_on_host, new_tensor
 from .._cpu.folds cimport Terms
 from .._exchange.devices cimport backend_for_work, leading_operand
-from .._exchange.lookup cimport target_named
-from .._plan.backend cimport Backend, run_into, run_job
-from .._plan.job cimport Job, add_input, add_output, set_positions, start_job
-from .._plan.program cimport Program
-from .operands cimport cast_tensor, number_tensor
-from .result cimport Result, result_for
+from .._exchange.reading cimport target_named
+from .._plan.work cimport Backend, Job, Program, add_input, add_output, run_into, run_job, set_positions, start_job
+from .operands cimport Result, cast_tensor, number_tensor, result_for
 
 import numpy
 
 from .._array.float_math import DefaultFloatMode
 from .reductions import SLAB_RESULTS, slabs
+
 
 cdef enum:
     OVERLAP_EFFORT = 10_000  # the candidates that NumPy tries before it assumes an overlap

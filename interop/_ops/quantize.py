@@ -10,15 +10,15 @@ import numpy
 
 from .._array.dtype import DType, as_dtype, check_has_values, integer_limits
 from .._array.kinds import keeps_kind
-from .._array.layout import find_axis
+from .._array.axes import find_axis
 from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike
 from .._exchange.devices import backend_of
 from .._exchange.handover import to_numpy
-from .._exchange.lookup import reader_of
+from .._exchange.reading import reader_of
 from .._exchange.reading import read_array
 from .._exchange.views import view
-from .._plan.program import Program
+from .._plan.work import Program
 from .._plan.route import FLOAT32, FLOAT64, fits_float32
 from .._plan.steps import (
     Dequantize,
@@ -35,7 +35,7 @@ from .elementwise import compute
 from .grids import Block, Grid
 from .operands import cast_tensor, check_real, number_tensor, read_coefficient
 from .reductions import find_range, slabs
-from .result import Result
+from .operands import Result
 
 BOOL = as_dtype("bool")
 # A scale between these is *moderate*: neither it nor its reciprocal is near the ends of float32. A backend may then

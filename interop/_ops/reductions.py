@@ -7,8 +7,8 @@ from functools import cache
 from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._exchange.devices import backend_of
-from .._exchange.target import Target
-from .._plan.program import Program
+from .._exchange.interface import Target
+from .._plan.work import Program
 from .._plan.route import FLOAT32, FLOAT64, fits_float32
 from .._plan.steps import Range, cast
 

@@ -1,12 +1,10 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from .._array.layout cimport Layout, LayoutChange
+from .._array.axes cimport Layout, LayoutChange
 from .._array.tensor cimport Tensor
-from .._plan.job cimport Job
-from .._plan.program cimport Program
 from .._plan.resizing cimport Method, ResizedJob
-
+from .._plan.work cimport Job, Program
 
 cdef struct ImageAxis:  # how the height or the width is resized
     int axis  # its index in the source, and after `rearrange` in the result; -1 if the layout drops it

@@ -1,19 +1,17 @@
 """A `Resize` applied to one array: which axes it works on, where the image lands, and the margins around it."""
 from libc.stdint cimport int32_t
 
+from .._array.axes cimport checked_nbytes, make_layout
 from .._array.dtype cimport UINT8, check_has_values, component_of
-from .._array.layout cimport make_layout
-from .._array.strides cimport checked_nbytes
 from .._array.tensor cimport rearranged, same_view
 from .._exchange.reading cimport read_array
-from .._plan.job cimport OUT, SOURCE, add_input, split_into_parts
-from .._plan.program cimport with_swaps
 from .._plan.resizing cimport ACROSS, DOWN, OPENCV_ACROSS, OPENCV_DOWN, Filter, Resizing, Weights, weights_for
+from .._plan.work cimport OUT, SOURCE, add_input, split_into_parts, with_swaps
 from .operands cimport cast_tensor
 
 import numpy
 
-from .._exchange.buffers import from_buffer
+from .._exchange.reading import from_buffer
 from .resizing_options import METHODS, as_resize
 
 cdef dict USUAL_LABELS = {2: "HW", 3: "HWC", 4: "NHWC"}

@@ -16,9 +16,8 @@ from libc.stdint cimport int16_t, int32_t, int64_t
 
 from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS
-from .backend cimport Backend
-from .job cimport Job
-from .program cimport Program
+from .work cimport Backend, Job, Program
+
 
 cdef enum:
     DOWN = 0  # the image's vertical axis

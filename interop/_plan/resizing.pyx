@@ -8,15 +8,15 @@ from libc.math cimport M_PI, fabs, floorf, rintf, sin
 from libc.stdint cimport int16_t, int32_t
 from libc.string cimport memcpy, memset
 
-from .._array.allocation cimport allocate_elements
+from .._array.axes cimport stride_key
 from .._array.dtype cimport INT32
-from .._array.strides cimport stride_key
-from .._array.tensor cimport nbytes_of, new_tensor
+from .._array.tensor cimport allocate_elements, nbytes_of, new_tensor
 from .._kernels.declarations cimport (ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS, WEIGHT_BITS, FloatMode,
                                       enter_default_float_mode, restore_float_mode)
-from .job cimport OUT, SOURCE, Axis, copy_job, narrow_axis, start_axis
+from .work cimport OUT, SOURCE, Axis, copy_job, narrow_axis, start_axis
 
 from collections import OrderedDict
+
 
 cdef enum:
     MAX_CACHED_BYTES = 16 * 1024 * 1024

@@ -9,7 +9,7 @@ from .._array.tensor import Tensor
 from .._array.types import Array
 from .._exchange.lazy import LazyArray
 from .._ops.cast_report import cast_report
-from .._toolkit.files import NamedArray, pieces_of, read_piece
+from .._files.arrays import NamedArray, pieces_of, read_piece
 from ._layer import MODEL_FLOATS, UNSCALED_FP8
 from ._weight import Weight
 

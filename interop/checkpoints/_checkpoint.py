@@ -12,9 +12,9 @@ from .._array.types import Array
 from .._exchange.decision import identity_of
 from .._exchange.lazy import LazyArray, load
 from .._ops.convert import convert
-from .._ops.narrowing import check_fits
-from .._ops.result import Result
-from .._toolkit.files import pieces_of
+from .._nests.narrowing import check_fits
+from .._ops.operands import Result
+from .._files.arrays import pieces_of
 from ._casting import check_stays_finite, may_overflow
 from ._other_files import USUAL_STEM
 from ._overlap import find_overlap

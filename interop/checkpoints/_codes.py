@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy
 
-from .._array.allocation import empty
+from .._array.tensor import empty
 from .._array.tensor import Tensor
-from .._cpu.codes import decode_codes
+from .._cpu.blocks import decode_codes
 from .._exchange.handover import to_numpy
 from .._exchange.views import view
 from .._ops.convert import convert

@@ -4,7 +4,7 @@ import copy
 from pathlib import Path
 
 from .._array.dtype import DType, as_dtype
-from .._toolkit.model_files import read_json
+from .._files.model_files import read_json
 from ._layer import MODEL_FLOATS
 from ._settings import FormatError, Settings, read_section
 

@@ -12,7 +12,7 @@ A file is little-endian, and holds these in order. A string is a uint64 length f
 import struct
 from typing import Any, BinaryIO, NamedTuple
 
-from .._toolkit.file_kinds import GGUF
+from .._files.kinds import GGUF
 from ._settings import FormatError
 
 # These limits bound the time and the memory that a damaged header can cost.

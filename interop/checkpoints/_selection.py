@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from .._array.dtype import DType
-from .._toolkit.files import NamedArray
+from .._files.arrays import NamedArray
 from ._layer import MODEL_FLOATS, UNSCALED_FP8, is_named_like_embedding
 from ._model_types import ModelType, look_up, model_type_name, sections_of, template_of
 from ._schemes import SCHEMES

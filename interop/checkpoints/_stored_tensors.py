@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
-from .._array.allocation import empty
+from .._array.tensor import empty
 from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
-from .._toolkit.file_version import FileVersion
+from .._files.version import FileVersion
 from ._picklable import Picklable
 
 

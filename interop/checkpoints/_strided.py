@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from .._array.allocation import empty
+from .._array.tensor import empty
 from .._array.dtype import DType
 from .._array.tensor import Tensor
-from .._exchange.buffers import from_buffer
+from .._exchange.reading import from_buffer
 from .._ops.convert import convert
 from ._picklable import Picklable
 from ._stored_tensors import File, Stored, covering_groups

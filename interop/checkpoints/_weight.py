@@ -11,7 +11,7 @@ from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._exchange.lazy import LazyArray
 from .._ops.convert import convert
-from .._plan.backend import Backend
+from .._plan.work import Backend
 from ._matrix import Destination, Matrix, Plain
 
 _STREAM_FROM_BYTES = 24 << 20  # an `out` this large is written with streaming stores, as any other result is

@@ -5,18 +5,16 @@ Only a call that has no plan yet runs Python of ours, which checks the dtypes an
 cimport cython
 from libc.stdint cimport int16_t, int32_t, int64_t
 
-from .._array.dtype cimport (BFLOAT16, COMPLEX, DTYPE_COUNT, FLOAT, FLOAT16, FLOAT32, FLOAT64, INT32, INT64,
-                             OPAQUE, DType, as_dtype)
-from .._array.layout cimport Layout, find_axis
-from .._array.strides cimport MAX_RANK, Axes, count_elements, same_shape
+from .._array.axes cimport MAX_RANK, Axes, Layout, count_elements, find_axis, same_shape
+from .._array.dtype cimport (BFLOAT16, COMPLEX, DTYPE_COUNT, FLOAT, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, OPAQUE,
+                             DType, as_dtype)
 from .._array.tensor cimport Tensor, check_on_host
 from .._cpu.folds cimport Terms, restore_axes
 from .._exchange.devices cimport backend_of, leading_operand
 from .._exchange.reading cimport read_array
 from .._ops.elementwise cimport MAX_RESULTS, CallPlan, run_call
-from .._ops.operands cimport cast_tensor, number_tensor
-from .._ops.result cimport Result, result_for
-from .._plan.program cimport copying
+from .._ops.operands cimport Result, cast_tensor, number_tensor, result_for
+from .._plan.work cimport copying
 from ._symbols cimport (Symbol, Tape, TapeOperand, apply_in_formula, call_formula, copy_symbol, is_bool,
                         is_formula_running, is_in_formula, is_number, read_key, read_operand, record_reduction,
                         rounded_to, symbol_for_array, unsupported)
@@ -39,6 +37,7 @@ from .._ops.rounding import is_narrow_float, is_stochastic, read_seed
 from ._formula import as_method, plan_formula, result_dtypes
 from ._operands import check_same_dtype, conversion_advice
 from ._operations import check_result_dtype
+
 
 cdef enum:
     MAX_FORMULAS = 128  # the most that one fused function caches

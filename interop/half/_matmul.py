@@ -6,7 +6,7 @@ from .._array.dtype import as_dtype
 from .._array.kinds import keeps_kind
 from .._array.types import Array, DTypeLike
 from .._cpu.matrices import multiply
-from .._ops.result import Result
+from .._ops.operands import Result
 from .._plan.route import FLOAT32
 from ._operands import check_same_dtype
 from ._plans import read_on_host

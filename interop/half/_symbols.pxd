@@ -2,8 +2,8 @@
 cimport cython
 from libc.stdint cimport int16_t
 
+from .._array.axes cimport Layout
 from .._array.dtype cimport DType
-from .._array.layout cimport Layout
 from .._array.tensor cimport Tensor
 from .._ops.elementwise cimport MAX_RESULTS
 

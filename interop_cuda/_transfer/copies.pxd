@@ -1,11 +1,19 @@
+# copies.pyx documents each function.
+from interop._device cimport Job, Program, Tensor, count_job_elements
 from libc.stdint cimport int64_t
-
-from interop._device cimport Job, Program, Tensor
 
 from .._jit.launch cimport Constants
 from .._memory.device cimport Workspace
 from .._runtime.devices cimport Device
 from .._runtime.streams cimport Event, StreamRef
+
+cdef int stage_upload(StreamRef stream, Job* job, void* context) except -1
+cdef int stage_download(StreamRef stream, Job* job, void* context) except -1
+
+
+cdef inline int64_t dense_bytes(const Job* job, int operand) noexcept nogil:
+    """Return the size of an operand that is dense over all the job's axes."""
+    return count_job_elements(job) * job.itemsize[operand]
 
 
 cdef int copy_within(StreamRef stream, Job* job) except -1

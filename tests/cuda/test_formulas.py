@@ -10,7 +10,7 @@ import interop
 from convert_inputs import every_code
 from cuda_sim.peers import Graph, PeerStream, stall
 from interop import half
-from interop._plan.program import FUNCTIONS
+from interop._plan.work import FUNCTIONS
 from interop.half._operations import FUSABLE_FUNCTIONS
 from interop_cuda import CudaBuffer, CudaError, empty, empty_cache, prefetch, to_cuda_buffer
 from oracles.convert import assert_same_bits

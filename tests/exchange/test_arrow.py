@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import interop
-from interop._array.allocation import set_copy_observer
+from interop._array.tensor import set_copy_observer
 from support import INTEGERS
 
 

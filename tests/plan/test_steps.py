@@ -14,7 +14,7 @@ from interop._cpu.lowering import lower
 from interop._cpu.runtime import KERNEL_IDS, OPCODES
 from interop._ops.rounding import stochastic_cast
 from interop._plan import steps
-from interop._plan.program import FUNCTIONS, Program
+from interop._plan.work import FUNCTIONS, Program
 from support import HALVES
 
 pytestmark = pytest.mark.unsanitized

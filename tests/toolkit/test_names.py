@@ -20,7 +20,7 @@ def test_to_torch_dtype():
 def test_the_toolkit_loads_on_first_use_and_imports_no_framework():
     printed = run_python("""
         import sys, interop
-        print(sorted({"interop.npy", "interop.half", "interop._ops.stack"} & set(sys.modules)))
+        print(sorted({"interop.npy", "interop.half", "interop._batches.stack"} & set(sys.modules)))
         from interop import *
         print(npy is interop.npy, sorted({"torch", "jax", "interop_cuda"} & set(sys.modules)))
     """)

@@ -11,14 +11,14 @@ import numpy
 import pyarrow
 from pyarrow import types
 
-from ..._array.allocation import empty
+from ..._array.tensor import empty
 from ..._array.dtype import DType
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..buffers import from_buffer
+from ..reading import from_buffer
 from ..handover import to_numpy
-from ..reader import CopyNeeded, Reader, Reading
-from ..target import Target
+from ..interface import CopyNeeded, Reader, Reading
+from ..interface import Target
 
 _NUMBER_TESTS = (types.is_integer, types.is_floating, types.is_boolean)
 _LIST_TESTS = (types.is_list, types.is_large_list, types.is_list_view, types.is_large_list_view)

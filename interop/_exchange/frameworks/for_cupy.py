@@ -12,9 +12,9 @@ from numpy.lib import NumpyVersion
 from ..._array.dtype import DType, as_dtype
 from ..._array.tensor import Tensor
 from ..devices import import_from_framework
-from ..export import Offer
-from ..reader import Reader, Reading
-from ..target import Target
+from ..handover import Offer
+from ..interface import Reader, Reading
+from ..interface import Target
 from ..views import wrap_memory
 
 

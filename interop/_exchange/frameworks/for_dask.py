@@ -6,8 +6,8 @@ from typing import Any
 import numpy
 
 from ..._array.tensor import Tensor
-from ..lookup import reader_of
-from ..reader import CopyNeeded, Reading
+from ..reading import reader_of
+from ..interface import CopyNeeded, Reading
 from .for_tensor import ProtocolReader
 
 

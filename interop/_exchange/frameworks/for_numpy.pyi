@@ -1,5 +1,5 @@
-from ..reader import Reader
-from ..target import Target
+from ..interface import Reader
+from ..interface import Target
 
 READER: Reader
 TARGET: Target

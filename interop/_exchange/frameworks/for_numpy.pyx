@@ -4,13 +4,11 @@ cimport numpy as cnp
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport PyObject, Py_INCREF
 
-from ..._array.allocation cimport Allocation
 from ..._array.dtype cimport OPAQUE, DType, from_numpy_dtype
 from ..._array.reach cimport check_description
-from ..._array.tensor cimport Tensor, new_tensor
-from ..buffers cimport is_constant, with_gpu_in_mind
-from ..reader cimport Reader, Reading
-from ..target cimport Target
+from ..._array.tensor cimport Allocation, Tensor, new_tensor
+from ..interface cimport Reader, Reading, Target
+from ..reading cimport is_constant, with_gpu_in_mind
 
 import numpy
 

@@ -7,14 +7,14 @@ import onnxruntime
 from ..._array.dtype import DType
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..._plan.backend import run_into
-from ..._plan.program import copying
-from ..buffers import from_buffer
+from ..._plan.work import run_into
+from ..._plan.work import copying
+from ..reading import from_buffer
 from ..devices import backend_of
-from ..export import streamless_capsule
-from ..reader import Reading
+from ..handover import streamless_capsule
+from ..interface import Reading
 from ..reading import read_array
-from ..target import Target
+from ..interface import Target
 from .for_tensor import ProtocolReader
 
 _MISSING_DTYPES = ("complex64", "complex128", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float4_e2m1fn_x2")

@@ -15,9 +15,9 @@ from ..._array.dtype import DType
 from ..._array.tensor import Tensor
 from ..devices import backend_of
 from ..handover import to_numpy
-from ..reader import CopyNeeded, Reading
+from ..interface import CopyNeeded, Reading
 from ..reading import read_array
-from ..target import Target
+from ..interface import Target
 from ..views import arrow_values, wrap_memory
 from .for_tensor import ProtocolReader
 

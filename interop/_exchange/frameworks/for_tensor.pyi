@@ -1,5 +1,5 @@
-from ..reader import Reader
-from ..target import Target
+from ..interface import Reader
+from ..interface import Target
 
 class ProtocolReader(Reader): ...
 

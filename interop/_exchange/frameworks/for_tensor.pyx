@@ -9,16 +9,13 @@ from cpython.pycapsule cimport PyCapsule_CheckExact
 from cpython.ref cimport PyObject
 from libc.stdint cimport uintptr_t
 
-from ..._array.strides cimport count_elements
+from ..._array.axes cimport count_elements
 from ..._array.tensor cimport HOST, Tensor, check_open
-from ..buffers cimport read_buffer, read_cuda_interface, read_interface, with_gpu_in_mind
 from ..devices cimport LEGACY_STREAM, UNKNOWN_STREAM, import_if_on_device
 from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, FLAG_COPIED, DLManagedTensorVersioned, DLPackExchangeAPI,
                        exchange_table_of, from_capsule, from_managed, is_flagged_as_copy, other_device_name)
-from ..lookup cimport reader_of
-from ..reader cimport VIEWING, Reader, Reading
-from ..reading cimport ask_for_capsule
-from ..target cimport TENSORS
+from ..interface cimport TENSORS, VIEWING, Reader, Reading
+from ..reading cimport ask_for_capsule, read_buffer, read_cuda_interface, read_interface, reader_of, with_gpu_in_mind
 
 from collections.abc import Mapping
 from functools import partial
@@ -26,7 +23,7 @@ from functools import partial
 import numpy
 
 from ..._array.errors import no_numbers
-from ..reader import CopyNeeded, on_other_device
+from ..interface import CopyNeeded, on_other_device
 
 
 cdef extern from "Python.h":

@@ -14,11 +14,11 @@ from ..._array.dtype import DType, as_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..devices import call_on_gpu
-from ..export import Offer, lend, streamless_capsule
+from ..handover import Offer, lend, streamless_capsule
 from ..handover import to_numpy
-from ..reader import CopyNeeded, Reader, Reading, on_other_device
+from ..interface import CopyNeeded, Reader, Reading, on_other_device
 from ..reading import read_array, read_new_capsule
-from ..target import Target
+from ..interface import Target
 
 _FP8 = "TensorFlow shares no fp8 memory"
 _SPARSE = (tensorflow.SparseTensor, tensorflow.RaggedTensor, tensorflow.IndexedSlices)

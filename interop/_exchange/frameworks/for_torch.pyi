@@ -1,8 +1,8 @@
 from typing import Any
 
 from ..._array.types import DTypeLike
-from ..reader import Reader
-from ..target import Target
+from ..interface import Reader
+from ..interface import Target
 
 READER: Reader
 TARGET: Target

@@ -4,14 +4,13 @@ from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.ref cimport Py_DECREF
 from libc.stdint cimport int64_t, uintptr_t
 
+from ..._array.axes cimport span_of
 from ..._array.dtype cimport ALL_DTYPES, COMPLEX, FLOAT, OPAQUE, DType, as_dtype
-from ..._array.strides cimport span_of
 from ..._array.tensor cimport HOST, Tensor, same_view
 from ..devices cimport LEGACY_STREAM, cuda, import_from_framework
 from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, DLDataType, DLPackExchangeAPI, DLTensor, exchange_table_of,
                        from_capsule, from_trusted_dltensor, make_capsule, to_managed)
-from ..reader cimport Reader, Reading
-from ..target cimport Target
+from ..interface cimport Reader, Reading, Target
 
 import sys
 from functools import partial
@@ -19,9 +18,8 @@ from functools import partial
 import numpy
 import torch
 
-from ..reader import CopyNeeded, on_other_device
+from ..interface import CopyNeeded, on_other_device
 from . import torch_internals
-
 
 # Each read asks torch several questions, so these two skip Python's lookups and argument passing.
 cdef extern from *:

@@ -6,8 +6,8 @@ import numpy
 import xarray
 
 from ..._array.tensor import Tensor
-from ..lookup import reader_of
-from ..reader import Reading
+from ..reading import reader_of
+from ..interface import Reading
 from .for_tensor import ProtocolReader
 
 

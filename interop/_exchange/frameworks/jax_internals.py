@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy
 
-from ..._array.allocation import empty
+from ..._array.tensor import empty
 from ..handover import to_numpy
 
 

@@ -190,7 +190,7 @@ def test_bad_input_is_named():
 def test_only_pack_imports_multiprocessing():
     run_python("""
         import sys, numpy, interop
-        assert "interop._ops.packed" not in sys.modules
+        assert "interop._nests.packed" not in sys.modules
         interop.to([numpy.ones(2)], "tensor")
         assert "multiprocessing" not in sys.modules
     """)

@@ -1,0 +1,1 @@
+"""Several arrays as one: `stack` and its padding, `TensorBatch` and `TensorSpec`."""

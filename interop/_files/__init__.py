@@ -1,0 +1,1 @@
+"""Files of arrays: their kinds, their headers, and saving them atomically."""

@@ -1,0 +1,1 @@
+"""Walking and rebuilding containers of arrays, and `to`, which converts them."""

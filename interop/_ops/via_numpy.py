@@ -1,0 +1,52 @@
+"""Helps the small functions that compute in NumPy to take any host array, and to return one of the same framework."""
+
+from typing import Any, TypeAlias
+
+import numpy
+
+from .._array.dtype import DType, as_dtype
+from .._array.tensor import Tensor, check_on_host
+from .._array.types import Array, DTypeLike
+from .._exchange.handover import to_numpy, wrap_new
+from .._exchange.reading import reader_of
+from .._exchange.reading import read_array
+from .operands import check_real, copy_tensor
+
+NDArray: TypeAlias = numpy.ndarray[Any, Any]
+
+
+def read_host(x: Array, name: str) -> Tensor:
+    """Return the argument called `name` as a Tensor, which must be on the host. A list or tuple of numbers will do."""
+    tensor = read_array(_as_array(x), name)
+    check_on_host(tensor, name)
+    return tensor
+
+
+def read_real(x: Array, name: str) -> Tensor:
+    """Return what `read_host` does, after checking that it holds real numbers."""
+    return check_real(read_host(x, name), name)
+
+
+def widened(x: Array) -> NDArray:
+    """Return the real array `x` as a new float64 NumPy array."""
+    return to_numpy(copy_tensor(check_real(read_array(x, "x"), "x"), as_dtype("float64")))
+
+
+def result_like(values: NDArray, dtype: DTypeLike, like: Array) -> Array:
+    """Return `values`, rounded or clamped to `dtype`, as a new array of the same framework as `like`."""
+    target = reader_of(_as_array(like)).results
+    target.check_dtype(as_dtype(dtype), "the result")
+    return wrap_new(copy_tensor(read_array(values, "the result"), as_dtype(dtype)), target, like)
+
+
+def index_dtype(like: Array) -> DType:
+    """Return the dtype for indices in the framework of `like`: int64, or int32 if it cannot hold that."""
+    try:
+        reader_of(like).results.check_dtype(as_dtype("int64"), "the result")
+    except TypeError:
+        return as_dtype("int32")
+    return as_dtype("int64")
+
+
+def _as_array(x: Array) -> Array:
+    return numpy.asarray(x) if isinstance(x, list | tuple) else x

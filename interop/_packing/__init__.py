@@ -1,0 +1,1 @@
+"""`pack`, and the way of a packed batch between processes."""

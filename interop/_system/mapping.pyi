@@ -1,6 +1,0 @@
-from typing import BinaryIO, Self, final
-
-@final
-class MappedFile:
-    def __new__(cls, file: BinaryIO, nbytes: int, *, shared: bool = False) -> Self: ...
-    def __buffer__(self, flags: int, /) -> memoryview: ...

@@ -1,1 +1,0 @@
-"""Plain Python on top of the operations: `TensorBatch`, `TensorSpec`, and what the modules for files share."""
