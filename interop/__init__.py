@@ -15,32 +15,31 @@ except ModuleNotFoundError as _error:
 
 from . import _config, _pickling
 from ._array import hooks as _hooks
-from ._array.tensor import empty
-from ._array.dtype import DType
 from ._array.axes import Layout
-from ._array.tensor import Tensor
-from ._traceable.compiling import to_torch
+from ._array.dtype import DType
+from ._array.tensor import Tensor, empty
 from ._config import show_config
 from ._exchange import handover as _export
-from ._exchange.reading import from_buffer
 from ._exchange.handover import explain, to_cupy, to_jax, to_numpy
+from ._exchange.reading import from_buffer
 from ._exchange.views import is_array, is_column_major, is_row_major, may_share_memory, split, view
 from ._ops.convert import contiguous, convert
 from ._ops.resizing_options import Resize
+from ._traceable.compiling import to_torch
 
 if _typing.TYPE_CHECKING:
     from . import blocks, checkpoints, half, npy, profiling, safetensors, shapes, testing, vision
-    from ._bridge.entry import bridge
-    from ._traceable.to import to, to_like
-    from ._cython import get_include
-    from ._ops.cast_report import cast_report
-    from ._packing.pack import pack
-    from ._nests.packed import Packed
-    from ._ops.quantize import dequantize, quantization_parameters, quantization_scale, quantize
-    from ._batches.stack import stack
     from ._batches.batch import TensorBatch
     from ._batches.spec import TensorSpec
+    from ._batches.stack import stack
+    from ._bridge.entry import bridge
+    from ._cython import get_include
     from ._exchange.torch_dtype import to_torch_dtype
+    from ._nests.packed import Packed
+    from ._ops.cast_report import cast_report
+    from ._ops.quantize import dequantize, quantization_parameters, quantization_scale, quantize
+    from ._packing.pack import pack
+    from ._traceable.to import to, to_like
 
 __version__ = _config.__version__
 

@@ -9,10 +9,9 @@ from ._array.dtype import as_dtype
 from ._array.tensor import Tensor, check_on_host
 from ._array.types import Array, DTypeLike
 from ._exchange.handover import to_numpy
-from ._exchange.reading import reader_of
-from ._exchange.reading import read_array
-from ._ops.convert import convert
+from ._exchange.reading import read_array, reader_of
 from ._nests.narrowing import check_fits
+from ._ops.convert import convert
 from ._ops.operands import Result
 from ._ops.via_numpy import NDArray
 

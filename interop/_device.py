@@ -9,9 +9,8 @@ from ._nests.nests import is_nest
 from ._nests.to import move
 from ._pickling import publish
 from ._plan import steps
-from ._plan.work import BLOCK_FORMATS
-from ._plan.work import FUNCTIONS, Program
 from ._plan.route import expand_casts, fits_float32
+from ._plan.work import BLOCK_FORMATS, FUNCTIONS, Program
 from ._system.processes import call_in_forked_children
 
 __all__ = [

@@ -11,16 +11,15 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ._array.tensor import ALIGNMENT
-from ._array.dtype import DType, as_dtype
 from ._array.axes import Layout
-from ._array.tensor import Tensor
+from ._array.dtype import DType, as_dtype
+from ._array.tensor import ALIGNMENT, Tensor
 from ._exchange.reading import from_buffer
 from ._ops.convert import ChannelError, contiguous, convert
 
 if TYPE_CHECKING:
-    from ._ops.cast_report import CastReport
     from ._nests.packed import Packed
+    from ._ops.cast_report import CastReport
 
 # The two classes reach users without having a public name, so they give this module as theirs.
 __all__ = [
@@ -128,7 +127,7 @@ def load_inline(payload: bytes) -> "Packed":
 
 @functools.cache  # an import statement would take as long as loading a small batch
 def _sending() -> ModuleType:
-    """Return the module `_ops.sending`, which is imported on first use."""
+    """Return the module `_packing.sending`, which is imported on first use."""
     return importlib.import_module("interop._packing.sending")
 
 

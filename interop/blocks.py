@@ -9,23 +9,19 @@ from enum import Enum
 
 import numpy
 
-from ._array.tensor import note_copy
 from ._array.dtype import DType, as_dtype, check_has_values
-from ._array.tensor import Tensor
+from ._array.tensor import Tensor, note_copy
 from ._array.types import Array, DTypeLike
 from ._exchange.devices import backend_of, can_read_from, share_device
 from ._exchange.handover import to_numpy
-from ._exchange.reading import reader_of
-from ._exchange.reading import read_array
+from ._exchange.reading import read_array, reader_of
 from ._ops.blocks import BYTES, FORMATS, BlockCoder, Format, decode_into
-from ._ops.operands import cast_tensor, check_real, number_tensor
+from ._ops.operands import Result, cast_tensor, check_real, number_tensor
 from ._ops.quantize import scaling_for_range
 from ._ops.reductions import find_range
-from ._ops.operands import Result
-from ._plan.work import BLOCK_FORMATS
-from ._plan.work import Program, casting
 from ._plan.route import FLOAT32, FLOAT64
 from ._plan.steps import InverseScale
+from ._plan.work import BLOCK_FORMATS, Program, casting
 
 __all__ = ["decode", "encode"]
 

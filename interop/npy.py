@@ -13,16 +13,15 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy
 import numpy.lib.format
 
-from ._array.tensor import empty
 from ._array.dtype import DType, as_dtype
+from ._array.tensor import empty
 from ._array.types import Array, DTypeLike
-from ._exchange.reading import from_buffer
-from ._exchange.handover import to_numpy
-from ._exchange.reading import read_array
 from ._cpu.files import MappedFile
-from ._system.memory import usable_memory
-from ._files.kinds import PREFIX_BYTES, identify
+from ._exchange.handover import to_numpy
+from ._exchange.reading import from_buffer, read_array
 from ._files.arrays import FOR_SAVING, PathLike, Source, binary_file, is_path, write_elements, writing
+from ._files.kinds import PREFIX_BYTES, identify
+from ._system.memory import usable_memory
 
 __all__ = ["load", "save"]
 

@@ -6,20 +6,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ._array.tensor import empty
-from ._array.tensor import Tensor
+from ._array.tensor import Tensor, empty
 from ._array.types import Array
-from ._cpu.files import read_rows
+from ._cpu.files import MappedFile, read_rows
 from ._exchange.reading import from_buffer
-from ._ops.convert import convert
-from ._cpu.files import MappedFile
-from ._system.memory import usable_memory
-from ._files.kinds import PREFIX_BYTES
-from ._files.version import FileVersion
 from ._files.arrays import NamedArray, PathLike, Source, binary_file, is_path, write_bytes, write_elements, writing
+from ._files.kinds import PREFIX_BYTES
 from ._files.model_files import find_weights, is_index, read_index, read_tensors
-from ._files.safetensors_header import (MAX_JSON_BYTES, Entry, Header, check_name, is_str_to_str, read_header,
-                                        write_header)
+from ._files.safetensors_header import (
+    MAX_JSON_BYTES,
+    Entry,
+    Header,
+    check_name,
+    is_str_to_str,
+    read_header,
+    write_header,
+)
+from ._files.version import FileVersion
+from ._ops.convert import convert
+from ._system.memory import usable_memory
 
 __all__ = ["load", "metadata", "save"]
 

@@ -11,9 +11,20 @@ pytestmark = pytest.mark.unsanitized
 
 # Lowest first. Whatever else is in a package is its face, and lies above them all.
 LAYERS = {
-    "interop": ["_system", "_kernels", "_array", "_plan", "_cpu", "_exchange", "_ops", "_toolkit", "_bridge"],
+    "interop": [
+        *("_system", "_kernels", "_array", "_plan", "_cpu", "_exchange", "_ops"),
+        *("_nests", "_batches", "_packing", "_files", "_traceable", "_bridge"),
+    ],
     "interop_cuda": ["_kernels", "_runtime", "_memory", "_jit", "_transfer"],
 }
+CHECKPOINT_LAYERS = [
+    "settings model_types picklable overlap stored_tensors strided",  # what is stored
+    "matrix blocks codes layer weight casting",  # how it is decoded
+    "readers",
+    "tensors_to_weights config other_files gguf_header gguf torch_files checkpoint opening",
+    "schemes selection target_patterns shards saving",
+    "commands",
+]
 FROM = re.compile(r"^\s*from\s+([.\w]+)\s+c?import\s+(\([^)]*\)|.*)", re.MULTILINE)
 PLAIN = re.compile(r"^\s*c?import\s+(interop[.\w]*)", re.MULTILINE)
 FILES = [
@@ -64,6 +75,19 @@ def test_no_folder_uses_a_higher_one(package):
     assert [(user, used) for user, used in inside if height(used) > height(user)] == []
 
 
+def test_no_part_of_checkpoints_uses_a_higher_one():
+    heights = {name: level for level, names in enumerate(CHECKPOINT_LAYERS) for name in names.split()}
+    prefix = "interop.checkpoints._"
+
+    def level(module):
+        return heights[module.removeprefix(prefix).partition(".")[0]]
+
+    edges = [(module_of(path), used) for path in FILES for used in IMPORTS[path] if used.startswith(prefix)]
+    inside = [(user, used) for user, used in edges if user.startswith(prefix)]
+    assert [(user, used) for user, used in inside if level(used) > level(user)] == []
+    assert {user for user, _ in edges if not user.startswith(prefix)} == {"interop.checkpoints", "interop.__main__"}
+
+
 def test_the_packages_meet_only_at_their_declared_doors():
     used = {
         package: set().union(*(IMPORTS[path] for path in FILES if ROOT / package in path.parents)) for package in LAYERS
@@ -73,7 +97,7 @@ def test_the_packages_meet_only_at_their_declared_doors():
 
 
 # The work that only the host can do. An operation that needs it checks for host memory, and calls it directly.
-HOST_ONLY = {f"interop._cpu.{name}" for name in ("codes", "files", "folds", "matrices", "suppression")}
+HOST_ONLY = {f"interop._cpu.{name}" for name in ("blocks", "files", "folds", "matrices", "suppression")}
 
 
 def test_work_for_several_devices_reaches_the_host_only_through_its_backend():
@@ -94,16 +118,12 @@ ASKS_THE_DEVICE = re.compile(
 
 def test_no_operation_branches_on_the_device():
     package = ROOT / "interop"
-    operations = [path for path in FILES if path.parent in (package / "_ops", package / "half")]
+    operations = [path for path in FILES if path.parent.name in ("_ops", "half", "_nests", "_batches", "_packing")]
     public = [path for path in FILES if path.parent == package and not path.name.startswith("_")]
     assert ASKS_THE_DEVICE.search(code_of(package / "_exchange/devices.pyx"))
-    asked = {path: set(ASKS_THE_DEVICE.finditer(code_of(path))) for path in operations + public}
-    assert [
-        (path.name, found[0])
-        for path in asked
-        for found in asked[path]
-        if not (found[0] == "check_on_host" and is_host_only(module_of(path)))
-    ] == []
+    assert {
+        path.name: found[0] for path in operations + public if (found := ASKS_THE_DEVICE.search(code_of(path)))
+    } == {}
 
 
 def test_the_interface_for_devices_shows_no_operation_framework_or_kernel():

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, MutableSequence
 from typing import Any, Self, SupportsIndex, overload
 
 from .._array.arguments import as_integer
-from .._array.dtype import DType
 from .._array.axes import Layout
+from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._array.types import Array, LayoutLike
 from .._exchange.views import view

@@ -13,14 +13,12 @@ import numpy
 from .._array.arguments import as_integer
 from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
-from .._exchange.reading import from_buffer
-from .._exchange.reading import read_array
+from .._exchange.reading import from_buffer, read_array
 from .._exchange.views import split
-from .._plan.work import copying
 from .._ops.convert import Conversion
+from .._ops.operands import Result, cast_tensor, number_tensor
+from .._plan.work import copying
 from .members import largest_shape
-from .._ops.operands import cast_tensor, number_tensor
-from .._ops.operands import Result
 
 FILL_WHOLE_BYTES = 64 * 1024  # entries this small are quicker to fill whole than margin by margin
 

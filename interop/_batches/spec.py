@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Self, SupportsIndex, TypeAlias
 
 from .._array.arguments import as_integer, as_integers
-from .._array.dtype import DType, as_dtype
 from .._array.axes import Layout
+from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike, LayoutLike
 from .._exchange.interface import Reading

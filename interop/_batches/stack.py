@@ -6,12 +6,14 @@ from typing import SupportsIndex
 
 import numpy
 
-from .._array.tensor import note_copy
-from .._array.kinds import keeps_members_kind
 from .._array.axes import Layout
+from .._array.kinds import keeps_members_kind
+from .._array.tensor import note_copy
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
 from .._exchange.reading import read_array
 from .._ops.convert import options_of, upload_if_needed
+from .._ops.operands import Result
+from .._ops.resizing_options import ResizeLike, as_resize
 from .members import (
     check_one_dtype,
     collect_members,
@@ -24,8 +26,6 @@ from .members import (
     write_stacked,
 )
 from .padding import padded_shape, read_pad, write_padding
-from .._ops.resizing_options import ResizeLike, as_resize
-from .._ops.operands import Result
 
 
 @keeps_members_kind

@@ -14,9 +14,9 @@ from weakref import WeakValueDictionary
 
 from .._array.dtype import DType, as_dtype
 from .._batches.spec import TensorSpec
+from .._nests.nests import Structure, split
 from .nests import split_results, split_specs
 from .reruns import changed_error
-from .._nests.nests import Structure, split
 
 _T = TypeVar("_T")
 

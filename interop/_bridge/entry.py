@@ -7,13 +7,13 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from .._nests.nests import Structure
 from .._nests.to import Converter
+from .._traceable.compiling import call_untraced, is_torch_compiling
+from .._traceable.to import holds_only_tensors
 from .calls import CALLEES, Callee, Forward, convert_all
 from .nests import Arrays, framework_of, name_arguments, with_scalars
 from .numpy_callee import NumPyCallee
-from .._nests.nests import Structure
-from .._traceable.compiling import call_untraced, is_torch_compiling
-from .._traceable.to import holds_only_tensors
 
 _FRAMEWORKS = ("jax", "torch", "numpy")
 _ids = itertools.count()

@@ -9,11 +9,11 @@ from typing import Any
 
 import jax
 
+from .._nests.nests import Structure
 from .calls import Backward, Forward, Function, Signature, Tape, convert_all, remembered, type_of
 from .jax_arrays import copy_to_jax
 from .jax_callbacks import make_callback, varying_like
 from .jax_pullbacks import is_inexact
-from .._nests.nests import Structure
 
 _MAX_CALLBACKS = 64  # for each bridge
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import torch
 
 from .._exchange.frameworks.torch_internals import is_making_graph
-from .._nests.to import Converter
-from .calls import NO_TAPE, Backward, Function, Tape, convert_all
 from .._nests.nests import Structure
-from .torch_gradients import conjugate, dense
+from .._nests.to import Converter
 from .._traceable.compiling import call_untraced
+from .calls import NO_TAPE, Backward, Function, Tape, convert_all
+from .torch_gradients import conjugate, dense
 
 _adopt = Converter("torch", nobody_writes=True)
 _copy = Converter("torch", copy=True)

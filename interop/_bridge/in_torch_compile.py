@@ -16,15 +16,15 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from .._exchange.frameworks.for_torch import to_torch_dtype
+from .._nests.nests import Structure, split
 from .._nests.to import Converter
-from .calls import CALLEES, NO_TAPE, Backward, Forward, Function, Signature, Tape, checked_arrays, convert_all, type_of
 from .._traceable.nests import ARRAY, Node, Splitter, join, value_node
+from .._traceable.torch_internals import check_compiler_is_seen
+from .calls import CALLEES, NO_TAPE, Backward, Forward, Function, Signature, Tape, checked_arrays, convert_all, type_of
 from .in_torch import as_tensors
 from .nests import name_arguments
-from .._nests.nests import Structure, split
 from .symbolic_shapes import ShapeRule, find_shape_rule
 from .torch_gradients import conjugate
-from .._traceable.torch_internals import check_compiler_is_seen
 
 _copy = Converter("torch", copy=True)
 

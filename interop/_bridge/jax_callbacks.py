@@ -21,9 +21,9 @@ from .._exchange.frameworks.for_jax import is_packed, packed, unpacked
 from .._exchange.frameworks.jax_internals import varying_axes
 from .._exchange.handover import to_numpy, to_torch
 from .._exchange.reading import read_array
-from .._ops.convert import convert
 from .._nests.narrowing import check_fits
 from .._nests.to import to
+from .._ops.convert import convert
 from .calls import ArrayType, Function, Signature, checked_arrays
 from .jax_arrays import dtype_in_jax
 

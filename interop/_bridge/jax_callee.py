@@ -11,6 +11,7 @@ from .._exchange.devices import call_on_gpu
 from .._exchange.frameworks import jax_internals
 from .._exchange.handover import to_numpy
 from .._exchange.reading import read_array
+from .._nests.nests import Structure
 from . import jax_pullbacks
 from .calls import (
     GRADIENTS,
@@ -31,7 +32,6 @@ from .calls import (
 from .jax_arrays import copy_to_jax, dtype_in_jax, share_with_jax
 from .jax_programs import Program, find_program
 from .reruns import changed_error, find_changed
-from .._nests.nests import Structure
 from .turns import letting_others_run
 
 # The dtypes for which a NumPy view needs none of the checks of `to`, with jax_enable_x64 off and on.

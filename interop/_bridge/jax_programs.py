@@ -9,9 +9,9 @@ import jax.extend.core
 import numpy
 
 from .._exchange.frameworks.jax_internals import under_settings
+from .._nests.nests import Structure
 from .calls import Backward, Forward, remembered
 from .jax_pullbacks import JaxPullback, Transpose, record
-from .._nests.nests import Structure
 
 _MAX_TRACES = 1024  # of one function, as for different shapes
 # Arguments other than arrays are built into a Program. One that JAX takes as a variable may change on every call, so

@@ -13,8 +13,8 @@ import jax
 import numpy
 from jax.custom_derivatives import SymbolicZero
 
-from .calls import Function
 from .._nests.nests import Structure
+from .calls import Function
 
 
 def is_inexact(dtype: Any) -> bool:

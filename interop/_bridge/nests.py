@@ -7,11 +7,11 @@ from numpy import generic, ndarray
 
 from .._array.dtype import as_dtype
 from .._array.errors import is_no_numbers
+from .._batches.spec import TensorSpec
 from .._exchange.reading import reader_of
+from .._nests.nests import Structure, split
 from .._nests.packed import Packed
 from .._nests.to import Converter, to
-from .._batches.spec import TensorSpec
-from .._nests.nests import Structure, split
 
 _view_or_copy = Converter("tensor")
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from .._exchange.handover import to_numpy
 from .._nests.containers import container_kind
-from .._ops.convert import convert
 from .._nests.to import Converter
+from .._ops.convert import convert
 from .calls import (
     ArrayType,
     Backward,

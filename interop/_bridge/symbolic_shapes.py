@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import torch
 
 from .._array.dtype import DType
+from .._traceable.torch_internals import present_value
 from .calls import ArrayType, Forward, Signature, type_of
 from .extent_formulas import Sizes, guesses
-from .._traceable.torch_internals import present_value
 
 # The functions that JAX uses when it prints a symbolic extent, such as "floordiv(n0, 2) + 1".
 _FUNCTIONS = {

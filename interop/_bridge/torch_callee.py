@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .._exchange.frameworks.for_torch import to_torch_dtype
+from .._nests.nests import Structure
 from .._nests.to import Converter
 from .calls import (
     GRADIENTS,
@@ -27,7 +28,6 @@ from .calls import (
 )
 from .module_state import ModuleGuard
 from .reruns import ADVICE, changed_error, find_changed
-from .._nests.nests import Structure
 from .torch_gradients import conjugate, dense, with_memory
 from .turns import take_turn
 

@@ -10,9 +10,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from .._array.dtype import as_dtype
-from .._plan.work import FUNCTIONS
 from .._plan.route import FLOAT32
 from .._plan.steps import Cast, Function, Input, Number, PositiveNan, Step, in_order
+from .._plan.work import FUNCTIONS
 from .runtime import FORMULA_LAYOUT
 
 BOOL, BFLOAT16 = as_dtype("bool"), as_dtype("bfloat16")

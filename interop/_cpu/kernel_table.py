@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from .._array.dtype import DType, describe_dtype
 from .._plan import steps
-from .._plan.work import FUNCTIONS
 from .._plan.steps import Step
+from .._plan.work import FUNCTIONS
 from .runtime import KERNEL_IDS
 
 HALVES = ("float16", "bfloat16")

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from .._array.dtype import DType, describe_dtype, integer_limits
 from .._plan import steps
-from .._plan.work import Program
 from .._plan.route import FLOAT32, expand_casts
 from .._plan.steps import Cast, Clamp, DivideByScale, Dot, Fold, Function, Input, LookUp, Normalize, Step, SwapBytes
+from .._plan.work import Program
 from . import kernel_table
 from .assembly import BOOL, HALVES, Assembly, assemble, is_interpreted, is_stored_by_interpreter
 from .kernel_table import family_of
 
-FIRST_OUTPUT, FIRST_INPUT, FIRST_BLOCK = 0, 1, 16  # as `_plan/job.pxd` and `pipeline.pxd` number the places
+FIRST_OUTPUT, FIRST_INPUT, FIRST_BLOCK = 0, 1, 16  # as `_plan/work.pxd` and `tiles.pxd` number the places
 
 
 class Call(NamedTuple):

@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy
 
-from .._array.tensor import empty
 from .._array.dtype import DType
 from .._array.float_math import DefaultFloatMode
-from .._array.tensor import Tensor
-from .._plan.work import Backend, run_into
-from .._plan.work import Program
+from .._array.tensor import Tensor, empty
 from .._plan.route import FLOAT32
 from .._plan.steps import Normalize, cast
+from .._plan.work import Backend, Program, run_into
 from . import products
 
 BLOCK = 2**20  # elements in each float32 block; at most four are alive

@@ -5,8 +5,7 @@ from typing_extensions import disjoint_base
 
 from .._array.tensor import Tensor
 from .._plan.work import Backend
-from .interface import Reading
-from .interface import Target
+from .interface import Reading, Target
 
 @disjoint_base
 class Platform:

@@ -4,9 +4,8 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
-from .._array.tensor import empty
 from .._array.dtype import DType
-from .._array.tensor import Tensor
+from .._array.tensor import Tensor, empty
 from .._plan.work import Backend
 from .devices import backend_of
 from .interface import CopyNeeded, Reader, Reading

@@ -11,10 +11,9 @@ from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
 from .._array.types import Array
 from .._exchange.handover import to_numpy
-from .._exchange.lazy import load
-from .._exchange.reading import reader_of
 from .._exchange.interface import CopyNeeded, Reading
-from .._exchange.reading import read_array
+from .._exchange.lazy import load
+from .._exchange.reading import read_array, reader_of
 from .._exchange.views import view
 from .._ops.convert import convert
 from .saving import replace_atomically

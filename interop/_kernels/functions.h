@@ -1,5 +1,5 @@
 /* Every element-wise function, once. The CPU and the GPU both compile this list, and Python reads it as
- * `_plan.program.FUNCTIONS`. A file that includes it first defines the kinds of row that it needs.
+ * `_plan.work.FUNCTIONS`. A file that includes it first defines the kinds of row that it needs.
  *
  * FUNCTION(name, arity, properties, expression)
  *     A function of float32. It gets an instruction in the interpreter, a formula on the GPU, and a place in

@@ -11,9 +11,8 @@ import numpy
 
 from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
-from .._plan.work import BLOCK_FORMATS, Backend, code_blocks
-from .._plan.work import Program, casting
 from .._plan.route import FLOAT32
+from .._plan.work import BLOCK_FORMATS, Backend, Program, casting, code_blocks
 
 BYTES = as_dtype("uint8")
 _FP4_PAIRS = as_dtype("float4_e2m1fn_x2")

@@ -16,9 +16,9 @@ from .._exchange.handover import to_numpy
 from .._exchange.interface import Reading
 from .._exchange.reading import read_array
 from .._exchange.views import view
-from .._plan.work import Program
 from .._plan.route import fits_float32
 from .._plan.steps import CastStatistics, cast
+from .._plan.work import Program
 from .operands import cast_tensor
 
 

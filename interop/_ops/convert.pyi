@@ -1,13 +1,13 @@
 from collections.abc import Sequence
 from typing import SupportsIndex, final
 
+from .._array.axes import Layout
 from .._array.dtype import DType
 from .._array.kinds import keeps_kind
-from .._array.axes import Layout
 from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike, LayoutLike
-from .resizing_options import ResizeLike
 from .operands import Result
+from .resizing_options import ResizeLike
 
 @final
 class Options: ...

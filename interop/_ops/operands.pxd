@@ -32,6 +32,6 @@ cdef class Result:
     cpdef object finish(self)
 
 
-# Quick ways to make a Result from Cython. result.pyx describes each.
+# Quick ways to make a Result from Cython. operands.pyx describes each.
 cdef Result open_result(Target target, object like, object out, Reading how)
 cdef Result result_for(object x, object to, object out)

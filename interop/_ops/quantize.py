@@ -8,17 +8,15 @@ from functools import cache
 
 import numpy
 
+from .._array.axes import find_axis
 from .._array.dtype import DType, as_dtype, check_has_values, integer_limits
 from .._array.kinds import keeps_kind
-from .._array.axes import find_axis
 from .._array.tensor import Tensor
 from .._array.types import Array, AxisLike, Coefficient, DTypeLike
 from .._exchange.devices import backend_of
 from .._exchange.handover import to_numpy
-from .._exchange.reading import reader_of
-from .._exchange.reading import read_array
+from .._exchange.reading import read_array, reader_of
 from .._exchange.views import view
-from .._plan.work import Program
 from .._plan.route import FLOAT32, FLOAT64, fits_float32
 from .._plan.steps import (
     Dequantize,
@@ -31,11 +29,11 @@ from .._plan.steps import (
     ZeroPointForSpan,
     cast,
 )
+from .._plan.work import Program
 from .elementwise import compute
 from .grids import Block, Grid
-from .operands import cast_tensor, check_real, number_tensor, read_coefficient
+from .operands import Result, cast_tensor, check_real, number_tensor, read_coefficient
 from .reductions import find_range, slabs
-from .operands import Result
 
 BOOL = as_dtype("bool")
 # A scale between these is *moderate*: neither it nor its reciprocal is near the ends of float32. A backend may then

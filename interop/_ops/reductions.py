@@ -8,9 +8,9 @@ from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._exchange.devices import backend_of
 from .._exchange.interface import Target
-from .._plan.work import Program
 from .._plan.route import FLOAT32, FLOAT64, fits_float32
 from .._plan.steps import Range, cast
+from .._plan.work import Program
 
 ORDERED_DTYPES = ("float16", "bfloat16", "float32", "float64")  # those whose range a backend finds without a cast
 SLAB_RESULTS = 2**16  # the most results that the reduction of one slab has

@@ -8,8 +8,7 @@ from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor, check_on_host
 from .._array.types import Array, DTypeLike
 from .._exchange.handover import to_numpy, wrap_new
-from .._exchange.reading import reader_of
-from .._exchange.reading import read_array
+from .._exchange.reading import read_array, reader_of
 from .operands import check_real, copy_tensor
 
 NDArray: TypeAlias = numpy.ndarray[Any, Any]

@@ -6,8 +6,8 @@ from typing import Any
 from .._nests.nests import inner_containers
 from .._nests.packed import Packed
 from .._nests.packed_format import Writer
-from .sending import from_writer
 from .._nests.to import borrow_on_host
+from .sending import from_writer
 
 
 def pack(x: object) -> Packed:

@@ -17,7 +17,7 @@ MAX_MAPPED = 8  # mapped segments that are kept, in the hope that their batches 
 MAX_IDLE = 4  # idle segments that are kept
 DESCRIPTOR_SHARE = 4  # the pool takes at most one in this many of the descriptors that the process may have
 
-# How a handle has left: through a Connection that the program writes to itself, or else from a thread such as a queue's.
+# How a handle has left: through a Connection that the program writes to, or else from a thread such as a queue's.
 Route: TypeAlias = "weakref.ref[Any] | threading.Thread"
 
 

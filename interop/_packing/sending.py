@@ -16,12 +16,12 @@ from typing import Any
 
 from .._array import hooks
 from .._array.tensor import empty
+from .._nests.packed import LARGE_BATCH_BYTES, Packed, packed_in
+from .._ops.convert import convert
 from . import segments
 from .exiting import wait_at_exit
 from .receivers import route_for_handle
 from .segment_pool import POOL, Lease, Route
-from .._ops.convert import convert
-from .._nests.packed import LARGE_BATCH_BYTES, Packed, packed_in
 
 _issued: ContextVar[list[segments.Handle]] = ContextVar("issued")  # the handles in the message that is being pickled
 _dump = ForkingPickler.dump

@@ -1,4 +1,4 @@
-"""Describes rows of quantised codes in memory, for `_cpu.codes.decode_codes`."""
+"""Describes rows of quantised codes in memory, for `_cpu.blocks.decode_codes`."""
 
 from typing import Literal, NamedTuple
 

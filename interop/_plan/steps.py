@@ -241,7 +241,7 @@ class InverseScale(Step):
 
 @_with_fields
 class Function(Step):
-    """The base of the steps that the rows of `_kernels/functions.h` declare. `program.FUNCTIONS` has a class for each.
+    """The base of the steps that the rows of `_kernels/functions.h` declare. `work.FUNCTIONS` has a class for each.
 
     A function means what C99's of its name does. Its result is rounded once, to the narrowest of its float operands.
     """

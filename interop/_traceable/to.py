@@ -4,8 +4,8 @@ from typing import Any
 
 from .._nests.to import to as _to
 from .._nests.to import to_like as _to_like
-from .nests import ARRAY, Node, Splitter, join
 from .compiling import is_tensor, is_torch_compiling, stands_for
+from .nests import ARRAY, Node, Splitter, join
 
 
 class _OwnNestSplitter(Splitter):

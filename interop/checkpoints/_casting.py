@@ -8,8 +8,8 @@ from .._array.dtype import DType, describe_dtype
 from .._array.tensor import Tensor
 from .._array.types import Array
 from .._exchange.lazy import LazyArray
-from .._ops.cast_report import cast_report
 from .._files.arrays import NamedArray, pieces_of, read_piece
+from .._ops.cast_report import cast_report
 from ._layer import MODEL_FLOATS, UNSCALED_FP8
 from ._weight import Weight
 

@@ -11,10 +11,10 @@ from .._array.tensor import Tensor
 from .._array.types import Array
 from .._exchange.decision import identity_of
 from .._exchange.lazy import LazyArray, load
-from .._ops.convert import convert
-from .._nests.narrowing import check_fits
-from .._ops.operands import Result
 from .._files.arrays import pieces_of
+from .._nests.narrowing import check_fits
+from .._ops.convert import convert
+from .._ops.operands import Result
 from ._casting import check_stays_finite, may_overflow
 from ._other_files import USUAL_STEM
 from ._overlap import find_overlap

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 
 import numpy
 
-from .._array.tensor import empty
-from .._array.tensor import Tensor
+from .._array.tensor import Tensor, empty
 from .._cpu.blocks import decode_codes
 from .._exchange.handover import to_numpy
 from .._exchange.views import view

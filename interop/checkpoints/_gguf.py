@@ -13,15 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from .._array.tensor import empty
 from .._array.dtype import as_dtype
-from .._array.tensor import Tensor
+from .._array.tensor import Tensor, empty
 from .._exchange.handover import to_numpy
+from .._files.kinds import PREFIX_BYTES, identify
+from .._files.model_files import NUMBERED_FILE, numbered_set
 from .._ops.blocks import BYTES, FORMATS
 from .._ops.convert import convert
 from .._plan.route import FLOAT32
-from .._files.kinds import PREFIX_BYTES, identify
-from .._files.model_files import NUMBERED_FILE, numbered_set
 from ._blocks import Blocked, split_rows
 from ._checkpoint import Checkpoint, Origin
 from ._gguf_header import MAX_RANK, TensorInfo, read_header

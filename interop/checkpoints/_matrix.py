@@ -10,14 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._array.tensor import empty
 from .._array.dtype import DType, as_dtype
-from .._array.tensor import Tensor
-from .._exchange.reading import from_buffer
+from .._array.tensor import Tensor, empty
 from .._exchange.devices import backend_of
-from .._plan.work import Backend, run_into
-from .._plan.work import casting
+from .._exchange.reading import from_buffer
 from .._plan.route import FLOAT32
+from .._plan.work import Backend, casting, run_into
 from ._picklable import Picklable
 from ._stored_tensors import Stored
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from .._plan.route import FLOAT32
 from .._files import kinds as file_kinds
 from .._files.arrays import PathLike, is_path
 from .._files.model_files import find_weights, index_that_lists, is_index, read_tensors
 from .._files.safetensors_header import read_header
+from .._plan.route import FLOAT32
 from ._checkpoint import Checkpoint, Origin
 from ._config import float_type_of, quantization_of, read_config
 from ._gguf import open_gguf

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .._files.saving import sync
 from .._files.model_files import is_inside_folder, read_json, read_json_text
+from .._files.saving import sync
 from ._config import OWN_FILES
 from ._settings import Settings
 

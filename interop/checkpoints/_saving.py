@@ -11,11 +11,11 @@ from typing import Any
 
 from .._array.dtype import DType, as_dtype
 from .._array.types import Array, DTypeLike
-from .._plan.route import FLOAT32
-from .._files.saving import fill_folder_atomically, sync
 from .._files.arrays import NamedArray, PathLike, is_path
 from .._files.model_files import MAX_JSON_DEPTH, is_too_deep
 from .._files.safetensors_header import check_name, write_header
+from .._files.saving import fill_folder_atomically, sync
+from .._plan.route import FLOAT32
 from ._casting import saved_dtypes
 from ._checkpoint import Checkpoint, Origin, identity_key
 from ._config import config_for_saving, declares_ties, float_type_of, has_mlx_settings, other_loader_of

@@ -9,11 +9,11 @@ import numpy
 
 from .._array.dtype import DType
 from .._array.tensor import Tensor
-from .._ops.cast_report import cast_report
-from .._plan.route import FLOAT32
-from .._files.saving import sync
 from .._files.arrays import NamedArray, read_piece, write_elements
 from .._files.safetensors_header import Entry, write_header
+from .._files.saving import sync
+from .._ops.cast_report import cast_report
+from .._plan.route import FLOAT32
 from ._casting import check_stays_finite, checked_pieces, exact_dtype_of, may_overflow
 from ._layer import SCALE_FLOATS
 from ._schemes import SCHEMES, Parts, global_scale_for

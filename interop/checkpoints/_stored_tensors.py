@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
-from .._array.tensor import empty
 from .._array.dtype import DType, as_dtype
-from .._array.tensor import Tensor
+from .._array.tensor import Tensor, empty
 from .._files.version import FileVersion
 from ._picklable import Picklable
 

@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from .._array.tensor import empty
 from .._array.dtype import DType
-from .._array.tensor import Tensor
+from .._array.tensor import Tensor, empty
 from .._exchange.reading import from_buffer
 from .._ops.convert import convert
 from ._picklable import Picklable

@@ -13,9 +13,9 @@ from .._array.dtype import DType, describe_dtype
 from .._cpu.folds import STATISTICS
 from .._ops.elementwise import CallPlan, Pass, Reducer
 from .._ops.rounding import is_narrow_float, stochastic_cast
-from .._plan.work import Program
 from .._plan.route import FLOAT32
 from .._plan.steps import Cast, Input, Number, PositiveNan, Step, cast, in_order, rewritten
+from .._plan.work import Program
 from ._operations import BOOL, Recording, Reduction, StepBuilder, check_result_dtype
 
 MAX_VARIANTS = 64  # the most combinations of shapes and dtypes for which one formula caches its passes

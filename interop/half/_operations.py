@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from .._array.dtype import DType, as_dtype, check_has_values, describe_dtype, integer_limits
 from .._cpu.folds import STATISTICS
 from .._ops.operands import float32_bytes
-from .._plan.work import FUNCTIONS
 from .._plan.route import FLOAT32
 from .._plan.steps import Cast, Input, Number, Step, cast
+from .._plan.work import FUNCTIONS
 
 BOOL = as_dtype("bool")
 MAX_INPUTS = 12  # arrays and reductions together: the operands that a Job can have, less the results

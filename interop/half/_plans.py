@@ -21,8 +21,8 @@ from .._exchange.views import view
 from .._ops.elementwise import CallPlan, Pass
 from .._ops.operands import cast_tensor
 from .._plan import steps
-from .._plan.work import FUNCTIONS, Program
 from .._plan.route import FLOAT64
+from .._plan.work import FUNCTIONS, Program
 from ._calls import ElementwiseFunction, HalfFunction, ReducingFunction, refuse_in_formula
 from ._float64 import TABULATED, Float64Function
 from ._operands import HALVES, check_half, check_operands

@@ -4,19 +4,18 @@ from functools import cache
 
 import numpy
 
+from .._array.axes import find_axis
 from .._array.dtype import DType
 from .._array.float_math import DefaultFloatMode
 from .._array.kinds import keeps_kind
-from .._array.axes import find_axis
 from .._array.types import Array, AxisLike
 from .._cpu.folds import add_up
 from .._exchange.views import view
-from .._ops.operands import cast_tensor, number_tensor
+from .._ops.operands import Result, cast_tensor, number_tensor
 from .._ops.reductions import find_range, slabs
-from .._ops.operands import Result
-from .._plan.work import Program
 from .._plan.route import FLOAT32
 from .._plan.steps import ScaledExp, Sum, cast
+from .._plan.work import Program
 from ._plans import read_on_host
 
 

@@ -90,7 +90,7 @@ def test_torch_cupy_and_dlpack_are_refused(dtype):
     assert interop.convert(interop.view(torch.ones(2)), dtype).tolist() == [1, 1]
 
 
-def test_the_toolkit_takes_them():
+def test_the_other_functions_take_them():
     report = interop.cast_report(np.array([0.2, 6.9, 7, -9]), "float4_e2m1fn")
     assert (report.overflow, report.underflow) == (2, 1)
     assert interop.cast_report(np.array([7, 8, -8, -9]), "int4").overflow == 2

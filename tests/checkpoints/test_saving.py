@@ -412,7 +412,7 @@ def test_each_of_many_patterns_is_tried_on_few_names(tmp_path, monkeypatch):
 def test_ctrl_c_at_any_line_that_handles_files_leaks_no_descriptor(tmp_path):
     def interrupt(frame, event, argument):
         nonlocal lines_left
-        if not frame.f_code.co_filename.endswith(("drafts.py", "_system/files.py", "_shards.py", "file_version.py")):
+        if not frame.f_code.co_filename.endswith(("drafts.py", "_files/saving.py", "_shards.py", "version.py")):
             return None
         lines_left -= event == "line"
         if lines_left == 0:

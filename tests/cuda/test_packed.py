@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import interop
 from cuda_sim.peers import stall
 from interop_cuda import CudaBuffer, Stream, prefetch, to_cuda_buffer
-from ops.pack.batches import deliver, segment_of
+from packing.batches import deliver, segment_of
 from support import needs_linux
 
 pytestmark = pytest.mark.usefixtures("_any_schedule")

@@ -11,14 +11,12 @@ import numpy
 import pyarrow
 from pyarrow import types
 
-from ..._array.tensor import empty
 from ..._array.dtype import DType
 from ..._array.errors import no_numbers
-from ..._array.tensor import Tensor
-from ..reading import from_buffer
+from ..._array.tensor import Tensor, empty
 from ..handover import to_numpy
-from ..interface import CopyNeeded, Reader, Reading
-from ..interface import Target
+from ..interface import CopyNeeded, Reader, Reading, Target
+from ..reading import from_buffer
 
 _NUMBER_TESTS = (types.is_integer, types.is_floating, types.is_boolean)
 _LIST_TESTS = (types.is_list, types.is_large_list, types.is_list_view, types.is_large_list_view)

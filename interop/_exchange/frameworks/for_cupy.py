@@ -13,8 +13,7 @@ from ..._array.dtype import DType, as_dtype
 from ..._array.tensor import Tensor
 from ..devices import import_from_framework
 from ..handover import Offer
-from ..interface import Reader, Reading
-from ..interface import Target
+from ..interface import Reader, Reading, Target
 from ..views import wrap_memory
 
 

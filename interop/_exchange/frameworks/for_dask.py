@@ -6,8 +6,8 @@ from typing import Any
 import numpy
 
 from ..._array.tensor import Tensor
-from ..reading import reader_of
 from ..interface import CopyNeeded, Reading
+from ..reading import reader_of
 from .for_tensor import ProtocolReader
 
 

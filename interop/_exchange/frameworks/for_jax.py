@@ -11,11 +11,9 @@ from ..._array.dtype import DType, as_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..devices import call_on_gpu
-from ..handover import Offer, lend
-from ..handover import to_numpy
-from ..interface import CopyNeeded, Reader, Reading, on_other_device
+from ..handover import Offer, lend, to_numpy
+from ..interface import CopyNeeded, Reader, Reading, Target, on_other_device
 from ..reading import read_array, read_dlpack
-from ..interface import Target
 from .jax_internals import uncommitted
 
 _PACKED = "JAX packs two 4-bit elements into each byte"

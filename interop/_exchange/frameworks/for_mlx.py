@@ -7,9 +7,8 @@ import mlx.core
 from ..._array.dtype import DType
 from ..._array.tensor import Tensor
 from ..handover import to_numpy
-from ..interface import Reader, Reading
+from ..interface import Reader, Reading, Target
 from ..reading import read_new_capsule
-from ..interface import Target
 
 _VERSION = tuple(map(int, mlx.core.__version__.split(".")[:2]))
 _CPU = (1, 0)  # as DLPack numbers it

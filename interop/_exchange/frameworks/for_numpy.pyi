@@ -1,5 +1,4 @@
-from ..interface import Reader
-from ..interface import Target
+from ..interface import Reader, Target
 
 READER: Reader
 TARGET: Target

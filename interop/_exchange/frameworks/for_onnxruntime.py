@@ -7,14 +7,11 @@ import onnxruntime
 from ..._array.dtype import DType
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..._plan.work import run_into
-from ..._plan.work import copying
-from ..reading import from_buffer
+from ..._plan.work import copying, run_into
 from ..devices import backend_of
 from ..handover import streamless_capsule
-from ..interface import Reading
-from ..reading import read_array
-from ..interface import Target
+from ..interface import Reading, Target
+from ..reading import from_buffer, read_array
 from .for_tensor import ProtocolReader
 
 _MISSING_DTYPES = ("complex64", "complex128", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float4_e2m1fn_x2")

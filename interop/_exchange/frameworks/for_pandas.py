@@ -12,8 +12,8 @@ from ..._array.dtype import DType
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..frames import check_cast, read_columns
-from ..reading import reader_of
 from ..interface import Reading
+from ..reading import reader_of
 from .for_tensor import ProtocolReader
 
 _COLUMNS = (pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray)

@@ -15,9 +15,8 @@ from ..._array.dtype import DType
 from ..._array.tensor import Tensor
 from ..devices import backend_of
 from ..handover import to_numpy
-from ..interface import CopyNeeded, Reading
+from ..interface import CopyNeeded, Reading, Target
 from ..reading import read_array
-from ..interface import Target
 from ..views import arrow_values, wrap_memory
 from .for_tensor import ProtocolReader
 

@@ -14,11 +14,9 @@ from ..._array.dtype import DType, as_dtype
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..devices import call_on_gpu
-from ..handover import Offer, lend, streamless_capsule
-from ..handover import to_numpy
-from ..interface import CopyNeeded, Reader, Reading, on_other_device
+from ..handover import Offer, lend, streamless_capsule, to_numpy
+from ..interface import CopyNeeded, Reader, Reading, Target, on_other_device
 from ..reading import read_array, read_new_capsule
-from ..interface import Target
 
 _FP8 = "TensorFlow shares no fp8 memory"
 _SPARSE = (tensorflow.SparseTensor, tensorflow.RaggedTensor, tensorflow.IndexedSlices)

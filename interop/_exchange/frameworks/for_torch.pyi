@@ -1,8 +1,7 @@
 from typing import Any
 
 from ..._array.types import DTypeLike
-from ..interface import Reader
-from ..interface import Target
+from ..interface import Reader, Target
 
 READER: Reader
 TARGET: Target

@@ -6,8 +6,8 @@ import numpy
 import xarray
 
 from ..._array.tensor import Tensor
-from ..reading import reader_of
 from ..interface import Reading
+from ..reading import reader_of
 from .for_tensor import ProtocolReader
 
 

@@ -54,7 +54,7 @@ def keeps_unresizable_storage() -> bool:
 
 
 def keep_compiler_out() -> None:
-    """Tell torch.compile not to trace our Python code, apart from `_bridge`, which is written to be traced.
+    """Tell torch.compile not to trace our Python code, apart from the two packages that are written for it.
 
     It would replace the NumPy code in our functions with its own, which rounds differently.
     """
@@ -72,5 +72,5 @@ def keep_compiler_out() -> None:
         return
     add("interop_cuda")
     for module in iter_modules(sys.modules["interop"].__path__, "interop."):
-        if module.name != "interop._bridge":
+        if module.name not in ("interop._bridge", "interop._traceable"):
             add(module.name)

@@ -52,7 +52,8 @@ def prepare(toolkit):
     os.environ.update(XLA_FLAGS=" ".join([*_XLA_FLAGS, os.environ.get("XLA_FLAGS", "")]).strip())
     # The simulator would have to fill the memory that these two take by default.
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", TF_FORCE_GPU_ALLOW_GROWTH="true")
-    os.environ.setdefault("CUDA_SIM_ARCHITECTURE", "90")  # as the second is, since JAX shards only over GPUs of one kind
+    # JAX shards only over GPUs of one kind, so the first must be as the second is.
+    os.environ.setdefault("CUDA_SIM_ARCHITECTURE", "90")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     once_imported("cuda.bindings.cyruntime", _use_our_runtime)
     once_imported("jax._src.hardware_utils", _show_a_gpu)

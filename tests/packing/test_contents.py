@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import interop
-from ops.pack.batches import LARGE, make
+from packing.batches import LARGE, make
 from support import DTYPES, numpy_dtype, run_python
 
 Pair = collections.namedtuple("Pair", "first second")

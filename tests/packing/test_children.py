@@ -17,8 +17,8 @@ from multiprocessing.connection import Client, Connection, Listener
 import pytest
 
 import interop
-from ops.pack.batches import START_METHODS, is_handle, make, open_segments, segment_of, send, tag_of
-from ops.pack.isolation import call_of, in_new_process
+from packing.batches import START_METHODS, is_handle, make, open_segments, segment_of, send, tag_of
+from packing.isolation import call_of, in_new_process
 
 each_start_method = pytest.mark.parametrize("method", START_METHODS)
 

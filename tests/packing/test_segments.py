@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import interop
-from ops.pack.batches import (
+from packing.batches import (
     LARGE,
     deliver,
     is_handle,
@@ -25,7 +25,7 @@ from ops.pack.batches import (
     send,
     tag_of,
 )
-from ops.pack.isolation import call_of, in_new_process
+from packing.isolation import call_of, in_new_process
 from support import on_threads
 
 

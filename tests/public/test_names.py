@@ -1,4 +1,4 @@
-"""Tests `to_torch_dtype`, and that the toolkit loads on first use without importing a framework."""
+"""Tests `to_torch_dtype`, and that the outer modules load on first use without importing a framework."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ def test_to_torch_dtype():
         interop.to_torch_dtype("float8_e3m4")
 
 
-def test_the_toolkit_loads_on_first_use_and_imports_no_framework():
+def test_the_outer_modules_load_on_first_use_and_import_no_framework():
     printed = run_python("""
         import sys, interop
         print(sorted({"interop.npy", "interop.half", "interop._batches.stack"} & set(sys.modules)))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import interop
-from ops.pack.batches import LARGE, make, tag_of
+from packing.batches import LARGE, make, tag_of
 from support import FIXTURES, run_python
 
 

@@ -17,7 +17,7 @@ TIME_LIMIT_SECONDS = 120
 
 def call_of(function, **arguments):
     """Return one line of code that calls a function of these tests in another interpreter."""
-    module = f"ops.pack.{Path(function.__code__.co_filename).stem}"
+    module = f"packing.{Path(function.__code__.co_filename).stem}"
     return (
         f"import inspect, sys; sys.path[:] = {sys.path!r}; import {module}; "
         f"inspect.unwrap({module}.{function.__name__})(**{arguments!r})"
