@@ -8,7 +8,7 @@ from ._exchange.devices import cuda
 from ._exchange.frameworks import REGISTRY
 from ._system.processes import cores_before_openmp_binding, usable_cores
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def _default_threads() -> int:
