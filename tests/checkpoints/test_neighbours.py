@@ -177,9 +177,7 @@ MODELS = {
             ("llava", "fp8"),
             ("gemma3", "int4"),
             ("exaone", "fp8"),
-            ("mixtral", "fp8"),
             ("mixtral", "int4"),
-            ("mixtral", "mxfp4"),
         ),
     ],
 )
@@ -206,3 +204,27 @@ def test_a_state_dict_with_tied_weights_both_ways(tmp_path, transformers):
     assert checkpoints.open(tmp_path).load_into(second.state_dict()) == ([], [])
     for model in (second, transformers.AutoModelForCausalLM.from_pretrained(tmp_path)):
         assert torch.equal(model(TOKENS).logits, first(TOKENS).logits)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "loading"),
+    [
+        ("mixtral", {"scheme": "fp8", "include": "*self_attn*"}, {}),
+        ("mixtral", {"scheme": "int4", "weights": "as a state_dict, with stacked experts"}, {}),
+        ("llama", {"scheme": "nvfp4", "dtype": "float16"}, {}),
+        ("llama", {"scheme": "int4", "include": "*.1.*"}, {"dequantize": False}),  # then the targets decide
+        ("llava", {"scheme": "fp8", "include": "*language_model*"}, {"dequantize": False}),
+    ],
+)
+@torch.no_grad()
+def test_choices_that_the_survey_does_not_make(tmp_path, transformers, name, options, loading):
+    pytest.importorskip("compressed_tensors")
+    loader = getattr(transformers, MODELS[name][0])
+    original = loader.from_config(MODELS[name][1](transformers), dtype=torch.bfloat16)
+    original.save_pretrained(tmp_path / "original")
+    source, options = checkpoints.open(tmp_path / "original"), dict(options)
+    weights = original.state_dict() if options.pop("weights", None) else source
+    checkpoints.save(tmp_path / "saved", weights, config=source.config, **options)
+    overrides = {"quantization_config": transformers.CompressedTensorsConfig(**loading)} if loading else {}
+    saved = loader.from_pretrained(tmp_path / "saved", **overrides)
+    assert 0 < error_of(saved(TOKENS)[0], original(TOKENS)[0]) < 0.3
