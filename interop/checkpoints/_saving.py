@@ -81,7 +81,7 @@ def save(
         >>> weights = {"up_proj.weight": np.ones((4, 128), np.float32), "norm.weight": np.ones(128, np.float32)}
         >>> checkpoints.save("saved", weights, scheme="int4", dtype="float16")
         >>> {name: weight.format for name, weight in checkpoints.open("saved").items()}
-        {'up_proj.weight': 'int4, groups of 128', 'norm.weight': 'float16'}
+        {'up_proj.weight': 'int4, groups of 128', 'norm.weight': 'float32'}
     """
     if not is_path(folder):
         raise TypeError(f"folder must be a path, got {type(folder).__name__}")

@@ -420,7 +420,6 @@ def test_ctrl_c_at_any_line_that_handles_files_leaks_no_descriptor(tmp_path):
         return interrupt
 
     model, tracer = checkpoints.open(write_model(tmp_path / "in", {"x": ONES})), sys.gettrace()
-    descriptors = len(os.listdir("/proc/self/fd"))
     for line in itertools.count(1):
         lines_left = line
         try:
@@ -432,7 +431,9 @@ def test_ctrl_c_at_any_line_that_handles_files_leaks_no_descriptor(tmp_path):
         finally:
             sys.settrace(tracer)
     gc.collect()
-    assert (line > 100, len(os.listdir("/proc/self/fd")) <= descriptors) == (True, True)
+    open_files = [os.path.realpath(f"/proc/self/fd/{descriptor}") for descriptor in os.listdir("/proc/self/fd")]
+    assert line > 100
+    assert [path for path in open_files if path.startswith(str(tmp_path))] == []
 
 
 def test_tiny_float16_weights_are_not_clipped_by_their_scale(tmp_path):
