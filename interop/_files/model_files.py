@@ -19,13 +19,14 @@ _Tensor = TypeVar("_Tensor")
 NUMBERED_FILE = re.compile(r"(.*-)(\d{5,6})(-of-)(\d{5,6})(\..+)", re.IGNORECASE | re.ASCII)
 _INDEX_FILE = r"({})\.index(\.\w+)?\.json$"  # with the suffixes of its shards in the braces
 MAX_JSON_DEPTH = 100  # copying and pickling recurse
-# In transformers' order of preference. One of these beats all other files of its kind, such as a stray optimizer.pt.
+# In transformers' order of preference. One of these beats all other files, such as a value_head.safetensors.
 _USUAL_NAMES = (
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+_RUN_STATE = re.compile(r"training_args\.bin|(optimizer|scheduler|scaler)\.pt|rng_state\w*\.pth")  # of a Trainer
 _SAFETENSORS_SUFFIXES = (".safetensors",)
 _TORCH_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt")
 _GGUF_SUFFIXES = (".gguf",)
@@ -48,8 +49,8 @@ def find_weights(path: Path, *, only_safetensors: bool) -> Path:
     names = _file_names(path)
     others = _candidates(path, names, _TORCH_SUFFIXES) + _candidates(path, names, _GGUF_SUFFIXES)
     candidates = _candidates(path, names, _SAFETENSORS_SUFFIXES)
-    if not candidates and not only_safetensors:
-        candidates = others
+    if not only_safetensors and not any(name.lower() in _USUAL_NAMES for name in candidates):
+        candidates = [name for name in others if name.lower() in _USUAL_NAMES] or candidates or others
     if len(candidates) > 1:
         raise ValueError(f"{path} holds several checkpoints: {', '.join(candidates):.1000}; pass the path of one")
     if not candidates:
@@ -91,7 +92,7 @@ def _why_no_weights(folder: Path, names: list[str], others: list[str], only_safe
 
 def _candidates(folder: Path, names: list[str], suffixes: tuple[str, ...]) -> list[str]:
     """List the files of one kind that might be the model. An index, or a first shard, stands for all."""
-    files = [name for name in names if name.lower().endswith(suffixes)]
+    files = [name for name in names if name.lower().endswith(suffixes) and not _RUN_STATE.fullmatch(name)]
     indexes = _indexes(names, suffixes)
     for usual in _USUAL_NAMES:
         found = [name for name in files + indexes if name.lower() == usual]

@@ -11,6 +11,7 @@ from ._settings import FormatError, Settings, read_section
 _DTYPE_KEYS = ("dtype", "torch_dtype")  # the second in older files
 _QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quantization")
 _LANGUAGE_MODEL_KEYS = ("text_config", "llm_config", "language_config")  # of a model with several parts
+_TOWER_KEYS = ("text_config", "vision_config", "audio_config")  # A class such as CLIPTextModel reads only its own part.
 # Writers that keep their settings in a file of their own, in some or in older releases.
 OWN_FILES = {"hf_quant_config.json": "modelopt", "quantize_config.json": "gptq", "quant_config.json": "awq"}
 # Libraries other than transformers, by a key that only their configs have.
@@ -84,6 +85,11 @@ def declares_ties(config: Settings) -> bool:
     return next((value for value in declared if value is not None), None) is True
 
 
+def is_for_unknown_loader(config: Settings) -> bool:
+    """Return whether a config that has no `model_type` still describes a model, as for some other library."""
+    return bool(config.keys() - {*_DTYPE_KEYS, *_QUANTIZATION_KEYS})
+
+
 def other_loader_of(config: Settings) -> str | None:
     """Return the library that a config is for, if it plainly is not transformers."""
     return next((library for key, library in _OTHER_LOADERS.items() if key in config), None)
@@ -96,7 +102,11 @@ def config_for_saving(config: Settings, dtype: DType | None, quantization: Setti
     if dtype is not None and not config.keys() & _DTYPE_KEYS and not other_loader_of(config):
         config["dtype"] = dtype.name
     _update_in_place(config, dtype)
-    return config if quantization is None else config | {"quantization_config": quantization}
+    if quantization is not None:
+        for part in (config, *map(config.get, _TOWER_KEYS)):
+            if isinstance(part, dict):
+                part["quantization_config"] = quantization
+    return config
 
 
 def _update_in_place(config: Settings, dtype: DType | None) -> None:

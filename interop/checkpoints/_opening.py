@@ -15,7 +15,7 @@ from .._plan.route import FLOAT32
 from ._checkpoint import Checkpoint, Origin
 from ._config import float_type_of, quantization_of, read_config
 from ._gguf import open_gguf
-from ._other_files import USUAL_STEM, loaders_stem
+from ._other_files import USUAL_STEM, has_model_settings, loaders_stem
 from ._readers import describer_for, own_tensors
 from ._settings import FormatError, Settings, refuse_unknown
 from ._stored_tensors import File, Stored
@@ -77,7 +77,9 @@ def open(path: PathLike, *, ignore: str | Iterable[str] = ()) -> Checkpoint:
     except FormatError as error:
         raise ValueError(f"{found} cannot be opened: {error}") from None
     origin = Origin(
-        folder=os.path.abspath(folder) if is_models_folder else None,
+        folder=os.path.abspath(folder)
+        if folder == given or (is_models_folder and has_model_settings(folder))
+        else None,
         stem=stem or USUAL_STEM,
         has_config=config is not None,
         is_from_mlx=scheme == "mlx" or "mlx" in formats,

@@ -35,6 +35,8 @@ _WEIGHTS = re.compile(
     r"|(model|weights)\.npz|.*\.index(\.\w+)?\.json(\.\w+)?",
     re.IGNORECASE,
 )
+_LANGUAGE_ADAPTER = re.compile(r"adapter\.[\w-]+\.(safetensors|bin)")  # wav2vec2 loads one for its `target_lang`.
+_SETTINGS = re.compile(r"(.*config|tokenizer|params|modules)\.json")
 _OTHER_WRITERS_SETTINGS = {*OWN_FILES, "quantization_config.json", "recipe.yaml"}
 _PYTHON_SUFFIXES = (".py", ".pyc", ".pyw")
 _CHAT_TEMPLATES = "additional_chat_templates"  # the folder in which transformers keeps all but the default one
@@ -47,11 +49,13 @@ def loaders_stem(file_name: str) -> str | None:
 
 def files_to_copy(folder: Path, stem: str, config: Settings) -> list[Path]:
     """List the files of a model's folder that `save` copies. It writes the weights under `stem`, and `config`."""
-    top = [path for path in sorted(folder.iterdir()) if path.is_file() and not path.name.startswith(".")]
+    top = [path for path in sorted(folder.iterdir()) if _is_file_or_broken_link(path)]
     files = [path for path in top if not _is_replaced(path, stem)]
     for name in (*_module_folders(folder), _CHAT_TEMPLATES):
         if _is_subfolder(folder, name):
             files += _files_under(folder / name)
+    if stem == ADAPTER_STEM:
+        files += _named_adapters(folder)
     code = {path for path in files if path.suffix.lower() in _PYTHON_SUFFIXES}
     if code and "auto_map" not in config and not any(map(_has_auto_map, files)):
         files = [path for path in files if path not in code]
@@ -68,10 +72,29 @@ def copy_files(files: list[Path], origin: Path, folder: Path) -> None:
             sync(file)
 
 
+def _is_file_or_broken_link(path: Path) -> bool:
+    """Return whether `path` should be a visible file. A broken link then fails the copy, and is not silently lost."""
+    return not path.name.startswith(".") and (path.is_file() or not path.exists())
+
+
+def _named_adapters(folder: Path) -> Iterator[Path]:
+    """Yield the files of the further adapters that peft keeps in subfolders, which a Trainer's checkpoints are not."""
+    for config in sorted(folder.glob("*/adapter_config.json")):
+        if _is_subfolder(folder, config.parent.name) and not config.with_name("trainer_state.json").exists():
+            yield from (config, *sorted(config.parent.glob(f"{ADAPTER_STEM}.*")))
+
+
+def has_model_settings(folder: Path) -> bool:
+    """Return whether a folder has the settings of some model or tokenizer, as a folder of downloads does not."""
+    return any(_SETTINGS.fullmatch(path.name) for path in folder.glob("*.json"))
+
+
 def _is_replaced(path: Path, stem: str) -> bool:
     """Return whether a top-level file holds or describes the source's weights, and so is wrong beside the new ones."""
     if stem != ADAPTER_STEM == path.stem and path.with_name("adapter_config.json").exists():
         return False  # transformers loads such an adapter on top of the model beside it
+    if _LANGUAGE_ADAPTER.fullmatch(path.name):
+        return False
     return path.name == "config.json" or path.name in _OTHER_WRITERS_SETTINGS or bool(_WEIGHTS.fullmatch(path.name))
 
 

@@ -18,7 +18,14 @@ from .._files.saving import fill_folder_atomically, sync
 from .._plan.route import FLOAT32
 from ._casting import saved_dtypes
 from ._checkpoint import Checkpoint, Origin, identity_key
-from ._config import config_for_saving, declares_ties, float_type_of, has_mlx_settings, other_loader_of
+from ._config import (
+    config_for_saving,
+    declares_ties,
+    float_type_of,
+    has_mlx_settings,
+    is_for_unknown_loader,
+    other_loader_of,
+)
 from ._layer import MODEL_FLOATS, SCALE_FLOATS
 from ._model_types import look_up, model_type_name
 from ._opening import open as open_checkpoint
@@ -104,6 +111,11 @@ def save(
     chosen, quantization = [], None
     if scheme is not None:
         _check_loader_reads_schemes(origin.stem, settings, other_files)
+        if include is None and config is None and model_type_name(settings) is None and is_for_unknown_loader(settings):
+            raise ValueError(
+                f"this model's config has no model_type, so its loader is not known to read {scheme}; if it does, name "
+                "the weights to quantise with include= (--include)"
+            )
         chosen = choose_weights(sources, scheme, include, settings)
         known, on_load = look_up(model_type_name(settings)), model_type_name(settings) is not None
         if known is not None and known.decodes_lazily:

@@ -90,6 +90,8 @@ def choose_weights(sources: Mapping[str, NamedArray], scheme: str, include: obje
             problem = f"is the weight of {kind}{rows}"
         else:
             problem = f"has the usual name of a linear layer's weight{rows}; name some with include= (--include)"
+        if any(name.startswith(("_orig_mod.", "module.")) for name in sources):
+            problem += "; the names have the prefix of a wrapper such as torch.compile's, so save the model inside it"
         raise ValueError(f"there is nothing to quantise: no float matrix {problem}")
     if known is not None:
         _check_experts(sources, set(chosen), known, scheme)

@@ -101,3 +101,42 @@ def test_another_librarys_config_gains_no_key_and_no_scheme(tmp_path, config):
     assert checkpoints.open(tmp_path / "a").config == config
     with pytest.raises(ValueError, match=r"this model is for (diffusers|timm)"):
         files_after_saving(source, tmp_path / "b", scheme="fp8", include="*")
+
+
+def test_nothing_is_copied_from_a_folder_of_downloads(tmp_path):
+    add_files(source := write_model(tmp_path / "in", WEIGHTS, None), "notes.txt", "bank.json")
+    assert files_after_saving(source / "model.safetensors", tmp_path / "out") == {"model.safetensors"}
+
+
+def test_further_adapters_are_kept_and_a_trainers_checkpoints_are_not(tmp_path):
+    kept = ["adapter_config.json", "other/adapter_config.json", "other/adapter_model.safetensors"]
+    left = ["checkpoint-5/adapter_config.json", "checkpoint-5/trainer_state.json", "training_args.bin"]
+    add_files(tmp_path / "in", *kept, *left)
+    torch = pytest.importorskip("torch")
+    torch.save({"lora_A.weight": torch.ones(2, 2)}, tmp_path / "in/adapter_model.bin")
+    assert files_after_saving(tmp_path / "in", tmp_path / "out") == {*kept, "adapter_model.safetensors"}
+
+
+def test_torchs_usual_file_beats_other_safetensors(tmp_path):
+    add_files(tmp_path / "in", "config.json")
+    torch = pytest.importorskip("torch")
+    torch.save({"q_proj.weight": torch.ones(2, 2)}, tmp_path / "in/pytorch_model.bin")
+    safetensors.save(tmp_path / "in/adapter.fra.safetensors", {"adapter.weight": np.ones(2, np.float32)})
+    assert "adapter.fra.safetensors" in files_after_saving(tmp_path / "in", tmp_path / "out")
+    assert list(checkpoints.open(tmp_path / "out")) == ["q_proj.weight"]
+
+
+@needs_posix
+def test_a_broken_link_is_an_error(tmp_path):
+    (write_model(tmp_path / "in", WEIGHTS, {}) / "tokenizer.json").symlink_to("gone")
+    with pytest.raises(FileNotFoundError, match=r"tokenizer\.json"):
+        files_after_saving(tmp_path / "in", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_model_of_an_unknown_library_is_quantised_only_on_request(tmp_path):
+    source = write_model(tmp_path / "in", WEIGHTS, {"width": 32})
+    with pytest.raises(ValueError, match=r"no model_type.*include="):
+        files_after_saving(source, tmp_path / "out", scheme="fp8")
+    files_after_saving(source, tmp_path / "out", scheme="fp8", include="q_proj.weight")
+    assert checkpoints.open(tmp_path / "out").scheme == "compressed-tensors"

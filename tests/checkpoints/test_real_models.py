@@ -71,3 +71,16 @@ def test_a_quantised_whisper_gives_nearly_the_same_logits(tmp_path, transformers
     loader = transformers.AutoModelForSpeechSeq2Seq
     got, expected = (loader.from_pretrained(folder)(**inputs).logits for folder in (tmp_path, source))
     assert 0 < error_of(got, expected) < 0.25
+
+
+@pytest.mark.parametrize(("scheme", "tolerance"), [("fp8", 0.1), ("int4", 0.4)])
+def test_each_tower_of_clip_loads_alone(tmp_path, transformers, scheme, tolerance):
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 4}
+    text, vision = sizes | {"vocab_size": 2048}, sizes | {"image_size": 32, "patch_size": 16}
+    transformers.CLIPModel(transformers.CLIPConfig(text_config=text, vision_config=vision)).save_pretrained(
+        tmp_path / "a"
+    )
+    checkpoints.save(tmp_path / "b", checkpoints.open(tmp_path / "a"), scheme=scheme)
+    for tower, x in ((transformers.CLIPTextModel, TOKENS), (transformers.CLIPVisionModel, torch.randn(1, 3, 32, 32))):
+        expected, got = (tower.from_pretrained(tmp_path / name)(x)[0].detach() for name in "ab")
+        assert error_of(got, expected) <= tolerance
