@@ -25,6 +25,8 @@ from .._array.float_math import DefaultFloatMode
 from .._array.tensor import empty
 from .._plan.steps import Dot, Find, Product, Range, SquaredDeviation, Sum, cast
 
+__all__ = ["STATISTICS", "Statistic", "add_up", "find_statistics"]
+
 cnp.import_array()
 
 # What `find_statistics` finds. `lowest` and `highest` are NumPy scalars, which mean nothing if no element is finite.

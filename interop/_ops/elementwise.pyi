@@ -7,6 +7,8 @@ from .._array.types import Array
 from .._cpu.folds import Statistic
 from .._plan.work import Program
 
+__all__ = ["CallPlan", "Pass", "Reducer", "compute"]
+
 @final
 class Reducer:
     def __init__(

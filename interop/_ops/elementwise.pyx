@@ -22,6 +22,7 @@ import numpy
 from .._array.float_math import DefaultFloatMode
 from .reductions import SLAB_RESULTS, slabs
 
+__all__ = ["CallPlan", "Pass", "Reducer", "compute"]
 
 cdef enum:
     OVERLAP_EFFORT = 10_000  # the candidates that NumPy tries before it assumes an overlap
@@ -77,9 +78,9 @@ cdef class CallPlan:
     def of_formula(tuple dtypes, tuple operands_by_result, find_passes, tuple reducers, bytes constants):
         """Return a plan whose passes depend on which results have the same shape, and on the dtypes of `out`.
 
-        `dtypes` are for the results that have no `out`, and `operands_by_result` has the indices of the operands that
-        each result reads. `find_passes(groups, dtypes)` returns a Pass for each tuple of results in `groups`.
-        `constants` are the float32 numbers that follow a call's own.
+        `dtypes` are for the results that have no `out`, and `operands_by_result` has the sorted indices of the
+        operands that each result reads. `find_passes(groups, dtypes)` returns a Pass for each tuple of results in
+        `groups`. `constants` are the float32 numbers that follow a call's own.
         """
         cdef CallPlan plan = CallPlan.__new__(CallPlan)
         plan.dtypes, plan.operands_by_result, plan.find_passes = dtypes, operands_by_result, find_passes
@@ -116,7 +117,10 @@ cdef tuple run_call(CallPlan plan, tuple arrays, like, tuple outs, bytes numbers
     # Each result has the shape to which the operands that it depends on broadcast.
     cdef int64_t extents[MAX_RESULTS][MAX_RANK]
     cdef Axes shapes[MAX_RESULTS]
-    cdef list sources = [select_operands(operands, indices) for indices in plan.operands_by_result]
+    cdef list sources = [
+        operands if len(<tuple>indices) == len(operands) else select_operands(operands, indices)
+        for indices in plan.operands_by_result
+    ]
     cdef int index
     for index in range(len(results)):
         shapes[index] = Axes(0, &extents[index][0], NULL)
@@ -143,6 +147,8 @@ cdef tuple run_call(CallPlan plan, tuple arrays, like, tuple outs, bytes numbers
             seed = backend.draw_seed()
     for each in passes:
         run_pass(each, results, operands, numbers, seed)
+    if len(results) == 1:  # This is the usual case, and needs no list.
+        return ((<Result>results[0]).finish(),)
     return tuple([result.finish() for result in results])
 
 
@@ -304,16 +310,14 @@ cdef int run_slab(Pass one_pass, list results, tuple slab, tuple operands, bytes
     cdef Job job
     cdef int axis, index
     # A Job holds no references, so this list keeps the slices alive.
-    cdef list targets = [(<Result>results[index]).tensor for index in one_pass.results]
-    if slab:
-        targets = [target[slab] for target in targets]
-    start_job(&job, targets[0])
+    cdef list parts = [(<Result>results[index]).tensor[slab] for index in one_pass.results] if slab else None
+    start_job(&job, parts[0] if slab else first.tensor)
     for index in one_pass.inputs:
         add_input(&job, <Tensor>operands[index])
     if job.operands == 1:
         add_input(&job, <Tensor>PLACEHOLDER_INPUTS[0])
-    for index in range(1, len(targets)):
-        add_output(&job, <Tensor>targets[index])
+    for index in range(1, len(one_pass.results)):
+        add_output(&job, parts[index] if slab else (<Result>results[one_pass.results[index]]).tensor)
     if numbers is not None:
         job.numbers = <const float*><const char*>numbers
     if one_pass.table is not None:

@@ -8,10 +8,21 @@ from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
 from .._ops.elementwise import CallPlan
 
+__all__ = [
+    "ElementwiseFunction",
+    "FusedFunction",
+    "HalfFunction",
+    "ReducingFunction",
+    "refuse_in_formula",
+    "run_dot",
+    "run_round_to",
+]
+
 @disjoint_base
 class HalfFunction:
     def __init__(self, declaration: Callable[..., Any], implementation: Callable[..., Any] | None = None) -> None: ...
     def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> HalfFunction: ...
 
 @final
 class ElementwiseFunction(HalfFunction):

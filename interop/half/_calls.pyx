@@ -15,7 +15,7 @@ from .._exchange.reading cimport read_array
 from .._ops.elementwise cimport MAX_RESULTS, CallPlan, run_call
 from .._ops.operands cimport Result, cast_tensor, number_tensor, result_for
 from .._plan.work cimport copying
-from ._symbols cimport (Symbol, Tape, TapeOperand, apply_in_formula, call_formula, copy_symbol, is_bool,
+from ._symbols cimport (MAX_OPERANDS, Symbol, Tape, TapeOperand, apply_in_formula, call_formula, copy_symbol, is_bool,
                         is_formula_running, is_in_formula, is_number, read_key, read_operand, record_reduction,
                         rounded_to, symbol_for_array, unsupported)
 
@@ -38,6 +38,15 @@ from ._formula import as_method, plan_formula, result_dtypes
 from ._operands import check_same_dtype, conversion_advice
 from ._operations import check_result_dtype
 
+__all__ = [
+    "ElementwiseFunction",
+    "FusedFunction",
+    "HalfFunction",
+    "ReducingFunction",
+    "refuse_in_formula",
+    "run_dot",
+    "run_round_to",
+]
 
 cdef enum:
     MAX_FORMULAS = 128  # the most that one fused function caches
@@ -68,7 +77,7 @@ cdef class HalfFunction:
     cdef object implementation
     cdef str name  # what errors call it
     cdef tuple parameter_names
-    cdef tuple defaults  # of each parameter, or REQUIRED
+    cdef list defaults_after  # for each number of arguments, the other parameters' defaults, or REQUIRED
     cdef Py_ssize_t positional  # how many of the parameters can be given by position
     cdef dict __dict__
     cdef object __weakref__
@@ -80,11 +89,12 @@ cdef class HalfFunction:
         parameters = self.__signature__.parameters.values()
         self.declaration, self.implementation, self.name = declaration, implementation, declaration.__name__
         self.parameter_names = tuple([each.name for each in parameters])
-        self.defaults = tuple([each.default for each in parameters])
         self.positional = declaration.__code__.co_argcount
+        defaults = tuple([each.default for each in parameters])
+        self.defaults_after = [defaults[count:] for count in range(self.positional + 1)]
 
     def __call__(self, *arguments, **keywords):
-        cdef tuple values = arguments + self.defaults[len(arguments):]
+        cdef tuple values = arguments + <tuple>self.defaults_after[min(len(arguments), self.positional)]
         cdef bint is_valid = len(arguments) <= self.positional
         cdef Py_ssize_t index, found = 0
         if keywords:
@@ -124,7 +134,7 @@ cdef class ElementwiseFunction(HalfFunction):
     """
 
     cdef object plan_for
-    cdef tuple roles
+    cdef Role roles[MAX_OPERANDS]
     cdef dict plans  # by the dtype of each operand, and by whether its rank is 0
 
     def __init__(self, declaration, str name not None, plan_for, bint takes_float32):
@@ -132,22 +142,28 @@ cdef class ElementwiseFunction(HalfFunction):
         names = self.parameter_names[:-1]
         is_alone = len([each for each in names if ROLE_OF.get(each, BOUND) == BOUND]) == 1
         usual = ARRAY if is_alone else AS_FLOAT32 if takes_float32 else ROUNDED
-        self.roles = tuple([ROLE_OF.get(each, usual) for each in names])
+        if len(names) > MAX_OPERANDS:
+            raise TypeError(f"half.{name} has {len(names)} operands, but a function has at most {<int>MAX_OPERANDS}")
+        for index, each in enumerate(names):
+            self.roles[index] = ROLE_OF.get(each, usual)
         self.name, self.plan_for, self.plans = name, plan_for, {}
 
     cdef object run(self, tuple values):
         cdef tuple operands = values[:-1]
+        cdef Py_ssize_t index, first_array = -1
         out = values[-1]
+        for index in range(len(operands)):
+            if operands[index] is None and self.roles[index] == BOUND:
+                raise TypeError(
+                    "low and high must be numbers or arrays, got None; for no bound, give -math.inf or math.inf"
+                )
         if is_in_formula(operands):
-            for role, operand in zip(self.roles, operands):
-                is_number_for(role, operand)  # This refuses a bound of None, as it does outside a formula.
             return apply_in_formula(self.name, operands, out)
 
         # Read the arrays first, since what a number becomes depends on their dtype.
         cdef list tensors = [None] * len(operands)
         cdef Tensor tensor
         cdef DType half = None
-        cdef Py_ssize_t index, first_array = -1
         for index in range(len(operands)):
             if not is_number_for(self.roles[index], operands[index]):
                 if first_array < 0:
@@ -182,15 +198,13 @@ cdef class ElementwiseFunction(HalfFunction):
     cdef dict arrays_among(self, tuple operands, list tensors):
         """Return the Tensor of each operand that is an array, and None for each number, by the operand's name."""
         return {
-            name: None if is_number_for(role, operand) else tensor
-            for name, role, operand, tensor in zip(self.parameter_names, self.roles, operands, tensors)
+            self.parameter_names[index]: None if is_number_for(self.roles[index], operands[index]) else tensors[index]
+            for index in range(len(operands))
         }
 
 
 cdef bint is_number_for(Role role, value) except -1:
     """Say whether an operand of this role takes `value` as a number, and not as an array."""
-    if role == BOUND and value is None:
-        raise TypeError("low and high must be numbers or arrays, got None; for no bound, give -math.inf or math.inf")
     if role == AS_FLOAT32:
         return isinstance(value, FLOAT32_NUMBERS)
     if role == CONDITION:

@@ -50,7 +50,11 @@ def reduction(declaration: _Declaration) -> _Declaration:
 
 def implemented_by(implementation: Callable[..., Any]) -> Callable[[_Declaration], _Declaration]:
     """Return a decorator that gives a compiled function the name, the signature and the docstring of a `def`."""
-    return lambda declaration: cast(_Declaration, HalfFunction(declaration, implementation))
+
+    def decorate(declaration: _Declaration) -> _Declaration:
+        return cast(_Declaration, HalfFunction(declaration, implementation))
+
+    return decorate
 
 
 def read_on_host(x: Array, name: str, function: str) -> Tensor:

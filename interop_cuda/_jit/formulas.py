@@ -25,7 +25,6 @@ ON_FLOATS: dict[type[steps.Step], str] = {
     FUNCTIONS["logical_and"]: "{x} & {y}",
     FUNCTIONS["logical_or"]: "{x} | {y}",
     FUNCTIONS["logical_not"]: "{x} ^ 1",
-    FUNCTIONS["where"]: "{x} ? {y} : {z}",
 }
 
 # These give a 16-bit result from 16-bit operands, where rounding the float32 result again would be wrong.
