@@ -3,7 +3,7 @@
 from functools import cache
 from importlib import resources
 
-from ._array.dtype import DTYPE_NAMES, as_dtype, describe_dtype, integer_limits
+from ._array.dtype import DTYPE_NAMES, as_dtype, integer_limits
 from ._exchange.reading import target_named
 from ._nests.nests import is_nest
 from ._nests.to import move
@@ -20,7 +20,6 @@ __all__ = [
     "Program",
     "as_dtype",
     "call_in_forked_children",
-    "describe_dtype",
     "expand_casts",
     "fits_float32",
     "integer_limits",

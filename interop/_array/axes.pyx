@@ -1,11 +1,12 @@
 """An array's axes: the arithmetic on their extents and strides, and their labels, such as "NHWC"."""
+cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from libc.stdint cimport INT64_MAX, INT64_MIN
 
 from .naming cimport name_publicly
 
-from functools import lru_cache
+from collections import OrderedDict
 
 from numpy.exceptions import AxisError
 
@@ -239,6 +240,10 @@ cdef tuple resolve_unknown_extent(tuple shape, object size):
 cdef enum:
     MAX_CACHED = 1024  # entries in each cache below. Most programs use a handful, again and again.
 
+# These are read as plain dicts, since a call of an `lru_cache` would show in the time of a small conversion.
+cdef object layouts = OrderedDict()  # each Layout by its labels
+cdef object changes = OrderedDict()  # each LayoutChange by its text and the array's labels
+
 
 cdef class Layout:
     """Layout(labels)
@@ -397,7 +402,19 @@ cdef object optional_axis(Layout layout, str label):
 
 cdef Layout make_layout(str labels):
     """Return the cached Layout for `labels`. An empty string means unlabelled, and gives None."""
-    return <Layout>cached_layout(labels) if labels else None
+    found = (<dict>layouts).get(labels)
+    if found is None and labels:
+        found = remember(layouts, labels, Layout(labels))
+    return <Layout>found
+
+
+cdef object remember(object cache, object key, object value):
+    """Enter `value` in a cache, which drops its oldest entry if it is full. Return the cache's value for `key`."""
+    pop, enter = cache.popitem, cache.setdefault
+    with cython.critical_section(cache):
+        if len(cache) >= MAX_CACHED:
+            pop(last=False)
+        return enter(key, value)
 
 
 cdef Layout as_layout(object layout, int ndim):
@@ -419,19 +436,23 @@ cdef LayoutChange change_of(Layout current, object layout):
     `current` is the array's own layout, or None if it is unlabelled.
     """
     cdef str text = labels_of(layout, "layout")
-    return <LayoutChange>(cached_change(text) if current is None else cached_change(text, current.labels))
+    key = text if current is None else (text, current.labels)
+    found = (<dict>changes).get(key)
+    if found is None:
+        found = remember(changes, key, parse_change(current, text))
+    return <LayoutChange>found
 
 
-def parse_change(str text, str current=None):
+cdef LayoutChange parse_change(Layout current, str text):
     """Build the LayoutChange for `change_of`. Without an arrow, the change starts from the `current` labels."""
     cdef LayoutChange change = LayoutChange.__new__(LayoutChange)
     before, arrow, after = text.rpartition("->")
     if arrow:
         before, after = before.strip(), after.strip()
-        if current is not None and current != before:
-            raise ValueError(f"layout {text!r} does not start from {current!r}, the layout of x")
+        if current is not None and current.labels != before:
+            raise ValueError(f"layout {text!r} does not start from {current.labels!r}, the layout of x")
     elif current is not None:
-        before = current
+        before = current.labels
     change.before = make_layout(before)
     change.after = make_layout(after)
     change.source_rank = len(before)
@@ -441,10 +462,6 @@ def parse_change(str text, str current=None):
         change.origins[place] = before.find(label)
     change.dropped = sum([1 << axis for axis, label in enumerate(before) if label not in after])
     return change
-
-
-cdef object cached_layout = lru_cache(MAX_CACHED)(Layout)
-cdef object cached_change = lru_cache(MAX_CACHED)(parse_change)
 
 
 cdef int check_rank(LayoutChange change, int ndim) except -1:

@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple, Self, final
+from typing import Any, Self, final
 
 import numpy as np
 
@@ -34,17 +34,6 @@ class DType:
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
 
-class Description(NamedTuple):
-    kind: str  # "bool", "int", "uint", "float", "complex" or "opaque"
-    bits: int  # how many bits of an element are used
-    mantissa_bits: int  # of a float; otherwise 0
-    bias: int  # of a float's exponent; otherwise 0
-    specials: str | None  # how a float encodes infinity and NaN: "ieee", "fn", "fnuz", "fnu" or "none"
-    largest_code: int  # the bits of a float's largest finite value; otherwise 0
-    largest: float  # the largest finite value of a real type
-    component: DType  # of a complex type; a real type is its own
-
 def as_dtype(dtype: DTypeLike, name: str = "dtype") -> DType: ...
-def describe_dtype(dtype: DTypeLike) -> Description: ...
 def check_has_values(dtype: DType) -> int: ...
 def integer_limits(dtype: DType) -> tuple[int, int]: ...

@@ -6,8 +6,6 @@ from .._kernels.declarations cimport SPECIALS_FN, SPECIALS_FNU, SPECIALS_FNUZ, S
 from .._system.gil cimport HAS_GIL
 from .naming cimport name_publicly
 
-from collections import namedtuple
-
 import numpy
 
 from . import hooks
@@ -321,12 +319,3 @@ def integer_limits(DType dtype not None):
     if dtype.kind == INT:
         return -count // 2, count // 2 - 1
     return 0, count - 1
-
-
-# A dtype's properties, as Python code sees them. dtype.pyi explains each field.
-Description = namedtuple("Description", "kind bits mantissa_bits bias specials largest_code largest component")
-
-
-def describe_dtype(dtype):
-    """Return the Description of a dtype, for Python code, which cannot read a DType's C fields."""
-    return Description(*[getattr(as_dtype(dtype), f"_{field}") for field in Description._fields])

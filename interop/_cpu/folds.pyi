@@ -5,7 +5,8 @@ from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._plan.work import Program
 
-<<<<<<< HEAD
+__all__ = ["STATISTICS", "Statistic", "add_up", "find_statistics"]
+
 class StatisticsResult(NamedTuple):
     lowest: Any
     highest: Any
@@ -13,9 +14,6 @@ class StatisticsResult(NamedTuple):
     inf: int
     overflow: int
     underflow: int
-=======
-__all__ = ["STATISTICS", "Statistic", "add_up", "find_statistics"]
->>>>>>> de0e34a (Trim the fixed cost of a call, and match the stubs)
 
 class Statistic(NamedTuple):
     compute: Callable[..., Any]

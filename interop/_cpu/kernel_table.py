@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._array.dtype import DType, describe_dtype
+from .._array.dtype import DType
 from .._plan import steps
 from .._plan.steps import Step
 from .._plan.work import FUNCTIONS
@@ -23,10 +23,9 @@ class Kernel(NamedTuple):
 
 def family_of(dtype: DType) -> str:
     """Name the group of dtypes that share their kernels. Those of the small floats take the format as a parameter."""
-    facts = describe_dtype(dtype)
-    if facts.specials == "fnu":
+    if dtype._specials == "fnu":
         return "exponent"
-    return f"float{facts.bits}" if facts.kind == "float" and dtype.itemsize == 1 else dtype.name
+    return f"float{dtype._bits}" if dtype._kind == "float" and dtype.itemsize == 1 else dtype.name
 
 
 def _both_ways(hub: str, *others: str) -> list[tuple[str, str]]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
-from .._array.dtype import DType, describe_dtype, integer_limits
+from .._array.dtype import DType, integer_limits
 from .._plan import steps
 from .._plan.route import FLOAT32, expand_casts
 from .._plan.steps import Cast, Clamp, DivideByScale, Dot, Fold, Function, Input, LookUp, Normalize, Step, SwapBytes
@@ -192,9 +192,7 @@ def _intervals_of(step: Step) -> tuple[bytes, ...]:
 
 def _is_clamp(source: DType, result: DType) -> bool:
     """Say whether a cast only limits an integer of up to 32 bits to another range."""
-    are_whole = all(
-        facts.kind in ("bool", "int", "uint") and facts.bits >= 8 for facts in map(describe_dtype, (source, result))
-    )
+    are_whole = all(each._kind in ("bool", "int", "uint") and each._bits >= 8 for each in (source, result))
     return source.itemsize < 8 and are_whole and (source is not result or source is BOOL)
 
 

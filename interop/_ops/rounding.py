@@ -3,7 +3,7 @@
 import operator
 from typing import SupportsIndex
 
-from .._array.dtype import DType, describe_dtype
+from .._array.dtype import DType
 from .._plan.route import FLOAT32
 from .._plan.steps import RandomBits, RoundStochastically, Step, cast
 
@@ -30,7 +30,7 @@ def read_seed(seed: SupportsIndex, rounds_stochastically: bool) -> int:
 
 def is_narrow_float(dtype: DType) -> bool:
     """Say whether `dtype` is a float of at most 16 bits, as the result of stochastic rounding must be."""
-    return describe_dtype(dtype).kind == "float" and dtype.itemsize <= 2
+    return dtype._kind == "float" and dtype.itemsize <= 2
 
 
 def stochastic_cast(x: Step, dtype: DType, stream: int = 0, *, saturate: bool = False) -> Step:

@@ -18,7 +18,7 @@ MAX_IDLE = 4  # idle segments that are kept
 DESCRIPTOR_SHARE = 4  # the pool takes at most one in this many of the descriptors that the process may have
 
 # How a handle has left: through a Connection that the program writes to, or else from a thread such as a queue's.
-Route: TypeAlias = "weakref.ref[Any] | threading.Thread"
+Route: TypeAlias = weakref.ref[Any] | threading.Thread
 
 
 @dataclass(eq=False)

@@ -153,12 +153,13 @@ cdef Weights weights_for(Method method, int64_t extent, int64_t resized, int64_t
         weights = make_weights(method, extent, resized, start, count)
     finally:
         restore_float_mode(callers_mode)
+    pop = cache.popitem
     with cython.critical_section(cache):
         if key not in cache and cached_size(weights) <= MAX_CACHED_BYTES:
             cache[key] = weights
             cached_bytes += cached_size(weights)
         while cached_bytes > MAX_CACHED_BYTES:
-            cached_bytes -= cached_size(cache.popitem(last=False)[1])
+            cached_bytes -= cached_size(pop(last=False)[1])
     return weights
 
 

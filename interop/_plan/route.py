@@ -5,7 +5,7 @@ The route goes through float32, float64 or int64. Every backend follows it, and 
 
 from collections.abc import Callable, Sequence
 
-from .._array.dtype import DType, as_dtype, describe_dtype
+from .._array.dtype import DType, as_dtype
 from .steps import Cast, Clamp, RoundToOdd, RoundToWhole, SaturatingCast, Step, rewritten
 
 FLOAT32, FLOAT64, INT8, INT64 = map(as_dtype, ("float32", "float64", "int8", "int64"))
@@ -29,7 +29,7 @@ def expand_casts(results: Sequence[Step], has_cast: HasCast) -> tuple[Step, ...]
         """Return `step`, or the steps that replace it if it is a cast that the backend lacks."""
         if isinstance(step, SaturatingCast):  # Clamping to the largest value before rounding is saturation.
             wide = FLOAT32 if fits_float32(step.x.dtype) and step.to is not FLOAT64 else FLOAT64
-            clamped = Clamp(expand(_widened(step.x, wide, step.to)), describe_dtype(step.to).largest)
+            clamped = Clamp(expand(_widened(step.x, wide, step.to)), step.to._largest)
             return expand(Cast(clamped, step.to))
         if not isinstance(step, Cast) or has_cast(step.x.dtype, step.to):
             return step
@@ -43,20 +43,20 @@ def expand_casts(results: Sequence[Step], has_cast: HasCast) -> tuple[Step, ...]
 def _first_step(x: Step, result: DType, has_cast: HasCast) -> Step:
     """Return the first step of a cast that the backend cannot make in one."""
     source = x.dtype
-    to_float = describe_dtype(result).kind == "float"
+    to_float = result._kind == "float"
     is_narrow = fits_float32(source) and source is not FLOAT32
     if source is FLOAT64:
         return RoundToOdd(x, FLOAT32) if to_float else RoundToWhole(x, FLOAT32)
     if is_narrow and has_cast(FLOAT32, result):
         return _widened(x, FLOAT32, result)
-    if not to_float and describe_dtype(source).kind != "float":
-        return _widened(x, INT8 if describe_dtype(result).bits < 8 else INT64, result)
+    if not to_float and source._kind != "float":
+        return _widened(x, INT8 if result._bits < 8 else INT64, result)
     return _widened(x, FLOAT32 if is_narrow else FLOAT64, result)
 
 
 def _widened(x: Step, wide: DType, result: DType) -> Step:
     """Widen `x` on its way to `result`. That is exact but for 64-bit integers, which are therefore rounded to odd."""
-    is_64_bit_integer = x.dtype.itemsize == 8 and describe_dtype(x.dtype).kind != "float"
+    is_64_bit_integer = x.dtype.itemsize == 8 and x.dtype._kind != "float"
     if is_64_bit_integer and wide is FLOAT64 and result is not FLOAT64:
         return RoundToOdd(x, wide)
     return Cast(x, wide)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
-from .._array.dtype import DType, as_dtype, check_has_values, describe_dtype
+from .._array.dtype import DType, as_dtype, check_has_values
 
 _BOOL, _UINT16, _INT32, _FLOAT32, _FLOAT64 = map(as_dtype, ("bool", "uint16", "int32", "float32", "float64"))
 _Class = TypeVar("_Class")
@@ -347,7 +347,7 @@ class CastStatistics(Unary, Fold):
 
 def cast(x: Step, dtype: DType, *, saturate: bool = False) -> Step:
     """Return the step that rounds a real `x` once to `dtype`, or `x` itself if that would change nothing."""
-    kind = describe_dtype(dtype).kind
+    kind = dtype._kind
     saturate &= kind == "float"  # Integers saturate without being asked.
     if x.dtype is dtype and not saturate and kind != "bool":  # A cast makes every true byte 1.
         return x

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from .._array.dtype import describe_dtype
 from .._array.tensor import Tensor
 from .._ops.blocks import FORMATS, decode_into
 from .._ops.operands import cast_tensor, number_tensor
@@ -30,7 +29,7 @@ class Blocked(Matrix):
         return 1, FORMATS[self.format].row["elements"]
 
     def can_write(self, out: Tensor, destination: Destination) -> bool:
-        return describe_dtype(out.dtype).kind == "float"
+        return out.dtype._kind == "float"
 
     def write(self, out: Tensor, rows: range, columns: range, destination: Destination) -> None:
         format = FORMATS[self.format]

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from .._array.dtype import DType, describe_dtype
+from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._array.types import Array
 from .._exchange.lazy import LazyArray
@@ -60,7 +60,7 @@ def exact_dtype_of(array: Array, dtype: DType) -> DType:
 
 def may_overflow(source: DType, target: DType) -> bool:
     """Return whether a cast between two floats, or to complex numbers, might not keep some finite value finite."""
-    if source is target or describe_dtype(source).kind not in ("float", "complex"):
+    if source is target or source._kind not in ("float", "complex"):
         return False
     is_wider = target.itemsize > source.itemsize and target in MODEL_FLOATS and source != "float8_e8m0fnu"
     return not is_wider and (source.name, target.name) != ("float16", "bfloat16")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, final
 
-from .._array.dtype import DType, describe_dtype
+from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._array.types import Array
 from .._exchange.decision import identity_of
@@ -186,7 +186,7 @@ def _checked_target(name: str, array: Array, weight: Weight) -> Tensor:
         raise type(error)(f"arrays[{name!r}] cannot be filled: {error}") from None
     if target.shape != weight.shape:
         raise ValueError(f"arrays[{name!r}] has shape {target.shape}, but the checkpoint's has {weight.shape}")
-    stored, wanted = describe_dtype(weight.dtype).kind, describe_dtype(target.dtype).kind
+    stored, wanted = weight.dtype._kind, target.dtype._kind
     is_integral = stored in ("bool", "int", "uint")
     may_change_kind = "opaque" not in (stored, wanted) and (is_integral or (stored, wanted) == ("float", "complex"))
     if wanted != stored and not may_change_kind:
@@ -197,7 +197,7 @@ def _checked_target(name: str, array: Array, weight: Weight) -> Tensor:
 def _check_range(weight: Weight, dtype: DType, name: str) -> None:
     """Raise OverflowError if `dtype` cannot hold a finite value of a weight, reading a bounded part of it at a time."""
     exact = weight._exact_dtype
-    is_float = describe_dtype(exact).kind in ("float", "complex")
+    is_float = exact._kind in ("float", "complex")
     if may_overflow(exact, dtype) if is_float else exact is not dtype:
         check = check_stays_finite if is_float else check_fits
         for piece in pieces_of(weight, weight.shape, exact.itemsize):

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._array.dtype import DType, describe_dtype
+from .._array.dtype import DType
 from ._codes import Coded, RowStreams
 from ._matrix import Matrix, Plain
 from ._settings import FormatError
@@ -89,7 +89,7 @@ def is_named_like_embedding(layer: str) -> bool:
 
 def may_hold_codes(dtype: DType) -> bool:
     """Return whether codes may be stored in this dtype: an integer, or a float of 8 bits or fewer."""
-    kind = describe_dtype(dtype).kind
+    kind = dtype._kind
     return kind in ("int", "uint", "opaque") or (kind == "float" and dtype.itemsize == 1)
 
 

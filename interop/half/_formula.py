@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, wraps
 from typing import Any
 
-from .._array.dtype import DType, describe_dtype
+from .._array.dtype import DType
 from .._cpu.folds import STATISTICS
 from .._ops.elementwise import CallPlan, Pass, Reducer
 from .._ops.rounding import is_narrow_float, stochastic_cast
@@ -24,7 +24,7 @@ MAX_VARIANTS = 64  # the most combinations of shapes and dtypes for which one fo
 def plan_formula(recording: Recording, dtype: DType | tuple[DType, ...] | None, is_stochastic: bool) -> CallPlan:
     """Return the plan for every call that records these steps, whatever its numbers are. `dtype` is that of `fuse`."""
     formula = Formula(recording, is_stochastic)
-    floats = (stored_as for stored_as, _ in recording.arrays if describe_dtype(stored_as).kind == "float")
+    floats = (stored_as for stored_as, _ in recording.arrays if stored_as._kind == "float")
     are_bools = [value.dtype is BOOL for value in formula.values]
     return CallPlan.of_formula(
         result_dtypes(next(floats, FLOAT32) if dtype is None else dtype, are_bools),
@@ -122,7 +122,7 @@ def result_dtypes(dtype: DType | tuple[DType, ...], are_bools: Sequence[bool]) -
 def _round_result(value: Step, dtype: DType, stream: int, is_stochastic: bool) -> Step:
     """Return the step that rounds a result once to `dtype`. `stream` gives each result random bits of its own."""
     check_result_dtype(dtype)
-    if is_stochastic and describe_dtype(dtype).kind in ("int", "uint"):
+    if is_stochastic and dtype._kind in ("int", "uint"):
         raise TypeError(f"stochastic rounding needs a float result, but one is to be {dtype}")
     if value.dtype is BOOL and dtype is BOOL:
         return value

@@ -3,7 +3,7 @@
 `function` is the public name of the function that was called, and `name` is that of one of its arguments.
 """
 
-from .._array.dtype import DType, as_dtype, check_has_values, describe_dtype
+from .._array.dtype import DType, as_dtype, check_has_values
 from .._array.tensor import Tensor
 from .._plan.route import FLOAT32
 from ._operations import BOOL, FUSABLE_FUNCTIONS, functions_with
@@ -24,7 +24,7 @@ def check_half(tensor: Tensor, name: str, function: str) -> Tensor:
 def conversion_advice(name: str, dtype: DType, *accepted: DType) -> str:
     """Say how to give an argument of `dtype` one of the `accepted` dtypes."""
     check_has_values(dtype)
-    is_complex = describe_dtype(dtype).kind == "complex"
+    is_complex = dtype._kind == "complex"
     calls = " or ".join(f"interop.convert({name}{'.real' * is_complex}, '{each}')" for each in accepted)
     return f"pass its real and imaginary parts one at a time, as in {calls}" if is_complex else f"use {calls} first"
 
@@ -56,6 +56,6 @@ def check_operands(function: str, operands: dict[str, Tensor | None]) -> DType:
     # If all are float32, they all fail the check.
     halves = {name: x for name, x in arrays.items() if not (x.dtype is FLOAT32 and may_be_float32(x))} or arrays
     dtype = check_same_dtype({name: check_half(tensor, name, function) for name, tensor in halves.items()})
-    if exponent is not None and describe_dtype(exponent.dtype).kind not in ("int", "uint"):
+    if exponent is not None and exponent.dtype._kind not in ("int", "uint"):
         raise TypeError(f"exponent has dtype {exponent.dtype}, but must hold integers; pow takes other exponents")
     return dtype

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._array.dtype import DType, as_dtype, check_has_values, describe_dtype, integer_limits
+from .._array.dtype import DType, as_dtype, check_has_values, integer_limits
 from .._cpu.folds import STATISTICS
 from .._ops.operands import float32_bytes
 from .._plan.route import FLOAT32
@@ -89,7 +89,7 @@ class StepBuilder:
 def check_result_dtype(dtype: DType) -> None:
     """Raise TypeError unless a formula's value can be rounded to `dtype`."""
     check_has_values(dtype)
-    if describe_dtype(dtype).kind == "complex":
+    if dtype._kind == "complex":
         raise TypeError(f"a formula's results are real, but one is to be {dtype}")
 
 
@@ -118,30 +118,29 @@ def _round_to(builder: StepBuilder, x: Step, dtype: DType) -> Step:
 
     The interpreter's values stay in float32 registers, so this cannot be a pair of Casts.
     """
-    facts = describe_dtype(dtype)
-    if facts.kind == "bool":
+    if dtype._kind == "bool":
         return builder.apply("not_equal", x, 0)
-    if facts.kind != "float":
+    if dtype._kind != "float":
         whole = builder.apply("clip", builder.apply("rint", x), *integer_limits(dtype))
         return _where(builder, builder.apply("isnan", x), 0, _without_negative_zero(builder, whole))
-    if facts.bits >= 32:
+    if dtype._bits >= 32:
         return builder.as_float(x)
 
     # float8_e8m0fnu has no subnormals, so its lowest exponent is that of a normal number.
-    smallest_normal = 2.0 ** (-facts.bias if facts.specials == "fnu" else 1 - facts.bias)
-    rounded = builder.apply("round_to_precision", x, smallest_normal, 2.0 ** (23 - facts.mantissa_bits))
-    if facts.specials == "none":  # Without an infinity or a NaN, the format saturates.
-        saturated = builder.apply("clip", rounded, -facts.largest, facts.largest)
+    smallest_normal = 2.0 ** (-dtype._bias if dtype._specials == "fnu" else 1 - dtype._bias)
+    rounded = builder.apply("round_to_precision", x, smallest_normal, 2.0 ** (23 - dtype._mantissa_bits))
+    if dtype._specials == "none":  # Without an infinity or a NaN, the format saturates.
+        saturated = builder.apply("clip", rounded, -dtype._largest, dtype._largest)
         return _where(builder, builder.apply("isnan", x), 0, saturated)
-    if facts.specials == "ieee" and facts.bias == describe_dtype(FLOAT32).bias:  # It overflows where float32 does.
+    if dtype._specials == "ieee" and dtype._bias == FLOAT32._bias:  # It overflows where float32 does.
         return rounded
-    if facts.specials == "fnuz":
+    if dtype._specials == "fnuz":
         rounded = _without_negative_zero(builder, rounded)
-    elif facts.specials == "fnu":  # The format holds only positive values.
+    elif dtype._specials == "fnu":  # The format holds only positive values.
         positive = builder.apply("fmax", rounded, smallest_normal)
         rounded = _where(builder, builder.apply("greater", x, 0), positive, math.nan)
-    overflows = builder.apply("greater", builder.apply("abs", rounded), facts.largest)
-    beyond = builder.apply("multiply", rounded, math.inf) if facts.specials == "ieee" else math.nan
+    overflows = builder.apply("greater", builder.apply("abs", rounded), dtype._largest)
+    beyond = builder.apply("multiply", rounded, math.inf) if dtype._specials == "ieee" else math.nan
     return _where(builder, overflows, beyond, rounded)
 
 

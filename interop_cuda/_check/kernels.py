@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 
 import interop
-from interop._device import DTYPE_NAMES, describe_dtype
+from interop._device import DTYPE_NAMES, as_dtype
 
 from .._backend import to_cuda_buffer
 from .._buffer import CudaBuffer, empty
@@ -67,7 +67,7 @@ def kernel_checks() -> Iterator[tuple[str, Callable[[], str]]]:
     for name, work in _LOOP_SHAPES.items():
         yield name, partial(_check_loop, work)
     for name in DTYPE_NAMES:
-        if name != "float32" and describe_dtype(name).kind not in ("complex", "opaque"):
+        if name != "float32" and as_dtype(name)._kind not in ("complex", "opaque"):
             yield f"codec: {name}", partial(_check_codec, name)
 
 

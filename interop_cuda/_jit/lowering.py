@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from interop import DType
-from interop._device import Program, as_dtype, describe_dtype, expand_casts, fits_float32, integer_limits, steps
+from interop._device import Program, as_dtype, expand_casts, fits_float32, integer_limits, steps
 
 from .formulas import HOST_ONLY, ON_BITS, ON_FLOATS, ON_HALVES, ON_MIXED_FLOATS
 
@@ -89,12 +89,12 @@ def _stored_item(step: steps.Step) -> str | None:
 
 
 def _is_integer(dtype: DType) -> bool:
-    return describe_dtype(dtype).kind in ("bool", "int", "uint")
+    return dtype._kind in ("bool", "int", "uint")
 
 
 def _is_bare_exponent(dtype: DType) -> bool:
     """Return whether a dtype is all exponent, with no sign or mantissa, as float8_e8m0fnu is."""
-    return describe_dtype(dtype).specials == "fnu"
+    return dtype._specials == "fnu"
 
 
 def _has_cast(source: DType, result: DType) -> bool:
@@ -112,12 +112,11 @@ def _has_cast(source: DType, result: DType) -> bool:
 
 def _c_type(dtype: DType) -> str:
     """Return the C type of a variable that holds a dtype. All that is narrower than 32 bits is held in 32."""
-    facts = describe_dtype(dtype)
-    if facts.kind == "complex":
+    if dtype._kind == "complex":
         return "Item"
-    if facts.kind == "float" and dtype.itemsize >= 4:
+    if dtype._kind == "float" and dtype.itemsize >= 4:
         return "float" if dtype is FLOAT32 else "double"
-    return f"{'i' if facts.kind == 'int' else 'u'}{max(32, 8 * dtype.itemsize)}"
+    return f"{'i' if dtype._kind == 'int' else 'u'}{max(32, 8 * dtype.itemsize)}"
 
 
 def _literal(number: float, dtype: DType) -> str:
@@ -129,8 +128,7 @@ def _literal(number: float, dtype: DType) -> str:
 
 def _format(dtype: DType) -> str:
     """Return the arguments that describe an fp8 dtype to `encode_minifloat` and `decode_minifloat`."""
-    facts = describe_dtype(dtype)
-    return f"8, {facts.mantissa_bits}, {facts.bias}, SPECIALS_{str(facts.specials).upper()}, {facts.largest_code}"
+    return f"8, {dtype._mantissa_bits}, {dtype._bias}, SPECIALS_{str(dtype._specials).upper()}, {dtype._largest_code}"
 
 
 class _Body:
@@ -163,22 +161,21 @@ class _Body:
 
     def read(self, item: str, dtype: DType, nans: str) -> _Value:
         """Write the line that turns an input's Item into a variable of its dtype."""
-        facts = describe_dtype(dtype)
         bits = f"low_bits({item})" if dtype.itemsize == 8 else f"{item}.words[0]"
-        if facts.kind == "float":
+        if dtype._kind == "float":
             return self.define(dtype, f"as_{_c_type(dtype)}({bits})" if dtype.itemsize >= 4 else bits, nans)
-        if facts.bits == 4:
-            return self.define(dtype, f"(i32)({bits} << 28) >> 28" if facts.kind == "int" else f"{bits} & 15")
-        if facts.kind == "int":
+        if dtype._bits == 4:
+            return self.define(dtype, f"(i32)({bits} << 28) >> 28" if dtype._kind == "int" else f"{bits} & 15")
+        if dtype._kind == "int":
             return self.define(dtype, f"({_SIGNED_TYPES[dtype.itemsize]}){bits}")
-        return self.define(dtype, f"{bits} != 0" if facts.kind == "bool" else bits)
+        return self.define(dtype, f"{bits} != 0" if dtype._kind == "bool" else bits)
 
     @staticmethod
     def bits(value: _Value) -> str:
         """Return an expression for the bits that are stored for a variable."""
         if value.dtype is FLOAT32 or value.dtype is FLOAT64:
             return f"encode_{value.dtype}({value.name}, {'NO_NANS' if value.is_bfloat16 else value.nans})"
-        mask = " & 15" if describe_dtype(value.dtype).bits == 4 else ""
+        mask = " & 15" if value.dtype._bits == 4 else ""
         return f"({'u64' if value.dtype.itemsize == 8 else 'u32'}){value.name}{mask}"
 
     def item(self, value: _Value) -> str:
@@ -209,8 +206,8 @@ class _Body:
             case steps.RoundToWhole():
                 return self.define(FLOAT32, f"(float)rint({x})", nans)
             case steps.RoundStochastically(random=random, to=to):
-                facts, bits = describe_dtype(to), self.value_of(random).name
-                format = f"{facts.mantissa_bits}, {facts.bias}, {facts.largest_code}"
+                bits = self.value_of(random).name
+                format = f"{to._mantissa_bits}, {to._bias}, {to._largest_code}"
                 return self.define(FLOAT32, f"round_stochastically({x}, {bits}, {format})", nans)
             case steps.Clamp(largest=largest):
                 return self.define(step.dtype, f"clamp_{step.dtype}({x}, {_literal(largest, step.dtype)})", nans)
@@ -222,7 +219,7 @@ class _Body:
 
     def on_bits(self, step: steps.Step) -> _Value:
         """Write a step that works on the bits of 16-bit floats, without decoding them."""
-        infinity = describe_dtype(step.operands[-1].dtype).largest_code + 1
+        infinity = step.operands[-1].dtype._largest_code + 1
         names = {field: value.name for field, value in self.operands_of(step).items()}
         expression = ON_BITS[type(step)].format(**_ABSENT_OPERANDS | names, infinity=infinity)
         return self.define(step.dtype, f"(short)({expression})" if step.dtype == "int16" else expression)
@@ -233,7 +230,7 @@ class _Body:
             field: (self.to_float32(value) if value.dtype.itemsize == 2 else value).name
             for field, value in self.operands_of(step).items()
         }
-        dropped = describe_dtype(FLOAT32).mantissa_bits - describe_dtype(step.dtype).mantissa_bits
+        dropped = FLOAT32._mantissa_bits - step.dtype._mantissa_bits
         suffix = "" if step.operands[0].dtype is FLOAT64 else "f"
         expression = _formula_on_floats(step).format(**_ABSENT_OPERANDS | names, f=suffix, dropped=dropped)
         if step.dtype.itemsize == 2:
@@ -284,7 +281,7 @@ class _Body:
             return self.define(FLOAT32, f"decode_float16({code}, {nans})", nans)
         if value.dtype.name == "bfloat16":
             return self.define(FLOAT32, f"decode_bfloat16({code})", nans)
-        if describe_dtype(value.dtype).bits == 4:
+        if value.dtype._bits == 4:
             return replace(self.define(FLOAT32, f"decode_float4({code})"), is_bfloat16=True)
         if _is_bare_exponent(value.dtype):
             return replace(self.define(FLOAT32, f"decode_exponent({code})", nans), is_bfloat16=True)
@@ -306,7 +303,7 @@ class _Body:
             return self.define(result, f"float_bits({x}) >> 16")
         if result.itemsize == 2:
             return self.define(result, f"encode_{result}({x}, {nans})")
-        if describe_dtype(result).bits == 4:
+        if result._bits == 4:
             return self.define(result, f"encode_float4({x})")
         operands = value.sign_and_magnitude or f"{x}, {x}"
         return self.define(result, f"encode_minifloat({operands}, {_format(result)}, {int(saturate)}, {nans})")
@@ -316,8 +313,7 @@ def _saturate_in_the_encoder(body: _Body, step: steps.Step) -> _Value | None:
     """Leave out a Clamp before a cast to fp8, since that encoder can saturate at no extra cost."""
     match step:
         case steps.Cast(x=steps.Clamp(x=x)) if x.dtype is FLOAT32:
-            facts = describe_dtype(step.dtype)
-            if facts.kind == "float" and facts.bits == 8:
+            if step.dtype._kind == "float" and step.dtype._bits == 8:
                 return body.from_float32(body.value_of(x), step.dtype, saturate=True)
     return None
 

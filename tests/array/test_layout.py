@@ -1,5 +1,6 @@
 """Tests `Layout`, the string of axis labels, and the access to an array's axes by their labels."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -111,3 +112,10 @@ def test_strided_access_and_split():
     assert described == [(0, (32, 3, 1), "HWC"), (128, (32, 3, 1), "HWC")]
     packed = np.zeros((3, 2, 2, 3), np.float32)
     assert [item.ctypes.data - packed.ctypes.data for item in interop.split(packed)] == [0, 48, 96]
+
+
+def test_more_layouts_than_are_cached_all_work():
+    x = interop.empty((1, 2, 3), "uint8")
+    for a, b, c in itertools.permutations("ABCDEFGHIJKL", 3):
+        moved = x.with_layout(a + b + c).to_layout(c + a + b)
+        assert (moved.layout, moved.shape) == (c + a + b, (3, 1, 2))

@@ -34,11 +34,13 @@ def forbid_resizing(storage: Any) -> None:
     """
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
         trace = torch._C._get_tracing_state()
-        torch._C._set_tracing_state(None)
+        if trace is not None:  # Inside a custom operator, torch refuses any change to this.
+            torch._C._set_tracing_state(None)
         try:
             torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
         finally:
-            torch._C._set_tracing_state(trace)
+            if trace is not None:
+                torch._C._set_tracing_state(trace)
 
 
 @cache

@@ -130,7 +130,7 @@ IMAGE = photo(20, 30, 3)
         (lambda: Resize((5, 5), crop=6), ValueError, "does not fit"),
         (lambda: Resize(5, crop=2, letterbox=0), ValueError, "exclude each other"),
         (lambda: Resize(5, letterbox=256), ValueError, "0 to 255"),
-        (lambda: Resize(5, letterbox=True), TypeError, "no switch"),
+        (lambda: Resize(5, letterbox=True), TypeError, "not a switch"),
         (lambda: Resize((2**70, 8), letterbox=0), ValueError, "a side of over"),
         (lambda: interop.stack([IMAGE, IMAGE / 255], resize=(4, 4)), TypeError, "needs uint8"),
         (lambda: Resize(5, method="area"), ValueError, "method must be"),
