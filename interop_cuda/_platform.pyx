@@ -14,7 +14,7 @@ from ._runtime.devices cimport (Device, OnDevice, Pointer, call_keeping_context,
 from ._runtime.streams cimport (StreamRef, current_stream_of, device_for, parse_stream, parse_stream_on,
                                 release_finished, stream_from_handle)
 
-from sys import modules
+import sys
 
 from interop._device import target_named
 
@@ -149,7 +149,7 @@ cdef StreamRef as_frameworks_stream(StreamRef stream):
     cdef Target target
     cdef StreamRef current
     for name in ("torch", "cupy"):
-        if name in modules:
+        if name in sys.modules:
             target = target_named(name, "target")
             if (<object>target).has_started():
                 current = current_stream_of(target, stream.device)

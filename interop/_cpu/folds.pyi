@@ -5,7 +5,7 @@ from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._plan.work import Program
 
-__all__ = ["STATISTICS", "Statistic", "add_up", "find_statistics"]
+__all__ = ["STATISTICS", "Statistic", "find_statistics", "reciprocal_of_total"]
 
 class StatisticsResult(NamedTuple):
     lowest: Any
@@ -24,5 +24,5 @@ class Statistic(NamedTuple):
 
 STATISTICS: dict[str, Statistic]
 
-def add_up(program: Program, inputs: tuple[Tensor, ...], axes: tuple[int, ...], numbers: bytes | None) -> Any: ...
 def find_statistics(program: Program, x: Tensor) -> StatisticsResult: ...
+def reciprocal_of_total(terms: Any) -> Any: ...

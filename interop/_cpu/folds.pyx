@@ -25,7 +25,7 @@ from .._array.float_math import DefaultFloatMode
 from .._array.tensor import empty
 from .._plan.steps import Dot, Find, Product, Range, SquaredDeviation, Sum, cast
 
-__all__ = ["STATISTICS", "Statistic", "add_up", "find_statistics"]
+__all__ = ["STATISTICS", "Statistic", "find_statistics", "reciprocal_of_total"]
 
 cnp.import_array()
 
@@ -236,6 +236,10 @@ cdef object divide(sums, count):
 
 def total(Terms terms):
     return terms.add_up(Sum)
+
+
+def reciprocal_of_total(Terms terms):
+    return numpy.reciprocal(total(terms))
 
 
 def mean(Terms terms):

@@ -1,4 +1,4 @@
-"""What each framework's file implements: a Reader, which reads its arrays as Tensors, and a Target, which makes them."""
+"""What a framework's file implements: a Reader, which reads its arrays as Tensors, and a Target, which makes them."""
 from libc.stdint cimport uintptr_t
 
 from .._array.axes cimport count_elements, has_negative_stride, is_dense_in_some_order, strides_divide_by

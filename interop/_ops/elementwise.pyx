@@ -33,7 +33,7 @@ cdef tuple PLACEHOLDER_INPUTS = (number_tensor(0.0, FLOAT32),)
 
 @cython.final
 cdef class Reducer:
-    """One of a formula's reductions."""
+    """One of the reductions of a formula, or of `softmax`."""
 
     cdef object statistic
     cdef tuple options  # the statistic's, such as `ddof`
@@ -69,7 +69,7 @@ cdef class CallPlan:
         """Return the plan that makes each result in a Pass of its own. An `out` must have its result's dtype."""
         cdef CallPlan plan = CallPlan.__new__(CallPlan)
         cdef Pass each
-        plan.passes, plan.reducers = passes, ()
+        plan.passes, plan.reducers = passes, tuple([reducer for each in passes for reducer in each.reducers])
         plan.dtypes = tuple([each.program.result for each in passes])
         plan.operands_by_result = tuple([each.inputs for each in passes])
         return plan

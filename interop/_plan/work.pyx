@@ -19,7 +19,8 @@ import os
 from collections import deque
 from weakref import WeakValueDictionary
 
-from .steps import Clamp, Function, Input, Number, RandomBits, Step, SwapBytes, cast, in_order, rewritten
+from .steps import Clamp, Function, Input, Number, RandomBits, Step, SwapBytes, in_order, rewritten
+from .steps import cast as cast_step
 
 
 cdef extern from *:
@@ -158,11 +159,11 @@ cdef Program build_cast(DType source, DType result, bint saturate):
     if source is result and source.kind == COMPLEX and not saturate:
         return copying(source)
     x = Input(0, component_of(source))
-    output = cast(x, component_of(result), saturate=saturate)
+    output = cast_step(x, component_of(result), saturate=saturate)
     if result.kind == COMPLEX and source.kind != COMPLEX:
         if output is x:  # It is still a cast, so it quiets NaNs.
             output = Clamp(x, float("inf"))
-        output = cast(output, result)
+        output = cast_step(output, result)
     return program_of((x.dtype,), (output,))
 
 

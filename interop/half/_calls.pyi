@@ -5,7 +5,7 @@ from typing_extensions import disjoint_base
 
 from .._array.dtype import DType
 from .._array.tensor import Tensor
-from .._array.types import Array, DTypeLike
+from .._array.types import Array, AxisLike, DTypeLike
 from .._ops.elementwise import CallPlan
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "HalfFunction",
     "ReducingFunction",
     "refuse_in_formula",
+    "run_along_axis",
     "run_dot",
     "run_round_to",
 ]
@@ -22,7 +23,7 @@ __all__ = [
 class HalfFunction:
     def __init__(self, declaration: Callable[..., Any], implementation: Callable[..., Any] | None = None) -> None: ...
     def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
-    def __get__(self, instance: object, owner: type | None = None, /) -> HalfFunction: ...
+    def __get__(self, instance: object, owner: type | None, /) -> HalfFunction: ...
 
 @final
 class ElementwiseFunction(HalfFunction):
@@ -53,5 +54,8 @@ class FusedFunction:
     def __set_name__(self, owner: type, name: str) -> None: ...
 
 def run_round_to(x: Any, dtype: DTypeLike) -> Any: ...
+def run_along_axis(
+    function: str, plan_for: Callable[[DType, int], CallPlan], x: Array, axis: AxisLike, out: Array
+) -> Array: ...
 def run_dot(a: Array, b: Array) -> float: ...
 def refuse_in_formula(function: str, *operands: object) -> None: ...

@@ -35,7 +35,7 @@ from .._ops.operands import float32_operand
 from .._ops.reductions import SLAB_RESULTS, slabs
 from .._ops.rounding import is_narrow_float, is_stochastic, read_seed
 from ._formula import as_method, plan_formula, result_dtypes
-from ._operands import check_same_dtype, conversion_advice
+from ._operands import check_half, check_same_dtype, conversion_advice
 from ._operations import check_result_dtype
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "HalfFunction",
     "ReducingFunction",
     "refuse_in_formula",
+    "run_along_axis",
     "run_dot",
     "run_round_to",
 ]
@@ -308,6 +309,18 @@ cdef class ReducingFunction(HalfFunction):
                         source = source.reshape(target.shape)
                     result.write_cast(source, target)
         return [result.finish() for result in results]
+
+
+def run_along_axis(str function, plan_for, x, axis, out):
+    """Run `plan_for(dtype, axis)` on a 16-bit host array and the number 1. It gets the axis counted from the end."""
+    if is_in_formula((x,)):
+        raise unsupported(f"half.{function}")
+    cdef Tensor tensor = read_array(x, "x")
+    if tensor.dtype is not FLOAT16 and tensor.dtype is not BFLOAT16:
+        check_half(tensor, "x", function)
+    check_on_host(tensor, function)
+    plan = plan_for(tensor.dtype, find_axis(axis, tensor.layout, tensor.axes.ndim, "axis") - tensor.axes.ndim)
+    return run_call(plan, (tensor, number_tensor(1.0, FLOAT32)), x, (out,))[0]
 
 
 def run_dot(a, b):

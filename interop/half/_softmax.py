@@ -1,31 +1,37 @@
 """`softmax`, which makes three passes over each slab of its input: for the maxima, the sums and the results."""
 
-from functools import cache
+from functools import cache, partial
 
-import numpy
-
-from .._array.axes import find_axis
 from .._array.dtype import DType
-from .._array.float_math import DefaultFloatMode
 from .._array.kinds import keeps_kind
 from .._array.types import Array, AxisLike
-from .._cpu.folds import add_up
-from .._exchange.views import view
-from .._ops.operands import Result, cast_tensor, number_tensor
-from .._ops.reductions import find_range, slabs
+from .._cpu.folds import STATISTICS, Statistic, reciprocal_of_total
+from .._ops.elementwise import CallPlan, Pass, Reducer
 from .._plan.route import FLOAT32
-from .._plan.steps import ScaledExp, Sum, cast
+from .._plan.steps import ScaledExp, cast
 from .._plan.work import Program
-from ._plans import read_on_host
+from ._calls import run_along_axis
+from ._plans import implemented_by
+
+_X, _ONE, _PEAK, _SCALE = range(4)  # These are the indices of the plan's operands.
 
 
 @cache
-def _scaled_exp_program(dtype: DType, result: DType) -> Program:
-    """Return the Program of `exp(x - peak) * scale`, worked out in float32."""
-    return Program.of((dtype, FLOAT32, FLOAT32), lambda *operands: cast(ScaledExp(*operands), result))
+def _plan(dtype: DType, axis: int) -> CallPlan:
+    """Return the plan for an axis that is counted from the end."""
+
+    def scaled_exp(result: DType) -> Program:
+        """Return the Program of `exp(x - peak) * scale`, worked out in float32."""
+        return Program.of((dtype, FLOAT32, FLOAT32), lambda *operands: cast(ScaledExp(*operands), result))
+
+    highest = STATISTICS["max"]._replace(needs_elements=False)
+    peak = Reducer(highest, (), (axis,), Program.of((dtype,), lambda x: x), (_X,), _PEAK)
+    scale = Reducer(Statistic(reciprocal_of_total), (), (axis,), scaled_exp(FLOAT32), (_X, _PEAK, _ONE), _SCALE)
+    return CallPlan.of_passes((Pass(scaled_exp(dtype), (0,), (_X, _PEAK, _SCALE), None, (peak, scale)),))
 
 
 @keeps_kind
+@implemented_by(partial(run_along_axis, "softmax", _plan))
 def softmax(x: Array, axis: AxisLike = -1, *, out: Array = None) -> Array:
     """Compute `exp(x) / sum(exp(x))` along an axis, within one unit in the last place.
 
@@ -43,20 +49,3 @@ def softmax(x: Array, axis: AxisLike = -1, *, out: Array = None) -> Array:
         >>> half.softmax(np.float16([[1000, 1000], [0, -np.inf]])).tolist()
         [[0.5, 0.5], [1.0, 0.0]]
     """
-    tensor = read_on_host(x, "x", "softmax")
-    along = find_axis(axis, tensor.layout, tensor.ndim, "axis")
-    result = Result(x, out)
-    target = result.prepare(tensor.shape, tensor.dtype, tensor.layout, (tensor,), is_elementwise=True)
-    if tensor.size == 0:
-        return result.finish()
-    for slab in slabs(tensor, (along,)):
-        part = tensor[slab]
-        reduced_shape = (*part.shape[:along], 1, *part.shape[along + 1 :])
-        ranges = find_range(part, (along,))  # Its last axis holds the minimum and the maximum.
-        peaks = cast_tensor(ranges[..., 1], FLOAT32).reshape(reduced_shape)
-        unit_scale = number_tensor(1.0, FLOAT32)
-        totals = add_up(_scaled_exp_program(tensor.dtype, FLOAT32).then(Sum), (part, peaks, unit_scale), (along,), None)
-        with DefaultFloatMode():
-            scales = cast_tensor(view(numpy.reciprocal(totals).reshape(reduced_shape)), FLOAT32)
-        result.write(_scaled_exp_program(tensor.dtype, tensor.dtype), (part, peaks, scales), part=target[slab])
-    return result.finish()

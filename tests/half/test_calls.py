@@ -14,7 +14,7 @@ import interop
 from interop import half
 
 X = np.float16([[1, 2, 4], [3, 5, 9]])
-NOT_COMPILED = {"fuse", "tabulate", "matmul", "softmax", "round_to"}
+NOT_COMPILED = {"fuse", "tabulate", "matmul", "round_to"}
 SPECIAL_ARGUMENTS = {"condition": X > 2, "exponent": np.int8([1, 2, 3])}
 
 
@@ -45,7 +45,7 @@ def test_a_warm_call_runs_no_python(name):
     parameters = inspect.signature(function).parameters
     arguments = [SPECIAL_ARGUMENTS.get(each.name, x) for each in parameters.values() if each.default is each.empty]
     assert python_calls(lambda: function(*arguments)) == []
-    if "axis" in parameters:
+    if "keepdims" in parameters:
         assert python_calls(lambda: function(x, axis=1, keepdims=True)) == []
 
 

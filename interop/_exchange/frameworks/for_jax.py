@@ -54,7 +54,7 @@ def _default_device(platform: str) -> Any:
 def _is_default(gpu: Any) -> bool:
     """Say whether JAX would now run a computation on this GPU, if no argument decided that."""
     chosen = jax.config.jax_default_device or jax.default_backend()
-    return getattr(chosen, "platform", chosen) != "cpu" and gpu == _default_device("gpu")
+    return bool(getattr(chosen, "platform", chosen) != "cpu" and gpu == _default_device("gpu"))
 
 
 def _device_of(tensor: Tensor) -> Any:
