@@ -101,12 +101,14 @@ cdef int set_device(Request request, object device, object stream) except -1:
 cdef int follow_device_of(Request request, object other) except -1:
     """Ask for results on the device of `other`, an array whose elements are not read. Raise for a non-array."""
     cdef Reader reader = reader_of(other)
+    device = None
     if reader.target is request.target and reader.is_native(other, "other"):
         request.like = other
         if request.refused & ON_DEVICE or request.target.places_arrays(other):
             return 0
+        device = (<object>reader).known_device(other)
     try:
-        request.device = reader.read(other, "other", DESCRIBING).device_index
+        request.device = reader.read(other, "other", DESCRIBING).device_index if device is None else device
     except CopyNeeded:
         request.device = HOST
     if request.device != HOST:

@@ -292,6 +292,10 @@ cdef class Reader:
     def check_cast(self, x, DType dtype not None, str name not None):
         """Raise ValueError if casting the floats that `x` is read as to `dtype` would change integers among them."""
 
+    def known_device(self, x):
+        """Return HOST or a GPU's ordinal if `x` tells where it is even when its memory cannot be read, or else None."""
+        return None
+
     def image_mode(self, x):
         """Return the Pillow mode that says what the pixels of `x` mean, or None for a plain array."""
         return None

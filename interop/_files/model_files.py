@@ -49,8 +49,10 @@ def find_weights(path: Path, *, only_safetensors: bool) -> Path:
     names = _file_names(path)
     others = _candidates(path, names, _TORCH_SUFFIXES) + _candidates(path, names, _GGUF_SUFFIXES)
     candidates = _candidates(path, names, _SAFETENSORS_SUFFIXES)
-    if not only_safetensors and not any(name.lower() in _USUAL_NAMES for name in candidates):
-        candidates = [name for name in others if name.lower() in _USUAL_NAMES] or candidates or others
+    if not only_safetensors and not candidates:
+        candidates = others
+    elif not only_safetensors and candidates[0].lower() not in _USUAL_NAMES:
+        candidates = [name for name in others if name.lower() in _USUAL_NAMES] or candidates
     if len(candidates) > 1:
         raise ValueError(f"{path} holds several checkpoints: {', '.join(candidates):.1000}; pass the path of one")
     if not candidates:

@@ -46,6 +46,7 @@ def test_a_folder_prefers_safetensors_and_otherwise_lists_its_candidates(tmp_pat
     write_gguf(tmp_path / "q4.gguf", {"x": ONES})
     with pytest.raises(ValueError, match=r"several checkpoints: pytorch_model\.bin, q4\.gguf"):
         checkpoints.open(tmp_path)
+    (tmp_path / "pytorch_model.bin").rename(tmp_path / "weights.bin")
     safetensors.save(tmp_path / "A.SafeTensors", {"a": ONES})
     (tmp_path / "._A.SafeTensors").write_bytes(b"what macOS leaves on other file systems")
     assert list(checkpoints.open(tmp_path)) == ["a"]

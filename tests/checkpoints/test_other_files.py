@@ -81,10 +81,10 @@ def test_a_module_outside_the_folder_is_refused(tmp_path, path):
     ],
 )
 def test_the_files_keep_the_stem_that_their_loader_needs(tmp_path, name, saved):
-    add_files(source := tmp_path / "in", "README.md")
+    add_files(source := tmp_path / "in", "tokenizer.json")
     safetensors.save(source / f"{name}.safetensors", WEIGHTS)
-    assert files_after_saving(source, tmp_path / "a", max_shard_size=1) == {"README.md", *saved}
-    assert files_after_saving(tmp_path / "a" / saved[0], tmp_path / "b", max_shard_size=1) == {"README.md", *saved}
+    assert files_after_saving(source, tmp_path / "a", max_shard_size=1) == {"tokenizer.json", *saved}
+    assert files_after_saving(tmp_path / "a" / saved[0], tmp_path / "b", max_shard_size=1) == {"tokenizer.json", *saved}
     with pytest.raises(ValueError, match="does not read compressed-tensors' schemes"):
         files_after_saving(source, tmp_path / "c", scheme="fp8")
 

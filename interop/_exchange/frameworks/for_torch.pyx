@@ -349,6 +349,9 @@ cdef object take_back(Tensor tensor):
 cdef class TorchReader(Reader):
     """Reads torch tensors, and keeps their storages from being freed under a view."""
 
+    def known_device(self, x):
+        return HOST if x.is_cpu else x.device.index if x.is_cuda and not torch.version.hip else None
+
     cpdef bint claims(self, object cls) except -1:
         return issubclass(cls, torch.Tensor)
 

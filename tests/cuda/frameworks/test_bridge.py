@@ -119,3 +119,4 @@ def test_a_numpy_function_refuses_gpu_arrays(torch, jax):
         function(torch.ones(1, device="cuda"))
     with pytest.raises(Exception, match="only host arrays"):
         jax.jit(function)(jax.numpy.ones(1)).block_until_ready()
+    jax._src.dispatch.runtime_tokens.clear()  # JAX would raise that error once more at exit.
