@@ -210,7 +210,9 @@ cdef bint needs_no_change(Decision decision, Reader reader) except -1:
     cdef Tensor described = None
     if request.like is not None and not request.target.is_placed_like(decision.x, request.like):
         return False
-    if request.casts is None and request.device == SAME_DEVICE:
+    if request.casts is None and (
+        request.device == SAME_DEVICE or request.device == (<object>reader).known_device(decision.x)
+    ):
         return True
     try:
         described = reader.read(decision.x, decision.name, LOCATING)

@@ -216,10 +216,12 @@ def test_torchs_private_names_may_go_or_change_their_meaning():
 
         # Only we lose the names, since torch's own functions need them.
         torch.autograd.forward_ad = types.SimpleNamespace(unpack_dual=forward_ad.unpack_dual)
-        names = {name: vars(torch._C).pop(name) for name in ("_is_tracing", "_len_torch_dispatch_stack")}
+        names = {name: vars(torch._C).pop(name) for name in ("_is_tracing",)}
+        del torch.utils._python_dispatch._is_in_torch_dispatch_mode
         import interop
         from interop._exchange.frameworks import torch_internals
         vars(torch._C).update(names)
+        torch.utils._python_dispatch._is_in_torch_dispatch_mode = False
 
         x = torch.ones(2)
         print(interop.convert(x, "float16").tolist())

@@ -48,9 +48,8 @@ cdef object requires_grad = torch.Tensor.requires_grad
 cdef object is_neg = torch.Tensor.is_neg
 cdef object storage_of = torch.Tensor.untyped_storage
 cdef object storage_offset = torch.Tensor.storage_offset
-cdef object has_torch_function = torch.overrides.has_torch_function_unary
 cdef object is_tracing = torch_internals.is_jit_tracing
-cdef object count_dispatch_modes = torch_internals.count_dispatch_modes
+cdef dict dispatch_modes = torch_internals.dispatch_modes
 cdef dict forward_mode = torch_internals.forward_mode
 cdef dict cuda_devices = {}  # a torch.device for each CUDA ordinal that has been used
 cdef uintptr_t LARGEST_STORAGE = 1ULL << 40  # in bytes, which bounds the false address of a tensor without memory
@@ -97,7 +96,7 @@ cdef inline int check_no_history(object x, str name, Reading how) except -1:
         raise BufferError(f"{name} has a forward-mode tangent, which cannot follow its data; pass {name}.detach()")
     if is_tracing():
         raise traced_error(name, "torch.jit.trace")
-    if (count_dispatch_modes() or has_torch_function(x)) and torch_internals.is_making_graph():
+    if dispatch_modes["_is_in_torch_dispatch_mode"] and torch_internals.is_making_graph():
         raise traced_error(name, "make_fx or torch.export")
     return 0
 

@@ -12,8 +12,10 @@ from typing import Any
 import torch
 
 is_jit_tracing: Callable[[], bool] = getattr(torch._C, "_is_tracing", torch.jit.is_tracing)
-# Where this gives 0, no dispatch mode is in force.
-count_dispatch_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
+# Where its "_is_in_torch_dispatch_mode" is False, no dispatch mode is in force.
+dispatch_modes: dict[str, Any] = getattr(sys.modules.get("torch.utils._python_dispatch"), "__dict__", {})
+if not isinstance(dispatch_modes.get("_is_in_torch_dispatch_mode"), bool):
+    dispatch_modes = {"_is_in_torch_dispatch_mode": True}
 # Where its "_current_level" is negative, no tensor has a forward-mode tangent.
 forward_mode: dict[str, Any] = vars(torch.autograd.forward_ad)
 if not isinstance(forward_mode.get("_current_level"), int):

@@ -54,7 +54,7 @@ GPU_BATCHES = {
     "to": lambda device: interop.to(VALUES, "jax", device=device or "cuda"),
     "4 bits": lambda device: interop.to(VALUES % 16, "jax", device=device or "cuda", dtype={"float32": "uint4"}),
     "prefetch": lambda device: next(prefetch([VALUES], to="jax", device=device)),
-    "a buffer": lambda device: interop.to(to_cuda_buffer(VALUES), "jax", device=device),
+    "a buffer": lambda device: interop.to(to_cuda_buffer(VALUES, device=0), "jax", device=device),
 }
 
 
