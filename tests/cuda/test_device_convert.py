@@ -115,7 +115,7 @@ def random_view(rng, shape):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [pytest.param(k, marks=pytest.mark.exhaustive) if k >= 20 else k for k in range(60)])
 def test_random_strides_channels_and_operands_agree_with_numpy(seed):
     rng = np.random.default_rng(seed)
     shape = rng.choice([1, 2, 3, 8, 17, 35], rng.integers(1, 4)).tolist()

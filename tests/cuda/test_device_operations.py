@@ -85,7 +85,7 @@ def test_the_readmes_main_job():
 
 @pytest.mark.slow
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("name", UNARY + TESTS)
 def test_functions_of_one_argument(name, dtype):
     assert_as_on_the_cpu(getattr(half, name), every_code(dtype))

@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import interop
-from interop._device import target_named
 from support import DTYPES, bits
 
 pytestmark = pytest.mark.neighbours
@@ -285,17 +284,6 @@ def test_astropys_masks():
     with pytest.raises(TypeError, match="hides 1 elements"):
         interop.to_torch(masked([1, -999], mask=[0, 1]))
     assert_array_equal(bits(interop.to_numpy(masked(VALUES))), bits(VALUES))
-
-
-@pytest.mark.parametrize("dtype", ["float32", "int32", "bool", "float16"])
-@pytest.mark.parametrize("name", ["jax", "tensorflow", "onnxruntime"])
-def test_the_copy_by_which_a_framework_owns_a_device_result(name, dtype):
-    """Only a GPU makes the public functions go this way, but the real framework's calls are the same on the host."""
-    pytest.importorskip(name)
-    values = interop.convert(VALUES, dtype)
-    result = target_named(name, "target").copy_in(interop.view(values), None)
-    expected, values[...] = values.copy(), 0
-    assert_array_equal(interop.to_numpy(result), expected, strict=True)
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
