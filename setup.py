@@ -121,11 +121,6 @@ def translate(sources: list[Path]) -> dict[Path, str]:
     return {source: c_files.get(module_name(source), str(source)) for source in sources}
 
 
-def optimization_for(source: Path) -> list[str]:
-    """Return the flags that follow FLAGS for a source. Only loops over elements and axes repay the effort of -O3."""
-    return [] if source.parent.name in ("_kernels", "_array", "_plan", "_cpu") else ["-O2"]
-
-
 def find_clang_cl(microsofts_compiler: str) -> str:
     """Find clang-cl on the PATH, in the Visual Studio that holds that compiler, or in LLVM's own folder."""
     folders = [os.environ.get("PATH", ""), *(f"{folder}/Llvm/x64/bin" for folder in Path(microsofts_compiler).parents)]
@@ -140,10 +135,7 @@ class BuildModules(build_ext):
         """Compile the sources that have no object file yet, and link every module."""
         command = self.prepare_compiler()
         sources = [Path(source) for module in self.extensions for source in module.sources]
-        objects = {
-            source: object_file(source, [*command, str(bool(self.debug)), *self.flags_for(source)])
-            for source in sources
-        }
+        objects = {source: object_file(source, [*command, str(bool(self.debug)), *self.flags]) for source in sources}
         stale = [source for source in sources if self.force or not objects[source].exists()]
         c_files = translate(sorted(stale, key=lambda source: source.suffix))  # The kernels take longest, so they lead.
         with ThreadPoolExecutor(CORES) as pool:
@@ -168,18 +160,18 @@ class BuildModules(build_ext):
         self.compiler.compile_options.remove("/GL")
         return [self.compiler.cc, *self.compiler.compile_options]
 
-    def flags_for(self, source: Path) -> list[str]:
-        flags = [*FLAGS, *optimization_for(source)]
+    @property
+    def flags(self) -> list[str]:
         if self.is_msvc:  # Python's own flags make signed overflow wrap everywhere else.
-            return [f"/clang:{flag}" for flag in (*flags, "-fwrapv", *GIVEN_FLAGS)]
-        return [*flags, *WARNINGS, "-pthread", *GIVEN_FLAGS]
+            return [f"/clang:{flag}" for flag in (*FLAGS, "-fwrapv", *GIVEN_FLAGS)]
+        return [*FLAGS, *WARNINGS, "-pthread", *GIVEN_FLAGS]
 
     def compile_object(self, source: Path, c_file: str, kept: Path) -> None:
         """Compile a source's C file to `kept`, in place of its older object, and never leave a partial one."""
         shutil.rmtree(kept.parent, ignore_errors=True)
         kept.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=OBJECTS) as folder:
-            included, flags = [*INCLUDED, numpy.get_include()], self.flags_for(source)
+            included, flags = [*INCLUDED, numpy.get_include()], self.flags
             (made,) = self.compiler.compile([c_file], folder, MACROS, included, self.debug, extra_postargs=flags)
             os.replace(made, kept)
 
