@@ -2,7 +2,7 @@
 cimport cython
 from libc.stdint cimport uint8_t
 
-from .._kernels.declarations cimport FloatFormat
+from .._kernels.float_format cimport FloatFormat
 
 
 cdef enum:

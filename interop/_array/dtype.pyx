@@ -2,7 +2,7 @@
 from cpython.ref cimport PyObject
 from libc.math cimport ldexp
 
-from .._kernels.declarations cimport SPECIALS_FN, SPECIALS_FNU, SPECIALS_FNUZ, SPECIALS_IEEE, SPECIALS_NONE
+from .._kernels.float_format cimport SPECIALS_FN, SPECIALS_FNU, SPECIALS_FNUZ, SPECIALS_IEEE, SPECIALS_NONE
 from .._system.gil cimport HAS_GIL
 from .naming cimport name_publicly
 

@@ -5,7 +5,7 @@
 cimport numpy as cnp
 from libc.math cimport erf, erfc, lgamma, tgamma
 
-from .._kernels.declarations cimport FloatMode, enter_default_float_mode, restore_float_mode
+from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
 
 cnp.import_array()
 

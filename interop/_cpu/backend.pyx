@@ -5,9 +5,10 @@ from libc.stdint cimport SIZE_MAX
 from .._array.axes cimport Axes, count_elements
 from .._array.dtype cimport COMPLEX, DType
 from .._array.tensor cimport HOST, Tensor, allocate_like, is_row_major_tensor
-from .._kernels.declarations cimport FloatMode, Run, enter_default_float_mode, restore_float_mode
+from .._kernels.declarations cimport Run
 from .._plan.resizing cimport ResizedJob
 from .._plan.work cimport BlockWork, Job, Program, casting
+from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
 from .blocks cimport code_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan
 from .resizing cimport resize_on_host

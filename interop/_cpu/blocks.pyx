@@ -10,10 +10,11 @@ from libc.string cimport memcpy, memset
 from .._array.axes cimport MAX_RANK, stride_key
 from .._array.dtype cimport FLOAT32, UINT8, DType
 from .._array.tensor cimport Tensor, check_on_host
+from .._kernels.block_format_table cimport BlockFormat, block_formats
 from .._kernels.declarations cimport (AS_E4M3, AS_INT8, AS_UNSIGNED, CACHE_LINE, CHUNK, EVEN_CODES_FIRST, HIGH_NIBBLES,
                                       HIGH_NIBBLE_FIRST, IN_TABLE_OF_16, IN_TABLE_OF_256, LOW_BITS_FIRST, LOW_NIBBLES,
-                                      MAX_CODE_RUN, BlockFormat, ByGroup, Chunk, ChunkKernel, CodeRun, InstructionSet,
-                                      Kernel, LineWriter, Run, block_formats)
+                                      MAX_CODE_RUN, ByGroup, Chunk, ChunkKernel, CodeRun, InstructionSet, Kernel,
+                                      LineWriter, Run)
 from .._plan.work cimport (BLOCK_OPERANDS, BLOCK_SCALES, GLOBAL_SCALE, OUT, SOURCE, Axis, add_bare_operand, casting,
                            copying, count_job_elements, divide_up, start_scratch_job)
 from .engine cimport (ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool, run_on_this_thread,

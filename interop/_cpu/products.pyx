@@ -10,7 +10,7 @@ from libc.string cimport memset
 from .._array.axes cimport Axes, count_elements
 from .._array.dtype cimport BFLOAT16
 from .._array.tensor cimport Tensor
-from .._kernels.declarations cimport MAX_DEPTH, MAX_VECTORS, PRODUCT_TILE_BYTES, InstructionSet, Product
+from .._kernels.product_kernels cimport MAX_DEPTH, MAX_VECTORS, PRODUCT_TILE_BYTES, Product, ProductKernels
 from .._plan.work cimport OUT, SOURCE, Job, Program, add_bare_operand, copying, divide_up, start_scratch_job
 from .engine cimport run_without_gil
 from .runtime cimport active_isa, run_tasks, take_next, thread_count
@@ -54,14 +54,15 @@ cdef struct Work:  # what all the tasks share
     bint is_bfloat16  # a and b; or else float16
     bint by_vectors  # b has so few columns that each is taken as a vector
     bint lacks_memory  # set by a task that could not allocate
-    const InstructionSet* isa
+    const ProductKernels* isa
     const Stages* copying  # for a block of a or b that is not dense
     const Stages* rounding  # from the float32 totals to the product
 
 
 def beats_blas(Tensor product not None, Tensor a not None, Tensor b not None):
     """Say whether `multiply` can take this product, and is quicker at it than BLAS on widened copies."""
-    return not (product.swapped or a.swapped or b.swapped) and min(product.shape[-2:]) <= active_isa.thin_side
+    thin_side = (<const ProductKernels*>active_isa.products).thin_side
+    return not (product.swapped or a.swapped or b.swapped) and min(product.shape[-2:]) <= thin_side
 
 
 cdef Matrix matrix_of(Tensor tensor, bint transposed) noexcept:
@@ -111,7 +112,7 @@ def multiply(Tensor product not None, Tensor a not None, Tensor b not None, Prog
     work.itemsize = product.dtype.itemsize
     work.is_bfloat16 = a.dtype is BFLOAT16
     work.by_vectors, work.lacks_memory = work.cols <= MAX_VECTORS, False
-    work.isa = active_isa
+    work.isa = <const ProductKernels*>active_isa.products
     work.copying = stages_for(copying(a.dtype))
     work.rounding = stages_for(rounding)
 

@@ -14,8 +14,9 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memmove, memset
 
 from .._array.axes cimport MAX_RANK
-from .._kernels.declarations cimport (CACHE_LINE, ENTRY_WEIGHTS, LINE_ROWS, MAX_GATHERED_BYTES, CopyKernel, FilterPass,
-                                      InstructionSet, Shuffle, Tile, __builtin_prefetch)
+from .._kernels.declarations cimport (CACHE_LINE, LINE_ROWS, MAX_GATHERED_BYTES, CopyKernel, FilterPass, InstructionSet,
+                                      Shuffle, Tile, __builtin_prefetch)
+from .._kernels.filter_weights cimport ENTRY_WEIGHTS
 from .._plan.resizing cimport ACROSS, DOWN, Filter, ResizedJob, Resizing, end_of_taps, entry_of, first_tap, only_picks
 from .._plan.work cimport OUT, SOURCE, Axis, Job, divide_up, is_faster
 from .engine cimport ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool

@@ -5,7 +5,7 @@ The vector kernels work on LINE_ROWS lines at once, so their buffers would be ma
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint8_t
 from libc.stdlib cimport free, malloc
 
-from .._kernels.declarations cimport WEIGHT_BITS
+from .._kernels.filter_weights cimport WEIGHT_BITS
 from .._plan.resizing cimport ACROSS, DOWN, Filter, end_of_taps, first_tap, weight_of
 from .._plan.work cimport SOURCE
 from .resizing_strips cimport Strip, write_band

@@ -2,6 +2,8 @@
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 
+from .float_format cimport FloatFormat
+
 
 cdef extern from "kernels.h" nogil:
     enum:
@@ -12,36 +14,14 @@ cdef extern from "kernels.h" nogil:
         MAX_GATHERED_BYTES
         KERNEL_COUNT
         KIND_ROWS
-        MAX_DEPTH
-        MAX_VECTORS
-        PRODUCT_TILE_BYTES
         CHUNK
         MAX_CODE_RUN
-        ENTRY_FIRST
-        ENTRY_COUNT
-        ENTRY_WEIGHTS
-        WEIGHT_BITS
-        LOW_WEIGHT_BITS
         LINE_ROWS
-        BLOCK_FORMAT_COUNT
         MAX_FORMULA_ARRAYS
         FORMULA_MEMORY
         FORMULA_SCALAR_BYTES
         FORMULA_SLOT_BYTES
         OPCODE_COUNT
-
-    ctypedef enum Specials:
-        SPECIALS_IEEE
-        SPECIALS_FN
-        SPECIALS_FNUZ
-        SPECIALS_FNU
-        SPECIALS_NONE
-
-    ctypedef struct FloatFormat:
-        int mantissa_bits
-        int bias
-        Specials specials
-        uint64_t largest_code
 
     ctypedef union Interval:
         float float32[2]
@@ -111,42 +91,6 @@ cdef extern from "kernels.h" nogil:
         const int64_t* row_offsets
         const int64_t* col_offsets
         const Shuffle* shuffle
-
-    ctypedef struct Product:
-        const char* a
-        const char* b
-        ptrdiff_t a_pitch
-        ptrdiff_t b_pitch
-        char* totals
-        char* scratch
-        size_t totals_pitch
-        size_t rows
-        size_t cols
-        size_t depth
-        bint is_bfloat16
-        bint needs_widening
-
-    ctypedef struct BitField:
-        int at
-        int bits
-        int span
-
-    ctypedef struct BlockFormat:
-        const char* name
-        int elements
-        int bytes
-        int encodes
-        int codes
-        BitField low
-        BitField high
-        int zero
-        int scaling
-        int scale_at
-        int offset_at
-        int grouping
-        int groups_at
-
-    const BlockFormat block_formats[]
 
     ctypedef struct Chunk:
         char* values
@@ -225,19 +169,11 @@ cdef extern from "kernels.h" nogil:
         CopyKernel transpose
         void (*filter_lines)(const FilterPass*) noexcept nogil
         void (*filter_lines_opencv)(const FilterPass*) noexcept nogil
-        void (*multiply_block)(Product*) noexcept nogil
-        void (*multiply_by_vectors)(Product*) noexcept nogil
-        size_t thin_side
+        const void* products
+        const void* along_axes
         void (*stream_kernel)(Kernel, const KernelInfo*, const Run*, LineWriter*) noexcept nogil
         void (*stream_formula)(const Formula*, const FormulaRun*, LineWriter**) noexcept nogil
         void (*finish_streaming)(LineWriter*) noexcept nogil
-
-cdef extern from "float_mode.h" nogil:
-    ctypedef struct FloatMode:
-        pass
-
-    FloatMode enter_default_float_mode()
-    void restore_float_mode(FloatMode saved)
 
 cdef extern from * nogil:
     void __builtin_prefetch(const void* address, int for_writing, int locality)

@@ -9,7 +9,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "block_formats.h"
+#include "block_format_table.h"
+#include "filter_weights.h"
+#include "float_format.h"
 #include "formula.h"
 
 enum {
@@ -20,23 +22,6 @@ enum {
     MAX_SHUFFLE_VECTORS = 4, /* the most loads of that size that are shuffled into one result */
     MAX_GATHERED_BYTES = 2048, /* of a row that `gather_columns` writes */
 };
-
-/* How a float format spells its special values, named by the suffixes of ml_dtypes. */
-typedef enum {
-    SPECIALS_IEEE, /* infinities, and NaNs above them */
-    SPECIALS_FN,   /* no infinity; the all-ones magnitude is NaN */
-    SPECIALS_FNUZ, /* no infinity; the code of -0 is the only NaN */
-    SPECIALS_FNU,  /* powers of two alone: no sign, zero or infinity */
-    SPECIALS_NONE, /* every code is a number */
-} Specials;
-
-/* A binary floating-point format. */
-typedef struct {
-    int mantissa_bits;     /* without the implicit one */
-    int bias;              /* of the exponent */
-    Specials specials;     /* which codes are infinities and NaNs */
-    uint64_t largest_code; /* that of the largest finite value */
-} FloatFormat;
 
 /* Inclusive bounds, in the type that the kernel reads. */
 typedef union {
@@ -105,26 +90,6 @@ typedef struct {
     const Shuffle *shuffle;                   /* as interop_choose_copy_kernel() filled it */
 } Tile;
 
-enum {
-    MAX_DEPTH = 1024,                             /* of a Product for `multiply_block` */
-    MAX_VECTORS = 4,                              /* the most columns for `multiply_by_vectors` */
-    PRODUCT_LINE_BYTES = 4 * MAX_DEPTH + 64,      /* a widened row of a; the 64 puts rows in different cache sets */
-    PRODUCT_TILE_BYTES = 12 * PRODUCT_LINE_BYTES, /* as many such rows as any instruction set takes at once */
-};
-
-/* One block of a matrix product of 16-bit floats: totals += a @ b. All rows are dense. */
-typedef struct {
-    const char *a;              /* rows x depth */
-    const char *b;              /* depth x cols; for `multiply_by_vectors`, cols x depth */
-    ptrdiff_t a_pitch, b_pitch; /* the distances between their rows */
-    char *totals;               /* float32, with room for an even number of rows, and for whole panels of columns */
-    char *scratch;              /* PRODUCT_TILE_BYTES, and then room for `b` in float32 */
-    size_t totals_pitch;        /* the distance between the rows of `totals` */
-    size_t rows, cols, depth;   /* the block's extents */
-    bool is_bfloat16;           /* false for float16 */
-    bool needs_widening;        /* stays set for later blocks of the same totals, which may be subnormal by then */
-} Product;
-
 enum { CHUNK = 512 };
 
 /* The arguments of a ChunkKernel: CHUNK elements of a block format, as dense arrays. */
@@ -174,20 +139,6 @@ typedef struct {
     int group_shift;             /* log2 of a group's size, which is a multiple of 16 */
 } CodeRun;
 
-/* Every block format, by its index. */
-#define BLOCK_FORMAT_ROW(id, ...) {.name = #id, __VA_ARGS__},
-static const BlockFormat block_formats[] __attribute__((unused)) = {BLOCK_FORMATS(BLOCK_FORMAT_ROW)};
-
-/* A resizing filter's table of weights has an entry of int32 for each output:
- *
- *   ENTRY_FIRST     the first source line that it reads
- *   ENTRY_COUNT     how many lines it reads
- *   ENTRY_WEIGHTS   the start of `taps` weights, an even number
- *
- * Pillow's weights have WEIGHT_BITS, and go two by two: the high halves of both, and then their low halves, as int16.
- * OpenCV's two have LOW_WEIGHT_BITS, and share one int32. */
-enum { ENTRY_FIRST, ENTRY_COUNT, ENTRY_WEIGHTS };
-enum { WEIGHT_BITS = 22, LOW_WEIGHT_BITS = 11 };
 enum { LINE_ROWS = 64 }; /* the rows of an image that are transposed together, for the horizontal pass */
 
 /* One pass of a resizing filter, which makes each output line a weighted sum of source lines. */
@@ -242,9 +193,8 @@ typedef struct {
 
     void (*filter_lines)(const FilterPass *);        /* resizing.h: one pass, with Pillow's arithmetic */
     void (*filter_lines_opencv)(const FilterPass *); /* both passes, with OpenCV's */
-    void (*multiply_block)(Product *);               /* products.h */
-    void (*multiply_by_vectors)(Product *);          /* the same for up to MAX_VECTORS columns */
-    size_t thin_side;                                /* up to this shorter side of a product, those two beat BLAS */
+    const struct ProductKernels *products;           /* product_kernels.h */
+    const struct AxisKernels *along_axes;            /* axis_kernels.h */
     /* These write past the cache; see streaming.h. They are NULL where plain stores are as fast. */
     void (*stream_kernel)(Kernel, const KernelInfo *, const Run *, LineWriter *);
     void (*stream_formula)(const Formula *, const FormulaRun *, LineWriter *const *);

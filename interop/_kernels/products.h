@@ -2,6 +2,7 @@
  *
  * The columns of b are packed into panels, two vectors wide. A tile of rows of a is then run against each panel, with
  * the totals in registers. */
+#include "product_kernels.h"
 
 enum {
     PANEL = 2 * LANES,               /* the columns in a panel */
@@ -199,3 +200,5 @@ static void multiply_by_vectors(Product *p) {
             if (p->is_bfloat16) add_dots(p, first, spacing, col, true);
             else add_dots(p, first, spacing, col, false);
 }
+
+static const ProductKernels product_kernels = {multiply_block, multiply_by_vectors, THIN_SIDE};

@@ -31,6 +31,8 @@
 #include "interpreter.h"
 #include "streaming.h"
 
+#include "along_axes.h"
+
 /* An encoder and a decoder for each block format. The format is a constant, so its branches compile away. */
 #define DEFINE_CODERS(name, ...)                                                                       \
     static void encode_##name(const Chunk *chunk) { encode_chunk(chunk, (BlockFormat){__VA_ARGS__}); } \
@@ -67,9 +69,8 @@ OPEN_TABLE(ISA)
     .gather_columns = gather_columns,
     .filter_lines = filter_lines,
     .filter_lines_opencv = filter_lines_opencv,
-    .multiply_block = multiply_block,
-    .multiply_by_vectors = multiply_by_vectors,
-    .thin_side = THIN_SIDE,
+    .products = &product_kernels,
+    .along_axes = &axis_kernels,
 #if HAS_SHUFFLES
     .transpose = transpose,
     .shuffle_runs = shuffle_runs,

@@ -15,7 +15,7 @@ cimport cython
 from libc.stdint cimport int16_t, int32_t, int64_t
 
 from .._array.tensor cimport Tensor
-from .._kernels.declarations cimport ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS
+from .._kernels.filter_weights cimport ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS
 from .work cimport Backend, Job, Program
 
 

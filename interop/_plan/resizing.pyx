@@ -11,8 +11,8 @@ from libc.string cimport memcpy, memset
 from .._array.axes cimport stride_key
 from .._array.dtype cimport INT32
 from .._array.tensor cimport allocate_elements, nbytes_of, new_tensor
-from .._kernels.declarations cimport (ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS, WEIGHT_BITS, FloatMode,
-                                      enter_default_float_mode, restore_float_mode)
+from .._kernels.filter_weights cimport ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS, WEIGHT_BITS
+from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
 from .work cimport OUT, SOURCE, Axis, copy_job, narrow_axis, start_axis
 
 from collections import OrderedDict

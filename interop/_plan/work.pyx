@@ -13,7 +13,7 @@ from libc.string cimport memcpy, memmove
 
 from .._array.dtype cimport ALL_DTYPES, COMPLEX, DTYPE_COUNT, DType, component_of
 from .._array.tensor cimport Tensor
-from .._kernels.declarations cimport BLOCK_FORMAT_COUNT, block_formats
+from .._kernels.block_format_table cimport BLOCK_FORMAT_COUNT, block_formats
 
 import os
 from collections import deque

@@ -13,8 +13,8 @@ from libc.string cimport memcpy
 
 from .._array.dtype cimport ALL_DTYPES, BOOL, FLOAT32, FLOAT64
 from .._exchange.reading cimport read_array
-from .._kernels.declarations cimport FloatMode, enter_default_float_mode, restore_float_mode
 from .._ops.operands cimport cast_tensor, number_tensor
+from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
 
 import numbers
 
