@@ -7,13 +7,16 @@ from cpython.object cimport PyTypeObject, destructor
 from cpython.ref cimport PyObject
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdint cimport uintptr_t
+from libc.stdlib cimport free
 
 from .axes cimport (MAX_RANK, as_integers, as_layout, broadcast_strides, change_of, check_rank, checked_nbytes,
                     find_axis, make_layout, reshape_strides, resolve_unknown_extent, same_shape, set_row_major,
                     to_tuple)
 from .dtype cimport OPAQUE, UINT8, as_dtype
 from .naming cimport name_publicly
+from .spares cimport MIN_BLOCK_BYTES, Block, Spares, keep_spare, new_block, remove_spare, take_spare
 
+from .._system.processes import call_before_forks
 from . import hooks
 from .float_math import DefaultFloatMode
 
@@ -622,17 +625,19 @@ cpdef int check_on_host(Tensor tensor, str operation) except -1:
     return 0
 
 
-cdef extern from "pages.h" nogil:
-    void ask_for_huge_pages(void* address, size_t nbytes)
+cdef extern from "Python.h":
+    int PyTraceMalloc_Track(unsigned int domain, uintptr_t address, size_t nbytes)
+    int PyTraceMalloc_Untrack(unsigned int domain, uintptr_t address)
 
 cpdef enum:
     ALIGNMENT = 64  # of every new array, in bytes. JAX copies anything less aligned.
 
 cdef enum:
-    HUGE_PAGE = 2 * 1024 * 1024
-    MIN_BYTES_FOR_HUGE_PAGES = 2 * HUGE_PAGE
+    PYTHON_DOMAIN = 0  # where `tracemalloc` counts Python's own allocations, and so the small arrays
 
 cdef object copy_observer = None
+cdef Spares spares
+cdef object SPARES_GUARD = object()
 
 
 @cython.freelist(8)
@@ -640,27 +645,54 @@ cdef class Allocation:
     """The owner of a new array's memory. It exports a buffer, from which NumPy learns that it is writable."""
 
     def __dealloc__(self):
-        PyMem_RawFree(self.block)
+        if self.nbytes < MIN_BLOCK_BYTES:
+            PyMem_RawFree(self.block)
+        elif self.block:
+            PyTraceMalloc_Untrack(PYTHON_DOMAIN, <uintptr_t>self.block)
+            with cython.critical_section(SPARES_GUARD):
+                keep_spare(&spares, <Block*>self.block)
 
     def __getbuffer__(self, Py_buffer* buffer, int flags):
         PyBuffer_FillInfo(buffer, self, self.data, self.nbytes, False, flags)
+
+
+def _release_spares():
+    """Free the blocks that are kept for reuse."""
+    with cython.critical_section(SPARES_GUARD):
+        while spares.count:
+            free(remove_spare(&spares, 0))
+
+
+# After a fork, both processes would have to copy each page of a spare block as they wrote to it.
+call_before_forks(_release_spares)
+
+
+cdef inline void find_memory(Allocation memory) noexcept:
+    """Set the `block` and the `data` of an Allocation that has its size. `block` stays NULL if there is no memory."""
+    cdef Block* block
+    if memory.nbytes < MIN_BLOCK_BYTES:
+        memory.block = PyMem_RawMalloc(<size_t>memory.nbytes + ALIGNMENT)
+        memory.data = <char*>((<uintptr_t>memory.block + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT)
+        return
+    with cython.critical_section(SPARES_GUARD):
+        block = take_spare(&spares, memory.nbytes)
+    if not block:
+        block = new_block(memory.nbytes, ALIGNMENT)
+    if block:
+        memory.block, memory.data = block, block.data
+        PyTraceMalloc_Track(PYTHON_DOMAIN, <uintptr_t>block, memory.nbytes)
 
 
 cdef int allocate_elements(Tensor tensor) except -1:
     """Give row-major strides and uninitialised host memory to a Tensor that has only its shape and dtype."""
     cdef Allocation memory = Allocation.__new__(Allocation)
     memory.nbytes = checked_nbytes(&tensor.axes, tensor.dtype.itemsize, "the result")
-    # Faulting in small pages costs more than the cast that fills them.
-    cdef size_t alignment = ALIGNMENT
-    if memory.nbytes >= MIN_BYTES_FOR_HUGE_PAGES:
-        alignment = HUGE_PAGE
-    memory.block = PyMem_RawMalloc(<size_t>memory.nbytes + alignment)
+    find_memory(memory)
+    if not memory.block:
+        _release_spares()
+        find_memory(memory)
     if not memory.block:
         raise MemoryError(f"cannot allocate {memory.nbytes} bytes for shape {tensor.shape} of {tensor.dtype}")
-    cdef size_t padding = -<uintptr_t>memory.block & (alignment - 1)  # up to the next multiple of the alignment
-    memory.data = <char*>memory.block + padding
-    if alignment == HUGE_PAGE:
-        ask_for_huge_pages(memory.data, memory.nbytes)
     set_row_major(&tensor.axes, tensor.dtype.itemsize)
     tensor.data = memory.data
     tensor.owner = memory

@@ -4,10 +4,11 @@ from libc.stdint cimport SIZE_MAX
 
 from .._array.axes cimport Axes, count_elements
 from .._array.dtype cimport COMPLEX, DType
-from .._array.tensor cimport HOST, Tensor, allocate_like, is_row_major_tensor
+from .._array.spares cimport MIN_BLOCK_BYTES, Block
+from .._array.tensor cimport HOST, Allocation, Tensor, allocate_like, is_row_major_tensor
 from .._kernels.declarations cimport Run
 from .._plan.resizing cimport ResizedJob
-from .._plan.work cimport BlockWork, Job, Program, casting
+from .._plan.work cimport OUT, BlockWork, Job, Program, casting
 from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
 from .blocks cimport code_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan
@@ -30,12 +31,14 @@ cdef class Cpu(Backend):
 
     cdef int run(self, Program program, Job* job) except -1:
         cdef Plan plan
+        job.may_stream |= writes_reused_block(job)
         choose_axes(&plan, job)
         plan.stages = stages_for_plan(program, plan.constant_operands, False)
         choose_tiles(&plan)
         return run_plan(&plan)
 
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1:
+        job.may_stream |= writes_reused_block(job)
         return code_on_host(program, job, work)
 
     cdef int run_resized(self, list jobs) except -1:
@@ -49,6 +52,14 @@ cdef class Cpu(Backend):
 
 CPU = Cpu()
 CPU.device_index, CPU.is_synchronous = HOST, True
+
+
+cdef inline bint writes_reused_block(const Job* job) noexcept:
+    """Say whether the output is in a spare block. No page fault brings that into the cache, so it is as an `out` is."""
+    if not job.tensors[OUT] or type((<Tensor>job.tensors[OUT]).owner) is not Allocation:
+        return False
+    cdef Allocation memory = <Allocation>(<Tensor>job.tensors[OUT]).owner
+    return memory.nbytes >= MIN_BLOCK_BYTES and (<Block*>memory.block).is_reused
 
 
 cdef inline Tensor cast_in_one_run(Tensor source, DType dtype):

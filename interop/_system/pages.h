@@ -1,4 +1,4 @@
-/* Aligned memory and huge pages.
+/* Aligned memory, huge pages, and pages that the system may take back.
  *
  *   allocate_aligned  returns `nbytes` at a multiple of `alignment`, which is a power of two; or NULL if it fails
  *   free_aligned      frees such memory
@@ -29,6 +29,14 @@ static inline void free_aligned(void *memory) { free(memory); }
 #define ask_for_huge_pages(address, nbytes) madvise(address, nbytes, MADV_HUGEPAGE)
 #else
 #define ask_for_huge_pages(address, nbytes) ((void)(address), (void)(nbytes))
+#endif
+
+/* Lets the system take back whole pages when it is short of memory. Until a page is next written, it may turn to zeros.
+ * Windows has no such advice for memory from malloc, and can only page it out. */
+#ifdef MADV_FREE
+#define offer_pages_back(address, nbytes) madvise(address, nbytes, MADV_FREE)
+#else
+#define offer_pages_back(address, nbytes) ((void)(address), (void)(nbytes))
 #endif
 
 #endif

@@ -1,4 +1,4 @@
-"""Finds how many cores this process may use, and registers functions to call after a fork."""
+"""Finds how many cores this process may use, and registers functions to call around a fork."""
 
 import ctypes
 import math
@@ -6,6 +6,12 @@ import os
 import re
 from collections.abc import Callable
 from functools import cache
+
+
+def call_before_forks(function: Callable[[], object]) -> None:
+    """Have `function` called just before each fork."""
+    if hasattr(os, "register_at_fork"):  # Windows has no fork
+        os.register_at_fork(before=function)
 
 
 def call_in_forked_children(function: Callable[[], object]) -> None:

@@ -226,6 +226,55 @@ def test_a_failed_allocation_is_a_memory_error():
     assert interop.convert(np.ones(2), "int8").tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("nbytes", [MEGABYTE // 4, 5 * MEGABYTE, 40 * MEGABYTE])
+def test_a_freed_block_is_reused_and_wholly_overwritten(nbytes):
+    first = interop.convert(np.broadcast_to(np.uint8(7), nbytes))
+    address, view = first.ctypes.data, first[1:]
+    del first
+    assert interop.empty(nbytes, "uint8").data_ptr != address
+    del view
+    padded = interop.stack([np.ones(nbytes // 2 - 100, np.uint8), np.ones(3, np.uint8)], pad=0)
+    assert padded.ctypes.data == address
+    assert padded.sum() == nbytes // 2 - 100 + 3
+    del padded
+    assert interop.empty(nbytes // 2, "uint8").data_ptr != address
+
+
+def test_threads_never_share_a_block():
+    def work(tag):
+        for turn in range(100):
+            x = interop.convert(np.broadcast_to(np.uint8(tag), 200_000 + 10_000 * (turn % 12)))
+            assert x.min() == x.max() == tag
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+@needs_linux
+@pytest.mark.unsanitized
+def test_spare_blocks_are_bounded_and_give_way():
+    code = """
+        import os, re, resource, numpy as np, interop
+        interop.set_num_threads(1)
+        def megabytes(file, field):
+            return int(re.search(field + r":\\s*(\\d+)", open(f"/proc/self/{file}").read())[1]) >> 10
+        def fill_spares():
+            [interop.empty(60 << 20, "uint8") for _ in range(12)]
+        start = megabytes("status", "VmSize")
+        interop.convert(np.broadcast_to(np.uint8(1), 40 << 20))
+        assert megabytes("smaps_rollup", "LazyFree") >= 32
+        fill_spares()
+        assert 200 < megabytes("status", "VmSize") - start < 270
+        if not (child := os.fork()):
+            os._exit(megabytes("status", "VmSize") - start > 20)
+        assert os.waitpid(child, 0)[1] == 0
+        fill_spares()
+        resource.setrlimit(resource.RLIMIT_AS, ((start + 350) << 20, -1))
+        print(interop.empty(300 << 20, "uint8").size >> 20)
+    """
+    assert run_python(code) == "300\n"
+
+
 def peak_bytes(call):
     tracemalloc.start()
     try:

@@ -1,0 +1,77 @@
+# The memory of large host arrays, and the few freed blocks that are kept for reuse.
+#
+# Faulting in fresh pages costs more than the cast that fills them, and `malloc` returns large blocks to the system when
+# they are freed. Only tensor.pyx has a Spares, which it guards with a critical section.
+from libc.stdint cimport int64_t, uintptr_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memmove
+
+
+cdef extern from "pages.h" nogil:
+    void ask_for_huge_pages(void* address, size_t nbytes)
+    void offer_pages_back(void* address, size_t nbytes)
+
+cdef enum:
+    MIN_BLOCK_BYTES = 128 * 1024  # `malloc` reuses anything smaller by itself
+    HUGE_PAGE = 2 * 1024 * 1024
+    MIN_BYTES_FOR_HUGE_PAGES = 2 * HUGE_PAGE
+    MAX_SPARES = 8
+    MAX_SPARE_BYTES = 256 * 1024 * 1024  # of all the spare blocks together
+
+cdef struct Block:  # the start of the memory that `malloc` returned
+    char* data  # the aligned room for elements, which follows
+    int64_t capacity  # the size of that room
+    bint is_reused  # It has held an earlier array, so writing to it faults in no pages.
+
+cdef struct Spares:
+    int count
+    int64_t nbytes  # the sum of their capacities
+    Block* blocks[MAX_SPARES]  # the oldest first
+
+
+cdef inline Block* new_block(int64_t nbytes, size_t alignment) noexcept nogil:
+    """Allocate a block, or return NULL. A large one is on huge pages, which are quicker to fault in."""
+    if nbytes >= MIN_BYTES_FOR_HUGE_PAGES:
+        alignment = HUGE_PAGE
+    cdef Block* block = <Block*>malloc(sizeof(Block) + alignment + <size_t>nbytes)
+    if not block:
+        return NULL
+    block.data = <char*>(block + 1) + (-<uintptr_t>(block + 1) & (alignment - 1))
+    block.capacity = nbytes
+    block.is_reused = False
+    if alignment == HUGE_PAGE:
+        ask_for_huge_pages(block.data, nbytes)
+    return block
+
+
+cdef inline Block* remove_spare(Spares* spares, int index) noexcept nogil:
+    cdef Block* block = spares.blocks[index]
+    spares.count -= 1
+    spares.nbytes -= block.capacity
+    memmove(&spares.blocks[index], &spares.blocks[index + 1], (spares.count - index) * sizeof(Block*))
+    return block
+
+
+cdef inline Block* take_spare(Spares* spares, int64_t nbytes) noexcept nogil:
+    """Return the newest spare block that holds `nbytes` and is at most a quarter larger, or NULL."""
+    cdef int index
+    for index in range(spares.count - 1, -1, -1):
+        if 0 <= spares.blocks[index].capacity - nbytes <= nbytes // 4:
+            return remove_spare(spares, index)
+    return NULL
+
+
+cdef inline void keep_spare(Spares* spares, Block* block) noexcept nogil:
+    """Keep a block that is no longer used, and free the oldest ones to make room. One that is too large is freed."""
+    if block.capacity > MAX_SPARE_BYTES:
+        free(block)
+        return
+    while spares.count == MAX_SPARES or spares.nbytes + block.capacity > MAX_SPARE_BYTES:
+        free(remove_spare(spares, 0))
+    # Only whole huge pages are offered back. Marking small pages, and then writing to them again, is slow.
+    if block.capacity >= MIN_BYTES_FOR_HUGE_PAGES:
+        offer_pages_back(block.data, block.capacity // HUGE_PAGE * HUGE_PAGE)
+    block.is_reused = True
+    spares.blocks[spares.count] = block
+    spares.count += 1
+    spares.nbytes += block.capacity
