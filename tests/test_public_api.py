@@ -1,33 +1,23 @@
-"""Tests that docs/api.md lists every public name and signature, so that a change to one shows in review.
+"""Tests that public_api.txt lists every public name and signature, so that a change to one shows in review.
 
-`python tests/test_public_api.py` rewrites the page. Removing or changing a name needs an entry in docs/changelog.md.
+To accept a change, run `python tests/test_public_api.py`, which rewrites the list. A new name also goes in
+docs/names.md, and removing or changing one needs an upgrade step in docs/changelog.md.
 """
 
 import importlib
 import inspect
 import re
-import textwrap
 
 import pytest
 
 from support import MODULES, ROOT, SUBMODULES
 
-PAGE = ROOT / "docs/api.md"
+SURFACE = ROOT / "tests/public_api.txt"
 PROTOCOLS = ["__array__", "__cuda_array_interface__", "__cuda_stream__", "__dlpack__", "__dlpack_device__"]
-INTRODUCTION = """\
-# API reference
 
-Every public name is here; anything else is private. The page is made from the docstrings by
-`python tests/test_public_api.py`.
 
-An *array* is anything that [exchange](exchange.md) lists. A *dtype* is a name such as `"bfloat16"` or `"bf16"`, a
-NumPy, ml_dtypes, torch or JAX dtype, or a `DType`. A result is of the kind of the first array argument: NumPy, torch,
-JAX, CuPy, TensorFlow or MLX, and a `Tensor` for anything else. `out=` takes any writable array of the result's shape
-and dtype, and is returned.
-
-Errors are built-in types: TypeError for a non-array or an unusable dtype, ValueError for a bad shape, layout or
-argument, BufferError for memory that cannot be shared as asked, and IndexError, OverflowError and MemoryError.
-"""
+def public_names(module_name):
+    return sorted(set(importlib.import_module(module_name).__all__) - set(SUBMODULES))
 
 
 def signature(function):
@@ -36,57 +26,45 @@ def signature(function):
     return str(inspect.Signature(bare))
 
 
-def prose(member):
-    """A docstring as Markdown: its arguments become a list, and its example a block of code."""
-    text, *sections = re.split(r"^(Args|Returns|Yields|Raises|Attributes|Example):\n", docstring(member), flags=re.M)
-    parts = [text.strip()]
-    for title, indented in zip(sections[::2], sections[1::2], strict=True):
-        body = textwrap.dedent(indented).strip()
-        if title == "Example":
-            parts.append(f"```pycon\n{body}\n```")
-        elif title in ("Returns", "Yields"):
-            parts.append(f"**{title}:** {body}")
-        else:
-            parts.append(f"**{title}:**\n\n" + re.sub(r"^(\S[^:\n]*):", r"- `\1`:", body, flags=re.M))
-    return "\n\n".join(parts)
+def constructor(cls):
+    """Return the signature of a class, or nothing if only the library makes its instances."""
+    if cls.__name__ in ("Checkpoint", "Packed", "Weight"):
+        return ""
+    if inspect.isfunction(cls.__init__) or inspect.isfunction(cls.__new__):
+        return signature(cls)
+    in_docstring = re.match(rf"{cls.__name__}(\(.*\))", cls.__doc__)  # A compiled class gives it there.
+    return in_docstring[1] if in_docstring else cls.__text_signature__ or ""
 
 
-def docstring(member):
-    return inspect.cleandoc(member.__doc__ or "")
+def describe(name, value):
+    """Yield the line for a public name, and for a class a line for each public member."""
+    if not inspect.isclass(value):
+        yield name + (signature(value) if callable(value) else "")
+        return
+    yield name + constructor(value)
+    for member, stored in sorted(vars(value).items()):
+        if not member.startswith("_") or member in PROTOCOLS:
+            is_method = inspect.isroutine(getattr(value, member)) and not inspect.isdatadescriptor(stored)
+            yield f"{name}.{member}" + (signature(getattr(value, member)) if is_method else "")
 
 
-def describe_members(cls):
-    for name, member in vars(cls).items():
-        if not name.startswith("_") or name in PROTOCOLS:
-            is_method = inspect.isroutine(getattr(cls, name)) and not inspect.isdatadescriptor(member)
-            text = prose(getattr(cls, name)) if is_method or inspect.isdatadescriptor(member) else ""
-            text = "" if text.startswith("Alias for field") else textwrap.indent(text, "  ").lstrip()
-            yield f"- `{name}{signature(getattr(cls, name)) if is_method else ''}`{text and ': '}{text}"
+def surface():
+    return [
+        line
+        for module in MODULES
+        for name in public_names(module)
+        for line in describe(f"{module}.{name}", getattr(importlib.import_module(module), name))
+    ]
 
 
-def describe(name, member):
-    if inspect.isclass(member):
-        has_own = any(inspect.isfunction(getattr(member, method)) for method in ("__init__", "__new__"))
-        has_own &= name not in ("Checkpoint", "Packed", "Weight")  # only `open` and `pack` make these
-        title, text = name + (signature(member) if has_own else ""), prose(member)
-        if text.startswith(f"{name}("):  # a compiled class gives its signature in its docstring
-            title, text = text.split("\n\n", 1)
-        return "\n\n".join(filter(None, [f"### `{title}`", text, "\n".join(describe_members(member))]))
-    if callable(member):
-        return f"### `{name}{signature(member)}`\n\n{prose(member)}"
-    return f"### `{name}`\n\n`{member!r}`"
+def test_the_public_surface_is_the_accepted_one():
+    assert surface() == SURFACE.read_text("utf-8").splitlines(), "if it is meant, run python tests/test_public_api.py"
 
 
-def reference():
-    parts = [INTRODUCTION.rstrip()]
-    for module in map(importlib.import_module, MODULES):
-        parts.append(f"## {module.__name__}\n\n{prose(module)}")
-        parts += [describe(name, getattr(module, name)) for name in module.__all__ if name not in SUBMODULES]
-    return "\n\n".join(parts) + "\n"
-
-
-def test_the_reference_matches_the_code():
-    assert reference().splitlines() == PAGE.read_text("utf-8").splitlines()
+@pytest.mark.parametrize("module", MODULES)
+def test_the_index_of_names_lists_each_name_once(module):
+    section = (ROOT / "docs/names.md").read_text("utf-8").partition(f"\n## {module}\n")[2].partition("\n## ")[0]
+    assert sorted(re.findall(r"`(\w+)`", section)) == public_names(module)
 
 
 @pytest.mark.parametrize("name", ["interop", "interop.checkpoints", "interop.half", "interop_cuda"])
@@ -96,4 +74,4 @@ def test_a_package_shows_no_name_outside_its_list(name):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(reference(), "utf-8")
+    SURFACE.write_text("\n".join(surface()) + "\n", "utf-8")
