@@ -91,6 +91,15 @@ def call_on_gpu(function, *arguments):
     return cuda().call_framework(function, arguments)
 
 
+def on_host(Tensor tensor not None):
+    """Return `tensor` if it is on the host, and otherwise a download of it with the same labels."""
+    if tensor.device_index == HOST:
+        return tensor
+    cdef Tensor downloaded = cuda().download(tensor)
+    downloaded.layout = tensor.layout
+    return downloaded
+
+
 cdef str name_of_device(object device):
     """Return a `device` argument as text, which for any framework's object for a GPU is a name such as "cuda:1"."""
     if type(device) is not str and hasattr(device, "compute_capability"):

@@ -55,6 +55,7 @@ def convert(
     rounding: str = "nearest",
     seed: SupportsIndex | None = None,
     to: str | None = None,
+    device: object = None,
     out: Array = None,
 ) -> Array: ...
 

@@ -405,7 +405,7 @@ cdef Conversion convert_into(Result result, object x, Tensor source, object dtyp
 
 def convert(
     x, dtype=None, *, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False, resize=None,
-    rounding="nearest", seed=None, to=None, out=None,
+    rounding="nearest", seed=None, to=None, device=None, out=None,
 ):
     """Cast, permute, resize and normalise an array in one pass.
 
@@ -430,6 +430,9 @@ def convert(
             That takes float32 or narrower to a float of 4 to 16 bits.
         seed: An integer from 0 to 2**64 - 1 that makes stochastic rounding repeatable, on any device.
         to: The framework of the result: any target of `interop.to`, such as "torch". It excludes `out`.
+        device: Where the result goes: "cpu", a name such as "cuda:1", or "cuda" for the GPU that its framework would
+            pick. A host array is uploaded on the way, in the narrower of the two dtypes, into the framework's own
+            memory. Without `to`, the result is a Tensor if the framework of `x` has no arrays there.
         out: A writable array of the result's shape and dtype to write to. It may overlap `x`. If it is on a GPU and
             `x` is on the host, `x` is uploaded on the way.
 
@@ -457,7 +460,7 @@ def convert(
     )
 
     # A small cast with no other option skips the planning, which would take longer than the cast.
-    if options is ONLY_CAST and source is not None and to is None and out is None:
+    if options is ONLY_CAST and source is not None and None is to is device is out:
         wanted = source.dtype if dtype is None else as_dtype(dtype)
         reader.results.check_dtype(wanted, "the result")
         small = backend_of(source, None).try_direct_cast(source, wanted)
@@ -465,7 +468,7 @@ def convert(
             note_copy(nbytes_of(small), "convert")
             return wrap_new(small, reader.results, x)
 
-    cdef Result result = result_for(x, to, out)
+    cdef Result result = result_for(x, to, out, device)
     cdef Conversion conversion = convert_into(result, x, source, dtype, options)
     if result.target is reader.target and conversion.reordered_axis != PILLOW_CHANNEL_AXIS:
         result.like = x  # A Pillow result takes its mode and palette from it.

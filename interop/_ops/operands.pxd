@@ -4,6 +4,7 @@ cimport cython
 from .._array.axes cimport Axes, Layout
 from .._array.dtype cimport DType
 from .._array.tensor cimport Tensor
+from .._exchange.decision cimport Request
 from .._exchange.interface cimport Reader, Reading, Target
 from .._plan.work cimport Backend
 
@@ -21,6 +22,7 @@ cpdef Tensor copy_tensor(Tensor source, DType dtype)
 cdef class Result:
     cdef Target target  # makes the framework's array that is returned
     cdef object like  # an array of that framework, whose device a new result goes on; or None
+    cdef Request placement  # has the `device` argument, if that was given for a new array
     cdef Reader out_reader  # the Reader of `out`, if there is one
     cdef object array  # the `out` argument, or the new array from `allocate_result`
     cdef readonly Tensor given  # the view of `out`, if there is one
@@ -34,4 +36,4 @@ cdef class Result:
 
 # Quick ways to make a Result from Cython. operands.pyx describes each.
 cdef Result open_result(Target target, object like, object out, Reading how)
-cdef Result result_for(object x, object to, object out)
+cdef Result result_for(object x, object to, object out, object device=*)

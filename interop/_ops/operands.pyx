@@ -13,14 +13,16 @@ from .._array.dtype cimport COMPLEX, FLOAT32, FLOAT64, check_has_values
 from .._array.reach cimport ranges_overlap
 from .._array.tensor cimport (allocate_elements, describe_new, is_row_major_tensor, nbytes_of, new_tensor, new_view,
                               note_copy)
-from .._exchange.devices cimport allocate_result, backend_for_work, backend_of
+from .._exchange.decision cimport new_request, set_device
+from .._exchange.devices cimport allocate_result, backend_for_work, backend_of, name_of_device
 from .._exchange.handover cimport view_of_new, wrap_new
-from .._exchange.interface cimport WORKING
+from .._exchange.interface cimport ON_DEVICE, ON_HOST, WORKING
 from .._exchange.reading cimport read_array, reader_of, target_named
 from .._plan.work cimport Program, casting, copying, run_into, run_unary
 
 import numpy
 
+from .._exchange.devices import on_host
 from .._exchange.interface import CopyNeeded
 
 
@@ -160,15 +162,16 @@ cdef Tensor cast_if_cheap(Tensor coefficient, DType working):
 cdef class Result:
     """Where one operation's result goes: into the user's `out`, or into a new array.
 
-    The new array is of the framework that `to` names, or else that of `like`. To use a Result:
+    The new array is of the framework that `to` names, or else that of `like`. It is on `device`, or else where the work
+    runs. To use a Result:
 
     1. Call `prepare` once the shape and the dtype are known.
     2. Write its `tensor`, with `write` or directly on its `backend`.
     3. Return `finish()` to the user.
     """
 
-    def __init__(self, like, out, to=None):
-        start_result_for(self, like, to, out)
+    def __init__(self, like, out, to=None, device=None):
+        start_result_for(self, like, to, out, device)
 
     def prepare(self, shape, DType dtype not None, Layout layout, tuple inputs not None, bint is_elementwise=False):
         """Check `out` or allocate the result, and return the Tensor to write.
@@ -212,10 +215,12 @@ cdef class Result:
             self.target.check_dtype(dtype, "the result")
         else:
             self.check_given(axes, dtype, layout)
+        # NumPy stands in for the target here, since a result that will be downloaded needs no memory of the target's.
+        cdef Target owner = target_named("numpy", "target") if ends_on_host(self) else self.target
         if self.backend is None:
-            self.backend = backend_for_work(inputs, self.given, self.target)
+            self.backend = backend_for_work(inputs, self.given, owner)
         if self.given is None:
-            self.array = allocate_result(self.target, self.backend, axes, dtype)
+            self.array = allocate_result(owner, self.backend, axes, dtype)
             self.tensor = view_of_new(self.array, layout)
         elif would_overwrite_input(self.given, inputs, is_elementwise):
             self.tensor = self.backend.allocate_temporary(axes, dtype)
@@ -226,6 +231,8 @@ cdef class Result:
 
     cpdef object finish(self):
         """Return the array for the user: `out`, with any temporary copied into it, or the new array."""
+        if self.placement is not None:
+            return finish_on_device(self)
         if self.given is None:
             return wrap_new(self.tensor, self.target, self.like) if self.array is self.tensor else self.array
         if self.tensor is not self.given:
@@ -242,22 +249,52 @@ cdef Result open_result(Target target, object like, object out, Reading how):
     return result
 
 
-cdef Result result_for(object x, object to, object out):
-    """Return the Result of an operation on `x`, given the user's `to` and `out` arguments."""
+cdef Result result_for(object x, object to, object out, object device=None):
+    """Return the Result of an operation on `x`, given the user's `to`, `out` and `device` arguments."""
     cdef Result result = Result.__new__(Result)
-    start_result_for(result, x, to, out)
+    start_result_for(result, x, to, out, device)
     return result
 
 
-cdef inline int start_result_for(Result result, object x, object to, object out) except -1:
-    """Initialise `result` from the user's `to` and `out` arguments. Without either, it follows the framework of `x`."""
+cdef inline int start_result_for(Result result, object x, object to, object out, object device) except -1:
+    """Initialise `result` from the user's arguments. Without `to` or `out`, it follows the framework of `x`."""
     cdef Target own_target = reader_of(x).results
-    if to is None:
-        return start_result(result, own_target, x, out, WORKING)
-    cdef Target target = target_named(to, "to")
-    if out is not None:
+    cdef Target target = own_target if to is None else target_named(to, "to")
+    if to is not None and out is not None:
         raise ValueError(f"to is {to!r}, but out is what is returned; give only one of them")
-    return start_result(result, target, x if target is own_target else None, None, WORKING)
+    start_result(result, target, x if target is own_target else None, out, WORKING)
+    return 0 if device is None else place_result(result, device, to is not None)
+
+
+cdef int place_result(Result result, object device, bint target_is_named) except -1:
+    """Apply the `device` argument. A framework that has no arrays there gives way to Tensor, unless `to` names it."""
+    cdef str name = name_of_device(device)
+    if result.given is not None:
+        place = str(result.given.device)
+        if name not in (place, place.partition(":")[0]):
+            raise ValueError(f"device is {device!r}, but out is on {place}; leave device out")
+        return 0
+    if not target_is_named and result.target.refuses & (ON_DEVICE if name.startswith("cuda") else ON_HOST):
+        result.target = target_named("tensor", "target")
+    result.placement = new_request(result.target, None)
+    set_device(result.placement, device, None)
+    result.backend = result.placement.uploader
+    return 0
+
+
+cdef inline bint ends_on_host(Result result) noexcept:
+    """Say whether the `device` argument asks for the host."""
+    return result.placement is not None and result.placement.uploader is None
+
+
+cdef object finish_on_device(Result result):
+    """Return the new array of a Result that was given a `device`."""
+    if result.array is not result.tensor:
+        return result.array
+    cdef Tensor tensor = on_host(result.tensor) if ends_on_host(result) else result.tensor
+    # Where a framework has devices, `like` would only move the result back to its own.
+    array = wrap_new(tensor, result.target, result.like if result.target.refuses & ON_DEVICE else None)
+    return result.target.commit(array) if result.placement.names_gpu else array
 
 
 cdef inline int start_result(Result result, Target target, object like, object out, Reading how) except -1:

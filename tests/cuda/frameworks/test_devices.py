@@ -23,6 +23,7 @@ CHOOSERS = {
 TARGETS = [*CHOOSERS, "onnxruntime"]
 UPLOADS = {
     "to": lambda name: interop.to(VALUES, name, device="cuda"),
+    "convert": lambda name: interop.convert(VALUES.astype(np.uint8), "float32", to=name, device="cuda"),
     "a nest": lambda name: interop.to([VALUES, VALUES + 1], name, device="cuda")[0],
     "a packed batch": lambda name: interop.to(interop.pack([VALUES, VALUES + 1]), name, device="cuda")[0],
     "prefetch": lambda name: next(prefetch([VALUES], to=name)),
@@ -178,3 +179,24 @@ def test_a_framework_that_has_been_given_only_the_second_gpu(with_gpu, run_scrip
         print(interop.view(x).device, np.asarray(interop.convert(shared, scale=2)))
     """)
     assert printed == "cuda:1 [2. 4.]\n"
+
+
+@pytest.mark.parametrize("name", ["torch", "jax", "tensorflow"])
+def test_convert_moves_a_frameworks_array_between_any_two_devices(with_gpu, name):
+    with_gpu(name)
+    x = interop.to(VALUES, name, device="cpu")
+    for step, device in enumerate(["cuda:1", "cuda:0", "cuda:0", "cpu", "cpu"], 1):
+        kind, x = type(x), interop.convert(x, scale=2, device=device)
+        assert type(x) is kind
+        assert_on(x, device, VALUES * 2**step)
+
+
+def test_convert_commits_jax_only_to_a_gpu_that_is_named(jax):
+    assert interop.convert(VALUES, to="jax", device="cuda:0").committed
+    assert not interop.convert(VALUES, to="jax", device="cuda").committed
+
+
+def test_convert_of_a_cupy_array_to_the_host_gives_a_tensor(cupy):
+    result = interop.convert(interop.to_cupy(VALUES), scale=2, device="cpu")
+    assert type(result) is interop.Tensor
+    assert_on(result, "cpu", VALUES * 2)
