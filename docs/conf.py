@@ -28,6 +28,7 @@ autodoc_default_options = {
     "special-members": "__array__, __cuda_array_interface__, __cuda_stream__, __dlpack__, __dlpack_device__",
 }
 autodoc_typehints = "none"
+napoleon_numpy_docstring = False
 napoleon_use_ivar = True
 napoleon_use_param = False  # One entry may describe several arguments.
 toc_object_entries_show_parents = "hide"
