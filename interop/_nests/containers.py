@@ -11,12 +11,13 @@ import enum
 import itertools
 import sys
 from collections import OrderedDict, UserDict, UserList, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import BuiltinMethodType, MethodType, SimpleNamespace
 from typing import Any, TypeAlias
 
 from .._exchange.reading import has_own_reader
+from .fields import TupleField
 
 Child: TypeAlias = tuple[str, Any]  # how Python reaches it from its container, such as "['ids']", and its value
 Strategy: TypeAlias = Callable[[list[Any], list[Any]], Any]  # builds a container from the new items and the new state
@@ -43,6 +44,10 @@ class Container:
 
     def read_items(self, container: Any) -> list[Child]:
         """Return the items of `container`, which is the original or a rebuilt one."""
+        raise NotImplementedError
+
+    def item_keys(self) -> list[Hashable]:
+        """Return the key, attribute name or index of each item, by which `fields` names it."""
         raise NotImplementedError
 
     def key(self) -> Hashable:
@@ -131,6 +136,14 @@ class Copied(Container):
             return [(f"[{index}]", value) for index, value in enumerate(container)]
         return [(f".{name}", getattr(container, name)) for name in names if hasattr(container, name)]
 
+    def item_keys(self) -> list[Hashable]:
+        if isinstance(self.original, Mapping):
+            return list(self.original.keys())
+        if _field_names(self.original) is None:
+            return list(range(len(self.items)))
+        names = [accessor[1:] for accessor, _ in self.items]
+        return list(map(TupleField, names, itertools.count()) if self.base is tuple else names)
+
     def key(self) -> Hashable:
         factory = self.original.default_factory if isinstance(self.original, defaultdict) else None
         limit = self.original.maxlen if self.base is deque else None
@@ -207,6 +220,8 @@ class Copied(Container):
 class Registered(Container):
     """A container in a pytree registry, whose registered functions say how it is taken apart and put together."""
 
+    entries: Sequence[Any] = ()  # the registry's object for the key of each item, if it has any
+
     def __init__(self, original: Any) -> None:
         super().__init__(original)
         # A mapping's private attributes describe its storage, which the registered functions build anew.
@@ -216,6 +231,9 @@ class Registered(Container):
             if not (isinstance(original, Mapping) and name.startswith("_"))
         }
         self.state = [(f".{name}", value) for name, value in self.attributes.items()]
+
+    def item_keys(self) -> list[Hashable]:
+        return [_key_in(entry) for entry in self.entries] or list(range(len(self.items)))
 
     def unflatten(self, items: list[Any]) -> Any:
         """Return a new container with these items, from the registered function."""
@@ -256,7 +274,7 @@ class JaxPytree(Registered):
         trees = sys.modules["jax.tree_util"]
         children, structure = trees.tree_flatten_with_path(container, is_leaf=_all_but_the_first())
         if container is self.original:
-            self.structure = structure
+            self.structure, self.entries = structure, [path[0] for path, _ in children]
         return [(trees.keystr(path), child) for path, child in children]
 
     def unflatten(self, items: list[Any]) -> Any:
@@ -279,6 +297,8 @@ class TorchPytree(Registered):
             with suppress(ValueError):  # A class may be registered without names for its children.
                 named, _ = trees.tree_flatten_with_path(container, is_leaf=lambda x: x is not container)
                 accessors = [trees.keystr(path) for path, _ in named]
+                if container is self.original:
+                    self.entries = [path[0] for path, _ in named]
         return list(zip(accessors, children, strict=True))
 
     def unflatten(self, items: list[Any]) -> Any:
@@ -293,6 +313,9 @@ class FileMapping(Container):
     def read_items(self, container: Any) -> list[Child]:
         self.keys = list(container)
         return [(f"[{key!r}]", container[key]) for key in self.keys]
+
+    def item_keys(self) -> list[Hashable]:
+        return self.keys
 
     def rebuild(self, values: list[Any], converted: set[int], has_changed: bool, name: str) -> Any:
         return dict(zip(self.keys, values, strict=True))
@@ -322,6 +345,11 @@ def _all_but_the_first() -> Callable[[Any], bool]:
     """Return an `is_leaf` that flattens one level: a registry asks first about the container, and then its children."""
     visits = itertools.count()
     return lambda _: next(visits) > 0
+
+
+def _key_in(entry: Any) -> Any:
+    """Return the key, name or index in an entry of a registry's path. JAX and torch use the same attributes."""
+    return next((getattr(entry, name) for name in ("key", "name", "idx") if hasattr(entry, name)), entry)
 
 
 def _is_torch_pytree(x: Any) -> bool:
