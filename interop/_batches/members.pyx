@@ -90,7 +90,6 @@ def read_members(list members not None, *, bint is_cast):
     cdef Py_ssize_t index
     cdef Reading how = UNROUNDED if is_cast else WORKING
     cdef list sources = [read_array(members[0], NAMES[0], how)]
-    reader_of(members[0]).read_alike(members, sources)
     for index in range(len(sources), len(members)):
         sources.append(read_array(members[index], name_of(index), how))
     cdef Tensor first = sources[0], source

@@ -1,5 +1,6 @@
 # interface.pyx documents each function.
 cimport cython
+from libc.stdint cimport int64_t
 
 from .._array.dtype cimport DType
 from .._array.tensor cimport Tensor
@@ -69,6 +70,8 @@ cdef class Reading:
     cdef readonly bint downloads
     # Memory that both the host and a GPU can use, such as managed memory, is wanted as the GPU's.
     cdef bint prefers_device
+    # The caller can have a lazy array write itself into a result. Reading one then gives None, and loads nothing.
+    cdef readonly bint defers
     # The user's stream, on which a device array will be used; or None.
     cdef readonly object stream
 
@@ -79,17 +82,33 @@ cdef Reading WORKING  # for the input of an operation
 
 
 cdef class Reader:
-    cdef readonly str library  # its name in the registry of frameworks; None for the Reader of LazyArrays
+    cdef readonly str library  # its name in the registry of frameworks; None for the Reader of lazy arrays
     cdef readonly Target target  # makes the library's own arrays; None if nothing does
     cdef readonly Target results  # makes the results of operations on its arrays
     cdef bint has_views  # indexing one of its arrays gives a view
     cdef bint has_constant_arrays  # nothing ever writes to the memory of its arrays
     cdef readonly bint has_cheap_slices  # reading a slice of an array copies no more than the slice
-    cdef readonly bint is_lazy  # it reads LazyArrays
 
     cpdef bint claims(self, object cls) except -1
     cpdef bint is_native(self, object x, str name) except -1
     cpdef Tensor read(self, object x, str name, Reading how)
-    cdef int read_alike(self, list arrays, list tensors) except -1
+    cdef Py_ssize_t locate_alike(
+        self, list arrays, Py_ssize_t start, Tensor model, char** addresses, int64_t* lengths, list owners
+    ) except -1
     cpdef int keep_in_place(self, object x, Tensor tensor) except -1
     cpdef int mark_written(self, object x) except -1
+
+
+cdef inline bint has_form_of(Tensor model, const int64_t* shape, const int64_t* strides, int64_t unit) noexcept:
+    """Say whether axes of the rank of `model` differ from its own in nothing that matters but the first extent.
+
+    `unit` is the number of bytes in a stride of 1.
+    """
+    cdef bint is_empty = False, has_other_stride = False
+    cdef int axis
+    for axis in range(model.axes.ndim):
+        if axis and shape[axis] != model.axes.shape[axis]:
+            return False
+        is_empty |= shape[axis] == 0
+        has_other_stride |= shape[axis] > 1 and strides[axis] * unit != model.axes.strides[axis]
+    return is_empty or not has_other_stride

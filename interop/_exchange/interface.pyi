@@ -63,6 +63,7 @@ class Reading:
         outlives_call: bool = False,
         downloads: bool = False,
         prefers_device: bool = False,
+        defers: bool = False,
         stream: object = None,
     ) -> None: ...
     @property
@@ -80,10 +81,13 @@ class Reading:
     @property
     def downloads(self) -> bool: ...
     @property
+    def defers(self) -> bool: ...
+    @property
     def stream(self) -> object: ...
 
 @disjoint_base
 class Reader:
+    is_lazy: bool
     def __init__(
         self,
         target: Target | None = None,
@@ -92,12 +96,9 @@ class Reader:
         has_views: bool = False,
         has_cheap_slices: bool = False,
         has_constant_arrays: bool = False,
-        is_lazy: bool = False,
     ) -> None: ...
     @property
     def library(self) -> str | None: ...
-    @property
-    def is_lazy(self) -> bool: ...
     @property
     def target(self) -> Target | None: ...
     @property

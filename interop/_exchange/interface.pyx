@@ -232,7 +232,8 @@ cdef class Reading:
 
     def __init__(
         self, *, bint describes_only=False, bint ignores_values=False, bint ignores_grad=False, bint for_export=False,
-        bint is_for_cast=False, bint outlives_call=False, bint downloads=False, bint prefers_device=False, stream=None,
+        bint is_for_cast=False, bint outlives_call=False, bint downloads=False, bint prefers_device=False,
+        bint defers=False, stream=None,
     ):
         self.describes_only = describes_only
         self.ignores_values = ignores_values
@@ -242,6 +243,7 @@ cdef class Reading:
         self.outlives_call = outlives_call
         self.downloads = downloads
         self.prefers_device = prefers_device
+        self.defers = defers
         self.stream = stream
 
 
@@ -257,16 +259,17 @@ cdef class Reader:
     are otherwise Tensors. The .pxd file explains the other arguments.
     """
 
+    is_lazy = False
+
     def __init__(
         self, Target target=None, *, bint makes_results=False, bint has_views=False, bint has_cheap_slices=False,
-        bint has_constant_arrays=False, bint is_lazy=False,
+        bint has_constant_arrays=False,
     ):
         self.target = target
         self.results = target if makes_results else TENSORS
         self.has_views = has_views
         self.has_cheap_slices = has_cheap_slices
         self.has_constant_arrays = has_constant_arrays
-        self.is_lazy = is_lazy
 
     cpdef bint claims(self, object cls) except -1:
         """Say whether this reads the type `cls`, which derives from one in the library's package."""
@@ -280,14 +283,17 @@ cdef class Reader:
         """Return a view of `x`, or raise CopyNeeded. Errors call the array `name`."""
         raise NotImplementedError
 
-    cdef int read_alike(self, list arrays, list tensors) except -1:
-        """Read further arrays of a batch, for as long as that is quicker than reading each one alone.
+    cdef Py_ssize_t locate_alike(
+        self, list arrays, Py_ssize_t start, Tensor model, char** addresses, int64_t* lengths, list owners
+    ) except -1:
+        """Find the memory of a batch's arrays from index `start` on, and return the index of the first that is left.
 
-        `tensors` holds the views of the first few `arrays`, for work that ends with the call, and this Reader has just
-        made the last of them. It adds those of the next arrays. It stops at any that it is unsure of, and never raises
-        for a bad one.
+        This Reader has just read the array before `start` as `model`, for work that ends with the call. It goes on
+        while the arrays are on the host, and have the type of that one, its dtype and, by `has_form_of`, its form. It
+        stores the address and the first extent (1 at rank 0) of each, by its index, and adds to `owners` whatever the
+        caller must hold beside the array. It stops at any that it is unsure of, and never raises for a bad one.
         """
-        return 0
+        return start
 
     def check_cast(self, x, DType dtype not None, str name not None):
         """Raise ValueError if casting the floats that `x` is read as to `dtype` would change integers among them."""

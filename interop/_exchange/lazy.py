@@ -55,14 +55,18 @@ def describe(x: LazyArray) -> Tensor:
 class LazyReader(Reader):
     """Reads a LazyArray, which always takes a copy."""
 
+    is_lazy = True
+
     def is_native(self, x: Any, name: str) -> bool:
         return True
 
-    def read(self, x: Any, name: str, how: Reading) -> Tensor:
+    def read(self, x: Any, name: str, how: Reading) -> Any:
+        if how.defers:
+            return None
         if how.ignores_values:
             return empty(x.shape, x.dtype)
         dtype = x._exact_dtype if how.is_for_cast else x.dtype
         raise CopyNeeded(IN_A_FILE, partial(load, x, dtype), dtype)
 
 
-READER = LazyReader(has_views=True, has_cheap_slices=True, is_lazy=True)
+READER = LazyReader(has_views=True, has_cheap_slices=True)

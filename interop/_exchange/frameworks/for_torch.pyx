@@ -4,13 +4,12 @@ from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.ref cimport Py_DECREF
 from libc.stdint cimport int64_t, uintptr_t
 
-from ..._array.axes cimport span_of
 from ..._array.dtype cimport ALL_DTYPES, COMPLEX, FLOAT, OPAQUE, DType, as_dtype
 from ..._array.tensor cimport HOST, Tensor, same_view
 from ..devices cimport LEGACY_STREAM, cuda, import_from_framework
-from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, DLDataType, DLPackExchangeAPI, DLTensor, exchange_table_of,
-                       from_capsule, from_trusted_dltensor, make_capsule, to_managed)
-from ..interface cimport Reader, Reading, Target
+from ..dlpack cimport (DEVICE_CPU, DEVICE_CUDA, DLPackExchangeAPI, DLTensor, exchange_table_of, from_capsule,
+                       from_trusted_dltensor, make_capsule, to_managed)
+from ..interface cimport Reader, Reading, Target, has_form_of
 
 import sys
 from functools import partial
@@ -48,6 +47,7 @@ cdef object requires_grad = torch.Tensor.requires_grad
 cdef object is_neg = torch.Tensor.is_neg
 cdef object storage_of = torch.Tensor.untyped_storage
 cdef object storage_offset = torch.Tensor.storage_offset
+cdef object is_grad_enabled = torch.is_grad_enabled
 cdef object is_tracing = torch_internals.is_jit_tracing
 cdef dict dispatch_modes = torch_internals.dispatch_modes
 cdef dict forward_mode = torch_internals.forward_mode
@@ -87,7 +87,7 @@ cdef inline int check_no_history(object x, str name, Reading how) except -1:
     """Refuse a tensor whose use torch is recording, since the record would silently miss what we do with it."""
     if how.ignores_grad:
         return 0
-    if read_property(requires_grad, x) and torch.is_grad_enabled():
+    if read_property(requires_grad, x) and is_grad_enabled():
         raise BufferError(
             f"{name} requires grad, and autograd cannot follow its data from here; pass {name}.detach(), "
             "call under torch.no_grad(), or keep the gradient by wrapping the function in interop.bridge"
@@ -223,20 +223,13 @@ cdef Tensor read_slowly(object x, str name, Reading how):
 cdef inline Tensor read_memory(object x, str name, Reading how):
     """Describe the memory of `x` as a Tensor that holds its storage. A GPU's streams are left to the caller."""
     cdef DLTensor described
-    if not table or not table.dltensor_from_py_object_no_sync:
-        return read_slowly(x, name, how)
-    try:
-        # The storage outlives `set_` and `.data =`, which the tensor itself would follow.
-        storage = call_method(storage_of, x)
-        table.dltensor_from_py_object_no_sync(<void*>x, &described)
-    except (RuntimeError, BufferError):
-        storage = None
+    storage = describe_by_table(x, &described)
     if storage is None or described.device.device_type not in (DEVICE_CPU, DEVICE_CUDA):
         return read_slowly(x, name, how)
     if <uintptr_t>described.data < LARGEST_STORAGE:  # Real addresses are seldom this low, so most calls skip this.
         check_has_memory(x, name)
     cdef Tensor tensor = from_trusted_dltensor(&described, storage, name)
-    cdef int64_t reach = span_of(&tensor.axes, tensor.dtype.itemsize).high
+    cdef int64_t reach = reach_of(&described) * tensor.dtype.itemsize
     tensor.may_move = not (how.outlives_call and lies_in_fixed_span(storage, tensor.data, reach))
     if tensor.may_move:
         check_within_storage(x, storage, reach, tensor.dtype.itemsize, name)
@@ -247,65 +240,77 @@ cdef inline Tensor read_memory(object x, str name, Reading how):
     return tensor
 
 
-cdef inline bint has_same_form(const DLTensor* described, DLDataType dtype, Tensor model) noexcept:
-    """Say whether a DLTensor is in host memory, and has this dtype and the shape and strides of `model`."""
+cdef inline bint is_alike(const DLTensor* described, Tensor model) noexcept:
+    """Say whether a DLTensor is in host memory, and has the dtype and the form of `model`."""
+    return (
+        described.device.device_type == DEVICE_CPU and described.ndim == model.axes.ndim and not described.byte_offset
+        and described.dtype.code == model.dtype.dlpack_code and described.dtype.bits == 8 * model.dtype.itemsize
+        and described.dtype.lanes == 1 and has_form_of(model, described.shape, described.strides, model.dtype.itemsize)
+    )
+
+
+cdef inline int64_t reach_of(const DLTensor* described) noexcept:
+    """Return how many elements a torch tensor spans, from its first to its last. torch has no negative strides."""
+    cdef int64_t reach = 1
     cdef int axis
-    if described.device.device_type != DEVICE_CPU or described.ndim != model.axes.ndim or described.byte_offset:
-        return False
-    if described.dtype.code != dtype.code or described.dtype.bits != dtype.bits or described.dtype.lanes != dtype.lanes:
-        return False
     for axis in range(described.ndim):
-        if described.shape[axis] != model.axes.shape[axis]:
-            return False
-        if described.strides[axis] * model.dtype.itemsize != model.axes.strides[axis]:
-            return False
-    return True
+        if described.shape[axis] == 0:
+            return 0
+        reach += (described.shape[axis] - 1) * described.strides[axis]
+    return reach
 
 
-cdef int read_tensors_alike(list arrays, list tensors) except -1:
-    """Add views of the next `arrays` to `tensors`, while they differ from the last one only in their addresses.
+cdef inline object describe_by_table(object x, DLTensor* described):
+    """Fill in the DLTensor of `x` and return its storage, or return None if the table cannot describe it."""
+    if not table or not table.dltensor_from_py_object_no_sync:
+        return None
+    try:
+        # The storage outlives `set_` and `.data =`, which the tensor itself would follow.
+        storage = call_method(storage_of, x)
+        table.dltensor_from_py_object_no_sync(<void*>x, described)
+    except (RuntimeError, BufferError):
+        return None
+    return storage
 
-    Each call of torch takes 30 to 60 ns. So this skips the questions that reading the last one has answered, and asks
-    for a storage's bounds only once if the tensors are slices of it.
+
+cdef Py_ssize_t locate_tensors(
+    list arrays, Py_ssize_t start, Tensor model, char** addresses, int64_t* lengths, list owners
+) except -1:
+    """Find the memory of further tensors of a batch, as `Reader.locate_alike` describes.
+
+    Each call of torch takes 30 to 60 ns. So this skips the questions that reading `model` has answered, and asks for a
+    storage's bounds only once if the tensors are slices of it.
     """
-    cdef Tensor model = tensors[-1], tensor
     cdef DLTensor described
-    model_array = arrays[len(tensors) - 1]
-    if not table or not table.dltensor_from_py_object_no_sync or <long>forward_mode["_current_level"] >= 0:
-        return 0
-    if type(model_array) is not torch.Tensor or model.device_index != HOST or model.dtype.kind == COMPLEX:
-        return 0
+    first = arrays[start - 1]
+    if type(first) is not torch.Tensor or model.device_index != HOST or model.dtype.kind == COMPLEX:
+        return start
+    if <long>forward_mode["_current_level"] >= 0:
+        return start
     cdef int itemsize = model.dtype.itemsize
-    cdef int64_t reach = span_of(&model.axes, itemsize).high
-    cdef DLDataType dtype = DLDataType(model.dtype.dlpack_code, 8 * itemsize, 1)
-    cdef bint follows_grad = torch.is_grad_enabled()
-    cdef uintptr_t address, storage_end = 0
+    cdef bint follows_grad = is_grad_enabled()
+    cdef uintptr_t address, storage_start, storage_end = 0
+    cdef int64_t reach
+    cdef Py_ssize_t index = start
     last_storage = None
-    while len(tensors) < len(arrays):
-        x = arrays[len(tensors)]
-        if type(x) is not type(model_array):
+    while index < len(arrays):
+        x = arrays[index]
+        storage = describe_by_table(x, &described) if type(x) is type(first) else None
+        if storage is None or not is_alike(&described, model):
             break
-        try:
-            storage = call_method(storage_of, x)
-            table.dltensor_from_py_object_no_sync(<void*>x, &described)
-        except (RuntimeError, BufferError):
-            break
-        address = <uintptr_t>described.data
-        if address < LARGEST_STORAGE and address == <uintptr_t>call_method(storage_offset, x) * itemsize:
-            break  # It has no memory.
-        if not has_same_form(&described, dtype, model) or (itemsize == 1 and x.dtype is not model_array.dtype):
-            break
-        if storage is not last_storage:
+        address, reach = <uintptr_t>described.data, reach_of(&described) * itemsize
+        addresses[index], lengths[index] = <char*>address, described.shape[0] if described.ndim else 1
+        if reach and storage is not last_storage:
+            storage_start = address - <uintptr_t>call_method(storage_offset, x) * itemsize
+            storage_end = storage_start + len(storage) if storage_start else 0  # A tensor without memory starts at 0.
             last_storage = storage
-            storage_end = address - <uintptr_t>call_method(storage_offset, x) * itemsize + len(storage)
-        if address + reach > storage_end or call_method(is_neg, x):
+            owners.append(storage)
+        if (reach and address + reach > storage_end) or (itemsize == 1 and x.dtype is not first.dtype):
             break
-        if follows_grad and read_property(requires_grad, x):
+        if call_method(is_neg, x) or (follows_grad and read_property(requires_grad, x)):
             break
-        tensor = same_view(model)
-        tensor.data, tensor.owner, tensor.may_move = <char*>address, storage, True
-        tensors.append(tensor)
-    return 0
+        index += 1
+    return index
 
 
 cdef object cuda_device(int index):
@@ -368,8 +373,10 @@ cdef class TorchReader(Reader):
             cuda().watch(buffer, partial(_check_not_moved, storage, storage.data_ptr(), len(storage)))
         return buffer
 
-    cdef int read_alike(self, list arrays, list tensors) except -1:
-        return read_tensors_alike(arrays, tensors)
+    cdef Py_ssize_t locate_alike(
+        self, list arrays, Py_ssize_t start, Tensor model, char** addresses, int64_t* lengths, list owners
+    ) except -1:
+        return locate_tensors(arrays, start, model, addresses, lengths, owners)
 
     cpdef int keep_in_place(self, object x, Tensor tensor) except -1:
         if tensor.device_index == HOST and tensor.data:
