@@ -4,32 +4,33 @@
 
 #include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
 
-enum {
-    MAX_DEPTH = 1024,                             /* of a Product for `multiply_block` */
-    MAX_VECTORS = 4,                              /* the most columns for `multiply_by_vectors` */
-    PRODUCT_LINE_BYTES = 4 * MAX_DEPTH + 64,      /* a widened row of a; the 64 puts rows in different cache sets */
-    PRODUCT_TILE_BYTES = 12 * PRODUCT_LINE_BYTES, /* as many such rows as any instruction set takes at once */
-};
+enum { PRODUCT_SCRATCH_BYTES = 2 * 1024 * 1024 };
 
-/* One block of a matrix product of 16-bit floats: totals += a @ b. All rows are dense. */
 typedef struct {
-    const char *a;              /* rows x depth */
-    const char *b;              /* depth x cols; for `multiply_by_vectors`, cols x depth */
-    ptrdiff_t a_pitch, b_pitch; /* the distances between their rows */
-    char *totals;               /* float32, with room for an even number of rows, and for whole panels of columns */
-    char *scratch;              /* PRODUCT_TILE_BYTES, and then room for `b` in float32 */
-    size_t totals_pitch;        /* the distance between the rows of `totals` */
-    size_t rows, cols, depth;   /* the block's extents */
-    bool is_bfloat16;           /* false for float16 */
-    bool needs_widening;        /* stays set for later blocks of the same totals, which may be subnormal by then */
+    char *data;
+    ptrdiff_t row_stride, col_stride; /* in bytes */
+} Matrix;
+
+/* The ways to multiply, which products.h describes. */
+typedef enum { WIDENED_PANELS, NARROW_PANELS, DOTS } ProductMethod;
+
+/* A matrix product of 16-bit floats, with any strides: out = a @ b. */
+typedef struct {
+    Matrix a, b, out;
+    size_t rows, cols, depth;                   /* `out` is rows x cols, and the depth is the axis that is summed */
+    bool is_bfloat16;                           /* false for float16 */
+    bool rounds;                                /* `out` has the operands' dtype, and otherwise it is float32 */
+    ProductMethod method;                       /* `plan` sets this and the rest */
+    size_t block_rows, block_cols, block_depth; /* the most that `multiply` takes, and how deep it goes at a time */
 } Product;
 
 typedef struct ProductKernels {
-    void (*multiply_block)(Product *);
-    void (*multiply_by_vectors)(Product *); /* the same for up to MAX_VECTORS columns */
-    size_t thin_side;                       /* up to this shorter side of a product, those two beat BLAS */
+    /* Chooses the method and the blocks. Returns true if it has made the Product its transpose, `b.T @ a.T`. */
+    bool (*plan)(Product *);
+    /* Computes one block. `scratch` has PRODUCT_SCRATCH_BYTES, and is aligned to 64. */
+    void (*multiply)(const Product *, char *scratch);
+    size_t thin_side; /* up to this shorter side of `out`, these kernels beat BLAS */
 } ProductKernels;
 
 #endif

@@ -3,25 +3,26 @@ from libc.stddef cimport ptrdiff_t
 
 cdef extern from "product_kernels.h" nogil:
     enum:
-        MAX_DEPTH
-        MAX_VECTORS
-        PRODUCT_TILE_BYTES
+        PRODUCT_SCRATCH_BYTES
+
+    ctypedef struct Matrix:
+        char* data
+        ptrdiff_t row_stride
+        ptrdiff_t col_stride
 
     ctypedef struct Product:
-        const char* a
-        const char* b
-        ptrdiff_t a_pitch
-        ptrdiff_t b_pitch
-        char* totals
-        char* scratch
-        size_t totals_pitch
+        Matrix a
+        Matrix b
+        Matrix out
         size_t rows
         size_t cols
         size_t depth
         bint is_bfloat16
-        bint needs_widening
+        bint rounds
+        size_t block_rows
+        size_t block_cols
 
     ctypedef struct ProductKernels:
-        void (*multiply_block)(Product*) noexcept nogil
-        void (*multiply_by_vectors)(Product*) noexcept nogil
+        bint (*plan)(Product*) noexcept nogil
+        void (*multiply)(const Product*, char* scratch) noexcept nogil
         size_t thin_side

@@ -1,204 +1,286 @@
-/* Blocks of a matrix product of 16-bit floats, summed in float32.
+/* The matrix product of 16-bit floats, summed in float32. There are three methods, and product_plans.h picks one.
  *
- * The columns of b are packed into panels, two vectors wide. A tile of rows of a is then run against each panel, with
- * the totals in registers. */
-#include "product_kernels.h"
+ *   WIDENED_PANELS   A block of b is widened into panels, once. Each *tile*, which is a few rows of a, is then run
+ *                    against every panel, with its totals in registers.
+ *   NARROW_PANELS    The same, where a has too few rows to pay for that pass. b is widened in registers as it is read.
+ *   DOTS             a has few rows and b has dense columns, so each total is a dot product of two dense lines. */
+#include "product_panels.h"
 
 enum {
-    PANEL = 2 * LANES,               /* the columns in a panel */
-    TILE_ROWS = HAS_AVX512 ? 12 : 6, /* the rows in a tile, whose totals fill most of the registers */
-    FEW_ROWS = 2,                    /* how many are taken at a time from a last, shorter tile */
-    DOT_ROWS = 4,                    /* how many are taken at a time against one vector */
+    TILE_ROWS = LANES == 8 || LANES == 1 ? 6 : 12, /* their totals fill most of the vector registers */
+    TILE_DEPTH = 512,                              /* the deepest block for the two methods with tiles */
+    LINE_BYTES = 4 * TILE_DEPTH + CACHE_LINE,      /* a row of a tile; the excess puts the rows in different cache sets */
+    NARROW_ROWS = 24,                              /* the most rows for NARROW_PANELS and DOTS */
+    STAGED_ROWS = 48,                              /* how many rows of a are made dense at a time */
+    STREAMED_ROWS = 8,                             /* how many long rows of b are read side by side */
+    DOT_COLS = MIN(4, LANES),                      /* how many columns of b are read side by side */
 };
 
-/* See `InstructionSet.thin_side`. A short side leaves the product bound by memory, where BLAS's threads only get in the
- * way. */
-#define THIN_SIDE (HAS_AVX512 ? SIZE_MAX : LANES > 1 ? 32 : 0)
+/* The memory that one thread works in. product_plans.h keeps each block small enough for it. */
+typedef struct {
+    char lines[64 * 1024]; /* rows of a, in the form that the method reads */
+    char staged_a[64 * 1024];
+    char staged_b[384 * 1024];
+    char panels[576 * 1024];
+    char totals[960 * 1024];
+} ProductScratch;
+_Static_assert(sizeof(ProductScratch) == PRODUCT_SCRATCH_BYTES, "the parts fill the scratch memory");
 
-/* Loads LANES elements of either 16-bit format. */
-INLINE vf32 widen_half(const char *from, bool is_bfloat16) {
-    return is_bfloat16 ? (vf32)((vu32)widen_uint16(from) << 16) : widen_float16(from);
+/* What the rows of a panel hold. A row of PAIRS has two rows of bfloat16, interleaved, for AVX-512's dot product. */
+typedef enum { OF_FLOAT16, OF_BFLOAT16, OF_FLOAT32, OF_PAIRS } PanelForm;
+
+/* A block of b, as tiles read it. */
+typedef struct {
+    const char *data;
+    PanelForm form;
+    size_t rows;
+    ptrdiff_t pitch;    /* the distance between the rows of a panel */
+    size_t step, limit; /* panel k starts at the lesser of `k * step` and `limit` */
+} Panels;
+
+INLINE vf32 add_product(vf32 sum, vf32 x, vf32 y, PanelForm form) {
+#if HAS_AVX512
+    if (form == OF_PAIRS) {
+        __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y)); /* The intrinsic needs a target of its own. */
+        return sum;
+    }
+#endif
+    (void)form;
+    return fused(x, y, sum);
 }
 
-/* Returns a panel's width of 16-bit items: `from`, or if its `count` is too few, a copy in `padded` that ends in
- * zeros. */
-INLINE const char *whole_panel(const char *from, size_t count, char *padded) {
-    return count >= PANEL ? from : memcpy(memset(padded, 0, 2 * PANEL), from, 2 * count);
-}
-
-/* Widens a dense line of `count` items to float32. Each panel's width of them goes `to_step` bytes after the last. */
-INLINE void widen_line(char *to, size_t to_step, const char *from, size_t count, bool is_bfloat16) {
-    char padded[2 * PANEL];
-    for (size_t i = 0; i < count; i += PANEL, to += to_step) {
-        const char *items = whole_panel(from + 2 * i, count - i, padded);
-        for (int k = 0; k < 2; k++) store(to + k * VECTOR_BYTES, (vu32)widen_half(items + 2 * k * LANES, is_bfloat16));
+INLINE void multiply_tile_as(size_t height, PanelForm form, const char *lines, Panels b, Totals totals, bool adds) {
+    const bool is_narrow = form == OF_FLOAT16 || form == OF_BFLOAT16;
+    for (size_t panel = 0; panel < totals.panels; panel++, totals.data += 4 * PANEL) {
+        const char *from = b.data + MIN(panel * b.step, b.limit);
+        PanelRow sums[TILE_ROWS];
+        UNROLLED for (size_t row = 0; row < height; row++)
+            sums[row] = adds ? load_row(totals.data + row * totals.pitch) : (PanelRow){{{0}}};
+        _Pragma("GCC unroll 2") for (const char *a = lines; a < lines + 4 * b.rows; a += 4, from += b.pitch) {
+            const PanelRow items = is_narrow ? widen_row(from, form == OF_BFLOAT16) : load_row(from);
+            if (is_narrow) __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)b.pitch * STREAMED_ROWS), 0, 2);
+            UNROLLED for (size_t row = 0; row < height; row++) {
+                const vf32 x = (vf32)splat(*(const any_int32 *)(a + row * LINE_BYTES));
+                for (int k = 0; k < 2; k++) sums[row].v[k] = add_product(sums[row].v[k], x, items.v[k], form);
+            }
+        }
+        UNROLLED for (size_t row = 0; row < height; row++) store_row(totals.data + row * totals.pitch, sums[row]);
     }
 }
 
-/* Defines name(), which adds the products of a tile of `height` packed rows of a with every panel to the totals from
- * row `first` on, and name_rows(), which does that for one panel. `add` takes the totals, one 4-byte item of a in every
- * lane, and a vector of the panel. */
-#define TILE_FUNCTION(name, attributes, add)                                                                       \
-    INLINE attributes void name##_rows(size_t height, char *totals, size_t totals_pitch, const char *a,            \
-                                       ptrdiff_t a_pitch, const char *panel, size_t depth) {                       \
-        vf32 sums[TILE_ROWS][2];                                                                                   \
-        UNROLLED for (size_t row = 0; row < height; row++)                                                         \
-            for (int k = 0; k < 2; k++) sums[row][k] = (vf32)load(totals + row * totals_pitch + k * VECTOR_BYTES); \
-        for (size_t step = 0; step < depth; step++, a += 4, panel += 2 * VECTOR_BYTES) {                           \
-            const vu32 left = load(panel), right = load(panel + VECTOR_BYTES);                                     \
-            UNROLLED for (size_t row = 0; row < height; row++) {                                                   \
-                const vi32 item = splat(*(const any_int32 *)(a + (ptrdiff_t)row * a_pitch));                       \
-                sums[row][0] = add(sums[row][0], item, left);                                                      \
-                sums[row][1] = add(sums[row][1], item, right);                                                     \
-            }                                                                                                      \
-        }                                                                                                          \
-        UNROLLED for (size_t row = 0; row < height; row++)                                                         \
-            for (int k = 0; k < 2; k++) store(totals + row * totals_pitch + k * VECTOR_BYTES, (vu32)sums[row][k]); \
-    }                                                                                                              \
-    static attributes void name(const Product *p, size_t first, size_t height, const char *a, size_t depth) {      \
-        for (size_t col = 0; col < p->cols; col += PANEL) {                                                        \
-            char *totals = p->totals + first * p->totals_pitch + 4 * col;                                          \
-            const char *panel = p->scratch + PRODUCT_TILE_BYTES + 4 * col * depth;                                 \
-            if (height == TILE_ROWS)                                                                               \
-                name##_rows(TILE_ROWS, totals, p->totals_pitch, a, PRODUCT_LINE_BYTES, panel, depth);              \
-            else                                                                                                   \
-                for (size_t row = 0; row < height; row += FEW_ROWS)                                                \
-                    name##_rows(FEW_ROWS, totals + row * p->totals_pitch, p->totals_pitch,                         \
-                                a + row * PRODUCT_LINE_BYTES, PRODUCT_LINE_BYTES, panel, depth);                   \
-        }                                                                                                          \
-    }
+/* Returns the height of the next tile. The last two share their rows, since under 4 would leave the processor idle. */
+INLINE size_t tile_height(size_t rows_left) {
+    if (LANES == 1) return 1;
+    if (rows_left >= TILE_ROWS + 4 || rows_left == TILE_ROWS) return TILE_ROWS;
+    return rows_left > 9 ? 6 : rows_left > 6 ? 4 : rows_left;
+}
 
-#define ADD_PRODUCT(sum, item, vector) fused((vf32)item, (vf32)vector, sum)
-TILE_FUNCTION(multiply_tile, , ADD_PRODUCT)
-
-/* Multiplies a block in float32. It widens all of b into panels, and a one tile at a time. */
-INLINE void multiply_widened(const Product *p, bool is_bfloat16) {
-    for (size_t step = 0; step < p->depth; step++)
-        widen_line(p->scratch + PRODUCT_TILE_BYTES + step * 4 * PANEL, p->depth * 4 * PANEL,
-                   p->b + (ptrdiff_t)step * p->b_pitch, p->cols, is_bfloat16);
-    for (size_t first = 0; first < p->rows; first += TILE_ROWS) {
-        const size_t height = MIN(p->rows - first, (size_t)TILE_ROWS);
-        for (size_t row = 0; row < height; row++)
-            widen_line(p->scratch + row * PRODUCT_LINE_BYTES, 4 * PANEL, p->a + (ptrdiff_t)(first + row) * p->a_pitch,
-                       p->depth, is_bfloat16);
-        if (height % FEW_ROWS) memset(p->scratch + height * PRODUCT_LINE_BYTES, 0, 4 * p->depth);
-        multiply_tile(p, first, height, p->scratch, p->depth);
+INLINE void multiply_tile_of(PanelForm form, size_t height, const char *lines, Panels b, Totals totals, bool adds) {
+    switch (LANES == 1 ? 1 : height) {
+    case 1: multiply_tile_as(1, form, lines, b, totals, adds); break;
+    case 2: multiply_tile_as(2, form, lines, b, totals, adds); break;
+    case 3: multiply_tile_as(3, form, lines, b, totals, adds); break;
+    case 4: multiply_tile_as(4, form, lines, b, totals, adds); break;
+    case 5: multiply_tile_as(5, form, lines, b, totals, adds); break;
+    default:
+        if (TILE_ROWS == 6 || height == 6) multiply_tile_as(6, form, lines, b, totals, adds);
+        else multiply_tile_as(TILE_ROWS, form, lines, b, totals, adds);
     }
+}
+
+/* Multiplies a tile by every panel. The products replace the totals, or with `adds` are added to them. */
+static __attribute__((noinline)) void multiply_tile(size_t height, const char *lines, const Panels *b,
+                                                    const Totals *totals, bool adds) {
+    if (b->form == OF_FLOAT16) multiply_tile_of(OF_FLOAT16, height, lines, *b, *totals, adds);
+    else if (b->form == OF_BFLOAT16) multiply_tile_of(OF_BFLOAT16, height, lines, *b, *totals, adds);
+    else if (HAS_AVX512 && b->form == OF_PAIRS) multiply_tile_of(OF_PAIRS, height, lines, *b, *totals, adds);
+    else multiply_tile_of(OF_FLOAT32, height, lines, *b, *totals, adds);
+}
+
+/* Returns the rows of b from `first` on, where they lie or else as a dense copy. */
+static Panels narrow_panels(const Product *p, size_t first, size_t depth, const Totals *totals, char *buffer) {
+    const Matrix b = with_dense_rows(matrix_from(p->b, first, 0), depth, p->cols, true, buffer);
+    return (Panels){b.data, p->is_bfloat16 ? OF_BFLOAT16 : OF_FLOAT16, depth, b.row_stride, 2 * PANEL, 2 * totals->last};
+}
+
+INLINE Panels repack_as(PanelForm form, Panels b, size_t count, char *buffer) {
+    const size_t group = form == OF_PAIRS ? 2 : 1, rows = groups_of(b.rows, group), step = rows * 4 * PANEL + CACHE_LINE;
+    for (size_t first = 0; first < rows; first += STREAMED_ROWS)
+        for (size_t panel = 0; panel < count; panel++)
+            for (size_t row = first; row < MIN(first + STREAMED_ROWS, rows); row++) {
+                const char *from = b.data + MIN(panel * b.step, b.limit) + (ptrdiff_t)(row * group) * b.pitch;
+                PanelRow items = widen_row(from, form != OF_FLOAT16);
+                __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)b.pitch * 2 * STREAMED_ROWS), 0, 2);
+                if (form == OF_PAIRS) {
+                    const PanelRow next = 2 * row + 1 < b.rows ? widen_row(from + b.pitch, true) : (PanelRow){{{0}}};
+                    for (int k = 0; k < 2; k++) items.v[k] = (vf32)((vu32)items.v[k] >> 16 | (vu32)next.v[k]);
+                }
+                store_row(buffer + panel * step + row * 4 * PANEL, items);
+            }
+    return (Panels){buffer, form == OF_PAIRS ? OF_PAIRS : OF_FLOAT32, rows, 4 * PANEL, step, SIZE_MAX};
+}
+
+/* Copies `count` narrow panels to `buffer`, each in one piece, as float32 or as pairs. */
+static Panels repack(Panels b, size_t count, bool in_pairs, char *buffer) {
+    if (HAS_AVX512 && in_pairs) return repack_as(OF_PAIRS, b, count, buffer);
+    return b.form == OF_BFLOAT16 ? repack_as(OF_BFLOAT16, b, count, buffer) : repack_as(OF_FLOAT16, b, count, buffer);
 }
 
 #if HAS_AVX512
-#define WITH_BFLOAT16 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,f16c,fma,avx512bf16")))
-#define ADD_PAIRS(sum, item, vector) _mm512_dpbf16_ps(sum, (__m512bh)item, (__m512bh)vector)
-TILE_FUNCTION(multiply_tile_in_pairs, WITH_BFLOAT16, ADD_PAIRS)
-
-/* Says whether no bfloat16 of a matrix but zero is below 2^-56 in magnitude. Then no product or sum can be subnormal,
- * which matters because the instruction above flushes those to zero. */
-static bool is_clear_of_subnormals(const char *first, ptrdiff_t pitch, size_t rows, size_t count) {
+/* Returns the lowest biased exponent of the bfloat16 in some dense rows, leaving out zeros. */
+static int lowest_exponent(const char *first, ptrdiff_t pitch, size_t rows, size_t count) {
     __m512i lowest = _mm512_set1_epi16(-1);
-    char padded[2 * PANEL];
     for (size_t row = 0; row < rows; row++)
         for (size_t i = 0; i < count; i += PANEL) {
-            const vu16 items = (vu16)load(whole_panel(first + (ptrdiff_t)row * pitch + 2 * i, count - i, padded));
-            lowest = _mm512_min_epu16(lowest, (__m512i)(items + items - 1)); /* drops the sign; a zero wraps */
+            const vu16 items = (vu16)load_items(first + (ptrdiff_t)row * pitch + 2 * i, MIN(count - i, (size_t)PANEL));
+            lowest = _mm512_min_epu16(lowest, (__m512i)(items + items - 1)); /* This drops the sign, and a zero wraps. */
         }
-    return !_mm512_cmplt_epu16_mask(lowest, _mm512_set1_epi16(((127 - 56) << 8) - 1));
+    int least = UINT16_MAX;
+    for (int k = 0; k < PANEL; k++) least = MIN(least, ((vu16)lowest)[k]);
+    return (least + 1) >> 8;
 }
 
-/* Multiplies a block of bfloat16 without widening it. The instruction takes two steps of the depth at once, so the
- * panels interleave pairs of b's rows. */
-static void multiply_in_pairs(const Product *p) {
-    const size_t pairs = (p->depth + 1) / 2;
-    char padded[2][2 * PANEL];
-    for (size_t pair = 0; pair < pairs; pair++)
-        for (size_t col = 0; col < p->cols; col += PANEL) {
-            const char *even = p->b + (ptrdiff_t)(2 * pair) * p->b_pitch + 2 * col;
-            const bool has_odd = 2 * pair + 1 < p->depth;
-            const char *odd = whole_panel(has_odd ? even + p->b_pitch : even, has_odd ? p->cols - col : 0, padded[1]);
-            char *to = p->scratch + PRODUCT_TILE_BYTES + 4 * (col * pairs + pair * PANEL);
-            even = whole_panel(even, p->cols - col, padded[0]);
-            for (int k = 0; k < 2; k++)
-                store(to + k * VECTOR_BYTES,
-                      (vu32)widen_uint16(even + 2 * k * LANES) | (vu32)widen_uint16(odd + 2 * k * LANES) << 16);
-        }
-    for (size_t first = 0; first < p->rows; first += TILE_ROWS) {
-        const size_t height = MIN(p->rows - first, (size_t)TILE_ROWS);
-        for (size_t row = 0; row < height; row++) {
-            char *line = memcpy(p->scratch + row * PRODUCT_LINE_BYTES, p->a + (ptrdiff_t)(first + row) * p->a_pitch,
-                                2 * p->depth);
-            *(any_uint16 *)(line + 2 * p->depth) = 0;
-        }
-        if (height % FEW_ROWS) memset(p->scratch + height * PRODUCT_LINE_BYTES, 0, 4 * pairs);
-        multiply_tile_in_pairs(p, first, height, p->scratch, pairs);
-    }
+/* Says whether the dot-product instruction gives the right sums for a block, though it takes subnormals as zeros.
+ * Every sum is a multiple of the product of the two lowest last places, so it is enough that this is normal. */
+static bool suits_pairs(const Product *p, size_t first, Panels b) {
+    if (!p->is_bfloat16 || p->a.col_stride != 2 || !has_avx512_bfloat16()) return false;
+    const int of_a = lowest_exponent(p->a.data + 2 * first, p->a.row_stride, p->rows, b.rows);
+    const int of_b = lowest_exponent(b.data, b.pitch, b.rows, p->cols);
+    return of_a && of_b && (of_a - 127 - 7) + (of_b - 127 - 7) >= -126;
 }
+#else
+#define suits_pairs(...) false
 #endif
 
-/* Adds a block's product to its totals. */
-static void multiply_block(Product *p) {
-#if HAS_AVX512
-    p->needs_widening = p->needs_widening || !p->is_bfloat16 || !has_avx512_bfloat16() ||
-                        !is_clear_of_subnormals(p->b, p->b_pitch, p->depth, p->cols) ||
-                        !is_clear_of_subnormals(p->a, p->a_pitch, p->rows, p->depth);
-    if (!p->needs_widening) {
-        multiply_in_pairs(p);
-        return;
+static void multiply_widened(const Product *p, Totals totals, ProductScratch *scratch) {
+    bool in_pairs = true; /* Once a block is unsuited, the totals may be subnormal, so the later ones are too. */
+    for (size_t done = 0; done < p->depth; done += p->block_depth) {
+        const size_t depth = MIN(p->block_depth, p->depth - done);
+        Panels b = narrow_panels(p, done, depth, &totals, scratch->staged_b);
+        in_pairs = in_pairs && suits_pairs(p, done, b);
+        b = repack(b, totals.panels, in_pairs, scratch->panels);
+        const LineForm form = in_pairs ? UNCHANGED : p->is_bfloat16 ? FROM_BFLOAT16 : FROM_FLOAT16;
+        for (size_t first = 0; first < p->rows; first += STAGED_ROWS) {
+            const size_t rows = MIN(p->rows - first, (size_t)STAGED_ROWS);
+            const Matrix a = with_dense_rows(matrix_from(p->a, first, done), rows, depth, false, scratch->staged_a);
+            for (size_t row = 0, height; row < rows; row += height) {
+                Totals tile = totals; /* Totals that no later block adds to can all use the same few rows. */
+                if (depth < p->depth) tile.data += (first + row) * totals.pitch;
+                height = tile_height(rows - row);
+                copy_lines(scratch->lines, LINE_BYTES, matrix_from(a, row, 0), height, depth, form);
+                multiply_tile(height, scratch->lines, &b, &tile, done > 0);
+                if (done + depth == p->depth) write_rows(p, first + row, height, tile);
+            }
+        }
     }
+}
+
+static void multiply_narrow(const Product *p, Totals totals, ProductScratch *scratch) {
+    for (size_t done = 0; done < p->depth; done += p->block_depth) {
+        const size_t depth = MIN(p->block_depth, p->depth - done);
+        const Matrix a = with_dense_rows(matrix_from(p->a, 0, done), p->rows, depth, false, scratch->staged_a);
+        const Panels b = narrow_panels(p, done, depth, &totals, scratch->staged_b);
+        copy_lines(scratch->lines, LINE_BYTES, a, p->rows, depth, p->is_bfloat16 ? FROM_BFLOAT16 : FROM_FLOAT16);
+        /* Going down a whole panel would read a little of many pages, so long rows are taken a few at a time. */
+        const size_t band = totals.panels > 4 ? STREAMED_ROWS : 8 * STREAMED_ROWS;
+        for (size_t start = 0; start < depth; start += band) {
+            Panels part = b;
+            Totals tile = totals;
+            part.data += (ptrdiff_t)start * b.pitch, part.rows = MIN(band, depth - start);
+            for (size_t row = 0, height; row < p->rows; row += height, tile.data += height * totals.pitch) {
+                height = tile_height(p->rows - row);
+                multiply_tile(height, scratch->lines + row * LINE_BYTES + 4 * start, &part, &tile, done + start > 0);
+            }
+        }
+    }
+    write_rows(p, 0, p->rows, totals);
+}
+
+/* Adds the sum of each vector's lanes to its own float at `to`. */
+INLINE void add_lanes_to(char *to, const vf32 sums[DOT_COLS]) {
+    typedef float Segment __attribute__((vector_size(4 * DOT_COLS), aligned(1), may_alias));
+#if HAS_SHUFFLES
+#define ADD_ZIPPED(a, b, size) ((vf32)zip((vu32)(a), (vu32)(b), size, false) + (vf32)zip((vu32)(a), (vu32)(b), size, true))
+    const vf32 joined = ADD_ZIPPED(ADD_ZIPPED(sums[0], sums[1], 4), ADD_ZIPPED(sums[2], sums[3], 4), 8);
+#else
+    const vf32 joined = sums[0];
 #endif
-    if (p->is_bfloat16) multiply_widened(p, true);
-    else multiply_widened(p, false);
+    Segment total = *(Segment *)to;
+    for (int k = 0; k < LANES / DOT_COLS; k++) total += ((const Segment *)&joined)[k];
+    *(Segment *)to = total;
 }
 
-/* Returns the sum of a vector's lanes. */
-INLINE float add_lanes(vf32 sums) {
-    float lanes[LANES];
-    store((char *)lanes, (vu32)sums);
-    UNROLLED for (int width = LANES / 2; width > 0; width /= 2)
-        for (int k = 0; k < width; k++) lanes[k] += lanes[k + width];
-    return lanes[0];
-}
-
-/* Returns where scratch holds one of the vectors in float32. */
-INLINE char *widened_vector(const Product *p, size_t col) {
-    return p->scratch + PRODUCT_TILE_BYTES + 4 * col * ((p->depth + PANEL - 1) / PANEL * PANEL);
-}
-
-/* Adds the dot products of DOT_ROWS rows, `spacing` apart from `first` on, with vector `col` to their totals. Several
- * rows keep several streams of memory in flight. They lie far apart, since streams that share a page confuse the
- * processor's prefetcher. In place of a row past the end, the last is read again. */
-INLINE void add_dots(const Product *p, size_t first, size_t spacing, size_t col, bool is_bfloat16) {
-    const char *vector = widened_vector(p, col), *lines[DOT_ROWS];
-    vf32 sums[DOT_ROWS][2] = {{{0}}};
-    char padded[2 * PANEL];
-    UNROLLED for (size_t row = 0; row < DOT_ROWS; row++)
-        lines[row] = p->a + (ptrdiff_t)MIN(first + row * spacing, p->rows - 1) * p->a_pitch;
+/* Adds the dot products of one or two widened lines with DOT_COLS columns of b to their totals. The memory `ahead` of
+ * each column is prefetched, since the processor cannot follow several streams within a page. */
+INLINE void add_dots(size_t height, bool is_bfloat16, const char *lines, size_t line_bytes, const char *const *columns,
+                     uintptr_t ahead, size_t depth, char *totals, size_t totals_pitch) {
+    vf32 sums[2][DOT_COLS] = {{{0}}}; /* A single line uses both sets, so that enough additions are under way. */
     size_t i = 0;
-#define ADD_DOT_STEP(items)                                                        \
-    UNROLLED for (size_t row = 0; row < DOT_ROWS; row++)                           \
-        for (int k = 0; k < 2; k++)                                                \
-            sums[row][k] = fused(widen_half((items) + 2 * k * LANES, is_bfloat16), \
-                                 (vf32)load(vector + 4 * i + k * VECTOR_BYTES), sums[row][k])
-    for (; i + PANEL <= p->depth; i += PANEL) {
-        UNROLLED for (size_t row = 0; row < DOT_ROWS; row++)
-            __builtin_prefetch((const void *)((uintptr_t)(lines[row] + 2 * i) + (uintptr_t)p->a_pitch), 0, 2);
-        ADD_DOT_STEP(lines[row] + 2 * i);
+#define ADD_DOT_STEP(load_column)                                                                       \
+    UNROLLED for (int col = 0; col < DOT_COLS; col++) {                                                 \
+        const vu32 halves = load_column;                                                                \
+        const PanelRow items = widen_row((const char *)&halves, is_bfloat16);                           \
+        for (size_t row = 0; row < height; row++)                                                       \
+            for (int k = 0; k < 2; k++) {                                                               \
+                vf32 *sum = &sums[height == 1 ? (size_t)k : row][col];                                  \
+                *sum = fused(items.v[k], load_row(lines + row * line_bytes + 4 * i).v[k], *sum);        \
+            }                                                                                           \
     }
-    if (i < p->depth) ADD_DOT_STEP(whole_panel(lines[row] + 2 * i, p->depth - i, padded));
-    UNROLLED for (size_t row = 0; row < DOT_ROWS; row++) {
-        const size_t number = first + row * spacing;
-        if (number < p->rows)
-            *(any_float32 *)(p->totals + number * p->totals_pitch + 4 * col) += add_lanes(sums[row][0] + sums[row][1]);
+    for (; i + PANEL <= depth; i += PANEL) {
+        UNROLLED for (int col = 0; col < DOT_COLS; col++)
+            __builtin_prefetch((const void *)((uintptr_t)columns[col] + 2 * i + ahead), 0, 2);
+        ADD_DOT_STEP(load(columns[col] + 2 * i))
+    }
+    if (i < depth) ADD_DOT_STEP(load_items(columns[col] + 2 * i, depth - i))
+    if (height == 1)
+        for (int col = 0; col < DOT_COLS; col++) sums[0][col] += sums[1][col];
+    for (size_t row = 0; row < height; row++) add_lanes_to(totals + row * totals_pitch, sums[row]);
+}
+
+INLINE void multiply_dots(const Product *p, Totals totals, ProductScratch *scratch, bool is_bfloat16) {
+    const size_t line_bytes = 4 * p->block_depth + CACHE_LINE, gap = is_bfloat16 ? 2 : 1;
+    const uintptr_t ahead = (uintptr_t)p->b.col_stride * PANEL;
+    for (size_t done = 0; done < p->depth; done += p->block_depth) {
+        const size_t depth = MIN(p->block_depth, p->depth - done);
+        const Matrix a = with_dense_rows(matrix_from(p->a, 0, done), p->rows, depth, false, scratch->staged_a);
+        copy_lines(scratch->lines, line_bytes, a, p->rows, depth, is_bfloat16 ? FROM_BFLOAT16_BY_PARITY : FROM_FLOAT16);
+        for (size_t place = 0; place < totals.panels * PANEL; place += DOT_COLS) {
+            /* These are the columns whose totals are at this place. Past the end, the last is read again. */
+            const size_t first = is_bfloat16 ? place / PANEL * PANEL + place % LANES * 2 + place / LANES % 2 : place;
+            const char *columns[DOT_COLS];
+            if (first >= p->cols) continue;
+            for (size_t k = 0; k < DOT_COLS; k++)
+                columns[k] = matrix_from(p->b, done, MIN(first + k * gap, p->cols - 1)).data;
+            for (size_t row = 0; row < p->rows; row += 2) {
+                const char *lines = scratch->lines + row * line_bytes;
+                char *sums = totals.data + row * totals.pitch + 4 * place;
+                if (row + 1 < p->rows)
+                    add_dots(2, is_bfloat16, lines, line_bytes, columns, ahead, depth, sums, totals.pitch);
+                else add_dots(1, is_bfloat16, lines, line_bytes, columns, ahead, depth, sums, totals.pitch);
+            }
+        }
+    }
+    write_rows(p, 0, p->rows, totals);
+}
+
+static void multiply_matrices(const Product *p, char *memory) {
+    ProductScratch *scratch = (ProductScratch *)memory;
+    const size_t panels = groups_of(p->cols, PANEL);
+    Totals totals = {scratch->totals, (panels | 1) * 4 * PANEL, panels, MAX(p->cols, (size_t)PANEL) - PANEL};
+    if (p->method == WIDENED_PANELS) {
+        multiply_widened(p, totals, scratch);
+    } else if (p->method == NARROW_PANELS) {
+        multiply_narrow(p, totals, scratch);
+    } else {
+        totals.last = (panels - 1) * PANEL;
+        memset(totals.data, 0, p->rows * totals.pitch);
+        if (p->is_bfloat16) multiply_dots(p, totals, scratch, true);
+        else multiply_dots(p, totals, scratch, false);
     }
 }
 
-/* Adds a block's product to its totals, where b is a few vectors. It reads a where it lies, with no packing. */
-static void multiply_by_vectors(Product *p) {
-    const size_t spacing = (p->rows + DOT_ROWS - 1) / DOT_ROWS;
-    for (size_t col = 0; col < p->cols; col++)
-        widen_line(widened_vector(p, col), 4 * PANEL, p->b + (ptrdiff_t)col * p->b_pitch, p->depth, p->is_bfloat16);
-    for (size_t first = 0; first < spacing; first++)
-        for (size_t col = 0; col < p->cols; col++)
-            if (p->is_bfloat16) add_dots(p, first, spacing, col, true);
-            else add_dots(p, first, spacing, col, false);
-}
+#include "product_plans.h"
 
-static const ProductKernels product_kernels = {multiply_block, multiply_by_vectors, THIN_SIDE};
+/* Only x86-64's kernels are as fast as BLAS on large products. A short side leaves a product bound by memory. */
+static const ProductKernels product_kernels = {plan_product, multiply_matrices,
+                                               LANES >= 8 ? SIZE_MAX : LANES > 1 ? 32 : 0};

@@ -52,6 +52,30 @@ def test_strides_frameworks_and_an_out_that_is_an_operand():
     np.testing.assert_array_equal(a, expected)
 
 
+def test_batches_with_any_strides_on_any_number_of_threads(dtype, isa, threads):
+    rng = np.random.default_rng(1)
+
+    def operand(batch, rows, columns):
+        shape = [*(extent if rng.integers(3) else 1 for extent in batch[rng.integers(2) :]), rows, columns]
+        order = rng.permutation(len(shape)) if rng.integers(2) else np.arange(len(shape))
+        return whole_numbers([shape[axis] for axis in order], dtype, rng.integers(99)).transpose(np.argsort(order))
+
+    for _ in range(60):
+        batch, (rows, depth, columns) = rng.integers(1, 5, 2), rng.choice([1, 1, 3, 20, 70, 210], 3)
+        a, b = operand(batch, rows, depth), operand(batch, depth, columns)
+        np.testing.assert_array_equal(half.matmul(a, b, dtype="float32"), wide(a) @ wide(b))
+
+
+def test_an_infinity_reaches_only_its_own_row_and_column(dtype, isa):
+    for rows, depth, columns in [(3, 37, 21), (50, 37, 5), (50, 5, 70)]:
+        for order in "CF":
+            a, b = np.ones((rows, depth), numpy_dtype(dtype)), np.ones((depth, columns), numpy_dtype(dtype), order)
+            a[-1, -1] = b[-1, -1] = np.inf
+            expected = np.full((rows, columns), float(depth))
+            expected[-1] = expected[:, -1] = np.inf
+            np.testing.assert_array_equal(wide(half.matmul(a, b)), expected)
+
+
 def test_any_sizes_and_strides(dtype, isa):
     rng = np.random.default_rng(0)
 

@@ -52,10 +52,10 @@ def flags():
 
 
 def run_checks(start_of):
-    """Run both C checks on every vector instruction set that runs here.
+    """Run the C checks on every vector instruction set that runs here.
 
     `start_of` builds a program, and returns the command that starts it. The result maps each instruction set to each
-    kernel's digest, and to each copy kernel's count of tiles.
+    kernel's digest, and to how often each copy kernel and each method of multiplying has run.
     """
 
     def report(program):
@@ -68,7 +68,8 @@ def run_checks(start_of):
             reports[isa] = dict(line.split() for line in lines)
 
     digests, tiles = report("check_kernels"), report("check_tile_copies")
-    return {isa: (digests[isa], tiles[isa]) for isa in digests}
+    products = report("check_products")
+    return {isa: (digests[isa], tiles[isa] | products[isa]) for isa in digests}
 
 
 @pytest.fixture(scope="module")
@@ -113,10 +114,10 @@ def emulated(tmp_path_factory, flags):
 
 
 def assert_everything_ran(digests, tiles):
-    """Assert that a report has kernels of every family, and that each copy kernel took many tiles."""
+    """Assert that a report has kernels of every family, and that each copy kernel and method ran many times."""
     assert {"copy1", "float32_to_float8", "fma_bfloat16", "statistics_uint64", "q6_k", "resampling"} <= digests.keys()
     assert "opcode_gelu" in digests
-    assert len(tiles) == 7
+    assert {"copy_elements", "transpose", "widened_panels", "narrow_panels", "dots"} <= tiles.keys()
     assert all(int(count) > 100 for count in tiles.values()), tiles
 
 

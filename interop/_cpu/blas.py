@@ -1,4 +1,4 @@
-"""Matrix products on the host: on our own kernels where those are faster, and else through BLAS on widened blocks."""
+"""Matrix products through BLAS on widened blocks, for the processors and the byte order that our kernels do not suit."""
 
 from functools import cache
 from typing import Any
@@ -11,25 +11,23 @@ from .._array.tensor import Tensor, empty
 from .._plan.route import FLOAT32
 from .._plan.steps import Normalize, cast
 from .._plan.work import Backend, Program, run_into
-from . import products
 
 BLOCK = 2**20  # elements in each float32 block; at most four are alive
 DEPTH = 1024  # of the shared axis, that a block should have room for
 
 
-def multiply(host: Backend, product: Tensor, a: Tensor, b: Tensor) -> None:
-    """Write the matrix product of the 16-bit floats `a` and `b`, summed in float32, to `product`.
+def multiply_with_blas(host: Backend, product: Tensor, a: Tensor, b: Tensor) -> None:
+    """Write `a @ b`, summed in float32, to `product`, which is not empty. The shapes follow `numpy.matmul`."""
+    if b.ndim == 1:
+        b, product = b[:, None], product[..., None]
+    if a.ndim == 1:
+        a, product = a[None], product[..., None, :]
+    a, b = (tensor[(None,) * (product.ndim - tensor.ndim)] for tensor in (a, b))
+    with DefaultFloatMode(), numpy.errstate(all="ignore"):
+        _multiply_in_blocks(host, product, a, b)
 
-    All three have the same rank, and `product` is not empty.
-    """
-    if products.beats_blas(product, a, b):
-        products.multiply(product, a, b, _rounding(product.dtype))
-    else:
-        with DefaultFloatMode(), numpy.errstate(all="ignore"):
-            _multiply_with_blas(host, product, a, b)
 
-
-def _multiply_with_blas(host: Backend, product: Tensor, a: Tensor, b: Tensor) -> None:
+def _multiply_in_blocks(host: Backend, product: Tensor, a: Tensor, b: Tensor) -> None:
     """Fill a product through BLAS, halving it until its blocks fit. All three arrays have the same rank."""
     depth = a.shape[-1]
     lines = max(a.size, b.size) // max(depth, 1)  # the rows of a, or the columns of b, over all batches
@@ -43,7 +41,7 @@ def _multiply_with_blas(host: Backend, product: Tensor, a: Tensor, b: Tensor) ->
     middle = product.shape[axis] // 2
     for half in (slice(None, middle), slice(middle, None)):
         part = (slice(None),) * axis + (half,)
-        _multiply_with_blas(
+        _multiply_in_blocks(
             host,
             product[part],
             a if axis == columns or a.shape[axis] == 1 else a[part],
