@@ -1,4 +1,4 @@
-"""Matrix products through BLAS on widened blocks, for the processors and the byte order that our kernels do not suit."""
+"""Matrix products through BLAS on widened blocks, for processors and byte orders that our kernels do not suit."""
 
 from functools import cache
 from typing import Any

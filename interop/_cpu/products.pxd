@@ -57,7 +57,8 @@ cdef inline int multiply(Products* batch) except -1:
     cdef int64_t threads = <int64_t>max(1, min(<double>thread_count(), work / TASK_WORK))
     cdef int64_t blocks
     while True:  # Halve the blocks until the threads can share them evenly.
-        wave.down, wave.across = divide_up(product.rows, product.block_rows), divide_up(product.cols, product.block_cols)
+        wave.down = divide_up(product.rows, product.block_rows)
+        wave.across = divide_up(product.cols, product.block_cols)
         blocks = matrices * wave.down * wave.across
         if blocks % threads == 0 or blocks >= 4 * threads:
             break

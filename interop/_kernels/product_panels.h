@@ -1,8 +1,8 @@
 /* Reads and writes the operands of a matrix product, a panel at a time. A *panel* is a band of PANEL columns, whose row
  * is one vector of 16-bit items, or two of float32.
  *
- * A row of bfloat16 widens to its even items and its odd items, which takes no shuffle. The totals keep that order until
- * they are stored. */
+ * A row of bfloat16 widens to its even items and its odd items, which takes no shuffle. The totals keep that order
+ * until they are stored. */
 #include "product_kernels.h"
 
 enum { PANEL = 2 * LANES };
@@ -23,12 +23,11 @@ INLINE Matrix transposed(Matrix matrix) { return (Matrix){matrix.data, matrix.co
 
 /* Copies an even number of bytes, up to two vectors, in two moves that may overlap. */
 INLINE void copy_part(char *to, const char *from, size_t bytes) {
-    UNROLLED for (size_t size = VECTOR_BYTES; size >= 2; size /= 2)
-        if (bytes >= size) {
-            memcpy(to, from, size);
-            memcpy(to + bytes - size, from + bytes - size, size);
-            return;
-        }
+    UNROLLED for (size_t size = VECTOR_BYTES; size >= 2; size /= 2) if (bytes >= size) {
+        memcpy(to, from, size);
+        memcpy(to + bytes - size, from + bytes - size, size);
+        return;
+    }
 }
 
 /* Loads from 1 to PANEL 16-bit items, and zeros after them. */
@@ -87,7 +86,7 @@ static void copy_lines(char *to, size_t pitch, Matrix from, size_t rows, size_t 
     }
 }
 
-/* Returns a matrix with dense rows: this one, or else a copy in `buffer`. With `pads`, rows are at least a panel wide. */
+/* Returns a matrix with dense rows: this one, or else a copy in `buffer`. With `pads`, a row fills a panel. */
 static Matrix with_dense_rows(Matrix matrix, size_t rows, size_t cols, bool pads, char *buffer) {
     const bool is_dense = matrix.col_stride == 2 || cols == 1, is_short = pads && cols < PANEL;
     if (is_dense && !is_short) return matrix;
@@ -96,9 +95,15 @@ static Matrix with_dense_rows(Matrix matrix, size_t rows, size_t cols, bool pads
     if (is_dense) {
         copy_lines(buffer, pitch, matrix, rows, cols, UNCHANGED);
     } else {
-        const Tile tile = {.dst = buffer, .dst_row = (ptrdiff_t)pitch, .dst_col = 2,
-                           .src = matrix.data, .src_row = matrix.row_stride, .src_col = matrix.col_stride,
-                           .rows = rows, .cols = cols, .itemsize = 2};
+        const Tile tile = {.dst = buffer,
+                           .dst_row = (ptrdiff_t)pitch,
+                           .dst_col = 2,
+                           .src = matrix.data,
+                           .src_row = matrix.row_stride,
+                           .src_col = matrix.col_stride,
+                           .rows = rows,
+                           .cols = cols,
+                           .itemsize = 2};
         if (is_short) memset(buffer, 0, rows * pitch);
 #if HAS_SHUFFLES
         if (matrix.row_stride == 2) transpose(&tile);
@@ -124,8 +129,8 @@ INLINE void store_totals(char *to, PanelRow row, bool is_bfloat16, bool rounds) 
     } else if (is_bfloat16) {
         float lanes[2][LANES];
         store_row((char *)lanes, row);
-        _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++)
-            for (int k = 0; k < 2; k++) ((any_float32 *)to)[2 * i + k] = lanes[k][i];
+        _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++) for (int k = 0; k < 2;
+                                                                     k++)((any_float32 *)to)[2 * i + k] = lanes[k][i];
     } else {
         store_row(to, row);
     }
@@ -145,7 +150,8 @@ INLINE void write_rows_as(Matrix out, Totals totals, size_t rows, size_t cols, b
     for (size_t row = 0; row < rows; row++, out.data += out.row_stride, totals.data += totals.pitch) {
         size_t panel = 0;
         for (; is_dense && panel < totals.panels - 1; panel++)
-            store_totals(out.data + size * PANEL * panel, load_row(totals.data + 4 * PANEL * panel), is_bfloat16, rounds);
+            store_totals(out.data + size * PANEL * panel, load_row(totals.data + 4 * PANEL * panel), is_bfloat16,
+                         rounds);
         for (; panel < totals.panels; panel++) {
             const size_t count = panel < totals.panels - 1 ? PANEL : last_count;
             char *to = out.data + (ptrdiff_t)MIN(panel * PANEL, totals.last) * out.col_stride, items[4 * PANEL];

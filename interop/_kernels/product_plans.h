@@ -51,7 +51,8 @@ static void choose_blocks(Product *p) {
     p->block_cols = even_blocks(p->cols, widest, PANEL);
     if (p->method == NARROW_PANELS) return;
     const size_t room = sizeof(((ProductScratch *)0)->totals) / (4 * (p->block_cols + PANEL));
-    p->block_rows = even_blocks(p->rows, p->depth > p->block_depth ? MIN(room, MAX_BLOCK_ROWS) : MAX_BLOCK_ROWS, TILE_ROWS);
+    p->block_rows =
+        even_blocks(p->rows, p->depth > p->block_depth ? MIN(room, MAX_BLOCK_ROWS) : MAX_BLOCK_ROWS, TILE_ROWS);
 }
 
 static bool plan_product(Product *p) {

@@ -9,7 +9,7 @@
 enum {
     TILE_ROWS = LANES == 8 || LANES == 1 ? 6 : 12, /* their totals fill most of the vector registers */
     TILE_DEPTH = 512,                              /* the deepest block for the two methods with tiles */
-    LINE_BYTES = 4 * TILE_DEPTH + CACHE_LINE,      /* a row of a tile; the excess puts the rows in different cache sets */
+    LINE_BYTES = 4 * TILE_DEPTH + CACHE_LINE,      /* a row of a tile, and a line that avoids conflicts in the cache */
     NARROW_ROWS = 24,                              /* the most rows for NARROW_PANELS and DOTS */
     STAGED_ROWS = 48,                              /* how many rows of a are made dense at a time */
     STREAMED_ROWS = 8,                             /* how many long rows of b are read side by side */
@@ -54,11 +54,12 @@ INLINE void multiply_tile_as(size_t height, PanelForm form, const char *lines, P
     for (size_t panel = 0; panel < totals.panels; panel++, totals.data += 4 * PANEL) {
         const char *from = b.data + MIN(panel * b.step, b.limit);
         PanelRow sums[TILE_ROWS];
-        UNROLLED for (size_t row = 0; row < height; row++)
-            sums[row] = adds ? load_row(totals.data + row * totals.pitch) : (PanelRow){{{0}}};
+        UNROLLED for (size_t row = 0; row < height; row++) sums[row] =
+            adds ? load_row(totals.data + row * totals.pitch) : (PanelRow){{{0}}};
         _Pragma("GCC unroll 2") for (const char *a = lines; a < lines + 4 * b.rows; a += 4, from += b.pitch) {
             const PanelRow items = is_narrow ? widen_row(from, form == OF_BFLOAT16) : load_row(from);
-            if (is_narrow) __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)b.pitch * STREAMED_ROWS), 0, 2);
+            if (is_narrow)
+                __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)b.pitch * STREAMED_ROWS), 0, 2);
             UNROLLED for (size_t row = 0; row < height; row++) {
                 const vf32 x = (vf32)splat(*(const any_int32 *)(a + row * LINE_BYTES));
                 for (int k = 0; k < 2; k++) sums[row].v[k] = add_product(sums[row].v[k], x, items.v[k], form);
@@ -100,11 +101,13 @@ static __attribute__((noinline)) void multiply_tile(size_t height, const char *l
 /* Returns the rows of b from `first` on, where they lie or else as a dense copy. */
 static Panels narrow_panels(const Product *p, size_t first, size_t depth, const Totals *totals, char *buffer) {
     const Matrix b = with_dense_rows(matrix_from(p->b, first, 0), depth, p->cols, true, buffer);
-    return (Panels){b.data, p->is_bfloat16 ? OF_BFLOAT16 : OF_FLOAT16, depth, b.row_stride, 2 * PANEL, 2 * totals->last};
+    return (Panels){b.data,          p->is_bfloat16 ? OF_BFLOAT16 : OF_FLOAT16, depth, b.row_stride, 2 * PANEL,
+                    2 * totals->last};
 }
 
 INLINE Panels repack_as(PanelForm form, Panels b, size_t count, char *buffer) {
-    const size_t group = form == OF_PAIRS ? 2 : 1, rows = groups_of(b.rows, group), step = rows * 4 * PANEL + CACHE_LINE;
+    const size_t group = form == OF_PAIRS ? 2 : 1, rows = groups_of(b.rows, group),
+                 step = rows * 4 * PANEL + CACHE_LINE;
     for (size_t first = 0; first < rows; first += STREAMED_ROWS)
         for (size_t panel = 0; panel < count; panel++)
             for (size_t row = first; row < MIN(first + STREAMED_ROWS, rows); row++) {
@@ -133,7 +136,7 @@ static int lowest_exponent(const char *first, ptrdiff_t pitch, size_t rows, size
     for (size_t row = 0; row < rows; row++)
         for (size_t i = 0; i < count; i += PANEL) {
             const vu16 items = (vu16)load_items(first + (ptrdiff_t)row * pitch + 2 * i, MIN(count - i, (size_t)PANEL));
-            lowest = _mm512_min_epu16(lowest, (__m512i)(items + items - 1)); /* This drops the sign, and a zero wraps. */
+            lowest = _mm512_min_epu16(lowest, (__m512i)(items + items - 1)); /* drops the sign; a zero wraps */
         }
     int least = UINT16_MAX;
     for (int k = 0; k < PANEL; k++) least = MIN(least, ((vu16)lowest)[k]);
@@ -200,7 +203,8 @@ static void multiply_narrow(const Product *p, Totals totals, ProductScratch *scr
 INLINE void add_lanes_to(char *to, const vf32 sums[DOT_COLS]) {
     typedef float Segment __attribute__((vector_size(4 * DOT_COLS), aligned(1), may_alias));
 #if HAS_SHUFFLES
-#define ADD_ZIPPED(a, b, size) ((vf32)zip((vu32)(a), (vu32)(b), size, false) + (vf32)zip((vu32)(a), (vu32)(b), size, true))
+#define ADD_ZIPPED(a, b, size) \
+    ((vf32)zip((vu32)(a), (vu32)(b), size, false) + (vf32)zip((vu32)(a), (vu32)(b), size, true))
     const vf32 joined = ADD_ZIPPED(ADD_ZIPPED(sums[0], sums[1], 4), ADD_ZIPPED(sums[2], sums[3], 4), 8);
 #else
     const vf32 joined = sums[0];
@@ -216,15 +220,15 @@ INLINE void add_dots(size_t height, bool is_bfloat16, const char *lines, size_t 
                      uintptr_t ahead, size_t depth, char *totals, size_t totals_pitch) {
     vf32 sums[2][DOT_COLS] = {{{0}}}; /* A single line uses both sets, so that enough additions are under way. */
     size_t i = 0;
-#define ADD_DOT_STEP(load_column)                                                                       \
-    UNROLLED for (int col = 0; col < DOT_COLS; col++) {                                                 \
-        const vu32 halves = load_column;                                                                \
-        const PanelRow items = widen_row((const char *)&halves, is_bfloat16);                           \
-        for (size_t row = 0; row < height; row++)                                                       \
-            for (int k = 0; k < 2; k++) {                                                               \
-                vf32 *sum = &sums[height == 1 ? (size_t)k : row][col];                                  \
-                *sum = fused(items.v[k], load_row(lines + row * line_bytes + 4 * i).v[k], *sum);        \
-            }                                                                                           \
+#define ADD_DOT_STEP(load_column)                                                                \
+    UNROLLED for (int col = 0; col < DOT_COLS; col++) {                                          \
+        const vu32 halves = load_column;                                                         \
+        const PanelRow items = widen_row((const char *)&halves, is_bfloat16);                    \
+        for (size_t row = 0; row < height; row++)                                                \
+            for (int k = 0; k < 2; k++) {                                                        \
+                vf32 *sum = &sums[height == 1 ? (size_t)k : row][col];                           \
+                *sum = fused(items.v[k], load_row(lines + row * line_bytes + 4 * i).v[k], *sum); \
+            }                                                                                    \
     }
     for (; i + PANEL <= depth; i += PANEL) {
         UNROLLED for (int col = 0; col < DOT_COLS; col++)
@@ -283,4 +287,6 @@ static void multiply_matrices(const Product *p, char *memory) {
 
 /* Only x86-64's kernels are as fast as BLAS on large products. A short side leaves a product bound by memory. */
 static const ProductKernels product_kernels = {plan_product, multiply_matrices,
-                                               LANES >= 8 ? SIZE_MAX : LANES > 1 ? 32 : 0};
+                                               LANES >= 8  ? SIZE_MAX
+                                               : LANES > 1 ? 32
+                                                           : 0};

@@ -122,7 +122,8 @@ cdef void describe_products(Products* batch, Tensor a, Tensor b, Tensor out) noe
         if out.axes.shape[axis] > 1:
             along = &batch.axes[batch.ndim]
             along.extent, along.strides[2] = out.axes.shape[axis], out.axes.strides[axis]
-            along.strides[0], along.strides[1] = stride_from_end(a, rank - axis + 2), stride_from_end(b, rank - axis + 2)
+            along.strides[0] = stride_from_end(a, rank - axis + 2)
+            along.strides[1] = stride_from_end(b, rank - axis + 2)
             batch.ndim += 1
 
     # Matrices that share one `b`, and follow one another in memory, are the rows of a single product.

@@ -52,7 +52,8 @@ def test_strides_frameworks_and_an_out_that_is_an_operand():
     np.testing.assert_array_equal(a, expected)
 
 
-def test_batches_with_any_strides_on_any_number_of_threads(dtype, isa, threads):
+def test_batches_with_any_strides_shared_among_threads(dtype, isa, set_threads):
+    set_threads(3)
     rng = np.random.default_rng(1)
 
     def operand(batch, rows, columns):

@@ -3,7 +3,8 @@
 #include "harness.h"
 #include "product_kernels.h"
 
-static const size_t EXTENTS[] = {1, 2, 3, 4, 5, 7, 8, 9, 11, 12, 13, 16, 17, 23, 25, 31, 32, 33, 50, 65, 100, 515, 1031};
+static const size_t EXTENTS[] = {1,  2,  3,  4,  5,  7,  8,  9,  11,  12,  13,  16,
+                                 17, 23, 25, 31, 32, 33, 50, 65, 100, 515, 1031};
 static const uint16_t WHOLE_NUMBERS[2][4] = {{0, 0x3C00, 0x4000, 0x4200}, {0, 0x3F80, 0x4000, 0x4040}}; /* 0 to 3 */
 
 static char *item_of(Matrix matrix, size_t row, size_t col) {
@@ -78,6 +79,7 @@ int main(int argc, char **argv) {
                     FAIL("%s: %zu x %zu x %zu is wrong at %zu, %zu", isa->name, p.rows, p.depth, p.cols, row, col);
             }
     }
-    printf("widened_panels %zu\nnarrow_panels %zu\ndots %zu\n", tally[WIDENED_PANELS], tally[NARROW_PANELS], tally[DOTS]);
+    printf("widened_panels %zu\nnarrow_panels %zu\ndots %zu\n", tally[WIDENED_PANELS], tally[NARROW_PANELS],
+           tally[DOTS]);
     return 0;
 }
