@@ -1,6 +1,11 @@
 """The functions that pickle and load Tensors, dtypes, layouts and packed batches.
 
 Stored pickles name this module, its `load_` functions and its two classes, so those must never move or change.
+
+A Tensor is stored as `load_tensor(version, dtype, shape, layout, payload)`, where `dtype` is the full name, `layout` is
+a string or None, and `payload` is the elements, row-major and little-endian. A Packed is stored as a call of
+`load_packed` with its version, its buffer's size and CRC-32, and the buffer. A DType and a Layout are stored as their
+text, a Resize as its five arguments by name, and a TensorBatch as the state `(version, capacity, members, attributes)`.
 """
 
 import functools

@@ -2,6 +2,15 @@
 
 Start with `to_cuda_buffer` for one array, or `prefetch` for a loader's batches. Every exchange is ordered on the
 streams involved. Importing this package makes no call to the CUDA driver.
+
+A wait for a buffer's pending work uses an event that is recorded only when it is first needed, so it may also cover
+work that was queued later on the same stream. `prefetch` and `non_blocking=True` record their events at once. The
+stream handle 2, CUDA's per-thread default stream, means a different stream on each thread.
+
+Compiled kernels are cached in the folder that INTEROP_CACHE_DIR names, or else in "interop" under XDG_CACHE_HOME,
+LOCALAPPDATA or ~/.cache. Processes may share that folder. The kernels of a dropped fused function stay loaded until
+`empty_cache` is called or 256 have accumulated, and those that a CUDA graph has captured stay for good. Up to 256 MiB
+of dropped pinned memory is kept for reuse.
 """
 
 from interop._device import publish as _publish

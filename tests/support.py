@@ -1,6 +1,7 @@
 """Holds the paths, lists of dtypes, skip marks and small helpers that tests in several folders share."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -58,6 +59,11 @@ def run_python(code, *, timeout=120, **environment):
     )
     assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done.stdout
+
+
+def python_blocks(page):
+    """Return the blocks of Python in a page of the manual."""
+    return re.findall(r"^```python\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
 def jax_x64(enabled):

@@ -1,6 +1,13 @@
 """Tests that NVRTC compiles the common jobs to wide accesses and few instructions a byte, which needs no GPU.
 
-`python tests/cuda_sim/run.py tests/cuda/test_disassembly.py` prints the counts.
+`python tests/cuda_sim/run.py tests/cuda/test_disassembly.py` prints the counts. Each is that of a thread's longest
+ordinary path through the code for sm_90. On an H200, a kernel can execute about 7 instructions for each byte that it
+moves before arithmetic, and not memory, limits its speed. Casts, layouts and 16-bit functions take 1 to 4. Encoding
+NVFP4 takes 10, for a correctly rounded division of each element. Resizing takes 10 to 30, because Pillow's 22-bit
+weights cost a load and a multiplication for each tap.
+
+Most kernels follow the structure of short trial kernels that reached 0.9 to 1.0 of the speed of a plain copy on an
+H200. Those for ranges, block formats and resizing follow no measured trial.
 """
 
 import math
