@@ -30,6 +30,7 @@ from ._traceable.compiling import to_torch
 if _typing.TYPE_CHECKING:
     from . import blocks, checkpoints, half, npy, profiling, safetensors, shapes, testing, vision
     from ._batches.batch import TensorBatch
+    from ._batches.collate import collate
     from ._batches.spec import TensorSpec
     from ._batches.stack import stack
     from ._bridge.entry import bridge
@@ -55,6 +56,7 @@ __all__ = [
     "bridge",
     "cast_report",
     "checkpoints",
+    "collate",
     "contiguous",
     "convert",
     "dequantize",
@@ -101,6 +103,7 @@ _HOME_OF = {
     "bridge": "_bridge.entry",
     "cast_report": "_ops.cast_report",
     "checkpoints": "checkpoints",
+    "collate": "_batches.collate",
     "dequantize": "_ops.quantize",
     "get_include": "_cython",
     "half": "half",

@@ -10,7 +10,7 @@ from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._array.types import Array, LayoutLike
 from .._exchange.views import view
-from .members import iterate_members
+from .collecting import iterate_members
 
 STATE_VERSION = 2  # of the pickled form; the first was the object's attributes, with no number
 # The attributes that all members share, and what errors call each.

@@ -5,54 +5,78 @@ An *entry* is the part of the batch that belongs to one member, `batch[index]`.
 
 import math
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Protocol
 
 import numpy
 
 from .._array.arguments import as_integer
+from .._array.axes import Layout
 from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
 from .._exchange.reading import from_buffer, read_array
-from .._exchange.views import split
-from .._ops.convert import Conversion
 from .._ops.operands import Result, cast_tensor, number_tensor
-from .._plan.work import copying
-from .members import largest_shape
-
-FILL_WHOLE_BYTES = 64 * 1024  # entries this small are quicker to fill whole than margin by margin
 
 
-def padded_shape(
-    conversions: list[Conversion], shape: Any, padded: bool, describe: Callable[[int], str]
+class Shaped(Protocol):
+    """A batch, as the choice of its shape needs it."""
+
+    @property
+    def members(self) -> Any: ...
+    def shape_of(self, index: int) -> tuple[int, ...]: ...
+
+
+def batch_layout(member: Layout) -> Layout | None:
+    """Return the layout of a batch of members that have this layout: theirs, with an N in front."""
+    with suppress(ValueError):  # Members that have an N already, or no room for it, give an unlabelled result.
+        return Layout(f"N{member}")
+    return None
+
+
+def shape_error(batch: Shaped) -> ValueError:
+    """Return the error for the first member whose shape differs, in a batch that is not padded."""
+    members, first = batch.members, batch.shape_of(0)
+    index = next(index for index in range(members.count) if batch.shape_of(index) != first)
+    return ValueError(
+        f"{members.name_of(index)} gives shape {batch.shape_of(index)}, but {members.name_of(0)} gives {first}; "
+        f"pass pad=value to pad them to one shape, or resize photos to a (height, width) ({members.describe(index)})"
+    )
+
+
+def fixed_shape(
+    batch: Shaped, largest: tuple[int, ...], shape: Any, padded: bool, axis: int, multiple: int
 ) -> tuple[int, ...]:
-    """Return the shape of one entry: the `shape` argument, with the largest member's extent in place of each None.
+    """Return the shape of one entry: the `shape` argument, with the extent of `largest` in place of each None.
 
-    Raise ValueError if a member does not fit, or leaves a gap though the batch is not `padded`.
+    Raise ValueError if a member does not fit, or leaves a gap though the batch is not `padded`. The extent on `axis`
+    must divide by `multiple`.
     """
-    largest = largest_shape(conversions, padded, describe)
-    if shape is None:
-        return largest
+    members = batch.members
     is_sequence = shape.ndim if hasattr(shape, "ndim") else hasattr(shape, "__iter__")  # An array may have rank 0.
     given = list(shape) if is_sequence else [shape]
     if len(given) != len(largest):
         raise ValueError(
-            f"shape is {shape}, but arrays[0] gives rank {len(largest)}; "
-            f"shape describes one member of the result ({describe(0)})"
+            f"shape is {shape}, but {members.name_of(0)} gives rank {len(largest)}; "
+            f"shape describes one member of the result ({members.describe(0)})"
         )
     entry = tuple(
         most if extent is None else as_integer(extent, "shape", least=0)
         for extent, most in zip(given, largest, strict=True)
     )
+    if multiple > 1 and entry[axis] % multiple:
+        raise ValueError(f"shape is {shape}, but pad_multiple is {multiple}; give only one of them for that axis")
     if not padded and entry != largest and _fits(largest, entry):
         raise ValueError(
-            f"arrays[0] gives shape {largest}, but shape is {shape}; pass pad=value to fill the rest ({describe(0)})"
+            f"{members.name_of(0)} gives shape {largest}, but shape is {shape}; "
+            f"pass pad=value to fill the rest ({members.describe(0)})"
         )
     if not _fits(largest, entry):
-        index = next(index for index, conversion in enumerate(conversions) if not _fits(conversion.shape, entry))
+        index = next(index for index in range(members.count) if not _fits(batch.shape_of(index), entry))
         raise ValueError(
-            f"arrays[{index}] gives shape {conversions[index].shape}, which does not fit shape {shape}; "
-            f"slice it, or give a larger shape ({describe(index)})"
+            f"{members.name_of(index)} gives shape {batch.shape_of(index)}, which does not fit shape {shape}; "
+            f"slice it, or give max_length or a larger shape ({members.describe(index)})"
         )
     return entry
 
@@ -62,25 +86,37 @@ def _fits(shape: Sequence[int], room: Sequence[int]) -> bool:
     return all(extent <= most for extent, most in zip(shape, room, strict=True))
 
 
-def read_pad(pad: Any, dtype: DType, shape: tuple[int, ...], axis: int) -> Tensor:
-    """Return the `pad` argument in `dtype`, broadcast to an entry's `shape`. A sequence lies along `axis`."""
+def read_pad(pad: Any, entry: Tensor, axis: int) -> Tensor:
+    """Return the `pad` argument in the dtype of `entry`, which it broadcasts to. A sequence lies along `axis`."""
+    dtype = entry.dtype
+    if isinstance(pad, (int, float, complex)):
+        return _pad_number(pad, dtype)
     if isinstance(pad, list | tuple | range):
         numbers = [each if isinstance(each, int | float | complex) else read_array(each, "pad").item() for each in pad]
-    elif isinstance(pad, int | float | complex):
-        return _pad_value(pad, dtype).broadcast_to(shape)
     else:
         given = read_array(pad, "pad")
         if given.ndim > 1:
             raise ValueError(f"pad must be one number, or one for each channel, got an array of shape {given.shape}")
         if not given.ndim:
-            return _pad_value(given.item(), dtype).broadcast_to(shape)
+            return _pad_number(given.item(), dtype)
         numbers = given.tolist()
     if axis < 0:
         raise ValueError("pad is a sequence, but along which axis? Give one number, axis=, or a layout with a C in it")
-    if len(numbers) != shape[axis]:
-        raise ValueError(f"pad has {len(numbers)} entries, but there are {shape[axis]} channels")
-    values = from_buffer(b"".join(_pad_value(number, dtype).as_bytes() for number in numbers), dtype)
-    return values.reshape([-1 if index == axis else 1 for index in range(len(shape))]).broadcast_to(shape)
+    if len(numbers) != entry.shape[axis]:
+        raise ValueError(f"pad has {len(numbers)} entries, but there are {entry.shape[axis]} channels")
+    values = from_buffer(b"".join(_pad_number(number, dtype).as_bytes() for number in numbers), dtype)
+    return values.reshape([len(numbers) if index == axis else 1 for index in range(entry.ndim)])
+
+
+def _pad_number(wanted: complex, dtype: DType) -> Tensor:
+    """Return what `_pad_value` does, from a cache, since the checks take longer than stacking a small batch."""
+    return _cached_pad_value(wanted, dtype, None if type(wanted) is int else repr(wanted))
+
+
+@lru_cache(maxsize=64)
+def _cached_pad_value(wanted: complex, dtype: DType, text: str | None) -> Tensor:
+    """Call `_pad_value`. The `text` of the number tells apart those that are equal, such as 0.0 and -0.0."""
+    return _pad_value(wanted, dtype)
 
 
 def _pad_value(wanted: complex, dtype: DType) -> Tensor:
@@ -113,17 +149,29 @@ def _is_rounding_of(held: float, wanted: float) -> bool:
     return math.isfinite(held) == math.isfinite(wanted) and math.isnan(held) == math.isnan(wanted)
 
 
-def write_padding(result: Result, batch: Tensor, conversions: list[Conversion], filler: Tensor, at_end: bool) -> None:
-    """Fill at least what the members will leave of the `batch`. They sit at the origin, or `at_end` of each axis."""
-    if batch.nbytes <= FILL_WHOLE_BYTES * len(conversions):
-        result.write(copying(filler.dtype), (filler,))
-        return
-    for entry, conversion in zip(split(batch), conversions, strict=True):
-        _pad_around(result, entry, conversion.shape, filler, at_end)
+def carried_pad(filler: Tensor, dtype: DType) -> Tensor | None:
+    """Return `filler` in `dtype` if casting it back gives the same bits, and otherwise None."""
+    if dtype is filler.dtype:
+        return filler
+    if "complex" in (dtype._kind, filler.dtype._kind):
+        return None
+    carried = cast_tensor(filler, dtype)
+    return carried if cast_tensor(carried, filler.dtype).as_bytes() == filler.as_bytes() else None
 
 
-def _pad_around(result: Result, entry: Tensor, shape: tuple[int, ...], filler: Tensor, at_end: bool) -> None:
+def narrowest_pad(filler: Tensor) -> Tensor:
+    """Return `filler` in the narrowest dtype that carries it."""
+    for name in ("int8", "uint8", "float16"):
+        if as_dtype(name).itemsize < filler.dtype.itemsize:
+            carried = carried_pad(filler, as_dtype(name))
+            if carried is not None:
+                return carried
+    return filler
+
+
+def fill_margins(result: Result, entry: Tensor, shape: tuple[int, ...], filler: Tensor, at_end: bool) -> None:
     """Fill the part of `entry` around a member of this shape, one axis's margin at a time."""
+    filler = filler.broadcast_to(entry.shape)
     for axis, (extent, room) in enumerate(zip(shape, entry.shape, strict=True)):
         if extent >= room:
             continue
@@ -133,5 +181,5 @@ def _pad_around(result: Result, entry: Tensor, shape: tuple[int, ...], filler: T
             margin, inside = slice(extent, None), slice(extent)
         earlier_axes = (slice(None),) * axis
         margin_index, inside_index = (*earlier_axes, margin), (*earlier_axes, inside)
-        result.write(copying(filler.dtype), (filler[margin_index],), part=entry[margin_index])
+        result.write_cast(filler[margin_index], entry[margin_index])
         entry, filler = entry[inside_index], filler[inside_index]  # This avoids filling a corner twice.

@@ -186,7 +186,7 @@ ROW = np.ones(3, np.uint8)
     [
         ([], {}, ValueError, "empty"),
         (3, {}, TypeError, "sequence of arrays"),
-        ([ROW, [1, 2, 3]], {}, TypeError, r"arrays\[1\]"),
+        ([ROW, "abc"], {}, TypeError, r"arrays\[1\]"),
         ([ROW, ROW[1:]], {}, ValueError, "pad="),
         ([ROW, ROW[None]], {"pad": 0}, ValueError, "rank 2"),
         ([ROW, ROW.astype("c8")], {}, TypeError, r"arrays\[1\]"),

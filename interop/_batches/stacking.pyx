@@ -1,0 +1,785 @@
+"""The one mechanism under `stack` and `collate`. `Members` reads the arrays, and a `Batch` plans and writes the result.
+
+A *member* is one of the arrays being stacked, its *length* is its extent on its first axis, and its *entry* is its part
+of the result. Members that differ only in address and length are *uniform*. They are kept as two C arrays beside one
+Tensor, the *model*, so that thousands of them cost no object, plan or job each.
+"""
+cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.ref cimport PyObject
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from .._array.axes cimport (MAX_RANK, Layout, LayoutChange, change_of, checked_nbytes, count_elements, magnitude,
+                            same_shape, same_strides, set_row_major)
+from .._array.dtype cimport FLOAT64, INT, INT32, INT64, UINT, DType, as_dtype, check_has_values
+from .._array.reach cimport ranges_overlap
+from .._array.tensor cimport (Tensor, allocate_like, copy_axes, is_row_major_tensor, nbytes_of, new_tensor, new_view,
+                              note_copy, same_view, set_shape)
+from .._cpu.rows cimport Rows, copy_rows, fill_margin, set_pattern
+from .._exchange.devices cimport backend_of, share_device
+from .._exchange.interface cimport TENSORS, WORKING, Reader, Reading, has_form_of
+from .._exchange.reading cimport read_array, reader_of
+from .._ops.convert cimport Conversion, Options, apply_image_mode, conversion_for, options_of, upload_if_needed
+from .._ops.operands cimport Result, open_result, result_for
+from .._plan.work cimport SOURCE, Job, copying, pick_along, run_job, run_unary
+from .numbers cimport (INTEGERS, Survey, count_items, is_listed, is_python_number, start_survey, survey_numbers,
+                       write_numbers)
+
+from .._array.arguments import as_integer
+from .._ops.resizing_options import as_resize
+from . import collecting, dtypes, padding
+
+
+cdef enum:
+    MAX_RESIZED_AT_ONCE = 256  # Each ResizedJob takes over 10 KB, and this many are enough to keep the threads busy.
+    HASH_PRIME = 1_000_003
+    SMALL_ENTRY_BYTES = 64 * 1024  # A job or a transfer for each such entry would take longer than its bytes do.
+    HOST_BLOCK_BYTES = 256 * 1024  # A block stays in the cache between its two stages.
+    UPLOAD_BLOCK_BYTES = 4 * 1024 * 1024  # The host fills one block while the last is on its way.
+
+cdef Reading UNROUNDED = Reading(is_for_cast=True)
+cdef Options NO_OPTIONS = options_of(None, None, None, None, None, False, None, "nearest", None)
+cdef Result NO_RESULT = open_result(TENSORS, None, None, WORKING)
+cdef DType BOOL = as_dtype("bool")
+cdef tuple DTYPE_OF_KIND = (INT64, BOOL, INT64, FLOAT64, as_dtype("complex128"))  # by NumberKind
+
+
+@cython.final
+@cython.no_gc
+cdef class Members:
+    """The arrays to be stacked. `read_members` makes one."""
+
+    cdef readonly object first  # as the user gave it; the result is of its framework
+    cdef readonly Py_ssize_t count
+    cdef readonly bint are_python  # All are Python's numbers, or lists of them.
+    cdef str prefix, suffix  # Errors put a member's index between these.
+    cdef list given  # the members as the user gave them; None if they are the rows of a column
+    cdef Tensor model  # has the form of the first member, and the greatest length
+    cdef bint is_uniform
+    cdef bint is_ragged  # The lengths differ.
+    cdef bint has_images
+    cdef bint are_resized
+    cdef char** addresses  # NULL for the rows of `whole`, until `tabulate` is called
+    cdef int64_t* lengths  # 1 at rank 0
+    cdef Tensor whole  # the array whose rows the members are, or None
+    cdef dict tensors  # by its index, each member that was read alone. Any other has the model's form.
+    cdef list owners  # keeps the memory at `addresses` alive
+    cdef bint are_unpacked  # The values are still Python's objects, so there are no addresses.
+    cdef Survey survey  # of those objects
+
+    def __dealloc__(self):
+        PyMem_Free(self.addresses)
+
+    cpdef str name_of(self, Py_ssize_t index):
+        """Return what errors call a member."""
+        return f"{self.prefix}[{index}]{self.suffix}"
+
+    cpdef str describe(self, Py_ssize_t index):
+        """Say what a member is, for an error: its shape and its dtype or mode, and none of its values."""
+        member = None if self.given is None else self.given[index]
+        return collecting.describe_member(member, self.source(index), self.name_of(index))
+
+    cpdef Tensor source(self, Py_ssize_t index):
+        """Return a Tensor for one member."""
+        self.tabulate()
+        cdef Tensor source = self.tensors.get(index)
+        if source is not None and length_of(source) == self.lengths[index]:
+            return source
+        source = same_view(self.model if source is None else source)
+        source.data = self.addresses[index]
+        if source.axes.ndim:
+            source.axes.shape[0] = self.lengths[index]
+        return source
+
+    cpdef set dtypes(self):
+        """Return the dtypes that the members have."""
+        return {self.model.dtype} if self.is_uniform else {(<Tensor>each).dtype for each in self.tensors.values()}
+
+    cdef int allocate_tables(self) except -1:
+        self.addresses = <char**>PyMem_Malloc(self.count * (sizeof(char*) + sizeof(int64_t)))
+        if not self.addresses:
+            raise MemoryError
+        self.lengths = <int64_t*>(self.addresses + self.count)
+        return 0
+
+    cdef int tabulate(self) except -1:
+        """Give the rows of `whole` their addresses and lengths, which one job for all of them does not need."""
+        cdef Py_ssize_t index
+        if not self.addresses:
+            self.allocate_tables()
+            for index in range(self.count):
+                self.addresses[index] = self.whole.data + index * self.whole.axes.strides[0]
+                self.lengths[index] = length_of(self.model)
+        return 0
+
+    cdef bint read_numbers(self, int64_t most) except -1:
+        """Survey the members, and return True, if all are Python's numbers or lists that differ only in length."""
+        cdef Survey* survey = &self.survey
+        cdef Py_ssize_t index
+        for member in self.given:
+            if not is_empty_list(member):
+                break
+        if not start_survey(survey, member):
+            return False
+        for index, member in enumerate(self.given):
+            self.addresses[index] = NULL
+            self.lengths[index] = survey.shape[0] = min(count_items(member), most) if is_listed(member) else 1
+            if not survey_numbers(survey, member, 0):
+                return False
+            if survey.overflows:
+                raise OverflowError(f"{self.name_of(index)} holds an integer that does not fit in int64")
+        self.model = new_tensor(Tensor, survey.ndim, DTYPE_OF_KIND[<int>survey.kind], None)
+        memcpy(self.model.axes.shape, survey.shape, survey.ndim * sizeof(int64_t))
+        set_row_major(&self.model.axes, self.model.dtype.itemsize)
+        self.are_python = self.are_unpacked = True
+        return True
+
+    cdef char* write_list(self, Py_ssize_t index, char* out) except NULL:
+        """Write the values of a member that is still unpacked, and return where they end."""
+        self.survey.shape[0] = self.lengths[index]
+        return write_numbers(out, &self.survey, self.given[index], 0)
+
+    cdef int pack(self) except -1:
+        """Copy any unpacked values into memory that jobs can read."""
+        if not self.are_unpacked:
+            return 0
+        cdef Tensor packed = same_view(self.model)
+        cdef Py_ssize_t index
+        if not packed.axes.ndim:
+            packed = new_view(packed, 1)
+        packed.axes.shape[0] = 0
+        for index in range(self.count):
+            packed.axes.shape[0] += self.lengths[index]
+        packed = allocate_like(&packed.axes, packed.dtype)
+        cdef char* out = packed.data
+        for index in range(self.count):
+            self.addresses[index] = out
+            out = self.write_list(index, out)
+        self.model.data, self.model.owner, self.are_unpacked = packed.data, packed.owner, False
+        return 0
+
+    cdef int read_each(self, Reading how, int depth) except -1:
+        """Read one member with all its checks, have its Reader locate the uniform ones that follow, and so on."""
+        cdef Py_ssize_t index = 0, first_empty = -1
+        cdef Reader reader
+        cdef Tensor source
+        cdef list images = []
+        self.are_python = True
+        while index < self.count:
+            member, reader = self.given[index], None
+            if is_empty_list(member):  # It has no dtype or further axes of its own, so it takes the model's.
+                self.addresses[index], self.lengths[index] = NULL, 0
+                first_empty = index if first_empty < 0 else first_empty
+                index += 1
+                continue
+            if is_listed(member) or is_python_number(member):
+                source = self.read_list(index, depth)
+            else:
+                reader, self.are_python = reader_of(member), False
+                source = read_array(member, self.name_of(index), how)
+                if (<object>reader).image_mode(member) is not None:
+                    images.append(index)
+            self.add(index, source)
+            index += 1
+            if reader is not None and self.is_uniform and index < self.count:
+                index = reader.locate_alike(self.given, index, self.model, self.addresses, self.lengths, self.owners)
+        if first_empty >= 0 and not self.model.axes.ndim:
+            raise ValueError(f"{self.name_of(first_empty)} is an empty list, but others are single numbers")
+        if images:
+            self.has_images = True
+            collecting.check_images(self, self.given, images)
+        return 0
+
+    cdef Tensor read_list(self, Py_ssize_t index, int depth):
+        """Return a new array for a member that is a number or a list, by stacking its own entries."""
+        member, name = self.given[index], self.name_of(index)
+        if depth == MAX_RANK:
+            raise ValueError(f"{self.prefix.partition('[')[0]} holds lists that are over {depth} deep")
+        cdef Members entries = Members.__new__(Members)
+        entries.prefix, entries.suffix = name, ""
+        entries.read(list(member) if is_listed(member) else [member], INT64_MAX, WORKING, depth + 1)
+        self.are_python &= entries.are_python
+        cdef Batch batch = Batch.__new__(Batch)
+        try:
+            batch.plan(entries, dtypes.promoted(entries.dtypes()), NO_OPTIONS, None, "right", None, None)
+        except ValueError:
+            raise ValueError(f"{name} holds entries of different shapes, so it is not an array; pad them") from None
+        stacked = batch.write(open_result(TENSORS, None, None, WORKING))
+        return stacked if is_listed(member) else stacked[0]
+
+    cdef int add(self, Py_ssize_t index, Tensor source) except -1:
+        """Enter a member that has been read alone."""
+        self.tensors[index] = source
+        self.addresses[index], self.lengths[index] = source.data, length_of(source)
+        if self.model is None:
+            self.model = same_view(source)
+            if is_row_major_tensor(source):  # An axis of extent 1 may have had any stride.
+                set_row_major(&self.model.axes, source.dtype.itemsize)
+        elif not share_device(source, self.model):
+            raise TypeError(
+                f"{self.name_of(index)} is on {source.device}, but {self.name_of(0)} is on {self.model.device}; "
+                f"move them to one device with to_cuda_buffer or to_host() ({self.describe(index)})"
+            )
+        elif self.is_uniform:
+            self.is_uniform = fits_model(source, self.model)
+        return 0
+
+    cdef int read_list_column(self, list chunks) except -1:
+        """Locate the rows of a list column, given pairs of a chunk's values and its offsets into them."""
+        cdef Py_ssize_t index = 0, row
+        cdef Tensor values, offsets
+        cdef int64_t first, start, end
+        self.count = sum([len(chunk[1]) - 1 for chunk in chunks])
+        self.allocate_tables()
+        self.owners = chunks
+        for values, offsets in chunks:
+            end = first = offset_at(offsets, 0)
+            for row in range(1, offsets.axes.shape[0]):
+                start, end = end, offset_at(offsets, row)
+                if end < start or end - first > values.axes.shape[0]:
+                    raise ValueError(f"{self.name_of(index)} has offsets that lie outside its column's values")
+                self.addresses[index] = values.data + (start - first) * values.axes.strides[0]
+                self.lengths[index] = end - start
+                index += 1
+        self.model = same_view(values)
+        if is_row_major_tensor(values):
+            set_row_major(&self.model.axes, values.dtype.itemsize)
+        return 0
+
+    cdef int read(self, object arrays, int64_t most, Reading how, int depth) except -1:
+        """Read the argument that holds the members, and keep at most the length `most` of each."""
+        self.is_uniform, self.tensors, self.owners = True, {}, []
+        chunks = None
+        if type(arrays) is list or type(arrays) is tuple:
+            self.given = list(arrays)
+            self.first = self.given[0] if self.given else None
+        else:
+            self.first, self.given, self.whole, chunks = collecting.collect(arrays, self, self.prefix, how)
+        if chunks is not None:
+            self.read_list_column(chunks)
+        else:
+            self.count = len(self.whole if self.given is None else self.given)
+        if not self.count:
+            raise ValueError(f"{self.prefix} is empty, so the result has no shape; give at least one array")
+
+        if self.whole is not None:
+            self.model = same_view(self.whole[0])
+        elif self.given is not None:
+            self.allocate_tables()
+            if not self.read_numbers(most):
+                self.read_each(how, depth)
+        if self.model.axes.ndim:
+            self.cut(most)
+        return 0
+
+    cdef void cut(self, int64_t most) noexcept:
+        """Shorten the members to `most`, and give the model the greatest length."""
+        cdef int64_t shortest = length_of(self.model), longest = shortest
+        cdef Py_ssize_t index
+        if self.addresses:
+            shortest, longest = most, 0
+            for index in range(self.count):
+                self.lengths[index] = min(self.lengths[index], most)
+                shortest, longest = min(shortest, self.lengths[index]), max(longest, self.lengths[index])
+        self.model.axes.shape[0], self.is_ragged = min(longest, most), shortest != longest
+
+    cdef tuple inputs(self, Tensor out):
+        """Return the model, and a member that overlaps `out` if there is one."""
+        cdef Tensor probe = None
+        cdef Py_ssize_t index
+        if self.whole is not None:
+            return (self.whole,)
+        if out is not None and not self.are_unpacked:
+            for index in range(self.count):
+                if probe is None or not self.is_uniform:
+                    probe = same_view(self.source(index))
+                probe.data = self.addresses[index]
+                if probe.axes.ndim:
+                    probe.axes.shape[0] = self.lengths[index]
+                if ranges_overlap(out, probe):
+                    return (probe,)
+        return (self.source(0),) if out is not None and not self.are_unpacked else (self.model,)
+
+    def check_fits(self, DType dtype not None):
+        """Raise OverflowError, which names the member, if a cast from or to integers would overflow."""
+        cdef int64_t lowest = self.survey.lowest, highest = self.survey.highest, value, place
+        cdef Py_ssize_t index
+        cdef bint is_quick = self.is_uniform and self.model.dtype is INT64 and dtype.kind in (INT, UINT)
+        if is_quick and not self.are_unpacked:
+            is_quick = is_dense_on_host(self.model)
+            lowest = highest = 0
+            if is_quick:
+                self.tabulate()
+                for index in range(self.count):
+                    for place in range(self.lengths[index] * step_bytes(self.model) // <int64_t>sizeof(value)):
+                        memcpy(&value, self.addresses[index] + place * sizeof(value), sizeof(value))
+                        lowest, highest = min(lowest, value), max(highest, value)
+        if is_quick and highest <= dtype.largest and lowest >= (0 if dtype.kind == UINT else -dtype.largest - 1):
+            return
+        self.pack()
+        if self.whole is None or not dtypes.fits(self.whole, dtype):
+            for index in range(self.count):
+                if not dtypes.fits(self.source(index), dtype):
+                    raise OverflowError(
+                        f"{self.name_of(index)} holds a value that {dtype} cannot hold; choose a wider dtype for it"
+                    )
+
+
+cdef inline bint is_empty_list(object x) noexcept:
+    return is_listed(x) and not count_items(x)
+
+
+cdef inline int64_t length_of(Tensor tensor) noexcept:
+    return tensor.axes.shape[0] if tensor.axes.ndim else 1
+
+
+cdef inline int64_t step_bytes(Tensor tensor) noexcept:
+    """Return the size of the elements at one index of the first axis."""
+    cdef int64_t nbytes = tensor.dtype.itemsize
+    cdef int axis
+    for axis in range(1, tensor.axes.ndim):
+        nbytes *= tensor.axes.shape[axis]
+    return nbytes
+
+
+cdef inline int64_t offset_at(Tensor offsets, Py_ssize_t row) noexcept:
+    """Return one of a list column's offsets, which are int32 or int64."""
+    cdef int32_t narrow
+    cdef int64_t wide
+    if offsets.dtype is INT32:
+        memcpy(&narrow, offsets.data + row * sizeof(narrow), sizeof(narrow))
+        return narrow
+    memcpy(&wide, offsets.data + row * sizeof(wide), sizeof(wide))
+    return wide
+
+
+cdef inline bint is_dense_on_host(Tensor tensor) except -1:
+    """Say whether the elements are one run of bytes, in native order, that the host can read."""
+    return is_row_major_tensor(tensor) and not tensor.swapped and backend_of(tensor, None).is_synchronous
+
+
+cdef inline bint same_elements(Tensor a, Tensor b) except -1:
+    """Say whether two Tensors have one dtype, byte order and set of labels."""
+    return a.dtype is b.dtype and a.swapped == b.swapped and (a.layout is b.layout or a.layout == b.layout)
+
+
+cdef bint fits_model(Tensor source, Tensor model) except -1:
+    """Say whether `source` differs from `model` only in address, in length, and in strides that reach no element."""
+    return (
+        source.axes.ndim == model.axes.ndim and same_elements(source, model)
+        and has_form_of(model, source.axes.shape, source.axes.strides, 1)
+    )
+
+
+cdef inline uint64_t hash_of_axes(Tensor source) noexcept:
+    """Return a hash of the shape and the strides."""
+    cdef uint64_t mixed = 0
+    cdef int axis
+    for axis in range(source.axes.ndim):
+        mixed = (mixed * HASH_PRIME + source.axes.shape[axis]) * HASH_PRIME + source.axes.strides[axis]
+    return mixed
+
+
+cdef inline bint only_casts(Options options) noexcept:
+    """Say whether the options treat all elements alike and move none, so that one Conversion suits any length."""
+    return None is options.layout is options.channels is options.subtract is options.scale is options.resize
+
+
+@cython.final
+@cython.no_gc
+cdef class Batch:
+    """The checked plan for stacking some Members, which can be written once. `plan_batch` makes one."""
+
+    cdef readonly Members members
+    cdef list conversions  # one for each member, or one for them all
+    cdef list pixels  # with one Conversion for each member, the Tensor that it reads; else None
+    cdef Conversion leader  # the first Conversion
+    cdef Tensor entry  # has the shape and the dtype of each member's part of the result
+    cdef Tensor filler  # the pad value, which broadcasts to an entry; None if the members leave no margins
+    cdef bint at_end  # Each member sits at the end of every axis. Otherwise it sits at the origin.
+
+    @property
+    def dtype(self):
+        return self.entry.dtype
+
+    @property
+    def nbytes(self):
+        return self.members.count * nbytes_of(self.entry)
+
+    @property
+    def widens_bytes(self):
+        """Whether the members are bytes, as photos are, and the result is wider."""
+        return self.members.model.dtype.itemsize == 1 < self.entry.dtype.itemsize
+
+    @property
+    def is_on_host(self):
+        """Whether the members are in host memory."""
+        return backend_of(self.members.model, None).is_synchronous
+
+    cdef inline Conversion conversion_of(self, Py_ssize_t index):
+        return self.leader if self.pixels is None else <Conversion>self.conversions[index]
+
+    cdef inline int64_t extent_of(self, Py_ssize_t index, int axis) except -1:
+        """Return the extent of a converted member."""
+        if self.pixels is None and axis == 0 and self.members.is_ragged:
+            return self.members.lengths[index]
+        return self.conversion_of(index).prototype.axes.shape[axis]
+
+    cpdef tuple shape_of(self, Py_ssize_t index):
+        """Return the shape of a converted member."""
+        return tuple([self.extent_of(index, axis) for axis in range(self.conversion_of(index).prototype.axes.ndim)])
+
+    cdef int plan(self, Members members, dtype, Options options, pad, pad_side, shape, pad_multiple) except -1:
+        """Check everything but the result, and set every field."""
+        if pad_side != "right" and pad_side != "left":
+            raise ValueError(f"pad_side must be 'left' or 'right', got {pad_side!r}")
+        self.members, self.at_end = members, pad_side == "left"
+        self.plan_conversions(dtype, options)
+        self.entry = same_view(self.leader.prototype)
+        self.entry.dtype = self.leader.dtype
+        cdef bint differ = self.pixels is None and members.is_ragged
+        cdef Py_ssize_t index
+        if self.pixels is not None:
+            for index in range(1, members.count):
+                differ |= self.make_room(index, checks_dtype=dtype is None)
+        if differ and pad is None:
+            raise padding.shape_error(self)
+
+        cdef int axis = -1
+        cdef int64_t multiple = 1
+        if pad_multiple is not None:
+            multiple, axis = as_integer(pad_multiple, "pad_multiple", least=1), self.length_axis("pad_multiple")
+            self.entry.axes.shape[axis] += (multiple - self.entry.axes.shape[axis] % multiple) % multiple
+        if shape is not None:
+            set_shape(self.entry, padding.fixed_shape(self, self.entry.shape, shape, pad is not None, axis, multiple))
+        checked_nbytes(&self.entry.axes, self.entry.dtype.itemsize, "the result")
+        if pad is not None:
+            filler = padding.read_pad(pad, self.entry, self.leader.axis)
+            if differ or not same_shape(&self.entry.axes, &self.leader.prototype.axes):
+                self.filler = filler
+        return 0
+
+    cdef int plan_conversions(self, object dtype, Options options) except -1:
+        """Make one Conversion for all the members if that will do, and otherwise one for each form of member."""
+        cdef Members members = self.members
+        cdef Conversion conversion
+        cdef Tensor source
+        cdef Py_ssize_t index = 0
+        cdef dict by_form
+        resize = options.resize
+        if not only_casts(options):
+            members.pack()
+        try:
+            if members.is_uniform and (only_casts(options) or not members.is_ragged):
+                if resize is None or not members.has_images:
+                    self.leader = conversion_for(NO_RESULT, members.model, dtype, options)
+                    self.conversions = [self.leader]
+                    return 0
+            self.conversions, self.pixels, by_form = [], [], {}
+            for index in range(members.count):
+                source = members.source(index)
+                if members.has_images:
+                    options.resize = resize  # `apply_image_mode` may have replaced it for the member before.
+                    source = apply_image_mode(members.given[index], source, options)
+                key = hash_of_axes(source) if options.resize is resize else (hash_of_axes(source), options.resize)
+                conversion = by_form.get(key)
+                if conversion is None or not (
+                    same_elements(conversion.origin, source) and same_shape(&conversion.origin.axes, &source.axes)
+                    and same_strides(&conversion.origin.axes, &source.axes)
+                ):
+                    by_form[key] = conversion = conversion_for(NO_RESULT, source, dtype, options)
+                self.conversions.append(conversion)
+                self.pixels.append(source)
+        except (TypeError, ValueError) as error:
+            error.args = (f"{error} (x is each member in turn, and {members.describe(index)})",)
+            raise
+        self.leader = self.conversions[0]
+        return 0
+
+    cdef bint make_room(self, Py_ssize_t index, bint checks_dtype) except -1:
+        """Check that a member can join the first, and enlarge the entry for it. Return whether their shapes differ."""
+        cdef Conversion conversion = self.conversion_of(index)
+        cdef Tensor first = self.leader.prototype, member = conversion.prototype
+        cdef int axis
+        if checks_dtype and conversion.dtype is not self.leader.dtype:
+            check_has_values(self.leader.dtype)
+            check_has_values(conversion.dtype)
+            advice = "give the dtype to convert them all to"
+            raise self.mismatch(index, "dtype", conversion.dtype, self.leader.dtype, advice)
+        if member.layout is not first.layout and member.layout != first.layout:
+            advice = "label them all, and give layout= the order that you want"
+            raise self.mismatch(index, "layout", member.layout, first.layout, advice)
+        if member.axes.ndim != first.axes.ndim:
+            raise self.mismatch(index, "rank", member.ndim, first.ndim, "even pad= cannot join them")
+        for axis in range(first.axes.ndim):
+            self.entry.axes.shape[axis] = max(self.entry.axes.shape[axis], member.axes.shape[axis])
+        return not same_shape(&member.axes, &first.axes)
+
+    cdef object mismatch(self, Py_ssize_t index, str what, object its, object firsts, str advice):
+        """Return the ValueError for a member that differs from the first."""
+        return ValueError(
+            f"{self.members.name_of(index)} has {what} {its}, but {self.members.name_of(0)} has {what} {firsts}; "
+            f"{advice} ({self.members.describe(index)})"
+        )
+
+    cdef int length_axis(self, str option) except -1:
+        """Return the axis of an entry on which the members' first axis lies. `option` is what has asked for it."""
+        cdef LayoutChange change
+        cdef int axis
+        if self.leader.options.layout is not None:
+            change = change_of(self.leader.origin.layout, self.leader.options.layout)
+            for axis in range(change.rank):
+                if change.origins[axis] == 0:
+                    return axis
+        elif self.entry.axes.ndim:
+            return 0
+        raise ValueError(f"{option} applies to a first axis, which the result lacks ({self.members.describe(0)})")
+
+    def mask(self):
+        """Return a host Tensor of bools with a row for each member, which is true where its own entries are."""
+        cdef int axis = self.length_axis("mask")
+        cdef Tensor mask = new_tensor(Tensor, 2, BOOL, None)
+        cdef int64_t room = self.entry.axes.shape[axis], used
+        cdef Py_ssize_t index
+        mask.axes.shape[0], mask.axes.shape[1] = self.members.count, room
+        mask = allocate_like(&mask.axes, BOOL)
+        memset(mask.data, 0, nbytes_of(mask))
+        for index in range(self.members.count):
+            used = self.extent_of(index, axis)
+            memset(mask.data + index * room + (room - used if self.at_end else 0), 1, used)
+        return mask
+
+    cpdef object write(self, Result result):
+        """Prepare and write `result`, and return the array for the user."""
+        cdef int ndim = self.entry.axes.ndim
+        if ndim == MAX_RANK:
+            raise ValueError(f"{self.members.name_of(0)} has rank {ndim}, which leaves no room for the batch's axis")
+        cdef Tensor whole = new_tensor(Tensor, ndim + 1, self.entry.dtype, None)
+        whole.axes.shape[0] = self.members.count
+        copy_axes(whole, 1, self.entry, 0, ndim)
+        cdef Layout labels = None if self.entry.layout is None else padding.batch_layout(self.entry.layout)
+        inputs = self.members.inputs(result.given)
+        if len(self.leader.inputs) > 1:
+            inputs += tuple([each for used in set(self.conversions) for each in (<Conversion>used).inputs[1:]])
+        upload_if_needed(result, self.members.model)
+        whole = result.prepare_for(&whole.axes, whole.dtype, labels, inputs, False)
+        if nbytes_of(whole):
+            self.write_by_best_route(result)
+        note_copy(nbytes_of(whole), "stack")
+        return result.finish()
+
+    cdef int write_by_best_route(self, Result result) except -1:
+        """Write a result that is not empty, with as few jobs and transfers as the members allow."""
+        cdef Tensor model = self.members.model, carried = None
+        cdef bint is_direct = result.backend.is_synchronous
+        cdef bint uploads = not is_direct and backend_of(model, None).is_synchronous
+        cdef bint are_rows = self.are_rows()
+        cdef int64_t nbytes = nbytes_of(self.entry)
+        cdef bint is_one_job = (
+            self.pixels is None and self.filler is None
+            and self.leader.channel_offsets is None and self.leader.resize_plan is None
+        )
+        if are_rows and is_direct and not self.leader.program.steps and is_row_major_tensor(result.tensor):
+            if self.members.are_unpacked or not is_one_job or (nbytes < SMALL_ENTRY_BYTES and self.members.addresses):
+                return self.write_rows(result.tensor, 0, self.filler)
+        if is_one_job and not self.members.are_unpacked:
+            return self.write_alike(result)
+
+        if (are_rows or uploads) and nbytes <= (UPLOAD_BLOCK_BYTES if uploads else HOST_BLOCK_BYTES):
+            if self.filler is not None and only_casts(self.leader.options) and not self.leader.options.saturate:
+                carried = padding.carried_pad(self.filler, model.dtype)
+            if (self.filler is None or carried is not None) and self.share_last_stage():
+                return self.write_in_stages(result, carried, are_rows, converts_first=False)
+        self.members.pack()
+        if uploads and nbytes <= SMALL_ENTRY_BYTES and self.leader.resize_plan is None:
+            return self.write_in_stages(result, self.filler, are_rows=False, converts_first=True)
+        if uploads and self.filler is not None:  # A GPU widens a narrow value itself, so no margin crosses the bus.
+            self.filler = padding.narrowest_pad(self.filler)
+        return self.write_each(result, 0, self.filler)
+
+    cdef bint are_rows(self) except -1:
+        """Say whether each member is one run of host memory, and becomes one run of its entry with one pad value."""
+        cdef Tensor model = self.members.model
+        if self.pixels is not None or not only_casts(self.leader.options) or not is_dense_on_host(model):
+            return False
+        if self.filler is not None and self.filler.axes.ndim:
+            return False
+        return step_bytes(model) // model.dtype.itemsize == step_bytes(self.entry) // self.entry.dtype.itemsize
+
+    cdef bint share_last_stage(self) except -1:
+        """Say whether one job can finish all the members once the host has gathered them, and has not enlarged them."""
+        cdef Tensor origin = self.leader.origin, source
+        cdef int64_t nbytes = nbytes_of(origin) * (self.members.count if self.pixels is None else 0)
+        for source in self.pixels or ():
+            if not same_elements(source, origin):
+                return False
+            nbytes += nbytes_of(source)
+        if self.leader.options.resize is None:
+            return not origin.swapped
+        return not origin.swapped and nbytes >= self.members.count * count_elements(&self.entry.axes)
+
+    cdef int write_alike(self, Result result) except -1:
+        """Convert members that differ only in address, and leave no margins, in one job."""
+        cdef Members members = self.members
+        cdef Job job
+        cdef bytearray distances
+        cdef Py_ssize_t index
+        self.leader.fill_job(&job, result, result.tensor, 0)
+        if members.whole is not None:
+            job.axes[0].strides[SOURCE] = members.whole.axes.strides[0]
+        else:
+            distances = bytearray(members.count * sizeof(int64_t))
+            for index in range(members.count):
+                (<int64_t*><char*>distances)[index] = <size_t>members.addresses[index] - <size_t>members.model.data
+            pick_along(&job, 0, <int64_t*><char*>distances)
+            awaited = list(members.tensors.values())
+            job.members = <PyObject*>awaited
+        return run_job(result.backend, self.leader.program, &job)
+
+    cdef int write_rows(self, Tensor out, Py_ssize_t start, Tensor filler) except -1:
+        """Copy the members from `start` on into the entries of `out`, which is dense and has their dtype."""
+        cdef Members members = self.members
+        cdef Rows rows
+        cdef Py_ssize_t row
+        members.tabulate()
+        rows.out, rows.count, rows.row_bytes = out.data, out.axes.shape[0], step_bytes(out)
+        rows.addresses, rows.lengths = members.addresses + start, members.lengths + start
+        rows.step_bytes, rows.at_end = step_bytes(members.model), self.at_end
+        if filler is not None:
+            set_pattern(&rows.filler, filler.data, filler.dtype.itemsize)
+        if not members.are_unpacked:
+            return copy_rows(&rows)
+        for row in range(rows.count):
+            members.write_list(start + row, fill_margin(&rows, row))
+        return 0
+
+    cdef int write_in_stages(self, Result result, Tensor filler, bint are_rows, bint converts_first) except -1:
+        """Gather a few members at a time in a block of host memory, and bring each block to the result in one job.
+
+        That job does the arithmetic and the cast, unless the gathering `converts_first`. `filler` has the block's dtype.
+        """
+        cdef Conversion last = Conversion.__new__(Conversion), conversion
+        cdef DType dtype = self.entry.dtype if converts_first else self.leader.origin.dtype
+        cdef tuple coefficients = () if converts_first else self.leader.inputs[1:]
+        last.options, last.program = self.leader.options, copying(dtype) if converts_first else self.leader.program
+        if not converts_first:
+            for conversion in self.conversions:
+                conversion.program, conversion.inputs = copying(dtype), conversion.inputs[:1]
+
+        cdef Tensor part = same_view(result.tensor)
+        cdef int64_t elements = count_elements(&self.entry.axes)
+        cdef int64_t limit = HOST_BLOCK_BYTES if result.backend.is_synchronous else UPLOAD_BLOCK_BYTES
+        cdef Py_ssize_t start = 0, count = self.members.count
+        part.axes.shape[0] = min(limit // (elements * dtype.itemsize) + 1, count)
+        cdef Result gathered = Result.__new__(Result)
+        cdef Tensor block = allocate_like(&part.axes, dtype)
+        gathered.tensor, gathered.backend = block, backend_of(block, None)
+        cdef int channels = self.leader.axis
+        if not (are_rows or converts_first) and channels >= 0:
+            if magnitude(self.leader.source.axes.strides[channels]) == dtype.itemsize:
+                make_fastest(block, 1 + channels)  # Pixels stay interleaved, since a GPU transposes them for nothing.
+
+        cdef Job job
+        last.inputs = (block, *coefficients)
+        while start < count:
+            part.axes.shape[0] = block.axes.shape[0] = min(part.axes.shape[0], count - start)
+            if are_rows:
+                self.write_rows(block, start, filler)
+            else:
+                self.write_each(gathered, start, filler)
+            last.fill_job(&job, result, part, start * elements)
+            run_job(result.backend, last.program, &job)
+            start += part.axes.shape[0]
+            part.data += part.axes.shape[0] * part.axes.strides[0]
+        return 0
+
+    cdef int write_each(self, Result result, Py_ssize_t start, Tensor filler) except -1:
+        """Convert the members from `start` on into the entries of the result's Tensor, with a job for each."""
+        cdef Tensor out = result.tensor, entry = out[0]
+        cdef Tensor target = same_view(entry)  # the part of the entry that the member fills
+        cdef list resized = []
+        cdef int axis
+        cdef Py_ssize_t index
+        cdef int64_t margin, position  # Stochastic rounding needs the row-major index of the target's first element.
+        if filler is not None and nbytes_of(entry) <= SMALL_ENTRY_BYTES:
+            result.write_cast(filler, out)
+            filler = None
+        for index in range(start, start + out.axes.shape[0]):
+            target.data, position = entry.data, index
+            for axis in range(entry.axes.ndim):
+                target.axes.shape[axis] = self.extent_of(index, axis)
+                margin = entry.axes.shape[axis] - target.axes.shape[axis] if self.at_end else 0
+                target.data += margin * entry.axes.strides[axis]
+                position = position * entry.axes.shape[axis] + margin
+            if filler is not None:
+                padding.fill_margins(result, entry, target.shape, filler, self.at_end)
+            source = self.members.source(index) if self.pixels is None else self.pixels[index]
+            self.conversion_of(index).write(result, source, target, position, resized)
+            if len(resized) == MAX_RESIZED_AT_ONCE:
+                result.backend.run_resized(resized)
+                resized = []
+            entry.data += out.axes.strides[0]
+        if resized:
+            result.backend.run_resized(resized)
+        return 0
+
+
+cdef void make_fastest(Tensor dense, int fastest) noexcept:
+    """Lay out a new array with one axis innermost, and the others in their order."""
+    cdef int64_t stride = dense.dtype.itemsize * dense.axes.shape[fastest]
+    cdef int axis
+    dense.axes.strides[fastest] = dense.dtype.itemsize
+    for axis in range(dense.axes.ndim - 1, -1, -1):
+        if axis != fastest:
+            dense.axes.strides[axis] = stride
+            stride *= dense.axes.shape[axis]
+
+
+cpdef Members read_members(object arrays, str prefix, str suffix, object max_length, bint is_cast, object resize):
+    """Read the members in `arrays`, which errors call `prefix[index]suffix`. `is_cast` says that a dtype is given."""
+    cdef Members members = Members.__new__(Members)
+    cdef int64_t most = INT64_MAX if max_length is None else min(as_integer(max_length, "max_length", least=0), 2**62)
+    members.prefix, members.suffix, members.are_resized = prefix, suffix, resize is not None
+    members.read(arrays, most, UNROUNDED if is_cast else WORKING, 0)
+    if max_length is not None and not members.model.axes.ndim:
+        raise ValueError(f"max_length applies to a first axis, but {members.describe(0)}")
+    return members
+
+
+cpdef Batch plan_batch(
+    Members members, dtype=None, pad=None, pad_side="right", shape=None, max_length=None, pad_multiple=None,
+    layout=None, channels=None, subtract=None, scale=None, axis=None, bint saturate=False, resize=None,
+    rounding="nearest", seed=None,
+):
+    """Check the options of `stack` against the members, which have been cut to `max_length` already."""
+    if pad is None and (max_length is not None or pad_multiple is not None):
+        raise ValueError(f"{'pad_multiple' if max_length is None else 'max_length'} needs pad=value too")
+    if resize is not None and max_length is not None:
+        raise ValueError("max_length would cut the images before they are resized; give Resize a crop instead")
+    if channels is not None or subtract is not None or scale is not None:
+        channels, subtract, scale = collecting.read_once(channels, subtract, scale)
+    cdef Options options = options_of(
+        layout, channels, subtract, scale, axis, saturate, None if resize is None else as_resize(resize), rounding, seed
+    )
+    cdef Batch batch = Batch.__new__(Batch)
+    batch.plan(members, dtype, options, pad, pad_side, shape, pad_multiple)
+    return batch
+
+
+def stack_members(
+    arrays, dtype, pad, pad_side, shape, max_length, pad_multiple, to, device, out, layout, channels, subtract, scale,
+    axis, saturate, resize, rounding, seed, /,
+):
+    """Return what `stack` does for the same arguments."""
+    cdef bint is_cast = dtype is not None or out is not None
+    cdef Members members = read_members(arrays, "arrays", "", max_length, is_cast, resize)
+    cdef Result result = result_for(members.first, to, out, device)
+    if dtype is None and result.given is not None:
+        dtype = result.given.dtype
+    elif dtype is None and members.are_python and (None is subtract is scale or FLOAT64 in members.dtypes()):
+        dtype = dtypes.checked_dtype(members, result.target, None)
+    return plan_batch(
+        members, dtype, pad, pad_side, shape, max_length, pad_multiple, layout, channels, subtract, scale, axis,
+        saturate, resize, rounding, seed,
+    ).write(result)
