@@ -229,17 +229,17 @@ cdef class Members:
         """Locate the rows of a list column, given pairs of a chunk's values and its offsets into them."""
         cdef Py_ssize_t index = 0, row
         cdef Tensor values, offsets
-        cdef int64_t first, start, end
+        cdef int64_t start, end
         self.count = sum([len(chunk[1]) - 1 for chunk in chunks])
         self.allocate_tables()
         self.owners = chunks
         for values, offsets in chunks:
-            end = first = offset_at(offsets, 0)
+            end = offset_at(offsets, 0)
             for row in range(1, offsets.axes.shape[0]):
                 start, end = end, offset_at(offsets, row)
-                if end < start or end - first > values.axes.shape[0]:
+                if not 0 <= start <= end <= values.axes.shape[0]:
                     raise ValueError(f"{self.name_of(index)} has offsets that lie outside its column's values")
-                self.addresses[index] = values.data + (start - first) * values.axes.strides[0]
+                self.addresses[index] = values.data + start * values.axes.strides[0]
                 self.lengths[index] = end - start
                 index += 1
         self.model = same_view(values)

@@ -21,6 +21,7 @@ from ..reading import from_buffer, read_array
 _NUMBER_TESTS = (types.is_integer, types.is_floating, types.is_boolean)
 _LIST_TESTS = (types.is_list, types.is_large_list, types.is_list_view, types.is_large_list_view)
 _LISTS_IN_ORDER = (pyarrow.ListArray, pyarrow.LargeListArray)  # Each list starts where the one before it ends.
+_PLAIN_NUMBERS = (pyarrow.lib.IntegerArray, pyarrow.lib.FloatingPointArray)
 
 
 def _common_length(chunks: list[Any], name: str, outer: list[int]) -> int:
@@ -128,30 +129,29 @@ class ArrowReader(Reader):
         return from_buffer(memory, dtype, shape, offset=offset).transpose(order)[row]
 
     def list_chunks(self, x: Any, name: str) -> list[tuple[Tensor, Tensor]] | None:
-        """Return pairs of values and offsets for a column of lists that may differ in length, or else None.
+        """Return pairs of values and of offsets into them, for a column of lists that may differ in length.
 
-        The values start at the first offset, and all have one form. A column that has nulls, or whose inner lists
-        differ in length, also gives None.
+        The values of all the pairs have one form. The result is None for any other column, and for one that has nulls,
+        or inner lists that differ in length.
         """
         if not isinstance(x, (pyarrow.Array, pyarrow.ChunkedArray)) or x.null_count or not len(x):
             return None
-        arrow_type, chunks = x.type, _chunks_of(x, name)
-        if not any(test(arrow_type) for test in _LIST_TESTS):
+        chunks, in_place = _chunks_of(x, name), []
+        for chunk in chunks:
+            values = chunk.values if type(chunk) in _LISTS_IN_ORDER else None
+            if not isinstance(values, _PLAIN_NUMBERS) or values.null_count:
+                break
+            in_place.append((read_array(values.to_numpy(), name), read_array(chunk.offsets.to_numpy(), name)))
+        else:
+            return in_place
+        if not any(test(x.type) for test in _LIST_TESTS):
             return None
-        pieces, inner = [chunk.flatten() for chunk in chunks], arrow_type.value_type
-        if (types.is_integer(inner) or types.is_floating(inner)) and isinstance(chunks[0], _LISTS_IN_ORDER):
-            if any(piece.null_count for piece in pieces):
-                return None
-            return [
-                (read_array(piece.to_numpy(), name), read_array(chunk.offsets.to_numpy(), name))
-                for piece, chunk in zip(pieces, chunks, strict=True)
-            ]
         try:
-            values = read_array(pyarrow.chunked_array(pieces), name)
+            joined = read_array(pyarrow.chunked_array([chunk.flatten() for chunk in chunks]), name)
         except (TypeError, ValueError):
             return None
         lengths = numpy.concatenate([[0], *[chunk.value_lengths().to_numpy() for chunk in chunks]])
-        return [(values, read_array(lengths.cumsum(dtype=numpy.int64), name))]
+        return [(joined, read_array(lengths.cumsum(dtype=numpy.int64), name))]
 
 
 class ArrowTarget(Target):
