@@ -13,6 +13,9 @@ def read_dlpack(x: Array, name: str, how: Reading, constant: bool = False) -> Te
 def read_new_capsule(
     capsule: object, name: str, how: Reading, constant: bool = False, keep: object = None, device: int | None = None
 ) -> Tensor: ...
+
+class ConstantBufferReader(Reader): ...
+
 def from_buffer(
     buffer: Any,
     dtype: DTypeLike,

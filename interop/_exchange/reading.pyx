@@ -200,6 +200,7 @@ cpdef Tensor read_dlpack(object x, str name, Reading how, bint constant=False):
 
 
 cdef extern from "Python.h":
+    object PyMemoryView_FromObject(object x)
     Py_buffer* PyMemoryView_GET_BUFFER(object memory)
     Py_ssize_t Py_REFCNT(PyObject* item)
 
@@ -213,6 +214,7 @@ cdef dict FORMAT_KINDS = {
     **dict.fromkeys("efd", "f"),
     **dict.fromkeys(("Zf", "Zd"), "c"),
 }
+cdef dict dtype_of_format = {}  # the DType that each of those formats, as bytes, has last stood for
 
 
 cdef Tensor tensor_with_shape(type cls, DType dtype, object shape, object strides, object owner, str name):
@@ -262,22 +264,54 @@ cdef Tensor read_buffer(object x, str name):
 
     Its owner is a memoryview, so that a bytearray cannot be resized, nor an mmap closed, while the view lives.
     """
-    memory = memoryview(x)
+    memory = PyMemoryView_FromObject(x)
+    cdef Tensor tensor = view_of_memory(memory, name)
+    tensor.constant = tensor.readonly and is_constant(memory)
+    return tensor
+
+
+cdef Tensor view_of_memory(object memory, str name):
+    """Return the Tensor for a memoryview of the array called `name`."""
     cdef Py_buffer* buffer = PyMemoryView_GET_BUFFER(memory)
-    kind = FORMAT_KINDS.get(memory.format.lstrip("@=<>!"))
-    # ctypes calls a packed struct a wide byte.
-    if kind is None or buffer.suboffsets != NULL or (memory.format == "B" and buffer.itemsize > 1):
-        raise TypeError(
-            f"{name} is a {type(x).__name__} whose items, of {buffer.itemsize} bytes and format {memory.format!r}, are "
-            "records or the like, not plain numbers; interop.from_buffer reads its bytes as any dtype"
-        )
-    dtype = from_numpy_dtype(numpy.dtype(f"{kind}{buffer.itemsize}"), name)
-    cdef Tensor tensor = tensor_with_shape(Tensor, dtype, memory.shape, memory.strides, memory, name)
+    cdef DType dtype = dtype_of_format.get(<bytes>buffer.format)
+    if dtype is None or dtype.itemsize != buffer.itemsize or buffer.suboffsets != NULL:
+        kind = FORMAT_KINDS.get(memory.format.lstrip("@=<>!"))
+        # ctypes calls a packed struct a wide byte.
+        if kind is None or buffer.suboffsets != NULL or (memory.format == "B" and buffer.itemsize > 1):
+            raise TypeError(
+                f"{name} is a {type(memory.obj).__name__} whose items, of {buffer.itemsize} bytes and format "
+                f"{memory.format!r}, are records or the like, not plain numbers; interop.from_buffer reads its bytes "
+                "as any dtype"
+            )
+        dtype = dtype_of_format[<bytes>buffer.format] = from_numpy_dtype(numpy.dtype(f"{kind}{buffer.itemsize}"), name)
+    cdef Tensor tensor = new_tensor(Tensor, buffer.ndim, dtype, memory)
+    cdef int axis
+    for axis in range(buffer.ndim):
+        tensor.axes.shape[axis], tensor.axes.strides[axis] = buffer.shape[axis], buffer.strides[axis]
+    if checked_nbytes(&tensor.axes, dtype.itemsize, name):
+        check_span(&tensor.axes, dtype.itemsize, name)
     tensor.data = <char*>buffer.buf
     tensor.readonly = buffer.readonly
-    tensor.constant = tensor.readonly and is_constant(memory)
-    tensor.swapped = buffer.itemsize > 1 and memory.format[0] in ">!"
+    tensor.swapped = buffer.itemsize > 1 and buffer.format[0] in b">!"
     return tensor
+
+
+cdef class ConstantBufferReader(Reader):
+    """The base class for a library whose arrays never change, and mostly have the buffer protocol.
+
+    That is far quicker than DLPack. A subclass has `read_without_buffer`, with the arguments of `read`, for the rest.
+    """
+
+    cpdef Tensor read(self, object x, str name, Reading how):
+        cdef Tensor tensor = None
+        try:
+            tensor = view_of_memory(PyMemoryView_FromObject(x), name)
+        except Exception:  # The other way has the better errors.
+            pass
+        if tensor is None:
+            return self.read_without_buffer(x, name, how)
+        tensor.readonly = tensor.constant = True
+        return tensor
 
 
 cdef object bytes_of(object buffer):

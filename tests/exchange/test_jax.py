@@ -167,6 +167,21 @@ def test_an_array_that_is_made_inside_a_trace_is_a_constant():
     assert jax.jit(step)(1) == 3
 
 
+def test_a_hand_over_is_an_explicit_transfer():
+    x = jnp.ones(2)
+    with jax.transfer_guard("disallow"):
+        results = interop.to_jax(np.float32([1, 2])), interop.convert(x, "int8")
+    assert [result.tolist() for result in results] == [[1, 2], [1, 1]]
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_result_is_as_committed_as_its_argument(is_committed):
+    x = jax.device_put(np.float32([1, 2]), jax.devices()[0] if is_committed else None)
+    result = interop.convert(x, "bfloat16")
+    assert (result.committed, result.sharding, result.weak_type) == (is_committed, x.sharding, False)
+    assert jax.jit(jnp.add)(result, x).tolist() == [2, 4]
+
+
 def test_memory_that_the_call_made_is_not_copied_again():
     x = np.arange(64, dtype="f4")
     for call in (

@@ -1,7 +1,7 @@
 """Reads and makes JAX arrays. They are immutable, and share only dense memory aligned to 64 bytes, or 16 on a GPU."""
 
 import operator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -12,11 +12,12 @@ from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..devices import call_on_gpu
 from ..handover import Offer, lend, to_numpy
-from ..interface import CopyNeeded, Reader, Reading, Target, on_other_device
-from ..reading import read_array, read_dlpack
-from .jax_internals import uncommitted
+from ..interface import CopyNeeded, Reading, Target, on_other_device
+from ..reading import ConstantBufferReader, read_array, read_dlpack, read_new_capsule
+from .jax_internals import put_on_cpu, uncommitted
 
 _PACKED = "JAX packs two 4-bit elements into each byte"
+_sharding_on = lru_cache(jax.sharding.SingleDeviceSharding)
 
 
 def is_packed(dtype: object) -> bool:
@@ -100,6 +101,20 @@ def _from_host(tensor: Tensor, like: Any) -> Any:
         return jax.device_put(values)
 
 
+def _on_one_cpu(tensor: Tensor, like: Any) -> Any:
+    """Return the array for a host Tensor as `_from_host` would, by a quicker way, or None if that way does not apply.
+
+    It applies to a row-major Tensor, if any `like` is on a single CPU device.
+    """
+    if not tensor.is_row_major or tensor.dtype._bits < 8:
+        return None
+    if like is None or isinstance(like, jax.core.Tracer):
+        return put_on_cpu(to_numpy(tensor), _sharding_on(_default_device("cpu")), committed=False)
+    if type(like.sharding) is not jax.sharding.SingleDeviceSharding:
+        return None
+    return put_on_cpu(to_numpy(tensor), like.sharding, committed=like.committed)
+
+
 def _placed(result: Any, like: Any) -> Any:
     """Place an array that has come through DLPack, and so is committed, as any `like` is."""
     if like is None:
@@ -138,7 +153,7 @@ def _is_on_host(x: Any) -> bool:
     return isinstance(x, jax.core.Tracer) or all(device.platform == "cpu" for device in x.sharding.device_set)
 
 
-class JaxReader(Reader):
+class JaxReader(ConstantBufferReader):
     """Reads JAX arrays. A tracer counts as one, so that it can pass unchanged, but it cannot be read."""
 
     def claims(self, cls: type) -> bool:
@@ -150,7 +165,8 @@ class JaxReader(Reader):
         as_dtype(x.dtype, name)
         return True
 
-    def read(self, x: Any, name: str, how: Reading) -> Tensor:
+    def read_without_buffer(self, x: Any, name: str, how: Reading) -> Tensor:
+        """Read an array that is not on one CPU device, or whose dtype the buffer protocol lacks."""
         self.is_native(x, name)  # This refuses random keys and unknown dtypes.
         if isinstance(x, jax.core.Tracer):
             raise TypeError(
@@ -168,6 +184,8 @@ class JaxReader(Reader):
             raise CopyNeeded(reason, partial(call, numpy.array, x), x.dtype, is_download=device.platform != "cpu")
         if x.dtype.itemsize == 1 and is_packed(x.dtype):
             raise CopyNeeded(_PACKED, partial(call, _read_packed, x), x.dtype)
+        if device.platform == "cpu":
+            return read_new_capsule(x.__dlpack__(), name, how, True)
         tensor: Tensor = call(read_dlpack, x, name, how, True)
         return tensor
 
@@ -178,7 +196,7 @@ class JaxTarget(Target):
     def check_dtype(self, dtype: DType, name: str) -> int:
         if dtype._kind == "opaque":
             raise self.missing_dtype_error(dtype, name, "uint8")
-        if jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
+        if dtype.itemsize >= 8 and jax.dtypes.canonicalize_dtype(dtype.numpy) != dtype.numpy:
             raise TypeError(
                 f"JAX would silently narrow {dtype}, the dtype of {name}, while jax_enable_x64 is off; "
                 "call jax.config.update('jax_enable_x64', True), or convert to a 32-bit dtype"
@@ -235,7 +253,8 @@ class JaxTarget(Target):
 
     def wrap_like(self, tensor: Tensor, like: Any) -> Any:
         if tensor.device == "cpu" and (like is None or _is_on_host(like)):
-            return _make(tensor, like, copies=False)
+            result = _on_one_cpu(tensor, like)
+            return _make(tensor, like, copies=False) if result is None else result
         return call_on_gpu(partial(_make, copies=False), tensor, like)
 
     def copy_in(self, tensor: Tensor, like: Any) -> Any:

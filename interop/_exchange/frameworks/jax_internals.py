@@ -39,6 +39,38 @@ def uncommitted(x: Any) -> Any:
     return result
 
 
+def put_on_cpu(values: Any, sharding: Any, *, committed: bool) -> Any:
+    """Return the array that `jax.device_put` would for a NumPy array and one CPU device, or None if it must be asked.
+
+    This calls the compiled function in which `device_put` ends, and so takes a tenth of its time.
+    """
+    # Only `device_put` counts as an explicit transfer.
+    if jax.config.jax_transfer_guard_host_to_device not in (None, "allow") or (put := _compiled_put()) is None:
+        return None
+    return put(_abstract_value(values.shape, values.dtype), sharding, [values], list(sharding.device_set), committed)
+
+
+_abstract_value = functools.lru_cache(4096)(jax.core.ShapedArray)
+
+
+@functools.cache
+def _compiled_put() -> Any:
+    """Return the compiled function in which `jax.device_put` ends, or None unless it is seen to work as we expect."""
+    values = to_numpy(empty((2, 8), "int32"))  # It is aligned, so JAX shares it.
+    device = jax.local_devices(backend="cpu")[0]
+    sharding = jax.sharding.SingleDeviceSharding(device)
+    try:
+        put = import_module("jax._src.lib").xla_client.batched_device_put
+        for committed in (False, True):
+            x = put(_abstract_value(values.shape, values.dtype), sharding, [values], [device], committed)
+            found = x.shape, x.dtype, x.weak_type, x.sharding, x.committed, x.unsafe_buffer_pointer()
+            if found != (values.shape, values.dtype, False, sharding, committed, values.ctypes.data):
+                return None
+    except (ImportError, AttributeError, TypeError, RuntimeError):
+        return None
+    return put
+
+
 def is_jitted(fn: Any) -> bool:
     """Say whether `jax.jit` itself has returned `fn`. Other libraries' wrappers look the same, but run Python too."""
     sample = jax.jit(abs)
