@@ -7,7 +7,7 @@ from ._cpu.engine cimport run_without_gil
 from ._cpu.tiles cimport Stages, stages_for
 from ._exchange cimport reading
 from ._exchange.interface cimport ON_DEVICE, WORKING, Reading
-from ._exchange.reading cimport reader_of, target_named
+from ._exchange.reading cimport target_named
 from ._ops.convert cimport convert_into, options_of
 from ._ops.operands cimport Result, open_result
 from ._plan.work cimport casting, run_unary
@@ -15,6 +15,7 @@ from ._plan.work cimport casting, run_unary
 HOST_BACKEND = CPU
 cdef Reading VIEWING_ON_DEVICE = Reading(outlives_call=True, prefers_device=True)
 cdef Reading WORKING_ON_DEVICE = Reading(prefers_device=True)
+cdef Reading DEFERRING_ON_DEVICE = Reading(prefers_device=True, defers=True)
 
 
 cdef HostCode code_for_host(Program program) except NULL:
@@ -56,11 +57,9 @@ cdef Tensor read_array(object x, str name, object stream):
 
 
 cdef Tensor read_unless_lazy(object x, str name, object stream):
-    """Read `x` as `read_array` does, but return None for a LazyArray, which is read while it is converted."""
-    reader = reader_of(x)
-    if reader.is_lazy:
-        return None
-    return reading.read_as(reader, x, name, working_on(stream))
+    """Read `x` as `read_array` does, but return None for a lazy array, which is read while it is converted."""
+    how = DEFERRING_ON_DEVICE if stream is None else Reading(prefers_device=True, defers=True, stream=stream)
+    return reading.read_array(x, name, how)
 
 
 cdef inline Reading working_on(object stream):

@@ -17,17 +17,25 @@ import re
 
 import numpy
 
-from . import lazy
 from .interface import CopyNeeded
 
 
 cdef enum:
     IDENTITY_FIELDS = 4  # the numbers that come before the shape and the strides in the key of `identity_of`
 
-cdef Reading SHARING = Reading(for_export=True, outlives_call=True)
-cdef Reading SHARING_OR_DOWNLOADING = Reading(for_export=True, outlives_call=True, downloads=True)
-cdef Reading EXPLAINING = Reading(for_export=True, describes_only=True)
-cdef Reading EXPLAINING_A_DOWNLOAD = Reading(for_export=True, describes_only=True, downloads=True)
+# How a source is read, by the sum of these flags.
+cdef enum:
+    DOWNLOADS = 1
+    IS_DRY_RUN = 2
+    DEFERS = 4
+
+cdef tuple READINGS = tuple([
+    Reading(
+        for_export=True, downloads=flags & DOWNLOADS, describes_only=flags & IS_DRY_RUN,
+        outlives_call=not flags & IS_DRY_RUN, defers=flags & DEFERS,
+    )
+    for flags in range(2 * DEFERS)
+])
 # Finds an array's dtype and device, wherever it is.
 cdef Reading LOCATING = Reading(describes_only=True, ignores_values=True, downloads=True)
 
@@ -36,6 +44,20 @@ cdef Reading LOCATING = Reading(describes_only=True, ignores_values=True, downlo
 @cython.freelist(4)
 cdef class Request:
     """What a caller wants of one or more arrays. The .pxd file explains each field."""
+
+    @property
+    def places_results(self):
+        """Whether the results go to one device, wherever their arrays are."""
+        return self.device != SAME_DEVICE
+
+    @property
+    def downloads(self):
+        """Whether an array on another maker's device is brought to the host."""
+        return downloads(self)
+
+
+cdef inline bint downloads(Request request) noexcept:
+    return request.device == HOST or request.target.downloads
 
 
 @cython.no_gc
@@ -145,10 +167,12 @@ cdef Decision decide(object x, str name, Request request):
             decision.action = KEEP
             return decision
 
-    if reader.is_lazy and try_direct_load(decision):
-        return decision
-
-    cdef bint was_downloaded = read_source(decision, request, reader, x, name)
+    cdef int flags = IS_DRY_RUN if request.is_dry_run else 0 if request.copy is False else DEFERS
+    cdef bint was_downloaded = read_source(decision, reader, x, name, flags)
+    if decision.source is None and flags == DEFERS:
+        if try_direct_load(decision, reader):
+            return decision
+        read_source(decision, reader, x, name, 0)
     cdef Tensor source = decision.source
     if source is None:  # This is a dry run, in which reading would have copied.
         decision.action = COPY
@@ -166,15 +190,13 @@ cdef Decision decide(object x, str name, Request request):
     return decision
 
 
-cdef bint try_direct_load(Decision decision) except -1:
-    """Decide to read a LazyArray straight into the result, and return True, if that is possible.
+cdef bint try_direct_load(Decision decision, object reader) except -1:
+    """Decide to read a lazy array straight into the result, and return True, if that is possible.
 
-    It is not if `copy` is False, in a dry run, or for a cast other than between floats, whose values may need a check.
+    It is not for a cast other than between floats, whose values may need a check.
     """
     cdef Request request = decision.request
-    cdef Tensor source = lazy.describe(decision.x)
-    if request.copy is False or request.is_dry_run:
-        return False
+    cdef Tensor source = reader.outline(decision.x)
     choose_dtype_and_device(decision, request, source, decision.name)
     if decision.dtype is not source.dtype and not decision.dtype.kind == source.dtype.kind == FLOAT:
         return False
@@ -182,7 +204,7 @@ cdef bint try_direct_load(Decision decision) except -1:
         decision.copy_reason = request.target.copy_reason(retyped(source, decision.dtype), decision.name)
     decision.action = LOAD
     decision.source = source
-    decision.read_copy_reason = lazy.IN_A_FILE
+    decision.read_copy_reason = reader.reason
     return True
 
 
@@ -229,13 +251,12 @@ cdef bint needs_no_change(Decision decision, Reader reader) except -1:
     return wanted is described.dtype and request.device in (SAME_DEVICE, described.device_index)
 
 
-cdef inline bint read_source(Decision decision, Request request, Reader reader, object x, str name) except -1:
+cdef inline bint read_source(Decision decision, Reader reader, object x, str name, int flags) except -1:
     """Read the array, through a copy if its Reader needs one. Return whether that copy was a download."""
-    cdef Reading how
-    if request.device == HOST or request.target.downloads:
-        how = EXPLAINING_A_DOWNLOAD if request.is_dry_run else SHARING_OR_DOWNLOADING
-    else:
-        how = EXPLAINING if request.is_dry_run else SHARING
+    cdef Request request = decision.request
+    if downloads(request):
+        flags |= DOWNLOADS
+    cdef Reading how = <Reading>READINGS[flags]
     try:
         decision.source = reader.read(x, name, how)
         return False

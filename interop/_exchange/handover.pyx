@@ -141,11 +141,11 @@ cdef Backend uploader_for(Request request):
 
 
 cdef object load(Decision decision):
-    """Read a LazyArray into a new array of the target's."""
+    """Read a lazy array into a new array of the target's."""
     backend = backend_of(decision.source, None) if decision.device == HOST else uploader_for(decision.request)
     array = allocate_result(decision.request.target, backend, &decision.source.axes, decision.dtype)
     result = view_of_new(array, decision.source.layout)
-    decision.x._write_into(result, backend, True)
+    reader_of(decision.x).write_into(decision.x, result, backend, True)
     note_copy(nbytes_of(result), decision.read_copy_reason)
     return wrap(decision, result, is_copy=True) if array is result else array
 

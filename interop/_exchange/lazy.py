@@ -10,8 +10,6 @@ from .._plan.work import Backend
 from .devices import backend_of
 from .interface import CopyNeeded, Reader, Reading
 
-IN_A_FILE = "it is yet to be read from its file"
-
 
 class LazyArray:
     """The base class of arrays whose elements are still in a file.
@@ -47,15 +45,14 @@ def load(x: LazyArray, dtype: DType) -> Tensor:
     return result
 
 
-def describe(x: LazyArray) -> Tensor:
-    """Return a host Tensor with the shape and the dtype of `x`, whose memory is one uninitialised element."""
-    return empty((), x.dtype).broadcast_to(x.shape)
-
-
 class LazyReader(Reader):
-    """Reads a LazyArray, which always takes a copy."""
+    """Reads a LazyArray, which always takes a copy.
+
+    Where the Reading `defers`, it gives None instead, and the caller goes on with the methods that follow `read`.
+    """
 
     is_lazy = True
+    reason = "it is yet to be read from its file"
 
     def is_native(self, x: Any, name: str) -> bool:
         return True
@@ -66,7 +63,19 @@ class LazyReader(Reader):
         if how.ignores_values:
             return empty(x.shape, x.dtype)
         dtype = x._exact_dtype if how.is_for_cast else x.dtype
-        raise CopyNeeded(IN_A_FILE, partial(load, x, dtype), dtype)
+        raise CopyNeeded(self.reason, partial(load, x, dtype), dtype)
+
+    def outline(self, x: LazyArray) -> Tensor:
+        """Return a host Tensor with the shape and the dtype of `x`, whose memory is one uninitialised element."""
+        return empty((), x.dtype).broadcast_to(x.shape)
+
+    def write_into(self, x: LazyArray, out: Tensor, backend: Backend, is_new: bool) -> None:
+        """Read `x` straight into `out`, whose Backend is `backend`. `is_new` says that `out` is not the user's."""
+        x._write_into(out, backend, is_new)
+
+    def identity(self, x: LazyArray) -> Hashable:
+        """Return a key that is equal for arrays of the same stored elements."""
+        return x._identity()
 
 
 READER = LazyReader(has_views=True, has_cheap_slices=True)

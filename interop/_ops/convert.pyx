@@ -11,7 +11,7 @@ from .._array.reach cimport ranges_overlap
 from .._array.tensor cimport is_row_major_tensor, nbytes_of, note_copy, rearranged, same_view
 from .._exchange.devices cimport backend_of, backend_to_fill, can_read_from, share_device
 from .._exchange.handover cimport wrap_new
-from .._exchange.interface cimport DESCRIBING, WORKING, WRITABLE, Reader, find_obstacles
+from .._exchange.interface cimport WORKING, WRITABLE, Reader, Reading, find_obstacles
 from .._exchange.reading cimport read_array, read_as, reader_of
 from .._plan.work cimport SOURCE, add_input, casting, count_job_elements, pick_along, run_job, set_positions, start_job
 from .operands cimport cast_if_cheap, cast_tensor, copy_tensor, is_known_finite, read_coefficient, result_for
@@ -19,7 +19,6 @@ from .resizing cimport plan_resize
 
 from functools import partial
 
-from .._exchange import lazy
 from .._exchange.interface import CopyNeeded
 from .._plan.route import fits_float32
 from .._plan.steps import Normalize, cast
@@ -30,6 +29,9 @@ cdef enum:
     PILLOW_CHANNEL_AXIS = 2  # an image is read as (height, width, channels)
 
 cdef str NEAREST = "nearest"
+cdef Reading DEFERRING = Reading(defers=True)
+cdef Reading DESCRIBING_MEMORY = Reading(describes_only=True, ignores_values=True, defers=True)
+cdef Reading UNROUNDED = Reading(is_for_cast=True)
 cdef dict normalizing_programs = {}  # a cache, by the key that `Conversion.normalize` makes
 cdef dict stochastic_programs = {}  # a cache, by the two dtypes and `saturate`
 
@@ -382,9 +384,9 @@ cpdef int upload_if_needed(Result result, Tensor source) except -1:
 
 
 cdef Conversion convert_into(Result result, object x, Tensor source, object dtype, Options options):
-    """Prepare and write `result`, and return the Conversion. `source` is the view of `x`, or None for a LazyArray.
+    """Prepare and write `result`, and return the Conversion. `source` is the view of `x`, or None for a lazy array.
 
-    A plain cast reads a LazyArray straight into the result, and anything more reads it whole first.
+    A plain cast reads a lazy array straight into the result, and anything more reads it whole first.
     """
     cdef Conversion conversion
     if source is None:
@@ -393,11 +395,11 @@ cdef Conversion convert_into(Result result, object x, Tensor source, object dtyp
         if result.given is not None and result.backend is None:
             result.backend = backend_to_fill(result.given, result.target)
         if options is ONLY_CAST:
-            conversion = conversion_for(result, lazy.describe(x), dtype, options)  # This checks the cast.
+            conversion = conversion_for(result, reader_of(x).outline(x), dtype, options)  # This checks the cast.
             out = result.prepare_for(&conversion.prototype.axes, conversion.dtype, None, conversion.inputs, False)
-            x._write_into(out, result.backend, result.given is None)
+            reader_of(x).write_into(x, out, result.backend, result.given is None)
             return conversion
-        source = lazy.load(x, x._exact_dtype)
+        source = read_array(x, "x", UNROUNDED)
     conversion = conversion_for(result, apply_image_mode(x, source, options), dtype, options)
     conversion.write_whole(result)
     return conversion
@@ -452,7 +454,7 @@ def convert(
         ((8, 3, 32, 48), 1.0)
     """
     cdef Reader reader = reader_of(x)
-    cdef Tensor source = None if reader.is_lazy else read_as(reader, x, "x", WORKING), small
+    cdef Tensor source = read_as(reader, x, "x", DEFERRING), small
     cdef DType wanted
     cdef Options options = options_of(
         layout=layout, channels=channels, subtract=subtract, scale=scale, axis=axis, saturate=saturate, resize=resize,
@@ -495,7 +497,8 @@ def contiguous(x):
     """
     cdef Reader reader = reader_of(x)
     try:
-        if not reader.is_lazy and is_row_major_tensor(reader.read(x, "x", DESCRIBING)):
+        described = reader.read(x, "x", DESCRIBING_MEMORY)
+        if described is not None and is_row_major_tensor(described):
             return x
     except CopyNeeded:
         pass
