@@ -5,6 +5,7 @@ from importlib import resources
 
 from ._array.dtype import DTYPE_NAMES, as_dtype, integer_limits
 from ._exchange.reading import target_named
+from ._nests.fields import CONVERT_OPTIONS, Fields, check_fields
 from ._nests.nests import is_nest
 from ._nests.to import move
 from ._pickling import publish
@@ -15,11 +16,14 @@ from ._system.processes import call_in_forked_children
 
 __all__ = [
     "BLOCK_FORMATS",
+    "CONVERT_OPTIONS",
     "DTYPE_NAMES",
     "FUNCTIONS",
+    "Fields",
     "Program",
     "as_dtype",
     "call_in_forked_children",
+    "check_fields",
     "expand_casts",
     "fits_float32",
     "integer_limits",

@@ -140,10 +140,16 @@ cdef class CudaBackend(Workspace):
         with OnDevice(self.stream.device):
             left = upload_in_bundles(self, pairs, RECORD_EVENT if self.records_events else 0)
         Backend.run_copies(self, left)
-        if self.records_events:
-            for pair in left:
-                move_to_stream(pair[0], self.stream)
+        for pair in left:
+            self.end_upload(pair[0])
         return 0
+
+    def read_pinned_later(self):
+        self.non_blocking = True
+
+    def end_upload(self, Tensor tensor not None):
+        if self.records_events:
+            move_to_stream(tensor, self.stream)
 
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1:
         with OnDevice(self.stream.device):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, SupportsIndex
 
 from interop import Layout
-from interop._device import is_nest, move, target_named
+from interop._device import CONVERT_OPTIONS, Fields, check_fields, is_nest, move, target_named
 
 from ._backend import to_cuda_buffer
 from ._buffer import as_cuda_buffer
@@ -20,6 +20,7 @@ def prefetch(
     *,
     depth: int = 2,
     to: str | None = None,
+    fields: Fields | None = None,
     layout: Layout | str | None = None,
     channels: Any = None,
     subtract: Any = None,
@@ -40,11 +41,14 @@ def prefetch(
 
     Args:
         arrays: Any iterable, such as a data loader. An item is an array, a nest of arrays such as a dict, or an
-            `interop.Packed`. Of the conversions below, a nest or a Packed takes only `dtype`.
+            `interop.Packed`. A nest or a Packed takes `dtype` and `fields` as `interop.to` does, and the other
+            conversions only through `fields`.
         dtype: The dtype to cast to. The default is each array's own.
         depth: How many uploads may run ahead of the one that was last yielded.
         to: The framework whose arrays to yield, such as "torch" or "jax". They are in its own memory, and ready on
             its current stream.
+        fields: The conversions below for single arrays of a nest, by key, attribute name or index, such as
+            `{0: dict(dtype="bfloat16", scale=1 / 255)}`. The narrower dtype crosses the bus.
         layout: A permutation of the axes by label, such as "NHWC->NCHW".
         channels: The indices of the entries to take along `axis`, in order, such as [2, 1, 0].
         subtract, scale: They give `(x - subtract) * scale`. Each is a number, a sequence along `axis`, or an array.
@@ -57,7 +61,6 @@ def prefetch(
             framework `to` would pick, or else that of this thread's current context, and then 0.
         stream: The stream for the uploads. The default is a new one.
         non_blocking: Whether a pinned array may be read later. It must then stay unchanged until its upload is ready.
-            The arrays of a nest are always read at once.
 
     Yields:
         Each item on the GPU, in order. Its arrays are `CudaBuffer`s, unless `to` names a framework.
@@ -66,12 +69,17 @@ def prefetch(
         >>> batches = [np.full(2, step, np.uint8) for step in range(3)]
         >>> [batch.to_host().tolist() for batch in interop_cuda.prefetch(batches, "float32", scale=0.5)]
         [[0.0, 0.0], [0.5, 0.5], [1.0, 1.0]]
+        >>> loader = [(np.zeros((8, 32, 32, 3), np.uint8), np.arange(8))]
+        >>> photo = dict(dtype="bfloat16", layout="NHWC->NCHW", scale=1 / 255)
+        >>> [images.shape for images, labels in interop_cuda.prefetch(loader, fields={0: photo})]
+        [(8, 3, 32, 32)]
     """
     if not isinstance(depth, SupportsIndex) or operator.index(depth) < 0:
         error = ValueError if isinstance(depth, SupportsIndex) else TypeError
         raise error(f"depth is {depth!r}; pass the number of uploads that may run ahead, 0 or more")
-    if isinstance(channels, Iterator):
-        channels = tuple(channels)
+    if fields is not None:
+        check_fields(fields, CONVERT_OPTIONS)
+        fields = {key: {name: _reusable(value) for name, value in given.items()} for key, given in fields.items()}
     target = target_named("tensor" if to is None else to, "to")
     gpu = device_for(target, device, stream)
     ordinal = gpu.ordinal
@@ -82,7 +90,7 @@ def prefetch(
         upload_stream = for_staging(upload_stream, gpu)
     options: dict[str, Any] = {
         "layout": layout,
-        "channels": channels,
+        "channels": _reusable(channels),
         "subtract": subtract,
         "scale": scale,
         "axis": axis,
@@ -97,6 +105,11 @@ def prefetch(
 
     def upload(item: Any) -> Any:
         if not is_nest(item):
+            if fields:
+                raise ValueError(
+                    f"fields is for nests, but an item is a single {type(item).__name__}; "
+                    "give its options to prefetch itself"
+                )
             buffer = to_cuda_buffer(
                 item,
                 dtype,
@@ -111,13 +124,28 @@ def prefetch(
             return as_cuda_buffer(buffer, stream=upload_stream)
         if given:
             raise ValueError(
-                f"{given[0]} is for single arrays, but an item is a {type(item).__name__}; give only dtype"
+                f"{given[0]} is for single arrays, but an item is a {type(item).__name__}; "
+                f"say which of its arrays is meant, as with fields={{key: dict({given[0]}=...)}}"
             )
-        return move(item, "tensor", dtype=dtype, device=f"cuda:{ordinal}", copy=True, stream=upload_stream)
+        return move(
+            item,
+            "tensor",
+            dtype=dtype,
+            device=f"cuda:{ordinal}",
+            fields=fields,
+            copy=True,
+            stream=upload_stream,
+            non_blocking=non_blocking,
+        )
 
     uploads = _run_ahead(map(upload, arrays), depth)
     named = None if parse_device(device) is None else f"cuda:{ordinal}"
     return _copied_for(to, named, uploads) if to is not None and is_staged else uploads
+
+
+def _reusable(option: Any) -> Any:
+    """Return an option in a form that every item can use, which an iterator is not."""
+    return tuple(option) if isinstance(option, Iterator) else option
 
 
 def _copied_for(target: str, device: str | None, uploads: Iterator[Any]) -> Iterator[Any]:

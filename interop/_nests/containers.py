@@ -3,6 +3,9 @@
 A container has *items*, which are what its user reads, and *state*, which is where it keeps them: its attributes, and
 the storage of a built-in base class. The arrays in both are converted. A new container is then built with the new
 state, and its items are read back as a check. One that does not give the new arrays is never returned.
+
+A *plain record* needs no such trial. Its class is known to keep each field where it is read from, and the instance has
+no other state, so the walker rebuilds it by itself.
 """
 
 import copy
@@ -10,10 +13,10 @@ import dataclasses
 import enum
 import itertools
 import sys
-from collections import OrderedDict, UserDict, UserList, defaultdict, deque
+from collections import OrderedDict, UserDict, UserList, defaultdict, deque, namedtuple
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from types import BuiltinMethodType, MethodType, SimpleNamespace
+from types import BuiltinMethodType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any, TypeAlias
 
 from .._exchange.reading import has_own_reader
@@ -27,6 +30,7 @@ _BASES: tuple[Any, ...] = (OrderedDict, dict, list, deque, tuple, SimpleNamespac
 _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__cuda_array_interface__")
 _FILE_LIBRARIES = ("h5py", "interop", "zarr")  # Their mappings stand for files.
 _TORCH_TREES = "torch.utils._pytree"  # users register their classes with this module, which has no public name
+_TUPLE_FIELD = type(vars(namedtuple("Sample", "field"))["field"])
 
 
 class Container:
@@ -339,6 +343,35 @@ def container_kind(x: Any) -> type[Container] | None:
         is_file = callable(getattr(cls, "close", None)) or cls.__module__.partition(".")[0] in _FILE_LIBRARIES
         return FileMapping if is_file else Copied
     return None
+
+
+def plain_fields(x: Any) -> list[str] | None:
+    """Return the names of the fields of `x`, if an instance of its class that holds nothing else is a plain record.
+
+    The answer is the same for every instance of the class.
+    """
+    cls = type(x)
+    names = None if isinstance(x, Mapping | SimpleNamespace | UserList) else _field_names(x)
+    if names is None or container_kind(x) is not Copied:
+        return None
+    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+    base = tuple if isinstance(x, tuple) else object
+    if members["__getattribute__"] is not vars(base)["__getattribute__"] or "__del__" in members:
+        return None
+    try:
+        base.__new__(cls)
+    except TypeError:  # A compiled base class has state of its own.
+        return None
+    if base is tuple:
+        getters = [members.get(name) for name in names]
+        positions = [getter.__reduce__()[1][0] if type(getter) is _TUPLE_FIELD else None for getter in getters]
+        return list(names) if positions == list(range(len(names))) else None
+    slots = {name for name, member in members.items() if type(member) is MemberDescriptorType}
+    if _dict_of(x) is None:
+        is_plain = slots == set(names)
+    else:
+        is_plain = not slots and not any(hasattr(type(members.get(name)), "__set__") for name in names)
+    return list(map(sys.intern, names)) if is_plain and not _customizes_copying(cls) else None
 
 
 def _all_but_the_first() -> Callable[[Any], bool]:

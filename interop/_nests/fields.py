@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 Path: TypeAlias = tuple[Hashable, ...]
 Fields: TypeAlias = Mapping[Any, Mapping[str, Any]]
 
+CONVERT_OPTIONS = ("dtype", "layout", "channels", "subtract", "scale", "axis", "saturate", "resize", "rounding", "seed")
 _MAX_LISTED = 40
 
 

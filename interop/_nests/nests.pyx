@@ -1,27 +1,52 @@
 """Walks a nest to find its leaves, and rebuilds it around new ones, for `to`, `pack` and `bridge`.
 
 A *nest* is a tree of containers, which may share parts, and a *leaf* is anything in it that is not a container. Plain
-dicts, lists and tuples are handled here. All other containers are handled by `containers.py`, which also explains a
-container's *items* and its *state*.
+dicts, lists, tuples and records are handled here. All other containers are handled by `containers.py`, which also
+explains a container's *items* and its *state*, and which records are plain.
 
 A bridge's `Structure` comes from the same walk, with one difference: an array that occurs twice is listed twice, since
 each place has a gradient of its own. So a container that occurs twice is *unfolded*, which means taken apart twice.
 """
 cimport cython
+from cpython.list cimport PyList_GET_ITEM
+from cpython.object cimport PyObject_GenericGetAttr, PyObject_GenericSetAttr
+from cpython.ref cimport PyObject, Py_INCREF
+from cpython.tuple cimport PyTuple_SET_ITEM
 
 from .._array.tensor cimport Tensor
 from .._exchange.reading cimport has_own_reader
 
 from collections import deque
+from types import BuiltinMethodType, MethodType
+from weakref import WeakKeyDictionary
 
 from numpy import generic
 
-from .containers import container_kind
+from .containers import container_kind, plain_fields
+from .fields import TupleField
 from .packed import Packed
 
 
+cdef extern from *:
+    """
+    #define version_of(cls) (((PyTypeObject *)(cls))->tp_version_tag)
+    #define has_instance_dict(cls) (((PyTypeObject *)(cls))->tp_dictoffset != 0)
+    #define bare_tuple(cls, size) ((PyTypeObject *)(cls))->tp_alloc((PyTypeObject *)(cls), size)
+    #define bare_object(cls, nothing) PyBaseObject_Type.tp_new((PyTypeObject *)(cls), nothing, NULL)
+    """
+    unsigned int version_of(object cls)  # changes whenever the class or a base of it does; 0 if Python has none for it
+    bint has_instance_dict(object cls)
+    object bare_tuple(object cls, Py_ssize_t size)  # the caller sets its items
+    object bare_object(object cls, tuple nothing)  # object.__new__(cls)
+    dict PyObject_GenericGetDict(object self, void* context)
+    Py_ssize_t Py_REFCNT(PyObject* item)
+
+cdef object learned = WeakKeyDictionary()  # for each class that has been met: its version, and its `plain_fields`
+cdef object BoundMethod = MethodType, BuiltinMethod = BuiltinMethodType
+
 cdef enum:
     MAX_DEPTH = 200
+    REFERENCES_OF_ONE_PLACE = 2  # to a child that only one container holds: that container's, and its Node's
 
 cdef enum:  # what a rebuilt container holds, at any depth
     HOLDS_ARRAYS = 1
@@ -37,10 +62,18 @@ cdef class Node:
         """Return how Python reaches child number `index` from the container, such as "['ids']"."""
         if self.container is None:
             key = index if self.keys is None else self.keys[index]
-            return f"[{key!r}]"
+            return f".{key}" if self.is_record else f"[{key!r}]"
         cdef list items = self.container.items
         accessor, _ = items[index] if index < len(items) else self.container.state[index - len(items)]
         return accessor
+
+    cdef list item_keys(self):
+        """Return the key, attribute name or index of each item, by which `fields` names it."""
+        if self.container is not None:
+            return self.container.item_keys()
+        if self.is_record and isinstance(self.original, tuple):
+            return [TupleField(name, position) for position, name in enumerate(self.keys)]
+        return list(range(len(self.children))) if self.keys is None else self.keys
 
     cdef Py_ssize_t count_items(self):
         """Return how many of the children are items. The rest are state."""
@@ -48,7 +81,7 @@ cdef class Node:
 
     cdef bint is_current(self) except -1:
         """Say whether the original still has the very children that it had when it was taken apart."""
-        cdef Node now = make_node(self.original, self.name)
+        cdef Node now = make_node(self.original, self.keys if self.is_record else None)
         if now.keys != self.keys or len(now.children) != len(self.children):
             return False
         return all([child is before for child, before in zip(now.children, self.children)])
@@ -68,15 +101,26 @@ cdef class Node:
             return 0
         return self.container.set_state(rebuilt, index - self.count_items(), outer)
 
-    cdef object rebuild(self, list values, set converted, int flags):
-        """Return a container like the original, with `values` as its children. `converted` has the new arrays' ids."""
-        if self.container is not None:
-            if not (flags or self.container.is_always_rebuilt):
-                return self.original
-            return self.container.rebuild(values, converted, bool(flags & HAS_NEW_ARRAYS), self.name)
-        if self.keys is not None:
-            return dict(zip(self.keys, values))
-        return values if type(self.original) is list else tuple(values)
+    cdef object rebuild_plain(self, list values):
+        """Return a plain container like the original, with `values` as its children. None of its class's code runs."""
+        cls = type(self.original)
+        cdef Py_ssize_t index
+        if cls is dict:
+            rebuilt = {}
+            for index, value in enumerate(values):
+                (<dict>rebuilt)[self.keys[index]] = value
+        elif not self.is_record:
+            rebuilt = values if cls is list else tuple(values)
+        elif isinstance(self.original, tuple):
+            rebuilt = bare_tuple(cls, len(values))
+            for index, value in enumerate(values):
+                Py_INCREF(value)  # The next call steals this reference.
+                PyTuple_SET_ITEM(rebuilt, index, value)
+        else:
+            rebuilt = bare_object(cls, ())
+            for index, value in enumerate(values):
+                PyObject_GenericSetAttr(rebuilt, self.keys[index], value)
+        return rebuilt
 
 
 cdef inline bint is_python_value(object x) noexcept:
@@ -84,29 +128,65 @@ cdef inline bint is_python_value(object x) noexcept:
     return x is None or type(x) in (int, float, bool, complex, str, bytes)
 
 
-cdef Node make_node(object x, str name):
-    """Return the Node for a container, with its children not yet visited, or None for a leaf."""
-    cdef bint is_plain = type(x) in (dict, list, tuple)
-    kind = None
-    if not is_plain:
-        if isinstance(x, Tensor) or has_own_reader(x):
+cdef list fields_of(object x):
+    """Return the `plain_fields` of the class of `x`. A class is examined once, and again only if it is changed."""
+    cls = type(x)
+    cdef tuple known = learned.get(cls)
+    if known is None or known[0] != version_of(cls) or not version_of(cls):
+        fields = plain_fields(x)
+        learned[cls] = known = version_of(cls), fields
+    return known[1]
+
+
+cdef list values_of_record(object x, list fields):
+    """Return the values of the `fields` of a record of a plain class, or None if this instance has any other state."""
+    cdef dict attributes = PyObject_GenericGetDict(x, NULL) if has_instance_dict(type(x)) else None
+    cdef list values
+    if isinstance(x, tuple):
+        values = [value for value in <tuple>x]
+        return values if len(values) == len(fields) and not attributes else None
+    if attributes is None:
+        try:
+            values = [PyObject_GenericGetAttr(x, name) for name in fields]
+        except AttributeError:  # A slot is empty.
             return None
+    elif len(attributes) != len(fields):
+        return None
+    else:
+        values = []
+        for name, value in attributes.items():
+            if name is not fields[len(values)]:
+                return None
+            values.append(value)
+    for value in values:
+        if type(value) is BoundMethod or isinstance(value, BuiltinMethod):  # It may have to be bound anew.
+            return None
+    return values
+
+
+cdef Node make_node(object x, list fields):
+    """Return the Node for a container, with its children not yet visited, or None for a leaf.
+
+    `fields` are the `plain_fields` of its class.
+    """
+    cdef list keys = None, children = None if fields is None else values_of_record(x, fields)
+    container = None
+    if children is not None:
+        keys = fields
+    elif type(x) is dict:
+        keys, children = list(<dict>x), [value for value in (<dict>x).values()]
+    elif type(x) is list or type(x) is tuple:
+        children = list(x)
+    else:
         kind = container_kind(x)
         if kind is None:
             return None
+        container = kind(x)
+        children = [child for _, child in container.items + container.state]
     cdef Node node = Node.__new__(Node)
-    node.original, node.name, node.links = x, name, {}
-    if type(x) is dict:
-        node.keys, node.children = list(x), list((<dict>x).values())
-    elif is_plain:
-        node.children = list(x)
-    else:
-        try:
-            node.container = kind(x)
-        except Exception as error:
-            error.add_note(f"interop.to was reading {name}")
-            raise
-        node.children = [child for _, child in node.container.items + node.container.state]
+    node.original, node.container, node.keys, node.children = x, container, keys, children
+    node.is_record = container is None and fields is not None
+    node.links = [None] * len(children)
     return node
 
 
@@ -122,13 +202,21 @@ def inner_containers(x):
     return [] if nest is None else [node.original for node in nest.nodes[:-1] if not node.state_depth]
 
 
-cdef Nest take_apart(object x):
-    """Return the Nest for a container, or None for anything else. Time is linear in the distinct objects."""
-    if is_python_value(x):
+cdef Nest take_apart(object x, bint unfolds=False):
+    """Return the Nest for a container, or None for anything else. Time is linear in the distinct objects.
+
+    With `unfolds`, each place in the nest has a leaf of its own, even if another holds the same object.
+    """
+    if is_python_value(x) or (type(x) not in (dict, list, tuple) and (isinstance(x, Tensor) or has_own_reader(x))):
         return None
-    cdef Nest nest = Nest.__new__(Nest)
+    cdef Nest nest = Structure.__new__(Structure) if unfolds else Nest.__new__(Nest)
     nest.start()
-    root = nest.visit(x, "x", 1, 0)
+    if unfolds:
+        (<Structure>nest).unfolds = True
+    try:
+        root = nest.visit(x, None, 0, 1, True)
+    except _TooLarge:
+        raise ValueError("x holds the same containers in too many places to tell its fields apart") from None
     return nest if type(root) is Node else None
 
 
@@ -137,76 +225,146 @@ cdef object depth_error(str name):
     return ValueError(f"{root} is a nest that is over {<int>MAX_DEPTH} containers deep; pass a flatter one")
 
 
-cdef object cycle_error(str name, Node outer):
-    return ValueError(f"a nest holds itself: {name} is {outer.name}")
+cdef object cycle_error(str name, str outer_name):
+    return ValueError(f"a nest holds itself: {name} is {outer_name}")
 
 
 cdef class Nest:
-    """The distinct leaves and containers of a nest. It keeps them all alive, so that their ids stay distinct."""
+    """The distinct leaves and containers of a nest. It keeps them all alive, so that their ids stay distinct.
+
+    A *name* is the Python expression that reaches a part of the nest, such as "x['ids']". It is made only when needed.
+    """
 
     cdef int start(self) except -1:
         """Get ready for a walk."""
-        self.leaves, self.names, self.nodes, self.visited = [], [], [], {}
+        self.leaves, self.holders, self.positions, self.nodes, self.met, self.visited = [], [], [], [], [], {}
         return 0
 
-    cdef object visit(self, object x, str name, int depth, int state_depth):
-        """Record `x` and all that it holds, depth first. Return its Node, or its index among the leaves."""
-        found = self.visited.get(id(x))
-        # A Node with no height is still being visited, so meeting it again closes a cycle. That is refused, unless the
-        # cycle passes through some container's state, as a link to a parent does.
-        if type(found) is Node and not (<Node>found).height and (<Node>found).state_depth == state_depth:
-            raise cycle_error(name, found)
-        if found is not None:
-            return found
-        cdef Node node = None if self.leaf_type is not None and isinstance(x, self.leaf_type) else make_node(x, name)
-        if node is None:
-            self.visited[id(x)] = leaf_index = len(self.leaves)
-            self.leaves.append(x)
-            self.names.append(name)
-            return leaf_index
-        if depth > 2 * MAX_DEPTH:  # Each container may keep its items in another, which its height leaves out.
-            raise depth_error(name)
+    cdef str name_at(self, Node holder, Py_ssize_t position):
+        """Return the name of child number `position` of `holder`, or that of the root if `holder` is None."""
+        if holder is None:
+            return "x"
+        if self.root_names is not None and not holder.turn:
+            return self.root_names[position]
+        return self.name_of_node(holder) + holder.accessor_of(position)
 
-        self.visited[id(x)] = node
+    cdef str name_of_node(self, Node node):
+        """Return the name of the place where a container was first met."""
+        return self.name_at(self.met[node.holder] if node.turn else None, node.position)
+
+    cdef str name_of_leaf(self, Py_ssize_t leaf):
+        """Return the name of the place where a leaf was first met."""
+        return self.name_at(self.holders[leaf], self.positions[leaf])
+
+    cdef Node open(self, object x, Node holder, Py_ssize_t position):
+        """Return the Node for `x`, which is child number `position` of `holder`, or None if it is a leaf."""
+        cls = type(x)
+        if cls is self.last_array_type or (self.leaf_type is not None and isinstance(x, self.leaf_type)):
+            return None
+        if cls in (dict, list, tuple):
+            return make_node(x, None)
+        if cls is not self.last_type and (isinstance(x, Tensor) or has_own_reader(x)):
+            self.last_array_type = cls
+            return None
+        try:
+            if cls is not self.last_type:
+                self.last_type, self.last_fields = cls, fields_of(x)
+            return make_node(x, self.last_fields)
+        except Exception as error:
+            error.add_note(f"interop.to was reading {self.name_at(holder, position)}")
+            raise
+
+    cdef object visit(self, object x, Node holder, Py_ssize_t position, int depth, bint may_recur):
+        """Record `x` and all that it holds, depth first. Return its Node, or its index among the leaves.
+
+        `x` is child number `position` of `holder`. Unless it `may_recur` in the nest, it is not entered in `visited`.
+        """
+        cdef int state_depth = 0 if holder is None else holder.state_depth + (position >= holder.count_items())
+        if may_recur:
+            found = self.visited.get(<size_t><PyObject*>x)
+            # A Node with no height is still being visited, so meeting it again closes a cycle. That is refused, unless
+            # the cycle passes through some container's state, as a link to a parent does.
+            if type(found) is Node and not (<Node>found).height and (<Node>found).state_depth == state_depth:
+                raise cycle_error(self.name_at(holder, position), self.name_of_node(found))
+            if found is not None:
+                return found
+        cdef Node node = self.open(x, holder, position)
+        link = len(self.leaves) if node is None else <object>node
+        if may_recur:
+            self.visited[<size_t><PyObject*>x] = link
+        if node is None:
+            self.leaves.append(x)
+            self.holders.append(holder)
+            self.positions.append(position)
+            return link
+        if depth > 2 * MAX_DEPTH:  # Each container may keep its items in another, which its height leaves out.
+            raise depth_error(self.name_at(holder, position))
+
+        node.holder, node.position, node.turn = 0 if holder is None else holder.turn, position, len(self.met)
         node.state_depth, node.first_leaf, node.first_node = state_depth, len(self.leaves), len(self.nodes)
+        self.met.append(node)
         cdef Py_ssize_t index, item_count = node.count_items()
         cdef int tallest = 0
-        for index, child in enumerate(node.children):
-            if is_python_value(child):
+        for index in range(len(node.children)):
+            if is_python_value(node.children[index]):
                 continue
             node.links[index] = link = self.visit_child(node, index, depth)
             if index < item_count and type(link) is Node:
                 tallest = max(tallest, (<Node>link).height)
         if tallest >= MAX_DEPTH and depth == 1:
-            raise depth_error(name)
+            raise depth_error(self.name_of_node(node))
         node.height, node.number = tallest + 1, len(self.nodes)
         self.nodes.append(node)
         return node
 
     cdef object visit_child(self, Node node, Py_ssize_t index, int depth):
         """Visit child number `index` of a container that lies at `depth`."""
-        cdef int state_depth = node.state_depth + (index >= node.count_items())
-        return self.visit(node.children[index], node.name + node.accessor_of(index), depth + 1, state_depth)
+        cdef bint may_recur = Py_REFCNT(PyList_GET_ITEM(node.children, index)) > REFERENCES_OF_ONE_PLACE
+        return self.visit(node.children[index], node, index, depth + 1, may_recur)
 
-    cdef object rebuilt(self, dict arrays):
-        """Return the nest with new leaves. `arrays` has the result for each leaf that is an array, by its index.
+    cdef int list_items(self, Node node, tuple path, list paths, list links) except -1:
+        """Add the path and the link of each item below `node`, which lies at `path`, that is not a container.
 
-        This changes nothing in the Nest, so it may be called again, and from several threads.
+        A list or a tuple of Python's own values counts as one such item, whose link is None.
         """
-        cdef set converted = {id(array) for leaf, array in arrays.items() if array is not self.leaves[leaf]}
+        cdef Node inner
+        for key, link in zip(node.item_keys(), node.links):
+            inner = link if type(link) is Node else None
+            if inner is None:
+                paths.append((*path, key))
+                links.append(link)
+            elif inner.keys is None and inner.container is None and inner.links.count(None) == len(inner.links):
+                paths.append((*path, key))
+                links.append(None)
+            elif inner.number < node.number:
+                self.list_items(inner, (*path, key), paths, links)
+        return 0
+
+    cdef object rebuilt(self, list arrays):
+        """Return the nest with new leaves. `arrays` has the result for each leaf, which may be None.
+
+        For a leaf that is not an array, it has this Nest instead. Nothing in the Nest is changed, so this may be called
+        again, and from several threads.
+        """
+        cdef set converted = None  # the ids of the new arrays, once a Container needs them
         cdef list values, results = [], back_references = []
-        cdef bytearray all_flags = bytearray(len(self.nodes))
+        cdef bytearray flag_bytes = bytearray(len(self.nodes))
+        cdef char* all_flags = flag_bytes
         cdef Node node, inner
+        cdef Py_ssize_t index, leaf
         cdef int flags
         for node in self.nodes:
-            values, flags = node.children.copy(), 0
-            for index, link in node.links.items():
-                if type(link) is not Node:
-                    if link in arrays:
-                        values[index] = arrays[link]
-                        flags |= HOLDS_ARRAYS if values[index] is self.leaves[link] else HOLDS_ARRAYS | HAS_NEW_ARRAYS
+            values, flags = node.children[:], 0
+            for index, link in enumerate(node.links):
+                if link is None:
                     continue
-                inner = link
+                if type(link) is not Node:
+                    leaf = link
+                    if arrays[leaf] is not self:
+                        values[index] = arrays[leaf]
+                        flags |= HOLDS_ARRAYS if arrays[leaf] is self.leaves[leaf] else HOLDS_ARRAYS | HAS_NEW_ARRAYS
+                    continue
+                inner = <Node>link
                 if inner.number >= node.number:  # It encloses this one, and is rebuilt later.
                     back_references.append((node, index, inner))
                 else:
@@ -215,13 +373,20 @@ cdef class Nest:
             if self.is_kept and not flags and not node.is_current():
                 flags = IS_OUTDATED
             all_flags[node.number] = flags
-            is_left_alone = self.passes_settings and not flags and node.container is not None
-            results.append(node.original if is_left_alone else node.rebuild(values, converted, flags))
+            if node.container is None:
+                results.append(node.original if node.is_record and not flags else node.rebuild_plain(values))
+            elif not flags and (self.passes_settings or not node.container.is_always_rebuilt):
+                results.append(node.original)
+            else:
+                if converted is None:
+                    converted = {id(new) for new, old in zip(arrays, self.leaves) if new is not old and new is not self}
+                has_changed = bool(flags & HAS_NEW_ARRAYS)
+                results.append(node.container.rebuild(values, converted, has_changed, self.name_of_node(node)))
         for node, index, inner in back_references:
             if all_flags[inner.number] & HAS_NEW_ARRAYS:
                 if not node.restore_back_reference(results[node.number], index, results[inner.number]):
-                    raise cycle_error(node.name + node.accessor_of(index), inner)
-        return results[-1]  # The last node is the root.
+                    raise cycle_error(self.name_at(node, index), self.name_of_node(inner))
+        return results[len(results) - 1]  # The last node is the root.
 
 
 # Unfolding could take exponential time. If it lists more objects than these allow, containers stay shared instead.
@@ -247,9 +412,8 @@ cdef class Slot:
 cdef class Structure(Nest):
     """All of some nests but their arrays, as they were when they were split. The root is the tuple of those nests."""
 
-    cdef readonly list paths  # for each array, the Python expression that reaches it
+    cdef list known_paths  # the value of `paths`, once that has been asked for
     cdef list slots  # for each array, its index among the leaves
-    cdef list root_names
     cdef bint unfolds
     cdef bint is_emptied
     # These three serve the walk through the state of the container `owner`, where its items turn up again.
@@ -271,9 +435,7 @@ cdef class Structure(Nest):
                 self.forget(child)
         elif not node.state_depth and index >= node.count_items():
             self.enter_state(node)
-        if depth == 0:
-            return self.visit(child, self.root_names[index], 1, 0)
-        return Nest.visit_child(self, node, index, depth)
+        return self.visit(child, node, index, depth + 1, True)
 
     cdef int forget(self, object x) except -1:
         """Have the next visit of `x` list it again."""
@@ -287,7 +449,9 @@ cdef class Structure(Nest):
         if self.owner is node:
             return 0
         self.owner, self.item_by_accessor, self.items_by_id = node, {}, {}
-        for index, link in node.links.items():
+        for index, link in enumerate(node.links):
+            if link is None:
+                continue
             self.item_by_accessor[id(node.children[index]), node.accessor_of(index)] = link
             self.items_by_id.setdefault(id(node.children[index]), deque()).append(link)
         return 0
@@ -312,9 +476,23 @@ cdef class Structure(Nest):
             return (<Node>link).height and (<Node>link).number < self.owner.first_node
         return link < self.owner.first_leaf
 
+    cdef object rebuilt_with(self, object arrays):
+        """Return the tuple of the nests, with one of `arrays` in each slot."""
+        cdef list by_leaf = [self] * len(self.leaves)
+        for leaf, array in zip(self.slots, arrays):
+            by_leaf[leaf] = array
+        return self.rebuilt(by_leaf)
+
+    @property
+    def paths(self):
+        """For each array, the Python expression that reaches it."""
+        if self.known_paths is None:
+            self.known_paths = [self.name_of_leaf(leaf) for leaf in self.slots]
+        return self.known_paths
+
     def join(self, arrays):
         """Return the list of the nests, with `arrays` in them."""
-        return list(self.rebuilt(dict(zip(self.slots, arrays))))
+        return list(self.rebuilt_with(arrays))
 
     @property
     def objects(self):
@@ -332,10 +510,9 @@ cdef class Structure(Nest):
         cdef Py_ssize_t index
         for node in self.nodes:
             for index in range(0 if node.state_depth else node.count_items()):
-                link = node.links.get(index)
+                link = node.links[index]
                 if node.children[index] is not None and type(link) is not Node and link not in slots:
-                    path = self.root_names[index] if node is self.nodes[-1] else node.name + node.accessor_of(index)
-                    found.append((path, node.children[index]))
+                    found.append((self.name_at(node, index), node.children[index]))
         return found
 
     @property
@@ -353,7 +530,7 @@ cdef class Structure(Nest):
             if node.keys is not None:
                 parts.append((tuple(node.keys), repr(node.keys)))
             for index, child in enumerate(node.children):
-                link = node.links.get(index)
+                link = node.links[index]
                 if type(link) is Node:
                     parts.append(-1 - (<Node>link).number)
                 elif link in slots:
@@ -379,13 +556,13 @@ cdef class Structure(Nest):
         cdef Structure empty = self
         cdef dict found
         try:
-            empty = walk(self.rebuilt(dict(zip(self.slots, placeholders))), self.root_names, Slot, self.unfolds)
+            empty = walk(self.rebuilt_with(placeholders), self.root_names, Slot, self.unfolds)
         except (TypeError, _TooLarge):  # Some classes hold nothing but arrays.
             pass
         else:
             found = {(<Slot>x).position: index for index, x in enumerate(empty.leaves) if type(x) is Slot}
             if len(found) == len(self.slots) == sum([type(x) is Slot for x in empty.leaves]):
-                empty.slots, empty.paths = [found[position] for position in range(len(found))], self.paths
+                empty.slots, empty.known_paths = [found[position] for position in range(len(found))], self.paths
             else:
                 empty = self
         empty.is_emptied = empty.is_kept = True
@@ -398,7 +575,7 @@ cdef Structure walk(tuple nests, list names, object leaf_type, bint unfolds):
     structure.start()
     structure.passes_settings = True
     structure.root_names, structure.leaf_type, structure.unfolds = names, leaf_type, unfolds
-    structure.visit(nests, "", 0, 0)
+    structure.visit(nests, None, 0, 0, True)
     structure.visited = structure.owner = structure.item_by_accessor = structure.items_by_id = None
     return structure
 
@@ -415,5 +592,4 @@ def split(nests, names, is_array, leaf_type=None):
     except _TooLarge:
         structure = walk(nests, names, leaf_type, False)
     structure.slots = [index for index, leaf in enumerate(structure.leaves) if is_array(leaf)]
-    structure.paths = [structure.names[index] for index in structure.slots]
     return structure, [structure.leaves[index] for index in structure.slots]

@@ -7,6 +7,7 @@ from typing_extensions import CapsuleType
 from .._array.kinds import CuPyArray, JaxArray, NumPyArray, TorchTensor
 from .._array.tensor import Tensor
 from .._array.types import DTypeLike
+from .fields import Fields
 from .packed import Packed
 
 class _ByMethod(Protocol):
@@ -28,28 +29,74 @@ _Other: TypeAlias = Mapping[Any, Any] | Sequence[Any] | _Dataclass | CapsuleType
 
 @overload
 def to(
-    x: _Array, target: Literal["numpy"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None
+    x: _Array,
+    target: Literal["numpy"],
+    *,
+    dtype: DTypeLike = None,
+    device: object = None,
+    fields: Fields | None = None,
+    copy: bool | None = None,
 ) -> NumPyArray: ...
 @overload
 def to(
-    x: _Array, target: Literal["torch"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None
+    x: _Array,
+    target: Literal["torch"],
+    *,
+    dtype: DTypeLike = None,
+    device: object = None,
+    fields: Fields | None = None,
+    copy: bool | None = None,
 ) -> TorchTensor: ...
 @overload
 def to(
-    x: _Array, target: Literal["jax"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None
+    x: _Array,
+    target: Literal["jax"],
+    *,
+    dtype: DTypeLike = None,
+    device: object = None,
+    fields: Fields | None = None,
+    copy: bool | None = None,
 ) -> JaxArray: ...
 @overload
 def to(
-    x: _Array, target: Literal["cupy"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None
+    x: _Array,
+    target: Literal["cupy"],
+    *,
+    dtype: DTypeLike = None,
+    device: object = None,
+    fields: Fields | None = None,
+    copy: bool | None = None,
 ) -> CuPyArray: ...
 @overload
 def to(
-    x: _Array, target: Literal["tensor"], *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None
+    x: _Array,
+    target: Literal["tensor"],
+    *,
+    dtype: DTypeLike = None,
+    device: object = None,
+    fields: Fields | None = None,
+    copy: bool | None = None,
 ) -> Tensor: ...
 @overload
-def to(x: _Array, target: str, *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> Any: ...
+def to(
+    x: _Array,
+    target: str,
+    *,
+    dtype: DTypeLike = None,
+    device: object = None,
+    fields: Fields | None = None,
+    copy: bool | None = None,
+) -> Any: ...
 @overload
-def to(x: _Other, target: str, *, dtype: DTypeLike = None, device: object = None, copy: bool | None = None) -> Any: ...
+def to(
+    x: _Other,
+    target: str,
+    *,
+    dtype: DTypeLike = None,
+    device: object = None,
+    fields: Fields | None = None,
+    copy: bool | None = None,
+) -> Any: ...
 def to_like(x: object, other: object, *, copy: bool | None = None) -> Any: ...
 def borrow_on_host(x: object) -> tuple[Any, list[Tensor]]: ...
 
@@ -64,7 +111,9 @@ def move(
     *,
     dtype: DTypeLike = None,
     device: object = None,
+    fields: Fields | None = None,
     copy: bool | None = None,
     stream: object = None,
+    non_blocking: bool = False,
     is_staged: bool = False,
 ) -> Any: ...

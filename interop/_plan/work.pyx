@@ -449,6 +449,12 @@ cdef class Backend:
             run_unary(self, casting(source.dtype, out.dtype, False), out, source, True)
         return 0
 
+    def read_pinned_later(self):
+        """Let uploads read a source in pinned memory after their call has returned."""
+
+    def end_upload(self, Tensor tensor not None):
+        """Note that `tensor` has been written, so that its users need not wait for what is queued after this."""
+
     cdef int run_blocks(self, Program program, Job* job, const BlockWork* work) except -1:
         """Encode or decode the blocks of a simplified job that is not empty. Operations call `code_blocks` instead."""
         raise NotImplementedError

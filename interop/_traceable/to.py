@@ -34,13 +34,15 @@ def holds_only_tensors(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> 
 
 
 @stands_for(_to)
-def to(x: Any, target: str, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
-    if is_torch_compiling() and target == "torch" and dtype is None and device is None and not copy:
+def to(
+    x: Any, target: str, *, dtype: Any = None, device: Any = None, fields: Any = None, copy: bool | None = None
+) -> Any:
+    if target == "torch" and dtype is None and device is None and not (fields or copy) and is_torch_compiling():
         splitter = _OwnNestSplitter()
         root = splitter.split(x)
         if splitter.is_torchs and (root[0] != "array" or is_tensor(x)):
             return join(root, splitter.arrays)
-    return _to(x, target, dtype=dtype, device=device, copy=copy)
+    return _to(x, target, dtype=dtype, device=device, fields=fields, copy=copy)
 
 
 @stands_for(_to_like)

@@ -59,7 +59,7 @@ def test_integers_on_a_device_are_checked_too():
         interop.to(to_cuda_buffer(np.array([5, 128])), "tensor", dtype={"int64": "int8"})
 
 
-def test_prefetch_takes_nests_with_dtype_alone():
+def test_prefetch_takes_nests_with_dtype():
     for moved in prefetch([{**BATCH, "name": "a"}] * 3, "float16"):
         assert moved["name"] == "a"
         assert_holds(moved, BATCH, "float16")

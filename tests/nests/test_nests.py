@@ -222,6 +222,57 @@ def test_records():
     assert (result.colour is Colour.RED, result.kind is Derived) == (True, True)
 
 
+@pytest.mark.parametrize("options", [{}, {"frozen": True}, {"slots": True}, {"frozen": True, "slots": True}])
+def test_dataclasses_of_every_make(options):
+    record = dataclasses.make_dataclass("Record", ["x", ("step", int, 5)], **options)
+    originals = [record(X, 1), record([X]), record(None)]
+    first, second, without_arrays = moved(originals)
+    assert (type(first), is_new(first.x), first.step) == (record, True, 1)
+    assert (type(second), is_new(second.x[0]), second.step) == (record, True, 5)
+    assert without_arrays is originals[2]
+    assert originals[0].x is X
+
+
+def test_a_record_with_other_state_comes_back_whole_among_plain_ones():
+    @dataclasses.dataclass
+    class Record:
+        x: Any
+        read: Any = None
+
+        def get(self):
+            return self.x
+
+    class Pair(collections.namedtuple("Pair", "x y")):
+        pass
+
+    noted, swapped, bound, pair = Record(X), Record(X), Record(X), Pair(X, 1)
+    noted.cached = pair.cached = X
+    del swapped.read
+    swapped.other = "kept"
+    bound.read = bound.get
+    plain, noted, swapped, bound, plain_pair, pair = moved([Record(X), noted, swapped, bound, Pair(X, 1), pair])
+    assert all(map(is_new, (plain.x, noted.cached, swapped.x, bound.read(), plain_pair.x, pair.x, pair.cached)))
+    assert (list(vars(swapped)), type(plain_pair), plain_pair.y) == (["x", "other"], Pair, 1)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: dataclasses.make_dataclass("Record", ["x"]), lambda: collections.namedtuple("Record", "x")]
+)
+def test_a_record_class_that_is_changed_is_examined_again(make):
+    cls = make()
+    record = cls(X)
+    assert is_new(moved(record).x)
+    cls.x = property(lambda self: X.copy(), lambda self, value: None)
+    with pytest.raises(TypeError, match="cannot be rebuilt"):
+        moved(record)
+
+
+def test_an_error_names_its_leaf_inside_records():
+    pair, record = collections.namedtuple("Pair", "a b"), dataclasses.make_dataclass("Record", ["ids"])
+    with pytest.raises(OverflowError, match=r"^x\['k'\]\[1\]\.b\.ids holds"):
+        interop.to({"k": [X, pair(X, record(np.array([300])))]}, "numpy", dtype={"int64": "int8"})
+
+
 @pytest.mark.parametrize("framework", ["jax", "torch"])
 def test_a_registered_class_is_a_container_from_then_on(framework):
     import jax

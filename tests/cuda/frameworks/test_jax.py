@@ -133,3 +133,16 @@ def test_a_batch_of_a_new_shape_compiles_nothing(jax, upload):
         assert any("backend_compile" in event for event in events)
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
+
+
+@pytest.mark.parametrize("prefetches", [False, True])
+def test_a_field_is_converted_on_the_way_to_jax(jax, prefetches):
+    photos = np.random.default_rng(0).integers(0, 256, (2, 32, 48, 3), np.uint8)
+    batch, fields = (photos, np.arange(2)), {0: {"dtype": "float32", "layout": "NHWC->NCHW", "scale": 0.5}}
+    if prefetches:
+        ((images, labels),) = prefetch([batch], to="jax", fields=fields)
+    else:
+        images, labels = interop.to(batch, "jax", device="cuda", fields=fields)
+    assert (images.device, images.committed, labels.device) == (jax.devices()[0], False, jax.devices()[0])
+    assert_array_equal(images, photos.transpose(0, 3, 1, 2).astype("f4") / 2, strict=True)
+    assert_array_equal(labels, np.int32([0, 1]), strict=True)

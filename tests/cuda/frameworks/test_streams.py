@@ -235,6 +235,22 @@ def test_prefetch_yields_arrays_that_are_ready_on_the_current_stream(framework):
         assert_array_equal([framework.read(single), framework.read(nest["a"])], [FIRST, SECOND])
 
 
+@pytest.mark.parametrize("prefetches", [False, True])
+def test_a_field_is_converted_into_the_frameworks_memory(framework, prefetches):
+    photos = np.tile(PHOTOS, (1, 4, 4, 1))
+    batch, fields = (photos, FIRST), {0: {"dtype": "float32", "layout": "NHWC->NCHW", "scale": 0.5}}
+    before = interop_cuda.memory_info().in_use
+    with framework.busy_side_stream():
+        if prefetches:
+            (moved,) = prefetch([batch], to=framework.name, fields=fields)
+        else:
+            moved = interop.to(batch, framework.name, device="cuda", fields=fields)
+        for x, values in zip(moved, (photos.transpose(0, 3, 1, 2).astype("f4", order="C") / 2, FIRST), strict=True):
+            assert (isinstance(x, framework.kind), tuple(x.shape)) == (True, values.shape)
+            assert_array_equal(framework.read(x, values), values)
+    assert interop_cuda.memory_info().in_use == before
+
+
 def test_a_packed_batch_is_one_transfer_into_the_frameworks_memory(framework, sim):
     batch = [np.arange(size, dtype=np.float32) for size in (30_000, 30_001, 30_002, 5, 6)]
     packed = interop.pack(batch)
