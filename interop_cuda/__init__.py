@@ -17,8 +17,7 @@ from interop._device import publish as _publish
 
 from . import _pickling  # noqa: F401
 from ._backend import to_cuda_buffer
-from ._batch import BATCH_RECORD, export_batch
-from ._buffer import CudaBuffer, as_cuda_buffer, empty, empty_cache, memory_info
+from ._buffer import BATCH_RECORD, CudaBuffer, as_cuda_buffer, empty, empty_cache, export_batch, memory_info
 from ._memory.pinned import pinned_empty
 from ._prefetch import prefetch
 from ._runtime.devices import device_count, is_available

@@ -1,6 +1,8 @@
 from typing import Any, NamedTuple, Self
 
-from interop import Layout, Tensor
+import numpy as np
+
+from interop import Layout, Tensor, TensorBatch
 
 from ._runtime.streams import Event
 
@@ -28,3 +30,7 @@ class MemoryInfo(NamedTuple):
 
 def memory_info() -> MemoryInfo: ...
 def empty_cache() -> None: ...
+
+BATCH_RECORD: np.dtype[Any]
+
+def export_batch(batch: TensorBatch, *, stream: object = None) -> CudaBuffer: ...
