@@ -1,6 +1,6 @@
 """Finds the members of a stack in anything but a list or a tuple, and checks those that are images.
 
-One array is kept whole and a list column is kept as its values and offsets, so that neither needs an object for each row.
+One array is kept whole and a list column is kept as its values and offsets, so no row needs an object.
 """
 
 from collections import deque

@@ -149,7 +149,9 @@ def test_dtype_is_read_as_in_to_and_a_field_overrides_it():
 
 
 def test_jax_gets_32_bits():
-    batch = interop.collate([{"ids": ids, "weight": 0.1, "row": np.arange(2)} for ids in IDS], "jax", fields={"ids": TEXT})
+    batch = interop.collate(
+        [{"ids": ids, "weight": 0.1, "row": np.arange(2)} for ids in IDS], "jax", fields={"ids": TEXT}
+    )
     assert all(isinstance(each, jax.Array) for each in batch.values())
     assert [str(each.dtype) for each in batch.values()] == ["int32", "float32", "int32", "bool"]
     with pytest.raises(TypeError, match=r"samples\[0\]\['x'\] is float64.*dtype="):

@@ -53,7 +53,9 @@ def test_rows_in_any_form_are_cut_cast_and_padded(form):
     rng = np.random.default_rng(0)
     for _ in range(40):
         source, dtype = rng.choice(["int64", "uint8", "float32"]), rng.choice(["int64", "int16", "float32"])
-        count, longest = [(1, 9), (7, 2), (30, 40), (90, 900), (3, 50_000)][rng.choice(5, p=[0.2, 0.2, 0.5, 0.05, 0.05])]
+        count, longest = [(1, 9), (7, 2), (30, 40), (90, 900), (3, 50_000)][
+            rng.choice(5, p=[0.2, 0.2, 0.5, 0.05, 0.05])
+        ]
         rows = [rng.integers(0, 200, rng.integers(longest)).astype(source) for _ in range(count)]
         pad, side = int(rng.choice([0, 1, -100, 300])), rng.choice(["left", "right"])
         most, multiple, scale = rng.choice([None, 0, 5, 700]), rng.choice([1, 8]), rng.choice([None, None, 2])
@@ -130,7 +132,9 @@ def test_a_list_that_an_iterator_refills_keeps_each_value():
 def test_the_rows_of_one_array_are_members():
     x = np.arange(24).reshape(2, 3, 4)[:, ::-1]
     for given in (x, torch.tensor(x.copy()), interop.view(x), interop.to(x, "arrow")):
-        assert_array_equal(interop.stack(given, pad=-1, max_length=2, pad_multiple=3), by_hand(x, int, -1, most=2, multiple=3))
+        assert_array_equal(
+            interop.stack(given, pad=-1, max_length=2, pad_multiple=3), by_hand(x, int, -1, most=2, multiple=3)
+        )
     assert type(interop.stack(torch.ones(2, 3))) is torch.Tensor
     assert_array_equal(interop.stack(x[::-1], out=x), np.arange(24).reshape(2, 3, 4)[::-1, ::-1])
 

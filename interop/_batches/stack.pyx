@@ -1,4 +1,4 @@
-"""The one mechanism under `stack` and `collate`. `Members` reads the arrays, and a `Batch` plans and writes the result.
+"""`stack`, which `collate` also runs on. `Members` reads the arrays, and a `Batch` plans and writes the result.
 
 A *member* is one of the arrays being stacked, its *length* is its extent on its first axis, and its *entry* is its part
 of the result. Members that differ only in address and length are *uniform*. They are kept as two C arrays beside one
@@ -12,7 +12,7 @@ from libc.string cimport memcpy, memset
 
 from .._array.axes cimport (MAX_RANK, Layout, LayoutChange, change_of, checked_nbytes, count_elements, magnitude,
                             same_shape, same_strides, set_row_major)
-from .._array.dtype cimport FLOAT64, INT, INT32, INT64, UINT, DType, as_dtype, check_has_values
+from .._array.dtype cimport COMPLEX, FLOAT, FLOAT32, FLOAT64, INT, INT32, INT64, UINT, as_dtype, check_has_values
 from .._array.reach cimport ranges_overlap
 from .._array.tensor cimport (Tensor, allocate_like, copy_axes, is_row_major_tensor, nbytes_of, new_tensor, new_view,
                               note_copy, same_view, set_shape)
@@ -22,13 +22,12 @@ from .._exchange.interface cimport TENSORS, WORKING, Reader, Reading, has_form_o
 from .._exchange.reading cimport read_array, reader_of
 from .._ops.convert cimport Conversion, Options, apply_image_mode, conversion_for, options_of, upload_if_needed
 from .._ops.operands cimport Result, open_result, result_for
-from .._plan.work cimport SOURCE, Job, copying, pick_along, run_job, run_unary
-from .numbers cimport (INTEGERS, Survey, count_items, is_listed, is_python_number, start_survey, survey_numbers,
-                       write_numbers)
+from .._plan.work cimport SOURCE, Job, copying, pick_along, run_job
+from .numbers cimport count_items, is_listed, is_python_number, start_survey, survey_numbers, write_numbers
 
 from .._array.arguments import as_integer
 from .._ops.resizing_options import as_resize
-from . import collecting, dtypes, padding
+from . import collecting, padding, promotion
 
 
 cdef enum:
@@ -38,6 +37,7 @@ cdef enum:
     HOST_BLOCK_BYTES = 256 * 1024  # A block stays in the cache between its two stages.
     UPLOAD_BLOCK_BYTES = 4 * 1024 * 1024  # The host fills one block while the last is on its way.
 
+cdef str RIGHT = "right"
 cdef Reading UNROUNDED = Reading(is_for_cast=True)
 cdef Options NO_OPTIONS = options_of(None, None, None, None, None, False, None, "nearest", None)
 cdef Result NO_RESULT = open_result(TENSORS, None, None, WORKING)
@@ -45,28 +45,9 @@ cdef DType BOOL = as_dtype("bool")
 cdef tuple DTYPE_OF_KIND = (INT64, BOOL, INT64, FLOAT64, as_dtype("complex128"))  # by NumberKind
 
 
-@cython.final
 @cython.no_gc
 cdef class Members:
     """The arrays to be stacked. `read_members` makes one."""
-
-    cdef readonly object first  # as the user gave it; the result is of its framework
-    cdef readonly Py_ssize_t count
-    cdef readonly bint are_python  # All are Python's numbers, or lists of them.
-    cdef str prefix, suffix  # Errors put a member's index between these.
-    cdef list given  # the members as the user gave them; None if they are the rows of a column
-    cdef Tensor model  # has the form of the first member, and the greatest length
-    cdef bint is_uniform
-    cdef bint is_ragged  # The lengths differ.
-    cdef bint has_images
-    cdef bint are_resized
-    cdef char** addresses  # NULL for the rows of `whole`, until `tabulate` is called
-    cdef int64_t* lengths  # 1 at rank 0
-    cdef Tensor whole  # the array whose rows the members are, or None
-    cdef dict tensors  # by its index, each member that was read alone. Any other has the model's form.
-    cdef list owners  # keeps the memory at `addresses` alive
-    cdef bint are_unpacked  # The values are still Python's objects, so there are no addresses.
-    cdef Survey survey  # of those objects
 
     def __dealloc__(self):
         PyMem_Free(self.addresses)
@@ -80,7 +61,7 @@ cdef class Members:
         member = None if self.given is None else self.given[index]
         return collecting.describe_member(member, self.source(index), self.name_of(index))
 
-    cpdef Tensor source(self, Py_ssize_t index):
+    cdef Tensor source(self, Py_ssize_t index):
         """Return a Tensor for one member."""
         self.tabulate()
         cdef Tensor source = self.tensors.get(index)
@@ -92,7 +73,7 @@ cdef class Members:
             source.axes.shape[0] = self.lengths[index]
         return source
 
-    cpdef set dtypes(self):
+    cdef set dtypes(self):
         """Return the dtypes that the members have."""
         return {self.model.dtype} if self.is_uniform else {(<Tensor>each).dtype for each in self.tensors.values()}
 
@@ -202,7 +183,7 @@ cdef class Members:
         self.are_python &= entries.are_python
         cdef Batch batch = Batch.__new__(Batch)
         try:
-            batch.plan(entries, dtypes.promoted(entries.dtypes()), NO_OPTIONS, None, "right", None, None)
+            batch.plan(entries, promotion.promoted(entries.dtypes()), NO_OPTIONS, None, RIGHT, None, None)
         except ValueError:
             raise ValueError(f"{name} holds entries of different shapes, so it is not an array; pad them") from None
         stacked = batch.write(open_result(TENSORS, None, None, WORKING))
@@ -301,7 +282,26 @@ cdef class Members:
                     return (probe,)
         return (self.source(0),) if out is not None and not self.are_unpacked else (self.model,)
 
-    def check_fits(self, DType dtype not None):
+    cdef DType checked_dtype(self, Target target, dict casts):
+        """Return the dtype that `to` would give the stacked members, after checking that their integers fit it.
+
+        The result is None if they have no dtype in common.
+        """
+        cdef DType common = self.model.dtype if self.is_uniform else promotion.promoted(self.dtypes())
+        if common is None:
+            return None
+        cdef DType dtype = common if casts is None else casts.get(common, common)
+        try:
+            dtype = target.substitute_dtype(dtype, self.name_of(0))
+        except TypeError:
+            if not self.are_python or dtype is not common or dtype.kind not in (FLOAT, COMPLEX):
+                raise
+            dtype = FLOAT32 if dtype.kind == FLOAT else as_dtype("complex64")  # Nobody chose a Python float's width.
+        if dtype is not common and promotion.may_overflow(self.dtypes(), dtype):
+            self.check_fits(dtype)
+        return dtype
+
+    cdef int check_fits(self, DType dtype) except -1:
         """Raise OverflowError, which names the member, if a cast from or to integers would overflow."""
         cdef int64_t lowest = self.survey.lowest, highest = self.survey.highest, value, place
         cdef Py_ssize_t index
@@ -316,14 +316,15 @@ cdef class Members:
                         memcpy(&value, self.addresses[index] + place * sizeof(value), sizeof(value))
                         lowest, highest = min(lowest, value), max(highest, value)
         if is_quick and highest <= dtype.largest and lowest >= (0 if dtype.kind == UINT else -dtype.largest - 1):
-            return
+            return 0
         self.pack()
-        if self.whole is None or not dtypes.fits(self.whole, dtype):
+        if self.whole is None or not promotion.fits(self.whole, dtype):
             for index in range(self.count):
-                if not dtypes.fits(self.source(index), dtype):
+                if not promotion.fits(self.source(index), dtype):
                     raise OverflowError(
                         f"{self.name_of(index)} holds a value that {dtype} cannot hold; choose a wider dtype for it"
                     )
+        return 0
 
 
 cdef inline bint is_empty_list(object x) noexcept:
@@ -386,41 +387,14 @@ cdef inline bint only_casts(Options options) noexcept:
     return None is options.layout is options.channels is options.subtract is options.scale is options.resize
 
 
-@cython.final
 @cython.no_gc
 cdef class Batch:
     """The checked plan for stacking some Members, which can be written once. `plan_batch` makes one."""
 
-    cdef readonly Members members
-    cdef list conversions  # one for each member, or one for them all
-    cdef list pixels  # with one Conversion for each member, the Tensor that it reads; else None
-    cdef Conversion leader  # the first Conversion
-    cdef Tensor entry  # has the shape and the dtype of each member's part of the result
-    cdef Tensor filler  # the pad value, which broadcasts to an entry; None if the members leave no margins
-    cdef bint at_end  # Each member sits at the end of every axis. Otherwise it sits at the origin.
-
-    @property
-    def dtype(self):
-        return self.entry.dtype
-
-    @property
-    def nbytes(self):
-        return self.members.count * nbytes_of(self.entry)
-
-    @property
-    def widens_bytes(self):
-        """Whether the members are bytes, as photos are, and the result is wider."""
-        return self.members.model.dtype.itemsize == 1 < self.entry.dtype.itemsize
-
-    @property
-    def is_on_host(self):
-        """Whether the members are in host memory."""
-        return backend_of(self.members.model, None).is_synchronous
-
-    cdef inline Conversion conversion_of(self, Py_ssize_t index):
+    cdef Conversion conversion_of(self, Py_ssize_t index):
         return self.leader if self.pixels is None else <Conversion>self.conversions[index]
 
-    cdef inline int64_t extent_of(self, Py_ssize_t index, int axis) except -1:
+    cdef int64_t extent_of(self, Py_ssize_t index, int axis) except -1:
         """Return the extent of a converted member."""
         if self.pixels is None and axis == 0 and self.members.is_ragged:
             return self.members.lengths[index]
@@ -432,9 +406,9 @@ cdef class Batch:
 
     cdef int plan(self, Members members, dtype, Options options, pad, pad_side, shape, pad_multiple) except -1:
         """Check everything but the result, and set every field."""
-        if pad_side != "right" and pad_side != "left":
+        if pad_side is not RIGHT and pad_side not in ("left", "right"):
             raise ValueError(f"pad_side must be 'left' or 'right', got {pad_side!r}")
-        self.members, self.at_end = members, pad_side == "left"
+        self.members, self.at_end = members, pad_side is not RIGHT and pad_side == "left"
         self.plan_conversions(dtype, options)
         self.entry = same_view(self.leader.prototype)
         self.entry.dtype = self.leader.dtype
@@ -536,7 +510,7 @@ cdef class Batch:
             return 0
         raise ValueError(f"{option} applies to a first axis, which the result lacks ({self.members.describe(0)})")
 
-    def mask(self):
+    cdef Tensor mask(self):
         """Return a host Tensor of bools with a row for each member, which is true where its own entries are."""
         cdef int axis = self.length_axis("mask")
         cdef Tensor mask = new_tensor(Tensor, 2, BOOL, None)
@@ -550,7 +524,7 @@ cdef class Batch:
             memset(mask.data + index * room + (room - used if self.at_end else 0), 1, used)
         return mask
 
-    cpdef object write(self, Result result):
+    cdef object write(self, Result result):
         """Prepare and write `result`, and return the array for the user."""
         cdef int ndim = self.entry.axes.ndim
         if ndim == MAX_RANK:
@@ -657,7 +631,8 @@ cdef class Batch:
     cdef int write_in_stages(self, Result result, Tensor filler, bint are_rows, bint converts_first) except -1:
         """Gather a few members at a time in a block of host memory, and bring each block to the result in one job.
 
-        That job does the arithmetic and the cast, unless the gathering `converts_first`. `filler` has the block's dtype.
+        That job does the arithmetic and the cast, unless the gathering `converts_first`.
+        `filler` has the dtype of the block.
         """
         cdef Conversion last = Conversion.__new__(Conversion), conversion
         cdef DType dtype = self.entry.dtype if converts_first else self.leader.origin.dtype
@@ -736,7 +711,7 @@ cdef void make_fastest(Tensor dense, int fastest) noexcept:
             stride *= dense.axes.shape[axis]
 
 
-cpdef Members read_members(object arrays, str prefix, str suffix, object max_length, bint is_cast, object resize):
+cdef Members read_members(object arrays, str prefix, str suffix, object max_length, bint is_cast, object resize):
     """Read the members in `arrays`, which errors call `prefix[index]suffix`. `is_cast` says that a dtype is given."""
     cdef Members members = Members.__new__(Members)
     cdef int64_t most = INT64_MAX if max_length is None else min(as_integer(max_length, "max_length", least=0), 2**62)
@@ -747,39 +722,83 @@ cpdef Members read_members(object arrays, str prefix, str suffix, object max_len
     return members
 
 
-cpdef Batch plan_batch(
-    Members members, dtype=None, pad=None, pad_side="right", shape=None, max_length=None, pad_multiple=None,
-    layout=None, channels=None, subtract=None, scale=None, axis=None, bint saturate=False, resize=None,
-    rounding="nearest", seed=None,
-):
-    """Check the options of `stack` against the members, which have been cut to `max_length` already."""
+cdef Batch plan_batch(Members members, dtype, Options options, pad, pad_side, shape, max_length, pad_multiple):
+    """Check the arguments of `stack` against the members, which have been cut to `max_length` already."""
     if pad is None and (max_length is not None or pad_multiple is not None):
         raise ValueError(f"{'pad_multiple' if max_length is None else 'max_length'} needs pad=value too")
-    if resize is not None and max_length is not None:
-        raise ValueError("max_length would cut the images before they are resized; give Resize a crop instead")
-    if channels is not None or subtract is not None or scale is not None:
-        channels, subtract, scale = collecting.read_once(channels, subtract, scale)
-    cdef Options options = options_of(
-        layout, channels, subtract, scale, axis, saturate, None if resize is None else as_resize(resize), rounding, seed
-    )
+    if options.resize is not None:
+        if max_length is not None:
+            raise ValueError("max_length would cut the images before they are resized; give Resize a crop instead")
+        options.resize = as_resize(options.resize)
+    if options.channels is not None or options.subtract is not None or options.scale is not None:
+        read = collecting.read_once(options.channels, options.subtract, options.scale)
+        options.channels, options.subtract, options.scale = read
     cdef Batch batch = Batch.__new__(Batch)
     batch.plan(members, dtype, options, pad, pad_side, shape, pad_multiple)
     return batch
 
 
-def stack_members(
-    arrays, dtype, pad, pad_side, shape, max_length, pad_multiple, to, device, out, layout, channels, subtract, scale,
-    axis, saturate, resize, rounding, seed, /,
+def stack(
+    arrays, dtype=None, *, pad=None, pad_side="right", shape=None, max_length=None, pad_multiple=None, to=None,
+    device=None, out=None, layout=None, channels=None, subtract=None, scale=None, axis=None, saturate=False,
+    resize=None, rounding="nearest", seed=None,
 ):
-    """Return what `stack` does for the same arguments."""
-    cdef bint is_cast = dtype is not None or out is not None
-    cdef Members members = read_members(arrays, "arrays", "", max_length, is_cast, resize)
+    """Join arrays along a new first axis, and convert, resize or pad them in the same pass.
+
+    The options describe one array of the batch, as in `layout="HWC->CHW"`, and mean what they do in `convert`. Every
+    array is checked before anything is written.
+
+    Args:
+        arrays: The arrays, of any frameworks, all on the host or all on one GPU. Images, Python's numbers and lists of
+            them count as arrays, and so do the rows of a list column of Arrow, pandas or polars. Without `pad`, they
+            must have one shape once they have been converted. Those that come from an iterator are copied as they come.
+        dtype: The result's dtype. It defaults to that of `out`, and then to the one that all the arrays must share.
+            Python's numbers are bool, int64 or float64, or 32 bits wide for JAX without `jax_enable_x64`. To shift or
+            scale integers, give it or `out`.
+        pad: The value that fills the space around smaller arrays: a number, or one for each channel. It is not shifted
+            or scaled, and must not overflow `dtype`. With it, the arrays may differ in shape, but not in rank.
+        pad_side: "right" pads after each array on every axis, and "left" pads before it.
+        shape: The shape to pad each array to, so that all batches have one shape. An extent of None stands for the
+            largest among the arrays.
+        max_length: With `pad`, the most entries to keep from the start of each array's first axis.
+        pad_multiple: With `pad`, a number that the padded first axis is rounded up to a multiple of, so that a compiled
+            step sees few shapes.
+        to: The framework of the result: any target of `interop.to`, such as "torch". It excludes `out`.
+        device: Where the result goes: "cpu", a name such as "cuda:1", or "cuda" for the GPU that its framework would
+            pick. Host arrays are uploaded on the way, as in `convert`.
+        out: A writable array of the result's shape and dtype to write to. If it is on a GPU, host arrays are uploaded
+            on the way.
+        layout: A change of each array's axis order by label, such as "HWC->CHW".
+        channels: The entries to pick along `axis`, in order. `(2, 1, 0)` turns BGR into RGB.
+        subtract, scale: The coefficients of `(x - subtract) * scale`. Each is a number, a sequence along `axis`, or an
+            array of one member's rank that broadcasts to it.
+        axis: The axis of each array that `channels`, `subtract`, `scale` and `pad` refer to, as an index or a label. It
+            defaults to the one labelled C.
+        saturate: Whether a float that overflows becomes the largest finite value of its sign.
+        resize: A `Resize`, or `(height, width)`, which applies first. The images may then have any sizes.
+        rounding: "nearest", or "stochastic" to round to a float of 4 to 16 bits at random and without bias.
+        seed: An integer from 0 to 2**64 - 1 that makes stochastic rounding repeatable.
+
+    Returns:
+        `out` if it is given, and otherwise a new row-major array, by default of the first array's framework.
+
+    Raises:
+        ValueError: `arrays` is empty, or an array does not match the others. The message gives its index.
+
+    Example:
+        >>> photos = [np.zeros((30, 40, 3), np.uint8), np.zeros((50, 20, 3), np.uint8)]
+        >>> interop.stack(photos, "float16", layout="HWC->CHW", resize=(16, 16), scale=1 / 255).shape
+        (2, 3, 16, 16)
+        >>> interop.stack([np.int32([7, 8, 9]), np.int32([5])], pad=0, pad_side="left").tolist()
+        [[7, 8, 9], [0, 0, 5]]
+        >>> interop.stack([[7, 8, 9, 6, 5], [4]], pad=0, max_length=3, pad_multiple=4).tolist()
+        [[7, 8, 9, 0], [4, 0, 0, 0]]
+    """
+    cdef Members members = read_members(arrays, "arrays", "", max_length, dtype is not None or out is not None, resize)
     cdef Result result = result_for(members.first, to, out, device)
+    cdef Options options = options_of(layout, channels, subtract, scale, axis, saturate, resize, rounding, seed)
     if dtype is None and result.given is not None:
         dtype = result.given.dtype
     elif dtype is None and members.are_python and (None is subtract is scale or FLOAT64 in members.dtypes()):
-        dtype = dtypes.checked_dtype(members, result.target, None)
-    return plan_batch(
-        members, dtype, pad, pad_side, shape, max_length, pad_multiple, layout, channels, subtract, scale, axis,
-        saturate, resize, rounding, seed,
-    ).write(result)
+        dtype = members.checked_dtype(result.target, None)
+    return plan_batch(members, dtype, options, pad, pad_side, shape, max_length, pad_multiple).write(result)
