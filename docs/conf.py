@@ -21,7 +21,7 @@ nitpicky = True
 nitpick_ignore_regex = [("py:exc", r"[A-Z]\w+Error")]  # Python's own exceptions have no page here.
 default_role = "code"
 myst_heading_anchors = 3
-smartquotes = False  # A quoted word is usually a string to type.
+smartquotes_action = "D"  # Quotes stay straight, because a quoted word is usually a string to type.
 
 autodoc_default_options = {
     "members": True,
@@ -37,6 +37,8 @@ html_theme = "furo"
 html_title = f"interop {release}"
 html_show_copyright = False
 html_copy_source = False
+html_static_path = ["static"]
+html_css_files = ["wide.css"]
 
 
 def add_contents(text):

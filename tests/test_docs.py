@@ -1,25 +1,34 @@
-"""Runs every example, and the Python blocks of each page of the docs as one script, and checks the pages' links."""
+"""Runs every example, and the Python blocks of each page as one script, and holds the manual to its size.
 
+Sphinx checks the links, in .ci/tools. `tests/cuda/frameworks/test_manual.py` runs the blocks that need torch on a GPU,
+and .ci/dependent builds the package of docs/packages.md.
+"""
+
+import contextlib
+import io
 import re
+import runpy
 import subprocess
 import sys
+import tempfile
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
-from support import ROOT
+from support import ROOT, python_blocks
 
 pytestmark = pytest.mark.unsanitized
 
 EXAMPLES = sorted((ROOT / "docs/examples").glob("*.py"))
-PAGES = [*ROOT.glob("README.md"), *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 SIMULATOR = ROOT / "tests/cuda_sim/run.py"
 QUICK = {"README.md", "quickstart.py", "letterbox.py", "serving_loop.py"}
+MAX_PAGES, MAX_WORDS = 18, 30_000
 
-
-def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+# A script with one of these words starts CUDA, starts workers or changes a setting, so it gets a process of its own.
+NEEDS_A_PROCESS = re.compile(r"import interop_cuda|__main__|set_num_threads\(")
 
 
 def case_for(path):
@@ -33,19 +42,31 @@ def case_for(path):
     return pytest.param(path, marks=marks, id=path.name)
 
 
-def run(script, folder):
-    """Run a script in `folder` and return what it printed. On Linux, the CUDA layer gets the simulated driver."""
-    runner = [SIMULATOR] if sys.platform == "linux" and "interop_cuda" in script.read_text("utf-8") else []
-    done = subprocess.run([sys.executable, *runner, script], cwd=folder, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Give the test a function that runs a script in an empty folder, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def run_script(script):
+        text = script.read_text("utf-8")
+        if not NEEDS_A_PROCESS.search(text):  # Importing torch and JAX again would take most of the time.
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                runpy.run_path(str(script))
+            return printed.getvalue()
+        runner = [SIMULATOR] if sys.platform == "linux" and "import interop_cuda" in text else []
+        done = subprocess.run([sys.executable, *runner, script], capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run_script
 
 
 @pytest.mark.parametrize("example", [case_for(example) for example in EXAMPLES])
-def test_example(example, tmp_path):
+def test_example(example, run):
     if example.name == "convert_checkpoint.py" and not find_spec("compressed_tensors"):
         pytest.skip("needs the neighbours extra")
-    printed = run(example, tmp_path)
+    printed = run(example)
     assert printed
     if example.name == "train_in_bfloat16.py":
         in_float32, to_nearest, stochastic = map(float, re.findall(r": ([\d.]+)", printed))
@@ -57,18 +78,19 @@ def test_example(example, tmp_path):
 
 
 @pytest.mark.parametrize("page", [case_for(page) for page in PAGES if python_blocks(page)])
-def test_page(page, tmp_path):
+def test_page(page, run, tmp_path):
+    if page.name == "cuda.md" and sys.platform != "linux":
+        pytest.skip("the simulated driver is for Linux")
     script = tmp_path / "page.py"
-    script.write_text("\n".join(python_blocks(page)), "utf-8")
-    run(script, tmp_path)
+    script.write_text("\n".join(python_blocks(page) * (2 if page == README else 1)), "utf-8")  # as in a notebook
+    run(script)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_manual_is_short():
+    assert len(PAGES) <= MAX_PAGES
+    assert sum(len(page.read_text("utf-8").split()) for page in PAGES) <= MAX_WORDS
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    readme = README.read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in readme] == []

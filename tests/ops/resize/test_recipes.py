@@ -1,6 +1,6 @@
-"""Tests the recipes in docs/photos.md, as they stand there, against Pillow, torch and transformers."""
+"""Tests the recipes of docs/photos.md and its example, as they stand, against Pillow, torch and transformers."""
 
-import re
+import runpy
 
 import numpy as np
 import pytest
@@ -9,14 +9,13 @@ from PIL import ExifTags, Image, ImageOps
 
 import interop
 from oracles.resize import photo
-from support import ROOT
+from support import ROOT, python_blocks
 
 
 @pytest.fixture(scope="module")
 def page():
     names = {"__name__": "page"}
-    text = (ROOT / "docs/photos.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)), names)
+    exec("\n".join(python_blocks(ROOT / "docs/photos.md")), names)
     return names
 
 
@@ -39,7 +38,7 @@ def test_the_training_loader(page, tmp_path, monkeypatch, mode):
     expected = torch.stack(expected).bfloat16()
 
     monkeypatch.setattr(np.random, "default_rng", map(seeded, range(8)).__next__)
-    packed = page["collate"]([(path, label) for label in range(8)])
+    packed = page["make_batch"]([(path, label) for label in range(8)])
     assert torch.equal(interop.to(packed, "torch")["images"], expected)
     for_jax = interop.to(packed, "jax")
     assert_array_equal(for_jax["images"].astype("float32"), expected.float())
@@ -48,10 +47,10 @@ def test_the_training_loader(page, tmp_path, monkeypatch, mode):
 
 @pytest.mark.neighbours
 @pytest.mark.parametrize("size", [(375, 500), (20, 30), (1400, 1100), (700, 98)])
-def test_the_patches_of_qwen2_vl(page, size):
+def test_the_patches_of_qwen2_vl(size):
     processor = pytest.importorskip("transformers").Qwen2VLImageProcessorPil()
     image = Image.fromarray(photo(*size, 3))
     expected = processor(images=image, return_tensors="np")
-    patches, grid = page["qwen2_vl_patches"](image)
+    patches, grid = runpy.run_path(str(ROOT / "docs/examples/qwen2_vl_patches.py"))["qwen2_vl_patches"](image)
     assert_array_equal([grid], expected["image_grid_thw"])
     assert_allclose(patches, expected["pixel_values"], rtol=0, atol=1e-6)
