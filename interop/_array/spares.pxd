@@ -8,6 +8,8 @@ from libc.string cimport memmove
 
 
 cdef extern from "pages.h" nogil:
+    void* map_pages(size_t nbytes)
+    void unmap_pages(void* memory, size_t nbytes)
     void ask_for_huge_pages(void* address, size_t nbytes)
     void offer_pages_back(void* address, size_t nbytes)
 
@@ -18,7 +20,7 @@ cdef enum:
     MAX_SPARES = 8
     MAX_SPARE_BYTES = 256 * 1024 * 1024  # of all the spare blocks together
 
-cdef struct Block:  # the start of the memory that `malloc` returned
+cdef struct Block:  # the start of the allocated memory
     char* data  # the aligned room for elements, which follows
     int64_t capacity  # the size of that room
     bint is_reused  # It has held an earlier array, so writing to it faults in no pages.
@@ -30,18 +32,31 @@ cdef struct Spares:
 
 
 cdef inline Block* new_block(int64_t nbytes, size_t alignment) noexcept nogil:
-    """Allocate a block, or return NULL. A large one is on huge pages, which are quicker to fault in."""
-    if nbytes >= MIN_BYTES_FOR_HUGE_PAGES:
+    """Allocate a block, or return NULL.
+
+    A large one is on huge pages, which are quicker to fault in. It is mapped anew, since memory that `malloc` has used
+    before would stay on small ones.
+    """
+    cdef bint is_huge = nbytes >= MIN_BYTES_FOR_HUGE_PAGES
+    if is_huge:
         alignment = HUGE_PAGE
-    cdef Block* block = <Block*>malloc(sizeof(Block) + alignment + <size_t>nbytes)
+    cdef size_t size = sizeof(Block) + alignment + <size_t>nbytes
+    cdef Block* block = <Block*>(map_pages(size) if is_huge else malloc(size))
     if not block:
         return NULL
     block.data = <char*>(block + 1) + (-<uintptr_t>(block + 1) & (alignment - 1))
     block.capacity = nbytes
     block.is_reused = False
-    if alignment == HUGE_PAGE:
+    if is_huge:
         ask_for_huge_pages(block.data, nbytes)
     return block
+
+
+cdef inline void free_block(Block* block) noexcept nogil:
+    if block.capacity >= MIN_BYTES_FOR_HUGE_PAGES:
+        unmap_pages(block, sizeof(Block) + HUGE_PAGE + block.capacity)
+    else:
+        free(block)
 
 
 cdef inline Block* remove_spare(Spares* spares, int index) noexcept nogil:
@@ -64,10 +79,10 @@ cdef inline Block* take_spare(Spares* spares, int64_t nbytes) noexcept nogil:
 cdef inline void keep_spare(Spares* spares, Block* block) noexcept nogil:
     """Keep a block that is no longer used, and free the oldest ones to make room. One that is too large is freed."""
     if block.capacity > MAX_SPARE_BYTES:
-        free(block)
+        free_block(block)
         return
     while spares.count == MAX_SPARES or spares.nbytes + block.capacity > MAX_SPARE_BYTES:
-        free(remove_spare(spares, 0))
+        free_block(remove_spare(spares, 0))
     # Only whole huge pages are offered back. Marking small pages, and then writing to them again, is slow.
     if block.capacity >= MIN_BYTES_FOR_HUGE_PAGES:
         offer_pages_back(block.data, block.capacity // HUGE_PAGE * HUGE_PAGE)

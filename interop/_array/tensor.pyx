@@ -7,14 +7,13 @@ from cpython.object cimport PyTypeObject, destructor
 from cpython.ref cimport PyObject
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdint cimport uintptr_t
-from libc.stdlib cimport free
 
 from .axes cimport (MAX_RANK, as_integers, as_layout, broadcast_strides, change_of, check_rank, checked_nbytes,
                     find_axis, make_layout, reshape_strides, resolve_unknown_extent, same_shape, set_row_major,
                     to_tuple)
 from .dtype cimport OPAQUE, UINT8, as_dtype
 from .naming cimport name_publicly
-from .spares cimport MIN_BLOCK_BYTES, Block, Spares, keep_spare, new_block, remove_spare, take_spare
+from .spares cimport MIN_BLOCK_BYTES, Block, Spares, free_block, keep_spare, new_block, remove_spare, take_spare
 
 from .._system.processes import call_before_forks
 from . import hooks
@@ -660,7 +659,7 @@ def _release_spares():
     """Free the blocks that are kept for reuse."""
     with cython.critical_section(SPARES_GUARD):
         while spares.count:
-            free(remove_spare(&spares, 0))
+            free_block(remove_spare(&spares, 0))
 
 
 # After a fork, both processes would have to copy each page of a spare block as they wrote to it.

@@ -32,8 +32,10 @@ cdef class Cpu(Backend):
     cdef int run(self, Program program, Job* job) except -1:
         cdef Plan plan
         job.may_stream |= writes_reused_block(job)
+        plan.stages = stages_for(program)
         choose_axes(&plan, job)
-        plan.stages = stages_for_plan(program, plan.constant_operands, False)
+        if plan.stages.formula:
+            plan.stages = stages_for_plan(program, plan.constant_operands, False)
         choose_tiles(&plan)
         return run_plan(&plan)
 

@@ -95,7 +95,7 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
         locate(plan, &cursor)
         if part:
             cursor.offsets[OUT] += part * plan.part_stride
-        if copies_whole_planes(plan):
+        if plan.plane_axis >= 0:
             first += copy_planes(plan, &cursor, last - first) - 1
         else:
             run_tile(plan, &cursor, scratch)
@@ -114,10 +114,9 @@ cdef inline LineWriter* writer_for(const Plan* plan, Cursor* cursor, int place, 
     Where tiles are narrower than the output, a row goes on in the next tile and not in the next row. The first output
     then has a writer for each row.
     """
-    cdef const Axis* col = &plan.job.axes[plan.col_axis]
     if place >= FIRST_BLOCK or not plan.streamed_operands >> place & 1:
         return NULL
-    if place == OUT and col.tile < col.extent:
+    if place == OUT and plan.col.tile < plan.col.extent:
         return &cursor.writers[MAX_OPERANDS + row % ROW_WRITERS]
     return &cursor.writers[place]
 
@@ -164,10 +163,10 @@ cdef inline void locate(const Plan* plan, Cursor* cursor) noexcept nogil:
         cursor.position += cursor.index[axis] * along.position_step
         if along.picked:
             cursor.offsets[SOURCE] -= cursor.index[axis] * along.strides[SOURCE]
-            if axis != plan.row_axis and axis != plan.col_axis:
+            if axis != plan.row.axis and axis != plan.col.axis:
                 cursor.offsets[SOURCE] += job.picks[cursor.index[axis]]
-    cursor.rows = min(job.axes[plan.row_axis].tile, job.axes[plan.row_axis].extent - cursor.index[plan.row_axis])
-    cursor.cols = min(job.axes[plan.col_axis].tile, job.axes[plan.col_axis].extent - cursor.index[plan.col_axis])
+    cursor.rows = min(plan.row.tile, plan.row.extent - cursor.index[plan.row.axis] * plan.row.step)
+    cursor.cols = min(plan.col.tile, plan.col.extent - cursor.index[plan.col.axis] * plan.col.step)
 
 
 cdef void copy_tile(const Plan* plan, Cursor* cursor, int operand, char* dst, const char* src) noexcept nogil:
@@ -178,31 +177,21 @@ cdef void copy_tile(const Plan* plan, Cursor* cursor, int operand, char* dst, co
     tile.dst, tile.src = dst, src
     tile.rows = cursor.rows if access.row_pitch else 1
     tile.cols = UNIFORM_COUNT if access.mode == UNIFORM else cursor.cols
-    if tile.row_offsets:
-        tile.row_offsets += cursor.index[plan.row_axis]
-    elif tile.col_offsets:
-        tile.col_offsets += cursor.index[plan.col_axis]
+    if operand == SOURCE and plan.row.picked:
+        tile.row_offsets += cursor.index[plan.row.axis]
+    elif operand == SOURCE and plan.col.picked:
+        tile.col_offsets += cursor.index[plan.col.axis]
     elif held.src == src and held.dst == dst and held.rows >= tile.rows and held.cols >= tile.cols:
         return  # a broadcast input, whose last tile was the same. An output's tiles are all in different places.
     access.copy_kernel(&tile)
     held[0] = tile
 
 
-cdef inline bint copies_whole_planes(const Plan* plan) noexcept nogil:
-    """Say whether each tile is only copied, and is all of the last two axes, as a line of a small image is."""
-    cdef const Job* job = plan.job
-    cdef const Axis* plane = &job.axes[job.ndim - 2]
-    return (
-        plan.copies_only and job.ndim > 2 and min(plan.row_axis, plan.col_axis) == job.ndim - 2 and not job.picks
-        and plane[0].tile == plane[0].extent and plane[1].tile == plane[1].extent
-    )
-
-
 cdef int64_t copy_planes(const Plan* plan, Cursor* cursor, int64_t most) noexcept nogil:
     """Copy up to `most` tiles along the next axis, and return how many. The cursor is left at the last of them."""
     cdef const Job* job = plan.job
-    cdef const Axis* along = &job.axes[job.ndim - 3]
-    cdef int64_t count = min(most, along.extent - cursor.index[job.ndim - 3])
+    cdef const Axis* along = &job.axes[plan.plane_axis]
+    cdef int64_t count = min(most, along.extent - cursor.index[plan.plane_axis])
     cdef Tile tile = plan.access[SOURCE].tile
     tile.dst = job.data[OUT] + cursor.offsets[OUT]
     tile.src = job.data[SOURCE] + cursor.offsets[SOURCE]
@@ -211,7 +200,7 @@ cdef int64_t copy_planes(const Plan* plan, Cursor* cursor, int64_t most) noexcep
         tile.dst = tile.dst + along.strides[OUT]
         tile.src = tile.src + along.strides[SOURCE]
         plan.access[SOURCE].copy_kernel(&tile)
-    cursor.index[job.ndim - 3] += count - 1
+    cursor.index[plan.plane_axis] += count - 1
     return count
 
 
@@ -236,15 +225,19 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
     run.count = cursor.rows * cursor.cols if plan.flat else cursor.cols
     run.table, run.seed = plan.table, job.seed
     run.stream = False
-    run.position_step = job.axes[plan.col_axis].position_step
+    run.position_step = plan.col.position_step
     run.rows = cursor.rows if plan.adds_rows else 1
     run.row_pitch = plan.access[SOURCE].row_pitch
     cdef int64_t runs = cursor.rows
     if plan.flat or plan.adds_rows:  # One call takes the whole tile.
         runs = 1
-    for row in range(runs):
-        run.position = cursor.position + row * job.axes[plan.row_axis].position_step
-        run_stages(plan, cursor, &run, rows, row, scratch + job.operands * TILE_PITCH)
+    run.position = cursor.position
+    if runs > 1 and is_one_kernel(plan):
+        run_kernel_on_rows(plan, &run, rows, runs)
+    else:
+        for row in range(runs):
+            run_stages(plan, cursor, &run, rows, row, scratch + job.operands * TILE_PITCH)
+            run.position += plan.row.position_step
     for operand in range(job.operands):
         if plan.access[operand].mode == STAGED and is_output(job, operand):
             copy_tile(plan, cursor, operand, job.data[operand] + cursor.offsets[operand], rows[operand])
@@ -254,7 +247,44 @@ cdef inline char* address_of(const Plan* plan, int place, char** rows, int64_t r
     """Return where one of a stage's places is, for this row of the tile."""
     if place >= FIRST_BLOCK:
         return blocks + (place - FIRST_BLOCK) * BLOCK_PITCH
+    if place == OUT and plan.row.offsets[OUT]:
+        return rows[OUT] + plan.row.offsets[OUT][row]
     return rows[place] + row * plan.access[place].row_pitch
+
+
+cdef inline bint is_one_kernel(const Plan* plan) noexcept nogil:
+    """Say whether each run takes just one plain call of a kernel."""
+    return plan.stages.count == 1 and not plan.stages.formula and not plan.streamed_operands
+
+
+cdef inline void run_kernel_on_rows(const Plan* plan, Run* run, char** rows, int64_t count) noexcept nogil:
+    """Run the only stage on each row of the tile. Short rows gain much from so little work between the calls."""
+    cdef const Stage* stage = plan.stages.items
+    cdef Kernel kernel = plan.isa.kernels[stage.kernel]
+    cdef int64_t pitches[MAX_INPUTS]
+    cdef int64_t row
+    cdef int slot
+    set_inputs(plan, stage, run, rows, 0, NULL)
+    for slot in range(MAX_INPUTS):
+        pitches[slot] = plan.access[stage.places[1 + slot]].row_pitch
+    for row in range(count):
+        run.out = address_of(plan, OUT, rows, row, NULL)
+        kernel(run)
+        run.position += plan.row.position_step
+        for slot in range(MAX_INPUTS):
+            run.inputs[slot] += pitches[slot]
+
+
+cdef inline void set_inputs(
+    const Plan* plan, const Stage* stage, Run* run, char** rows, int64_t row, char* blocks
+) noexcept nogil:
+    """Give a Run the inputs and the constants of a stage, for one row of the tile."""
+    cdef int slot, place
+    run.params = &stage.params
+    for slot in range(MAX_INPUTS):
+        place = stage.places[1 + slot]
+        run.inputs[slot] = address_of(plan, place, rows, row, blocks)
+        run.in_mask[slot] = 0 if plan.uniform_operands >> place & 1 else SIZE_MAX
 
 
 cdef inline void run_stages(
@@ -264,19 +294,15 @@ cdef inline void run_stages(
     cdef const Stage* stage
     cdef Kernel kernel
     cdef LineWriter* writer
-    cdef int index, slot, place
+    cdef int index, place
     for index in range(plan.stages.count):
         stage = &plan.stages.items[index]
         if stage.kernel == INTERPRETER:
             run_interpreter(plan, cursor, stage, run.count, rows, row, blocks)
             continue
-        for slot in range(MAX_INPUTS):
-            place = stage.places[1 + slot]
-            run.inputs[slot] = address_of(plan, place, rows, row, blocks)
-            run.in_mask[slot] = 0 if plan.uniform_operands >> place & 1 else SIZE_MAX
+        set_inputs(plan, stage, run, rows, row, blocks)
         place = stage.places[0]
         run.out = address_of(plan, place, rows, row, blocks)
-        run.params = &stage.params
         kernel = plan.isa.kernels[stage.kernel]
         writer = writer_for(plan, cursor, place, row)
         if writer:

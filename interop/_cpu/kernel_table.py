@@ -140,12 +140,16 @@ COMPUTING_KERNELS = {
 # These widen, normalise and narrow at once. The keys are the families of the source and the result.
 NORMALIZING_KERNELS = {
     (source, result): f"normalize_{source}_to_{result}"
-    for source in ("uint8", "float8")
+    for source in ("uint8", "int8", "float8")
     for result in (*HALVES, "float32")
 }
 
-# These widen, divide by a scale, clamp and narrow to fp8 at once. The key is the source's dtype.
-QUANTIZING_KERNELS = {source: f"quantize_to_float8_{source}" for source in (*HALVES, "float32")}
+# These widen, divide by a scale, saturate and narrow at once, to fp8 or to an integer of up to 8 bits.
+QUANTIZING_KERNELS = {
+    (source, result): f"quantize_to_{result}_{source}"
+    for source in (*HALVES, "float32")
+    for result in ("float8", "byte")
+}
 
 # These round stochastically and cast at once. The key is the result's dtype.
 STOCHASTIC_KERNELS = {half: f"round_stochastically_to_{half}" for half in HALVES}

@@ -227,15 +227,23 @@ def _fuse_normalize(step: Step) -> Call | None:
 
 
 def _fuse_quantize(step: Step) -> Call | None:
-    """Divide by a scale and saturate to fp8 in one kernel, which also widens a 16-bit source."""
-    match step:
-        case Cast(x=Clamp(x=DivideByScale(x=source, scale=scale))) if (
-            family_of(step.dtype) == "float8" and source.dtype is FLOAT32
-        ):
-            if isinstance(source, Cast) and source.x.dtype.name in kernel_table.QUANTIZING_KERNELS:
-                source = source.x
-            return Call(kernel_table.QUANTIZING_KERNELS[source.dtype.name], (source, scale), step.dtype)
+    """Divide by a scale and saturate to fp8, or to an integer of up to 8 bits, in one kernel."""
+    if not isinstance(step, Cast) or step.x.dtype is not FLOAT32 or step.dtype.itemsize != 1:
+        return None
+    match step.x:
+        case Clamp(x=DivideByScale(x=source, scale=scale)) if family_of(step.dtype) == "float8":
+            source = _unwidened(source)
+            return Call(kernel_table.QUANTIZING_KERNELS[source.dtype.name, "float8"], (source, scale), step.dtype)
+        case steps.RoundAndShift(x=DivideByScale(x=source, scale=scale), zero_point=zero_point):
+            source, bounds = _unwidened(source), struct.pack("2q", *integer_limits(step.dtype))
+            kernel = kernel_table.QUANTIZING_KERNELS[source.dtype.name, "byte"]
+            return Call(kernel, (source, scale, zero_point), step.dtype, bounds)
     return None
+
+
+def _unwidened(step: Step) -> Step:
+    """Return the 16-bit float that a float32 step only widens, or else that step."""
+    return step.x if isinstance(step, Cast) and step.x.dtype in HALVES else step
 
 
 def _compute_instead_of_looking_up(step: Step) -> Call | None:

@@ -35,8 +35,10 @@ cdef const Stages* stages_for_plan(Program program, int constant_operands, bint 
 cdef enum:
     TILE_BYTES = 64 * 1024  # the scratch of one operand's tile
     BLOCK_BYTES = 32 * 1024  # the scratch of one result between two stages
-    MAX_MERGED = 256  # the most elements in an axis that `merge_short_axes` makes
-    STREAM_FROM_BYTES = 24 * 1024 * 1024  # an output of this size may be written past the cache
+    SHORT_RUN = 64  # a kernel call costs more than this many elements
+    MAX_TABLE = 256  # the most elements along a tile's side of several axes
+    MAX_GROUP_OPERANDS = 4  # of a job that has such sides
+    STREAM_FROM_BYTES = 24 * 1024 * 1024  # a job that reads and writes this much may write past the cache
 
 cdef enum Mode:
     IN_PLACE  # the kernels work on the operand's own memory
@@ -50,13 +52,27 @@ cdef struct Access:  # how the kernels reach one operand
     Tile tile  # that kernel's arguments, but for the addresses and extents of the tile at hand
     Shuffle shuffle  # what `tile.shuffle` points to
 
+cdef struct Side:  # the rows or the columns of the tiles; see sides.pxd
+    int axis  # the job's axis along which the tiles advance
+    int64_t step  # how many elements lie at each index of that axis: 1, unless faster axes have joined it
+    int64_t extent  # in elements, as the next two are
+    int64_t longest  # that a tile may be
+    int64_t tile  # a multiple of `step`
+    int64_t position_step
+    bint picked  # The source's table is `Job.picks`, which spans the axis. Any other starts anew in each tile.
+    int64_t strides[MAX_OPERANDS]  # from one element to the next
+    const int64_t* offsets[MAX_OPERANDS]  # NULL, or a table that replaces that stride
+
 cdef struct Plan:  # how the engine runs one Job
     Job* job
     const Stages* stages  # the kernels for each run
     const uint16_t* table  # the entries of `job.table`, or NULL
     const InstructionSet* isa
-    int row_axis  # the job's axis that is a tile's rows
-    int col_axis  # the axis of a tile's columns, along which the kernels run
+    int col_axis  # of a reduction: the same as `col.axis`
+    Side row
+    Side col  # The kernels run along this one.
+    int plane_axis  # if each tile is only copied, and spans both its sides: the axis from one to the next. Else -1.
+    const char* source_end  # as `Tile.src_end`
     bint flat  # a whole tile is one run
     int constant_operands  # a mask of the inputs that do not vary along a run
     uint64_t uniform_operands  # those of them that the stages take as UNIFORM
@@ -64,8 +80,10 @@ cdef struct Plan:  # how the engine runs one Job
     bint copies_only  # the source's copy kernel writes the output, and no stage runs
     int streamed_operands  # a mask of the outputs that are written past the cache
     Access access[MAX_OPERANDS]
-    int64_t merged_offsets[MAX_MERGED]  # the source's, along the axis that `merge_short_axes` makes
+    int64_t tables[MAX_GROUP_OPERANDS - 1][MAX_TABLE]  # what the sides' `offsets` point to
+    int tables_used
     int64_t elements  # in the whole job
+    int64_t item_bytes  # of one element of every operand
     int64_t tiles  # in the whole job
     int64_t tasks  # for the pool
     int64_t tiles_per_task  # unless there are several `parts`
@@ -75,6 +93,6 @@ cdef struct Plan:  # how the engine runs one Job
 
 # Gives a job of one axis a second one, so that it has rows and columns.
 cdef void pad_to_two_axes(Job* job) noexcept nogil
-# Planning has two halves. The caller sets `plan.stages` before the second.
+# Planning has two halves. The caller sets `plan.stages` first, and may change it to a variant before the second.
 cdef void choose_axes(Plan* plan, Job* job) noexcept nogil
 cdef void choose_tiles(Plan* plan) noexcept nogil

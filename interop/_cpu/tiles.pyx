@@ -10,11 +10,10 @@ from libc.string cimport memcpy
 from .._array.axes cimport MAX_RANK, stride_key
 from .._array.dtype cimport DType
 from .._array.tensor cimport Tensor
-from .._kernels.declarations cimport (CACHE_LINE, KIND_ROWS, MAX_SHUFFLE_VECTORS, UNIFORM_COUNT, FormulaOperand,
-                                      Instruction)
-from .._plan.work cimport (OUT, SOURCE, Axis, count_job_elements, divide_up, is_faster, is_output, pick_along,
-                           simplify_axes, start_axis)
+from .._kernels.declarations cimport KIND_ROWS, UNIFORM_COUNT, FormulaOperand, Instruction
+from .._plan.work cimport OUT, SOURCE, Axis, count_job_elements, divide_up, is_output, simplify_axes, start_axis
 from .runtime cimport active_isa, choose_copy_kernel, kernel_info, thread_count
+from .sides cimport choose_sides, join_pixels, set_plain_sides
 
 from .lowering import lower
 from .runtime import KERNEL_IDS, OPCODES
@@ -136,14 +135,16 @@ cdef int load_operand(FormulaOperand* operand, given) except -1:
 
 
 cdef enum:
-    SHORT_RUN = 64  # a kernel call costs more than this many elements
+    WORTH_MASKS = 512  # A job of fewer elements does not repay making a shuffle's masks.
     SHORT_ROW_BYTES = 2048  # up to this, a plain copy takes a whole tile of rows in one call
     STAGED_BYTES = 16 * 1024  # A staged tile of this size stays in the first-level cache.
     PIPELINED_ELEMENTS = 2048  # This many results between stages stay there too.
     MIN_STAGED_ELEMENTS = 1024  # for a tile of many operands
     IN_PLACE_ELEMENTS = 32 * 1024  # for a tile of which nothing is staged
-    TRANSPOSE_ROW_BYTES = 128  # read from each line of the source
+    TRANSPOSE_ROW_BYTES = 256  # read from each line of the source
     TRANSPOSE_COL_BYTES = 1024  # written to each line of the output; short writes cost more than short reads
+    MIN_TRANSPOSE_ROWS = 8  # for items that are whole pixels
+    MIN_STREAMED_BYTES = STREAM_FROM_BYTES // 3  # of an output
     MIN_TASK_BYTES = 192 * 1024  # of reads and writes; less does not repay handing it to another thread
     TASKS_PER_THREAD = 8
     MIN_PART_ELEMENTS = 64 * 1024  # of a reduction's part
@@ -163,80 +164,6 @@ cdef void pad_to_two_axes(Job* job) noexcept nogil:
         job.ndim = 2
 
 
-cdef int longest_axis(const Job* job, int excluded) noexcept nogil:
-    """Return the longest axis other than `excluded`, or the last of several that tie."""
-    cdef int longest = 1 if excluded == 0 else 0, axis
-    for axis in range(job.ndim):
-        if axis != excluded and job.axes[axis].extent >= job.axes[longest].extent:
-            longest = axis
-    return longest
-
-
-cdef inline bint suits_rows(const Job* job, int axis, int col, int operand) noexcept nogil:
-    """Say whether an axis is worth taking as a tile's rows, for an operand that is transposed.
-
-    A few rows fill no cache line. They pay only as the channels of close pixels, which a shuffle can separate.
-    """
-    return job.axes[axis].extent > MAX_SHUFFLE_VECTORS or stride_key(job.axes[col].strides[operand]) < CACHE_LINE
-
-
-cdef int transposed_axis(const Job* job, int col) noexcept nogil:
-    """Return an axis on which some input is faster than it is along the columns, or -1."""
-    cdef int operand, axis, fastest
-    for operand in range(SOURCE, job.operands):
-        fastest = col
-        for axis in range(job.ndim):
-            if is_faster(&job.axes[axis], &job.axes[fastest], operand) and suits_rows(job, axis, col, operand):
-                fastest = axis
-        if fastest != col and job.axes[col].strides[operand] != 0:
-            return fastest
-    return -1
-
-
-cdef bint merge_short_axes(Plan* plan, Job* job) noexcept nogil:
-    """Merge the output's fastest axes into one, with a table of the source's offsets, and say whether that was done.
-
-    It is for jobs in which every axis is short.
-    """
-    cdef int64_t count = 1
-    cdef int64_t step = job.axes[job.ndim - 1].strides[OUT]
-    cdef int64_t index
-    cdef int first = job.ndim
-    cdef Axis* axis
-    if job.picks or job.operands > 2 or job.axes[first - 1].position_step != 0:
-        return False
-    if count_job_elements(job) < 4 * MAX_MERGED:
-        return False
-    plan.merged_offsets[0] = 0
-    while first > 1 and job.axes[first - 1].strides[OUT] == count * step:
-        axis = &job.axes[first - 1]
-        if count * axis.extent > MAX_MERGED:
-            break
-        for index in range(count, count * axis.extent):
-            plan.merged_offsets[index] = plan.merged_offsets[index - count] + axis.strides[SOURCE]
-        first, count = first - 1, count * axis.extent
-    if count < SHORT_RUN:
-        return False
-    axis, job.ndim = &job.axes[first], first + 1
-    axis.extent = count
-    axis.strides[OUT] = step
-    axis.strides[SOURCE] = 0
-    pick_along(job, first, plan.merged_offsets)
-    return True
-
-
-cdef void choose_elementwise_axes(Plan* plan, Job* job) noexcept nogil:
-    """Choose the rows and the columns of an element-wise job's tiles. The columns are the output's fastest axis."""
-    cdef int col = job.ndim - 1, row = transposed_axis(job, col)
-    if row < 0:
-        row = col - 1
-    if job.axes[row].extent * job.axes[col].extent < SHORT_RUN:
-        row = longest_axis(job, col)
-    if job.axes[row].extent * job.axes[col].extent < SHORT_RUN and merge_short_axes(plan, job):
-        row, col = job.ndim - 2, job.ndim - 1
-    plan.row_axis, plan.col_axis = row, col
-
-
 cdef void choose_reduction_axes(Plan* plan, Job* job) noexcept nogil:
     """Choose the rows and the columns of a reduction's tiles.
 
@@ -245,7 +172,7 @@ cdef void choose_reduction_axes(Plan* plan, Job* job) noexcept nogil:
     cdef int col = job.ndim - 1
     cdef int row = col - 1
     cdef int placed = 0
-    cdef int axis, reduced_pass
+    cdef int axis, reduced_pass, new_row = 0, new_col = 0
     cdef Axis ordered[MAX_RANK + 1]
     # A short fastest axis becomes the rows. Accumulators are never staged, so the columns' must be dense, or just one.
     for axis in range(job.ndim - 2, -1, -1):
@@ -256,13 +183,15 @@ cdef void choose_reduction_axes(Plan* plan, Job* job) noexcept nogil:
         for axis in range(job.ndim):
             if is_reduced(job, axis) == reduced_pass:
                 if axis == row:
-                    plan.row_axis = placed
+                    new_row = placed
                 if axis == col:
-                    plan.col_axis = placed
+                    new_col = placed
                 ordered[placed] = job.axes[axis]
                 placed += 1
     for axis in range(job.ndim):
         job.axes[axis] = ordered[axis]
+    set_plain_sides(plan, new_row, new_col)
+    plan.col_axis = new_col
 
 
 cdef void choose_axes(Plan* plan, Job* job) noexcept nogil:
@@ -274,58 +203,77 @@ cdef void choose_axes(Plan* plan, Job* job) noexcept nogil:
     plan.job = job
     plan.isa = active_isa
     plan.table = <const uint16_t*>(<Tensor>job.table).data if job.table else NULL
+    plan.elements = count_job_elements(job)
+    plan.item_bytes = 0
+    for operand in range(job.operands):
+        plan.item_bytes += job.itemsize[operand]
+    plan.tables_used, plan.source_end, plan.copies_only = 0, NULL, False
     simplify_axes(job, SOURCE if job.reduces else OUT)
     pad_to_two_axes(job)
     if job.reduces:
         choose_reduction_axes(plan, job)
     else:
-        choose_elementwise_axes(plan, job)
-    plan.flat = not job.reduces and job.axes[plan.row_axis].extent > 1 and has_short_rows(plan)
+        plan.copies_only = plan.stages.copies and join_pixels(job)  # Only a copy kernel takes such items.
+        choose_sides(plan)
+    plan.flat = not job.reduces and plan.row.extent > 1 and has_short_rows(plan)
     plan.constant_operands = 0
     for operand in range(SOURCE, job.operands):
         if is_constant_along_runs(plan, operand):
             plan.constant_operands |= 1 << operand
 
 
+cdef inline bint is_constant_along(const Side* side, int operand) noexcept nogil:
+    return side.strides[operand] == 0 and not side.offsets[operand]
+
+
 cdef inline bint is_constant_along_runs(const Plan* plan, int operand) noexcept nogil:
     """Say whether an operand is an input that has one value for the whole of each run."""
-    cdef const Axis* row = &plan.job.axes[plan.row_axis]
-    cdef const Axis* col = &plan.job.axes[plan.col_axis]
-    if is_output(plan.job, operand) or (operand == SOURCE and (row.picked or col.picked)):
+    if is_output(plan.job, operand) or (operand == SOURCE and plan.row.picked):
         return False
-    return col.strides[operand] == 0 and not (plan.flat and row.strides[operand] != 0)
+    return is_constant_along(&plan.col, operand) and (is_constant_along(&plan.row, operand) or not plan.flat)
 
 
-cdef Mode choose_mode(const Plan* plan, int operand) noexcept nogil:
+cdef inline bint is_dense_tile(const Plan* plan, int operand) noexcept nogil:
+    """Say whether each of an operand's rows starts where a dense one before it would end."""
+    return (
+        plan.row.strides[operand] == plan.col.extent * plan.job.itemsize[operand]
+        and not (plan.row.offsets[operand] or plan.col.offsets[operand])
+    )
+
+
+cdef inline Mode choose_mode(const Plan* plan, int operand) noexcept nogil:
     """Choose how the kernels reach one operand."""
-    cdef const Job* job = plan.job
-    cdef const Axis* row = &job.axes[plan.row_axis]
-    cdef const Axis* col = &job.axes[plan.col_axis]
-    cdef int64_t itemsize = job.itemsize[operand]
-    cdef int64_t row_stride = row.strides[operand]
-    cdef int64_t col_stride = col.strides[operand]
-    if operand == OUT and job.reduces:
+    if operand == OUT and plan.job.reduces:
         return IN_PLACE
-    if operand == SOURCE and (row.picked or col.picked):
-        return STAGED
-    if col_stride == itemsize and not (plan.flat and row_stride != col.extent * itemsize):
-        return IN_PLACE
+    if plan.col.strides[operand] == plan.job.itemsize[operand] and not plan.col.offsets[operand]:
+        if is_dense_tile(plan, operand) if plan.flat else operand == OUT or not plan.row.offsets[operand]:
+            return IN_PLACE
     return UNIFORM if plan.uniform_operands >> operand & 1 else STAGED
 
 
-cdef void size_tile(Plan* plan) noexcept nogil:
-    """Set the tile's extents on the row and column axes, so that whatever is staged stays in the cache."""
+cdef inline void cut_side(Plan* plan, Side* side, int64_t most) noexcept nogil:
+    """Give a side's tiles up to `most` elements."""
+    cdef int64_t steps = min(most, side.longest)
+    if side.step > 1:
+        steps //= side.step
+    steps = max(steps, 1)
+    plan.job.axes[side.axis].tile = steps
+    side.tile = steps * side.step
+
+
+cdef inline void size_tile(Plan* plan) noexcept nogil:
+    """Set the tile's extents, so that whatever is staged stays in the cache."""
     cdef Job* job = plan.job
-    cdef Axis* row = &job.axes[plan.row_axis]
-    cdef Axis* col = &job.axes[plan.col_axis]
-    cdef int64_t staged_bytes = 0, widest_staged = 1
+    cdef Side* row = &plan.row
+    cdef Side* col = &plan.col
+    cdef int64_t staged_bytes = 0, widest_staged = 1, rows, cols
     cdef bint transposing = False
     cdef int operand
     for operand in range(job.operands):
         if plan.access[operand].mode == STAGED:
             staged_bytes += job.itemsize[operand]
             widest_staged = max(widest_staged, job.itemsize[operand])
-            if col.strides[operand] != 0 and is_faster(row, col, operand):
+            if col.strides[operand] != 0 and stride_key(row.strides[operand]) < stride_key(col.strides[operand]):
                 transposing = True
     cdef int64_t area = IN_PLACE_ELEMENTS
     if staged_bytes:
@@ -334,26 +282,28 @@ cdef void size_tile(Plan* plan) noexcept nogil:
     if plan.stages.count > 1 or plan.adds_rows:
         longest_run = min(area, <int64_t>PIPELINED_ELEMENTS)
     if plan.flat:
-        col.tile = col.extent
-        row.tile = min(row.extent, longest_run // col.tile)
+        cut_side(plan, col, col.extent)
+        cut_side(plan, row, longest_run // col.extent)
         return
     if transposing:
-        row.tile = min(row.extent, TRANSPOSE_ROW_BYTES // job.itemsize[SOURCE])
-        col.tile = max(TRANSPOSE_COL_BYTES // min(job.itemsize[OUT], 4), min(area // row.tile, longest_run))
+        rows = min(row.extent, max(TRANSPOSE_ROW_BYTES // job.itemsize[SOURCE], <int64_t>MIN_TRANSPOSE_ROWS))
+        cols = max(TRANSPOSE_COL_BYTES // min(job.itemsize[OUT], 4), min(area // rows, longest_run))
+        cut_side(plan, col, cols // SHORT_RUN * SHORT_RUN)
+        rows = max(rows, area // col.tile)
     else:
-        col.tile = longest_run
-    col.tile = min(col.extent, col.tile // SHORT_RUN * SHORT_RUN)
-    if not transposing:
-        row.tile = min(row.extent, area // col.tile)
-    row.tile = min(row.tile, TILE_BYTES // (widest_staged * col.tile))
-    row.tile = min(row.tile, TILE_BYTES // (8 * UNIFORM_COUNT))  # This leaves room for a uniform input's copies.
+        cut_side(plan, col, longest_run // SHORT_RUN * SHORT_RUN)
+        rows = area // col.tile
+    if not plan.copies_only:
+        rows = min(rows, TILE_BYTES // (widest_staged * col.tile))
+        rows = min(rows, TILE_BYTES // (8 * UNIFORM_COUNT))  # This leaves room for a uniform input's copies.
+    cut_side(plan, row, rows)
 
 
-cdef void plan_access(Plan* plan, int operand) noexcept nogil:
+cdef inline void plan_access(Plan* plan, int operand) noexcept nogil:
     """Fill in the rest of an operand's Access, now that its mode and the tile's size are known."""
     cdef const Job* job = plan.job
-    cdef const Axis* row = &job.axes[plan.row_axis]
-    cdef const Axis* col = &job.axes[plan.col_axis]
+    cdef const Side* row = &plan.row
+    cdef const Side* col = &plan.col
     cdef Access* access = &plan.access[operand]
     cdef Tile* tile = &access.tile
     if access.mode == IN_PLACE:
@@ -362,22 +312,34 @@ cdef void plan_access(Plan* plan, int operand) noexcept nogil:
     tile.itemsize = job.itemsize[operand]
     tile.rows = row.tile
     tile.cols = UNIFORM_COUNT if access.mode == UNIFORM else col.tile
-    tile.row_offsets = job.picks if operand == SOURCE and row.picked else NULL
-    tile.col_offsets = job.picks if operand == SOURCE and col.picked else NULL
-    tile.shuffle = &access.shuffle
+    tile.row_offsets, tile.col_offsets = row.offsets[operand], col.offsets[operand]
+    tile.dst_offsets = NULL
+    tile.src_end = plan.source_end if operand == SOURCE else NULL
     access.row_pitch = tile.cols * tile.itemsize
-    if access.mode == UNIFORM and row.strides[operand] == 0:
+    if access.mode == UNIFORM and is_constant_along(row, operand):
         access.row_pitch = 0
-    if is_output(job, operand):  # The copy goes from scratch to the operand.
-        tile.src_row, tile.src_col = access.row_pitch, tile.itemsize
-        tile.dst_row, tile.dst_col = row.strides[operand], col.strides[operand]
+    tile.src_row, tile.src_col = row.strides[operand], col.strides[operand]
+    tile.dst_row, tile.dst_col = access.row_pitch, tile.itemsize
+    if is_output(job, operand):  # The copy goes the other way, from scratch to the operand.
+        tile.src_row, tile.src_col, tile.dst_row, tile.dst_col = tile.dst_row, tile.dst_col, tile.src_row, tile.src_col
     elif plan.copies_only:  # The copy goes from the operand straight to the output.
-        tile.src_row, tile.src_col = row.strides[operand], col.strides[operand]
-        tile.dst_row, tile.dst_col = row.strides[OUT], col.strides[OUT]
-    else:  # from the operand to scratch
-        tile.src_row, tile.src_col = row.strides[operand], col.strides[operand]
-        tile.dst_row, tile.dst_col = access.row_pitch, tile.itemsize
-    access.copy_kernel = choose_copy_kernel(plan.isa, tile, &access.shuffle)
+        tile.dst_row, tile.dst_col, tile.dst_offsets = row.strides[OUT], col.strides[OUT], row.offsets[OUT]
+    if access.mode == UNIFORM:
+        access.copy_kernel = plan.isa.copy_elements
+    else:
+        tile.shuffle = &access.shuffle if plan.elements >= WORTH_MASKS else NULL
+        access.copy_kernel = choose_copy_kernel(plan.isa, tile, <Shuffle*>tile.shuffle)
+
+
+cdef inline int find_plane_axis(const Plan* plan) noexcept nogil:
+    """Return the value of `Plan.plane_axis`."""
+    cdef int axis
+    cdef bint spans_sides = plan.row.tile == plan.row.extent and plan.col.tile == plan.col.extent
+    if plan.copies_only and spans_sides and not plan.job.picks:
+        for axis in range(plan.job.ndim - 1, -1, -1):
+            if plan.job.axes[axis].tile < plan.job.axes[axis].extent:
+                return axis
+    return -1
 
 
 cdef void cut_into_tasks(Plan* plan) noexcept nogil:
@@ -386,9 +348,8 @@ cdef void cut_into_tasks(Plan* plan) noexcept nogil:
     A reduction's parts depend on its shape alone, so that its sums do not depend on the thread count.
     """
     cdef const Job* job = plan.job
-    cdef int64_t item_bytes = 0
     cdef int64_t tiles, outputs, most_parts, tasks
-    cdef int axis, index
+    cdef int axis
     plan.tiles = plan.reduced_tiles = plan.parts = 1
     for axis in range(job.ndim):
         tiles = divide_up(job.axes[axis].extent, job.axes[axis].tile)
@@ -407,9 +368,7 @@ cdef void cut_into_tasks(Plan* plan) noexcept nogil:
     if plan.parts > 1:
         plan.tasks = outputs * plan.parts
         return
-    for index in range(job.operands):
-        item_bytes += job.itemsize[index]
-    cdef int64_t task_elements = MIN_TASK_BYTES // (item_bytes * plan.stages.cost)
+    cdef int64_t task_elements = MIN_TASK_BYTES // (plan.item_bytes * plan.stages.cost)
     tasks = min(plan.elements // task_elements, thread_count() * TASKS_PER_THREAD)
     plan.tiles_per_task = divide_up(outputs, max(tasks, 1)) * plan.reduced_tiles
     plan.tasks = divide_up(plan.tiles, plan.tiles_per_task)
@@ -420,22 +379,20 @@ cdef bint has_short_rows(const Plan* plan) noexcept nogil:
 
     The limit is higher where the output and the source are dense, since then only a coefficient must be staged.
     """
-    cdef const Axis* row = &plan.job.axes[plan.row_axis]
-    cdef const Axis* col = &plan.job.axes[plan.col_axis]
-    cdef int operand
-    if row.position_step != col.extent * col.position_step:  # A run's positions must be evenly spaced.
+    if plan.row.position_step != plan.col.extent * plan.col.position_step:  # A run's positions must be evenly spaced.
         return False
-    for operand in range(SOURCE + 1):
-        if row.picked or col.picked or row.strides[operand] != col.extent * plan.job.itemsize[operand]:
-            return col.extent < SHORT_RUN
-    return col.extent <= 4 * SHORT_RUN
+    if plan.row.step > 1 or plan.col.extent > plan.col.longest:
+        return False
+    if is_dense_tile(plan, OUT) and (plan.col.step > 1 or is_dense_tile(plan, SOURCE)):
+        return plan.col.extent <= 4 * SHORT_RUN
+    return plan.col.extent < SHORT_RUN
 
 
 cdef inline bint copies_short_rows(const Plan* plan) noexcept nogil:
     """Say whether a plain copy has rows so short that a copy kernel should take a whole tile of them in one call."""
     cdef const Job* job = plan.job
     return (
-        job.axes[plan.row_axis].extent > 1 and job.axes[plan.col_axis].extent * job.itemsize[OUT] <= SHORT_ROW_BYTES
+        plan.row.extent > 1 and plan.col.extent * job.itemsize[OUT] <= SHORT_ROW_BYTES
         and job.data[OUT] != job.data[SOURCE]
     )
 
@@ -456,11 +413,15 @@ cdef int outputs_to_stream(const Plan* plan) noexcept nogil:
     cdef const Job* job = plan.job
     cdef int streamed = 0
     cdef int operand
-    if job.reduces or not job.may_stream or not plan.isa.stream_kernel:
+    if job.reduces or plan.copies_only or not job.may_stream or not plan.isa.stream_kernel:
         return 0
+    if plan.elements * plan.item_bytes < STREAM_FROM_BYTES:
+        return 0
+    if plan.col.longest * job.itemsize[OUT] < TRANSPOSE_COL_BYTES and not is_dense_tile(plan, OUT):
+        return 0  # Such short pieces would fill few whole lines.
     for operand in range(job.operands):
         if (
-            plan.elements * job.itemsize[operand] >= STREAM_FROM_BYTES and is_output(job, operand)
+            plan.elements * job.itemsize[operand] >= MIN_STREAMED_BYTES and is_output(job, operand)
             and plan.access[operand].mode == IN_PLACE and not is_also_an_input(job, operand)
         ):
             streamed |= 1 << operand
@@ -471,19 +432,17 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
     """Do the second half of planning: choose each operand's mode, the tiles' size, and the tasks."""
     cdef Job* job = plan.job
     cdef int axis, operand
-    plan.elements = 1
     for axis in range(job.ndim):
         job.axes[axis].tile = 1
-        plan.elements *= job.axes[axis].extent
     plan.uniform_operands = plan.constant_operands & plan.stages.uniform_operands
     for operand in range(job.operands):
         plan.access[operand].mode = choose_mode(plan, operand)
     plan.adds_rows = (
-        is_reduced(job, plan.row_axis) and plan.stages.count == 1
+        is_reduced(job, plan.row.axis) and plan.stages.count == 1
         and kernel_info[plan.stages.items[0].kernel].kind == KIND_ROWS
     )
     plan.streamed_operands = outputs_to_stream(plan)
-    plan.copies_only = (
+    plan.copies_only |= (
         not plan.streamed_operands and plan.stages.copies and (
             plan.access[SOURCE].mode == STAGED or plan.access[OUT].mode == STAGED or copies_short_rows(plan)
         )
@@ -493,4 +452,5 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
     size_tile(plan)
     for operand in range(job.operands):
         plan_access(plan, operand)
+    plan.plane_axis = find_plane_axis(plan)
     cut_into_tasks(plan)

@@ -2,6 +2,7 @@
  * CPU first. scalar.c and vectors.h say what each operation does. */
 #if defined(__x86_64__)
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "intrinsics.h"
@@ -88,8 +89,8 @@ INLINE vi32 select_int(vi32 mask, vi32 yes, vi32 no) {
 
 INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) { return any(either_nan(a, b) | either_nan(c, d)); }
 
-INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
-    return (vu32)_mm256_set_m128i(load128(from + distance), load128(from));
+INLINE vu32 join_segments(const char *from, const int64_t *offsets, size_t n) {
+    return (vu32)_mm256_set_m128i(load128(from + offsets[n]), load128(from + offsets[0]));
 }
 
 INLINE vu32 reverse_segments(vu32 x) { return (vu32)_mm256_permute2x128_si256((__m256i)x, (__m256i)x, 1); }

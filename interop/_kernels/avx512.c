@@ -2,6 +2,7 @@
  * the CPU first. scalar.c and vectors.h say what each operation does. */
 #if defined(__x86_64__)
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "intrinsics.h"
@@ -91,9 +92,9 @@ INLINE bool any_nan_in(vf32 a, vf32 b, vf32 c, vf32 d) {
     return !_kortestz_mask16_u8(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), _mm512_cmp_ps_mask(c, d, _CMP_UNORD_Q));
 }
 
-INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
-    const __m256i low = _mm256_set_m128i(load128(from + distance), load128(from));
-    const __m256i high = _mm256_set_m128i(load128(from + 3 * distance), load128(from + 2 * distance));
+INLINE vu32 join_segments(const char *from, const int64_t *offsets, size_t n) {
+    const __m256i low = _mm256_set_m128i(load128(from + offsets[n]), load128(from + offsets[0]));
+    const __m256i high = _mm256_set_m128i(load128(from + offsets[3 * n]), load128(from + offsets[2 * n]));
     return (vu32)JOIN_HALVES(low, high);
 }
 

@@ -90,6 +90,8 @@ cdef extern from "kernels.h" nogil:
         ptrdiff_t src_col
         const int64_t* row_offsets
         const int64_t* col_offsets
+        const int64_t* dst_offsets
+        const char* src_end
         const Shuffle* shuffle
 
     ctypedef struct Chunk:

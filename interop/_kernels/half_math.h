@@ -39,43 +39,96 @@ INLINE vi32 quotient_bits(vf32 x, vf32 y) {
     return nearest_int(patched(low_bits, magnitude(quotient) < SMALL_QUOTIENT, exact_quotient, x, y));
 }
 
-/* Returns log2(x) for a normal x > 0, by the atanh series on the fraction in [sqrt(1/2), sqrt(2)). */
-INLINE vf32 binary_logarithm(vf32 x) {
-    const vi32 exponent = ((vi32)x - 0x3F3504F3) >> 23; /* the bits of sqrt(1/2) */
-    const vf32 fraction = (vf32)((vu32)x - ((vu32)exponent << 23));
-    const vf32 s = (fraction - 1) / (fraction + 1), square = s * s;
-    const vf32 series = s * (1 + square * (1.0f / 3 + square * (1.0f / 5 + square * (1.0f / 7))));
-    return to_float(exponent) + series * (float)(2 / M_LN2);
-}
-
 /* Returns x * 2^exponent, for |exponent| <= 252. */
 INLINE vf32 scale_by(vf32 x, vi32 exponent) {
     return x * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
 }
 
-/* Returns 2^x, by Taylor's series on the distance from the nearest whole number. */
-INLINE vf32 binary_exponential(vf32 x) {
-    x = clamp(x, splat_float(-200), splat_float(200));
-    const vi32 whole = to_integer(x, -200, 200);
-    const vf32 t = (x - to_float(whole)) * (float)M_LN2;
-    return scale_by(1 + t * (1 + t * (0.5f + t * (1.0f / 6 + t * (1.0f / 24 + t * (1.0f / 120))))), whole);
+/* Returns log2(x) for a normal x > 0, to 2e-6 of itself, from its fraction in [sqrt(1/2), sqrt(2)). The polynomials
+ * here are those of tests/kernels/fit_polynomials.py. */
+INLINE vf32 binary_logarithm(vf32 x) {
+    const float LOG2_SERIES[] = {0.17157055f, -0.2693092f,  0.29570886f, -0.35937294f,
+                                 0.4806263f,  -0.72136354f, 1.4426965f};
+    const vi32 exponent = (vi32)((vu32)x - 0x3F3504F3) >> 23; /* the bits of sqrt(1/2) */
+    const vf32 rest = (vf32)((vu32)x - ((vu32)exponent << 23)) - 1;
+    return fused(POLYNOMIAL(rest, LOG2_SERIES), rest, to_float(exponent));
+}
+
+/* Returns 2^t for |t| <= 1/2, to 4e-6. */
+INLINE vf32 exp2_near_zero(vf32 t) {
+    const float EXP2_SERIES[] = {0.009583037f, 0.05590651f, 0.24024095f, 0.6931242f};
+    return fused(POLYNOMIAL(t, EXP2_SERIES), t, splat_float(1));
+}
+
+/* These exponents need no logarithm. Each has the bits in BELOW_SIMPLE clear, which rules most others out at once. */
+static const float SIMPLE_EXPONENTS[] = {2, 0.5f, -1, 3, 4, -0.5f, -2, 1};
+enum { BELOW_SIMPLE = 0x3FFFFF };
+
+/* Replaces x by pow(x, y) if y is one of SIMPLE_EXPONENTS, and says whether it is. */
+INLINE bool raise_simply(Floats *x, float y) {
+    if (y == 0.5f || y == -0.5f) /* Unlike a square root, pow gives a positive result for -0 and -infinity. */
+        *x = FLOATS(square_root(select_float(x->v[k] == -INFINITY, splat_float(INFINITY), x->v[k] + 0.0f)));
+    else if (!(y == 2 || y == -1 || y == 3 || y == 4 || y == -2 || y == 1)) return false;
+    if (y < 0) *x = FLOATS(1 / x->v[k]);
+    if (y == 3) *x = FLOATS(x->v[k] * x->v[k] * x->v[k]);
+    if (y == 2 || y == -2 || y == 4) *x = FLOATS(x->v[k] * x->v[k]);
+    if (y == 4) *x = FLOATS(x->v[k] * x->v[k]);
+    return true;
 }
 
 /* Returns pow(x, y) as 2^(y * log2|x|). A negative x gives its sign for an odd y, and NaN for a fractional one. */
 INLINE vf32 any_power(vf32 x, vf32 y) {
-    const vi32 whole = round_to_zero(y) == y, odd = whole & (round_to_zero(y / 2) != y / 2);
-    const vi32 size = (vi32)binary_exponential(y * binary_logarithm(magnitude(x)));
-    const vi32 result = size | (sign_of(x) & odd) | ((x < 0) & ~whole & QUIET_NAN_BITS);
-    return patched((vf32)result, is_normal(x) & is_finite(y), powf, x, y);
+    const vi32 is_whole = round_to_zero(y) == y, is_odd = is_whole & (round_to_zero(y / 2) != y / 2);
+    const vi32 covered = (is_normal(x) | ((x == 0) & (y != 0))) & is_finite(y);
+    const vf32 logarithm = select_float(x == 0, splat_float(-INFINITY), binary_logarithm(magnitude(x)));
+    const vf32 exponent = clamp((vf32)((vi32)(y * logarithm) & covered), splat_float(-200), splat_float(200));
+    const vi32 whole = nearest_int(exponent);
+    const vi32 size = (vi32)scale_by(exp2_near_zero(exponent - to_float(whole)), whole);
+    const vi32 result = size | (sign_of(x) & is_odd) | ((x < 0) & ~is_whole & QUIET_NAN_BITS);
+    return patched((vf32)result, covered, powf, x, y);
 }
 
-/* Returns pow(x, y). Squares, cubes and fourth powers are products in every lane, so no result depends on its
- * neighbours. */
-INLINE vf32 power(vf32 x, vf32 y) {
-    const vf32 square = x * x;
-    const vi32 is_small = (y == 2) | (y == 3) | (y == 4);
-    const vf32 product = select_float(y == 2, square, square * select_float(y == 3, x, square));
-    return any(~is_small) ? select_float(is_small, product, any_power(x, y)) : product;
+/* Returns pow(x, y) for any operands. Each lane gets what powers() gives it, so no result depends on its neighbours. */
+static __attribute__((noinline)) Floats any_powers(Floats x, Floats y) {
+    Floats results;
+    vi32 may_be_simple = splat(0);
+    _Pragma("GCC unroll 1") EACH(k) {
+        results.v[k] = any_power(x.v[k], y.v[k]);
+        may_be_simple |= ((vi32)y.v[k] & BELOW_SIMPLE) == 0;
+    }
+    if (!any(may_be_simple)) return results;
+    _Pragma("GCC unroll 1") for (size_t i = 0; i < sizeof SIMPLE_EXPONENTS / sizeof(float); i++) {
+        const Floats matches = FLOATS(y.v[k] == SIMPLE_EXPONENTS[i]);
+        Floats simple = x;
+        if (!any((vi32)matches.v[0] | (vi32)matches.v[1] | (vi32)matches.v[2] | (vi32)matches.v[3])) continue;
+        raise_simply(&simple, SIMPLE_EXPONENTS[i]);
+        results = FLOATS(select_float((vi32)matches.v[k], simple.v[k], results.v[k]));
+    }
+    return results;
+}
+
+/* Returns pow(x, y). It is quickest where all the exponents are the same, or where each x is positive and each result
+ * is normal. `exponents` is their address, and `itemsize` their size there. */
+INLINE Floats powers(Floats x, Floats y, const char *exponents, size_t itemsize) {
+    const vu32 first = itemsize == 2 ? (vu32)((vu16){0} + *(const any_uint16 *)exponents)
+                                     : (vu32){0} + *(const any_uint32 *)exponents;
+    vu32 differences = {0};
+    for (size_t k = 0; k < itemsize; k++) differences |= load(exponents + k * VECTOR_BYTES) ^ first;
+    vi32 is_unusual = splat(0);
+    if (any(differences != 0)) EACH(k) is_unusual |= ((vi32)y.v[k] & BELOW_SIMPLE) == 0;
+    else if (raise_simply(&x, y.v[0][0])) return x;
+
+    Floats results;
+    vi32 largest = splat(0), lowest_x = splat(INT32_MAX);
+    UNROLLED EACH(k) {
+        const vf32 exponent = y.v[k] * binary_logarithm(x.v[k]), rounded = exponent + ROUNDER;
+        results.v[k] = (vf32)((vu32)exp2_near_zero(exponent - (rounded - ROUNDER)) + ((vu32)rounded << 23));
+        largest = max_int(largest, (vi32)magnitude(exponent));
+        /* The addition leaves an infinity or a NaN negative, or else as small as a subnormal x. */
+        lowest_x = min_int(lowest_x, (vi32)((vu32)x.v[k] + (1 << 23)));
+    }
+    is_unusual |= (largest > (vi32)splat_float(125)) | (lowest_x < 2 << 23);
+    return UNLIKELY(any(is_unusual)) ? any_powers(x, y) : results;
 }
 
 /* Returns the smaller magnitude over the larger, which neither overflows nor underflows harmfully. Sets `larger`. */
@@ -112,13 +165,10 @@ INLINE vf32 ldexp_of(vf32 x, vi32 exponent) {
     return scale_by(scale_by(x, exponent / 2), exponent - exponent / 2);
 }
 
-/* Returns exp(x) * scale for x <= 0, to 1e-5. Adding 1.5 * 2^23 rounds, and leaves the whole number in the low bits.
- * The quartic 1 + t * EXP2_SERIES(t) stands for 2^t on [-1/2, 1/2]; tests/kernels/fit_polynomials.py fits it. */
+/* Returns exp(x) * scale for x <= 0, to 1e-5. Adding 1.5 * 2^23 rounds, and leaves the whole number in the low bits. */
 INLINE vf32 scaled_exponential(vf32 x, vf32 scale) {
-    const float EXP2_SERIES[] = {0.009583037f, 0.05590651f, 0.24024095f, 0.6931242f};
     const vf32 power = clamp(x * (float)M_LOG2E, splat_float(-180), splat_float(0)), rounded = power + 0x1.8p23f;
-    const vf32 t = power - (rounded - 0x1.8p23f);
-    const vf32 series = fused(polynomial(t, EXP2_SERIES, 4), t, splat_float(1));
+    const vf32 series = exp2_near_zero(power - (rounded - 0x1.8p23f));
     const vf32 raised = (vf32)(((vu32)rounded + 127 + 64) << 23); /* 2^64 times too large, to stay normal */
     return series * scale * raised * 0x1p-64f;
 }
@@ -190,19 +240,14 @@ KERNELS_FOR_ROW(divide)
 
 HALF_KERNELS(fmod, 2, remainder_for(x, y, round_to_zero(x / y), fmodf))
 HALF_KERNELS(remainder, 2, remainder_for(x, y, round_even(x / y), remainderf))
-HALF_KERNELS(general_pow, 2, power(x, y))
 HALF_KERNELS(hypot, 2, hypotenuse(x, y))
 HALF_KERNELS(atan2, 2, arctangent(x, y))
 
-/* Defines pow, with a short cut for a step whose exponents are all 2. Both formats write that as 0x4000. */
-#define POW(format)                                                                                             \
-    STEP_KERNEL(pow_##format) {                                                                                 \
-        const vu32 twos = (vu32)splat(0x40004000), others = (load(b) ^ twos) | (load(b + VECTOR_BYTES) ^ twos); \
-        if (any(others != 0)) general_pow_##format##_step(out, a, b, c, params);                                \
-        else multiply_##format##_step(out, a, a, c, params);                                                    \
-    }
-POW(float16)
-POW(bfloat16)
+STEP_KERNEL(pow_float16) { store_float16(out, positive_nans(powers(load_float16(a), load_float16(b), b, 2))); }
+
+STEP_KERNEL(pow_bfloat16) {
+    store_unordered_bfloat16(out, positive_nans(powers(load_unordered_bfloat16(a), load_unordered_bfloat16(b), b, 2)));
+}
 
 /* Defines the kernels that have an int32 or a float32 among their operands or as their result. */
 #define MIXED_FUNCTIONS(format)                                                                         \

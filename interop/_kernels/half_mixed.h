@@ -101,17 +101,33 @@ INLINE vi32 fused_needs_float64(vf32 x, vf32 y, vf32 z) {
         else store_narrow_##format(out, positive_nans(results));                                             \
     }
 
-/* Defines a kernel of a narrow x and a wide y that needs no rare path. */
+/* Defines a kernel of a narrow x and a wide y that needs no rare path. `formula` is one in those whole steps. */
 #define WIDE_FUNCTION(name, format, formula)                                 \
     STEP_KERNEL(name##_##format) {                                           \
         const Floats x = load_narrow_##format(a), y = load_wide_##format(b); \
-        store_narrow_##format(out, positive_nans(FLOATS(formula)));          \
+        store_narrow_##format(out, positive_nans(formula));                  \
     }
 
+/* Returns x + y, ready to be rounded to 16 bits. Only a sum that lands on a tie can be rounded wrongly, and every tie of
+ * either format has its low 12 bits clear. So other steps are spared the rounding to odd, where that is slow. */
+INLINE Floats sums_to_narrow(Floats x, Floats y) {
+#if !HAS_AVX512
+    const Floats sums = FLOATS(x.v[k] + y.v[k]), low_bits = FLOATS((vi32)sums.v[k] & 0xFFF);
+    const vi32 lowest = min_int(min_int((vi32)low_bits.v[0], (vi32)low_bits.v[1]),
+                                min_int((vi32)low_bits.v[2], (vi32)low_bits.v[3]));
+    if (!any(lowest == 0)) return sums;
+#endif
+    return FLOATS(sum_to_odd(x.v[k], y.v[k]));
+}
+
+/* In float16, whatever is tiny rounds to zero, so its error does not matter. */
+#define UNDERFLOW_MATTERS_float16 0
+#define UNDERFLOW_MATTERS_bfloat16 -1
+
 /* Defines a division. `top` and `bottom` are x and y, in either order. */
-#define WIDE_QUOTIENT(name, format, top, bottom)                                          \
-    ROUNDED_ONCE(name, format, wide, nothing, quotient_to_odd(top, bottom), is_tiny(top), \
-                 divide_in_float64(top##s, bottom##s))
+#define WIDE_QUOTIENT(name, format, top, bottom)                            \
+    ROUNDED_ONCE(name, format, wide, nothing, quotient_to_odd(top, bottom), \
+                 is_tiny(top) & UNDERFLOW_MATTERS_##format, divide_in_float64(top##s, bottom##s))
 
 /* Defines left * right + addend, where those three are x, y and z in some order. */
 #define WIDE_FMA(name, format, second, third, left, right, addend)               \
@@ -120,19 +136,19 @@ INLINE vi32 fused_needs_float64(vf32 x, vf32 y, vf32 z) {
 
 /* Defines all of one format's kernels. pow promises one unit in the last place, so it needs no rounding to odd. */
 #define WIDE_KERNELS(format)                                                                            \
-    WIDE_FUNCTION(add_wide, format, sum_to_odd(x.v[k], y.v[k]))                                         \
-    WIDE_FUNCTION(subtract_wide, format, sum_to_odd(x.v[k], -y.v[k]))                                   \
-    WIDE_FUNCTION(subtract_from_wide, format, sum_to_odd(y.v[k], -x.v[k]))                              \
-    ROUNDED_ONCE(any_product, format, wide, nothing, product_to_odd(x, y), product_needs_float64(x, y), \
-                 multiply_in_float64(xs, ys))                                                           \
+    WIDE_FUNCTION(add_wide, format, sums_to_narrow(x, y))                                               \
+    WIDE_FUNCTION(subtract_wide, format, sums_to_narrow(x, FLOATS(-y.v[k])))                            \
+    WIDE_FUNCTION(subtract_from_wide, format, sums_to_narrow(y, FLOATS(-x.v[k])))                       \
+    ROUNDED_ONCE(any_product, format, wide, nothing, product_to_odd(x, y),                              \
+                 product_needs_float64(x, y) & UNDERFLOW_MATTERS_##format, multiply_in_float64(xs, ys)) \
     WIDE_QUOTIENT(divide_by_wide, format, x, y)                                                         \
     WIDE_QUOTIENT(divide_into_wide, format, y, x)                                                       \
     WIDE_FMA(fma_wide_factor, format, wide, narrow, x, y, z)                                            \
     WIDE_FMA(fma_wide_addend, format, narrow, wide, x, y, z)                                            \
     WIDE_FMA(fma_wide_both, format, wide, wide, x, y, z)                                                \
     WIDE_FMA(add_wide_product, format, wide, wide, y, z, x)                                             \
-    WIDE_FUNCTION(pow_wide_exponent, format, power(x.v[k], y.v[k]))                                     \
-    WIDE_FUNCTION(pow_wide_base, format, power(y.v[k], x.v[k]))
+    WIDE_FUNCTION(pow_wide_exponent, format, powers(x, y, b, 4))                                        \
+    WIDE_FUNCTION(pow_wide_base, format, powers(y, x, a, 2))
 WIDE_KERNELS(float16)
 WIDE_KERNELS(bfloat16)
 

@@ -83,12 +83,23 @@ typedef struct {
 typedef struct {
     char *dst;                                /* the first item's destination */
     const char *src;                          /* the first item's source, before any table of offsets */
-    size_t rows, cols, itemsize;              /* an item has 1, 2, 4, 8 or 16 bytes */
+    size_t rows, cols, itemsize;              /* an item may be a whole pixel, of any size */
     ptrdiff_t dst_row, dst_col;               /* the destination's strides */
     ptrdiff_t src_row, src_col;               /* the source's strides */
     const int64_t *row_offsets, *col_offsets; /* NULL, or a table of source offsets that replaces that stride */
+    const int64_t *dst_offsets;               /* NULL, or a table of the destination's, in place of `dst_row` */
+    const char *src_end;                      /* NULL, or an address up to which all after any item may be read */
     const Shuffle *shuffle;                   /* as interop_choose_copy_kernel() filled it */
 } Tile;
+
+/* Says whether an item is as large as an element of some dtype: 1, 2, 4, 8 or 16 bytes. */
+#define is_element_size(size) ((size) <= 16 && ((size) & ((size) - 1)) == 0)
+
+/* Says whether a tile's rows lie end to end in the destination, and run forwards with little between in the source. */
+static inline bool has_close_rows(const Tile *tile) {
+    return tile->dst_row == (ptrdiff_t)(tile->cols * tile->itemsize) && !tile->row_offsets && tile->src_col > 0 &&
+           tile->src_row > 0 && tile->src_row <= (ptrdiff_t)tile->cols * tile->src_col + CACHE_LINE;
+}
 
 enum { CHUNK = 512 };
 
@@ -211,7 +222,7 @@ extern const char *const interop_opcode_names[OPCODE_COUNT];
 const InstructionSet *interop_instruction_set(size_t rank);
 
 /* Returns the fastest copy kernel for tiles with these strides and at most these extents. It may fill `shuffle`, to
- * which those tiles must then point. */
+ * which those tiles must then point. Without one, it chooses among the kernels that need no masks. */
 CopyKernel interop_choose_copy_kernel(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle);
 #pragma GCC visibility pop
 

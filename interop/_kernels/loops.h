@@ -85,50 +85,53 @@ typedef void (*Step)(char *, const char *, const char *, const char *, const Par
 
 enum { MAX_ITEMSIZE = 16 };
 
-/* Runs the last, partial step without touching anything outside the arrays: over the step before it where computing
- * those elements twice is harmless, and otherwise on padded copies. */
+/* Runs the last, partial step on padded copies, so as to touch nothing outside the arrays. */
 static __attribute__((noinline)) void finish_tail(const Run *run, Kernel kernel, KernelId id) {
     const KernelInfo *info = &interop_kernel_info[id];
-    const bool in_place = run->out == run->in[0] || run->out == run->in[1] || run->out == run->in[2];
-    const bool overlapping = run->count > STEP && !in_place;
-    const size_t rest = overlapping ? STEP : run->count % STEP, done = run->count - rest;
+    const size_t rest = run->count % STEP, done = run->count - rest;
     char inputs[MAX_INPUTS][STEP * MAX_ITEMSIZE], out[STEP * MAX_ITEMSIZE];
     Run last = *run;
     last.count = STEP;
-    last.out = overlapping ? run->out + done * info->out_size : out;
+    last.out = out;
     for (int k = 0; k < MAX_INPUTS; k++) {
         const size_t size = info->in_size[k];
         if (size == 0 || run->in_mask[k] == 0) continue;
-        last.in[k] += done * size;
-        if (!overlapping) last.in[k] = memcpy(memset(inputs[k], 0, STEP * size), last.in[k], rest * size);
+        last.in[k] = memcpy(memset(inputs[k], 0, STEP * size), run->in[k] + done * size, rest * size);
     }
     kernel(&last);
-    if (!overlapping) memcpy(run->out + done * info->out_size, out, rest * info->out_size);
+    memcpy(run->out + done * info->out_size, out, rest * info->out_size);
 }
 
-/* Calls `step` on each whole step of a run. a, b and c are the inputs' item sizes, as in list.h. With `streaming`, each
- * step's vectors are stored past the cache. */
-INLINE void run_steps(const Run *run, Step step, bool streaming, size_t out_size, size_t a, size_t b, size_t c) {
+/* Calls `step` on each whole step of a run, and says whether that has covered it. a, b and c are the inputs' item sizes,
+ * as in list.h. With `streaming`, each step's vectors are stored past the cache.
+ *
+ * A last step overlaps the one before it, unless the run is in place, where no element may be computed twice. */
+INLINE bool run_steps(const Run *run, Step step, bool streaming, size_t out_size, size_t a, size_t b, size_t c) {
     /* Local copies, since a store through `out` might otherwise have changed them. */
     const Run local = *run;
     const Params params = *run->params;
     const size_t first_mask = b || c ? local.in_mask[0] : SIZE_MAX; /* a kernel's only input is never uniform */
-    for (size_t i = 0; i + STEP <= local.count; i += STEP) {
-        vu32 vectors[MAX_ITEMSIZE]; /* the compiler keeps these in registers */
-        char *out = local.out + i * out_size;
-        step(streaming ? (char *)vectors : out, local.in[0] + (i * a & first_mask),
-             b ? local.in[1] + (i * b & local.in_mask[1]) : NULL, c ? local.in[2] + (i * c & local.in_mask[2]) : NULL,
-             &params);
+    if (local.count < STEP) return local.count == 0;
+    const size_t last = local.count - STEP;
+    for (size_t i = 0;; i = last) {
+        for (; i <= last; i += STEP) {
+            vu32 vectors[MAX_ITEMSIZE]; /* the compiler keeps these in registers */
+            char *out = local.out + i * out_size;
+            step(streaming ? (char *)vectors : out, local.in[0] + (i * a & first_mask),
+                 b ? local.in[1] + (i * b & local.in_mask[1]) : NULL,
+                 c ? local.in[2] + (i * c & local.in_mask[2]) : NULL, &params);
 #if HAS_STREAMING
-        if (streaming) UNROLLED for (size_t k = 0; k < out_size; k++) stream(out + k * VECTOR_BYTES, vectors[k]);
+            if (streaming) UNROLLED for (size_t k = 0; k < out_size; k++) stream(out + k * VECTOR_BYTES, vectors[k]);
 #endif
+        }
+        if (streaming || i == local.count) return true;
+        if (local.out == local.in[0] || (b && local.out == local.in[1]) || (c && local.out == local.in[2])) return false;
     }
 }
 
 /* Defines name_loop(), the Kernel, around name_step(). */
-#define DEFINE_STEPS(name, can_stream, ...)                                            \
-    static void name##_loop(const Run *run) {                                          \
-        if (can_stream && run->stream) run_steps(run, name##_step, true, __VA_ARGS__); \
-        else run_steps(run, name##_step, false, __VA_ARGS__);                          \
-        if (run->count % STEP) finish_tail(run, name##_loop, KERNEL_##name);           \
+#define DEFINE_STEPS(name, can_stream, ...)                                                                      \
+    static void name##_loop(const Run *run) {                                                                    \
+        if (can_stream && run->stream) run_steps(run, name##_step, true, __VA_ARGS__);                           \
+        else if (!run_steps(run, name##_step, false, __VA_ARGS__)) finish_tail(run, name##_loop, KERNEL_##name); \
     }

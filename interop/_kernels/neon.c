@@ -87,9 +87,9 @@ INLINE vbytes16 shuffle_bytes(vbytes16 bytes, vbytes16 mask) { return vqtbl1q_u8
 INLINE vu32 shuffle_segments(vu32 bytes, vu32 mask) { return (vu32)shuffle_bytes((vbytes16)bytes, (vbytes16)mask); }
 
 /* A vector is one segment here, so there is no second one to load and nothing to reverse. */
-INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
-    (void)distance;
-    return load(from);
+INLINE vu32 join_segments(const char *from, const int64_t *offsets, size_t n) {
+    (void)n;
+    return load(from + offsets[0]);
 }
 
 INLINE vu32 reverse_segments(vu32 x) { return x; }

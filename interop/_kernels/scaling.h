@@ -25,13 +25,16 @@ STEP_KERNEL(normalize_uint8_to_float32) { store_float32(out, normalized(load_uin
 STEP_KERNEL(normalize_uint8_to_float16) { store_float16(out, normalized(load_uint8(a), b, c)); }
 STEP_KERNEL(normalize_uint8_to_bfloat16) { store_bfloat16(out, normalized(load_uint8(a), b, c)); }
 
-#define NORMALIZE_FLOAT8(type)                                                              \
-    STEP_KERNEL(normalize_float8_to_##type) {                                               \
-        store_##type(out, positive_nans(normalized(load_float8(a, params->format), b, c))); \
+#define NORMALIZE_SIGNED_BYTES(type)                                                                     \
+    STEP_KERNEL(normalize_float8_to_##type) {                                                            \
+        store_##type(out, positive_nans(normalized(load_float8(a, params->format), b, c)));              \
+    }                                                                                                    \
+    STEP_KERNEL(normalize_int8_to_##type) {                                                              \
+        store_##type(out, positive_nans(normalized(FLOATS(to_float(widen_int8(a + k * LANES))), b, c))); \
     }
-NORMALIZE_FLOAT8(float32)
-NORMALIZE_FLOAT8(float16)
-NORMALIZE_FLOAT8(bfloat16)
+NORMALIZE_SIGNED_BYTES(float32)
+NORMALIZE_SIGNED_BYTES(float16)
+NORMALIZE_SIGNED_BYTES(bfloat16)
 
 MULTI_LOOP(normalize_float64, float64, float64, float64, float64, positive_nan((x[i] - y[i]) * z[i]))
 
@@ -61,10 +64,23 @@ MULTI_LOOP(multiply_float64, float64, float64, float64, uint8, positive_nan(x[i]
 MULTI_LOOP(divide_float64, float64, float64, float64, uint8, positive_nan(x[i] / y[i]))
 
 /* Rounds to a whole number, and adds the zero point. A NaN counts as zero, and so lands on the zero point. */
-STEP_KERNEL(round_and_shift_float32) {
-    const Floats x = load_float32(a), zero_point = load_float32(c);
-    store_float32(out, FLOATS(round_even((vf32)((vi32)x.v[k] & ~is_nan(x.v[k]))) + zero_point.v[k]));
+INLINE Floats rounded_and_shifted(Floats x, const char *zero_points) {
+    return FLOATS(round_even((vf32)((vi32)x.v[k] & ~is_nan(x.v[k]))) + (vf32)load(zero_points + k * VECTOR_BYTES));
 }
+
+STEP_KERNEL(round_and_shift_float32) { store_float32(out, rounded_and_shifted(load_float32(a), c)); }
+
+/* Divides a step by its scales, rounds and shifts it, and saturates it to the 4- or 8-bit range `params->within`. */
+INLINE void quantize_to_byte(char *out, Floats x, const char *scales, const char *zero_points, const Params *params) {
+    const int8_t low = (int8_t)params->within.int64[0];
+    const uint8_t high = (uint8_t)params->within.int64[1];
+    const Floats codes = rounded_and_shifted(FLOATS(x.v[k] / (vf32)load(scales + k * VECTOR_BYTES)), zero_points);
+    store_bytes(out, FLOATS(to_integer(codes.v[k], low, high) & (uint8_t)(high - low)));
+}
+
+STEP_KERNEL(quantize_to_byte_float16) { quantize_to_byte(out, load_float16(a), b, c, params); }
+STEP_KERNEL(quantize_to_byte_bfloat16) { quantize_to_byte(out, load_bfloat16(a), b, c, params); }
+STEP_KERNEL(quantize_to_byte_float32) { quantize_to_byte(out, load_float32(a), b, c, params); }
 
 MULTI_LOOP(round_and_shift_float64, float64, float64, uint8, float64, rint(x[i] == x[i] ? x[i] : 0) + z[i])
 

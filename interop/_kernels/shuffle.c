@@ -7,7 +7,7 @@
 enum {
     NO_BYTE = 0xFF,                                   /* a mask entry that yields zero */
     MAX_WINDOW = MAX_SHUFFLE_VECTORS * SHUFFLE_BYTES, /* the most bytes that are loaded for one result */
-    WORTH_A_SHUFFLE = 32,                             /* fewer elements than this do not repay making the masks */
+    WORTH_A_SHUFFLE = 32,                             /* fewer elements than this are quicker one by one */
 };
 
 static size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
@@ -76,11 +76,9 @@ static void plan_mirror(Shuffle *shuffle, size_t pixel_bytes) {
     }
 }
 
-CopyKernel interop_choose_copy_kernel(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle) {
+/* Returns the kernel that shuffles a tile whose destination has no table, and fills `shuffle`; or returns NULL. */
+static CopyKernel choose_shuffle(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle) {
     const ptrdiff_t itemsize = (ptrdiff_t)tile->itemsize;
-    if (!isa->transpose || tile->dst_col != itemsize || tile->rows * tile->cols < WORTH_A_SHUFFLE)
-        return isa->copy_elements;
-
     const size_t row_bytes = tile->cols * tile->itemsize;
     /* Many short rows that are written side by side are treated as pixels, with the columns as their channels. */
     const bool to_pixels = tile->dst_row == (ptrdiff_t)row_bytes && !tile->row_offsets && tile->rows > tile->cols;
@@ -96,17 +94,30 @@ CopyKernel interop_choose_copy_kernel(const InstructionSet *isa, const Tile *til
         plan_interleave(shuffle, tile->itemsize, tile->cols);
         return isa->interleave;
     }
-    if (tile->col_offsets || tile->src_col == itemsize) return isa->copy_elements;
-    if (tile->cols >= SHUFFLE_BYTES) {
-        if (tile->src_col == 0) return isa->copy_elements;
-        /* The plan never cuts so short and fast an axis, so every tile has these same rows. */
-        const bool rows_are_channels =
-            tile->rows <= MAX_SHUFFLE_VECTORS && tile->src_row != 0 && llabs(tile->src_row) < llabs(tile->src_col);
-        if (rows_are_channels && plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, tile->rows,
-                                             tile->row_offsets, tile->src_row))
-            return isa->deinterleave;
-        if (plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, 1, NULL, 0)) return isa->shuffle_runs;
-    }
-    if (llabs(tile->src_row) == itemsize && !tile->row_offsets) return isa->transpose;
+    if (tile->col_offsets || tile->src_col == itemsize || tile->src_col == 0) return NULL;
+    /* The plan never cuts so short and fast an axis, so every tile has these same rows. */
+    const bool rows_are_channels =
+        tile->rows <= MAX_SHUFFLE_VECTORS && tile->src_row != 0 && llabs(tile->src_row) < llabs(tile->src_col);
+    if (tile->cols >= SHUFFLE_BYTES && rows_are_channels &&
+        plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, tile->rows, tile->row_offsets, tile->src_row))
+        return isa->deinterleave;
+    const bool has_long_runs = tile->cols >= SHUFFLE_BYTES || (tile->cols > 3 && has_close_rows(tile));
+    if (has_long_runs && plan_gather(shuffle, TO_PLANES, tile->itemsize, tile->src_col, 1, NULL, 0))
+        return isa->shuffle_runs;
+    return NULL;
+}
+
+CopyKernel interop_choose_copy_kernel(const InstructionSet *isa, const Tile *tile, Shuffle *shuffle) {
+    const ptrdiff_t itemsize = (ptrdiff_t)tile->itemsize;
+    if (!isa->transpose || tile->dst_col != itemsize || !is_element_size(itemsize) ||
+        tile->rows * tile->cols < WORTH_A_SHUFFLE)
+        return isa->copy_elements;
+    const CopyKernel shuffles = shuffle && !tile->dst_offsets ? choose_shuffle(isa, tile, shuffle) : NULL;
+    if (shuffles) return shuffles;
+    const bool is_dense_downwards = tile->src_row == itemsize || (tile->src_row == -itemsize && !tile->dst_offsets);
+    const bool is_dense_across = !tile->col_offsets && (tile->src_col == itemsize || tile->src_col == 0);
+    const bool fills_loads = tile->rows * tile->itemsize >= SHUFFLE_BYTES || (tile->src_end && tile->rows > 2);
+    if (is_dense_downwards && !tile->row_offsets && !is_dense_across && fills_loads && tile->cols > 2)
+        return isa->transpose;
     return isa->copy_elements;
 }

@@ -11,12 +11,13 @@
  *
  *   shuffle_bytes(bytes, mask)       byte i is bytes[mask[i]], or 0 where the mask's byte is 0xFF
  *   shuffle_segments(bytes, mask)    the same within each segment
- *   load_segments(from, distance)    loads segment k from `from + k * distance`
+ *   join_segments(from, offsets, n)  loads segment k from `from + offsets[k * n]`
  *   reverse_segments(x)              reverses the order of the segments
  *   zip(a, b, itemsize, high)        interleaves the items of the low or the high half of each segment of a and b
  *   multiply_pairs(a, b)             takes each lane as two int16, and adds their two products
  *   clamp_and_unzip(a, b, c, d)      clamps to bytes, in the order that they had before two rounds of `zip` */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernels.h"
@@ -38,6 +39,7 @@ typedef int32_t vi32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vu32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t vi16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t vu16 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint8_t vbytes __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t vbytes16 __attribute__((vector_size(SHUFFLE_BYTES)));
 
 /* Arrays are borrowed at any alignment, so all memory is reached through this type. */

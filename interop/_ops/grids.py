@@ -1,6 +1,7 @@
 """The grid of blocks that quantisation's `block=` lays over an array, as strided views."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple, SupportsIndex
 
@@ -15,29 +16,33 @@ from .operands import check_real, read_coefficient
 Block = SupportsIndex | Sequence[SupportsIndex]
 
 
-class Grid:
-    """The blocks of an array `x`, each of which has its own scale. Those at the far edges may be short.
+def grid_over(x: Tensor, block: Block, axis: object) -> "Grid":
+    """Check the arguments `block` and `axis`, and return the Grid that they lay over `x`."""
+    if axis is not None:
+        raise ValueError("block and axis exclude each other; a block of (1, n) gives each row its own scales")
+    return _grid(x.shape, as_integers(block, "block", least=1))
 
-    `shape` counts the blocks on each axis of `x`, and so is the shape of the scales.
+
+class Grid:
+    """The blocks of an array, each of which has its own scale. Those at the far edges may be short.
+
+    `shape` counts the blocks on each axis of the array, and so is the shape of the scales.
     """
 
-    def __init__(self, x: Tensor, block: Block, axis: object) -> None:
-        if axis is not None:
-            raise ValueError("block and axis exclude each other; a block of (1, n) gives each row its own scales")
-        sides = as_integers(block, "block", least=1)
-        if not 1 <= len(sides) <= x.ndim:
-            raise ValueError(f"block is {sides}, but must have from 1 to {x.ndim} entries for shape {x.shape}")
-        self._block = sides  # as given, for errors
-        self._extents = x.shape
-        self._sides = (1,) * (x.ndim - len(sides)) + sides  # a block's extent on every axis
-        self.shape = tuple(-(-extent // side) for extent, side in zip(x.shape, self._sides, strict=True))
+    def __init__(self, extents: tuple[int, ...], block: tuple[int, ...]) -> None:
+        if not 1 <= len(block) <= len(extents):
+            raise ValueError(f"block is {block}, but must have from 1 to {len(extents)} entries for shape {extents}")
+        self._block, self._extents = block, extents  # for errors
+        sides = (1,) * (len(extents) - len(block)) + block  # a block's extent on every axis
+        self._runs = list(map(_runs_along, extents, sides))
+        self.shape = tuple(-(-extent // side) for extent, side in zip(extents, sides, strict=True))
 
     def read(self, value: Coefficient, name: str, like: Tensor) -> Tensor:
         """Return the argument called `name`, which is one number or has one for each block, as a Tensor."""
-        if isinstance(value, int | float | complex):
+        if isinstance(value, (int, float, complex)):
             return read_coefficient(value, name, like, -1)
         try:
-            given = numpy.asarray(value) if isinstance(value, list | tuple | range) else value
+            given = numpy.asarray(value) if isinstance(value, (list, tuple, range)) else value
         except ValueError:
             raise ValueError(f"{name} has rows of different lengths, but must have shape {self.shape}") from None
         tensor = check_real(read_array(given, name), name)
@@ -48,13 +53,9 @@ class Grid:
             )
         return tensor
 
-    def regions(self, arrays: Sequence[Tensor], scales: Sequence[Tensor]) -> Iterator["Region"]:
-        """Yield views of the operands for each region of equal blocks: the whole blocks, then each edge and corner.
-
-        `arrays` have the shape of `x`. `scales` have the shape of the grid, or rank 0.
-        """
-        for runs in product(*map(_runs_along, self._extents, self._sides)):
-            yield Region(runs, arrays, scales)
+    def regions(self) -> Iterator["Region"]:
+        """Return each region of equal blocks: the whole blocks, then each edge and corner."""
+        return map(_region, product(*self._runs))
 
 
 class Run(NamedTuple):
@@ -67,7 +68,7 @@ class Run(NamedTuple):
 
 
 class Region:
-    """Views of a box of equal blocks, shaped so that the scales broadcast to the arrays.
+    """A box of equal blocks, which is viewed so that the scales broadcast to the arrays.
 
     Each axis is split in two, one that goes from block to block and one inside a block:
 
@@ -78,9 +79,9 @@ class Region:
     room for the split even at rank 64.
     """
 
-    def __init__(self, runs: Sequence[Run], arrays: Sequence[Tensor], scales: Sequence[Tensor]) -> None:
-        elements = tuple(slice(run.first_element, run.first_element + run.blocks * run.side) for run in runs)
-        blocks = tuple(slice(run.first_block, run.first_block + run.blocks) for run in runs)
+    def __init__(self, runs: tuple[Run, ...]) -> None:
+        self._elements = tuple(slice(run.first_element, run.first_element + run.blocks * run.side) for run in runs)
+        self._blocks = tuple(slice(run.first_block, run.first_block + run.blocks) for run in runs)
         array_shape: list[int] = []
         scale_shape: list[int] = []
         inner_axes = []
@@ -93,8 +94,19 @@ class Region:
                 array_shape.append(run.side)
                 scale_shape.append(1)
         self.inner_axes = tuple(inner_axes)
-        self.arrays = [array[elements].reshape(array_shape) for array in arrays]
-        self.scales = [scale[blocks].reshape(scale_shape) if scale.ndim else scale for scale in scales]
+        self._array_shape, self._scale_shape = tuple(array_shape), tuple(scale_shape)
+
+    def of_array(self, array: Tensor) -> Tensor:
+        """Return the region's view of an array over which the grid lies."""
+        return array[self._elements].reshape(self._array_shape)
+
+    def of_scales(self, scales: Tensor) -> Tensor:
+        """Return the region's view of an array that has the shape of the grid. One of rank 0 stays as it is."""
+        return scales[self._blocks].reshape(self._scale_shape) if scales.ndim else scales
+
+
+# Working these out takes longer than quantising a small array.
+_grid, _region = lru_cache(maxsize=64)(Grid), lru_cache(maxsize=256)(Region)
 
 
 def _runs_along(extent: int, side: int) -> list[Run]:

@@ -4,7 +4,7 @@ A *coefficient* is an argument such as `subtract` or `scale`: a number, a sequen
 broadcasts.
 """
 cimport cython
-from libc.math cimport isfinite
+from libc.float cimport FLT_MAX
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
 
@@ -137,17 +137,30 @@ cdef bint is_known_finite(Tensor coefficient) noexcept:
 
     It looks only where that is cheap, at a small, dense float32 coefficient on the host, and otherwise says no.
     """
-    cdef int64_t count = count_elements(&coefficient.axes), index
-    cdef float value
     if coefficient.dtype is not FLOAT32 or not backend_of(coefficient, None).is_synchronous:
         return False
-    if count > MAX_SMALL_COEFFICIENT or not is_row_major_tensor(coefficient):
+    if count_elements(&coefficient.axes) > MAX_SMALL_COEFFICIENT or not is_row_major_tensor(coefficient):
         return False
-    for index in range(count):
-        memcpy(&value, coefficient.data + index * sizeof(value), sizeof(value))
-        if not isfinite(value):
-            return False
-    return True
+    return are_floats_within(coefficient, -FLT_MAX, FLT_MAX)
+
+
+def lies_within(Tensor coefficient not None, float low, float high):
+    """Say whether every element of a coefficient on the host, rounded to float32, lies from `low` to `high`."""
+    if coefficient.dtype is not FLOAT32 or coefficient.swapped or not is_row_major_tensor(coefficient):
+        coefficient = copy_tensor(coefficient, FLOAT32)
+    return are_floats_within(coefficient, low, high)
+
+
+cdef bint are_floats_within(Tensor floats, float low, float high) noexcept:
+    """Say whether every element of a dense float32 Tensor on the host lies from `low` to `high`."""
+    cdef const char* data = floats.data
+    cdef int64_t index
+    cdef int are_within = 1
+    cdef float value
+    for index in range(count_elements(&floats.axes)):  # With no early exit, the compiler vectorises this.
+        memcpy(&value, data + index * sizeof(value), sizeof(value))
+        are_within &= (value >= low) & (value <= high)
+    return are_within
 
 
 cdef Tensor cast_if_cheap(Tensor coefficient, DType working):

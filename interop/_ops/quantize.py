@@ -31,11 +31,12 @@ from .._plan.steps import (
 )
 from .._plan.work import Program
 from .elementwise import compute
-from .grids import Block, Grid
-from .operands import Result, cast_tensor, check_real, number_tensor, read_coefficient
+from .grids import Block, Grid, grid_over
+from .operands import Result, cast_tensor, check_real, lies_within, number_tensor, read_coefficient
 from .reductions import find_range, slabs
 
-BOOL = as_dtype("bool")
+BOOL, UINT8 = as_dtype("bool"), as_dtype("uint8")
+ZEROS = {working: number_tensor(0.0, working) for working in (FLOAT32, FLOAT64)}
 # A scale between these is *moderate*: neither it nor its reciprocal is near the ends of float32. A backend may then
 # multiply by the reciprocal and correct the product, in place of dividing.
 MODERATE_SCALES = 2.0**-40, 2.0**40
@@ -146,8 +147,9 @@ def dequantize(
     shift_dtype = FLOAT32 if fits_float32(codes.dtype) else FLOAT64
     grid, read = _grid_and_reader(codes, axis, block)
     zero = _read_zero_point(zero_point, read, codes.dtype, shift_dtype)
-    factor, _ = _read_scale(scale, read, FLOAT32, may_be_zero=True)
-    program = _dequantize_program(codes.dtype, zero.dtype, factor.dtype, shift_dtype, result)
+    factor, is_moderate = _read_scale(scale, read, FLOAT32, may_be_zero=True)
+    is_finite = is_moderate and codes.dtype is UINT8  # Only the kernels for uint8 gain by knowing that.
+    program = _dequantize_program(codes.dtype, zero.dtype, factor.dtype, shift_dtype, result, is_finite)
     return _compute(program, (codes, zero, factor), grid, q, out)
 
 
@@ -229,15 +231,15 @@ def quantization_parameters(
 
 
 def _compute(program: Program, inputs: tuple[Tensor, ...], grid: Grid | None, like: Array, out: Array) -> Array:
-    """Run a Program over an array and its coefficients, which broadcast or have one entry for each block of `grid`."""
+    """Run a Program over an array and its two coefficients, which broadcast or have one entry for each block of `grid`."""
     if grid is None:
         return compute(program, inputs, like, out)
-    source, *coefficients = inputs
+    source, first, second = inputs
     result = Result(like, out)
     target = result.prepare(source.shape, program.result, source.layout, inputs, is_elementwise=True)
-    for region in grid.regions((source, target), coefficients):
-        source_part, target_part = region.arrays
-        result.write(program, (source_part, *region.scales), part=target_part)
+    for region in grid.regions():
+        parts = region.of_array(source), region.of_scales(first), region.of_scales(second)
+        result.write(program, parts, part=region.of_array(target))
     return result.finish()
 
 
@@ -258,9 +260,9 @@ def _find_ranges(
         reduced_shape = [extent if index == kept else 1 for index, extent in enumerate(values.shape)]
         pieces = [(values, axes, [target.reshape(reduced_shape) for target in targets])]
     else:
-        grid = Grid(values, block, axis)
+        grid = grid_over(values, block, axis)
         targets = [result.prepare(grid.shape, dtype, None, (values,)) for result, dtype in results.items()]
-        pieces = [(region.arrays[0], region.inner_axes, region.scales) for region in grid.regions([values], targets)]
+        pieces = [(each.of_array(values), each.inner_axes, [*map(each.of_scales, targets)]) for each in grid.regions()]
     for piece, axes, parts in pieces:
         for slab in slabs(piece, axes):
             ranges = find_range(piece[slab], axes, reader_of(x).results) if piece.size else view(numpy.zeros(2))
@@ -294,12 +296,14 @@ def _quantize_program(
 
 
 @cache
-def _dequantize_program(codes: DType, zero: DType, scale: DType, shift_dtype: DType, result: DType) -> Program:
+def _dequantize_program(
+    codes: DType, zero: DType, scale: DType, shift_dtype: DType, result: DType, is_finite: bool
+) -> Program:
     """Return the Program of `dequantize`, which subtracts the zero point in `shift_dtype`."""
 
     def formula(code: Step, zero_point: Step, factor: Step) -> Step:
         operands = cast(code, shift_dtype), cast(zero_point, shift_dtype), cast(factor, FLOAT32)
-        return cast(Normalize(*operands) if shift_dtype is FLOAT32 else Dequantize(*operands), result)
+        return cast(Normalize(*operands, is_finite) if shift_dtype is FLOAT32 else Dequantize(*operands), result)
 
     return Program.of((codes, zero, scale), formula)
 
@@ -337,7 +341,7 @@ def _quantized_dtype(dtype: DType, name: str) -> DType:
 def _grid_and_reader(like: Tensor, axis: AxisLike | None, block: Block | None) -> tuple[Grid | None, CoefficientReader]:
     """Return the Grid for `block`, or None, and the function that reads a coefficient for the array `like`."""
     if block is not None:
-        grid = Grid(like, block, axis)
+        grid = grid_over(like, block, axis)
         return grid, lambda value, name: grid.read(value, name, like)
     if axis is not None:
         along = find_axis(axis, like.layout, like.ndim, "axis")
@@ -354,7 +358,7 @@ def _read_scale(
     The values of a scale on a GPU are not checked, since that would wait for the GPU.
     """
     tensor = read(scale, "scale")
-    if tensor.dtype == "uint8":
+    if tensor.dtype is UINT8:
         raise TypeError(
             "scale is a uint8 array, which is how files store float8_e8m0fnu exponents; if these are such, pass "
             "interop.view(scale).reinterpret('float8_e8m0fnu'), and otherwise convert them to float32"
@@ -362,13 +366,9 @@ def _read_scale(
     if not backend_of(tensor, None).is_synchronous:
         return tensor, False
     tensor = cast_tensor(tensor, working)
-    values = to_numpy(tensor)
-    if values.size == 1:
-        low = high = values.item()
-    else:
-        low, high = values.min(initial=1), values.max(initial=1)
-    if MODERATE_SCALES[0] <= low and high <= MODERATE_SCALES[1]:
+    if lies_within(tensor, *MODERATE_SCALES):
         return tensor, True
+    values = to_numpy(tensor)
     usable = numpy.isfinite(values)
     if not may_be_zero:
         # Our own cast, since `values != 0` would take a subnormal for zero if the caller flushes those.
@@ -382,7 +382,7 @@ def _read_scale(
 def _read_zero_point(zero_point: Coefficient, read: CoefficientReader, codes: DType, working: DType) -> Tensor:
     """Return `zero_point`, after checking that it is a value of the dtype `codes`. One on a GPU is not checked."""
     if type(zero_point) is int and zero_point == 0:
-        return number_tensor(0.0, working)
+        return ZEROS[working]
     tensor = read(zero_point, "zero_point")
     is_float = codes._kind == "float"
     if not backend_of(tensor, None).is_synchronous or (tensor.dtype is codes and not is_float):

@@ -2,6 +2,8 @@
  *
  *   allocate_aligned  returns `nbytes` at a multiple of `alignment`, which is a power of two; or NULL if it fails
  *   free_aligned      frees such memory
+ *   map_pages         returns `nbytes` of fresh pages, which are no part of malloc's heap; or NULL if it fails
+ *   unmap_pages       frees those
  */
 #ifndef INTEROP_PAGES_H
 #define INTEROP_PAGES_H
@@ -13,6 +15,10 @@
 
 static inline void *allocate_aligned(size_t alignment, size_t nbytes) { return _aligned_malloc(nbytes, alignment); }
 static inline void free_aligned(void *memory) { _aligned_free(memory); }
+
+/* Windows' malloc takes large blocks straight from the system. */
+#define map_pages(nbytes) malloc(nbytes)
+#define unmap_pages(memory, nbytes) free(memory)
 #else
 #include <sys/mman.h>
 
@@ -22,6 +28,13 @@ static inline void *allocate_aligned(size_t alignment, size_t nbytes) {
 }
 
 static inline void free_aligned(void *memory) { free(memory); }
+
+static inline void *map_pages(size_t nbytes) {
+    void *memory = mmap(NULL, nbytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+#define unmap_pages(memory, nbytes) munmap(memory, nbytes)
 #endif
 
 /* Asks for huge pages under a range of memory. Only Linux gives them to any process, so elsewhere it does nothing. */

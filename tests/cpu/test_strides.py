@@ -267,6 +267,22 @@ def test_many_short_axes_in_any_order(shape, dtype, isa):
         np.testing.assert_array_equal(interop.convert(turned, out=out), turned)
 
 
+@pytest.mark.parametrize("name", ONE_OF_EACH_SIZE)
+def test_random_permutations_at_guard_pages(name, isa, rooms, set_threads):
+    rng, target = np.random.default_rng(6), "complex64" if name in COMPLEX else "float16"
+    for _ in range(120):
+        set_threads(int(rng.integers(1, 4)))
+        weights, size = rng.uniform(0.1, 1, rng.integers(2, 7)), 2 ** rng.uniform(5, 12)
+        x = random_bits(rng, tuple(np.maximum(size ** (weights / weights.sum()), 2).astype(int)), name)
+        order, last = rng.permutation(x.ndim), slice(*[(None,), (None,), (1, None), (0, None, 2)][rng.integers(4)])
+
+        def form(x, order=order, last=last):
+            return x[..., last].transpose(order)
+
+        check_guarded(rooms, x, form(x), form)
+        check_guarded(rooms, x, form(cast(x, target)), form)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64", "complex128"])
 def test_broadcast_numbers_fill_rows_of_any_length(dtype, isa):
     column = np.arange(1, 4, dtype=dtype)[:, None]

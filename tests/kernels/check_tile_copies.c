@@ -5,6 +5,7 @@
 enum { LONGEST = 70, TRIALS = 12 };
 
 static const size_t SHORT_EXTENTS[] = {1, 2, 3, 4, 5, 8, 16, 17, 33};
+static const size_t ITEM_SIZES[] = {1, 2, 4, 8, 16, 3, 6, 12, 20, 32, 41, 65};
 static char *source_buffer, *buffers[2];
 
 /* The bytes that one side of a tile touches, as offsets from its first item. `high` is one past the last. */
@@ -24,7 +25,7 @@ static void draw_strides(ptrdiff_t *fast, ptrdiff_t *slow, size_t fast_extent, s
     *slow = random_sign() * (ptrdiff_t)(step * fast_extent + gap);
 }
 
-/* Returns a tile with random strides, and now and then a table of row or column offsets, kept in `offsets`. */
+/* Returns a tile with random strides, and now and then tables of offsets, which are kept in `offsets`. */
 static Tile draw_tile(size_t rows, size_t cols, size_t itemsize, int64_t *offsets) {
     Tile tile = {.rows = rows, .cols = cols, .itemsize = itemsize};
     if (random_below(2)) draw_strides(&tile.src_col, &tile.src_row, cols, itemsize, true);
@@ -39,6 +40,10 @@ static Tile draw_tile(size_t rows, size_t cols, size_t itemsize, int64_t *offset
     for (size_t k = 0; k < extent; k++) offsets[k] = (int64_t)random_below(extent) * stride;
     tile.row_offsets = gathers_rows ? offsets : NULL;
     tile.col_offsets = gathers_cols ? offsets : NULL;
+    if (random_below(6) == 0) {
+        for (size_t k = 0; k < rows; k++) offsets[LONGEST + k] = (int64_t)((k + rows / 2) % rows) * tile.dst_row;
+        tile.dst_offsets = offsets + LONGEST;
+    }
     return tile;
 }
 
@@ -48,7 +53,7 @@ static ptrdiff_t source_offset(const Tile *tile, ptrdiff_t row, ptrdiff_t col) {
 }
 
 static ptrdiff_t target_offset(const Tile *tile, ptrdiff_t row, ptrdiff_t col) {
-    return row * tile->dst_row + col * tile->dst_col;
+    return (tile->dst_offsets ? tile->dst_offsets[row] : row * tile->dst_row) + col * tile->dst_col;
 }
 
 #define EACH_ELEMENT(tile)                                        \
@@ -92,6 +97,8 @@ static Tile mirrored_tile(size_t pixels, size_t channels, size_t itemsize) {
 static CopyKernel check_tile(const InstructionSet *isa, CopyKernel kernel, Tile tile, Placement placement) {
     Shuffle shuffle;
     tile.shuffle = &shuffle;
+    const bool may_read_on = random_below(2);
+    tile.src_end = may_read_on ? source_buffer : NULL; /* For the choice, any address will do. */
     if (!kernel) kernel = interop_choose_copy_kernel(isa, &tile, &shuffle);
     /* The engine keeps one kernel for all tiles, of which the last may be cut short, though not across channels. */
     if (random_below(3) == 0 && kernel != isa->deinterleave) tile.rows = 1 + random_below(tile.rows);
@@ -104,6 +111,7 @@ static CopyKernel check_tile(const InstructionSet *isa, CopyKernel kernel, Tile 
     for (int k = 0; k < 2; k++) memset(buffers[k] + around.offset, CANARY, around.bytes);
     tile.src = place(source_buffer, (size_t)(from.high - from.low), placement) - from.low;
     tile.dst = lowest - to.low;
+    if (may_read_on) tile.src_end = tile.src + from.high;
     EACH_ELEMENT(&tile)
     memcpy(expected + target_offset(&tile, row, col), tile.src + source_offset(&tile, row, col), tile.itemsize);
     kernel(&tile);
@@ -149,19 +157,21 @@ int main(int argc, char **argv) {
     for (int k = 0; k < 2; k++) buffers[k] = guarded_buffer();
     for (size_t k = 0; k < BUFFER_BYTES; k++) source_buffer[k] = (char)random_bits();
 
-    for (size_t itemsize = 1; itemsize <= 16; itemsize *= 2)
+    for (const size_t *size = ITEM_SIZES; size < ITEM_SIZES + COUNT_OF(ITEM_SIZES); size++)
         for (size_t k = 0; k < COUNT_OF(SHORT_EXTENTS); k++)
             for (size_t length = 1; length <= LONGEST; length++)
                 for (int trial = 0; trial < 2 * TRIALS; trial++) {
-                    int64_t offsets[LONGEST];
+                    int64_t offsets[2 * LONGEST];
+                    const size_t itemsize = *size;
                     Tile tile;
+                    if (!is_element_size(itemsize) && (length > 35 || trial % 5)) continue;
                     if (trial < PLACEMENTS) tile = mirrored_tile(length, SHORT_EXTENTS[k], itemsize);
                     else if (trial < TRIALS) tile = draw_tile(length, SHORT_EXTENTS[k], itemsize, offsets);
                     else tile = draw_tile(SHORT_EXTENTS[k], length, itemsize, offsets);
                     const CopyKernel used = check_tile(best, NULL, tile, trial % PLACEMENTS);
                     if (trial % 4 == 0) check_tile(scalar, NULL, tile, trial % PLACEMENTS);
                     for (size_t m = 0; m < COUNT_OF(tally); m++) tally[m].tiles += tally[m].kernel == used;
-                    if (trial < PLACEMENTS)
+                    if (trial < PLACEMENTS && is_element_size(itemsize))
                         check_tile(best, best->gather_columns,
                                    draw_nearest_tile(SHORT_EXTENTS[k], length, itemsize, offsets), trial);
                 }

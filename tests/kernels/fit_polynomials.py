@@ -85,7 +85,14 @@ POLYNOMIALS = {
         high=14.5,
         terms=13,
     ),
-    # For softmax, whose results have 16 bits.
+    # The last two give results of 16 bits.
+    "LOG2_SERIES": Problem(
+        function=lambda f: np.log2(1 + f) / f,
+        tolerance=lambda f: 32 * ULP * np.log2(1 + f) / f,
+        low=-0.2929,
+        high=0.4143,
+        terms=7,
+    ),
     "EXP2_SERIES": Problem(
         function=lambda t: (2**t - 1) / t,
         tolerance=lambda t: 64 * ULP * 2**t / abs(t),

@@ -53,7 +53,7 @@ def test_the_header_holds_the_generated_polynomial(name):
     """Another LAPACK may round a coefficient the other way, after which the later ones make up for it."""
     problem = ELEMENTARY["POLYNOMIALS"][name]
     generated, _ = ELEMENTARY["fit"](problem)
-    held = table_in("half_math.h" if name == "EXP2_SERIES" else "elementary.h", name)
+    held = table_in("half_math.h" if name in ("LOG2_SERIES", "EXP2_SERIES") else "elementary.h", name)
     x = np.linspace(problem.low, problem.high, 101)[1:-1:2] + 1e-6  # clear of 0, where the tolerances divide by x
     assert len(held) == problem.terms
     assert (abs(np.polyval(held, x) - np.polyval(generated, x)) <= problem.tolerance(x)).all()
