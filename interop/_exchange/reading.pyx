@@ -2,8 +2,10 @@
 
 `name` is what errors call the array, and `how` says what it is read for.
 """
+cimport cython
 cimport numpy as cnp
-from cpython.buffer cimport PyBuffer_IsContiguous, PyObject_CheckBuffer
+from cpython.buffer cimport (PyBUF_FULL_RO, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_CheckBuffer,
+                             PyObject_GetBuffer)
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.ref cimport PyObject
 from cpython.weakref cimport PyWeakref_NewRef
@@ -200,7 +202,6 @@ cpdef Tensor read_dlpack(object x, str name, Reading how, bint constant=False):
 
 
 cdef extern from "Python.h":
-    object PyMemoryView_FromObject(object x)
     Py_buffer* PyMemoryView_GET_BUFFER(object memory)
     Py_ssize_t Py_REFCNT(PyObject* item)
 
@@ -240,7 +241,7 @@ cdef Tensor tensor_with_shape(type cls, DType dtype, object shape, object stride
 
 
 cdef bint is_constant(object x) except -1:
-    """Say whether nothing can write to the memory behind a NumPy array or a memoryview. Only its owner can tell."""
+    """Say whether nothing can write to the memory behind a NumPy array or a buffer. Only its owner can tell."""
     cdef PyObject* base
     while True:
         if cnp.PyArray_Check(x):
@@ -262,33 +263,59 @@ cdef bint is_constant(object x) except -1:
 cdef Tensor read_buffer(object x, str name):
     """Return a view of an object that has the buffer protocol.
 
-    Its owner is a memoryview, so that a bytearray cannot be resized, nor an mmap closed, while the view lives.
+    Its owner holds the export, so that a bytearray cannot be resized, nor an mmap closed, while the view lives.
     """
-    memory = PyMemoryView_FromObject(x)
-    cdef Tensor tensor = view_of_memory(memory, name)
-    tensor.constant = tensor.readonly and is_constant(memory)
+    # A memoryview is duplicated, so that the user can still release it.
+    cdef Tensor tensor = view_of_buffer(memoryview(x) if isinstance(x, memoryview) else x, name)
+    cdef PyObject* exporter = <PyObject*>(<HeldBuffer>tensor.owner).buffer.obj
+    tensor.constant = tensor.readonly and exporter != NULL and is_constant(<object>exporter)
     return tensor
 
 
-cdef Tensor view_of_memory(object memory, str name):
-    """Return the Tensor for a memoryview of the array called `name`."""
-    cdef Py_buffer* buffer = PyMemoryView_GET_BUFFER(memory)
-    cdef DType dtype = dtype_of_format.get(<bytes>buffer.format)
-    if dtype is None or dtype.itemsize != buffer.itemsize or buffer.suboffsets != NULL:
-        kind = FORMAT_KINDS.get(memory.format.lstrip("@=<>!"))
-        # ctypes calls a packed struct a wide byte.
-        if kind is None or buffer.suboffsets != NULL or (memory.format == "B" and buffer.itemsize > 1):
-            raise TypeError(
-                f"{name} is a {type(memory.obj).__name__} whose items, of {buffer.itemsize} bytes and format "
-                f"{memory.format!r}, are records or the like, not plain numbers; interop.from_buffer reads its bytes "
-                "as any dtype"
-            )
-        dtype = dtype_of_format[<bytes>buffer.format] = from_numpy_dtype(numpy.dtype(f"{kind}{buffer.itemsize}"), name)
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class HeldBuffer:
+    """The owner of an exported buffer. It costs far less than a memoryview."""
+
+    cdef Py_buffer buffer
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.buffer)
+
+
+cdef inline DType dtype_of_buffer(object x, const Py_buffer* buffer, str name):
+    """Return the dtype of the buffer that `x` has exported, or raise TypeError."""
+    cdef bytes code = <bytes>buffer.format if buffer.format else b"B"
+    cdef DType dtype = dtype_of_format.get(code)
+    if dtype is not None and dtype.itemsize == buffer.itemsize and buffer.suboffsets == NULL:
+        return dtype
+    kind = FORMAT_KINDS.get(code.decode().lstrip("@=<>!"))
+    # ctypes calls a packed struct a wide byte.
+    if kind is None or buffer.suboffsets != NULL or (code == b"B" and buffer.itemsize > 1):
+        raise TypeError(
+            f"{name} is a {type(x).__name__} whose items, of {buffer.itemsize} bytes and format {code.decode()!r}, are "
+            "records or the like, not plain numbers; interop.from_buffer reads its bytes as any dtype"
+        )
+    dtype = dtype_of_format[code] = from_numpy_dtype(numpy.dtype(f"{kind}{buffer.itemsize}"), name)
+    return dtype
+
+
+cdef Tensor view_of_buffer(object x, str name):
+    """Return the Tensor for the buffer of `x`, without a look at whether its memory is constant."""
+    cdef HeldBuffer memory = HeldBuffer.__new__(HeldBuffer)
+    cdef Py_buffer* buffer = &memory.buffer
+    PyObject_GetBuffer(x, buffer, PyBUF_FULL_RO)
+    cdef DType dtype = dtype_of_buffer(x, buffer, name)
     cdef Tensor tensor = new_tensor(Tensor, buffer.ndim, dtype, memory)
     cdef int axis
     for axis in range(buffer.ndim):
-        tensor.axes.shape[axis], tensor.axes.strides[axis] = buffer.shape[axis], buffer.strides[axis]
-    if checked_nbytes(&tensor.axes, dtype.itemsize, name):
+        tensor.axes.shape[axis] = buffer.shape[axis] if buffer.shape else buffer.len // buffer.itemsize
+        tensor.axes.strides[axis] = buffer.strides[axis] if buffer.strides else 0
+    cdef int64_t nbytes = checked_nbytes(&tensor.axes, dtype.itemsize, name)
+    if not buffer.strides:  # ctypes gives none.
+        set_row_major(&tensor.axes, dtype.itemsize)
+    if nbytes:
         check_span(&tensor.axes, dtype.itemsize, name)
     tensor.data = <char*>buffer.buf
     tensor.readonly = buffer.readonly
@@ -305,7 +332,7 @@ cdef class ConstantBufferReader(Reader):
     cpdef Tensor read(self, object x, str name, Reading how):
         cdef Tensor tensor = None
         try:
-            tensor = view_of_memory(PyMemoryView_FromObject(x), name)
+            tensor = view_of_buffer(x, name)
         except Exception:  # The other way has the better errors.
             pass
         if tensor is None:

@@ -5,10 +5,11 @@ cimport cython
 @cython.final
 cdef class Node:
     cdef object original  # the user's container
-    cdef object container  # its Container; None for a plain dict, list, tuple or record
+    cdef object container  # its Container; None for a plain dict, OrderedDict, list, tuple or record
     cdef bint is_record  # it is a plain record
-    cdef list keys  # of a plain dict, or the names of a plain record's fields; else None
+    cdef list keys  # for each child of a plain mapping or record: its key, or the name of its attribute; else None
     cdef list children  # the values of its items, and then those of its state
+    cdef Py_ssize_t item_count  # how many of the children are items
     cdef list links  # for each child: its index among the leaves, or its Node. Python's own values have None.
     cdef Py_ssize_t holder, position  # it was first met as child `position` of `Nest.met[holder]`
     cdef Py_ssize_t turn  # its index in `Nest.met`
@@ -19,7 +20,6 @@ cdef class Node:
 
     cdef str accessor_of(self, Py_ssize_t index)
     cdef list item_keys(self)
-    cdef Py_ssize_t count_items(self)
     cdef bint is_current(self) except -1
     cdef int restore_back_reference(self, object rebuilt, Py_ssize_t index, object outer) except -1
     cdef object rebuild_plain(self, list values)

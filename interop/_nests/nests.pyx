@@ -1,7 +1,7 @@
 """Walks a nest to find its leaves, and rebuilds it around new ones, for `to`, `pack` and `bridge`.
 
 A *nest* is a tree of containers, which may share parts, and a *leaf* is anything in it that is not a container. Plain
-dicts, lists, tuples and records are handled here. All other containers are handled by `containers.py`, which also
+dicts, OrderedDicts, lists, tuples and records are handled here. All others are handled by `containers.py`, which also
 explains a container's *items* and its *state*, and which records are plain.
 
 A bridge's `Structure` comes from the same walk, with one difference: an array that occurs twice is listed twice, since
@@ -16,8 +16,8 @@ from cpython.tuple cimport PyTuple_SET_ITEM
 from .._array.tensor cimport Tensor
 from .._exchange.reading cimport has_own_reader
 
-from collections import deque
-from types import BuiltinMethodType, MethodType
+from collections import OrderedDict, deque
+from types import MethodType
 from weakref import WeakKeyDictionary
 
 from numpy import generic
@@ -39,10 +39,11 @@ cdef extern from *:
     object bare_tuple(object cls, Py_ssize_t size)  # the caller sets its items
     object bare_object(object cls, tuple nothing)  # object.__new__(cls)
     dict PyObject_GenericGetDict(object self, void* context)
+    bint PyCFunction_Check(object x)
     Py_ssize_t Py_REFCNT(PyObject* item)
 
 cdef object learned = WeakKeyDictionary()  # for each class that has been met: its version, and its `plain_fields`
-cdef object BoundMethod = MethodType, BuiltinMethod = BuiltinMethodType
+cdef object Ordered = OrderedDict, BoundMethod = MethodType
 
 cdef enum:
     MAX_DEPTH = 200
@@ -62,7 +63,7 @@ cdef class Node:
         """Return how Python reaches child number `index` from the container, such as "['ids']"."""
         if self.container is None:
             key = index if self.keys is None else self.keys[index]
-            return f".{key}" if self.is_record else f"[{key!r}]"
+            return f".{key}" if self.is_record or index >= self.item_count else f"[{key!r}]"
         cdef list items = self.container.items
         accessor, _ = items[index] if index < len(items) else self.container.state[index - len(items)]
         return accessor
@@ -73,16 +74,12 @@ cdef class Node:
             return self.container.item_keys()
         if self.is_record and isinstance(self.original, tuple):
             return [TupleField(name, position) for position, name in enumerate(self.keys)]
-        return list(range(len(self.children))) if self.keys is None else self.keys
-
-    cdef Py_ssize_t count_items(self):
-        """Return how many of the children are items. The rest are state."""
-        return len(self.children if self.container is None else self.container.items)
+        return list(range(len(self.children))) if self.keys is None else self.keys[:self.item_count]
 
     cdef bint is_current(self) except -1:
         """Say whether the original still has the very children that it had when it was taken apart."""
         cdef Node now = make_node(self.original, self.keys if self.is_record else None)
-        if now.keys != self.keys or len(now.children) != len(self.children):
+        if now.keys != self.keys or now.item_count != self.item_count or len(now.children) != len(self.children):
             return False
         return all([child is before for child, before in zip(now.children, self.children)])
 
@@ -97,9 +94,12 @@ cdef class Node:
         if type(self.original) in (dict, list):
             rebuilt[index if self.keys is None else self.keys[index]] = outer
             return 1
-        if self.container is None or index < self.count_items():
+        if index < self.item_count:
             return 0
-        return self.container.set_state(rebuilt, index - self.count_items(), outer)
+        if self.container is None:
+            setattr(rebuilt, self.keys[index], outer)
+            return 1
+        return self.container.set_state(rebuilt, index - self.item_count, outer)
 
     cdef object rebuild_plain(self, list values):
         """Return a plain container like the original, with `values` as its children. None of its class's code runs."""
@@ -109,6 +109,10 @@ cdef class Node:
             rebuilt = {}
             for index, value in enumerate(values):
                 (<dict>rebuilt)[self.keys[index]] = value
+        elif cls is Ordered:
+            rebuilt = Ordered()
+            for index, value in enumerate(values):
+                (rebuilt if index < self.item_count else vars(rebuilt))[self.keys[index]] = value
         elif not self.is_record:
             rebuilt = values if cls is list else tuple(values)
         elif isinstance(self.original, tuple):
@@ -125,7 +129,13 @@ cdef class Node:
 
 cdef inline bint is_python_value(object x) noexcept:
     """Say whether `x` is None, a number, a str or bytes, which always pass through a nest unchanged."""
-    return x is None or type(x) in (int, float, bool, complex, str, bytes)
+    cls = type(x)  # `in` would call `==` for each class.
+    return x is None or cls is int or cls is float or cls is bool or cls is complex or cls is str or cls is bytes
+
+
+cdef inline bint is_built_in(object x) noexcept:
+    """Say whether `x` is exactly a dict, a list or a tuple."""
+    return type(x) is dict or type(x) is list or type(x) is tuple
 
 
 cdef list fields_of(object x):
@@ -158,10 +168,15 @@ cdef list values_of_record(object x, list fields):
             if name is not fields[len(values)]:
                 return None
             values.append(value)
-    for value in values:
-        if type(value) is BoundMethod or isinstance(value, BuiltinMethod):  # It may have to be bound anew.
-            return None
-    return values
+    return None if has_method(values) else values
+
+
+cdef inline bint has_method(list attributes) except -1:
+    """Say whether any of a container's attributes is a bound method, which may have to be bound anew."""
+    for value in attributes:
+        if type(value) is BoundMethod or PyCFunction_Check(value):
+            return True
+    return False
 
 
 cdef Node make_node(object x, list fields):
@@ -170,6 +185,7 @@ cdef Node make_node(object x, list fields):
     `fields` are the `plain_fields` of its class.
     """
     cdef list keys = None, children = None if fields is None else values_of_record(x, fields)
+    cdef Py_ssize_t state_count = 0
     container = None
     if children is not None:
         keys = fields
@@ -177,16 +193,19 @@ cdef Node make_node(object x, list fields):
         keys, children = list(<dict>x), [value for value in (<dict>x).values()]
     elif type(x) is list or type(x) is tuple:
         children = list(x)
+    elif type(x) is Ordered and vars(x) is not x and not has_method(list(vars(x).values())):  # A state_dict is one.
+        keys, children, state_count = [*x, *vars(x)], [*Ordered.values(x), *vars(x).values()], len(vars(x))
     else:
         kind = container_kind(x)
         if kind is None:
             return None
         container = kind(x)
         children = [child for _, child in container.items + container.state]
+        state_count = len(container.state)
     cdef Node node = Node.__new__(Node)
     node.original, node.container, node.keys, node.children = x, container, keys, children
     node.is_record = container is None and fields is not None
-    node.links = [None] * len(children)
+    node.links, node.item_count = [None] * len(children), len(children) - state_count
     return node
 
 
@@ -207,7 +226,7 @@ cdef Nest take_apart(object x, bint unfolds=False):
 
     With `unfolds`, each place in the nest has a leaf of its own, even if another holds the same object.
     """
-    if is_python_value(x) or (type(x) not in (dict, list, tuple) and (isinstance(x, Tensor) or has_own_reader(x))):
+    if is_python_value(x) or (not is_built_in(x) and (isinstance(x, Tensor) or has_own_reader(x))):
         return None
     cdef Nest nest = Structure.__new__(Structure) if unfolds else Nest.__new__(Nest)
     nest.start()
@@ -261,7 +280,7 @@ cdef class Nest:
         cls = type(x)
         if cls is self.last_array_type or (self.leaf_type is not None and isinstance(x, self.leaf_type)):
             return None
-        if cls in (dict, list, tuple):
+        if is_built_in(x):
             return make_node(x, None)
         if cls is not self.last_type and (isinstance(x, Tensor) or has_own_reader(x)):
             self.last_array_type = cls
@@ -279,7 +298,7 @@ cdef class Nest:
 
         `x` is child number `position` of `holder`. Unless it `may_recur` in the nest, it is not entered in `visited`.
         """
-        cdef int state_depth = 0 if holder is None else holder.state_depth + (position >= holder.count_items())
+        cdef int state_depth = 0 if holder is None else holder.state_depth + (position >= holder.item_count)
         if may_recur:
             found = self.visited.get(<size_t><PyObject*>x)
             # A Node with no height is still being visited, so meeting it again closes a cycle. That is refused, unless
@@ -303,13 +322,13 @@ cdef class Nest:
         node.holder, node.position, node.turn = 0 if holder is None else holder.turn, position, len(self.met)
         node.state_depth, node.first_leaf, node.first_node = state_depth, len(self.leaves), len(self.nodes)
         self.met.append(node)
-        cdef Py_ssize_t index, item_count = node.count_items()
+        cdef Py_ssize_t index
         cdef int tallest = 0
         for index in range(len(node.children)):
             if is_python_value(node.children[index]):
                 continue
             node.links[index] = link = self.visit_child(node, index, depth)
-            if index < item_count and type(link) is Node:
+            if index < node.item_count and type(link) is Node:
                 tallest = max(tallest, (<Node>link).height)
         if tallest >= MAX_DEPTH and depth == 1:
             raise depth_error(self.name_of_node(node))
@@ -353,6 +372,7 @@ cdef class Nest:
         cdef Node node, inner
         cdef Py_ssize_t index, leaf
         cdef int flags
+        cdef bint is_left_alone
         for node in self.nodes:
             values, flags = node.children[:], 0
             for index, link in enumerate(node.links):
@@ -374,7 +394,8 @@ cdef class Nest:
                 flags = IS_OUTDATED
             all_flags[node.number] = flags
             if node.container is None:
-                results.append(node.original if node.is_record and not flags else node.rebuild_plain(values))
+                is_left_alone = node.is_record or (self.passes_settings and not is_built_in(node.original))
+                results.append(node.original if is_left_alone and not flags else node.rebuild_plain(values))
             elif not flags and (self.passes_settings or not node.container.is_always_rebuilt):
                 results.append(node.original)
             else:
@@ -425,7 +446,7 @@ cdef class Structure(Nest):
         child = node.children[index]
         found = self.visited.get(id(child))
         if found is not None:
-            if node.state_depth or index >= node.count_items():
+            if node.state_depth or index >= node.item_count:
                 link = self.item_seen_in_state(node, index)
                 if link is not None:
                     return link
@@ -433,7 +454,7 @@ cdef class Structure(Nest):
                     self.forget(child)
             elif type(found) is not Node or (self.unfolds and (<Node>found).height):
                 self.forget(child)
-        elif not node.state_depth and index >= node.count_items():
+        elif not node.state_depth and index >= node.item_count:
             self.enter_state(node)
         return self.visit(child, node, index, depth + 1, True)
 
@@ -509,7 +530,7 @@ cdef class Structure(Nest):
         cdef Node node
         cdef Py_ssize_t index
         for node in self.nodes:
-            for index in range(0 if node.state_depth else node.count_items()):
+            for index in range(0 if node.state_depth else node.item_count):
                 link = node.links[index]
                 if node.children[index] is not None and type(link) is not Node and link not in slots:
                     found.append((self.name_at(node, index), node.children[index]))
@@ -526,7 +547,7 @@ cdef class Structure(Nest):
                 parts.append(node.container.key())
                 if parts[-1] is None:
                     return None
-            parts.append((type(node.original), len(node.children)))
+            parts.append((type(node.original), node.item_count, len(node.children)))
             if node.keys is not None:
                 parts.append((tuple(node.keys), repr(node.keys)))
             for index, child in enumerate(node.children):

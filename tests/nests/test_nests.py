@@ -129,6 +129,17 @@ def test_sequences_with_constructors_of_their_own():
     assert isinstance(interop.to(packed, "numpy").batch_sizes, np.ndarray)
 
 
+def test_an_ordered_dict_keeps_its_order_and_its_attributes():
+    original = collections.OrderedDict(a=X, b=1)
+    original.move_to_end("a")
+    original._metadata, original.a, original.me = {"version": 2}, [X], original
+    result = moved(original)
+    assert (list(result), is_new(result["a"]), is_new(result.a[0])) == (["b", "a"], True, True)
+    assert (result._metadata, result.me is result, original.me is original) == ({"version": 2}, True, True)
+    original.read = original.get
+    assert is_new(moved(original).read("a"))
+
+
 def test_a_default_factory_survives_another_constructor():
     class Lists(collections.defaultdict):
         def __init__(self):
