@@ -1,4 +1,4 @@
-# Chooses the axes that make the rows and the columns of an element-wise job's tiles. Only tiles.pyx uses this file.
+# Chooses the axes that make the rows and the columns of an element-wise job's tiles.
 #
 # A side of a tile is usually one axis. Where that is short, the next axes join it, and an operand that is not evenly
 # spaced over them gets a table of offsets. For a copy from HWIO to OIHW:
@@ -9,15 +9,29 @@ from libc.stdint cimport int64_t
 
 from .._array.axes cimport stride_key
 from .._kernels.declarations cimport CACHE_LINE, MAX_SHUFFLE_VECTORS
-from .._plan.work cimport OUT, SOURCE, Axis, Job, is_faster
-from .tiles cimport MAX_GROUP_OPERANDS, MAX_TABLE, SHORT_RUN, Plan, Side
+from .._plan.work cimport MAX_OPERANDS, OUT, SOURCE, Axis, Job, is_faster
 
 
 cdef enum:
+    SHORT_RUN = 64  # a kernel call costs more than this many elements
+    MAX_TABLE = 256  # the most elements along a tile's side of several axes
+    MAX_GROUP_OPERANDS = 4  # of a job that has such sides
     MAX_MEMBERS = 9  # Each axis has at least two indices, so this many fill a table.
     SMALL_TILE = 128  # elements; a tile of fewer costs more than gathering them one by one
     FULL_STORE_BYTES = 32  # Shorter rows make a transposition store part of a vector.
     MAX_PIXEL_BYTES = 2048
+
+cdef struct Side:  # the rows or the columns of the tiles
+    int axis  # the job's axis along which the tiles advance
+    int64_t step  # how many elements lie at each index of that axis: 1, unless faster axes have joined it
+    int64_t extent  # in elements, as the next two are
+    int64_t longest  # that a tile may be
+    int64_t tile  # a multiple of `step`
+    int64_t position_step
+    bint picked  # The source's table is `Job.picks`, which spans the axis. Any other starts anew in each tile.
+    int64_t strides[MAX_OPERANDS]  # from one element to the next
+    const int64_t* offsets[MAX_OPERANDS]  # NULL, or a table that replaces that stride
+    int64_t tables[MAX_GROUP_OPERANDS - 1][MAX_TABLE]  # what those point to
 
 cdef struct Group:  # the axes of one side
     int count
@@ -70,11 +84,10 @@ cdef inline void fill_table(int64_t* table, int64_t size, const Group* group, Jo
         filled = end
 
 
-cdef inline void set_side(Plan* plan, Side* side, const Group* group) noexcept nogil:
+cdef inline void set_side(Job* job, Side* side, const Group* group) noexcept nogil:
     """Describe a side. Its tiles advance along the group's slowest axis, so the job is left no extent on the others."""
-    cdef Job* job = plan.job
     cdef const Axis* fastest = &job.axes[group.members[0]]
-    cdef int operand, member
+    cdef int operand, member, used = 0
     side.axis = group.members[group.count - 1]
     side.extent = side.longest = group.elements
     side.step, side.position_step, side.picked = 1, fastest.position_step, fastest.picked
@@ -89,20 +102,18 @@ cdef inline void set_side(Plan* plan, Side* side, const Group* group) noexcept n
     side.longest = min(side.extent, MAX_TABLE // side.step * side.step)
     for operand in range(job.operands):
         if not is_evenly_spaced(group, job, operand):
-            fill_table(plan.tables[plan.tables_used], side.longest, group, job, operand)
-            side.offsets[operand] = plan.tables[plan.tables_used]
-            plan.tables_used += 1
+            fill_table(side.tables[used], side.longest, group, job, operand)
+            side.offsets[operand] = side.tables[used]
+            used += 1
     for member in range(group.count - 1):
         job.axes[group.members[member]].extent = 1
 
 
-cdef inline void set_plain_sides(Plan* plan, int row, int col) noexcept nogil:
-    """Make each side one axis."""
+cdef inline void set_plain_side(Job* job, Side* side, int axis) noexcept nogil:
+    """Make a side one axis."""
     cdef Group group
-    start_group(&group, plan.job, row)
-    set_side(plan, &plan.row, &group)
-    start_group(&group, plan.job, col)
-    set_side(plan, &plan.col, &group)
+    start_group(&group, job, axis)
+    set_side(job, side, &group)
 
 
 cdef inline int longest_axis(const Job* job, int excluded) noexcept nogil:
@@ -193,17 +204,14 @@ cdef inline bint can_group(const Job* job) noexcept nogil:
     return True
 
 
-cdef inline void choose_sides(Plan* plan) noexcept nogil:
-    """Choose the rows and the columns. The columns start at the output's fastest axis."""
-    cdef const Job* job = plan.job
+cdef inline void choose_sides(Job* job, bint copies, Side* row_side, Side* col_side) noexcept nogil:
+    """Choose the rows and the columns, which start at the output's fastest axis."""
     cdef int col = job.ndim - 1
     cdef bint groups = can_group(job)
     cdef bint groups_rows = groups and job.operands == 2 and job.axes[col].strides[OUT] == job.itemsize[OUT]
     cdef int row = transposed_axis(job, col, groups_rows)
-    cdef int64_t least_cols = FULL_STORE_BYTES // job.itemsize[OUT] if plan.stages.copies else <int64_t>SHORT_RUN
+    cdef int64_t least_cols = FULL_STORE_BYTES // job.itemsize[OUT] if copies else <int64_t>SHORT_RUN
     cdef Group rows, cols
-    if row >= 0:
-        plan.source_end = end_of_dense_source(job)
     start_group(&cols, job, col)
     start_group(&rows, job, col - 1 if row < 0 else row)
     if groups and row >= 0:
@@ -211,7 +219,7 @@ cdef inline void choose_sides(Plan* plan) noexcept nogil:
         if groups_rows and cols.elements >= least_cols:
             lengthen_rows(job, &rows, &cols)
         lengthen_columns(job, &cols, &rows, MAX_TABLE // 2)
-    if groups and rows.elements * cols.elements < (SHORT_RUN if plan.stages.copies else SMALL_TILE):
+    if groups and rows.elements * cols.elements < (SHORT_RUN if copies else SMALL_TILE):
         # The columns take whole axes, whatever the inputs' strides, until one more would make a tile.
         start_group(&cols, job, col)
         while cols.count < col and next_column_axis(job, &cols) >= 0:
@@ -221,8 +229,8 @@ cdef inline void choose_sides(Plan* plan) noexcept nogil:
         start_group(&rows, job, col - cols.count)
     if cols.count == 1 and rows.elements * cols.elements < SHORT_RUN:
         start_group(&rows, job, longest_axis(job, col))
-    set_side(plan, &plan.row, &rows)
-    set_side(plan, &plan.col, &cols)
+    set_side(job, row_side, &rows)
+    set_side(job, col_side, &cols)
 
 
 cdef inline const char* end_of_dense_source(const Job* job) noexcept nogil:

@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint16_t, uint64_t
 
 from .._kernels.declarations cimport CopyKernel, Formula, InstructionSet, Params, Shuffle, Tile
 from .._plan.work cimport MAX_OPERANDS, Job, Program
+from .sides cimport Side
 
 
 cdef enum:
@@ -35,9 +36,6 @@ cdef const Stages* stages_for_plan(Program program, int constant_operands, bint 
 cdef enum:
     TILE_BYTES = 64 * 1024  # the scratch of one operand's tile
     BLOCK_BYTES = 32 * 1024  # the scratch of one result between two stages
-    SHORT_RUN = 64  # a kernel call costs more than this many elements
-    MAX_TABLE = 256  # the most elements along a tile's side of several axes
-    MAX_GROUP_OPERANDS = 4  # of a job that has such sides
     STREAM_FROM_BYTES = 24 * 1024 * 1024  # a job that reads and writes this much may write past the cache
 
 cdef enum Mode:
@@ -51,17 +49,6 @@ cdef struct Access:  # how the kernels reach one operand
     CopyKernel copy_kernel  # between the operand and scratch, unless it is IN_PLACE
     Tile tile  # that kernel's arguments, but for the addresses and extents of the tile at hand
     Shuffle shuffle  # what `tile.shuffle` points to
-
-cdef struct Side:  # the rows or the columns of the tiles; see sides.pxd
-    int axis  # the job's axis along which the tiles advance
-    int64_t step  # how many elements lie at each index of that axis: 1, unless faster axes have joined it
-    int64_t extent  # in elements, as the next two are
-    int64_t longest  # that a tile may be
-    int64_t tile  # a multiple of `step`
-    int64_t position_step
-    bint picked  # The source's table is `Job.picks`, which spans the axis. Any other starts anew in each tile.
-    int64_t strides[MAX_OPERANDS]  # from one element to the next
-    const int64_t* offsets[MAX_OPERANDS]  # NULL, or a table that replaces that stride
 
 cdef struct Plan:  # how the engine runs one Job
     Job* job
@@ -80,8 +67,6 @@ cdef struct Plan:  # how the engine runs one Job
     bint copies_only  # the source's copy kernel writes the output, and no stage runs
     int streamed_operands  # a mask of the outputs that are written past the cache
     Access access[MAX_OPERANDS]
-    int64_t tables[MAX_GROUP_OPERANDS - 1][MAX_TABLE]  # what the sides' `offsets` point to
-    int tables_used
     int64_t elements  # in the whole job
     int64_t item_bytes  # of one element of every operand
     int64_t tiles  # in the whole job

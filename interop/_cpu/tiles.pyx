@@ -13,7 +13,7 @@ from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport KIND_ROWS, UNIFORM_COUNT, FormulaOperand, Instruction
 from .._plan.work cimport OUT, SOURCE, Axis, count_job_elements, divide_up, is_output, simplify_axes, start_axis
 from .runtime cimport active_isa, choose_copy_kernel, kernel_info, thread_count
-from .sides cimport choose_sides, join_pixels, set_plain_sides
+from .sides cimport SHORT_RUN, choose_sides, end_of_dense_source, join_pixels, set_plain_side
 
 from .lowering import lower
 from .runtime import KERNEL_IDS, OPCODES
@@ -190,7 +190,8 @@ cdef void choose_reduction_axes(Plan* plan, Job* job) noexcept nogil:
                 placed += 1
     for axis in range(job.ndim):
         job.axes[axis] = ordered[axis]
-    set_plain_sides(plan, new_row, new_col)
+    set_plain_side(job, &plan.row, new_row)
+    set_plain_side(job, &plan.col, new_col)
     plan.col_axis = new_col
 
 
@@ -207,14 +208,15 @@ cdef void choose_axes(Plan* plan, Job* job) noexcept nogil:
     plan.item_bytes = 0
     for operand in range(job.operands):
         plan.item_bytes += job.itemsize[operand]
-    plan.tables_used, plan.source_end, plan.copies_only = 0, NULL, False
+    plan.source_end, plan.copies_only = NULL, False
     simplify_axes(job, SOURCE if job.reduces else OUT)
     pad_to_two_axes(job)
     if job.reduces:
         choose_reduction_axes(plan, job)
     else:
         plan.copies_only = plan.stages.copies and join_pixels(job)  # Only a copy kernel takes such items.
-        choose_sides(plan)
+        plan.source_end = end_of_dense_source(job)
+        choose_sides(job, plan.stages.copies, &plan.row, &plan.col)
     plan.flat = not job.reduces and plan.row.extent > 1 and has_short_rows(plan)
     plan.constant_operands = 0
     for operand in range(SOURCE, job.operands):

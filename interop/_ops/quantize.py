@@ -231,7 +231,7 @@ def quantization_parameters(
 
 
 def _compute(program: Program, inputs: tuple[Tensor, ...], grid: Grid | None, like: Array, out: Array) -> Array:
-    """Run a Program over an array and its two coefficients, which broadcast or have one entry for each block of `grid`."""
+    """Run a Program over an array and two coefficients, which broadcast or have an entry for each block of `grid`."""
     if grid is None:
         return compute(program, inputs, like, out)
     source, first, second = inputs
