@@ -49,7 +49,7 @@ cdef class Cpu(Backend):
         return resize_on_host(jobs)
 
     cpdef Tensor find_range(self, Program program, tuple inputs, tuple axes, bytes numbers):
-        return folds.find_range(self, program, inputs, axes, numbers)
+        return folds.find_range(program, inputs[0], axes)
 
 
 CPU = Cpu()

@@ -1,11 +1,9 @@
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
-from .._array.dtype import DType
 from .._array.tensor import Tensor
 from .._plan.work import Program
 
-__all__ = ["STATISTICS", "Statistic", "find_statistics", "reciprocal_of_total"]
+__all__ = ["STATISTICS", "Statistic", "find_range", "find_statistics"]
 
 class StatisticsResult(NamedTuple):
     lowest: Any
@@ -15,14 +13,15 @@ class StatisticsResult(NamedTuple):
     overflow: int
     underflow: int
 
-class Statistic(NamedTuple):
-    compute: Callable[..., Any]
-    results: tuple[str, ...] = ...
-    is_fusable: bool = ...
-    needs_elements: bool = ...
-    dtypes: tuple[DType, ...] = ...
+@final
+class Statistic:
+    def __new__(cls, row: int) -> Statistic: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def is_fusable(self) -> bool: ...
 
 STATISTICS: dict[str, Statistic]
 
+def find_range(program: Program, x: Tensor, axes: tuple[int, ...]) -> Tensor: ...
 def find_statistics(program: Program, x: Tensor) -> StatisticsResult: ...
-def reciprocal_of_total(terms: Any) -> Any: ...

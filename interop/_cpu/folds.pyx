@@ -1,307 +1,503 @@
-"""The host's reductions: the folds that run on the strided engine, and the statistics that are made of them.
+"""The host's work along axes: reductions, softmax and top_k, as tasks that hand bundles of lines to the kernels.
 
-A fold is a Job whose output is an array of accumulators. It reduces its first input over `axes`, a sorted tuple. Any
-other input broadcasts to the first, and `numbers` holds the float32 values of any Number steps. A result leaves out the
-reduced axes and every axis of extent 1, and an empty result keeps just one empty axis.
+`lines.pxd` cuts a job into groups of lines, and each group into pieces. A task takes some whole groups. If there are
+few groups, each is shared out in *parts*, whose totals a second round of tasks merges. The parts depend on the shape
+alone, so that sums do not depend on the thread count. A mask called `reduced` has bit k set if axis k is reduced.
 """
-cimport numpy as cnp
-from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.stdint cimport INT32_MIN, int32_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
 
-from .._array.axes cimport MAX_RANK, count_elements, multiply_overflows, order_by_stride
-from .._array.dtype cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT64, UINT8, DType, from_numpy_dtype
-from .._array.tensor cimport Tensor, allocate_elements, new_tensor
-from .._plan.work cimport OUT, Job, Program, add_input, copying, start_job, with_swaps
-from .engine cimport run_plan
-from .tiles cimport Plan, choose_axes, choose_tiles, stages_for_plan
+from .._array.axes cimport count_elements
+from .._array.dtype cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32
+from .._array.tensor cimport allocate_elements, new_tensor
+from .._kernels.axis_kernels cimport (AXIS_WORK_BYTES, FOLD_EXPONENTIALS, FOLD_HIGHEST_AT, FOLD_LOWEST_AT, FOLD_MOMENTS, GIVES_ELEMENT, GIVES_POSITION,
+                                      IN_FORMULAS, MAX_BUNDLE_ELEMENTS, IN_BFLOAT16, IN_FLOAT16, IN_FLOAT32,
+                                      IN_FLOAT64, IN_INT32, IN_INT64, SELECTION_SLACK, AxisKernels, Bundle, Selection,
+                                      LineTotals)
+from .._kernels.declarations cimport Run
+from .._plan.work cimport OUT, SOURCE, add_input, casting, copying, start_job, with_swaps
+from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
+from .engine cimport KEEP_GIL_BELOW, run_in_pool
+from .lines cimport (FOLDING, FOLDING_IN_ORDER, INNER, OUTER, REDUCED, REWRITING, SELECTING, SURVEYING, Purpose, Spot,
+                     Walk, bundle_of, locate_tile, plan_walk, read_tile, write_tile)
+from .runtime cimport SCRATCH_BYTES, active_isa, run_tasks, thread_count
+from .tiles cimport Stage, stages_for
 
 from collections import namedtuple
-from functools import cache
-from math import nan
 
 import numpy
 
 from .._array.float_math import DefaultFloatMode
-from .._array.tensor import empty
-from .._plan.steps import Dot, Find, Product, Range, SquaredDeviation, Sum, cast
 
-__all__ = ["STATISTICS", "Statistic", "find_statistics", "reciprocal_of_total"]
+__all__ = ["STATISTICS", "Statistic", "find_range", "find_statistics"]
 
-cnp.import_array()
+
+cdef extern from "axis_kernels.h":
+    """
+    static const struct { const char *name; Fold fold; int properties; } statistic_rows[] = {
+    #define STATISTIC(name, fold, properties, expression) {#name, fold, properties},
+    #include "statistics.h"
+    };
+    #define STATISTIC_COUNT (int)(sizeof statistic_rows / sizeof *statistic_rows)
+    """
+    ctypedef struct StatisticRow:
+        const char* name
+        Fold fold
+        int properties
+
+    const StatisticRow statistic_rows[]
+    const int STATISTIC_COUNT
+
+
+cdef class Statistic:
+    """One row of `_kernels/statistics.h`, which says how a function of `half` is computed."""
+
+    def __cinit__(self, int row):
+        self.row, self.name = row, statistic_rows[row].name.decode()
+        self.fold, self.properties = statistic_rows[row].fold, statistic_rows[row].properties
+        self.is_fusable = self.properties & IN_FORMULAS != 0
+        self.needs_elements = self.properties & (GIVES_ELEMENT | GIVES_POSITION) != 0
+
+
+STATISTICS = {statistic.name: statistic for statistic in map(Statistic, range(STATISTIC_COUNT))}
+cdef Statistic DOT = STATISTICS["dot"], MINMAX = STATISTICS["minmax"]
+
+cdef enum:
+    MIN_TASK_ELEMENTS = 64 * 1024
+    MIN_PART_ELEMENTS = 128 * 1024
+    MAX_PARTS = 64  # of all the groups together
+    TASKS_PER_THREAD = 8
+
+# The kernels and the engine take turns in the first part of a task's scratch. This lies beyond it.
+cdef struct Memory:
+    char staged[4 * MAX_BUNDLE_ELEMENTS + 1088]  # The odd size staggers the two.
+    char results[4 * MAX_BUNDLE_ELEMENTS]  # or the second input of a dot product
+    LineTotals totals
+    LineTotals next
+
+assert AXIS_WORK_BYTES + sizeof(Memory) <= SCRATCH_BYTES
+
+cdef struct Reduction:  # the context of a reduction's tasks
+    const Recipe* recipe
+    const AxisKernels* kernels
+    Walk walk
+    int64_t tasks
+    int64_t parts  # of each group
+    double* part_totals  # for each part: its length, its first totals and its second totals
+    int64_t part_step  # between two parts there
+
+
+cdef inline Memory* memory_in(char* scratch) noexcept nogil:
+    return <Memory*>(scratch + <int>AXIS_WORK_BYTES)
+
+
+cdef inline int64_t share(int64_t total, int64_t index, int64_t count) noexcept nogil:
+    """Return where share number `index` starts, when `total` items are cut evenly into `count` shares."""
+    return total * index if count == 1 else total // count * index + min(index, total % count)
+
+
+cdef int64_t count_tasks(int64_t items, int64_t elements) noexcept nogil:
+    """Return how many tasks should share some items of work, which have so many elements in all."""
+    return max(1, min(items, elements // MIN_TASK_ELEMENTS, thread_count() * TASKS_PER_THREAD))
+
+
+cdef inline int64_t elements_of(const Walk* walk) noexcept nogil:
+    return walk.extents[OUTER] * walk.extents[REDUCED] * walk.extents[INNER]
+
+
+cdef double fold_pieces(
+    const Reduction* reduction, int64_t group, int64_t first, int64_t end, Spot* spot, char* scratch
+) noexcept nogil:
+    """Leave the totals of some pieces of a group in the task's memory, and return their length."""
+    cdef const Walk* walk = &reduction.walk
+    cdef const Recipe* recipe = reduction.recipe
+    cdef Memory* memory = memory_in(scratch)
+    cdef int inputs_end = SOURCE + 1 if recipe.other else walk.job.operands
+    cdef double length = 0
+    cdef int64_t piece
+    cdef Bundle x
+    for piece in range(first, end):
+        locate_tile(walk, group, piece, spot)
+        x = read_tile(walk, spot, recipe.source.stages, SOURCE, inputs_end, memory.staged, scratch)
+        if recipe.other:
+            x.other = read_tile(walk, spot, recipe.other, inputs_end, inputs_end + 1, memory.results, scratch).data
+        reduction.kernels.fold(recipe.fold, &x, &memory.next if length else &memory.totals, scratch)
+        if length:
+            reduction.kernels.merge(recipe.fold, &memory.totals, &memory.next, x.outer * x.inner, length, x.length)
+        length += x.length
+    return length
+
+
+cdef void write_statistic(const Reduction* reduction, const Spot* spot, char* scratch) noexcept nogil:
+    """Write the results of the group that `spot` belongs to, from the totals in the task's memory."""
+    cdef const Recipe* recipe = reduction.recipe
+    cdef Memory* memory = memory_in(scratch)
+    cdef size_t lines = spot.bundle.outer * spot.bundle.inner
+    cdef char* to = spot.data[OUT]
+    reduction.kernels.finish(recipe.statistic, &memory.totals, lines, reduction.walk.extents[REDUCED], recipe.option)
+    reduction.kernels.round_results(memory.results, recipe.result_type, memory.totals.first, lines)
+    write_tile(&reduction.walk, spot, recipe.copy_results, to, memory.results, False, scratch)
+    if recipe.second_result:
+        reduction.kernels.round_results(memory.results, recipe.result_type, memory.totals.second, lines)
+        write_tile(&reduction.walk, spot, recipe.copy_results, to + recipe.second_result, memory.results, False, scratch)
+
+
+cdef void write_softmax(const Reduction* reduction, int64_t group, int64_t first, int64_t end, char* scratch) noexcept nogil:
+    """Write the softmax of some pieces of a group. Unless a piece is all of it, the task's memory has its totals."""
+    cdef const Walk* walk = &reduction.walk
+    cdef Memory* memory = memory_in(scratch)
+    cdef int64_t piece
+    cdef Spot spot
+    cdef Bundle x, out
+    for piece in range(first, end):
+        locate_tile(walk, group, piece, &spot)
+        x = read_tile(walk, &spot, walk.source.stages, SOURCE, SOURCE + 1, memory.staged, scratch)
+        out = bundle_of(walk, &spot, OUT, memory.staged)
+        reduction.kernels.softmax(&x, &out, &memory.totals if walk.pieces > 1 else NULL, scratch)
+        if walk.is_staged:
+            write_tile(walk, &spot, reduction.recipe.copy_results, spot.data[OUT], memory.staged, True, scratch)
+
+
+cdef void reduce_groups(const void* context, int64_t task, char* scratch) noexcept nogil:
+    """Run a task that takes whole groups."""
+    cdef const Reduction* reduction = <const Reduction*>context
+    cdef const Walk* walk = &reduction.walk
+    cdef bint is_softmax = reduction.recipe.fold == FOLD_EXPONENTIALS
+    cdef int64_t group
+    cdef Spot spot
+    for group in range(share(walk.groups, task, reduction.tasks), share(walk.groups, task + 1, reduction.tasks)):
+        if walk.extents[REDUCED] == 0:
+            locate_tile(walk, group, 0, &spot)
+            memset(&memory_in(scratch).totals, 0, sizeof(LineTotals))
+        elif walk.pieces > 1 or not is_softmax:
+            fold_pieces(reduction, group, 0, walk.pieces, &spot, scratch)
+        if is_softmax:
+            write_softmax(reduction, group, 0, walk.pieces, scratch)
+        else:
+            write_statistic(reduction, &spot, scratch)
+
+
+cdef void fold_part(const void* context, int64_t task, char* scratch) noexcept nogil:
+    """Run a task of the first round, which finds the totals of one part."""
+    cdef const Reduction* reduction = <const Reduction*>context
+    cdef int64_t parts = reduction.parts, pieces = reduction.walk.pieces, part = task % parts
+    cdef double* kept = reduction.part_totals + task * reduction.part_step
+    cdef Spot spot
+    kept[0] = fold_pieces(reduction, task // parts, share(pieces, part, parts), share(pieces, part + 1, parts), &spot, scratch)
+    cdef size_t lines = spot.bundle.outer * spot.bundle.inner
+    memcpy(kept + 1, memory_in(scratch).totals.first, lines * sizeof(double))
+    memcpy(kept + 1 + lines, memory_in(scratch).totals.second, lines * sizeof(double))
+
+
+cdef void finish_parts(const void* context, int64_t task, char* scratch) noexcept nogil:
+    """Run a task of the second round, which merges a group's parts. For softmax it then writes only one of them."""
+    cdef const Reduction* reduction = <const Reduction*>context
+    cdef bint is_softmax = reduction.recipe.fold == FOLD_EXPONENTIALS
+    cdef int64_t parts = reduction.parts, pieces = reduction.walk.pieces, part
+    cdef int64_t group = task // parts if is_softmax else task
+    cdef Memory* memory = memory_in(scratch)
+    cdef const double* kept
+    cdef LineTotals* totals
+    cdef double length = 0
+    cdef Spot spot
+    locate_tile(&reduction.walk, group, 0, &spot)
+    cdef size_t lines = spot.bundle.outer * spot.bundle.inner
+    for part in range(parts):
+        kept = reduction.part_totals + (group * parts + part) * reduction.part_step
+        totals = &memory.next if part else &memory.totals
+        memcpy(totals.first, kept + 1, lines * sizeof(double))
+        memcpy(totals.second, kept + 1 + lines, lines * sizeof(double))
+        if part:
+            reduction.kernels.merge(reduction.recipe.fold, &memory.totals, totals, lines, length, kept[0])
+        length += kept[0]
+    if is_softmax:
+        write_softmax(reduction, group, share(pieces, task % parts, parts), share(pieces, task % parts + 1, parts), scratch)
+    else:
+        write_statistic(reduction, &spot, scratch)
+
+
+cdef bint run_recipe(const Recipe* recipe, Job* job, uint64_t reduced, char* scratch) noexcept nogil:
+    """Run a reduction that has some results, and say whether there was memory for it. The job is changed.
+
+    It runs in `scratch` if that is given, as a part of another task, and otherwise on the pool.
+    """
+    cdef Reduction reduction
+    cdef Walk* walk = &reduction.walk
+    cdef Purpose purpose = FOLDING
+    if recipe.fold == FOLD_EXPONENTIALS:
+        purpose = REWRITING
+    elif recipe.fold == FOLD_LOWEST_AT or recipe.fold == FOLD_HIGHEST_AT:
+        purpose = FOLDING_IN_ORDER
+    plan_walk(walk, job, reduced, &recipe.source, purpose, recipe.other and not recipe.other.copies)
+    reduction.recipe, reduction.kernels = recipe, <const AxisKernels*>active_isa.along_axes
+    if scratch:
+        reduction.tasks = 1
+        reduce_groups(&reduction, 0, scratch)
+        return True
+    reduction.parts = min(walk.pieces, min(elements_of(walk) // MIN_PART_ELEMENTS, <int64_t>MAX_PARTS) // walk.groups)
+    if reduction.parts <= 1:
+        reduction.tasks = count_tasks(walk.groups, elements_of(walk))
+        return run_tasks(reduce_groups, &reduction, reduction.tasks)
+    reduction.tasks = walk.groups * reduction.parts
+    reduction.part_step = 1 + 2 * walk.tile_extents[OUTER] * walk.tile_extents[INNER]
+    reduction.part_totals = <double*>malloc(reduction.tasks * reduction.part_step * sizeof(double))
+    cdef bint ran = (
+        reduction.part_totals and run_tasks(fold_part, &reduction, reduction.tasks)
+        and run_tasks(finish_parts, &reduction, reduction.tasks if purpose == REWRITING else walk.groups)
+    )
+    free(reduction.part_totals)
+    return ran
+
+
+cdef int run_on_pool(const Recipe* recipe, Job* job, uint64_t reduced, int64_t elements) except -1:
+    """Run a reduction, and release the GIL unless it has few elements."""
+    cdef bint ran
+    if elements < KEEP_GIL_BELOW:
+        ran = run_recipe(recipe, job, reduced, NULL)
+    else:
+        with nogil:
+            ran = run_recipe(recipe, job, reduced, NULL)
+    if not ran:
+        raise MemoryError("cannot allocate the working memory of a reduction")
+    return 0
+
+
+cdef inline ItemType item_type(DType dtype) noexcept:
+    if dtype is FLOAT16 or dtype is BFLOAT16:
+        return IN_FLOAT16 if dtype is FLOAT16 else IN_BFLOAT16
+    return IN_FLOAT32 if dtype is FLOAT32 else IN_FLOAT64 if dtype is FLOAT64 else IN_INT32 if dtype is INT32 else IN_INT64
+
+
+cdef inline int describe_source(Source* source, Program value) except -1:
+    source.stages, source.type, source.itemsize = stages_for(value), item_type(value.result), value.result.itemsize
+    return 0
+
+
+cdef Program reading_as(Tensor x, DType dtype):
+    """Return the Program that gives the elements of `x` as `dtype`, which holds them all, in native byte order."""
+    cdef Program program = copying(dtype) if x.dtype is dtype else casting(x.dtype, dtype, False)
+    return with_swaps(program, 1) if x.swapped else program
+
+
+cdef int write_recipe(Recipe* recipe, Statistic statistic, double option, Program value, DType result) except -1:
+    """Fill in the Recipe for a statistic of the values that a Program computes. None stands for softmax."""
+    describe_source(&recipe.source, value)
+    recipe.fold = FOLD_EXPONENTIALS if statistic is None else statistic.fold
+    recipe.statistic = -1 if statistic is None else statistic.row
+    recipe.option, recipe.other, recipe.second_result = option, NULL, 0
+    recipe.result_type, recipe.copy_results = item_type(result), stages_for(copying(result))
+    return 0
+
+
+cdef void aim_at_results(Job* job, uint64_t reduced, char* results, int64_t itemsize, int64_t step) noexcept nogil:
+    """Make a job's output the results of its lines, which lie `step` bytes apart in row-major order."""
+    cdef int axis
+    job.data[OUT], job.itemsize[OUT] = results, itemsize
+    for axis in range(job.ndim - 1, -1, -1):
+        job.axes[axis].strides[OUT] = 0
+        if not reduced >> axis & 1:
+            job.axes[axis].strides[OUT] = step
+            step *= job.axes[axis].extent
+
+
+cdef int reduce_into(
+    Statistic statistic, double option, Tensor x, uint64_t reduced, DType dtype, char* first, char* second
+) except -1:
+    """Write a statistic of `x` to row-major memory of `dtype`, which is not empty. `second` is NULL for most of them."""
+    cdef Recipe recipe
+    cdef Job job
+    write_recipe(&recipe, statistic, option, reading_as(x, x.dtype), dtype)
+    recipe.second_result = second - first if second else 0
+    start_job(&job, x)
+    add_input(&job, x)
+    aim_at_results(&job, reduced, first, dtype.itemsize, dtype.itemsize)
+    return run_on_pool(&recipe, &job, reduced, count_elements(&x.axes))
+
+
+cdef double dot_product(Tensor a, Tensor b) except? -1:
+    """Return the dot product of two vectors of one length."""
+    cdef DType dtype = a.dtype if a.dtype is b.dtype else FLOAT32
+    cdef Recipe recipe
+    cdef Job job
+    cdef double result
+    write_recipe(&recipe, DOT, 0, reading_as(a, dtype), FLOAT64)
+    recipe.other = stages_for(reading_as(b, dtype))
+    start_job(&job, a)
+    add_input(&job, a)
+    add_input(&job, b)
+    aim_at_results(&job, 1, <char*>&result, sizeof(result), sizeof(result))
+    run_on_pool(&recipe, &job, 1, a.axes.shape[0])
+    return result
+
+
+cdef double statistic_of_number(Statistic statistic, double option, double number) noexcept:
+    """Return a fusable statistic of one number, in float64."""
+    cdef LineTotals totals
+    cdef FloatMode callers_mode = enter_default_float_mode()
+    totals.first[0], totals.second[0] = number, number - number if statistic.fold == FOLD_MOMENTS else number
+    (<const AxisKernels*>active_isa.along_axes).finish(statistic.row, &totals, 1, 1, option)
+    restore_float_mode(callers_mode)
+    return totals.first[0]
+
+
+cdef int softmax_into(Tensor out, Tensor x, int axis) except -1:
+    """Write the softmax of `x`, which is not empty, to `out`, which may be the same memory."""
+    cdef Recipe recipe
+    cdef Job job
+    write_recipe(&recipe, None, 0, reading_as(x, x.dtype), x.dtype)
+    start_job(&job, out)
+    add_input(&job, x)
+    return run_on_pool(&recipe, &job, <uint64_t>1 << axis, count_elements(&x.axes))
+
+
+def find_range(Program program not None, Tensor x not None, tuple axes not None):
+    """Run a Program that ends in Range, as `Backend.find_range` describes. `x` may be empty only on its kept axes."""
+    cdef uint64_t reduced = sum([1 << axis for axis in axes])
+    kept = [extent for axis, extent in enumerate(x.shape) if axis not in axes and extent != 1]
+    cdef DType dtype = program.result
+    cdef Tensor ranges = new_tensor(Tensor, 2 if 0 in kept else len(kept) + 1, dtype, None)
+    for axis, extent in enumerate([0, 2] if 0 in kept else [*kept, 2]):
+        ranges.axes.shape[<int>axis] = extent
+    allocate_elements(ranges)
+    if 0 in kept:
+        return ranges
+    cdef Recipe recipe
+    cdef Job job
+    write_recipe(&recipe, MINMAX, 0, reading_as(x, dtype), dtype)
+    recipe.second_result = dtype.itemsize
+    start_job(&job, x)
+    add_input(&job, x)
+    aim_at_results(&job, reduced, ranges.data, dtype.itemsize, 2 * dtype.itemsize)
+    run_on_pool(&recipe, &job, reduced, count_elements(&x.axes))
+    return ranges
+
+
+cdef struct Search:  # the context of the tasks of top_k
+    const AxisKernels* kernels
+    Walk walk
+    Selection selection  # as it starts, and without its arrays
+    char* values
+    char* indices
+    int64_t index_size
+    int64_t tasks
+    bint* lacks_memory
+
+
+cdef inline int64_t offset_of_line(const Walk* walk, const Spot* spot, int64_t line) noexcept nogil:
+    """Return how far the results of one of a tile's lines lie beyond those of its first."""
+    cdef int64_t offset = 0
+    cdef int axis
+    for axis in range(walk.ends[OUTER] - 1, 0, -1):
+        offset += line % spot.extents[axis] * walk.job.axes[axis].strides[OUT]
+        line //= spot.extents[axis]
+    return offset + line * walk.job.axes[0].strides[OUT]
+
+
+cdef void select_from_groups(const void* context, int64_t task, char* scratch) noexcept nogil:
+    """Run a task of top_k. A group either has a single piece or a single line, so one Selection at a time is enough."""
+    cdef const Search* search = <const Search*>context
+    cdef const Walk* walk = &search.walk
+    cdef Selection selection = search.selection
+    cdef int64_t room = min(<int64_t>(2 * selection.k), walk.extents[REDUCED]) + SELECTION_SLACK
+    cdef int64_t* arrays = <int64_t*>malloc(3 * room * sizeof(int64_t))
+    cdef int64_t group, piece, line, position, offset
+    cdef Spot spot
+    cdef Bundle x
+    if not arrays:
+        search.lacks_memory[0] = True
+        return
+    selection.positions, selection.spare_positions = arrays, arrays + room
+    selection.keys = <int32_t*>(arrays + 2 * room)
+    selection.spare_keys = selection.keys + room
+    for group in range(share(walk.groups, task, search.tasks), share(walk.groups, task + 1, search.tasks)):
+        position = 0
+        for piece in range(walk.pieces):
+            locate_tile(walk, group, piece, &spot)
+            x = read_tile(walk, &spot, walk.source.stages, SOURCE, SOURCE + 1, memory_in(scratch).staged, scratch)
+            for line in range(<int64_t>x.outer):
+                search.kernels.select(&selection, x.data + line * x.outer_pitch, x.length, position, scratch)
+                if piece == walk.pieces - 1:
+                    offset = spot.data[OUT] - search.values + offset_of_line(walk, &spot, line)
+                    search.kernels.write_selected(
+                        &selection, search.values + offset,
+                        search.indices + (offset >> (walk.source.itemsize >> 1)) * search.index_size,
+                    )
+            position += x.length
+    free(arrays)
+
+
+cdef int select_into(Tensor values, Tensor indices, Tensor x, int axis) except -1:
+    """Write the highest elements along an axis, and their positions, to two row-major Tensors that are not empty."""
+    cdef Search search
+    cdef Source source
+    cdef Job job
+    cdef bint lacks_memory = False
+    cdef int other
+    describe_source(&source, reading_as(x, x.dtype))
+    start_job(&job, x)
+    add_input(&job, x)
+    job.data[OUT] = values.data
+    for other in range(job.ndim):
+        job.axes[other].strides[OUT] = 0 if other == axis else values.axes.strides[other]
+    plan_walk(&search.walk, &job, <uint64_t>1 << axis, &source, SELECTING, False)
+    search.kernels = <const AxisKernels*>active_isa.along_axes
+    search.selection.type, search.selection.index_type = source.type, item_type(indices.dtype)
+    search.selection.k, search.selection.count, search.selection.floor = values.axes.shape[axis], 0, INT32_MIN
+    search.selection.value_step, search.selection.index_step = values.axes.strides[axis], indices.axes.strides[axis]
+    search.values, search.indices, search.index_size = values.data, indices.data, indices.dtype.itemsize
+    search.tasks, search.lacks_memory = count_tasks(search.walk.groups, 4 * count_elements(&x.axes)), &lacks_memory
+    run_in_pool(select_from_groups, &search, search.tasks, count_elements(&x.axes))
+    if lacks_memory:
+        raise MemoryError(f"cannot allocate the working memory to choose {search.selection.k} elements")
+    return 0
+
 
 # What `find_statistics` finds. `lowest` and `highest` are NumPy scalars, which mean nothing if no element is finite.
 # The other fields count elements.
 StatisticsResult = namedtuple("StatisticsResult", "lowest highest nan inf overflow underflow")
 
-cdef bytes ZERO = bytes(8)  # a float64
-cdef bytes NOT_FOUND = numpy.int64(numpy.iinfo(numpy.int64).max).tobytes()
-
-cdef enum:
-    # The kernels' CastStatistics is an Interval, followed by four int64 counts.
-    INTERVAL_BYTES = 16
-    COUNTS_BYTES = 4 * 8
-
-
-cdef Tensor fold_in_parts(Program program, tuple inputs, tuple axes, bytes start, DType field, bytes numbers=None):
-    """Run a fold, and return its accumulators. Each begins as the bytes `start`, which are fields of one dtype.
-
-    The result's axes are the parts into which the work was cut, then the axes that were kept, then the fields.
-    """
-    cdef Tensor source = inputs[0], tensor
-    cdef int64_t size = len(start)  # of one accumulator
-    cdef int64_t total = size  # of one part's accumulators
-    cdef int64_t position = 1
-    cdef int64_t filled
-    cdef int order[MAX_RANK]
-    cdef int axis, place
-    cdef Job job
-    cdef Plan plan
-    kept = [axis for axis in range(source.axes.ndim) if axis not in axes and source.axes.shape[axis] != 1]
-    empty_axes = [axis for axis in kept if source.axes.shape[axis] == 0]
-    if empty_axes:  # one is enough to make the result empty
-        kept = empty_axes[:1]
-
-    start_job(&job, source)
-    job.reduces, job.itemsize[OUT] = True, size
-    if numbers is not None:
-        job.numbers = <const float*><const char*>numbers
-    for axis in range(job.ndim - 1, -1, -1):
-        job.axes[axis].strides[OUT] = 0
-        if axis in axes:
-            job.axes[axis].position_step = position
-            position *= job.axes[axis].extent
-    # The accumulators lie in the order of the source's memory, so that those of a run are dense.
-    for place in range(order_by_stride(&source.axes, order)):
-        if order[place] in kept:
-            job.axes[order[place]].strides[OUT] = total
-            if multiply_overflows(total, job.axes[order[place]].extent, &total):
-                raise OverflowError(f"the result of reducing shape {source.shape} is too large")
-    cdef Tensor result = new_tensor(Tensor, len(kept) + 2, field, None)
-    for place, axis in enumerate(kept, 1):
-        result.axes.shape[place] = job.axes[axis].extent
-        result.axes.strides[place] = job.axes[axis].strides[OUT]
-
-    cdef bint is_empty = count_elements(&source.axes) == 0
-    plan.parts = 1
-    if not is_empty:
-        for tensor in inputs:
-            add_input(&job, tensor)
-        choose_axes(&plan, &job)
-        if job.swapped:
-            program = with_swaps(program, job.swapped)
-        accumulates = len(kept) > 0 and job.axes[plan.col_axis].strides[OUT] != 0
-        plan.stages = stages_for_plan(program, plan.constant_operands, accumulates)
-        choose_tiles(&plan)
-
-    cdef Tensor memory = new_tensor(Tensor, 2, field, None)
-    memory.axes.shape[0], memory.axes.shape[1] = plan.parts, total // field.itemsize
-    allocate_elements(memory)
-    # Write the first accumulator, and then double the filled part until it is all of them.
-    memcpy(memory.data, <const char*>start, min(size, total))
-    filled = size
-    while filled < total * plan.parts:
-        memcpy(memory.data + filled, memory.data, min(filled, total * plan.parts - filled))
-        filled *= 2
-    if not is_empty:
-        job.data[OUT], plan.part_stride = memory.data, total
-        run_plan(&plan)
-
-    result.data, result.owner = memory.data, memory.owner
-    result.axes.shape[0], result.axes.strides[0] = plan.parts, total
-    result.axes.shape[len(kept) + 1] = size // field.itemsize
-    result.axes.strides[len(kept) + 1] = field.itemsize
-    return result
+cdef struct Survey:  # the context of the tasks of `find_statistics`
+    Walk walk
+    const Stage* count  # the call of the kernel that counts
+    char* counts  # a CastStatistics of the kernels for each task
+    int64_t counts_size
+    int64_t tasks
 
 
-def add_up(Program program not None, tuple inputs not None, tuple axes not None, bytes numbers):
-    """Run a Program that ends in Sum or Dot. Return a float64 NumPy array, or a float if no axis is left.
-
-    The parts are added in a fixed order, so any number of threads gives the same sum.
-    """
-    cdef Tensor parts = fold_in_parts(program, inputs, axes, ZERO, FLOAT64, numbers)
-    if parts.axes.ndim == 2:  # No axis is left but those of the parts and the fields.
-        return sum(parts.__array__()[:, 0].tolist())
-    while len(parts) > 1:
-        parts = fold_in_parts(copying(FLOAT64).then(Sum), (parts,), (0, parts.axes.ndim - 1), ZERO, FLOAT64)
-    return parts.__array__()[0, ..., 0]
-
-
-def find_range(Backend host not None, Program program not None, tuple inputs not None, tuple axes, bytes numbers):
-    """Run a Program that ends in Range. Return a Tensor with the lowest and the highest value on a new last axis."""
-    cdef DType dtype = program.result
-    cdef bytes start = empty_range(host, dtype)
-    cdef Tensor parts = fold_in_parts(program, inputs, axes, start, dtype, numbers)
-    while len(parts) > 1:
-        parts = fold_in_parts(copying(dtype).then(Range), (parts,), (0, parts.axes.ndim - 1), start, dtype)
-    return parts[0]
-
-
-@cache
-def empty_range(host, dtype):
-    """Return the bytes of the range of no elements."""
-    ends = empty(2, FLOAT64)
-    ends.__array__()[:] = numpy.inf, -numpy.inf
-    return bytes(host.cast(ends, dtype).as_bytes())
-
-
-def find_first(Program program not None, tuple inputs not None, tuple axes not None, bytes numbers=None):
-    """Run a Program that ends in Find. Return the positions, counted in row-major order, as NumPy's int64."""
-    return numpy.minimum.reduce(fold_in_parts(program, inputs, axes, NOT_FOUND, INT64, numbers).__array__()[..., 0])
+cdef void survey_pieces(const void* context, int64_t task, char* scratch) noexcept nogil:
+    cdef const Survey* survey = <const Survey*>context
+    cdef const Walk* walk = &survey.walk
+    cdef int64_t piece
+    cdef Spot spot
+    cdef Run run
+    run.out, run.params = survey.counts + task * survey.counts_size, &survey.count.params
+    for piece in range(share(walk.pieces, task, survey.tasks), share(walk.pieces, task + 1, survey.tasks)):
+        locate_tile(walk, 0, piece, &spot)
+        run.inputs[0] = read_tile(walk, &spot, walk.source.stages, SOURCE, SOURCE + 1, memory_in(scratch).staged, scratch).data
+        run.count = spot.bundle.length
+        active_isa.kernels[survey.count.kernel](&run)
 
 
 def find_statistics(Program program not None, Tensor x not None):
-    """Run a Program that ends in CastStatistics over all of `x`, and return its StatisticsResult."""
+    """Run a Program that casts its input and ends in CastStatistics over all of `x`, and return a StatisticsResult."""
+    cdef Survey survey
+    cdef Source source
+    cdef Job job
+    cdef int64_t elements = count_elements(&x.axes)
     dtype = program.result.numpy
-    parts = fold_in_parts(program, (x,), tuple(range(x.axes.ndim)), empty_statistics(dtype), UINT8).__array__()
-    lows, highs = parts[:, : 2 * dtype.itemsize].view(dtype).T
-    counts = parts[:, <int>INTERVAL_BYTES:].view(numpy.int64).sum(axis=0).tolist()
-    with DefaultFloatMode():  # In another mode, subnormals might compare as zero.
-        return StatisticsResult(lows.min(), highs.max(), *counts)
-
-
-@cache
-def empty_statistics(dtype):
-    """Return the bytes of the statistics of no elements: an empty range, and counts of zero."""
     limits = numpy.finfo(dtype) if dtype.kind == "f" else numpy.iinfo(dtype)
-    return numpy.array([limits.max, limits.min], dtype).tobytes().ljust(INTERVAL_BYTES + COUNTS_BYTES, b"\0")
-
-
-cdef Tensor restore_axes(values, Tensor whole, tuple axes):
-    """Return the results of reducing `whole` over `axes` with those axes put back, so that they broadcast to it.
-
-    `values` is a Tensor, a NumPy array or a number.
-    """
-    cdef cnp.ndarray array
-    cdef Tensor tensor
-    cdef int axis
-    if isinstance(values, Tensor):
-        tensor = values
-    else:
-        array = numpy.asarray(values)
-        tensor = new_tensor(Tensor, cnp.PyArray_NDIM(array), from_numpy_dtype(array.dtype, "the result"), None)
-        tensor.data, tensor.owner = cnp.PyArray_BYTES(array), array
-        for axis in range(tensor.axes.ndim):
-            tensor.axes.shape[axis] = cnp.PyArray_DIM(array, axis)
-            tensor.axes.strides[axis] = cnp.PyArray_STRIDE(array, axis)
-    return tensor.reshape([1 if axis in axes else whole.axes.shape[axis] for axis in range(whole.axes.ndim)])
-
-
-cdef class Terms:
-    """The values that a statistic reduces over `axes`: those that the Program `value` computes from `inputs`.
-
-    In a plain call that Program copies the array, and in a formula it is any expression. Each method makes one pass.
-    """
-
-    def __cinit__(self, Backend host, Program value, tuple inputs, tuple axes, bytes numbers):
-        self.host, self.value, self.inputs, self.axes, self.numbers = host, value, inputs, axes, numbers
-        self.count = 1
-        for axis in axes:
-            self.count *= (<Tensor>inputs[0]).axes.shape[<int>axis]
-
-    cdef object add_up(self, fold, Tensor other=None):
-        """Return the sums that `fold` asks for. It builds a Sum or a Dot from the steps of a term and of `other`."""
-        if other is None:
-            return add_up(self.value.then(fold), self.inputs, self.axes, self.numbers)
-        return add_up(self.value.then(fold, other.dtype), (*self.inputs, other), self.axes, self.numbers)
-
-    cdef Tensor ends(self):
-        """Return the lowest and the highest term, in the terms' dtype, on a new last axis."""
-        return find_range(self.host, self.value.then(Range), self.inputs, self.axes, self.numbers)
-
-    cdef object first_position(self, Tensor target):
-        """Return the first row-major position of a term that has the bits of `target`, or is a NaN as it is."""
-        return find_first(self.value.then(Find, target.dtype), (*self.inputs, target), self.axes, self.numbers)
-
-    cdef Tensor with_axes(self, values):
-        """Return the results of one pass as a Tensor that broadcasts to the terms, for use in the next."""
-        return restore_axes(values, self.inputs[0], self.axes)
-
-
-# The statistics. Each takes Terms, and then a float for each of its options.
-
-
-def sum_of_products(x, y):
-    """Return the step that sums `x * y`. Only 16-bit floats have a kernel for that, so others are widened."""
-    return Sum(Product(cast(x, FLOAT64), cast(y, FLOAT64))) if FLOAT32 in (x.dtype, y.dtype) else Dot(x, y)
-
-
-def sum_of_squared_deviations(x, center):
-    return Sum(SquaredDeviation(x if x.dtype is FLOAT64 else cast(x, FLOAT32), center))
-
-
-cdef object divide(sums, count):
-    """Return `sums / count`, or NaNs if `count` is not positive."""
-    return sums / count if count > 0 else sums * nan
-
-
-def total(Terms terms):
-    return terms.add_up(Sum)
-
-
-def reciprocal_of_total(Terms terms):
-    return numpy.reciprocal(total(terms))
-
-
-def mean(Terms terms):
-    return divide(terms.add_up(Sum), terms.count)
-
-
-def variance(Terms terms, ddof):
-    return divide(terms.add_up(sum_of_squared_deviations, terms.with_axes(mean(terms))), terms.count - ddof)
-
-
-def standard_deviation(Terms terms, ddof):
-    return numpy.sqrt(variance(terms, ddof))
-
-
-def norm(Terms terms):
-    """Return the Euclidean norm. The terms are multiplied by the first input, so they must be a plain array."""
-    return numpy.sqrt(terms.add_up(sum_of_products, terms.inputs[0]))
-
-
-def lowest(Terms terms):
-    return terms.ends()[..., 0]
-
-
-def highest(Terms terms):
-    return terms.ends()[..., 1]
-
-
-def lowest_and_highest(Terms terms):
-    ends = terms.ends()
-    return ends[..., 0], ends[..., 1]
-
-
-def position_of_lowest(Terms terms):
-    return terms.first_position(terms.with_axes(lowest(terms)))
-
-
-def position_of_highest(Terms terms):
-    return terms.first_position(terms.with_axes(highest(terms)))
-
-
-# compute         It returns a Tensor, a NumPy array or a number, or a tuple of them if there are several results.
-# results         This has the dtype of each result in a plain call: "float32", "same" as the input's, or "index".
-# is_fusable      Formulas may use it. It must have one float result, and `compute` must also take float64 terms.
-# needs_elements  It refuses an empty input.
-# dtypes          These are the dtypes that a plain call takes.
-Statistic = namedtuple(
-    "Statistic",
-    "compute results is_fusable needs_elements dtypes",
-    defaults=(("float32",), False, False, (FLOAT16, BFLOAT16, FLOAT32)),
-)
-cdef tuple ORDERED = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
-
-# The keys are the names of the functions of `half`.
-STATISTICS = {
-    "sum": Statistic(total, is_fusable=True),
-    "mean": Statistic(mean, is_fusable=True),
-    "var": Statistic(variance, is_fusable=True),
-    "std": Statistic(standard_deviation),
-    "norm": Statistic(norm),
-    "min": Statistic(lowest, ("same",), is_fusable=True, needs_elements=True, dtypes=ORDERED),
-    "max": Statistic(highest, ("same",), is_fusable=True, needs_elements=True, dtypes=ORDERED),
-    "minmax": Statistic(lowest_and_highest, ("same", "same"), needs_elements=True, dtypes=ORDERED),
-    "argmin": Statistic(position_of_lowest, ("index",), needs_elements=True),
-    "argmax": Statistic(position_of_highest, ("index",), needs_elements=True),
-}
+    survey.tasks = count_tasks(elements, elements)
+    counts = numpy.zeros((survey.tasks, 6), numpy.int64)  # The kernels' CastStatistics is an Interval and four counts.
+    ranges = counts.view(dtype)[:, :2]
+    ranges[:] = limits.max, limits.min
+    if elements:
+        describe_source(&source, reading_as(x, program.result))
+        start_job(&job, x)
+        add_input(&job, x)
+        plan_walk(&survey.walk, &job, <uint64_t>-1, &source, SURVEYING, False)
+        survey.count = &stages_for(program).items[stages_for(program).count - 1]
+        survey.counts, survey.counts_size = <char*><size_t>counts.ctypes.data, counts.strides[0]
+        run_in_pool(survey_pieces, &survey, survey.tasks, elements)
+    with DefaultFloatMode():  # In another mode, subnormals might compare as zero.
+        return StatisticsResult(ranges[:, 0].min(), ranges[:, 1].max(), *counts[:, 2:].sum(axis=0).tolist())

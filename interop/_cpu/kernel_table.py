@@ -58,8 +58,6 @@ def _half_kernels(half: str) -> dict[Key, Kernel]:
     wide = "float32"
     kernels: dict[Key, Kernel] = {
         (steps.LookUp, (half,)): Kernel("look_up"),
-        (steps.ScaledExp, (half, wide, wide)): Kernel(f"scaled_exp_{half}"),
-        (steps.Dot, (half, half)): Kernel(f"dot_{half}"),
     }
     # A function's kernel is found by its name, which ends in the format unless the kernel serves both.
     other_operands = {"where": ("bool", half, half), "ldexp": (half, "int32")}
@@ -92,7 +90,6 @@ def _half_kernels(half: str) -> dict[Key, Kernel]:
 def _wide_kernels(wide: str) -> dict[Key, Kernel]:
     """Return the kernels that both float32 and float64 have."""
     return {
-        (steps.SquaredDeviation, (wide, "float64")): Kernel(f"squared_deviation_{wide}"),
         (steps.Clamp, (wide,)): Kernel(f"clamp_{wide}"),
         (steps.Normalize, (wide, wide, wide)): Kernel(f"normalize_{wide}"),
         (steps.DivideByScale, (wide, wide)): Kernel(f"divide_{wide}"),
@@ -100,7 +97,7 @@ def _wide_kernels(wide: str) -> dict[Key, Kernel]:
     }
 
 
-# This has the kernel of every step but the casts. A fold here reduces a whole run to one accumulator.
+# This has the kernel of every step but the casts.
 KERNELS: dict[Key, Kernel] = {
     **_half_kernels("float16"),
     **_half_kernels("bfloat16"),
@@ -115,19 +112,7 @@ KERNELS: dict[Key, Kernel] = {
     (steps.ScaleForSpan, ("float32",) * 3): Kernel("scale_for_span_float32"),
     (steps.ZeroPointForSpan, ("float32",) * 3): Kernel("zero_for_span_float32"),
     (steps.InverseScale, ("float32",) * 2): Kernel("inverse_scale_float32"),
-    (steps.Product, ("float64",) * 2): Kernel("multiply_float64"),
-    **{(steps.Sum, (real,)): Kernel(f"sum_{real}") for real in HALVES + WIDE_FLOATS},
-    **{(steps.Range, (real,)): Kernel(f"range_{real}") for real in HALVES + WIDE_FLOATS},
-    **{(steps.Find, (real, real)): Kernel(f"find_{real}") for real in (*HALVES, "float32")},
     **{(steps.CastStatistics, (wide,)): Kernel(f"statistics_{wide}") for wide in (*WIDE_FLOATS, "int64", "uint64")},
-}
-
-# These folds add each element of a run to an accumulator of its own, where those above fold a run into one.
-ACCUMULATING_KERNELS: dict[Key, Kernel] = {
-    **{(steps.Sum, (real,)): Kernel(f"accumulate_sum_{real}") for real in HALVES + WIDE_FLOATS},
-    **{(steps.Range, (real,)): Kernel(f"accumulate_range_{real}") for real in HALVES + WIDE_FLOATS},
-    **{(steps.Find, (real, real)): Kernel(f"accumulate_find_{real}") for real in (*HALVES, "float32")},
-    (steps.Dot, ("float32", "float32")): Kernel("accumulate_dot"),
 }
 
 # These compute the entries of a function's table for a dtype, where that is faster than looking them up.

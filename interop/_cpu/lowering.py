@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .._array.dtype import DType, integer_limits
 from .._plan import steps
 from .._plan.route import FLOAT32, expand_casts
-from .._plan.steps import Cast, Clamp, DivideByScale, Dot, Fold, Function, Input, LookUp, Normalize, Step, SwapBytes
+from .._plan.steps import Cast, Clamp, DivideByScale, Fold, Function, Input, LookUp, Normalize, Step, SwapBytes
 from .._plan.work import Program
 from . import kernel_table
 from .assembly import BOOL, HALVES, Assembly, assemble, is_interpreted, is_stored_by_interpreter
@@ -56,8 +56,6 @@ def lower(program: Program, constant_operands: int = 0, accumulates: bool = Fals
     if not program.steps:
         copy = Call(f"copy{program.result.itemsize}", outputs, program.result)
         return Chain([Stage(copy, (FIRST_OUTPUT,), (FIRST_INPUT,))], formula=None, uniform_operands=0, blocks=0)
-    if accumulates and isinstance(fold := outputs[0], Dot):  # One kernel serves both 16-bit formats.
-        outputs = (Dot(Cast(fold.a, FLOAT32), Cast(fold.b, FLOAT32)),)
 
     builder = _ChainBuilder(accumulates)
     for index, output in enumerate(expand_casts(steps.rewritten(outputs, _as_formula), _has_cast)):
@@ -172,8 +170,7 @@ def _call_for(step: Step, accumulates: bool) -> Call:
     source = step.operands[0].dtype
     if isinstance(step, SwapBytes):
         return Call(f"swap{source.itemsize}", step.operands, source)
-    table = kernel_table.ACCUMULATING_KERNELS if accumulates and isinstance(step, Fold) else kernel_table.KERNELS
-    name, order = table[_key_of(step)]
+    name, order = kernel_table.KERNELS[_key_of(step)]
     operands: tuple[Step | None, ...] = step.operands
     if order is not None:
         operands = tuple(None if index is None else step.operands[index] for index in order)

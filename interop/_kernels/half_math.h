@@ -165,14 +165,6 @@ INLINE vf32 ldexp_of(vf32 x, vi32 exponent) {
     return scale_by(scale_by(x, exponent / 2), exponent - exponent / 2);
 }
 
-/* Returns exp(x) * scale for x <= 0, to 1e-5. Adding 1.5 * 2^23 rounds, and leaves the whole number in the low bits. */
-INLINE vf32 scaled_exponential(vf32 x, vf32 scale) {
-    const vf32 power = clamp(x * (float)M_LOG2E, splat_float(-180), splat_float(0)), rounded = power + 0x1.8p23f;
-    const vf32 series = exp2_near_zero(power - (rounded - 0x1.8p23f));
-    const vf32 raised = (vf32)(((vu32)rounded + 127 + 64) << 23); /* 2^64 times too large, to stay normal */
-    return series * scale * raised * 0x1p-64f;
-}
-
 /* Returns x * y + z for any operands, ready to be rounded to 16 bits. */
 static __attribute__((noinline)) Floats multiply_add_in_float64(Floats x, Floats y, Floats z) {
     float xs[STEP], ys[STEP], zs[STEP];
@@ -258,10 +250,6 @@ STEP_KERNEL(pow_bfloat16) {
     STEP_KERNEL(ldexp_##format) {                                                                       \
         const Floats x = load_##format(a);                                                              \
         store_##format(out, positive_nans(FLOATS(ldexp_of(x.v[k], (vi32)load(b + k * VECTOR_BYTES))))); \
-    }                                                                                                   \
-    STEP_KERNEL(scaled_exp_##format) {                                                                  \
-        const Floats x = load_##format(a), peak = load_float32(b), scale = load_float32(c);             \
-        store_float32(out, positive_nans(FLOATS(scaled_exponential(x.v[k] - peak.v[k], scale.v[k]))));  \
     }
 MIXED_FUNCTIONS(float16)
 MIXED_FUNCTIONS(bfloat16)

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { MAX_THREADS = 1024, SCRATCH_BYTES = 2 * 1024 * 1024 };
+enum { MAX_THREADS = 1024, SCRATCH_BYTES = 3 * 1024 * 1024 };
 
 /* Runs task number `index` of a job. `scratch` is SCRATCH_BYTES of this thread's own memory, 64-byte aligned. Tasks run
  * in the default float mode. */

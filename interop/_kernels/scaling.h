@@ -60,7 +60,6 @@ STEP_KERNEL(quantize_to_float8_float16) { quantize_to_float8(out, load_float16(a
 STEP_KERNEL(quantize_to_float8_bfloat16) { quantize_to_float8(out, load_bfloat16(a), b, params); }
 STEP_KERNEL(quantize_to_float8_float32) { quantize_to_float8(out, load_float32(a), b, params); }
 
-MULTI_LOOP(multiply_float64, float64, float64, float64, uint8, positive_nan(x[i] * y[i]))
 MULTI_LOOP(divide_float64, float64, float64, float64, uint8, positive_nan(x[i] / y[i]))
 
 /* Rounds to a whole number, and adds the zero point. A NaN counts as zero, and so lands on the zero point. */

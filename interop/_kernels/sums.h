@@ -1,12 +1,19 @@
-/* Sums. Every instruction set adds the same terms in the same order: element i of a run goes to column i % COLUMNS,
- * and the columns are added pairwise at the end. */
+/* The folds that add. Every instruction set adds the same terms in the same order.
+ *
+ * Along a line, element i goes to column i % COLUMNS, and the columns are added pairwise at the end. A few terms are
+ * added in float32 before they are widened, and a line on which that overflows or underflows is done again in float64. */
+#include "bundles.h"
 
 enum {
-    COLUMNS = 32,
+    COLUMNS = WIDE_LENGTH, /* a "row" is this many consecutive elements of a line */
     COLUMN_VECTORS = COLUMNS / LANES,
-    ROW_BYTES = 2 * COLUMNS, /* a "row" is COLUMNS consecutive 16-bit elements */
-    ROWS_IN_FLOAT32 = 16,    /* summed before widening: 15 roundings of 2^-24 stay under the promised 1e-6 */
+    ROWS_IN_FLOAT32 = 12, /* With a last row and one pairing, that is 14 roundings of 2^-24: under the promised 1e-6. */
+    DOUBLE_LANES = (LANES + 1) / 2,
+    WIDENED = LANES / DOUBLE_LANES, /* the vectors of float64 that one of float32 becomes */
+    WIDE_COLUMN_VECTORS = COLUMNS / 2 / DOUBLE_LANES,
 };
+
+typedef double vf64 __attribute__((vector_size(8 * DOUBLE_LANES)));
 
 /* Zeroes whole vectors of memory. An initialiser, or a loop left rolled, would compile to `rep stos`, which takes as
  * long as summing a short run. */
@@ -14,183 +21,238 @@ INLINE void clear(void *memory, size_t bytes) {
     UNROLLED for (size_t k = 0; k < bytes; k += VECTOR_BYTES) store((char *)memory + k, (vu32){0});
 }
 
-/* Returns the pairwise sum of the COLUMNS numbers, which it overwrites. */
-INLINE double add_columns(double *columns) {
-#pragma GCC unroll 5
-    for (int width = COLUMNS / 2; width > 0; width /= 2)
-        for (int k = 0; k < width; k++) columns[k] += columns[k + width];
-    return columns[0];
+/* Returns one of the WIDENED parts of a vector as float64. */
+INLINE vf64 widened_part(vf32 x, int part) {
+    vf64 parts[WIDENED];
+    widen_to_float64((char *)parts, x);
+    return parts[part];
 }
 
-/* Widens one of the COLUMN_VECTORS vectors of a row. */
-typedef vf32 (*RowReader)(const char *row, int vector);
-
-INLINE vf32 float16_in_row(const char *row, int vector) { return widen_float16(row + 2 * vector * LANES); }
-
-/* The even elements come before the odd ones, in the same order for every vector width. */
-INLINE vf32 bfloat16_in_row(const char *row, int vector) {
-    return bfloat16_of_parity(row + vector % (COLUMN_VECTORS / 2) * VECTOR_BYTES, vector / (COLUMN_VECTORS / 2));
+INLINE vf64 fused_doubles(vf64 x, vf64 y, vf64 z) {
+#if LANES >= 8
+    return WIDE(fmadd_pd)(x, y, z);
+#elif LANES == 4
+    return vfmaq_f64(z, x, y);
+#else
+    return (vf64){fma(x[0], y[0], z[0])};
+#endif
 }
 
-/* Sums `rows` rows of a, or with `dot` of a * b, in float32, and adds that to `columns`. `b_mask` is as in Run.
- * Products of 16-bit floats are exact in float32, unless bfloat16 leaves its range. */
-INLINE void add_rows(double *columns, const char *a, const char *b, size_t b_mask, size_t rows, RowReader read,
-                     bool dot) {
+/* Returns the pairwise sum of COLUMNS / 2 numbers, which it overwrites. */
+INLINE double add_columns(vf64 *columns) {
+    UNROLLED for (int width = WIDE_COLUMN_VECTORS / 2; width; width /= 2)
+        UNROLLED for (int k = 0; k < width; k++) columns[k] += columns[k + width];
+    vf64 sums = columns[0];
+    UNROLLED for (int distance = DOUBLE_LANES / 2; distance; distance /= 2) {
+        vf64 partners;
+        UNROLLED for (int lane = 0; lane < DOUBLE_LANES; lane++) partners[lane] = sums[lane ^ distance];
+        sums += partners;
+    }
+    return sums[0];
+}
+
+/* Loads vector number k of a row. For bfloat16, the even elements come before the odd ones, which needs no shuffle. */
+INLINE vf32 load_columns(const char *row, int k, ItemType type) {
+    if (type == IN_BFLOAT16)
+        return bfloat16_of_parity(row + k % (COLUMN_VECTORS / 2) * VECTOR_BYTES, k / (COLUMN_VECTORS / 2));
+    return load_floats(row + k * LANES * size_of_item(type), type);
+}
+
+/* The same for the row that ends a line, with `filler` in place of the elements that whole rows have covered. */
+INLINE vf32 load_last_columns(const char *line, size_t length, int k, vf32 filler, ItemType type) {
+    const int half = COLUMN_VECTORS / 2;
+    const vi32 places = type == IN_BFLOAT16 ? 2 * (lane_numbers() + k % half * LANES) + k / half : lane_numbers() + k * LANES;
+    const vf32 x = load_columns(line + (length - COLUMNS) * size_of_item(type), k, type);
+    return select_float(places > (int32_t)(COLUMNS - 1 - length % COLUMNS), x, filler);
+}
+
+INLINE vf32 add_term(vf32 sum, vf32 x, vf32 y, Fold fold) {
+    return fold == FOLD_SUM ? sum + x : fused(x, fold == FOLD_SQUARES ? x : y, sum);
+}
+
+/* Returns the sum of a dense line's terms. Only FOLD_PRODUCTS reads `other`. */
+INLINE double sum_of_line(const char *line, const char *other, size_t length, Fold fold, ItemType type) {
+    const size_t row_bytes = COLUMNS * size_of_item(type), end = length / COLUMNS * row_bytes;
+    const vf32 zero = {0};
     vf32 sums[COLUMN_VECTORS];
-    clear(sums, sizeof sums);
-    for (size_t offset = 0; offset < rows * ROW_BYTES; offset += ROW_BYTES)
-        for (int k = 0; k < COLUMN_VECTORS; k++)
-            sums[k] += dot ? read(a + offset, k) * read(b + (offset & b_mask), k) : read(a + offset, k);
-    for (int k = 0; k < COLUMN_VECTORS; k++) {
-        double wide[LANES];
-        widen_to_float64((char *)wide, sums[k]);
-        for (int lane = 0; lane < LANES; lane++) columns[k * LANES + lane] += wide[lane];
-    }
-}
-
-/* Fills `row` with zeros, and then the last elements of a run, which fill no whole row. Masking a whole row is much
- * quicker than copying a part of one. */
-INLINE void copy_last_row(char *row, const char *run, size_t count) {
-    static const uint16_t window[2 * COLUMNS] = {[COLUMNS... 2 * COLUMNS - 1] = 0xFFFF};
-    if (count < COLUMNS) {
-        clear(row, ROW_BYTES);
-        memcpy(row + 2 * (COLUMNS - count), run, 2 * count);
-        return;
-    }
-    for (size_t k = 0; k < ROW_BYTES; k += VECTOR_BYTES)
-        store(row + k, load(run + 2 * (count - COLUMNS) + k) & load((const char *)(window + count % COLUMNS) + k));
-}
-
-/* Returns the sum of a run of 16-bit floats, or with `dot` of two runs' products. */
-INLINE double sum_in_blocks(const Run *run, RowReader read, bool dot) {
-    const char *a = run->in[0], *b = dot ? run->in[1] : a;
-    const size_t rows = run->count / COLUMNS, rest = run->count % COLUMNS, b_mask = dot ? run->in_mask[1] : 0;
-    double columns[COLUMNS];
-    clear(columns, sizeof columns);
-    for (size_t row = 0; row < rows; row += ROWS_IN_FLOAT32)
-        add_rows(columns, a + row * ROW_BYTES, b + (row * ROW_BYTES & b_mask), b_mask,
-                 MIN(rows - row, (size_t)ROWS_IN_FLOAT32), read, dot);
-    if (rest) {
-        char last_a[ROW_BYTES], last_b[ROW_BYTES];
-        copy_last_row(last_a, a, run->count);
-        if (dot) copy_last_row(last_b, b, b_mask ? run->count : COLUMNS + rest);
-        add_rows(columns, last_a, last_b, 0, 1, read, dot);
-    }
+    vf64 columns[WIDE_COLUMN_VECTORS];
+    UNROLLED for (int k = 0; k < WIDE_COLUMN_VECTORS; k++) columns[k] = (vf64){0};
+    UNROLLED for (int k = 0; k < COLUMN_VECTORS; k++) sums[k] = zero;
+    if (length % COLUMNS)
+        UNROLLED_IF_WIDE for (int k = 0; k < COLUMN_VECTORS; k++)
+            sums[k] = add_term(zero, load_last_columns(line, length, k, zero, type),
+                               load_last_columns(other, length, k, zero, type), fold);
+    size_t offset = 0;
+    do {
+        const size_t stop = MIN(end, offset + ROWS_IN_FLOAT32 * row_bytes);
+        do {
+            UNROLLED_IF_WIDE for (int k = 0; k < COLUMN_VECTORS; k++)
+                sums[k] = add_term(sums[k], load_columns(line + offset, k, type), load_columns(other + offset, k, type), fold);
+        } while ((offset += row_bytes) < stop);
+        UNROLLED for (int k = 0; k < WIDE_COLUMN_VECTORS; k++)
+            columns[k] += widened_part(sums[k / WIDENED] + sums[k / WIDENED + COLUMN_VECTORS / 2], k % WIDENED);
+        UNROLLED for (int k = 0; k < COLUMN_VECTORS; k++) sums[k] = zero;
+    } while (offset < end);
     return add_columns(columns);
 }
 
-/* Returns element i of an array of bfloat16. */
-INLINE double bfloat16_at(const char *from, size_t i) {
-    const uint32_t bits = (uint32_t)((const any_uint16 *)from)[i] << 16;
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-/* Sums `term`, a formula in the element `start + k`, in float64. */
-#define SUM_IN_FLOAT64(count, term)                                    \
-    __extension__({                                                    \
-        double columns[COLUMNS] = {0};                                 \
-        size_t start = 0;                                              \
-        for (; start + COLUMNS <= count; start += COLUMNS)             \
-            for (size_t k = 0; k < COLUMNS; k++) columns[k] += term;   \
-        for (size_t k = 0; k < count - start; k++) columns[k] += term; \
-        add_columns(columns);                                          \
-    })
-
-INLINE void add_to_total(const Run *run, double sum) { *(any_float64 *)run->out += sum; }
-
-static void sum_float16_loop(const Run *run) { add_to_total(run, sum_in_blocks(run, float16_in_row, false)); }
-static void dot_float16_loop(const Run *run) { add_to_total(run, sum_in_blocks(run, float16_in_row, true)); }
-
-/* A sum that may have overflowed in float32 is made again in float64. */
-static void sum_bfloat16_loop(const Run *run) {
-    const double sum = sum_in_blocks(run, bfloat16_in_row, false);
-    add_to_total(run, isfinite(sum) ? sum : SUM_IN_FLOAT64(run->count, bfloat16_at(run->in[0], start + k)));
-}
-
-static void dot_bfloat16_loop(const Run *run) {
-    /* Whatever underflowed is negligible beside a sum this large. */
-    const double safely_large = 0x1p-90;
-    double sum = sum_in_blocks(run, bfloat16_in_row, true);
-    if (!isfinite(sum) || fabs(sum) < safely_large)
-        sum = SUM_IN_FLOAT64(
-            run->count, bfloat16_at(run->in[0], start + k) * bfloat16_at(run->in[1], (start & run->in_mask[1]) + k));
-    add_to_total(run, sum);
-}
-
-static void sum_float32_loop(const Run *run) {
-    add_to_total(run, SUM_IN_FLOAT64(run->count, ((const any_float32 *)run->in[0])[start + k]));
-}
-
-static void sum_float64_loop(const Run *run) {
-    add_to_total(run, SUM_IN_FLOAT64(run->count, ((const any_float64 *)run->in[0])[start + k]));
-}
-
-/* Adds up to ROWS_IN_FLOAT32 rows of one step to its accumulators, but for the first `skipped`. */
-INLINE void add_step_of_rows(char *totals, const char *first, ptrdiff_t pitch, size_t rows, size_t skipped,
-                             bool is_bfloat16) {
-    Floats sums = FLOATS(splat_float(0));
-    float ordered[STEP];
-    for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++) {
-        const Floats x = is_bfloat16 ? load_unordered_bfloat16(first + row * pitch) : load_float16(first + row * pitch);
-        EACH(k) sums.v[k] += x.v[k];
-    }
-    vi32 overflowed = splat(0);
-    EACH(k) overflowed |= ~is_finite(sums.v[k]);
-    if (is_bfloat16) store_unordered_float32(ordered, sums);
-    else store_float32((char *)ordered, sums);
-    if (is_bfloat16 && UNLIKELY(any(overflowed)))
-        for (size_t i = skipped; i < STEP; i++) {
-            if (isfinite(ordered[i])) continue;
-            ordered[i] = 0;
-            for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++)
-                ((any_float64 *)totals)[i] += bfloat16_at(first + row * pitch, i);
+INLINE void sums_of_strip(const char *row, size_t line, int vectors, const Bundle *x, double *totals, Fold fold,
+                          ItemType type) {
+    vf64 wide[4 * WIDENED];
+    for (int k = 0; k < vectors * WIDENED; k++) wide[k] = (vf64){0};
+    for (size_t i = 0; i < x->length;) {
+        vf32 sums[4];
+        for (int k = 0; k < vectors; k++) sums[k] = (vf32){0};
+        for (const size_t stop = MIN(x->length, i + ROWS_IN_FLOAT32); i < stop; i++, row += x->pitch) {
+            prefetch_across(row, vectors);
+            for (int k = 0; k < vectors; k++) {
+                const vf32 items = load_floats(row + k * LANES * size_of_item(type), type);
+                sums[k] = add_term(sums[k], items, items, fold);
+            }
         }
-    /* Adding -0 changes no total, not even a zero. */
-    for (int i = 0; i < STEP; i++) ((any_float64 *)totals)[i] += i < (int)skipped ? -0.0f : ordered[i];
+        UNROLLED for (int k = 0; k < vectors * WIDENED; k++) wide[k] += widened_part(sums[k / WIDENED], k % WIDENED);
+    }
+    UNROLLED for (int k = 0; k < vectors * WIDENED; k++) memcpy(totals + line + k * DOUBLE_LANES, &wide[k], sizeof(vf64));
 }
 
-/* Adds each row of a run of 16-bit floats to a run of float64 accumulators. A last, partial step overlaps the one
- * before, and a run shorter than a step goes through padded copies. */
-INLINE void accumulate_rows(const Run *given, bool is_bfloat16) {
-    const Run run = *given;
-    const size_t rest = run.count % STEP, whole = run.count - rest;
-    for (size_t done = 0; done < run.rows; done += ROWS_IN_FLOAT32) {
-        const char *first = run.in[0] + (ptrdiff_t)done * run.row_pitch;
-        const size_t rows = MIN(run.rows - done, (size_t)ROWS_IN_FLOAT32), last = run.count - STEP;
-        for (size_t i = 0; i < whole; i += STEP)
-            add_step_of_rows(run.out + 8 * i, first + 2 * i, run.row_pitch, rows, 0, is_bfloat16);
-        if (whole && rest)
-            add_step_of_rows(run.out + 8 * last, first + 2 * last, run.row_pitch, rows, STEP - rest, is_bfloat16);
-        if (whole) continue;
-        char padded[ROWS_IN_FLOAT32][2 * STEP], totals[8 * STEP];
-        memset(padded, 0, sizeof padded);
-        memcpy(memset(totals, 0, sizeof totals), run.out, 8 * rest);
-        for (size_t row = 0; row < rows; row++) memcpy(padded[row], first + (ptrdiff_t)row * run.row_pitch, 2 * rest);
-        add_step_of_rows(totals, (const char *)padded, 2 * STEP, rows, 0, is_bfloat16);
-        memcpy(run.out, totals, 8 * rest);
+INLINE void sums_as(const Bundle *given, double *totals, Fold fold, ItemType type) {
+    const Bundle x = *given;
+    if (x.inner == 1)
+        for (size_t o = 0; o < x.outer; o++)
+            totals[o] = sum_of_line(start_of_outer(&x, o), start_of_outer(&x, o), x.length, fold, type);
+    else FOR_STRIPS(&x, type, 4, sums_of_strip, &x, totals, fold, type)
+}
+
+/* Sums the lines of a wide bundle, or their squares, and does not check the range of float32. */
+static void sum_quickly(const Bundle *x, double *totals, Fold fold) {
+    if (fold == FOLD_SUM) FOR_ITEM_TYPE(x->type, sums_as, x, totals, FOLD_SUM);
+    else FOR_ITEM_TYPE(x->type, sums_as, x, totals, FOLD_SQUARES);
+}
+
+/* The moments are found in one pass, in float64, from each element's distance to its line's first. That element is no
+ * farther from the mean than the square root of the result, so at most log2(length) bits cancel. */
+typedef struct {
+    double *first, *second;
+    bool is_centered; /* Without this, the totals are the plain sums of the elements and of their squares. */
+    double share;     /* 1 / length */
+} Moments;
+
+INLINE void add_distances(vf64 *sums, vf64 *squares, vf32 items, const vf64 *centers) {
+    UNROLLED for (int part = 0; part < WIDENED; part++) {
+        const vf64 distances = widened_part(items, part) - centers[part];
+        /* A multiplication by 1 moves the addition to other units than those that the conversions keep busy. */
+        sums[part] = fused_doubles(distances, (vf64){0} + 1, sums[part]);
+        squares[part] = fused_doubles(distances, distances, squares[part]);
     }
 }
 
-static void accumulate_sum_float16_loop(const Run *run) { accumulate_rows(run, false); }
-static void accumulate_sum_bfloat16_loop(const Run *run) { accumulate_rows(run, true); }
+INLINE void write_moments(const Moments *to, size_t line, double center, double sum, double squares) {
+    const double shift = sum * to->share;
+    to->first[line] = to->is_centered ? center + shift : sum;
+    to->second[line] = to->is_centered ? squares - sum * shift : squares;
+}
 
-/* Defines the same for float32 or float64, in plain C. */
-#define ACCUMULATE_SUM(type)                                                                     \
-    INLINE void add_to_sums_##type(const Run *run, size_t start, size_t count) {                 \
-        any_float64 *out = (any_float64 *)run->out + start;                                      \
-        double sums[BLOCK_COLUMNS];                                                              \
-        for (size_t i = 0; i < count; i++) sums[i] = out[i];                                     \
-        for (ptrdiff_t row = 0; row < (ptrdiff_t)run->rows; row++)                               \
-            for (size_t i = 0; i < count; i++)                                                   \
-                sums[i] += ((const any_##type *)(run->in[0] + row * run->row_pitch))[start + i]; \
-        for (size_t i = 0; i < count; i++) out[i] = sums[i];                                     \
-    }                                                                                            \
-    static void accumulate_sum_##type##_loop(const Run *run) { FOR_BLOCKS_OF_COLUMNS(run, add_to_sums_##type) }
-ACCUMULATE_SUM(float32)
-ACCUMULATE_SUM(float64)
+INLINE void moments_of_line(const char *line, size_t length, const Moments *to, size_t index, ItemType type) {
+    const vf32 center = splat_float(to->is_centered ? load_floats(line, type)[0] : 0);
+    const size_t row_bytes = COLUMNS * size_of_item(type);
+    vf64 sums[WIDE_COLUMN_VECTORS], squares[WIDE_COLUMN_VECTORS], centers[WIDENED];
+    UNROLLED for (int part = 0; part < WIDENED; part++) centers[part] = widened_part(center, 0);
+    UNROLLED for (int k = 0; k < WIDE_COLUMN_VECTORS; k++) sums[k] = squares[k] = (vf64){0};
+#define ADD_ROW(items)                                          \
+    UNROLLED_IF_WIDE for (int k = 0; k < COLUMN_VECTORS; k++) { \
+        const int at = k * WIDENED % WIDE_COLUMN_VECTORS;       \
+        add_distances(sums + at, squares + at, items, centers); \
+    }
+    for (size_t row = 0; row < length / COLUMNS; row++) ADD_ROW(load_columns(line + row * row_bytes, k, type))
+    if (length % COLUMNS) ADD_ROW(load_last_columns(line, length, k, center, type))
+#undef ADD_ROW
+    write_moments(to, index, center[0], add_columns(sums), add_columns(squares));
+}
 
-MULTI_LOOP(accumulate_dot, float64, float32, float32, uint8, out[i] + (double)x[i] * y[i])
-MULTI_LOOP(squared_deviation_float32, float64, float32, float64, uint8, (x[i] - y[i]) * (x[i] - y[i]))
-MULTI_LOOP(squared_deviation_float64, float64, float64, float64, uint8, (x[i] - y[i]) * (x[i] - y[i]))
+INLINE void moments_of_strip(const char *row, size_t line, int vectors, const Bundle *x, const Moments *to,
+                             ItemType type) {
+    const size_t step = LANES * size_of_item(type);
+    vf64 sums[2 * WIDENED], squares[2 * WIDENED], centers[2 * WIDENED];
+    UNROLLED for (int k = 0; k < vectors * WIDENED; k++) {
+        sums[k] = squares[k] = (vf64){0};
+        centers[k] = to->is_centered ? widened_part(load_floats(row + k / WIDENED * step, type), k % WIDENED) : sums[k];
+    }
+    for (size_t i = 0; i < x->length; i++, row += x->pitch) {
+        prefetch_across(row, vectors);
+        UNROLLED for (int k = 0; k < vectors * WIDENED; k += WIDENED)
+            add_distances(sums + k, squares + k, load_floats(row + k / WIDENED * step, type), centers + k);
+    }
+    UNROLLED for (int k = 0; k < vectors * WIDENED; k++) {
+        const vf64 shifts = sums[k] * to->share;
+        if (to->is_centered) squares[k] -= sums[k] * shifts, sums[k] = centers[k] + shifts;
+        memcpy(to->first + line + k * DOUBLE_LANES, &sums[k], sizeof(vf64));
+        memcpy(to->second + line + k * DOUBLE_LANES, &squares[k], sizeof(vf64));
+    }
+}
+
+INLINE void moments_as(const Bundle *x, const Moments *to, ItemType type) {
+    if (x->inner == 1)
+        for (size_t o = 0; o < x->outer; o++) moments_of_line(start_of_outer(x, o), x->length, to, o, type);
+    else FOR_STRIPS(x, type, 2, moments_of_strip, x, to, type)
+}
+
+static void fold_moments(const Bundle *given, double *first, double *second, bool is_centered) {
+    const Bundle x = *given;
+    const Moments to = {first, second, is_centered, 1.0 / (double)x.length};
+    FOR_ITEM_TYPE(x.type, moments_as, &x, &to);
+}
+
+/* Says whether a sum in float32 may have overflowed, or have lost products that matter to underflow. */
+INLINE bool is_doubtful(double sum, Fold fold) {
+    return !(fabs(sum) < INFINITY) | (fabs(sum) < (fold == FOLD_SUM ? 0 : 0x1p-90));
+}
+
+/* Sums the first `lines` of a wide bundle, or their squares. */
+static void fold_sums(const Bundle *x, size_t lines, double *totals, Fold fold) {
+    sum_quickly(x, totals, fold);
+    if (x->type == IN_FLOAT16) return;
+    int64_t doubts = 0;
+    for (size_t line = 0; line < lines; line++) doubts |= is_doubtful(totals[line], fold);
+    double again[2][WIDE_INNER];
+    for (size_t line = 0, start = 0, end = 0; doubts && line < lines; line++) {
+        if (!is_doubtful(totals[line], fold)) continue;
+        if (line >= end) { /* Take the narrowest wide bundle that has this line. */
+            Bundle few = *x;
+            few.outer = 1, few.inner = MIN(x->inner, (size_t)WIDE_INNER);
+            const size_t o = line / x->inner, j = MIN(line % x->inner, x->inner - few.inner);
+            few.data += (ptrdiff_t)o * x->outer_pitch + (ptrdiff_t)(j * size_of_item(x->type));
+            start = o * x->inner + j, end = start + few.inner;
+            fold_moments(&few, again[0], again[1], false);
+        }
+        totals[line] = again[fold == FOLD_SQUARES][line - start];
+    }
+}
+
+INLINE double products_as(const char *a, const char *b, size_t length, ItemType type) {
+    const double sum = sum_of_line(a, b, length, FOLD_PRODUCTS, type);
+    if (type == IN_FLOAT16 || !is_doubtful(sum, FOLD_PRODUCTS)) return sum;
+    vf64 columns[WIDE_COLUMN_VECTORS];
+    for (int k = 0; k < WIDE_COLUMN_VECTORS; k++) columns[k] = (vf64){0};
+    for (size_t i = 0; i < length; i += COLUMNS)
+        for (int k = 0; k < COLUMN_VECTORS; k++) {
+            const size_t offset = i * size_of_item(type);
+            const bool is_last = i + COLUMNS > length;
+            const vf32 x = is_last ? load_last_columns(a, length, k, (vf32){0}, type) : load_columns(a + offset, k, type);
+            const vf32 y = is_last ? load_last_columns(b, length, k, (vf32){0}, type) : load_columns(b + offset, k, type);
+            for (int part = 0; part < WIDENED; part++)
+                columns[(k * WIDENED + part) % WIDE_COLUMN_VECTORS] += widened_part(x, part) * widened_part(y, part);
+        }
+    return add_columns(columns);
+}
+
+/* Returns the dot product of a bundle's one dense line with the other. Short ones are padded with zeros. */
+static double fold_products(const Bundle *x) {
+    char padded[2][COLUMNS * sizeof(float)];
+    const char *a = x->data, *b = x->other;
+    if (x->length < COLUMNS) {
+        clear(padded, sizeof padded);
+        a = memcpy(padded[0], a, x->length * size_of_item(x->type));
+        b = memcpy(padded[1], b, x->length * size_of_item(x->type));
+    }
+    return FOR_ITEM_TYPE(x->type, products_as, a, b, MAX(x->length, (size_t)COLUMNS));
+}

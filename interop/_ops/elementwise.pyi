@@ -13,8 +13,8 @@ __all__ = ["CallPlan", "Pass", "Reducer", "compute"]
 class Reducer:
     def __init__(
         self,
-        statistic: Statistic,
-        options: tuple[float, ...],
+        statistic: Statistic | None,
+        option: float,
         axes: tuple[int, ...],
         value: Program,
         inputs: tuple[int, ...],

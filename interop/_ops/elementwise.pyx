@@ -1,26 +1,24 @@
 """Element-wise operations on inputs that broadcast: one Program, or the CallPlan of a plain or fused `half` function.
 
-A plan's *operands* are the call's arrays, followed by the results of its reductions. A *slab* is a tuple of slices that
-selects a part of a result and leaves the reduced axes whole. The empty tuple selects it all.
+A plan's *operands* are the call's arrays, followed by the results of its reductions.
 """
 cimport cython
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
-from .._array.axes cimport MAX_RANK, Axes, Layout, count_elements, same_shape, to_tuple
+from .._array.axes cimport MAX_RANK, Axes, Layout, count_elements, same_shape
 from .._array.dtype cimport FLOAT32
 from .._array.reach cimport ranges_overlap
-from .._array.tensor cimport Tensor, check_on_host, new_tensor
-from .._cpu.folds cimport Terms
+from .._array.tensor cimport Tensor, allocate_like, check_on_host, new_tensor
+from .._cpu.folds cimport Statistic, write_recipe
+from .._cpu.slabs cimport SlabArray, SlabPass, Slabs, make_elementwise, run_slabs
 from .._exchange.devices cimport backend_for_work, leading_operand
 from .._exchange.reading cimport target_named
-from .._plan.work cimport Backend, Job, Program, add_input, add_output, run_into, run_job, set_positions, start_job
-from .operands cimport Result, cast_tensor, number_tensor, result_for
+from .._plan.work cimport (Backend, Job, Program, add_input, add_output, run_into, run_job, set_positions, start_job,
+                           with_swaps)
+from .operands cimport Result, number_tensor, result_for
 
 import numpy
-
-from .._array.float_math import DefaultFloatMode
-from .reductions import SLAB_RESULTS, slabs
 
 __all__ = ["CallPlan", "Pass", "Reducer", "compute"]
 
@@ -33,17 +31,17 @@ cdef tuple PLACEHOLDER_INPUTS = (number_tensor(0.0, FLOAT32),)
 
 @cython.final
 cdef class Reducer:
-    """One of the reductions of a formula, or of `softmax`."""
+    """One of the reductions of a formula. Without a statistic, it only computes a value from the results of others."""
 
-    cdef object statistic
-    cdef tuple options  # the statistic's, such as `ddof`
+    cdef Statistic statistic
+    cdef double option  # the statistic's, such as `ddof`
     cdef tuple axes  # negative, so that they hold under broadcasting
     cdef Program value  # computes the terms
     cdef readonly tuple inputs  # the indices of the operands that `value` reads
     cdef readonly int operand  # the index of the operand that holds the result
 
-    def __init__(self, statistic, tuple options, tuple axes, Program value, tuple inputs, int operand):
-        self.statistic, self.options, self.axes = statistic, options, axes
+    def __init__(self, Statistic statistic, double option, tuple axes, Program value, tuple inputs, int operand):
+        self.statistic, self.option, self.axes = statistic, option, axes
         self.value, self.inputs, self.operand = value, inputs, operand
 
 
@@ -69,7 +67,7 @@ cdef class CallPlan:
         """Return the plan that makes each result in a Pass of its own. An `out` must have its result's dtype."""
         cdef CallPlan plan = CallPlan.__new__(CallPlan)
         cdef Pass each
-        plan.passes, plan.reducers = passes, tuple([reducer for each in passes for reducer in each.reducers])
+        plan.passes, plan.reducers = passes, ()
         plan.dtypes = tuple([each.program.result for each in passes])
         plan.operands_by_result = tuple([each.inputs for each in passes])
         return plan
@@ -146,7 +144,10 @@ cdef tuple run_call(CallPlan plan, tuple arrays, like, tuple outs, bytes numbers
         if each.program.is_random and seed is None:
             seed = backend.draw_seed()
     for each in passes:
-        run_pass(each, results, operands, numbers, seed)
+        if each.reducers:
+            run_with_reductions(each, results, operands, numbers, seed)
+        else:
+            run_pass(each, results, operands, numbers, seed)
     if len(results) == 1:  # This is the usual case, and needs no list.
         return ((<Result>results[0]).finish(),)
     return tuple([result.finish() for result in results])
@@ -253,80 +254,118 @@ cdef Tensor describe_reduction(Reducer reducer, tuple operands):
 
 
 cdef int run_pass(Pass one_pass, list results, tuple operands, bytes numbers, seed) except -1:
-    """Run one Pass into its Results. With reductions it goes slab by slab, so that their results stay small."""
-    if not one_pass.reducers:
-        return run_slab(one_pass, results, (), operands, numbers, seed)
+    """Run a Pass that has no reductions into its Results."""
     cdef Result first = results[one_pass.results[0]]
-    cdef Tensor whole = first.tensor
-    cdef Reducer reducer
-    cdef int64_t size = count_elements(&whole.axes)
-    if size == 0:
-        return 0
-    axes = tuple(sorted({whole.axes.ndim + axis for reducer in one_pass.reducers for axis in reducer.axes}))
-    for axis in axes:
-        size //= whole.axes.shape[<int>axis]
-    for slab in slabs(whole, axes) if size > SLAB_RESULTS else ((),):
-        parts = [slice_for_slab(operand, slab) for operand in operands] if slab else list(operands)
-        for reducer in one_pass.reducers:
-            inputs = with_first_broadcast(select_operands(tuple(parts), reducer.inputs))
-            parts[reducer.operand] = run_reducer(reducer, first.backend, inputs, numbers)
-        run_slab(one_pass, results, slab, tuple(parts), numbers, seed)
-    return 0
-
-
-cdef Tensor run_reducer(Reducer reducer, Backend host, tuple inputs, bytes numbers):
-    """Return a reduction's result as float32, with the reduced axes kept at an extent of 1."""
-    axes = tuple([(<Tensor>inputs[0]).axes.ndim + axis for axis in reducer.axes])
-    cdef Terms terms = Terms(host, reducer.value, inputs, axes, numbers)
-    with DefaultFloatMode():
-        return cast_tensor(terms.with_axes(reducer.statistic.compute(terms, *reducer.options)), FLOAT32)
-
-
-cdef Tensor slice_for_slab(Tensor operand, tuple slab):
-    """Return the part of an operand that broadcasts to a slab of the result."""
-    cdef int axis
-    cdef int added = len(slab) - operand.axes.ndim  # the axes that broadcasting puts in front of the operand's
-    if added < 0:
-        return operand  # It has more axes than the result, so only another pass reads it.
-    return operand[tuple([
-        slice(None) if operand.axes.shape[axis] == 1 else slab[added + axis] for axis in range(operand.axes.ndim)
-    ])]
-
-
-cdef tuple with_first_broadcast(tuple inputs):
-    """Broadcast the first of a reduction's inputs to the shape of them all, since a reduction takes that one's."""
-    cdef int64_t extents[MAX_RANK]
-    cdef Axes whole = Axes(0, &extents[0], NULL)
-    broadcast_shapes(inputs, &whole)
-    if same_shape(&whole, &(<Tensor>inputs[0]).axes):
-        return inputs
-    return (inputs[0].broadcast_to(to_tuple(extents, whole.ndim)), *inputs[1:])
-
-
-cdef int run_slab(Pass one_pass, list results, tuple slab, tuple operands, bytes numbers, seed) except -1:
-    """Run a Pass's Program into one slab of its Results, or into all of them if `slab` is empty."""
-    cdef Result first = results[one_pass.results[0]]
-    cdef Program program = one_pass.program
     cdef Job job
-    cdef int axis, index
-    # A Job holds no references, so this list keeps the slices alive.
-    cdef list parts = [(<Result>results[index]).tensor[slab] for index in one_pass.results] if slab else None
-    start_job(&job, parts[0] if slab else first.tensor)
+    cdef int index
+    start_job(&job, first.tensor)
     for index in one_pass.inputs:
         add_input(&job, <Tensor>operands[index])
     if job.operands == 1:
         add_input(&job, <Tensor>PLACEHOLDER_INPUTS[0])
     for index in range(1, len(one_pass.results)):
-        add_output(&job, parts[index] if slab else (<Result>results[one_pass.results[index]]).tensor)
+        add_output(&job, (<Result>results[one_pass.results[index]]).tensor)
     if numbers is not None:
         job.numbers = <const float*><const char*>numbers
     if one_pass.table is not None:
         job.table = <PyObject*>one_pass.table
     job.may_stream = first.tensor is first.given
-    if program.is_random:
-        # An element's random bits depend on its position in the whole result, so start counting at the slab's corner.
+    if one_pass.program.is_random:
         job.seed = seed
         set_positions(&job, &first.tensor.axes, 0)
-        for axis in range(len(slab)):
-            job.position += <int64_t>(slab[axis].start or 0) * job.axes[axis].position_step
-    return run_job(first.backend, program, &job)
+    return run_job(first.backend, one_pass.program, &job)
+
+
+cdef int run_with_reductions(Pass one_pass, list results, tuple operands, bytes numbers, seed) except -1:
+    """Run a Pass and its reductions into its Results, slab by slab.
+
+    A reduction whose result several slabs would share runs ahead of them, into memory of its own.
+    """
+    cdef list outputs = [(<Result>results[index]).tensor for index in one_pass.results]
+    cdef const Axes* whole = &(<Tensor>outputs[0]).axes
+    cdef uint64_t reduced = 0
+    cdef Reducer reducer
+    cdef Tensor tensor
+    cdef Slabs slabs
+    if count_elements(whole) == 0:
+        return 0
+    slabs.numbers = <const float*><const char*>numbers
+    slabs.is_random, slabs.seed = one_pass.program.is_random, seed or 0
+    slabs.array_count = slabs.pass_count = 0
+    for tensor in operands:
+        add_array(&slabs, tensor)
+    for reducer in one_pass.reducers:
+        reduced |= reduced_by(reducer, whole.ndim)
+    cdef list kept = []  # the memory of the reductions that run ahead
+    for reducer in one_pass.reducers:
+        tensor = operands[reducer.operand]
+        if is_shared(&tensor.axes, whole, reduced):
+            tensor = allocate_like(&tensor.axes, FLOAT32)
+            kept.append(tensor)
+            slabs.arrays[reducer.operand] = SlabArray(tensor.data, &tensor.axes, sizeof(float))
+            run_ahead(slabs, reducer, operands, tensor.axes.ndim)
+        else:
+            add_reducer(&slabs, reducer, operands, whole.ndim)
+    cdef SlabPass* last = &slabs.passes[slabs.pass_count]
+    slabs.pass_count += 1
+    cdef int output = add_array(&slabs, outputs[0])
+    make_elementwise(last, start_slab_pass(last, output, one_pass.program, one_pass.inputs, operands))
+    for tensor in outputs[1:]:
+        last.operands[last.count] = add_array(&slabs, tensor)
+        last.count += 1
+        last.more_outputs += 1
+    return run_slabs(&slabs)
+
+
+cdef inline int add_array(Slabs* slabs, Tensor tensor) noexcept:
+    """Add an array to the slabs, and return its index."""
+    slabs.arrays[slabs.array_count] = SlabArray(tensor.data, &tensor.axes, tensor.dtype.itemsize)
+    slabs.array_count += 1
+    return slabs.array_count - 1
+
+
+cdef inline uint64_t reduced_by(Reducer reducer, int ndim) except? 0:
+    """Return the mask of a reduction's axes, among those of a shape of this rank."""
+    cdef uint64_t reduced = 0
+    cdef int axis
+    for axis in reducer.axes:
+        reduced |= <uint64_t>1 << (ndim + axis)
+    return reduced
+
+
+cdef inline bint is_shared(const Axes* axes, const Axes* whole, uint64_t reduced) noexcept:
+    """Say whether an array is broadcast along an axis of `whole` that is not reduced."""
+    cdef int axis, added = whole.ndim - axes.ndim
+    for axis in range(whole.ndim):
+        if whole.shape[axis] > 1 and not reduced >> axis & 1 and (axis < added or axes.shape[axis - added] == 1):
+            return True
+    return False
+
+
+cdef Program start_slab_pass(SlabPass* added, int output, Program program, tuple inputs, tuple operands):
+    """List the arrays of a pass, and return the variant of its Program for their byte orders."""
+    cdef int index, swapped = 0
+    added.operands[0], added.count, added.more_outputs, added.reduced = output, 1, 0, 0
+    for index in inputs:
+        swapped |= (<Tensor>operands[index]).swapped << (added.count - 1)
+        added.operands[added.count] = index
+        added.count += 1
+    return with_swaps(program, swapped) if swapped else program
+
+
+cdef int add_reducer(Slabs* slabs, Reducer reducer, tuple operands, int ndim) except -1:
+    """Add the pass of one Reducer to slabs of this rank."""
+    cdef SlabPass* added = &slabs.passes[slabs.pass_count]
+    cdef Program value = start_slab_pass(added, reducer.operand, reducer.value, reducer.inputs, operands)
+    slabs.pass_count += 1
+    if reducer.statistic is None:
+        return make_elementwise(added, value)
+    added.stages, added.reduced = NULL, reduced_by(reducer, ndim)
+    return write_recipe(&added.recipe, reducer.statistic, reducer.option, value, FLOAT32)
+
+
+cdef int run_ahead(Slabs slabs, Reducer reducer, tuple operands, int ndim) except -1:
+    """Run one Reducer by itself, on a copy of the slabs."""
+    slabs.pass_count = 0
+    add_reducer(&slabs, reducer, operands, ndim)
+    return run_slabs(&slabs)

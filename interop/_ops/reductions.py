@@ -1,4 +1,4 @@
-"""What the reductions of `half` and quantisation share: slabs, and the range, which every device can find."""
+"""The reductions that quantisation needs: the range, which every device can find, and slabs to find it in."""
 
 import math
 from collections.abc import Iterator

@@ -7,7 +7,7 @@ Each backend has a table from these classes to its own kernels or formulas. Unle
 the dtype of its first operand, and a NaN that it makes is the positive quiet one.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
@@ -272,41 +272,6 @@ class LookUp(ChangeOfType):
     function: str | None = None
 
 
-@_with_fields
-class Binary(Step):
-    """The base of the other steps of two operands."""
-
-    a: Step
-    b: Step
-
-
-class Product(Binary):
-    """`a * b`, for float64 operands."""
-
-
-@_with_fields
-class ScaledExp(Step):
-    """`exp(x - peak) * scale` as float32, to five digits, for float32 `peak` and `scale` with `x <= peak`."""
-
-    x: Step
-    peak: Step
-    scale: Step
-
-    def result_dtype(self) -> DType:
-        return _FLOAT32
-
-
-@_with_fields
-class SquaredDeviation(Step):
-    """`(x - center) ** 2` in float64, for a float32 or float64 `x`."""
-
-    x: Step
-    center: Step
-
-    def result_dtype(self) -> DType:
-        return _FLOAT64
-
-
 # Reductions
 
 
@@ -314,24 +279,8 @@ class Fold(Step):
     """The base of the reductions, which combine many elements in one accumulator. One must be a Program's last step."""
 
 
-class Sum(Unary, Fold):
-    """The sum of `x`, in float64."""
-
-
-class Dot(Binary, Fold):
-    """The sum of `a * b`, in float64, for 16-bit floats."""
-
-
 class Range(Unary, Fold):
     """The lowest and the highest `x`, in its own dtype."""
-
-
-@_with_fields
-class Find(Fold):
-    """The first position at which `x` has the bits of `target`, or both are NaN."""
-
-    x: Step
-    target: Step
 
 
 @_with_fields
@@ -376,10 +325,17 @@ def in_order(
     return list(found)
 
 
-def rewritten(results: Sequence[Step], change: Callable[[Step], Step]) -> tuple[Step, ...]:
-    """Return expressions in which each step, once its operands have been rewritten, is replaced by `change(step)`."""
-    new: dict[Step, Step] = {}
+def rewritten(
+    results: Sequence[Step], change: Callable[[Step], Step], replaced: Mapping[Step, Step] | None = None
+) -> tuple[Step, ...]:
+    """Return expressions in which each step, once its operands have been rewritten, is replaced by `change(step)`.
+
+    The steps in `replaced` give way to their entries there instead.
+    """
+    new = dict(replaced or {})
     for step in in_order(results):
+        if step in new:
+            continue
         if all(new[operand] is operand for operand in step.operands):
             new[step] = change(step)
         else:

@@ -9,6 +9,7 @@ gives a NaN or an infinity, and neither raises nor warns.
 """
 
 from .._pickling import publish as _publish
+from ._along_axis import softmax, top_k
 from ._binary import (
     add,
     atan2,
@@ -46,7 +47,6 @@ from ._predicates import (
     signbit,
 )
 from ._selection import clip, where
-from ._softmax import softmax
 from ._statistics import argmax, argmin, dot, max, mean, min, minmax, norm, std, sum, var
 from ._unary import (
     abs,
@@ -176,6 +176,7 @@ __all__ = [
     "tan",
     "tanh",
     "tgamma",
+    "top_k",
     "trunc",
     "var",
     "where",

@@ -3,18 +3,19 @@
 Only a call that has no plan yet runs Python of ours, which checks the dtypes and builds that plan.
 """
 cimport cython
-from libc.stdint cimport int16_t, int32_t, int64_t
+from cpython.number cimport PyNumber_Index
+from libc.stdint cimport INT32_MAX, int16_t, int32_t, int64_t, uint64_t
 
 from .._array.axes cimport MAX_RANK, Axes, Layout, count_elements, find_axis, same_shape
 from .._array.dtype cimport (BFLOAT16, COMPLEX, DTYPE_COUNT, FLOAT, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, OPAQUE,
                              DType, as_dtype)
 from .._array.tensor cimport Tensor, check_on_host
-from .._cpu.folds cimport Terms, restore_axes
-from .._exchange.devices cimport backend_of, leading_operand
+from .._cpu.folds cimport Statistic, dot_product, reduce_into, select_into, softmax_into, statistic_of_number
+from .._exchange.devices cimport leading_operand
 from .._exchange.reading cimport read_array
+from .._kernels.axis_kernels cimport GIVES_ELEMENT, GIVES_POSITION, GIVES_SECOND_TOO
 from .._ops.elementwise cimport MAX_RESULTS, CallPlan, run_call
 from .._ops.operands cimport Result, cast_tensor, number_tensor, result_for
-from .._plan.work cimport copying
 from ._symbols cimport (MAX_OPERANDS, Symbol, Tape, TapeOperand, apply_in_formula, call_formula, copy_symbol, is_bool,
                         is_formula_running, is_in_formula, is_number, read_key, read_operand, record_reduction,
                         rounded_to, symbol_for_array, unsupported)
@@ -24,18 +25,15 @@ import numbers
 import sys
 from contextlib import suppress
 from functools import lru_cache, partial, update_wrapper
-from math import nan
 
 import numpy
 
 from .._array.errors import is_no_numbers
-from .._array.float_math import DefaultFloatMode
-from .._cpu.folds import STATISTICS, sum_of_products
+from .._cpu.folds import STATISTICS
 from .._ops.operands import float32_operand
-from .._ops.reductions import SLAB_RESULTS, slabs
 from .._ops.rounding import is_narrow_float, is_stochastic, read_seed
 from ._formula import as_method, plan_formula, result_dtypes
-from ._operands import check_half, check_same_dtype, conversion_advice
+from ._operands import check_same_dtype, conversion_advice, wrong_dtype_error
 from ._operations import check_result_dtype
 
 __all__ = [
@@ -43,10 +41,11 @@ __all__ = [
     "FusedFunction",
     "HalfFunction",
     "ReducingFunction",
-    "refuse_in_formula",
-    "run_along_axis",
+    "read_on_host",
     "run_dot",
     "run_round_to",
+    "run_softmax",
+    "run_top_k",
 ]
 
 cdef enum:
@@ -65,6 +64,7 @@ cdef enum Role:
 cdef dict ROLE_OF = {"low": BOUND, "high": BOUND, "condition": CONDITION, "exponent": EXPONENT, "eps": TOLERANCE}
 cdef tuple FLOAT32_NUMBERS = (float, int, numpy.float32)
 cdef tuple REAL_NUMBERS = (float, int, numbers.Real)  # The first two spare a call of the last one's Python code.
+cdef tuple HALVES = (FLOAT16, BFLOAT16), UP_TO_FLOAT32 = (*HALVES, FLOAT32), ORDERED = (*UP_TO_FLOAT32, FLOAT64)
 cdef object REQUIRED = inspect.Parameter.empty
 
 
@@ -243,6 +243,16 @@ cdef object read_real(value, str name):
     return float(value)
 
 
+cdef object read_integer(value, str name):
+    """Return the argument called `name` as an int, or raise TypeError if it is not an integer."""
+    if not isinstance(value, bool):
+        try:
+            return PyNumber_Index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
+
+
 def run_round_to(x, dtype):
     """Check the arguments of `half.round_to`, and record it."""
     cdef DType narrow = as_dtype(dtype)
@@ -258,9 +268,9 @@ def run_round_to(x, dtype):
 
 @cython.final
 cdef class ReducingFunction(HalfFunction):
-    """The function for the Statistic of its name. Its parameters are `x`, `axis`, `keepdims`, and then any numbers."""
+    """The function for the Statistic of its name. Its parameters are `x`, `axis`, `keepdims`, and perhaps a number."""
 
-    cdef object statistic
+    cdef Statistic statistic
 
     def __init__(self, declaration):
         HalfFunction.__init__(self, declaration)
@@ -268,147 +278,136 @@ cdef class ReducingFunction(HalfFunction):
 
     cdef object run(self, tuple values):
         x, axis = values[0], values[1]
-        cdef bint keepdims = values[2], in_formula = is_in_formula((x,))
-        cdef Tensor tensor
-        if in_formula and not self.statistic.is_fusable:
-            raise unsupported(f"half.{self.name}")
-        if in_formula and not keepdims:
-            raise TypeError(f"half.{self.name} in a formula needs keepdims=True, so that its result broadcasts")
-        cdef tuple options = tuple([read_real(values[k], self.parameter_names[k]) for k in range(3, len(values))])
-        if type(x) is Symbol:
-            return record_reduction(x, self.name, read_axes(axis, (<Symbol>x).layout, (<Symbol>x).ndim), options)
-        tensor = number_tensor(float(x), FLOAT64) if in_formula else read_terms(x, "x", self.statistic.dtypes)
-        if count_elements(&tensor.axes) == 0 and self.statistic.needs_elements:
+        cdef Statistic statistic = self.statistic
+        cdef bint keepdims = values[2]
+        cdef double option = read_real(values[3], self.parameter_names[3]) if len(values) > 3 else 0
+        if statistic.is_fusable and is_in_formula((x,)):
+            return self.run_in_formula(x, axis, keepdims, option)
+        cdef bint gives_element = statistic.properties & GIVES_ELEMENT
+        cdef bint gives_position = statistic.properties & GIVES_POSITION
+        cdef bint gives_two = statistic.properties & GIVES_SECOND_TOO
+        cdef Tensor tensor = read_on_host(x, "x", self.name, ORDERED if gives_element else UP_TO_FLOAT32)
+        if statistic.needs_elements and count_elements(&tensor.axes) == 0:
             raise ValueError(f"x is empty, with shape {tensor.shape}, so it has no smallest or largest element")
-        cdef tuple axes = read_axes(axis, tensor.layout, tensor.axes.ndim)
-        with DefaultFloatMode():
-            if in_formula or (axis is None and not keepdims):
-                results = [as_number(found) for found in self.compute(tensor, axes, options)]
-            else:
-                results = self.reduce_to_arrays(x, tensor, axes, keepdims, options)
-        return results[0] if len(results) == 1 else tuple(results)
+        cdef uint64_t reduced = read_axes(axis, tensor.layout, tensor.axes.ndim)
 
-    cdef list compute(self, Tensor tensor, tuple axes, tuple options):
-        """Return the statistic's results for one slab."""
-        found = self.statistic.compute(terms_of(tensor, axes), *options)
-        return [with_positive_nans(each) for each in (found if type(found) is tuple else (found,))]
+        cdef double found[2]
+        if axis is None and not keepdims:
+            reduce_into(statistic, option, tensor, reduced, FLOAT64, <char*>found, <char*>&found[1] if gives_two else NULL)
+            return (found[0], found[1]) if gives_two else <int64_t>found[0] if gives_position else <object>found[0]
 
-    cdef list reduce_to_arrays(self, x, Tensor tensor, tuple axes, bint keepdims, tuple options):
-        """Reduce `tensor` slab by slab, into new arrays of the framework of `x`."""
-        cdef list results = [open_reduced(x, tensor, axes, keepdims, kind) for kind in self.statistic.results]
-        cdef Result result = results[0]
-        cdef Tensor part, source, target
-        cdef int64_t size = count_elements(&result.tensor.axes)
-        if size:
-            for slab in slabs(tensor, axes) if size > SLAB_RESULTS else ((),):
-                part = tensor[slab] if slab else tensor
-                for result, found in zip(results, self.compute(part, axes, options)):
-                    source = restore_axes(found, part, axes)
-                    target = restore_axes(result.tensor, tensor, axes)[slab] if slab else result.tensor
-                    if not same_shape(&source.axes, &target.axes):
-                        source = source.reshape(target.shape)
-                    result.write_cast(source, target)
-        return [result.finish() for result in results]
+        cdef DType dtype = tensor.dtype if gives_element else INT64 if gives_position else FLOAT32
+        cdef Result first = open_reduced(x, tensor, reduced, 1 if keepdims else -1, dtype)
+        cdef Result second = open_reduced(x, tensor, reduced, 1 if keepdims else -1, dtype) if gives_two else None
+        if count_elements(&first.tensor.axes):
+            reduce_into(
+                statistic, option, tensor, reduced, first.tensor.dtype, first.tensor.data,
+                second.tensor.data if gives_two else NULL,
+            )
+        return (first.finish(), second.finish()) if gives_two else first.finish()
 
-
-def run_along_axis(str function, plan_for, x, axis, out):
-    """Run `plan_for(dtype, axis)` on a 16-bit host array and the number 1. It gets the axis counted from the end."""
-    if is_in_formula((x,)):
-        raise unsupported(f"half.{function}")
-    cdef Tensor tensor = read_array(x, "x")
-    if tensor.dtype is not FLOAT16 and tensor.dtype is not BFLOAT16:
-        check_half(tensor, "x", function)
-    check_on_host(tensor, function)
-    plan = plan_for(tensor.dtype, find_axis(axis, tensor.layout, tensor.axes.ndim, "axis") - tensor.axes.ndim)
-    return run_call(plan, (tensor, number_tensor(1.0, FLOAT32)), x, (out,))[0]
+    cdef object run_in_formula(self, x, axis, bint keepdims, double option):
+        """Record the reduction of a symbol, or return that of a number."""
+        if not keepdims:
+            raise TypeError(f"half.{self.name} in a formula needs keepdims=True, so that its result broadcasts")
+        if type(x) is Symbol:
+            return record_reduction(x, self.name, read_axes(axis, (<Symbol>x).layout, (<Symbol>x).ndim), option)
+        read_axes(axis, None, 0)
+        return statistic_of_number(self.statistic, option, float(x))
 
 
 def run_dot(a, b):
     """Check the arguments of `half.dot`, and return their product."""
-    refuse_in_formula("dot", a, b)
-    dtypes = STATISTICS["sum"].dtypes
-    cdef Tensor first = read_terms(a, "a", dtypes), second = read_terms(b, "b", dtypes)
+    if is_in_formula((a, b)):
+        raise unsupported("half.dot")
+    cdef Tensor first = read_on_host(a, "a", "dot", UP_TO_FLOAT32), second = read_on_host(b, "b", "dot", UP_TO_FLOAT32)
     if first.dtype is not second.dtype and first.dtype is not FLOAT32 and second.dtype is not FLOAT32:
         check_same_dtype({"a": first, "b": second})
     if first.axes.ndim != 1 or not same_shape(&first.axes, &second.axes):
         raise ValueError(
             f"a and b must be vectors of one length, got shapes {first.shape} and {second.shape}; matmul takes matrices"
         )
-    with DefaultFloatMode():
-        return float(with_positive_nans(terms_of(first, (0,)).add_up(sum_of_products, second)))
+    return dot_product(first, second)
 
 
-def refuse_in_formula(str function, *operands):
-    """Raise TypeError if a function of `half` that formulas lack has been called in one."""
-    if is_in_formula(operands):
+def run_softmax(x, axis, out):
+    """Check the arguments of `half.softmax`, and return its result."""
+    cdef Tensor tensor = read_on_host(x, "x", "softmax", UP_TO_FLOAT32)
+    cdef int along = find_axis(axis, tensor.layout, tensor.axes.ndim, "axis")
+    cdef Result result = result_for(x, None, out)
+    result.prepare_for(&tensor.axes, tensor.dtype, tensor.layout, (tensor,), True)
+    if count_elements(&tensor.axes):
+        softmax_into(result.tensor, tensor, along)
+    return result.finish()
+
+
+def run_top_k(x, k, axis):
+    """Check the arguments of `half.top_k`, and return its results."""
+    cdef Tensor tensor = read_on_host(x, "x", "top_k", UP_TO_FLOAT32)
+    cdef int along = find_axis(axis, tensor.layout, tensor.axes.ndim, "axis")
+    k = read_integer(k, "k")
+    if not 0 <= k <= tensor.axes.shape[along]:
+        raise ValueError(
+            f"k is {k}, but must be from 0 to {tensor.axes.shape[along]}, the extent of axis {along} in shape {tensor.shape}"
+        )
+    cdef Result values = open_reduced(x, tensor, <uint64_t>1 << along, k, tensor.dtype)
+    cdef Result indices = open_reduced(x, tensor, <uint64_t>1 << along, k, INT64)
+    if count_elements(&values.tensor.axes):
+        select_into(values.tensor, indices.tensor, tensor, along)
+    return values.finish(), indices.finish()
+
+
+cpdef Tensor read_on_host(x, str name, str function, tuple dtypes=HALVES):
+    """Return the argument called `name` of a function that neither a formula nor a GPU has. It needs one of `dtypes`."""
+    if is_in_formula((x,)):
         raise unsupported(f"half.{function}")
-
-
-cdef Tensor read_terms(x, str name, tuple dtypes):
-    """Return the argument of a reduction as a Tensor, after checking that it is on the host and has one of `dtypes`."""
     cdef Tensor tensor = read_array(x, name)
-    check_on_host(tensor, "a reduction")
     for dtype in dtypes:
         if tensor.dtype is dtype:
+            check_on_host(tensor, function)
             return tensor
-    advice = conversion_advice(name, tensor.dtype, FLOAT32)
-    raise TypeError(f"{name} has dtype {tensor.dtype}, not {' or '.join(map(str, dtypes))}; {advice}")
+    raise wrong_dtype_error(tensor, name, function, dtypes)
 
 
-cdef Terms terms_of(Tensor tensor, tuple axes):
-    return Terms(backend_of(tensor, None), copying(tensor.dtype), (tensor,), axes, None)
-
-
-cdef tuple read_axes(axis, Layout layout, int ndim):
-    """Return the `axis` argument as a sorted tuple of indices from 0. None stands for every axis."""
+cdef uint64_t read_axes(axis, Layout layout, int ndim) except? 0:
+    """Return the `axis` argument as a mask, in which bit k stands for axis k. None stands for every axis."""
+    cdef uint64_t mask = 0, bit
     if axis is None:
-        return tuple(range(ndim))
-    given = axis if isinstance(axis, (tuple, list, range)) else (axis,)
-    if Symbol in map(type, given):
-        raise TypeError(f"axis must be a constant integer or a label in a formula, or a tuple of them, got {axis!r}")
-    axes = tuple(sorted([find_axis(each, layout, ndim, "axis") for each in given]))
-    if len(set(axes)) != len(axes):
-        raise ValueError(f"axis {axis} names an axis twice")
-    return axes
+        return <uint64_t>-1
+    for each in axis if isinstance(axis, (tuple, list, range)) else (axis,):
+        if type(each) is Symbol:
+            raise TypeError(f"axis must be a constant integer or a label in a formula, or a tuple of them, got {axis!r}")
+        bit = <uint64_t>1 << find_axis(each, layout, ndim, "axis")
+        if mask & bit:
+            raise ValueError(f"axis {axis} names an axis twice")
+        mask |= bit
+    return mask
 
 
-cdef object with_positive_nans(values):
-    """Replace each computed NaN by the positive one, since its sign depends on the processor."""
-    if isinstance(values, numpy.ndarray) and values.dtype.kind == "f":
-        values[values != values] = nan
-    return nan if isinstance(values, float) and values != values else values
+cdef Result open_reduced(x, Tensor tensor, uint64_t reduced, int64_t extent, DType dtype):
+    """Return a Result, ready to write, in which the reduced axes have this extent, or are left out if that is -1.
 
-
-cdef object as_number(value):
-    """Return a single result as a Python number."""
-    if isinstance(value, Tensor):
-        return cast_tensor(value, FLOAT64).__array__().item()
-    return value.item() if isinstance(value, numpy.generic) else value
-
-
-cdef Result open_reduced(x, Tensor tensor, tuple axes, bint keepdims, str kind):
-    """Return a Result, ready to write, with the shape and the labels that are left after reducing over `axes`.
-
-    `kind` is the result's entry in `Statistic.results`.
+    A dtype of int64 is for indices, which become int32 where the framework has no int64 and that holds them.
     """
     cdef int64_t[MAX_RANK] extents
     cdef Axes kept = Axes(ndim=0, shape=&extents[0], strides=NULL)
-    cdef str labels = ""
+    cdef Layout layout = tensor.layout
+    cdef int64_t length = 1
     cdef int axis
     for axis in range(tensor.axes.ndim):
-        if keepdims or axis not in axes:
-            extents[kept.ndim] = 1 if axis in axes else tensor.axes.shape[axis]
-            kept.ndim += 1
-            if tensor.layout is not None:
-                labels += tensor.layout.labels[axis]
+        length *= tensor.axes.shape[axis] if reduced >> axis & 1 else 1
+        extents[kept.ndim] = extent if reduced >> axis & 1 else tensor.axes.shape[axis]
+        kept.ndim += extents[kept.ndim] >= 0
+    if layout is not None and kept.ndim < tensor.axes.ndim:
+        labels = "".join([layout.labels[axis] for axis in range(tensor.axes.ndim) if not reduced >> axis & 1])
+        layout = Layout(labels) if labels else None
     cdef Result result = result_for(x, None, None)
-    cdef DType dtype = tensor.dtype if kind == "same" else INT64 if kind == "index" else FLOAT32
-    if kind == "index" and terms_of(tensor, axes).count <= 2**31:
+    if dtype is INT64 and length <= <int64_t>INT32_MAX + 1:
         try:
             result.target.check_dtype(INT64, "the result")
-        except TypeError:  # By default JAX has no int64, and here int32 holds every index.
+        except TypeError:  # By default JAX has no int64.
             dtype = INT32
-    result.prepare_for(&kept, dtype, Layout(labels) if labels else None, (tensor,), False)
+    result.prepare_for(&kept, dtype, layout, (tensor,), False)
     return result
 
 

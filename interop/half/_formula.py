@@ -1,7 +1,7 @@
 """Turns the steps that a call of a fused function recorded into the plan that runs them.
 
-A formula's *operands* are its array arguments, followed by the results of its reductions. Each reduction is a pass of
-its own over the arrays, and then one pass makes all the results that have the same shape.
+A formula's *operands* are its array arguments, followed by the results of its reductions, and then by the values that
+depend on those alone, which are computed once for each line. One pass makes all the results that have the same shape.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from .._ops.rounding import is_narrow_float, stochastic_cast
 from .._plan.route import FLOAT32
 from .._plan.steps import Cast, Input, Number, PositiveNan, Step, cast, in_order, rewritten
 from .._plan.work import Program
-from ._operations import BOOL, Recording, Reduction, StepBuilder, check_result_dtype
+from ._operations import BOOL, MAX_INPUTS, Recording, Reduction, StepBuilder, check_result_dtype
 
 MAX_VARIANTS = 64  # the most combinations of shapes and dtypes for which one formula caches its passes
 
@@ -65,6 +65,33 @@ class Formula:
         self.reducers = tuple(
             [self.build_reducer(reduction, result.index, ranks) for reduction, result in builder.reductions.items()]
         )
+        self.compute_once_for_each_line({result: reduction.axes for reduction, result in builder.reductions.items()})
+
+    def compute_once_for_each_line(self, axes_of: dict[Step, tuple[int, ...]]) -> None:
+        """Make an operand of each value that has only numbers and reductions over the same axes behind it.
+
+        Otherwise, `rsqrt(mean + eps)` would be computed anew for each element. `axes_of` has the reductions' axes.
+        """
+        constants, wanted = set(), {}
+        for step in in_order(self.values) if axes_of else ():
+            varying = [operand for operand in step.operands if operand not in constants]
+            if isinstance(step, Input):
+                continue
+            if not varying:
+                constants.add(step)
+            elif len(axes := {axes_of.get(operand) for operand in varying}) == 1 and None not in axes:
+                axes_of[step] = axes_of[varying[0]]
+            else:
+                wanted |= {each: None for each in varying if each in axes_of and each.operands and each.dtype is FLOAT32}
+
+        operand_for: dict[Step, Step] = {}
+        for step in list(wanted)[: MAX_INPUTS - len(self.inputs)]:
+            inputs = _operands_in([step])
+            program = self.build_program([step], inputs, is_transient=True)
+            self.reducers += (Reducer(None, 0, (), program, inputs, len(self.inputs)),)
+            self.inputs.append(Input(len(self.inputs), FLOAT32))
+            operand_for[step] = self.inputs[-1]
+        self.values = rewritten(self.values, lambda step: step, operand_for)
 
     def build_program(self, results: Sequence[Step], operands: Sequence[int], *, is_transient: bool) -> Program:
         """Return the Program of these steps, whose inputs are the listed `operands`, numbered from 0."""
@@ -79,7 +106,7 @@ class Formula:
 
     def build_reducer(self, reduction: Reduction, operand: int, ranks: dict[int, int]) -> Reducer:
         """Return the Reducer whose result is this operand. `ranks` has the rank of each array argument."""
-        x, statistic, axes, options = reduction
+        x, statistic, axes, option = reduction
         if isinstance(x, Cast) and x.x.dtype in ("float16", "bfloat16"):  # The folds read these without a cast.
             x = x.x
         # The first input's strides decide the order of the work, so it should be the largest array. The inputs are
@@ -87,7 +114,7 @@ class Formula:
         inputs = tuple(sorted(_operands_in([x]), key=lambda each: -ranks.get(each, -1)))
         # This may be the Program of a plain copy, which must not be marked as transient.
         value = self.build_program([x], inputs, is_transient=False)
-        return Reducer(STATISTICS[statistic], options, axes, value, inputs, operand)
+        return Reducer(STATISTICS[statistic], option, axes, value, inputs, operand)
 
     def build_passes(self, groups: tuple[tuple[int, ...], ...], dtypes: tuple[DType, ...]) -> tuple[Pass, ...]:
         """Return a Pass for each group of results, which are given by their indices. Each result has a dtype."""

@@ -14,11 +14,17 @@ HALVES = as_dtype("float16"), as_dtype("bfloat16")
 def check_half(tensor: Tensor, name: str, function: str) -> Tensor:
     """Return `tensor` if it is float16 or bfloat16, and otherwise raise a TypeError that says how to convert it."""
     if tensor.dtype not in HALVES:
-        advice = conversion_advice(name, tensor.dtype, *HALVES)
-        if tensor.dtype is FLOAT32 and function in FUSABLE_FUNCTIONS:  # It may be the result of a reduction.
-            advice += "; or, to keep its precision, write the whole formula as a function and give that to half.fuse"
-        raise TypeError(f"{name} has dtype {tensor.dtype}, but half.{function} takes float16 or bfloat16; {advice}")
+        raise wrong_dtype_error(tensor, name, function, HALVES)
     return tensor
+
+
+def wrong_dtype_error(tensor: Tensor, name: str, function: str, accepted: tuple[DType, ...]) -> TypeError:
+    """Return the error for an argument that has none of the `accepted` dtypes, which says how to convert it."""
+    advice = conversion_advice(name, tensor.dtype, *([FLOAT32] if FLOAT32 in accepted else accepted))
+    if tensor.dtype is FLOAT32 and function in FUSABLE_FUNCTIONS:  # It may be the result of a reduction.
+        advice += "; or, to keep its precision, write the whole formula as a function and give that to half.fuse"
+    listed = " or ".join(map(str, accepted))
+    return TypeError(f"{name} has dtype {tensor.dtype}, but half.{function} takes {listed}; {advice}")
 
 
 def conversion_advice(name: str, dtype: DType, *accepted: DType) -> str:

@@ -22,7 +22,7 @@ class Reduction(NamedTuple):
     x: Step  # the float32 value that is reduced
     statistic: str  # its name in STATISTICS
     axes: tuple[int, ...]  # negative, so that they hold under broadcasting
-    options: tuple[float, ...]  # the statistic's further arguments, such as `ddof`
+    option: float  # the statistic's further argument, such as `ddof`
 
 
 class StepBuilder:
@@ -59,7 +59,7 @@ class StepBuilder:
         value = cast(self.inputs[-1], FLOAT32)
         return self.as_bool(value) if dtype is BOOL else value
 
-    def reduction(self, x: Step, detail: tuple[str, tuple[int, ...], tuple[float, ...]]) -> Step:
+    def reduction(self, x: Step, detail: tuple[str, tuple[int, ...], float]) -> Step:
         """Add a reduction unless it is there already, and return the Input that will hold its result."""
         reduction = Reduction(self.as_float(x), *detail)
         if reduction not in self.reductions:

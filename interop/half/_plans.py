@@ -13,19 +13,19 @@ import numpy
 
 from .._array.dtype import DType, as_dtype
 from .._array.float_math import DefaultFloatMode
-from .._array.tensor import Tensor, check_on_host
+from .._array.tensor import Tensor
 from .._array.types import Array, DTypeLike
 from .._exchange.handover import to_numpy
-from .._exchange.reading import read_array
 from .._exchange.views import view
 from .._ops.elementwise import CallPlan, Pass
 from .._ops.operands import cast_tensor
 from .._plan import steps
 from .._plan.route import FLOAT64
 from .._plan.work import FUNCTIONS, Program
-from ._calls import ElementwiseFunction, HalfFunction, ReducingFunction, refuse_in_formula
+from ._calls import ElementwiseFunction, HalfFunction, ReducingFunction
+from ._calls import read_on_host as read_on_host
 from ._float64 import TABULATED, Float64Function
-from ._operands import HALVES, check_half, check_operands
+from ._operands import HALVES, check_operands
 from ._operations import functions_with
 
 _Declaration = TypeVar("_Declaration", bound=Callable[..., Any])
@@ -55,14 +55,6 @@ def implemented_by(implementation: Callable[..., Any]) -> Callable[[_Declaration
         return cast(_Declaration, HalfFunction(declaration, implementation))
 
     return decorate
-
-
-def read_on_host(x: Array, name: str, function: str) -> Tensor:
-    """Return the 16-bit argument of a function that neither a formula nor a GPU has."""
-    refuse_in_formula(function, x)
-    tensor = check_half(read_array(x, name), name, function)
-    check_on_host(tensor, function)
-    return tensor
 
 
 def _plan(function: str, operands: dict[str, Tensor | None], dtypes: tuple[DType, ...]) -> CallPlan:

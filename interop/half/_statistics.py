@@ -1,6 +1,6 @@
 """The reductions. Over a whole array they give Python numbers, and with `axis` or `keepdims` they give arrays.
 
-`STATISTICS` in `_cpu/folds.pyx` says how each is computed.
+`_kernels/statistics.h` says how each is computed.
 """
 
 # mypy: disable-error-code="empty-body"

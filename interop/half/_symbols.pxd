@@ -1,6 +1,6 @@
 # Symbols, and the tape on which they record one call of a fused function. _symbols.pyx documents each function.
 cimport cython
-from libc.stdint cimport int16_t
+from libc.stdint cimport int16_t, uint64_t
 
 from .._array.axes cimport Layout
 from .._array.dtype cimport DType
@@ -73,5 +73,5 @@ cdef object call_formula(function, arguments, dict keywords)
 cdef bint is_formula_running() noexcept
 cdef bint is_in_formula(tuple operands) noexcept
 cdef object apply_in_formula(str function, tuple operands, out)
-cdef Symbol record_reduction(Symbol x, str statistic, tuple axes, tuple options)
+cdef Symbol record_reduction(Symbol x, str statistic, uint64_t reduced, double option)
 cdef object rounded_to(value, DType dtype)

@@ -521,9 +521,11 @@ cdef object apply_in_formula(str function, tuple operands, out):
     return record_named(function, operands) if has_symbols else apply_to_numbers(function, operands)
 
 
-cdef Symbol record_reduction(Symbol x, str statistic, tuple axes, tuple options):
-    """Record a reduction that keeps its axes. They are counted from the end, to hold under broadcasting."""
-    return record(OPERATION_CODES["reduce"], (x,), (statistic, tuple([axis - x.ndim for axis in axes]), options))
+cdef Symbol record_reduction(Symbol x, str statistic, uint64_t reduced, double option):
+    """Record a reduction that keeps the axes in its mask. They are counted from the end, to hold under broadcasting."""
+    cdef int axis
+    axes = tuple([axis - x.ndim for axis in range(x.ndim) if reduced >> axis & 1])
+    return record(OPERATION_CODES["reduce"], (x,), (statistic, axes, option))
 
 
 cdef object rounded_to(value, DType dtype):

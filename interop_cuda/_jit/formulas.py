@@ -53,7 +53,5 @@ ON_BITS: dict[type[steps.Step], str] = {
 # These steps have no formula. Errors call them by these names.
 HOST_ONLY: dict[type[steps.Step], str] = {
     **{function: f"half.{name}" for name, function in FUNCTIONS.items() if "HOST_ONLY" in function.properties},
-    steps.ScaledExp: "softmax",
     steps.CastStatistics: "cast_report",
-    **dict.fromkeys((steps.Product, steps.SquaredDeviation, steps.Sum, steps.Dot, steps.Find), "this reduction"),
 }

@@ -15,7 +15,7 @@ from interop import half
 
 X = np.float16([[1, 2, 4], [3, 5, 9]])
 NOT_COMPILED = {"fuse", "tabulate", "matmul", "round_to"}
-SPECIAL_ARGUMENTS = {"condition": X > 2, "exponent": np.int8([1, 2, 3])}
+SPECIAL_ARGUMENTS = {"k": 1, "condition": X > 2, "exponent": np.int8([1, 2, 3])}
 
 
 def python_calls(call):

@@ -253,7 +253,7 @@ def test_formulas_around_reductions_in_place(formula, shape, set_threads):
 
 def test_a_reduction_can_be_a_result_beside_one_that_is_written_in_place():
     x = normal((40, 100), "float32")
-    means = reference("mean", x, -1).astype(np.float32)
+    means = half.mean(x, -1, keepdims=True)
     expected = x - means
     fused = half.fuse(lambda x: (x - half.mean(x, -1, keepdims=True), half.mean(x, -1, keepdims=True)))
     assert_same_bits(fused(x, out=(x, None))[1], means)

@@ -167,9 +167,10 @@ def test_what_a_formula_cannot_use_says_what_to_write(formula, advice):
 
 
 def call_on(name, x):
-    """Call a function of `half` with `x` for each argument that has no default."""
+    """Call a function of `half` with `x` for each array that has no default."""
     function = getattr(half, name)
-    return function(*[x for each in inspect.signature(function).parameters.values() if each.default is each.empty])
+    required = [each.name for each in inspect.signature(function).parameters.values() if each.default is each.empty]
+    return function(*[1 if each == "k" else x for each in required])
 
 
 # The table in the manual says which functions take symbols.

@@ -84,7 +84,8 @@ def opcodes_of(program, constant_operands=0):
     return set() if formula is None else {instruction.opcode for instruction in formula.once + formula.for_each}
 
 
-@pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
+# The host finds a Range with the kernels that work along an axis.
+@pytest.mark.parametrize("cls", [cls for cls in CLASSES if cls is not steps.Range], ids=lambda cls: cls.__name__)
 def test_a_step_is_lowered_to_kernels_and_opcodes_that_exist(cls):
     programs = programs_of(cls)
     assert programs
@@ -96,11 +97,7 @@ def test_a_step_is_lowered_to_kernels_and_opcodes_that_exist(cls):
 
 def test_the_tables_name_exactly_the_kernels_that_exist():
     named = {
-        *(
-            kernel.name
-            for table in (kernel_table.KERNELS, kernel_table.ACCUMULATING_KERNELS)
-            for kernel in table.values()
-        ),
+        *(kernel.name for kernel in kernel_table.KERNELS.values()),
         *kernel_table.CASTS.values(),
         *kernel_table.COMPUTING_KERNELS.values(),
         *kernel_table.NORMALIZING_KERNELS.values(),

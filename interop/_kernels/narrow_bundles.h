@@ -1,0 +1,100 @@
+/* Rearranges a narrow bundle into a wide one in working memory, so that no fold needs code for short lines. */
+
+INLINE bool is_wide(const Bundle *x) {
+    return x->inner >= WIDE_INNER ||
+           (x->inner == 1 && x->length >= WIDE_LENGTH && x->pitch == (ptrdiff_t)size_of_item(x->type));
+}
+
+/* Copies a bundle's elements to dense memory, or `back` from there. */
+static void copy_bundle(const Bundle *x, char *dense, bool back) {
+    size_t bytes = x->inner * size_of_item(x->type), length = x->length, outer = x->outer;
+    if (length == 1 || x->pitch == (ptrdiff_t)bytes) bytes *= length, length = 1;
+    if (length == 1 && x->outer_pitch == (ptrdiff_t)bytes) bytes *= outer, outer = 1;
+    for (size_t o = 0; o < outer; o++)
+        for (size_t i = 0; i < length; i++, dense += bytes) {
+            char *row = x->data + (ptrdiff_t)o * x->outer_pitch + (ptrdiff_t)i * x->pitch;
+            memcpy(back ? row : dense, back ? dense : row, bytes);
+        }
+}
+
+/* Transposes a dense matrix into rows that are `pitch` apart, or `back` from them. It reads and writes up to 32 rows and
+ * 8 columns too many, so both sides must be working memory. */
+INLINE void transpose_items(char *dense, char *wide, size_t pitch, size_t rows, size_t cols, bool back, size_t size) {
+#if HAS_SHUFFLES
+    const size_t side = SHUFFLE_BYTES / size, row_bytes = cols * size;
+    /* On the way back, what a store spills into the next row is overwritten later. */
+    for (size_t col = (cols - 1) / side * side; col < cols; col -= side)
+        for (size_t row = 0; row < rows; row += VECTOR_BYTES / size) {
+            char *in_dense = dense + row * row_bytes + col * size, *in_wide = wide + col * pitch + row * size;
+            vu32 v[8], zipped[8];
+            UNROLLED for (size_t k = 0; k < side; k++)
+                v[k] = back ? load(in_wide + k * pitch)
+                            : load_segments(in_dense + k * row_bytes, (ptrdiff_t)(side * row_bytes));
+            UNROLLED for (size_t round = 1; round < side; round *= 2) {
+                UNROLLED for (size_t k = 0; k < side; k++) zipped[k] = zip(v[k / 2], v[(k + side) / 2], size, k % 2);
+                UNROLLED for (size_t k = 0; k < side; k++) v[k] = zipped[k];
+            }
+            if (!back) {
+                UNROLLED for (size_t k = 0; k < side; k++)
+                    if (col + k < cols) store(in_wide + k * pitch, v[k]);
+                continue;
+            }
+            UNROLLED for (size_t segment = 0; segment < VECTOR_BYTES / SHUFFLE_BYTES; segment++)
+                UNROLLED for (size_t k = 0; k < side; k++)
+                    memcpy(in_dense + (segment * side + k) * row_bytes, (char *)&v[k] + segment * SHUFFLE_BYTES,
+                           SHUFFLE_BYTES);
+        }
+#else
+    for (size_t row = 0; row < rows; row++)
+        for (size_t col = 0; col < cols; col++) {
+            char *in_dense = dense + (row * cols + col) * size, *in_wide = wide + col * pitch + row * size;
+            memcpy(back ? in_dense : in_wide, back ? in_wide : in_dense, size);
+        }
+#endif
+}
+
+static void transpose_dense(char *dense, char *wide, size_t pitch, size_t rows, size_t cols, bool back, size_t size) {
+    if (size == 2 && back) transpose_items(dense, wide, pitch, rows, cols, true, 2);
+    else if (size == 2) transpose_items(dense, wide, pitch, rows, cols, false, 2);
+    else if (back) transpose_items(dense, wide, pitch, rows, cols, true, 4);
+    else transpose_items(dense, wide, pitch, rows, cols, false, 4);
+}
+
+/* Lays a dense bundle's outer parts side by side, or `back`. Each row moves as `moved` bytes, which may be too many. */
+INLINE void regroup_rows(const Bundle *x, char *dense, const Bundle *wide, bool back, size_t moved) {
+    const size_t bytes = x->inner * size_of_item(x->type), outer = x->outer, length = x->length;
+    const size_t pitch = (size_t)wide->pitch;
+    char *column = wide->data;
+    for (size_t o = 0; o < outer; o++, column += bytes)
+        for (size_t i = 0; i < length; i++, dense += bytes)
+            memcpy(back ? dense : column + i * pitch, back ? column + i * pitch : dense, moved);
+}
+
+/* Describes the wide bundle, in working memory, that stands for a narrow one. It has the same lines in the same order,
+ * and may have a few more that mean nothing. */
+INLINE Bundle wide_form(const Bundle *x, char *work) {
+    const size_t size = size_of_item(x->type), lines = x->outer * x->inner;
+    Bundle wide = {.data = work_part(work, WIDE_PART), .type = x->type, .length = x->length};
+    const bool is_along = x->length >= (x->inner == 1 ? 1 : 2) * WIDE_LENGTH;
+    const size_t row_bytes = (is_along ? x->length : lines) * size;
+    const ptrdiff_t pitch = (ptrdiff_t)((row_bytes + 2 * CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE);
+    if (is_along) wide.outer = lines, wide.inner = 1, wide.outer_pitch = pitch, wide.pitch = (ptrdiff_t)size;
+    else wide.outer = 1, wide.inner = MAX(lines, (size_t)WIDE_INNER), wide.pitch = pitch;
+    return wide;
+}
+
+/* Copies a narrow bundle to its wide form, or `back` from it. */
+static void rearrange(const Bundle *x, const Bundle *wide, bool back, char *work) {
+    const size_t size = size_of_item(x->type), row_bytes = x->inner * size;
+    char *dense = work_part(work, DENSE_PART);
+    if (!back) copy_bundle(x, dense, false);
+    if (wide->inner == 1)
+        for (size_t o = 0; o < x->outer; o++)
+            transpose_dense(dense + o * x->length * row_bytes, (char *)start_of_outer(wide, o * x->inner),
+                            (size_t)wide->outer_pitch, x->length, x->inner, back, size);
+    else if (x->inner == 1) transpose_dense(dense, wide->data, (size_t)wide->pitch, x->outer, x->length, back, size);
+    else if (row_bytes <= 16) regroup_rows(x, dense, wide, back, 16);
+    else if (row_bytes <= 32) regroup_rows(x, dense, wide, back, 32);
+    else regroup_rows(x, dense, wide, back, 64);
+    if (back) copy_bundle(x, dense, true);
+}
