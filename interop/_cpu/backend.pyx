@@ -8,7 +8,7 @@ from .._array.spares cimport MIN_BLOCK_BYTES, Block
 from .._array.tensor cimport HOST, Allocation, Tensor, allocate_like, is_row_major_tensor
 from .._kernels.declarations cimport Run
 from .._plan.resizing cimport ResizedJob
-from .._plan.work cimport OUT, BlockWork, Job, Program, casting
+from .._plan.work cimport OUT, BlockWork, Job, Program, casting, run_unary
 from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
 from .blocks cimport code_on_host
 from .engine cimport KEEP_GIL_BELOW, run_plan
@@ -27,7 +27,7 @@ cdef class Cpu(Backend):
         return allocate_like(axes, dtype)
 
     cdef Tensor try_direct_cast(self, Tensor source, DType dtype):
-        return cast_in_one_run(source, dtype)
+        return cast_if_small(self, source, dtype)
 
     cdef int run(self, Program program, Job* job) except -1:
         cdef Plan plan
@@ -64,22 +64,22 @@ cdef inline bint writes_reused_block(const Job* job) noexcept:
     return memory.nbytes >= MIN_BLOCK_BYTES and (<Block*>memory.block).is_reused
 
 
-cdef inline Tensor cast_in_one_run(Tensor source, DType dtype):
-    """Cast a small dense array with one call of a kernel, or return None if it is not such an array.
+cdef inline Tensor cast_if_small(Cpu cpu, Tensor source, DType dtype):
+    """Cast a small array, or return None if it is not one.
 
-    Planning that job would cost more than running it.
+    A dense one takes a single call of a kernel, since planning that job would cost more than running it.
     """
     cdef Run run
     run.count = count_elements(&source.axes)
-    if run.count >= KEEP_GIL_BELOW or source.swapped or source.dtype.kind == COMPLEX:
+    if not 0 < run.count < KEEP_GIL_BELOW or source.swapped or source.dtype.kind == COMPLEX:
         return None
-    if not (run.count and is_row_major_tensor(source)):
-        return None
-    cdef const Stages* stages = stages_for(casting(source.dtype, dtype, False))
-    if stages.count > 1:
-        return None
+    cdef Program program = casting(source.dtype, dtype, False)
+    cdef const Stages* stages = stages_for(program)
     cdef Tensor result = allocate_like(&source.axes, dtype)
     result.layout = source.layout
+    if stages.count > 1 or not is_row_major_tensor(source):
+        run_unary(cpu, program, result, source, True)
+        return result
     run.out, run.stream = result.data, False
     run.params = &stages.items[0].params
     run.inputs[0] = source.data

@@ -108,8 +108,8 @@ INLINE vi32 fused_needs_float64(vf32 x, vf32 y, vf32 z) {
         store_narrow_##format(out, positive_nans(formula));                  \
     }
 
-/* Returns x + y, ready to be rounded to 16 bits. Only a sum that lands on a tie can be rounded wrongly, and every tie of
- * either format has its low 12 bits clear. So other steps are spared the rounding to odd, where that is slow. */
+/* Returns x + y, ready to be rounded to 16 bits. Only a sum that lands on a tie can be rounded wrongly, and every tie
+ * of either format has its low 12 bits clear. So other steps are spared the rounding to odd, where that is slow. */
 INLINE Floats sums_to_narrow(Floats x, Floats y) {
 #if !HAS_AVX512
     const Floats sums = FLOATS(x.v[k] + y.v[k]), low_bits = FLOATS((vi32)sums.v[k] & 0xFFF);

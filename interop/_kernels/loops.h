@@ -102,8 +102,8 @@ static __attribute__((noinline)) void finish_tail(const Run *run, Kernel kernel,
     memcpy(run->out + done * info->out_size, out, rest * info->out_size);
 }
 
-/* Calls `step` on each whole step of a run, and says whether that has covered it. a, b and c are the inputs' item sizes,
- * as in list.h. With `streaming`, each step's vectors are stored past the cache.
+/* Calls `step` on each whole step of a run, and says whether that has covered it. a, b and c are the inputs' item
+ * sizes, as in list.h. With `streaming`, each step's vectors are stored past the cache.
  *
  * A last step overlaps the one before it, unless the run is in place, where no element may be computed twice. */
 INLINE bool run_steps(const Run *run, Step step, bool streaming, size_t out_size, size_t a, size_t b, size_t c) {
@@ -125,7 +125,8 @@ INLINE bool run_steps(const Run *run, Step step, bool streaming, size_t out_size
 #endif
         }
         if (streaming || i == local.count) return true;
-        if (local.out == local.in[0] || (b && local.out == local.in[1]) || (c && local.out == local.in[2])) return false;
+        if (local.out == local.in[0] || (b && local.out == local.in[1]) || (c && local.out == local.in[2]))
+            return false;
     }
 }
 

@@ -63,18 +63,28 @@ STEP_KERNEL(quantize_to_float8_float32) { quantize_to_float8(out, load_float32(a
 MULTI_LOOP(divide_float64, float64, float64, float64, uint8, positive_nan(x[i] / y[i]))
 
 /* Rounds to a whole number, and adds the zero point. A NaN counts as zero, and so lands on the zero point. */
-INLINE Floats rounded_and_shifted(Floats x, const char *zero_points) {
-    return FLOATS(round_even((vf32)((vi32)x.v[k] & ~is_nan(x.v[k]))) + (vf32)load(zero_points + k * VECTOR_BYTES));
+STEP_KERNEL(round_and_shift_float32) {
+    const Floats x = load_float32(a), zero_point = load_float32(c);
+    store_float32(out, FLOATS(round_even((vf32)((vi32)x.v[k] & ~is_nan(x.v[k]))) + zero_point.v[k]));
 }
 
-STEP_KERNEL(round_and_shift_float32) { store_float32(out, rounded_and_shifted(load_float32(a), c)); }
+/* Returns ROUNDER plus each zero point, or plus 0 for one that is itself a NaN. */
+INLINE vf32 code_for_nan(const char *zero_points) {
+    const vf32 zero_point = (vf32)load(zero_points);
+    return (vf32)((vi32)zero_point & ~is_nan(zero_point)) + ROUNDER;
+}
 
-/* Divides a step by its scales, rounds and shifts it, and saturates it to the 4- or 8-bit range `params->within`. */
+/* Divides a step by its scales, rounds and shifts it, and saturates it to the 4- or 8-bit range `params->within`.
+ * Adding ROUNDER rounds, and leaves the code in the low bits. That serves until a NaN turns up. */
 INLINE void quantize_to_byte(char *out, Floats x, const char *scales, const char *zero_points, const Params *params) {
     const int8_t low = (int8_t)params->within.int64[0];
     const uint8_t high = (uint8_t)params->within.int64[1];
-    const Floats codes = rounded_and_shifted(FLOATS(x.v[k] / (vf32)load(scales + k * VECTOR_BYTES)), zero_points);
-    store_bytes(out, FLOATS(to_integer(codes.v[k], low, high) & (uint8_t)(high - low)));
+    const Floats quotients = FLOATS(x.v[k] / (vf32)load(scales + k * VECTOR_BYTES));
+    Floats codes = FLOATS(quotients.v[k] + ROUNDER + (vf32)load(zero_points + k * VECTOR_BYTES));
+    if (UNLIKELY(any_nan_in(codes.v[0], codes.v[1], codes.v[2], codes.v[3])))
+        codes = FLOATS(select_float(is_nan(codes.v[k]), code_for_nan(zero_points + k * VECTOR_BYTES), codes.v[k]));
+    codes = FLOATS(clamp(codes.v[k], splat_float(ROUNDER + low), splat_float(ROUNDER + high)));
+    store_bytes(out, FLOATS((vi32)codes.v[k] & (uint8_t)(high - low)));
 }
 
 STEP_KERNEL(quantize_to_byte_float16) { quantize_to_byte(out, load_float16(a), b, c, params); }

@@ -503,11 +503,15 @@ def contiguous(x):
     except CopyNeeded:
         pass
     cdef Tensor tensor = read_as(reader, x, "x", WORKING)
+    reader.results.check_dtype(tensor.dtype, "the result")
     if is_row_major_tensor(tensor):  # Reading has made the copy already.
-        reader.results.check_dtype(tensor.dtype, "the result")
         if find_obstacles(tensor, reader.results.refuses & ~WRITABLE):  # The framework cannot take that memory.
             tensor = copy_tensor(tensor, tensor.dtype)
         return wrap_new(tensor, reader.results, x)
+    cdef Tensor small = backend_of(tensor, None).try_direct_cast(tensor, tensor.dtype)
+    if small is not None:
+        note_copy(nbytes_of(tensor), "it is not row-major")
+        return wrap_new(small, reader.results, x)
     cdef Result result = result_for(x, None, None)
     conversion_for(result, tensor, None, ONLY_CAST).write_whole(result)
     note_copy(nbytes_of(tensor), "it is not row-major")
