@@ -1,110 +1,118 @@
-"""Load JPEG files as augmented, normalised batches, and compare the speed with a plain Pillow and torch loader.
+"""Train a small model to match photographs with text, from a DataLoader that uses `collate`, `pack` and `prefetch`.
 
-The photographs ship with scikit-image, whose `skimage.data` credits each one.
+The workers resize the photos and pad the tokens. The pixels stay bytes until they are on the GPU, which transposes and
+normalises them. Without a GPU, the training process does that itself.
+
+The photographs ship with scikit-image, and each one's text is its description there. The astronaut and the deep field
+are NASA's and the rocket is SpaceX's, all in the public domain. The cat is by Stefan van der Walt and the coffee by
+Rachel Michetti, both under CC0.
 """
 
-import math
-import tempfile
-import time
-from pathlib import Path
+import inspect
+import os
 
 import numpy as np
 import skimage.data
 import torch
-from PIL import ExifTags, Image, ImageOps
+from tokenizers import ByteLevelBPETokenizer
+from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 import interop
+import interop_cuda
 
-MEAN = 255 * np.float32([0.485, 0.456, 0.406])
-SCALE = 1 / (255 * np.float32([0.229, 0.224, 0.225]))
-SIZE = 224
-IMAGES_PER_EPOCH = 1024
+NAMES = ("astronaut", "chelsea", "coffee", "hubble_deep_field", "rocket")
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+VOCABULARY, WIDTH = 600, 32
+MEAN, STD = 255 * np.float32([0.485, 0.456, 0.406]), 255 * np.float32([0.229, 0.224, 0.225])
 
-
-def write_jpegs(folder):
-    """Save a varied set of JPEG files (colour, grey, CMYK, and one stored sideways), and return their paths."""
-    names = ("astronaut", "chelsea", "coffee", "rocket")
-    photos = [Image.fromarray(getattr(skimage.data, name)()) for name in names]
-    for index, photo in enumerate([*photos * 7, photos[0].convert("L"), photos[1].convert("CMYK")]):
-        photo.save(folder / f"{index}.jpg")
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    photos[2].transpose(Image.Transpose.ROTATE_90).save(folder / "sideways.jpg", exif=exif)
-    return sorted(folder.iterdir())
+IN_WORKERS = {
+    "image": {"resize": (32, 32)},
+    "input_ids": {"pad": 0, "max_length": 32, "pad_multiple": 8, "mask": "attention_mask"},
+}
+ON_DEVICE = {"image": {"dtype": "float32", "layout": "NHWC->NCHW", "subtract": MEAN, "scale": 1 / STD}}
 
 
-def open_upright(path):
-    """Return the image in RGB, rotated as its EXIF orientation says."""
-    with Image.open(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)  # this also decodes the file, before it is closed
-    return image if image.mode == "RGB" else image.convert("RGB")
+class Excerpts(Dataset):
+    """Random crops of the photos, each with a random passage of its photo's text. Both vary in size."""
 
-
-def random_box(width, height, rng):
-    """Return the left, top, right and bottom of a random, nearly square crop of 8 to 100% of the image's area."""
-    area, aspect = width * height * rng.uniform(0.08, 1), math.exp(rng.uniform(-0.29, 0.29))
-    across, down = min(round(math.sqrt(area * aspect)), width), min(round(math.sqrt(area / aspect)), height)
-    left, top = rng.integers(width - across + 1), rng.integers(height - down + 1)
-    return left, top, left + across, top + down
-
-
-class Photographs(Dataset):
-    """A dataset of (image, label) pairs, in which `augment` crops and mirrors each image at random."""
-
-    def __init__(self, paths, augment):
-        self.paths, self.augment = paths, augment
+    def __init__(self, photos, texts, seeds):
+        self.photos, self.texts, self.seeds = photos, texts, seeds
 
     def __len__(self):
-        return IMAGES_PER_EPOCH
+        return len(self.seeds)
 
     def __getitem__(self, index):
-        # The index is the seed, so that both loaders make the same crops. Real training would mix in the epoch.
-        rng, label = np.random.default_rng(index), index % len(self.paths)
-        image = open_upright(self.paths[label])
-        return self.augment(image, random_box(*image.size, rng), rng.random() < 0.5), label
+        rng, label = np.random.default_rng(self.seeds[index]), index % len(self.photos)
+        photo, tokens = self.photos[label], self.texts[label]
+        side = rng.integers(150, 300)
+        top, left = rng.integers(np.subtract(photo.shape[:2], side))
+        crop = photo[top : top + side, left : left + side]  # Cropping and mirroring copy no pixels.
+        start = rng.integers(len(tokens) - 12)
+        return {
+            "image": crop[:, ::-1] if rng.random() < 0.5 else crop,
+            "input_ids": tokens[start : start + rng.integers(12, 48)],
+            "label": label,
+        }
 
 
-def augment_as_view(image, box, flips):
-    """Return the cropped and optionally mirrored image as a view, which copies no pixels."""
-    left, top, right, bottom = box
-    crop = interop.view(image)[top:bottom, left:right]
-    return crop[:, ::-1] if flips else crop
+def make_batch(samples):
+    """Collate the samples, and pack the batch so that it reaches the training process as one buffer."""
+    return interop.pack(interop.collate(samples, "numpy", fields=IN_WORKERS))
 
 
-def collate(samples):
-    """Resize, normalise and stack the crops in one pass, and pack the batch for the training process."""
-    crops, labels = zip(*samples, strict=True)
-    images = interop.stack(crops, "float32", layout="HWC->CHW", resize=(SIZE, SIZE), subtract=MEAN, scale=SCALE)
-    return interop.pack((images, np.array(labels)))
+def batches_of(dataset):
+    """Return an iterator over batches of torch tensors on `DEVICE`."""
+    loader = DataLoader(dataset, batch_size=32, num_workers=2, collate_fn=make_batch)
+    if DEVICE == "cuda":
+        return interop_cuda.prefetch(loader, to="torch", fields=ON_DEVICE)
+    if interop_cuda.is_available():  # A build of torch without CUDA needs the GPU's results back on the host.
+        return (interop.to(batch, "torch", device="cpu") for batch in interop_cuda.prefetch(loader, fields=ON_DEVICE))
+    return (interop.to(packed, "torch", fields=ON_DEVICE) for packed in loader)
 
 
-def augment_with_pillow(image, box, flips):
-    """Crop, mirror, resize and normalise one image in the usual way, with Pillow and torch."""
-    crop = ImageOps.mirror(image.crop(box)) if flips else image.crop(box)
-    pixels = torch.from_numpy(np.array(crop.resize((SIZE, SIZE), Image.Resampling.BILINEAR)))
-    planes = pixels.permute(2, 0, 1).contiguous().float()
-    return planes.sub_(torch.from_numpy(MEAN)[:, None, None]).mul_(torch.from_numpy(SCALE)[:, None, None])
+class Matcher(nn.Module):
+    """Scores each image of a batch against each passage."""
 
+    def __init__(self):
+        super().__init__()
+        self.tokens = nn.Embedding(VOCABULARY, WIDTH)
+        self.pixels = nn.Sequential(
+            nn.Conv2d(3, WIDTH, 4, stride=4), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(WIDTH, WIDTH)
+        )
 
-def time_an_epoch(name, loader):
-    """Print the loader's speed, and return its last batch."""
-    for _ in loader:  # an untimed first epoch starts the workers
-        pass
-    start = time.perf_counter()
-    for batch in loader:
-        images, labels = interop.to(batch, "torch")
-    print(f"{name}: {IMAGES_PER_EPOCH / (time.perf_counter() - start):.0f} images a second")
-    return images, labels
+    def forward(self, batch):
+        mask = batch["attention_mask"][..., None]
+        passages = (self.tokens(batch["input_ids"]) * mask).sum(1) / mask.sum(1)
+        return self.pixels(batch["image"]) @ passages.T
 
 
 def main():
-    options = {"batch_size": 32, "num_workers": 2, "persistent_workers": True}
-    with tempfile.TemporaryDirectory() as folder:
-        paths = write_jpegs(Path(folder))
-        plain = time_an_epoch("Pillow and torch", DataLoader(Photographs(paths, augment_with_pillow), **options))
-        ours = time_an_epoch("interop", DataLoader(Photographs(paths, augment_as_view), collate_fn=collate, **options))
-    torch.testing.assert_close(ours, plain, rtol=0, atol=0)
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Its threads would not survive the workers' fork.
+    torch.manual_seed(0)
+    sources = [getattr(skimage.data, name) for name in NAMES]
+    descriptions = [" ".join(inspect.getdoc(source).split()) for source in sources]
+    tokenizer = ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(descriptions, VOCABULARY, special_tokens=["<pad>"], show_progress=False)
+    photos, texts = [source() for source in sources], [tokenizer.encode(text).ids for text in descriptions]
+
+    model = Matcher().to(DEVICE)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
+    for step, batch in enumerate(batches_of(Excerpts(photos, texts, range(1920)))):
+        belongs = (batch["label"][:, None] == batch["label"]).float()
+        loss = nn.functional.cross_entropy(model(batch), belongs / belongs.sum(1, keepdim=True))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if step % 20 == 0:
+            print(f"step {step}: loss {loss.item():.2f}")
+
+    with torch.no_grad():
+        fresh = batches_of(Excerpts(photos, texts, range(1920, 2080)))
+        hits = torch.cat([batch["label"][model(batch).argmax(1)] == batch["label"] for batch in fresh])
+    accuracy = hits.float().mean().item()
+    print(f"{accuracy:.0%} of new crops pick a passage about their own photo, where chance gives {1 / len(NAMES):.0%}")
+    assert accuracy > 0.8
 
 
 if __name__ == "__main__":

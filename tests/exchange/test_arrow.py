@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import interop
@@ -109,3 +110,20 @@ def test_a_matrix_becomes_a_plain_list_column():
     column = interop.to(matrix, "arrow")
     assert (column.type, column.to_pylist()) == (pa.list_(pa.float32(), 3), matrix.tolist())
     assert interop.may_share_memory(column, matrix)
+
+
+@pytest.mark.neighbours
+@pytest.mark.parametrize("reader", ["datasets", "polars"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8"])
+def test_embeddings_in_parquet_load_in_other_libraries(reader, dtype, tmp_path):
+    library = pytest.importorskip(reader)
+    embeddings, path = np.arange(-12, 12).reshape(6, 4).astype(dtype), str(tmp_path / "embeddings.parquet")
+    pq.write_table(pa.table({"embedding": interop.to(embeddings[::-1], "arrow")}), path)
+    if reader == "polars":
+        table = library.read_parquet(path)
+        rows = table["embedding"].to_list()
+    else:
+        dataset = library.Dataset.from_parquet(path, cache_dir=str(tmp_path))
+        rows, table = dataset[:]["embedding"], dataset.with_format("arrow")[:]
+    assert rows == embeddings[::-1].tolist()
+    np.testing.assert_array_equal(interop.collate(table, "numpy")["embedding"], embeddings[::-1], strict=True)
