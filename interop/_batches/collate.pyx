@@ -4,6 +4,7 @@ The samples are turned inside out, into one tree whose leaves, the *fields*, hol
 sample gives the structure. Plain dicts, lists and tuples are read here, and all else by `samples.py` and `tables.py`.
 """
 cimport cython
+cimport numpy as cnp
 
 from .._array.dtype cimport BOOL, FLOAT, INT, OPAQUE, UINT, DType, as_dtype
 from .._array.tensor cimport Tensor, nbytes_of
@@ -16,24 +17,23 @@ from .._ops.operands cimport open_result, result_for
 from .numbers cimport Survey, count_items, is_python_number, start_survey, survey_numbers
 from .stack cimport Batch, Members, plan_batch, read_members
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set, Sized
 
 from .._nests.containers import container_kind
-from .._nests.fields import check_fields, match_fields
+from .._nests.fields import CONVERT_OPTIONS, check_fields, match_fields
 from .._nests.narrowing import casts_for
 from .._nests.to import move, to_like
 from . import samples as sample_parts
 from . import tables
+
+cnp.import_array()
 
 
 cdef enum:
     MAX_DEPTH = 200
     SHARES_A_TRANSFER = 64 * 1024  # A field of up to this many bytes is stacked on the host, and uploaded with others.
 
-cdef dict OPTIONS = dict.fromkeys((
-    "dtype", "layout", "channels", "subtract", "scale", "axis", "saturate", "resize", "rounding", "seed",
-    "pad", "pad_side", "shape", "max_length", "pad_multiple", "mask",
-))
+cdef dict OPTIONS = dict.fromkeys((*CONVERT_OPTIONS, "pad", "pad_side", "shape", "max_length", "pad_multiple", "mask"))
 cdef dict NO_OPTIONS = {}
 
 
@@ -98,9 +98,14 @@ cdef class Field:
         try:
             members = read_members(self.values, self.prefix, self.suffix, max_length, is_cast, options.resize)
         except TypeError:
-            if type(self.values) is list:
-                sample_parts.check_present(self.values, self.prefix, self.suffix)
-            raise
+            if type(self.values) is not list:
+                raise
+            sample_parts.check_present(self.values, self.prefix, self.suffix)
+            if not sample_parts.holds_no_numbers(self.values[0]):
+                raise
+            self.holds_arrays = False
+        if not self.holds_arrays:
+            return self.plan(given, target, casts, float_dtype)
         if dtype is None:
             dtype = default_dtype(members, options, target, casts, float_dtype)
         self.batch = plan_batch(
@@ -182,19 +187,19 @@ cdef class Tree:
     cdef object split_root(self, object samples):
         """Return the root for the `samples` argument."""
         self.fields, self.parents = [], []
-        cdef bint is_table = type(samples) is not list and tables.is_table(samples)
-        if type(samples) is not list and not is_table:
-            if isinstance(samples, (Mapping, str, bytes)) or not hasattr(samples, "__getitem__"):
+        cdef bint is_tabular = type(samples) is not list and tables.is_tabular(samples)
+        if type(samples) is not list and not is_tabular:
+            if isinstance(samples, (Mapping, Set, str, bytes)) or not isinstance(samples, Sized):
                 raise TypeError(
                     f"samples must be a sequence of samples or a table, got {type(samples).__name__}; "
                     "pass a list with one entry for each sample"
                 )
-            samples = list(samples)
         if not len(samples):
             raise ValueError("samples is empty, so the batch has no shape; give at least one sample")
-        if is_table:
-            return self.split_table(tables.columns_of(samples), (), "samples")
-        return self.split(list(samples), (), None, "")
+        samples = tables.columns_of(samples) if is_tabular else list(samples)
+        if type(samples) is list:
+            return self.split(samples, (), None, "")
+        return self.split_column(samples, (), None, "samples")
 
     cdef Field add(self, object values, bint holds_arrays, tuple path, Branch parent, str prefix, str suffix):
         """Return a new Field, and list it."""
@@ -205,16 +210,15 @@ cdef class Tree:
         self.parents.append(parent)
         return field
 
-    cdef Branch split_table(self, dict columns, tuple path, str name):
-        """Return the Branch for some columns, which errors call `name`."""
+    cdef object split_column(self, object column, tuple path, Branch parent, str name):
+        """Return the Field for a column, or the Branch for a dict of them. Errors call it `name`."""
+        if type(column) is not dict:
+            holds_arrays = are_members(column) if type(column) is list else type(column) is not tuple
+            return self.add(column, holds_arrays, path, parent, name, "")
         cdef Branch branch = Branch.__new__(Branch)
-        branch.first, branch.keys, branch.children = columns, columns, []
-        for key, column in columns.items():
-            if type(column) is dict:
-                branch.children.append(self.split_table(column, path + (key,), f"{name}[{key!r}]"))
-            else:
-                holds_arrays = are_members(column) if type(column) is list else type(column) is not tuple
-                branch.children.append(self.add(column, holds_arrays, path + (key,), branch, f"{name}[{key!r}]", ""))
+        branch.first, branch.keys, branch.children = column, column, []
+        for key, inner in column.items():
+            branch.children.append(self.split_column(inner, path + (key,), branch, f"{name}[{key!r}]"))
         return branch
 
     cdef object split(self, list values, tuple path, Branch parent, str suffix):
@@ -252,6 +256,8 @@ cdef bint are_members(list values) except -1:
     """Say whether the values of one field are arrays, numbers or lists of numbers. The first that can tell decides."""
     cdef Survey survey
     value = values[0]
+    if cnp.PyArray_CheckExact(value) and cnp.PyArray_ISNUMBER(<cnp.ndarray>value):
+        return True
     if type(value) is not list:
         return is_python_number(value) or sample_parts.is_member(value)
     for value in values:
@@ -326,7 +332,12 @@ def collate(samples, target, *, dtype=None, device=None, fields=None):
         keys = match_fields(fields, [field.path for field in tree.fields])
     for index, field in enumerate(tree.fields):
         given = dict(fields[keys[index]]) if index in keys else NO_OPTIONS
-        field.plan(given, maker, casts, float_dtype)
+        try:
+            field.plan(given, maker, casts, float_dtype)
+        except (TypeError, ValueError) as error:
+            if given:
+                error.add_note(f"interop.collate was applying fields[{keys[index]!r}]")
+            raise
         if given.get("mask") is not None:
             field.add_mask(tree.parents[index], given)
 

@@ -15,6 +15,7 @@ from .._array.types import Array
 from .._exchange.devices import backend_of
 from .._exchange.interface import Reading
 from .._exchange.reading import has_own_reader, read_array, reader_of
+from . import tables
 
 # The types of the iterators that only hand out objects which exist already.
 _PLAIN_ITERATORS = {type(iter(each)) for each in list[Iterable[Any]]([[], (), reversed([]), deque(), {}.values()])}
@@ -52,13 +53,15 @@ def collect(arrays: Any, names: Named, name: str, how: Reading) -> Collected:
     chunks = _list_chunks(arrays, reader.library, name)
     if chunks is not None:
         return Collected(None, chunks=chunks)
-    if isinstance(arrays, Tensor) or reader.library in ("numpy", "torch", "cupy", "arrow", "pandas", "polars"):
+    if isinstance(arrays, Tensor) or reader.library in ("numpy", "torch", "cupy", *tables.LIBRARIES):
         try:
             whole = read_array(arrays, name, how)
         except (TypeError, ValueError):
             # A column of objects is read row by row, and so is a faulty one, so that the error names the row.
-            if hasattr(arrays, "columns"):
+            if tables.is_table(arrays):
                 raise
+            if tables.is_tabular(arrays):
+                tables.check_no_nulls(arrays, name)
         else:
             if not whole.ndim:
                 raise TypeError(f"{name} must be a sequence of arrays, got an array of rank 0")

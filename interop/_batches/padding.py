@@ -110,12 +110,12 @@ def read_pad(pad: Any, entry: Tensor, axis: int) -> Tensor:
 
 def _pad_number(wanted: complex, dtype: DType) -> Tensor:
     """Return what `_pad_value` does, from a cache, since the checks take longer than stacking a small batch."""
-    return _cached_pad_value(wanted, dtype, None if type(wanted) is int else repr(wanted))
+    return cached_pad_value(wanted, dtype, None if type(wanted) is int else repr(wanted))
 
 
 @lru_cache(maxsize=64)
-def _cached_pad_value(wanted: complex, dtype: DType, text: str | None) -> Tensor:
-    """Call `_pad_value`. The `text` of the number tells apart those that are equal, such as 0.0 and -0.0."""
+def cached_pad_value(wanted: complex, dtype: DType, text: str | None) -> Tensor:
+    """Call `_pad_value`. `text` is None for an int, and else tells apart equal numbers such as 0.0 and -0.0."""
     return _pad_value(wanted, dtype)
 
 

@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import sys
 from collections import deque
 from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
@@ -13,8 +14,10 @@ from typing import Any
 
 import numpy
 
+from .._array.errors import is_no_numbers
+from .._exchange.reading import has_own_reader, read_array
 from .._exchange.views import is_array
-from .._nests.containers import Container, Copied, FileMapping, container_kind
+from .._nests.containers import Container, Copied, FileMapping, JaxPytree, container_kind
 
 _MAX_RANK = 64
 _NUMBERS = (int, float, complex, numpy.number, numpy.bool_)
@@ -26,7 +29,17 @@ def is_member(value: Any) -> bool:
         return value.dtype.kind not in "OSUTMm" and value.dtype.names is None
     if isinstance(value, (int, float, complex, str, bytes)):
         return not isinstance(value, (str, bytes))
-    return is_array(value)
+    return has_own_reader(value) or is_array(value)
+
+
+def holds_no_numbers(value: Any) -> bool:
+    """Say whether a value that looks like an array holds something else, such as strings or random keys."""
+    try:
+        if not isinstance(value, (int, float, complex, list, tuple)):
+            read_array(value, "x")
+    except TypeError as error:
+        return is_no_numbers(error)
+    return False
 
 
 def holds_only_numbers(entries: Sequence[Any]) -> bool:
@@ -45,7 +58,7 @@ def as_list(values: Sequence[Any], prefix: str, suffix: str) -> list[Any]:
     if len(types) > 1 or NoneType in types:
         check_present(values, prefix, suffix)
         for index, value in enumerate(values):
-            if is_member(value) or (type(value) is list and value and holds_only_numbers(value)):
+            if (is_member(value) and not holds_no_numbers(value)) or (type(value) is list and value and holds_only_numbers(value)):
                 raise TypeError(
                     f"{prefix}[{index}]{suffix} holds numbers, but {prefix}[0]{suffix} is a "
                     f"{type(values[0]).__name__}; give that field one kind of value in all the samples"
@@ -74,6 +87,7 @@ def read_with_checks(values: list[Any], accessors: list[str], suffix: str) -> li
     """Return each item's values across the samples, or raise an error that names the first sample that differs."""
     check_present(values, "samples", suffix)
     columns: dict[str, list[Any]] = {accessor: [] for accessor in accessors}
+    structure = None
     for index, value in enumerate(values):
         kind = container_kind(value)
         if kind is None or isinstance(value, Mapping) != isinstance(values[0], Mapping):
@@ -81,7 +95,8 @@ def read_with_checks(values: list[Any], accessors: list[str], suffix: str) -> li
                 f"samples[{index}]{suffix} is a {type(value).__name__}, but samples[0]{suffix} is a "
                 f"{type(values[0]).__name__}; all the samples must have one structure"
             )
-        items = dict(kind(value).items)
+        container = kind(value)
+        items = dict(container.items)
         if items.keys() != columns.keys():
             odd = next(accessor for accessor in (*columns, *items) if (accessor in columns) != (accessor in items))
             lacking, having = (index, 0) if odd in columns else (0, index)
@@ -90,6 +105,13 @@ def read_with_checks(values: list[Any], accessors: list[str], suffix: str) -> li
                 f"samples[{lacking}]{suffix}{odd} is missing, but samples[{having}] has it, "
                 f"and all the samples must have one structure{advice}"
             )
+        if type(container) is JaxPytree:
+            structure = container.structure if structure is None else structure
+            if container.structure != structure:
+                raise ValueError(
+                    f"samples[{index}]{suffix} has other static data than samples[0]{suffix}, "
+                    "but a batch can hold only one; make that data a leaf, or equal in all the samples"
+                )
         for accessor, item in items.items():
             columns[accessor].append(item)
     return list(columns.values())
@@ -111,6 +133,8 @@ def takes_entries(container: Container | None) -> bool:
 
 def rebuilt(container: Container, items: list[Any], name: str) -> Any:
     """Return a container like the first sample's, which errors call `name`, with the batch's items in it."""
+    if type(container.original) is getattr(sys.modules.get("torch"), "Size", None):  # It holds nothing but ints.
+        return tuple(items)
     return container.rebuild(items + _state_around(container, items), set(map(id, items)), True, name)
 
 

@@ -303,28 +303,36 @@ cdef class Members:
 
     cdef int check_fits(self, DType dtype) except -1:
         """Raise OverflowError, which names the member, if a cast from or to integers would overflow."""
-        cdef int64_t lowest = self.survey.lowest, highest = self.survey.highest, value, place
+        cdef int64_t lowest = self.survey.lowest, highest = self.survey.highest
         cdef Py_ssize_t index
         cdef bint is_quick = self.is_uniform and self.model.dtype is INT64 and dtype.kind in (INT, UINT)
         if is_quick and not self.are_unpacked:
-            is_quick = is_dense_on_host(self.model)
+            is_quick = self.whole is None and is_dense_on_host(self.model)
             lowest = highest = 0
-            if is_quick:
-                self.tabulate()
-                for index in range(self.count):
-                    for place in range(self.lengths[index] * step_bytes(self.model) // <int64_t>sizeof(value)):
-                        memcpy(&value, self.addresses[index] + place * sizeof(value), sizeof(value))
-                        lowest, highest = min(lowest, value), max(highest, value)
+            for index in range(self.count if is_quick else 0):
+                widen_range(self.addresses[index], self.lengths[index] * step_bytes(self.model), &lowest, &highest)
         if is_quick and highest <= dtype.largest and lowest >= (0 if dtype.kind == UINT else -dtype.largest - 1):
             return 0
         self.pack()
-        if self.whole is None or not promotion.fits(self.whole, dtype):
-            for index in range(self.count):
-                if not promotion.fits(self.source(index), dtype):
-                    raise OverflowError(
-                        f"{self.name_of(index)} holds a value that {dtype} cannot hold; choose a wider dtype for it"
-                    )
+        cdef Py_ssize_t start = 0, end = self.count
+        if self.whole is not None:  # Halving finds the first row that does not fit, with no check for each row.
+            rows = self.whole[:, :length_of(self.model)] if self.model.axes.ndim else self.whole
+            if promotion.fits(rows, dtype):
+                return 0
+            while end - start > 1:
+                index = (start + end) // 2
+                start, end = (index, end) if promotion.fits(rows[start:index], dtype) else (start, index)
+        for index in range(start, end):
+            if not promotion.fits(self.source(index), dtype):
+                raise OverflowError(
+                    f"{self.name_of(index)} holds a value that {dtype} cannot hold; choose a wider dtype for it"
+                )
         return 0
+
+
+cdef int64_t as_length(object value, str name, int least) except -1:
+    """Return the integer argument `name`. No array is as long as the largest result, which keeps sums in range."""
+    return min(value if type(value) is int and value >= least else as_integer(value, name, least=least), 1 << 62)
 
 
 cdef inline bint is_empty_list(object x) noexcept:
@@ -342,6 +350,15 @@ cdef inline int64_t step_bytes(Tensor tensor) noexcept:
     for axis in range(1, tensor.axes.ndim):
         nbytes *= tensor.axes.shape[axis]
     return nbytes
+
+
+cdef inline void widen_range(const char* run, int64_t nbytes, int64_t* lowest, int64_t* highest) noexcept:
+    """Extend a range to hold the values of a run of int64, which need not be aligned."""
+    cdef int64_t value, place, low = lowest[0], high = highest[0]
+    for place in range(nbytes // <int64_t>sizeof(value)):
+        memcpy(&value, run + place * sizeof(value), sizeof(value))
+        low, high = min(low, value), max(high, value)
+    lowest[0], highest[0] = low, high
 
 
 cdef inline int64_t offset_at(Tensor offsets, Py_ssize_t row) noexcept:
@@ -423,13 +440,16 @@ cdef class Batch:
         cdef int axis = -1
         cdef int64_t multiple = 1
         if pad_multiple is not None:
-            multiple, axis = as_integer(pad_multiple, "pad_multiple", least=1), self.length_axis("pad_multiple")
+            multiple, axis = as_length(pad_multiple, "pad_multiple", 1), self.length_axis("pad_multiple")
             self.entry.axes.shape[axis] += (multiple - self.entry.axes.shape[axis] % multiple) % multiple
         if shape is not None:
             set_shape(self.entry, padding.fixed_shape(self, self.entry.shape, shape, pad is not None, axis, multiple))
         checked_nbytes(&self.entry.axes, self.entry.dtype.itemsize, "the result")
         if pad is not None:
-            filler = padding.read_pad(pad, self.entry, self.leader.axis)
+            if type(pad) is int:  # This reaches the cache without running any Python.
+                filler = padding.cached_pad_value(pad, self.entry.dtype, None)
+            else:
+                filler = padding.read_pad(pad, self.entry, self.leader.axis)
             if differ or not same_shape(&self.entry.axes, &self.leader.prototype.axes):
                 self.filler = filler
         return 0
@@ -714,7 +734,7 @@ cdef void make_fastest(Tensor dense, int fastest) noexcept:
 cdef Members read_members(object arrays, str prefix, str suffix, object max_length, bint is_cast, object resize):
     """Read the members in `arrays`, which errors call `prefix[index]suffix`. `is_cast` says that a dtype is given."""
     cdef Members members = Members.__new__(Members)
-    cdef int64_t most = INT64_MAX if max_length is None else min(as_integer(max_length, "max_length", least=0), 2**62)
+    cdef int64_t most = INT64_MAX if max_length is None else as_length(max_length, "max_length", 0)
     members.prefix, members.suffix, members.are_resized = prefix, suffix, resize is not None
     members.read(arrays, most, UNROUNDED if is_cast else WORKING, 0)
     if max_length is not None and not members.model.axes.ndim:

@@ -7,17 +7,35 @@ dict of columns. Any other becomes a tuple of Python's objects, or a list if its
 from collections.abc import Iterable
 from typing import Any
 
+import numpy
+
 from .._exchange.reading import reader_of
+
+LIBRARIES = ("arrow", "pandas", "polars")
+
+
+def is_tabular(x: Any) -> bool:
+    """Say whether `x` is a table, or one column of one."""
+    return reader_of(x).library in LIBRARIES
 
 
 def is_table(x: Any) -> bool:
     """Say whether `x` is an Arrow table or record batch, or a DataFrame."""
-    return reader_of(x).library in ("arrow", "pandas", "polars") and hasattr(type(x), "columns")
+    return is_tabular(x) and hasattr(type(x), "columns")
 
 
-def columns_of(table: Any) -> dict[Any, Any]:
-    """Return the columns of a table by their names."""
+def check_no_nulls(column: Any, name: str) -> None:
+    """Raise TypeError, which names the row, if a column has a null."""
+    nulls = numpy.asarray(column.isna() if reader_of(column).library == "pandas" else column.is_null())
+    if nulls.any():
+        raise TypeError(f"{name}[{nulls.argmax()}] is null; fill or drop the nulls of that column first") from None
+
+
+def columns_of(table: Any) -> Any:
+    """Return the columns of a table by their names, or for a lone column, the form that it would have there."""
     library = reader_of(table).library
+    if not is_table(table):
+        return {"arrow": _from_arrow, "pandas": _from_pandas, "polars": _from_polars}[str(library)](table)
     if library == "arrow":
         return _by_name(table.schema.names, map(_from_arrow, table.columns))
     if library == "polars":
@@ -73,9 +91,9 @@ def _from_pandas(column: Any) -> Any:
     import pandas
 
     if isinstance(column.dtype, pandas.ArrowDtype):
-        return _from_arrow(column.array.__arrow_array__())
+        return _from_arrow(getattr(column, "array", column).__arrow_array__())
     if getattr(column.dtype, "categories", column).dtype.kind in "biufc" and not (
-        isinstance(column.dtype, pandas.CategoricalDtype) and column.hasnans
+        isinstance(column.dtype, pandas.CategoricalDtype) and column.isna().any()
     ):
         return column
     # pandas has several marks for a missing value, and NaN is one of them in a column of strings.

@@ -39,15 +39,15 @@ class Slotted:
 
 @jax.tree_util.register_pytree_node_class
 class Registered:
-    def __init__(self, image, label):
-        self.image, self.label = image, label
+    def __init__(self, image, label, unit="m"):
+        self.image, self.label, self.unit = image, label, unit
 
     def tree_flatten(self):
-        return (self.image, self.label), None
+        return (self.image, self.label), self.unit
 
     @classmethod
-    def tree_unflatten(cls, _, children):
-        return cls(*children)
+    def tree_unflatten(cls, unit, children):
+        return cls(*children, unit)
 
 
 def sample(index):
@@ -169,8 +169,19 @@ def test_an_integer_that_does_not_fit_names_its_sample(form):
 
 def test_other_objects_become_lists():
     objects = [datetime.date(2020, 1, 1), object(), np.str_("a"), np.array(["a", "b"]), np.datetime64("2020"), {1}]
+    objects += [jax.random.key(0), pyarrow.scalar("a")]
     for each in objects:
         assert interop.collate([(each,), (each,)], "numpy")[0][1] is each
+
+
+def test_a_torch_size_is_a_tuple():
+    heights, widths = interop.collate([torch.Size([1, 2]), torch.Size([3, 4])], "numpy")
+    assert (heights.tolist(), widths.tolist()) == ([1, 3], [2, 4])
+
+
+def test_an_error_in_an_option_names_its_field():
+    with pytest.raises(ValueError, match=r"(?s)int64 cannot hold.*fields\['ids'\]"):
+        interop.collate([{"ids": [1]}], "numpy", fields={"ids": {"pad": 0.5}})
 
 
 def as_polars(table):
@@ -219,6 +230,22 @@ def test_a_table_gives_each_column_in_its_own_dtype(make):
 def test_a_null_in_a_table_names_its_row_and_column(make, column):
     with pytest.raises((TypeError, ValueError), match=r"samples\['x'\]\[1\]"):
         interop.collate(make(pyarrow.table({"x": column})), "numpy")
+
+
+@pytest.mark.parametrize("row", [0, 4, 6])
+def test_a_row_that_does_not_fit_is_named(row):
+    values = np.zeros((7, 2), np.int64)
+    values[row:, 1] = 2**31
+    table = pyarrow.table({"x": interop.to(values, "arrow")})
+    assert not interop.collate(table, "jax", fields={"x": {"pad": 0, "max_length": 1}})["x"].any()
+    with pytest.raises(OverflowError, match=rf"samples\['x'\]\[{row}\]"):
+        interop.collate(table, "jax")
+
+
+def test_a_lone_column_or_its_rows_are_samples():
+    column = pyarrow.array([[1], [2]])
+    assert interop.collate(column, "numpy").tolist() == interop.collate(list(column), "numpy").tolist() == [[1], [2]]
+    assert interop.collate(pyarrow.array(["a"]), "numpy") == ["a"]
 
 
 def test_struct_and_tensor_columns():
@@ -295,6 +322,7 @@ def test_a_bad_sample_is_named_with_its_field_and_without_its_values(bad, error,
         ([], None, ValueError, "empty"),
         (GOOD, None, TypeError, "sequence of samples"),
         (iter([GOOD]), None, TypeError, "sequence of samples"),
+        ([Registered(1, 2), Registered(1, 2, "km")], None, ValueError, r"samples\[1\] has other static data"),
         ([CYCLE], None, ValueError, "holds itself"),
         ([GOOD], {"b": {}}, ValueError, r"matches nothing; the keys are \('a', 'b'\), 'name'"),
         ([GOOD], {"name": {"pad": 0}}, TypeError, "becomes a list"),

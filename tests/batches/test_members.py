@@ -174,7 +174,7 @@ CYCLE.append(CYCLE)
         ([CYCLE], {}, ValueError, "over 64 deep"),
         ({1: 2}, {}, TypeError, "sequence of arrays"),
         (np.array(1), {}, TypeError, "sequence of arrays"),
-        (pyarrow.array([[1], None]), {"pad": 0}, TypeError, r"arrays\[1\] is an Arrow null"),
+        (pyarrow.array([[1], None]), {"pad": 0}, TypeError, r"arrays\[1\] is null"),
         (pyarrow.array([[1], [2, None]]), {"pad": 0}, TypeError, r"arrays\[1\] .* 1 nulls"),
         (pyarrow.table({"ids": ROWS}), {"pad": 0}, TypeError, "Arrow table"),
         (ROWS, {"max_length": 2}, ValueError, "max_length needs pad"),
