@@ -71,7 +71,8 @@ def collect(arrays: Any, names: Named, name: str, how: Reading) -> Collected:
     if not may_reuse:
         members = list(iterator)
         return Collected(members[0] if members else None, members)
-    first, members = None, []
+    first: Any = None
+    members = []
     for member in iterator:
         if not members:
             first = member

@@ -1,7 +1,6 @@
 """The dtype that members of several dtypes share, and the checks that their integers fit another."""
 
 from collections.abc import Collection
-from functools import reduce
 
 import numpy
 
@@ -26,7 +25,7 @@ def promoted(dtypes: Collection[DType]) -> DType | None:
     if any(dtype._bits < 8 or (dtype._kind == "float" and dtype.itemsize == 1) for dtype in deciding):
         return None
     names = ["float32" if dtype == "bfloat16" else dtype.name for dtype in deciding]
-    common = as_dtype(reduce(numpy.promote_types, names))
+    common = as_dtype(numpy.result_type(*names))
     return common if _CATEGORIES[common._kind] == highest else None
 
 

@@ -58,7 +58,9 @@ def as_list(values: Sequence[Any], prefix: str, suffix: str) -> list[Any]:
     if len(types) > 1 or NoneType in types:
         check_present(values, prefix, suffix)
         for index, value in enumerate(values):
-            if (is_member(value) and not holds_no_numbers(value)) or (type(value) is list and value and holds_only_numbers(value)):
+            if (is_member(value) and not holds_no_numbers(value)) or (
+                type(value) is list and value and holds_only_numbers(value)
+            ):
                 raise TypeError(
                     f"{prefix}[{index}]{suffix} holds numbers, but {prefix}[0]{suffix} is a "
                     f"{type(values[0]).__name__}; give that field one kind of value in all the samples"
