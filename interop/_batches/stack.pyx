@@ -158,9 +158,13 @@ cdef class Members:
                 source = self.read_list(index, depth)
             else:
                 reader, self.are_python = reader_of(member), False
-                source = read_array(member, self.name_of(index), how)
-                if (<object>reader).image_mode(member) is not None:
+                is_image = (<object>reader).image_mode(member) is not None
+                if is_image:
                     images.append(index)
+                if is_image and self.are_resized:  # A large image is then read strip by strip.
+                    source = (<object>reader).describe(member, self.name_of(index))
+                else:
+                    source = read_array(member, self.name_of(index), how)
             self.add(index, source)
             index += 1
             if reader is not None and self.is_uniform and index < self.count:

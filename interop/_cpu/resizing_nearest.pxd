@@ -6,7 +6,7 @@ from libc.string cimport memset
 from .._kernels.declarations cimport MAX_GATHERED_BYTES, Tile
 from .._plan.resizing cimport ACROSS, DOWN, Filter, first_tap
 from .._plan.work cimport OUT, SOURCE, Axis
-from .resizing_strips cimport Strip, write_band
+from .resizing_strips cimport Strip, matches_result, write_band
 
 
 cdef enum:
@@ -41,11 +41,7 @@ cdef inline void resize_nearest(Strip* strip, int64_t top, int64_t bottom, Neare
     strip.channel_step = (strip.width if is_planar else 1) * itemsize
     strip.resized = scratch.band
     strip.resized_pitch = strip.width * strip.channels * itemsize
-    # If the Program only copies, and the result's rows have the same form, the band needs no buffer.
-    cdef bint writes_result = (
-        strip.stages.copies and axes[ACROSS].strides[OUT] == strip.pixel_step
-        and (together == 1 or axes[2].strides[OUT] == itemsize)
-    )
+    cdef bint writes_result = matches_result(strip, together)
 
     cdef Tile tile
     memset(&tile, 0, sizeof(tile))

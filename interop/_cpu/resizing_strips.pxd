@@ -3,8 +3,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from .._kernels.declarations cimport InstructionSet
+from .._kernels.resizing_kernels cimport AcrossPass
 from .._plan.resizing cimport ACROSS, DOWN, MAX_PIXEL_CHANNELS, Filter, Resizing, end_of_taps, first_tap
-from .._plan.work cimport MAX_OPERANDS, SOURCE, Axis, Job
+from .._plan.work cimport MAX_OPERANDS, OUT, SOURCE, Axis, Job
 from .engine cimport run_on_this_thread
 from .tiles cimport Stages
 
@@ -24,9 +25,9 @@ cdef struct Strip:
     int64_t channel_offsets[MAX_PIXEL_CHANNELS]  # in the source, in bytes
 
     # The form of a staged row, which is the strip's part of a source row, copied to scratch.
+    bint is_staged  # the horizontal pass reads such rows, and not the source itself
     bint keeps_pixels  # it is the source's own bytes, pixel by pixel; or else a run for each channel
     int64_t staged_offsets[MAX_PIXEL_CHANNELS]  # of each channel's first byte
-    int64_t staged_step  # bytes between pixels
     int64_t staged_bytes  # in a row
     int64_t staged_pitch  # bytes between rows
 
@@ -36,13 +37,11 @@ cdef struct Strip:
     int64_t resized_pitch
 
     # The buffers. `resizing.pyx` shows the order in which the pixels go through them.
-    char* staged  # LINE_ROWS staged rows
-    char* transposed  # their transpose; for OpenCV, that of the upper rows and then that of the lower ones
-    int64_t transposed_bytes  # of one such transpose
-    char* columns  # the horizontal pass's result, still transposed
+    char* staged  # LINE_ROWS staged rows, or for OpenCV twice as many
     char* resized  # a finished band
     char* window  # the rows that the vertical pass reads
     int64_t window_rows  # how many it can hold; 0 if there is no separate vertical pass
+    AcrossPass across  # what is the same in each run of the horizontal pass
 
 
 cdef inline void locate_strip(Strip* strip, const int64_t* index) noexcept nogil:
@@ -72,6 +71,19 @@ cdef inline void locate_strip(Strip* strip, const int64_t* index) noexcept nogil
     strip.channels = along[1].extent
     for k in range(strip.channels):
         strip.channel_offsets[k] = job.picks[k] if along[1].picked else k * along[1].strides[SOURCE]
+
+
+cdef inline bint matches_result(const Strip* strip, int together) noexcept nogil:
+    """Say whether resized rows can be made in the result itself: the Program only copies, and their pixels are alike.
+
+    `together` is the number of channels that are interleaved in a resized row.
+    """
+    cdef const Job* job = &strip.work.job
+    cdef const Axis* across = &job.axes[job.ndim - 2]
+    return (
+        strip.stages.copies and across.strides[OUT] == strip.pixel_step
+        and (together == 1 or across[1].strides[OUT] == job.itemsize[SOURCE])
+    )
 
 
 cdef inline void write_band(const Strip* strip, int64_t top, int64_t count) noexcept nogil:

@@ -16,7 +16,6 @@ cdef extern from "kernels.h" nogil:
         KIND_ROWS
         CHUNK
         MAX_CODE_RUN
-        LINE_ROWS
         MAX_FORMULA_ARRAYS
         FORMULA_MEMORY
         FORMULA_SCALAR_BYTES
@@ -137,19 +136,6 @@ cdef extern from "kernels.h" nogil:
         size_t last_group
         int group_shift
 
-    ctypedef struct FilterPass:
-        char* dst
-        const char* src
-        const int32_t* entries
-        size_t lines
-        size_t bytes
-        size_t taps
-        size_t dst_step
-        ptrdiff_t src_step
-        ptrdiff_t origin
-        ptrdiff_t below
-        const uint16_t* row_weights
-
     ctypedef void (*ChunkKernel)(const Chunk*) noexcept nogil
     ctypedef void (*Kernel)(const Run*) noexcept nogil
     ctypedef void (*CopyKernel)(const Tile*) noexcept nogil
@@ -169,8 +155,7 @@ cdef extern from "kernels.h" nogil:
         CopyKernel copy_elements
         CopyKernel gather_columns
         CopyKernel transpose
-        void (*filter_lines)(const FilterPass*) noexcept nogil
-        void (*filter_lines_opencv)(const FilterPass*) noexcept nogil
+        const void* resizing
         const void* products
         const void* along_axes
         void (*stream_kernel)(Kernel, const KernelInfo*, const Run*, LineWriter*) noexcept nogil

@@ -5,3 +5,4 @@ cdef extern from "filter_weights.h" nogil:
         ENTRY_WEIGHTS
         WEIGHT_BITS
         LOW_WEIGHT_BITS
+        OPENCV_WEIGHT_BITS

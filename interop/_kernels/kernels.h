@@ -10,7 +10,6 @@
 #include <stdint.h>
 
 #include "block_format_table.h"
-#include "filter_weights.h"
 #include "float_format.h"
 #include "formula.h"
 
@@ -150,23 +149,6 @@ typedef struct {
     int group_shift;             /* log2 of a group's size, which is a multiple of 16 */
 } CodeRun;
 
-enum { LINE_ROWS = 64 }; /* the rows of an image that are transposed together, for the horizontal pass */
-
-/* One pass of a resizing filter, which makes each output line a weighted sum of source lines. */
-typedef struct {
-    char *dst;                   /* the first output line */
-    const char *src;             /* source line number `origin` */
-    const int32_t *entries;      /* the first output line's entry in the table of weights */
-    size_t lines;                /* how many to make */
-    size_t bytes;                /* in a line: a multiple of LINE_ROWS */
-    size_t taps;                 /* source lines for each output. All are read, even those of weight 0. */
-    size_t dst_step;             /* the distance between output lines */
-    ptrdiff_t src_step;          /* the distance between source lines */
-    ptrdiff_t origin;            /* the number of the line at `src` */
-    ptrdiff_t below;             /* for OpenCV: the distance from a byte of the upper source row to that of the lower */
-    const uint16_t *row_weights; /* for OpenCV: LINE_ROWS weights of the upper rows, and then those of the lower */
-} FilterPass;
-
 typedef void (*ChunkKernel)(const Chunk *);
 typedef void (*Kernel)(const Run *);
 typedef void (*CopyKernel)(const Tile *);
@@ -202,8 +184,7 @@ typedef struct {
     /* tile_copies.h: faster copies of particular tiles. They are NULL without HAS_SHUFFLES. */
     CopyKernel transpose, shuffle_runs, shuffle_pixels, mirror_pixels, deinterleave, interleave;
 
-    void (*filter_lines)(const FilterPass *);        /* resizing.h: one pass, with Pillow's arithmetic */
-    void (*filter_lines_opencv)(const FilterPass *); /* both passes, with OpenCV's */
+    const struct ResizingKernels *resizing;          /* resizing_kernels.h */
     const struct ProductKernels *products;           /* product_kernels.h */
     const struct AxisKernels *along_axes;            /* axis_kernels.h */
     /* These write past the cache; see streaming.h. They are NULL where plain stores are as fast. */

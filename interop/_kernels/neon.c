@@ -110,9 +110,17 @@ INLINE vu32 multiply_pairs(vu32 a, vi32 b) {
     return (vu32)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
 }
 
-INLINE vu32 clamp_and_unzip(vi32 a, vi32 b, vi32 c, vi32 d) {
-    return (vu32)vqmovun_high_s16(vqmovun_s16(vqmovn_high_s32(vqmovn_s32(a), b)), vqmovn_high_s32(vqmovn_s32(c), d));
+INLINE vu16 multiply_byte_pairs(vu32 a, vi32 b) {
+    return ((vu16)a & 0xFF) * (vu16)((vi16)((vu16)b << 8) >> 8) + ((vu16)a >> 8) * (vu16)((vi16)b >> 8);
 }
+
+INLINE vu16 upper_halves(vu32 a, vu32 b) { return vuzp2q_u16((uint16x8_t)a, (uint16x8_t)b); }
+
+INLINE vu16 multiply_high(vi16 a, vi16 b) {
+    return upper_halves((vu32)vmull_s16(vget_low_s16(a), vget_low_s16(b)), (vu32)vmull_high_s16(a, b));
+}
+
+INLINE vu32 clamp_to_bytes(vi16 a, vi16 b) { return (vu32)vqmovun_high_s16(vqmovun_s16(a), b); }
 
 #include "table.h"
 #endif

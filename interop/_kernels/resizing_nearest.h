@@ -59,6 +59,10 @@ INLINE void shuffle_groups(size_t vectors, const Tile *given, const Groups *grou
     for (size_t row = 0; row < tile.rows; row++) {
         char *dst = tile.dst + (ptrdiff_t)row * tile.dst_row;
         const char *src = source_row(&tile, row), *next = source_row(&tile, MIN(row + 1, tile.rows - 1));
+        if (row && src == source_row(&tile, row - 1)) { /* Enlarging repeats rows. */
+            memcpy(dst, dst - tile.dst_row, tile.cols * tile.itemsize);
+            continue;
+        }
         _Pragma("GCC unroll 2") for (size_t group = 0; group < last; group++) {
             __builtin_prefetch(next + groups->windows[group]); /* no processor foresees which rows are skipped */
             shuffle_window(dst + group * SHUFFLE_BYTES, src + groups->windows[group], groups->masks + group * vectors,
@@ -70,6 +74,33 @@ INLINE void shuffle_groups(size_t vectors, const Tile *given, const Groups *grou
 }
 #endif
 
+/* Returns how many columns make a pixel, if each pixel's are adjacent in the source too. Otherwise it returns 1. */
+static size_t columns_in_pixel(const Tile *tile) {
+    const int64_t *offsets = tile->col_offsets, itemsize = (int64_t)tile->itemsize;
+    size_t count = 1;
+    while (count < tile->cols && offsets[count] == offsets[count - 1] + itemsize) count++;
+    if (tile->cols % count) return 1;
+    for (size_t pixel = count; pixel < tile->cols; pixel += count)
+        for (size_t k = 1; k < count; k++)
+            if (offsets[pixel + k] != offsets[pixel + k - 1] + itemsize) return 1;
+    return count;
+}
+
+/* Copies pixels of `columns` items, each as two pieces of a fixed size, which may overlap. */
+INLINE void gather_pixels(const Tile *given, size_t columns, size_t piece) {
+    const Tile tile = *given;
+    const size_t bytes = columns * tile.itemsize;
+    for (size_t row = 0; row < tile.rows; row++) {
+        char *dst = tile.dst + (ptrdiff_t)row * tile.dst_row;
+        const char *src = source_row(&tile, row), *next = source_row(&tile, MIN(row + 1, tile.rows - 1));
+        _Pragma("GCC unroll 2") for (size_t col = 0; col < tile.cols; col += columns, dst += bytes) {
+            const int64_t offset = tile.col_offsets[col];
+            __builtin_prefetch(next + offset);
+            copy_item(dst, src + offset, bytes, piece);
+        }
+    }
+}
+
 INLINE void gather_sized_columns(const Tile *tile, size_t itemsize) {
 #if HAS_SHUFFLES
     Groups groups;
@@ -78,9 +109,12 @@ INLINE void gather_sized_columns(const Tile *tile, size_t itemsize) {
         return;
     }
 #endif
-    for (size_t row = 0; row < tile->rows; row++)
-        gather_line(tile->dst + (ptrdiff_t)row * tile->dst_row, (ptrdiff_t)itemsize, source_row(tile, row),
-                    tile->col_offsets, tile->cols, itemsize);
+    const size_t columns = itemsize <= 4 ? columns_in_pixel(tile) : 1;
+    if (2 <= columns && columns <= 4) gather_pixels(tile, columns, 2 * itemsize);
+    else
+        for (size_t row = 0; row < tile->rows; row++)
+            gather_line(tile->dst + (ptrdiff_t)row * tile->dst_row, (ptrdiff_t)itemsize, source_row(tile, row),
+                        tile->col_offsets, tile->cols, itemsize);
 }
 
 /* Copies a tile whose columns lie at a table of offsets. */

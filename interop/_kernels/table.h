@@ -67,8 +67,7 @@ OPEN_TABLE(ISA)
     .run_formula = run_formula,
     .copy_elements = copy_elements,
     .gather_columns = gather_columns,
-    .filter_lines = filter_lines,
-    .filter_lines_opencv = filter_lines_opencv,
+    .resizing = &resizing_kernels,
     .products = &product_kernels,
     .along_axes = &axis_kernels,
 #if HAS_SHUFFLES

@@ -178,9 +178,9 @@ INLINE void load_transposed(vu32 *lines, const char *src, const int64_t *offsets
 INLINE void transpose_block(char *dst, ptrdiff_t dst_row, const char *src, ptrdiff_t src_col, size_t itemsize) {
     int64_t offsets[VECTOR_BYTES];
     vu32 lines[SHUFFLE_BYTES];
-    for (size_t k = 0; k < VECTOR_BYTES / itemsize; k++) offsets[k] = (int64_t)k * src_col;
+    _Pragma("GCC unroll 64") for (size_t k = 0; k < VECTOR_BYTES / itemsize; k++) offsets[k] = (int64_t)k * src_col;
     load_transposed(lines, src, offsets, itemsize);
-    for (size_t k = 0; k < SHUFFLE_BYTES / itemsize; k++) store(dst + (ptrdiff_t)k * dst_row, lines[k]);
+    UNROLLED for (size_t k = 0; k < SHUFFLE_BYTES / itemsize; k++) store(dst + (ptrdiff_t)k * dst_row, lines[k]);
 }
 
 /* Copies the columns from `col` on item by item, and at most `cols` of them. */

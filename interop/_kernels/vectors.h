@@ -15,7 +15,10 @@
  *   reverse_segments(x)              reverses the order of the segments
  *   zip(a, b, itemsize, high)        interleaves the items of the low or the high half of each segment of a and b
  *   multiply_pairs(a, b)             takes each lane as two int16, and adds their two products
- *   clamp_and_unzip(a, b, c, d)      clamps to bytes, in the order that they had before two rounds of `zip` */
+ *   multiply_byte_pairs(a, b)        adds the two products of a's uint8 and b's int8 in each int16, where that fits
+ *   multiply_high(a, b)              gives the upper half of the product of each two int16
+ *   upper_halves(a, b)               gives the upper half of each lane, in the order that they had before a `zip`
+ *   clamp_to_bytes(a, b)             clamps int16 to bytes, in the order that they had before a `zip` */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

@@ -43,10 +43,14 @@ INLINE vu32 zip(vu32 left, vu32 right, size_t itemsize, bool high) {
 
 INLINE vu32 multiply_pairs(vu32 a, vi32 b) { return (vu32)WIDE(madd_epi16)((Integers)a, (Integers)b); }
 
-INLINE vu32 clamp_and_unzip(vi32 a, vi32 b, vi32 c, vi32 d) {
-    return (vu32)WIDE(packus_epi16)(WIDE(packs_epi32)((Integers)a, (Integers)b),
-                                    WIDE(packs_epi32)((Integers)c, (Integers)d));
+INLINE vu16 multiply_byte_pairs(vu32 a, vi32 b) { return (vu16)WIDE(maddubs_epi16)((Integers)a, (Integers)b); }
+INLINE vu16 multiply_high(vi16 a, vi16 b) { return (vu16)WIDE(mulhi_epi16)((Integers)a, (Integers)b); }
+
+INLINE vu16 upper_halves(vu32 a, vu32 b) {
+    return (vu16)WIDE(packs_epi32)((Integers)((vi32)a >> 16), (Integers)((vi32)b >> 16));
 }
+
+INLINE vu32 clamp_to_bytes(vi16 a, vi16 b) { return (vu32)WIDE(packus_epi16)((Integers)a, (Integers)b); }
 
 INLINE vi32 half_of_int64(const char *from, bool high);
 

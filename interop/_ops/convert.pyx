@@ -28,6 +28,7 @@ from .rounding import is_narrow_float, is_stochastic, read_seed, stochastic_cast
 cdef enum:
     PILLOW_CHANNEL_AXIS = 2  # an image is read as (height, width, channels)
 
+cdef object prepare_image = None  # that of image_modes.py, once an image has been resized
 cdef str NEAREST = "nearest"
 cdef Reading DEFERRING = Reading(defers=True)
 cdef Reading DESCRIBING_MEMORY = Reading(describes_only=True, ignores_values=True, defers=True)
@@ -359,9 +360,10 @@ cdef Tensor apply_image_mode(object x, Tensor source, Options options):
 
     In that case `options.resize` is also replaced, by whatever remains to be done to the returned pixels.
     """
+    global prepare_image
     if options.resize is not None and reader_of(x).image_mode(x) is not None:
-        from .image_modes import prepare_image  # This is imported late, since it loads Pillow.
-
+        if prepare_image is None:  # This is imported late, since it loads Pillow.
+            from .image_modes import prepare_image
         source, options.resize = prepare_image(x, source, options.resize, convert)
     return source
 
@@ -454,7 +456,11 @@ def convert(
         ((8, 3, 32, 48), 1.0)
     """
     cdef Reader reader = reader_of(x)
-    cdef Tensor source = read_as(reader, x, "x", DEFERRING), small
+    cdef Tensor source, small
+    if resize is not None and reader.image_mode(x) is not None:
+        source = (<object>reader).describe(x, "x")  # A large image is then read strip by strip.
+    else:
+        source = read_as(reader, x, "x", DEFERRING)
     cdef DType wanted
     cdef Options options = options_of(
         layout=layout, channels=channels, subtract=subtract, scale=scale, axis=axis, saturate=saturate, resize=resize,

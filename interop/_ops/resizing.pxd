@@ -24,6 +24,7 @@ cdef class ResizePlan:
     cdef ImageAxis sides[2]  # indexed by DOWN and ACROSS
     cdef int channel_axis  # of the source, or -1
     cdef Tensor fill  # the value of a letterbox's margins, which broadcasts; or None
+    cdef bint is_vertical_first  # the order of Pillow's two passes
     cdef bint is_view  # the resize is at most a crop, so `prototype` is a view of the finished pixels
 
     cdef int pick_channels(self, list picks, int axis) except -1

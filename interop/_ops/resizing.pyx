@@ -5,14 +5,15 @@ from .._array.axes cimport checked_nbytes, make_layout
 from .._array.dtype cimport UINT8, check_has_values, component_of
 from .._array.tensor cimport rearranged, same_view
 from .._exchange.reading cimport read_array
-from .._plan.resizing cimport ACROSS, DOWN, OPENCV_ACROSS, OPENCV_DOWN, Filter, Resizing, Weights, weights_for
+from .._plan.resizing cimport (ACROSS, DOWN, OPENCV_ACROSS, OPENCV_DOWN, Filter, Geometry, Resizing, Weights,
+                               find_geometry, weights_for)
 from .._plan.work cimport OUT, SOURCE, add_input, split_into_parts, with_swaps
 from .operands cimport cast_tensor
 
 import numpy
 
 from .._exchange.reading import from_buffer
-from .resizing_options import METHODS, as_resize
+from .resizing_options import METHODS, Resize, as_resize
 
 cdef dict USUAL_LABELS = {2: "HW", 3: "HWC", 4: "NHWC"}
 
@@ -41,7 +42,8 @@ cdef ResizePlan plan_resize(Tensor x, Layout layout, object resize):
     cdef str labels = usual_labels(x) if layout is None else layout.labels
     cdef ImageAxis* side
     cdef int k
-    resize = as_resize(resize)
+    if type(resize) is not Resize:
+        resize = as_resize(resize)
     if x.dtype is not UINT8 and resize.method != "nearest":
         raise TypeError(
             f"resize by {resize.method!r} needs uint8 pixels, but x has dtype {x.dtype}; "
@@ -61,10 +63,10 @@ cdef ResizePlan plan_resize(Tensor x, Layout layout, object resize):
 
     cdef ImageAxis* down = &plan.sides[DOWN]
     cdef ImageAxis* across = &plan.sides[ACROSS]
-    geometry = resize._full_geometry(down.extent, across.extent)
-    down.resized, across.resized = geometry.resized_height, geometry.resized_width
-    down.offset, across.offset = geometry.top, geometry.left
-    down.result_extent, across.result_extent = geometry.result_height, geometry.result_width
+    cdef Geometry geometry = find_geometry(resize, down.extent, across.extent)
+    for k in range(2):
+        side = &plan.sides[k]
+        side.resized, side.offset, side.result_extent = geometry.resized[k], geometry.corner[k], geometry.result[k]
     if resize.match == "opencv":
         down.method, across.method = OPENCV_DOWN, OPENCV_ACROSS
     else:
@@ -72,6 +74,7 @@ cdef ResizePlan plan_resize(Tensor x, Layout layout, object resize):
         across.method = down.method
 
     plan.source = x
+    plan.is_vertical_first = geometry.is_vertical_first
     plan.layout = make_layout(labels)
     plan.channel_axis = labels.find("C")
     plan.is_view = is_only_cropped(down) and is_only_cropped(across)
@@ -165,11 +168,8 @@ cdef class ResizePlan:
                 job.operands += 1
         image.arrange(job, self.sides[DOWN].axis, self.sides[ACROSS].axis)
 
-        # The order of the two passes follows Pillow 13's rule. Each pass rounds to bytes, so it changes the result.
-        cdef int64_t rows_lost = self.sides[DOWN].extent - self.sides[DOWN].resized
-        cdef int64_t columns_lost = self.sides[ACROSS].extent - self.sides[ACROSS].resized
         work.is_opencv = self.sides[DOWN].method == OPENCV_DOWN
-        work.is_vertical_first = not work.is_opencv and rows_lost > max(0, 2 * columns_lost)
+        work.is_vertical_first = not work.is_opencv and self.is_vertical_first
 
         for k in range(2):
             side = &self.sides[k]

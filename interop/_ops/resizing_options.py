@@ -1,28 +1,18 @@
-"""`Resize`: the options of resizing, and the geometry that they give."""
+"""`Resize`: the options of resizing."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+from functools import lru_cache
+from typing import Any, SupportsIndex, TypeAlias
 
 from .._array.arguments import as_integer, as_integers
+from .._plan.resizing import find_geometry
 
 Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 METHODS = ("nearest", "box", "bilinear", "bicubic", "lanczos")  # in the order of the Cython enum Method
 _MATCHES = ("pillow", "opencv")
-_LARGEST_SIDE = 2**20  # This keeps the tables of weights small, and quick to make.
 _DEFAULTS = {"crop": None, "letterbox": None, "method": "bilinear", "match": "pillow"}
-
-
-class Geometry(NamedTuple):
-    """What a Resize does to an image of one size, in pixels."""
-
-    resized_height: int  # of the whole resized image, before any crop or letterbox
-    resized_width: int
-    top: int  # where its corner lies in the result: negative under a crop, positive inside a letterbox
-    left: int
-    result_height: int  # after the crop or the letterbox
-    result_width: int
 
 
 # The constructor is written out because it takes more types, such as lists and NumPy integers, than the fields hold.
@@ -81,7 +71,7 @@ class Resize:
         object.__setattr__(self, "method", METHODS[METHODS.index(method)])
         object.__setattr__(self, "match", _MATCHES[_MATCHES.index(match)])
         if isinstance(self.size, tuple):
-            self._full_geometry(1, 1)  # A size that is too large, or a crop that cannot fit, is known without an image.
+            find_geometry(self, 1, 1)  # A size that is too large, or a crop that cannot fit, is known without an image.
 
     def geometry(self, height: SupportsIndex, width: SupportsIndex) -> tuple[int, int, int, int]:
         """Return the size that an image has once resized, and where it then lies in the result.
@@ -99,42 +89,9 @@ class Resize:
             >>> interop.Resize(640, letterbox=114).geometry(1080, 1920)
             (360, 640, 140, 0)
         """
-        found = self._full_geometry(as_integer(height, "height", least=1), as_integer(width, "width", least=1))
-        return found.resized_height, found.resized_width, found.top, found.left
-
-    def _full_geometry(self, height: int, width: int) -> Geometry:
-        """Return the Geometry for an image of this size, or raise ValueError if it cannot be resized so."""
-        resized_height, resized_width = resized = self._resized_size(height, width)
-        if max(height, width, *resized, *_height_and_width(self.size)) > _LARGEST_SIDE:
-            raise ValueError(
-                f"resizing {(height, width)} to size {self.size} needs a side of over {_LARGEST_SIDE} pixels, the limit"
-            )
-        if self.letterbox is not None:
-            result_height, result_width = _height_and_width(self.size)
-            top, left = (result_height - resized_height) // 2, (result_width - resized_width) // 2
-            return Geometry(resized_height, resized_width, top, left, result_height, result_width)
-
-        result_height, result_width = resized if self.crop is None else _height_and_width(self.crop)
-        spare_rows, spare_columns = resized_height - result_height, resized_width - result_width
-        if isinstance(self.crop, tuple) and len(self.crop) == 4:
-            top, left = self.crop[:2]
-        else:
-            top, left = round(spare_rows / 2), round(spare_columns / 2)  # Halves go to even, as in torchvision.
-        if not (0 <= top <= spare_rows and 0 <= left <= spare_columns):
-            raise ValueError(f"crop {self.crop} does not fit the image, whose size once resized is {resized}")
-        return Geometry(resized_height, resized_width, -top, -left, result_height, result_width)
-
-    def _resized_size(self, height: int, width: int) -> tuple[int, int]:
-        """Return the height and width that an image is resized to, before any crop or letterbox."""
-        if self.letterbox is not None:
-            result_height, result_width = _height_and_width(self.size)
-            ratio = min(result_height / height, result_width / width)
-            return max(round(height * ratio), 1), max(round(width * ratio), 1)
-        if isinstance(self.size, tuple):
-            return self.size
-        if width <= height:
-            return self.size * height // width, self.size
-        return self.size, self.size * width // height
+        found = find_geometry(self, as_integer(height, "height", least=1), as_integer(width, "width", least=1))
+        (resized_height, resized_width), (top, left) = found["resized"], found["corner"]
+        return resized_height, resized_width, top, left
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the stored form, which is the constructor's arguments by name."""
@@ -154,10 +111,15 @@ class Resize:
 ResizeLike: TypeAlias = Resize | Sequence[SupportsIndex]
 
 
+_resize_to = lru_cache(256)(Resize)  # Checking a Resize takes as long as resizing a small image.
+
+
 def as_resize(resize: Any) -> Resize:
     """Return the `resize` argument, which is a Resize or `(height, width)`, as a Resize."""
     if isinstance(resize, Resize):
         return resize
+    if type(resize) is tuple and len(resize) == 2 and type(resize[0]) is type(resize[1]) is int:
+        return _resize_to(resize)
     if isinstance(resize, str) or not hasattr(resize, "__len__"):
         raise TypeError(
             f"resize must be an interop.Resize or (height, width), got {resize!r}; Resize(n) sets the shorter side"
@@ -168,7 +130,7 @@ def as_resize(resize: Any) -> Resize:
 def _read_crop(given: Sizes) -> int | tuple[int, ...]:
     """Check the `crop` argument, and return it as Python integers."""
     crop = _read_numbers(given, "crop", least=0, lengths=(2, 4))
-    if min(_height_and_width(crop)) < 1:
+    if (crop if isinstance(crop, int) else min(crop[-2:])) < 1:
         raise ValueError(f"crop is {crop}, but its height and width must be at least 1")
     return crop
 
@@ -195,8 +157,3 @@ def _read_numbers(given: Any, name: str, *, least: int, lengths: tuple[int, ...]
         wanted = " or ".join(map(str, lengths or ("several",)))
         raise ValueError(f"{name} must be one number or {wanted} of them, got {numbers}")
     return numbers
-
-
-def _height_and_width(sides: int | tuple[int, ...]) -> tuple[int, int]:
-    """Return the height and width in a `size` or a `crop`. One number means a square."""
-    return (sides, sides) if isinstance(sides, int) else (sides[-2], sides[-1])

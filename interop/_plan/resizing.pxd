@@ -6,13 +6,9 @@
 #     | index of the first tap | number of taps | weights ... |
 #       ENTRY_FIRST              ENTRY_COUNT      ENTRY_WEIGHTS
 #
-# Pillow's weights are split into a high and a low int16, and each two taps take two int32:
-#
-#     | high 0, high 1 | low 0, low 1 | high 2, high 3 | low 2, low 3 | ...
-#
-# OpenCV has two weights, which are the two halves of the first int32.
+# filter_weights.h shows how the weights are stored.
 cimport cython
-from libc.stdint cimport int16_t, int32_t, int64_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t
 
 from .._array.tensor cimport Tensor
 from .._kernels.filter_weights cimport ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS
@@ -33,6 +29,16 @@ cdef enum Method:
     LANCZOS
     OPENCV_DOWN  # OpenCV's bilinear filter, which treats the edges of its two axes differently
     OPENCV_ACROSS
+
+# Where a resized image lies in the result. Each pair is indexed by DOWN and ACROSS.
+cdef struct Geometry:
+    int64_t resized[2]  # the extents of the whole resized image, before any crop or letterbox
+    int64_t corner[2]  # where that starts in the result: negative under a crop, positive inside a letterbox
+    int64_t result[2]  # the extents of the result
+    bint is_vertical_first  # the order of Pillow's two passes
+
+
+cpdef Geometry find_geometry(object resize, object height, object width) except *
 
 
 @cython.final
@@ -102,9 +108,8 @@ cdef inline int32_t weight_word(const Filter* filter, int64_t output, int64_t in
 
 
 cdef inline int32_t weight_of(const Filter* filter, int64_t output, int64_t tap) noexcept nogil:
-    """Return Pillow's fixed-point weight for one tap, joined from its two halves."""
+    """Return Pillow's fixed-point weight for one tap, joined from its two parts."""
     cdef int64_t pair = tap - tap % 2
-    cdef int shift = tap % 2 * 16
-    cdef int16_t high = weight_word(filter, output, pair) >> shift
-    cdef int16_t low = weight_word(filter, output, pair + 1) >> shift
+    cdef int16_t low = weight_word(filter, output, pair) >> tap % 2 * 16
+    cdef int8_t high = weight_word(filter, output, pair + 1) >> tap % 2 * 8
     return high * (1 << LOW_WEIGHT_BITS) + low

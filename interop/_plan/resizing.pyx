@@ -11,7 +11,8 @@ from libc.string cimport memcpy, memset
 from .._array.axes cimport stride_key
 from .._array.dtype cimport INT32
 from .._array.tensor cimport allocate_elements, nbytes_of, new_tensor
-from .._kernels.filter_weights cimport ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS, WEIGHT_BITS
+from .._kernels.filter_weights cimport (ENTRY_COUNT, ENTRY_FIRST, ENTRY_WEIGHTS, LOW_WEIGHT_BITS, OPENCV_WEIGHT_BITS,
+                                        WEIGHT_BITS)
 from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
 from .work cimport OUT, SOURCE, Axis, copy_job, narrow_axis, start_axis
 
@@ -19,6 +20,7 @@ from collections import OrderedDict
 
 
 cdef enum:
+    LARGEST_SIDE = 1 << 20  # in pixels. This keeps the tables of weights small, and quick to make.
     MAX_CACHED_BYTES = 16 * 1024 * 1024
     CACHE_ENTRY_BYTES = 512  # roughly what an entry of the cache takes beside its table
 
@@ -26,6 +28,50 @@ cdef double[5] RADII = [0, 0.5, 1, 2, 3]  # of each of Pillow's filters, by Meth
 # Each Weights by the arguments of `weights_for`, oldest first. Their sizes vary too much for `lru_cache` to bound them.
 cdef object cache = OrderedDict()
 cdef int64_t cached_bytes = 0
+
+
+# Sizes
+
+
+cpdef Geometry find_geometry(object resize, object height, object width) except *:
+    """Return where a Resize puts an image of this size, or raise ValueError if it cannot be resized so."""
+    size, crop = resize.size, resize.crop
+    cdef tuple result = height_and_width(size), resized
+    cdef bint has_letterbox = resize.letterbox is not None
+    if has_letterbox:
+        ratio = min(result[0] / height, result[1] / width)
+        resized = max(round(height * ratio), 1), max(round(width * ratio), 1)
+    elif isinstance(size, tuple):
+        resized = result
+    else:
+        resized = (size * height // width, size) if width <= height else (size, size * width // height)
+    if max(height, width, resized[0], resized[1], result[0], result[1]) > LARGEST_SIDE:
+        raise ValueError(
+            f"resizing {(height, width)} to size {size} needs a side of over {<int>LARGEST_SIDE} pixels, the limit"
+        )
+    if not has_letterbox:
+        result = resized if crop is None else height_and_width(crop)
+
+    cdef Geometry geometry
+    cdef int side
+    for side in range(2):
+        spare = resized[side] - result[side]
+        if has_letterbox or crop is None:
+            geometry.corner[side] = -spare // 2
+        else:  # A centred crop rounds halves to even, as torchvision does.
+            start = crop[side] if isinstance(crop, tuple) and len(crop) == 4 else round(max(spare, 0) / 2)
+            if not 0 <= start <= spare:
+                raise ValueError(f"crop {crop} does not fit the image, whose size once resized is {resized}")
+            geometry.corner[side] = -start
+        geometry.resized[side], geometry.result[side] = resized[side], result[side]
+    # This is Pillow 13's rule. Each pass rounds to bytes, so their order changes the result.
+    geometry.is_vertical_first = height - resized[DOWN] > max(0, 2 * (width - resized[ACROSS]))
+    return geometry
+
+
+cdef inline tuple height_and_width(object sides):
+    """Return the height and width in a `size` or a `crop`. One number means a square."""
+    return (<tuple>sides)[-2:] if isinstance(sides, tuple) else (sides, sides)
 
 
 # Jobs
@@ -230,13 +276,13 @@ cdef void fill_pillow_entry(int32_t* entry, Method method, double step, int64_t 
 
 
 cdef void set_weight(int32_t* entry, int64_t tap, double weight) noexcept:
-    """Round a weight to Pillow's fixed point, and store its two halves in an entry. `weight_of` reads it back."""
+    """Round a weight to Pillow's fixed point, and store its two parts in an entry. `weight_of` reads it back."""
     cdef int32_t fixed = <int32_t>(weight * (1 << WEIGHT_BITS) + (-0.5 if weight < 0 else 0.5))
-    cdef int16_t high = fixed >> LOW_WEIGHT_BITS
-    cdef int16_t low = fixed & ((1 << LOW_WEIGHT_BITS) - 1)
-    cdef char* place = <char*>(entry + ENTRY_WEIGHTS + tap - tap % 2) + tap % 2 * sizeof(high)
-    memcpy(place, &high, sizeof(high))
-    memcpy(place + sizeof(int32_t), &low, sizeof(low))
+    cdef int16_t low = <int16_t>fixed
+    cdef char* pair = <char*>(entry + ENTRY_WEIGHTS + tap - tap % 2)
+    cdef char* highs = pair + sizeof(int32_t)
+    memcpy(pair + tap % 2 * sizeof(low), &low, sizeof(low))
+    highs[tap % 2] = highs[2 + tap % 2] = <char>((fixed - low) >> LOW_WEIGHT_BITS)
 
 
 cdef inline double sinc(double t) noexcept:
@@ -267,7 +313,7 @@ cdef void fill_opencv_entry(int32_t* entry, Method method, int64_t extent, int64
     Past an edge of the source, both taps are the edge's pixel, and the entry counts only one.
     """
     cdef float place = <float>((index + 0.5) * (1 / (<double>resized / extent)) - 0.5)
-    cdef float one = 1, whole = 1 << LOW_WEIGHT_BITS  # floats, so that the arithmetic below is in single precision
+    cdef float one = 1, whole = 1 << OPENCV_WEIGHT_BITS  # floats, so that the arithmetic is in single precision
     cdef int64_t low = <int64_t>floorf(place)
     cdef float fraction = place - floorf(place)
     entry[ENTRY_FIRST] = min(max(low, 0), extent - 1)

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "harness.h"
+#include "resizing_kernels.h"
 
 static const char *const NAMES[] = {
 #define KERNEL(kind, name, out, a, b, c) #name,
@@ -204,41 +205,90 @@ static uint64_t check_chunk(int id, bool encodes, uint64_t digest) {
     return digest;
 }
 
-/* Checks a pass of resizing. Pillow's gets any weights at all, so that the sums wrap and clamp. OpenCV's are never
- * negative, and add up to one. */
-static uint64_t check_filter_pass(bool is_opencv, uint64_t digest) {
+/* Fills a table of resizing weights whose taps move through `extent` lines, from line `origin` on. Pillow's weights
+ * are large enough for the sums to wrap and clamp, and some cancel. OpenCV's are never negative, and add up to one. */
+static void draw_entries(int32_t *entries, size_t count, size_t taps, size_t origin, size_t extent, bool is_opencv) {
+    for (size_t k = 0; k < count; k++) {
+        int32_t *entry = entries + k * (ENTRY_WEIGHTS + taps);
+        const size_t used = 1 + random_below(taps);
+        entry[ENTRY_FIRST] = (int32_t)(origin + (extent - taps) * k / (count - 1));
+        entry[ENTRY_COUNT] = (int32_t)used;
+        for (size_t tap = 0; tap < taps; tap += 2) {
+            const uint32_t has_first = tap < used ? UINT32_MAX : 0, has_second = tap + 1 < used ? UINT32_MAX : 0;
+            const uint32_t low = random_bits() & 0xFFFF, second_low = random_below(2) ? -low : (uint32_t)random_bits();
+            const uint32_t high = (uint32_t)(random_below(80) - 16) & 0xFF, second_high = random_below(65) & 0xFF;
+            entry[ENTRY_WEIGHTS + tap] = (int32_t)((low & has_first) | (second_low & has_second) << 16);
+            const uint32_t highs = (high & has_first) | (second_high & has_second) << 8;
+            entry[ENTRY_WEIGHTS + tap + 1] = (int32_t)(highs | highs << 16);
+        }
+        const int32_t weight = (int32_t)random_below((1 << OPENCV_WEIGHT_BITS) + 1);
+        if (is_opencv) entry[ENTRY_WEIGHTS] = weight | ((1 << OPENCV_WEIGHT_BITS) - weight) << 16;
+    }
+}
+
+enum { FILTERED_LINES = 9, MOST_TAPS = 12, FILTER_ORIGIN = 3 };
+
+/* Checks the vertical pass of resizing. */
+static uint64_t check_down_pass(uint64_t digest) {
     const InstructionSet *sets[] = {tested, scalar_set()};
-    enum { LINES = 5, MOST_TAPS = 12, SOURCE_LINES = 20, ONE = 1 << LOW_WEIGHT_BITS };
-    int32_t entries[LINES * (ENTRY_WEIGHTS + MOST_TAPS)];
-    uint16_t row_weights[2 * LINE_ROWS];
-    FilterPass w = {.entries = entries, .lines = LINES, .origin = 3, .row_weights = row_weights};
-    w.taps = is_opencv ? 2 : 2 + 2 * random_below(MOST_TAPS / 2);
-    w.bytes = w.dst_step = LINE_ROWS * (is_opencv ? 1 : 1 + random_below(3));
-    w.src_step = (ptrdiff_t)w.bytes;
-    w.below = is_opencv ? SOURCE_LINES * w.src_step : 0;
-    const size_t source_bytes = SOURCE_LINES * w.bytes + (size_t)w.below;
-    char *source = place(input_buffers[0], source_bytes, AT_END), *outputs[2];
-    draw(source, source_bytes, 1, ANY_BITS);
-    w.src = source;
-    for (size_t i = 0; i < LINE_ROWS; i++) {
-        row_weights[i] = (uint16_t)random_below(ONE + 1);
-        row_weights[LINE_ROWS + i] = ONE - row_weights[i];
-    }
-    for (size_t line = 0; line < LINES; line++) {
-        int32_t *entry = entries + line * (ENTRY_WEIGHTS + w.taps);
-        entry[ENTRY_FIRST] = 3 + (int32_t)random_below(SOURCE_LINES - w.taps + 1);
-        entry[ENTRY_COUNT] = 1 + (int32_t)random_below(2);
-        for (size_t tap = 0; tap < w.taps; tap++)
-            entry[ENTRY_WEIGHTS + tap] = (int32_t)(random_bits() & (line % 2 ? UINT32_MAX : 0x03FF03FF));
-        if (is_opencv) entry[ENTRY_WEIGHTS] = row_weights[line] | row_weights[LINE_ROWS + line] << 16;
-    }
+    enum { SOURCE_ROWS = 20 };
+    int32_t entries[FILTERED_LINES * (ENTRY_WEIGHTS + MOST_TAPS)];
+    DownPass pass = {.entries = entries, .rows = FILTERED_LINES, .origin = FILTER_ORIGIN};
+    pass.taps = 2 + 2 * random_below(MOST_TAPS / 2);
+    pass.bytes = LINE_ROWS + random_below(100);
+    pass.dst_pitch = pass.src_pitch = (ptrdiff_t)pass.bytes;
+    draw_entries(entries, FILTERED_LINES, pass.taps, FILTER_ORIGIN, SOURCE_ROWS, false);
+    char *source = place(input_buffers[0], SOURCE_ROWS * pass.bytes, AT_END), *outputs[2];
+    draw(source, SOURCE_ROWS * pass.bytes, 1, ANY_BITS);
+    pass.src = source;
     for (int k = 0; k < 2; k++) {
-        w.dst = outputs[k] = place(output_buffers[k], LINES * w.bytes, AT_END);
-        (is_opencv ? sets[k]->filter_lines_opencv : sets[k]->filter_lines)(&w);
+        pass.dst = outputs[k] = place(output_buffers[k], FILTERED_LINES * pass.bytes, AT_END);
+        sets[k]->resizing->filter_down(&pass);
     }
-    if (memcmp(outputs[0], outputs[1], LINES * w.bytes))
-        FAIL("resampling differs from scalar: is_opencv %d, %zu taps", is_opencv, w.taps);
-    return add_to_digest(digest, outputs[0], LINES * w.bytes);
+    if (memcmp(outputs[0], outputs[1], FILTERED_LINES * pass.bytes))
+        FAIL("the vertical pass differs from scalar: %zu taps", pass.taps);
+    return add_to_digest(digest, outputs[0], FILTERED_LINES * pass.bytes);
+}
+
+/* Checks the horizontal pass, on rows that start anywhere in one run of bytes. */
+static uint64_t check_across_pass(bool is_opencv, uint64_t digest) {
+    const InstructionSet *sets[] = {tested, scalar_set()};
+    enum { MOST_ROW_OFFSET = 99, SCRATCH_BYTES = 80 * 1024 };
+    static char scratch[SCRATCH_BYTES] __attribute__((aligned(LINE_ROWS))), outputs[2][LINE_ROWS][LINE_ROWS];
+    int32_t entries[FILTERED_LINES * (ENTRY_WEIGHTS + MOST_TAPS)];
+    int64_t row_offsets[2 * LINE_ROWS], channel_offsets[4];
+    uint16_t row_weights[2 * LINE_ROWS];
+    AcrossPass pass = {.dst_pitch = LINE_ROWS, .width = FILTERED_LINES, .origin = FILTER_ORIGIN, .entries = entries,
+                       .row_offsets = row_offsets, .channel_offsets = channel_offsets, .scratch = scratch};
+    const size_t pixels = ROW_PIECE + random_below(200);
+    pass.rows = 1 + random_below(LINE_ROWS);
+    pass.channels = 1 + random_below(4);
+    pass.is_planar = random_below(2);
+    pass.src_step = pass.is_planar ? 1 : pass.channels;
+    pass.src_bytes = pixels * pass.src_step;
+    pass.pixel_step = pass.channels, pass.channel_step = 1;
+    pass.taps = is_opencv ? 2 : 2 + 2 * random_below(MOST_TAPS / 2);
+    pass.row_weights = is_opencv ? row_weights : NULL;
+    draw_entries(entries, FILTERED_LINES, pass.taps, FILTER_ORIGIN, pixels, is_opencv);
+    for (size_t k = 0; k < pass.channels; k++) channel_offsets[k] = (int64_t)(k * (pass.is_planar ? pixels : 1));
+    for (size_t row = 0; row < 2 * LINE_ROWS; row++) {
+        row_offsets[row] = row ? (int64_t)random_below(MOST_ROW_OFFSET) : MOST_ROW_OFFSET;
+        row_weights[row] = (uint16_t)random_below(1 << (OPENCV_WEIGHT_BITS - 1));
+    }
+    char *source = place(input_buffers[0], MOST_ROW_OFFSET + pixels * pass.channels, AT_END);
+    draw(source, MOST_ROW_OFFSET + pixels * pass.channels, 1, ANY_BITS);
+    pass.src = source;
+    if (across_scratch_bytes(&pass) > SCRATCH_BYTES) FAIL("too little scratch for %zu taps", pass.taps);
+    for (int k = 0; k < 2; k++) {
+        pass.dst = outputs[k][0];
+        sets[k]->resizing->filter_across(&pass);
+    }
+    for (size_t row = 0; row < pass.rows; row++) {
+        if (memcmp(outputs[0][row], outputs[1][row], FILTERED_LINES * pass.channels))
+            FAIL("the horizontal pass differs from scalar: is_opencv %d, %zu taps", is_opencv, pass.taps);
+        digest = add_to_digest(digest, outputs[0][row], FILTERED_LINES * pass.channels);
+    }
+    return digest;
 }
 
 /* Checks `result = opcode(x, y, z)` on the interpreter, whose operands y and z are arrays or scalars. The arrays of
@@ -321,7 +371,7 @@ int main(int argc, char **argv) {
         printf("%s %016llx\n", block_formats[id].name, (unsigned long long)digest);
     }
     uint64_t digest = 0;
-    for (int trial = 0; trial < 400; trial++) digest = check_filter_pass(trial % 2, digest);
+    for (int trial = 0; trial < 200; trial++) digest = check_across_pass(trial % 4 == 0, check_down_pass(digest));
     printf("resampling %016llx\n", (unsigned long long)digest);
     check_opcodes();
     return 0;

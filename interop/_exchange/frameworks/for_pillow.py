@@ -1,9 +1,11 @@
 """Reads and makes Pillow's images.
 
 Operations and views read the pixels in place where Pillow allows it. Handing an image to a framework, or making one
-from an array, always copies them.
+from an array, always copies them. Pillow keeps an image of over 16 MB in several blocks, which no strides describe, so
+such an image is read through one small strip.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +14,8 @@ import PIL.Image
 import PIL.ImageMode
 
 from ..._array.dtype import DType
-from ..._array.tensor import Tensor
+from ..._array.tensor import Tensor, empty
+from ..._plan.work import casting, run_into
 from ..devices import backend_of
 from ..handover import to_numpy
 from ..interface import CopyNeeded, Reading, Target
@@ -21,6 +24,9 @@ from ..views import arrow_values, wrap_memory
 from .for_tensor import ProtocolReader
 
 _DTYPES_WITH_MODES = ("uint8", "bool", "uint16", "int32", "float32")
+
+STRIP_PIXELS = 512 * 1024  # Such a strip stays in the cache, and is still worth sharing among threads.
+_STRIP_MULTIPLE = 64  # The resizing kernels take this many rows at once.
 
 # Earlier versions export an image over foreign memory, or one with padded rows, with a wrong address or length.
 _EXPORTS_SAFELY = int(PIL.__version__.partition(".")[0]) >= 13
@@ -70,19 +76,73 @@ def _pixels_in_place(image: Any) -> Tensor | None:
 
 
 def _snapshot(image: Any) -> Any:
-    """Return a copy of the pixels, in native byte order."""
+    """Return Pillow's own copy of the pixels, in native byte order."""
     pixels = numpy.asarray(image)
     if image.mode == "1":  # Pillow gives 255 for a set bit, which JAX would not take for True
         return pixels.view(numpy.uint8) != 0
     return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
 
 
+def strips_of(image: Any, axis: int, wanted: range, mode: str) -> Iterator[tuple[tuple[slice, ...], Tensor]]:
+    """Yield the `wanted` rows of an image, or along axis 1 its columns, in strips that are converted to `mode`.
+
+    Each comes after its index in the image's array, and is overwritten by the next.
+    """
+    size = list(image.size)
+    count = max(STRIP_PIXELS // size[axis], 1)
+    size[1 - axis] = count = min(count - count % _STRIP_MULTIPLE or count, len(wanted))
+    strip = PIL.Image.new(image.mode, (size[0], size[1]), None)
+    for start in wanted[::count]:
+        strip.paste(image, (-start, 0) if axis else (0, -start))
+        converted = strip if mode == image.mode else strip.convert(mode)
+        pixels = _pixels_in_place(converted)
+        if pixels is None:
+            pixels = read_array(_snapshot(converted), "a strip of the image")
+        before, stop = (slice(None),) * axis, min(start + count, wanted.stop)
+        yield (*before, slice(start, stop)), pixels[(*before, slice(stop - start))]
+
+
+def _stand_in(image: Any) -> Tensor | None:
+    """Return a Tensor without strides in the form of an image's array, if the image is worth reading in strips."""
+    if image.width * image.height <= STRIP_PIXELS or image.mode not in _PIXEL_FORMATS:
+        return None
+    dtype, _, channels, _ = _PIXEL_FORMATS[image.mode]
+    return empty((), dtype).broadcast_to((image.height, image.width, channels) if channels else image.size[::-1])
+
+
+def _copy(image: Any) -> Any:
+    """Return a NumPy array of the pixels of an image that has none to lend. It may be read-only."""
+    form = _stand_in(image) if _EXPORTS_SAFELY else None
+    if form is None:
+        return _snapshot(image)
+    pixels = empty(form.shape, form.dtype)
+    for index, strip in strips_of(image, 0, range(image.height), image.mode):
+        run_into(backend_of(strip, None), casting(strip.dtype, strip.dtype, False), pixels[index], (strip,), None, True)
+    return to_numpy(pixels)
+
+
 def _writable_copy(image: Any) -> Any:
     """Return a writable copy of the pixels, which nothing else holds."""
     pixels = _pixels_in_place(image)
     if pixels is None:
-        return numpy.require(_snapshot(image), requirements="W")
+        return numpy.require(_copy(image), requirements="W")
     return backend_of(pixels, None).cast(pixels, pixels.dtype)
+
+
+def _read_only_copy(image: Any, name: str) -> Tensor:
+    """Return a copy of the pixels, which stands for a view."""
+    pixels = _copy(image)
+    pixels.flags.writeable = False
+    return read_array(pixels, name)
+
+
+def _load(image: Any, name: str) -> None:
+    """Have Pillow decode an image, which may change its mode and its size."""
+    try:
+        image.load()
+    except Exception as error:
+        error.add_note(f"interop was loading {name}, an image of mode {image.mode!r} and size {image.size}")
+        raise
 
 
 def _as_image_axes(tensor: Tensor) -> Tensor:
@@ -105,19 +165,19 @@ class PillowReader(ProtocolReader):
         return str(x.mode)
 
     def read(self, x: Any, name: str, how: Reading) -> Tensor:
-        try:
-            x.load()  # Loading may change the mode and the size.
-        except Exception as error:
-            error.add_note(f"interop was loading {name}, an image of mode {x.mode!r} and size {x.size}")
-            raise
+        _load(x, name)
         if how.for_export:
             raise CopyNeeded("Pillow lends its pixels only for reading", partial(_writable_copy, x))
         in_place = _pixels_in_place(x)
-        if in_place is not None:
-            return in_place
-        pixels = _snapshot(x)
-        pixels.flags.writeable = False
-        return read_array(pixels, name)
+        return _read_only_copy(x, name) if in_place is None else in_place
+
+    def describe(self, x: Any, name: str) -> Tensor:
+        """Read an image that is to be resized. In place of copying a large one, return a stand-in with no strides."""
+        _load(x, name)
+        pixels = _pixels_in_place(x)
+        if pixels is None:
+            pixels = _stand_in(x)
+        return _read_only_copy(x, name) if pixels is None else pixels
 
 
 class PillowTarget(Target):

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -146,6 +147,45 @@ def test_each_mode_is_resized_as_pillow_does(mode, method):
     assert_array_equal(boxed[1, 3:21], by_pillow(18, 25))
     assert (boxed[:, :3] == 1).all()
     assert (boxed[:, 21:] == 1).all()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "L", "P", "F", "I;16"])
+def test_an_image_that_pillow_keeps_in_several_blocks(mode):
+    block_size = Image.core.get_block_size()
+    Image.core.set_block_size(540 * 1024)  # This stands in for the 16 MB that a photo of 4 megapixels exceeds.
+    try:
+        image = image_of(mode, 1000, 601).copy()
+    finally:
+        Image.core.set_block_size(block_size)
+    with pytest.raises(ValueError, match="contiguous"):
+        image.__arrow_c_array__()
+    assert_array_equal(interop.view(image), image)
+    assert_array_equal(interop.to_numpy(image), image)
+    for size, method in [
+        ((90, 70), "bilinear"),
+        ((40, 590), "lanczos"),
+        ((1000, 601), "bicubic"),
+        ((99, 80), "nearest"),
+    ]:
+        expected = np.asarray(image.resize(size[::-1], Image.Resampling[method.upper()]))
+        assert_array_equal(interop.convert(image, resize=Resize(size, method=method)), expected)
+        cropped = interop.stack([image] * 2, resize=Resize(size, crop=(21, 32, 7, 8), method=method))
+        assert_array_equal(cropped, [expected[21:28, 32:40]] * 2)
+    if mode == "RGB":
+        for resize in (Resize(64, letterbox=9), Resize(64, match="opencv"), Resize(9999, crop=5, method="nearest")):
+            options = {"dtype": "float32", "resize": resize, "subtract": (1, 2, 3)}
+            assert_array_equal(interop.convert(image, **options), interop.convert(np.asarray(image), **options))
+
+
+@pytest.mark.unsanitized
+def test_a_large_photo_is_not_copied_whole():
+    image = Image.new("RGB", (2200, 2000), "teal")
+    tracemalloc.start()
+    results = [interop.convert(image, resize=(30, 33)), interop.stack([image], resize=(30, 33))[0]]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(results, [image.resize((33, 30))] * 2)
+    assert peak < 2_000_000
 
 
 def test_matching_opencv():
