@@ -1,63 +1,121 @@
 """Reads the columns of a DataFrame as one matrix, for the Readers of pandas and polars."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy
 
-from .._array.dtype import DType
+from .._array.dtype import DType, as_dtype
 from .._array.tensor import Tensor
 from .handover import to_numpy
 from .interface import CopyNeeded, Reading
 from .reading import read_array
 
-
-def read_columns(columns: Iterable[tuple[object, Any]], rows: int, name: str, how: Reading) -> Tensor:
-    """Read pairs of a label and a column as a matrix of their common dtype. That takes a copy."""
-    named = _by_name(columns, name)
-    if how.ignores_values:
-        return read_array(_join(named, rows, checks_values=False), name)
-    raise CopyNeeded("its columns lie apart", partial(_join, named, rows, checks_values=True))
+_LONG_COLUMN = 8192  # Shorter columns are looked at together, in a copy.
 
 
-def check_cast(columns: Iterable[tuple[object, Any]], dtype: DType, name: str) -> None:
-    """Raise ValueError if a column's integers would change when the matrix is cast to `dtype`."""
-    for column_name, column in _by_name(columns, name).items():
-        values = to_numpy(read_array(column, column_name))
-        if values.dtype.kind in "iu":
+class Frame:
+    """The columns of one library's DataFrame, which errors call `name`.
+
+    Making an object for each column is slow, so it is done only where the library cannot be trusted with them all.
+    """
+
+    def __init__(self, x: Any, name: str, kinds: Sequence[object]) -> None:
+        """`kinds` has a key for each column's type, which `plain_dtype` takes."""
+        self.x, self.name, self.kinds = x, name, kinds
+        self.dtypes = {kind: self.plain_dtype(kind) for kind in set(kinds)}
+
+    def plain_dtype(self, kind: Any) -> numpy.dtype[Any] | None:
+        """Return the NumPy dtype of a kind of column if it holds plain numbers, or None if each needs to be read."""
+        raise NotImplementedError
+
+    def column(self, index: int) -> Any:
+        """Return one column."""
+        raise NotImplementedError
+
+    def to_numpy(self, dtype: numpy.dtype[Any]) -> Any:
+        """Return the library's own new matrix of plain columns, or None if that would not hold them as `dtype`."""
+        raise NotImplementedError
+
+    def read(self, how: Reading) -> Tensor:
+        """Read the columns as a matrix of their common dtype. That takes a copy."""
+        if how.ignores_values:
+            return read_array(self._join(checks_values=False), self.name)
+        raise CopyNeeded("its columns lie apart", partial(self._join, checks_values=True))
+
+    def check_cast(self, dtype: DType) -> None:
+        """Raise ValueError if a column's integers would change when the matrix is cast to `dtype`."""
+
+        def cast(_: int, integers: Any) -> Any:
             with numpy.errstate(over="ignore"):
-                _check_kept(values, values.astype(dtype.numpy).real.astype(numpy.float64), dtype, column_name)
+                return integers.astype(dtype.numpy).real.astype(numpy.float64)
+
+        self._check_integers(None, dtype, cast)
+
+    def name_of(self, index: int, column: Any) -> str:
+        """Return what errors call a column."""
+        return f"column {index} ({column.name!r}) of {self.name}"
+
+    def _values(self, indices: Sequence[int]) -> Iterator[Any]:
+        """Yield some columns as NumPy vectors."""
+        for index in indices:
+            column = self.column(index)
+            name = self.name_of(index, column)
+            values = to_numpy(read_array(column, name))
+            if values.ndim != 1:
+                raise TypeError(f"{name} holds several values in each row; pass that column by itself")
+            yield values
+
+    def _join(self, *, checks_values: bool) -> Any:
+        """Copy the columns into one matrix."""
+        if not self.dtypes:
+            return numpy.empty((len(self.x), 0))
+        plain = [dtype for dtype in self.dtypes.values() if dtype is not None]
+        matrix = self.to_numpy(numpy.result_type(*plain)) if len(plain) == len(self.dtypes) else None
+        if matrix is None:
+            matrix = numpy.stack(list(self._values(range(len(self.kinds))))).T
+        if checks_values and matrix.dtype.kind in "fc":
+            self._check_integers(matrix, as_dtype(matrix.dtype), lambda index, _: matrix[:, index].real)
+        return matrix
+
+    def _check_integers(self, matrix: Any, dtype: DType, rounded: Callable[[int, Any], Any]) -> None:
+        """Raise ValueError unless each column of integers equals what `rounded` makes of its index and its values.
+
+        Only columns with large values might not. For short columns, the `matrix` shows more quickly that none has any.
+        """
+        real = dtype._component
+        limit = 2.0 ** (real._mantissa_bits + 1) if real._kind == "float" and real.itemsize > 1 else 0
+        kinds = {kind for kind, own in self.dtypes.items() if own is None or _may_exceed(own, limit)}
+        indices = [index for index, kind in enumerate(self.kinds) if kind in kinds]
+        if indices and len(self.x) < _LONG_COLUMN:
+            matrix = self._join(checks_values=False) if matrix is None else matrix
+            if _lies_within(matrix.T[indices].real, limit):
+                return
+        for index, values in zip(indices, self._values(indices), strict=True):
+            if values.dtype.kind not in "iu" or _lies_within(values, limit):
+                continue
+            if not _are_kept(values, rounded(index, values)):
+                raise ValueError(
+                    f"{self.name_of(index, self.column(index))} holds {values.dtype} values that would change in "
+                    f"{dtype}, which all the columns would share; pass the columns one by one or in a dict, or cast "
+                    "that column to a float type yourself"
+                )
 
 
-def _by_name(columns: Iterable[tuple[object, Any]], name: str) -> dict[str, Any]:
-    """Return the columns of the frame `name`, by what errors call them."""
-    return {f"column {index} ({label!r}) of {name}": column for index, (label, column) in enumerate(columns)}
+def _may_exceed(dtype: numpy.dtype[Any], limit: float) -> bool:
+    """Say whether `dtype` has integers whose magnitude is above `limit`."""
+    return dtype.kind in "iu" and 256**dtype.itemsize > limit
 
 
-def _join(columns: dict[str, Any], rows: int, *, checks_values: bool) -> Any:
-    """Copy some columns into one matrix. The keys are their names in errors."""
-    values = {name: to_numpy(read_array(column, name)) for name, column in columns.items()}
-    for name, column in values.items():
-        if column.ndim != 1:
-            raise TypeError(f"{name} holds several values in each row; pass that column by itself")
-    if not values:
-        return numpy.empty((rows, 0))
-    joined = numpy.stack(list(values.values()))
-    if checks_values and joined.dtype.kind in "fc":
-        for (name, column), stored in zip(values.items(), joined, strict=True):
-            if column.dtype.kind in "iu":
-                _check_kept(column, stored.real, joined.dtype, name)
-    return joined.T
+def _lies_within(values: Any, limit: float) -> bool:
+    """Say whether all magnitudes are below `limit`."""
+    return -limit < float(values.min(initial=0)) and float(values.max(initial=0)) < limit
 
 
-def _check_kept(integers: Any, floats: Any, dtype: object, name: str) -> None:
-    """Raise ValueError unless the floats that were rounded from a column's integers equal them."""
+def _are_kept(integers: Any, floats: Any) -> bool:
+    """Say whether the floats that were rounded from some integers equal them."""
     # NumPy's `==` would round both sides. The largest integers round to a float that cannot be cast back.
     limits = numpy.iinfo(integers.dtype)
     is_in_range = limits.min <= floats.min(initial=0) and floats.max(initial=0) < float(limits.max + 1)
-    if not (is_in_range and numpy.array_equal(floats.astype(integers.dtype), integers)):
-        raise ValueError(
-            f"{name} holds {integers.dtype} values that would change in {dtype}, which all the columns would share; "
-            "pass the columns one by one or in a dict, or cast that column to a float type yourself"
-        )
+    return bool(is_in_range and numpy.array_equal(floats.astype(integers.dtype), integers))

@@ -1,6 +1,7 @@
 """Tests the libraries of the `neighbours` extra as sources and targets. A test is skipped if its library is absent."""
 
 import gc
+import itertools
 import sys
 from importlib.metadata import version
 
@@ -223,6 +224,20 @@ def test_a_frame_whose_matrix_would_change_an_integer_is_refused(pd, pl, other, 
             with pytest.raises(ValueError, match=r"column 1 \('id'\) of x.* would change in float64"):
                 use(frame)
         assert interop.to_numpy(frame[:1]).tolist() == [[other[0], 2**53]]
+
+
+@pytest.mark.parametrize("rows", [0, 3, 9000])
+def test_mixed_columns_get_numpys_common_dtype(pd, pl, rows):
+    dtypes = ["bool", "int8", "uint8", "int16", "uint32", "int64", "uint64", "float32", "float64"]
+    for names in itertools.combinations(dtypes, 2):
+        columns = {name: (np.arange(rows) % 100 - 3 * name.startswith(("i", "f"))).astype(name) for name in names}
+        for frame in (pd.DataFrame(columns), pl.DataFrame(columns)):
+            matrix = interop.to_numpy(frame)
+            assert_array_equal(matrix, np.stack(list(columns.values()), 1), strict=True)
+            assert matrix.flags.writeable
+    ids = pd.DataFrame({"score": np.zeros(rows + 1), "id": [0] * rows + [-(2**24) - 1]})
+    with pytest.raises(ValueError, match=r"'id'.*would change in float32"):
+        interop.to(ids, "numpy", dtype="float32")
 
 
 def test_the_dates_of_a_polars_frame_never_become_numbers(pl):

@@ -11,7 +11,7 @@ import pandas
 from ..._array.dtype import DType
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..frames import check_cast, read_columns
+from ..frames import Frame
 from ..interface import Reading
 from ..reading import reader_of
 from .for_tensor import ProtocolReader
@@ -22,6 +22,22 @@ _COLUMNS = (pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray)
 def _holds_text_or_dates(dtype: Any) -> bool:
     """Say whether a pandas dtype is for strings, dates, durations or periods."""
     return dtype.kind in "Mm" or isinstance(dtype, pandas.PeriodDtype) or pandas.api.types.is_string_dtype(dtype)
+
+
+class PandasFrame(Frame):
+    """The columns of a pandas DataFrame, whose kinds are their dtypes."""
+
+    def __init__(self, x: Any, name: str) -> None:
+        super().__init__(x, name, x.dtypes.tolist())
+
+    def plain_dtype(self, kind: Any) -> numpy.dtype[Any] | None:
+        return kind if isinstance(kind, numpy.dtype) and kind.kind in "biufc" and kind.isnative else None
+
+    def column(self, index: int) -> Any:
+        return self.x.iloc[:, index]
+
+    def to_numpy(self, dtype: numpy.dtype[Any]) -> Any:
+        return self.x.to_numpy(dtype)
 
 
 class PandasReader(ProtocolReader):
@@ -46,14 +62,14 @@ class PandasReader(ProtocolReader):
 
     def check_cast(self, x: Any, dtype: DType, name: str) -> None:
         if isinstance(x, pandas.DataFrame):
-            check_cast(x.items(), dtype, name)
+            PandasFrame(x, name).check_cast(dtype)
 
     def read_frame(self, x: Any, name: str, how: Reading) -> Tensor:
         """Read a DataFrame as a matrix. Unless its columns all have one NumPy dtype, that takes a copy."""
-        dtypes = set(x.dtypes)
-        if len(dtypes) == 1 and isinstance(dtypes.pop(), numpy.dtype):
+        frame = PandasFrame(x, name)
+        if len(frame.dtypes) == 1 and isinstance(frame.kinds[0], numpy.dtype):
             return super().read(x, name, how)
-        return read_columns(x.items(), len(x), name, how)
+        return frame.read(how)
 
 
 READER = PandasReader()

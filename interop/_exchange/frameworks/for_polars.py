@@ -6,15 +6,21 @@ integers of a frame or turn its dates into numbers.
 
 from typing import Any
 
+import numpy
 import polars
 
 from ..._array.dtype import DType
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
-from ..frames import check_cast, read_columns
+from ..frames import Frame
 from ..interface import Reading
 from ..reading import reader_of
 from .for_tensor import ProtocolReader
+
+_PLAIN_DTYPES = {polars.Boolean: numpy.dtype(bool)} | {
+    getattr(polars, name): numpy.dtype(name.lower())
+    for name in ("Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64", "Float32", "Float64")
+}
 
 
 def _is_number(dtype: Any) -> bool:
@@ -47,6 +53,29 @@ def _check_numbers(column: Any, name: str) -> None:
         raise TypeError(f"{name} holds polars {column.dtype}, but integers have at most 64 bits; cast it to Int64")
 
 
+class PolarsFrame(Frame):
+    """The columns of a polars DataFrame, whose kinds are the classes of their dtypes."""
+
+    def __init__(self, x: Any, name: str) -> None:
+        super().__init__(x, name, list(map(type, x.dtypes)))
+
+    def plain_dtype(self, kind: Any) -> numpy.dtype[Any] | None:
+        return _PLAIN_DTYPES.get(kind)
+
+    def column(self, index: int) -> Any:
+        return self.x.to_series(index)
+
+    def to_numpy(self, dtype: numpy.dtype[Any]) -> Any:
+        if self.has_nulls() or polars.UInt64 in self.dtypes:  # polars may join those with others as 128-bit integers.
+            return None
+        matrix = self.x.to_numpy(writable=True)
+        return matrix if matrix.dtype == dtype else None
+
+    def has_nulls(self) -> bool:
+        """Say whether a column is null in some row."""
+        return any(self.x.null_count().row(0))
+
+
 class PolarsReader(ProtocolReader):
     """Reads a Series or a DataFrame, and refuses nulls."""
 
@@ -71,14 +100,16 @@ class PolarsReader(ProtocolReader):
 
     def check_cast(self, x: Any, dtype: DType, name: str) -> None:
         if isinstance(x, polars.DataFrame):
-            check_cast(zip(x.columns, x, strict=True), dtype, name)
+            PolarsFrame(x, name).check_cast(dtype)
 
     def read_frame(self, x: Any, name: str, how: Reading) -> Tensor:
         """Read a DataFrame as a matrix. polars makes that only if the columns are numbers of one dtype."""
-        if len(set(x.dtypes)) != 1 or not _is_number(x.dtypes[0]):
-            return read_columns(zip(x.columns, x, strict=True), len(x), name, how)
-        for index, column in enumerate(x):
-            _check_numbers(column, f"column {index} ({column.name!r}) of {name}")
+        frame = PolarsFrame(x, name)
+        if len(frame.dtypes) != 1 or not _is_number(frame.column(0).dtype):
+            return frame.read(how)
+        if frame.plain_dtype(frame.kinds[0]) is None or frame.has_nulls():
+            for index, column in enumerate(x):
+                _check_numbers(column, frame.name_of(index, column))
         return super().read(x, name, how)
 
 
