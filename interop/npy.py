@@ -55,9 +55,12 @@ def save(path: PathLike | BinaryIO, x: Array) -> None:
         'bfloat16'
     """
     tensor = read_array(x, "x", FOR_SAVING)
-    typestr = tensor.dtype.numpy.str
+    if tensor.dtype._kind == "opaque":
+        raise TypeError(
+            f"x is {tensor.dtype}, which NumPy lacks; save interop.view(x).reinterpret('uint8'), or use safetensors"
+        )
     fortran_order = tensor.is_column_major and not tensor.is_row_major
-    descr = _record_of(tensor.dtype) if _needs_record(tensor.dtype) else typestr
+    descr = _record_of(tensor.dtype) if _needs_record(tensor.dtype) else tensor.dtype.numpy.str
     with writing(path) as file:
         numpy.lib.format.write_array_header_1_0(file, _Header(descr, fortran_order, tensor.shape)._asdict())
         ordered = tensor.transpose() if fortran_order else tensor

@@ -28,6 +28,8 @@ from ._system.memory import usable_memory
 
 __all__ = ["load", "metadata", "save"]
 
+_SURELY_FITS = 4 << 20  # Reading so few bytes is quicker than asking how much memory there is.
+
 
 def load(path: Source, *, mmap: bool = False) -> dict[str, Tensor]:
     """Return the tensors that a safetensors file stores, by name.
@@ -150,7 +152,7 @@ def _read_files(places: dict[str, tuple[FileVersion, Entry]], path: Path) -> dic
     """Read the tensors at these places into new memory. `path` is the file or the index that lists them."""
     total = sum(entry.end - entry.start for _, entry in places.values())
     try:
-        if total > usable_memory():
+        if total > _SURELY_FITS and total > usable_memory():
             raise MemoryError
         tensors = {name: empty(entry.shape, entry.dtype) for name, (_, entry) in places.items()}
     except MemoryError:

@@ -7,11 +7,13 @@ cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.errno cimport ENOMEM, errno
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from .._array.tensor cimport Tensor, check_on_host
+from .._kernels.declarations cimport Tile
 from .._plan.work cimport divide_up
 from .engine cimport KEEP_GIL_BELOW, run_in_pool
-from .runtime cimport thread_count
+from .runtime cimport active_isa, thread_count
 
 import os
 
@@ -30,7 +32,8 @@ cdef enum:
     MIN_TASK_BYTES = 128 << 10
     MAX_TASK_BYTES = 2 << 20
     TASKS_PER_THREAD = 4
-    BYTES_FOR_A_CALL = 2048  # copying this many bytes takes as long as a system call
+    BYTES_FOR_A_CALL = 8192  # copying this many bytes takes as long as a system call
+    STRETCH_BYTES = 256 << 10  # of several rows with their gaps, which the second-level cache holds
 
 cdef struct Rectangle:  # what all the tasks share
     int descriptor
@@ -43,6 +46,7 @@ cdef struct Rectangle:  # what all the tasks share
     int64_t read_bytes  # of one read; a longer row takes several
     int64_t reads_in_row
     int64_t reads_in_task
+    int64_t rows_in_read  # where they are read with the gaps between them
     int* failure  # where a task leaves an errno, or END_OF_FILE
 
 
@@ -68,12 +72,35 @@ def read_rows(Tensor out not None, int descriptor, int64_t offset, int64_t pitch
     work.read_bytes = min(work.row_bytes, task_bytes)
     work.reads_in_row = divide_up(work.row_bytes, work.read_bytes)
     work.reads_in_task = divide_up(task_bytes, work.read_bytes + BYTES_FOR_A_CALL)
+    work.rows_in_read = STRETCH_BYTES // max(pitch, work.row_bytes)
     # However few the bytes, the disk may take long, so the GIL is let go.
-    run_in_pool(read_part, &work, divide_up(work.rows * work.reads_in_row, work.reads_in_task), KEEP_GIL_BELOW)
+    if work.rows > 1 and work.rows_in_read > 1 and 0 <= pitch <= BYTES_FOR_A_CALL:
+        run_in_pool(read_stretch, &work, divide_up(work.rows, work.rows_in_read), KEEP_GIL_BELOW)
+    else:
+        run_in_pool(read_part, &work, divide_up(work.rows * work.reads_in_row, work.reads_in_task), KEEP_GIL_BELOW)
     if failure == END_OF_FILE:
         raise EOFError
     if failure:
         raise OSError(failure, os.strerror(failure))
+
+
+cdef void read_stretch(const void* context, int64_t task, char* scratch) noexcept nogil:
+    """Run one task, which reads some close rows in one call, gaps and all, and copies them out of its scratch."""
+    cdef const Rectangle* work = <const Rectangle*>context
+    cdef int64_t first = task * work.rows_in_read
+    cdef Tile tile
+    memset(&tile, 0, sizeof(tile))
+    tile.dst, tile.dst_row = work.out + first * work.out_pitch, work.out_pitch
+    tile.src, tile.src_row = scratch, work.pitch
+    tile.rows, tile.cols = min(work.rows_in_read, work.rows - first), work.row_bytes
+    tile.itemsize = tile.dst_col = tile.src_col = 1
+    cdef int failure = read_at(
+        work.descriptor, scratch, (tile.rows - 1) * work.pitch + work.row_bytes, work.offset + first * work.pitch
+    )
+    if failure:
+        store_relaxed(work.failure, failure, RELAXED)
+    else:
+        active_isa.copy_elements(&tile)
 
 
 cdef void read_part(const void* context, int64_t task, char* _scratch) noexcept nogil:

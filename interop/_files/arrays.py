@@ -12,7 +12,6 @@ from .._array.tensor import Tensor
 from .._array.types import Array
 from .._exchange.handover import to_numpy
 from .._exchange.interface import CopyNeeded, Reading
-from .._exchange.lazy import load
 from .._exchange.reading import read_array, reader_of
 from .._exchange.views import view
 from .._ops.convert import convert
@@ -23,6 +22,7 @@ Source = PathLike | bytearray | memoryview | BinaryIO
 
 _PIECE_BYTES = 2 << 20  # a larger array is converted and written in pieces
 FOR_SAVING = Reading(downloads=True)  # how an array that is to be saved is read
+_UNLESS_IN_A_FILE = Reading(downloads=True, defers=True)
 
 
 def is_path(source: object) -> TypeGuard[PathLike]:
@@ -56,11 +56,13 @@ def write_bytes(file: BinaryIO, contents: memoryview) -> None:
 
 def read_piece(x: Array, dtype: DType) -> Tensor:
     """Return an array from any device as a host Tensor, in `dtype` and in native byte order."""
-    if reader_of(x).is_lazy:
-        return load(x, dtype)
-    tensor = x if isinstance(x, Tensor) else read_array(x, "x", FOR_SAVING)
-    if tensor.dtype.itemsize == 1 and tensor.dtype != "bool":  # as bytes, since NumPy cannot hold float4_e2m1fn_x2
-        tensor = view(to_numpy(tensor.reinterpret("uint8"))).reinterpret(tensor.dtype)
+    tensor = x if isinstance(x, Tensor) else read_array(x, "x", _UNLESS_IN_A_FILE)
+    if tensor is None:
+        read: Tensor = convert(x, dtype)
+        return read
+    # Narrow types go by their bits, since NumPy lacks some of them and takes long to import others.
+    if tensor.dtype.itemsize <= 2 and tensor.dtype != "bool":
+        tensor = view(to_numpy(tensor.reinterpret(f"uint{8 * tensor.dtype.itemsize}"))).reinterpret(tensor.dtype)
     else:
         tensor = view(to_numpy(tensor))
     return tensor if tensor.dtype is dtype else convert(tensor, dtype)

@@ -203,15 +203,16 @@ def parse_object(text: bytes, *, allows_repeats: bool = False) -> dict[str, Any]
 
 def _read_entry(name: str, fields: Any, data_start: int, file: object) -> Entry:
     """Check the JSON `fields` of the tensor `name`, and return its Entry. `file` is what errors call the file."""
-    match fields:
-        case {"dtype": str(code), "shape": list(shape), "data_offsets": [start, end]} if all(
-            type(size) is int and 0 <= size < 2**63 for size in (*shape, start, end)
-        ):
-            pass
-        case _:
-            raise DamageError(
-                f"tensor {name!r:.80} needs a dtype, a shape and two data offsets, but has {fields!r:.200}"
-            )
+    try:
+        code, shape, (start, end) = fields["dtype"], fields["shape"], fields["data_offsets"]
+        is_well_formed = type(code) is str and type(shape) is list
+    except (LookupError, TypeError, ValueError):
+        is_well_formed = False
+    if is_well_formed:
+        for size in (*shape, start, end):
+            is_well_formed = is_well_formed and type(size) is int and 0 <= size < 2**63
+    if not is_well_formed:
+        raise DamageError(f"tensor {name!r:.80} needs a dtype, a shape and two data offsets, but has {fields!r:.200}")
     if code in ("F6_E2M3", "F6_E3M2"):
         raise TypeError(f"{file} holds tensor {name!r} of dtype {code}, and 6-bit types are not supported")
     if code not in _DTYPES:
@@ -237,7 +238,7 @@ def _check_coverage(entries: dict[str, Entry], position: int, size: int) -> int:
 
     That may be before the file's `size`, since some tools leave bytes after the last tensor.
     """
-    for name, entry in sorted(entries.items(), key=lambda item: (item[1].start, item[1].end)):
+    for name, entry in sorted(entries.items(), key=lambda item: item[1][:2]):
         if entry.end > size:
             raise DamageError(
                 f"it is truncated: the offsets of tensor {name!r:.80} end {entry.end - size} bytes past its end"

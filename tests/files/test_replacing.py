@@ -25,9 +25,27 @@ def test_the_next_save_removes_the_draft_of_a_killed_one(tmp_path, save):
     code = f"import os, numpy, interop; path, arrays = {str(tmp_path / 'x')!r}, {{'a': numpy.ones(9)}}; {{}}; {save}"
     killing = f"os.fsync = lambda _: os.kill(os.getpid(), {int(signal.SIGTERM)})"
     assert subprocess.run([sys.executable, "-c", code.replace("{}", killing)]).returncode == -signal.SIGTERM
-    assert [path.name[0] for path in tmp_path.iterdir()] == ["."]
+    assert {path.name[0] for path in tmp_path.iterdir()} == {"."}
     run_python(code.replace("{}", "pass"))
     assert os.listdir(tmp_path) == ["x"]
+
+
+def test_saving_bfloat16_does_not_wait_for_ml_dtypes_to_load(tmp_path):
+    from safetensors.torch import load_file
+
+    code = f"""
+        import os, sys, numpy, interop
+        os.chdir({str(tmp_path)!r})
+        x = interop.convert(interop.view(numpy.float32([[1, -2.5], [3, 4]])), "bfloat16")
+        interop.safetensors.save("x.safetensors", {{"x": x, "turned": x.T}})
+        interop.npy.save("x.npy", x)
+        interop.checkpoints.save("folder", {{"x": x}})
+        print("ml_dtypes" in sys.modules)
+    """
+    assert run_python(code) == "False\n"
+    assert load_file(tmp_path / "x.safetensors")["turned"].tolist() == [[1, 3], [-2.5, 4]]
+    assert load_file(tmp_path / "folder/model.safetensors")["x"].tolist() == [[1, -2.5], [3, 4]]
+    assert np.load(tmp_path / "x.npy")["bfloat16"].tolist() == [[0x3F80, 0xC020], [0x4040, 0x4080]]
 
 
 def test_saves_of_one_path_do_not_disturb_each_other(tmp_path):

@@ -39,6 +39,20 @@ def path(tmp_path):
     return tmp_path / "modèle.safetensors"
 
 
+@pytest.mark.parametrize("shape", [(70_000, 3), (700, 300), (70, 2048), (9, 2049), (3, 70_000)])
+def test_a_weights_columns_are_those_of_the_packages_slice(tmp_path, shape):
+    import safetensors.numpy
+
+    path = tmp_path / "x.safetensors"
+    safetensors.numpy.save_file({"x": np.random.default_rng(0).random(shape, np.float32)}, path)
+    weight, theirs = interop.checkpoints.open(path)["x"], safetensors.safe_open(path, "numpy").get_slice("x")
+    for key in (np.s_[:, :1], np.s_[1:, 1:], np.s_[:, shape[1] // 2 :]):
+        np.testing.assert_array_equal(interop.to_numpy(weight[key]), theirs[key], strict=True)
+    out = np.zeros((shape[0], shape[1] + 1), np.float32)
+    interop.convert(weight, out=out[:, 1:])
+    np.testing.assert_array_equal(out, np.pad(theirs[:], ((0, 0), (1, 0))))
+
+
 def test_their_file_is_read(path):
     import safetensors.torch
 
