@@ -191,8 +191,9 @@ cdef object convert_field(object x, object given, Request request, object float_
         given.get("saturate", False), given.get("resize"), given.get("rounding", "nearest"), given.get("seed"),
     )
     if source is None:  # Any option but a cast needs the whole of a lazy array.
-        dtype = (request.casts or {}).get(x.dtype, x.dtype) if dtype is None else dtype
         source = read_as(reader, x, LEAF, Reading(is_for_cast=True))
+        if dtype is None and source.dtype is not x.dtype:  # It has been decoded into a wider type.
+            dtype = (request.casts or {}).get(x.dtype, x.dtype)
     dtype = dtype_of_field(source, dtype, options, request, float_dtype)
 
     cdef Result result = open_result(request.target, None, None, WORKING)

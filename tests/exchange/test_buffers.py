@@ -158,3 +158,9 @@ def test_pillow(mode):
     expected = np.asarray(image)
     assert interop.to_numpy(image).tolist() == interop.to_torch(image).tolist() == expected.tolist()
     assert interop.convert(image, "float32").tolist() == expected.astype("f4").tolist()
+
+
+def test_a_memoryview_can_be_released_under_its_view():
+    with memoryview(bytearray(b"ab")) as memory:
+        tensor = interop.view(memory)
+    assert tensor.tolist() == [97, 98]

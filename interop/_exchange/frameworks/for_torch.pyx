@@ -158,7 +158,7 @@ cdef inline bint lies_in_fixed_span(object storage, const char* data, int64_t re
 
 cdef int forbid_resizing(object x, object storage) except -1:
     """Make `resize_` raise instead of freeing a host storage's memory. Only `Tensor.numpy()` asks torch for that."""
-    if type(x) is torch.Tensor and not is_tracing():
+    if type(x) is torch.Tensor and storage.resizable() and not is_tracing():
         try:  # a quick way, which fails for a tensor that requires grad, and under some modes
             if x.dtype in NUMPY_DTYPES:
                 x.numpy()
