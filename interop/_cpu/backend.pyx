@@ -34,8 +34,7 @@ cdef class Cpu(Backend):
         job.may_stream |= writes_reused_block(job)
         plan.stages = stages_for(program)
         choose_axes(&plan, job)
-        if plan.stages.formula:
-            plan.stages = stages_for_plan(program, plan.constant_operands, False)
+        plan.stages = stages_for_plan(program, plan.constant_operands)
         choose_tiles(&plan)
         return run_plan(&plan)
 

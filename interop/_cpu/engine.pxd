@@ -18,6 +18,8 @@ cdef int run_plan(const Plan* plan) except -1
 cdef bint run_without_gil(const Stages* stages, Job* job) noexcept nogil
 # Plans and runs an element-wise job inside a task, with that task's scratch.
 cdef void run_on_this_thread(const Stages* stages, Job* job, char* scratch) noexcept nogil
+# Runs a finished plan in that way.
+cdef void run_plan_on_this_thread(Plan* plan, char* scratch) noexcept nogil
 # Runs `count` tasks on the pool, and releases the GIL unless they have few `elements` in all.
 cdef int run_in_pool(Task task, const void* context, int64_t count, int64_t elements) except -1
 # Fills `index` with that of the first element of tile number `tile`.

@@ -21,7 +21,7 @@ cdef enum:
     ROW_WRITERS = 128  # as many as a transposed tile has rows
     WRITERS = MAX_OPERANDS + ROW_WRITERS
 
-# Only conversions run inside another task, and they have up to 4 operands and 6 blocks.
+# The conversions inside a task of resizing or of block coding have up to 4 operands and 6 blocks.
 assert 4 * TILE_PITCH + 6 * BLOCK_PITCH <= ENGINE_SCRATCH_BYTES <= SCRATCH_BYTES - OUTER_SCRATCH_BYTES
 assert MAX_OPERANDS * TILE_PITCH + MAX_BLOCKS * BLOCK_PITCH + FORMULA_BYTES <= SCRATCH_BYTES
 
@@ -50,8 +50,13 @@ cdef void run_on_this_thread(const Stages* stages, Job* job, char* scratch) noex
     plan.stages = stages
     choose_axes(&plan, job)
     choose_tiles(&plan)
+    run_plan_on_this_thread(&plan, scratch)
+
+
+cdef void run_plan_on_this_thread(Plan* plan, char* scratch) noexcept nogil:
+    """Run all of a finished plan as one task, in `scratch`."""
     plan.tiles_per_task = plan.tiles
-    run_task(&plan, 0, scratch)
+    run_task(plan, 0, scratch)
 
 
 cdef int run_plan(const Plan* plan) except -1:
@@ -75,16 +80,9 @@ cdef int run_in_pool(Task task, const void* context, int64_t count, int64_t elem
 cdef void run_task(const void* context, int64_t task, char* scratch) noexcept nogil:
     """Run one task of a Plan, which is a range of consecutive tiles."""
     cdef const Plan* plan = <const Plan*>context
-    cdef int64_t first = task * plan.tiles_per_task, last, part = 0
+    cdef int64_t first = task * plan.tiles_per_task, last = min(first + plan.tiles_per_task, plan.tiles)
     cdef Cursor cursor
     cdef int operand, writer
-    if plan.parts > 1:  # In a reduction, a task is one part of the tiles that share their accumulators.
-        part = task % plan.parts
-        first = task // plan.parts * plan.reduced_tiles
-        last = first + plan.reduced_tiles * (part + 1) // plan.parts
-        first += plan.reduced_tiles * part // plan.parts
-    else:
-        last = min(first + plan.tiles_per_task, plan.tiles)
     for operand in range(plan.job.operands):
         cursor.staged[operand].src = NULL
     if plan.streamed_operands:
@@ -93,8 +91,6 @@ cdef void run_task(const void* context, int64_t task, char* scratch) noexcept no
     find_tile(plan.job, first, cursor.index)
     while first < last:
         locate(plan, &cursor)
-        if part:
-            cursor.offsets[OUT] += part * plan.part_stride
         if plan.plane_axis >= 0:
             first += copy_planes(plan, &cursor, last - first) - 1
         else:
@@ -226,11 +222,7 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
     run.table, run.seed = plan.table, job.seed
     run.stream = False
     run.position_step = plan.col.position_step
-    run.rows = cursor.rows if plan.adds_rows else 1
-    run.row_pitch = plan.access[SOURCE].row_pitch
-    cdef int64_t runs = cursor.rows
-    if plan.flat or plan.adds_rows:  # One call takes the whole tile.
-        runs = 1
+    cdef int64_t runs = 1 if plan.flat else cursor.rows
     run.position = cursor.position
     if runs > 1 and is_one_kernel(plan):
         run_kernel_on_rows(plan, &run, rows, runs)

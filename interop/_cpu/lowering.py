@@ -47,17 +47,14 @@ class Chain(NamedTuple):
     blocks: int  # how many blocks of scratch the stages use
 
 
-def lower(program: Program, constant_operands: int = 0, accumulates: bool = False) -> Chain:
-    """Return the stages of `program`, for runs along which the operands in the mask `constant_operands` do not vary.
-
-    With `accumulates`, a fold adds each element of a run to an accumulator of its own, and not all into one.
-    """
+def lower(program: Program, constant_operands: int = 0) -> Chain:
+    """Return a Program's stages, for runs along which the operands in the mask `constant_operands` do not vary."""
     outputs = program.outputs
     if not program.steps:
         copy = Call(f"copy{program.result.itemsize}", outputs, program.result)
         return Chain([Stage(copy, (FIRST_OUTPUT,), (FIRST_INPUT,))], formula=None, uniform_operands=0, blocks=0)
 
-    builder = _ChainBuilder(accumulates)
+    builder = _ChainBuilder()
     for index, output in enumerate(expand_casts(steps.rewritten(outputs, _as_formula), _has_cast)):
         # A job's operands are its first output, then its inputs, and then its other outputs.
         builder.write(output, FIRST_OUTPUT if index == 0 else len(program.inputs) + index)
@@ -96,8 +93,7 @@ def _key_of(step: Step) -> kernel_table.Key:
 class _ChainBuilder:
     """Collects stages, with a new block for each value between them."""
 
-    def __init__(self, accumulates: bool) -> None:
-        self.accumulates = accumulates
+    def __init__(self) -> None:
         self.stages: list[Stage] = []
         self.interpreted: dict[int, Step] = {}  # what the interpreter is to store, by its place
         self.places: dict[Step, int] = {}  # where each step that has its stages is left
@@ -117,7 +113,7 @@ class _ChainBuilder:
         if is_stored_by_interpreter(step):
             self.interpreted[place] = step
             return
-        call = _call_for(step, self.accumulates)
+        call = _call_for(step)
         # The first operand is computed last, so that it is still in the cache.
         inputs = [None if operand is None else self.place_of(operand) for operand in reversed(call.operands)]
         self.stages.append(Stage(call, (place,), tuple(reversed(inputs))))
@@ -154,7 +150,7 @@ def _reuse_blocks(stages: list[Stage]) -> tuple[list[Stage], int]:
     return renumbered, blocks
 
 
-def _call_for(step: Step, accumulates: bool) -> Call:
+def _call_for(step: Step) -> Call:
     """Return the kernel call that computes a step, together with any steps before it that can be fused in."""
     for fusion in FUSIONS:
         if (call := fusion(step)) is not None:

@@ -109,13 +109,6 @@ cdef inline void set_side(Job* job, Side* side, const Group* group) noexcept nog
         job.axes[group.members[member]].extent = 1
 
 
-cdef inline void set_plain_side(Job* job, Side* side, int axis) noexcept nogil:
-    """Make a side one axis."""
-    cdef Group group
-    start_group(&group, job, axis)
-    set_side(job, side, &group)
-
-
 cdef inline int longest_axis(const Job* job, int excluded) noexcept nogil:
     """Return the longest axis other than `excluded`, or the last of several that tie."""
     cdef int longest = 1 if excluded == 0 else 0, axis

@@ -30,7 +30,7 @@ cdef struct Stages:  # a Program, as the engine runs it on each run of elements
 # Returns the stages that serve any element-wise job. They live as long as the Program.
 cdef const Stages* stages_for(Program program) except NULL
 # Returns the variant of those that suits one plan best.
-cdef const Stages* stages_for_plan(Program program, int constant_operands, bint accumulates) except NULL
+cdef const Stages* stages_for_plan(Program program, int constant_operands) except NULL
 
 
 cdef enum:
@@ -55,7 +55,6 @@ cdef struct Plan:  # how the engine runs one Job
     const Stages* stages  # the kernels for each run
     const uint16_t* table  # the entries of `job.table`, or NULL
     const InstructionSet* isa
-    int col_axis  # of a reduction: the same as `col.axis`
     Side row
     Side col  # The kernels run along this one.
     int plane_axis  # if each tile is only copied, and spans both its sides: the axis from one to the next. Else -1.
@@ -63,7 +62,6 @@ cdef struct Plan:  # how the engine runs one Job
     bint flat  # a whole tile is one run
     int constant_operands  # a mask of the inputs that do not vary along a run
     uint64_t uniform_operands  # those of them that the stages take as UNIFORM
-    bint adds_rows  # the kernel takes all of a tile's rows at once
     bint copies_only  # the source's copy kernel writes the output, and no stage runs
     int streamed_operands  # a mask of the outputs that are written past the cache
     Access access[MAX_OPERANDS]
@@ -71,10 +69,7 @@ cdef struct Plan:  # how the engine runs one Job
     int64_t item_bytes  # of one element of every operand
     int64_t tiles  # in the whole job
     int64_t tasks  # for the pool
-    int64_t tiles_per_task  # unless there are several `parts`
-    int64_t reduced_tiles  # how many consecutive tiles add to the same accumulators; 1 if nothing is reduced
-    int64_t parts  # how many tasks share those tiles, each with accumulators of its own
-    int64_t part_stride  # bytes between the parts' accumulators
+    int64_t tiles_per_task
 
 # Gives a job of one axis a second one, so that it has rows and columns.
 cdef void pad_to_two_axes(Job* job) noexcept nogil

@@ -7,13 +7,13 @@ A chain of stages lives as long as its Program.
 cimport cython
 from libc.string cimport memcpy
 
-from .._array.axes cimport MAX_RANK, stride_key
+from .._array.axes cimport stride_key
 from .._array.dtype cimport DType
 from .._array.tensor cimport Tensor
-from .._kernels.declarations cimport KIND_ROWS, UNIFORM_COUNT, FormulaOperand, Instruction
-from .._plan.work cimport OUT, SOURCE, Axis, count_job_elements, divide_up, is_output, simplify_axes, start_axis
-from .runtime cimport active_isa, choose_copy_kernel, kernel_info, thread_count
-from .sides cimport SHORT_RUN, choose_sides, end_of_dense_source, join_pixels, set_plain_side
+from .._kernels.declarations cimport UNIFORM_COUNT, FormulaOperand, Instruction
+from .._plan.work cimport OUT, SOURCE, count_job_elements, divide_up, is_output, simplify_axes, start_axis
+from .runtime cimport active_isa, choose_copy_kernel, thread_count
+from .sides cimport SHORT_RUN, choose_sides, end_of_dense_source, join_pixels
 
 from .lowering import lower
 from .runtime import KERNEL_IDS, OPCODES
@@ -34,7 +34,7 @@ cdef class Pipeline:
     cdef Stages stages
     cdef Formula formula
     cdef list memory  # bytearrays
-    cdef dict variants  # of the Program's first Pipeline: the others, by the arguments of `stages_for_plan`
+    cdef dict variants  # of the Program's first Pipeline: the others, by their `constant_operands`
 
     cdef void* allocate(self, size_t nbytes) except NULL:
         """Return zeroed memory."""
@@ -45,37 +45,33 @@ cdef class Pipeline:
 cdef const Stages* stages_for(Program program) except NULL:
     """Return the stages that serve any element-wise job."""
     if program.host_code is None:
-        pipeline = build_pipeline(program, 0, False)
+        pipeline = build_pipeline(program, 0)
         with cython.critical_section(program):
             if program.host_code is None:  # Another thread may be running the one that it built meanwhile.
                 program.host_code = pipeline
     return &(<Pipeline>program.host_code).stages
 
 
-cdef const Stages* stages_for_plan(Program program, int constant_operands, bint accumulates) except NULL:
-    """Return the best stages for runs along which the inputs in the mask `constant_operands` do not vary.
-
-    With `accumulates`, a fold adds each element of a run to an accumulator of its own.
-    """
+cdef const Stages* stages_for_plan(Program program, int constant_operands) except NULL:
+    """Return the best stages for runs along which the inputs in the mask `constant_operands` do not vary."""
     cdef const Stages* plain = stages_for(program)
     cdef dict variants = (<Pipeline>program.host_code).variants
-    if not plain.formula or len(variants) >= MAX_VARIANTS:
-        constant_operands = 0
-    if not (constant_operands or accumulates):
+    if not (constant_operands and plain.formula):
         return plain
-    key = 2 * constant_operands + accumulates
-    found = variants.get(key)
+    found = variants.get(constant_operands)
     if found is None:
-        found = variants.setdefault(key, build_pipeline(program, constant_operands, accumulates))
+        if len(variants) >= MAX_VARIANTS:
+            return plain
+        found = variants.setdefault(constant_operands, build_pipeline(program, constant_operands))
     return &(<Pipeline>found).stages
 
 
-cdef Pipeline build_pipeline(Program program, int constant_operands, bint accumulates):
+cdef Pipeline build_pipeline(Program program, int constant_operands):
     """Lower a Program, and copy the resulting Chain into C structs."""
     cdef Pipeline pipeline = Pipeline.__new__(Pipeline)
     cdef Stages* stages = &pipeline.stages
     cdef Stage* stage
-    chain = lower(program, constant_operands, accumulates)
+    chain = lower(program, constant_operands)
     assert chain.blocks <= MAX_BLOCKS and (chain.formula is None or chain.formula.memory_bytes <= FORMULA_BYTES)
     pipeline.memory, pipeline.variants = [], {}
     stages.count = stages.cost = len(chain.stages)
@@ -147,13 +143,6 @@ cdef enum:
     MIN_STREAMED_BYTES = STREAM_FROM_BYTES // 3  # of an output
     MIN_TASK_BYTES = 192 * 1024  # of reads and writes; less does not repay handing it to another thread
     TASKS_PER_THREAD = 8
-    MIN_PART_ELEMENTS = 64 * 1024  # of a reduction's part
-    MAX_PARTS = 64  # of a whole reduction
-
-
-cdef inline bint is_reduced(const Job* job, int axis) noexcept nogil:
-    """Say whether the job is a reduction over this axis."""
-    return job.reduces and job.axes[axis].strides[OUT] == 0
 
 
 cdef void pad_to_two_axes(Job* job) noexcept nogil:
@@ -164,41 +153,10 @@ cdef void pad_to_two_axes(Job* job) noexcept nogil:
         job.ndim = 2
 
 
-cdef void choose_reduction_axes(Plan* plan, Job* job) noexcept nogil:
-    """Choose the rows and the columns of a reduction's tiles.
-
-    It also moves the reduced axes inside the others, so that each accumulator's tiles are consecutive.
-    """
-    cdef int col = job.ndim - 1
-    cdef int row = col - 1
-    cdef int placed = 0
-    cdef int axis, reduced_pass, new_row = 0, new_col = 0
-    cdef Axis ordered[MAX_RANK + 1]
-    # A short fastest axis becomes the rows. Accumulators are never staged, so the columns' must be dense, or just one.
-    for axis in range(job.ndim - 2, -1, -1):
-        if job.axes[col].extent < min(<int64_t>SHORT_RUN, job.axes[axis].extent):
-            if job.axes[axis].strides[OUT] in (0, job.itemsize[OUT]):
-                row, col = job.ndim - 1, axis
-    for reduced_pass in range(2):  # The kept axes come first, and then the reduced ones.
-        for axis in range(job.ndim):
-            if is_reduced(job, axis) == reduced_pass:
-                if axis == row:
-                    new_row = placed
-                if axis == col:
-                    new_col = placed
-                ordered[placed] = job.axes[axis]
-                placed += 1
-    for axis in range(job.ndim):
-        job.axes[axis] = ordered[axis]
-    set_plain_side(job, &plan.row, new_row)
-    set_plain_side(job, &plan.col, new_col)
-    plan.col_axis = new_col
-
-
 cdef void choose_axes(Plan* plan, Job* job) noexcept nogil:
     """Do the first half of planning: simplify the job's axes, and choose the tiles' two.
 
-    It does not look at the stages, so they can be chosen to suit it.
+    A variant of the stages can then be chosen to suit it.
     """
     cdef int operand
     plan.job = job
@@ -208,16 +166,12 @@ cdef void choose_axes(Plan* plan, Job* job) noexcept nogil:
     plan.item_bytes = 0
     for operand in range(job.operands):
         plan.item_bytes += job.itemsize[operand]
-    plan.source_end, plan.copies_only = NULL, False
-    simplify_axes(job, SOURCE if job.reduces else OUT)
+    simplify_axes(job, OUT)
     pad_to_two_axes(job)
-    if job.reduces:
-        choose_reduction_axes(plan, job)
-    else:
-        plan.copies_only = plan.stages.copies and join_pixels(job)  # Only a copy kernel takes such items.
-        plan.source_end = end_of_dense_source(job)
-        choose_sides(job, plan.stages.copies, &plan.row, &plan.col)
-    plan.flat = not job.reduces and plan.row.extent > 1 and has_short_rows(plan)
+    plan.copies_only = plan.stages.copies and join_pixels(job)  # Only a copy kernel takes such items.
+    plan.source_end = end_of_dense_source(job)
+    choose_sides(job, plan.stages.copies, &plan.row, &plan.col)
+    plan.flat = plan.row.extent > 1 and has_short_rows(plan)
     plan.constant_operands = 0
     for operand in range(SOURCE, job.operands):
         if is_constant_along_runs(plan, operand):
@@ -245,8 +199,6 @@ cdef inline bint is_dense_tile(const Plan* plan, int operand) noexcept nogil:
 
 cdef inline Mode choose_mode(const Plan* plan, int operand) noexcept nogil:
     """Choose how the kernels reach one operand."""
-    if operand == OUT and plan.job.reduces:
-        return IN_PLACE
     if plan.col.strides[operand] == plan.job.itemsize[operand] and not plan.col.offsets[operand]:
         if is_dense_tile(plan, operand) if plan.flat else operand == OUT or not plan.row.offsets[operand]:
             return IN_PLACE
@@ -281,7 +233,7 @@ cdef inline void size_tile(Plan* plan) noexcept nogil:
     if staged_bytes:
         area = max(STAGED_BYTES // staged_bytes, <int64_t>MIN_STAGED_ELEMENTS)
     cdef int64_t longest_run = area
-    if plan.stages.count > 1 or plan.adds_rows:
+    if plan.stages.count > 1:
         longest_run = min(area, <int64_t>PIPELINED_ELEMENTS)
     if plan.flat:
         cut_side(plan, col, col.extent)
@@ -344,35 +296,17 @@ cdef inline int find_plane_axis(const Plan* plan) noexcept nogil:
     return -1
 
 
-cdef void cut_into_tasks(Plan* plan) noexcept nogil:
-    """Count the tiles, and cut them into tasks.
-
-    A reduction's parts depend on its shape alone, so that its sums do not depend on the thread count.
-    """
-    cdef const Job* job = plan.job
-    cdef int64_t tiles, outputs, most_parts, tasks
+cdef inline void cut_into_tasks(Plan* plan) noexcept nogil:
+    """Count the tiles, and cut them into tasks."""
     cdef int axis
-    plan.tiles = plan.reduced_tiles = plan.parts = 1
-    for axis in range(job.ndim):
-        tiles = divide_up(job.axes[axis].extent, job.axes[axis].tile)
-        plan.tiles *= tiles
-        if is_reduced(job, axis):
-            plan.reduced_tiles *= tiles
-    plan.tasks, plan.tiles_per_task = 1, plan.tiles
+    plan.tiles = plan.tasks = plan.tiles_per_task = 1
+    for axis in range(plan.job.ndim):
+        plan.tiles *= divide_up(plan.job.axes[axis].extent, plan.job.axes[axis].tile)
     if plan.tiles == 1:
         return
-    outputs = plan.tiles // plan.reduced_tiles  # This counts the tiles of the output.
-    cdef int64_t part_elements = MIN_PART_ELEMENTS
-    if plan.adds_rows:  # Many accumulators are slow to join.
-        part_elements *= 2
-    most_parts = min(plan.elements // part_elements, <int64_t>MAX_PARTS)
-    plan.parts = max(1, min(plan.reduced_tiles, most_parts // outputs))
-    if plan.parts > 1:
-        plan.tasks = outputs * plan.parts
-        return
     cdef int64_t task_elements = MIN_TASK_BYTES // (plan.item_bytes * plan.stages.cost)
-    tasks = min(plan.elements // task_elements, thread_count() * TASKS_PER_THREAD)
-    plan.tiles_per_task = divide_up(outputs, max(tasks, 1)) * plan.reduced_tiles
+    cdef int64_t tasks = min(plan.elements // task_elements, thread_count() * TASKS_PER_THREAD)
+    plan.tiles_per_task = divide_up(plan.tiles, max(tasks, 1))
     plan.tasks = divide_up(plan.tiles, plan.tiles_per_task)
 
 
@@ -387,6 +321,8 @@ cdef bint has_short_rows(const Plan* plan) noexcept nogil:
         return False
     if is_dense_tile(plan, OUT) and (plan.col.step > 1 or is_dense_tile(plan, SOURCE)):
         return plan.col.extent <= 4 * SHORT_RUN
+    if plan.stages.count == 1 and not (plan.stages.formula or plan.stages.copies):  # A kernel needs only one step.
+        return plan.col.extent < plan.isa.step
     return plan.col.extent < SHORT_RUN
 
 
@@ -415,7 +351,7 @@ cdef int outputs_to_stream(const Plan* plan) noexcept nogil:
     cdef const Job* job = plan.job
     cdef int streamed = 0
     cdef int operand
-    if job.reduces or plan.copies_only or not job.may_stream or not plan.isa.stream_kernel:
+    if plan.copies_only or not job.may_stream or not plan.isa.stream_kernel:
         return 0
     if plan.elements * plan.item_bytes < STREAM_FROM_BYTES:
         return 0
@@ -439,10 +375,6 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
     plan.uniform_operands = plan.constant_operands & plan.stages.uniform_operands
     for operand in range(job.operands):
         plan.access[operand].mode = choose_mode(plan, operand)
-    plan.adds_rows = (
-        is_reduced(job, plan.row.axis) and plan.stages.count == 1
-        and kernel_info[plan.stages.items[0].kernel].kind == KIND_ROWS
-    )
     plan.streamed_operands = outputs_to_stream(plan)
     plan.copies_only |= (
         not plan.streamed_operands and plan.stages.copies and (

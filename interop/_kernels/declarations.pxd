@@ -13,7 +13,6 @@ cdef extern from "kernels.h" nogil:
         MAX_SHUFFLE_VECTORS
         MAX_GATHERED_BYTES
         KERNEL_COUNT
-        KIND_ROWS
         CHUNK
         MAX_CODE_RUN
         MAX_FORMULA_ARRAYS
@@ -42,8 +41,6 @@ cdef extern from "kernels.h" nogil:
         int64_t position
         int64_t position_step
         uint64_t seed
-        size_t rows
-        ptrdiff_t row_pitch
         bint stream
 
     ctypedef struct LineWriter:
@@ -147,6 +144,7 @@ cdef extern from "kernels.h" nogil:
 
     ctypedef struct InstructionSet:
         const char* name
+        int64_t step
         Kernel* kernels
         ChunkKernel* encoders
         ChunkKernel* decoders

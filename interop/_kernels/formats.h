@@ -226,8 +226,9 @@ INLINE void store_float8(char *to, Floats x, FloatFormat format) {
 }
 
 #if HAS_FLOAT16
+/* Stores whole vectors. A streaming kernel reads them back at once, which would stall after two narrower stores. */
 INLINE void store_float16(char *to, Floats x) {
-    EACH(k) narrow_float16(to + 2 * k * LANES, x.v[k]);
+    for (int k = 0; k < 2; k++) store(to + k * VECTOR_BYTES, pack_float16(x.v[2 * k], x.v[2 * k + 1]));
 }
 #else
 INLINE vf32 widen_float16(const char *from) { return decode_minifloat(widen_uint16(from), FLOAT16, 16); }
@@ -273,17 +274,6 @@ INLINE void store_unordered_high_halves(char *to, Floats x) {
 
 INLINE void store_unordered_bfloat16(char *to, Floats x) {
     store_unordered_high_halves(to, FLOATS(round_to_bfloat16(x.v[k])));
-}
-
-/* Stores an unordered step as float32, in the elements' true order. */
-INLINE void store_unordered_float32(float *to, Floats x) {
-    float lanes[4][LANES];
-    store_float32((char *)lanes, x);
-    for (int k = 0; k < 4; k += 2)
-        _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++) {
-            to[k * LANES + 2 * i] = lanes[k][i];
-            to[k * LANES + 2 * i + 1] = lanes[k + 1][i];
-        }
 }
 
 INLINE Floats load_uint8(const char *from) { return FLOATS(to_float(widen_uint8(from + k * LANES))); }

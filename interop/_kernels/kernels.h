@@ -173,6 +173,7 @@ typedef struct {
 /* Every kernel, as built for one instruction set. */
 typedef struct {
     const char *name;
+    int64_t step;                                             /* its STEP: a shorter run is slow */
     Kernel kernels[KERNEL_COUNT];                             /* by KernelId */
     ChunkKernel encoders[BLOCK_FORMAT_COUNT];                 /* block_encoders.h, by the format's index */
     ChunkKernel decoders[BLOCK_FORMAT_COUNT];                 /* block_decoders.h */

@@ -7,17 +7,11 @@
  * STREAM  the same, with a second loop that stores whole cache lines past the cache; see streaming.h
  * LOOP    name_loop() handles the whole run
  * FOLD    name_loop() folds the whole run into the one accumulator at `out`
- * ROWS    name_loop() adds several runs to the same run of accumulators
  */
 
 /* name_float16 and name_bfloat16. */
 #define FOR_HALVES(kind, name, out, a, b, c) \
     KERNEL(kind, name##_float16, out, a, b, c) KERNEL(kind, name##_bfloat16, out, a, b, c)
-
-/* A kernel for each of the four main float types, whose output is a pair of its elements. */
-#define RANGE_OF_FLOATS(kind, name)                                             \
-    FOR_HALVES(kind, name, 4, 2, 0, 0) KERNEL(kind, name##_float32, 8, 4, 0, 0) \
-    KERNEL(kind, name##_float64, 16, 8, 0, 0)
 
 /* The casts between a type of `size` bytes and float32, both ways. */
 #define THROUGH_FLOAT32(kind, type, size) \
@@ -178,7 +172,6 @@ FOR_HALVES(STEP, pow_wide_base, 2, 2, 4, 0)
 #include "fold_list.h"
 
 #undef FOR_HALVES
-#undef RANGE_OF_FLOATS
 #undef THROUGH_FLOAT32
 #undef THROUGH
 #undef CLAMPS_OF

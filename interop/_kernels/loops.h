@@ -65,15 +65,6 @@ ANY_ALIGNMENT(double, any_float64);
         }                                                                         \
     }
 
-/* The body of a ROWS kernel in plain C, which calls add_block(run, start, count) for each block of columns. A constant
- * count lets a block's accumulators stay in registers across the rows. */
-enum { BLOCK_COLUMNS = 64 };
-#define FOR_BLOCKS_OF_COLUMNS(run, add_block)                                                                     \
-    const Run local = *run;                                                                                       \
-    size_t start = 0;                                                                                             \
-    for (; start + BLOCK_COLUMNS <= local.count; start += BLOCK_COLUMNS) add_block(&local, start, BLOCK_COLUMNS); \
-    add_block(&local, start, local.count % BLOCK_COLUMNS);
-
 #define UNUSED __attribute__((unused))
 
 /* Starts the definition of a kernel in vector code. Its body makes STEP elements of `out` from those of a, b and c. */

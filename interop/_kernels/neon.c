@@ -28,6 +28,7 @@ INLINE vi16 widen_int8_to_16(const char *from) { return (vi16)vmovl_s8((int8x8_t
 INLINE vf32 widen_float16(const char *from) { return (vf32)vcvt_f32_f16(vreinterpret_f16_u8(load64(from))); }
 INLINE void narrow_float16(char *to, vf32 x) { vst1_u8((uint8_t *)to, vreinterpret_u8_f16(vcvt_f16_f32(x))); }
 
+INLINE vu32 pack_float16(vf32 a, vf32 b) { return (vu32)vcvt_high_f16_f32(vcvt_f16_f32(a), b); }
 INLINE vu32 pack_halves(vi32 a, vi32 b) { return (vu32)vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b); }
 INLINE vu32 pack_masks(vi16 a, vi16 b) { return (vu32)vuzp1q_u8((uint8x16_t)a, (uint8x16_t)b); }
 

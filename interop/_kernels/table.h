@@ -46,7 +46,6 @@ BLOCK_FORMATS(DEFINE_CODERS)
 #define DEFINE_STREAM(name, ...) DEFINE_STEPS(name, HAS_STREAMING, __VA_ARGS__)
 #define DEFINE_LOOP(name, ...)
 #define DEFINE_FOLD(name, ...)
-#define DEFINE_ROWS(name, ...)
 #define KERNEL(kind, name, out, a, b, c) DEFINE_##kind(name, out, a, b, c)
 #include "list.h"
 #undef KERNEL
@@ -56,6 +55,7 @@ BLOCK_FORMATS(DEFINE_CODERS)
 #define OPEN_TABLE(isa) NAMED_TABLE(isa)
 
 OPEN_TABLE(ISA)
+    .step = STEP,
     .kernels = {
 #define KERNEL(kind, name, out, a, b, c) name##_loop,
 #include "list.h"

@@ -3,7 +3,7 @@
  *
  *   ISA               its name
  *   LANES             how many float32 fit in a vector
- *   HAS_FLOAT16       it has widen_float16(), narrow_float16() and widen_int8_to_16()
+ *   HAS_FLOAT16       it has widen_float16(), narrow_float16(), pack_float16() and widen_int8_to_16()
  *   HAS_STREAMING     it has stream() and fence_streaming_stores(), for stores that bypass the cache
  *   HAS_INT64_CASTS   plain C casts between 64-bit integers and floats are fast
  *   HAS_AVX512        the kernels may use AVX-512 intrinsics directly

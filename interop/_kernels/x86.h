@@ -31,6 +31,11 @@ INLINE vu32 shuffle_segments(vu32 bytes, vu32 mask) {
     return (vu32)WIDE(shuffle_epi8)((Integers)bytes, (Integers)mask);
 }
 
+INLINE vu32 pack_float16(vf32 a, vf32 b) {
+    return (vu32)JOIN_HALVES(WIDE(cvtps_ph)(a, _MM_FROUND_TO_NEAREST_INT),
+                             WIDE(cvtps_ph)(b, _MM_FROUND_TO_NEAREST_INT));
+}
+
 INLINE vu32 zip(vu32 left, vu32 right, size_t itemsize, bool high) {
     const Integers a = (Integers)left, b = (Integers)right;
     switch (itemsize) {
