@@ -1,10 +1,11 @@
 """Helpers for object detection and resizing: non-maximum suppression, clipping, anchors and ratios.
 
-A box is `(xmin, ymin, xmax, ymax)`. The functions take host arrays of any framework, or lists of numbers, and compute
-in float64.
+A box is `(xmin, ymin, xmax, ymax)`. The functions take host arrays of any framework, or lists of numbers, and give
+what float64 arithmetic would.
 """
 
 import math
+from functools import lru_cache
 from typing import Literal, SupportsIndex
 
 import numpy
@@ -13,10 +14,10 @@ from ._array.arguments import as_integer, as_number
 from ._array.dtype import DType
 from ._array.tensor import Tensor
 from ._array.types import Array
-from ._cpu.suppression import find_survivors
-from ._exchange.views import view
-from ._ops.operands import number_tensor
-from ._ops.via_numpy import NDArray, index_dtype, read_real, result_like, widened
+from ._cpu.boxes import clamp_points, is_ready, suppress
+from ._ops.operands import copy_tensor, number_tensor
+from ._ops.via_numpy import index_dtype, read_real, result_like, widened
+from ._plan.route import FLOAT32, FLOAT64, fits_float32
 
 __all__ = ["clamp_to_border", "clip_boxes", "grid_anchors", "nms", "resize_ratio"]
 
@@ -54,30 +55,26 @@ def nms(
         >>> indices.tolist(), scores.tolist()
         ([1, 2], [0.75, 0.25])
     """
-    corners, given = widened(_read_boxes(boxes, "boxes")), read_real(scores, "scores")
+    corners, given = _read_boxes(boxes, "boxes"), read_real(scores, "scores")
     if given.ndim not in (1, 2) or len(given) != len(corners):
         raise ValueError(f"scores has shape {given.shape}, but must be ({len(corners)},) or ({len(corners)}, classes)")
     overlap = as_number(iou_threshold, "iou_threshold", least=0, most=1)
     lowest = as_number(score_threshold, "score_threshold", least=0, most=1)
-    if given.dtype._kind == "float" and lowest:  # A float32 score of 0.7 must reach 0.7.
-        lowest = number_tensor(lowest, given.dtype).tolist()
+    # A float32 score of 0.7 must reach 0.7.
+    lowest = _rounded(lowest, given.dtype) if given.dtype._kind == "float" and lowest else math.ceil(lowest)
     limit = as_integer(max_detections, "max_detections", least=1)
     class_limit = as_integer(detections_per_class, "detections_per_class", least=1)
 
-    # It has a row for each box, and a column for each class.
-    table = widened(given if given.ndim == 2 else given[:, None])
-    table[~(table >= lowest)] = -numpy.inf  # NaNs too
-    indices = classes = numpy.empty(0, numpy.int64)
-    if table.size and per_class:
-        indices, classes = numpy.divmod(_suppress(corners, table, overlap, limit, class_limit), table.shape[1])
-    elif table.size:
-        indices = _suppress(corners, table.max(axis=1, keepdims=True), overlap, limit, limit)
-        classes = table[indices].argmax(axis=1)
+    table = _as_floats(given if given.ndim == 2 else given[:, None], in_any_order=True)
+    limit = min(limit, table.size)
+    class_limit = min(limit, class_limit if per_class else limit, len(corners))
+    corners = copy_tensor(corners, FLOAT64)
+    indices, classes, best = suppress(corners, table, lowest, overlap, limit, class_limit, per_class)
     integer = index_dtype(boxes)
     return (
         result_like(indices, integer, boxes),
         result_like(classes, integer, boxes),
-        result_like(table[indices, classes], given.dtype, boxes),
+        result_like(best, given.dtype, boxes),
     )
 
 
@@ -193,11 +190,28 @@ def _read_boxes(boxes: Array, name: str) -> Tensor:
 
 def _clamp(tensor: Tensor, low: float, right: float, bottom: float, like: Array) -> Array:
     """Return pairs of x and y, clamped to [low, right] and [low, bottom], in the framework of `like`."""
-    low, right, bottom = (_round_towards_zero(bound, tensor.dtype) for bound in (low, right, bottom))
-    highs = numpy.tile([right, bottom], tensor.shape[-1] // 2)
-    return result_like(widened(tensor).clip(low, highs), tensor.dtype, like)
+    dtype = tensor.dtype
+    bounds = _round_towards_zero(low, dtype), _round_towards_zero(right, dtype), _round_towards_zero(bottom, dtype)
+    return result_like(clamp_points(_as_floats(tensor, in_any_order=False), *bounds), dtype, like)
 
 
+def _as_floats(tensor: Tensor, *, in_any_order: bool) -> Tensor:
+    """Return `tensor`, or a copy of it, as float32 or float64 that the compiled loops can read."""
+    if is_ready(tensor, in_any_order):
+        return tensor
+    dtype = FLOAT32 if fits_float32(tensor.dtype) else FLOAT64
+    if in_any_order and abs(tensor.strides[0]) < abs(tensor.strides[1]):
+        return copy_tensor(tensor.T, dtype).T
+    return copy_tensor(tensor, dtype)
+
+
+@lru_cache
+def _rounded(number: float, dtype: DType) -> float:
+    """Return the nearest value of `dtype`."""
+    return float(copy_tensor(number_tensor(number, dtype), FLOAT64))
+
+
+@lru_cache
 def _round_towards_zero(bound: float, dtype: DType) -> float:
     """Round `bound` towards zero to a value of `dtype`, so that rounding a result cannot carry it past the bound."""
     if dtype._kind != "float" or not bound:
@@ -206,11 +220,3 @@ def _round_towards_zero(bound: float, dtype: DType) -> float:
     exponent = max(math.frexp(size)[1] - 1, 1 - dtype._bias)  # Subnormals share the smallest normal exponent.
     spacing = 2.0 ** (exponent - dtype._mantissa_bits)
     return math.copysign(size - size % spacing, bound)
-
-
-def _suppress(boxes: NDArray, scores: NDArray, overlap: float, limit: int, class_limit: int) -> NDArray:
-    """Suppress within each column of `scores`, and return the survivors' flat indices into it, the best first."""
-    dense_boxes, dense_scores = view(numpy.ascontiguousarray(boxes)), view(numpy.ascontiguousarray(scores))
-    class_limit = min(limit, class_limit, len(boxes))
-    limit = min(limit, scores.size)
-    return find_survivors(dense_boxes, dense_scores, overlap, limit, class_limit)

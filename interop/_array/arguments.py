@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import Any, SupportsFloat
+from typing import Any
 
 
 def as_integer(value: Any, name: str, *, least: int | None = None) -> int:
@@ -22,12 +22,13 @@ def as_integers(values: Any, name: str, *, least: int | None = None) -> tuple[in
         entries = tuple(values)
     except TypeError:
         return (as_integer(values, name, least=least),)
-    return tuple(as_integer(entry, f"each entry of {name}", least=least) for entry in entries)
+    name = f"each entry of {name}"
+    return tuple([as_integer(entry, name, least=least) for entry in entries])
 
 
 def as_number(value: Any, name: str, *, least: float = -math.inf, most: float = math.inf) -> float:
     """Return `value` as a float, after checking that it is finite and lies from `least` to `most`."""
-    if not isinstance(value, SupportsFloat):
+    if not hasattr(value, "__float__"):
         raise TypeError(f"{name} must be a number, got {value!r}")
     number = float(value)
     if not (math.isfinite(number) and least <= number <= most):

@@ -31,11 +31,13 @@ def widened(x: Array) -> NDArray:
     return to_numpy(copy_tensor(check_real(read_array(x, "x"), "x"), as_dtype("float64")))
 
 
-def result_like(values: NDArray, dtype: DTypeLike, like: Array) -> Array:
-    """Return `values`, rounded or clamped to `dtype`, as a new array of the same framework as `like`."""
-    target = reader_of(_as_array(like)).results
-    target.check_dtype(as_dtype(dtype), "the result")
-    return wrap_new(copy_tensor(read_array(values, "the result"), as_dtype(dtype)), target, like)
+def result_like(values: NDArray | Tensor, dtype: DTypeLike, like: Array) -> Array:
+    """Return `values` in `dtype`, and in the framework of `like`. A Tensor must be new, since it may not be copied."""
+    target, dtype = reader_of(_as_array(like)).results, as_dtype(dtype)
+    target.check_dtype(dtype, "the result")
+    if not (isinstance(values, Tensor) and values.dtype is dtype):
+        values = copy_tensor(read_array(values, "the result"), dtype)
+    return wrap_new(values, target, like)
 
 
 def index_dtype(like: Array) -> DType:

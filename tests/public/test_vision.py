@@ -71,6 +71,30 @@ def test_agrees_with_counting_pixels(seed):
     assert list(zip(*vision.nms(boxes, scores, per_class=True, **options), strict=True)) == kept[:40]
 
 
+@pytest.mark.parametrize("per_class", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", ">f4"])
+def test_the_candidates_of_a_detector_in_any_layout(dtype, per_class):
+    """Nothing overlaps by more than 1, so the result is all the candidates in order. Many of the scores are tied."""
+    scores = (np.random.default_rng(0).random((7, 501)) ** 40).round(1).astype(dtype)
+    for table in (scores.T, scores.T.copy(), scores.T[::-2, 1:]):
+        is_candidate = table >= table.dtype.type(0.3)
+        if not per_class:
+            is_candidate &= np.arange(table.shape[1]) == table.argmax(1)[:, None]
+        order = np.argsort(-table[is_candidate], kind="stable")
+        expected = [each[order].tolist() for each in (*np.nonzero(is_candidate), table[is_candidate])]
+        options = {"iou_threshold": 1, "score_threshold": 0.3, "max_detections": 10**30, "per_class": per_class}
+        assert [each.tolist() for each in vision.nms(np.ones((len(table), 4)), table, **options)] == expected
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int16", "int64", ">f8"])
+def test_clipping_agrees_with_numpy(dtype):
+    boxes = np.random.default_rng(0).uniform(-200, 900, (3, 37, 4)).astype(dtype)
+    if boxes.dtype.kind == "f":
+        boxes[0, 0] = np.nan, np.inf, -np.inf, np.nan
+    for given in (boxes, boxes[:, ::-3], np.asfortranarray(boxes), boxes[:0]):
+        np.testing.assert_array_equal(vision.clip_boxes(given, 640, 480), given.clip(0, [640, 480, 640, 480]))
+
+
 def test_clip_boxes():
     assert vision.clip_boxes(np.array([-0.1, 0.2, 1.3, 0.9])).tolist() == [0, 0.2, 1, 0.9]
     clipped = vision.clip_boxes(torch.tensor([[-3, 5, 700, 700]], dtype=torch.bfloat16), 640, 480)
