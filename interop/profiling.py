@@ -217,17 +217,21 @@ def flatten_ranges(ranges: Iterable[Range]) -> dict[str, list[Range]]:
     if len(by_id) != len(runs):
         raise ValueError("ranges holds an id twice within one process and thread")
     flat: dict[str, list[Range]] = {}
+    full_names: dict[int, str] = {}  # by the `id()` of a run
     for run in runs:
-        names, current = [run.name], run
-        while current.parent:
+        unnamed, current = [], run
+        while current.parent and id(current) not in full_names:
             parent = by_id.get((run.process, run.thread, current.parent))
             if parent is None:
                 raise ValueError(f"range {current.name!r} has parent {current.parent}, which is not among its thread's")
-            if len(names) > len(runs):
+            if len(unnamed) > len(runs):
                 raise ValueError(f"range {current.name!r} is its own ancestor")
-            names.append(parent.name)
+            unnamed.append(current)
             current = parent
-        flat.setdefault("/".join(reversed(names)), []).append(run)
+        name = full_names.get(id(current), current.name)
+        for inner in reversed(unnamed):
+            name = full_names[id(inner)] = f"{name}/{inner.name}"
+        flat.setdefault(name, []).append(run)
     return flat
 
 
@@ -235,6 +239,9 @@ def flatten_ranges(ranges: Iterable[Range]) -> dict[str, list[Range]]:
 def _annotated(name: str) -> Iterator[None]:
     """Open a range for the `with` block. This is apart from `annotate` so that a bad name is refused at once."""
     profiles = _recording  # The profiles that see the range begin also see it end.
+    if not profiles and _nvtx is None:
+        yield
+        return
     outer = _innermost.get()
     now = time.perf_counter()
     run = Range(next(_ids), name, _current_id(), now, now, os.getpid(), threading.get_ident())

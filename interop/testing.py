@@ -1,8 +1,9 @@
 """Makes inputs for tests, and compares their results."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, SupportsIndex
 
 import numpy
@@ -18,6 +19,7 @@ from ._ops.via_numpy import NDArray, index_dtype, read_host, read_real, result_l
 __all__ = ["Comparison", "compare_npy", "generate_data", "load_or_generate", "ulp_distance"]
 
 _FLOAT_TOLERANCE = 1e-4
+_PIECE = 16 * 1024  # Arrays are compared in pieces of so many elements, whose temporaries stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -180,13 +182,16 @@ def compare_npy(
         tolerance = 0 if _is_integer(element) else _FLOAT_TOLERANCE
     allowed = as_number(tolerance, "tolerance", least=0)
     actual, expected = to_numpy(tensor), _conform(_load(path, element, layout), tensor.shape, element, path)
-    if _is_integer(element):
-        close = _distance(_ordinals(actual), _ordinals(expected)) <= allowed
-    else:
-        actual, expected = (to_numpy(convert(each, "complex128")) for each in (actual, expected))
-        with numpy.errstate(over="ignore"):
-            close = numpy.isclose(actual, expected, rtol=0, atol=allowed, equal_nan=equal_nan)
-    return Comparison(int(numpy.count_nonzero(close)), tensor.size)
+    wide = "complex128" if element._kind == "complex" else "float64"
+    matched = 0
+    for ours, theirs in _pieces(actual, expected):
+        if _is_integer(element):
+            close = _distance(ours, theirs) <= numpy.float64(allowed)
+        else:
+            with numpy.errstate(over="ignore"):
+                close = numpy.isclose(convert(ours, wide), convert(theirs, wide), 0, allowed, equal_nan)
+        matched += int(numpy.count_nonzero(close))
+    return Comparison(matched, tensor.size)
 
 
 def ulp_distance(a: Array, b: Array) -> Array:
@@ -212,11 +217,22 @@ def ulp_distance(a: Array, b: Array) -> Array:
     first, second = read_real(a, "a"), read_real(b, "b")
     if first.dtype != second.dtype:
         raise TypeError(f"a has dtype {first.dtype}, but b has {second.dtype}; convert one to the other's")
-    steps = _distance(_ordinals(to_numpy(first)), _ordinals(to_numpy(second)))
-    first_nan, second_nan = numpy.isnan(widened(first)), numpy.isnan(widened(second))
-    steps = numpy.where(first_nan & second_nan, 0, steps)
-    steps = numpy.where(first_nan ^ second_nan, numpy.uint64(2**64 - 1), steps)  # The result's dtype then clamps it.
+    one, other = to_numpy(first), to_numpy(second)
+    steps = _distance(one, other)
+    if first.dtype._kind == "float":
+        with numpy.errstate(invalid="ignore"):
+            first_nan, second_nan = numpy.isnan(one), numpy.isnan(other)
+        if first_nan.any() or second_nan.any():
+            steps = numpy.where(first_nan & second_nan, 0, steps)
+            steps = numpy.where(first_nan ^ second_nan, numpy.uint64(2**64 - 1), steps)  # The result's dtype clamps it.
     return result_like(steps, index_dtype(a), a)
+
+
+def _pieces(a: NDArray, b: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
+    """Yield the elements of two arrays of one shape as pairs of short vectors."""
+    a, b = a.reshape(-1), b.reshape(-1)
+    for start in range(0, a.size, _PIECE):
+        yield a[start : start + _PIECE], b[start : start + _PIECE]
 
 
 def _default_bound(dtype: DType) -> int:
@@ -250,11 +266,15 @@ def _uniform_floats(
         parts = [_uniform_floats(generator, shape, real, low, high) for _ in range(2)]
         return numpy.asarray(parts[0] + 1j * parts[1], dtype.numpy)
     # Rounding must not carry a value onto the upper bound, or below the lower one.
-    least, most = _nearest_inside(low, dtype, upper=False), _nearest_inside(high, dtype, upper=True)
+    least = _bound_inside(low, dtype, False)
+    most = _nearest_inside(high, dtype, True) if numpy.ndim(high) else _bound_inside(float(high), dtype, True)
     if (least > most).any():
         raise ValueError(f"{dtype} has no value from {low} up to, but not including, {high}")
-    fractions = widened(generator.random(shape, numpy.float64 if dtype == "float64" else numpy.float32))
-    return to_numpy(convert(numpy.clip(low * (1 - fractions) + high * fractions, least, most), dtype))
+    values = widened(generator.random(shape, numpy.float64 if dtype == "float64" else numpy.float32))
+    from_low = low * (1 - values) if low else 0.0
+    values *= high
+    values += from_low
+    return to_numpy(convert(values.clip(least, most, out=values), dtype))
 
 
 def _nearest_inside(bound: float | NDArray, dtype: DType, upper: bool) -> NDArray:
@@ -265,6 +285,9 @@ def _nearest_inside(bound: float | NDArray, dtype: DType, upper: bool) -> NDArra
     inwards = convert(numpy.float64(lowest if upper else dtype._largest), dtype)
     with numpy.errstate(all="ignore"):
         return numpy.where(outside, widened(numpy.nextafter(rounded, inwards)), widened(rounded))
+
+
+_bound_inside = lru_cache(_nearest_inside)  # for one number
 
 
 def _load(path: str | os.PathLike[str], dtype: DType, layout: str | None) -> NDArray:
@@ -286,18 +309,20 @@ def _conform(stored: NDArray, shape: tuple[int, ...], dtype: DType, path: str | 
 
 
 def _ordinals(array: NDArray) -> NDArray:
-    """Map each element to an integer, so that the order is kept and neighbouring values of the dtype are one apart."""
+    """Return integers of the array's item size that count through its dtype's values in order. Both zeros are 0."""
     dtype = as_dtype(array.dtype)
     if dtype._kind != "float":
-        return to_numpy(convert(array, "int64" if dtype._kind == "int" else "uint64"))
-    codes = array.view(f"i{array.itemsize}").astype(numpy.int64)
+        return to_numpy(convert(array, f"{'int' if dtype._kind == 'int' else 'uint'}{8 * dtype.itemsize}"))
     if dtype._specials == "fnu":  # float8_e8m0fnu has no sign, so its codes are in order already.
-        return codes & 0xFF
+        return array.view(numpy.uint8)
     # A float is a sign and a magnitude, and the bits of the magnitudes are in order.
+    codes = array.view(f"i{array.itemsize}")
     magnitudes = codes & (2 ** (dtype._bits - 1) - 1)
-    return numpy.asarray(numpy.where(codes != magnitudes, -magnitudes, magnitudes))
+    return numpy.asarray(magnitudes * (1 - 2 * (codes != magnitudes).astype(numpy.int8)))
 
 
 def _distance(a: NDArray, b: NDArray) -> NDArray:
-    """Return `abs(a - b)` exactly, as uint64, which holds the difference of any two 64-bit integers of one type."""
-    return numpy.asarray(numpy.subtract(numpy.maximum(a, b), numpy.minimum(a, b), dtype=numpy.uint64, casting="unsafe"))
+    """Return how many steps of their dtype lie between two arrays, as unsigned integers, which cannot overflow."""
+    a, b = _ordinals(a), _ordinals(b)
+    unsigned = f"u{a.itemsize}"
+    return numpy.asarray(numpy.subtract(numpy.maximum(a, b), numpy.minimum(a, b), dtype=unsigned, casting="unsafe"))

@@ -166,6 +166,8 @@ def split(x):
         return split_tensor(view_array(x, "x", VIEWING))
     if isinstance(x, numpy.matrix):  # Its rows keep rank 2.
         x = numpy.asarray(x)
+    if cnp.PyArray_CheckExact(x) and x.ndim > 1:
+        return list(x)
     # The framework's own views carry what a Tensor cannot: autograd history, lazy bits and byte order.
     return [x[index, ...] for index in range(x.shape[0])]
 
