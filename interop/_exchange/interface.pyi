@@ -87,7 +87,6 @@ class Reading:
 
 @disjoint_base
 class Reader:
-    is_lazy: bool
     def __init__(
         self,
         target: Target | None = None,

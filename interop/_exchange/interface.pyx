@@ -259,8 +259,6 @@ cdef class Reader:
     are otherwise Tensors. The .pxd file explains the other arguments.
     """
 
-    is_lazy = False
-
     def __init__(
         self, Target target=None, *, bint makes_results=False, bint has_views=False, bint has_cheap_slices=False,
         bint has_constant_arrays=False,

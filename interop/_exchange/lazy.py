@@ -51,7 +51,6 @@ class LazyReader(Reader):
     Where the Reading `defers`, it gives None instead, and the caller goes on with the methods that follow `read`.
     """
 
-    is_lazy = True
     reason = "it is yet to be read from its file"
 
     def is_native(self, x: Any, name: str) -> bool:
