@@ -13,13 +13,13 @@ import dataclasses
 import enum
 import itertools
 import sys
-from collections import OrderedDict, UserDict, UserList, defaultdict, deque, namedtuple
+from collections import Counter, OrderedDict, UserDict, UserList, defaultdict, deque, namedtuple
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import BuiltinMethodType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any, TypeAlias
 
-from .._exchange.reading import has_own_reader
+from .._exchange.reading import has_own_reader, reader_of
 from .fields import TupleField
 
 Child: TypeAlias = tuple[str, Any]  # how Python reaches it from its container, such as "['ids']", and its value
@@ -325,10 +325,22 @@ class FileMapping(Container):
         return dict(zip(self.keys, values, strict=True))
 
 
+class ArrowTable(FileMapping):
+    """An Arrow table or record batch. It becomes a dict of its columns."""
+
+    def read_items(self, container: Any) -> list[Child]:
+        self.keys = container.schema.names
+        if repeated := [name for name, count in Counter(self.keys).items() if count > 1]:
+            raise ValueError(f"an Arrow table has several columns called {repeated[0]!r}; call rename_columns first")
+        return [(f"[{name!r}]", column) for name, column in zip(self.keys, container.columns, strict=True)]
+
+
 def container_kind(x: Any) -> type[Container] | None:
     """Return the class that takes `x` apart, or None if `x` is a leaf. Nothing is cached, as registries grow."""
     cls = type(x)
-    if has_own_reader(x) or isinstance(x, enum.Enum) or hasattr(cls, "todense"):  # JAX's sparse arrays are pytrees
+    if has_own_reader(x):
+        return ArrowTable if reader_of(x).library == "arrow" and hasattr(cls, "schema") else None
+    if isinstance(x, enum.Enum) or hasattr(cls, "todense"):  # JAX's sparse arrays are pytrees
         return None
     # A registry would sort a dict's keys and drop its attributes, and would run a record's `__post_init__` again.
     is_record = issubclass(cls, UserList) or _field_names(x) is not None

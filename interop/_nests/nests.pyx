@@ -14,7 +14,7 @@ from cpython.ref cimport PyObject, Py_INCREF
 from cpython.tuple cimport PyTuple_SET_ITEM
 
 from .._array.tensor cimport Tensor
-from .._exchange.reading cimport has_own_reader
+from .._exchange.reading cimport has_own_reader, reader_of
 
 from collections import OrderedDict, deque
 from types import MethodType
@@ -138,6 +138,13 @@ cdef inline bint is_built_in(object x) noexcept:
     return type(x) is dict or type(x) is list or type(x) is tuple
 
 
+cdef inline bint is_array_of_library(object x) except -1:
+    """Say whether `x` is a Tensor, or an array of a library in the registry. Arrow's Reader also claims its tables."""
+    if isinstance(x, Tensor):
+        return True
+    return has_own_reader(x) and (reader_of(x).library != "arrow" or container_kind(x) is None)
+
+
 cdef list fields_of(object x):
     """Return the `plain_fields` of the class of `x`. A class is examined once, and again only if it is changed."""
     cls = type(x)
@@ -226,7 +233,7 @@ cdef Nest take_apart(object x, bint unfolds=False):
 
     With `unfolds`, each place in the nest has a leaf of its own, even if another holds the same object.
     """
-    if is_python_value(x) or (not is_built_in(x) and (isinstance(x, Tensor) or has_own_reader(x))):
+    if is_python_value(x) or (not is_built_in(x) and is_array_of_library(x)):
         return None
     cdef Nest nest = Structure.__new__(Structure) if unfolds else Nest.__new__(Nest)
     nest.start()
@@ -282,7 +289,7 @@ cdef class Nest:
             return None
         if is_built_in(x):
             return make_node(x, None)
-        if cls is not self.last_type and (isinstance(x, Tensor) or has_own_reader(x)):
+        if cls is not self.last_type and is_array_of_library(x):
             self.last_array_type = cls
             return None
         try:

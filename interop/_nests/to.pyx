@@ -391,7 +391,8 @@ def to(x, target, *, dtype=None, device=None, fields=None, copy=None):
 
     Args:
         x: An array of any framework, or a nest of mappings, lists, tuples, deques, SimpleNamespaces, dataclasses, attrs
-            classes and the pytrees of JAX and torch. A `Packed`, alone or inside a nest, is unpacked.
+            classes and the pytrees of JAX and torch. A `Packed`, alone or inside a nest, is unpacked. An Arrow table
+            or record batch becomes a dict of its columns.
         target: "numpy", "torch", "jax", "cupy", "tensorflow", "mlx", "onnxruntime", "arrow", "pillow" or "tensor".
         dtype: A float type for the 16- to 64-bit float arrays, or a mapping such as `{"int64": "int32"}`. A float type
             does not narrow a nest's arrays of rank 0 below float32.

@@ -298,3 +298,22 @@ def test_pillow_takes_labelled_planes_and_refuses_what_is_no_image():
         interop.to(VALUES, "pillow")
     with pytest.raises(TypeError, match="no mode for float64"):
         interop.to(np.zeros((2, 2)), "pillow")
+
+
+@pytest.mark.parametrize("kind", ["table", "record_batch"])
+def test_an_arrow_table_becomes_a_dict_of_its_columns(kind):
+    import pyarrow
+
+    make = getattr(pyarrow, kind)
+    table = make({"id": [1, 2], "vector": [[1.0, 2.0], [3.0, 4.0]], "text": ["a", "b"]})
+    for result in (
+        interop.to(table, "numpy", fields={"vector": {"scale": 2}}),
+        interop.to([table], "numpy", fields={(0, "vector"): {"scale": 2}})[0],
+    ):
+        assert list(result) == ["id", "vector", "text"]
+        assert (result["id"].tolist(), result["vector"].tolist()) == ([1, 2], [[2, 4], [6, 8]])
+        assert result["text"].to_pylist() == ["a", "b"]
+    with pytest.raises(TypeError, match=r"x\['id'\] is an Arrow array with 1 nulls"):
+        interop.to(make({"id": [1, None]}), "numpy")
+    with pytest.raises(ValueError, match="several columns called 'a'"):
+        interop.to(table.rename_columns(["a", "b", "a"]), "numpy")
