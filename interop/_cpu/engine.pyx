@@ -226,6 +226,8 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
     run.position = cursor.position
     if runs > 1 and is_one_kernel(plan):
         run_kernel_on_rows(plan, &run, rows, runs)
+    elif is_one_formula(plan):
+        run_interpreter(plan, cursor, plan.stages.items, run.count, rows, 0, runs, scratch + job.operands * TILE_PITCH)
     else:
         for row in range(runs):
             run_stages(plan, cursor, &run, rows, row, scratch + job.operands * TILE_PITCH)
@@ -247,6 +249,11 @@ cdef inline char* address_of(const Plan* plan, int place, char** rows, int64_t r
 cdef inline bint is_one_kernel(const Plan* plan) noexcept nogil:
     """Say whether each run takes just one plain call of a kernel."""
     return plan.stages.count == 1 and not plan.stages.formula and not plan.streamed_operands
+
+
+cdef inline bint is_one_formula(const Plan* plan) noexcept nogil:
+    """Say whether one plain call of the interpreter can take all the rows of a tile."""
+    return plan.stages.count == 1 and plan.stages.formula and not (plan.streamed_operands or plan.row.offsets[OUT])
 
 
 cdef inline void run_kernel_on_rows(const Plan* plan, Run* run, char** rows, int64_t count) noexcept nogil:
@@ -290,7 +297,7 @@ cdef inline void run_stages(
     for index in range(plan.stages.count):
         stage = &plan.stages.items[index]
         if stage.kernel == INTERPRETER:
-            run_interpreter(plan, cursor, stage, run.count, rows, row, blocks)
+            run_interpreter(plan, cursor, stage, run.count, rows, row, 1, blocks)
             continue
         set_inputs(plan, stage, run, rows, row, blocks)
         place = stage.places[0]
@@ -304,16 +311,19 @@ cdef inline void run_stages(
 
 
 cdef inline void run_interpreter(
-    const Plan* plan, Cursor* cursor, const Stage* stage, size_t count, char** rows, int64_t row, char* blocks
+    const Plan* plan, Cursor* cursor, const Stage* stage, size_t count, char** rows, int64_t row, int64_t runs,
+    char* blocks,
 ) noexcept nogil:
-    """Run the stage that is a formula on `count` elements of one row of the tile."""
+    """Run the stage that is a formula on `count` elements of each of `runs` rows of the tile, from `row` on."""
     cdef const Formula* formula = plan.stages.formula
     cdef LineWriter* writers[MAX_OPERANDS]
     cdef FormulaRun run
     cdef int slot
-    run.count, run.numbers = count, plan.job.numbers
+    run.count, run.numbers, run.more_rows = count, plan.job.numbers, runs - 1
     for slot in range(formula.array_count):
         run.arrays[slot] = address_of(plan, stage.places[slot], rows, row, blocks)
+        if runs > 1:
+            run.pitches[slot] = plan.access[stage.places[slot]].row_pitch
     run.arrays[<int>FORMULA_MEMORY] = blocks + plan.stages.blocks * BLOCK_PITCH
     if not plan.streamed_operands:
         plan.isa.run_formula(formula, &run)

@@ -11,10 +11,10 @@ from libc.string cimport memcpy, memset
 from .._array.axes cimport count_elements
 from .._array.dtype cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32
 from .._array.tensor cimport allocate_elements, new_tensor
-from .._kernels.axis_kernels cimport (AXIS_WORK_BYTES, FOLD_EXPONENTIALS, FOLD_HIGHEST_AT, FOLD_LOWEST_AT, FOLD_MOMENTS, GIVES_ELEMENT, GIVES_POSITION,
-                                      IN_FORMULAS, MAX_BUNDLE_ELEMENTS, IN_BFLOAT16, IN_FLOAT16, IN_FLOAT32,
-                                      IN_FLOAT64, IN_INT32, IN_INT64, SELECTION_SLACK, AxisKernels, Bundle, Selection,
-                                      LineTotals)
+from .._kernels.axis_kernels cimport (AXIS_WORK_BYTES, FOLD_EXPONENTIALS, FOLD_HIGHEST_AT, FOLD_LOWEST_AT, FOLD_MOMENTS,
+                                      GIVES_ELEMENT, GIVES_POSITION, IN_BFLOAT16, IN_FLOAT16, IN_FLOAT32, IN_FLOAT64,
+                                      IN_FORMULAS, IN_INT32, IN_INT64, MAX_BUNDLE_ELEMENTS, SELECTION_SLACK,
+                                      AxisKernels, Bundle, LineTotals, Selection)
 from .._kernels.declarations cimport Run
 from .._plan.work cimport OUT, SOURCE, add_input, casting, copying, start_job, with_swaps
 from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
@@ -140,10 +140,13 @@ cdef void write_statistic(const Reduction* reduction, const Spot* spot, char* sc
     write_tile(&reduction.walk, spot, recipe.copy_results, to, memory.results, False, scratch)
     if recipe.second_result:
         reduction.kernels.round_results(memory.results, recipe.result_type, memory.totals.second, lines)
-        write_tile(&reduction.walk, spot, recipe.copy_results, to + recipe.second_result, memory.results, False, scratch)
+        to += recipe.second_result
+        write_tile(&reduction.walk, spot, recipe.copy_results, to, memory.results, False, scratch)
 
 
-cdef void write_softmax(const Reduction* reduction, int64_t group, int64_t first, int64_t end, char* scratch) noexcept nogil:
+cdef void write_softmax(
+    const Reduction* reduction, int64_t group, int64_t first, int64_t end, char* scratch
+) noexcept nogil:
     """Write the softmax of some pieces of a group. Unless a piece is all of it, the task's memory has its totals."""
     cdef const Walk* walk = &reduction.walk
     cdef Memory* memory = memory_in(scratch)
@@ -184,7 +187,8 @@ cdef void fold_part(const void* context, int64_t task, char* scratch) noexcept n
     cdef int64_t parts = reduction.parts, pieces = reduction.walk.pieces, part = task % parts
     cdef double* kept = reduction.part_totals + task * reduction.part_step
     cdef Spot spot
-    kept[0] = fold_pieces(reduction, task // parts, share(pieces, part, parts), share(pieces, part + 1, parts), &spot, scratch)
+    cdef int64_t first = share(pieces, part, parts), end = share(pieces, part + 1, parts)
+    kept[0] = fold_pieces(reduction, task // parts, first, end, &spot, scratch)
     cdef size_t lines = spot.bundle.outer * spot.bundle.inner
     memcpy(kept + 1, memory_in(scratch).totals.first, lines * sizeof(double))
     memcpy(kept + 1 + lines, memory_in(scratch).totals.second, lines * sizeof(double))
@@ -212,7 +216,8 @@ cdef void finish_parts(const void* context, int64_t task, char* scratch) noexcep
             reduction.kernels.merge(reduction.recipe.fold, &memory.totals, totals, lines, length, kept[0])
         length += kept[0]
     if is_softmax:
-        write_softmax(reduction, group, share(pieces, task % parts, parts), share(pieces, task % parts + 1, parts), scratch)
+        part = task % parts
+        write_softmax(reduction, group, share(pieces, part, parts), share(pieces, part + 1, parts), scratch)
     else:
         write_statistic(reduction, &spot, scratch)
 
@@ -266,7 +271,9 @@ cdef int run_on_pool(const Recipe* recipe, Job* job, uint64_t reduced, int64_t e
 cdef inline ItemType item_type(DType dtype) noexcept:
     if dtype is FLOAT16 or dtype is BFLOAT16:
         return IN_FLOAT16 if dtype is FLOAT16 else IN_BFLOAT16
-    return IN_FLOAT32 if dtype is FLOAT32 else IN_FLOAT64 if dtype is FLOAT64 else IN_INT32 if dtype is INT32 else IN_INT64
+    if dtype is FLOAT32 or dtype is FLOAT64:
+        return IN_FLOAT32 if dtype is FLOAT32 else IN_FLOAT64
+    return IN_INT32 if dtype is INT32 else IN_INT64
 
 
 cdef inline int describe_source(Source* source, Program value) except -1:
@@ -304,7 +311,7 @@ cdef void aim_at_results(Job* job, uint64_t reduced, char* results, int64_t item
 cdef int reduce_into(
     Statistic statistic, double option, Tensor x, uint64_t reduced, DType dtype, char* first, char* second
 ) except -1:
-    """Write a statistic of `x` to row-major memory of `dtype`, which is not empty. `second` is NULL for most of them."""
+    """Write a statistic of `x` to row-major memory of `dtype`, which is not empty. `second` may be NULL."""
     cdef Recipe recipe
     cdef Job job
     write_recipe(&recipe, statistic, option, reading_as(x, x.dtype), dtype)
@@ -470,12 +477,13 @@ cdef void survey_pieces(const void* context, int64_t task, char* scratch) noexce
     cdef const Walk* walk = &survey.walk
     cdef int64_t piece
     cdef Spot spot
+    cdef Bundle x
     cdef Run run
     run.out, run.params = survey.counts + task * survey.counts_size, &survey.count.params
     for piece in range(share(walk.pieces, task, survey.tasks), share(walk.pieces, task + 1, survey.tasks)):
         locate_tile(walk, 0, piece, &spot)
-        run.inputs[0] = read_tile(walk, &spot, walk.source.stages, SOURCE, SOURCE + 1, memory_in(scratch).staged, scratch).data
-        run.count = spot.bundle.length
+        x = read_tile(walk, &spot, walk.source.stages, SOURCE, SOURCE + 1, memory_in(scratch).staged, scratch)
+        run.inputs[0], run.count = x.data, x.length
         active_isa.kernels[survey.count.kernel](&run)
 
 

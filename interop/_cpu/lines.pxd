@@ -1,8 +1,8 @@
 # Cuts a Job into bundles of lines for the kernels of `_kernels/axis_kernels.h`, which explains those words.
 #
 # The job's axes are sorted into three sets: the kept axes that are slower in memory than the reduced ones, the reduced
-# axes, and the other kept axes. A *tile* takes a range of each, and gives one bundle. The tiles that have the same lines
-# are the *pieces* of one *group*. Nothing here depends on the instruction set or the thread count, so no sum does.
+# axes, and the other kept axes. A *tile* takes a range of each, and gives one bundle. The tiles that have the same
+# lines are the *pieces* of one *group*. Nothing here depends on the instruction set or the threads, so no sum does.
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
@@ -69,6 +69,7 @@ cdef inline void sort_into_sets(Walk* walk, uint64_t reduced, Purpose purpose) n
     cdef int order[MAX_RANK]
     cdef int ndim = job.ndim, axis, which, count, place
     cdef size_t fastest_reduced = 0 if purpose == SELECTING else <size_t>-1
+    cdef bint is_inner
     cdef Axis* along
     memcpy(given, job.axes, ndim * sizeof(Axis))
     for axis in range(ndim):
@@ -79,9 +80,8 @@ cdef inline void sort_into_sets(Walk* walk, uint64_t reduced, Purpose purpose) n
         count, walk.extents[which] = 0, 1
         for axis in range(ndim):
             along = &given[axis]
-            if along.extent == 1 or which != (
-                REDUCED if reduced >> axis & 1 else INNER if stride_key(along.strides[SOURCE]) < fastest_reduced else OUTER
-            ):
+            is_inner = stride_key(along.strides[SOURCE]) < fastest_reduced
+            if along.extent == 1 or which != (REDUCED if reduced >> axis & 1 else INNER if is_inner else OUTER):
                 continue
             walk.extents[which] *= along.extent
             place, count = count, count + 1
@@ -109,7 +109,7 @@ cdef inline Axis* fastest_of(const Walk* walk, int which) noexcept nogil:
 
 
 cdef inline int64_t even_tile(int64_t extent, int64_t most) noexcept nogil:
-    """Return the extent, of at most `most`, of tiles that cut an axis about evenly, and into whole vectors if possible."""
+    """Return an extent of up to `most` for tiles that cut an axis about evenly, in whole vectors if possible."""
     if extent <= most:
         return extent
     cdef int64_t tile = divide_up(extent, divide_up(extent, most))
@@ -250,7 +250,7 @@ cdef inline void add_tile_operand(Job* part, const Walk* walk, char* data, int o
 cdef inline Bundle read_tile(
     const Walk* walk, const Spot* spot, const Stages* stages, int first, int end, char* staged, char* scratch
 ) noexcept nogil:
-    """Return a tile's bundle. If the walk is staged, `stages` first compute it from the operands `first` up to `end`."""
+    """Return a tile's bundle. If the walk is staged, `stages` compute it from the operands `first` up to `end`."""
     cdef Job part
     cdef int operand
     if walk.is_staged:
@@ -266,7 +266,7 @@ cdef inline Bundle read_tile(
 cdef inline void write_tile(
     const Walk* walk, const Spot* spot, const Stages* copy, char* to, char* dense, bint by_element, char* scratch
 ) noexcept nogil:
-    """Copy a tile's dense results, of which there is one for each element or each line, to the output's tile at `to`."""
+    """Copy a tile's dense results, one for each element or for each line, to the output's tile at `to`."""
     cdef const Job* job = walk.job
     cdef int64_t nbytes = job.itemsize[OUT]
     cdef int axis

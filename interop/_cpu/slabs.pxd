@@ -1,15 +1,15 @@
-# Runs a formula that has reductions. It cuts the work into *slabs*, which leave every reduced axis whole, and takes each
-# slab through all the formula's passes while it is in the cache. So the results of the reductions stay small, too.
+# Runs a formula that has reductions. It cuts the work into *slabs*, which leave every reduced axis whole, and takes
+# each slab through all the formula's passes while it is in the cache. So the reductions' results stay small, too.
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 
 from .._array.axes cimport MAX_RANK, Axes, stride_key
 from .._plan.work cimport MAX_OPERANDS, OUT, Job, Program, add_bare_operand, divide_up, start_scratch_job
-from .engine cimport KEEP_GIL_BELOW, run_on_this_thread, run_without_gil
+from .engine cimport KEEP_GIL_BELOW, run_plan_on_this_thread, run_without_gil
 from .folds cimport Recipe, count_tasks, run_recipe
 from .lines cimport even_tile
 from .runtime cimport run_tasks
-from .tiles cimport Stages, stages_for
+from .tiles cimport Plan, Stages, choose_axes, choose_tiles, stages_for, stages_for_plan
 
 
 cdef enum:
@@ -25,6 +25,8 @@ cdef struct SlabArray:  # an argument, a result, or the float32 result of an ear
 
 cdef struct SlabPass:
     const Stages* stages  # of an element-wise pass; NULL for a reduction
+    const Stages* variant  # of those, for runs along which the inputs in the mask `constant_operands` do not vary
+    int constant_operands
     Recipe recipe  # of a reduction
     uint64_t reduced  # of a reduction, as a mask of the axes of the last pass
     int operands[MAX_OPERANDS]  # the indices of its arrays, in the order of a Job's operands
@@ -50,9 +52,30 @@ cdef struct Slabs:
     bint* lacks_memory
 
 
-cdef inline int make_elementwise(SlabPass* one_pass, Program program) except -1:
-    """Have a pass run an element-wise Program."""
-    one_pass.stages = stages_for(program)
+cdef inline SlabPass* start_pass(Slabs* slabs, int output) noexcept:
+    """Add a pass that writes the array with this index, and return it."""
+    cdef SlabPass* added = &slabs.passes[slabs.pass_count]
+    slabs.pass_count += 1
+    added.stages, added.reduced, added.operands[OUT], added.count, added.more_outputs = NULL, 0, output, 1, 0
+    return added
+
+
+cdef inline void add_to_pass(SlabPass* one_pass, int array) noexcept:
+    one_pass.operands[one_pass.count] = array
+    one_pass.count += 1
+
+
+cdef inline int make_elementwise(const Slabs* slabs, SlabPass* one_pass, Program program) except -1:
+    """Have a pass that has its inputs run an element-wise Program. Its runs most likely lie along the last axis."""
+    cdef const Axes* axes
+    cdef int operand
+    one_pass.stages = one_pass.variant = stages_for(program)
+    one_pass.constant_operands = 0
+    for operand in range(one_pass.count):
+        axes = slabs.arrays[one_pass.operands[operand]].axes
+        one_pass.constant_operands |= (axes.ndim == 0 or axes.shape[axes.ndim - 1] == 1) << operand
+    if not one_pass.constant_operands >> OUT & 1:
+        one_pass.variant = stages_for_plan(program, one_pass.constant_operands)
     return 0
 
 
@@ -76,6 +99,7 @@ cdef inline bint run_pass_on_slab(
     cdef int operand, axis, added
     cdef char* data
     cdef Job job
+    cdef Plan plan
     start_scratch_job(&job, slabs.ndim)
     job.numbers, job.seed, job.more_outputs = slabs.numbers, slabs.seed, one_pass.more_outputs
     for operand in range(one_pass.count):
@@ -107,7 +131,12 @@ cdef inline bint run_pass_on_slab(
             extent *= whole.shape[axis]
     if not scratch:
         return run_without_gil(one_pass.stages, &job)
-    run_on_this_thread(one_pass.stages, &job, scratch)
+    plan.stages = one_pass.stages
+    choose_axes(&plan, &job)
+    if plan.constant_operands & one_pass.constant_operands == one_pass.constant_operands:
+        plan.stages = one_pass.variant
+    choose_tiles(&plan)
+    run_plan_on_this_thread(&plan, scratch)
     return True
 
 

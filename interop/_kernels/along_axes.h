@@ -26,7 +26,8 @@ static void fold_bundle(Fold fold, const Bundle *x, LineTotals *totals, char *wo
     }
 }
 
-static void merge_totals(Fold fold, LineTotals *totals, const LineTotals *next, size_t lines, double before, double added) {
+static void merge_totals(Fold fold, LineTotals *totals, const LineTotals *next, size_t lines, double before,
+                         double added) {
 #define MERGE(new_first, new_second)                                                                 \
     INDEPENDENT for (size_t line = 0; line < lines; line++) {                                        \
         const double first = totals->first[line], second = totals->second[line];                     \

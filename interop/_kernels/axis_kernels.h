@@ -43,7 +43,7 @@ enum {
     GIVES_SECOND_TOO = 1 << 3, /* The fold's second total is a second result. */
 };
 
-/* Element i of line (o, j) is at data + o * outer_pitch + i * pitch + j * itemsize, at any alignment. No extent is 0. */
+/* Element i of line (o, j) is at data + o * outer_pitch + i * pitch + j * itemsize, at any alignment. */
 typedef struct {
     char *data;
     const char *other; /* for FOLD_PRODUCTS */

@@ -70,6 +70,8 @@ cdef extern from "kernels.h" nogil:
         size_t count
         char* arrays[17]
         const float* numbers
+        size_t more_rows
+        ptrdiff_t pitches[16]
 
     ctypedef struct Shuffle:
         pass

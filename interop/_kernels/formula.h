@@ -67,4 +67,6 @@ typedef struct {
     size_t count;                         /* of elements in each array */
     char *arrays[MAX_FORMULA_ARRAYS + 1]; /* dense, at any alignment; the last is FORMULA_MEMORY */
     const float *numbers;                 /* the run-time numbers */
+    size_t more_rows;                     /* how many more such runs run_formula() makes after the first */
+    ptrdiff_t pitches[MAX_FORMULA_ARRAYS]; /* the distances between those, in each array */
 } FormulaRun;

@@ -53,8 +53,11 @@ INLINE void prefetch_ahead(const FormulaOperand *operand, const char *from, size
 /* Loops over the steps of the running value. */
 #define EACH_STEP(s) UNROLLED for (int s = 0; s < steps; s++)
 
-/* Runs the instructions on `steps` steps at a time, from element `first` up to `end`, which lies beyond it. */
+/* Runs the instructions on `steps` steps at a time, from element `first` up to `end`. If that is no whole number of
+ * groups, the last one overlaps the elements before it. */
 INLINE void interpret(const Instruction *instructions, char *const *arrays, size_t first, size_t end, const int steps) {
+    const size_t last = end - (size_t)steps * STEP;
+    first = MIN(first, last);
     Floats running[STEPS_IN_REGISTERS];
     EACH_STEP(s) running[s] = FLOATS(splat_float(0));
     for (const Instruction *instruction = instructions;;) {
@@ -63,8 +66,8 @@ INLINE void interpret(const Instruction *instructions, char *const *arrays, size
         case OPCODE_end:
         next_group:
             instruction = instructions;
-            first += steps * STEP;
-            if (first == end) return;
+            if (first == last) return;
+            first = MIN(first + steps * STEP, last);
             break;
         case OPCODE_spill: {
             char *to = address_of(second, arrays, 0);
@@ -107,7 +110,7 @@ INLINE void interpret(const Instruction *instructions, char *const *arrays, size
     }
 }
 
-/* Runs the instructions on whole groups of STEPS_IN_REGISTERS steps, from element 0 up to `end`. */
+/* Runs the instructions on groups of STEPS_IN_REGISTERS steps, from element 0 up to `end`. */
 static __attribute__((noinline)) void interpret_groups(const Instruction *instructions, char *const *arrays,
                                                        size_t end) {
     interpret(instructions, arrays, 0, end, STEPS_IN_REGISTERS);
@@ -143,16 +146,41 @@ INLINE void prepare_scalars(const Formula *formula, const FormulaRun *run) {
     if (formula->once->opcode != OPCODE_end) interpret_steps(formula->once, run->arrays, 0, STEP);
 }
 
-/* Computes a run's results, once its scalars are ready: whole groups, then whole steps, and then the tail. */
-INLINE void interpret_run(const Formula *formula, const FormulaRun *run) {
-    const size_t in_groups = run->count - run->count % (STEPS_IN_REGISTERS * STEP);
-    const size_t in_steps = run->count - run->count % STEP;
-    if (in_groups) interpret_groups(formula->for_each, run->arrays, in_groups);
-    if (in_steps > in_groups) interpret_steps(formula->for_each, run->arrays, in_groups, in_steps);
-    if (run->count > in_steps) interpret_tail(formula, run);
+/* Says whether a result is written over an input, so that no element may be computed twice. */
+INLINE bool works_in_place(const Formula *formula, const FormulaRun *run) {
+    bool found = false;
+    for (int result = 0; result < formula->result_count; result++)
+        for (int k = formula->result_count; k < formula->array_count; k++)
+            found |= run->arrays[k] == run->arrays[result];
+    return found;
 }
 
-static void run_formula(const Formula *formula, const FormulaRun *run) {
-    prepare_scalars(formula, run);
-    interpret_run(formula, run);
+/* Computes a run's results, once its scalars are ready: in groups, then in steps, and then the tail. */
+INLINE void interpret_elements(const Formula *formula, const FormulaRun *run, bool is_in_place) {
+    const size_t group = STEPS_IN_REGISTERS * STEP, count = run->count, rest = count % group;
+    const bool may_overlap = !is_in_place && count >= STEP;
+    const size_t in_groups = may_overlap && count >= group && rest > group / 2 ? count : count - rest;
+    const size_t in_steps = may_overlap ? count : count - count % STEP;
+    if (in_groups) interpret_groups(formula->for_each, run->arrays, in_groups);
+    if (in_steps > in_groups) interpret_steps(formula->for_each, run->arrays, in_groups, in_steps);
+    if (count > in_steps) interpret_tail(formula, run);
+}
+
+INLINE void interpret_run(const Formula *formula, const FormulaRun *run) {
+    interpret_elements(formula, run, works_in_place(formula, run));
+}
+
+static void run_formula(const Formula *formula, const FormulaRun *given) {
+    FormulaRun run = *given;
+    const bool is_in_place = works_in_place(formula, &run);
+    bool scalars_vary = false;
+    for (int k = 0; run.more_rows && k < formula->array_count; k++)
+        scalars_vary |= !formula->itemsizes[k] && run.pitches[k];
+    prepare_scalars(formula, &run);
+    for (;; run.more_rows--) {
+        interpret_elements(formula, &run, is_in_place);
+        if (!run.more_rows) return;
+        for (int k = 0; k < formula->array_count; k++) run.arrays[k] += run.pitches[k];
+        if (scalars_vary) interpret_steps(formula->once, run.arrays, 0, STEP);
+    }
 }

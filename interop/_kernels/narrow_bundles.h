@@ -17,23 +17,20 @@ static void copy_bundle(const Bundle *x, char *dense, bool back) {
         }
 }
 
-/* Transposes a dense matrix into rows that are `pitch` apart, or `back` from them. It reads and writes up to 32 rows and
- * 8 columns too many, so both sides must be working memory. */
+/* Transposes a dense matrix into rows that are `pitch` apart, or `back` from them. It reads and writes up to 32 rows
+ * and 8 columns too many, so both sides must be working memory. */
 INLINE void transpose_items(char *dense, char *wide, size_t pitch, size_t rows, size_t cols, bool back, size_t size) {
 #if HAS_SHUFFLES
     const size_t side = SHUFFLE_BYTES / size, row_bytes = cols * size;
+    int64_t offsets[VECTOR_BYTES / 2];
+    for (size_t k = 0; k < VECTOR_BYTES / size; k++)
+        offsets[k] = (int64_t)(back ? k % side * pitch + k / side * SHUFFLE_BYTES : k * row_bytes);
     /* On the way back, what a store spills into the next row is overwritten later. */
     for (size_t col = (cols - 1) / side * side; col < cols; col -= side)
         for (size_t row = 0; row < rows; row += VECTOR_BYTES / size) {
             char *in_dense = dense + row * row_bytes + col * size, *in_wide = wide + col * pitch + row * size;
-            vu32 v[8], zipped[8];
-            UNROLLED for (size_t k = 0; k < side; k++)
-                v[k] = back ? load(in_wide + k * pitch)
-                            : load_segments(in_dense + k * row_bytes, (ptrdiff_t)(side * row_bytes));
-            UNROLLED for (size_t round = 1; round < side; round *= 2) {
-                UNROLLED for (size_t k = 0; k < side; k++) zipped[k] = zip(v[k / 2], v[(k + side) / 2], size, k % 2);
-                UNROLLED for (size_t k = 0; k < side; k++) v[k] = zipped[k];
-            }
+            vu32 v[SHUFFLE_BYTES];
+            load_transposed(v, back ? in_wide : in_dense, offsets, size);
             if (!back) {
                 UNROLLED for (size_t k = 0; k < side; k++)
                     if (col + k < cols) store(in_wide + k * pitch, v[k]);

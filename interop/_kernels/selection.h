@@ -31,7 +31,8 @@ INLINE void pad_keys(int32_t *keys, size_t count) { store((char *)(keys + count)
 
 static size_t count_above(const int32_t *keys, size_t count, int32_t floor) {
     size_t above = 0;
-    for (size_t i = 0; i < count; i += LANES) above += (size_t)__builtin_popcountll(bits_of_mask(keys_at(keys, i) > floor));
+    for (size_t i = 0; i < count; i += LANES)
+        above += (size_t)__builtin_popcountll(bits_of_mask(keys_at(keys, i) > floor));
     return above;
 }
 
@@ -112,7 +113,8 @@ static void select_from_piece(Selection *selection, const char *elements, size_t
     FOR_ITEM_TYPE(selection->type, write_ranked_keys, keys, elements, count);
     for (size_t i = 0; i < SCANNED_AT_ONCE; i += LANES) pad_keys(keys, count + i);
     const size_t groups = (2 * selection->k + WIDE_INNER - 1) / WIDE_INNER * WIDE_INNER;
-    if (count >= 2 * groups && !raise_floor(selection, keys, count, groups, (int32_t *)work_part(work, WIDE_PART))) return;
+    int32_t *peaks = (int32_t *)work_part(work, WIDE_PART);
+    if (count >= 2 * groups && !raise_floor(selection, keys, count, groups, peaks)) return;
     for (size_t start = 0; start < count; start += SCANNED_AT_ONCE) {
         uint64_t passing = 0;
         UNROLLED for (size_t i = 0; i < SCANNED_AT_ONCE; i += LANES)
@@ -171,7 +173,8 @@ static void sort_by_radix(Selection *selection) {
         size_t starts[256];
         clear(starts, sizeof starts);
         for (size_t i = 0; i < count; i++) starts[((uint32_t)high - (uint32_t)from.keys[i]) >> shift & 0xFF]++;
-        for (size_t digit = 0, start = 0; digit < 256; digit++) start += starts[digit], starts[digit] = start - starts[digit];
+        for (size_t digit = 0, start = 0; digit < 256; digit++)
+            start += starts[digit], starts[digit] = start - starts[digit];
         for (size_t i = 0; i < count; i++) {
             const size_t to = starts[((uint32_t)high - (uint32_t)from.keys[i]) >> shift & 0xFF]++;
             from.spare_keys[to] = from.keys[i], from.spare_positions[to] = from.positions[i];
@@ -181,7 +184,7 @@ static void sort_by_radix(Selection *selection) {
 }
 
 static void write_selected(Selection *selection, char *values, char *indices) {
-    if (selection->count > selection->k + MOST_KEYS_TO_RANK / 2 && selection->count > MOST_KEYS_TO_RANK) keep_best(selection);
+    if (selection->count > MAX(selection->k + MOST_KEYS_TO_RANK / 2, (size_t)MOST_KEYS_TO_RANK)) keep_best(selection);
     if (selection->count <= MOST_KEYS_TO_SORT_BY_RANK) sort_by_rank(selection);
     else sort_by_radix(selection);
     const Selection sorted = *selection;

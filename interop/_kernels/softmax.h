@@ -1,7 +1,7 @@
 /* Softmax. While a bundle is in the cache, it finds the peaks, keeps the exponentials as float32, sums and scales them.
  *
  * The exponentials are 2^64 times too large, and are 0 where the result would vanish anyway. So masked entries never
- * become subnormal, which is slow. A line whose peak is not finite has only zeros, and their sum of 0 stands for NaN. */
+ * become subnormal, which is slow. A line whose peak is not finite has only zeros, whose sum of 0 stands for NaN. */
 
 enum { EXPONENT_OFFSET = 64 };
 #define VANISHING_DISTANCE -105.0f /* exp of this is below half of float32's smallest subnormal */
@@ -76,7 +76,8 @@ static void exponentiate(const Bundle *x, SoftmaxLines *lines, double *sums, cha
     }
     FOR_ITEM_TYPE(x->type, softmax_pass, x, exponentials, lines->peaks, false);
     const ptrdiff_t pitch = (ptrdiff_t)(x->inner * sizeof(float));
-    const Bundle dense = {(char *)exponentials, NULL, IN_FLOAT32, x->outer, x->length, x->inner, (ptrdiff_t)x->length * pitch, pitch};
+    const Bundle dense = {(char *)exponentials, NULL, IN_FLOAT32, x->outer, x->length, x->inner,
+                          (ptrdiff_t)x->length * pitch, pitch};
     if (sums) sum_quickly(&dense, sums, FOLD_SUM);
 }
 
@@ -108,6 +109,7 @@ static void softmax_of_bundle(const Bundle *x, const Bundle *out, const LineTota
         const vf32 sum = narrow_float64((const char *)(sums + line), 0);
         store((char *)(lines->factors + line), (vu32)select_float(sum > 0, 1 / sum, (vf32)splat(QUIET_NAN_BITS)));
     }
-    FOR_ITEM_TYPE(x->type, softmax_pass, is_narrow ? &wide : out, (float *)work_part(work, FLOATS_PART), lines->factors, true);
+    float *exponentials = (float *)work_part(work, FLOATS_PART);
+    FOR_ITEM_TYPE(x->type, softmax_pass, is_narrow ? &wide : out, exponentials, lines->factors, true);
     if (is_narrow) rearrange(out, &wide, true, work);
 }

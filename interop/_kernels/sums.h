@@ -1,7 +1,7 @@
 /* The folds that add. Every instruction set adds the same terms in the same order.
  *
  * Along a line, element i goes to column i % COLUMNS, and the columns are added pairwise at the end. A few terms are
- * added in float32 before they are widened, and a line on which that overflows or underflows is done again in float64. */
+ * added in float32 before they are widened, and a line on which that overflows or underflows is redone in float64. */
 #include "bundles.h"
 
 enum {
@@ -61,7 +61,8 @@ INLINE vf32 load_columns(const char *row, int k, ItemType type) {
 /* The same for the row that ends a line, with `filler` in place of the elements that whole rows have covered. */
 INLINE vf32 load_last_columns(const char *line, size_t length, int k, vf32 filler, ItemType type) {
     const int half = COLUMN_VECTORS / 2;
-    const vi32 places = type == IN_BFLOAT16 ? 2 * (lane_numbers() + k % half * LANES) + k / half : lane_numbers() + k * LANES;
+    const vi32 places =
+        type == IN_BFLOAT16 ? 2 * (lane_numbers() + k % half * LANES) + k / half : lane_numbers() + k * LANES;
     const vf32 x = load_columns(line + (length - COLUMNS) * size_of_item(type), k, type);
     return select_float(places > (int32_t)(COLUMNS - 1 - length % COLUMNS), x, filler);
 }
@@ -87,7 +88,8 @@ INLINE double sum_of_line(const char *line, const char *other, size_t length, Fo
         const size_t stop = MIN(end, offset + ROWS_IN_FLOAT32 * row_bytes);
         do {
             UNROLLED_IF_WIDE for (int k = 0; k < COLUMN_VECTORS; k++)
-                sums[k] = add_term(sums[k], load_columns(line + offset, k, type), load_columns(other + offset, k, type), fold);
+                sums[k] = add_term(sums[k], load_columns(line + offset, k, type),
+                                   load_columns(other + offset, k, type), fold);
         } while ((offset += row_bytes) < stop);
         UNROLLED for (int k = 0; k < WIDE_COLUMN_VECTORS; k++)
             columns[k] += widened_part(sums[k / WIDENED] + sums[k / WIDENED + COLUMN_VECTORS / 2], k % WIDENED);
@@ -112,7 +114,8 @@ INLINE void sums_of_strip(const char *row, size_t line, int vectors, const Bundl
         }
         UNROLLED for (int k = 0; k < vectors * WIDENED; k++) wide[k] += widened_part(sums[k / WIDENED], k % WIDENED);
     }
-    UNROLLED for (int k = 0; k < vectors * WIDENED; k++) memcpy(totals + line + k * DOUBLE_LANES, &wide[k], sizeof(vf64));
+    UNROLLED for (int k = 0; k < vectors * WIDENED; k++)
+        memcpy(totals + line + k * DOUBLE_LANES, &wide[k], sizeof(vf64));
 }
 
 INLINE void sums_as(const Bundle *given, double *totals, Fold fold, ItemType type) {
@@ -237,8 +240,9 @@ INLINE double products_as(const char *a, const char *b, size_t length, ItemType 
         for (int k = 0; k < COLUMN_VECTORS; k++) {
             const size_t offset = i * size_of_item(type);
             const bool is_last = i + COLUMNS > length;
-            const vf32 x = is_last ? load_last_columns(a, length, k, (vf32){0}, type) : load_columns(a + offset, k, type);
-            const vf32 y = is_last ? load_last_columns(b, length, k, (vf32){0}, type) : load_columns(b + offset, k, type);
+            const vf32 zero = {0};
+            const vf32 x = is_last ? load_last_columns(a, length, k, zero, type) : load_columns(a + offset, k, type);
+            const vf32 y = is_last ? load_last_columns(b, length, k, zero, type) : load_columns(b + offset, k, type);
             for (int part = 0; part < WIDENED; part++)
                 columns[(k * WIDENED + part) % WIDE_COLUMN_VECTORS] += widened_part(x, part) * widened_part(y, part);
         }

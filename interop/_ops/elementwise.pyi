@@ -44,7 +44,7 @@ class CallPlan:
     def of_formula(
         dtypes: tuple[DType, ...],
         operands_by_result: tuple[tuple[int, ...], ...],
-        find_passes: Callable[[tuple[tuple[int, ...], ...], tuple[DType, ...]], tuple[Pass, ...]],
+        build_passes: Callable[[tuple[tuple[int, ...], ...], tuple[DType, ...]], tuple[Pass, ...]],
         reducers: tuple[Reducer, ...],
         constants: bytes,
     ) -> CallPlan: ...

@@ -4,29 +4,43 @@ A plan's *operands* are the call's arrays, followed by the results of its reduct
 """
 cimport cython
 from cpython.ref cimport PyObject
+from cpython.tuple cimport PyTuple_New
 from libc.stdint cimport int64_t, uint64_t
 
 from .._array.axes cimport MAX_RANK, Axes, Layout, count_elements, same_shape
-from .._array.dtype cimport FLOAT32
+from .._array.dtype cimport ALL_DTYPES, FLOAT32, DType
 from .._array.reach cimport ranges_overlap
-from .._array.tensor cimport Tensor, allocate_like, check_on_host, new_tensor
+from .._array.tensor cimport Tensor, allocate_elements, check_on_host, new_tensor
 from .._cpu.folds cimport Statistic, write_recipe
-from .._cpu.slabs cimport SlabArray, SlabPass, Slabs, make_elementwise, run_slabs
+from .._cpu.slabs cimport SlabArray, SlabPass, Slabs, add_to_pass, make_elementwise, run_slabs, start_pass
 from .._exchange.devices cimport backend_for_work, leading_operand
 from .._exchange.reading cimport target_named
 from .._plan.work cimport (Backend, Job, Program, add_input, add_output, run_into, run_job, set_positions, start_job,
                            with_swaps)
 from .operands cimport Result, number_tensor, result_for
 
+from functools import lru_cache, partial
+
 import numpy
+
+cdef extern from * nogil:
+    int __builtin_ctz(unsigned int)
 
 __all__ = ["CallPlan", "Pass", "Reducer", "compute"]
 
 cdef enum:
     OVERLAP_EFFORT = 10_000  # the candidates that NumPy tries before it assumes an overlap
+    MAX_VARIANTS = 64  # the most combinations of shapes and dtypes for which one formula caches its passes
+    ALL = -1  # as a mask of operands
 
 # A Job needs an input, so a Program that reads no operand is given this one.
-cdef tuple PLACEHOLDER_INPUTS = (number_tensor(0.0, FLOAT32),)
+cdef Tensor PLACEHOLDER_INPUT = number_tensor(0.0, FLOAT32)
+
+
+cdef int mask_of(tuple indices) except -1:
+    """Return the mask in which bit k is set if k is among the indices, which must be sorted."""
+    assert list(indices) == sorted(indices)
+    return sum([1 << index for index in indices])
 
 
 @cython.final
@@ -38,11 +52,12 @@ cdef class Reducer:
     cdef tuple axes  # negative, so that they hold under broadcasting
     cdef Program value  # computes the terms
     cdef readonly tuple inputs  # the indices of the operands that `value` reads
+    cdef int input_mask
     cdef readonly int operand  # the index of the operand that holds the result
 
     def __init__(self, Statistic statistic, double option, tuple axes, Program value, tuple inputs, int operand):
         self.statistic, self.option, self.axes = statistic, option, axes
-        self.value, self.inputs, self.operand = value, inputs, operand
+        self.value, self.inputs, self.input_mask, self.operand = value, inputs, mask_of(tuple(sorted(inputs))), operand
 
 
 @cython.final
@@ -50,13 +65,14 @@ cdef class Pass:
     """One pass over the operands, which makes one result, or several of the same shape."""
 
     cdef Program program
-    cdef tuple results  # the indices of the results that it makes
-    cdef tuple inputs  # the indices of the operands that it reads
+    cdef int results  # a mask of those that it makes
+    cdef int inputs  # a mask of the operands that it reads
     cdef Tensor table  # the table of its LookUp step, or None
     cdef tuple reducers  # those that must run first, each after those that it depends on
 
     def __init__(self, Program program, tuple results, tuple inputs, Tensor table=None, tuple reducers=()):
-        self.program, self.results, self.inputs, self.table, self.reducers = program, results, inputs, table, reducers
+        self.program, self.table, self.reducers = program, table, reducers
+        self.results, self.inputs = mask_of(results), mask_of(inputs)
 
 
 cdef class CallPlan:
@@ -69,108 +85,151 @@ cdef class CallPlan:
         cdef Pass each
         plan.passes, plan.reducers = passes, ()
         plan.dtypes = tuple([each.program.result for each in passes])
-        plan.operands_by_result = tuple([each.inputs for each in passes])
+        for index, each in enumerate(passes):
+            plan.operands_by_result[index] = each.inputs
         return plan
 
     @staticmethod
-    def of_formula(tuple dtypes, tuple operands_by_result, find_passes, tuple reducers, bytes constants):
+    def of_formula(tuple dtypes, tuple operands_by_result, build_passes, tuple reducers, bytes constants):
         """Return a plan whose passes depend on which results have the same shape, and on the dtypes of `out`.
 
         `dtypes` are for the results that have no `out`, and `operands_by_result` has the sorted indices of the
-        operands that each result reads. `find_passes(groups, dtypes)` returns a Pass for each tuple of results in
+        operands that each result reads. `build_passes(groups, dtypes)` returns a Pass for each tuple of results in
         `groups`. `constants` are the float32 numbers that follow a call's own.
         """
         cdef CallPlan plan = CallPlan.__new__(CallPlan)
-        plan.dtypes, plan.operands_by_result, plan.find_passes = dtypes, operands_by_result, find_passes
-        plan.reducers, plan.constants = reducers, constants
+        plan.dtypes, plan.reducers, plan.constants = dtypes, reducers, constants
+        plan.find_passes = lru_cache(MAX_VARIANTS)(partial(passes_for_key, build_passes, len(dtypes)))
+        for index, operands in enumerate(operands_by_result):
+            plan.operands_by_result[index] = mask_of(operands)
         return plan
+
+
+cdef int64_t key_of_passes(const Axes* shapes, PyObject** dtypes, int count) noexcept:
+    """Return a number that has, for each result, its dtype and how many results have a shape that comes before its own.
+
+    The shapes are in the order of their sizes, and of the first result that has each.
+    """
+    cdef int64_t sizes[MAX_RESULTS]
+    cdef int firsts[MAX_RESULTS]
+    cdef int64_t key = 0
+    cdef int index, other
+    for index in range(count):
+        sizes[index], firsts[index] = count_elements(&shapes[index]), 0
+        while firsts[index] < index and not same_shape(&shapes[firsts[index]], &shapes[index]):
+            firsts[index] += 1
+    for index in range(count - 1, -1, -1):
+        key = (key * len(ALL_DTYPES) + (<DType>dtypes[index]).index) * MAX_RESULTS
+        for other in range(count):
+            key += sizes[other] < sizes[index] or (sizes[other] == sizes[index] and firsts[other] < firsts[index])
+    return key
+
+
+def passes_for_key(build_passes, int count, key):
+    """Take a number from `key_of_passes` apart, and return the passes for it. The largest shape comes last."""
+    groups, dtypes = {}, []
+    for index in range(count):
+        key, place = divmod(key, <int>MAX_RESULTS)
+        key, dtype = divmod(key, len(ALL_DTYPES))
+        groups[place] = (*groups.get(place, ()), index)
+        dtypes.append(ALL_DTYPES[dtype])
+    return build_passes(tuple([groups[place] for place in sorted(groups)]), tuple(dtypes))
 
 
 def compute(Program program not None, tuple inputs not None, like, out):
     """Run `program` over the Tensors in `inputs`, and return `out`, or a new array of the same framework as `like`."""
     cdef int64_t extents[MAX_RANK]
     cdef Axes axes = Axes(0, &extents[0], NULL)
-    broadcast_shapes(inputs, &axes)
+    broadcast_shapes(inputs, ALL, &axes)
     cdef Result result = open_elementwise(inputs, like, out)
     result.backend.check_runs(program)
-    result.prepare_for(&axes, program.result, broadcast_layout(inputs, axes.ndim), inputs, True)
+    result.prepare_for(&axes, program.result, broadcast_layout(inputs, ALL, axes.ndim), inputs, True)
     run_into(result.backend, program, result.tensor, inputs, None, result.tensor is not result.given)
     return result.finish()
 
 
-cdef tuple run_call(CallPlan plan, tuple arrays, like, tuple outs, bytes numbers=None, seed=None):
-    """Run a plan on the Tensors in `arrays`, and return its results. Everything is checked before any is written.
+cdef object run_call(CallPlan plan, tuple arrays, like, PyObject** outs, const float* numbers, seed):
+    """Run a plan on the Tensors in `arrays`, and return its result, or a tuple if it has several.
 
     Each result goes into its entry of `outs`, or if that is None, into a new array of the same framework as `like`.
     `numbers` holds the float32 values of the Number steps. Without a `seed`, one is drawn if a pass needs it.
+    Everything is checked before anything is written.
     """
-    cdef list results = [open_elementwise(arrays, like, out) for out in outs]
-    cdef Result result = results[0]
-    cdef Backend backend = result.backend
-    cdef tuple operands = arrays
-    cdef Pass each
-    for reducer in plan.reducers:
-        operands += (describe_reduction(reducer, operands),)
+    cdef int count = len(plan.dtypes), index
+    cdef tuple results = PyTuple_New(count)
+    for index in range(count):
+        put_item(results, index, open_elementwise(arrays, like, <object>outs[index]))
+    cdef Backend backend = (<Result>results[0]).backend
+    cdef tuple operands = with_reductions(arrays, plan.reducers) if plan.reducers else arrays
+    cdef Result result
 
     # Each result has the shape to which the operands that it depends on broadcast.
     cdef int64_t extents[MAX_RESULTS][MAX_RANK]
     cdef Axes shapes[MAX_RESULTS]
-    cdef list sources = [
-        operands if len(<tuple>indices) == len(operands) else select_operands(operands, indices)
-        for indices in plan.operands_by_result
-    ]
-    cdef int index
-    for index in range(len(results)):
+    cdef PyObject* dtypes[MAX_RESULTS]
+    for index in range(count):
+        result = <Result>results[index]
         shapes[index] = Axes(0, &extents[index][0], NULL)
-        broadcast_shapes(sources[index], &shapes[index])
+        broadcast_shapes(operands, plan.operands_by_result[index], &shapes[index])
+        dtypes[index] = <PyObject*>plan.dtypes[index]
+        if result.given is not None and plan.passes is None:
+            dtypes[index] = <PyObject*>result.given.dtype
 
-    cdef tuple dtypes = plan.dtypes, passes = plan.passes
+    cdef tuple passes = plan.passes
     if passes is None:
-        for index, result in enumerate(results):
-            if result.given is not None and result.given.dtype is not dtypes[index]:
-                dtypes = (*dtypes[:index], result.given.dtype, *dtypes[index + 1:])
-        passes = plan.find_passes(group_by_shape(shapes, len(results)), dtypes)
+        passes = plan.find_passes(key_of_passes(shapes, dtypes, count))
     else:  # Every device has every step of a formula, so only these passes need the check.
         for each in passes:
-            backend.check_runs(each.program)
+            backend.check_runs((<Pass>each).program)
 
     # Only the last pass may write over an input, since the others must still read it.
-    cdef tuple written_last = (<Pass>passes[-1]).results
-    for index, result in enumerate(results):
-        layout = broadcast_layout(sources[index], shapes[index].ndim)
-        result.prepare_for(&shapes[index], dtypes[index], layout, arrays, index in written_last)
+    cdef int written_last = (<Pass>passes[len(passes) - 1]).results
+    for index in range(count):
+        layout = broadcast_layout(operands, plan.operands_by_result[index], shapes[index].ndim)
+        (<Result>results[index]).prepare_for(
+            &shapes[index], <DType>dtypes[index], layout, arrays, written_last >> index & 1
+        )
     check_disjoint_outs(results)
     for each in passes:
-        if each.program.is_random and seed is None:
+        if (<Pass>each).program.is_random and seed is None:
             seed = backend.draw_seed()
     for each in passes:
-        if each.reducers:
-            run_with_reductions(each, results, operands, numbers, seed)
+        if (<Pass>each).reducers:
+            run_with_reductions(<Pass>each, results, operands, numbers, seed)
         else:
-            run_pass(each, results, operands, numbers, seed)
-    if len(results) == 1:  # This is the usual case, and needs no list.
-        return ((<Result>results[0]).finish(),)
-    return tuple([result.finish() for result in results])
+            run_pass(<Pass>each, results, operands, numbers, seed)
+    if count == 1:
+        return (<Result>results[0]).finish()
+    cdef tuple finished = PyTuple_New(count)
+    for index in range(count):
+        put_item(finished, index, (<Result>results[index]).finish())
+    return finished
 
 
-cdef int broadcast_shapes(tuple inputs, Axes* result) except -1:
-    """Write the shape to which some Tensors broadcast into `result`, which has room for any rank."""
-    cdef Tensor tensor
-    cdef int axis, result_axis
+cdef int broadcast_shapes(tuple operands, int mask, Axes* result) except -1:
+    """Write the shape to which the Tensors that a mask picks broadcast into `result`, which has room for any rank."""
+    cdef const Axes* axes
+    cdef int64_t* shape
+    cdef int index, axis
     result.ndim = 0
-    for tensor in inputs:
-        result.ndim = max(result.ndim, tensor.axes.ndim)
+    for index in range(len(operands)):
+        if mask >> index & 1:
+            result.ndim = max(result.ndim, (<Tensor>operands[index]).axes.ndim)
     for axis in range(result.ndim):
         result.shape[axis] = 1
-    for tensor in inputs:
-        for axis in range(tensor.axes.ndim):
-            result_axis = axis + result.ndim - tensor.axes.ndim  # the last axes line up
-            if result.shape[result_axis] == 1:
-                result.shape[result_axis] = tensor.axes.shape[axis]
-            elif tensor.axes.shape[axis] not in (1, result.shape[result_axis]):
+    for index in range(len(operands)):
+        if not mask >> index & 1:
+            continue
+        axes = &(<Tensor>operands[index]).axes
+        shape = result.shape + result.ndim - axes.ndim  # The last axes line up.
+        for axis in range(axes.ndim):
+            if shape[axis] == 1:
+                shape[axis] = axes.shape[axis]
+            elif axes.shape[axis] not in (1, shape[axis]):
+                shapes = [str(operands[index].shape) for index in range(len(operands)) if mask >> index & 1]
                 raise ValueError(
-                    f"shapes {' and '.join([str(each.shape) for each in inputs])} do not broadcast; counting from the "
-                    "last axis, extents must be equal or 1, so reshape an operand or add axes with None"
+                    f"shapes {' and '.join(shapes)} do not broadcast; counting from the last axis, extents must be "
+                    "equal or 1, so reshape an operand or add axes with None"
                 )
     return 0
 
@@ -187,63 +246,51 @@ cdef Result open_elementwise(tuple inputs, object like, object out):
     return result
 
 
-cdef Layout broadcast_layout(tuple inputs, int ndim):
-    """Return the labels of a result of rank `ndim`: those of the first input that is labelled and has that rank."""
-    cdef Tensor tensor
-    for tensor in inputs:
-        if tensor.layout is not None and tensor.axes.ndim == ndim:
-            return tensor.layout
+cdef Layout broadcast_layout(tuple operands, int mask, int ndim):
+    """Return the labels of a result of rank `ndim`: those of the mask's first labelled Tensor of that rank."""
+    cdef int index
+    for index in range(len(operands)):
+        if mask >> index & 1 and (<Tensor>operands[index]).layout is not None:
+            if (<Tensor>operands[index]).axes.ndim == ndim:
+                return (<Tensor>operands[index]).layout
     return None
 
 
-cdef int check_disjoint_outs(list results) except -1:
+cdef int check_disjoint_outs(tuple results) except -1:
     """Raise ValueError if the `out` arrays of two Results share an element."""
-    cdef Result first, second
+    cdef Py_ssize_t index, earlier
     for index in range(1, len(results)):
-        second = results[index]
-        for first in results[:index]:
-            if first.given is None or second.given is None or not ranges_overlap(first.given, second.given):
+        for earlier in range(index):
+            first, second = (<Result>results[earlier]).given, (<Result>results[index]).given
+            if first is None or second is None or not ranges_overlap(first, second):
                 continue
             # NumPy answers from the addresses and strides alone, so this works for memory on any device.
-            described = [target_named("numpy", "target").wrap(given) for given in (first.given, second.given)]
+            described = [target_named("numpy", "target").wrap(given) for given in (first, second)]
             if numpy.may_share_memory(*described, max_work=OVERLAP_EFFORT):
                 raise ValueError("two arrays of out overlap; give each result memory of its own")
     return 0
 
 
-cdef inline tuple select_operands(tuple operands, tuple indices):
-    """Return the operands at these indices, or the placeholder if there are none."""
-    if not indices:
-        return PLACEHOLDER_INPUTS
-    return tuple([operands[index] for index in indices])
-
-
-cdef tuple group_by_shape(const Axes* shapes, int count):
-    """Return the indices of the results of each shape. The largest shape comes last."""
-    cdef list groups = []
-    cdef tuple group
-    cdef int first, index
-    if count == 1:
-        return ((0,),)
-    for first in range(count):
-        group = tuple([index for index in range(count) if same_shape(&shapes[index], &shapes[first])])
-        if group[0] == first:  # Otherwise an earlier result has listed this group.
-            groups.append((count_elements(&shapes[first]), group))
-    groups.sort()
-    return tuple([entry[1] for entry in groups])
+cdef tuple with_reductions(tuple arrays, tuple reducers):
+    """Check the reductions, and return the arrays followed by a description of each one's result."""
+    cdef tuple operands = PyTuple_New(len(arrays) + len(reducers))
+    cdef Py_ssize_t index
+    for index in range(len(arrays)):
+        check_on_host(<Tensor>arrays[index], "a reduction")
+        put_item(operands, index, arrays[index])
+    for reducer in reducers:
+        put_item(operands, (<Reducer>reducer).operand, describe_reduction(<Reducer>reducer, operands))
+    return operands
 
 
 cdef Tensor describe_reduction(Reducer reducer, tuple operands):
-    """Check a reduction, and return a Tensor with the shape and the labels of its result, but with no memory."""
+    """Return a Tensor with the shape and the labels of a reduction's result, but with no memory."""
     cdef int64_t extents[MAX_RANK]
     cdef Axes whole = Axes(0, &extents[0], NULL)
     cdef int axis
-    for operand in operands:
-        check_on_host(operand, "a reduction")
-    cdef tuple inputs = select_operands(operands, reducer.inputs)
-    broadcast_shapes(inputs, &whole)
+    broadcast_shapes(operands, reducer.input_mask, &whole)
     cdef Tensor reduced = new_tensor(Tensor, whole.ndim, FLOAT32, None)
-    reduced.layout = broadcast_layout(inputs, whole.ndim)
+    reduced.layout = broadcast_layout(operands, reducer.input_mask, whole.ndim)
     for axis in range(whole.ndim):
         reduced.axes.shape[axis], reduced.axes.strides[axis] = extents[axis], 0
     for axis in reducer.axes:
@@ -253,20 +300,21 @@ cdef Tensor describe_reduction(Reducer reducer, tuple operands):
     return reduced
 
 
-cdef int run_pass(Pass one_pass, list results, tuple operands, bytes numbers, seed) except -1:
+cdef int run_pass(Pass one_pass, tuple results, tuple operands, const float* numbers, seed) except -1:
     """Run a Pass that has no reductions into its Results."""
-    cdef Result first = results[one_pass.results[0]]
+    cdef int leader = __builtin_ctz(one_pass.results), index
+    cdef Result first = <Result>results[leader]
     cdef Job job
-    cdef int index
     start_job(&job, first.tensor)
-    for index in one_pass.inputs:
-        add_input(&job, <Tensor>operands[index])
-    if job.operands == 1:
-        add_input(&job, <Tensor>PLACEHOLDER_INPUTS[0])
-    for index in range(1, len(one_pass.results)):
-        add_output(&job, (<Result>results[one_pass.results[index]]).tensor)
-    if numbers is not None:
-        job.numbers = <const float*><const char*>numbers
+    for index in range(len(operands)):
+        if one_pass.inputs >> index & 1:
+            add_input(&job, <Tensor>operands[index])
+    if not one_pass.inputs:
+        add_input(&job, PLACEHOLDER_INPUT)
+    for index in range(leader + 1, len(results)):
+        if one_pass.results >> index & 1:
+            add_output(&job, (<Result>results[index]).tensor)
+    job.numbers = numbers
     if one_pass.table is not None:
         job.table = <PyObject*>one_pass.table
     job.may_stream = first.tensor is first.given
@@ -276,44 +324,43 @@ cdef int run_pass(Pass one_pass, list results, tuple operands, bytes numbers, se
     return run_job(first.backend, one_pass.program, &job)
 
 
-cdef int run_with_reductions(Pass one_pass, list results, tuple operands, bytes numbers, seed) except -1:
+cdef int run_with_reductions(Pass one_pass, tuple results, tuple operands, const float* numbers, seed) except -1:
     """Run a Pass and its reductions into its Results, slab by slab.
 
     A reduction whose result several slabs would share runs ahead of them, into memory of its own.
     """
-    cdef list outputs = [(<Result>results[index]).tensor for index in one_pass.results]
-    cdef const Axes* whole = &(<Tensor>outputs[0]).axes
+    cdef int leader = __builtin_ctz(one_pass.results), index
+    cdef const Axes* whole = &(<Result>results[leader]).tensor.axes
     cdef uint64_t reduced = 0
     cdef Reducer reducer
     cdef Tensor tensor
     cdef Slabs slabs
     if count_elements(whole) == 0:
         return 0
-    slabs.numbers = <const float*><const char*>numbers
-    slabs.is_random, slabs.seed = one_pass.program.is_random, seed or 0
+    slabs.numbers, slabs.is_random, slabs.seed = numbers, one_pass.program.is_random, 0 if seed is None else seed
     slabs.array_count = slabs.pass_count = 0
-    for tensor in operands:
-        add_array(&slabs, tensor)
+    for each in operands:
+        add_array(&slabs, <Tensor>each)
     for reducer in one_pass.reducers:
         reduced |= reduced_by(reducer, whole.ndim)
-    cdef list kept = []  # the memory of the reductions that run ahead
     for reducer in one_pass.reducers:
-        tensor = operands[reducer.operand]
+        tensor = <Tensor>operands[reducer.operand]
         if is_shared(&tensor.axes, whole, reduced):
-            tensor = allocate_like(&tensor.axes, FLOAT32)
-            kept.append(tensor)
-            slabs.arrays[reducer.operand] = SlabArray(tensor.data, &tensor.axes, sizeof(float))
+            allocate_elements(tensor)
+            slabs.arrays[reducer.operand].data = tensor.data
             run_ahead(slabs, reducer, operands, tensor.axes.ndim)
         else:
             add_reducer(&slabs, reducer, operands, whole.ndim)
-    cdef SlabPass* last = &slabs.passes[slabs.pass_count]
-    slabs.pass_count += 1
-    cdef int output = add_array(&slabs, outputs[0])
-    make_elementwise(last, start_slab_pass(last, output, one_pass.program, one_pass.inputs, operands))
-    for tensor in outputs[1:]:
-        last.operands[last.count] = add_array(&slabs, tensor)
-        last.count += 1
-        last.more_outputs += 1
+
+    cdef SlabPass* last = start_pass(&slabs, add_array(&slabs, (<Result>results[leader]).tensor))
+    for index in range(len(operands)):
+        if one_pass.inputs >> index & 1:
+            add_to_pass(last, index)
+    make_elementwise(&slabs, last, for_byte_orders(one_pass.program, last, operands))
+    for index in range(leader + 1, len(results)):
+        if one_pass.results >> index & 1:
+            add_to_pass(last, add_array(&slabs, (<Result>results[index]).tensor))
+            last.more_outputs += 1
     return run_slabs(&slabs)
 
 
@@ -342,25 +389,23 @@ cdef inline bint is_shared(const Axes* axes, const Axes* whole, uint64_t reduced
     return False
 
 
-cdef Program start_slab_pass(SlabPass* added, int output, Program program, tuple inputs, tuple operands):
-    """List the arrays of a pass, and return the variant of its Program for their byte orders."""
-    cdef int index, swapped = 0
-    added.operands[0], added.count, added.more_outputs, added.reduced = output, 1, 0, 0
-    for index in inputs:
-        swapped |= (<Tensor>operands[index]).swapped << (added.count - 1)
-        added.operands[added.count] = index
-        added.count += 1
+cdef Program for_byte_orders(Program program, const SlabPass* added, tuple operands):
+    """Return the variant of a Program for the byte orders of a pass's inputs."""
+    cdef int place, swapped = 0
+    for place in range(1, added.count):
+        swapped |= (<Tensor>operands[added.operands[place]]).swapped << (place - 1)
     return with_swaps(program, swapped) if swapped else program
 
 
 cdef int add_reducer(Slabs* slabs, Reducer reducer, tuple operands, int ndim) except -1:
     """Add the pass of one Reducer to slabs of this rank."""
-    cdef SlabPass* added = &slabs.passes[slabs.pass_count]
-    cdef Program value = start_slab_pass(added, reducer.operand, reducer.value, reducer.inputs, operands)
-    slabs.pass_count += 1
+    cdef SlabPass* added = start_pass(slabs, reducer.operand)
+    for index in reducer.inputs:
+        add_to_pass(added, index)
+    cdef Program value = for_byte_orders(reducer.value, added, operands)
     if reducer.statistic is None:
-        return make_elementwise(added, value)
-    added.stages, added.reduced = NULL, reduced_by(reducer, ndim)
+        return make_elementwise(slabs, added, value)
+    added.reduced = reduced_by(reducer, ndim)
     return write_recipe(&added.recipe, reducer.statistic, reducer.option, value, FLOAT32)
 
 

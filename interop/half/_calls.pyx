@@ -3,25 +3,30 @@
 Only a call that has no plan yet runs Python of ours, which checks the dtypes and builds that plan.
 """
 cimport cython
-from cpython.number cimport PyNumber_Index
+from cpython.object cimport Py_TYPE, PyObject_TypeCheck, PyTypeObject
+from cpython.ref cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New
 from libc.stdint cimport INT32_MAX, int16_t, int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
 
 from .._array.axes cimport MAX_RANK, Axes, Layout, count_elements, find_axis, same_shape
 from .._array.dtype cimport (BFLOAT16, COMPLEX, DTYPE_COUNT, FLOAT, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, OPAQUE,
                              DType, as_dtype)
 from .._array.tensor cimport Tensor, check_on_host
 from .._cpu.folds cimport Statistic, dot_product, reduce_into, select_into, softmax_into, statistic_of_number
-from .._exchange.devices cimport leading_operand
+from .._exchange.devices cimport leading_operand, share_device
 from .._exchange.reading cimport read_array
 from .._kernels.axis_kernels cimport GIVES_ELEMENT, GIVES_POSITION, GIVES_SECOND_TOO
-from .._ops.elementwise cimport MAX_RESULTS, CallPlan, run_call
+from .._ops.elementwise cimport MAX_RESULTS, CallPlan, put_item, run_call
 from .._ops.operands cimport Result, cast_tensor, number_tensor, result_for
-from ._symbols cimport (MAX_OPERANDS, Symbol, Tape, TapeOperand, apply_in_formula, call_formula, copy_symbol, is_bool,
-                        is_formula_running, is_in_formula, is_number, read_key, read_operand, record_reduction,
-                        rounded_to, symbol_for_array, unsupported)
+from .._system.gil cimport HAS_GIL
+from ._arguments cimport (PyObject_Vectorcall, PyVectorcall_Call, PyVectorcall_NARGS, allow_vectorcall, read_axes,
+                          read_integer, read_real, vectorcallfunc)
+from ._symbols cimport (MAX_ARRAYS, MAX_NUMBERS, MAX_OPERANDS, Symbol, Tape, TapeOperand, apply_in_formula,
+                        call_formula, copy_symbol, is_bool, is_formula_running, is_in_formula, is_number, operation_for,
+                        read_key, read_operand, record_reduction, rounded_to, symbol_for_array, unsupported)
 
 import inspect
-import numbers
 import sys
 from contextlib import suppress
 from functools import lru_cache, partial, update_wrapper
@@ -50,6 +55,8 @@ __all__ = [
 
 cdef enum:
     MAX_FORMULAS = 128  # the most that one fused function caches
+    MAX_PARAMETERS = MAX_OPERANDS + 1
+    MAX_CONSTANTS = 256  # of a formula. Only rounding to each dtype needs any, and all of them together need fewer.
 
 # An operand's role says which numbers it may be, and what they become. Anything else is read as an array.
 cdef enum Role:
@@ -62,8 +69,7 @@ cdef enum Role:
     TOLERANCE  # It must be a number, which is rounded down to the arrays' dtype.
 
 cdef dict ROLE_OF = {"low": BOUND, "high": BOUND, "condition": CONDITION, "exponent": EXPONENT, "eps": TOLERANCE}
-cdef tuple FLOAT32_NUMBERS = (float, int, numpy.float32)
-cdef tuple REAL_NUMBERS = (float, int, numbers.Real)  # The first two spare a call of the last one's Python code.
+cdef object NUMPY_FLOAT32 = numpy.float32
 cdef tuple HALVES = (FLOAT16, BFLOAT16), UP_TO_FLOAT32 = (*HALVES, FLOAT32), ORDERED = (*UP_TO_FLOAT32, FLOAT64)
 cdef object REQUIRED = inspect.Parameter.empty
 
@@ -74,11 +80,12 @@ cdef class HalfFunction:
     It calls `implementation` with a value for each parameter, unless a subclass does the work itself.
     """
 
+    cdef vectorcallfunc call
     cdef object declaration
     cdef object implementation
     cdef str name  # what errors call it
     cdef tuple parameter_names
-    cdef list defaults_after  # for each number of arguments, the other parameters' defaults, or REQUIRED
+    cdef tuple defaults  # of each parameter, or REQUIRED
     cdef Py_ssize_t positional  # how many of the parameters can be given by position
     cdef dict __dict__
     cdef object __weakref__
@@ -91,29 +98,18 @@ cdef class HalfFunction:
         self.declaration, self.implementation, self.name = declaration, implementation, declaration.__name__
         self.parameter_names = tuple([each.name for each in parameters])
         self.positional = declaration.__code__.co_argcount
-        defaults = tuple([each.default for each in parameters])
-        self.defaults_after = [defaults[count:] for count in range(self.positional + 1)]
+        self.defaults = tuple([each.default for each in parameters])
+        if len(parameters) > MAX_PARAMETERS:
+            raise TypeError(f"half.{self.name} has {len(parameters)} parameters, but at most {<int>MAX_PARAMETERS} fit")
+        self.call = call_half_function
+        allow_vectorcall(Py_TYPE(self), <void*>self, &self.call)
 
     def __call__(self, *arguments, **keywords):
-        cdef tuple values = arguments + <tuple>self.defaults_after[min(len(arguments), self.positional)]
-        cdef bint is_valid = len(arguments) <= self.positional
-        cdef Py_ssize_t index, found = 0
-        if keywords:
-            listed = list(values)
-            for index in range(len(arguments), len(self.parameter_names)):
-                if self.parameter_names[index] in keywords:
-                    listed[index] = keywords[self.parameter_names[index]]
-                    found += 1
-            values, is_valid = tuple(listed), is_valid and found == len(keywords)
-        for value in values:
-            is_valid &= value is not REQUIRED
-        if not is_valid:
-            self.declaration(*arguments, **keywords)  # This raises Python's own TypeError.
-        return self.run(values)
+        return PyVectorcall_Call(self, arguments, keywords)
 
-    cdef object run(self, tuple values):
+    cdef object run(self, PyObject** values):
         """Return the result of a call. `values` has one for each parameter."""
-        return self.implementation(*values)
+        return PyObject_Vectorcall(self.implementation, values, len(self.defaults), NULL)
 
     def __get__(self, instance, owner):
         """Act as a built-in function does in a class. Having this method also makes `help` list it as a function."""
@@ -126,6 +122,34 @@ cdef class HalfFunction:
         return f"<function half.{self.__name__}>"
 
 
+cdef Py_ssize_t index_of_name(tuple names, name) except -2:
+    """Return the index of a name, or -1. Python interns the names in source code, so that identity mostly suffices."""
+    cdef Py_ssize_t index
+    for index in range(len(names)):
+        if names[index] is name:
+            return index
+    return names.index(name) if name in names else -1
+
+
+cdef object call_half_function(function, PyObject* const* arguments, size_t flags, PyObject* keywords):
+    """Give each parameter of a HalfFunction its value, and run it."""
+    cdef HalfFunction self = <HalfFunction>function
+    cdef PyObject* values[MAX_PARAMETERS]
+    cdef Py_ssize_t given = PyVectorcall_NARGS(flags), index, place
+    cdef bint is_valid = given <= self.positional
+    for index in range(len(self.defaults)):
+        values[index] = arguments[index] if index < given else PyTuple_GET_ITEM(self.defaults, index)
+    for index in range(len(<tuple>keywords) if keywords else 0):
+        place = index_of_name(self.parameter_names, (<tuple>keywords)[index])
+        is_valid &= place >= given
+        values[max(place, 0)] = arguments[given + index]
+    for index in range(len(self.defaults)):
+        is_valid &= values[index] != <PyObject*>REQUIRED
+    if not is_valid:  # This raises Python's own TypeError.
+        return PyObject_Vectorcall(self.declaration, <PyObject**>arguments, given, keywords)
+    return self.run(values)
+
+
 @cython.final
 cdef class ElementwiseFunction(HalfFunction):
     """An element-wise function, whose parameters are its operands and then `out`.
@@ -136,6 +160,7 @@ cdef class ElementwiseFunction(HalfFunction):
 
     cdef object plan_for
     cdef Role roles[MAX_OPERANDS]
+    cdef int operation  # what it records in a formula
     cdef dict plans  # by the dtype of each operand, and by whether its rank is 0
 
     def __init__(self, declaration, str name not None, plan_for, bint takes_float32):
@@ -143,71 +168,73 @@ cdef class ElementwiseFunction(HalfFunction):
         names = self.parameter_names[:-1]
         is_alone = len([each for each in names if ROLE_OF.get(each, BOUND) == BOUND]) == 1
         usual = ARRAY if is_alone else AS_FLOAT32 if takes_float32 else ROUNDED
-        if len(names) > MAX_OPERANDS:
-            raise TypeError(f"half.{name} has {len(names)} operands, but a function has at most {<int>MAX_OPERANDS}")
         for index, each in enumerate(names):
             self.roles[index] = ROLE_OF.get(each, usual)
-        self.name, self.plan_for, self.plans = name, plan_for, {}
+        self.name, self.operation, self.plan_for, self.plans = name, operation_for(name), plan_for, {}
 
-    cdef object run(self, tuple values):
-        cdef tuple operands = values[:-1]
-        cdef Py_ssize_t index, first_array = -1
-        out = values[-1]
-        for index in range(len(operands)):
-            if operands[index] is None and self.roles[index] == BOUND:
+    cdef object run(self, PyObject** operands):
+        cdef int count = len(self.defaults) - 1, index, first_array = -1, key = 0
+        out = <object>operands[count]
+        for index in range(count):
+            if <object>operands[index] is None and self.roles[index] == BOUND:
                 raise TypeError(
                     "low and high must be numbers or arrays, got None; for no bound, give -math.inf or math.inf"
                 )
-        if is_in_formula(operands):
-            return apply_in_formula(self.name, operands, out)
+        if is_in_formula(operands, count):
+            return apply_in_formula(self.name, self.operation, operands, count, out)
 
         # Read the arrays first, since what a number becomes depends on their dtype.
-        cdef list tensors = [None] * len(operands)
+        cdef tuple inputs = PyTuple_New(count)
         cdef Tensor tensor
         cdef DType half = None
-        for index in range(len(operands)):
-            if not is_number_for(self.roles[index], operands[index]):
+        for index in range(count):
+            if not is_number_for(self.roles[index], <object>operands[index]):
                 if first_array < 0:
                     first_array = index
-                tensors[index] = tensor = read_array(operands[index], self.parameter_names[index])
+                tensor = read_array(<object>operands[index], <str>self.parameter_names[index])
+                put_item(inputs, index, tensor)
                 if half is None and (tensor.dtype is FLOAT16 or tensor.dtype is BFLOAT16):
                     half = tensor.dtype
         if half is None:
-            self.plan_for(self.arrays_among(operands, tensors), ())  # This says which argument is wrong.
-        cdef int key = 0
-        for index in range(len(operands)):
-            if tensors[index] is None:
-                tensors[index] = read_number(self.roles[index], operands[index], half)
-            tensor = <Tensor>tensors[index]
+            self.plan_for(self.arrays_among(operands, inputs), ())  # This says which argument is wrong.
+        for index in range(count):
+            if PyTuple_GET_ITEM(inputs, index) == NULL:
+                put_item(inputs, index, read_number(self.roles[index], <object>operands[index], half))
+            tensor = <Tensor>inputs[index]
             key = 2 * (key * DTYPE_COUNT + tensor.dtype.index) + (tensor.axes.ndim == 0)
 
         cdef CallPlan plan = self.plans.get(key)
         if plan is None:
-            dtypes = tuple([tensor.dtype for tensor in tensors])
-            self.plans[key] = plan = self.plan_for(self.arrays_among(operands, tensors), dtypes)
-        cdef tuple inputs = tuple(tensors)
-        like = operands[max(first_array, leading_operand(inputs, self.parameter_names))]
-        if len(plan.dtypes) == 1:
-            return run_call(plan, inputs, like, (out,))[0]
-        if out is None:
-            return run_call(plan, inputs, like, (None, None))
+            dtypes = tuple([tensor.dtype for tensor in inputs])
+            self.plans[key] = plan = self.plan_for(self.arrays_among(operands, inputs), dtypes)
+        like = <object>operands[max(first_array, leading_operand(inputs, self.parameter_names))]
+        cdef PyObject* outs[2]
+        outs[0] = outs[1] = <PyObject*>out
+        if len(plan.dtypes) == 1 or out is None:
+            return run_call(plan, inputs, like, outs, NULL, None)
         if not (isinstance(out, tuple) and len(out) == 2 and out[0] is not None and out[1] is not None):
             raise TypeError(f"out must be a tuple of two arrays, one for each result, got {type(out).__name__}")
-        run_call(plan, inputs, like, tuple(out))
+        outs[0], outs[1] = PyTuple_GET_ITEM(out, 0), PyTuple_GET_ITEM(out, 1)
+        run_call(plan, inputs, like, outs, NULL, None)
         return out
 
-    cdef dict arrays_among(self, tuple operands, list tensors):
+    cdef dict arrays_among(self, PyObject** operands, tuple inputs):
         """Return the Tensor of each operand that is an array, and None for each number, by the operand's name."""
         return {
-            self.parameter_names[index]: None if is_number_for(self.roles[index], operands[index]) else tensors[index]
-            for index in range(len(operands))
+            name: None if is_number_for(self.roles[index], <object>operands[index]) else inputs[index]
+            for index, name in enumerate(self.parameter_names[:-1])
         }
+
+
+cdef inline bint is_value_of_formula(x) noexcept:
+    cdef PyObject* operand = <PyObject*>x
+    return is_in_formula(&operand, 1)
 
 
 cdef bint is_number_for(Role role, value) except -1:
     """Say whether an operand of this role takes `value` as a number, and not as an array."""
     if role == AS_FLOAT32:
-        return isinstance(value, FLOAT32_NUMBERS)
+        return isinstance(value, (float, int)) or PyObject_TypeCheck(value, <PyTypeObject*>NUMPY_FLOAT32)
     if role == CONDITION:
         return isinstance(value, bool)
     return role == TOLERANCE or (role != ARRAY and isinstance(value, (float, int)))
@@ -236,29 +263,12 @@ cdef Tensor read_number(Role role, value, DType half):
     return bound
 
 
-cdef object read_real(value, str name):
-    """Return the argument called `name` as a float, or raise TypeError if it is not a real number."""
-    if not isinstance(value, REAL_NUMBERS):
-        raise TypeError(f"{name} must be a number, got {type(value).__name__}")
-    return float(value)
-
-
-cdef object read_integer(value, str name):
-    """Return the argument called `name` as an int, or raise TypeError if it is not an integer."""
-    if not isinstance(value, bool):
-        try:
-            return PyNumber_Index(value)
-        except TypeError:
-            pass
-    raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
-
-
 def run_round_to(x, dtype):
     """Check the arguments of `half.round_to`, and record it."""
     cdef DType narrow = as_dtype(dtype)
     if narrow.kind != FLOAT:
         raise TypeError(f"dtype must be a float type, got {narrow}; half.rint rounds to whole numbers")
-    if not is_in_formula((x,)):
+    if not is_value_of_formula(x):
         raise TypeError(
             f"x must be a value inside a function that half.fuse runs, got {type(x).__name__}; "
             f"to round an array, use interop.convert(x, '{narrow}')"
@@ -276,12 +286,12 @@ cdef class ReducingFunction(HalfFunction):
         HalfFunction.__init__(self, declaration)
         self.statistic = STATISTICS[self.name]
 
-    cdef object run(self, tuple values):
-        x, axis = values[0], values[1]
+    cdef object run(self, PyObject** values):
+        x, axis = <object>values[0], <object>values[1]
         cdef Statistic statistic = self.statistic
-        cdef bint keepdims = values[2]
-        cdef double option = read_real(values[3], self.parameter_names[3]) if len(values) > 3 else 0
-        if statistic.is_fusable and is_in_formula((x,)):
+        cdef bint keepdims = <object>values[2]
+        cdef double option = read_real(<object>values[3], self.parameter_names[3]) if len(self.defaults) > 3 else 0
+        if statistic.is_fusable and is_value_of_formula(x):
             return self.run_in_formula(x, axis, keepdims, option)
         cdef bint gives_element = statistic.properties & GIVES_ELEMENT
         cdef bint gives_position = statistic.properties & GIVES_POSITION
@@ -293,7 +303,9 @@ cdef class ReducingFunction(HalfFunction):
 
         cdef double found[2]
         if axis is None and not keepdims:
-            reduce_into(statistic, option, tensor, reduced, FLOAT64, <char*>found, <char*>&found[1] if gives_two else NULL)
+            reduce_into(
+                statistic, option, tensor, reduced, FLOAT64, <char*>found, <char*>&found[1] if gives_two else NULL
+            )
             return (found[0], found[1]) if gives_two else <int64_t>found[0] if gives_position else <object>found[0]
 
         cdef DType dtype = tensor.dtype if gives_element else INT64 if gives_position else FLOAT32
@@ -311,14 +323,15 @@ cdef class ReducingFunction(HalfFunction):
         if not keepdims:
             raise TypeError(f"half.{self.name} in a formula needs keepdims=True, so that its result broadcasts")
         if type(x) is Symbol:
-            return record_reduction(x, self.name, read_axes(axis, (<Symbol>x).layout, (<Symbol>x).ndim), option)
+            reduced = read_axes(axis, (<Symbol>x).layout, (<Symbol>x).ndim)
+            return record_reduction(<Symbol>x, self.statistic.row, reduced, option)
         read_axes(axis, None, 0)
         return statistic_of_number(self.statistic, option, float(x))
 
 
 def run_dot(a, b):
     """Check the arguments of `half.dot`, and return their product."""
-    if is_in_formula((a, b)):
+    if is_value_of_formula(a) or is_value_of_formula(b):
         raise unsupported("half.dot")
     cdef Tensor first = read_on_host(a, "a", "dot", UP_TO_FLOAT32), second = read_on_host(b, "b", "dot", UP_TO_FLOAT32)
     if first.dtype is not second.dtype and first.dtype is not FLOAT32 and second.dtype is not FLOAT32:
@@ -348,7 +361,8 @@ def run_top_k(x, k, axis):
     k = read_integer(k, "k")
     if not 0 <= k <= tensor.axes.shape[along]:
         raise ValueError(
-            f"k is {k}, but must be from 0 to {tensor.axes.shape[along]}, the extent of axis {along} in shape {tensor.shape}"
+            f"k is {k}, but must be from 0 to {tensor.axes.shape[along]}, the extent of axis {along} in "
+            f"shape {tensor.shape}"
         )
     cdef Result values = open_reduced(x, tensor, <uint64_t>1 << along, k, tensor.dtype)
     cdef Result indices = open_reduced(x, tensor, <uint64_t>1 << along, k, INT64)
@@ -358,8 +372,8 @@ def run_top_k(x, k, axis):
 
 
 cpdef Tensor read_on_host(x, str name, str function, tuple dtypes=HALVES):
-    """Return the argument called `name` of a function that neither a formula nor a GPU has. It needs one of `dtypes`."""
-    if is_in_formula((x,)):
+    """Return an argument of a function that neither a formula nor a GPU has, after checking its dtype."""
+    if is_value_of_formula(x):
         raise unsupported(f"half.{function}")
     cdef Tensor tensor = read_array(x, name)
     for dtype in dtypes:
@@ -367,21 +381,6 @@ cpdef Tensor read_on_host(x, str name, str function, tuple dtypes=HALVES):
             check_on_host(tensor, function)
             return tensor
     raise wrong_dtype_error(tensor, name, function, dtypes)
-
-
-cdef uint64_t read_axes(axis, Layout layout, int ndim) except? 0:
-    """Return the `axis` argument as a mask, in which bit k stands for axis k. None stands for every axis."""
-    cdef uint64_t mask = 0, bit
-    if axis is None:
-        return <uint64_t>-1
-    for each in axis if isinstance(axis, (tuple, list, range)) else (axis,):
-        if type(each) is Symbol:
-            raise TypeError(f"axis must be a constant integer or a label in a formula, or a tuple of them, got {axis!r}")
-        bit = <uint64_t>1 << find_axis(each, layout, ndim, "axis")
-        if mask & bit:
-            raise ValueError(f"axis {axis} names an axis twice")
-        mask |= bit
-    return mask
 
 
 cdef Result open_reduced(x, Tensor tensor, uint64_t reduced, int64_t extent, DType dtype):
@@ -415,6 +414,7 @@ cdef Result open_reduced(x, Tensor tensor, uint64_t reduced, int64_t extent, DTy
 cdef class FusedFunction:
     """The callable that `half.fuse` returns. It takes the arguments of the plain function, and `out=` and `seed=`."""
 
+    cdef vectorcallfunc call
     cdef object fuse  # `half.fuse`, which pickles call
     cdef object function  # the plain function
     cdef object dtype  # the argument of `fuse`: None, a DType, or a tuple of them
@@ -423,6 +423,7 @@ cdef class FusedFunction:
     cdef list parameter_names  # of the plain function, in order
     cdef list positional_names  # of the parameters that can be given by position
     cdef object plan_for  # builds the CallPlan for a tape's key, and caches those that were used last
+    cdef tuple latest  # the last key that `plan_for` was given, and its plan. Comparing is quicker than hashing.
     cdef dict __dict__  # holds the plain function's name and docstring
     cdef object __weakref__
 
@@ -445,6 +446,8 @@ cdef class FusedFunction:
                 if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
                     self.positional_names.append(name)
         update_wrapper(self, function)
+        self.call = call_fused_function
+        allow_vectorcall(Py_TYPE(self), <void*>self, &self.call)
 
     def __set_name__(self, owner, name):
         """Become a method, if this is defined in a class and takes `self`. Otherwise it acts as a static method."""
@@ -453,47 +456,66 @@ cdef class FusedFunction:
 
     def __call__(self, *arguments, out=None, seed=None, **keywords):
         """Run the function on symbols, and then run what they have recorded on the arrays."""
-        cdef tuple by_keyword = self.sort_keywords(keywords) if keywords else ()
-        cdef list values = list(arguments)  # of all the arguments; each array is replaced by its symbol
-        for name in by_keyword:
-            values.append(keywords[name])
-        for value in values:
+        return PyVectorcall_Call(self, arguments, {**keywords, "out": out, "seed": seed})
+
+    cdef object run(self, tuple given, tuple by_keyword, out, seed):
+        """Return the results of a call. The last of the arguments are given by the names in `by_keyword`."""
+        for value in given:
             if type(value) is Symbol:
-                return self.call_nested(values, by_keyword, out, seed)
+                return self.call_nested(given, by_keyword, out, seed)
 
         cdef Tape tape = Tape.__new__(Tape)
-        cdef list arrays = [], tensors = [], names = []  # each array argument as it came, as a Tensor, and its name
+        cdef Py_ssize_t index, positional = len(given) - len(by_keyword)
+        cdef tuple values = PyTuple_New(len(given)), tensors = PyTuple_New(len(given))
+        cdef Py_ssize_t places[MAX_ARRAYS]  # of the arrays among the arguments
         cdef Tensor tensor
-        cdef Py_ssize_t index
-        for index, value in enumerate(values):
-            if is_number(value):
-                continue
-            name = self.argument_name(index, len(arguments), by_keyword)
-            tensor = read_argument(value, name)
-            if tensor is None:
-                tape.other_arguments = [*(tape.other_arguments or ()), (name, value)]
-                continue
-            values[index] = symbol_for_array(tape, tensor, name)
-            arrays.append(value)
-            tensors.append(tensor)
-            names.append(name)
-        if not tensors:
+        for index, value in enumerate(given):
+            if not is_number(value):
+                name = self.argument_name(index, positional, by_keyword)
+                tensor = read_argument(value, name)
+                if tensor is None:
+                    tape.other_arguments = [*(tape.other_arguments or ()), (name, value)]
+                else:
+                    value = symbol_for_array(tape, tensor, name)
+                    places[tape.array_count - 1] = index
+                    put_item(tensors, tape.array_count - 1, tensor)
+            put_item(values, index, value)
+        if not tape.array_count:
             if is_formula_running():
-                return self.call_nested(values, by_keyword, out, seed)
+                return self.call_nested(given, by_keyword, out, seed)
             for name, value in tape.other_arguments or ():
                 if name != "self":
                     read_array(value, name)  # Its error says how to make an array of it.
             raise TypeError("a fused function needs at least one array among its arguments")
-        cdef tuple inputs = tuple(tensors)
-        like = arrays[leading_operand(inputs, names)]
+        if tape.array_count < len(tensors):
+            tensors = tensors[:tape.array_count]
         if seed is not None:
             seed = read_seed(seed, self.is_stochastic)
+        names = None
+        for index in range(tape.array_count):  # The names serve only the error for arrays on several devices.
+            if not share_device(<Tensor>tensors[index], <Tensor>tensors[0]):
+                names = [self.argument_name(places[k], positional, by_keyword) for k in range(tape.array_count)]
+        like = given[places[leading_operand(tensors, names)]]
 
         cdef bint returns_tuple = self.record(tape, values, by_keyword)
-        cdef CallPlan plan = self.plan_for(tape.key())
-        cdef tuple outs = read_outs(out, len(plan.dtypes), returns_tuple)
-        cdef tuple results = run_call(plan, inputs, like, outs, tape.rounded_numbers() + plan.constants, seed)
-        return results if returns_tuple else results[0]
+        cdef CallPlan plan = self.plan_of(tape)
+        cdef PyObject* outs[MAX_RESULTS]
+        cdef float numbers[MAX_NUMBERS + MAX_CONSTANTS]
+        out = read_outs(out, len(plan.dtypes), returns_tuple, outs)
+        tape.write_numbers(numbers)
+        memcpy(numbers + tape.number_count, <const char*>plan.constants, len(plan.constants))
+        results = run_call(plan, tensors, like, outs, numbers, seed)
+        return (results,) if returns_tuple and len(plan.dtypes) == 1 else results
+
+    cdef CallPlan plan_of(self, Tape tape):
+        """Return the plan for what a tape has recorded."""
+        if HAS_GIL and self.latest is not None and tape.has_key(<bytes>self.latest[0]):
+            return <CallPlan>self.latest[1]
+        key = tape.key()
+        plan = self.plan_for(key)
+        if HAS_GIL:
+            self.latest = key, plan
+        return plan
 
     cdef tuple sort_keywords(self, dict keywords):
         """Return the names of the keyword arguments in the order of the function's parameters.
@@ -513,19 +535,12 @@ cdef class FusedFunction:
             return by_keyword[index - positional]
         return self.positional_names[index] if index < len(self.positional_names) else f"argument {index + 1}"
 
-    cdef object call_plain(self, list values, tuple by_keyword):
-        """Call the plain function. The last of `values` are given by the keywords in `by_keyword`."""
-        if not by_keyword:
-            return call_formula(self.function, values, None)
-        cdef Py_ssize_t positional = len(values) - len(by_keyword)
-        return call_formula(self.function, values[:positional], dict(zip(by_keyword, values[positional:])))
-
-    cdef bint record(self, Tape tape, list values, tuple by_keyword) except -1:
+    cdef bint record(self, Tape tape, tuple values, tuple by_keyword) except -1:
         """Call the plain function on symbols, and finish their tape. Say whether it returned a tuple or a list."""
         cdef TapeOperand operands[MAX_RESULTS]
         cdef int index
         try:
-            returned = self.call_plain(values, by_keyword)
+            returned = call_formula(self.function, values, by_keyword)
             results = read_results(returned)
             for index, result in enumerate(results):
                 read_operand(tape, result, &operands[index])
@@ -539,16 +554,17 @@ cdef class FusedFunction:
             tape.other_arguments = None  # One of them may have kept a symbol, which would make a cycle.
         return isinstance(returned, (tuple, list))
 
-    cdef object call_nested(self, list values, tuple by_keyword, out, seed):
+    cdef object call_nested(self, tuple given, tuple by_keyword, out, seed):
         """Make this function's steps a part of the running formula. Its results are rounded only if it has a dtype."""
         if out is not None or seed is not None:
             option = "out=" if out is not None else "seed="
             raise TypeError(f"a fused function inside another takes no {option}; give {option} to the outer one")
+        cdef list values = list(given)
         cdef Py_ssize_t index, positional = len(values) - len(by_keyword)
         for index, value in enumerate(values):
             if type(value) is Symbol:
                 values[index] = copy_symbol(value, self.argument_name(index, positional, by_keyword))
-        returned = self.call_plain(values, by_keyword)
+        returned = call_formula(self.function, tuple(values), by_keyword)
         if self.dtype is None:
             return as_new_values(returned)
         cdef tuple results = read_results(returned)
@@ -582,9 +598,36 @@ cdef class FusedFunction:
         return f"half.fuse({self.function!r})"
 
 
-def plan_for_tape(dtype, bint rounds_stochastically, tuple key):
+cdef object call_fused_function(function, PyObject* const* arguments, size_t flags, PyObject* keywords):
+    """Take `out` and `seed` from the arguments of a FusedFunction, and run it on the others."""
+    cdef FusedFunction self = <FusedFunction>function
+    cdef Py_ssize_t positional = PyVectorcall_NARGS(flags), index
+    cdef tuple given = PyTuple_New(positional), by_keyword = ()
+    cdef dict named = None
+    out = seed = None
+    for index in range(positional):
+        put_item(given, index, <object>arguments[index])
+    for index in range(len(<tuple>keywords) if keywords else 0):
+        name, value = <str>(<tuple>keywords)[index], <object>arguments[positional + index]
+        if name == "out":
+            out = value
+        elif name == "seed":
+            seed = value
+        else:
+            named = named or {}
+            named[name] = value
+    if named is not None:
+        by_keyword = self.sort_keywords(named)
+        given += tuple([named[name] for name in by_keyword])
+    return self.run(given, by_keyword, out, seed)
+
+
+def plan_for_tape(dtype, bint rounds_stochastically, bytes key):
     """Return the CallPlan for a tape's key. `dtype` is the argument of `fuse`."""
-    return plan_formula(read_key(key), dtype, rounds_stochastically)
+    cdef CallPlan plan = plan_formula(read_key(key), dtype, rounds_stochastically)
+    if <size_t>len(plan.constants) > MAX_CONSTANTS * sizeof(float):
+        raise ValueError(f"the formula needs more than {<int>MAX_CONSTANTS} constants; split it into several")
+    return plan
 
 
 cdef Tensor read_argument(value, str name):
@@ -630,15 +673,19 @@ cdef object as_new_values(returned):
     return returned
 
 
-cdef tuple read_outs(out, Py_ssize_t count, bint returns_tuple):
-    """Check the `out` argument, and return an array or None for each result."""
-    if out is None:
-        return (None,) * count
+cdef object read_outs(out, Py_ssize_t count, bint returns_tuple, PyObject** outs):
+    """Check the `out` argument, and write an array or None for each result. Return what keeps those alive."""
+    cdef Py_ssize_t index
     if not isinstance(out, (tuple, list)):
-        if returns_tuple:
+        if returns_tuple and out is not None:
             kind = type(out).__name__
             raise TypeError(f"out must be a tuple with an array for each of the {count} results, got {kind}")
-        return (out,)
-    if len(out) != count:
-        raise ValueError(f"out has {len(out)} entries, but needs {count}: one for each of the formula's results")
-    return tuple(out)
+        for index in range(count):
+            outs[index] = <PyObject*>out
+        return out
+    cdef tuple listed = tuple(out)
+    if len(listed) != count:
+        raise ValueError(f"out has {len(listed)} entries, but needs {count}: one for each of the formula's results")
+    for index in range(count):
+        outs[index] = PyTuple_GET_ITEM(listed, index)
+    return listed

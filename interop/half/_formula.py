@@ -6,7 +6,7 @@ depend on those alone, which are computed once for each line. One pass makes all
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import lru_cache, wraps
+from functools import wraps
 from typing import Any
 
 from .._array.dtype import DType
@@ -18,8 +18,6 @@ from .._plan.steps import Cast, Input, Number, PositiveNan, Step, cast, in_order
 from .._plan.work import Program
 from ._operations import BOOL, MAX_INPUTS, Recording, Reduction, StepBuilder, check_result_dtype
 
-MAX_VARIANTS = 64  # the most combinations of shapes and dtypes for which one formula caches its passes
-
 
 def plan_formula(recording: Recording, dtype: DType | tuple[DType, ...] | None, is_stochastic: bool) -> CallPlan:
     """Return the plan for every call that records these steps, whatever its numbers are. `dtype` is that of `fuse`."""
@@ -29,7 +27,7 @@ def plan_formula(recording: Recording, dtype: DType | tuple[DType, ...] | None, 
     return CallPlan.of_formula(
         result_dtypes(next(floats, FLOAT32) if dtype is None else dtype, are_bools),
         tuple([_operands_in([value]) for value in formula.values]),
-        lru_cache(MAX_VARIANTS)(formula.build_passes),
+        formula.build_passes,
         formula.reducers,
         formula.constants,
     )
@@ -82,7 +80,7 @@ class Formula:
             elif len(axes := {axes_of.get(operand) for operand in varying}) == 1 and None not in axes:
                 axes_of[step] = axes_of[varying[0]]
             else:
-                wanted |= {each: None for each in varying if each in axes_of and each.operands and each.dtype is FLOAT32}
+                wanted |= {each: None for each in varying if each in axes_of and _is_computed_float(each)}
 
         operand_for: dict[Step, Step] = {}
         for step in list(wanted)[: MAX_INPUTS - len(self.inputs)]:
@@ -130,6 +128,10 @@ class Formula:
             reducers = tuple([reducer for reducer in self.reducers if reducer.operand in needed])
             passes.append(Pass(self.build_program(results, inputs, is_transient=True), group, inputs, None, reducers))
         return tuple(passes)
+
+
+def _is_computed_float(step: Step) -> bool:
+    return step.dtype is FLOAT32 and not isinstance(step, Input)
 
 
 def _operands_in(values: Sequence[Step]) -> tuple[int, ...]:

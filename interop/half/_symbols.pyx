@@ -9,19 +9,25 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, Py_NE, PyObject_TypeCheck, PyTypeObject
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from .._array.dtype cimport ALL_DTYPES, BOOL, FLOAT32, FLOAT64
 from .._exchange.reading cimport read_array
 from .._ops.operands cimport cast_tensor, number_tensor
 from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
+from .._system.gil cimport HAS_GIL
 
 import numbers
 
 import numpy
 
+from .._cpu.folds import STATISTICS
 from ._float64 import ON_NUMBERS, apply_to_numbers
 from ._operations import FUSABLE_FUNCTIONS, FUSABLE_STATISTICS, OPERATIONS, Recording, functions_with
+
+cdef extern from "Python.h":
+    object PyObject_Vectorcall(object function, PyObject** arguments, size_t flags, PyObject* keywords)
+    PyObject** PySequence_Fast_ITEMS(object sequence)
 
 cdef extern from *:
     """
@@ -51,6 +57,8 @@ cdef tuple OPERATION_AT = tuple(OPERATIONS.values())
 cdef dict OPERATION_CODES = {name: code for code, name in enumerate(OPERATIONS)}
 cdef int ADD = OPERATION_CODES["add"], SUBTRACT = OPERATION_CODES["subtract"]
 cdef int MULTIPLY = OPERATION_CODES["multiply"], DIVIDE = OPERATION_CODES["divide"]
+cdef int POWER = OPERATION_CODES["power"], ROUND_TO = OPERATION_CODES["round_to"], REDUCE = OPERATION_CODES["reduce"]
+cdef int WHERE = OPERATION_CODES["where"]
 cdef dict COMPARISONS = {
     Py_LT: "less",
     Py_LE: "less_equal",
@@ -59,9 +67,11 @@ cdef dict COMPARISONS = {
     Py_EQ: "equal",
     Py_NE: "not_equal",
 }
-cdef frozenset GIVES_BOOL = frozenset(functions_with("GIVES_BOOL"))
-cdef frozenset TAKES_BOOLS = frozenset(functions_with("TAKES_BOOLS"))
-cdef frozenset TAKES_SYMBOLS = frozenset(FUSABLE_FUNCTIONS)
+# These have a byte for each operation, which says whether it has the property.
+cdef bytes GIVES_BOOL = bytes([name in functions_with("GIVES_BOOL") for name in OPERATIONS])
+cdef bytes TAKES_BOOLS = bytes([name in functions_with("TAKES_BOOLS") for name in OPERATIONS])
+cdef Detail NO_DETAIL = Detail(0, 0, 0)
+cdef void* spare_room = NULL  # that of a Tape which has gone, for the next
 
 # NumPy calls these ufuncs for an operator between one of its scalars and a symbol.
 cdef dict NUMPY_OPERATORS = {
@@ -80,20 +90,28 @@ cdef object unsupported(str action, str advice=WHAT_TAKES_SYMBOLS):
     return TypeError(f"a formula cannot use {action}; {advice}")
 
 
+@cython.freelist(2)
 cdef class Tape:
     """The array arguments of a call, then its steps in the order in which it took them, and then its results."""
 
     def __cinit__(self):
+        global spare_room
         self.is_open = True
-        self.details = []
         # The room lies outside the object, which Python would clear whole on every call.
-        self.numbers = <double*>PyMem_Malloc(MAX_NUMBERS * sizeof(double) + MAX_ENTRIES * sizeof(Entry))
+        if HAS_GIL and spare_room:
+            self.numbers, spare_room = <double*>spare_room, NULL
+        else:
+            self.numbers = <double*>PyMem_Malloc(MAX_NUMBERS * sizeof(double) + MAX_ENTRIES * sizeof(Entry))
         if self.numbers == NULL:
             raise MemoryError
         self.entries = <Entry*>(self.numbers + <int>MAX_NUMBERS)
 
     def __dealloc__(self):
-        PyMem_Free(self.numbers)
+        global spare_room
+        if HAS_GIL and not spare_room:
+            spare_room = self.numbers
+        else:
+            PyMem_Free(self.numbers)
 
     cdef int add_array(self, Tensor tensor) except -1:
         """Append an array argument, and return the index of its entry."""
@@ -107,25 +125,24 @@ cdef class Tape:
         self.array_count += 1
         return index
 
-    cdef int add_step(self, int operation, const TapeOperand* operands, int count, detail) except -1:
-        """Append a step, and return the index of its entry. `detail` is None if it has none."""
+    cdef int add_step(self, int operation, const TapeOperand* operands, int count, Detail detail) except -1:
+        """Append a step, and return the index of its entry."""
         cdef int index = -1
         with cython.critical_section(self):  # The function may have given its symbols to other threads.
             if self.is_open and self.entry_count - self.array_count < MAX_STEPS:
                 index = self.write(operation, operands, count)
+                self.entries[index].detail = detail
         if index < 0:
             if not self.is_open:
                 raise escaped_symbol_error()
             raise ValueError(f"the formula has more than {<int>MAX_STEPS} steps; split it into several")
-        if detail is not None:
-            self.details.append((index, detail))
         return index
 
     cdef int write(self, int operation, const TapeOperand* operands, int count) noexcept:
         """Append an entry for which there is room, and return its index."""
         cdef Entry* entry = &self.entries[self.entry_count]
         cdef int k
-        entry.operation = operation
+        entry.operation, entry.detail = operation, NO_DETAIL
         for k in range(MAX_OPERANDS):
             entry.operands[k] = operands[k].place if k < count else NO_OPERAND
             if entry.operands[k] < NO_OPERAND:
@@ -143,20 +160,22 @@ cdef class Tape:
                 self.write(RESULT, &results[k], 1)
         return 0
 
-    cdef tuple key(self):
-        """Return all that a finished tape holds but its numbers, in a hashable form that `read_key` takes apart."""
-        return PyBytes_FromStringAndSize(<char*>self.entries, self.entry_count * sizeof(Entry)), tuple(self.details)
+    cdef bytes key(self):
+        """Return all that a finished tape holds but its numbers, in a form that `read_key` takes apart."""
+        return PyBytes_FromStringAndSize(<char*>self.entries, self.entry_count * sizeof(Entry))
 
-    cdef bytes rounded_numbers(self):
-        """Return the numbers, each rounded to the nearest float32."""
-        cdef bytes rounded = PyBytes_FromStringAndSize(NULL, self.number_count * sizeof(float))
-        cdef float* values = <float*>PyBytes_AS_STRING(rounded)
+    cdef bint has_key(self, bytes key) noexcept:
+        """Say whether `key` would return these bytes."""
+        cdef size_t size = self.entry_count * sizeof(Entry)
+        return <size_t>len(key) == size and memcmp(PyBytes_AS_STRING(key), self.entries, size) == 0
+
+    cdef void write_numbers(self, float* rounded) noexcept:
+        """Write the numbers, each rounded to the nearest float32."""
         cdef FloatMode saved = enter_default_float_mode()
         cdef int k
         for k in range(self.number_count):
-            values[k] = <float>self.numbers[k]
+            rounded[k] = <float>self.numbers[k]
         restore_float_mode(saved)
-        return rounded
 
 
 cdef object escaped_symbol_error():
@@ -166,10 +185,18 @@ cdef object escaped_symbol_error():
     )
 
 
-cdef object read_key(tuple key):
+cdef tuple read_detail(const Entry* entry):
+    """Return the arguments that a step's operation takes after its operands."""
+    if entry.operation == REDUCE:
+        axes = tuple([-1 - k for k in range(63, -1, -1) if entry.detail.axes >> <int>k & 1])
+        return ((list(STATISTICS)[entry.detail.number], axes, entry.detail.option),)
+    if entry.operation == ROUND_TO:
+        return (ALL_DTYPES[entry.detail.number],)
+    return (entry.detail.number,) if entry.operation == POWER else ()
+
+
+cdef object read_key(bytes entries):
     """Return the Recording that a tape's key describes."""
-    cdef bytes entries = key[0]
-    cdef dict details = dict(key[1])
     cdef list arrays = [], operations = [], results = []
     cdef int index, place, number_count = 0
     cdef Entry entry
@@ -186,7 +213,7 @@ cdef object read_key(tuple key):
         if entry.operation == RESULT:
             results += operands
         else:
-            operations.append((OPERATION_AT[entry.operation], operands, (details[index],) if index in details else ()))
+            operations.append((OPERATION_AT[entry.operation], operands, read_detail(&entry)))
     return Recording(arrays, operations, results, number_count)
 
 
@@ -201,37 +228,37 @@ cdef class Symbol:
         return id(self)
 
     def __add__(self, other):
-        return record(ADD, (self, other))
+        return record_pair(ADD, self, other)
 
     def __radd__(self, other):
-        return record(ADD, (other, self))
+        return record_pair(ADD, other, self)
 
     def __iadd__(self, other):
         return update(self, "+", self + other)
 
     def __sub__(self, other):
-        return record(SUBTRACT, (self, other))
+        return record_pair(SUBTRACT, self, other)
 
     def __rsub__(self, other):
-        return record(SUBTRACT, (other, self))
+        return record_pair(SUBTRACT, other, self)
 
     def __isub__(self, other):
         return update(self, "-", self - other)
 
     def __mul__(self, other):
-        return record(MULTIPLY, (self, other))
+        return record_pair(MULTIPLY, self, other)
 
     def __rmul__(self, other):
-        return record(MULTIPLY, (other, self))
+        return record_pair(MULTIPLY, other, self)
 
     def __imul__(self, other):
         return update(self, "*", self * other)
 
     def __truediv__(self, other):
-        return record(DIVIDE, (self, other))
+        return record_pair(DIVIDE, self, other)
 
     def __rtruediv__(self, other):
-        return record(DIVIDE, (other, self))
+        return record_pair(DIVIDE, other, self)
 
     def __itruediv__(self, other):
         return update(self, "/", self / other)
@@ -239,7 +266,7 @@ cdef class Symbol:
     def __pow__(self, exponent, modulus):
         if modulus is not None:
             raise unsupported("pow with a modulus")
-        return record(OPERATION_CODES["power"], (self,), read_exponent(exponent))
+        return record_one(POWER, self, Detail(read_exponent(exponent), 0, 0))
 
     def __ipow__(self, exponent):
         return update(self, "**", self**exponent)
@@ -372,7 +399,7 @@ cdef Symbol symbol_for_array(Tape tape, Tensor tensor, str argument):
 
 cdef Symbol copy_symbol(Symbol symbol, str argument):
     """Return another symbol for the same value, which stands for the argument of this name, or for none."""
-    return new_symbol(tape_of((symbol,)), symbol.index, symbol.ndim, symbol.layout, symbol.is_bool, argument)
+    return new_symbol(open_tape(symbol), symbol.index, symbol.ndim, symbol.layout, symbol.is_bool, argument)
 
 
 cdef Symbol update(Symbol symbol, str operator, Symbol result):
@@ -403,13 +430,19 @@ cdef bint is_bool(value) noexcept:
     return value is True or value is False or type(value) is NUMPY_BOOL
 
 
-cdef Tape tape_of(tuple operands):
+cdef inline Tape open_tape(Symbol symbol):
+    """Return a symbol's tape, after checking that its function is still running."""
+    if symbol.tape is None or not symbol.tape.is_open:
+        raise escaped_symbol_error()
+    return symbol.tape
+
+
+cdef inline Tape tape_of(PyObject** operands, int count):
     """Return the open tape of the first symbol among the operands, or None if none is a symbol."""
-    for operand in operands:
-        if type(operand) is Symbol:
-            if (<Symbol>operand).tape is None or not (<Symbol>operand).tape.is_open:
-                raise escaped_symbol_error()
-            return (<Symbol>operand).tape
+    cdef int k
+    for k in range(count):
+        if type(<object>operands[k]) is Symbol:
+            return open_tape(<Symbol>operands[k])
     return None
 
 
@@ -441,35 +474,45 @@ cdef int read_operand(Tape tape, value, TapeOperand* operand) except -1:
     return 0
 
 
-cdef Symbol record(int operation, tuple operands, detail=None):
-    """Append a step to the tape of the symbols among its operands, and return a float32 symbol for its result.
+cdef Symbol record(int operation, PyObject** operands, int count, Detail detail):
+    """Append a step to the tape of the symbols among its operands, and return a symbol for its result.
 
     As in a plain call, the result has the labels of the first operand that is labelled and has its rank.
     """
-    cdef Tape tape = tape_of(operands)
+    cdef Tape tape = tape_of(operands, count)
     cdef TapeOperand described[MAX_OPERANDS]
     cdef Layout layout = None
-    cdef int count = 0, ndim = 0
-    for operand in operands:
-        read_operand(tape, operand, &described[count])
-        count += 1
-        if type(operand) is not Symbol or (<Symbol>operand).ndim < ndim:
+    cdef int k, ndim = 0
+    for k in range(count):
+        if PyBytes_AS_STRING(TAKES_BOOLS)[operation] and not is_bool(<object>operands[k]):
+            raise TypeError(
+                "& | and ~ take comparisons in a formula; put each in brackets, as in (x > 0) & (x < 1), "
+                "and negate a Python bool with not"
+            )
+        read_operand(tape, <object>operands[k], &described[k])
+        if described[k].place < 0 or (<Symbol>operands[k]).ndim < ndim:
             continue
-        if (<Symbol>operand).ndim > ndim or layout is None:
-            ndim, layout = (<Symbol>operand).ndim, (<Symbol>operand).layout
-    return new_symbol(tape, tape.add_step(operation, described, count, detail), ndim, layout, False, None)
+        if (<Symbol>operands[k]).ndim > ndim or layout is None:
+            ndim, layout = (<Symbol>operands[k]).ndim, (<Symbol>operands[k]).layout
+    cdef bint gives_bool = PyBytes_AS_STRING(GIVES_BOOL)[operation]
+    if operation == WHERE:
+        gives_bool = is_bool(<object>operands[1]) and is_bool(<object>operands[2])
+    return new_symbol(tape, tape.add_step(operation, described, count, detail), ndim, layout, gives_bool, None)
+
+
+cdef inline Symbol record_one(int operation, x, Detail detail):
+    cdef PyObject* operand = <PyObject*>x
+    return record(operation, &operand, 1, detail)
+
+
+cdef inline Symbol record_pair(int operation, x, y):
+    cdef PyObject* operands[2]
+    operands[0], operands[1] = <PyObject*>x, <PyObject*>y
+    return record(operation, operands, 2, NO_DETAIL)
 
 
 cdef Symbol record_named(str name, tuple operands):
-    """Record the operation of this name, which may take or give bools."""
-    if name in TAKES_BOOLS and not all([is_bool(operand) for operand in operands]):
-        raise TypeError(
-            "& | and ~ take comparisons in a formula; put each in brackets, as in (x > 0) & (x < 1), "
-            "and negate a Python bool with not"
-        )
-    cdef Symbol result = record(OPERATION_CODES[name], operands)
-    result.is_bool = is_bool(operands[1]) and is_bool(operands[2]) if name == "where" else name in GIVES_BOOL
-    return result
+    return record(OPERATION_CODES[name], PySequence_Fast_ITEMS(operands), len(operands), NO_DETAIL)
 
 
 cdef int read_exponent(exponent) except? -1:
@@ -482,12 +525,16 @@ cdef int read_exponent(exponent) except? -1:
     return int(exponent)
 
 
-cdef object call_formula(function, arguments, dict keywords):
-    """Call a fused function's plain function. Meanwhile, the functions of `half` take numbers alone on this thread."""
+cdef object call_formula(function, tuple arguments, tuple by_keyword):
+    """Call a fused function's plain function. The last of the arguments are given by the names in `by_keyword`.
+
+    Meanwhile, the functions of `half` take numbers alone on this thread.
+    """
     global running_formulas
+    cdef PyObject* names = <PyObject*>by_keyword if by_keyword else NULL
     running_formulas += 1
     try:
-        return function(*arguments) if keywords is None else function(*arguments, **keywords)
+        return PyObject_Vectorcall(function, PySequence_Fast_ITEMS(arguments), len(arguments) - len(by_keyword), names)
     finally:
         running_formulas -= 1
 
@@ -496,43 +543,57 @@ cdef bint is_formula_running() noexcept:
     return running_formulas > 0
 
 
-cdef bint is_in_formula(tuple operands) noexcept:
+cdef bint is_in_formula(PyObject** operands, int count) noexcept:
     """Say whether a function of `half` has got a symbol, or has got only numbers while a formula is running."""
-    cdef bint has_only_numbers = is_formula_running()
-    for operand in operands:
-        if type(operand) is Symbol:
+    cdef int k
+    for k in range(count):
+        if type(<object>operands[k]) is Symbol:
             return True
-        has_only_numbers = has_only_numbers and is_number(operand)
-    return has_only_numbers
+    if not is_formula_running():
+        return False
+    for k in range(count):
+        if not is_number(<object>operands[k]):
+            return False
+    return True
 
 
-cdef object apply_in_formula(str function, tuple operands, out):
+cdef int operation_for(str function) except -2:
+    """Return the operation that an element-wise function of `half` records, or -1 if it takes no symbols."""
+    return OPERATION_CODES[function] if function in FUSABLE_FUNCTIONS else -1
+
+
+cdef object apply_in_formula(str function, int operation, PyObject** operands, int count, out):
     """Record an element-wise function of `half`. If its operands are all numbers, return its value instead."""
-    cdef bint has_symbols = tape_of(operands) is not None
-    if function not in (TAKES_SYMBOLS if has_symbols else ON_NUMBERS):
+    cdef bint has_symbols = tape_of(operands, count) is not None
+    first = <object>operands[0]
+    if operation < 0 if has_symbols else function not in ON_NUMBERS:
         raise unsupported(f"half.{function}")
     if out is not None:
         raise unsupported("out=", "return the value, and give out= to the fused function")
-    if function == "where" and not is_bool(operands[0]) and (type(operands[0]) is Symbol or is_number(operands[0])):
+    if operation == WHERE and not is_bool(first) and (type(first) is Symbol or is_number(first)):
         raise TypeError(
             "the condition of half.where must be a bool; compare it with something, as in x != 0, "
             "and negate a Python bool with not"
         )
-    return record_named(function, operands) if has_symbols else apply_to_numbers(function, operands)
+    if has_symbols:
+        return record(operation, operands, count, NO_DETAIL)
+    return apply_to_numbers(function, [<object>operands[k] for k in range(count)])
 
 
-cdef Symbol record_reduction(Symbol x, str statistic, uint64_t reduced, double option):
+cdef Symbol record_reduction(Symbol x, int statistic, uint64_t reduced, double option):
     """Record a reduction that keeps the axes in its mask. They are counted from the end, to hold under broadcasting."""
+    cdef Detail detail = Detail(statistic, 0, option)
     cdef int axis
-    axes = tuple([axis - x.ndim for axis in range(x.ndim) if reduced >> axis & 1])
-    return record(OPERATION_CODES["reduce"], (x,), (statistic, axes, option))
+    for axis in range(x.ndim):
+        detail.axes = detail.axes << 1 | (reduced >> axis & 1)
+    return record_one(REDUCE, x, detail)
 
 
 cdef object rounded_to(value, DType dtype):
     """Return a symbol or a number with the value that it would have in `dtype`, which is real."""
     cdef Symbol result
     if type(value) is Symbol:
-        result = record(OPERATION_CODES["round_to"], (value,), dtype)
+        result = record_one(ROUND_TO, value, Detail(dtype.index, 0, 0))
         result.is_bool = dtype.kind == BOOL
         return result
     if not is_number(value):
