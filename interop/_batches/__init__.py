@@ -1,1 +1,1 @@
-"""Several arrays as one: `stack` and its padding, `TensorBatch` and `TensorSpec`."""
+"""Several arrays as one: `stack`, `collate`, `TensorBatch` and `TensorSpec`."""

@@ -579,7 +579,7 @@ cdef class Batch:
             and self.leader.channel_offsets is None and self.leader.resize_plan is None
         )
         if are_rows and is_direct and not self.leader.program.steps and is_row_major_tensor(result.tensor):
-            if self.members.are_unpacked or not is_one_job or (nbytes < SMALL_ENTRY_BYTES and self.members.addresses):
+            if self.members.are_unpacked or not is_one_job or (nbytes < HOST_BLOCK_BYTES and self.members.addresses):
                 return self.write_rows(result.tensor, 0, self.filler)
         if is_one_job and not self.members.are_unpacked:
             return self.write_alike(result)
