@@ -1,4 +1,4 @@
-"""Prints the table in docs/half.md: how many of the 65,536 inputs each library rounds wrongly.
+"""Prints how many of the 65,536 inputs each library rounds wrongly. docs/half.md quotes a few rows.
 
 python tests/benchmarks/count_misrounded.py
 """

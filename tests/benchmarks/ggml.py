@@ -22,12 +22,7 @@ def library():
     """Load the CPU backend, which has the encoders. It links the base library, which has the decoders."""
     loaded = ctypes.CDLL(str(next(Path(FOLDER).glob("libggml-cpu.*"))))
     loaded.ggml_cpu_init()
-    loaded.ggml_version.restype = ctypes.c_char_p
     return loaded
-
-
-def version():
-    return library().ggml_version().decode()
 
 
 @cache

@@ -1,20 +1,33 @@
-"""Writes the measured part of docs/performance.md, and its chart."""
+"""Writes the measured tables of docs/performance.md and the README."""
 
-import platform
+import re
+import textwrap
 from importlib.metadata import version
+from statistics import geometric_mean
 
 import cpuinfo
-from matplotlib.figure import Figure
 
 import interop
-from benchmarks import ggml
 from interop._cpu.runtime import get_instruction_set
 from support import ROOT
 
-PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/performance.png"
-MARKER = "<!-- `pytest tests/benchmarks` writes everything below. -->"
-PACKAGES = ["numpy", "ml_dtypes", "torch", "jax", "numkong", "opencv-python-headless", "apache-tvm-ffi"]
-PACKAGES += ["torchao", "gguf", "pillow", "compressed-tensors", "transformers", "bitsandbytes", "mlx", "cykooz.resizer"]
+PAGE, README = ROOT / "docs/performance.md", ROOT / "README.md"
+PACKAGES = {"NumPy": "numpy", "torch": "torch", "JAX": "jax", "OpenCV": "opencv-python-headless", "Pillow": "pillow"}
+HEADLINES = [
+    "torch to NumPy, bfloat16",
+    "float32 to bfloat16, 30M",
+    "bfloat16 to float32, 30M, out=",
+    "transpose 4096 x 4096 float32",
+    "32 photos to a float32 batch, bilinear",
+    "DataLoader, 24 x 10 MB",
+    "Adam's update, 4000 x 1000",
+    "exp, float16, 1M",
+    "decode mxfp4, 4096 x 4096",
+    "decode q4_k, 4096 x 4096, out=",
+    "JAX in torch, 64 elements, with gradients",
+]
+HIGHEST_RATIO = 10  # so that one peer's own cliff cannot carry a mean
+LOSS = 0.9
 
 
 def duration(seconds):
@@ -22,63 +35,49 @@ def duration(seconds):
     return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
 
 
-def lead(case, seconds):
-    """The fastest peer, and its time over ours."""
-    peer = min((name for name in case.peers if name != "memcpy"), key=lambda name: seconds[case, name])
-    return peer, seconds[case, peer] / seconds[case, "interop"]
+def fastest_peer(case, seconds):
+    return min((name for name in case.peers if name != "memcpy"), key=lambda name: seconds[case, name])
 
 
-def table(cases, seconds):
-    peers = sorted({peer for case in cases for peer in case.peers}, key=lambda name: (name == "memcpy", name.lower()))
-    yield f"| Case | Ratio | interop | {' | '.join(peers)} |"
-    yield "|---|" + "--:|" * (len(peers) + 2)
+def machine():
+    cores = interop.get_num_threads()
+    return (
+        f"Measured on {cores} core{'s' * (cores > 1)} of an {cpuinfo.get_cpu_info()['brand_raw']} with the "
+        f"{get_instruction_set()} kernels, beside {', '.join(f'{name} {version(PACKAGES[name])}' for name in PACKAGES)}."
+    )
+
+
+def replace_block(page, name, *paragraphs):
+    """Put paragraphs between two marker comments. Each is a sentence, or the rows of a table."""
+    text = "\n\n".join(textwrap.fill(each, 120) if isinstance(each, str) else "\n".join(each) for each in paragraphs)
+    block = f"<!-- {name} -->\n{text}\n<!-- /{name} -->"
+    written, count = re.subn(f"<!-- {name} -->.*<!-- /{name} -->", lambda _: block, page.read_text(), flags=re.DOTALL)
+    assert count == 1, f"{page.name} has no block named {name}"
+    page.write_text(written)
+
+
+def write_headlines(cases, seconds):
+    rows = ["| Case | interop | Fastest peer |", "|---|--:|--:|"]
     for case in cases:
-        ratio = lead(case, seconds)[1]
-        times = [duration(seconds[case, name]) if (case, name) in seconds else "" for name in ("interop", *peers)]
-        yield f"| {case.name} | {f'**{ratio:.2f}**' if ratio < 1 else f'{ratio:.2f}'} | {' | '.join(times)} |"
+        peer = fastest_peer(case, seconds)
+        rows.append(f"| {case.name} | {duration(seconds[case, 'interop'])} | {duration(seconds[case, peer])}, {peer} |")
+    replace_block(PAGE, "headlines", machine(), rows)
 
 
-def draw(sections, seconds):
-    figure = Figure(figsize=(17, 17), layout="constrained")
-    columns = [], [], []
-    for section in sections.items():
-        min(columns, key=lambda members: sum(len(cases) for _, cases in members)).append(section)
-    for column, members in zip(figure.subfigures(1, 3), columns, strict=True):
-        panels = column.subplots(len(members), height_ratios=[len(cases) for _, cases in members], squeeze=False)
-        for panel, (title, cases) in zip(panels[:, 0], members, strict=True):
-            peers, ratios = zip(*(lead(case, seconds) for case in cases), strict=True)
-            colours = ["#2a78b5" if ratio >= 1 else "#c8442f" for ratio in ratios]
-            panel.barh([case.name for case in cases], [ratio - 1 for ratio in ratios], left=1, color=colours)
-            for row, (peer, ratio) in enumerate(zip(peers, ratios, strict=True)):
-                panel.text(max(ratio, 1) * 1.05, row, f"{ratio:.2f} ({peer})", va="center", fontsize=8)
-            panel.set_title(title, loc="right")
-            panel.set(
-                xscale="log",
-                xlim=(0.25, 20_000 if max(ratios) > 100 else 250),
-                ylim=(len(cases) - 0.4, -0.6),
-            )
-            ticks = [1, 10, 100, 1000] if max(ratios) > 100 else [0.5, 1, 2, 4, 8, 16, 32]
-            panel.set_xticks(ticks, map(str, ticks))
-            panel.minorticks_off()
-            panel.tick_params(labelsize=8)
-            panel.axvline(1, color="black", linewidth=0.8)
-    figure.suptitle("The fastest peer's time over interop's: above 1, interop is faster")
-    figure.savefig(CHART, dpi=90)
-
-
-def write_page(cases, seconds):
-    sections = {}
-    for case in cases:
-        sections.setdefault(case.section, []).append(case)
-    lines = [
-        f"Measured on {interop.get_num_threads()} cores of an {cpuinfo.get_cpu_info()['brand_raw']} "
-        f"({platform.machine()}, {platform.system()}, {get_instruction_set()} kernels), "
-        f"with Python {platform.python_version()}, "
-        f"{', '.join(f'{name} {version(name)}' for name in PACKAGES)} and ggml {ggml.version()}.",
-        "",
-        f"![The ratio of each case]({CHART.name})",
-    ]
-    for title, members in sections.items():
-        lines += ["", f"### {title}", "", *table(members, seconds)]
-    draw(sections, seconds)
-    PAGE.write_text(f"{PAGE.read_text().partition(MARKER)[0]}{MARKER}\n\n" + "\n".join(lines) + "\n")
+def write_sweep(cases, seconds, seed):
+    ratios = {
+        case: min(seconds[case, fastest_peer(case, seconds)] / seconds[case, "interop"], HIGHEST_RATIO)
+        for case in cases
+    }
+    worst = min(cases, key=ratios.get)
+    summary = (
+        f"Over {len(cases)} calls, the geometric mean of the ratios is **{geometric_mean(ratios.values()):.1f}**, and "
+        f"{sum(ratio < LOSS for ratio in ratios.values())} are below {LOSS}. The worst is **{ratios[worst]:.2f}**, "
+        f"against {fastest_peer(worst, seconds)} ({worst.section.lower()}: {worst.name})."
+    )
+    rows = ["| Family | Mean | Worst |", "|---|--:|--:|"]
+    for title in dict.fromkeys(case.section for case in cases):
+        found = [ratios[case] for case in cases if case.section == title]
+        rows.append(f"| {title} | {geometric_mean(found):.1f} | {min(found):.2f} |")
+    replace_block(README, "sweep", summary, rows)
+    replace_block(PAGE, "sweep", summary, rows, f"{machine()} The seed is {seed}.")
