@@ -40,10 +40,10 @@ def fastest_peer(case, seconds):
 
 
 def machine():
-    cores = interop.get_num_threads()
+    cores, peers = interop.get_num_threads(), [f"{name} {version(package)}" for name, package in PACKAGES.items()]
     return (
         f"Measured on {cores} core{'s' * (cores > 1)} of an {cpuinfo.get_cpu_info()['brand_raw']} with the "
-        f"{get_instruction_set()} kernels, beside {', '.join(f'{name} {version(PACKAGES[name])}' for name in PACKAGES)}."
+        f"{get_instruction_set()} kernels, beside {', '.join(peers)}."
     )
 
 
