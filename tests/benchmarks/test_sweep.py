@@ -11,6 +11,7 @@ from functools import cache
 import pytest
 
 import interop
+from benchmarks import sweep_collating  # noqa: F401  it adds its family
 from benchmarks.page import write_sweep
 from benchmarks.sweep import draw_cases
 from benchmarks.timing import check, is_complete, measure
