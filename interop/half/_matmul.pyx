@@ -9,8 +9,8 @@ from .._kernels.product_kernels cimport Matrix, Product
 from .._ops.operands cimport Result, result_for
 
 from .._cpu.blas import multiply_with_blas
+from ._calls import read_on_host
 from ._operands import check_same_dtype
-from ._plans import read_on_host
 
 
 def matmul(a, b, *, dtype=None, out=None):

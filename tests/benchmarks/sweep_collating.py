@@ -85,7 +85,8 @@ def draw_tokens(dice, count):
             for row, sample in zip(ids, samples, strict=True):
                 row[: len(sample["input_ids"])] = sample["input_ids"]
             mask, labels = np.arange(ids.shape[1]) < lengths[:, None], np.array([sample["label"] for sample in samples])
-            return [torch.from_numpy(each) for each in (ids, mask, labels)][0]
+            batch = {"input_ids": ids, "attention_mask": mask, "label": labels}
+            return {name: torch.from_numpy(array) for name, array in batch.items()}["input_ids"]
 
         return {
             "interop": lambda: interop.collate(samples, "torch", fields=fields)["input_ids"],
