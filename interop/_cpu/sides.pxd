@@ -140,16 +140,17 @@ cdef inline int transposed_axis(const Job* job, int col, bint may_be_short) noex
 cdef inline bint join_pixels(Job* job) noexcept nogil:
     """Make the last axis of a copy part of its items, and say whether that was done.
 
-    It must be dense on both sides. That pays if it leaves a transposition, or if the next axis is short too.
+    It must be dense on both sides. That pays if it leaves a transposition, or if the next axis is short or picked.
     """
     cdef const Axis* last = &job.axes[job.ndim - 1]
     cdef int64_t pixel_bytes = last.extent * job.itemsize[OUT]
-    if job.ndim < 3 or job.picks or pixel_bytes > MAX_PIXEL_BYTES or job.data[OUT] == job.data[SOURCE]:
+    if job.ndim < 3 or last.picked or pixel_bytes > MAX_PIXEL_BYTES or job.data[OUT] == job.data[SOURCE]:
         return False
     if last.strides[OUT] != job.itemsize[OUT] or last.strides[SOURCE] != job.itemsize[OUT]:
         return False
-    if last.extent * job.axes[job.ndim - 2].extent >= SMALL_TILE and transposed_axis(job, job.ndim - 2, True) < 0:
-        return False
+    if last.extent * job.axes[job.ndim - 2].extent >= SMALL_TILE and not job.axes[job.ndim - 2].picked:
+        if transposed_axis(job, job.ndim - 2, True) < 0:
+            return False
     job.itemsize[OUT] = job.itemsize[SOURCE] = pixel_bytes
     job.ndim -= 1
     return True

@@ -134,7 +134,7 @@ cdef enum:
     WORTH_MASKS = 512  # A job of fewer elements does not repay making a shuffle's masks.
     SHORT_ROW_BYTES = 2048  # up to this, a plain copy takes a whole tile of rows in one call
     STAGED_BYTES = 16 * 1024  # A staged tile of this size stays in the first-level cache.
-    PIPELINED_ELEMENTS = 2048  # This many results between stages stay there too.
+    PIPELINED_ELEMENTS = 1024  # This many results between stages stay there too.
     MIN_STAGED_ELEMENTS = 1024  # for a tile of many operands
     IN_PLACE_ELEMENTS = 32 * 1024  # for a tile of which nothing is staged
     TRANSPOSE_ROW_BYTES = 256  # read from each line of the source

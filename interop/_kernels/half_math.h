@@ -110,8 +110,7 @@ static __attribute__((noinline)) Floats any_powers(Floats x, Floats y) {
 /* Returns pow(x, y). It is quickest where all the exponents are the same, or where each x is positive and each result
  * is normal. `exponents` is their address, and `itemsize` their size there. */
 INLINE Floats powers(Floats x, Floats y, const char *exponents, size_t itemsize) {
-    const vu32 first = itemsize == 2 ? (vu32)((vu16){0} + *(const any_uint16 *)exponents)
-                                     : (vu32){0} + *(const any_uint32 *)exponents;
+    const vu32 first = repeated(exponents, itemsize);
     vu32 differences = {0};
     for (size_t k = 0; k < itemsize; k++) differences |= load(exponents + k * VECTOR_BYTES) ^ first;
     vi32 is_unusual = splat(0);

@@ -57,8 +57,6 @@ typedef struct {
     const uint16_t *table;           /* 65,536 entries, for look_up */
     int64_t position, position_step; /* the index of element i is position + i * position_step */
     uint64_t seed;                   /* for draw_random_bits */
-    size_t rows;                     /* how many runs of input 0 a ROWS kernel adds */
-    ptrdiff_t row_pitch;             /* the distance between those runs */
     bool stream;                     /* for a STREAM kernel: `out` is whole cache lines, to write past the cache */
 } Run;
 
@@ -161,7 +159,7 @@ typedef enum {
     KERNEL_COUNT
 } KernelId;
 
-typedef enum { KIND_STEP, KIND_STREAM, KIND_LOOP, KIND_FOLD, KIND_ROWS } KernelKind; /* see list.h */
+typedef enum { KIND_STEP, KIND_STREAM, KIND_LOOP, KIND_FOLD } KernelKind; /* see list.h */
 
 /* What list.h says of one kernel. */
 typedef struct {

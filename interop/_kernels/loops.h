@@ -65,6 +65,17 @@ ANY_ALIGNMENT(double, any_float64);
         }                                                                         \
     }
 
+/* Returns a vector full of copies of an item, which is no wider than that. */
+INLINE vu32 repeated(const char *item, size_t itemsize) {
+    if (itemsize == 1) return (vu32)((vbytes){0} + *(const uint8_t *)item);
+    if (itemsize == 2) return (vu32)((vu16){0} + *(const any_uint16 *)item);
+    if (itemsize == 4) return (vu32){0} + *(const any_uint32 *)item;
+    vu32 copies;
+    UNROLLED for (size_t lane = 0; lane < LANES; lane++) copies[lane] =
+        ((const any_uint32 *)item)[lane % (itemsize / 4)];
+    return copies;
+}
+
 #define UNUSED __attribute__((unused))
 
 /* Starts the definition of a kernel in vector code. Its body makes STEP elements of `out` from those of a, b and c. */

@@ -71,16 +71,13 @@ INLINE void gather_line(char *dst, ptrdiff_t dst_step, const char *src, const in
     gather_items(dst, dst_step, src, offsets, count, itemsize, itemsize);
 }
 
-/* Fills each dense row, of at least SHUFFLE_BYTES, with copies of its one item of up to 4 bytes. */
+/* Fills each dense row, of at least SHUFFLE_BYTES, with copies of its one item. */
 INLINE void fill_rows(const Tile *given, size_t itemsize) {
     const Tile tile = *given;
     const size_t bytes = tile.cols * itemsize, shortest = MIN((size_t)SHUFFLE_BYTES, (size_t)VECTOR_BYTES);
     for (size_t row = 0; row < tile.rows; row++) {
         char *dst = target_row(&tile, row);
-        const char *src = source_row(&tile, row);
-        const vu32 copies = itemsize == 1   ? (vu32)((vbytes){0} + *(const uint8_t *)src)
-                            : itemsize == 2 ? (vu32)((vu16){0} + *(const any_uint16 *)src)
-                                            : (vu32){0} + *(const any_uint32 *)src;
+        const vu32 copies = repeated(source_row(&tile, row), itemsize);
         if (bytes >= VECTOR_BYTES) {
             _Pragma("GCC unroll 4") for (size_t done = 0; done + VECTOR_BYTES < bytes; done += VECTOR_BYTES)
                 store(dst + done, copies);
@@ -139,7 +136,7 @@ INLINE void copy_items(const Tile *given, size_t size, size_t piece) {
 }
 
 INLINE void copy_sized_items(const Tile *tile, size_t itemsize) {
-    const bool fills = itemsize <= 4 && tile->src_col == 0 && !tile->col_offsets;
+    const bool fills = itemsize <= VECTOR_BYTES && tile->src_col == 0 && !tile->col_offsets;
     if (fills && tile->dst_col == (ptrdiff_t)itemsize && tile->cols * itemsize >= SHUFFLE_BYTES)
         fill_rows(tile, itemsize);
     else copy_items(tile, itemsize, itemsize);

@@ -1,6 +1,5 @@
 """`convert` and `contiguous`. A `Conversion` checks the options once, and builds the Program and the Job."""
 cimport cython
-from cpython.number cimport PyNumber_Index
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
@@ -24,6 +23,9 @@ from .._plan.route import fits_float32
 from .._plan.steps import Normalize, cast
 from .rounding import is_narrow_float, is_stochastic, read_seed, stochastic_cast
 
+
+cdef extern from "Python.h":
+    Py_ssize_t PyNumber_AsSsize_t(object number, PyObject* overflow_error) except? -1
 
 cdef enum:
     PILLOW_CHANNEL_AXIS = 2  # an image is read as (height, width, channels)
@@ -142,29 +144,29 @@ cdef class Conversion:
         if axis < 0:
             raise ValueError("channels are picked along which axis? Give axis=, or a layout with a C in it")
         cdef int64_t extent = self.source.axes.shape[axis], stride = self.source.axes.strides[axis]
-        try:
-            picks = [PyNumber_Index(channel) for channel in channels]
-        except TypeError:
-            raise TypeError(f"channels must be a sequence of integers, got {channels!r}") from None
-        if picks and not -extent <= min(picks) <= max(picks) < extent:
-            raise ChannelError(f"channels {tuple(picks)} are out of range for axis {axis} of extent {extent}")
-        picks = [channel + extent if channel < 0 else channel for channel in picks]
-        if len(picks) != extent or picks != list(range(extent)):
+        cdef bytearray table = read_channels(channels, axis, extent)
+        cdef int64_t* picks = <int64_t*><char*>table
+        cdef int64_t count = len(table) // sizeof(int64_t), index
+        cdef int64_t first = picks[0] if count else 0, step = picks[1] - first if count > 1 else 1
+        cdef bint is_evenly_spaced = True
+        for index in range(1, count):
+            is_evenly_spaced &= picks[index] - picks[index - 1] == step
+        if not (is_evenly_spaced and count == extent and step == 1):
             self.reordered_axis = axis
         if self.resize_plan is not None:
-            self.resize_plan.pick_channels(picks, axis)
+            self.resize_plan.pick_channels([picks[index] for index in range(count)], axis)
         self.prototype = same_view(self.source)
-        self.prototype.axes.shape[axis] = len(picks)
+        self.prototype.axes.shape[axis] = count
         checked_nbytes(&self.prototype.axes, self.prototype.dtype.itemsize, "the result")
 
-        step = picks[1] - picks[0] if len(picks) > 1 else 1
-        if any([channel != picks[0] + index * step for index, channel in enumerate(picks)]):
-            self.channel_offsets = packed_offsets([channel * stride for channel in picks])
+        if is_evenly_spaced:
+            self.prototype.data += first * stride
+            self.prototype.axes.strides[axis] *= step
+            self.source = self.prototype
             return 0
-        if picks:
-            self.prototype.data += <int64_t>picks[0] * stride
-            self.prototype.axes.strides[axis] *= <int64_t>step
-        self.source = self.prototype
+        for index in range(count):
+            picks[index] *= stride
+        self.channel_offsets = table
         return 0
 
     cdef int normalize(self, int axis, bint adds_channels) except -1:
@@ -346,13 +348,28 @@ cdef inline Tensor rearranged_coefficient(Tensor coefficient, LayoutChange chang
     return rearranged(coefficient, change) if coefficient.axes.ndim else coefficient
 
 
-cdef bytearray packed_offsets(list offsets):
-    """Return a list of byte offsets as a C array of int64_t, which a Job can borrow."""
-    cdef bytearray packed = bytearray(len(offsets) * sizeof(int64_t))
-    cdef Py_ssize_t index
-    for index in range(len(offsets)):
-        (<int64_t*><char*>packed)[index] = offsets[index]
-    return packed
+cdef bytearray read_channels(object channels, int axis, int64_t extent):
+    """Check the `channels` option, and return it as a C array of int64_t in which no entry is negative."""
+    cdef list given
+    cdef bytearray table
+    cdef int64_t index, channel
+    cdef bint are_in_range = True
+    try:
+        # An array is slow to iterate over, so it gives its own list. One of bools is a mask, and names no channels.
+        is_vector = hasattr(channels, "tolist") and getattr(channels, "ndim", 0) == 1
+        given = channels.tolist() if is_vector else list(channels)
+        if is_vector and given and type(given[0]) is bool:
+            raise TypeError
+        table = bytearray(len(given) * sizeof(int64_t))
+        for index in range(len(given)):
+            channel = PyNumber_AsSsize_t(given[index], NULL)  # This clamps a huge integer.
+            are_in_range &= -extent <= channel < extent
+            (<int64_t*><char*>table)[index] = channel + extent if channel < 0 else channel
+    except TypeError:
+        raise TypeError(f"channels must be a sequence of integers, got {channels!r}") from None
+    if not are_in_range:
+        raise ChannelError(f"channels {tuple(map(int, given))} are out of range for axis {axis} of extent {extent}")
+    return table
 
 
 cdef Tensor apply_image_mode(object x, Tensor source, Options options):

@@ -383,6 +383,10 @@ def _read_zero_point(zero_point: Coefficient, read: CoefficientReader, codes: DT
     """Return `zero_point`, after checking that it is a value of the dtype `codes`. One on a GPU is not checked."""
     if type(zero_point) is int and zero_point == 0:
         return ZEROS[working]
+    if type(zero_point) is int and codes._kind != "float":
+        lowest, highest = integer_limits(codes)
+        if lowest <= zero_point <= highest:
+            return number_tensor(zero_point, working)
     tensor = read(zero_point, "zero_point")
     is_float = codes._kind == "float"
     if not backend_of(tensor, None).is_synchronous or (tensor.dtype is codes and not is_float):

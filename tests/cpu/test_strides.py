@@ -249,6 +249,18 @@ def test_large_transpose_into_out():
     assert (interop.convert(x.T, out=np.empty(x.T.shape, x.dtype)) == x.T).all()
 
 
+@pytest.mark.parametrize("shape", [(50, 7), (4, 50, 3), (3, 50, 2, 2), (2, 50, 300)])
+def test_channels_from_an_array(shape):
+    rng, axis = np.random.default_rng(7), shape.index(50)
+    x = random_bits(rng, shape, "float16")
+    for picks in (rng.integers(-50, 50, 400), np.arange(49, -1, -1), np.arange(0)):
+        assert_same_bits(interop.convert(x, channels=picks, axis=axis), x.take(picks, axis))
+    with pytest.raises(TypeError, match="sequence of integers"):
+        interop.convert(x, channels=np.ones(50, bool), axis=axis)
+    with pytest.raises(IndexError, match="out of range"):
+        interop.convert(x, channels=[0, -(2**70)], axis=axis)
+
+
 def test_rank_64():
     x = np.arange(4096, dtype=np.int16).reshape((2,) * 12 + (1,) * 52).transpose(np.arange(64) * 5 % 64)
     assert_same_bits(interop.convert(x, "float32", scale=2), x.astype(np.float32) * 2)

@@ -83,6 +83,7 @@ static Interval interval_for(const char *name, double low, double high) {
 static Params params_for(const char *name) {
     const FloatFormat format = strstr(name, "float8") ? FLOAT8_FORMATS[random_below(COUNT_OF(FLOAT8_FORMATS))]
                                                       : HALF_FORMATS[random_below(COUNT_OF(HALF_FORMATS))];
+    if (strstr(name, "to_byte")) return (Params){format, {.int64 = {-128, 127}}};
     if (strstr(name, "int") && strstr(name, "_within"))
         return (Params){format, interval_for(name, *name == 'u' ? 0 : -100, 100)};
     return (Params){format, interval_for(name, -448, 448), interval_for(name, -2, 2)};
@@ -109,7 +110,7 @@ static void draw_inputs(Run *run, const KernelInfo *info, Placement placement, D
         const size_t size = info->in_size[k];
         const bool can_be_uniform = k > 0 || (info->in_size[1] && info->kind != KIND_FOLD);
         const bool uniform = size == 0 || (can_be_uniform && random_below(3) == 0);
-        const size_t bytes = size * (uniform ? UNIFORM_COUNT : run->count + run->rows - 1);
+        const size_t bytes = size * (uniform ? UNIFORM_COUNT : run->count);
         char *array = place(input_buffers[k], bytes, placement);
         draw(array, uniform ? size : bytes, size, values);
         if (uniform)
@@ -134,19 +135,16 @@ static uint64_t check_run(KernelId id, size_t count, Placement placement, uint64
         run.seed = random_bits();
     }
     run.table = table;
-    run.rows = info->kind == KIND_ROWS ? 1 + random_below(40) : 1;
-    run.row_pitch = (ptrdiff_t)info->in_size[0];
     draw_inputs(&run, info, placement, values);
-    const bool is_elementwise = !folds && info->kind != KIND_ROWS;
     const bool in_place =
-        random_below(3) == 0 && is_elementwise && run.in_mask[0] && info->out_size == info->in_size[0];
+        random_below(3) == 0 && !folds && run.in_mask[0] && info->out_size == info->in_size[0];
 
     const size_t bytes = info->out_size * (folds ? 1 : count);
     char *outputs[2];
     for (int k = 0; k < 2; k++) outputs[k] = place(output_buffers[k], bytes, folds ? AT_END : placement);
     const Surroundings around = surroundings(output_buffers[0], outputs[0], bytes);
     memset(output_buffers[0] + around.offset, CANARY, around.bytes);
-    const bool streams = is_elementwise && !in_place && !strstr(NAMES[id], "accumulate") && random_below(2);
+    const bool streams = !folds && !in_place && random_below(2);
     if (in_place) memcpy(outputs[0], run.in[0], bytes);
     else draw(outputs[0], bytes, info->out_size, strstr(NAMES[id], "statistics") ? SMALL_INTEGERS : values);
     memcpy(output_buffers[1] + around.offset, output_buffers[0] + around.offset, around.bytes);
