@@ -97,7 +97,9 @@ def test_the_packages_meet_only_at_their_declared_doors():
 
 
 # The work that only the host can do. An operation that needs it checks for host memory, and calls it directly.
-HOST_ONLY = {f"interop._cpu.{name}" for name in ("blas", "blocks", "boxes", "files", "folds", "slabs", "products", "rows")}
+HOST_ONLY = {
+    f"interop._cpu.{name}" for name in ("blas", "blocks", "boxes", "files", "folds", "slabs", "products", "rows")
+}
 
 
 def test_work_for_several_devices_reaches_the_host_only_through_its_backend():

@@ -6,7 +6,7 @@ from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t
 from cpython.object cimport PyTypeObject, destructor
 from cpython.ref cimport PyObject
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport uint64_t, uintptr_t
 
 from .axes cimport (MAX_RANK, as_integers, as_layout, broadcast_strides, change_of, check_rank, checked_nbytes,
                     find_axis, make_layout, reshape_strides, resolve_unknown_extent, same_shape, set_row_major,
@@ -16,6 +16,8 @@ from .naming cimport name_publicly
 from .spares cimport MIN_BLOCK_BYTES, Block, Spares, free_block, keep_spare, new_block, remove_spare, take_spare
 
 from .._system.processes import call_before_forks
+from numbers import Integral
+
 from . import hooks
 from .float_math import DefaultFloatMode
 
@@ -151,7 +153,7 @@ cdef class Tensor:
     @property
     def T(self):
         """A view with the axes reversed."""
-        return self.transpose()
+        return with_axes(self, [self.axes.ndim - 1 - axis for axis in range(self.axes.ndim)])
 
     def transpose(self, *axes):
         """Return a view with the axes in another order. Each axis keeps its label.
@@ -163,9 +165,9 @@ cdef class Tensor:
         if len(axes) == 1 and (isinstance(axes[0], (tuple, list, range)) or getattr(axes[0], "ndim", 0) == 1):
             axes = tuple(axes[0])
         elif not axes:
-            axes = tuple(reversed(range(self.axes.ndim)))
-        order = [find_axis(axis, self.layout, self.axes.ndim, "axis") for axis in axes]
-        if sorted(order) != list(range(self.axes.ndim)):
+            return self.T
+        cdef list order = [find_axis(axis, self.layout, self.axes.ndim, "axis") for axis in axes]
+        if len(order) != self.axes.ndim or has_repeats(order):
             raise ValueError(f"axes {axes} must name each of the {self.axes.ndim} axes once")
         return with_axes(self, order)
 
@@ -200,11 +202,10 @@ cdef class Tensor:
                 is removed.
         """
         if axis is None:
-            dropped = [index for index in range(self.axes.ndim) if self.axes.shape[index] == 1]
-        else:
-            named = axis if isinstance(axis, (tuple, list)) else (axis,)
-            dropped = [find_axis(each, self.layout, self.axes.ndim, "axis") for each in named]
-        if len(set(dropped)) != len(dropped) or any([self.axes.shape[index] != 1 for index in dropped]):
+            return with_axes(self, [index for index in range(self.axes.ndim) if self.axes.shape[index] != 1])
+        named = axis if isinstance(axis, (tuple, list)) else (axis,)
+        cdef list dropped = [find_axis(each, self.layout, self.axes.ndim, "axis") for each in named]
+        if has_repeats(dropped) or any([self.axes.shape[index] != 1 for index in dropped]):
             raise ValueError(f"axis {axis!r} must name axes of extent 1, once each, but the shape is {self.shape}")
         return with_axes(self, [index for index in range(self.axes.ndim) if index not in dropped])
 
@@ -487,6 +488,17 @@ cdef Tensor relabelled(Tensor source, object layout):
     return view
 
 
+cdef bint has_repeats(list axes) except -1:
+    """Say whether a list of the indices of axes holds one twice."""
+    cdef uint64_t seen = 0
+    cdef int axis
+    for axis in axes:
+        if seen >> axis & 1:
+            return True
+        seen |= <uint64_t>1 << axis
+    return False
+
+
 cdef Tensor with_axes(Tensor source, list order):
     """Return a view of the axes that `order` lists, in which None is a new axis of extent 1."""
     cdef Tensor view = new_view(source, len(order))
@@ -606,6 +618,8 @@ cdef Tensor indexed(Tensor source, tuple key):
 
 cdef bint is_integer_scalar(object item) except -1:
     """Say whether an index is a single integer. NumPy reads a bool or an array as an advanced index, which copies."""
+    if isinstance(item, Integral):  # This spares NumPy's integers the naming of their dtype, which is slow.
+        return not isinstance(item, bool)
     return not getattr(item, "ndim", 0) and "bool" not in str(getattr(item, "dtype", type(item)))
 
 

@@ -129,6 +129,14 @@ def test_reinterpret(seed):
             assert tensor.reinterpret(dtype).layout == labels
 
 
+def test_numpys_integers_index_as_they_do_in_numpy_and_bools_do_not():
+    array = np.arange(24).reshape(2, 3, 4)
+    assert interop.view(array)[np.int64(-1), np.uint8(2)].tolist() == array[-1, 2].tolist()
+    for flag in (True, np.True_):
+        with pytest.raises(IndexError):
+            interop.view(array)[flag]
+
+
 def test_order_checks_on_arbitrary_strides():
     rng, memory = random.Random(0), bytearray(4096)
     for _ in range(5000):

@@ -240,6 +240,13 @@ def test_mixed_columns_get_numpys_common_dtype(pd, pl, rows):
         interop.to(ids, "numpy", dtype="float32")
 
 
+def test_a_frame_of_one_dtype_is_shared_only_if_it_is_one_block(pd):
+    frame = pd.DataFrame(np.arange(6.0).reshape(3, 2))
+    assert np.shares_memory(interop.to_numpy(frame, copy=False), frame.to_numpy())
+    frame[2] = 7.0
+    assert_is_only_copied(frame, np.array([[0, 1, 7.0], [2, 3, 7], [4, 5, 7]]))
+
+
 def test_the_dates_of_a_polars_frame_never_become_numbers(pl):
     frame = pl.DataFrame({"day": np.array(["2020-01-01"], "M8[D]"), "count": [1]})
     with pytest.raises(TypeError, match=r"column 0 \('day'\)"):

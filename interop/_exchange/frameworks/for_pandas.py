@@ -3,6 +3,7 @@
 Their own `__array__` is not enough: it gives floats or objects for nulls, and objects for columns of mixed dtypes.
 """
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy
@@ -68,7 +69,8 @@ class PandasReader(ProtocolReader):
         """Read a DataFrame as a matrix. Unless its columns all have one NumPy dtype, that takes a copy."""
         frame = PandasFrame(x, name)
         if len(frame.dtypes) == 1 and isinstance(frame.kinds[0], numpy.dtype):
-            return super().read(x, name, how)
+            # This is what the frame's own `__array__` gives, after checks that take 30 times as long.
+            return super().read(SimpleNamespace(__array__=lambda copy: x.to_numpy()), name, how)
         return frame.read(how)
 
 
