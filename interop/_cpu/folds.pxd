@@ -27,7 +27,8 @@ cdef struct Recipe:  # all that a reduction needs but its Job
     double option
     ItemType result_type
     const Stages* copy_results
-    int64_t second_result  # how far a second result lies beyond the first, in bytes; 0 if there is none
+    # How far a second result lies beyond the first, in bytes; 0 if there is none. That of moments is the mean.
+    int64_t second_result
 
 
 cdef int write_recipe(Recipe* recipe, Statistic statistic, double option, Program value, DType result) except -1

@@ -4,17 +4,19 @@
 few groups, each is shared out in *parts*, whose totals a second round of tasks merges. The parts depend on the shape
 alone, so that sums do not depend on the thread count. A mask called `reduced` has bit k set if axis k is reduced.
 """
+from libc.math cimport NAN
 from libc.stdint cimport INT32_MIN, int32_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from .._array.axes cimport count_elements
 from .._array.dtype cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32
 from .._array.tensor cimport allocate_elements, new_tensor
 from .._kernels.axis_kernels cimport (AXIS_WORK_BYTES, FOLD_EXPONENTIALS, FOLD_HIGHEST_AT, FOLD_LOWEST_AT, FOLD_MOMENTS,
-                                      GIVES_ELEMENT, GIVES_POSITION, IN_BFLOAT16, IN_FLOAT16, IN_FLOAT32, IN_FLOAT64,
-                                      IN_FORMULAS, IN_INT32, IN_INT64, MAX_BUNDLE_ELEMENTS, SELECTION_SLACK,
-                                      AxisKernels, Bundle, LineTotals, Selection)
+                                      FOLD_WHOLE_MOMENTS, GIVES_ELEMENT, GIVES_POSITION, IN_BFLOAT16, IN_FLOAT16,
+                                      IN_FLOAT32, IN_FLOAT64, IN_FORMULAS, IN_INT32, IN_INT64, MAX_BUNDLE_ELEMENTS,
+                                      MAX_LINES, MAX_RANKED_LENGTH, SELECTION_SLACK, AxisKernels, Bundle, LineTotals,
+                                      Selection)
 from .._kernels.declarations cimport Run
 from .._plan.work cimport OUT, SOURCE, add_input, casting, copying, start_job, with_swaps
 from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
@@ -114,6 +116,7 @@ cdef double fold_pieces(
     cdef const Recipe* recipe = reduction.recipe
     cdef Memory* memory = memory_in(scratch)
     cdef int inputs_end = SOURCE + 1 if recipe.other else walk.job.operands
+    cdef Fold fold = FOLD_WHOLE_MOMENTS if recipe.fold == FOLD_MOMENTS and walk.pieces == 1 else recipe.fold
     cdef double length = 0
     cdef int64_t piece
     cdef Bundle x
@@ -122,9 +125,9 @@ cdef double fold_pieces(
         x = read_tile(walk, spot, recipe.source.stages, SOURCE, inputs_end, memory.staged, scratch)
         if recipe.other:
             x.other = read_tile(walk, spot, recipe.other, inputs_end, inputs_end + 1, memory.results, scratch).data
-        reduction.kernels.fold(recipe.fold, &x, &memory.next if length else &memory.totals, scratch)
+        reduction.kernels.fold(fold, &x, &memory.next if length else &memory.totals, scratch)
         if length:
-            reduction.kernels.merge(recipe.fold, &memory.totals, &memory.next, x.outer * x.inner, length, x.length)
+            reduction.kernels.merge(fold, &memory.totals, &memory.next, x.outer * x.inner, length, x.length)
         length += x.length
     return length
 
@@ -134,14 +137,15 @@ cdef void write_statistic(const Reduction* reduction, const Spot* spot, char* sc
     cdef const Recipe* recipe = reduction.recipe
     cdef Memory* memory = memory_in(scratch)
     cdef size_t lines = spot.bundle.outer * spot.bundle.inner
+    cdef const Walk* walk = &reduction.walk
+    cdef const double* second = memory.totals.first if recipe.fold == FOLD_MOMENTS else memory.totals.second
     cdef char* to = spot.data[OUT]
-    reduction.kernels.finish(recipe.statistic, &memory.totals, lines, reduction.walk.extents[REDUCED], recipe.option)
-    reduction.kernels.round_results(memory.results, recipe.result_type, memory.totals.first, lines)
-    write_tile(&reduction.walk, spot, recipe.copy_results, to, memory.results, False, scratch)
     if recipe.second_result:
-        reduction.kernels.round_results(memory.results, recipe.result_type, memory.totals.second, lines)
-        to += recipe.second_result
-        write_tile(&reduction.walk, spot, recipe.copy_results, to, memory.results, False, scratch)
+        reduction.kernels.round_results(memory.results, recipe.result_type, second, lines)
+        write_tile(walk, spot, recipe.copy_results, to + recipe.second_result, memory.results, False, scratch)
+    reduction.kernels.finish(recipe.statistic, &memory.totals, lines, walk.extents[REDUCED], recipe.option)
+    reduction.kernels.round_results(memory.results, recipe.result_type, memory.totals.first, lines)
+    write_tile(walk, spot, recipe.copy_results, to, memory.results, False, scratch)
 
 
 cdef void write_softmax(
@@ -167,12 +171,15 @@ cdef void reduce_groups(const void* context, int64_t task, char* scratch) noexce
     cdef const Reduction* reduction = <const Reduction*>context
     cdef const Walk* walk = &reduction.walk
     cdef bint is_softmax = reduction.recipe.fold == FOLD_EXPONENTIALS
+    cdef LineTotals* totals = &memory_in(scratch).totals
     cdef int64_t group
+    cdef size_t line
     cdef Spot spot
     for group in range(share(walk.groups, task, reduction.tasks), share(walk.groups, task + 1, reduction.tasks)):
         if walk.extents[REDUCED] == 0:
             locate_tile(walk, group, 0, &spot)
-            memset(&memory_in(scratch).totals, 0, sizeof(LineTotals))
+            for line in range(spot.bundle.outer * spot.bundle.inner):
+                totals.first[line], totals.second[line] = NAN if reduction.recipe.fold == FOLD_MOMENTS else 0, 0
         elif walk.pieces > 1 or not is_softmax:
             fold_pieces(reduction, group, 0, walk.pieces, &spot, scratch)
         if is_softmax:
@@ -391,14 +398,17 @@ cdef struct Search:  # the context of the tasks of top_k
     bint* lacks_memory
 
 
-cdef inline int64_t offset_of_line(const Walk* walk, const Spot* spot, int64_t line) noexcept nogil:
-    """Return how far the results of one of a tile's lines lie beyond those of its first."""
-    cdef int64_t offset = 0
+cdef inline void find_results(const Search* search, const Spot* spot, int64_t* offsets) noexcept nogil:
+    """Write how many items the results of each of a tile's lines lie beyond the start of their arrays."""
+    cdef const Walk* walk = &search.walk
+    cdef int64_t count = 1, line, step
     cdef int axis
-    for axis in range(walk.ends[OUTER] - 1, 0, -1):
-        offset += line % spot.extents[axis] * walk.job.axes[axis].strides[OUT]
-        line //= spot.extents[axis]
-    return offset + line * walk.job.axes[0].strides[OUT]
+    offsets[0] = (spot.data[OUT] - search.values) // walk.source.itemsize
+    for axis in range(walk.ends[OUTER] - 1, -1, -1):
+        step = walk.job.axes[axis].strides[OUT] // walk.source.itemsize
+        for line in range(count, count * spot.extents[axis]):
+            offsets[line] = offsets[line - count] + step
+        count *= spot.extents[axis]
 
 
 cdef void select_from_groups(const void* context, int64_t task, char* scratch) noexcept nogil:
@@ -408,7 +418,8 @@ cdef void select_from_groups(const void* context, int64_t task, char* scratch) n
     cdef Selection selection = search.selection
     cdef int64_t room = min(<int64_t>(2 * selection.k), walk.extents[REDUCED]) + SELECTION_SLACK
     cdef int64_t* arrays = <int64_t*>malloc(3 * room * sizeof(int64_t))
-    cdef int64_t group, piece, line, position, offset
+    cdef int64_t group, piece, line, position
+    cdef int64_t offsets[MAX_LINES]
     cdef Spot spot
     cdef Bundle x
     if not arrays:
@@ -422,13 +433,16 @@ cdef void select_from_groups(const void* context, int64_t task, char* scratch) n
         for piece in range(walk.pieces):
             locate_tile(walk, group, piece, &spot)
             x = read_tile(walk, &spot, walk.source.stages, SOURCE, SOURCE + 1, memory_in(scratch).staged, scratch)
+            find_results(search, &spot, offsets)
+            if walk.extents[REDUCED] <= MAX_RANKED_LENGTH:
+                search.kernels.select_short(&selection, &x, offsets, search.values, search.indices, scratch)
+                continue
             for line in range(<int64_t>x.outer):
                 search.kernels.select(&selection, x.data + line * x.outer_pitch, x.length, position, scratch)
                 if piece == walk.pieces - 1:
-                    offset = spot.data[OUT] - search.values + offset_of_line(walk, &spot, line)
                     search.kernels.write_selected(
-                        &selection, search.values + offset,
-                        search.indices + (offset >> (walk.source.itemsize >> 1)) * search.index_size,
+                        &selection, search.values + offsets[line] * walk.source.itemsize,
+                        search.indices + offsets[line] * search.index_size,
                     )
             position += x.length
     free(arrays)

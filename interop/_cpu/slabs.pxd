@@ -22,6 +22,7 @@ cdef struct SlabArray:  # an argument, a result, or the float32 result of an ear
     char* data  # NULL for the last kind, which is row-major in a task's own memory
     const Axes* axes
     int64_t itemsize
+    int64_t offset  # in that memory
 
 cdef struct SlabPass:
     const Stages* stages  # of an element-wise pass; NULL for a reduction
@@ -47,7 +48,6 @@ cdef struct Slabs:
     int64_t tiles[MAX_RANK]  # a slab's extent on each axis, or 0 where it takes all that an array has
     int64_t count  # of the slabs
     int64_t tasks
-    int64_t offsets[MAX_OPERANDS]  # of the arrays that lie in a task's own memory
     int64_t memory_bytes
     bint* lacks_memory
 
@@ -100,11 +100,12 @@ cdef inline bint run_pass_on_slab(
     cdef char* data
     cdef Job job
     cdef Plan plan
+    cdef Recipe recipe
     start_scratch_job(&job, slabs.ndim)
     job.numbers, job.seed, job.more_outputs = slabs.numbers, slabs.seed, one_pass.more_outputs
     for operand in range(one_pass.count):
         array = &slabs.arrays[one_pass.operands[operand]]
-        data = array.data if array.data else memory + slabs.offsets[one_pass.operands[operand]]
+        data = array.data if array.data else memory + array.offset
         added, dense_stride = slabs.ndim - array.axes.ndim, array.itemsize
         for axis in range(slabs.ndim - 1, added - 1, -1):
             extent = array.axes.shape[axis - added]
@@ -122,7 +123,11 @@ cdef inline bint run_pass_on_slab(
         if job.axes[axis].extent == 0 and not one_pass.reduced >> axis & 1:
             return True
     if not one_pass.stages:
-        return run_recipe(&one_pass.recipe, &job, one_pass.reduced, scratch)
+        recipe = one_pass.recipe
+        if job.more_outputs:  # The Recipe has it instead.
+            job.operands, job.more_outputs = job.operands - 1, 0
+            recipe.second_result = job.data[job.operands] - job.data[OUT]
+        return run_recipe(&recipe, &job, one_pass.reduced, scratch)
     if slabs.is_random:  # An element's random bits depend on its position in the whole result.
         extent = 1
         for axis in range(slabs.ndim - 1, -1, -1):
@@ -220,23 +225,32 @@ cdef inline bint run_planned_slabs(Slabs* slabs, int64_t slab_elements) noexcept
     return run_tasks(run_some_slabs, slabs, slabs.tasks) and not lacks_memory
 
 
+cdef inline void find_room(Slabs* slabs, int index) noexcept:
+    """Give an array that a pass writes its place in a task's own memory, unless it has an address."""
+    cdef SlabArray* array = &slabs.arrays[index]
+    cdef int64_t size = array.itemsize, extent
+    cdef int axis
+    if array.data:
+        return
+    for axis in range(slabs.ndim):
+        extent = extent_of(slabs, array.axes, axis)
+        size *= min(extent, slabs.tiles[axis]) if slabs.tiles[axis] else extent
+    array.offset = slabs.memory_bytes
+    slabs.memory_bytes += size
+
+
 cdef inline int run_slabs(Slabs* slabs) except -1:
     """Run all the passes. The results must not be empty."""
-    cdef int64_t slab_elements = cut_into_slabs(slabs), size, extent
-    cdef int one_pass, index, axis
+    cdef int64_t slab_elements = cut_into_slabs(slabs)
+    cdef const SlabPass* added
+    cdef int one_pass
     cdef bint ran
     slabs.memory_bytes = 0
-    for index in range(slabs.array_count):
-        slabs.offsets[index] = 0  # An empty argument may have no address either.
     for one_pass in range(slabs.pass_count):
-        index = slabs.passes[one_pass].operands[OUT]
-        if not slabs.arrays[index].data:
-            size = sizeof(float)
-            for axis in range(slabs.ndim):
-                extent = extent_of(slabs, slabs.arrays[index].axes, axis)
-                size *= min(extent, slabs.tiles[axis]) if slabs.tiles[axis] else extent
-            slabs.offsets[index] = slabs.memory_bytes
-            slabs.memory_bytes += size
+        added = &slabs.passes[one_pass]
+        find_room(slabs, added.operands[OUT])
+        if added.more_outputs:
+            find_room(slabs, added.operands[added.count - 1])
     if slabs.count * slab_elements < KEEP_GIL_BELOW:
         ran = run_planned_slabs(slabs, slab_elements)
     else:

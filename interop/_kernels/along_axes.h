@@ -22,7 +22,7 @@ static void fold_bundle(Fold fold, const Bundle *x, LineTotals *totals, char *wo
     case FOLD_LOWEST_AT:
     case FOLD_HIGHEST_AT: fold_best(x, totals, ranges, fold == FOLD_HIGHEST_AT); break;
     case FOLD_EXPONENTIALS: fold_exponentials(x, totals, work); break;
-    default: fold_sums(x, lines, totals->first, fold);
+    default: fold_sums(x, lines, totals, fold);
     }
 }
 
@@ -39,7 +39,7 @@ static void merge_totals(Fold fold, LineTotals *totals, const LineTotals *next, 
     const bool is_higher = fold == FOLD_HIGHEST_AT;
     switch (fold) {
     case FOLD_MOMENTS: /* This is the update of Chan, Golub and LeVeque. */
-        MERGE(first + (next_first - first) * share,
+        MERGE(fabs(next_first - first) < INFINITY ? first + (next_first - first) * share : first + next_first,
               second + next_second + (next_first - first) * (next_first - first) * (before * share))
     case FOLD_RANGE:
         MERGE(displaces(next_first, first, false) ? next_first : first,
@@ -93,5 +93,6 @@ static const AxisKernels axis_kernels = {
     .round_results = round_results,
     .softmax = softmax_of_bundle,
     .select = select_from,
+    .select_short = select_from_short_lines,
     .write_selected = write_selected,
 };

@@ -17,6 +17,7 @@ enum {
      * any other. Both are the same for every instruction set, since they decide the order of a sum. */
     WIDE_INNER = 16,
     WIDE_LENGTH = 32,
+    MAX_RANKED_LENGTH = 32, /* of the lines that `select_short` takes */
     SELECTION_SLACK = 256, /* see Selection */
 };
 
@@ -25,14 +26,15 @@ typedef enum { IN_FLOAT16, IN_BFLOAT16, IN_FLOAT32, IN_FLOAT64, IN_INT32, IN_INT
 
 /* What a fold leaves as its first and its second total. */
 typedef enum {
-    FOLD_SUM,          /* the sum */
-    FOLD_SQUARES,      /* the sum of the squares */
-    FOLD_PRODUCTS,     /* the sum of the products with `Bundle.other`, for one dense line */
-    FOLD_MOMENTS,      /* the mean, and the sum of the squared deviations from it */
-    FOLD_RANGE,        /* the lowest and the highest element. -0 is below +0, and a NaN makes both NaN. */
-    FOLD_LOWEST_AT,    /* the lowest element in that sense, and its first position */
-    FOLD_HIGHEST_AT,   /* the same for the highest */
-    FOLD_EXPONENTIALS, /* the highest element, and softmax's denominator */
+    FOLD_SUM,           /* the sum */
+    FOLD_SQUARES,       /* the sum of the squares */
+    FOLD_PRODUCTS,      /* the sum of the products with `Bundle.other`, for one dense line */
+    FOLD_MOMENTS,       /* the mean, and the sum of the squared deviations from it */
+    FOLD_WHOLE_MOMENTS, /* the same for whole lines. It is quicker, but its means are too coarse to merge. */
+    FOLD_RANGE,         /* the lowest and the highest element. -0 is below +0, and a NaN makes both NaN. */
+    FOLD_LOWEST_AT,     /* the lowest element in that sense, and its first position */
+    FOLD_HIGHEST_AT,    /* the same for the highest */
+    FOLD_EXPONENTIALS,  /* the highest element, and softmax's denominator */
 } Fold;
 
 /* The properties that a row of statistics.h can have. A result is float32 unless one of them says otherwise. */
@@ -84,6 +86,9 @@ typedef struct AxisKernels {
     void (*select)(Selection *, const char *elements, size_t count, int64_t position, char *work);
     /* Writes the chosen elements and their positions, highest first, and starts the Selection anew. */
     void (*write_selected)(Selection *, char *values, char *indices);
+    /* Does both for each short line of a bundle. A line's results lie `offsets[line]` items beyond the first's. */
+    void (*select_short)(const Selection *, const Bundle *, const int64_t *offsets, char *values, char *indices,
+                         char *work);
 } AxisKernels;
 
 #endif

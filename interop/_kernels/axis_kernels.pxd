@@ -10,6 +10,7 @@ cdef extern from "axis_kernels.h" nogil:
         AXIS_WORK_BYTES
         WIDE_INNER
         WIDE_LENGTH
+        MAX_RANKED_LENGTH
         SELECTION_SLACK
         IN_FORMULAS
         GIVES_ELEMENT
@@ -28,6 +29,7 @@ cdef extern from "axis_kernels.h" nogil:
         FOLD_LOWEST_AT
         FOLD_HIGHEST_AT
         FOLD_MOMENTS
+        FOLD_WHOLE_MOMENTS
         FOLD_EXPONENTIALS
 
     ctypedef struct Bundle:
@@ -65,3 +67,4 @@ cdef extern from "axis_kernels.h" nogil:
         void (*softmax)(const Bundle*, const Bundle*, const LineTotals*, char*) noexcept nogil
         void (*select)(Selection*, const char*, size_t, int64_t, char*) noexcept nogil
         void (*write_selected)(Selection*, char*, char*) noexcept nogil
+        void (*select_short)(const Selection*, const Bundle*, const int64_t*, char*, char*, char*) noexcept nogil

@@ -144,11 +144,8 @@ INLINE void swap_with_spares(Selection *selection) {
     selection->spare_keys = keys, selection->spare_positions = positions;
 }
 
-/* Sorts a few candidates by counting those that come before each, which has no branch to mispredict. */
-INLINE void sort_by_rank(Selection *selection) {
-    const int32_t *keys = selection->keys;
-    const size_t count = selection->count;
-    int32_t ranks[MOST_KEYS_TO_SORT_BY_RANK];
+/* Gives each key its place in the sorted order, by counting those that come before it. No branch depends on them. */
+INLINE void rank_keys(int32_t *ranks, const int32_t *keys, size_t count) {
     for (size_t i = 0; i < count; i += LANES) {
         const vi32 own = keys_at(keys, i);
         vi32 rank = splat((int32_t)i), lanes = lane_numbers();
@@ -158,6 +155,13 @@ INLINE void sort_by_rank(Selection *selection) {
         for (; j < count; j++) rank -= keys[j] > own;
         store((char *)(ranks + i), (vu32)rank);
     }
+}
+
+INLINE void sort_by_rank(Selection *selection) {
+    const int32_t *keys = selection->keys;
+    const size_t count = selection->count;
+    int32_t ranks[MOST_KEYS_TO_SORT_BY_RANK];
+    rank_keys(ranks, keys, count);
     for (size_t i = 0; i < count; i++)
         selection->spare_keys[ranks[i]] = keys[i], selection->spare_positions[ranks[i]] = selection->positions[i];
     swap_with_spares(selection);
@@ -183,19 +187,43 @@ static void sort_by_radix(Selection *selection) {
     }
 }
 
+/* Writes result number i of a line. */
+INLINE void write_chosen(const Selection *to, char *values, char *indices, size_t i, int32_t key, int64_t position) {
+    const int32_t sizes = to->type == IN_FLOAT32 ? INT32_MAX : INT16_MAX;
+    const int32_t nan = to->type == IN_FLOAT32 ? QUIET_NAN_BITS : to->type == IN_FLOAT16 ? 0x7E00 : 0x7FC0;
+    const int32_t bits = key == INT32_MAX ? nan : key ^ (sizes & key >> 31);
+    values += (ptrdiff_t)i * to->value_step, indices += (ptrdiff_t)i * to->index_step;
+    if (to->type == IN_FLOAT32) *(any_int32 *)values = bits;
+    else *(any_int16 *)values = (int16_t)bits;
+    if (to->index_type == IN_INT64) *(any_int64 *)indices = position;
+    else *(any_int32 *)indices = (int32_t)position;
+}
+
 static void write_selected(Selection *selection, char *values, char *indices) {
     if (selection->count > MAX(selection->k + MOST_KEYS_TO_RANK / 2, (size_t)MOST_KEYS_TO_RANK)) keep_best(selection);
     if (selection->count <= MOST_KEYS_TO_SORT_BY_RANK) sort_by_rank(selection);
     else sort_by_radix(selection);
     const Selection sorted = *selection;
-    const int32_t sizes = sorted.type == IN_FLOAT32 ? INT32_MAX : INT16_MAX;
-    const int32_t nan = sorted.type == IN_FLOAT32 ? QUIET_NAN_BITS : sorted.type == IN_FLOAT16 ? 0x7E00 : 0x7FC0;
-    for (size_t i = 0; i < sorted.k; i++, values += sorted.value_step, indices += sorted.index_step) {
-        const int32_t key = sorted.keys[i], bits = key == INT32_MAX ? nan : key ^ (sizes & key >> 31);
-        if (sorted.type == IN_FLOAT32) *(any_int32 *)values = bits;
-        else *(any_int16 *)values = (int16_t)bits;
-        if (sorted.index_type == IN_INT64) *(any_int64 *)indices = sorted.positions[i];
-        else *(any_int32 *)indices = (int32_t)sorted.positions[i];
-    }
+    for (size_t i = 0; i < sorted.k; i++)
+        write_chosen(&sorted, values, indices, i, sorted.keys[i], sorted.positions[i]);
     selection->count = 0, selection->floor = INT32_MIN;
+}
+
+/* Each step goes over all the lines before the next begins, so that no load has to wait for the store before it. */
+static void select_from_short_lines(const Selection *given, const Bundle *x, const int64_t *offsets, char *values,
+                                    char *indices, char *work) {
+    const Selection to = *given;
+    const size_t length = x->length, lines = x->outer, size = size_of_item(to.type);
+    char *dense = work_part(work, DENSE_PART);
+    int32_t *keys = (int32_t *)work_part(work, WIDE_PART), *ranks = (int32_t *)work_part(work, FLOATS_PART);
+    uint8_t *sorted = (uint8_t *)dense;
+    copy_bundle(x, dense, false);
+    FOR_ITEM_TYPE(to.type, write_ranked_keys, keys, dense, lines * length);
+    for (size_t start = 0; start < lines * length; start += length) rank_keys(ranks + start, keys + start, length);
+    for (size_t start = 0; start < lines * length; start += length)
+        for (size_t i = 0; i < length; i++) sorted[start + (size_t)ranks[start + i]] = (uint8_t)i;
+    for (size_t line = 0; line < lines; line++, keys += length, sorted += length)
+        for (size_t i = 0; i < to.k; i++)
+            write_chosen(&to, values + offsets[line] * (int64_t)size,
+                         indices + offsets[line] * (int64_t)size_of_item(to.index_type), i, keys[sorted[i]], sorted[i]);
 }

@@ -78,7 +78,7 @@ static void exponentiate(const Bundle *x, SoftmaxLines *lines, double *sums, cha
     const ptrdiff_t pitch = (ptrdiff_t)(x->inner * sizeof(float));
     const Bundle dense = {(char *)exponentials, NULL, IN_FLOAT32, x->outer, x->length, x->inner,
                           (ptrdiff_t)x->length * pitch, pitch};
-    if (sums) sum_quickly(&dense, sums, FOLD_SUM);
+    if (sums) sum_quickly(&dense, sums, NULL, FOLD_SUM);
 }
 
 static void fold_exponentials(const Bundle *x, LineTotals *totals, char *work) {

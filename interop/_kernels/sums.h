@@ -67,13 +67,16 @@ INLINE vf32 load_last_columns(const char *line, size_t length, int k, vf32 fille
     return select_float(places > (int32_t)(COLUMNS - 1 - length % COLUMNS), x, filler);
 }
 
+/* Adds the term of x. For products, y is the other factor, and for moments it is the mean. */
 INLINE vf32 add_term(vf32 sum, vf32 x, vf32 y, Fold fold) {
-    return fold == FOLD_SUM ? sum + x : fused(x, fold == FOLD_SQUARES ? x : y, sum);
+    if (fold == FOLD_WHOLE_MOMENTS) x -= y;
+    return fold == FOLD_SUM ? sum + x : fused(x, fold == FOLD_PRODUCTS ? y : x, sum);
 }
 
-/* Returns the sum of a dense line's terms. Only FOLD_PRODUCTS reads `other`. */
-INLINE double sum_of_line(const char *line, const char *other, size_t length, Fold fold, ItemType type) {
+/* Returns the sum of a dense line's terms. Only products read `other`, and `mean` is 0 but for moments. */
+INLINE double sum_of_line(const char *line, const char *other, vf32 mean, size_t length, Fold fold, ItemType type) {
     const size_t row_bytes = COLUMNS * size_of_item(type), end = length / COLUMNS * row_bytes;
+    const bool has_other = fold == FOLD_PRODUCTS;
     const vf32 zero = {0};
     vf32 sums[COLUMN_VECTORS];
     vf64 columns[WIDE_COLUMN_VECTORS];
@@ -81,15 +84,15 @@ INLINE double sum_of_line(const char *line, const char *other, size_t length, Fo
     UNROLLED for (int k = 0; k < COLUMN_VECTORS; k++) sums[k] = zero;
     if (length % COLUMNS)
         UNROLLED_IF_WIDE for (int k = 0; k < COLUMN_VECTORS; k++)
-            sums[k] = add_term(zero, load_last_columns(line, length, k, zero, type),
-                               load_last_columns(other, length, k, zero, type), fold);
+            sums[k] = add_term(zero, load_last_columns(line, length, k, mean, type),
+                               has_other ? load_last_columns(other, length, k, zero, type) : mean, fold);
     size_t offset = 0;
     do {
         const size_t stop = MIN(end, offset + ROWS_IN_FLOAT32 * row_bytes);
         do {
             UNROLLED_IF_WIDE for (int k = 0; k < COLUMN_VECTORS; k++)
                 sums[k] = add_term(sums[k], load_columns(line + offset, k, type),
-                                   load_columns(other + offset, k, type), fold);
+                                   has_other ? load_columns(other + offset, k, type) : mean, fold);
         } while ((offset += row_bytes) < stop);
         UNROLLED for (int k = 0; k < WIDE_COLUMN_VECTORS; k++)
             columns[k] += widened_part(sums[k / WIDENED] + sums[k / WIDENED + COLUMN_VECTORS / 2], k % WIDENED);
@@ -98,9 +101,13 @@ INLINE double sum_of_line(const char *line, const char *other, size_t length, Fo
     return add_columns(columns);
 }
 
-INLINE void sums_of_strip(const char *row, size_t line, int vectors, const Bundle *x, double *totals, Fold fold,
-                          ItemType type) {
+INLINE void sums_of_strip(const char *row, size_t line, int vectors, const Bundle *x, double *totals,
+                          const double *means, Fold fold, ItemType type) {
     vf64 wide[4 * WIDENED];
+    vf32 own_means[4];
+    for (int k = 0; k < vectors; k++)
+        own_means[k] =
+            fold == FOLD_WHOLE_MOMENTS ? narrow_float64((const char *)(means + line + k * LANES), 0) : (vf32){0};
     for (int k = 0; k < vectors * WIDENED; k++) wide[k] = (vf64){0};
     for (size_t i = 0; i < x->length;) {
         vf32 sums[4];
@@ -109,7 +116,7 @@ INLINE void sums_of_strip(const char *row, size_t line, int vectors, const Bundl
             prefetch_across(row, vectors);
             for (int k = 0; k < vectors; k++) {
                 const vf32 items = load_floats(row + k * LANES * size_of_item(type), type);
-                sums[k] = add_term(sums[k], items, items, fold);
+                sums[k] = add_term(sums[k], items, own_means[k], fold);
             }
         }
         UNROLLED for (int k = 0; k < vectors * WIDENED; k++) wide[k] += widened_part(sums[k / WIDENED], k % WIDENED);
@@ -118,27 +125,35 @@ INLINE void sums_of_strip(const char *row, size_t line, int vectors, const Bundl
         memcpy(totals + line + k * DOUBLE_LANES, &wide[k], sizeof(vf64));
 }
 
-INLINE void sums_as(const Bundle *given, double *totals, Fold fold, ItemType type) {
+INLINE void sums_as(const Bundle *given, double *totals, const double *means, Fold fold, ItemType type) {
     const Bundle x = *given;
     if (x.inner == 1)
-        for (size_t o = 0; o < x.outer; o++)
-            totals[o] = sum_of_line(start_of_outer(&x, o), start_of_outer(&x, o), x.length, fold, type);
-    else FOR_STRIPS(&x, type, 4, sums_of_strip, &x, totals, fold, type)
+        for (size_t o = 0; o < x.outer; o++) {
+            const vf32 mean = splat_float(fold == FOLD_WHOLE_MOMENTS ? (float)means[o] : 0);
+            totals[o] = sum_of_line(start_of_outer(&x, o), NULL, mean, x.length, fold, type);
+        }
+    else FOR_STRIPS(&x, type, 4, sums_of_strip, &x, totals, means, fold, type)
 }
 
-/* Sums the lines of a wide bundle, or their squares, and does not check the range of float32. */
-static void sum_quickly(const Bundle *x, double *totals, Fold fold) {
-    if (fold == FOLD_SUM) FOR_ITEM_TYPE(x->type, sums_as, x, totals, FOLD_SUM);
-    else FOR_ITEM_TYPE(x->type, sums_as, x, totals, FOLD_SQUARES);
+/* Sums the terms of each line of a wide bundle, and does not check the range of float32. Only moments read `means`. */
+static void sum_quickly(const Bundle *x, double *totals, const double *means, Fold fold) {
+    if (fold == FOLD_SUM) FOR_ITEM_TYPE(x->type, sums_as, x, totals, means, FOLD_SUM);
+    else if (fold == FOLD_SQUARES) FOR_ITEM_TYPE(x->type, sums_as, x, totals, means, FOLD_SQUARES);
+    else FOR_ITEM_TYPE(x->type, sums_as, x, totals, means, FOLD_WHOLE_MOMENTS);
 }
 
-/* The moments are found in one pass, in float64, from each element's distance to its line's first. That element is no
+/* In float64, the moments are found in one pass, from each element's distance to its line's first. That element is no
  * farther from the mean than the square root of the result, so at most log2(length) bits cancel. */
 typedef struct {
     double *first, *second;
     bool is_centered; /* Without this, the totals are the plain sums of the elements and of their squares. */
     double share;     /* 1 / length */
 } Moments;
+
+/* Returns the centers for lines that start with these elements. An infinite one would make an infinite mean NaN. */
+INLINE vf32 centers_for(vf32 firsts, const Moments *to) {
+    return (vf32)((vi32)firsts & is_finite(firsts) & -(int32_t)to->is_centered);
+}
 
 INLINE void add_distances(vf64 *sums, vf64 *squares, vf32 items, const vf64 *centers) {
     UNROLLED for (int part = 0; part < WIDENED; part++) {
@@ -156,7 +171,7 @@ INLINE void write_moments(const Moments *to, size_t line, double center, double 
 }
 
 INLINE void moments_of_line(const char *line, size_t length, const Moments *to, size_t index, ItemType type) {
-    const vf32 center = splat_float(to->is_centered ? load_floats(line, type)[0] : 0);
+    const vf32 center = centers_for(splat_float(load_floats(line, type)[0]), to);
     const size_t row_bytes = COLUMNS * size_of_item(type);
     vf64 sums[WIDE_COLUMN_VECTORS], squares[WIDE_COLUMN_VECTORS], centers[WIDENED];
     UNROLLED for (int part = 0; part < WIDENED; part++) centers[part] = widened_part(center, 0);
@@ -178,7 +193,7 @@ INLINE void moments_of_strip(const char *row, size_t line, int vectors, const Bu
     vf64 sums[2 * WIDENED], squares[2 * WIDENED], centers[2 * WIDENED];
     UNROLLED for (int k = 0; k < vectors * WIDENED; k++) {
         sums[k] = squares[k] = (vf64){0};
-        centers[k] = to->is_centered ? widened_part(load_floats(row + k / WIDENED * step, type), k % WIDENED) : sums[k];
+        centers[k] = widened_part(centers_for(load_floats(row + k / WIDENED * step, type), to), k % WIDENED);
     }
     for (size_t i = 0; i < x->length; i++, row += x->pitch) {
         prefetch_across(row, vectors);
@@ -210,29 +225,45 @@ INLINE bool is_doubtful(double sum, Fold fold) {
     return !(fabs(sum) < INFINITY) | (fabs(sum) < (fold == FOLD_SUM ? 0 : 0x1p-90));
 }
 
-/* Sums the first `lines` of a wide bundle, or their squares. */
-static void fold_sums(const Bundle *x, size_t lines, double *totals, Fold fold) {
-    sum_quickly(x, totals, fold);
-    if (x->type == IN_FLOAT16) return;
+/* The same for one line of a bundle. A mean of at most 100 standard deviations is so exact that its error adds under
+ * 2e-8 to the squared deviations. Each of those has two more roundings than a sum's term, which makes 9.8e-7 in all. */
+INLINE bool needs_float64(const LineTotals *totals, size_t line, double length, Fold fold) {
+    const double first = totals->first[line], second = totals->second[line];
+    if (fold != FOLD_WHOLE_MOMENTS) return is_doubtful(first, fold);
+    return is_doubtful(second, fold) | !(first * first * length <= 1e4 * second);
+}
+
+/* Finds the sums, the squares or the whole moments of the first `lines` of a wide bundle. */
+static void fold_sums(const Bundle *x, size_t lines, LineTotals *totals, Fold fold) {
+    const bool has_moments = fold == FOLD_WHOLE_MOMENTS;
+    const double length = (double)x->length;
+    sum_quickly(x, totals->first, NULL, has_moments ? FOLD_SUM : fold);
+    if (has_moments) {
+        for (size_t line = 0; line < x->outer * x->inner; line++) totals->first[line] /= length;
+        sum_quickly(x, totals->second, totals->first, fold);
+    } else if (x->type == IN_FLOAT16) {
+        return;
+    }
     int64_t doubts = 0;
-    for (size_t line = 0; line < lines; line++) doubts |= is_doubtful(totals[line], fold);
+    for (size_t line = 0; line < lines; line++) doubts |= needs_float64(totals, line, length, fold);
     double again[2][WIDE_INNER];
     for (size_t line = 0, start = 0, end = 0; doubts && line < lines; line++) {
-        if (!is_doubtful(totals[line], fold)) continue;
+        if (!needs_float64(totals, line, length, fold)) continue;
         if (line >= end) { /* Take the narrowest wide bundle that has this line. */
             Bundle few = *x;
             few.outer = 1, few.inner = MIN(x->inner, (size_t)WIDE_INNER);
             const size_t o = line / x->inner, j = MIN(line % x->inner, x->inner - few.inner);
             few.data += (ptrdiff_t)o * x->outer_pitch + (ptrdiff_t)(j * size_of_item(x->type));
             start = o * x->inner + j, end = start + few.inner;
-            fold_moments(&few, again[0], again[1], false);
+            fold_moments(&few, again[0], again[1], has_moments);
         }
-        totals[line] = again[fold == FOLD_SQUARES][line - start];
+        totals->first[line] = again[fold == FOLD_SQUARES][line - start];
+        totals->second[line] = again[1][line - start];
     }
 }
 
 INLINE double products_as(const char *a, const char *b, size_t length, ItemType type) {
-    const double sum = sum_of_line(a, b, length, FOLD_PRODUCTS, type);
+    const double sum = sum_of_line(a, b, (vf32){0}, length, FOLD_PRODUCTS, type);
     if (type == IN_FLOAT16 || !is_doubtful(sum, FOLD_PRODUCTS)) return sum;
     vf64 columns[WIDE_COLUMN_VECTORS];
     for (int k = 0; k < WIDE_COLUMN_VECTORS; k++) columns[k] = (vf64){0};

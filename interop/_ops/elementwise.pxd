@@ -1,6 +1,6 @@
 # Running element-wise work. elementwise.pyx documents each name.
 cimport cython
-from cpython.ref cimport Py_INCREF, PyObject
+from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_SET_ITEM
 
 
@@ -18,7 +18,8 @@ cdef class CallPlan:
     cdef bytes constants
 
 
-cdef object run_call(CallPlan plan, tuple arrays, like, PyObject** outs, const float* numbers, seed)
+cdef tuple open_outs(tuple outs)
+cdef object run_call(CallPlan plan, tuple arrays, like, tuple outs, const float* numbers, seed)
 
 
 cdef inline void put_item(tuple new, Py_ssize_t index, object item) noexcept:

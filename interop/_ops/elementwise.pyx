@@ -54,10 +54,18 @@ cdef class Reducer:
     cdef readonly tuple inputs  # the indices of the operands that `value` reads
     cdef int input_mask
     cdef readonly int operand  # the index of the operand that holds the result
+    cdef int mean_operand  # that of the mean, if this is a variance that finds it too; otherwise -1
 
     def __init__(self, Statistic statistic, double option, tuple axes, Program value, tuple inputs, int operand):
         self.statistic, self.option, self.axes = statistic, option, axes
         self.value, self.inputs, self.input_mask, self.operand = value, inputs, mask_of(tuple(sorted(inputs))), operand
+        self.mean_operand = -1
+
+    def with_mean(self, int operand):
+        """Return a copy of this variance that also leaves the mean of its terms in an operand."""
+        cdef Reducer both = Reducer(self.statistic, self.option, self.axes, self.value, self.inputs, self.operand)
+        both.mean_operand = operand
+        return both
 
 
 @cython.final
@@ -141,24 +149,34 @@ def compute(Program program not None, tuple inputs not None, like, out):
     cdef int64_t extents[MAX_RANK]
     cdef Axes axes = Axes(0, &extents[0], NULL)
     broadcast_shapes(inputs, ALL, &axes)
-    cdef Result result = open_elementwise(inputs, like, out)
+    cdef Result result = with_backend(result_for(like, None, out), inputs)
     result.backend.check_runs(program)
     result.prepare_for(&axes, program.result, broadcast_layout(inputs, ALL, axes.ndim), inputs, True)
     run_into(result.backend, program, result.tensor, inputs, None, result.tensor is not result.given)
     return result.finish()
 
 
-cdef object run_call(CallPlan plan, tuple arrays, like, PyObject** outs, const float* numbers, seed):
+cdef tuple open_outs(tuple outs):
+    """Return a Result for each array that is given as an `out`, and None for each None."""
+    cdef tuple opened = PyTuple_New(len(outs))
+    cdef Py_ssize_t index
+    for index, out in enumerate(outs):
+        put_item(opened, index, None if out is None else result_for(out, None, out))
+    return opened
+
+
+cdef object run_call(CallPlan plan, tuple arrays, like, tuple outs, const float* numbers, seed):
     """Run a plan on the Tensors in `arrays`, and return its result, or a tuple if it has several.
 
-    Each result goes into its entry of `outs`, or if that is None, into a new array of the same framework as `like`.
+    `outs` comes from `open_outs`, or is empty. A result that has none is a new array of the same framework as `like`.
     `numbers` holds the float32 values of the Number steps. Without a `seed`, one is drawn if a pass needs it.
     Everything is checked before anything is written.
     """
     cdef int count = len(plan.dtypes), index
     cdef tuple results = PyTuple_New(count)
     for index in range(count):
-        put_item(results, index, open_elementwise(arrays, like, <object>outs[index]))
+        given = outs[index] if outs else None
+        put_item(results, index, with_backend(result_for(like, None, None) if given is None else <Result>given, arrays))
     cdef Backend backend = (<Result>results[0]).backend
     cdef tuple operands = with_reductions(arrays, plan.reducers) if plan.reducers else arrays
     cdef Result result
@@ -234,12 +252,11 @@ cdef int broadcast_shapes(tuple operands, int mask, Axes* result) except -1:
     return 0
 
 
-cdef Result open_elementwise(tuple inputs, object like, object out):
-    """Return a Result whose backend has been chosen, but which is not yet prepared.
+cdef Result with_backend(Result result, tuple inputs):
+    """Choose the backend of a Result that is not yet prepared, and return it.
 
     The work runs where the first input is, except that a number on the host never decides that.
     """
-    cdef Result result = result_for(like, None, out)
     if (<Tensor>inputs[0]).axes.ndim == 0:
         inputs = (inputs[leading_operand(inputs, None)], *inputs)
     result.backend = backend_for_work(inputs, result.given, result.target)
@@ -346,8 +363,10 @@ cdef int run_with_reductions(Pass one_pass, tuple results, tuple operands, const
     for reducer in one_pass.reducers:
         tensor = <Tensor>operands[reducer.operand]
         if is_shared(&tensor.axes, whole, reduced):
-            allocate_elements(tensor)
-            slabs.arrays[reducer.operand].data = tensor.data
+            for index in (reducer.operand, reducer.mean_operand):
+                if index >= 0:
+                    allocate_elements(<Tensor>operands[index])
+                    slabs.arrays[index].data = (<Tensor>operands[index]).data
             run_ahead(slabs, reducer, operands, tensor.axes.ndim)
         else:
             add_reducer(&slabs, reducer, operands, whole.ndim)
@@ -366,7 +385,7 @@ cdef int run_with_reductions(Pass one_pass, tuple results, tuple operands, const
 
 cdef inline int add_array(Slabs* slabs, Tensor tensor) noexcept:
     """Add an array to the slabs, and return its index."""
-    slabs.arrays[slabs.array_count] = SlabArray(tensor.data, &tensor.axes, tensor.dtype.itemsize)
+    slabs.arrays[slabs.array_count] = SlabArray(tensor.data, &tensor.axes, tensor.dtype.itemsize, 0)
     slabs.array_count += 1
     return slabs.array_count - 1
 
@@ -405,6 +424,9 @@ cdef int add_reducer(Slabs* slabs, Reducer reducer, tuple operands, int ndim) ex
     cdef Program value = for_byte_orders(reducer.value, added, operands)
     if reducer.statistic is None:
         return make_elementwise(slabs, added, value)
+    if reducer.mean_operand >= 0:
+        add_to_pass(added, reducer.mean_operand)
+        added.more_outputs = 1
     added.reduced = reduced_by(reducer, ndim)
     return write_recipe(&added.recipe, reducer.statistic, reducer.option, value, FLOAT32)
 

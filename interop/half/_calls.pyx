@@ -17,7 +17,7 @@ from .._cpu.folds cimport Statistic, dot_product, reduce_into, select_into, soft
 from .._exchange.devices cimport leading_operand, share_device
 from .._exchange.reading cimport read_array
 from .._kernels.axis_kernels cimport GIVES_ELEMENT, GIVES_POSITION, GIVES_SECOND_TOO
-from .._ops.elementwise cimport MAX_RESULTS, CallPlan, put_item, run_call
+from .._ops.elementwise cimport MAX_RESULTS, CallPlan, open_outs, put_item, run_call
 from .._ops.operands cimport Result, cast_tensor, number_tensor, result_for
 from .._system.gil cimport HAS_GIL
 from ._arguments cimport (PyObject_Vectorcall, PyVectorcall_Call, PyVectorcall_NARGS, allow_vectorcall, read_axes,
@@ -208,14 +208,11 @@ cdef class ElementwiseFunction(HalfFunction):
             dtypes = tuple([tensor.dtype for tensor in inputs])
             self.plans[key] = plan = self.plan_for(self.arrays_among(operands, inputs), dtypes)
         like = <object>operands[max(first_array, leading_operand(inputs, self.parameter_names))]
-        cdef PyObject* outs[2]
-        outs[0] = outs[1] = <PyObject*>out
-        if len(plan.dtypes) == 1 or out is None:
-            return run_call(plan, inputs, like, outs, NULL, None)
+        if out is None or len(plan.dtypes) == 1:
+            return run_call(plan, inputs, like, () if out is None else open_outs((out,)), NULL, None)
         if not (isinstance(out, tuple) and len(out) == 2 and out[0] is not None and out[1] is not None):
             raise TypeError(f"out must be a tuple of two arrays, one for each result, got {type(out).__name__}")
-        outs[0], outs[1] = PyTuple_GET_ITEM(out, 0), PyTuple_GET_ITEM(out, 1)
-        run_call(plan, inputs, like, outs, NULL, None)
+        run_call(plan, inputs, like, open_outs(tuple(out)), NULL, None)
         return out
 
     cdef dict arrays_among(self, PyObject** operands, tuple inputs):
@@ -469,10 +466,11 @@ cdef class FusedFunction:
         cdef tuple values = PyTuple_New(len(given)), tensors = PyTuple_New(len(given))
         cdef Py_ssize_t places[MAX_ARRAYS]  # of the arrays among the arguments
         cdef Tensor tensor
+        cdef tuple outs = open_outs(tuple(out) if isinstance(out, (tuple, list)) else () if out is None else (out,))
         for index, value in enumerate(given):
             if not is_number(value):
                 name = self.argument_name(index, positional, by_keyword)
-                tensor = read_argument(value, name)
+                tensor = read_argument(value, name, outs)
                 if tensor is None:
                     tape.other_arguments = [*(tape.other_arguments or ()), (name, value)]
                 else:
@@ -499,9 +497,8 @@ cdef class FusedFunction:
 
         cdef bint returns_tuple = self.record(tape, values, by_keyword)
         cdef CallPlan plan = self.plan_of(tape)
-        cdef PyObject* outs[MAX_RESULTS]
         cdef float numbers[MAX_NUMBERS + MAX_CONSTANTS]
-        out = read_outs(out, len(plan.dtypes), returns_tuple, outs)
+        check_outs(out, outs, len(plan.dtypes), returns_tuple)
         tape.write_numbers(numbers)
         memcpy(numbers + tape.number_count, <const char*>plan.constants, len(plan.constants))
         results = run_call(plan, tensors, like, outs, numbers, seed)
@@ -630,13 +627,20 @@ def plan_for_tape(dtype, bint rounds_stochastically, bytes key):
     return plan
 
 
-cdef Tensor read_argument(value, str name):
-    """Return an array argument as a Tensor whose values all fit in float32, or None if it is not an array."""
-    cdef Tensor tensor
+cdef Tensor read_argument(value, str name, tuple outs):
+    """Return an array argument as a Tensor whose values all fit in float32, or None if it is not an array.
+
+    An array that is updated in place has been read already, for its Result in `outs`.
+    """
+    cdef Tensor tensor = None
     if value is None:  # This is common, and an exception is slow.
         return None
+    for result in outs:
+        if result is not None and (<Result>result).array is value:
+            tensor = (<Result>result).given
     try:
-        tensor = read_array(value, name)
+        if tensor is None:
+            tensor = read_array(value, name)
     except TypeError as error:
         if is_no_numbers(error):
             return None
@@ -673,19 +677,11 @@ cdef object as_new_values(returned):
     return returned
 
 
-cdef object read_outs(out, Py_ssize_t count, bint returns_tuple, PyObject** outs):
-    """Check the `out` argument, and write an array or None for each result. Return what keeps those alive."""
-    cdef Py_ssize_t index
-    if not isinstance(out, (tuple, list)):
-        if returns_tuple and out is not None:
-            kind = type(out).__name__
-            raise TypeError(f"out must be a tuple with an array for each of the {count} results, got {kind}")
-        for index in range(count):
-            outs[index] = <PyObject*>out
-        return out
-    cdef tuple listed = tuple(out)
-    if len(listed) != count:
-        raise ValueError(f"out has {len(listed)} entries, but needs {count}: one for each of the formula's results")
-    for index in range(count):
-        outs[index] = PyTuple_GET_ITEM(listed, index)
-    return listed
+cdef int check_outs(out, tuple outs, Py_ssize_t count, bint returns_tuple) except -1:
+    """Check that the `out` argument has an entry for each result."""
+    if isinstance(out, (tuple, list)):
+        if len(outs) != count:
+            raise ValueError(f"out has {len(outs)} entries, but needs {count}: one for each of the formula's results")
+    elif returns_tuple and out is not None:
+        raise TypeError(f"out must be a tuple with an array for each of the {count} results, got {type(out).__name__}")
+    return 0

@@ -38,6 +38,7 @@ class Formula:
 
     Attributes:
         inputs: The Input for each operand.
+        reductions: The Input for the result of each Reduction.
         values: The step that computes each result, before it is rounded.
         constants: The float32 bytes that must follow a call's own numbers.
         reducers: A Reducer for each reduction, in the order in which the function asked for them.
@@ -56,7 +57,7 @@ class Formula:
         for operation, operands, detail in recording.operations:
             values.append(operation(builder, *map(step_of, operands), *detail))
         self.values = tuple(map(step_of, recording.results))
-        self.inputs = builder.inputs
+        self.inputs, self.reductions = builder.inputs, builder.reductions
         self.constants = b"".join(builder.constants)
         self.is_stochastic = is_stochastic
         ranks = {index: rank for index, (_, rank) in enumerate(recording.arrays)}
@@ -70,7 +71,8 @@ class Formula:
 
         Otherwise, `rsqrt(mean + eps)` would be computed anew for each element. `axes_of` has the reductions' axes.
         """
-        constants, wanted = set(), {}
+        constants: set[Step] = set()
+        wanted: dict[Step, None] = {}  # an ordered set
         for step in in_order(self.values) if axes_of else ():
             varying = [operand for operand in step.operands if operand not in constants]
             if isinstance(step, Input):
@@ -114,6 +116,18 @@ class Formula:
         value = self.build_program([x], inputs, is_transient=False)
         return Reducer(STATISTICS[statistic], option, axes, value, inputs, operand)
 
+    def sharing_means(self, reducers: list[Reducer]) -> tuple[Reducer, ...]:
+        """Let a variance find the mean of the same terms too, at the place of whichever comes first."""
+        by_operand = {reducer.operand: reducer for reducer in reducers}
+        for reduction, variance in self.reductions.items():
+            mean = self.reductions.get(reduction._replace(statistic="mean", option=0))
+            if reduction.statistic == "var" and mean and {mean.index, variance.index} <= by_operand.keys():
+                first, second = sorted((mean.index, variance.index))
+                if by_operand[mean.index].operand == mean.index:  # Otherwise another variance has taken it.
+                    by_operand[first] = by_operand[variance.index].with_mean(mean.index)
+                    del by_operand[second]
+        return tuple(by_operand.values())
+
     def build_passes(self, groups: tuple[tuple[int, ...], ...], dtypes: tuple[DType, ...]) -> tuple[Pass, ...]:
         """Return a Pass for each group of results, which are given by their indices. Each result has a dtype."""
         passes = []
@@ -125,7 +139,7 @@ class Formula:
             for reducer in reversed(self.reducers):
                 if reducer.operand in needed:
                     needed.update(reducer.inputs)
-            reducers = tuple([reducer for reducer in self.reducers if reducer.operand in needed])
+            reducers = self.sharing_means([reducer for reducer in self.reducers if reducer.operand in needed])
             passes.append(Pass(self.build_program(results, inputs, is_transient=True), group, inputs, None, reducers))
         return tuple(passes)
 

@@ -23,7 +23,6 @@ from .._plan import steps
 from .._plan.route import FLOAT64
 from .._plan.work import FUNCTIONS, Program
 from ._calls import ElementwiseFunction, HalfFunction, ReducingFunction
-from ._calls import read_on_host as read_on_host
 from ._float64 import TABULATED, Float64Function
 from ._operands import HALVES, check_operands
 from ._operations import functions_with

@@ -219,3 +219,26 @@ def test_no_large_temporary(axis):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 20
+
+
+@FLOATS
+def test_a_variance_in_a_formula_finds_the_mean_too(name):
+    def formula(x, y, axis):
+        spread = half.var(x, axis, keepdims=True, ddof=1) + half.var(x, axis, keepdims=True)
+        return half.where(y > 0, half.mean(x, axis, keepdims=True), spread)
+
+    fused, choice = half.fuse(formula, dtype="float32"), np.int8([1, 0])
+    for rng, x in draws(name, 40, 100_000, seed=2):
+        axis, exact = int(rng.integers(x.ndim)) - x.ndim, wide(x)
+        means, spreads = fused(x, choice.reshape(2, *[1] * x.ndim), axis)
+        assert_within(means, exact.mean(axis, keepdims=True), 1e-6 * np.abs(exact).mean(axis, keepdims=True))
+        assert_array_equal(fused(x, np.int8([1]), axis), means)
+        expected = half.var(x, axis, keepdims=True, ddof=1) + half.var(x, axis, keepdims=True)
+        np.testing.assert_allclose(spreads, expected, rtol=2e-6, atol=1e-44)
+
+
+@pytest.mark.parametrize("offset", [0, 30, 99, 101, 1e4, 1e7])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_variance_holds_its_bound_beside_any_mean(offset, axis):
+    x = (np.random.default_rng(0).standard_normal((30, 500)) + offset).astype(np.float32)
+    np.testing.assert_allclose(half.var(x, axis), wide(x).var(axis), rtol=1e-6)
