@@ -14,12 +14,12 @@ from .._kernels.block_format_table cimport BlockFormat, block_formats
 from .._kernels.declarations cimport (AS_E4M3, AS_INT8, AS_UNSIGNED, CACHE_LINE, CHUNK, EVEN_CODES_FIRST, HIGH_NIBBLES,
                                       HIGH_NIBBLE_FIRST, IN_TABLE_OF_16, IN_TABLE_OF_256, LOW_BITS_FIRST, LOW_NIBBLES,
                                       MAX_CODE_RUN, ByGroup, Chunk, ChunkKernel, CodeRun, InstructionSet, Kernel,
-                                      LineWriter, Run)
+                                      LineWriter, Run, Shuffle, Tile)
 from .._plan.work cimport (BLOCK_OPERANDS, BLOCK_SCALES, GLOBAL_SCALE, OUT, SOURCE, Axis, add_bare_operand, casting,
                            copying, count_job_elements, divide_up, start_scratch_job)
 from .engine cimport (ENGINE_SCRATCH_BYTES, OUTER_SCRATCH_BYTES, find_tile, run_in_pool, run_on_this_thread,
                       start_streaming)
-from .runtime cimport active_isa, kernel_info
+from .runtime cimport active_isa, choose_copy_kernel, kernel_info
 from .tiles cimport STREAM_FROM_BYTES, Stage, Stages, pad_to_two_axes, stages_for
 
 
@@ -295,6 +295,10 @@ cdef dict ORDERS = {
 }
 cdef dict MEANINGS = {"unsigned": AS_UNSIGNED, "int8": AS_INT8, "float8_e4m3fn": AS_E4M3}
 
+cdef enum:
+    TRANSPOSED_ROWS = 128  # of values, for which a task transposes one run of codes each
+    TRANSPOSED_PITCH = MAX_CODE_RUN + CACHE_LINE  # an odd number of lines, which spreads a column over the cache
+
 cdef struct Decoding:  # what all the tasks share
     CodeRun first  # the run of the first row's first columns
     const InstructionSet* isa
@@ -305,10 +309,15 @@ cdef struct Decoding:  # what all the tasks share
     int64_t itemsize  # of the output
     int64_t out_pitch  # bytes between the output's rows
     int64_t code_pitch  # bytes between the rows of packed codes
+    int64_t word_bytes  # of the items that hold the codes
+    int64_t word_step  # bytes between those of a row
+    int64_t words  # in a row
     int64_t block_rows  # how many rows share one row of scales
     int64_t rows_above  # how many of those that share the first lie above the output
     int64_t runs_in_row
-    int64_t runs_in_task
+    int64_t rows_in_task
+    int64_t runs_in_task  # of each of its rows
+    bint is_transposed  # the words of a row are not adjacent, so each task first transposes its own
     bint is_interleaved  # each byte holds a code of each of two rows
     bint streams  # the output is written past the cache
 
@@ -334,8 +343,11 @@ def decode_codes(Tensor out not None, rows, bint may_stream):
     work.is_interleaved = rows.order == "interleaved rows"
     work.streams = may_stream and active_isa.stream_kernel != NULL
     work.runs_in_row = divide_up(work.columns, MAX_CODE_RUN)
-    work.runs_in_task = TASK_ELEMENTS // divide_up(work.columns, work.runs_in_row)
-    cdef int64_t tasks = divide_up(work.rows * work.runs_in_row, work.runs_in_task)
+    work.word_bytes, work.word_step, work.words = codes.dtype.itemsize, codes.axes.strides[1], codes.axes.shape[1]
+    work.is_transposed = work.words > 1 and work.word_step != work.word_bytes
+    work.rows_in_task = TRANSPOSED_ROWS if work.is_transposed else divide_up(TASK_ELEMENTS, work.columns)
+    work.runs_in_task = 1 if work.is_transposed else min(work.runs_in_row, TASK_ELEMENTS // MAX_CODE_RUN)
+    cdef int64_t tasks = divide_up(work.rows, work.rows_in_task) * divide_up(work.runs_in_row, work.runs_in_task)
     run_in_pool(decode_runs, &work, tasks, work.rows * work.columns)
 
 
@@ -370,8 +382,13 @@ cdef inline ByGroup by_group(Tensor numbers) noexcept:
 cdef void decode_runs(const void* context, int64_t task, char* scratch) noexcept nogil:
     """Run one task: decode each of its runs into scratch, and cast that into the output."""
     cdef const Decoding* work = <const Decoding*>context
-    cdef int64_t end = min((task + 1) * work.runs_in_task, work.rows * work.runs_in_row)
-    cdef int64_t index, row, column
+    cdef int64_t across = divide_up(work.runs_in_row, work.runs_in_task), row, column
+    cdef int64_t top = task // across * work.rows_in_task, bottom = min(top + work.rows_in_task, work.rows)
+    cdef int64_t left = task % across * work.runs_in_task * MAX_CODE_RUN
+    cdef int64_t right = min(left + work.runs_in_task * MAX_CODE_RUN, work.columns)
+    cdef char* transposed = scratch + MAX_CODE_RUN * sizeof(float)
+    if work.is_transposed:
+        transpose_codes(transposed, work, top, bottom, left)
     cdef CodeRun run
     cdef Run cast
     memset(&cast, 0, sizeof(cast))
@@ -381,34 +398,59 @@ cdef void decode_runs(const void* context, int64_t task, char* scratch) noexcept
     cdef Kernel cast_kernel = work.isa.kernels[work.cast.kernel]
     cdef LineWriter writer
     start_streaming(&writer)
-    for index in range(task * work.runs_in_task, end):
-        row = index // work.runs_in_row
-        column = index % work.runs_in_row * MAX_CODE_RUN
-        find_run(&run, work, row, column)
-        run.values = <float*>scratch
-        work.isa.decode_codes(&run)
-        cast.out = work.out + row * work.out_pitch + column * work.itemsize
-        cast.count = run.count
-        if work.streams:
-            work.isa.stream_kernel(cast_kernel, &kernel_info[work.cast.kernel], &cast, &writer)
-        else:
-            cast_kernel(&cast)
+    for row in range(top, bottom):
+        column = left
+        while column < right:
+            find_run(&run, work, row, column)
+            if work.is_transposed:
+                run.codes = transposed + (code_row(work, row) - code_row(work, top)) * TRANSPOSED_PITCH
+            run.values = <float*>scratch
+            work.isa.decode_codes(&run)
+            cast.out = work.out + row * work.out_pitch + column * work.itemsize
+            cast.count = run.count
+            if work.streams:
+                work.isa.stream_kernel(cast_kernel, &kernel_info[work.cast.kernel], &cast, &writer)
+            else:
+                cast_kernel(&cast)
+            column += MAX_CODE_RUN
     if work.streams:
         work.isa.finish_streaming(&writer)
+
+
+cdef inline int64_t code_row(const Decoding* work, int64_t row) noexcept nogil:
+    """Return the row of packed codes that holds a row of values."""
+    # Of each 8 interleaved rows, the even ones come first: the nibbles down a column are rows 0, 2, 4, 6, 1, 3, 5, 7.
+    return row // 8 * 4 + row % 2 * 2 + row % 8 // 4 if work.is_interleaved else row
+
+
+cdef inline int64_t code_byte(const Decoding* work, int64_t column) noexcept nogil:
+    """Return the byte at which a run's first code lies in a dense row of packed codes."""
+    return column if work.is_interleaved else column * work.first.bits // 8
+
+
+cdef void transpose_codes(char* to, const Decoding* work, int64_t top, int64_t bottom, int64_t left) noexcept nogil:
+    """Copy the codes of the runs at column `left` of some rows to dense rows, which stay in the cache."""
+    cdef int64_t first_word = code_byte(work, left) // work.word_bytes
+    cdef Tile tile
+    cdef Shuffle shuffle
+    memset(&tile, 0, sizeof(tile))
+    tile.dst, tile.dst_row, tile.dst_col = to, TRANSPOSED_PITCH, work.word_bytes
+    tile.src = work.first.codes + code_row(work, top) * work.code_pitch + first_word * work.word_step
+    tile.src_row, tile.src_col = work.code_pitch, work.word_step
+    tile.rows = code_row(work, bottom - 1) + 1 - code_row(work, top)
+    tile.cols = min(code_byte(work, MAX_CODE_RUN) // work.word_bytes, work.words - first_word)
+    tile.itemsize, tile.shuffle = work.word_bytes, &shuffle
+    choose_copy_kernel(work.isa, &tile, &shuffle)(&tile)
 
 
 cdef inline void find_run(CodeRun* run, const Decoding* work, int64_t row, int64_t column) noexcept nogil:
     """Describe the run that starts at this row and column."""
     cdef size_t first_group = (work.rows_above + row) // work.block_rows * (work.first.last_group + 1)
-    # Of each 8 interleaved rows, the even ones come first: the nibbles down a column are rows 0, 2, 4, 6, 1, 3, 5, 7.
-    cdef int64_t nibble = row // 8 * 8 + row % 2 * 4 + row % 8 // 2
     run[0] = work.first
     run.count = min(work.columns - column, <int64_t>MAX_CODE_RUN)
+    run.codes += code_row(work, row) * work.code_pitch + code_byte(work, column)
     if work.is_interleaved:
-        run.codes += nibble // 2 * work.code_pitch + column
-        run.order = HIGH_NIBBLES if nibble % 2 else LOW_NIBBLES
-    else:
-        run.codes += row * work.code_pitch + column * run.bits // 8
+        run.order = HIGH_NIBBLES if row % 4 >= 2 else LOW_NIBBLES
     run.zero.numbers += first_group & run.zero.mask
     run.scale.numbers += first_group
     run.offset.numbers += first_group & run.offset.mask

@@ -33,6 +33,7 @@ cdef enum:
     MAX_TASK_BYTES = 2 << 20
     TASKS_PER_THREAD = 4
     BYTES_FOR_A_CALL = 8192  # copying this many bytes takes as long as a system call
+    PAGE_BYTES = 4096  # The system reads whole pages, so skipping a smaller gap would spare the disk nothing.
     STRETCH_BYTES = 256 << 10  # of several rows with their gaps, which the second-level cache holds
 
 cdef struct Rectangle:  # what all the tasks share
@@ -74,7 +75,7 @@ def read_rows(Tensor out not None, int descriptor, int64_t offset, int64_t pitch
     work.reads_in_task = divide_up(task_bytes, work.read_bytes + BYTES_FOR_A_CALL)
     work.rows_in_read = STRETCH_BYTES // max(pitch, work.row_bytes)
     # However few the bytes, the disk may take long, so the GIL is let go.
-    if work.rows > 1 and work.rows_in_read > 1 and 0 <= pitch <= BYTES_FOR_A_CALL:
+    if work.rows > 1 and work.row_bytes <= BYTES_FOR_A_CALL and 0 <= pitch <= work.row_bytes + PAGE_BYTES:
         run_in_pool(read_stretch, &work, divide_up(work.rows, work.rows_in_read), KEEP_GIL_BELOW)
     else:
         run_in_pool(read_part, &work, divide_up(work.rows * work.reads_in_row, work.reads_in_task), KEEP_GIL_BELOW)

@@ -18,7 +18,7 @@ class CodeRows(NamedTuple):
     matrix is cut into tiles, each of which has one scale, one zero point and one offset.
     """
 
-    codes: Tensor  # bytes, with a dense row for each row of values
+    codes: Tensor  # words of any size, with a row for each row of values. It is row-major or column-major.
     bits: int  # the width of one code
     order: Order
     meaning: Meaning | Tensor  # a Tensor is a float32 table of the 16 or 256 numbers that the codes stand for

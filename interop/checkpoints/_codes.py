@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy
 
-from .._array.tensor import Tensor, empty
+from .._array.tensor import Tensor
 from .._cpu.blocks import decode_codes
 from .._exchange.handover import to_numpy
 from .._exchange.views import view
@@ -40,7 +40,7 @@ class Packing(Picklable):
     order: Order = "low bits first"  # of the codes within a word
 
     def read(self, rows: range, columns: range) -> Tensor:
-        """Return the codes of an aligned rectangle, still packed, with a dense row of bytes for each row of codes."""
+        """Return the codes of an aligned rectangle, still packed, with a row of words for each row of codes."""
         raise NotImplementedError
 
     def _elements_holding(self, codes: range) -> range:
@@ -66,7 +66,7 @@ class ColumnStreams(Packing):
     """Codes packed transposed, as in GPTQ: each stored column is the stream of one row of codes."""
 
     def read(self, rows: range, columns: range) -> Tensor:
-        return _read_transposed(self.stored, self._elements_holding(columns), rows)
+        return self.stored.read(self._elements_holding(columns), rows).T
 
 
 @dataclass(eq=False)
@@ -80,22 +80,7 @@ class InterleavedColumns(Packing):
 
     def read(self, rows: range, columns: range) -> Tensor:
         words, size = covering_groups(rows, 8), self.stored.dtype.itemsize
-        return _read_transposed(
-            self.stored.reinterpreted("uint8"), columns, range(words.start * size, words.stop * size)
-        )
-
-
-def _read_transposed(stored: Stored, rows: range, columns: range) -> Tensor:
-    """Return the transpose of a stored rectangle, as a row-major host matrix.
-
-    Its two buffers are one allocation. When two large ones are freed together, glibc gives their pages back to the
-    system, and faulting them in again for the next piece takes longer than decoding it.
-    """
-    buffers = empty((2, len(rows) * len(columns)), stored.dtype)
-    as_stored, transposed = buffers[0].reshape(len(rows), len(columns)), buffers[1].reshape(len(columns), len(rows))
-    stored.read_into(as_stored, rows, columns)
-    convert(as_stored.T, out=transposed)
-    return transposed
+        return self.stored.reinterpreted("uint8").read(columns, range(words.start * size, words.stop * size)).T
 
 
 @dataclass(eq=False)

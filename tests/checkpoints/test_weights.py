@@ -120,21 +120,32 @@ def test_special_scales_and_codes_give_the_positive_nan(tmp_path):
     assert_same_bits(np.asarray(weight), np.where(np.isnan(expected), np.float32("nan"), expected))
 
 
+@pytest.mark.parametrize("scheme", ["awq", "gptq3", "gptq8"])
+def test_transposed_codes_of_several_tasks_each_way(tmp_path, scheme):
+    weight, expected = open_layer(tmp_path, scheme, (288, 4224))
+    for index in (np.s_[:], np.s_[131:, 2000:], np.s_[8:9], np.s_[:, 4223:]):
+        assert_same_bits(interop.convert(weight[index], "float32", to="numpy"), expected[index])
+
+
 @needs_linux
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("scheme", ["awq", "packed int4", "nvfp4", "nf4"])
-@pytest.mark.parametrize("index", [np.s_[256:384], np.s_[:, 256:384]], ids=["rows", "columns"])
-def test_a_slice_reads_only_its_share_of_the_file(tmp_path, scheme, index):
+@pytest.mark.parametrize(
+    ("shape", "index"), [((16384, 128), np.s_[2048:4096]), ((64, 16384), np.s_[:, 2048:4096])], ids=["rows", "columns"]
+)
+def test_a_slice_reads_only_its_share_of_the_file(tmp_path, scheme, shape, index):
+    """The slice is an eighth. Rows under a page apart, such as those of the scales, are read with their gaps."""
+
     def bytes_read():
         return int(Path("/proc/self/io").read_text().split()[1])
 
     if not os.path.exists("/proc/self/io"):
         pytest.skip("this kernel does not count a process's reads")
-    weight, _ = open_layer(tmp_path, scheme, (1024, 1024))
+    weight, _ = open_layer(tmp_path, scheme, shape)
     np.asarray(weight[index])
     before = bytes_read()
     np.asarray(weight[index])
-    assert bytes_read() - before < (tmp_path / "model.safetensors").stat().st_size / 7
+    assert bytes_read() - before < (tmp_path / "model.safetensors").stat().st_size / 4
 
 
 def test_to_gives_a_dict_of_the_frameworks_arrays(tmp_path):
