@@ -219,7 +219,8 @@ def flatten_ranges(ranges: Iterable[Range]) -> dict[str, list[Range]]:
     flat: dict[str, list[Range]] = {}
     full_names: dict[int, str] = {}  # by the `id()` of a run
     for run in runs:
-        unnamed, current = [], run
+        unnamed: list[Range] = []
+        current = run
         while current.parent and id(current) not in full_names:
             parent = by_id.get((run.process, run.thread, current.parent))
             if parent is None:

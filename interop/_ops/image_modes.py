@@ -10,13 +10,14 @@ from .._array.tensor import Tensor, empty
 from .._exchange.frameworks.for_pillow import STRIP_PIXELS, strips_of
 from .._exchange.reading import read_array
 from .._plan.resizing import find_geometry
-from .resizing_options import Resize, ResizeLike, as_resize
+from .resizing_options import METHODS, Resize, ResizeLike, as_resize
 
 _INDEPENDENT_BYTES = ("L", "La", "RGB", "RGBX", "RGBa", "CMYK", "YCbCr", "HSV")  # resized just as an array is
 _INDICES = ("1", "P")  # their values cannot be blended
 _PREMULTIPLIED = {"LA": "La", "RGBA": "RGBa"}  # each mode with alpha, and the mode in which it is resized
 _SIXTEEN_BITS = ("I;16", "I;16L", "I;16B", "I;16N")  # even "nearest" has other arithmetic for these in Pillow
 _LEFT_TO_PILLOW = (*_SIXTEEN_BITS, "I", "F", "LAB")  # wider than a byte, or signed
+_PILLOW_FILTERS = {method: PIL.Image.Resampling[method.upper()] for method in METHODS}
 _WIDEST_RADIUS = 3  # of a filter, in the larger of the source's pixels and the result's
 
 
@@ -39,8 +40,7 @@ def prepare_image(
         or (is_nearest and mode not in _SIXTEEN_BITS)
         or (is_opencv and mode in _PREMULTIPLIED)  # OpenCV knows nothing of alpha.
     )
-    is_read = any(pixels.strides)
-    if is_like_array and is_read:
+    if is_like_array and any(pixels.strides):  # A stand-in has none.
         return pixels, resize
     if not is_like_array and (is_opencv or (mode not in _PREMULTIPLIED and mode not in _LEFT_TO_PILLOW)):
         raise TypeError(
@@ -48,24 +48,26 @@ def prepare_image(
             "give Resize(..., method='nearest'), or convert the image first, as with .convert('RGB')"
         )
 
-    geometry = find_geometry(resize, *pixels.shape[:2])
+    source_width, source_height = image.size
+    geometry = find_geometry(resize, source_height, source_width)
     (height, width), (top, left) = geometry["resized"], geometry["corner"]
     result_height, result_width = geometry["result"]
     crop = max(-top, 0), max(-left, 0), min(height, result_height), min(width, result_width)
     # OpenCV's passes cannot be taken apart, and Pillow would make all the pixels that a crop drops.
-    if is_opencv or (is_like_array and is_nearest and height * width > image.height * image.width):
+    if is_opencv or (is_like_array and is_nearest and height * width > source_height * source_width):
         return read_array(image, "the image"), resize
-    if (width, height) == image.size:  # Pillow then leaves even translucent colours as they are.
+    if (height, width) == (source_height, source_width):  # Pillow then leaves even translucent colours as they are.
         resized = read_array(image.crop((crop[1], crop[0], crop[1] + crop[3], crop[0] + crop[2])), "the image")
     elif is_nearest or mode in _LEFT_TO_PILLOW:
-        whole = image.resize((width, height), PIL.Image.Resampling[resize.method.upper()])
-        resized = read_array(whole, "the image")[crop[0] : crop[0] + crop[2], crop[1] : crop[1] + crop[3]]
+        resized = read_array(image.resize((width, height), _PILLOW_FILTERS[resize.method]), "the image")
+        if resize.crop is not None:
+            resized = resized[crop[0] : crop[0] + crop[2], crop[1] : crop[1] + crop[3]]
     else:
         working_mode, cropping = (
             _PREMULTIPLIED.get(mode, mode),
             Resize((height, width), crop=crop, method=resize.method),
         )
-        if image.height * image.width <= STRIP_PIXELS:
+        if source_height * source_width <= STRIP_PIXELS:
             resized = convert(image.convert(working_mode), resize=cropping)
         else:
             resized = _resize_in_strips(image, working_mode, cropping, int(geometry["is_vertical_first"]), convert)

@@ -57,13 +57,14 @@ _PIXEL_FORMATS = {
 def _pixels_in_place(image: Any) -> Tensor | None:
     """Return a read-only view of a loaded image's pixels, or None if Pillow has none to give."""
     width, height = image.size
-    if not (_EXPORTS_SAFELY and image.mode in _PIXEL_FORMATS and width and height):
+    pixel_format = _PIXEL_FORMATS.get(image.mode)
+    if not (_EXPORTS_SAFELY and pixel_format and width and height):
         return None
     try:
         _, capsule = image.__arrow_c_array__()
     except ValueError:  # Its rows are not one block of memory, as in any image of over 16 MB.
         return None
-    dtype, pixel_bytes, channels, channel_stride = _PIXEL_FORMATS[image.mode]
+    dtype, pixel_bytes, channels, channel_stride = pixel_format
     address, count = arrow_values(capsule)
     if count != height * width * (pixel_bytes if channels else 1):
         return None
@@ -104,10 +105,11 @@ def strips_of(image: Any, axis: int, wanted: range, mode: str) -> Iterator[tuple
 
 def _stand_in(image: Any) -> Tensor | None:
     """Return a Tensor without strides in the form of an image's array, if the image is worth reading in strips."""
-    if image.width * image.height <= STRIP_PIXELS or image.mode not in _PIXEL_FORMATS:
+    (width, height), pixel_format = image.size, _PIXEL_FORMATS.get(image.mode)
+    if width * height <= STRIP_PIXELS or pixel_format is None:
         return None
-    dtype, _, channels, _ = _PIXEL_FORMATS[image.mode]
-    return empty((), dtype).broadcast_to((image.height, image.width, channels) if channels else image.size[::-1])
+    dtype, _, channels, _ = pixel_format
+    return empty((), dtype).broadcast_to((height, width, channels) if channels else (height, width))
 
 
 def _copy(image: Any) -> Any:
