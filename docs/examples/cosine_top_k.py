@@ -35,9 +35,8 @@ def top_k(embeddings, norms, query):
     """Return the indices of the K rows that are most similar to `query`, best first, and their cosines."""
     # The scores stay in float32, because rounding them to float16 would turn close scores into ties.
     scores = interop.to_numpy(half.matmul(embeddings, query, dtype="float32")) / (norms * half.norm(query))
-    best = np.argpartition(-scores, K)[:K]
-    best = best[np.argsort(-scores[best])]
-    return best, scores[best]
+    cosines, best = half.top_k(scores, K)
+    return best, cosines
 
 
 with tempfile.TemporaryDirectory() as folder:
@@ -45,7 +44,7 @@ with tempfile.TemporaryDirectory() as folder:
     write_index(path)
     table = pa.ipc.open_file(pa.memory_map(path)).read_all()
     embeddings = interop.view(table["embedding"])
-    print(f"index: {embeddings}, {embeddings.nbytes / 1e6:.0f} MB, read in place")
+    print(f"index: {embeddings.shape} of {embeddings.dtype}, {embeddings.nbytes / 1e6:.0f} MB, read in place")
 
     norms = np.maximum(interop.to_numpy(half.norm(embeddings, 1)), 1e-6)
     wanted = len(embeddings) // 3

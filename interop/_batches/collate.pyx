@@ -14,7 +14,7 @@ from .._exchange.interface cimport ON_HOST, TENSORS, WORKING, Target
 from .._exchange.reading cimport has_own_reader, target_named
 from .._ops.convert cimport Options, options_of
 from .._ops.operands cimport open_result, result_for
-from .numbers cimport Survey, count_items, is_python_number, start_survey, survey_numbers
+from .numbers cimport Survey, count_items, is_empty_of_objects, is_python_number, start_survey, survey_numbers
 from .stack cimport Batch, Members, plan_batch, read_members
 
 from collections.abc import Mapping, Set, Sized
@@ -102,6 +102,7 @@ cdef class Field:
                 raise
             sample_parts.check_present(self.values, self.prefix, self.suffix)
             if not sample_parts.holds_no_numbers(self.values[0]):
+                sample_parts.check_no_text(self.values, self.prefix, self.suffix)
                 raise
             self.holds_arrays = False
         if not self.holds_arrays:
@@ -114,6 +115,8 @@ cdef class Field:
         )
         if "dtype" in given:
             target.check_dtype(self.batch.entry.dtype, self.name())
+            if None is options.subtract is options.scale and not options.saturate:
+                members.check_integers_fit(self.batch.entry.dtype)
         return 0
 
     cdef int add_mask(self, Branch parent, dict given) except -1:
@@ -187,12 +190,14 @@ cdef class Tree:
     cdef object split_root(self, object samples):
         """Return the root for the `samples` argument."""
         self.fields, self.parents = [], []
+        if type(samples) is not list and tables.is_table(getattr(samples, "table", None)):
+            samples = samples.table  # Hugging Face's wrapper of a table would be taken for a sequence of columns.
         cdef bint is_tabular = type(samples) is not list and tables.is_tabular(samples)
         if type(samples) is not list and not is_tabular:
             if isinstance(samples, (Mapping, Set, str, bytes)) or not isinstance(samples, Sized):
                 raise TypeError(
                     f"samples must be a sequence of samples or a table, got {type(samples).__name__}; "
-                    "pass a list with one entry for each sample"
+                    "pass a list with one entry for each sample, or for a dict of columns, pyarrow.table(samples)"
                 )
         if not len(samples):
             raise ValueError("samples is empty, so the batch has no shape; give at least one sample")
@@ -258,6 +263,8 @@ cdef bint are_members(list values) except -1:
     value = values[0]
     if cnp.PyArray_CheckExact(value) and cnp.PyArray_ISNUMBER(<cnp.ndarray>value):
         return True
+    if is_empty_of_objects(value):
+        return are_members([value for value in values if not is_empty_of_objects(value)] or [[]])
     if type(value) is not list:
         return is_python_number(value) or sample_parts.is_member(value)
     for value in values:
@@ -299,14 +306,15 @@ def collate(samples, target, *, dtype=None, device=None, fields=None):
         device: "cpu", a name such as "cuda:1", or "cuda" for the GPU that the target would pick itself. Photos cross
             the bus as bytes, and small fields share one transfer.
         fields: Options of `stack` for some fields, each by its key, attribute name or index, or by a tuple of those
-            for a deeper one. A field's `dtype` overrides the call's. With `pad`, the option `mask` names a new entry
-            beside a field of a mapping, which is true where a sample's own entries are along its first axis.
+            for a deeper one. A field's `dtype` overrides the call's, and clamps integers only with `saturate`. With
+            `pad`, the option `mask` names a new entry beside a field of a mapping, which is true where a sample's own
+            entries are along its first axis.
 
     Returns:
         A nest like the first sample, or for a table a dict of its columns, with the samples on each array's first axis.
 
     Raises:
-        OverflowError: An integer does not fit the dtype that the call or the target gives its field.
+        OverflowError: An integer does not fit the dtype that its field gets.
         ValueError: A field is missing, None or of another shape in some sample, which the message names with the field.
             Or `samples` is empty, or a key of `fields` matches nothing.
 

@@ -3,6 +3,7 @@
 # A first pass, the *survey*, finds the shape, the type and the range. The second writes the values where they belong,
 # so no array is made in between. Another thread could change a list meanwhile, and so the second pass checks it again.
 cimport cython
+cimport numpy as cnp
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
@@ -72,6 +73,14 @@ cdef struct Survey:
 cdef inline bint is_python_number(object x) noexcept:
     """Say whether `x` is a number of Python's own. NumPy's float64 derives from float, but is an array."""
     return isinstance(x, int) or type(x) is float or type(x) is complex
+
+
+cdef inline bint is_empty_of_objects(object x) noexcept:
+    """Say whether `x` is an empty NumPy vector of objects, which is what some libraries make of an empty list."""
+    return (
+        cnp.PyArray_CheckExact(x) and cnp.PyArray_ISOBJECT(<cnp.ndarray>x) and cnp.PyArray_NDIM(<cnp.ndarray>x) == 1
+        and not cnp.PyArray_DIM(<cnp.ndarray>x, 0)
+    )
 
 
 cdef inline bint start_survey(Survey* survey, object x) except -1:

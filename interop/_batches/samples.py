@@ -21,6 +21,7 @@ from .._nests.containers import Container, Copied, FileMapping, JaxPytree, conta
 
 _MAX_RANK = 64
 _NUMBERS = (int, float, complex, numpy.number, numpy.bool_)
+_RAGGED_ADVICE = "; only a list of numbers can be padded, and numpy.array(entries, object) keeps any other list whole"
 
 
 def is_member(value: Any) -> bool:
@@ -102,7 +103,7 @@ def read_with_checks(values: list[Any], accessors: list[str], suffix: str) -> li
         if items.keys() != columns.keys():
             odd = next(accessor for accessor in (*columns, *items) if (accessor in columns) != (accessor in items))
             lacking, having = (index, 0) if odd in columns else (0, index)
-            advice = "; only a list of numbers can be padded" if isinstance(value, list | tuple) else ""
+            advice = _RAGGED_ADVICE if isinstance(value, list | tuple) else ""
             raise ValueError(
                 f"samples[{lacking}]{suffix}{odd} is missing, but samples[{having}] has it, "
                 f"and all the samples must have one structure{advice}"
@@ -126,6 +127,16 @@ def check_present(values: Sequence[Any], prefix: str, suffix: str) -> None:
         raise ValueError(
             f"{prefix}[{index}]{suffix} is None; give it a value, or leave out that sample or that field"
         ) from None
+
+
+def check_no_text(values: Sequence[Any], prefix: str, suffix: str) -> None:
+    """Raise TypeError if one of the values of a field of numbers is a string."""
+    for index, value in enumerate(values):
+        if isinstance(value, str):
+            raise TypeError(
+                f"{prefix}[{index}]{suffix} is a str, but {prefix}[0]{suffix} holds numbers; "
+                "give that field one kind of value in all the samples"
+            ) from None
 
 
 def takes_entries(container: Container | None) -> bool:

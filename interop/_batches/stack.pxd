@@ -45,8 +45,10 @@ cdef class Members:
     cdef int read_list_column(self, list chunks) except -1
     cdef int read(self, object arrays, int64_t most, Reading how, int depth) except -1
     cdef void cut(self, int64_t most) noexcept
+    cdef int raise_rank_if_empty(self, Py_ssize_t rank) except -1
     cdef tuple inputs(self, Tensor out)
     cdef DType checked_dtype(self, Target target, dict casts)
+    cdef int check_integers_fit(self, DType dtype) except -1
     cdef int check_fits(self, DType dtype) except -1
 
 

@@ -5,6 +5,7 @@ of the result. Members that differ only in address and length are *uniform*. The
 Tensor, the *model*, so that thousands of them cost no object, plan or job each.
 """
 cimport cython
+cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
@@ -23,11 +24,15 @@ from .._exchange.reading cimport read_array, reader_of
 from .._ops.convert cimport Conversion, Options, apply_image_mode, conversion_for, options_of, upload_if_needed
 from .._ops.operands cimport Result, open_result, result_for
 from .._plan.work cimport SOURCE, Job, copying, pick_along, run_job
-from .numbers cimport count_items, is_listed, is_python_number, start_survey, survey_numbers, write_numbers
+from .numbers cimport (count_items, is_empty_of_objects, is_listed, is_python_number, start_survey, survey_numbers,
+                       write_numbers)
 
 from .._array.arguments import as_integer
+from .._array.tensor import empty
 from .._ops.resizing_options import as_resize
 from . import collecting, padding, promotion
+
+cnp.import_array()
 
 
 cdef enum:
@@ -109,7 +114,10 @@ cdef class Members:
             if not survey_numbers(survey, member, 0):
                 return False
             if survey.overflows:
-                raise OverflowError(f"{self.name_of(index)} holds an integer that does not fit in int64")
+                raise OverflowError(
+                    f"{self.name_of(index)} holds an integer that does not fit in int64; "
+                    "make each member a NumPy array of uint64 or float64"
+                )
         self.model = new_tensor(Tensor, survey.ndim, DTYPE_OF_KIND[<int>survey.kind], None)
         memcpy(self.model.axes.shape, survey.shape, survey.ndim * sizeof(int64_t))
         set_row_major(&self.model.axes, self.model.dtype.itemsize)
@@ -146,15 +154,13 @@ cdef class Members:
         cdef Reader reader
         cdef Tensor source
         cdef list images = []
+        cdef dict empty_vectors = {}
         self.are_python = True
         while index < self.count:
             member, reader = self.given[index], None
-            if is_empty_list(member):  # It has no dtype or further axes of its own, so it takes the model's.
-                self.addresses[index], self.lengths[index] = NULL, 0
-                first_empty = index if first_empty < 0 else first_empty
-                index += 1
-                continue
-            if is_listed(member) or is_python_number(member):
+            if is_empty_list(member) or is_empty_of_objects(member):
+                source = None
+            elif is_listed(member) or is_python_number(member):
                 source = self.read_list(index, depth)
             else:
                 reader, self.are_python = reader_of(member), False
@@ -165,12 +171,26 @@ cdef class Members:
                     source = (<object>reader).describe(member, self.name_of(index))
                 else:
                     source = read_array(member, self.name_of(index), how)
+            # The dtype and the rank of an empty vector are only its maker's defaults, so it takes the model's.
+            if source is None or (source.axes.ndim == 1 and not source.axes.shape[0]):
+                self.addresses[index], self.lengths[index] = NULL, 0
+                first_empty = index if first_empty < 0 else first_empty
+                if source is not None:
+                    empty_vectors[index] = source
+                index += 1
+                continue
             self.add(index, source)
             index += 1
             if reader is not None and self.is_uniform and index < self.count:
                 index = reader.locate_alike(self.given, index, self.model, self.addresses, self.lengths, self.owners)
+        cdef bint are_all_empty = self.model is None
+        if are_all_empty and not empty_vectors:
+            empty_vectors[0] = empty(0, INT64)
+        for index, source in empty_vectors.items():
+            if are_all_empty or not share_device(source, self.model):
+                self.add(index, source)
         if first_empty >= 0 and not self.model.axes.ndim:
-            raise ValueError(f"{self.name_of(first_empty)} is an empty list, but others are single numbers")
+            raise ValueError(f"{self.name_of(first_empty)} is empty, but others are single numbers")
         if images:
             self.has_images = True
             collecting.check_images(self, self.given, images)
@@ -269,6 +289,13 @@ cdef class Members:
                 shortest, longest = min(shortest, self.lengths[index]), max(longest, self.lengths[index])
         self.model.axes.shape[0], self.is_ragged = min(longest, most), shortest != longest
 
+    cdef int raise_rank_if_empty(self, Py_ssize_t rank) except -1:
+        """Give the members further empty axes if all are empty vectors, as when no sample of a batch has a box."""
+        if self.model.axes.ndim == 1 < rank <= MAX_RANK and not length_of(self.model) and self.is_uniform:
+            self.tabulate()
+            self.model, self.tensors, self.whole = self.model.reshape((0,) * rank), {}, None
+        return 0
+
     cdef tuple inputs(self, Tensor out):
         """Return the model, and a member that overlaps `out` if there is one."""
         cdef Tensor probe = None
@@ -305,6 +332,14 @@ cdef class Members:
             self.check_fits(dtype)
         return dtype
 
+    cdef int check_integers_fit(self, DType dtype) except -1:
+        """Raise OverflowError if the members are integers, and the integer type `dtype` cannot hold one of them."""
+        cdef set dtypes = self.dtypes()
+        if all([(<DType>each).kind in (INT, UINT) for each in (dtype, *dtypes)]):
+            if promotion.may_overflow(dtypes, dtype):
+                self.check_fits(dtype)
+        return 0
+
     cdef int check_fits(self, DType dtype) except -1:
         """Raise OverflowError, which names the member, if a cast from or to integers would overflow."""
         cdef int64_t lowest = self.survey.lowest, highest = self.survey.highest
@@ -329,7 +364,8 @@ cdef class Members:
         for index in range(start, end):
             if not promotion.fits(self.source(index), dtype):
                 raise OverflowError(
-                    f"{self.name_of(index)} holds a value that {dtype} cannot hold; choose a wider dtype for it"
+                    f"{self.name_of(index)} holds a value that {dtype} cannot hold; choose a wider dtype for it, "
+                    "which for 64 bits in JAX needs jax_enable_x64"
                 )
         return 0
 
@@ -750,6 +786,8 @@ cdef Batch plan_batch(Members members, dtype, Options options, pad, pad_side, sh
     """Check the arguments of `stack` against the members, which have been cut to `max_length` already."""
     if pad is None and (max_length is not None or pad_multiple is not None):
         raise ValueError(f"{'pad_multiple' if max_length is None else 'max_length'} needs pad=value too")
+    if shape is not None and isinstance(shape, (tuple, list)):
+        members.raise_rank_if_empty(len(shape))
     if options.resize is not None:
         if max_length is not None:
             raise ValueError("max_length would cut the images before they are resized; give Resize a crop instead")

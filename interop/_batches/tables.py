@@ -68,6 +68,8 @@ def _from_arrow(column: Any) -> Any:
         return _from_arrow(column.cast(inner.storage_type))  # Hugging Face's Array2D is such a type around lists.
     while hasattr(inner, "value_field"):
         inner = inner.value_type
+    if types.is_null(inner):  # Lists that are all empty have this type, whatever they were meant to hold.
+        return column.to_pylist()
     is_number = types.is_integer(inner) or types.is_floating(inner) or types.is_boolean(inner)
     return column if is_number or isinstance(inner, pyarrow.FixedShapeTensorType) else tuple(column.to_pylist())
 

@@ -70,5 +70,7 @@ def check_fits(x: Tensor, dtype: DType, name: str) -> None:
     surveyed = x if backend_of(x, None).is_synchronous else to_numpy(find_range(x, tuple(range(x.ndim))))
     report = cast_report(surveyed, dtype)
     if report.overflow or report.inf or report.nan:
-        held = "NaNs or infinities" if report.inf or report.nan else f"values from {report.min} to {report.max}"
+        ends = [report.min, report.max]
+        ends = ends if x.dtype._kind == "float" else [int(end or 0) for end in ends]  # A GPU gives floats.
+        held = "NaNs or infinities" if report.inf or report.nan else f"values from {ends[0]} to {ends[1]}"
         raise OverflowError(f"{name} holds {held}, which {dtype} cannot hold; choose a wider dtype for it")

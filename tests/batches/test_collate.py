@@ -336,3 +336,53 @@ def test_a_bad_sample_is_named_with_its_field_and_without_its_values(bad, error,
 def test_mistakes_in_the_call(samples, fields, error, message):
     with pytest.raises(error, match=message):
         interop.collate(samples, "numpy", fields=fields)
+
+
+@pytest.mark.parametrize("form", [list, np.int64, torch.tensor])
+def test_a_fields_integer_dtype_clamps_only_with_saturate(form):
+    samples = [{"labels": form([5, 3])}, {"labels": form([-100, 3])}]
+    for given in (samples, pyarrow.table({"labels": [[5, 3], [-100, 3]]})):
+        with pytest.raises(OverflowError, match=r"\[1\].* holds a value that uint16 cannot"):
+            interop.collate(given, "numpy", fields={"labels": {"dtype": "uint16"}})
+        batch = interop.collate(given, "numpy", fields={"labels": {"dtype": "uint16", "saturate": True}})
+        assert_array_equal(batch["labels"], np.uint16([[5, 3], [0, 3]]), strict=True)
+
+
+EMPTY = [[], np.array([]), np.array([], object), torch.tensor([])]
+
+
+@pytest.mark.parametrize("empty", EMPTY, ids=repr)
+@pytest.mark.parametrize("full", [np.int64([2**24 + 1, 7]), np.float16([[1, 2, 3, 4]])], ids=["labels", "boxes"])
+def test_an_empty_vector_takes_the_dtype_and_the_rank_of_the_others(empty, full):
+    batch = interop.collate([{"x": empty}, {"x": full}, {"x": empty}], "numpy", fields={"x": {"pad": -1}})
+    assert_array_equal(batch["x"], np.stack([np.full_like(full, -1), full, np.full_like(full, -1)]), strict=True)
+
+
+@pytest.mark.parametrize(
+    "samples", [*([{"boxes": empty}] * 2 for empty in EMPTY), pyarrow.table({"boxes": [[], []]})], ids=repr
+)
+@pytest.mark.parametrize("rows", [3, None])
+def test_shape_gives_the_rank_of_a_field_that_is_empty_in_every_sample(samples, rows):
+    boxes = {"dtype": "float32", "pad": -1, "shape": (rows, 4), "mask": "is_box"}
+    batch = interop.collate(samples, "numpy", fields={"boxes": boxes})
+    assert_array_equal(batch["boxes"], np.full((2, rows or 0, 4), -1, np.float32), strict=True)
+    assert_array_equal(batch["is_box"], np.zeros((2, rows or 0), bool), strict=True)
+
+
+def test_the_advice_for_ragged_lists_of_strings_works():
+    with pytest.raises(ValueError, match=r"numpy\.array\(entries, object\)"):
+        interop.collate([{"words": ["a", "b"]}, {"words": ["c"]}], "numpy")
+    batch = interop.collate([{"words": np.array(words, object)} for words in ([], ["a", "b"], ["c"])], "numpy")
+    assert [words.tolist() for words in batch["words"]] == [[], ["a", "b"], ["c"]]
+
+
+def test_text_among_numbers_is_named():
+    with pytest.raises(TypeError, match=r"samples\[1\]\['x'\] is a str"):
+        interop.collate([{"x": 1}, {"x": "s"}], "numpy")
+
+
+def test_a_wrapper_of_a_table_is_not_a_sequence_of_columns():
+    class Wrapper(UserList):
+        table = pyarrow.table({"a": [1, 2], "b": [3, 4]})
+
+    assert interop.collate(Wrapper(Wrapper.table.columns), "numpy")["b"].tolist() == [3, 4]

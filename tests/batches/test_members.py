@@ -169,7 +169,7 @@ CYCLE.append(CYCLE)
         ([[1], [2, None]], {"pad": 0}, TypeError, r"arrays\[1\]\[1\]"),
         ([[[1]], [[1], [2, 3]]], {"pad": 0}, ValueError, r"arrays\[1\] holds entries of different shapes"),
         ([1, [2]], {"pad": 0}, ValueError, r"arrays\[1\] has rank 1"),
-        ([1, []], {"pad": 0}, ValueError, r"arrays\[1\] is an empty list"),
+        ([1, []], {"pad": 0}, ValueError, r"arrays\[1\] is empty"),
         ([1, 2**63], {}, OverflowError, r"arrays\[1\] holds an integer that does not fit in int64"),
         ([CYCLE], {}, ValueError, "over 64 deep"),
         ({1: 2}, {}, TypeError, "sequence of arrays"),

@@ -32,11 +32,10 @@ def _common_length(chunks: list[Any], name: str, outer: list[int]) -> int:
     lengths = numpy.concatenate([chunk.value_lengths().to_numpy() for chunk in chunks])
     (differing,) = (lengths != lengths[:1]).nonzero()
     if differing.size:
-        first = differing[0]
-        raise ValueError(
-            f"{name} holds lists of different lengths: {lengths[first]} in row {first // math.prod(outer[1:])}, "
-            f"but {lengths[0]} in row 0; interop.stack with pad= joins such rows"
-        )
+        other, row = lengths[differing[0]], differing[0] // math.prod(outer[1:])
+        found = f"{other} in row {row}, but {lengths[0]} in row 0" if row else f"{lengths[0]} and {other}"
+        advice = "interop.stack with pad= joins such rows" if len(outer) <= 1 else "only outer lists can be padded"
+        raise ValueError(f"{name} holds lists of different lengths: {found}; {advice}")
     return int(lengths[0]) if lengths.size else 0
 
 
