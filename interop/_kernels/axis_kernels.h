@@ -17,7 +17,7 @@ enum {
      * any other. Both are the same for every instruction set, since they decide the order of a sum. */
     WIDE_INNER = 16,
     WIDE_LENGTH = 32,
-    MAX_RANKED_LENGTH = 32, /* of the lines that `select_short` takes */
+    MAX_RANKED_LENGTH = 31, /* of the lines that `select_short` takes */
     SELECTION_SLACK = 256, /* see Selection */
 };
 

@@ -68,8 +68,8 @@ def run_checks(start_of):
             reports[isa] = dict(line.split() for line in lines)
 
     digests, tiles = report("check_kernels"), report("check_tile_copies")
-    products = report("check_products")
-    return {isa: (digests[isa], tiles[isa] | products[isa]) for isa in digests}
+    products, along_axes = report("check_products"), report("check_axis_kernels")
+    return {isa: (digests[isa] | along_axes[isa], tiles[isa] | products[isa]) for isa in digests}
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +116,7 @@ def emulated(tmp_path_factory, flags):
 def assert_everything_ran(digests, tiles):
     """Assert that a report has kernels of every family, and that each copy kernel and method ran many times."""
     assert {"copy1", "float32_to_float8", "fma_bfloat16", "statistics_uint64", "q6_k", "resampling"} <= digests.keys()
-    assert "opcode_gelu" in digests
+    assert {"opcode_gelu", "fold_0", "softmax", "top_k"} <= digests.keys()
     assert {"copy_elements", "transpose", "widened_panels", "narrow_panels", "dots"} <= tiles.keys()
     assert all(int(count) > 100 for count in tiles.values()), tiles
 
