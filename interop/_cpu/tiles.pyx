@@ -13,7 +13,7 @@ from .._array.tensor cimport Tensor
 from .._kernels.declarations cimport UNIFORM_COUNT, FormulaOperand, Instruction
 from .._plan.work cimport OUT, SOURCE, count_job_elements, divide_up, is_output, simplify_axes, start_axis
 from .runtime cimport active_isa, choose_copy_kernel, thread_count
-from .sides cimport SHORT_RUN, choose_sides, end_of_dense_source, join_pixels
+from .sides cimport MAX_TABLE, SHORT_RUN, choose_sides, end_of_dense_source, join_pixels
 
 from .lowering import lower
 from .runtime import KERNEL_IDS, OPCODES
@@ -141,6 +141,7 @@ cdef enum:
     TRANSPOSE_COL_BYTES = 1024  # written to each line of the output; short writes cost more than short reads
     MIN_TRANSPOSE_ROWS = 8  # for items that are whole pixels
     MIN_STREAMED_BYTES = STREAM_FROM_BYTES // 3  # of an output
+    FORMULA_ROW = 96  # elements; from here on, the interpreter gains by taking a row's constants as scalars
     MIN_TASK_BYTES = 192 * 1024  # of reads and writes; less does not repay handing it to another thread
     TASKS_PER_THREAD = 8
 
@@ -189,6 +190,12 @@ cdef inline bint is_constant_along_runs(const Plan* plan, int operand) noexcept 
     return is_constant_along(&plan.col, operand) and (is_constant_along(&plan.row, operand) or not plan.flat)
 
 
+cdef inline bint is_transposed(const Plan* plan, int operand) noexcept nogil:
+    """Say whether an operand has a smaller stride down the rows than along the columns."""
+    cdef int64_t along = plan.col.strides[operand]
+    return along != 0 and stride_key(plan.row.strides[operand]) < stride_key(along)
+
+
 cdef inline bint is_dense_tile(const Plan* plan, int operand) noexcept nogil:
     """Say whether each of an operand's rows starts where a dense one before it would end."""
     return (
@@ -227,8 +234,7 @@ cdef inline void size_tile(Plan* plan) noexcept nogil:
         if plan.access[operand].mode == STAGED:
             staged_bytes += job.itemsize[operand]
             widest_staged = max(widest_staged, job.itemsize[operand])
-            if col.strides[operand] != 0 and stride_key(row.strides[operand]) < stride_key(col.strides[operand]):
-                transposing = True
+            transposing |= is_transposed(plan, operand)
     cdef int64_t area = IN_PLACE_ELEMENTS
     if staged_bytes:
         area = max(STAGED_BYTES // staged_bytes, <int64_t>MIN_STAGED_ELEMENTS)
@@ -315,10 +321,15 @@ cdef bint has_short_rows(const Plan* plan) noexcept nogil:
 
     The limit is higher where the output and the source are dense, since then only a coefficient must be staged.
     """
+    cdef int operand
     if plan.row.position_step != plan.col.extent * plan.col.position_step:  # A run's positions must be evenly spaced.
         return False
     if plan.row.step > 1 or plan.col.extent > plan.col.longest:
         return False
+    if plan.stages.formula and plan.col.extent >= FORMULA_ROW:
+        for operand in range(SOURCE, plan.job.operands):
+            if is_constant_along(&plan.col, operand) and not is_constant_along(&plan.row, operand):
+                return False
     if is_dense_tile(plan, OUT) and (plan.col.step > 1 or is_dense_tile(plan, SOURCE)):
         return plan.col.extent <= 4 * SHORT_RUN
     if plan.stages.count == 1 and not (plan.stages.formula or plan.stages.copies):  # A kernel needs only one step.
@@ -343,6 +354,13 @@ cdef bint is_also_an_input(const Job* job, int output) noexcept nogil:
     return False
 
 
+cdef inline int64_t shortest_streamed_row(const Plan* plan) noexcept nogil:
+    """Return how many elements a row needs for streaming to repay the extra work at its two ends."""
+    if plan.access[SOURCE].mode == STAGED and is_transposed(plan, SOURCE):
+        return MAX_TABLE
+    return 1024 if plan.job.itemsize[OUT] > plan.job.itemsize[SOURCE] else 8192
+
+
 cdef int outputs_to_stream(const Plan* plan) noexcept nogil:
     """Return a mask of the outputs to write past the cache: the large ones that the kernels write directly.
 
@@ -355,8 +373,8 @@ cdef int outputs_to_stream(const Plan* plan) noexcept nogil:
         return 0
     if plan.elements * plan.item_bytes < STREAM_FROM_BYTES:
         return 0
-    if plan.col.longest * job.itemsize[OUT] < TRANSPOSE_COL_BYTES and not is_dense_tile(plan, OUT):
-        return 0  # Such short pieces would fill few whole lines.
+    if not plan.flat and plan.col.longest < shortest_streamed_row(plan):
+        return 0
     for operand in range(job.operands):
         if (
             plan.elements * job.itemsize[operand] >= MIN_STREAMED_BYTES and is_output(job, operand)

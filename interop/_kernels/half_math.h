@@ -221,6 +221,7 @@ FMA(fma_bfloat16, unordered_bfloat16, true)
 
 /* These functions are so cheap that the interpreter's dispatch would slow them down. */
 KERNELS_FOR_ROW(reciprocal)
+KERNELS_FOR_ROW(sqrt)
 KERNELS_FOR_ROW(ceil)
 KERNELS_FOR_ROW(floor)
 KERNELS_FOR_ROW(rint)

@@ -139,6 +139,7 @@ KERNEL(STEP, where, 2, 1, 2, 2)
 
 /* half_math.h */
 FOR_HALVES(STEP, reciprocal, 2, 2, 0, 0)
+FOR_HALVES(STEP, sqrt, 2, 2, 0, 0)
 FOR_HALVES(STEP, ceil, 2, 2, 0, 0)
 FOR_HALVES(STEP, floor, 2, 2, 0, 0)
 FOR_HALVES(STEP, rint, 2, 2, 0, 0)

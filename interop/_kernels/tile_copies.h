@@ -351,9 +351,18 @@ INLINE void copy_remainder(const Tile *tile, size_t rows_done, size_t cols_done)
     copy_elements(&rest);
 }
 
+/* Loads every second item of two vectors, which hold items of 2 or 4 bytes. */
+INLINE vu32 load_every_second(const char *from, size_t itemsize) {
+    if (itemsize == 4) return (vu32)half_of_int64(from, false);
+    return pack_halves((vi32)load(from) & 0xFFFF, (vi32)load(from + VECTOR_BYTES) & 0xFFFF);
+}
+
 /* Splits the first `pixels` pixels of `rows` lines into `planes` dense rows each, and returns how many pixels it
- * copied. Each 16-byte segment of a vector takes its own group of them. Either `rows` or `planes` is 1. */
-INLINE size_t shuffle_to_planes(size_t vectors, size_t planes, const Tile *given, size_t rows, size_t pixels) {
+ * copied. Each 16-byte segment of a vector takes its own group of them. Either `rows` or `planes` is 1.
+ *
+ * `halved` is 0, or the item size of a line of which every second item is taken, which needs no masks. */
+INLINE size_t shuffle_to_planes(size_t vectors, size_t planes, const Tile *given, size_t rows, size_t pixels,
+                                size_t halved) {
     const Tile tile = *given;
     const size_t group = tile.shuffle->pixels, step = group * VECTOR_BYTES / SHUFFLE_BYTES;
     const size_t reach = step - group + tile.shuffle->reach;
@@ -371,6 +380,10 @@ INLINE size_t shuffle_to_planes(size_t vectors, size_t planes, const Tile *given
             const char *from = src + (ptrdiff_t)pixel * stride;
             vu32 lines[MAX_SHUFFLE_VECTORS];
             if (planes == 1) __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)ahead));
+            if (halved) {
+                store(dst + pixel * halved, load_every_second(from, halved));
+                continue;
+            }
             for (size_t k = 0; k < vectors; k++)
                 lines[k] = load_segments(from + k * SHUFFLE_BYTES, (ptrdiff_t)group * stride);
             for (size_t plane = 0; plane < planes; plane++) {
@@ -384,7 +397,9 @@ INLINE size_t shuffle_to_planes(size_t vectors, size_t planes, const Tile *given
 }
 
 static size_t shuffle_lines(const Tile *tile, size_t rows, size_t pixels) {
-    return FOR_VECTORS(tile->shuffle->vectors, shuffle_to_planes, 1, tile, rows, pixels);
+    if (tile->src_col == 4 && tile->itemsize == 2) return shuffle_to_planes(2, 1, tile, rows, pixels, 2);
+    if (tile->src_col == 8 && tile->itemsize == 4) return shuffle_to_planes(2, 1, tile, rows, pixels, 4);
+    return FOR_VECTORS(tile->shuffle->vectors, shuffle_to_planes, 1, tile, rows, pixels, 0);
 }
 
 /* Copies a tile in which each row is a run with a small stride, such as a reversed line.
@@ -413,7 +428,7 @@ static void shuffle_runs(const Tile *given) {
 }
 
 INLINE size_t deinterleave_planes(size_t planes, const Tile *tile) {
-    return FOR_VECTORS(tile->shuffle->vectors, shuffle_to_planes, planes, tile, 1, tile->cols);
+    return FOR_VECTORS(tile->shuffle->vectors, shuffle_to_planes, planes, tile, 1, tile->cols, 0);
 }
 
 /* Copies a tile in which each row is one channel of the same pixels, so that the rows share their loads. */

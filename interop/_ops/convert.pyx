@@ -1,5 +1,6 @@
 """`convert` and `contiguous`. A `Conversion` checks the options once, and builds the Program and the Job."""
 cimport cython
+from cpython.number cimport PyNumber_Index
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
@@ -17,6 +18,8 @@ from .operands cimport cast_if_cheap, cast_tensor, copy_tensor, is_known_finite,
 from .resizing cimport plan_resize
 
 from functools import partial
+
+import numpy
 
 from .._exchange.interface import CopyNeeded
 from .._plan.route import fits_float32
@@ -350,25 +353,26 @@ cdef inline Tensor rearranged_coefficient(Tensor coefficient, LayoutChange chang
 
 cdef bytearray read_channels(object channels, int axis, int64_t extent):
     """Check the `channels` option, and return it as a C array of int64_t in which no entry is negative."""
-    cdef list given
     cdef bytearray table
-    cdef int64_t index, channel
-    cdef bint are_in_range = True
-    try:
-        # An array is slow to iterate over, so it gives its own list. One of bools is a mask, and names no channels.
-        is_vector = hasattr(channels, "tolist") and getattr(channels, "ndim", 0) == 1
-        given = channels.tolist() if is_vector else list(channels)
-        if is_vector and given and type(given[0]) is bool:
-            raise TypeError
-        table = bytearray(len(given) * sizeof(int64_t))
+    cdef list given
+    cdef Py_ssize_t index
+    if type(channels) is numpy.ndarray and channels.ndim == 1 and channels.dtype.kind == "i":
+        table = bytearray(channels.astype(numpy.int64).data)  # An array is slow to iterate over.
+    else:
+        try:
+            given = [PyNumber_Index(channel) for channel in channels]
+        except TypeError:
+            raise TypeError(f"channels must be a sequence of integers, got {channels!r}") from None
+        channels, table = given, bytearray(len(given) * sizeof(int64_t))
         for index in range(len(given)):
-            channel = PyNumber_AsSsize_t(given[index], NULL)  # This clamps a huge integer.
-            are_in_range &= -extent <= channel < extent
-            (<int64_t*><char*>table)[index] = channel + extent if channel < 0 else channel
-    except TypeError:
-        raise TypeError(f"channels must be a sequence of integers, got {channels!r}") from None
-    if not are_in_range:
-        raise ChannelError(f"channels {tuple(map(int, given))} are out of range for axis {axis} of extent {extent}")
+            (<int64_t*><char*>table)[index] = PyNumber_AsSsize_t(given[index], NULL)  # This clamps a huge integer.
+    cdef int64_t* picks = <int64_t*><char*>table
+    for index in range(len(table) // <Py_ssize_t>sizeof(int64_t)):
+        if not -extent <= picks[index] < extent:
+            listed = tuple(map(int, channels))
+            raise ChannelError(f"channels {listed} are out of range for axis {axis} of extent {extent}")
+        if picks[index] < 0:
+            picks[index] += extent
     return table
 
 
