@@ -14,6 +14,7 @@ from .tiles cimport Stages
 cdef class Statistic:  # a row of `_kernels/statistics.h`
     cdef readonly str name
     cdef readonly bint is_fusable
+    cdef readonly bint adds_terms  # Its fold is the plain sum.
     cdef int row
     cdef Fold fold
     cdef int properties

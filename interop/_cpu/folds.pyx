@@ -13,10 +13,10 @@ from .._array.axes cimport count_elements
 from .._array.dtype cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32
 from .._array.tensor cimport allocate_elements, new_tensor
 from .._kernels.axis_kernels cimport (AXIS_WORK_BYTES, FOLD_EXPONENTIALS, FOLD_HIGHEST_AT, FOLD_LOWEST_AT, FOLD_MOMENTS,
-                                      FOLD_WHOLE_MOMENTS, GIVES_ELEMENT, GIVES_POSITION, IN_BFLOAT16, IN_FLOAT16,
-                                      IN_FLOAT32, IN_FLOAT64, IN_FORMULAS, IN_INT32, IN_INT64, MAX_BUNDLE_ELEMENTS,
-                                      MAX_LINES, MAX_RANKED_LENGTH, SELECTION_SLACK, AxisKernels, Bundle, LineTotals,
-                                      Selection)
+                                      FOLD_SUM, FOLD_WHOLE_MOMENTS, GIVES_ELEMENT, GIVES_POSITION, IN_BFLOAT16,
+                                      IN_FLOAT16, IN_FLOAT32, IN_FLOAT64, IN_FORMULAS, IN_INT32, IN_INT64,
+                                      MAX_BUNDLE_ELEMENTS, MAX_LINES, MAX_RANKED_LENGTH, SELECTION_SLACK, AxisKernels,
+                                      Bundle, LineTotals, Selection)
 from .._kernels.declarations cimport Run
 from .._plan.work cimport OUT, SOURCE, add_input, casting, copying, start_job, with_swaps
 from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
@@ -59,6 +59,7 @@ cdef class Statistic:
         self.row, self.name = row, statistic_rows[row].name.decode()
         self.fold, self.properties = statistic_rows[row].fold, statistic_rows[row].properties
         self.is_fusable = self.properties & IN_FORMULAS != 0
+        self.adds_terms = self.fold == FOLD_SUM
         self.needs_elements = self.properties & (GIVES_ELEMENT | GIVES_POSITION) != 0
 
 

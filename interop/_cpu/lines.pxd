@@ -142,8 +142,8 @@ cdef inline void cut_into_tiles(Walk* walk, Purpose purpose) noexcept nogil:
     cdef int64_t length = max(walk.extents[REDUCED], 1), inner = walk.extents[INNER]
     cdef int64_t area = COPIED_TILE if walk.is_staged or is_narrow(length, inner) else IN_PLACE_TILE
     cdef int64_t most_inner = area // min(length, <int64_t>WIDE_LENGTH)
-    if purpose == SELECTING:
-        area = MAX_BUNDLE_ELEMENTS
+    if purpose == SELECTING or (purpose != REWRITING and area == IN_PLACE_TILE and inner > 1):
+        area = MAX_BUNDLE_ELEMENTS  # Across many lines, longer pieces leave much less to merge.
     elif purpose == REWRITING and length <= MAX_BUNDLE_ELEMENTS // min(inner, 2 * WIDE_INNER):
         most_inner = max(IN_PLACE_TILE // length, 2 * WIDE_INNER)
         area = max(length * min(inner, most_inner), COPIED_TILE // 2)

@@ -18,7 +18,7 @@ enum {
     WIDE_INNER = 16,
     WIDE_LENGTH = 32,
     MAX_RANKED_LENGTH = 31, /* of the lines that `select_short` takes */
-    SELECTION_SLACK = 256, /* see Selection */
+    SELECTION_SLACK = 256,  /* see Selection */
 };
 
 /* The type of a bundle's elements, or of a result. Only FOLD_RANGE takes float64, and only results are integers. */
@@ -26,15 +26,16 @@ typedef enum { IN_FLOAT16, IN_BFLOAT16, IN_FLOAT32, IN_FLOAT64, IN_INT32, IN_INT
 
 /* What a fold leaves as its first and its second total. */
 typedef enum {
-    FOLD_SUM,           /* the sum */
-    FOLD_SQUARES,       /* the sum of the squares */
-    FOLD_PRODUCTS,      /* the sum of the products with `Bundle.other`, for one dense line */
-    FOLD_MOMENTS,       /* the mean, and the sum of the squared deviations from it */
-    FOLD_WHOLE_MOMENTS, /* the same for whole lines. It is quicker, but its means are too coarse to merge. */
-    FOLD_RANGE,         /* the lowest and the highest element. -0 is below +0, and a NaN makes both NaN. */
-    FOLD_LOWEST_AT,     /* the lowest element in that sense, and its first position */
-    FOLD_HIGHEST_AT,    /* the same for the highest */
-    FOLD_EXPONENTIALS,  /* the highest element, and softmax's denominator */
+    FOLD_SUM,            /* the sum */
+    FOLD_SQUARES,        /* the sum of the squares */
+    FOLD_NARROW_SQUARES, /* the same where each square is a step of a formula, and has only the range of float32 */
+    FOLD_PRODUCTS,       /* the sum of the products with `Bundle.other`, for one dense line */
+    FOLD_MOMENTS,        /* the mean, and the sum of the squared deviations from it */
+    FOLD_WHOLE_MOMENTS,  /* the same for whole lines. It is quicker, but its means are too coarse to merge. */
+    FOLD_RANGE,          /* the lowest and the highest element. -0 is below +0, and a NaN makes both NaN. */
+    FOLD_LOWEST_AT,      /* the lowest element in that sense, and its first position */
+    FOLD_HIGHEST_AT,     /* the same for the highest */
+    FOLD_EXPONENTIALS,   /* the highest element, and softmax's denominator */
 } Fold;
 
 /* The properties that a row of statistics.h can have. A result is float32 unless one of them says otherwise. */

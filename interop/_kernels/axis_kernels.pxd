@@ -28,6 +28,8 @@ cdef extern from "axis_kernels.h" nogil:
     ctypedef enum Fold:
         FOLD_LOWEST_AT
         FOLD_HIGHEST_AT
+        FOLD_SUM
+        FOLD_NARROW_SQUARES
         FOLD_MOMENTS
         FOLD_WHOLE_MOMENTS
         FOLD_EXPONENTIALS

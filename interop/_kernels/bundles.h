@@ -60,7 +60,7 @@ INLINE const char *start_of_outer(const Bundle *x, size_t o) { return x->data + 
 
 /* Prefetches for a later strip. The processor does not follow as many rows at once as a bundle has. */
 INLINE void prefetch_across(const char *row, int vectors) {
-    if (vectors > 1) __builtin_prefetch((const void *)((uintptr_t)row + 4 * CACHE_LINE));
+    if (vectors > 1) __builtin_prefetch((const void *)((uintptr_t)row + 2 * CACHE_LINE));
 }
 
 #endif

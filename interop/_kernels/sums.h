@@ -8,6 +8,7 @@ enum {
     COLUMNS = WIDE_LENGTH, /* a "row" is this many consecutive elements of a line */
     COLUMN_VECTORS = COLUMNS / LANES,
     ROWS_IN_FLOAT32 = 12, /* With a last row and one pairing, that is 14 roundings of 2^-24: under the promised 1e-6. */
+    LINE_PREFETCH_BYTES = 4096,
     DOUBLE_LANES = (LANES + 1) / 2,
     WIDENED = LANES / DOUBLE_LANES, /* the vectors of float64 that one of float32 becomes */
     WIDE_COLUMN_VECTORS = COLUMNS / 2 / DOUBLE_LANES,
@@ -90,6 +91,8 @@ INLINE double sum_of_line(const char *line, const char *other, vf32 mean, size_t
     do {
         const size_t stop = MIN(end, offset + ROWS_IN_FLOAT32 * row_bytes);
         do {
+            UNROLLED for (size_t part = 0; part < row_bytes; part += CACHE_LINE)
+                __builtin_prefetch((const void *)((uintptr_t)line + offset + part + LINE_PREFETCH_BYTES));
             UNROLLED_IF_WIDE for (int k = 0; k < COLUMN_VECTORS; k++)
                 sums[k] = add_term(sums[k], load_columns(line + offset, k, type),
                                    has_other ? load_columns(other + offset, k, type) : mean, fold);
@@ -138,7 +141,7 @@ INLINE void sums_as(const Bundle *given, double *totals, const double *means, Fo
 /* Sums the terms of each line of a wide bundle, and does not check the range of float32. Only moments read `means`. */
 static void sum_quickly(const Bundle *x, double *totals, const double *means, Fold fold) {
     if (fold == FOLD_SUM) FOR_ITEM_TYPE(x->type, sums_as, x, totals, means, FOLD_SUM);
-    else if (fold == FOLD_SQUARES) FOR_ITEM_TYPE(x->type, sums_as, x, totals, means, FOLD_SQUARES);
+    else if (fold != FOLD_WHOLE_MOMENTS) FOR_ITEM_TYPE(x->type, sums_as, x, totals, means, FOLD_SQUARES);
     else FOR_ITEM_TYPE(x->type, sums_as, x, totals, means, FOLD_WHOLE_MOMENTS);
 }
 
@@ -233,6 +236,19 @@ INLINE bool needs_float64(const LineTotals *totals, size_t line, double length, 
     return is_doubtful(second, fold) | !(first * first * length <= 1e4 * second);
 }
 
+/* Returns the sum of one line's squares, each rounded to float32. Its elements must be bfloat16 or float32. */
+static double sum_narrow_squares(const Bundle *x, size_t line) {
+    const size_t size = size_of_item(x->type);
+    const char *item = start_of_outer(x, line / x->inner) + line % x->inner * size;
+    double sum = 0;
+    for (size_t i = 0; i < x->length; i++, item += x->pitch) {
+        float value = 0;
+        memcpy((char *)&value + sizeof value - size, item, size);
+        sum += value * value;
+    }
+    return sum;
+}
+
 /* Finds the sums, the squares or the whole moments of the first `lines` of a wide bundle. */
 static void fold_sums(const Bundle *x, size_t lines, LineTotals *totals, Fold fold) {
     const bool has_moments = fold == FOLD_WHOLE_MOMENTS;
@@ -249,6 +265,10 @@ static void fold_sums(const Bundle *x, size_t lines, LineTotals *totals, Fold fo
     double again[2][WIDE_INNER];
     for (size_t line = 0, start = 0, end = 0; doubts && line < lines; line++) {
         if (!needs_float64(totals, line, length, fold)) continue;
+        if (fold == FOLD_NARROW_SQUARES) {
+            if (totals->first[line] != 0) totals->first[line] = sum_narrow_squares(x, line);
+            continue;
+        }
         if (line >= end) { /* Take the narrowest wide bundle that has this line. */
             Bundle few = *x;
             few.outer = 1, few.inner = MIN(x->inner, (size_t)WIDE_INNER);

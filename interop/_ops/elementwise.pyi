@@ -19,6 +19,7 @@ class Reducer:
         value: Program,
         inputs: tuple[int, ...],
         operand: int,
+        squares: bool = False,
     ) -> None: ...
     @property
     def inputs(self) -> tuple[int, ...]: ...

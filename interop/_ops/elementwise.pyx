@@ -15,6 +15,7 @@ from .._cpu.folds cimport Statistic, write_recipe
 from .._cpu.slabs cimport SlabArray, SlabPass, Slabs, add_to_pass, make_elementwise, run_slabs, start_pass
 from .._exchange.devices cimport backend_for_work, leading_operand
 from .._exchange.reading cimport target_named
+from .._kernels.axis_kernels cimport FOLD_NARROW_SQUARES
 from .._plan.work cimport (Backend, Job, Program, add_input, add_output, run_into, run_job, set_positions, start_job,
                            with_swaps)
 from .operands cimport Result, number_tensor, result_for
@@ -49,6 +50,7 @@ cdef class Reducer:
 
     cdef Statistic statistic
     cdef double option  # the statistic's, such as `ddof`
+    cdef bint squares  # The terms of its sum are the squares of what `value` computes.
     cdef tuple axes  # negative, so that they hold under broadcasting
     cdef Program value  # computes the terms
     cdef readonly tuple inputs  # the indices of the operands that `value` reads
@@ -56,8 +58,11 @@ cdef class Reducer:
     cdef readonly int operand  # the index of the operand that holds the result
     cdef int mean_operand  # that of the mean, if this is a variance that finds it too; otherwise -1
 
-    def __init__(self, Statistic statistic, double option, tuple axes, Program value, tuple inputs, int operand):
-        self.statistic, self.option, self.axes = statistic, option, axes
+    def __init__(
+        self, Statistic statistic, double option, tuple axes, Program value, tuple inputs, int operand,
+        bint squares=False,
+    ):
+        self.statistic, self.option, self.axes, self.squares = statistic, option, axes, squares
         self.value, self.inputs, self.input_mask, self.operand = value, inputs, mask_of(tuple(sorted(inputs))), operand
         self.mean_operand = -1
 
@@ -428,7 +433,10 @@ cdef int add_reducer(Slabs* slabs, Reducer reducer, tuple operands, int ndim) ex
         add_to_pass(added, reducer.mean_operand)
         added.more_outputs = 1
     added.reduced = reduced_by(reducer, ndim)
-    return write_recipe(&added.recipe, reducer.statistic, reducer.option, value, FLOAT32)
+    write_recipe(&added.recipe, reducer.statistic, reducer.option, value, FLOAT32)
+    if reducer.squares:
+        added.recipe.fold = FOLD_NARROW_SQUARES
+    return 0
 
 
 cdef int run_ahead(Slabs slabs, Reducer reducer, tuple operands, int ndim) except -1:

@@ -39,7 +39,8 @@ def top_k(x: Array, k: SupportsIndex, axis: AxisLike = -1) -> tuple[Any, Any]:
     """Find the `k` largest elements along an axis, and their indices, without sorting the rest.
 
     The largest comes first, and equal elements come in the order of their indices. A NaN counts as above everything,
-    and +0 as above -0, so the first index is the one that `argmax` gives.
+    and +0 as above -0, so the first index is the one that `argmax` gives. As with `max`, a NaN among the values is
+    the positive quiet one.
 
     Args:
         x: A float16, bfloat16 or float32 array on the CPU.

@@ -5,7 +5,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
 from .._array.axes cimport Layout, find_axis
-from ._symbols cimport Symbol
+from ._symbols cimport Symbol, is_in_formula
 
 
 cdef extern from "Python.h":
@@ -60,3 +60,8 @@ cdef inline uint64_t read_axes(axis, Layout layout, int ndim) except? 0:
             raise ValueError(f"axis {axis} names an axis twice")
         mask |= bit
     return mask
+
+
+cdef inline bint is_value_of_formula(x) noexcept:
+    cdef PyObject* operand = <PyObject*>x
+    return is_in_formula(&operand, 1)

@@ -15,7 +15,7 @@ from .._ops.elementwise import CallPlan, Pass, Reducer
 from .._ops.rounding import is_narrow_float, stochastic_cast
 from .._plan.route import FLOAT32
 from .._plan.steps import Cast, Input, Number, PositiveNan, Step, cast, in_order, rewritten
-from .._plan.work import Program
+from .._plan.work import FUNCTIONS, Program
 from ._operations import BOOL, MAX_INPUTS, Recording, Reduction, StepBuilder, check_result_dtype
 
 
@@ -107,6 +107,9 @@ class Formula:
     def build_reducer(self, reduction: Reduction, operand: int, ranks: dict[int, int]) -> Reducer:
         """Return the Reducer whose result is this operand. `ranks` has the rank of each array argument."""
         x, statistic, axes, option = reduction
+        squares = STATISTICS[statistic].adds_terms and type(x) is FUNCTIONS["multiply"] and len(set(x.operands)) == 1
+        if squares:  # The fold can square them on its way.
+            x = x.operands[0]
         if isinstance(x, Cast) and x.x.dtype in ("float16", "bfloat16"):  # The folds read these without a cast.
             x = x.x
         # The first input's strides decide the order of the work, so it should be the largest array. The inputs are
@@ -114,7 +117,7 @@ class Formula:
         inputs = tuple(sorted(_operands_in([x]), key=lambda each: -ranks.get(each, -1)))
         # This may be the Program of a plain copy, which must not be marked as transient.
         value = self.build_program([x], inputs, is_transient=False)
-        return Reducer(STATISTICS[statistic], option, axes, value, inputs, operand)
+        return Reducer(STATISTICS[statistic], option, axes, value, inputs, operand, squares)
 
     def sharing_means(self, reducers: list[Reducer]) -> tuple[Reducer, ...]:
         """Let a variance find the mean of the same terms too, at the place of whichever comes first."""

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, overload
 
 from .._array.types import DTypeLike
-from ._calls import FusedFunction, run_round_to
+from ._fused import FusedFunction, run_round_to
 from ._operations import FUSABLE_FUNCTIONS, FUSABLE_STATISTICS
 from ._plans import implemented_by
 

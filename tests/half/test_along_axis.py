@@ -242,3 +242,14 @@ def test_a_variance_in_a_formula_finds_the_mean_too(name):
 def test_a_variance_holds_its_bound_beside_any_mean(offset, axis):
     x = (np.random.default_rng(0).standard_normal((30, 500)) + offset).astype(np.float32)
     np.testing.assert_allclose(half.var(x, axis), wide(x).var(axis), rtol=1e-6)
+
+
+@FLOATS
+def test_the_squares_in_a_formula_have_the_range_of_float32(name):
+    fused = half.fuse(lambda x, axis: half.mean(x * x, axis, keepdims=True), dtype="float32")
+    for rng, x in draws(name, 60, 20_000, seed=3):
+        axis = int(rng.integers(x.ndim))
+        exact = wide(x.astype(np.float32) ** 2).mean(axis, keepdims=True)
+        assert_within(fused(x, axis), exact, 1e-6 * exact)
+    x = np.float32([[2e19, *[0] * 99], [1e19] * 100, [1e-23] * 100])
+    assert_array_equal(fused(x, 1).ravel(), np.float32([np.inf, x[1, 0] ** 2, 0]))
