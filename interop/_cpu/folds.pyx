@@ -13,10 +13,10 @@ from .._array.axes cimport count_elements
 from .._array.dtype cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32
 from .._array.tensor cimport allocate_elements, new_tensor
 from .._kernels.axis_kernels cimport (AXIS_WORK_BYTES, FOLD_EXPONENTIALS, FOLD_HIGHEST_AT, FOLD_LOWEST_AT, FOLD_MOMENTS,
-                                      FOLD_SUM, FOLD_WHOLE_MOMENTS, GIVES_ELEMENT, GIVES_POSITION, IN_BFLOAT16,
-                                      IN_FLOAT16, IN_FLOAT32, IN_FLOAT64, IN_FORMULAS, IN_INT32, IN_INT64,
-                                      MAX_BUNDLE_ELEMENTS, MAX_LINES, MAX_RANKED_LENGTH, SELECTION_SLACK, AxisKernels,
-                                      Bundle, LineTotals, Selection)
+                                      FOLD_RANGE, FOLD_SUM, FOLD_WHOLE_MOMENTS, GIVES_ELEMENT, GIVES_HIGHEST,
+                                      GIVES_POSITION, IN_BFLOAT16, IN_FLOAT16, IN_FLOAT32, IN_FLOAT64, IN_FORMULAS,
+                                      IN_INT32, IN_INT64, INTERLEAVED_LENGTH, MAX_BUNDLE_ELEMENTS, MAX_LINES,
+                                      MAX_RANKED_LENGTH, SELECTION_SLACK, AxisKernels, Bundle, LineTotals, Selection)
 from .._kernels.declarations cimport Run
 from .._plan.work cimport OUT, SOURCE, add_input, casting, copying, start_job, with_swaps
 from .._system.float_mode cimport FloatMode, enter_default_float_mode, restore_float_mode
@@ -35,7 +35,7 @@ from .._array.float_math import DefaultFloatMode
 __all__ = ["STATISTICS", "Statistic", "find_range", "find_statistics"]
 
 
-cdef extern from "axis_kernels.h":
+cdef extern from "axis_kernels.h" nogil:
     """
     static const struct { const char *name; Fold fold; int properties; } statistic_rows[] = {
     #define STATISTIC(name, fold, properties, expression) {#name, fold, properties},
@@ -149,6 +149,34 @@ cdef void write_statistic(const Reduction* reduction, const Spot* spot, char* sc
     write_tile(walk, spot, recipe.copy_results, to, memory.results, False, scratch)
 
 
+cdef inline bint has_short_ranges(const Reduction* reduction) noexcept nogil:
+    """Say whether the results are ends of short lines' ranges, which need no totals."""
+    cdef const Recipe* recipe = reduction.recipe
+    return (
+        recipe.fold == FOLD_RANGE and recipe.result_type == recipe.source.type != IN_FLOAT64
+        and reduction.walk.pieces == 1 and reduction.walk.extents[REDUCED] < INTERLEAVED_LENGTH
+    )
+
+
+cdef void write_short_ranges(const Reduction* reduction, int64_t group, char* scratch) noexcept nogil:
+    """Write the results of one group, for which `has_short_ranges` holds."""
+    cdef const Walk* walk = &reduction.walk
+    cdef const Recipe* recipe = reduction.recipe
+    cdef Memory* memory = memory_in(scratch)
+    cdef char* first = memory.results
+    cdef char* second = <char*>&memory.totals if recipe.second_result else NULL
+    cdef Spot spot
+    locate_tile(walk, group, 0, &spot)
+    cdef Bundle x = read_tile(walk, &spot, walk.source.stages, SOURCE, walk.job.operands, memory.staged, scratch)
+    if statistic_rows[recipe.statistic].properties & GIVES_HIGHEST:
+        reduction.kernels.write_range(&x, NULL, first, scratch)
+    else:
+        reduction.kernels.write_range(&x, first, second, scratch)
+    write_tile(walk, &spot, recipe.copy_results, spot.data[OUT], first, False, scratch)
+    if second:
+        write_tile(walk, &spot, recipe.copy_results, spot.data[OUT] + recipe.second_result, second, False, scratch)
+
+
 cdef void write_softmax(
     const Reduction* reduction, int64_t group, int64_t first, int64_t end, char* scratch
 ) noexcept nogil:
@@ -181,6 +209,9 @@ cdef void reduce_groups(const void* context, int64_t task, char* scratch) noexce
             locate_tile(walk, group, 0, &spot)
             for line in range(spot.bundle.outer * spot.bundle.inner):
                 totals.first[line], totals.second[line] = NAN if reduction.recipe.fold == FOLD_MOMENTS else 0, 0
+        elif has_short_ranges(reduction):
+            write_short_ranges(reduction, group, scratch)
+            continue
         elif walk.pieces > 1 or not is_softmax:
             fold_pieces(reduction, group, 0, walk.pieces, &spot, scratch)
         if is_softmax:

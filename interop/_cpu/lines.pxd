@@ -7,7 +7,8 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from .._array.axes cimport MAX_RANK, stride_key
-from .._kernels.axis_kernels cimport MAX_BUNDLE_ELEMENTS, MAX_LINES, WIDE_INNER, WIDE_LENGTH, Bundle, ItemType
+from .._kernels.axis_kernels cimport (INTERLEAVED_LENGTH, MAX_BUNDLE_ELEMENTS, MAX_LINES, WIDE_INNER, WIDE_LENGTH,
+                                      Bundle, ItemType)
 from .._plan.work cimport (MAX_OPERANDS, OUT, SOURCE, Axis, Job, add_bare_operand, divide_up, is_faster, start_axis,
                            start_scratch_job)
 from .engine cimport run_on_this_thread
@@ -140,7 +141,8 @@ cdef inline bint is_narrow(int64_t length, int64_t inner) noexcept nogil:
 cdef inline void cut_into_tiles(Walk* walk, Purpose purpose) noexcept nogil:
     """Choose the extents of the tiles."""
     cdef int64_t length = max(walk.extents[REDUCED], 1), inner = walk.extents[INNER]
-    cdef int64_t area = COPIED_TILE if walk.is_staged or is_narrow(length, inner) else IN_PLACE_TILE
+    cdef bint is_rearranged = is_narrow(length, inner) and (purpose != FOLDING or length < INTERLEAVED_LENGTH)
+    cdef int64_t area = COPIED_TILE if walk.is_staged or is_rearranged else IN_PLACE_TILE
     cdef int64_t most_inner = area // min(length, <int64_t>WIDE_LENGTH)
     if purpose == SELECTING or (purpose != REWRITING and area == IN_PLACE_TILE and inner > 1):
         area = MAX_BUNDLE_ELEMENTS  # Across many lines, longer pieces leave much less to merge.

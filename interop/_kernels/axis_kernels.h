@@ -17,6 +17,7 @@ enum {
      * any other. Both are the same for every instruction set, since they decide the order of a sum. */
     WIDE_INNER = 16,
     WIDE_LENGTH = 32,
+    INTERLEAVED_LENGTH = 512, /* From this length on, a few interleaved lines are folded where they lie. */
     MAX_RANKED_LENGTH = 31, /* of the lines that `select_short` takes */
     SELECTION_SLACK = 256,  /* see Selection */
 };
@@ -24,7 +25,7 @@ enum {
 /* The type of a bundle's elements, or of a result. Only FOLD_RANGE takes float64, and only results are integers. */
 typedef enum { IN_FLOAT16, IN_BFLOAT16, IN_FLOAT32, IN_FLOAT64, IN_INT32, IN_INT64 } ItemType;
 
-/* What a fold leaves as its first and its second total. */
+/* What a fold leaves as its first and its second total. Those up to FOLD_RANGE may take the elements in any order. */
 typedef enum {
     FOLD_SUM,            /* the sum */
     FOLD_SQUARES,        /* the sum of the squares */
@@ -41,9 +42,10 @@ typedef enum {
 /* The properties that a row of statistics.h can have. A result is float32 unless one of them says otherwise. */
 enum {
     IN_FORMULAS = 1 << 0,      /* `half.fuse` takes it. */
-    GIVES_ELEMENT = 1 << 1,    /* The result has the input's dtype, so there must be an element. */
+    GIVES_ELEMENT = 1 << 1,    /* The result is an end of the range, in the input's dtype. */
     GIVES_POSITION = 1 << 2,   /* The result is an index, so there must be an element. */
     GIVES_SECOND_TOO = 1 << 3, /* The fold's second total is a second result. */
+    GIVES_HIGHEST = 1 << 4,    /* The end that GIVES_ELEMENT stands for is the higher one. */
 };
 
 /* Element i of line (o, j) is at data + o * outer_pitch + i * pitch + j * itemsize, at any alignment. */
@@ -81,6 +83,9 @@ typedef struct AxisKernels {
     void (*finish)(int statistic, LineTotals *, size_t lines, double count, double option);
     /* Rounds one of the two arrays of a LineTotals to dense results, in memory that has room for as many. */
     void (*round_results)(char *results, ItemType, const double *, size_t lines);
+    /* Writes the ends of whole lines' ranges as dense elements, with a few vectors to spare. Either may be NULL. For
+     * short lines, that is much quicker than the way through totals. It does not take float64. */
+    void (*write_range)(const Bundle *, char *lowest, char *highest, char *work);
     /* Writes the softmax of `x` to `out`, which may be `x`. If `x` has only pieces, `whole` has their lines' totals. */
     void (*softmax)(const Bundle *x, const Bundle *out, const LineTotals *whole, char *work);
     /* Considers the next `count` dense elements of a line, the first of which has this position. */

@@ -10,12 +10,14 @@ cdef extern from "axis_kernels.h" nogil:
         AXIS_WORK_BYTES
         WIDE_INNER
         WIDE_LENGTH
+        INTERLEAVED_LENGTH
         MAX_RANKED_LENGTH
         SELECTION_SLACK
         IN_FORMULAS
         GIVES_ELEMENT
         GIVES_POSITION
         GIVES_SECOND_TOO
+        GIVES_HIGHEST
 
     ctypedef enum ItemType:
         IN_FLOAT16
@@ -29,6 +31,7 @@ cdef extern from "axis_kernels.h" nogil:
         FOLD_LOWEST_AT
         FOLD_HIGHEST_AT
         FOLD_SUM
+        FOLD_RANGE
         FOLD_NARROW_SQUARES
         FOLD_MOMENTS
         FOLD_WHOLE_MOMENTS
@@ -66,6 +69,7 @@ cdef extern from "axis_kernels.h" nogil:
         void (*merge)(Fold, LineTotals*, const LineTotals*, size_t, double, double) noexcept nogil
         void (*finish)(int, LineTotals*, size_t, double, double) noexcept nogil
         void (*round_results)(char*, ItemType, const double*, size_t) noexcept nogil
+        void (*write_range)(const Bundle*, char*, char*, char*) noexcept nogil
         void (*softmax)(const Bundle*, const Bundle*, const LineTotals*, char*) noexcept nogil
         void (*select)(Selection*, const char*, size_t, int64_t, char*) noexcept nogil
         void (*write_selected)(Selection*, char*, char*) noexcept nogil

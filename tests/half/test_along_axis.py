@@ -74,14 +74,16 @@ def assert_within(result, exact, bound):
     assert_array_equal(np.isnan(result), np.isnan(exact))
 
 
-def check_reductions(rng, x):
-    axes = tuple(rng.permutation(x.ndim)[: 1 if rng.random() < 0.6 else rng.integers(x.ndim + 1)].tolist())
+def check_reductions(rng, x, axes=None):
+    axes = axes or tuple(rng.permutation(x.ndim)[: 1 if rng.random() < 0.6 else rng.integers(x.ndim + 1)].tolist())
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     lines = wide(x).transpose(*kept, *sorted(axes)).reshape(*(x.shape[axis] for axis in kept), -1)
     assert_within(half.sum(x, axes), lines.sum(-1), 1e-6 * np.abs(lines).sum(-1))
     assert_within(half.mean(x, axes), lines.mean(-1), 1e-6 * np.abs(lines).mean(-1))
     assert_within(half.var(x, axes), lines.var(-1), 1e-6 * lines.var(-1))
     assert_within(half.norm(x, axes), np.linalg.norm(lines, axis=-1), 1e-6 * np.linalg.norm(lines, axis=-1))
+    for end, alone in zip(half.minmax(x, axes), (half.min, half.max), strict=True):
+        assert end.tobytes() == alone(x, axes).tobytes()
     for end, position, sign in zip(half.minmax(x, axes), (half.argmin, half.argmax), (-1, 1), strict=True):
         expected = np.where(np.isnan(lines), 2**63 - 1, sign * ranks(lines)).argmax(-1)
         assert_array_equal(position(x, axes), expected, strict=True)
@@ -150,6 +152,14 @@ def test_long_lines_that_threads_share(check, shape, set_threads):
     rng = np.random.default_rng(len(shape))
     for name in ("bfloat16", "float32"):
         check(rng, draw_values(rng, math.prod(shape), name).reshape(shape))
+
+
+@FLOATS
+@pytest.mark.parametrize("shape", [(512, 2), (3, 1001, 3), (40_007, 5), (2, 700, 15)])
+def test_the_channels_of_many_pixels(shape, name):
+    rng = np.random.default_rng(shape)
+    for _ in range(4):
+        check_reductions(rng, draw_values(rng, math.prod(shape), name).reshape(shape), (len(shape) - 2,))
 
 
 @FLOATS

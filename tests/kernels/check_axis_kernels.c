@@ -68,6 +68,14 @@ static uint64_t check_fold(Fold fold, uint64_t digest) {
     return compare("a second total", &x, totals[0].second, totals[1].second, lines * sizeof(double), digest);
 }
 
+static uint64_t check_range(uint64_t digest) {
+    const Bundle x = draw_bundle(random_below(3), false);
+    const size_t bytes = x.outer * x.inner * size_of(x.type), half = BUFFER_BYTES / 2;
+    for (int k = 0; k < 2; k++) sets[k]->write_range(&x, outputs[k], outputs[k] + half, work);
+    digest = compare("the lowest", &x, outputs[0], outputs[1], bytes, digest);
+    return compare("the highest", &x, outputs[0] + half, outputs[1] + half, bytes, digest);
+}
+
 static uint64_t check_softmax(uint64_t digest) {
     const Bundle x = draw_bundle(random_below(3), false);
     const Placement placement = random_below(2) ? AT_START : AT_END;
@@ -114,9 +122,12 @@ int main(int argc, char **argv) {
         for (int trial = 0; trial < TRIALS; trial++) digest = check_fold(fold, digest);
         printf("fold_%d %016llx\n", fold, (unsigned long long)digest);
     }
-    uint64_t softmax = 0, selection = 0;
-    for (int trial = 0; trial < TRIALS; trial++)
-        softmax = check_softmax(softmax), selection = check_selection(selection);
-    printf("softmax %016llx\ntop_k %016llx\n", (unsigned long long)softmax, (unsigned long long)selection);
+    const char *names[] = {"range", "softmax", "top_k"};
+    uint64_t (*checks[])(uint64_t) = {check_range, check_softmax, check_selection};
+    for (size_t k = 0; k < COUNT_OF(checks); k++) {
+        uint64_t digest = 0;
+        for (int trial = 0; trial < TRIALS; trial++) digest = checks[k](digest);
+        printf("%s %016llx\n", names[k], (unsigned long long)digest);
+    }
     return 0;
 }
