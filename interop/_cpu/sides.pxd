@@ -188,9 +188,12 @@ cdef inline void lengthen_rows(const Job* job, Group* rows, const Group* cols) n
 
 
 cdef inline bint can_group(const Job* job) noexcept nogil:
-    """Say whether a side may have several axes. Positions and picks belong to single ones."""
+    """Say whether a side may have several axes. Positions and picks belong to single ones.
+
+    So do further outputs, since no copy kernel writes columns at a table of offsets.
+    """
     cdef int axis
-    if job.ndim < 3 or job.picks or job.operands > MAX_GROUP_OPERANDS:
+    if job.ndim < 3 or job.picks or job.more_outputs > 0 or job.operands > MAX_GROUP_OPERANDS:
         return False
     for axis in range(job.ndim):
         if job.axes[axis].position_step:

@@ -10,9 +10,9 @@ from libc.string cimport memcpy
 from .._array.axes cimport stride_key
 from .._array.dtype cimport DType
 from .._array.tensor cimport Tensor
-from .._kernels.declarations cimport UNIFORM_COUNT, FormulaOperand, Instruction
+from .._kernels.declarations cimport KIND_STREAM, UNIFORM_COUNT, FormulaOperand, Instruction
 from .._plan.work cimport OUT, SOURCE, count_job_elements, divide_up, is_output, simplify_axes, start_axis
-from .runtime cimport active_isa, choose_copy_kernel, thread_count
+from .runtime cimport active_isa, choose_copy_kernel, kernel_info, thread_count
 from .sides cimport MAX_TABLE, SHORT_RUN, choose_sides, end_of_dense_source, join_pixels
 
 from .lowering import lower
@@ -134,13 +134,12 @@ cdef enum:
     WORTH_MASKS = 512  # A job of fewer elements does not repay making a shuffle's masks.
     SHORT_ROW_BYTES = 2048  # up to this, a plain copy takes a whole tile of rows in one call
     STAGED_BYTES = 16 * 1024  # A staged tile of this size stays in the first-level cache.
-    PIPELINED_ELEMENTS = 1024  # This many results between stages stay there too.
+    PIPELINED_ELEMENTS = 2048  # This many results between stages stay there too, or half as many among wide operands.
     MIN_STAGED_ELEMENTS = 1024  # for a tile of many operands
     IN_PLACE_ELEMENTS = 32 * 1024  # for a tile of which nothing is staged
     TRANSPOSE_ROW_BYTES = 256  # read from each line of the source
     TRANSPOSE_COL_BYTES = 1024  # written to each line of the output; short writes cost more than short reads
     MIN_TRANSPOSE_ROWS = 8  # for items that are whole pixels
-    MIN_STREAMED_BYTES = STREAM_FROM_BYTES // 3  # of an output
     FORMULA_ROW = 96  # elements; from here on, the interpreter gains by taking a row's constants as scalars
     MIN_TASK_BYTES = 192 * 1024  # of reads and writes; less does not repay handing it to another thread
     TASKS_PER_THREAD = 8
@@ -240,7 +239,7 @@ cdef inline void size_tile(Plan* plan) noexcept nogil:
         area = max(STAGED_BYTES // staged_bytes, <int64_t>MIN_STAGED_ELEMENTS)
     cdef int64_t longest_run = area
     if plan.stages.count > 1:
-        longest_run = min(area, <int64_t>PIPELINED_ELEMENTS)
+        longest_run = min(area, <int64_t>PIPELINED_ELEMENTS // (2 if plan.item_bytes > 16 else 1))
     if plan.flat:
         cut_side(plan, col, col.extent)
         cut_side(plan, row, longest_run // col.extent)
@@ -375,9 +374,13 @@ cdef int outputs_to_stream(const Plan* plan) noexcept nogil:
         return 0
     if not plan.flat and plan.col.longest < shortest_streamed_row(plan):
         return 0
+    # Most kernels stream through a buffer, which pays only if the output alone is that large.
+    cdef int64_t least_bytes = STREAM_FROM_BYTES
+    if not plan.stages.formula and kernel_info[plan.stages.items[plan.stages.count - 1].kernel].kind == KIND_STREAM:
+        least_bytes //= 3
     for operand in range(job.operands):
         if (
-            plan.elements * job.itemsize[operand] >= MIN_STREAMED_BYTES and is_output(job, operand)
+            plan.elements * job.itemsize[operand] >= least_bytes and is_output(job, operand)
             and plan.access[operand].mode == IN_PLACE and not is_also_an_input(job, operand)
         ):
             streamed |= 1 << operand

@@ -13,6 +13,7 @@ cdef extern from "kernels.h" nogil:
         MAX_SHUFFLE_VECTORS
         MAX_GATHERED_BYTES
         KERNEL_COUNT
+        KIND_STREAM
         CHUNK
         MAX_CODE_RUN
         MAX_FORMULA_ARRAYS

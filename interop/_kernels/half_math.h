@@ -107,14 +107,18 @@ static __attribute__((noinline)) Floats any_powers(Floats x, Floats y) {
     return results;
 }
 
+/* Says whether all the elements of a step have the same bits. */
+INLINE bool is_uniform(const char *step, size_t itemsize) {
+    vu32 differences = {0};
+    for (size_t k = 0; k < itemsize; k++) differences |= load(step + k * VECTOR_BYTES) ^ repeated(step, itemsize);
+    return !any(differences != 0);
+}
+
 /* Returns pow(x, y). It is quickest where all the exponents are the same, or where each x is positive and each result
  * is normal. `exponents` is their address, and `itemsize` their size there. */
 INLINE Floats powers(Floats x, Floats y, const char *exponents, size_t itemsize) {
-    const vu32 first = repeated(exponents, itemsize);
-    vu32 differences = {0};
-    for (size_t k = 0; k < itemsize; k++) differences |= load(exponents + k * VECTOR_BYTES) ^ first;
     vi32 is_unusual = splat(0);
-    if (any(differences != 0)) EACH(k) is_unusual |= ((vi32)y.v[k] & BELOW_SIMPLE) == 0;
+    if (!is_uniform(exponents, itemsize)) EACH(k) is_unusual |= ((vi32)y.v[k] & BELOW_SIMPLE) == 0;
     else if (raise_simply(&x, y.v[0][0])) return x;
 
     Floats results;
@@ -235,11 +239,21 @@ HALF_KERNELS(remainder, 2, remainder_for(x, y, round_even(x / y), remainderf))
 HALF_KERNELS(hypot, 2, hypotenuse(x, y))
 HALF_KERNELS(atan2, 2, arctangent(x, y))
 
-STEP_KERNEL(pow_float16) { store_float16(out, positive_nans(powers(load_float16(a), load_float16(b), b, 2))); }
-
-STEP_KERNEL(pow_bfloat16) {
-    store_unordered_bfloat16(out, positive_nans(powers(load_unordered_bfloat16(a), load_unordered_bfloat16(b), b, 2)));
+/* Says whether every 16-bit element of a step has these bits. */
+INLINE bool are_all(const char *step, uint16_t bits) {
+    return *(const any_uint16 *)step == bits && is_uniform(step, 2);
 }
+
+/* Defines pow, with short cuts for the exponents 2 and -1, which cost less than telling the simple ones apart. Both
+ * formats write 2 as 0x4000. `order` names the load and the store. */
+#define POW(format, order, minus_one)                                                           \
+    STEP_KERNEL(pow_##format) {                                                                 \
+        if (are_all(b, 0x4000)) multiply_##format##_step(out, a, a, c, params);                 \
+        else if (are_all(b, minus_one)) reciprocal_##format##_step(out, a, b, c, params);       \
+        else store_##order(out, positive_nans(powers(load_##order(a), load_##order(b), b, 2))); \
+    }
+POW(float16, float16, 0xBC00)
+POW(bfloat16, unordered_bfloat16, 0xBF80)
 
 /* Defines the kernels that have an int32 or a float32 among their operands or as their result. */
 #define MIXED_FUNCTIONS(format)                                                                         \

@@ -261,6 +261,16 @@ def test_channels_from_an_array(shape):
         interop.convert(x, channels=[0, -(2**70)], axis=axis)
 
 
+def test_a_formula_writes_each_result_in_its_own_strides():
+    rng, formula = np.random.default_rng(8), interop.half.fuse(lambda x: (x + 1, x * 2))
+    for seed in range(200):
+        x = rng.integers(0, 50, rng.integers(2, 9, rng.integers(2, 6))).astype(np.float32)
+        places = [scattered(np.random.default_rng([seed, k]), np.zeros_like(x)) for k in range(2)]
+        formula(scattered(rng, x)[0], out=tuple(out for out, _ in places))
+        for k, expected in enumerate((x + 1, x * 2)):
+            assert_same_bits(places[k][1], scattered(np.random.default_rng([seed, k]), expected)[1], seed)
+
+
 def test_rank_64():
     x = np.arange(4096, dtype=np.int16).reshape((2,) * 12 + (1,) * 52).transpose(np.arange(64) * 5 % 64)
     assert_same_bits(interop.convert(x, "float32", scale=2), x.astype(np.float32) * 2)
