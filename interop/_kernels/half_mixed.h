@@ -141,7 +141,7 @@ INLINE Floats sums_to_narrow(Floats x, Floats y) {
     WIDE_FUNCTION(subtract_from_wide, format, sums_to_narrow(y, FLOATS(-x.v[k])))                       \
     ROUNDED_ONCE(any_product, format, wide, nothing, product_to_odd(x, y),                              \
                  product_needs_float64(x, y) & UNDERFLOW_MATTERS_##format, multiply_in_float64(xs, ys)) \
-    WIDE_QUOTIENT(divide_by_wide, format, x, y)                                                         \
+    WIDE_QUOTIENT(any_quotient, format, x, y)                                                           \
     WIDE_QUOTIENT(divide_into_wide, format, y, x)                                                       \
     WIDE_FMA(fma_wide_factor, format, wide, narrow, x, y, z)                                            \
     WIDE_FMA(fma_wide_addend, format, narrow, wide, x, y, z)                                            \
@@ -151,6 +151,17 @@ INLINE Floats sums_to_narrow(Floats x, Floats y) {
     WIDE_FUNCTION(pow_wide_base, format, powers(y, x, a, 2))
 WIDE_KERNELS(float16)
 WIDE_KERNELS(bfloat16)
+
+STEP_KERNEL(divide_by_wide_float16) { any_quotient_float16_step(out, a, b, c, params); }
+
+/* Only a quotient that lands on a tie can be rounded wrongly, and in bfloat16 that is rare and quick to test for. */
+STEP_KERNEL(divide_by_wide_bfloat16) {
+    const Floats x = load_narrow_bfloat16(a), y = load_wide_bfloat16(b), quotients = FLOATS(x.v[k] / y.v[k]);
+    vi32 is_tie = splat(0);
+    UNROLLED EACH(k) is_tie |= ((vi32)quotients.v[k] & 0xFFFF) == 0x8000;
+    if (UNLIKELY(any(is_tie))) any_quotient_bfloat16_step(out, a, b, c, params);
+    else store_narrow_bfloat16(out, positive_nans(quotients));
+}
 
 STEP_KERNEL(multiply_wide_float16) { any_product_float16_step(out, a, b, c, params); }
 
