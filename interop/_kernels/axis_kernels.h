@@ -18,8 +18,8 @@ enum {
     WIDE_INNER = 16,
     WIDE_LENGTH = 32,
     INTERLEAVED_LENGTH = 512, /* From this length on, a few interleaved lines are folded where they lie. */
-    MAX_RANKED_LENGTH = 31, /* of the lines that `select_short` takes */
-    SELECTION_SLACK = 256,  /* see Selection */
+    MAX_RANKED_LENGTH = 31,   /* of the lines that `select_short` takes */
+    SELECTION_SLACK = 256,    /* see Selection */
 };
 
 /* The type of a bundle's elements, or of a result. Only FOLD_RANGE takes float64, and only results are integers. */

@@ -228,7 +228,8 @@ INLINE void best_as(const Bundle *given, LineTotals *totals, KeyRanges *ranges, 
         const char *line = start_of_outer(&x, o);
         const int32_t key = is_higher ? ranges->high[o] : ranges->low[o];
         const bool has_nan = isnan(totals->first[o]);
-        totals->second[o] = (int32_t)(has_nan ? position_of_nan(line, type) : position_of_key(line, x.length, key, type));
+        totals->second[o] =
+            (int32_t)(has_nan ? position_of_nan(line, type) : position_of_key(line, x.length, key, type));
     }
 }
 
