@@ -75,7 +75,7 @@ def extensions() -> list[Extension]:
 
 @functools.cache
 def files_named_in(path: Path) -> set[Path]:
-    """Return the project's headers and .pxd files that a file uses. Cython's own search misses some cimports."""
+    """Return the project's headers, .pxd and .pxi files that a file uses. Cython's own search misses some cimports."""
     text = path.read_text("utf-8")
     headers = re.findall(r'(?:include|extern from) *["<][^">]*?([\w-]+\.h)[">]', text)
     modules = [path.with_suffix(""), *(Path(*name.split(".")) for name in re.findall(r"cimport ([\w.]+)", text))]
@@ -83,7 +83,8 @@ def files_named_in(path: Path) -> set[Path]:
         folder = Path(path.parents[len(dots) - 1] if dots else "", *package.split("."))
         modules += [folder, *(folder / name for name in re.findall(r"\w+", names))]
     declarations = {Path(f"{module}.pxd") for module in modules}
-    return {header for header in HEADERS if header.name in headers} | set(filter(Path.exists, declarations))
+    parts = {path.parent / name for name in re.findall(r'^include "(.*)"', text, re.MULTILINE)}
+    return {header for header in HEADERS if header.name in headers} | set(filter(Path.exists, declarations)) | parts
 
 
 def inputs_of(source: Path) -> set[Path]:

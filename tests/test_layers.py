@@ -27,9 +27,8 @@ CHECKPOINT_LAYERS = [
 ]
 FROM = re.compile(r"^\s*from\s+([.\w]+)\s+c?import\s+(\([^)]*\)|.*)", re.MULTILINE)
 PLAIN = re.compile(r"^\s*c?import\s+(interop[.\w]*)", re.MULTILINE)
-FILES = [
-    path for package in LAYERS for path in sorted((ROOT / package).rglob("*")) if path.suffix in (".py", ".pyx", ".pxd")
-]
+SUFFIXES = (".py", ".pyx", ".pxd", ".pxi")
+FILES = [path for package in LAYERS for path in sorted((ROOT / package).rglob("*")) if path.suffix in SUFFIXES]
 
 
 def module_of(path):

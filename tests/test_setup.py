@@ -21,7 +21,8 @@ PROJECT = {
     "cdef enum:\n    DECLARED = 10\n",
     "interop/_system/runtime.pyx": "from .._system cimport numbers\n"
     "cdef extern int kernel()\n"
-    "values = numbers.INNER, numbers.DECLARED, numbers.EXTRA, kernel()\n",
+    'include "values.pxi"\n',
+    "interop/_system/values.pxi": "values = numbers.INNER, numbers.DECLARED, numbers.EXTRA, kernel()\n",
     "interop/_kernels/kernel.c": '#include "outer.h"\nint kernel(void) { return INNER + EXTRA; }\n',
     "interop/_kernels/other.c": "int other(void) { return 0; }\n",
 }
@@ -57,6 +58,8 @@ def test_a_build_compiles_what_has_changed_whatever_the_file_times_say(tmp_path)
     write("interop/_system/numbers.pxd", files["interop/_system/numbers.pxd"].replace("10", "20"), long_ago)
     assert build() == ({"runtime.pyx"}, "2 20 0 2")
     assert build("-DEXTRA=5") == (everything, "2 20 5 7")
+    write("interop/_system/values.pxi", "values = (3,)\n", long_ago)
+    assert build("-DEXTRA=5") == ({"runtime.pyx"}, "3")
 
 
 @pytest.mark.parametrize("folder", ["VC/Tools/Llvm/x64/bin", "programs/LLVM/bin"])
