@@ -57,7 +57,7 @@ def save(path: PathLike | BinaryIO, x: Array) -> None:
     tensor = read_array(x, "x", FOR_SAVING)
     if tensor.dtype._kind == "opaque":
         raise TypeError(
-            f"x is {tensor.dtype}, which NumPy lacks; save interop.view(x).reinterpret('uint8'), or use safetensors"
+            f'x is {tensor.dtype}, which NumPy lacks; save interop.view(x).reinterpret("uint8"), or use safetensors'
         )
     fortran_order = tensor.is_column_major and not tensor.is_row_major
     descr = _record_of(tensor.dtype) if _needs_record(tensor.dtype) else tensor.dtype.numpy.str

@@ -200,7 +200,10 @@ cdef class CudaBackend(Workspace):
 
 cdef object host_only(str operation, int device):
     """Return the error for an operation that a GPU lacks."""
-    return TypeError(f"{operation} needs host memory, but the array is on cuda:{device}; call to_host() first")
+    return TypeError(
+        f"{operation} needs host memory, but the array is on cuda:{device}; "
+        "call to_host() first, or interop.to_numpy for another library's array"
+    )
 
 
 cdef inline bint all_inputs_on_host(const Job* job) noexcept:

@@ -474,7 +474,10 @@ cdef int set_shape(Tensor tensor, tuple shape) except -1:
 cpdef int check_on_host(Tensor tensor, str operation) except -1:
     """Raise a TypeError that names `operation`, unless `tensor` is in host memory."""
     if tensor.device_index != HOST:
-        raise TypeError(f"{operation} needs host memory, but the array is on {tensor.device}; call to_host() first")
+        raise TypeError(
+            f"{operation} needs host memory, but the array is on {tensor.device}; "
+            "call to_host() first, or interop.to_numpy for another library's array"
+        )
     return 0
 
 

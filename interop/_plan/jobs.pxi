@@ -13,7 +13,6 @@ cdef inline void start_without_operands(Job* job, int ndim, bint may_stream) noe
     job.seed = 0
     job.position = 0
     job.swapped = 0
-    job.reduces = False
     job.may_stream = may_stream
 
 

@@ -76,7 +76,6 @@ cdef struct Job:
     int64_t position
 
     int swapped  # bit k is set if input k is in foreign byte order
-    bint reduces  # the output holds accumulators, and has stride 0 on the axes being reduced
 
     # Whether a large output may be written with streaming stores, which bypass the cache. They do not pay for new
     # memory, whose page faults have just brought it into the cache, or for scratch that is read again at once.
