@@ -19,9 +19,7 @@ PROJECT = {
     "interop/_system/outer.h": '#include "inner.h"\n',
     "interop/_system/numbers.pxd": 'cdef extern from "inner.h":\n    enum: INNER, EXTRA\n'
     "cdef enum:\n    DECLARED = 10\n",
-    "interop/_system/runtime.pyx": "from .._system cimport numbers\n"
-    "cdef extern int kernel()\n"
-    'include "values.pxi"\n',
+    "interop/_system/runtime.pyx": 'from .._system cimport numbers\ncdef extern int kernel()\ninclude "values.pxi"\n',
     "interop/_system/values.pxi": "values = numbers.INNER, numbers.DECLARED, numbers.EXTRA, kernel()\n",
     "interop/_kernels/kernel.c": '#include "outer.h"\nint kernel(void) { return INNER + EXTRA; }\n',
     "interop/_kernels/other.c": "int other(void) { return 0; }\n",

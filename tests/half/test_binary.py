@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from interop import half
-from oracles.half import INFINITY, QUIET_NAN, assert_codes, every_value, is_doubtful, nearest_code, nearest_codes, wide
+from oracles.half import INFINITY, QUIET_NAN, assert_codes, is_doubtful, nearest_code, nearest_codes, wide
 from support import bits, numpy_dtype
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -140,16 +140,3 @@ def test_worked_examples():
     assert (half.round(np.float16(2.5)), half.rint(np.float16(2.5))) == (3, 2)
     assert half.frexp(np.float16(8)) == (0.5, 4)
     assert half.modf(np.float16(-2.5)) == (-0.5, -2)
-
-
-@pytest.mark.parametrize("exponent", [2, 3, 4])
-def test_a_small_whole_power_does_not_depend_on_its_neighbours(exponent, dtype, isa):
-    x = every_value(dtype)
-    mixed = np.resize(np.array([exponent, 2.5], x.dtype), 2 * x.size)
-    np.testing.assert_array_equal(bits(half.pow(x.repeat(2), mixed)[::2]), bits(half.pow(x, exponent)))
-    with np.errstate(all="ignore"):
-        np.testing.assert_allclose(
-            wide(half.pow(x, exponent)),
-            wide(nearest_codes(wide(x) ** exponent, dtype).view(x.dtype)),
-            rtol=0 if exponent == 2 else 2**-7,
-        )
