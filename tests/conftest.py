@@ -83,7 +83,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-@pytest.fixture(params=runtime.instruction_sets())
+BEST_SET, *OTHER_SETS = runtime.instruction_sets()
+
+
+# The sets are built from one source, so the sanitizers' run takes only the best.
+@pytest.fixture(params=[BEST_SET, *(pytest.param(name, marks=pytest.mark.unsanitized) for name in OTHER_SETS)])
 def isa(request):
     """Run the test once on each instruction set. INTEROP_ISA chooses one for a whole process."""
     before = runtime.get_instruction_set()

@@ -78,3 +78,8 @@ def on_threads(work, count=8):
     start = threading.Barrier(count)
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(lambda number: (start.wait(), work(number))[1], range(count)))
+
+
+def exhaustively(*values):
+    """Return parameters of a test that only the exhaustive run tries."""
+    return [pytest.param(value, marks=pytest.mark.exhaustive) for value in values]

@@ -10,6 +10,8 @@ from .._array.types import DTypeLike
 from .fields import Fields
 from .packed import Packed
 
+CONVERT_OPTIONS: tuple[str, ...]
+
 class _ByMethod(Protocol):
     def __array__(self) -> Any: ...
 

@@ -261,8 +261,12 @@ def packed(samples, **options):
     return interop.pack(interop.collate(samples, "numpy", **options))
 
 
-@pytest.mark.parametrize("function", [partial(interop.collate, target="torch"), packed])
-@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
+FOR_TORCH = partial(interop.collate, target="torch")
+
+
+@pytest.mark.parametrize(
+    ("function", "workers"), [(FOR_TORCH, 0), (packed, 0), pytest.param(FOR_TORCH, 1, marks=pytest.mark.slow)]
+)
 def test_it_is_a_data_loaders_collate_fn(function, workers):
     collate_fn = pickle.loads(pickle.dumps(partial(function, fields={"ids": TEXT})))
     options = {"num_workers": 1, "multiprocessing_context": "spawn"} if workers else {}

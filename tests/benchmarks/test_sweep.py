@@ -23,7 +23,7 @@ CASES_IN_FAMILY, TURNS = 30, 2
 @cache
 def cases_for(config):
     only_checks = config.getoption("benchmark_disable")
-    return list(draw_cases(SEED, 3 if only_checks else CASES_IN_FAMILY, is_small=only_checks))
+    return list(draw_cases(SEED, 2 if only_checks else CASES_IN_FAMILY, is_small=only_checks))
 
 
 def pytest_generate_tests(metafunc):

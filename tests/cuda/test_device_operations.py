@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import interop
 from interop import half
 from interop_cuda import CudaBuffer, Stream, memory_info, to_cuda_buffer
-from support import FP8, HALVES, bits, numpy_dtype
+from support import FP8, HALVES, bits, exhaustively, numpy_dtype
 
 RNG = np.random.default_rng(0)
 UNARY = [
@@ -116,7 +116,7 @@ def test_fma_and_ldexp(dtype):
 
 @pytest.mark.slow
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("dtype", ["bfloat16", *exhaustively("float16")])
 def test_numbers_count_as_float32(dtype):
     x = every_code(dtype)
     tie = 1 + (2.0**-11 if dtype == "float16" else 2.0**-8)
@@ -152,7 +152,7 @@ def test_a_table_of_ones_own_leaves_the_device_with_its_function():
 @pytest.mark.unsanitized
 @pytest.mark.slow
 @pytest.mark.parametrize("codes", ["int8", "uint16", "int32", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e8m0fnu"])
-@pytest.mark.parametrize("source", ["bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("source", ["bfloat16", *exhaustively("float32", "float64")])
 def test_quantize_and_back(source, codes):
     zero = 0 if codes in FP8 else 3
     for scale in (0.01, 3.0, 0.7, -0.3, 1e-30):
@@ -181,7 +181,7 @@ def test_scales_along_an_axis_may_lie_on_either_side(channels, on_device):
 
 @pytest.mark.unsanitized
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8"])
+@pytest.mark.parametrize("dtype", ["float16", "float64", *exhaustively("float32", "int8")])
 @pytest.mark.parametrize("shape", [(), (0, 3), (1,), (70_001,), (40, 33, 6), (3, 2048)])
 def test_quantization_scale(shape, dtype):
     x = np.asarray(RNG.standard_normal(shape) * 20).astype(dtype)
