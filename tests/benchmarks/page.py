@@ -21,9 +21,9 @@ HEADLINES = [
     "32 photos to a float32 batch, bilinear",
     "DataLoader, 24 x 10 MB",
     "Adam's update, 4000 x 1000",
-    "exp, float16, 1M",
-    "decode mxfp4, 4096 x 4096",
-    "decode q4_k, 4096 x 4096, out=",
+    "exp, float16",
+    "decode mxfp4",
+    "decode q4_k, out=",
     "JAX in torch, 64 elements, with gradients",
 ]
 HIGHEST_RATIO = 10  # so that one peer's own cliff cannot carry a mean
