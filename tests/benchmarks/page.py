@@ -22,7 +22,7 @@ HEADLINES = [
     "DataLoader, 24 x 10 MB",
     "Adam's update, 4000 x 1000",
     "exp, float16",
-    "decode mxfp4",
+    "decode mxfp4, against torchao",
     "decode q4_k, out=",
     "JAX in torch, 64 elements, with gradients",
 ]
