@@ -16,8 +16,10 @@ def calls_of(case):
 def as_floats(result):
     if isinstance(result, torch.Tensor):
         return result.double().numpy()
-    if isinstance(result, tuple | list | dict):
-        return np.concatenate([as_floats(leaf).ravel() for leaf in jax.tree.leaves(result)])
+    if isinstance(result, dict):
+        result = jax.tree.leaves(result)
+    if isinstance(result, tuple | list):
+        return np.concatenate([as_floats(item).ravel() for item in result])
     return np.asarray(result).astype(np.float64)
 
 
