@@ -16,58 +16,64 @@ INLINE vf32 polynomial(vf32 x, const float *coefficients, int count) {
 
 #define POLYNOMIAL(x, coefficients) polynomial(x, coefficients, sizeof coefficients / sizeof(float))
 
-/* Returns x * 2^whole, rounded once, for |whole| <= 160. Unless `whole` is 0, x must be far from the ends of
- * float32. */
-INLINE vf32 times_power_of_two(vf32 x, vf32 whole) {
-#if HAS_AVX512
-    return _mm512_scalef_ps(x, whole);
-#else
-    const vu32 half = float_bits(fused(whole, splat_float(0.5f), splat_float(ROUNDER))) << 23;
-    const vu32 rest = (float_bits(whole + ROUNDER) << 23) - half;
-    return x * as_float(half + (127u << 23)) * as_float(rest + (127u << 23));
-#endif
-}
-
 /* Returns r, and sets `whole`, such that exp(x) is 2^whole * (1 + r), for |x| <= 110. ln(2) is subtracted in two parts;
- * the first is exact. */
-INLINE vf32 reduced_expm1(vf32 x, vf32 *whole) {
+ * the first is exact. `power` becomes 2^(whole + offset), if that is a normal float. */
+INLINE vf32 reduced_expm1(vf32 x, vf32 *whole, int offset, vf32 *power) {
     const float EXPM1_SERIES[] = {0.0013870727f, 0.008366277f, 0.041667435f, 0.16666546f, 0.49999997f};
-    *whole = fused(x, splat_float(1.442695f), splat_float(ROUNDER)) - ROUNDER;
+    const float rounder = ROUNDER + (float)(127 + offset); /* It leaves the power's exponent field in the low bits. */
+    const vf32 rounded = fused(x, splat_float(1.442695f), splat_float(rounder));
+    *whole = rounded - rounder;
+    *power = as_float(float_bits(rounded) << 23);
     const vf32 rest = fused(*whole, splat_float(1.9046542e-9f), fused(*whole, splat_float(-0.6931472f), x));
     return fused(rest * rest, POLYNOMIAL(rest, EXPM1_SERIES), rest);
 }
 
-/* Returns exp(x) for |x| <= 110, past which it is 0 or infinite. */
-INLINE vf32 exp_of_bounded(vf32 x) {
-    vf32 whole;
-    const vf32 rest = reduced_expm1(x, &whole);
-    return times_power_of_two(rest + 1.0f, whole);
+/* A decay is first made 2^DECAY_OFFSET times too large, so that only the last multiplication can underflow. */
+enum { DECAY_OFFSET = 64 };
+#define DECAY_SCALE 5.421010862e-20f /* 2^-64 */
+
+/* Returns exp(x) for -110 <= x <= 0, below which it is 0. */
+INLINE vf32 exp_of_negative(vf32 x) {
+    vf32 whole, power;
+    const vf32 rest = reduced_expm1(x, &whole, DECAY_OFFSET, &power);
+    return fused(rest, power, power) * DECAY_SCALE;
 }
 
-INLINE vf32 exp_of(vf32 x) { return exp_of_bounded(at_most(at_least(x, -110.0f), 110.0f)); }
+/* Returns exp(x). The power of two is applied in two halves, since it may lie outside float32's range. */
+INLINE vf32 exp_of(vf32 x) {
+    vf32 whole, power;
+    const vf32 growth = reduced_expm1(at_most(at_least(x, -110.0f), 110.0f), &whole, 127, &power) + 1.0f;
+#if HAS_AVX512
+    return _mm512_scalef_ps(growth, whole);
+#else
+    const vu32 half = float_bits(fused(whole, splat_float(0.5f), splat_float(ROUNDER + 127))) << 23;
+    return growth * as_float(half) * as_float(float_bits(power) - half);
+#endif
+}
 
 /* Returns tanh(x) as (exp(2x) - 1) / (exp(2x) + 1), with no cancellation near 0. */
 INLINE vf32 tanh_of(vf32 x) {
-    vf32 whole;
-    const vf32 rest = reduced_expm1(at_most(magnitude(x + x), 20.0f), &whole);
-    const vf32 power = times_power_of_two(splat_float(1.0f), whole), growth = fused(rest, power, power - 1.0f);
+    vf32 whole, power;
+    const vf32 rest = reduced_expm1(at_most(magnitude(x + x), 20.0f), &whole, 0, &power);
+    const vf32 growth = fused(rest, power, power - 1.0f);
     return with_sign(growth / (growth + 2.0f), x);
 }
 
 /* Returns 1 / (1 + exp(-x)). Both signs use exp(-|x|), which cannot overflow. */
 INLINE vf32 sigmoid_of(vf32 x) {
-    const vf32 decay = exp_of_bounded(at_least(-magnitude(x), -110.0f));
+    const vf32 decay = exp_of_negative(at_least(-magnitude(x), -110.0f));
     return if_below(x, splat_float(0.0f), decay, splat_float(1.0f)) / (decay + 1.0f);
 }
 
 /* Returns x * sigmoid(x). A negative x takes exp's power of two last, since the result is still normal where exp(x) is
  * not. */
 INLINE vf32 silu_of(vf32 x) {
-    vf32 whole;
+    vf32 whole, power;
     const vf32 zero = splat_float(0.0f), bounded = at_least(-magnitude(x), -110.0f);
-    const vf32 rest = reduced_expm1(bounded, &whole), decay = times_power_of_two(rest + 1.0f, whole);
-    const vf32 quotient = if_below(x, zero, fused(bounded, rest, bounded), x) / (decay + 1.0f);
-    return if_below(x, zero, times_power_of_two(quotient, whole), quotient);
+    const vf32 rest = reduced_expm1(bounded, &whole, DECAY_OFFSET, &power);
+    const vf32 divisor = fused(fused(rest, power, power), splat_float(DECAY_SCALE), splat_float(1.0f));
+    const vf32 quotient = if_below(x, zero, fused(bounded, rest, bounded), x) / divisor;
+    return if_below(x, zero, quotient * power * DECAY_SCALE, quotient);
 }
 
 /* Returns the natural logarithm. It writes x as 2^exponent * (1 + rest), with 1 + rest in [sqrt(1/2), sqrt(2)). A
@@ -96,7 +102,7 @@ INLINE vf32 erf_of(vf32 x) {
                                      -0.10521849f, -0.635751f, -1.1285048f};
     const vf32 size = at_most(magnitude(x), 4.0f);
     const vf32 near_zero = fused(size, POLYNOMIAL(size * size, ERF_SERIES), size);
-    const vf32 beyond = 1.0f - exp_of_bounded(size * POLYNOMIAL(size, LOG_ERFC_SERIES));
+    const vf32 beyond = 1.0f - exp_of_negative(size * POLYNOMIAL(size, LOG_ERFC_SERIES));
     return with_sign(if_below(size, splat_float(0.9375f), near_zero, beyond), x);
 }
 
@@ -106,7 +112,7 @@ INLINE vf32 gelu_of(vf32 x) {
     const float LOG_TAIL_SERIES[] = {-1.0952443e-11f, 8.404945e-10f, -2.7688811e-08f, 5.1120526e-07f, -5.766523e-06f,
                                      3.9889215e-05f, -0.00014496797f, -0.00010407402f, 0.004942348f, -0.036434323f,
                                      -0.31828025f, -0.79788786f, -0.6931471f};
-    const vf32 size = at_most(magnitude(x), 14.5f), tail = exp_of_bounded(POLYNOMIAL(size, LOG_TAIL_SERIES));
+    const vf32 size = at_most(magnitude(x), 14.5f), tail = exp_of_negative(POLYNOMIAL(size, LOG_TAIL_SERIES));
     return with_sign(if_below(x, splat_float(0.0f), size * tail, fused(-size, tail, magnitude(x))), x);
 }
 

@@ -14,8 +14,8 @@ INLINE vf32 offset_exponential(vf32 x, vf32 peak, ItemType type) {
     if (type == IN_FLOAT32) {
         /* What the subtraction has lost would be an error of up to 4e-6, so Knuth's two-sum recovers it. */
         const vf32 minus_peak = distance - x, lost = (x - (distance - minus_peak)) - (peak + minus_peak);
-        vf32 whole;
-        const vf32 growth = reduced_expm1(distance, &whole);
+        vf32 whole, power;
+        const vf32 growth = reduced_expm1(distance, &whole, 0, &power);
         significand = fused(growth, lost, growth + lost) + 1.0f;
         rounded = whole + rounder;
     } else {
