@@ -1,13 +1,15 @@
 /* The folds that add. Every instruction set adds the same terms in the same order.
  *
  * Along a line, element i goes to column i % COLUMNS, and the columns are added pairwise at the end. A few terms are
- * added in float32 before they are widened, and a line on which that overflows or underflows is redone in float64. */
+ * added in float32 before they are widened, and a line on which that overflows or underflows is redone in float64. A
+ * short line has so few terms in a column that the columns too can be added in float32. */
 #include "bundles.h"
 
 enum {
     COLUMNS = WIDE_LENGTH, /* a "row" is this many consecutive elements of a line */
     COLUMN_VECTORS = COLUMNS / LANES,
     ROWS_IN_FLOAT32 = 12, /* With a last row and one pairing, that is 14 roundings of 2^-24: under the promised 1e-6. */
+    SHORT_LINE_ROWS = 8,  /* With a last row and five pairings, so is this. */
     LINE_PREFETCH_BYTES = 4096,
     DOUBLE_LANES = (LANES + 1) / 2,
     WIDENED = LANES / DOUBLE_LANES, /* the vectors of float64 that one of float32 becomes */
@@ -74,34 +76,83 @@ INLINE vf32 add_term(vf32 sum, vf32 x, vf32 y, Fold fold) {
     return fold == FOLD_SUM ? sum + x : fused(x, fold == FOLD_PRODUCTS ? y : x, sum);
 }
 
-/* Returns the sum of a dense line's terms. Only products read `other`, and `mean` is 0 but for moments. */
-INLINE double sum_of_line(const char *line, const char *other, vf32 mean, size_t length, Fold fold, ItemType type) {
-    const size_t row_bytes = COLUMNS * size_of_item(type), end = length / COLUMNS * row_bytes;
-    const bool has_other = fold == FOLD_PRODUCTS;
+/* Starts the sums of a dense line's columns, with the row that ends the line if that is a partial one. Only products
+ * read `other`, and `mean` is 0 but for moments. */
+INLINE void start_columns(vf32 *sums, const char *line, const char *other, vf32 mean, size_t length, Fold fold,
+                          ItemType type) {
     const vf32 zero = {0};
-    vf32 sums[COLUMN_VECTORS];
-    vf64 columns[WIDE_COLUMN_VECTORS];
-    UNROLLED for (int k = 0; k < WIDE_COLUMN_VECTORS; k++) columns[k] = (vf64){0};
     UNROLLED for (int k = 0; k < COLUMN_VECTORS; k++) sums[k] = zero;
     if (length % COLUMNS)
         UNROLLED_IF_WIDE for (int k = 0; k < COLUMN_VECTORS; k++)
             sums[k] = add_term(zero, load_last_columns(line, length, k, mean, type),
-                               has_other ? load_last_columns(other, length, k, zero, type) : mean, fold);
+                               fold == FOLD_PRODUCTS ? load_last_columns(other, length, k, zero, type) : mean, fold);
+}
+
+/* Adds the rows from byte `offset` of the line up to `stop`, of which there is at least one. */
+INLINE void add_rows(vf32 *sums, const char *line, const char *other, vf32 mean, size_t offset, size_t stop, Fold fold,
+                     ItemType type) {
+    const size_t row_bytes = COLUMNS * size_of_item(type);
+    do {
+        UNROLLED for (size_t part = 0; part < row_bytes; part += CACHE_LINE)
+            __builtin_prefetch((const void *)((uintptr_t)line + offset + part + LINE_PREFETCH_BYTES));
+        UNROLLED_IF_WIDE for (int k = 0; k < COLUMN_VECTORS; k++)
+            sums[k] = add_term(sums[k], load_columns(line + offset, k, type),
+                               fold == FOLD_PRODUCTS ? load_columns(other + offset, k, type) : mean, fold);
+    } while ((offset += row_bytes) < stop);
+}
+
+/* Returns the sum of a dense line's terms. */
+INLINE double sum_of_line(const char *line, const char *other, vf32 mean, size_t length, Fold fold, ItemType type) {
+    const size_t row_bytes = COLUMNS * size_of_item(type), end = length / COLUMNS * row_bytes;
+    vf32 sums[COLUMN_VECTORS];
+    vf64 columns[WIDE_COLUMN_VECTORS];
+    UNROLLED for (int k = 0; k < WIDE_COLUMN_VECTORS; k++) columns[k] = (vf64){0};
+    start_columns(sums, line, other, mean, length, fold, type);
     size_t offset = 0;
     do {
         const size_t stop = MIN(end, offset + ROWS_IN_FLOAT32 * row_bytes);
-        do {
-            UNROLLED for (size_t part = 0; part < row_bytes; part += CACHE_LINE)
-                __builtin_prefetch((const void *)((uintptr_t)line + offset + part + LINE_PREFETCH_BYTES));
-            UNROLLED_IF_WIDE for (int k = 0; k < COLUMN_VECTORS; k++)
-                sums[k] = add_term(sums[k], load_columns(line + offset, k, type),
-                                   has_other ? load_columns(other + offset, k, type) : mean, fold);
-        } while ((offset += row_bytes) < stop);
+        add_rows(sums, line, other, mean, offset, stop, fold, type);
+        offset = stop;
         UNROLLED for (int k = 0; k < WIDE_COLUMN_VECTORS; k++)
             columns[k] += widened_part(sums[k / WIDENED] + sums[k / WIDENED + COLUMN_VECTORS / 2], k % WIDENED);
-        UNROLLED for (int k = 0; k < COLUMN_VECTORS; k++) sums[k] = zero;
+        UNROLLED for (int k = 0; k < COLUMN_VECTORS; k++) sums[k] = (vf32){0};
     } while (offset < end);
     return add_columns(columns);
+}
+
+/* Returns the pairwise sum of the lanes of each of LANES vectors, which it overwrites. Each round joins two vectors,
+ * so that no addition leaves a lane idle. */
+INLINE vf32 add_lanes(vf32 *vectors) {
+    UNROLLED for (int distance = LANES / 2; distance; distance /= 2)
+        UNROLLED for (int k = 0; k < distance; k++) {
+            const vi32 is_second = (lane_numbers() & distance) != 0;
+            const vf32 others = select_float(is_second, vectors[k], vectors[k + distance]);
+            vf32 partners;
+            UNROLLED for (int lane = 0; lane < LANES; lane++) partners[lane] = others[lane ^ distance];
+            vectors[k] = select_float(is_second, vectors[k + distance], vectors[k]) + partners;
+        }
+    return vectors[0];
+}
+
+/* Sums the terms of each short, dense line of a bundle, and finishes LANES lines at a time. */
+INLINE void sums_of_short_lines(const Bundle *x, double *totals, const double *means, Fold fold, ItemType type) {
+    const size_t end = x->length / COLUMNS * COLUMNS * size_of_item(type);
+    vf32 by_line[LANES];
+    clear(by_line, sizeof by_line);
+    for (size_t first = 0; first < x->outer; first += LANES) {
+        for (size_t o = first; o < MIN(first + LANES, x->outer); o++) {
+            const vf32 mean = splat_float(fold == FOLD_WHOLE_MOMENTS ? (float)means[o] : 0);
+            vf32 sums[COLUMN_VECTORS];
+            start_columns(sums, start_of_outer(x, o), NULL, mean, x->length, fold, type);
+            add_rows(sums, start_of_outer(x, o), NULL, mean, 0, end, fold, type);
+            UNROLLED for (int width = COLUMN_VECTORS / 2; width; width /= 2)
+                UNROLLED_IF_WIDE for (int k = 0; k < width; k++) sums[k] += sums[k + width];
+            by_line[o - first] = sums[0];
+        }
+        vf32 vectors[LANES];
+        UNROLLED for (int k = 0; k < LANES; k++) vectors[k] = by_line[k];
+        widen_to_float64((char *)(totals + first), add_lanes(vectors));
+    }
 }
 
 INLINE void sums_of_strip(const char *row, size_t line, int vectors, const Bundle *x, double *totals,
@@ -130,7 +181,8 @@ INLINE void sums_of_strip(const char *row, size_t line, int vectors, const Bundl
 
 INLINE void sums_as(const Bundle *given, double *totals, const double *means, Fold fold, ItemType type) {
     const Bundle x = *given;
-    if (x.inner == 1)
+    if (x.inner == 1 && x.length / COLUMNS <= SHORT_LINE_ROWS) sums_of_short_lines(&x, totals, means, fold, type);
+    else if (x.inner == 1)
         for (size_t o = 0; o < x.outer; o++) {
             const vf32 mean = splat_float(fold == FOLD_WHOLE_MOMENTS ? (float)means[o] : 0);
             totals[o] = sum_of_line(start_of_outer(&x, o), NULL, mean, x.length, fold, type);

@@ -71,22 +71,27 @@ INLINE void gather_line(char *dst, ptrdiff_t dst_step, const char *src, const in
     gather_items(dst, dst_step, src, offsets, count, itemsize, itemsize);
 }
 
-/* Fills each dense row, of at least SHUFFLE_BYTES, with copies of its one item. */
-INLINE void fill_rows(const Tile *given, size_t itemsize) {
+/* Fills each dense row with copies of its one item, in `stores` stores of `width` bytes, of which the last may overlap
+ * the one before. */
+INLINE void fill_rows_by(const Tile *given, size_t stores, size_t width, size_t itemsize) {
     const Tile tile = *given;
-    const size_t bytes = tile.cols * itemsize, shortest = MIN((size_t)SHUFFLE_BYTES, (size_t)VECTOR_BYTES);
-    for (size_t row = 0; row < tile.rows; row++) {
+    const size_t last = tile.cols * itemsize - width;
+    _Pragma("GCC unroll 2") for (size_t row = 0; row < tile.rows; row++) {
         char *dst = target_row(&tile, row);
         const vu32 copies = repeated(source_row(&tile, row), itemsize);
-        if (bytes >= VECTOR_BYTES) {
-            _Pragma("GCC unroll 4") for (size_t done = 0; done + VECTOR_BYTES < bytes; done += VECTOR_BYTES)
-                store(dst + done, copies);
-            store(dst + bytes - VECTOR_BYTES, copies);
-        } else {
-            for (size_t done = 0; done < VECTOR_BYTES; done += shortest)
-                memcpy(dst + MIN(done, bytes - shortest), &copies, shortest);
-        }
+        _Pragma("GCC unroll 4") for (size_t k = 0; k + 1 < stores; k++)
+            memcpy(dst + MIN(k * width, last), &copies, width);
+        memcpy(dst + last, &copies, width);
     }
+}
+
+/* The same for any rows of at least SHUFFLE_BYTES. A loop over a short row would cost more than its stores. */
+INLINE void fill_rows(const Tile *tile, size_t itemsize) {
+    const size_t bytes = tile->cols * itemsize, shortest = MIN((size_t)SHUFFLE_BYTES, (size_t)VECTOR_BYTES);
+    if (bytes < VECTOR_BYTES) fill_rows_by(tile, VECTOR_BYTES / shortest, shortest, itemsize);
+    else if (bytes <= 2 * VECTOR_BYTES) fill_rows_by(tile, 2, VECTOR_BYTES, itemsize);
+    else if (bytes <= 4 * VECTOR_BYTES) fill_rows_by(tile, 4, VECTOR_BYTES, itemsize);
+    else fill_rows_by(tile, (bytes + VECTOR_BYTES - 1) / VECTOR_BYTES, VECTOR_BYTES, itemsize);
 }
 
 /* The processor's own prefetching cannot follow the many short lines of a transposed tile whose columns are this far
