@@ -19,11 +19,13 @@ cdef enum:
     MIN_BYTES_FOR_HUGE_PAGES = 2 * HUGE_PAGE
     MAX_SPARES = 8
     MAX_SPARE_BYTES = 256 * 1024 * 1024  # of all the spare blocks together
+    MAX_WITHHELD_BYTES = 16 * 1024 * 1024  # Offering a smaller block back takes up to a quarter of the time to fill it.
 
 cdef struct Block:  # the start of the allocated memory
     char* data  # the aligned room for elements, which follows
     int64_t capacity  # the size of that room
     bint is_reused  # It has held an earlier array, so writing to it faults in no pages.
+    bint is_offered  # It is a spare one whose pages the system may take back.
 
 cdef struct Spares:
     int count
@@ -76,17 +78,28 @@ cdef inline Block* take_spare(Spares* spares, int64_t nbytes) noexcept nogil:
     return NULL
 
 
+cdef inline void offer_back(Block* block) noexcept nogil:
+    """Let the system take a spare block's huge pages. Marking small pages, and then writing to them again, is slow."""
+    if block.capacity >= MIN_BYTES_FOR_HUGE_PAGES and not block.is_offered:
+        offer_pages_back(block.data, block.capacity // HUGE_PAGE * HUGE_PAGE)
+        block.is_offered = True
+
+
 cdef inline void keep_spare(Spares* spares, Block* block) noexcept nogil:
-    """Keep a block that is no longer used, and free the oldest ones to make room. One that is too large is freed."""
+    """Keep a block that is no longer used, and free the oldest ones to make room. One that is too large is freed.
+
+    A loop takes the newest block again at once. So unless that is large, it is offered back only when another follows.
+    """
     if block.capacity > MAX_SPARE_BYTES:
         free_block(block)
         return
     while spares.count == MAX_SPARES or spares.nbytes + block.capacity > MAX_SPARE_BYTES:
         free_block(remove_spare(spares, 0))
-    # Only whole huge pages are offered back. Marking small pages, and then writing to them again, is slow.
-    if block.capacity >= MIN_BYTES_FOR_HUGE_PAGES:
-        offer_pages_back(block.data, block.capacity // HUGE_PAGE * HUGE_PAGE)
-    block.is_reused = True
+    block.is_reused, block.is_offered = True, False
+    if spares.count:
+        offer_back(spares.blocks[spares.count - 1])
+    if block.capacity > MAX_WITHHELD_BYTES:
+        offer_back(block)
     spares.blocks[spares.count] = block
     spares.count += 1
     spares.nbytes += block.capacity

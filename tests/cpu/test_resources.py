@@ -261,8 +261,10 @@ def test_spare_blocks_are_bounded_and_give_way():
         def fill_spares():
             [interop.empty(60 << 20, "uint8") for _ in range(12)]
         start = megabytes("status", "VmSize")
+        interop.convert(np.broadcast_to(np.uint8(1), 14 << 20))
+        assert megabytes("smaps_rollup", "LazyFree") == 0
         interop.convert(np.broadcast_to(np.uint8(1), 40 << 20))
-        assert megabytes("smaps_rollup", "LazyFree") >= 32
+        assert megabytes("smaps_rollup", "LazyFree") >= 48
         fill_spares()
         assert 200 < megabytes("status", "VmSize") - start < 270
         if not (child := os.fork()):
