@@ -41,3 +41,12 @@ cdef DType from_numpy_dtype(object dtype, str name)
 cdef DType from_dlpack_dtype(int code, int bits, int lanes, str name)
 cdef DType component_of(DType dtype)
 cpdef int check_has_values(DType dtype) except -1
+
+
+cdef inline bint is_integer(DType dtype) noexcept:
+    return dtype.kind == INT or dtype.kind == UINT
+
+
+cdef inline bint is_quantized(DType dtype) noexcept:
+    """Say whether a dtype is an fp8 or 4-bit one, whose arrays come with scales."""
+    return dtype.bits < 8 or dtype.kind == OPAQUE or (dtype.kind == FLOAT and dtype.itemsize == 1)

@@ -293,8 +293,8 @@ cdef class Reader:
         """
         return start
 
-    def check_cast(self, x, DType dtype not None, str name not None):
-        """Raise ValueError if casting the floats that `x` is read as to `dtype` would change integers among them."""
+    def check_cast(self, x, Tensor source not None, DType dtype not None, str name not None):
+        """Raise ValueError if casting `source`, the floats that `x` has been read as, would change integers of `x`."""
 
     def known_device(self, x):
         """Return HOST or a GPU's ordinal if `x` tells where it is even when its memory cannot be read, or else None."""

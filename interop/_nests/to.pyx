@@ -6,7 +6,8 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from .._array.axes cimport count_elements
-from .._array.dtype cimport ALL_DTYPES, BOOL, COMPLEX, FLOAT, INT, OPAQUE, UINT, DType, as_dtype, check_has_values
+from .._array.dtype cimport (ALL_DTYPES, BOOL, COMPLEX, FLOAT, DType, as_dtype, check_has_values, is_integer,
+                             is_quantized)
 from .._array.tensor cimport Tensor, nbytes_of, note_copy
 from .._exchange.decision cimport (KEEP, LOAD, SHARE, Decision, Request, decide, follow_device_of, identity_of,
                                    new_request, set_device)
@@ -14,7 +15,7 @@ from .._exchange.devices cimport backend_of
 from .._exchange.handover cimport carry_out, carry_out_all
 from .._exchange.interface cimport READ_ONLY, TENSORS, WORKING, WRITABLE, Reader, Reading
 from .._exchange.reading cimport read_as, reader_of, target_named
-from .._ops.convert cimport Conversion, Options, apply_image_mode, conversion_for, options_of
+from .._ops.convert cimport Conversion, Options, apply_image_mode, conversion_for, options_of_field
 from .._ops.operands cimport Result, open_result
 from .nests cimport Nest, take_apart
 
@@ -40,13 +41,13 @@ cdef int check_values(Decision decision) except -1:
     if decision.action != KEEP and decision.dtype is not decision.source.dtype:
         check_fits(decision.source, decision.dtype, decision.name)
         if decision.read_copy_reason is not None and decision.source.dtype.kind == FLOAT:
-            reader_of(decision.x).check_cast(decision.x, decision.dtype, decision.name)
+            reader_of(decision.x).check_cast(decision.x, decision.source, decision.dtype, decision.name)
     return 0
 
 
 cdef int check_not_quantized(DType dtype) except -1:
     """Raise ValueError for an fp8 or 4-bit leaf, whose scales are other leaves that a float dtype would round."""
-    if dtype.bits < 8 or dtype.kind == OPAQUE or (dtype.kind == FLOAT and dtype.itemsize == 1):
+    if is_quantized(dtype):
         raise ValueError(
             f"{LEAF} is {dtype}, so x looks quantised, and one dtype for all its floats would round its "
             "scales; say what to cast with a mapping such as dtype={'float16': 'bfloat16'}, or get the decoded weights "
@@ -147,10 +148,6 @@ cdef Decision decide_cast(object x, DType dtype, Request request):
     return decision
 
 
-cdef inline bint is_integer(DType dtype) noexcept:
-    return dtype.kind == INT or dtype.kind == UINT
-
-
 cdef DType dtype_of_field(Tensor source, object dtype, Options options, Request request, object float_dtype):
     """Return the dtype of a field's result, given its own `dtype` or None. Return None if that is left to `convert`."""
     cdef bint normalizes = options.subtract is not None or options.scale is not None
@@ -176,7 +173,7 @@ cdef bint is_small_upload(Conversion conversion, Request request) except -1:
     return all([backend_of(tensor, None).is_synchronous for tensor in (conversion.origin, *conversion.inputs[1:])])
 
 
-cdef object convert_field(object x, object given, Request request, object float_dtype):
+cdef object convert_field(object x, dict given, Request request, object float_dtype):
     """Convert a leaf with the options of `convert` that are `given`. Return its result, or the Decision for that."""
     if request.copy is False:
         raise BufferError(f"{LEAF} cannot be shared, because fields converts it; pass copy=None to allow a copy")
@@ -186,10 +183,7 @@ cdef object convert_field(object x, object given, Request request, object float_
     dtype = given.get("dtype")
     if source is not None and float_dtype is not None and dtype is None:
         check_not_quantized(source.dtype)
-    cdef Options options = options_of(
-        given.get("layout"), given.get("channels"), given.get("subtract"), given.get("scale"), given.get("axis"),
-        given.get("saturate", False), given.get("resize"), given.get("rounding", "nearest"), given.get("seed"),
-    )
+    cdef Options options = options_of_field(given)
     if source is None:  # Any option but a cast needs the whole of a lazy array.
         source = read_as(reader, x, LEAF, Reading(is_for_cast=True))
         if dtype is None and source.dtype is not x.dtype:  # It has been decoded into a wider type.

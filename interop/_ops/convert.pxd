@@ -49,6 +49,7 @@ cdef class Conversion:
 
 # The stages of `convert`, which `stack` and uploads also run. convert.pyx describes each.
 cpdef Options options_of(layout, channels, subtract, scale, axis, bint saturate, resize, rounding, seed)
+cdef Options options_of_field(dict given)
 cdef Tensor apply_image_mode(object x, Tensor source, Options options)
 cdef Conversion conversion_for(Result result, Tensor x, object dtype, Options options)
 cpdef int upload_if_needed(Result result, Tensor source) except -1

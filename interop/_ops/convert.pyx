@@ -69,6 +69,14 @@ cpdef Options options_of(layout, channels, subtract, scale, axis, bint saturate,
     return options
 
 
+cdef Options options_of_field(dict given):
+    """Return the options of `convert` that are among those which the `fields` argument gives to one field."""
+    return options_of(
+        given.get("layout"), given.get("channels"), given.get("subtract"), given.get("scale"), given.get("axis"),
+        given.get("saturate"), given.get("resize"), given.get("rounding", NEAREST), given.get("seed"),
+    )
+
+
 @cython.no_gc
 @cython.freelist(4)
 cdef class Conversion:

@@ -13,9 +13,10 @@ from ..._array.dtype import DType
 from ..._array.errors import no_numbers
 from ..._array.tensor import Tensor
 from ..frames import Frame
-from ..interface import Reading
+from ..handover import to_numpy
+from ..interface import Reader, Reading
 from ..reading import reader_of
-from .for_tensor import ProtocolReader
+from .for_tensor import read_by_array_method
 
 _PLAIN_DTYPES = {polars.Boolean: numpy.dtype(bool)} | {
     getattr(polars, name): numpy.dtype(name.lower())
@@ -76,7 +77,7 @@ class PolarsFrame(Frame):
         return any(self.x.null_count().row(0))
 
 
-class PolarsReader(ProtocolReader):
+class PolarsReader(Reader):
     """Reads a Series or a DataFrame, and refuses nulls."""
 
     def claims(self, cls: type) -> bool:
@@ -88,7 +89,7 @@ class PolarsReader(ProtocolReader):
         element = _element_dtype(x.dtype)
         if _is_number(element) or element == polars.Null:
             _check_numbers(x, name)
-            return super().read(x, name, how)
+            return read_by_array_method(x, name, how)
         if x.dtype == polars.Struct:
             _check_no_nulls(x, name)
             return self.read_frame(x.struct.unnest(), name, how)
@@ -98,9 +99,9 @@ class PolarsReader(ProtocolReader):
             return reader_of(column).read(column, name, how)
         raise no_numbers(f"{name} holds polars {x.dtype}, not numbers")
 
-    def check_cast(self, x: Any, dtype: DType, name: str) -> None:
+    def check_cast(self, x: Any, source: Tensor, dtype: DType, name: str) -> None:
         if isinstance(x, polars.DataFrame):
-            PolarsFrame(x, name).check_cast(dtype)
+            PolarsFrame(x, name).check_integers(to_numpy(source), dtype)
 
     def read_frame(self, x: Any, name: str, how: Reading) -> Tensor:
         """Read a DataFrame as a matrix. polars makes that only if the columns are numbers of one dtype."""
@@ -110,7 +111,7 @@ class PolarsReader(ProtocolReader):
         if frame.plain_dtype(frame.kinds[0]) is None or frame.has_nulls():
             for index, column in enumerate(x):
                 _check_numbers(column, frame.name_of(index, column))
-        return super().read(x, name, how)
+        return read_by_array_method(x, name, how)
 
 
 READER = PolarsReader()

@@ -94,7 +94,7 @@ cdef bint is_held_by_caller_alone(PyObject* array) noexcept:
     return False
 
 
-cdef Tensor read_by_array_method(object x, str name, Reading how):
+cpdef Tensor read_by_array_method(object x, str name, Reading how):
     """Read `x` through its `__array__`, and raise CopyNeeded if that gives a copy.
 
     Many producers ignore `copy=False`. So the result counts as the producer's own memory only if something else holds
