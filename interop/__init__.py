@@ -143,7 +143,7 @@ if not _typing.TYPE_CHECKING:  # a type checker would take every misspelt name f
 
 # The lower layers reach these functions of higher ones through `hooks`, since they may not import them.
 _hooks.to_numpy, _hooks.export_dlpack = to_numpy, _export.export_dlpack
-_hooks.reduce_tensor = _pickling.reduce_tensor
+_hooks.convert, _hooks.reduce_tensor = convert, _pickling.reduce_tensor
 _hooks.load_dtype, _hooks.load_layout = _pickling.load_dtype, _pickling.load_layout
 _hooks.reduce_packed = _pickling.reduce_packed
 _hooks.load_handle, _hooks.load_inline = _pickling.load_handle, _pickling.load_inline

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 to_numpy: Callable[..., Any]  # Tensor.__array__
+convert: Callable[..., Any]  # Tensor.__copy__
 export_dlpack: Callable[..., Any]  # Tensor.__dlpack__
 reduce_tensor: Callable[..., Any]  # Tensor.__reduce_ex__
 load_dtype: Callable[..., Any]  # DType.__reduce__

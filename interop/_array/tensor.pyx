@@ -375,6 +375,13 @@ cdef class Tensor:
         check_on_host(self, "pickling")
         return hooks.reduce_tensor(self, protocol)
 
+    def __copy__(self):
+        check_on_host(self, "copying")
+        return hooks.convert(self)
+
+    def __deepcopy__(self, memo):
+        return self.__copy__()
+
     def __sizeof__(self):
         return type(self).__basicsize__ + nbytes_of(self)
 

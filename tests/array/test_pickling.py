@@ -53,10 +53,13 @@ def test_a_payload_of_the_wrong_size_or_a_later_format_is_refused():
         load(version + 1, *description, payload)
 
 
-def test_deepcopy_has_its_own_memory():
-    tensor = interop.view(np.arange(3))
-    assert copy.deepcopy(tensor).tolist() == [0, 1, 2]
-    assert not interop.may_share_memory(copy.deepcopy(tensor), tensor)
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_has_its_own_writable_memory(duplicate):
+    tensor = interop.from_buffer(bytes(range(6)), "uint8", (2, 3), layout="HW").T
+    twin = duplicate(tensor)
+    assert (type(twin), twin.tolist(), twin.layout) == (interop.Tensor, [[0, 3], [1, 4], [2, 5]], "WH")
+    assert not twin.readonly
+    assert not interop.may_share_memory(twin, tensor)
 
 
 @pytest.mark.parametrize("protocol", [2, 4, 5])
