@@ -360,6 +360,17 @@ cdef inline int64_t shortest_streamed_row(const Plan* plan) noexcept nogil:
     return 1024 if plan.job.itemsize[OUT] > plan.job.itemsize[SOURCE] else 8192
 
 
+cdef inline int64_t bytes_moved(const Plan* plan) noexcept nogil:
+    """Return about how many bytes a job reads and writes. An input that is broadcast within a tile counts for none."""
+    cdef int64_t item_bytes = 0
+    cdef int operand
+    for operand in range(plan.job.operands):
+        if is_constant_along(&plan.col, operand) or (plan.row.extent > 1 and is_constant_along(&plan.row, operand)):
+            continue
+        item_bytes += plan.job.itemsize[operand]
+    return plan.elements * item_bytes
+
+
 cdef int outputs_to_stream(const Plan* plan) noexcept nogil:
     """Return a mask of the outputs to write past the cache: the large ones that the kernels write directly.
 
@@ -370,7 +381,7 @@ cdef int outputs_to_stream(const Plan* plan) noexcept nogil:
     cdef int operand
     if plan.copies_only or not job.may_stream or not plan.isa.stream_kernel:
         return 0
-    if plan.elements * plan.item_bytes < STREAM_FROM_BYTES:
+    if bytes_moved(plan) < STREAM_FROM_BYTES:
         return 0
     if not plan.flat and plan.col.longest < shortest_streamed_row(plan):
         return 0

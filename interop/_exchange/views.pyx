@@ -169,7 +169,9 @@ def split(x):
     if cnp.PyArray_CheckExact(x) and x.ndim > 1:
         return list(x)
     # The framework's own views carry what a Tensor cannot: autograd history, lazy bits and byte order.
-    return [x[index, ...] for index in range(x.shape[0])]
+    if cnp.PyArray_Check(x):  # Without the dots, NumPy would give scalars for a vector.
+        return [x[index, ...] for index in range(len(x))]
+    return [x[index] for index in range(x.shape[0])]
 
 
 cdef list split_tensor(Tensor source):

@@ -9,7 +9,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New
 from libc.stdint cimport INT32_MAX, int16_t, int32_t, int64_t, uint64_t
 
 from .._array.axes cimport MAX_RANK, Axes, Layout, count_elements, find_axis, same_shape
-from .._array.dtype cimport BFLOAT16, DTYPE_COUNT, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType, as_dtype
+from .._array.dtype cimport ALL_DTYPES, BFLOAT16, DTYPE_COUNT, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType, as_dtype
 from .._array.tensor cimport Tensor, check_on_host
 from .._cpu.folds cimport Statistic, dot_product, reduce_into, select_into, softmax_into, statistic_of_number
 from .._exchange.devices cimport leading_operand
@@ -23,7 +23,7 @@ from ._symbols cimport (MAX_OPERANDS, Symbol, apply_in_formula, is_in_formula, o
                         unsupported)
 
 import inspect
-from functools import update_wrapper
+from functools import lru_cache, update_wrapper
 
 import numpy
 
@@ -185,7 +185,7 @@ cdef class ElementwiseFunction(HalfFunction):
             self.plan_for(self.arrays_among(operands, inputs), ())  # This says which argument is wrong.
         for index in range(count):
             if PyTuple_GET_ITEM(inputs, index) == NULL:
-                put_item(inputs, index, read_number(self.roles[index], <object>operands[index], half))
+                put_item(inputs, index, tensor_for_number(self.roles[index], <object>operands[index], half))
             tensor = <Tensor>inputs[index]
             key = 2 * (key * DTYPE_COUNT + tensor.dtype.index) + (tensor.axes.ndim == 0)
 
@@ -218,8 +218,16 @@ cdef bint is_number_for(Role role, value) except -1:
     return role == TOLERANCE or (role != ARRAY and isinstance(value, (float, int)))
 
 
-cdef Tensor read_number(Role role, value, DType half):
+cdef inline Tensor tensor_for_number(Role role, value, DType half):
     """Return a number as a Tensor of rank 0, for a call whose arrays have the 16-bit dtype `half`."""
+    if type(value) is int or (type(value) is float and value):  # A cache would take -0.0 for 0.0.
+        return read_recent_number(role, value, half.index)
+    return read_number(role, value, half.index)
+
+
+def read_number(Role role, value, int dtype_index):
+    """Round a number as its role asks, which takes longer than the rest of a small call."""
+    cdef DType half = ALL_DTYPES[dtype_index]
     if role == AS_FLOAT32:
         return float32_operand(value, half)
     if role == CONDITION:
@@ -239,6 +247,9 @@ cdef Tensor read_number(Role role, value, DType half):
     if (<int32_t*>rounded.data)[0] > (<int32_t*>limit.data)[0]:
         (<int16_t*>bound.data)[0] -= 1
     return bound
+
+
+cdef object read_recent_number = lru_cache(256, typed=True)(read_number)
 
 
 @cython.final

@@ -216,7 +216,7 @@ def test_torchs_private_names_may_go_or_change_their_meaning():
 
         # Only we lose the names, since torch's own functions need them.
         torch.autograd.forward_ad = types.SimpleNamespace(unpack_dual=forward_ad.unpack_dual)
-        names = {name: vars(torch._C).pop(name) for name in ("_is_tracing",)}
+        names = {name: vars(torch._C).pop(name) for name in ("_is_tracing", "_increment_version")}
         del torch.utils._python_dispatch._is_in_torch_dispatch_mode
         import interop
         from interop._exchange.frameworks import torch_internals
@@ -225,6 +225,7 @@ def test_torchs_private_names_may_go_or_change_their_meaning():
 
         x = torch.ones(2)
         print(interop.convert(x, "float16").tolist())
+        assert interop.convert(x, out=torch.zeros(2))._version == 1
         with forward_ad.dual_level(), pytest.raises(BufferError, match="tangent"):
             interop.convert(forward_ad.make_dual(x, x))
         with pytest.raises(TypeError, match="torch.jit.trace"):

@@ -51,6 +51,14 @@ def test_a_python_number_is_rounded_once_to_float32_or_else_to_the_dtype():
     assert half.divide(3, np.float16([2])) == 1.5
 
 
+def test_numbers_that_python_calls_equal_are_kept_apart(dtype):
+    one = np.ones(1, numpy_dtype(dtype))
+    assert [bits(half.multiply(one, zero)) for zero in (0.0, -0.0, 0, 0.0)] == [0, 0x8000, 0, 0]
+    assert half.ldexp(one, 2) == 4
+    with pytest.raises(TypeError, match="integer"):
+        half.ldexp(one, 2.0)
+
+
 def test_results_are_of_the_first_arrays_kind(dtype):
     import jax
     import jax.numpy as jnp

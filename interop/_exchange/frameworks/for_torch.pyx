@@ -49,6 +49,7 @@ cdef object storage_of = torch.Tensor.untyped_storage
 cdef object storage_offset = torch.Tensor.storage_offset
 cdef object is_grad_enabled = torch.is_grad_enabled
 cdef object is_tracing = torch_internals.is_jit_tracing
+cdef object increment_versions = torch_internals.increment_versions
 cdef dict dispatch_modes = torch_internals.dispatch_modes
 cdef dict forward_mode = torch_internals.forward_mode
 cdef dict cuda_devices = {}  # a torch.device for each CUDA ordinal that has been used
@@ -386,7 +387,7 @@ cdef class TorchReader(Reader):
         return 0
 
     cpdef int mark_written(self, object x) except -1:
-        torch.autograd.graph.increment_version(x)
+        increment_versions((x,))
         return 0
 
 

@@ -12,6 +12,9 @@ from typing import Any
 import torch
 
 is_jit_tracing: Callable[[], bool] = getattr(torch._C, "_is_tracing", torch.jit.is_tracing)
+increment_versions: Callable[[tuple[Any, ...]], None] = getattr(
+    torch._C, "_increment_version", torch.autograd.graph.increment_version
+)
 # Where its "_is_in_torch_dispatch_mode" is False, no dispatch mode is in force.
 dispatch_modes: dict[str, Any] = getattr(sys.modules.get("torch.utils._python_dispatch"), "__dict__", {})
 if not isinstance(dispatch_modes.get("_is_in_torch_dispatch_mode"), bool):
