@@ -6,13 +6,13 @@ sample gives the structure. Plain dicts, lists and tuples are read here, and all
 cimport cython
 cimport numpy as cnp
 
-from .._array.dtype cimport BOOL, FLOAT, INT, OPAQUE, UINT, DType, as_dtype
+from .._array.dtype cimport BOOL, INT, UINT, DType, as_dtype, is_quantized
 from .._array.tensor cimport Tensor, nbytes_of
 from .._exchange.devices cimport backend_of
 from .._exchange.handover cimport wrap_new
 from .._exchange.interface cimport ON_HOST, TENSORS, WORKING, Target
 from .._exchange.reading cimport has_own_reader, target_named
-from .._ops.convert cimport Options, options_of
+from .._ops.convert cimport Options, options_of_field
 from .._ops.operands cimport open_result, result_for
 from .numbers cimport Survey, count_items, is_empty_of_objects, is_python_number, start_survey, survey_numbers
 from .stack cimport Batch, Members, plan_batch, read_members
@@ -90,10 +90,7 @@ cdef class Field:
             return 0
         cdef Members members
         dtype, max_length = given.get("dtype"), given.get("max_length")
-        cdef Options options = options_of(
-            given.get("layout"), given.get("channels"), given.get("subtract"), given.get("scale"), given.get("axis"),
-            given.get("saturate"), given.get("resize"), given.get("rounding", "nearest"), given.get("seed"),
-        )
+        cdef Options options = options_of_field(given)
         cdef bint is_cast = dtype is not None or casts is not None
         try:
             members = read_members(self.values, self.prefix, self.suffix, max_length, is_cast, options.resize)
@@ -169,7 +166,7 @@ cdef inline object result_of(object node):
 cdef DType default_dtype(Members members, Options options, Target target, dict casts, DType float_dtype):
     """Return the dtype of a field whose options give none, or None for `plan_batch` to report that one is needed."""
     cdef DType dtype = members.checked_dtype(target, casts), own = members.model.dtype
-    if float_dtype is not None and (own.bits < 8 or own.kind == OPAQUE or (own.kind == FLOAT and own.itemsize == 1)):
+    if float_dtype is not None and is_quantized(own):
         raise ValueError(
             f"{members.name_of(0)} is {own}, so the samples look quantised, and one dtype for all their floats would "
             "round their scales; say what to cast with a mapping such as dtype={'float16': 'bfloat16'}"

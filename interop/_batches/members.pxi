@@ -282,23 +282,23 @@ cdef class Members:
             if not self.are_python or dtype is not common or dtype.kind not in (FLOAT, COMPLEX):
                 raise
             dtype = FLOAT32 if dtype.kind == FLOAT else as_dtype("complex64")  # Nobody chose a Python float's width.
-        if dtype is not common and promotion.may_overflow(self.dtypes(), dtype):
+        if dtype is not common:
             self.check_fits(dtype)
         return dtype
 
     cdef int check_integers_fit(self, DType dtype) except -1:
         """Raise OverflowError if the members are integers, and the integer type `dtype` cannot hold one of them."""
-        cdef set dtypes = self.dtypes()
-        if all([(<DType>each).kind in (INT, UINT) for each in (dtype, *dtypes)]):
-            if promotion.may_overflow(dtypes, dtype):
-                self.check_fits(dtype)
+        if is_integer(dtype) and all([is_integer(each) for each in self.dtypes()]):
+            self.check_fits(dtype)
         return 0
 
     cdef int check_fits(self, DType dtype) except -1:
         """Raise OverflowError, which names the member, if a cast from or to integers would overflow."""
+        if not any([may_overflow(each, dtype) for each in self.dtypes()]):
+            return 0
         cdef int64_t lowest = self.survey.lowest, highest = self.survey.highest
         cdef Py_ssize_t index
-        cdef bint is_quick = self.is_uniform and self.model.dtype is INT64 and dtype.kind in (INT, UINT)
+        cdef bint is_quick = self.is_uniform and self.model.dtype is INT64 and is_integer(dtype)
         if is_quick and not self.are_unpacked:
             is_quick = self.whole is None and is_dense_on_host(self.model)
             lowest = highest = 0

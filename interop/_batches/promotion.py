@@ -29,15 +29,6 @@ def promoted(dtypes: Collection[DType]) -> DType | None:
     return common if _CATEGORIES[common._kind] == highest else None
 
 
-def may_overflow(sources: Collection[DType], result: DType) -> bool:
-    """Say whether a cast from any of the sources is from or to integers, and may meet a value that does not fit."""
-    return any(
-        {source._kind, result._kind} & {"int", "uint"}
-        and not (source.numpy.kind in "biu" and numpy.can_cast(source.numpy, result.numpy))
-        for source in sources
-    )
-
-
 def fits(x: Tensor, dtype: DType) -> bool:
     """Say whether a cast from or to integers would keep every value of `x` in range."""
     try:

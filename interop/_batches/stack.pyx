@@ -12,7 +12,8 @@ from libc.string cimport memcpy, memset
 
 from .._array.axes cimport (MAX_RANK, Layout, LayoutChange, change_of, checked_nbytes, count_elements, magnitude,
                             same_shape, same_strides, set_row_major)
-from .._array.dtype cimport COMPLEX, FLOAT, FLOAT32, FLOAT64, INT, INT32, INT64, UINT, as_dtype, check_has_values
+from .._array.dtype cimport (COMPLEX, FLOAT, FLOAT32, FLOAT64, INT32, INT64, UINT, as_dtype, check_has_values,
+                             is_integer)
 from .._array.reach cimport ranges_overlap
 from .._array.tensor cimport (Tensor, allocate_like, copy_axes, is_row_major_tensor, nbytes_of, new_tensor, new_view,
                               note_copy, same_view, set_shape)
@@ -28,6 +29,7 @@ from .numbers cimport (count_items, is_empty_of_objects, is_listed, is_python_nu
 
 from .._array.arguments import as_integer
 from .._array.tensor import empty
+from .._nests.narrowing import may_overflow
 from .._ops.resizing_options import as_resize
 from . import collecting, padding, promotion
 

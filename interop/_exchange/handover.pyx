@@ -20,6 +20,8 @@ from .dlpack cimport (DEVICE_CPU, DLPACK_MAJOR, DLPACK_MINOR, DLManagedTensorVer
 from .interface cimport MISALIGNED, NEGATIVE_STRIDES, ON_DEVICE, READ_ONLY, VIEWING, WRITABLE, Target, obstacle_reasons
 from .reading cimport read_array, reader_of, target_named
 
+from .devices import on_host
+
 # The requests for default arguments are made once, since these calls are short enough for that to show.
 cdef Request for_numpy = None
 cdef Request for_torch = None
@@ -197,9 +199,7 @@ cpdef object wrap_new(Tensor tensor, Target target, object like):
     A result is row-major, aligned and nobody else's, so there is nothing to decide: only its device can be an obstacle.
     """
     if tensor.device_index != HOST and target.refuses & ON_DEVICE:
-        layout = tensor.layout
-        tensor = cuda().download(tensor)
-        tensor.layout = layout
+        tensor = on_host(tensor)
     if target.may_copy:
         reason = target.copy_reason(tensor, "the result")
         if reason is not None:

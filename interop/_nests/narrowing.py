@@ -59,12 +59,17 @@ def without_narrowed_scalars(casts: dict[DType, DType]) -> dict[DType, DType]:
     return scalar_casts
 
 
+def may_overflow(source: DType, result: DType) -> bool:
+    """Say whether a cast is from or to integers, and may meet a value that does not fit."""
+    if source._kind not in ("int", "uint") and result._kind not in ("int", "uint"):
+        return False
+    are_numpys = source.numpy.kind in "biu" and result.numpy.kind in "iufc"
+    return not (are_numpys and numpy.can_cast(source.numpy, result.numpy))
+
+
 def check_fits(x: Tensor, dtype: DType, name: str) -> None:
     """Raise OverflowError if a cast from or to integers would overflow. With an array on a GPU, this waits for it."""
-    kinds = {x.dtype._kind, dtype._kind}
-    if not x.size or not kinds & {"int", "uint"}:
-        return
-    if x.dtype.numpy.kind in "biu" and dtype.numpy.kind in "iufc" and numpy.can_cast(x.dtype.numpy, dtype.numpy):
+    if not (may_overflow(x.dtype, dtype) and x.size):
         return
     # Only the host can make the report. A GPU finds the range, whose two ends are enough to decide.
     surveyed = x if backend_of(x, None).is_synchronous else to_numpy(find_range(x, tuple(range(x.ndim))))
