@@ -202,7 +202,7 @@ class PillowTarget(Target):
 
     def wrap(self, tensor: Tensor) -> Any:
         image = PIL.Image.fromarray(to_numpy(_as_image_axes(tensor)))
-        return image.copy() if image.readonly else image
+        return image if image.mode == "RGB" else image.copy()  # Pillow must pad RGB, but may share any other pixels.
 
     def wrap_like(self, tensor: Tensor, like: Any) -> Any:
         """Make an image with the mode, palette and `info` of `like`, if `tensor` has the pixels of that mode."""
