@@ -51,6 +51,20 @@ def test_sums_hold_their_bound_on_every_set_of_axes(dtype, isa):
             assert_close(result, expected, expected)
 
 
+def test_short_lines_hold_the_bound_with_the_same_bits_on_every_instruction_set(dtype, isa):
+    arrays = [np.abs(random((19, length), dtype, length)) for length in (*range(1, 330, 7), 32, 64, 256, 287, 288)]
+
+    def results():
+        return [f(x, 1) for x in arrays for f in (half.sum, half.var, half.norm)]
+
+    found = results()
+    exact = [f(wide(x), axis=1) for x in arrays for f in (np.sum, np.var, np.linalg.norm)]
+    runtime.set_instruction_set("scalar")
+    for result, portable, expected in zip(found, results(), exact, strict=True):
+        assert_close(result, expected, expected)
+        assert result.tobytes() == portable.tobytes()
+
+
 def test_extremes_and_their_first_places_on_every_set_of_axes(dtype, isa):
     for x, axes in forms(dtype):
         kept = [axis for axis in range(x.ndim) if axis not in axes]

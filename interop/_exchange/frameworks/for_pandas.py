@@ -36,7 +36,7 @@ class PandasFrame(Frame):
 
     def __init__(self, x: Any, name: str) -> None:
         # The public way to the dtypes makes a Series, which takes longer than joining a small frame's columns.
-        manager = getattr(x, "_mgr", None)
+        manager: Any = getattr(x, "_mgr", None)
         super().__init__(x, name, (manager.get_dtypes() if hasattr(manager, "get_dtypes") else x.dtypes).tolist())
 
     def plain_dtype(self, kind: Any) -> numpy.dtype[Any] | None:
