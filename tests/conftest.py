@@ -83,6 +83,13 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def _seeded_torch():
+    """Give each test the same draws from torch, if a module has imported it, whatever has run before."""
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.manual_seed(0)
+
+
 BEST_SET, *OTHER_SETS = runtime.instruction_sets()
 
 

@@ -32,7 +32,7 @@ def test_the_training_loader(page, tmp_path, monkeypatch, mode):
     for rng in map(seeded, range(8)):
         height, width = (rng.integers(side // 3, side) + 1 for side in (400, 300))
         top, left = rng.integers(401 - height), rng.integers(301 - width)
-        crop = upright.crop((left, top, left + width, top + height))
+        crop = upright.crop(tuple(map(int, (left, top, left + width, top + height))))
         small = (ImageOps.mirror(crop) if rng.random() < 0.5 else crop).resize((224, 224), Image.Resampling.BILINEAR)
         expected.append(torch.from_numpy((np.asarray(small) - page["mean"]) * (1 / page["std"])).permute(2, 0, 1))
     expected = torch.stack(expected).bfloat16()
