@@ -10,25 +10,29 @@ enum {
 /* Returns the cycles that `with_dense_rows` takes. */
 static float staging_cycles(Matrix matrix, float rows, float cols) {
     if (matrix.col_stride == 2 || cols == 1) return 0;
-    return rows * cols * (matrix.row_stride == 2 && rows >= 8 && cols >= PANEL ? 3.0f / PANEL : 1);
+    return rows * cols * (matrix.row_stride == 2 && rows >= 8 && cols >= PANEL ? 4.2f / PANEL : 1);
 }
 
-/* Returns the cycles that a method takes, where two multiply-adds of vectors count as one. */
+/* Returns the cycles that a method takes, where two multiply-adds of vectors count as one. The weights are fitted to
+ * the times of every method on random products, with AVX2 and with AVX-512. */
 static float estimate_cycles(const Product *p, ProductMethod method) {
     const float rows = p->rows, cols = p->cols, depth = p->depth;
     const float across = groups_of(p->cols, PANEL), down = groups_of(p->depth, PANEL);
     const bool has_dense_out = p->out.col_stride == (p->rounds ? 2 : 4);
-    const float shared = staging_cycles(p->a, rows, depth) + rows * (4 + 2 * down + 5 * across) +
-                         (has_dense_out ? 0 : 1.5f * rows * cols);
+    const float per_panel = has_dense_out && method == WIDENED_PANELS ? 3.4f : 5.2f;
+    const float shared = staging_cycles(p->a, rows, depth) + rows * (14 + 2.6f * down + per_panel * across) +
+                         (has_dense_out ? 0 : 2.4f * rows * cols);
     if (method != WIDENED_PANELS && p->rows > NARROW_ROWS) return INFINITY;
     if (method == DOTS) {
         if (p->b.row_stride != 2) return INFINITY;
-        const float pairs = groups_of(p->rows, 2);
-        return shared + groups_of(p->cols, DOT_COLS) * DOT_COLS * (down * (rows + 0.4f * pairs) + 2 * rows + 3 * pairs);
+        const float pairs = groups_of(p->rows, 2), columns = groups_of(p->cols, DOT_COLS) * DOT_COLS;
+        return shared + columns * (down * (0.7f * rows + 0.35f * pairs) + 1.4f * rows + 2.3f * pairs);
     }
     const float steps = across * depth, staging = staging_cycles(p->b, depth, cols);
-    if (method == WIDENED_PANELS) return shared + staging + steps * (MAX(rows, 4) + 4);
-    return shared + staging + steps * (1.25f * rows + (across > 1 ? 1 : 3));
+    if (method == NARROW_PANELS) return shared + staging + steps * (0.9f * rows + (across > 1 ? 0.8f : 2.5f));
+    /* With fewer than eight sums under way, the processor waits for each. */
+    const float sums = MAX(groups_of(p->cols, LANES) * MAX(rows, 4), 8);
+    return shared + staging + 5.2f * steps + depth * sums * (can_pair(p) ? 0.15f : 0.5f);
 }
 
 /* Returns the size that cuts `extent` evenly into the fewest blocks of about `most`. It is a multiple of `unit`. */

@@ -1,7 +1,7 @@
 /* The matrix product of 16-bit floats, summed in float32. There are three methods, and product_plans.h picks one.
  *
  *   WIDENED_PANELS   A block of b is widened into panels, once. Each *tile*, which is a few rows of a, is then run
- *                    against every panel, with its totals in registers.
+ *                    against every panel, with its totals in registers. The last panel may have only one vector.
  *   NARROW_PANELS    The same, where a has too few rows to pay for that pass. b is widened in registers as it is read.
  *   DOTS             a has few rows and b has dense columns, so each total is a dot product of two dense lines. */
 #include "product_panels.h"
@@ -12,7 +12,6 @@ enum {
     LINE_BYTES = 4 * TILE_DEPTH + CACHE_LINE,      /* a row of a tile, and a line that avoids conflicts in the cache */
     NARROW_ROWS = 24,                              /* the most rows for NARROW_PANELS and DOTS */
     STAGED_ROWS = 48,                              /* how many rows of a are made dense at a time */
-    STREAMED_ROWS = 8,                             /* how many long rows of b are read side by side */
     DOT_COLS = MIN(4, LANES),                      /* how many columns of b are read side by side */
 };
 
@@ -26,17 +25,15 @@ typedef struct {
 } ProductScratch;
 _Static_assert(sizeof(ProductScratch) == PRODUCT_SCRATCH_BYTES, "the parts fill the scratch memory");
 
-/* What the rows of a panel hold. A row of PAIRS has two rows of bfloat16, interleaved, for AVX-512's dot product. */
-typedef enum { OF_FLOAT16, OF_BFLOAT16, OF_FLOAT32, OF_PAIRS } PanelForm;
-
-/* A block of b, as tiles read it. */
+/* A few rows of a. */
 typedef struct {
-    const char *data;
-    PanelForm form;
-    size_t rows;
-    ptrdiff_t pitch;    /* the distance between the rows of a panel */
-    size_t step, limit; /* panel k starts at the lesser of `k * step` and `limit` */
-} Panels;
+    const char *lines; /* LINE_BYTES apart */
+    size_t height;
+    bool adds;   /* The products are added to the totals, and do not replace them. */
+    Matrix next; /* for widened panels: the rows of the next tile, which are fetched meanwhile, or NULL data */
+    Matrix out;  /* for widened panels: the dense rows that the sums are rounded into, or NULL data for the totals */
+    size_t cols; /* of those rows */
+} ProductTile;
 
 INLINE vf32 add_product(vf32 sum, vf32 x, vf32 y, PanelForm form) {
 #if HAS_AVX512
@@ -49,23 +46,70 @@ INLINE vf32 add_product(vf32 sum, vf32 x, vf32 y, PanelForm form) {
     return fused(x, y, sum);
 }
 
-INLINE void multiply_tile_as(size_t height, PanelForm form, const char *lines, Panels b, Totals totals, bool adds) {
+/* Rounds a row of sums. Those of pairs are never subnormal, so the instruction that would flush such ones serves. */
+INLINE vu32 round_sums(PanelRow sums, PanelForm panels, RowForm form) {
+    sums = with_plain_nans(sums);
+#if HAS_AVX512
+    if (panels == OF_PAIRS) {
+        vu32 items;
+        __asm__("vcvtne2ps2bf16 %1, %2, %0" : "=v"(items) : "v"(sums.v[0]), "v"(sums.v[1]));
+        return items;
+    }
+#endif
+    (void)panels;
+    return narrow_row(sums, form);
+}
+
+/* Stores the first `count` items of each of `height` vectors in a row of its own. */
+static __attribute__((noinline)) void store_short_rows(Matrix out, const vu32 *rows, size_t height, size_t count) {
+    for (size_t row = 0; row < height; row++) store_items(matrix_from(out, row, 0).data, rows[row], count);
+}
+
+/* Writes the results of a tile in the panel that starts at column `col`. */
+INLINE void write_panel(const ProductTile *a, size_t height, size_t col, const PanelRow *sums, PanelForm panels,
+                        RowForm form) {
+    const Matrix out = {a->out.data + 2 * col, a->out.row_stride, 2};
+    const bool is_whole = col + PANEL <= a->cols;
+    vu32 held[TILE_ROWS];
+    char *to = is_whole ? out.data : (char *)held;
+    const ptrdiff_t pitch = is_whole ? out.row_stride : VECTOR_BYTES;
+    UNROLLED for (size_t row = 0; row < height; row++, to += pitch) store(to, round_sums(sums[row], panels, form));
+    if (!is_whole) store_short_rows(out, held, height, a->cols - col);
+}
+
+INLINE void multiply_tile_as(size_t height, int vectors, PanelForm form, const ProductTile *a, Panels b, Totals totals,
+                             size_t panel, size_t end) {
     const bool is_narrow = form == OF_FLOAT16 || form == OF_BFLOAT16;
-    for (size_t panel = 0; panel < totals.panels; panel++, totals.data += 4 * PANEL) {
-        const char *from = b.data + MIN(panel * b.step, b.limit);
+    const size_t per_line = CACHE_LINE / (form == OF_PAIRS ? 4 : 2); /* the panel's rows for one cache line of a */
+    for (; panel < end; panel++) {
+        const char *from = b.data + MIN(panel * b.step, b.limit), *line = a->lines, *last = line + 4 * b.rows;
+        char *kept = totals.data + 4 * PANEL * panel;
         PanelRow sums[TILE_ROWS];
-        UNROLLED for (size_t row = 0; row < height; row++) sums[row] =
-            adds ? load_row(totals.data + row * totals.pitch) : (PanelRow){{{0}}};
-        _Pragma("GCC unroll 2") for (const char *a = lines; a < lines + 4 * b.rows; a += 4, from += b.pitch) {
-            const PanelRow items = is_narrow ? widen_row(from, form == OF_BFLOAT16) : load_row(from);
-            if (is_narrow)
-                __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)b.pitch * STREAMED_ROWS), 0, 2);
-            UNROLLED for (size_t row = 0; row < height; row++) {
-                const vf32 x = (vf32)splat(*(const any_int32 *)(a + row * LINE_BYTES));
-                for (int k = 0; k < 2; k++) sums[row].v[k] = add_product(sums[row].v[k], x, items.v[k], form);
+        UNROLLED for (size_t row = 0; row < height; row++) for (int k = 0; k < 2; k++)
+            sums[row].v[k] = a->adds && k < vectors ? load_row(kept + row * totals.pitch).v[k] : (vf32){0};
+        for (uintptr_t ahead = is_narrow || panel ? 0 : (uintptr_t)a->next.data; line < last;) {
+            const char *stop = ahead ? MIN(line + 4 * per_line, last) : last;
+            if (ahead) {
+                UNROLLED for (size_t row = 0; row < height; row++)
+                    __builtin_prefetch((const void *)(ahead + row * (uintptr_t)a->next.row_stride), 0, 2);
+                ahead += CACHE_LINE;
+            }
+            _Pragma("GCC unroll 2") for (; line < stop; line += 4, from += b.pitch) {
+                const PanelRow items = !is_narrow ? load_row(from)
+                                       : widen_row(from, form == OF_FLOAT16 ? FROM_FLOAT16 : FROM_BFLOAT16_BY_PARITY);
+                if (is_narrow)
+                    __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)b.pitch * STREAMED_ROWS), 0, 2);
+                UNROLLED for (size_t row = 0; row < height; row++) {
+                    const vf32 x = (vf32)splat(*(const any_int32 *)(line + row * LINE_BYTES));
+                    for (int k = 0; k < vectors; k++) sums[row].v[k] = add_product(sums[row].v[k], x, items.v[k], form);
+                }
             }
         }
-        UNROLLED for (size_t row = 0; row < height; row++) store_row(totals.data + row * totals.pitch, sums[row]);
+        if (is_narrow || !a->out.data)
+            UNROLLED for (size_t row = 0; row < height; row++) store_row(kept + row * totals.pitch, sums[row]);
+        else if (form == OF_PAIRS || totals.form == FROM_BFLOAT16)
+            write_panel(a, height, panel * PANEL, sums, form, FROM_BFLOAT16);
+        else write_panel(a, height, panel * PANEL, sums, form, FROM_FLOAT16);
     }
 }
 
@@ -76,103 +120,59 @@ INLINE size_t tile_height(size_t rows_left) {
     return rows_left > 9 ? 6 : rows_left > 6 ? 4 : rows_left;
 }
 
-INLINE void multiply_tile_of(PanelForm form, size_t height, const char *lines, Panels b, Totals totals, bool adds) {
-    switch (LANES == 1 ? 1 : height) {
-    case 1: multiply_tile_as(1, form, lines, b, totals, adds); break;
-    case 2: multiply_tile_as(2, form, lines, b, totals, adds); break;
-    case 3: multiply_tile_as(3, form, lines, b, totals, adds); break;
-    case 4: multiply_tile_as(4, form, lines, b, totals, adds); break;
-    case 5: multiply_tile_as(5, form, lines, b, totals, adds); break;
-    default:
-        if (TILE_ROWS == 6 || height == 6) multiply_tile_as(6, form, lines, b, totals, adds);
-        else multiply_tile_as(TILE_ROWS, form, lines, b, totals, adds);
-    }
+/* Calls multiply_tile_as() with a constant height. */
+#define FOR_HEIGHT(height, ...)                                                  \
+    (LANES == 1 || (height) == 1      ? multiply_tile_as(1, __VA_ARGS__)         \
+     : (height) == TILE_ROWS          ? multiply_tile_as(TILE_ROWS, __VA_ARGS__) \
+     : TILE_ROWS > 6 && (height) == 6 ? multiply_tile_as(6, __VA_ARGS__)         \
+     : (height) == 5                  ? multiply_tile_as(5, __VA_ARGS__)         \
+     : (height) == 4                  ? multiply_tile_as(4, __VA_ARGS__)         \
+     : (height) == 3                  ? multiply_tile_as(3, __VA_ARGS__)         \
+                                      : multiply_tile_as(2, __VA_ARGS__))
+
+INLINE void multiply_by_widened(PanelForm form, const ProductTile *a, const Panels *b, const Totals *totals) {
+    const size_t whole = groups_of(a->cols, LANES) / 2;
+    if (whole) FOR_HEIGHT(a->height, 2, form, a, *b, *totals, 0, whole);
+    if (whole < totals->panels) FOR_HEIGHT(a->height, 1, form, a, *b, *totals, whole, whole + 1);
 }
 
-/* Multiplies a tile by every panel. The products replace the totals, or with `adds` are added to them. */
-static __attribute__((noinline)) void multiply_tile(size_t height, const char *lines, const Panels *b,
-                                                    const Totals *totals, bool adds) {
-    if (b->form == OF_FLOAT16) multiply_tile_of(OF_FLOAT16, height, lines, *b, *totals, adds);
-    else if (b->form == OF_BFLOAT16) multiply_tile_of(OF_BFLOAT16, height, lines, *b, *totals, adds);
-    else if (HAS_AVX512 && b->form == OF_PAIRS) multiply_tile_of(OF_PAIRS, height, lines, *b, *totals, adds);
-    else multiply_tile_of(OF_FLOAT32, height, lines, *b, *totals, adds);
+/* Multiplies a tile by every panel. */
+static __attribute__((noinline)) void multiply_tile(const ProductTile *a, const Panels *b, const Totals *totals) {
+    if (b->form == OF_FLOAT16) FOR_HEIGHT(a->height, 2, OF_FLOAT16, a, *b, *totals, 0, totals->panels);
+    else if (b->form == OF_BFLOAT16) FOR_HEIGHT(a->height, 2, OF_BFLOAT16, a, *b, *totals, 0, totals->panels);
+    else if (HAS_AVX512 && b->form == OF_PAIRS) multiply_by_widened(OF_PAIRS, a, b, totals);
+    else multiply_by_widened(OF_FLOAT32, a, b, totals);
 }
-
-/* Returns the rows of b from `first` on, where they lie or else as a dense copy. */
-static Panels narrow_panels(const Product *p, size_t first, size_t depth, const Totals *totals, char *buffer) {
-    const Matrix b = with_dense_rows(matrix_from(p->b, first, 0), depth, p->cols, true, buffer);
-    return (Panels){b.data,          p->is_bfloat16 ? OF_BFLOAT16 : OF_FLOAT16, depth, b.row_stride, 2 * PANEL,
-                    2 * totals->last};
-}
-
-INLINE Panels repack_as(PanelForm form, Panels b, size_t count, char *buffer) {
-    const size_t group = form == OF_PAIRS ? 2 : 1, rows = groups_of(b.rows, group),
-                 step = rows * 4 * PANEL + CACHE_LINE;
-    for (size_t first = 0; first < rows; first += STREAMED_ROWS)
-        for (size_t panel = 0; panel < count; panel++)
-            for (size_t row = first; row < MIN(first + STREAMED_ROWS, rows); row++) {
-                const char *from = b.data + MIN(panel * b.step, b.limit) + (ptrdiff_t)(row * group) * b.pitch;
-                PanelRow items = widen_row(from, form != OF_FLOAT16);
-                __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)b.pitch * 2 * STREAMED_ROWS), 0, 2);
-                if (form == OF_PAIRS) {
-                    const PanelRow next = 2 * row + 1 < b.rows ? widen_row(from + b.pitch, true) : (PanelRow){{{0}}};
-                    for (int k = 0; k < 2; k++) items.v[k] = (vf32)((vu32)items.v[k] >> 16 | (vu32)next.v[k]);
-                }
-                store_row(buffer + panel * step + row * 4 * PANEL, items);
-            }
-    return (Panels){buffer, form == OF_PAIRS ? OF_PAIRS : OF_FLOAT32, rows, 4 * PANEL, step, SIZE_MAX};
-}
-
-/* Copies `count` narrow panels to `buffer`, each in one piece, as float32 or as pairs. */
-static Panels repack(Panels b, size_t count, bool in_pairs, char *buffer) {
-    if (HAS_AVX512 && in_pairs) return repack_as(OF_PAIRS, b, count, buffer);
-    return b.form == OF_BFLOAT16 ? repack_as(OF_BFLOAT16, b, count, buffer) : repack_as(OF_FLOAT16, b, count, buffer);
-}
-
-#if HAS_AVX512
-/* Returns the lowest biased exponent of the bfloat16 in some dense rows, leaving out zeros. */
-static int lowest_exponent(const char *first, ptrdiff_t pitch, size_t rows, size_t count) {
-    __m512i lowest = _mm512_set1_epi16(-1);
-    for (size_t row = 0; row < rows; row++)
-        for (size_t i = 0; i < count; i += PANEL) {
-            const vu16 items = (vu16)load_items(first + (ptrdiff_t)row * pitch + 2 * i, MIN(count - i, (size_t)PANEL));
-            lowest = _mm512_min_epu16(lowest, (__m512i)(items + items - 1)); /* drops the sign; a zero wraps */
-        }
-    int least = UINT16_MAX;
-    for (int k = 0; k < PANEL; k++) least = MIN(least, ((vu16)lowest)[k]);
-    return (least + 1) >> 8;
-}
-
-/* Says whether the dot-product instruction gives the right sums for a block, though it takes subnormals as zeros.
- * Every sum is a multiple of the product of the two lowest last places, so it is enough that this is normal. */
-static bool suits_pairs(const Product *p, size_t first, Panels b) {
-    if (!p->is_bfloat16 || p->a.col_stride != 2 || !has_avx512_bfloat16()) return false;
-    const int of_a = lowest_exponent(p->a.data + 2 * first, p->a.row_stride, p->rows, b.rows);
-    const int of_b = lowest_exponent(b.data, b.pitch, b.rows, p->cols);
-    return of_a && of_b && (of_a - 127 - 7) + (of_b - 127 - 7) >= -126;
-}
-#else
-#define suits_pairs(...) false
-#endif
 
 static void multiply_widened(const Product *p, Totals totals, ProductScratch *scratch) {
-    bool in_pairs = true; /* Once a block is unsuited, the totals may be subnormal, so the later ones are too. */
+    const bool writes_directly = p->rounds && p->out.col_stride == 2;
+    bool in_pairs = can_pair(p); /* Once a tile is unsuited, the totals may be subnormal, so the later ones are too. */
     for (size_t done = 0; done < p->depth; done += p->block_depth) {
         const size_t depth = MIN(p->block_depth, p->depth - done);
-        Panels b = narrow_panels(p, done, depth, &totals, scratch->staged_b);
-        in_pairs = in_pairs && suits_pairs(p, done, b);
-        b = repack(b, totals.panels, in_pairs, scratch->panels);
-        const LineForm form = in_pairs ? UNCHANGED : p->is_bfloat16 ? FROM_BFLOAT16 : FROM_FLOAT16;
+        const bool is_last = done + depth == p->depth;
+        const Matrix b = with_dense_rows(matrix_from(p->b, done, 0), depth, p->cols, false, scratch->staged_b);
+        int least = 0;
+        Panels panels = in_pairs ? pair_panels(b, depth, p->cols, scratch->panels, &least)
+                                 : widen_panels(b, depth, p->cols, scratch->panels, totals.form);
+        ProductTile tile = {.lines = scratch->lines, .adds = done > 0, .cols = p->cols};
         for (size_t first = 0; first < p->rows; first += STAGED_ROWS) {
             const size_t rows = MIN(p->rows - first, (size_t)STAGED_ROWS);
             const Matrix a = with_dense_rows(matrix_from(p->a, first, done), rows, depth, false, scratch->staged_a);
-            for (size_t row = 0, height; row < rows; row += height) {
-                Totals tile = totals; /* Totals that no later block adds to can all use the same few rows. */
-                if (depth < p->depth) tile.data += (first + row) * totals.pitch;
-                height = tile_height(rows - row);
-                copy_lines(scratch->lines, LINE_BYTES, matrix_from(a, row, 0), height, depth, form);
-                multiply_tile(height, scratch->lines, &b, &tile, done > 0);
-                if (done + depth == p->depth) write_rows(p, first + row, height, tile);
+            for (size_t row = 0; row < rows; row += tile.height) {
+                Totals part = totals; /* Totals that no later block adds to can all use the same few rows. */
+                if (depth < p->depth) part.data += (first + row) * totals.pitch;
+                tile.height = tile_height(rows - row);
+                const Matrix lines = matrix_from(a, row, 0);
+                if (in_pairs && !copy_pairs(scratch->lines, LINE_BYTES, lines, tile.height, depth, least)) {
+                    in_pairs = false;
+                    panels = widen_panels(b, depth, p->cols, scratch->panels, totals.form);
+                }
+                if (!in_pairs) widen_lines(scratch->lines, LINE_BYTES, lines, tile.height, depth, totals.form);
+                const bool has_next = p->a.col_stride == 2 && first + row + tile.height < p->rows;
+                tile.next = has_next ? matrix_from(p->a, first + row + tile.height, done) : (Matrix){0};
+                if (is_last && writes_directly) tile.out = matrix_from(p->out, first + row, 0);
+                multiply_tile(&tile, &panels, &part);
+                if (is_last && !writes_directly) write_rows(p, first + row, tile.height, part);
             }
         }
     }
@@ -182,17 +182,18 @@ static void multiply_narrow(const Product *p, Totals totals, ProductScratch *scr
     for (size_t done = 0; done < p->depth; done += p->block_depth) {
         const size_t depth = MIN(p->block_depth, p->depth - done);
         const Matrix a = with_dense_rows(matrix_from(p->a, 0, done), p->rows, depth, false, scratch->staged_a);
-        const Panels b = narrow_panels(p, done, depth, &totals, scratch->staged_b);
-        copy_lines(scratch->lines, LINE_BYTES, a, p->rows, depth, p->is_bfloat16 ? FROM_BFLOAT16 : FROM_FLOAT16);
+        const Matrix b = with_dense_rows(matrix_from(p->b, done, 0), depth, p->cols, true, scratch->staged_b);
+        widen_lines(scratch->lines, LINE_BYTES, a, p->rows, depth, p->is_bfloat16 ? FROM_BFLOAT16 : FROM_FLOAT16);
         /* Going down a whole panel would read a little of many pages, so long rows are taken a few at a time. */
         const size_t band = totals.panels > 4 ? STREAMED_ROWS : 8 * STREAMED_ROWS;
         for (size_t start = 0; start < depth; start += band) {
-            Panels part = b;
-            Totals tile = totals;
-            part.data += (ptrdiff_t)start * b.pitch, part.rows = MIN(band, depth - start);
-            for (size_t row = 0, height; row < p->rows; row += height, tile.data += height * totals.pitch) {
-                height = tile_height(p->rows - row);
-                multiply_tile(height, scratch->lines + row * LINE_BYTES + 4 * start, &part, &tile, done + start > 0);
+            const Panels panels = {matrix_from(b, start, 0).data, p->is_bfloat16 ? OF_BFLOAT16 : OF_FLOAT16,
+                                   MIN(band, depth - start), b.row_stride, 2 * PANEL, 2 * totals.last};
+            Totals part = totals;
+            ProductTile tile = {.adds = done + start > 0};
+            for (size_t row = 0; row < p->rows; row += tile.height, part.data += tile.height * totals.pitch) {
+                tile.lines = scratch->lines + row * LINE_BYTES + 4 * start, tile.height = tile_height(p->rows - row);
+                multiply_tile(&tile, &panels, &part);
             }
         }
     }
@@ -216,14 +217,14 @@ INLINE void add_lanes_to(char *to, const vf32 sums[DOT_COLS]) {
 
 /* Adds the dot products of one or two widened lines with DOT_COLS columns of b to their totals. The memory `ahead` of
  * each column is prefetched, since the processor cannot follow several streams within a page. */
-INLINE void add_dots(size_t height, bool is_bfloat16, const char *lines, size_t line_bytes, const char *const *columns,
+INLINE void add_dots(size_t height, RowForm form, const char *lines, size_t line_bytes, const char *const *columns,
                      uintptr_t ahead, size_t depth, char *totals, size_t totals_pitch) {
     vf32 sums[2][DOT_COLS] = {{{0}}}; /* A single line uses both sets, so that enough additions are under way. */
     size_t i = 0;
 #define ADD_DOT_STEP(load_column)                                                                \
     UNROLLED for (int col = 0; col < DOT_COLS; col++) {                                          \
         const vu32 halves = load_column;                                                         \
-        const PanelRow items = widen_row((const char *)&halves, is_bfloat16);                    \
+        const PanelRow items = widen_row((const char *)&halves, form);                           \
         for (size_t row = 0; row < height; row++)                                                \
             for (int k = 0; k < 2; k++) {                                                        \
                 vf32 *sum = &sums[height == 1 ? (size_t)k : row][col];                           \
@@ -241,13 +242,14 @@ INLINE void add_dots(size_t height, bool is_bfloat16, const char *lines, size_t 
     for (size_t row = 0; row < height; row++) add_lanes_to(totals + row * totals_pitch, sums[row]);
 }
 
-INLINE void multiply_dots(const Product *p, Totals totals, ProductScratch *scratch, bool is_bfloat16) {
+INLINE void multiply_dots(const Product *p, Totals totals, ProductScratch *scratch, RowForm form) {
+    const bool is_bfloat16 = form != FROM_FLOAT16;
     const size_t line_bytes = 4 * p->block_depth + CACHE_LINE, gap = is_bfloat16 ? 2 : 1;
     const uintptr_t ahead = (uintptr_t)p->b.col_stride * PANEL;
     for (size_t done = 0; done < p->depth; done += p->block_depth) {
         const size_t depth = MIN(p->block_depth, p->depth - done);
         const Matrix a = with_dense_rows(matrix_from(p->a, 0, done), p->rows, depth, false, scratch->staged_a);
-        copy_lines(scratch->lines, line_bytes, a, p->rows, depth, is_bfloat16 ? FROM_BFLOAT16_BY_PARITY : FROM_FLOAT16);
+        widen_lines(scratch->lines, line_bytes, a, p->rows, depth, form);
         for (size_t place = 0; place < totals.panels * PANEL; place += DOT_COLS) {
             /* These are the columns whose totals are at this place. Past the end, the last is read again. */
             const size_t first = is_bfloat16 ? place / PANEL * PANEL + place % LANES * 2 + place / LANES % 2 : place;
@@ -258,9 +260,8 @@ INLINE void multiply_dots(const Product *p, Totals totals, ProductScratch *scrat
             for (size_t row = 0; row < p->rows; row += 2) {
                 const char *lines = scratch->lines + row * line_bytes;
                 char *sums = totals.data + row * totals.pitch + 4 * place;
-                if (row + 1 < p->rows)
-                    add_dots(2, is_bfloat16, lines, line_bytes, columns, ahead, depth, sums, totals.pitch);
-                else add_dots(1, is_bfloat16, lines, line_bytes, columns, ahead, depth, sums, totals.pitch);
+                if (row + 1 < p->rows) add_dots(2, form, lines, line_bytes, columns, ahead, depth, sums, totals.pitch);
+                else add_dots(1, form, lines, line_bytes, columns, ahead, depth, sums, totals.pitch);
             }
         }
     }
@@ -270,16 +271,18 @@ INLINE void multiply_dots(const Product *p, Totals totals, ProductScratch *scrat
 static void multiply_matrices(const Product *p, char *memory) {
     ProductScratch *scratch = (ProductScratch *)memory;
     const size_t panels = groups_of(p->cols, PANEL);
-    Totals totals = {scratch->totals, (panels | 1) * 4 * PANEL, panels, MAX(p->cols, (size_t)PANEL) - PANEL};
+    const RowForm form = p->is_bfloat16 ? FROM_BFLOAT16_BY_PARITY : FROM_FLOAT16;
+    Totals totals = {scratch->totals, (panels | 1) * 4 * PANEL, panels, (panels - 1) * PANEL, form};
     if (p->method == WIDENED_PANELS) {
+        if (p->is_bfloat16) totals.form = FROM_BFLOAT16;
         multiply_widened(p, totals, scratch);
     } else if (p->method == NARROW_PANELS) {
+        totals.last = MAX(p->cols, (size_t)PANEL) - PANEL;
         multiply_narrow(p, totals, scratch);
     } else {
-        totals.last = (panels - 1) * PANEL;
         memset(totals.data, 0, p->rows * totals.pitch);
-        if (p->is_bfloat16) multiply_dots(p, totals, scratch, true);
-        else multiply_dots(p, totals, scratch, false);
+        if (p->is_bfloat16) multiply_dots(p, totals, scratch, FROM_BFLOAT16_BY_PARITY);
+        else multiply_dots(p, totals, scratch, FROM_FLOAT16);
     }
 }
 

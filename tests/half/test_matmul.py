@@ -91,6 +91,9 @@ def test_any_sizes_and_strides(dtype, isa):
         a, b = matrix(rows, depth), matrix(depth, columns)
         out = np.empty((rows, columns), np.float32, order=rng.choice(["C", "F"]))
         np.testing.assert_array_equal(half.matmul(a, b, out=out), wide(a) @ wide(b))
+        framed = np.zeros((rows, columns + 1), a.dtype)
+        assert_codes(half.matmul(a, b, out=framed[:, :-1]), nearest_codes(wide(a) @ wide(b), dtype))
+        assert not bits(framed[:, -1]).any()
 
 
 @pytest.mark.parametrize(("small", "large"), [(-133, 100), (-70, -70), (-64, -64), (-56, -56)])
@@ -100,6 +103,15 @@ def test_subnormals_are_not_flushed(small, large, isa):
     for left, right in ((a, b), (b.T, a.T)):
         product = half.matmul(*(x.astype(numpy_dtype("bfloat16"), order="C") for x in (left, right)), dtype="float32")
         assert (product == 7 * 2.0 ** (small + large)).all()
+
+
+@pytest.mark.parametrize("row", [0, 13, 99])
+@pytest.mark.parametrize("place", [0, 1099])
+def test_one_tiny_row_among_ordinary_ones(row, place, isa):
+    a, b = whole_numbers((100, 1100), "bfloat16"), whole_numbers((1100, 70), "bfloat16", 1)
+    a[row] = 0
+    a[row, place] = 2.0**-133
+    assert_codes(half.matmul(a, b), nearest_codes(wide(a) @ wide(b), "bfloat16"))
 
 
 def test_foreign_byte_order(isa):
