@@ -142,7 +142,7 @@ cdef inline void advance(const Job* job, Cursor* cursor) noexcept nogil:
 cdef inline void locate(const Plan* plan, Cursor* cursor) noexcept nogil:
     """Find the offsets, position and extents of the tile at the cursor's index.
 
-    A table of source offsets is applied here for an axis outside the tile, and by the copy kernel for one inside it.
+    A table of source offsets is applied by the copy kernel if it belongs to one of the tile's sides, and else here.
     """
     cdef const Job* job = plan.job
     cdef const Axis* along
@@ -159,7 +159,7 @@ cdef inline void locate(const Plan* plan, Cursor* cursor) noexcept nogil:
         cursor.position += cursor.index[axis] * along.position_step
         if along.picked:
             cursor.offsets[SOURCE] -= cursor.index[axis] * along.strides[SOURCE]
-            if axis != plan.row.axis and axis != plan.col.axis:
+            if not (plan.row.picked or plan.col.picked):
                 cursor.offsets[SOURCE] += job.picks[cursor.index[axis]]
     cursor.rows = min(plan.row.tile, plan.row.extent - cursor.index[plan.row.axis] * plan.row.step)
     cursor.cols = min(plan.col.tile, plan.col.extent - cursor.index[plan.col.axis] * plan.col.step)

@@ -1,18 +1,18 @@
 # Copies dense runs of bytes that differ in length into rows of one length, and fills the rest of each row.
 #
 # The strided engine would need two jobs for each row, and planning one takes longer than copying a row of tokens.
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcmp, memcpy, memmove, memset
 
+from .._kernels.declarations cimport CACHE_LINE
 from .engine cimport run_in_pool
 
 
 cdef enum:
     PATTERN_BYTES = 64  # a multiple of every item size
     ROW_TASK_BYTES = 256 * 1024
-    # Above this, glibc copies with `rep movsb`, which on Zen 3 is nine times slower if the source lies just below
-    # the destination within its page.
-    PIECE_BYTES = 2048
+    PIECE_BYTES = 2048  # Above this, glibc copies with `rep movsb`.
+    PAGE_BYTES = 4096
 
 # The value that margins are filled with, repeated.
 cdef struct Pattern:
@@ -58,20 +58,28 @@ cdef inline char* fill_margin(const Rows* rows, int64_t row) noexcept nogil:
     return run
 
 
+cdef inline void copy_run(char* dst, const char* src, int64_t nbytes) noexcept nogil:
+    """Copy bytes as `memcpy` does.
+
+    On Zen 3, `rep movsb` is nine times slower if the source lies just below the destination within its page.
+    """
+    cdef int64_t done = 0
+    if nbytes == 8:  # A row of one label or one score is common, and a copy of a known size needs no call.
+        memcpy(dst, src, 8)
+    elif 0 < (<uintptr_t>dst - <uintptr_t>src) % PAGE_BYTES < CACHE_LINE:
+        while done < nbytes:  # GCC would turn a `memcpy` of a bounded size into `rep movs` too.
+            memmove(dst + done, src + done, min(nbytes - done, <int64_t>PIECE_BYTES))
+            done += PIECE_BYTES
+    elif nbytes:
+        memcpy(dst, src, nbytes)
+
+
 cdef inline void copy_some_rows(const void* context, int64_t task, char* scratch) noexcept nogil:
     """Write the rows of one task. The context is the Rows."""
     cdef const Rows* rows = <const Rows*>context
-    cdef int64_t row, nbytes, done
-    cdef char* run
+    cdef int64_t row
     for row in range(task * rows.rows_per_task, min((task + 1) * rows.rows_per_task, rows.count)):
-        run, nbytes = fill_margin(rows, row), rows.lengths[row] * rows.step_bytes
-        if nbytes == 8:  # A row of one label or one score is common, and a copy of a known size needs no call.
-            memcpy(run, rows.addresses[row], 8)
-            continue
-        done = 0
-        while done < nbytes:  # GCC would turn a `memcpy` of a bounded size into `rep movs` too.
-            memmove(run + done, rows.addresses[row] + done, min(nbytes - done, <int64_t>PIECE_BYTES))
-            done += PIECE_BYTES
+        copy_run(fill_margin(rows, row), rows.addresses[row], rows.lengths[row] * rows.step_bytes)
 
 
 cdef inline int copy_rows(Rows* rows) except -1:

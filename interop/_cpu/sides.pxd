@@ -20,6 +20,7 @@ cdef enum:
     SMALL_TILE = 128  # elements; a tile of fewer costs more than gathering them one by one
     FULL_STORE_BYTES = 32  # Shorter rows make a transposition store part of a vector.
     MAX_PIXEL_BYTES = 2048
+    LONG_ROW = 1024  # elements; such a row repays a tile of its own
 
 cdef struct Side:  # the rows or the columns of the tiles
     int axis  # the job's axis along which the tiles advance
@@ -228,6 +229,10 @@ cdef inline void choose_sides(Job* job, bint copies, Side* row_side, Side* col_s
         start_group(&rows, job, longest_axis(job, col))
     set_side(job, row_side, &rows)
     set_side(job, col_side, &cols)
+    if row_side.picked and row < 0 and cols.elements >= LONG_ROW:
+        # A tile of one row needs no table, so the kernels can read the source where it lies.
+        row_side.picked, row_side.offsets[SOURCE], row_side.longest = False, NULL, 1
+        row_side.strides[SOURCE] = cols.elements * col_side.strides[SOURCE]
 
 
 cdef inline const char* end_of_dense_source(const Job* job) noexcept nogil:
