@@ -9,6 +9,7 @@ cdef extern from "kernels.h" nogil:
     enum:
         CACHE_LINE
         MAX_INPUTS
+        MAX_ITEMSIZE
         UNIFORM_COUNT
         MAX_SHUFFLE_VECTORS
         MAX_GATHERED_BYTES

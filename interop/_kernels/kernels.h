@@ -16,6 +16,7 @@
 enum {
     CACHE_LINE = 64,
     MAX_INPUTS = 3, /* of a kernel */
+    MAX_ITEMSIZE = 16,
     UNIFORM_COUNT = 64, /* copies of its value that a uniform input holds: one step of the widest instruction set */
     SHUFFLE_BYTES = 16, /* that one byte shuffle chooses among */
     MAX_SHUFFLE_VECTORS = 4, /* the most loads of that size that are shuffled into one result */

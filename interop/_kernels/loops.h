@@ -85,8 +85,6 @@ INLINE vu32 repeated(const char *item, size_t itemsize) {
 
 typedef void (*Step)(char *, const char *, const char *, const char *, const Params *);
 
-enum { MAX_ITEMSIZE = 16 };
-
 /* Runs the last, partial step on padded copies, so as to touch nothing outside the arrays. */
 static __attribute__((noinline)) void finish_tail(const Run *run, Kernel kernel, KernelId id) {
     const KernelInfo *info = &interop_kernel_info[id];
@@ -105,22 +103,26 @@ static __attribute__((noinline)) void finish_tail(const Run *run, Kernel kernel,
 }
 
 /* Calls `step` on each whole step of a run, and says whether that has covered it. a, b and c are the inputs' item
- * sizes, as in list.h. With `streaming`, each step's vectors are stored past the cache.
+ * sizes, as in list.h. With `streaming`, each step's vectors are stored past the cache. With `holds`, the second input
+ * is uniform, and a local copy lets the compiler widen it once.
  *
  * A last step overlaps the one before it, unless the run is in place, where no element may be computed twice. */
-INLINE bool run_steps(const Run *run, Step step, bool streaming, size_t out_size, size_t a, size_t b, size_t c) {
+INLINE bool run_steps(const Run *run, Step step, bool streaming, bool holds, size_t out_size, size_t a, size_t b,
+                      size_t c) {
     /* Local copies, since a store through `out` might otherwise have changed them. */
     const Run local = *run;
     const Params params = *run->params;
     const size_t first_mask = b || c ? local.in_mask[0] : SIZE_MAX; /* a kernel's only input is never uniform */
     if (local.count < STEP) return local.count == 0;
     const size_t last = local.count - STEP;
+    vu32 held[MAX_ITEMSIZE];
+    if (holds) UNROLLED for (size_t k = 0; k < b; k++) held[k] = load(local.in[1]);
     for (size_t i = 0;; i = last) {
         for (; i <= last; i += STEP) {
             vu32 vectors[MAX_ITEMSIZE]; /* the compiler keeps these in registers */
             char *out = local.out + i * out_size;
             step(streaming ? (char *)vectors : out, local.in[0] + (i * a & first_mask),
-                 b ? local.in[1] + (i * b & local.in_mask[1]) : NULL,
+                 holds ? (const char *)held : b ? local.in[1] + (i * b & local.in_mask[1]) : NULL,
                  c ? local.in[2] + (i * c & local.in_mask[2]) : NULL, &params);
 #if HAS_STREAMING
             if (streaming) UNROLLED for (size_t k = 0; k < out_size; k++) stream(out + k * VECTOR_BYTES, vectors[k]);
@@ -132,9 +134,19 @@ INLINE bool run_steps(const Run *run, Step step, bool streaming, size_t out_size
     }
 }
 
+/* Says whether a kernel is so cheap, and so often given a number, that it has a loop of its own for that. */
+INLINE bool holds_numbers(KernelId id) {
+#define IS_EITHER(name) (id == KERNEL_##name##_float16 || id == KERNEL_##name##_bfloat16)
+    return LANES > 1 && (IS_EITHER(add) || IS_EITHER(subtract) || IS_EITHER(multiply) || IS_EITHER(divide) ||
+                         IS_EITHER(add_wide) || IS_EITHER(subtract_wide) || IS_EITHER(multiply_wide));
+}
+
 /* Defines name_loop(), the Kernel, around name_step(). */
-#define DEFINE_STEPS(name, can_stream, ...)                                                                      \
-    static void name##_loop(const Run *run) {                                                                    \
-        if (can_stream && run->stream) run_steps(run, name##_step, true, __VA_ARGS__);                           \
-        else if (!run_steps(run, name##_step, false, __VA_ARGS__)) finish_tail(run, name##_loop, KERNEL_##name); \
+#define DEFINE_STEPS(name, can_stream, ...)                                                        \
+    static void name##_loop(const Run *run) {                                                      \
+        const bool holds = holds_numbers(KERNEL_##name) && !run->in_mask[1];                       \
+        if (!(can_stream && run->stream ? run_steps(run, name##_step, true, false, __VA_ARGS__)    \
+              : holds                   ? run_steps(run, name##_step, false, true, __VA_ARGS__)    \
+                                        : run_steps(run, name##_step, false, false, __VA_ARGS__))) \
+            finish_tail(run, name##_loop, KERNEL_##name);                                          \
     }

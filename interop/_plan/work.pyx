@@ -48,7 +48,7 @@ cdef class Backend:
         return self.allocate(axes, dtype)
 
     cdef Tensor try_direct_cast(self, Tensor source, DType dtype):
-        """Return what `cast` would if this backend can make it without planning a job, and otherwise None."""
+        """Return what `cast` would if the array is so small that no other route would pay, and otherwise None."""
         return None
 
     cpdef Tensor cast(self, Tensor source, DType dtype):
