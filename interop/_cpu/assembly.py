@@ -136,7 +136,10 @@ def assemble(results: Sequence[Step], uniform_inputs: Collection[int]) -> Assemb
             inputs.append(stored)
             if isinstance(stored, Input) and stored.index in uniform_inputs:
                 scalars.add(step)
-                computed_once.append(step)
+                if stored.dtype is FLOAT32:
+                    machine.places[step] = Operand(len(itemsizes), is_scalar=True)
+                if stored.dtype is not FLOAT32 or _is_read_as_vector(step, order):
+                    computed_once.append(step)
             itemsizes.append(0 if step in scalars else stored.dtype.itemsize)
         elif scalars.issuperset(step.operands):
             scalars.add(step)
@@ -175,6 +178,12 @@ def assemble(results: Sequence[Step], uniform_inputs: Collection[int]) -> Assemb
     if all(array.dtype is BFLOAT16 for array, itemsize in zip(arrays, itemsizes, strict=True) if itemsize):
         for_each = list(map(_unordered, for_each))
     return Assembly(once, for_each, machine.number_count, len(results), itemsizes, inputs, machine.used_bytes)
+
+
+def _is_read_as_vector(scalar: Step, order: Sequence[Step]) -> bool:
+    """Say whether some instruction needs a vector of a scalar's copies. TYPED_OPCODES take it where it lies."""
+    readers = [step for step in order if is_interpreted(step) and scalar in step.operands]
+    return not all(TYPED_OPCODES.issuperset(_opcodes_of(step).values()) for step in readers)
 
 
 def _array_and_scalar(step: Step, scalars: Collection[Step]) -> tuple[Step, Step] | None:

@@ -44,6 +44,7 @@ class Chain(NamedTuple):
     stages: list[Stage]  # in the order in which they run
     formula: Assembly | None  # what the interpreter runs
     uniform_operands: int  # a mask of the inputs that the stages take as copies of one value, where they are constant
+    single_operands: int  # a mask of those of them that need no copies, since one element is read
     blocks: int  # how many blocks of scratch the stages use
 
 
@@ -52,7 +53,7 @@ def lower(program: Program, constant_operands: int = 0) -> Chain:
     outputs = program.outputs
     if not program.steps:
         copy = Call(f"copy{program.result.itemsize}", outputs, program.result)
-        return Chain([Stage(copy, (FIRST_OUTPUT,), (FIRST_INPUT,))], formula=None, uniform_operands=0, blocks=0)
+        return Chain([Stage(copy, (FIRST_OUTPUT,), (FIRST_INPUT,))], None, 0, 0, blocks=0)
 
     builder = _ChainBuilder()
     for index, output in enumerate(expand_casts(steps.rewritten(outputs, _as_formula), _has_cast)):
@@ -64,8 +65,11 @@ def lower(program: Program, constant_operands: int = 0) -> Chain:
     for stage in builder.stages:
         for place in _places_read_in_full(stage, constant_operands, is_fold=isinstance(outputs[0], Fold)):
             uniform &= ~(1 << place)
+    floats = {FIRST_INPUT + index for index, dtype in enumerate(program.inputs) if dtype is FLOAT32}
+    read_by_kernels = {place for stage in builder.stages if stage.call is not None for place in stage.inputs}
+    single = sum(1 << place for place in floats - read_by_kernels)
     stages, blocks = _reuse_blocks(builder.stages)
-    return Chain(stages, formula, uniform, blocks)
+    return Chain(stages, formula, uniform, uniform & single, blocks)
 
 
 def _places_read_in_full(stage: Stage, constant_operands: int, is_fold: bool) -> list[int]:

@@ -13,7 +13,7 @@ from .tiles cimport Plan, Stages, choose_axes, choose_tiles, stages_for, stages_
 
 
 cdef enum:
-    SLAB_ELEMENTS = 16 * 1024
+    SLAB_ELEMENTS = 32 * 1024
     SLAB_WIDTH = 1024  # A slab has this many neighbouring lines, if there are that many, however long they are.
     FEW_SLABS = 8  # With fewer, the threads share each slab instead, if it is large.
     LARGE_SLAB = 256 * 1024

@@ -22,6 +22,7 @@ cdef struct Stages:  # a Program, as the engine runs it on each run of elements
     Stage* items  # in the order in which they run
     bint copies  # the Program only copies its source
     int uniform_operands  # a mask of the inputs that may be given as UNIFORM
+    int single_operands  # those of them of which the stages read one element, so that they can stay IN_PLACE
     int blocks  # how many blocks of scratch the stages use
     int cost  # of an element, roughly, in simple kernels
     const Formula* formula  # what the INTERPRETER stage runs, or NULL

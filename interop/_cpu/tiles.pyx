@@ -76,7 +76,7 @@ cdef Pipeline build_pipeline(Program program, int constant_operands):
     pipeline.memory, pipeline.variants = [], {}
     stages.count = stages.cost = len(chain.stages)
     stages.copies = not program.steps
-    stages.uniform_operands = chain.uniform_operands
+    stages.uniform_operands, stages.single_operands = chain.uniform_operands, chain.single_operands
     stages.blocks = chain.blocks
     stages.items = <Stage*>pipeline.allocate(stages.count * sizeof(Stage))
     for index, (call, results, inputs) in enumerate(chain.stages):
@@ -140,7 +140,7 @@ cdef enum:
     TRANSPOSE_ROW_BYTES = 256  # read from each line of the source
     TRANSPOSE_COL_BYTES = 1024  # written to each line of the output; short writes cost more than short reads
     MIN_TRANSPOSE_ROWS = 8  # for items that are whole pixels
-    FORMULA_ROW = 96  # elements; from here on, the interpreter gains by taking a row's constants as scalars
+    FORMULA_ROW = 64  # elements; from here on, the interpreter gains by taking a row's constants as scalars
     MIN_TASK_BYTES = 192 * 1024  # of reads and writes; less does not repay handing it to another thread
     TASKS_PER_THREAD = 8
 
@@ -208,7 +208,9 @@ cdef inline Mode choose_mode(const Plan* plan, int operand) noexcept nogil:
     if plan.col.strides[operand] == plan.job.itemsize[operand] and not plan.col.offsets[operand]:
         if is_dense_tile(plan, operand) if plan.flat else operand == OUT or not plan.row.offsets[operand]:
             return IN_PLACE
-    return UNIFORM if plan.uniform_operands >> operand & 1 else STAGED
+    if not plan.uniform_operands >> operand & 1:
+        return STAGED
+    return IN_PLACE if plan.stages.single_operands >> operand & 1 and not plan.row.offsets[operand] else UNIFORM
 
 
 cdef inline void cut_side(Plan* plan, Side* side, int64_t most) noexcept nogil:

@@ -4,7 +4,7 @@ enum {
     MAX_FORMULA_ARRAYS = 16,
     /* In place of an array's number: the formula's own memory. It starts with a scalar for each of the numbers. */
     FORMULA_MEMORY = MAX_FORMULA_ARRAYS,
-    FORMULA_SCALAR_BYTES = 64, /* a scalar is one vector of copies */
+    FORMULA_SCALAR_BYTES = 64, /* a scalar there is one vector of copies */
     FORMULA_SLOT_BYTES = 1024, /* a slot holds one spilled value */
 };
 
@@ -43,7 +43,7 @@ typedef struct {
     uint32_t offset;  /* in bytes */
     uint8_t array;    /* an index into FormulaRun.arrays */
     uint8_t itemsize; /* 0 for a slot or a scalar, whose place is the same for every group of elements */
-    bool is_scalar;   /* whether it is one vector, which serves every element */
+    bool is_scalar;   /* whether it is one value, which serves every element */
 } FormulaOperand;
 
 /* One instruction. Its first operand and its result are the running value, x. */
@@ -59,7 +59,7 @@ typedef struct {
     int number_count;                      /* how many run-time numbers it reads */
     int result_count;                      /* the results are the first arrays */
     int array_count;                       /* of results and inputs together */
-    uint8_t itemsizes[MAX_FORMULA_ARRAYS]; /* 0 for a uniform input, which only `once` reads */
+    uint8_t itemsizes[MAX_FORMULA_ARRAYS]; /* 0 for a uniform input. Of a float32 one, only one element is read. */
 } Formula;
 
 /* The memory for one call of a Formula. A result may be exactly an input of the same item size. */

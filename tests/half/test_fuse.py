@@ -73,6 +73,25 @@ def test_every_way_to_read_an_operand_in_place(dtypes, isa):
             assert_same_bits(result, cast(wanted, result.dtype.name), operation.__name__)
 
 
+@pytest.mark.parametrize("width", [64, 65, 100, 128, 300, 513])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+def test_short_rows_with_a_value_for_each(width, dtype, isa):
+    """Several such rows run at once, and a float32 value is read where it lies."""
+    formulas = [
+        lambda f, x, w, each: ((x - each) * w / each,),
+        lambda f, x, w, each: (x * each + f.fmax(w, 0.5) * f.abs(x),),
+        lambda f, x, w, each: (f.fmin(x, each) + w * (each + 1),),
+    ]
+    for formula, rows, each_dtype in itertools.product(formulas, (3, 4, 11), ("float32", dtype)):
+        x, w = normal((rows, width + 3), dtype)[::-1, 3:], normal(width, dtype)
+        each = normal((rows, 2), each_dtype)[:, :1]
+        (expected,) = in_numpy(widening(formula), (x, w, each))
+        fused = half.fuse(partial(formula, IN_HALF))
+        assert_same_bits(fused(x, w, each)[0], cast(expected, dtype), "new")
+        fused(x, w, each, out=(x,))
+        assert_same_bits(x, cast(expected, dtype), "in place")
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_largest_formulas(seed, isa):
     rng = np.random.default_rng(seed)
