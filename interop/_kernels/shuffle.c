@@ -52,14 +52,13 @@ static bool plan_gather(Shuffle *shuffle, Form form, size_t itemsize, ptrdiff_t 
     return true;
 }
 
-/* Fills `shuffle` for interleave(). Mask k * planes + p selects the bytes that plane p gives to output vector k. */
-static void plan_interleave(Shuffle *shuffle, size_t itemsize, size_t planes) {
-    memset(shuffle->masks, NO_BYTE, sizeof shuffle->masks);
-    size_t to = 0;
-    for (size_t item = 0; item < SHUFFLE_BYTES; item += itemsize)
-        for (size_t plane = 0; plane < planes; plane++)
-            for (size_t byte = 0; byte < itemsize; byte++, to++)
-                shuffle->masks[to / SHUFFLE_BYTES * planes + plane][to % SHUFFLE_BYTES] = (uint8_t)(item + byte);
+/* Fills `shuffle` for interleave(). Its one mask closes the gaps between pixels that are padded to a power of two. */
+static void plan_interleave(Shuffle *shuffle, size_t pixel_bytes) {
+    size_t padded = 2, to = 0;
+    while (padded < pixel_bytes) padded *= 2;
+    memset(shuffle->masks[0], NO_BYTE, SHUFFLE_BYTES);
+    for (size_t from = 0; from < SHUFFLE_BYTES; from++)
+        if ((from & (padded - 1)) < pixel_bytes) shuffle->masks[0][to++] = (uint8_t)from;
 }
 
 /* Fills `shuffle` for mirror_pixels(). Each byte of a mirrored line lies within two pixels of where reversing all the
@@ -90,8 +89,8 @@ static CopyKernel choose_shuffle(const InstructionSet *isa, const Tile *tile, Sh
     if (to_pixels && row_bytes <= SHUFFLE_BYTES &&
         plan_gather(shuffle, TO_PIXELS, tile->itemsize, tile->src_row, tile->cols, tile->col_offsets, tile->src_col))
         return isa->shuffle_pixels;
-    if (to_pixels && tile->src_row == itemsize && tile->cols <= MAX_SHUFFLE_VECTORS && itemsize <= 4) {
-        plan_interleave(shuffle, tile->itemsize, tile->cols);
+    if (to_pixels && tile->src_row == itemsize && tile->cols > 1 && row_bytes <= SHUFFLE_BYTES) {
+        plan_interleave(shuffle, row_bytes);
         return isa->interleave;
     }
     if (tile->col_offsets || tile->src_col == itemsize || tile->src_col == 0) return NULL;

@@ -164,16 +164,22 @@ INLINE vu32 load_segments(const char *from, ptrdiff_t distance) {
     return join_segments(from, (const int64_t[]){0, distance, 2 * distance, 3 * distance}, 1);
 }
 
+/* Interleaves the items of `count` lines, which is a power of two, within each 16-byte segment. That takes log2(count)
+ * perfect shuffles. */
+INLINE void zip_lines(vu32 *lines, size_t count, size_t itemsize) {
+    vu32 zipped[SHUFFLE_BYTES];
+    for (size_t round = 1; round < count; round *= 2) {
+        for (size_t k = 0; k < count; k++) zipped[k] = zip(lines[k / 2], lines[(k + count) / 2], itemsize, k % 2);
+        for (size_t k = 0; k < count; k++) lines[k] = zipped[k];
+    }
+}
+
 /* Loads SHUFFLE_BYTES at each of the offsets of one vector's worth of columns, and leaves those as rows in `lines`.
- * Each 16-byte segment of a vector transposes its own square: log2(side) perfect shuffles do that. */
+ * Each segment of a vector transposes its own square. */
 INLINE void load_transposed(vu32 *lines, const char *src, const int64_t *offsets, size_t itemsize) {
     const size_t side = SHUFFLE_BYTES / itemsize;
-    vu32 zipped[SHUFFLE_BYTES];
     for (size_t k = 0; k < side; k++) lines[k] = join_segments(src, offsets + k, side);
-    for (size_t round = 1; round < side; round *= 2) {
-        for (size_t k = 0; k < side; k++) zipped[k] = zip(lines[k / 2], lines[(k + side) / 2], itemsize, k % 2);
-        for (size_t k = 0; k < side; k++) lines[k] = zipped[k];
-    }
+    zip_lines(lines, side, itemsize);
 }
 
 /* Transposes a block that is one vector wide in the destination, and SHUFFLE_BYTES deep in the source. */
@@ -478,27 +484,50 @@ static void mirror_pixels(const Tile *tile) {
     else mirror_sized_pixels(tile, 6);
 }
 
-/* Joins the items of `planes` dense planes into pixels, and returns how many pixels it wrote. */
-INLINE size_t interleave_planes(size_t planes, const Tile *tile) {
-    const size_t bytes = tile->rows * tile->itemsize / SHUFFLE_BYTES * SHUFFLE_BYTES;
-    const char *sources[MAX_SHUFFLE_VECTORS];
-    vbytes16 masks[MAX_SHUFFLE_VECTORS * MAX_SHUFFLE_VECTORS];
+/* Joins dense planes into pixels. The planes are made up to `padded`, a power of two, by repeating the last, and a
+ * shuffle then closes the gaps. Each segment of a vector takes its own group of pixels, and the last ones overlap. */
+INLINE void interleave_padded(const Tile *tile, size_t padded, size_t itemsize) {
+    enum { SEGMENTS = VECTOR_BYTES / SHUFFLE_BYTES };
+    const size_t planes = tile->cols, bytes = SHUFFLE_BYTES / padded * planes, end = tile->rows * itemsize;
+    const vu32 mask = load_segments((const char *)tile->shuffle->masks, 0);
+    const char *sources[SHUFFLE_BYTES];
     char *dst = tile->dst;
-    for (size_t plane = 0; plane < planes; plane++) sources[plane] = tile->src + column_offset(tile, plane);
-    for (size_t k = 0; k < planes * planes; k++) masks[k] = load_bytes(tile->shuffle->masks[k]);
-    for (size_t offset = 0; offset < bytes; offset += SHUFFLE_BYTES) {
-        vbytes16 lines[MAX_SHUFFLE_VECTORS];
-        for (size_t plane = 0; plane < planes; plane++) lines[plane] = load_bytes(sources[plane] + offset);
-        for (size_t k = 0; k < planes; k++) {
-            vbytes16 mixed = {0};
-            for (size_t plane = 0; plane < planes; plane++)
-                mixed |= shuffle_bytes(lines[plane], masks[k * planes + plane]);
-            *(any_vbytes16 *)(dst + offset * planes + k * SHUFFLE_BYTES) = mixed;
+    for (size_t k = 0; k < padded; k++) sources[k] = tile->src + column_offset(tile, MIN(k, planes - 1));
+    for (size_t done = 0; done < end; done += VECTOR_BYTES) {
+        int64_t offsets[SEGMENTS];
+        vu32 lines[SHUFFLE_BYTES];
+        for (size_t s = 0; s < SEGMENTS; s++) offsets[s] = (int64_t)MIN(done + s * SHUFFLE_BYTES, end - SHUFFLE_BYTES);
+        const bool is_whole = done + VECTOR_BYTES <= end;
+        UNROLLED for (size_t k = 0; k < padded; k++)
+            lines[k] = is_whole ? load(sources[k] + done) : join_segments(sources[k], offsets, 1);
+        zip_lines(lines, padded, itemsize);
+        if (padded * itemsize < SHUFFLE_BYTES)
+            UNROLLED for (size_t k = 0; k < padded; k++) lines[k] = shuffle_segments(lines[k], mask);
+        /* A store may run into the next one, but the last of a group is exact. */
+        UNROLLED for (size_t s = 0; s < SEGMENTS; s++) {
+            char *to = dst + (size_t)offsets[s] * planes;
+            UNROLLED for (size_t k = 0; k < padded; k++, to += bytes) {
+                const char *from = (const char *)&lines[k] + s * SHUFFLE_BYTES;
+                if (k + 1 < padded || (is_whole && done + 2 * VECTOR_BYTES <= end)) memcpy(to, from, SHUFFLE_BYTES);
+                else {
+                    char last[SHUFFLE_BYTES];
+                    copy_item(to, memcpy(last, from, SHUFFLE_BYTES), bytes, SHUFFLE_BYTES / 2);
+                }
+            }
         }
     }
-    return bytes / tile->itemsize;
 }
 
-/* Copies a tile in which each column is a dense plane, and each row becomes a pixel. */
-static void interleave(const Tile *tile) { copy_remainder(tile, FOR_VECTORS(tile->cols, interleave_planes, tile), 0); }
+INLINE void interleave_items(const Tile *tile, size_t itemsize) {
+    if (itemsize <= 8 && tile->cols == 2) interleave_padded(tile, 2, itemsize);
+    else if (itemsize <= 4 && tile->cols <= 4) interleave_padded(tile, 4, itemsize);
+    else if (itemsize <= 2 && tile->cols <= 8) interleave_padded(tile, 8, itemsize);
+    else if (itemsize == 1) interleave_padded(tile, 16, itemsize);
+}
+
+/* Copies a tile in which each column is a dense plane, and each row becomes a pixel of at most SHUFFLE_BYTES. */
+static void interleave(const Tile *tile) {
+    if (tile->rows * tile->itemsize < SHUFFLE_BYTES) copy_elements(tile);
+    else FOR_ITEMSIZE(interleave_items, tile)
+}
 #endif

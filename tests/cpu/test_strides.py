@@ -77,6 +77,14 @@ def test_transposes_at_guard_pages(name, isa, rooms):
             check_guarded(rooms, x, form(x), form)
 
 
+@pytest.mark.parametrize("name", ONE_OF_EACH_SIZE[:-1])
+def test_planes_become_pixels_at_guard_pages(name, isa, rooms):
+    rng = np.random.default_rng(4)
+    for planes, pixels in itertools.product(range(2, 18), (16, 38, 64, 129, 600)):
+        x = random_bits(rng, (3, planes, pixels), name)
+        check_guarded(rooms, x, x.mT.copy(), np.matrix_transpose)
+
+
 def scattered(rng, values):
     """The same values in a new buffer, with random axis order, steps, gaps and alignment. Returns the buffer too."""
     itemsize = values.itemsize
