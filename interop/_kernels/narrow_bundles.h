@@ -18,7 +18,7 @@ static void copy_bundle(const Bundle *x, char *dense, bool back) {
 }
 
 /* Transposes a dense matrix into rows that are `pitch` apart, or `back` from them. It reads and writes up to 32 rows
- * and 8 columns too many, so both sides must be working memory. */
+ * and 8 columns too many, so both sides must have that room. */
 INLINE void transpose_items(char *dense, char *wide, size_t pitch, size_t rows, size_t cols, bool back, size_t size) {
 #if HAS_SHUFFLES
     const size_t side = SHUFFLE_BYTES / size, row_bytes = cols * size;
@@ -26,8 +26,9 @@ INLINE void transpose_items(char *dense, char *wide, size_t pitch, size_t rows, 
     for (size_t k = 0; k < VECTOR_BYTES / size; k++)
         offsets[k] = (int64_t)(back ? k % side * pitch + k / side * SHUFFLE_BYTES : k * row_bytes);
     /* On the way back, what a store spills into the next row is overwritten later. */
-    for (size_t col = (cols - 1) / side * side; col < cols; col -= side)
-        for (size_t row = 0; row < rows; row += VECTOR_BYTES / size) {
+    const size_t last_col = (cols - 1) / side * side, height = VECTOR_BYTES / size;
+    for (size_t row = 0; row < rows; row += height)
+        for (size_t col = last_col; col < cols; col -= side) {
             char *in_dense = dense + row * row_bytes + col * size, *in_wide = wide + col * pitch + row * size;
             vu32 v[SHUFFLE_BYTES];
             load_transposed(v, back ? in_wide : in_dense, offsets, size);
@@ -84,6 +85,16 @@ INLINE Bundle wide_form(const Bundle *x, char *work) {
 static void rearrange(const Bundle *x, const Bundle *wide, bool back, char *work) {
     const size_t size = size_of_item(x->type), row_bytes = x->inner * size;
     char *dense = work_part(work, DENSE_PART);
+    if (!back && wide->inner > 1 && x->inner == 1 && x->pitch == (ptrdiff_t)size &&
+        x->outer_pitch == (ptrdiff_t)(x->length * size)) {
+        /* Only the last lines of dense memory need a copy, since the loads run on. */
+        const size_t in_place = (x->outer - MIN(x->outer, (8 + x->length - 1) / x->length)) / 32 * 32;
+        memcpy(dense, start_of_outer(x, in_place), (x->outer - in_place) * x->length * size);
+        transpose_dense(x->data, wide->data, (size_t)wide->pitch, in_place, x->length, false, size);
+        transpose_dense(dense, wide->data + in_place * size, (size_t)wide->pitch, x->outer - in_place, x->length, false,
+                        size);
+        return;
+    }
     if (!back) copy_bundle(x, dense, false);
     if (wide->inner == 1)
         for (size_t o = 0; o < x->outer; o++)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import interop
+from convert_inputs import GuardedRoom
 from interop import half
 from interop._cpu import runtime
 from oracles.half import wide
@@ -63,6 +64,13 @@ def test_short_lines_hold_the_bound_with_the_same_bits_on_every_instruction_set(
     for result, portable, expected in zip(found, results(), exact, strict=True):
         assert_close(result, expected, expected)
         assert result.tobytes() == portable.tobytes()
+
+
+def test_short_lines_that_end_at_a_guard_page(dtype, isa):
+    room = GuardedRoom()
+    for lines, length in itertools.product((32, 33, 36, 64, 67, 1000), (2, 3, 5, 9, 17, 31)):
+        x = room.hold(random((lines, length), dtype, length), "end")
+        np.testing.assert_array_equal(wide(half.max(x, 1)), wide(x).max(1))
 
 
 def test_extremes_and_their_first_places_on_every_set_of_axes(dtype, isa):
