@@ -51,7 +51,9 @@ INLINE vu32 load_items(const char *from, size_t count) {
 /* Stores the first `count` of a vector's 16-bit items. */
 INLINE void store_items(char *to, vu32 items, size_t count) {
 #if HAS_AVX512
-    _mm512_mask_storeu_epi16(to, (__mmask32)((UINT64_C(1) << count) - 1), (__m512i)items);
+    const __mmask32 mask = (__mmask32)((UINT64_C(1) << count) - 1);
+    if (count > LANES) _mm512_mask_storeu_epi16(to, mask, (__m512i)items);
+    else _mm256_mask_storeu_epi16(to, (__mmask16)mask, _mm512_castsi512_si256((__m512i)items));
 #else
     copy_part(to, (const char *)&items, 2 * count);
 #endif
@@ -78,24 +80,15 @@ INLINE void store_row(char *to, PanelRow row) {
 
 INLINE PanelRow load_row(const char *from) { return (PanelRow){{(vf32)load(from), (vf32)load(from + VECTOR_BYTES)}}; }
 
-/* Runs `statement` on each panel of a dense line of `count` items, with `start` as its first column and `items` as its
- * address. The last is filled up with zeros. */
-#define FOR_PANELS(line, count, statement)                                      \
-    do {                                                                        \
-        size_t start = 0;                                                       \
-        for (; start + PANEL <= (count); start += PANEL) {                      \
-            const char *items = (line) + 2 * start;                             \
-            statement;                                                          \
-        }                                                                       \
-        if (start == (count)) break;                                            \
-        const vu32 rest_ = load_items((line) + 2 * start, (count) - start);     \
-        const char *items = (const char *)&rest_;                               \
-        statement;                                                              \
-    } while (0)
-
 INLINE void widen_lines_as(char *to, size_t pitch, Matrix from, size_t rows, size_t count, RowForm form) {
-    for (size_t row = 0; row < rows; row++, to += pitch, from.data += from.row_stride)
-        FOR_PANELS(from.data, count, store_row(to + 4 * start, widen_row(items, form)));
+    const size_t whole = count / PANEL * PANEL;
+    for (size_t row = 0; row < rows && whole; row++)
+        for (size_t start = 0; start < whole; start += PANEL)
+            store_row(to + row * pitch + 4 * start, widen_row(matrix_from(from, row, 0).data + 2 * start, form));
+    for (size_t row = 0; row < rows && whole < count; row++) {
+        const vu32 items = load_items(matrix_from(from, row, 0).data + 2 * whole, count - whole);
+        store_row(to + row * pitch + 4 * whole, widen_row((const char *)&items, form));
+    }
 }
 
 /* Widens dense rows of `count` items to lines that are `pitch` apart, and fills each up to a whole panel with zeros. */
@@ -103,13 +96,11 @@ static void widen_lines(char *to, size_t pitch, Matrix from, size_t rows, size_t
     FOR_ROW_FORM(form, widen_lines_as, to, pitch, from, rows, count);
 }
 
-/* Returns a matrix with dense rows: this one, or else a copy in `buffer`. With `pads`, a row fills a panel. */
-static Matrix with_dense_rows(Matrix matrix, size_t rows, size_t cols, bool pads, char *buffer) {
-    const bool is_dense = matrix.col_stride == 2 || cols == 1, is_short = pads && cols < PANEL;
-    if (is_dense && !is_short) return matrix;
+/* Returns a copy of a matrix in `buffer`, with dense rows. With `is_short`, zeros fill each up to a panel. */
+static Matrix copy_to_dense_rows(Matrix matrix, size_t rows, size_t cols, bool is_short, char *buffer) {
     /* An odd number of vectors spreads the rows over all the cache's sets. */
     const size_t pitch = (groups_of(cols, PANEL) | 1) * VECTOR_BYTES;
-    if (is_dense) {
+    if (matrix.col_stride == 2 || cols == 1) {
         for (size_t row = 0; row < rows; row++)
             store(buffer + row * pitch, load_items(matrix_from(matrix, row, 0).data, cols));
     } else {
@@ -130,6 +121,12 @@ static Matrix with_dense_rows(Matrix matrix, size_t rows, size_t cols, bool pads
             copy_elements(&tile);
     }
     return (Matrix){buffer, (ptrdiff_t)pitch, 2};
+}
+
+/* Returns a matrix with dense rows: this one, or else a copy in `buffer`. With `pads`, a row fills a panel. */
+INLINE Matrix with_dense_rows(Matrix matrix, size_t rows, size_t cols, bool pads, char *buffer) {
+    const bool is_dense = matrix.col_stride == 2 || cols == 1, is_short = pads && cols < PANEL;
+    return is_dense && !is_short ? matrix : copy_to_dense_rows(matrix, rows, cols, is_short, buffer);
 }
 
 /* What the rows of a panel hold. A row of PAIRS has two rows of bfloat16, interleaved, for AVX-512's dot product. */
@@ -212,12 +209,18 @@ static Panels pair_panels(Matrix b, size_t depth, size_t cols, char *buffer, int
  * below `least`. */
 static bool copy_pairs(char *to, size_t pitch, Matrix a, size_t rows, size_t count, int least) {
     __m512i lowest = _mm512_set1_epi16(-1);
-    for (size_t row = 0; row < rows; row++, to += pitch, a.data += a.row_stride)
-        FOR_PANELS(a.data, count, {
-            const vu32 pairs = load(items);
-            store(to + 2 * start, pairs);
+    const size_t last = (count - 1) / PANEL * PANEL;
+    for (size_t row = 0; row < rows && last; row++)
+        for (size_t start = 0; start < last; start += PANEL) {
+            const vu32 pairs = load(matrix_from(a, row, 0).data + 2 * start);
+            store(to + row * pitch + 2 * start, pairs);
             lowest = with_magnitudes(lowest, pairs);
-        });
+        }
+    _Pragma("GCC unroll 4") for (size_t row = 0; row < rows; row++) {
+        const vu32 pairs = load_items(matrix_from(a, row, 0).data + 2 * last, count - last);
+        store(to + row * pitch + 2 * last, pairs);
+        lowest = with_magnitudes(lowest, pairs);
+    }
     return least < 255 && !_mm512_cmplt_epu16_mask(lowest, _mm512_set1_epi16((short)((least << 8) - 1)));
 }
 

@@ -20,7 +20,7 @@ static float estimate_cycles(const Product *p, ProductMethod method) {
     const float across = groups_of(p->cols, PANEL), down = groups_of(p->depth, PANEL);
     const bool has_dense_out = p->out.col_stride == (p->rounds ? 2 : 4);
     const float per_panel = has_dense_out && method == WIDENED_PANELS ? 3.4f : 5.2f;
-    const float shared = staging_cycles(p->a, rows, depth) + rows * (14 + 2.6f * down + per_panel * across) +
+    const float shared = staging_cycles(p->a, rows, depth) + rows * (10 + 2.6f * down + per_panel * across) +
                          (has_dense_out ? 0 : 2.4f * rows * cols);
     if (method != WIDENED_PANELS && p->rows > NARROW_ROWS) return INFINITY;
     if (method == DOTS) {

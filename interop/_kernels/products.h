@@ -30,7 +30,7 @@ typedef struct {
     const char *lines; /* LINE_BYTES apart */
     size_t height;
     bool adds;   /* The products are added to the totals, and do not replace them. */
-    Matrix next; /* for widened panels: the rows of the next tile, which are fetched meanwhile, or NULL data */
+    Matrix next; /* for widened panels: the rows of a later tile, which are fetched meanwhile, or NULL data */
     Matrix out;  /* for widened panels: the dense rows that the sums are rounded into, or NULL data for the totals */
     size_t cols; /* of those rows */
 } ProductTile;
@@ -46,9 +46,9 @@ INLINE vf32 add_product(vf32 sum, vf32 x, vf32 y, PanelForm form) {
     return fused(x, y, sum);
 }
 
-/* Rounds a row of sums. Those of pairs are never subnormal, so the instruction that would flush such ones serves. */
+/* Rounds a row of sums, whose NaNs are plain. Those of pairs are never subnormal, so the instruction that would
+ * flush such ones serves. */
 INLINE vu32 round_sums(PanelRow sums, PanelForm panels, RowForm form) {
-    sums = with_plain_nans(sums);
 #if HAS_AVX512
     if (panels == OF_PAIRS) {
         vu32 items;
@@ -62,17 +62,27 @@ INLINE vu32 round_sums(PanelRow sums, PanelForm panels, RowForm form) {
 
 /* Stores the first `count` items of each of `height` vectors in a row of its own. */
 static __attribute__((noinline)) void store_short_rows(Matrix out, const vu32 *rows, size_t height, size_t count) {
-    for (size_t row = 0; row < height; row++) store_items(matrix_from(out, row, 0).data, rows[row], count);
+    for (size_t row = 0; row < height; row++, out.data += out.row_stride) {
+        __builtin_prefetch((const void *)((uintptr_t)out.data + (uintptr_t)out.row_stride * STAGED_ROWS));
+        store_items(out.data, rows[row], count);
+    }
 }
 
 /* Writes the results of a tile in the panel that starts at column `col`. */
-INLINE void write_panel(const ProductTile *a, size_t height, size_t col, const PanelRow *sums, PanelForm panels,
+INLINE void write_panel(const ProductTile *a, size_t height, size_t col, PanelRow *sums, PanelForm panels,
                         RowForm form) {
     const Matrix out = {a->out.data + 2 * col, a->out.row_stride, 2};
     const bool is_whole = col + PANEL <= a->cols;
     vu32 held[TILE_ROWS];
     char *to = is_whole ? out.data : (char *)held;
     const ptrdiff_t pitch = is_whole ? out.row_stride : VECTOR_BYTES;
+    bool has_nan = false;
+    UNROLLED for (size_t row = 0; row < height; row += 2) {
+        const PanelRow *next = &sums[MIN(row + 1, height - 1)];
+        has_nan |= any_nan_in(sums[row].v[0], sums[row].v[1], next->v[0], next->v[1]);
+    }
+    if (UNLIKELY(has_nan))
+        UNROLLED for (size_t row = 0; row < height; row++) sums[row] = with_plain_nans(sums[row]);
     UNROLLED for (size_t row = 0; row < height; row++, to += pitch) store(to, round_sums(sums[row], panels, form));
     if (!is_whole) store_short_rows(out, held, height, a->cols - col);
 }
@@ -168,8 +178,8 @@ static void multiply_widened(const Product *p, Totals totals, ProductScratch *sc
                     panels = widen_panels(b, depth, p->cols, scratch->panels, totals.form);
                 }
                 if (!in_pairs) widen_lines(scratch->lines, LINE_BYTES, lines, tile.height, depth, totals.form);
-                const bool has_next = p->a.col_stride == 2 && first + row + tile.height < p->rows;
-                tile.next = has_next ? matrix_from(p->a, first + row + tile.height, done) : (Matrix){0};
+                const size_t later = first + row + (depth < 2 * PANEL ? 2 * STAGED_ROWS : tile.height);
+                tile.next = p->a.col_stride == 2 && later < p->rows ? matrix_from(p->a, later, done) : (Matrix){0};
                 if (is_last && writes_directly) tile.out = matrix_from(p->out, first + row, 0);
                 multiply_tile(&tile, &panels, &part);
                 if (is_last && !writes_directly) write_rows(p, first + row, tile.height, part);
