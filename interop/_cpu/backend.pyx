@@ -98,7 +98,7 @@ cdef inline bint ran_as_one_call(const Stages* stages, const Job* job) noexcept:
     cdef Run run
     run.count, run.out, run.params, run.stream = count, job.data[OUT], &stages.items[0].params, False
     run.table = <const uint16_t*>(<Tensor>job.table).data if job.table else NULL
-    run.position, run.position_step, run.seed = job.position, 0, job.seed
+    run.position, run.position_step, run.seed, run.ahead_size = job.position, 0, job.seed, 0
     for slot in range(MAX_INPUTS):
         operand = stages.items[0].places[1 + slot]
         run.inputs[slot], run.in_mask[slot] = job.data[operand], SIZE_MAX

@@ -3,7 +3,7 @@
 An operand that is not dense along a run is staged: a copy kernel copies its tile into scratch, or back out of it. A
 large output is streamed: it is written past the cache, as `_kernels/streaming.h` describes.
 """
-from libc.stdint cimport SIZE_MAX
+from libc.stdint cimport SIZE_MAX, uintptr_t
 
 from .._array.axes cimport MAX_RANK
 from .._kernels.declarations cimport (FORMULA_MEMORY, MAX_INPUTS, UNIFORM_COUNT, Formula, FormulaRun, Kernel,
@@ -224,6 +224,8 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
     run.position_step = plan.col.position_step
     cdef int64_t runs = 1 if plan.flat else cursor.rows
     run.position = cursor.position
+    run.ahead_size = plan.fetched_bytes
+    run.ahead = <uintptr_t>job.data[SOURCE] + cursor.offsets[SOURCE] + runs * run.count * run.ahead_size
     if runs > 1 and is_one_kernel(plan):
         run_kernel_on_rows(plan, &run, rows, runs)
     elif is_one_formula(plan):
@@ -231,6 +233,7 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
     else:
         for row in range(runs):
             run_stages(plan, cursor, &run, rows, row, scratch + job.operands * TILE_PITCH)
+            run.ahead += run.count * run.ahead_size
             run.position += plan.row.position_step
     for operand in range(job.operands):
         if plan.access[operand].mode == STAGED and is_output(job, operand):
@@ -270,6 +273,7 @@ cdef inline void run_kernel_on_rows(const Plan* plan, Run* run, char** rows, int
         run.out = address_of(plan, OUT, rows, row, NULL)
         kernel(run)
         run.position += plan.row.position_step
+        run.ahead += run.count * run.ahead_size
         for slot in range(MAX_INPUTS):
             run.inputs[slot] += pitches[slot]
 

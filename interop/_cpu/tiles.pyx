@@ -132,6 +132,7 @@ cdef int load_operand(FormulaOperand* operand, given) except -1:
 
 cdef enum:
     WORTH_MASKS = 512  # A job of fewer elements does not repay making a shuffle's masks.
+    FETCHED_BYTES = 2 * 1024 * 1024  # A smaller source is likely to be in the second-level cache.
     SHORT_ROW_BYTES = 2048  # up to this, a plain copy takes a whole tile of rows in one call
     STAGED_BYTES = 16 * 1024  # A staged tile of this size stays in the first-level cache.
     PIPELINED_ELEMENTS = 2048  # This many results between stages stay there too, or half as many among wide operands.
@@ -333,6 +334,9 @@ cdef bint has_short_rows(const Plan* plan) noexcept nogil:
                 return False
     if is_dense_tile(plan, OUT) and (plan.col.step > 1 or is_dense_tile(plan, SOURCE)):
         return plan.col.extent <= 4 * SHORT_RUN
+    if is_dense_tile(plan, OUT) and plan.job.operands == 2 and not (plan.stages.copies or is_transposed(plan, SOURCE)):
+        if plan.col.strides[SOURCE] > plan.job.itemsize[SOURCE]:  # It is staged in any case.
+            return plan.col.extent <= MIN_STAGED_ELEMENTS
     if plan.stages.count == 1 and not (plan.stages.formula or plan.stages.copies):  # A kernel needs only one step.
         return plan.col.extent < plan.isa.step
     return plan.col.extent < SHORT_RUN
@@ -362,9 +366,22 @@ cdef inline int64_t shortest_streamed_row(const Plan* plan) noexcept nogil:
     return 1024 if plan.job.itemsize[OUT] > plan.job.itemsize[SOURCE] else 8192
 
 
+cdef inline int64_t spacing_of_source(const Plan* plan) noexcept nogil:
+    """Return the bytes for each element of a large, staged source that is read forwards with small gaps, or 0.
+
+    Staging only reads memory and the kernels only write it, so they fetch the next tile's source to overlap the two.
+    """
+    cdef int64_t spacing = plan.col.strides[SOURCE], row_bytes = plan.col.extent * spacing
+    if plan.access[SOURCE].mode != STAGED or plan.row.offsets[SOURCE] or plan.col.offsets[SOURCE]:
+        return 0
+    if plan.row.extent > 1 and not 0.9 * row_bytes <= plan.row.strides[SOURCE] <= 1.25 * row_bytes:
+        return 0
+    return spacing if 0 < spacing <= 4 * plan.job.itemsize[SOURCE] and spacing * plan.elements >= FETCHED_BYTES else 0
+
+
 cdef inline int64_t bytes_moved(const Plan* plan) noexcept nogil:
     """Return about how many bytes a job reads and writes. An input that is broadcast within a tile counts for none."""
-    cdef int64_t item_bytes = 0
+    cdef int64_t item_bytes = max(plan.fetched_bytes - plan.job.itemsize[SOURCE], 0)
     cdef int operand
     for operand in range(plan.job.operands):
         if is_constant_along(&plan.col, operand) or (plan.row.extent > 1 and is_constant_along(&plan.row, operand)):
@@ -409,6 +426,7 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
     plan.uniform_operands = plan.constant_operands & plan.stages.uniform_operands
     for operand in range(job.operands):
         plan.access[operand].mode = choose_mode(plan, operand)
+    plan.fetched_bytes = spacing_of_source(plan)
     plan.streamed_operands = outputs_to_stream(plan)
     plan.copies_only |= (
         not plan.streamed_operands and plan.stages.copies and (

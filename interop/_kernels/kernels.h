@@ -59,6 +59,8 @@ typedef struct {
     int64_t position, position_step; /* the index of element i is position + i * position_step */
     uint64_t seed;                   /* for draw_random_bits */
     bool stream;                     /* for a STREAM kernel: `out` is whole cache lines, to write past the cache */
+    uintptr_t ahead;                 /* what a later run will be staged from, which a STREAM kernel fetches */
+    size_t ahead_size;               /* how many bytes of that for each element, or 0 */
 } Run;
 
 /* The state of a series of writes past the cache; see streaming.h. It starts with `end` NULL and nothing held. */

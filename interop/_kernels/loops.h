@@ -102,19 +102,26 @@ static __attribute__((noinline)) void finish_tail(const Run *run, Kernel kernel,
     memcpy(run->out + done * info->out_size, out, rest * info->out_size);
 }
 
+/* The loops that a step can run in. */
+typedef enum {
+    PLAIN,
+    HOLDING,   /* The second input is uniform, and a local copy lets the compiler widen it once. */
+    FETCHING,  /* It prefetches `Run.ahead`. */
+    STREAMING, /* It does that too, and stores each step's vectors past the cache. */
+} StepLoop;
+
 /* Calls `step` on each whole step of a run, and says whether that has covered it. a, b and c are the inputs' item
- * sizes, as in list.h. With `streaming`, each step's vectors are stored past the cache. With `holds`, the second input
- * is uniform, and a local copy lets the compiler widen it once.
+ * sizes, as in list.h.
  *
  * A last step overlaps the one before it, unless the run is in place, where no element may be computed twice. */
-INLINE bool run_steps(const Run *run, Step step, bool streaming, bool holds, size_t out_size, size_t a, size_t b,
-                      size_t c) {
+INLINE bool run_steps(const Run *run, Step step, StepLoop loop, size_t out_size, size_t a, size_t b, size_t c) {
+    const bool holds = loop == HOLDING, streaming = loop == STREAMING;
     /* Local copies, since a store through `out` might otherwise have changed them. */
     const Run local = *run;
     const Params params = *run->params;
     const size_t first_mask = b || c ? local.in_mask[0] : SIZE_MAX; /* a kernel's only input is never uniform */
     if (local.count < STEP) return local.count == 0;
-    const size_t last = local.count - STEP;
+    const size_t last = local.count - STEP, ahead_size = loop == PLAIN || loop == HOLDING ? 0 : local.ahead_size;
     vu32 held[MAX_ITEMSIZE];
     if (holds) UNROLLED for (size_t k = 0; k < b; k++) held[k] = load(local.in[1]);
     for (size_t i = 0;; i = last) {
@@ -127,6 +134,8 @@ INLINE bool run_steps(const Run *run, Step step, bool streaming, bool holds, siz
 #if HAS_STREAMING
             if (streaming) UNROLLED for (size_t k = 0; k < out_size; k++) stream(out + k * VECTOR_BYTES, vectors[k]);
 #endif
+            _Pragma("GCC unroll 1") for (size_t line = 0; line < STEP * ahead_size; line += CACHE_LINE)
+                __builtin_prefetch((const void *)(local.ahead + i * ahead_size + line), 0, 2);
         }
         if (streaming || i == local.count) return true;
         if (local.out == local.in[0] || (b && local.out == local.in[1]) || (c && local.out == local.in[2]))
@@ -142,11 +151,13 @@ INLINE bool holds_numbers(KernelId id) {
 }
 
 /* Defines name_loop(), the Kernel, around name_step(). */
-#define DEFINE_STEPS(name, can_stream, ...)                                                        \
-    static void name##_loop(const Run *run) {                                                      \
-        const bool holds = holds_numbers(KERNEL_##name) && !run->in_mask[1];                       \
-        if (!(can_stream && run->stream ? run_steps(run, name##_step, true, false, __VA_ARGS__)    \
-              : holds                   ? run_steps(run, name##_step, false, true, __VA_ARGS__)    \
-                                        : run_steps(run, name##_step, false, false, __VA_ARGS__))) \
-            finish_tail(run, name##_loop, KERNEL_##name);                                          \
+#define DEFINE_STEPS(name, can_stream, out, a, b, c)                                                                 \
+    static void name##_loop(const Run *run) {                                                                        \
+        bool is_done;                                                                                                \
+        if (can_stream && run->stream) is_done = run_steps(run, name##_step, STREAMING, out, a, b, c);               \
+        else if (can_stream && !b && run->ahead_size) is_done = run_steps(run, name##_step, FETCHING, out, a, b, c); \
+        else if (holds_numbers(KERNEL_##name) && !run->in_mask[1])                                                   \
+            is_done = run_steps(run, name##_step, HOLDING, out, a, b, c);                                            \
+        else is_done = run_steps(run, name##_step, PLAIN, out, a, b, c);                                             \
+        if (!is_done) finish_tail(run, name##_loop, KERNEL_##name);                                                  \
     }

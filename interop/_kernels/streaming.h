@@ -71,6 +71,7 @@ INLINE void take_part(volatile Run *part, const volatile Run *run, const KernelI
     part->position_step = run->position_step;
     part->seed = run->seed;
     part->stream = false;
+    part->ahead = part->ahead_size = 0;
 }
 
 /* Runs a kernel into a buffer, a piece at a time, and streams each piece from there. */
@@ -115,7 +116,7 @@ static void stream_kernel(Kernel kernel, const KernelInfo *info, const Run *run,
     if (tail) stream_end_of_run(kernel, info, run, writer, run->count - tail, tail);
     Run middle;
     take_part(&middle, run, info, head, run->count - head - tail, run->out + to_next_line);
-    middle.stream = true;
+    middle.stream = true, middle.ahead = run->ahead, middle.ahead_size = run->ahead_size;
     kernel(&middle);
 }
 

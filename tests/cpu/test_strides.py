@@ -252,6 +252,16 @@ def test_outputs_large_enough_to_bypass_the_cache(source, target, scale, set_thr
         assert (np.concatenate([buffer[:start], buffer[start + inside.size :]]) == 0xA5).all()
 
 
+@pytest.mark.parametrize("shape", [(5, 131), (40, 2047), (45_001, 199), (3, 3_000_001)])
+@pytest.mark.parametrize("step", [2, 3])
+def test_casts_of_rows_with_gaps(shape, step):
+    """Short rows are joined into one run, and the cast of a large source fetches the next tile."""
+    x = random_bits(np.random.default_rng(5), shape, "bfloat16")[:, ::step]
+    out = np.empty(x.shape, np.float32)
+    assert_same_bits(interop.convert(x, out=out), interop.convert(x.copy(), "float32"), shape)
+    np.testing.assert_array_equal(out, x.astype(np.float32))
+
+
 def test_large_transpose_into_out():
     x = np.arange(2600 * 2604, dtype=np.uint32).reshape(2600, 2604)
     assert (interop.convert(x.T, out=np.empty(x.T.shape, x.dtype)) == x.T).all()
