@@ -6,7 +6,7 @@ from libc.string cimport memset
 from .._array.axes cimport Axes, count_elements
 from .._array.dtype cimport COMPLEX, DType
 from .._array.spares cimport MIN_BLOCK_BYTES, Block
-from .._array.tensor cimport HOST, Allocation, Tensor, allocate_like
+from .._array.tensor cimport HOST, Allocation, Tensor, allocate_like, is_row_major_tensor
 from .._kernels.declarations cimport MAX_INPUTS, MAX_ITEMSIZE, UNIFORM_COUNT, Run, Tile
 from .._plan.resizing cimport ResizedJob
 from .._plan.work cimport OUT, BlockWork, Job, Program, casting, run_unary
@@ -28,12 +28,20 @@ cdef class Cpu(Backend):
         return allocate_like(axes, dtype)
 
     cdef Tensor try_direct_cast(self, Tensor source, DType dtype):
-        if not 0 < count_elements(&source.axes) < KEEP_GIL_BELOW or source.swapped or source.dtype.kind == COMPLEX:
+        cdef Run run
+        run.count = count_elements(&source.axes)
+        if not 0 < run.count < KEEP_GIL_BELOW or source.swapped or source.dtype.kind == COMPLEX:
             return None
         cdef Program program = casting(source.dtype, dtype, False)
+        cdef const Stages* stages = stages_for(program)
         cdef Tensor result = allocate_like(&source.axes, dtype)
         result.layout = source.layout
-        run_unary(self, program, result, source, True)
+        if stages.count > 1 or not is_row_major_tensor(source):
+            run_unary(self, program, result, source, True)
+            return result
+        run.out, run.in_mask[0] = result.data, SIZE_MAX
+        run.inputs[0] = run.inputs[1] = run.inputs[2] = source.data
+        call_only_kernel(stages, &run)
         return result
 
     cdef int run(self, Program program, Job* job) except -1:
@@ -96,9 +104,9 @@ cdef inline bint ran_as_one_call(const Stages* stages, const Job* job) noexcept:
     cdef char copies[MAX_INPUTS][UNIFORM_COUNT * MAX_ITEMSIZE]
     cdef Tile tile
     cdef Run run
-    run.count, run.out, run.params, run.stream = count, job.data[OUT], &stages.items[0].params, False
+    run.count, run.out = count, job.data[OUT]
     run.table = <const uint16_t*>(<Tensor>job.table).data if job.table else NULL
-    run.position, run.position_step, run.seed, run.ahead_size = job.position, 0, job.seed, 0
+    run.position, run.position_step, run.seed = job.position, 0, job.seed
     for slot in range(MAX_INPUTS):
         operand = stages.items[0].places[1 + slot]
         run.inputs[slot], run.in_mask[slot] = job.data[operand], SIZE_MAX
@@ -108,7 +116,13 @@ cdef inline bint ran_as_one_call(const Stages* stages, const Job* job) noexcept:
             tile.dst_col = tile.itemsize = job.itemsize[operand]
             active_isa.copy_elements(&tile)
             run.inputs[slot], run.in_mask[slot] = copies[slot], 0
-    cdef FloatMode callers_mode = enter_default_float_mode()
-    active_isa.kernels[stages.items[0].kernel](&run)
-    restore_float_mode(callers_mode)
+    call_only_kernel(stages, &run)
     return True
+
+
+cdef inline void call_only_kernel(const Stages* stages, Run* run) noexcept:
+    """Run the kernel of the only stage on this thread. `run` has its operands already."""
+    run.params, run.stream, run.ahead_size = &stages.items[0].params, False, 0
+    cdef FloatMode callers_mode = enter_default_float_mode()
+    active_isa.kernels[stages.items[0].kernel](run)
+    restore_float_mode(callers_mode)
