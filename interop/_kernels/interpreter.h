@@ -201,9 +201,10 @@ static void run_formula(const Formula *formula, const FormulaRun *given) {
         scalars_vary |= !formula->itemsizes[k] && run.pitches[k];
     prepare_scalars(formula, &run);
 
-    /* Short rows would leave much of their work to single steps, so several of them make a group. */
+    /* Short rows would leave much of their work to single steps, so several of them make a group. Only AVX-512's groups
+     * are longer than the rows that the engine joins into one run. */
     size_t rows = run.more_rows + 1;
-    const bool is_short = run.count >= STEP && run.count < 2 * group && run.count % group;
+    const bool is_short = HAS_AVX512 && run.count >= STEP && run.count < 2 * group && run.count % group;
     while (is_short && rows >= STEPS_IN_REGISTERS && !scalars_vary && !(is_in_place && run.count % STEP)) {
         interpret_rows(formula->for_each, &run);
         if (!(rows -= STEPS_IN_REGISTERS)) return;
