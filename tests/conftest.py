@@ -69,7 +69,7 @@ def skip_if_a_module_is_missing(report, node, call):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     report = yield
-    return skip_if_a_module_is_missing(report, collector, report.call)
+    return skip_if_a_module_is_missing(report, collector, getattr(report, "call", None))  # `--lf` makes none
 
 
 @pytest.hookimpl(wrapper=True)

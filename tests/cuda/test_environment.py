@@ -174,7 +174,8 @@ def test_the_check_passes(run_script, tmp_path):
 @pytest.mark.unsanitized
 @pytest.mark.usefixtures("sim")
 def test_the_check_says_what_differs_and_what_it_did_not_try(run_script):
-    printed = run_script(CHECK.format("import cuda_sim; cuda_sim.load().sim_drop_launches(1)"))
+    code = CHECK.format("import cuda_sim; cuda_sim.load().sim_drop_launches(1)")
+    printed = run_script(code, TF_ENABLE_ONEDNN_OPTS="0")  # With AVX-512, TensorFlow would announce them on stderr.
     assert re.search(r"^codec: bfloat16 +FAILED .* from float32, \d+ of 262144 elements differ", printed, re.MULTILINE)
     assert re.search(r"^side stream: jax +skipped +it (sees no CUDA GPU|is not installed)$", printed, re.MULTILINE)
     assert printed.endswith("exit 1\n")
