@@ -183,7 +183,7 @@ typedef struct {
     CopyKernel copy_elements;                                 /* tile_copies.h: copies any tile */
     CopyKernel gather_columns;                                /* resizing_nearest.h */
 
-    /* tile_copies.h: faster copies of particular tiles. They are NULL without HAS_SHUFFLES. */
+    /* tile_transposes.h and tile_shuffles.h: faster copies of particular tiles. They are NULL without HAS_SHUFFLES. */
     CopyKernel transpose, shuffle_runs, shuffle_pixels, mirror_pixels, deinterleave, interleave;
 
     const struct ResizingKernels *resizing;          /* resizing_kernels.h */

@@ -17,6 +17,8 @@
 #include "half_mixed.h"
 #include "int64_casts.h"
 #include "tile_copies.h"
+#include "tile_transposes.h"
+#include "tile_shuffles.h"
 #include "resizing_nearest.h"
 #include "products.h"
 #include "resizing.h"
