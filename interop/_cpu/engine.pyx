@@ -224,7 +224,7 @@ cdef inline void run_tile(const Plan* plan, Cursor* cursor, char* scratch) noexc
     run.position_step = plan.col.position_step
     cdef int64_t runs = 1 if plan.flat else cursor.rows
     run.position = cursor.position
-    run.ahead_size = plan.fetched_bytes
+    run.ahead_size = plan.source_spacing
     run.ahead = <uintptr_t>job.data[SOURCE] + cursor.offsets[SOURCE] + runs * run.count * run.ahead_size
     if runs > 1 and is_one_kernel(plan):
         run_kernel_on_rows(plan, &run, rows, runs)

@@ -53,7 +53,8 @@ def lower(program: Program, constant_operands: int = 0) -> Chain:
     outputs = program.outputs
     if not program.steps:
         copy = Call(f"copy{program.result.itemsize}", outputs, program.result)
-        return Chain([Stage(copy, (FIRST_OUTPUT,), (FIRST_INPUT,))], None, 0, 0, blocks=0)
+        stage = Stage(copy, (FIRST_OUTPUT,), (FIRST_INPUT,))
+        return Chain([stage], formula=None, uniform_operands=0, single_operands=0, blocks=0)
 
     builder = _ChainBuilder()
     for index, output in enumerate(expand_casts(steps.rewritten(outputs, _as_formula), _has_cast)):

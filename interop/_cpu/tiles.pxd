@@ -65,7 +65,7 @@ cdef struct Plan:  # how the engine runs one Job
     uint64_t uniform_operands  # those of them that the stages take as UNIFORM
     bint copies_only  # the source's copy kernel writes the output, and no stage runs
     int streamed_operands  # a mask of the outputs that are written past the cache
-    int64_t fetched_bytes  # as `Run.ahead_size`
+    int64_t source_spacing  # the bytes of a staged source to prefetch for each element, or 0
     Access access[MAX_OPERANDS]
     int64_t elements  # in the whole job
     int64_t item_bytes  # of one element of every operand

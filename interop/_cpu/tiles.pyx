@@ -132,7 +132,7 @@ cdef int load_operand(FormulaOperand* operand, given) except -1:
 
 cdef enum:
     WORTH_MASKS = 512  # A job of fewer elements does not repay making a shuffle's masks.
-    FETCHED_BYTES = 2 * 1024 * 1024  # A smaller source is likely to be in the second-level cache.
+    PREFETCH_FROM_BYTES = 2 * 1024 * 1024  # A smaller source is likely to be in the second-level cache.
     SHORT_ROW_BYTES = 2048  # up to this, a plain copy takes a whole tile of rows in one call
     STAGED_BYTES = 16 * 1024  # A staged tile of this size stays in the first-level cache.
     PIPELINED_ELEMENTS = 2048  # This many results between stages stay there too, or half as many among wide operands.
@@ -376,12 +376,13 @@ cdef inline int64_t spacing_of_source(const Plan* plan) noexcept nogil:
         return 0
     if plan.row.extent > 1 and not 0.9 * row_bytes <= plan.row.strides[SOURCE] <= 1.25 * row_bytes:
         return 0
-    return spacing if 0 < spacing <= 4 * plan.job.itemsize[SOURCE] and spacing * plan.elements >= FETCHED_BYTES else 0
+    cdef bint has_small_gaps = 0 < spacing <= 4 * plan.job.itemsize[SOURCE]
+    return spacing if has_small_gaps and spacing * plan.elements >= PREFETCH_FROM_BYTES else 0
 
 
 cdef inline int64_t bytes_moved(const Plan* plan) noexcept nogil:
     """Return about how many bytes a job reads and writes. An input that is broadcast within a tile counts for none."""
-    cdef int64_t item_bytes = max(plan.fetched_bytes - plan.job.itemsize[SOURCE], 0)
+    cdef int64_t item_bytes = max(plan.source_spacing - plan.job.itemsize[SOURCE], 0)
     cdef int operand
     for operand in range(plan.job.operands):
         if is_constant_along(&plan.col, operand) or (plan.row.extent > 1 and is_constant_along(&plan.row, operand)):
@@ -426,7 +427,7 @@ cdef void choose_tiles(Plan* plan) noexcept nogil:
     plan.uniform_operands = plan.constant_operands & plan.stages.uniform_operands
     for operand in range(job.operands):
         plan.access[operand].mode = choose_mode(plan, operand)
-    plan.fetched_bytes = spacing_of_source(plan)
+    plan.source_spacing = spacing_of_source(plan)
     plan.streamed_operands = outputs_to_stream(plan)
     plan.copies_only |= (
         not plan.streamed_operands and plan.stages.copies and (

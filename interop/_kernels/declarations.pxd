@@ -1,6 +1,6 @@
 # The C kernels' interface, for Cython. kernels.h, formula.h and block_formats.h explain each name and each field.
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 
 from .float_format cimport FloatFormat
 

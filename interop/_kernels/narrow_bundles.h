@@ -17,8 +17,10 @@ static void copy_bundle(const Bundle *x, char *dense, bool back) {
         }
 }
 
-/* Transposes a dense matrix into rows that are `pitch` apart, or `back` from them. It reads and writes up to 32 rows
- * and 8 columns too many, so both sides must have that room. */
+enum { EXCESS_ROWS = 32, EXCESS_COLS = 8 };
+
+/* Transposes a dense matrix into rows that are `pitch` apart, or `back` from them. It may round the rows up to a
+ * multiple of EXCESS_ROWS and the columns to one of EXCESS_COLS, so both sides must have that room. */
 INLINE void transpose_items(char *dense, char *wide, size_t pitch, size_t rows, size_t cols, bool back, size_t size) {
 #if HAS_SHUFFLES
     const size_t side = SHUFFLE_BYTES / size, row_bytes = cols * size;
@@ -81,18 +83,25 @@ INLINE Bundle wide_form(const Bundle *x, char *work) {
     return wide;
 }
 
+/* Transposes short lines that follow one another into their wide form. The loads run on, so the last lines go through
+ * a copy in `dense`, and the others are read where they lie. */
+static void transpose_dense_lines(const Bundle *x, const Bundle *wide, char *dense) {
+    const size_t size = size_of_item(x->type), pitch = (size_t)wide->pitch;
+    const size_t overrun_lines = MIN(x->outer, (EXCESS_COLS + x->length - 1) / x->length);
+    const size_t in_place = (x->outer - overrun_lines) / EXCESS_ROWS * EXCESS_ROWS, copied = x->outer - in_place;
+    memcpy(dense, start_of_outer(x, in_place), copied * x->length * size);
+    transpose_dense(x->data, wide->data, pitch, in_place, x->length, false, size);
+    transpose_dense(dense, wide->data + in_place * size, pitch, copied, x->length, false, size);
+}
+
 /* Copies a narrow bundle to its wide form, or `back` from it. */
 static void rearrange(const Bundle *x, const Bundle *wide, bool back, char *work) {
     const size_t size = size_of_item(x->type), row_bytes = x->inner * size;
     char *dense = work_part(work, DENSE_PART);
-    if (!back && wide->inner > 1 && x->inner == 1 && x->pitch == (ptrdiff_t)size &&
-        x->outer_pitch == (ptrdiff_t)(x->length * size)) {
-        /* Only the last lines of dense memory need a copy, since the loads run on. */
-        const size_t in_place = (x->outer - MIN(x->outer, (8 + x->length - 1) / x->length)) / 32 * 32;
-        memcpy(dense, start_of_outer(x, in_place), (x->outer - in_place) * x->length * size);
-        transpose_dense(x->data, wide->data, (size_t)wide->pitch, in_place, x->length, false, size);
-        transpose_dense(dense, wide->data + in_place * size, (size_t)wide->pitch, x->outer - in_place, x->length, false,
-                        size);
+    const bool is_dense =
+        x->inner == 1 && x->pitch == (ptrdiff_t)size && x->outer_pitch == (ptrdiff_t)(x->length * size);
+    if (!back && is_dense && wide->inner > 1) {
+        transpose_dense_lines(x, wide, dense);
         return;
     }
     if (!back) copy_bundle(x, dense, false);

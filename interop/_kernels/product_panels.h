@@ -22,6 +22,8 @@ INLINE Matrix matrix_from(Matrix matrix, size_t row, size_t col) {
     return matrix;
 }
 
+INLINE bool has_dense_rows(Matrix matrix, size_t cols) { return matrix.col_stride == 2 || cols == 1; }
+
 INLINE Matrix transposed(Matrix matrix) { return (Matrix){matrix.data, matrix.col_stride, matrix.row_stride}; }
 
 /* Copies an even number of bytes, up to two vectors, in two moves that may overlap. */
@@ -100,7 +102,7 @@ static void widen_lines(char *to, size_t pitch, Matrix from, size_t rows, size_t
 static Matrix copy_to_dense_rows(Matrix matrix, size_t rows, size_t cols, bool is_short, char *buffer) {
     /* An odd number of vectors spreads the rows over all the cache's sets. */
     const size_t pitch = (groups_of(cols, PANEL) | 1) * VECTOR_BYTES;
-    if (matrix.col_stride == 2 || cols == 1) {
+    if (has_dense_rows(matrix, cols)) {
         for (size_t row = 0; row < rows; row++)
             store(buffer + row * pitch, load_items(matrix_from(matrix, row, 0).data, cols));
     } else {
@@ -125,8 +127,9 @@ static Matrix copy_to_dense_rows(Matrix matrix, size_t rows, size_t cols, bool i
 
 /* Returns a matrix with dense rows: this one, or else a copy in `buffer`. With `pads`, a row fills a panel. */
 INLINE Matrix with_dense_rows(Matrix matrix, size_t rows, size_t cols, bool pads, char *buffer) {
-    const bool is_dense = matrix.col_stride == 2 || cols == 1, is_short = pads && cols < PANEL;
-    return is_dense && !is_short ? matrix : copy_to_dense_rows(matrix, rows, cols, is_short, buffer);
+    const bool is_short = pads && cols < PANEL;
+    if (has_dense_rows(matrix, cols) && !is_short) return matrix;
+    return copy_to_dense_rows(matrix, rows, cols, is_short, buffer);
 }
 
 /* What the rows of a panel hold. A row of PAIRS has two rows of bfloat16, interleaved, for AVX-512's dot product. */

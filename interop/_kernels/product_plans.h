@@ -9,7 +9,7 @@ enum {
 
 /* Returns the cycles that `with_dense_rows` takes. */
 static float staging_cycles(Matrix matrix, float rows, float cols) {
-    if (matrix.col_stride == 2 || cols == 1) return 0;
+    if (has_dense_rows(matrix, (size_t)cols)) return 0;
     return rows * cols * (matrix.row_stride == 2 && rows >= 8 && cols >= PANEL ? 4.2f / PANEL : 1);
 }
 
